@@ -1,0 +1,23 @@
+# Every target fetches what it needs; see scripts/tools.sh.
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+
+TOOLS := $(CURDIR)/scripts/tools.sh
+WITH_PROTOC = PROTOC="$${PROTOC:-$$($(TOOLS) protoc)}"; export PROTOC;
+WITH_LAB = LAB_TOOLS="$$($(TOOLS) lab)"; export LAB_TOOLS;
+
+.PHONY: build release lint test
+
+build:
+	@$(WITH_PROTOC) cargo build --locked --workspace
+	@$(TOOLS) lab >/dev/null
+
+release:
+	@$(WITH_PROTOC) cargo build --locked --workspace --release
+
+lint:
+	cargo fmt --check
+	@$(WITH_PROTOC) cargo clippy --locked --workspace --all-targets -- -D warnings
+
+test: build
+	@$(WITH_PROTOC) $(WITH_LAB) cargo test --locked --workspace

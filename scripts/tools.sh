@@ -1,0 +1,107 @@
+#!/usr/bin/env bash
+# Fetches the programs that the build and the lab need into a cache outside git.
+#
+#   tools.sh protoc   prints the path of protoc
+#   tools.sh lab      prints a folder with etcd, kube-apiserver and their companions
+#   tools.sh sushy    prints the path of sushy-emulator
+#
+# Progress goes to stderr. A second call finds the cache and fetches nothing.
+set -euo pipefail
+
+KUBERNETES=1.34.3
+PROTOBUF=7.35.1
+ETCD=3.5.16
+SUSHY=2.2.0
+
+cache=${REPLACE_NODE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/replace-node}
+mkdir -p "$cache"
+exec 9>"$cache/.lock"
+flock 9
+
+say() { echo "tools: $*" >&2; }
+die() { say "$*"; exit 1; }
+
+# conda_env NAME PACKAGE...: an environment of conda-forge packages, made once.
+conda_env() {
+  local dir=$cache/$1 manager
+  shift
+  if [ ! -e "$dir/.complete" ]; then
+    manager=$(command -v micromamba || command -v mamba || command -v conda) ||
+      die "micromamba, mamba or conda is needed to fetch $*; see docs/lab.md for other ways"
+    say "fetching $*"
+    rm -rf "$dir"
+    timeout 1200 "$manager" create --quiet --yes --prefix "$dir" \
+      --override-channels --channel conda-forge "$@" >&2 || return 1
+    touch "$dir/.complete"
+  fi
+  echo "$dir"
+}
+
+# Unpacks etcd from Debian trixie with a private apt state, so that it needs no root.
+debian_etcd() {
+  local dir=$cache/etcd-$ETCD mirror keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+  if [ ! -e "$dir/.complete" ]; then
+    command -v apt-get >/dev/null && [ -r "$keyring" ] || return 1
+    # shellcheck disable=SC2016
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' |
+      awk '$2 !~ /-/ && !found { print $1; found = 1 }')
+    [ -n "$mirror" ] || return 1
+    say "fetching etcd $ETCD"
+    rm -rf "$dir"
+    mkdir -p "$dir/apt/lists/partial" "$dir/apt/cache" "$dir/apt/none"
+    echo "deb [signed-by=$keyring] $mirror trixie main" >"$dir/apt/sources.list"
+    local apt=(timeout 600 apt-get -qq -o "Dir::Etc::SourceList=$dir/apt/sources.list"
+      -o "Dir::Etc::SourceParts=$dir/apt/none" -o "Dir::State::Lists=$dir/apt/lists"
+      -o "Dir::Cache=$dir/apt/cache" -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update >&2 || return 1
+    (cd "$dir/apt" && "${apt[@]}" download "etcd-server=$ETCD-*" "etcd-client=$ETCD-*" >&2) || return 1
+    for deb in "$dir"/apt/*.deb; do dpkg-deb -x "$deb" "$dir" || return 1; done
+    rm -rf "$dir/apt"
+    touch "$dir/.complete"
+  fi
+  echo "$dir/usr"
+}
+
+lab() {
+  local bin=$cache/lab-bin name kubernetes etcd
+  mkdir -p "$bin"
+  for name in kube-apiserver kube-controller-manager kube-scheduler kubectl etcd etcdctl etcdutl; do
+    if [ -n "${KUBEBUILDER_ASSETS:-}" ] && [ -x "$KUBEBUILDER_ASSETS/$name" ]; then
+      ln -sfn "$KUBEBUILDER_ASSETS/$name" "$bin/$name"
+    elif [[ $name == kube* ]]; then
+      kubernetes=$(conda_env "kubernetes-$KUBERNETES" \
+        "kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES")
+      ln -sfn "$kubernetes/bin/$name" "$bin/$name"
+    else
+      [ -n "${etcd:-}" ] || etcd=$(debian_etcd) || etcd=$(conda_env etcd-3.4 etcd=3.4.16)
+      ln -sfn "$etcd/bin/$name" "$bin/$name"
+    fi
+  done
+  if [[ $("$bin/etcd" --version) == *"Version: 3.4."* ]]; then
+    [ -z "${CI:-}" ] || die "etcd 3.5 could not be fetched, and CI does not accept 3.4"
+    say "warning: using etcd 3.4, which hides that 3.5 accepts removals that lose quorum"
+  fi
+  echo "$bin"
+}
+
+sushy() {
+  local dir=$cache/sushy-tools-$SUSHY
+  if [ ! -e "$dir/.complete" ]; then
+    say "fetching sushy-tools $SUSHY"
+    rm -rf "$dir"
+    python3 -m venv "$dir" >&2
+    timeout 600 "$dir/bin/pip" install --quiet "sushy-tools==$SUSHY" >&2
+    touch "$dir/.complete"
+  fi
+  echo "$dir/bin/sushy-emulator"
+}
+
+case ${1:-} in
+  protoc)
+    dir=$(conda_env "protobuf-$PROTOBUF" "libprotobuf=$PROTOBUF")
+    echo "$dir/bin/protoc"
+    ;;
+  lab) lab ;;
+  sushy) sushy ;;
+  *) die "usage: tools.sh protoc|lab|sushy" ;;
+esac

@@ -1,0 +1,1 @@
+//! Replaces bare-metal OpenShift nodes.
