@@ -1,0 +1,72 @@
+//! Questions for a person at a terminal. Callers check `Ui::interactive` first.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use dialoguer::{Confirm, Input, Password, Select};
+use secrecy::SecretString;
+
+use super::failure::Failure;
+use super::ui::{Ui, printable};
+
+fn unanswered(error: impl Display) -> Failure {
+    // A menu hides the cursor, and an interrupted one does not bring it back.
+    let _ = console::Term::stderr().show_cursor();
+    Failure::refused(format!(
+        "no answer was given ({error}); nothing was changed"
+    ))
+}
+
+/// Asks for a line of text, which may be empty.
+pub fn line(question: &str) -> Result<String, Failure> {
+    let input = Input::<String>::new().with_prompt(printable(question));
+    let answer = input
+        .allow_empty(true)
+        .interact_text()
+        .map_err(unanswered)?;
+    Ok(answer.trim().into())
+}
+
+/// Asks until the answer parses. An empty answer gives `None`.
+pub fn parsed<T: FromStr<Err: Display>>(ui: Ui, question: &str) -> Result<Option<T>, Failure> {
+    loop {
+        let answer = line(question)?;
+        if answer.is_empty() {
+            return Ok(None);
+        }
+        match answer.parse() {
+            Ok(value) => return Ok(Some(value)),
+            Err(why) => ui.note(&super::ui::wrap("  ", &why.to_string())),
+        }
+    }
+}
+
+pub fn password(question: &str) -> Result<SecretString, Failure> {
+    let input = Password::new().with_prompt(printable(question));
+    input.interact().map(SecretString::from).map_err(unanswered)
+}
+
+/// Asks a question whose default answer is no.
+pub fn yes(question: &str) -> Result<bool, Failure> {
+    let input = Confirm::new().with_prompt(printable(question));
+    let input = input.default(false).wait_for_newline(true);
+    input.interact().map_err(unanswered)
+}
+
+/// Picks one of `items`. None is preselected, so that a stray Enter chooses nothing.
+pub fn pick(question: &str, items: &[String]) -> Result<usize, Failure> {
+    let items: Vec<_> = items.iter().map(|item| printable(item)).collect();
+    let input = Select::new().with_prompt(printable(question));
+    input.items(&items).interact().map_err(unanswered)
+}
+
+/// Refuses unless `--yes` was given or there is a person to ask.
+pub fn require_consent(ui: Ui, yes: bool) -> Result<(), Failure> {
+    if yes || ui.interactive() {
+        return Ok(());
+    }
+    Err(
+        Failure::refused("there is no terminal to confirm on; nothing was changed")
+            .hint("read the plan with --dry-run, then add --yes"),
+    )
+}

@@ -1,0 +1,95 @@
+//! What a check found: a stable code, the evidence and what to do next.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! codes {
+    ($($variant:ident = $text:literal,)*) => {
+        /// Scripts match on these, so a code never changes. Each is in docs/findings.md.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum Code {
+            $(#[serde(rename = $text)] $variant,)*
+        }
+
+        impl Code {
+            #[cfg(test)]
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    BmcAddressLocked = "bmc-address-locked",
+    BmcAmbiguous = "bmc-ambiguous",
+    BmcCertificate = "bmc-certificate",
+    BmcIpmi = "bmc-ipmi",
+    BmcLoginMissing = "bmc-login-missing",
+    BmcLoginRefused = "bmc-login-refused",
+    BmcMissing = "bmc-missing",
+    BmcReply = "bmc-reply",
+    BmcScheme = "bmc-scheme",
+    BmcUnproven = "bmc-unproven",
+    BmcUnreachable = "bmc-unreachable",
+    BmcWrongServer = "bmc-wrong-server",
+    ClusterUnreadable = "cluster-unreadable",
+    HostError = "host-error",
+    HostMissing = "host-missing",
+    HostUnsafe = "host-unsafe",
+    ManifestRejected = "manifest-rejected",
+    Metal3Unavailable = "metal3-unavailable",
+    NameTaken = "name-taken",
+    PermissionMissing = "permission-missing",
+    TimedOut = "timed-out",
+    WriteRejected = "write-rejected",
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Blocker,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Finding {
+    pub code: Code,
+    pub severity: Severity,
+    pub evidence: String,
+    /// The next thing to do, with the command where there is one.
+    pub next: String,
+}
+
+impl Finding {
+    pub fn blocker(code: Code, evidence: impl Into<String>, next: impl Into<String>) -> Self {
+        Self {
+            code,
+            severity: Severity::Blocker,
+            evidence: evidence.into(),
+            next: next.into(),
+        }
+    }
+
+    pub fn warning(code: Code, evidence: impl Into<String>, next: impl Into<String>) -> Self {
+        Self {
+            severity: Severity::Warning,
+            ..Self::blocker(code, evidence, next)
+        }
+    }
+
+    pub fn blocks(&self) -> bool {
+        self.severity == Severity::Blocker
+    }
+}

@@ -1,0 +1,5 @@
+//! The vocabulary that every other module shares. Pure.
+
+pub mod finding;
+pub mod names;
+pub mod version;

@@ -1,0 +1,144 @@
+//! Identities of cluster objects. Each is its own type, so one cannot stand in for another.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// Checks a name against Kubernetes' rule for DNS subdomains.
+pub fn check_name(name: &str) -> Result<(), String> {
+    let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let label = |part: &str| {
+        part.starts_with(edge) && part.ends_with(edge) && part.chars().all(|c| edge(c) || c == '-')
+    };
+    if name.len() <= 253 && name.split('.').all(label) {
+        Ok(())
+    } else {
+        Err(
+            "a name is at most 253 lower-case letters, digits, '-' and '.', \
+             and starts and ends with a letter or digit"
+                .into(),
+        )
+    }
+}
+
+macro_rules! text_identity {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(String);
+
+        impl $name {
+            /// Wraps a value that the API server, or our own code, has vouched for.
+            pub fn trusted(value: impl Into<String>) -> Self {
+                Self(value.into())
+            }
+
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                check_name(text).map(|()| Self(text.into()))
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+text_identity!(
+    /// The name of a Node, which is also the name of its etcd member.
+    NodeName
+);
+text_identity!(
+    /// The name of a BareMetalHost.
+    HostName
+);
+text_identity!(
+    /// The name of a Machine.
+    MachineName
+);
+text_identity!(
+    /// One incarnation of an object. Names are reused; UIDs are not.
+    Uid
+);
+text_identity!(
+    /// One run of the tool, from its plan to its audit record.
+    RunId
+);
+
+/// An etcd member's ID, written in hex as etcdctl does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct MemberId(pub u64);
+
+impl fmt::Display for MemberId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}", self.0)
+    }
+}
+
+impl From<MemberId> for String {
+    fn from(id: MemberId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for MemberId {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        u64::from_str_radix(&text, 16).map(Self)
+    }
+}
+
+/// Up to three of `known` that are nearest to a mistyped `name`, best first.
+pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    let name = name.to_lowercase();
+    let mut ranked: Vec<_> = known
+        .into_iter()
+        .map(|candidate| (strsim::damerau_levenshtein(&name, candidate), candidate))
+        .collect();
+    ranked.sort_unstable();
+    ranked.dedup();
+    ranked.into_iter().take(3).map(|(_, name)| name).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_follow_the_kubernetes_rule() {
+        assert!("cu-master2.example.test".parse::<NodeName>().is_ok());
+        for bad in ["", "Master", "a..b", "-a", "a/b", "../x", "a_b"] {
+            assert!(bad.parse::<NodeName>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn member_ids_keep_all_64_bits_in_json() {
+        let json = serde_json::to_string(&MemberId(u64::MAX)).unwrap();
+        assert_eq!(json, "\"ffffffffffffffff\"");
+        assert_eq!(serde_json::from_str::<MemberId>(&json).unwrap().0, u64::MAX);
+    }
+
+    #[test]
+    fn the_nearest_name_comes_first() {
+        let known = ["cu-worker1", "cu-master1", "cu-master2", "other"];
+        assert_eq!(
+            nearest("CU-mastre2", known)[..2],
+            ["cu-master2", "cu-master1"]
+        );
+    }
+}
