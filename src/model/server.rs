@@ -1,0 +1,61 @@
+//! One row of an inventory, whatever the file's format.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use secrecy::SecretString;
+
+use super::bmc::{BmcAddress, Login};
+use super::hardware::{BootMode, Mac, RootHints};
+use super::names::HostName;
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub name: HostName,
+    pub bmc: BmcAddress,
+    pub login: Option<Login>,
+    /// Whether to skip checking the BMC's certificate. `None` when the file does not say.
+    pub insecure: Option<bool>,
+    pub boot_mac: Option<Mac>,
+    pub boot_mode: Option<BootMode>,
+    pub root: Option<RootHints>,
+    /// nmstate YAML, which may hold 802.1X keys.
+    pub network_data: Option<SecretString>,
+    pub network: StaticNetwork,
+    /// Labels of the host, not of its Node.
+    pub labels: BTreeMap<String, String>,
+    /// The namespace, in formats that have one.
+    pub namespace: Option<String>,
+    /// Where the row starts in its file.
+    pub line: usize,
+}
+
+/// The address settings of EKS Anywhere's `hardware.csv`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StaticNetwork {
+    pub address: Option<IpAddr>,
+    pub netmask: Option<String>,
+    pub gateway: Option<IpAddr>,
+    pub nameservers: Vec<String>,
+    pub vlan: Option<u16>,
+}
+
+impl Server {
+    /// A row that says nothing but where the BMC is.
+    pub fn new(name: HostName, bmc: BmcAddress) -> Self {
+        Self {
+            name,
+            bmc,
+            login: None,
+            insecure: None,
+            boot_mac: None,
+            boot_mode: None,
+            root: None,
+            network_data: None,
+            network: StaticNetwork::default(),
+            labels: BTreeMap::new(),
+            namespace: None,
+            line: 0,
+        }
+    }
+}
