@@ -1,7 +1,10 @@
 //! Replaces bare-metal OpenShift nodes. The product is the `replace-node` command;
 //! docs/architecture.md explains the modules behind it.
 
+mod adapter;
 mod cli;
+mod manifest;
 mod model;
+mod safety;
 
 pub use cli::run;

@@ -1,7 +1,10 @@
 //! The command line: arguments, prompts and rendering. Only this module prints.
 
+mod bmc_args;
 mod failure;
 mod prompt;
+mod save;
+mod text_file;
 mod ui;
 
 use std::process::ExitCode;

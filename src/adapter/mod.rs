@@ -1,0 +1,3 @@
+//! The outside world: the cluster, etcd and BMCs.
+
+pub mod redfish;

@@ -1,0 +1,70 @@
+//! A Redfish client that is gentle with BMCs: basic authentication, no reused connection, at
+//! most two requests in flight, and no second try of a login that was refused.
+
+mod discover;
+mod error;
+mod tls;
+mod transport;
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+pub use error::BmcError;
+use transport::Transport;
+
+use crate::model::bmc::{BmcAddress, Login, Trust};
+use crate::model::system::{System, SystemStatus};
+
+/// One BMC and one login. Clones share the request limit and the memory of a refusal.
+#[derive(Clone)]
+pub struct Bmc {
+    transport: Arc<Transport>,
+    system_path: Option<String>,
+}
+
+impl Bmc {
+    /// Sends nothing yet.
+    pub fn new(address: &BmcAddress, login: Login, trust: &Trust) -> Result<Self, BmcError> {
+        if !address.is_redfish() {
+            return Err(BmcError::NotRedfish);
+        }
+        Ok(Self {
+            transport: Arc::new(Transport::new(address, login, trust)?),
+            system_path: address.system_path().map(String::from),
+        })
+    }
+
+    /// The same BMC, looking at another of its systems or at all of them.
+    pub fn at(&self, system_path: Option<&str>) -> Self {
+        Self {
+            transport: self.transport.clone(),
+            system_path: system_path.map(String::from),
+        }
+    }
+
+    /// Every system, or just the one that the address names.
+    pub async fn discover(&self) -> Result<Vec<System>, BmcError> {
+        discover::systems(&self.transport, self.system_path.as_deref(), true).await
+    }
+
+    /// As `discover`, without the disks, which take most of the requests.
+    pub async fn identify(&self) -> Result<Vec<System>, BmcError> {
+        discover::systems(&self.transport, self.system_path.as_deref(), false).await
+    }
+
+    pub async fn status(&self, system_path: &str) -> Result<SystemStatus, BmcError> {
+        Ok(discover::status(&self.transport.get(system_path).await?))
+    }
+
+    /// Asks once for the power to be cut. Only a later `status` tells whether it was: BMCs
+    /// answer before they act, and some answer with an error when the server is already off.
+    pub async fn force_off(&self, status: &SystemStatus) -> Result<(), BmcError> {
+        let target = (status.reset_target.as_deref())
+            .ok_or_else(|| BmcError::Reply("the system offers no power control".into()))?;
+        (self
+            .transport
+            .post(target, &json!({"ResetType": "ForceOff"})))
+        .await
+    }
+}

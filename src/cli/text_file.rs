@@ -1,0 +1,33 @@
+//! Reads a file that a person saved, up to a limit.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use encoding_rs::{UTF_8, WINDOWS_1252};
+
+const MAX_MIB: u64 = 32;
+
+/// The file's text. The error names the file.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let name = path.display();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("{name} cannot be read: {error}"))?;
+    if bytes.len() as u64 > MAX_MIB << 20 {
+        return Err(format!("{name} is over the limit of {MAX_MIB} MiB"));
+    }
+    // A byte-order mark overrides either encoding.
+    let encoding = if str::from_utf8(&bytes).is_ok() {
+        UTF_8
+    } else {
+        WINDOWS_1252
+    };
+    match encoding.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(format!(
+            "{name} is not plain text; save it as UTF-8, and a spreadsheet as CSV"
+        )),
+    }
+}

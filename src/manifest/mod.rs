@@ -1,0 +1,4 @@
+//! The objects that we create. Pure.
+
+pub mod host;
+pub mod render;

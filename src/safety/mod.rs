@@ -1,0 +1,3 @@
+//! The rules that decide whether an action is safe. Pure.
+
+pub mod identity;
