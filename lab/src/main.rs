@@ -1,1 +1,89 @@
-fn main() {}
+//! A small OpenShift look-alike on loopback: real etcd and Kubernetes control plane, with the
+//! servers, BMCs and operators around them played. See `docs/lab.md`.
+
+mod api;
+mod bmc;
+mod client;
+mod control;
+mod control_plane;
+mod daemon;
+mod etcd;
+mod fault;
+mod filesystem;
+mod https;
+mod knob;
+mod kubelet;
+mod machine;
+mod metal3;
+mod network;
+mod object;
+mod openshift;
+mod options;
+mod pki;
+mod power;
+mod process;
+mod reconcile;
+mod seed;
+mod server;
+mod store;
+mod tap;
+mod world;
+
+use clap::{Parser, Subcommand};
+use control::Request;
+use std::{path::PathBuf, process::ExitCode};
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    /// The folder that holds the lab's files
+    #[arg(long, global = true, env = "LAB_DIR")]
+    dir: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a lab and return once it is ready
+    Up(options::Options),
+    /// Break or mend a server
+    Fault { fault: fault::Fault, node: String },
+    /// Change how the played parts behave
+    #[command(subcommand)]
+    Set(knob::Knob),
+    /// Print the servers as JSON
+    Show,
+    /// Hold each write for a verdict on stdin, until stdin closes
+    Tap,
+    /// Stop the lab and every process of it
+    Down,
+    #[command(hide = true)]
+    Daemon(options::Options),
+}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
+    let Some(dir) = cli.dir else {
+        anyhow::bail!("name the lab's folder with --dir");
+    };
+    let dir = std::path::absolute(dir)?;
+    match cli.command {
+        Command::Up(options) => client::up(&dir, &options),
+        Command::Fault { fault, node } => client::ask(&dir, Request::Fault(fault, node)),
+        Command::Set(knob) => client::ask(&dir, Request::Set(knob)),
+        Command::Show => client::ask(&dir, Request::Show),
+        Command::Tap => client::tap(&dir),
+        Command::Down => client::down(&dir),
+        Command::Daemon(options) => daemon::run(dir, options),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("lab: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The Redfish resources of a server, shaped after recorded iDRAC 9 and iLO 5 trees.
+
+use super::system_path;
+use crate::{
+    object::Object,
+    server::{Server, Vendor},
+};
+use serde_json::{Value, json};
+
+pub fn reset_target(server: &Server) -> String {
+    format!("{}/Actions/ComputerSystem.Reset", system_path(server))
+}
+
+fn link(path: &str) -> Value {
+    json!({"@odata.id": path})
+}
+
+fn collection(members: &[String]) -> Value {
+    json!({"Members": members.iter().map(|path| link(path)).collect::<Vec<_>>(), "Members@odata.count": members.len()})
+}
+
+pub fn resource(server: &Server, path: &str) -> Option<Value> {
+    let (_, mut body) = resources(server).into_iter().find(|(at, _)| at == path)?;
+    body["@odata.id"] = json!(path);
+    body["Id"] = json!(path.rsplit('/').next());
+    Some(body)
+}
+
+fn resources(server: &Server) -> Vec<(String, Value)> {
+    let dell = server.vendor == Vendor::Dell;
+    let pick = |for_dell, for_hpe| if dell { for_dell } else { for_hpe };
+    let system = system_path(server);
+    let manager = format!("/redfish/v1/Managers/{}", pick("iDRAC.Embedded.1", "1"));
+    let (interfaces, storage, media) = (
+        format!("{system}/EthernetInterfaces"),
+        format!("{system}/Storage"),
+        format!("{manager}/VirtualMedia"),
+    );
+    let controller = format!("{storage}/{}", pick("RAID.Integrated.1-1", "DE00A000"));
+    let cd = format!("{media}/{}", pick("CD", "2"));
+    let nics: Vec<_> = (1..=server.macs.len())
+        .map(|n| {
+            if dell {
+                format!("{interfaces}/NIC.Integrated.1-{n}-1")
+            } else {
+                format!("{interfaces}/{n}")
+            }
+        })
+        .collect();
+    let drives: Vec<_> = (0..server.disks.len())
+        .map(|bay| format!("{controller}/Drives/{}{bay}", pick("Disk.Bay.", "")))
+        .collect();
+    let healthy = json!({"State": "Enabled", "Health": "OK"});
+
+    let root = json!({
+        "@odata.type": "#ServiceRoot.v1_11_0.ServiceRoot", "Name": "Root Service",
+        "RedfishVersion": "1.11.0", "Vendor": pick("Dell", "HPE"),
+        // Not the system's UUID.
+        "UUID": format!("324f4f4c-c0b7-4480-3510-{}", server.macs[1].replace(':', "")),
+        "Systems": link("/redfish/v1/Systems"), "Managers": link("/redfish/v1/Managers"),
+    });
+    // Dell's service tag is the SKU; HPE's SKU is a model number.
+    let (serial, sku) = if dell {
+        (format!("CNIVC00{}", server.serial), server.serial.clone())
+    } else {
+        (server.serial.clone(), "P05172-B21".into())
+    };
+    let computer = json!({
+        "@odata.type": "#ComputerSystem.v1_16_0.ComputerSystem", "Name": "System",
+        "SystemType": "Physical", "Status": healthy, "SerialNumber": serial, "SKU": sku,
+        "Manufacturer": server.vendor.manufacturer(), "Model": server.vendor.model(),
+        "UUID": if dell { server.uuid.clone() } else { server.uuid.to_uppercase() },
+        "PowerState": format!("{:?}", server.state().power),
+        "Boot": {"BootSourceOverrideMode": "UEFI", "BootSourceOverrideEnabled": "Disabled"},
+        "EthernetInterfaces": link(&interfaces), "Storage": link(&storage),
+        "Links": {"ManagedBy": [link(&manager)]},
+        "Actions": {"#ComputerSystem.Reset": {
+            "target": reset_target(server),
+            "ResetType@Redfish.AllowableValues": ["On", "ForceOff", "GracefulShutdown", "ForceRestart", "PushPowerButton"],
+        }},
+    });
+    let bmc = json!({
+        "Name": "Manager", "ManagerType": "BMC", "Model": pick("15G Monolithic", "iLO 5"),
+        "FirmwareVersion": pick("6.10.30.00", "iLO 5 v2.72"), "VirtualMedia": link(&media),
+    });
+    let slot = json!({
+        "Name": "Virtual CD", "MediaTypes": ["CD", "DVD"], "Inserted": false,
+        "Actions": {
+            "#VirtualMedia.InsertMedia": {"target": format!("{cd}/Actions/VirtualMedia.InsertMedia")},
+            "#VirtualMedia.EjectMedia": {"target": format!("{cd}/Actions/VirtualMedia.EjectMedia")},
+        },
+    });
+    let mut all = vec![
+        ("/redfish".into(), json!({"v1": "/redfish/v1/"})),
+        ("/redfish/v1".into(), root),
+        ("/redfish/v1/Systems".into(), collection(&[system.into()])),
+        (
+            "/redfish/v1/Managers".into(),
+            collection(std::slice::from_ref(&manager)),
+        ),
+        (system.into(), computer),
+        (manager, bmc),
+        (media, collection(std::slice::from_ref(&cd))),
+        (cd, slot),
+        (interfaces, collection(&nics)),
+        (storage, collection(std::slice::from_ref(&controller))),
+        (
+            controller,
+            json!({"Name": "Storage Controller", "Drives": collection(&drives)["Members"]}),
+        ),
+    ];
+    for (path, mac) in nics.into_iter().zip(&server.macs) {
+        let mac = if dell {
+            mac.to_uppercase()
+        } else {
+            mac.clone()
+        };
+        // Neither vendor shows which port is cabled.
+        let nic = json!({"Name": "System Ethernet Interface", "MACAddress": mac, "PermanentMACAddress": mac, "LinkStatus": null, "Status": healthy});
+        all.push((path, nic));
+    }
+    for (bay, (path, disk)) in drives.into_iter().zip(&server.disks).enumerate() {
+        let wwn = disk.text("wwn").trim_start_matches("0x").to_uppercase();
+        let drive = json!({
+            "Name": format!("Solid State Disk {bay}"), "MediaType": "SSD", "Protocol": "SATA", "Status": healthy,
+            "Manufacturer": disk["vendor"], "Model": disk["model"],
+            "SerialNumber": disk["serialNumber"], "CapacityBytes": disk["sizeBytes"],
+            "Identifiers": [{"DurableNameFormat": "NAA", "DurableName": wwn}],
+        });
+        all.push((path, drive));
+    }
+    all
+}

@@ -1,0 +1,86 @@
+//! The real kube-apiserver and kube-controller-manager.
+
+use crate::{
+    process,
+    reconcile::pause,
+    world::{API_PORT, Lab},
+};
+use anyhow::Result;
+use serde_json::json;
+use std::fs;
+use tokio::process::Child;
+
+fn start(lab: Lab, program: &str, flags: &str) -> Result<Child> {
+    let args: Vec<String> = flags.split_whitespace().map(String::from).collect();
+    process::spawn(
+        &lab.tools.join(program),
+        &args,
+        &lab.dir.join(format!("logs/{program}.log")),
+    )
+}
+
+/// Paths are relative to the lab's folder, in which the daemon works.
+pub fn start_apiserver(lab: Lab) -> Result<Child> {
+    let writes = ["create", "update", "patch", "delete", "deletecollection"];
+    let audit = json!({
+        "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "None", "users": ["system:apiserver"]},
+            {"level": "None", "namespaces": ["kube-node-lease"]},
+            {"level": "None", "resources": [{"group": "authorization.k8s.io"}, {"group": "authentication.k8s.io"}]},
+            {"level": "Metadata", "verbs": writes, "resources": [{"group": "", "resources": ["secrets"]}]},
+            {"level": "Request", "verbs": writes, "users": ["operator"]},
+            {"level": "Metadata", "verbs": writes},
+        ],
+    });
+    // Stands in for OpenShift's rule that privileged pods need a namespace labelled for them.
+    let admission = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration",
+        "plugins": [{"name": "PodSecurity", "configuration": {
+            "apiVersion": "pod-security.admission.config.k8s.io/v1",
+            "kind": "PodSecurityConfiguration", "defaults": {"enforce": "baseline"},
+        }}],
+    });
+    fs::write(lab.dir.join("pki/audit-policy.json"), audit.to_string())?;
+    fs::write(lab.dir.join("pki/admission.json"), admission.to_string())?;
+    let ip = lab.ip;
+    // The feature gate makes exec reach the kubelet as a WebSocket rather than SPDY.
+    let flags = format!(
+        "--bind-address={ip} --advertise-address={ip} --secure-port={API_PORT}
+         --tls-cert-file=pki/serving.crt --tls-private-key-file=pki/serving.key
+         --client-ca-file=pki/ca.crt --token-auth-file=pki/tokens.csv --authorization-mode=RBAC
+         --etcd-servers=https://{ip}:2379 --etcd-cafile=pki/etcd-ca.crt
+         --etcd-certfile=pki/etcd-client.crt --etcd-keyfile=pki/etcd-client.key
+         --etcd-prefix=/kubernetes.io --etcd-count-metric-poll-period=0
+         --service-account-issuer=https://kubernetes.default.svc
+         --service-account-key-file=pki/accounts.crt
+         --service-account-signing-key-file=pki/accounts.key
+         --service-cluster-ip-range=172.30.0.0/16 --endpoint-reconciler-type=none
+         --kubelet-preferred-address-types=InternalIP --kubelet-certificate-authority=pki/ca.crt
+         --kubelet-client-certificate=pki/serving.crt --kubelet-client-key=pki/serving.key
+         --allow-privileged --disable-admission-plugins=ServiceAccount
+         --admission-control-config-file=pki/admission.json
+         --audit-policy-file=pki/audit-policy.json --audit-log-path=audit.log
+         --enable-priority-and-fairness=false --profiling=false
+         --feature-gates=TranslateStreamCloseWebsocketRequests=false"
+    );
+    start(lab, "kube-apiserver", &flags)
+}
+
+pub async fn await_apiserver(lab: Lab) {
+    while lab.api.get("/readyz").await.is_err() {
+        pause(100).await;
+    }
+}
+
+pub fn start_controller_manager(lab: Lab) -> Result<Child> {
+    let controllers = "garbage-collector-controller,certificatesigningrequest-signing-controller,\
+        disruption-controller,deployment-controller,replicaset-controller,daemonset-controller,\
+        statefulset-controller,taint-eviction-controller,namespace-controller";
+    let flags = format!(
+        "--kubeconfig=pki/controller-manager.kubeconfig --controllers={controllers}
+         --cluster-signing-cert-file=pki/ca.crt --cluster-signing-key-file=pki/ca.key
+         --leader-elect=false --secure-port=0 --kube-api-qps=200 --kube-api-burst=400"
+    );
+    start(lab, "kube-controller-manager", &flags)
+}

@@ -1,0 +1,187 @@
+//! The life of a lab: bring everything up in order, then run until told to stop.
+
+use crate::{
+    api, bmc,
+    control::{self, Contact},
+    control_plane, etcd, kubelet, machine, metal3,
+    object::Object,
+    openshift::{self, workloads},
+    options::{Optional, Options},
+    power, process,
+    reconcile::{pause, until},
+    seed, store, tap,
+    world::{Lab, OPENSHIFT_ETCD, World},
+};
+use anyhow::{Context, Result, bail, ensure};
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub fn run(dir: PathBuf, mut options: Options) -> Result<()> {
+    options.crds = options.crds.map(std::path::absolute).transpose()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let (ip, listener) = control::claim_subnet().await?;
+        let lab = World::new(dir.clone(), options, ip)?;
+        std::env::set_current_dir(&dir)?;
+        Contact::publish(lab, false)?;
+        tokio::spawn(control::serve(lab, listener));
+        let outcome = tokio::select! {
+            outcome = live(lab) => outcome,
+            _ = terminate.recv() => Ok(()),
+            () = abandoned(lab) => Ok(()),
+        };
+        lab.servers
+            .iter()
+            .for_each(|server| power::halt(lab, server));
+        outcome
+    });
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    process::end_lab(&dir, std::process::id())?;
+    while let Ok(Some(_)) = rustix::process::wait(rustix::process::WaitOptions::NOHANG) {}
+    outcome
+}
+
+/// Returns once the owner has ended or the lab's folder is gone.
+async fn abandoned(lab: Lab) {
+    let owned = || {
+        lab.options
+            .owner_pid
+            .is_none_or(|pid| process::group_of(pid).is_some())
+    };
+    while owned() && lab.dir.join(control::CONTACT).exists() {
+        pause(500).await;
+    }
+}
+
+async fn live(lab: Lab) -> Result<()> {
+    let started = Instant::now();
+    let reached = |stage| eprintln!("{:5.1} s: {stage}", started.elapsed().as_secs_f32());
+    seed::files::write(lab)?;
+    seed::install_servers(lab)?;
+    etcd::start(lab).await?;
+    let mut apiserver = control_plane::start_apiserver(lab)?;
+    bmc::start(lab).await?;
+    tap::proxy::start(lab).await?;
+
+    let rest = async {
+        control_plane::await_apiserver(lab).await;
+        reached("the API server is ready");
+        seed::crds::install(lab).await.context("installing CRDs")?;
+        reached("CRDs are served");
+        // Only now, as the garbage collector looks for new kinds just twice a minute.
+        let manager = control_plane::start_controller_manager(lab)?;
+        seed::objects(lab).await.context("seeding the cluster")?;
+        reached("objects are seeded");
+        start_controllers(lab).await?;
+        ensure!(
+            until(120, || unsettled(lab).is_none()).await,
+            "still waiting for {}",
+            unsettled(lab).unwrap_or_default()
+        );
+        reached("the cluster has settled");
+        Ok(manager)
+    };
+    let mut manager = tokio::select! {
+        manager = tokio::time::timeout(Duration::from_secs(300), rest) => manager.context("starting took too long")??,
+        status = apiserver.wait() => bail!("kube-apiserver ended: {}", status?),
+    };
+    lab.memory().ready = true;
+    Contact::publish(lab, true)?;
+    tokio::select! {
+        status = apiserver.wait() => bail!("kube-apiserver ended: {}", status?),
+        status = manager.wait() => bail!("kube-controller-manager ended: {}", status?),
+    }
+}
+
+async fn start_controllers(lab: Lab) -> Result<()> {
+    let mut kinds = vec![
+        api::NODE,
+        api::POD,
+        api::SECRET,
+        api::CONFIG_MAP,
+        api::CSR,
+        api::HOST,
+        api::MACHINE,
+        api::PROVISIONING,
+        api::POOL,
+        api::CLUSTER_OPERATOR,
+        api::BUDGET,
+    ];
+    kinds.extend(
+        openshift::rollout::OPERANDS
+            .iter()
+            .map(|operand| operand.kind),
+    );
+    for &kind in &kinds {
+        let namespace = if kind == api::CONFIG_MAP {
+            OPENSHIFT_ETCD
+        } else {
+            ""
+        };
+        tokio::spawn(store::mirror(&lab.api, kind, namespace));
+    }
+    ensure!(
+        until(60, || kinds.iter().all(|&kind| lab.api.store.synced(kind))).await,
+        "cannot list the cluster's objects"
+    );
+    kubelet::start(lab);
+    openshift::start(lab);
+    etcd::operator::start(lab);
+    machine::approver::start(lab);
+    if lab.options.plays(Optional::MachineApi) {
+        machine::start(lab);
+    }
+    if lab.options.plays(Optional::Metal3) {
+        metal3::start(lab).await?;
+    }
+    Ok(())
+}
+
+/// The first thing that is not yet as in a healthy cluster.
+fn unsettled(lab: Lab) -> Option<String> {
+    let store = &lab.api.store;
+    if let Some(workload) = workloads::all(lab).find(|workload| !workload.works(lab)) {
+        return Some(format!("the pod of {}", workload.name));
+    }
+    let pods = store.all(api::POD);
+    let waiting = [
+        (pods.iter().any(|pod| !pod.is("Ready")), "pods"),
+        (
+            pods.iter()
+                .filter(|pod| pod.namespace() == OPENSHIFT_ETCD)
+                .count()
+                < 6,
+            "the etcd pods",
+        ),
+        (
+            store
+                .all(api::BUDGET)
+                .iter()
+                .any(|b| b.number("status.disruptionsAllowed") == 0),
+            "the guards' budget",
+        ),
+        (
+            store.all(api::NODE).iter().any(|node| !node.is("Ready")),
+            "nodes",
+        ),
+        (!etcd::operator::has_published(lab), "the etcd operator"),
+        (
+            store
+                .all(api::CLUSTER_OPERATOR)
+                .iter()
+                .any(|o| !o.is("Available") || o.is("Degraded") || o.is("Progressing")),
+            "operators",
+        ),
+    ];
+    waiting
+        .into_iter()
+        .find(|(waits, _)| *waits)
+        .map(|(_, what)| what.into())
+}

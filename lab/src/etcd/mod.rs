@@ -1,0 +1,131 @@
+//! The real etcd members, and the played operator that looks after them.
+
+mod front;
+mod membership;
+mod monitor;
+pub mod operator;
+mod static_pod;
+
+pub use static_pod::{Local, mirror_pod, supervise};
+
+use crate::{
+    filesystem,
+    pki::Pair,
+    server::{Os, Server},
+    world::Lab,
+};
+use anyhow::Result;
+use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
+use std::{net::Ipv4Addr, time::Duration};
+
+pub const CLIENT_PORT: u16 = 2379;
+
+#[derive(Clone, PartialEq)]
+pub struct Member {
+    pub id: u64,
+    /// Empty until the member has started.
+    pub name: String,
+    pub peer_url: String,
+    pub learner: bool,
+}
+
+fn peer_url(ip: impl std::fmt::Display) -> String {
+    format!("https://{ip}:2380")
+}
+
+impl Member {
+    fn ip(&self) -> &str {
+        self.peer_url
+            .trim_start_matches("https://")
+            .trim_end_matches(":2380")
+    }
+
+    /// The running server at this member's address.
+    fn server(&self, lab: Lab) -> Option<&'static Server> {
+        let ip = self.ip().parse().ok()?;
+        lab.servers.iter().find(|server| {
+            let state = server.state();
+            state.os == Os::Running && state.address() == Some(ip)
+        })
+    }
+
+    /// Whether nothing is wrong with it, though it may be restarting just now.
+    fn sound(&self, lab: Lab) -> bool {
+        self.server(lab).is_some_and(|server| {
+            let holds_data = {
+                let local = &server.state().etcd;
+                !local.broken && local.id == Some(self.id)
+            };
+            holds_data && filesystem::revision(server, "etcd").is_some()
+        })
+    }
+
+    /// Whether it served a linearizable read at the last probe.
+    fn healthy(&self, lab: Lab) -> bool {
+        self.server(lab)
+            .is_some_and(|server| server.state().etcd.healthy)
+    }
+}
+
+fn members(lab: Lab) -> Vec<Member> {
+    lab.memory().members.clone()
+}
+
+fn voters(lab: Lab) -> Vec<Member> {
+    members(lab)
+        .into_iter()
+        .filter(|member| !member.learner)
+        .collect()
+}
+
+pub fn member_on(lab: Lab, server: &Server) -> Option<Member> {
+    let url = peer_url(server.state().address()?);
+    members(lab)
+        .into_iter()
+        .find(|member| member.peer_url == url)
+}
+
+pub fn has_quorum(lab: Lab) -> bool {
+    let voters = voters(lab);
+    voters.iter().filter(|member| member.sound(lab)).count() > voters.len() / 2
+}
+
+/// A member's certificate (cluster-etcd-operator, `pkg/tlshelpers/tlshelpers.go`).
+pub fn certificate(lab: Lab, ip: &str) -> Result<Pair> {
+    // The API server knows every member by the address of the relay.
+    let relay = lab.ip.to_string();
+    let hosts = [
+        "localhost",
+        "127.0.0.1",
+        "::1",
+        "etcd.openshift-etcd.svc",
+        ip,
+        &relay,
+    ];
+    lab.etcd_ca
+        .issue(ip, Some("system:etcd-servers"), &hosts.map(String::from))
+}
+
+async fn connect(lab: Lab, ip: Ipv4Addr) -> Result<Client> {
+    let tls = TlsOptions::new()
+        .ca_certificate(Certificate::from_pem(&lab.etcd_ca.pair.cert))
+        .identity(Identity::from_pem(
+            &lab.etcd_client.cert,
+            &lab.etcd_client.key,
+        ));
+    let options = ConnectOptions::new()
+        .with_tls(tls)
+        .with_connect_timeout(Duration::from_secs(2));
+    Ok(Client::connect([format!("https://{ip}:{CLIENT_PORT}")], Some(options)).await?)
+}
+
+/// Puts a deadline on a call to etcd.
+async fn briefly<T>(call: impl Future<Output = Result<T, etcd_client::Error>>) -> Result<T> {
+    Ok(tokio::time::timeout(Duration::from_secs(2), call).await??)
+}
+
+/// Starts watching the members, and offers them to the API server.
+pub async fn start(lab: Lab) -> Result<()> {
+    tokio::spawn(monitor::run(lab));
+    front::start(lab).await
+}

@@ -1,0 +1,233 @@
+//! The etcd static pod of one server: a real process, started and restarted as its manifest asks.
+
+use super::{CLIENT_PORT, briefly, certificate, connect, member_on, members, peer_url, voters};
+use crate::{
+    api, filesystem,
+    object::{Object, owner_reference},
+    process,
+    reconcile::pause,
+    server::{Os, Server},
+    world::{Lab, OPENSHIFT_ETCD},
+};
+use anyhow::{Context, Result};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use std::{fs, net::Ipv4Addr, path::PathBuf};
+
+#[derive(Default)]
+pub struct Local {
+    process: Option<tokio::process::Child>,
+    pub(super) client: Option<etcd_client::Client>,
+    /// The member whose data is on the disk.
+    pub(super) id: Option<u64>,
+    pub(super) answers: bool,
+    pub healthy: bool,
+    pub leads: bool,
+    /// The revision of the pod, if there is one.
+    pub revision: Option<u64>,
+    /// The data is damaged, so etcd crashes until that is moved aside.
+    pub broken: bool,
+}
+
+impl Local {
+    pub fn stop(&mut self) {
+        (self.process, self.client) = (None, None);
+        (self.answers, self.healthy, self.leads) = (false, false, false);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if let Some(pid) = self.process.as_ref().and_then(|child| child.id()) {
+            process::signal(pid, signal);
+        }
+    }
+
+    fn runs(&mut self) -> bool {
+        self.process
+            .as_mut()
+            .is_some_and(|child| matches!(child.try_wait(), Ok(None)))
+    }
+}
+
+fn data_dir(server: &Server) -> PathBuf {
+    server.root.join("var/lib/etcd")
+}
+
+pub async fn supervise(lab: Lab, server: &'static Server, ip: Ipv4Addr) {
+    loop {
+        if server.state().os == Os::Running
+            && let Err(error) = step(lab, server, ip).await
+        {
+            eprintln!("etcd on {}: {error:#}", server.name);
+        }
+        pause(200).await;
+    }
+}
+
+async fn step(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
+    let wanted = filesystem::revision(server, "etcd");
+    let current = server.state().etcd.revision;
+    if wanted != current && !server.state().kubelet_stopped {
+        if server.state().etcd.runs() {
+            hand_over(lab, server).await;
+            server.state().etcd.stop();
+            pause(800).await;
+        }
+        server.state().etcd.revision = wanted;
+        lab.api.store.wake();
+    }
+    let has_data = data_dir(server).join("member").exists();
+    {
+        let local = &mut server.state().etcd;
+        if local.runs() {
+            return Ok(());
+        }
+        local.stop();
+        if !has_data {
+            (local.broken, local.id) = (false, None);
+        }
+        if local.broken {
+            return Ok(());
+        }
+    }
+    let node = server.install().context("no operating system")?.node;
+    let certified = |revision| {
+        lab.memory()
+            .certified
+            .get(&revision)
+            .is_some_and(|nodes| nodes.contains(&node))
+    };
+    if wanted.is_some_and(certified)
+        && let Some((state, peers)) = initial_cluster(lab, server, &node, has_data)?
+    {
+        launch(lab, server, &node, ip, state, &peers).await?;
+        // Like the kubelet's back-off, this keeps a failing etcd from spinning.
+        pause(500).await;
+    }
+    Ok(())
+}
+
+/// A leader that is asked to stop passes the lead on first (etcd, `etcdserver/server.go`).
+async fn hand_over(lab: Lab, server: &Server) {
+    let (client, id) = {
+        let local = &server.state().etcd;
+        (local.client.clone().filter(|_| local.leads), local.id)
+    };
+    let heir = voters(lab)
+        .into_iter()
+        .find(|member| Some(member.id) != id && member.healthy(lab));
+    if let (Some(mut client), Some(heir)) = (client, heir) {
+        let _ = briefly(client.move_leader(heir.id)).await;
+    }
+}
+
+/// Decides whether etcd may start, and with which peers
+/// (openshift/etcd, `openshift-tools/pkg/discover-etcd-initial-cluster/initial-cluster.go`).
+fn initial_cluster(
+    lab: Lab,
+    server: &Server,
+    node: &str,
+    has_data: bool,
+) -> Result<Option<(&'static str, String)>> {
+    let members = members(lab);
+    if members.is_empty() {
+        let founders = lab
+            .servers
+            .iter()
+            .filter(|server| server.pool == Some("master"));
+        let peers: Vec<_> = founders
+            .map(|s| format!("{}={}", s.name, peer_url(s.ip)))
+            .collect();
+        return Ok(Some(("new", peers.join(","))));
+    }
+    // With no member at its address it waits to be added.
+    let Some(own) = member_on(lab, server) else {
+        return Ok(None);
+    };
+    let id = server.state().etcd.id;
+    if !own.name.is_empty() && !has_data {
+        // A wiped host whose old member is still listed never starts.
+        return Ok(None);
+    }
+    if own.name.is_empty() && has_data && id != Some(own.id) {
+        // A removed member that was added again archives its old data.
+        fs::rename(
+            data_dir(server),
+            server
+                .root
+                .join(format!("var/lib/etcd-removed-{:x}", own.id)),
+        )?;
+    }
+    let peers = members.iter().map(|member| {
+        let name = if member.id == own.id {
+            node
+        } else {
+            &member.name
+        };
+        format!("{name}={}", member.peer_url)
+    });
+    Ok(Some(("existing", peers.collect::<Vec<_>>().join(","))))
+}
+
+async fn launch(
+    lab: Lab,
+    server: &Server,
+    node: &str,
+    ip: Ipv4Addr,
+    state: &str,
+    peers: &str,
+) -> Result<()> {
+    let name = &server.name;
+    certificate(lab, &ip.to_string())?.save(&lab.dir.join("pki"), &format!("etcd-{name}"))?;
+    let peer = peer_url(ip);
+    let flags = format!(
+        "--name={node} --data-dir=servers/{name}/var/lib/etcd --unsafe-no-fsync --logger=zap
+         --listen-client-urls=https://{ip}:{CLIENT_PORT}
+         --advertise-client-urls=https://{ip}:{CLIENT_PORT}
+         --listen-peer-urls={peer} --initial-advertise-peer-urls={peer}
+         --initial-cluster={peers} --initial-cluster-state={state}
+         --heartbeat-interval=200 --election-timeout=2000 --log-level=warn
+         --cert-file=pki/etcd-{name}.crt --key-file=pki/etcd-{name}.key
+         --peer-cert-file=pki/etcd-{name}.crt --peer-key-file=pki/etcd-{name}.key
+         --client-cert-auth --trusted-ca-file=pki/etcd-ca.crt
+         --peer-client-cert-auth --peer-trusted-ca-file=pki/etcd-ca.crt"
+    );
+    let args: Vec<String> = flags.split_whitespace().map(String::from).collect();
+    let client = connect(lab, ip).await?;
+    let mut state = server.state();
+    if state.os == Os::Running {
+        let log = lab.dir.join(format!("logs/etcd-{name}.log"));
+        state.etcd.process = Some(process::spawn(&lab.tools.join("etcd"), &args, &log)?);
+        state.etcd.client = Some(client);
+    }
+    Ok(())
+}
+
+/// Keeps the API's copy of the static pod in step (kubernetes, `pkg/kubelet/pod/mirror_client.go`).
+pub async fn mirror_pod(lab: Lab, server: &Server, node: &Value) -> Result<()> {
+    let name = format!("etcd-{}", node.name());
+    let revision = server
+        .state()
+        .etcd
+        .revision
+        .map(|revision| revision.to_string());
+    match (lab.api.store.get(api::POD, OPENSHIFT_ETCD, &name), revision) {
+        (Some(pod), revision) if pod.label("revision") != revision.as_deref() => {
+            lab.api.delete(api::POD, &pod).await
+        }
+        (None, Some(revision)) => {
+            let Some(mut pod) = filesystem::manifest(server, "etcd") else {
+                return Ok(());
+            };
+            let mut owner = owner_reference(node);
+            owner["controller"] = json!(true);
+            pod["metadata"]["name"] = json!(name);
+            pod["metadata"]["ownerReferences"] = json!([owner]);
+            pod["metadata"]["annotations"] = json!({
+                "kubernetes.io/config.mirror": revision, "kubernetes.io/config.source": "file",
+            });
+            pod["spec"]["nodeName"] = json!(node.name());
+            lab.api.create(api::POD, &pod).await
+        }
+        _ => Ok(()),
+    }
+}

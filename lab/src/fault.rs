@@ -1,0 +1,106 @@
+//! `lab fault`: breaking and mending servers.
+
+use crate::{
+    api, etcd,
+    object::Object,
+    power,
+    reconcile::until,
+    server::{Os, Power, Server},
+    world::{Lab, OPENSHIFT_ETCD},
+};
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+
+#[derive(clap::ValueEnum, Clone, Copy, Serialize, Deserialize)]
+pub enum Fault {
+    /// Crash the operating system; the power stays on
+    Kill,
+    /// Go silent without closing connections
+    Freeze,
+    /// Undo freeze, etcd-crash and kubelet-stop
+    Thaw,
+    /// Reboot with the old data
+    Revive,
+    /// Make etcd crash-loop on a sound node
+    EtcdCrash,
+    /// Stop the kubelet; etcd keeps working
+    KubeletStop,
+    /// Make the BMC stop answering
+    BmcDown,
+    /// Make the BMC answer again
+    BmcUp,
+}
+
+/// Finds a server by the node that it runs, or by its own name.
+pub fn find(lab: Lab, name: &str) -> Result<&'static Server> {
+    let named = || lab.servers.iter().find(|server| server.name == name);
+    lab.running(name)
+        .or_else(named)
+        .with_context(|| format!("no server or node is called {name}"))
+}
+
+pub async fn inject(lab: Lab, fault: Fault, name: &str) -> Result<()> {
+    let server = find(lab, name)?;
+    let node = server
+        .install()
+        .map(|install| install.node)
+        .unwrap_or_default();
+    let os = server.state().os;
+    match fault {
+        Fault::BmcDown | Fault::BmcUp => {
+            server.state().bmc.down = matches!(fault, Fault::BmcDown);
+            return Ok(());
+        }
+        Fault::Kill => power::halt(lab, server),
+        Fault::Freeze => {
+            ensure!(os != Os::Down, "{name} is not running");
+            let mut state = server.state();
+            state.os = Os::Frozen;
+            state.etcd.signal(Signal::STOP);
+        }
+        Fault::Thaw => {
+            ensure!(os != Os::Down, "{name} is not running; use `revive`");
+            let mut state = server.state();
+            state.os = Os::Running;
+            state.kubelet_stopped = false;
+            state.etcd.broken = false;
+            state.etcd.signal(Signal::CONT);
+        }
+        Fault::Revive => {
+            ensure!(os == Os::Down, "{name} is running");
+            ensure!(!node.is_empty(), "{name} has no operating system");
+            server.state().power = Power::On;
+            power::boot(lab, server);
+        }
+        Fault::EtcdCrash => {
+            let mut state = server.state();
+            ensure!(state.etcd.revision.is_some(), "{name} runs no etcd");
+            state.etcd.broken = true;
+            state.etcd.stop();
+        }
+        Fault::KubeletStop => server.state().kubelet_stopped = true,
+    }
+    lab.api.store.wake();
+
+    let node_ready = || lab.node(&node).is_some_and(|node| node.is("Ready"));
+    let pod = || {
+        lab.api
+            .store
+            .get(api::POD, OPENSHIFT_ETCD, &format!("etcd-{node}"))
+    };
+    let etcd_ready = || pod().is_some_and(|pod| pod.is("Ready"));
+    let shown = || match fault {
+        Fault::Thaw | Fault::Revive => {
+            node_ready() && (etcd_ready() || etcd::member_on(lab, server).is_none())
+        }
+        Fault::EtcdCrash => !etcd_ready(),
+        _ => !node_ready() && !etcd_ready(),
+    };
+    // Without quorum the API cannot record anything, so there is nothing to wait for.
+    ensure!(
+        until(60, || shown() || !etcd::has_quorum(lab)).await,
+        "the cluster does not show the change to {name}"
+    );
+    Ok(())
+}

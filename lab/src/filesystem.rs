@@ -1,0 +1,112 @@
+//! The folder that stands for a server's root file system.
+
+use crate::{network, object::Object, openshift::images, pki, server::Server, world::Lab};
+use anyhow::Result;
+use serde_json::{Value, json};
+use std::{fs, net::Ipv4Addr, path::PathBuf};
+
+pub fn erase(server: &Server) -> Result<()> {
+    if server.root.exists() {
+        fs::remove_dir_all(&server.root)?;
+    }
+    Ok(())
+}
+
+pub fn create(lab: Lab, server: &Server, ip: Option<Ipv4Addr>) -> Result<()> {
+    let connections = server.root.join("etc/NetworkManager/system-connections");
+    fs::create_dir_all(&connections)?;
+    for dir in [
+        "etc/kubernetes/manifests",
+        "home/core",
+        "tmp",
+        "var/lib",
+        "var/tmp",
+    ] {
+        fs::create_dir_all(server.root.join(dir))?;
+    }
+    for (name, profile) in ip.into_iter().flat_map(|ip| network::profiles(lab, ip)) {
+        pki::write_private(&connections.join(format!("{name}.nmconnection")), &profile)?;
+    }
+    Ok(())
+}
+
+fn manifest_path(server: &Server, operand: &str) -> PathBuf {
+    server
+        .root
+        .join(format!("etc/kubernetes/manifests/{operand}-pod.yaml"))
+}
+
+pub fn manifest(server: &Server, operand: &str) -> Option<Value> {
+    serde_json::from_slice(&fs::read(manifest_path(server, operand)).ok()?).ok()
+}
+
+/// The revision of the static pod that the kubelet is asked to run.
+pub fn revision(server: &Server, operand: &str) -> Option<u64> {
+    manifest(server, operand)?.label("revision")?.parse().ok()
+}
+
+fn resources(operand: &str, revision: u64) -> String {
+    format!("etc/kubernetes/static-pod-resources/{operand}-pod-{revision}")
+}
+
+/// Whether this revision's installer has run here.
+pub fn has_revision(server: &Server, operand: &str, revision: u64) -> bool {
+    server.root.join(resources(operand, revision)).exists()
+}
+
+/// Lays out one revision as an installer pod does (library-go, `staticpod/installerpod/cmd.go`).
+pub fn install_revision(lab: Lab, server: &Server, operand: &str, revision: u64) -> Result<()> {
+    let resources = resources(operand, revision);
+    let dir = server.root.join(&resources);
+    let pod = static_pod(operand, revision, &resources).to_string();
+    let config = dir.join(format!("configmaps/{operand}-pod"));
+    fs::create_dir_all(&config)?;
+    fs::write(config.join("pod.yaml"), &pod)?;
+    fs::write(config.join("version"), lab.options.release())?;
+    let secret = if operand == "etcd" {
+        "etcd-all-certs"
+    } else {
+        "serving-cert"
+    };
+    pki::self_signed(operand, &[])?.save(&dir.join("secrets").join(secret), "tls")?;
+    fs::write(dir.join(format!("{operand}-pod.yaml")), &pod)?;
+    // By rename, so that the kubelet never reads half a manifest.
+    let staged = dir.join("staged");
+    fs::write(&staged, &pod)?;
+    Ok(fs::rename(staged, manifest_path(server, operand))?)
+}
+
+fn static_pod(operand: &str, revision: u64, resources: &str) -> Value {
+    let (names, image) = match operand {
+        "etcd" => (
+            vec!["etcdctl", "etcd", "etcd-metrics", "etcd-readyz"],
+            "etcd",
+        ),
+        _ => (vec![operand], "hyperkube"),
+    };
+    let container = |name: &str| {
+        let image = if name == "etcd-readyz" {
+            "cluster-etcd-operator"
+        } else {
+            image
+        };
+        json!({
+            "name": name, "image": images::named(image), "imagePullPolicy": "IfNotPresent",
+            "securityContext": {"privileged": true},
+            "volumeMounts": [{"name": "resource-dir", "mountPath": "/etc/kubernetes/static-pod-resources"}],
+        })
+    };
+    json!({
+        "kind": "Pod", "apiVersion": "v1",
+        "metadata": {
+            "name": operand, "namespace": format!("openshift-{operand}"),
+            "labels": {"app": operand, "k8s-app": operand, operand: "true", "revision": revision.to_string()},
+        },
+        "spec": {
+            "containers": names.into_iter().map(container).collect::<Vec<_>>(),
+            "hostNetwork": true, "priorityClassName": "system-node-critical",
+            "tolerations": [{"operator": "Exists"}],
+            "volumes": [{"name": "resource-dir", "hostPath": {"path": format!("/{resources}")}}],
+        },
+    })
+}

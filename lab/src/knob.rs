@@ -1,0 +1,100 @@
+//! `lab set`: changing how the played parts behave.
+
+use crate::{
+    api, fault::find, kubelet::certificates, object::Object, reconcile::until, world::Lab,
+};
+use anyhow::{Context, Result, ensure};
+use clap::{Subcommand, ValueEnum};
+use serde::{Deserialize, Serialize};
+use std::{collections::HashSet, path::PathBuf, time::Duration};
+
+#[derive(Subcommand, Serialize, Deserialize)]
+pub enum Knob {
+    /// Whether the cluster approves kubelets' CSRs
+    Approver { state: Switch },
+    /// Whether the etcd operator promotes learners
+    Promotion { state: Switch },
+    /// The name that inspection reports and the next installed kubelet asks for
+    Hostname { server: String, name: String },
+    /// The name that only the next installed kubelet asks for
+    KubeletHostname { server: String, name: String },
+    /// How long every BMC takes to answer, such as 200ms or 2s
+    BmcDelay {
+        #[arg(value_parser = duration)]
+        delay: Duration,
+    },
+    /// Change a BMC's password to the content of a file
+    BmcPassword { server: String, file: PathBuf },
+    /// Make a ClusterOperator report Degraded
+    Degraded { operator: String, state: Switch },
+    /// What the endpoint of tap.kubeconfig answers to everything
+    Api {
+        #[arg(value_parser = ["401", "500", "ok"])]
+        answer: String,
+    },
+    /// Submit a bootstrap CSR for a machine that is not in the lab
+    ForeignCsr { name: String },
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
+pub enum Switch {
+    #[default]
+    On,
+    Off,
+}
+
+#[derive(Default)]
+pub struct Settings {
+    pub approver: Switch,
+    pub promotion: Switch,
+    pub bmc_delay: Duration,
+    pub degraded: HashSet<String>,
+    pub api_failure: Option<u16>,
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    match text.strip_suffix("ms") {
+        Some(number) => Ok(Duration::from_millis(number.parse()?)),
+        None => Ok(Duration::from_secs(text.trim_end_matches('s').parse()?)),
+    }
+}
+
+pub async fn turn(lab: Lab, knob: Knob) -> Result<()> {
+    match knob {
+        Knob::Approver { state } => lab.memory().settings.approver = state,
+        Knob::Promotion { state } => lab.memory().settings.promotion = state,
+        Knob::Hostname { server, name } => find(lab, &server)?.state().hostname = name,
+        Knob::KubeletHostname { server, name } => {
+            find(lab, &server)?.state().kubelet_hostname = Some(name)
+        }
+        Knob::BmcDelay { delay } => lab.memory().settings.bmc_delay = delay,
+        Knob::BmcPassword { server, file } => {
+            let password = std::fs::read_to_string(&file)
+                .with_context(|| format!("cannot read {}", file.display()))?;
+            find(lab, &server)?.state().bmc.password =
+                password.trim_end_matches(['\r', '\n']).into();
+        }
+        Knob::Degraded { operator, state } => {
+            let current = || lab.api.store.get(api::CLUSTER_OPERATOR, "", &operator);
+            ensure!(
+                current().is_some(),
+                "no ClusterOperator is called {operator}"
+            );
+            if state == Switch::On {
+                lab.memory().settings.degraded.insert(operator.clone());
+            } else {
+                lab.memory().settings.degraded.remove(&operator);
+            }
+            lab.api.store.wake();
+            // It may rightly stay Degraded for another reason.
+            until(3, || {
+                current().is_some_and(|o| o.is("Degraded") == (state == Switch::On))
+            })
+            .await;
+        }
+        Knob::Api { answer } => lab.memory().settings.api_failure = answer.parse().ok(),
+        Knob::ForeignCsr { name } => certificates::submit_foreign(lab, &name).await?,
+    }
+    lab.api.store.wake();
+    Ok(())
+}

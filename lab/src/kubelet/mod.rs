@@ -1,0 +1,68 @@
+//! The played kubelet of each server.
+
+pub mod certificates;
+mod endpoint;
+mod exec;
+pub mod node;
+mod pods;
+mod port_forward;
+
+use crate::{
+    api,
+    reconcile::{self, pause},
+    server::Server,
+    world::Lab,
+};
+use anyhow::{Context, Result};
+use std::net::Ipv4Addr;
+
+const PORT: u16 = 10250;
+
+/// Starts the reporting that all kubelets share.
+pub fn start(lab: Lab) {
+    reconcile::each(lab, api::NODE, |_| true, node::report);
+    reconcile::each(lab, api::POD, |_| true, pods::run);
+    tokio::spawn(node::renew_leases(lab));
+}
+
+/// One kubelet, from boot until its server stops.
+pub async fn run(lab: Lab, server: &'static Server, ip: Ipv4Addr) {
+    let join = async {
+        // The seeded Nodes are registered on their kubelets' behalf.
+        if !lab.memory().ready {
+            server.state().registered = true;
+            return;
+        }
+        pause(1000).await;
+        while let Err(error) = join(lab, server, ip).await {
+            eprintln!("kubelet on {}: {error:#}", server.name);
+            pause(1000).await;
+        }
+    };
+    tokio::join!(join, endpoint::serve(lab, server, ip));
+}
+
+/// Client certificate, Node, serving certificate (kubernetes, `pkg/kubelet/certificate`).
+/// A kubelet registers once per boot: it does not bring back a Node that is deleted later.
+async fn join(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
+    let install = server.install().context("no operating system")?;
+    let change =
+        |change: &dyn Fn(&mut crate::server::Install)| server.state().install.as_mut().map(change);
+    if !install.has_client_cert {
+        certificates::obtain(lab, &install.node, None).await?;
+        change(&|install| install.has_client_cert = true);
+    }
+    if !server.state().registered {
+        lab.api
+            .create(api::NODE, &node::object(lab, server, &install, false))
+            .await?;
+        pause(600).await;
+        server.state().registered = true;
+        lab.api.store.wake();
+    }
+    if install.serving.is_none() {
+        let pair = certificates::obtain(lab, &install.node, Some(ip)).await?;
+        change(&|install| install.serving = Some(pair.clone()));
+    }
+    Ok(())
+}

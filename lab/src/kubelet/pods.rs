@@ -1,0 +1,116 @@
+//! Pods on a live kubelet: their status, and the end of a graceful deletion.
+
+use crate::{
+    api,
+    object::{Object, condition, now, set_condition},
+    reconcile::pause,
+    server::Server,
+    world::{Lab, OPENSHIFT_ETCD},
+};
+use anyhow::Result;
+use serde_json::{Value, json};
+use std::sync::Arc;
+
+pub async fn run(lab: Lab, pod: Arc<Value>) -> Result<()> {
+    let name = pod.text("spec.nodeName");
+    let (Some(server), Some(node)) = (lab.kubelet(name), lab.node(name)) else {
+        return Ok(());
+    };
+    if pod.deleting() {
+        pause(300).await;
+        return lab.api.delete(api::POD, &pod).await;
+    }
+    if matches!(pod.text("status.phase"), "Succeeded" | "Failed") {
+        return Ok(());
+    }
+    let mut status = pod["status"].clone();
+    if !status.has("startTime") {
+        pause(200).await;
+        status["startTime"] = json!(now());
+    }
+    let containers: Vec<Value> = pod
+        .items("spec.containers")
+        .iter()
+        .map(|c| container(server, &node, &pod, c, &status))
+        .collect();
+    let all = |path| containers.iter().all(|container| container.has(path));
+    let pulling = containers
+        .iter()
+        .any(|c| c.text("state.waiting.reason") == "ImagePullBackOff");
+    let deadline = pod.at("spec.activeDeadlineSeconds").as_i64();
+    let phase = if deadline.is_some_and(|seconds| status.age("startTime") >= seconds) {
+        status["reason"] = json!("DeadlineExceeded");
+        "Failed"
+    } else if pulling {
+        "Pending"
+    } else if all("state.terminated") {
+        "Succeeded"
+    } else {
+        "Running"
+    };
+    let ready = phase == "Running" && containers.iter().all(|container| container.flag("ready"));
+    for (kind, holds) in [
+        ("PodScheduled", true),
+        ("Initialized", true),
+        ("ContainersReady", ready),
+        ("Ready", ready),
+    ] {
+        let mut condition = condition(kind, holds, "", "");
+        condition["lastProbeTime"] = Value::Null;
+        set_condition(&mut status, condition);
+    }
+    if let Some(ip) = server.state().address() {
+        (status["hostIP"], status["hostIPs"]) = (json!(ip), json!([{"ip": ip}]));
+        if pod.flag("spec.hostNetwork") {
+            (status["podIP"], status["podIPs"]) = (json!(ip), json!([{"ip": ip}]));
+        }
+    }
+    status["phase"] = json!(phase);
+    status["containerStatuses"] = json!(containers);
+    lab.api.set_status(api::POD, &pod, status).await.map(drop)
+}
+
+/// How long the container runs, if its command is `sleep N`.
+fn lifetime(spec: &Value) -> Option<i64> {
+    let words: Vec<_> = spec
+        .items("command")
+        .iter()
+        .chain(spec.items("args"))
+        .filter_map(Value::as_str)
+        .collect();
+    match words.as_slice() {
+        [.., program, seconds] if program.ends_with("sleep") => seconds.parse().ok(),
+        _ => None,
+    }
+}
+
+fn container(server: &Server, node: &Value, pod: &Value, spec: &Value, status: &Value) -> Value {
+    let (name, image, started) = (spec.text("name"), &spec["image"], &status["startTime"]);
+    let held = node
+        .items("status.images")
+        .iter()
+        .any(|held| held.items("names").contains(image));
+    let follows_etcd = pod.namespace() == OPENSHIFT_ETCD && matches!(name, "etcd" | "guard");
+    let (broken, healthy) = {
+        let local = &server.state().etcd;
+        (local.broken, local.healthy)
+    };
+    let crashing = follows_etcd && name == "etcd" && broken;
+    let ends = pod.text("spec.restartPolicy") != "Always"
+        && lifetime(spec).is_some_and(|seconds| status.age("startTime") >= seconds);
+    let state = if !held || spec["imagePullPolicy"] == "Always" {
+        json!({"waiting": {"reason": "ImagePullBackOff", "message": format!("Back-off pulling image {image}")}})
+    } else if crashing {
+        json!({"waiting": {"reason": "CrashLoopBackOff", "message": "back-off 5m0s restarting failed container=etcd"}})
+    } else if ends {
+        json!({"terminated": {"exitCode": 0, "reason": "Completed", "startedAt": started, "finishedAt": now()}})
+    } else {
+        json!({"running": {"startedAt": started}})
+    };
+    let running = state.has("running");
+    json!({
+        "name": name, "image": image, "imageID": if held { spec.text("image") } else { "" },
+        "state": state, "lastState": {}, "started": running, "restartCount": if crashing { 6 } else { 0 },
+        "ready": running && (healthy || !follows_etcd),
+    })
+}

@@ -1,0 +1,205 @@
+//! Deleting a Machine: hooks, drain, the host's release, the Node, the finalizer
+//! (machine-api-operator, `pkg/controller/machine/{controller,drain_controller}.go`).
+
+use super::{FINALIZER, consumes, named_host, provision::record};
+use crate::{
+    api,
+    object::{MASTER, Object, condition, now, owner_reference, set_condition, set_listed, unset},
+    pki,
+    reconcile::pause,
+    world::Lab,
+};
+use anyhow::Result;
+use serde_json::{Value, json};
+
+/// The 4.10 controller ignores hooks (observed on the bare-metal provider 4.10).
+pub fn drainable(lab: Lab, machine: &Value) -> Value {
+    let hooks = machine.items("spec.lifecycleHooks.preDrain");
+    if hooks.is_empty() || !lab.since(11) {
+        return condition("Drainable", true, "", "");
+    }
+    let hooks: Vec<_> = hooks
+        .iter()
+        .map(|hook| {
+            format!(
+                "{{Name:{} Owner:{}}}",
+                hook.text("name"),
+                hook.text("owner")
+            )
+        })
+        .collect();
+    condition(
+        "Drainable",
+        false,
+        "HookPresent",
+        &format!(
+            "Drain operation currently blocked by: [{}]",
+            hooks.join(" ")
+        ),
+    )
+}
+
+pub async fn step(lab: Lab, machine: &Value) -> Result<()> {
+    let mut status = machine["status"].clone();
+    let drainable = drainable(lab, machine);
+    let hooked = drainable["status"] == "False";
+    status["phase"] = json!("Deleting");
+    set_condition(&mut status, drainable);
+    if named_host(lab, machine).is_none() {
+        // This voids the etcd hook, which looks for a member at these addresses.
+        unset(&mut status, "addresses");
+    }
+    if status != machine["status"] {
+        return record(lab, machine, status).await;
+    }
+
+    let node = lab.node(machine.text("status.nodeRef.name"));
+    // The annotation skips the hooks along with the drain.
+    if machine
+        .annotation("machine.openshift.io/exclude-node-draining")
+        .is_none()
+        && !machine.is("Drained")
+    {
+        if hooked {
+            return Ok(());
+        }
+        if let Some(node) = &node
+            && let Some(obstacle) = drain(lab, node).await?
+        {
+            return requeue(lab, machine, &obstacle).await;
+        }
+        set_condition(
+            &mut status,
+            condition("Drained", true, "", "Drain finished successfully"),
+        );
+        return record(lab, machine, status).await;
+    }
+    let held = lab.since(11) && !machine.items("spec.lifecycleHooks.preTerminate").is_empty();
+    if held || !release_host(lab, machine).await? {
+        return Ok(());
+    }
+    // By name, whatever its UID (observed on the bare-metal provider).
+    if let Some(node) = node {
+        if node.uid() != machine.text("status.nodeRef.uid") {
+            lab.harm(format!(
+                "new Node {} was deleted through leftover Machine {}",
+                node.name(),
+                machine.name()
+            ));
+        }
+        lab.api.delete(api::NODE, &node).await?;
+    }
+    let change =
+        |new: &mut Value| set_listed(&mut new["metadata"], "finalizers", json!(FINALIZER), false);
+    lab.api.edit(api::MACHINE, machine, change).await.map(drop)
+}
+
+/// Only an Event tells of a blocked drain.
+async fn requeue(lab: Lab, machine: &Value, obstacle: &str) -> Result<()> {
+    let mut subject = owner_reference(machine);
+    subject["namespace"] = json!(machine.namespace());
+    let body = json!({
+        "involvedObject": subject, "type": "Normal", "reason": "DrainRequeued", "count": 1,
+        "message": format!("Node drain requeued: {obstacle}"), "lastTimestamp": now(),
+    });
+    let name = format!("{}.{}", machine.name(), pki::hex(12));
+    lab.api
+        .create(
+            api::EVENT,
+            &api::EVENT.object(machine.namespace(), &name, body),
+        )
+        .await?;
+    pause(2000).await;
+    Ok(())
+}
+
+/// Cordons and evicts. Returns what is still in the way.
+async fn drain(lab: Lab, node: &Value) -> Result<Option<String>> {
+    let other_cordoned = lab
+        .masters()
+        .iter()
+        .any(|other| other.name() != node.name() && other.flag("spec.unschedulable"));
+    if lab.since(12)
+        && node.label(MASTER).is_some()
+        && other_cordoned
+        && !node.flag("spec.unschedulable")
+    {
+        return Ok(Some(
+            "another control plane node is already cordoned".into(),
+        ));
+    }
+    lab.api
+        .edit(api::NODE, node, |new| {
+            new["spec"]["unschedulable"] = json!(true)
+        })
+        .await?;
+    let mut obstacle = None;
+    for pod in lab
+        .api
+        .store
+        .all(api::POD)
+        .iter()
+        .filter(|pod| pod.text("spec.nodeName") == node.name())
+    {
+        let stays = pod
+            .items("metadata.ownerReferences")
+            .iter()
+            .any(|owner| matches!(owner.text("kind"), "Node" | "DaemonSet"));
+        // Pods on an unreachable node are left terminating.
+        if stays || (pod.deleting() && !node.is("Ready")) {
+            continue;
+        }
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name()}});
+        let outcome = api::tolerate(
+            404,
+            lab.api
+                .post(&(api::POD.path_of(pod) + "/eviction"), &eviction)
+                .await,
+        );
+        obstacle = Some(match outcome {
+            Ok(()) => obstacle.unwrap_or_else(|| format!("pod {} is terminating", pod.name())),
+            Err(error) => format!(
+                "error when evicting pods/{:?} -n {:?}: {error}",
+                pod.name(),
+                pod.namespace()
+            ),
+        });
+    }
+    Ok(obstacle)
+}
+
+/// Says whether the host is let go (cluster-api-provider-baremetal, `actuators/machine/actuator.go`).
+async fn release_host(lab: Lab, machine: &Value) -> Result<bool> {
+    let Some(host) = named_host(lab, machine).filter(|host| consumes(machine, host)) else {
+        return Ok(true);
+    };
+    let deployment = ["image", "customDeploy", "userData"];
+    // From 4.19 a host with nothing deployed is not asked to power off, yet that is awaited.
+    if deployment.iter().any(|field| host["spec"].has(field))
+        || (!lab.since(19) && host.flag("spec.online"))
+    {
+        let clear = |new: &mut Value| {
+            deployment
+                .iter()
+                .for_each(|field| unset(&mut new["spec"], field));
+            new["spec"]["online"] = json!(false);
+        };
+        lab.api.edit(api::HOST, &host, clear).await?;
+        return Ok(false);
+    }
+    let idle = match host.text("status.provisioning.state") {
+        "externally provisioned" => !host.flag("status.poweredOn"),
+        state => matches!(
+            state,
+            "" | "registering" | "inspecting" | "available" | "unmanaged"
+        ),
+    };
+    if idle {
+        lab.api
+            .edit(api::HOST, &host, |new| {
+                unset(&mut new["spec"], "consumerRef")
+            })
+            .await?;
+    }
+    Ok(idle)
+}

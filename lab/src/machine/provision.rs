@@ -1,0 +1,248 @@
+//! A Machine's way to Running (cluster-api-provider-baremetal, `actuators/machine/actuator.go`;
+//! machine-api-operator, `pkg/controller/{machine,nodelink}`).
+
+use super::{FINALIZER, HOST_ANNOTATION, NODE_ANNOTATION, consumes, named_host};
+use crate::{
+    api,
+    object::{Object, condition, entries, now, set_condition, set_listed, unset},
+    pki,
+    world::Lab,
+};
+use anyhow::Result;
+use serde_json::{Value, json};
+use std::sync::Arc;
+
+const PROVIDER_FIELDS: [&str; 7] = [
+    "apiVersion",
+    "kind",
+    "metadata",
+    "image",
+    "customDeploy",
+    "userData",
+    "hostSelector",
+];
+
+pub fn provider_id(host: &Value) -> String {
+    format!(
+        "baremetalhost:///{}/{}/{}",
+        host.namespace(),
+        host.name(),
+        host.uid()
+    )
+}
+
+pub fn reference(namespace: &str, machine: &str) -> Value {
+    json!({"apiVersion": api::MACHINE.api_version, "kind": api::MACHINE.name, "name": machine, "namespace": namespace})
+}
+
+/// A Machine's addresses come only from its host's inspection.
+pub fn addresses(host: &Value) -> Value {
+    let ips = host
+        .items("status.hardware.nics")
+        .iter()
+        .map(|nic| ("InternalIP", nic.text("ip")));
+    let names =
+        ["Hostname", "InternalDNS"].map(|kind| (kind, host.text("status.hardware.hostname")));
+    let known = ips.chain(names).filter(|(_, address)| !address.is_empty());
+    known
+        .map(|(kind, address)| json!({"type": kind, "address": address}))
+        .collect()
+}
+
+pub async fn step(lab: Lab, machine: &Value) -> Result<()> {
+    if !machine
+        .items("metadata.finalizers")
+        .contains(&json!(FINALIZER))
+    {
+        let change = |new: &mut Value| {
+            set_listed(&mut new["metadata"], "finalizers", json!(FINALIZER), true)
+        };
+        return lab.api.edit(api::MACHINE, machine, change).await.map(drop);
+    }
+    let mut status = machine["status"].clone();
+    let host = named_host(lab, machine);
+    if status["phase"] == "Failed" {
+        if host.is_none() {
+            unset(&mut status, "addresses");
+        }
+        return record(lab, machine, status).await;
+    }
+    set_condition(&mut status, super::deletion::drainable(lab, machine));
+    set_condition(&mut status, condition("Terminable", true, "", ""));
+    // `registering` counts as existing, which dooms a Machine that is pinned too early.
+    let exists = |host: &&Arc<Value>| {
+        consumes(machine, host)
+            && matches!(
+                host.text("status.provisioning.state"),
+                "provisioned" | "externally provisioned" | "unmanaged" | "registering"
+            )
+    };
+    if let Some(host) = host.as_ref().filter(exists) {
+        if !machine.has("spec.providerID") {
+            let change = |new: &mut Value| new["spec"]["providerID"] = json!(provider_id(host));
+            return lab.api.edit(api::MACHINE, machine, change).await.map(drop);
+        }
+        set_condition(&mut status, condition("InstanceExists", true, "", ""));
+        status["addresses"] = addresses(host);
+        link(lab, machine, &mut status).await?;
+        status["phase"] = json!(if status.has("nodeRef") {
+            "Running"
+        } else {
+            "Provisioned"
+        });
+    } else if machine.has("spec.providerID") {
+        set_condition(
+            &mut status,
+            condition(
+                "InstanceExists",
+                false,
+                "InstanceMissing",
+                "Instance not found on provider",
+            ),
+        );
+        status["phase"] = json!("Failed");
+        status["errorMessage"] = json!("can't find created instance");
+    } else {
+        set_condition(
+            &mut status,
+            condition(
+                "InstanceExists",
+                false,
+                "InstanceNotCreated",
+                "Instance has not been created",
+            ),
+        );
+        status["phase"] = json!("Provisioning");
+        // An unknown field stops it with no error (observed on the bare-metal provider).
+        let parses = entries(machine.at("spec.providerSpec.value"))
+            .all(|(key, _)| PROVIDER_FIELDS.contains(&key.as_str()));
+        if parses && machine.text("status.phase") == "Provisioning" {
+            let Some(host) = host.or_else(|| choose(lab, machine)) else {
+                status["errorReason"] = json!("InsufficientResources");
+                status["errorMessage"] = json!("No available BareMetalHost found");
+                return record(lab, machine, status).await;
+            };
+            let machine = claim(lab, machine, &host).await?;
+            unset(&mut status, "errorReason");
+            unset(&mut status, "errorMessage");
+            return record(lab, &machine, status).await;
+        }
+    }
+    record(lab, machine, status).await
+}
+
+pub async fn record(lab: Lab, machine: &Value, mut status: Value) -> Result<()> {
+    if status != machine["status"] {
+        status["lastUpdated"] = json!(now());
+        lab.api.set_status(api::MACHINE, machine, status).await?;
+    }
+    Ok(())
+}
+
+fn selects(selector: &Value, host: &Value) -> bool {
+    let satisfied = |rule: &Value| {
+        let value = host.label(rule.text("key"));
+        let listed = value.is_some_and(|value| rule.items("values").contains(&json!(value)));
+        match rule.text("operator").to_lowercase().as_str() {
+            "in" | "=" | "==" => listed,
+            "notin" | "!=" => !listed,
+            "exists" => value.is_some(),
+            _ => value.is_none(),
+        }
+    };
+    entries(&selector["matchLabels"]).all(|(key, value)| host.label(key) == value.as_str())
+        && selector.items("matchExpressions").iter().all(satisfied)
+}
+
+/// The host reserved for this Machine, or else a random free one.
+fn choose(lab: Lab, machine: &Value) -> Option<Arc<Value>> {
+    let mut hosts = lab.api.store.all(api::HOST);
+    hosts.retain(|host| host.namespace() == machine.namespace());
+    if let Some(reserved) = hosts.iter().find(|host| consumes(machine, host)) {
+        return Some(reserved.clone());
+    }
+    hosts.retain(|host| {
+        !host.has("spec.consumerRef")
+            && !host.deleting()
+            && host.text("status.errorMessage").is_empty()
+            && host.text("status.provisioning.state") == "available"
+            && selects(machine.at("spec.providerSpec.value.hostSelector"), host)
+    });
+    (!hosts.is_empty()).then(|| hosts.swap_remove(pki::random(hosts.len())))
+}
+
+/// Takes the host with no check on who holds it.
+async fn claim(lab: Lab, machine: &Value, host: &Value) -> Result<Value> {
+    let provider = machine.at("spec.providerSpec.value");
+    let take = |new: &mut Value| {
+        let spec = &mut new["spec"];
+        if !consumes(machine, host) {
+            spec["consumerRef"] = reference(machine.namespace(), machine.name());
+        }
+        spec["online"] = json!(true);
+        if !provider.text("image.url").is_empty() {
+            spec["image"] = json!({"url": provider.text("image.url"), "checksum": provider.text("image.checksum")});
+        }
+        if !provider.text("customDeploy.method").is_empty() {
+            spec["customDeploy"] = provider["customDeploy"].clone();
+        }
+        if provider.has("userData") {
+            spec["userData"] =
+                json!({"name": provider.text("userData.name"), "namespace": machine.namespace()});
+        }
+    };
+    lab.api.edit(api::HOST, host, take).await?;
+    let key = format!("{}/{}", host.namespace(), host.name());
+    lab.api
+        .edit(api::MACHINE, machine, |new| {
+            new["metadata"]["annotations"][HOST_ANNOTATION] = json!(key)
+        })
+        .await
+}
+
+/// A Node links by InternalIP, not by name, and Ready or not. A deleted one leaves a stale `nodeRef`.
+async fn link(lab: Lab, machine: &Value, status: &mut Value) -> Result<()> {
+    let ips = machine.addresses("InternalIP");
+    let shares_ip = |node: &Arc<Value>| {
+        node.addresses("InternalIP")
+            .iter()
+            .any(|ip| ips.contains(ip))
+    };
+    let node = match status.text("nodeRef.name") {
+        "" => lab.api.store.all(api::NODE).into_iter().find(shares_ip),
+        name => lab
+            .node(name)
+            .filter(|node| node.uid() == status.text("nodeRef.uid")),
+    };
+    let Some(node) = node else {
+        return Ok(());
+    };
+    let key = format!("{}/{}", machine.namespace(), machine.name());
+    let plain = machine.items("spec.taints").is_empty()
+        && entries(machine.at("spec.metadata")).next().is_none();
+    if !plain || node.annotation(NODE_ANNOTATION) != Some(&key) {
+        let change = |new: &mut Value| {
+            new["metadata"]["annotations"][NODE_ANNOTATION] = json!(key);
+            if !new.has("spec.providerID") {
+                new["spec"]["providerID"] = machine.at("spec.providerID").clone();
+            }
+            for field in ["labels", "annotations"] {
+                for (key, value) in entries(&machine.at("spec.metadata")[field]) {
+                    new["metadata"][field][key] = value.clone();
+                }
+            }
+            for taint in machine.items("spec.taints") {
+                let held = node
+                    .items("spec.taints")
+                    .iter()
+                    .any(|t| t["key"] == taint["key"] && t["effect"] == taint["effect"]);
+                if !held {
+                    set_listed(&mut new["spec"], "taints", taint.clone(), true);
+                }
+            }
+        };
+        lab.api.edit(api::NODE, &node, change).await?;
+    }
+    status["nodeRef"] = json!({"kind": "Node", "name": node.name(), "uid": node.uid()});
+    Ok(())
+}

@@ -1,0 +1,402 @@
+//! A host's way from registration to provisioned
+//! (baremetal-operator, `host_state_machine.go` and `baremetalhost_controller.go`).
+
+use super::{DETACHED, FINALIZER, credentials, deletion, ironic};
+use crate::{
+    api,
+    object::{Object, now, owner_reference, set_listed, unset},
+    pki, power,
+    reconcile::pause,
+    server::{Power, Server},
+    world::Lab,
+};
+use anyhow::Result;
+use serde_json::{Value, json};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+/// One pass over a host: the object as read, and the status to write.
+pub struct Pass {
+    pub lab: Lab,
+    pub host: Arc<Value>,
+    pub status: Value,
+}
+
+pub async fn reconcile(lab: Lab, host: Arc<Value>) -> Result<()> {
+    if host.annotation("baremetalhost.metal3.io/paused").is_some() {
+        return Ok(());
+    }
+    if !host.deleting()
+        && !host
+            .items("metadata.finalizers")
+            .contains(&json!(FINALIZER))
+    {
+        let change = |new: &mut Value| {
+            set_listed(&mut new["metadata"], "finalizers", json!(FINALIZER), true)
+        };
+        return lab.api.edit(api::HOST, &host, change).await.map(drop);
+    }
+    let mut pass = Pass {
+        lab,
+        status: host["status"].clone(),
+        host,
+    };
+    if pass.status.is_null() {
+        pass.status = ironic::blank_status();
+    }
+    if pass.host.deleting() {
+        deletion::step(&mut pass).await?;
+    } else {
+        pass.step().await?;
+    }
+    if pass.status != pass.host["status"] {
+        pass.status["lastUpdated"] = json!(now());
+        lab.api
+            .set_status(api::HOST, &pass.host, pass.status)
+            .await?;
+    }
+    Ok(())
+}
+
+impl Pass {
+    pub fn state(&self) -> &str {
+        self.status.text("provisioning.state")
+    }
+
+    pub fn enter(&mut self, state: &str) {
+        self.status["provisioning"]["state"] = json!(state);
+        self.clear_error();
+    }
+
+    fn clear_error(&mut self) {
+        self.status["operationalStatus"] = json!("OK");
+        self.status["errorMessage"] = json!("");
+        self.status["errorCount"] = json!(0);
+        unset(&mut self.status, "errorType");
+    }
+
+    /// What a retry depends on: a change to any of it ends the back-off.
+    fn inputs(&self) -> String {
+        let secret = self.lab.api.store.get(
+            api::SECRET,
+            self.host.namespace(),
+            self.host.text("spec.bmc.credentialsName"),
+        );
+        format!(
+            "{} {}",
+            self.host.number("metadata.generation"),
+            secret.unwrap_or_default().text("metadata.resourceVersion")
+        )
+    }
+
+    pub fn back_off(&self, seconds: u64) {
+        let entry = (self.inputs(), Instant::now() + Duration::from_secs(seconds));
+        self.lab
+            .memory()
+            .host_backoff
+            .insert(self.host.uid().into(), entry);
+    }
+
+    pub fn backing_off(&self) -> bool {
+        let entry = self.lab.memory().host_backoff.get(self.host.uid()).cloned();
+        entry.is_some_and(|(inputs, until)| Instant::now() < until && inputs == self.inputs())
+    }
+
+    pub fn fail(&mut self, kind: &str, message: &str) {
+        self.status["operationalStatus"] = json!("error");
+        self.status["errorType"] = json!(kind);
+        self.status["errorMessage"] = json!(message);
+        self.status["errorCount"] = json!(self.status.number("errorCount") + 1);
+        self.back_off(10);
+    }
+
+    /// Spends the time that a state takes, and says whether the host is still as it was read.
+    async fn spend(&self, milliseconds: u64) -> bool {
+        pause(milliseconds).await;
+        let current = self
+            .lab
+            .api
+            .store
+            .get(api::HOST, self.host.namespace(), self.host.name());
+        current.is_some_and(|current| current["metadata"] == self.host["metadata"])
+    }
+
+    fn wants_image(&self) -> bool {
+        self.host.has("spec.customDeploy") || !self.host.text("spec.image.url").is_empty()
+    }
+
+    pub fn cleans(&self) -> bool {
+        self.host.text("spec.automatedCleaningMode") != "disabled"
+    }
+
+    /// Only a host in a stable state detaches; an unmanaged one never does.
+    pub fn can_detach(&self) -> bool {
+        matches!(self.state(), "provisioned" | "externally provisioned")
+            || (self.state() == "available" && self.lab.since(11))
+    }
+
+    async fn step(&mut self) -> Result<()> {
+        let host = self.host.clone();
+        if matches!(self.state(), "" | "unmanaged") {
+            if host.text("spec.bmc.address").is_empty()
+                && host.text("spec.bmc.credentialsName").is_empty()
+            {
+                self.enter("unmanaged");
+                self.status["operationalStatus"] = json!("discovered");
+            } else {
+                // `OK` comes before the BMC has answered (observed on baremetal-operator).
+                self.enter("registering");
+            }
+            return Ok(());
+        }
+        let detached = self.status["operationalStatus"] == "detached";
+        if host.annotation(DETACHED).is_some() && self.can_detach() {
+            if !detached && self.spend(300).await {
+                self.clear_error();
+                self.status["operationalStatus"] = json!("detached");
+            }
+            return Ok(());
+        }
+        if detached {
+            self.clear_error();
+        }
+        if self.backing_off() {
+            return Ok(());
+        }
+        match self.register().await? {
+            Some(server) => self.manage(server).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the server once the host's present credentials are known to work.
+    async fn register(&mut self) -> Result<Option<&'static Server>> {
+        let (lab, host) = (self.lab, self.host.clone());
+        let name = host.text("spec.bmc.credentialsName");
+        let secret = match credentials::acquire(lab, &host, name, true).await? {
+            Ok(secret) => secret,
+            Err(why) => {
+                self.fail(
+                    "registration error",
+                    &format!("BMC CredentialsName secret doesn't exist {why}"),
+                );
+                return Ok(None);
+            }
+        };
+        let login = ironic::login_record(&secret);
+        if self.status["goodCredentials"] == login && self.state() != "registering" {
+            // A BMC that dies later goes unnoticed (observed on baremetal-operator).
+            let server = ironic::connect(lab, &host, &secret);
+            if let Err(why) = &server {
+                match self.state() {
+                    "inspecting" => self.fail("inspection error", why),
+                    "provisioning" | "deprovisioning" => self.fail("provisioning error", why),
+                    _ => {}
+                }
+            }
+            return Ok(server.ok());
+        }
+        if self.status["triedCredentials"] != login {
+            self.status["triedCredentials"] = login;
+            self.clear_error();
+            return Ok(None);
+        }
+        if !self.spend(600).await {
+            return Ok(None);
+        }
+        match ironic::connect(lab, &host, &secret)
+            .and_then(|server| self.unique_mac().map(|()| server))
+        {
+            Err(why) => self.fail("registration error", &why),
+            Ok(server) => {
+                self.status["goodCredentials"] = login;
+                self.status["poweredOn"] = json!(server.state().power == Power::On);
+                self.clear_error();
+                if self.state() == "registering" {
+                    self.status["provisioning"]["ID"] = json!(pki::uuid());
+                    self.status["provisioning"]["bootMode"] =
+                        json!(host.at("spec.bootMode").as_str().unwrap_or("UEFI"));
+                    self.enter(if host.flag("spec.externallyProvisioned") {
+                        "externally provisioned"
+                    } else {
+                        "inspecting"
+                    });
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The webhook admits a duplicate MAC, but Ironic does not (observed on baremetal-operator).
+    fn unique_mac(&self) -> Result<(), String> {
+        let mac = self.host.text("spec.bootMACAddress");
+        let clashes = |other: &Arc<Value>| {
+            other.text("spec.bootMACAddress").eq_ignore_ascii_case(mac)
+                && other.uid() != self.host.uid()
+                && !other.text("status.provisioning.ID").is_empty()
+                && other.text("status.operationalStatus") != "detached"
+        };
+        match self.lab.api.store.all(api::HOST).into_iter().find(clashes) {
+            Some(other) if !mac.is_empty() => Err(format!(
+                "MAC address {mac} conflicts with existing node {}~{}",
+                other.namespace(),
+                other.name()
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    async fn manage(&mut self, server: &'static Server) -> Result<()> {
+        let (lab, host) = (self.lab, self.host.clone());
+        let external = host.flag("spec.externallyProvisioned");
+        match self.state() {
+            "inspecting" => self.inspect(server).await?,
+            "preparing" => {
+                if self.spend(400).await {
+                    if self.cleans() {
+                        power::clean(lab, server)?;
+                    }
+                    self.status["provisioning"]["rootDeviceHints"] = ironic::hints(&host);
+                    self.enter("available");
+                }
+            }
+            "available" if external => self.enter("externally provisioned"),
+            "available" if self.wants_image() && host.flag("spec.online") => {
+                self.enter("provisioning")
+            }
+            "provisioning" | "provisioned" if !self.wants_image() => self.enter("deprovisioning"),
+            "provisioning" => self.provision(server).await?,
+            "deprovisioning" => {
+                if self.spend(600).await {
+                    self.deprovision(server)?;
+                    self.enter("available");
+                }
+            }
+            "externally provisioned" if !external => self.enter(if lab.since(11) {
+                "provisioned"
+            } else {
+                "preparing"
+            }),
+            _ => self.keep_power(server).await,
+        }
+        Ok(())
+    }
+
+    /// An attached host's power is put back to `spec.online`, whoever changed it.
+    async fn keep_power(&mut self, server: &'static Server) {
+        let online = self.host.flag("spec.online");
+        let is_on = || server.state().power == Power::On;
+        if is_on() != online && self.status.flag("poweredOn") == is_on() && self.spend(1000).await {
+            if !online {
+                power::off(self.lab, server, "Metal3, as its host is not online");
+            } else if self.state() == "available" {
+                // Nothing is deployed as far as Ironic knows, so it stays in the ramdisk.
+                server.state().power = Power::On;
+            } else {
+                power::on(self.lab, server);
+            }
+        }
+        self.status["poweredOn"] = json!(is_on());
+    }
+
+    async fn inspect(&mut self, server: &'static Server) -> Result<()> {
+        let (lab, host) = (self.lab, self.host.clone());
+        if host.annotation("inspect.metal3.io") == Some("disabled")
+            || host.text("spec.inspectionMode") == "disabled"
+        {
+            self.enter("preparing");
+            return Ok(());
+        }
+        let network = host.text("spec.preprovisioningNetworkDataName");
+        if !network.is_empty()
+            && credentials::acquire(lab, &host, network, false)
+                .await?
+                .is_err()
+        {
+            // The ramdisk image cannot be built, and the host waits with no error.
+            return Ok(());
+        }
+        power::boot_ramdisk(lab, server, "inspection");
+        if !self.spend(1000).await {
+            return Ok(());
+        }
+        let mac = host.text("spec.bootMACAddress");
+        if !mac.is_empty() && !server.macs.iter().any(|own| own.eq_ignore_ascii_case(mac)) {
+            self.fail(
+                "inspection error",
+                "timeout reached while inspecting the node",
+            );
+            return Ok(());
+        }
+        let hardware = ironic::hardware(
+            lab,
+            server,
+            ironic::network_address(lab, &host, server).unwrap_or(server.ip),
+        );
+        if lab.since(12) {
+            let body = json!({"metadata": {"ownerReferences": [owner_reference(&host)]}, "spec": {"hardware": hardware}});
+            lab.api
+                .apply(
+                    api::HARDWARE_DATA,
+                    &api::HARDWARE_DATA.object(host.namespace(), host.name(), body),
+                )
+                .await?;
+        }
+        self.status["hardware"] = hardware;
+        self.status["poweredOn"] = json!(true);
+        self.enter("preparing");
+        Ok(())
+    }
+
+    async fn provision(&mut self, server: &'static Server) -> Result<()> {
+        let (lab, host) = (self.lab, self.host.clone());
+        // The disk is written once, even if recording that has to be tried again.
+        if server.state().deployed_for.as_deref() != Some(host.uid()) {
+            power::boot_ramdisk(lab, server, "provisioning");
+            if !self.spend(1000).await {
+                return Ok(());
+            }
+            let hints = ironic::hints(&host);
+            let no_disk = || {
+                format!(
+                    "Image provisioning failed: No suitable device was found for deployment using these hints {hints}"
+                )
+            };
+            let (disk, pool) = match (
+                ironic::root_disk(server, &hints).ok_or_else(no_disk),
+                ironic::pool(lab, &host),
+            ) {
+                (Ok(disk), Ok(pool)) => (disk, pool),
+                (Err(why), _) | (_, Err(why)) => {
+                    self.fail("provisioning error", &why);
+                    return Ok(());
+                }
+            };
+            // Without an Ignition stub the system never joins the cluster.
+            let ip = ironic::network_address(lab, &host, server).filter(|_| pool.is_some());
+            power::install(lab, server, disk, &pool.unwrap_or_default(), ip)?;
+            server.state().deployed_for = Some(host.uid().into());
+            power::boot(lab, server);
+        }
+        self.status["provisioning"]["rootDeviceHints"] = ironic::hints(&host);
+        if host.has("spec.customDeploy") {
+            self.status["provisioning"]["customDeploy"] = host.at("spec.customDeploy").clone();
+        }
+        self.status["poweredOn"] = json!(true);
+        self.enter("provisioned");
+        Ok(())
+    }
+
+    pub fn deprovision(&mut self, server: &Server) -> Result<()> {
+        if self.cleans() {
+            power::clean(self.lab, server)?;
+        }
+        power::off(self.lab, server, "Metal3, for deprovisioning");
+        server.state().deployed_for = None;
+        self.status["poweredOn"] = json!(false);
+        unset(&mut self.status["provisioning"], "customDeploy");
+        Ok(())
+    }
+}

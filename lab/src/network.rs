@@ -1,0 +1,78 @@
+//! Host networking, as NetworkManager profiles on disk and as nmstate for Metal3.
+
+use crate::{object::Object, options::Network, server::Server, world::Lab};
+use serde_json::Value;
+use std::net::Ipv4Addr;
+
+/// The names and contents of a server's connection profiles.
+pub fn profiles(lab: Lab, ip: Ipv4Addr) -> Vec<(&'static str, String)> {
+    let profile = |name: &'static str, kind: &str, rest: &str| {
+        (
+            name,
+            format!("[connection]\nid={name}\ntype={kind}\ninterface-name={name}\n{rest}"),
+        )
+    };
+    let manual = format!(
+        "\n[ipv4]\nmethod=manual\naddress1={ip}/24,{}\n\n[ipv6]\nmethod=disabled\n",
+        lab.ip
+    );
+    let port = "master=bond0\nslave-type=bond\n";
+    match lab.options.network {
+        Network::Dhcp => vec![profile(
+            "eno1",
+            "ethernet",
+            "\n[ipv4]\nmethod=auto\n\n[ipv6]\nmethod=auto\n",
+        )],
+        Network::Static => vec![profile("eno1", "ethernet", &manual)],
+        Network::Bond => vec![
+            profile(
+                "bond0",
+                "bond",
+                &format!("\n[bond]\nmode=802.3ad\n{manual}"),
+            ),
+            profile("eno1", "ethernet", port),
+            profile("eno2", "ethernet", port),
+        ],
+        Network::Vlan => vec![profile(
+            "eno1.100",
+            "vlan",
+            &format!("\n[vlan]\nid=100\nparent=eno1\n{manual}"),
+        )],
+    }
+}
+
+pub fn nmstate(lab: Lab, ip: Ipv4Addr) -> String {
+    let link = match lab.options.network {
+        Network::Dhcp | Network::Static => "eno1\n  type: ethernet",
+        Network::Bond => {
+            "bond0\n  type: bond\n  link-aggregation:\n    mode: 802.3ad\n    port: [eno1, eno2]"
+        }
+        Network::Vlan => "eno1.100\n  type: vlan\n  vlan:\n    base-iface: eno1\n    id: 100",
+    };
+    format!(
+        "interfaces:\n- name: {link}\n  state: up\n  ipv4:\n    enabled: true\n    dhcp: false\n    \
+         address:\n    - ip: {ip}\n      prefix-length: 24\n"
+    )
+}
+
+/// The address that a server ends up with, given its nmstate; None if it is off the network.
+pub fn address(lab: Lab, server: &Server, nmstate: &str) -> Option<Ipv4Addr> {
+    let state: Value = serde_saphyr::from_str(nmstate).unwrap_or_default();
+    let fits = |interface: &&Value| match lab.options.network {
+        Network::Dhcp | Network::Static => true,
+        Network::Bond => interface["type"] == "bond",
+        Network::Vlan => interface["type"] == "vlan",
+    };
+    let mut fixed = state
+        .items("interfaces")
+        .iter()
+        .filter(fits)
+        .flat_map(|i| i.items("ipv4.address"));
+    match fixed.next() {
+        Some(address) => {
+            let ip: Ipv4Addr = address.text("ip").parse().ok()?;
+            (ip.octets()[..3] == lab.ip.octets()[..3] && ip != lab.ip).then_some(ip)
+        }
+        None => (lab.options.network == Network::Dhcp).then_some(server.ip),
+    }
+}

@@ -1,0 +1,21 @@
+//! The rest of the played cluster: scheduling, node lifecycle, rollouts and operator status.
+
+pub mod images;
+mod lifecycle;
+pub mod operators;
+pub mod rollout;
+mod scheduler;
+pub mod workloads;
+
+use crate::{api, reconcile, world::Lab};
+
+pub fn start(lab: Lab) {
+    reconcile::each(lab, api::NODE, |_| true, lifecycle::node);
+    reconcile::each(lab, api::POD, |_| true, lifecycle::pod);
+    reconcile::each(lab, api::CLUSTER_OPERATOR, |_| true, operators::report);
+    reconcile::each(lab, api::POOL, |_| true, operators::count_pool);
+    reconcile::whole(lab, "scheduler", scheduler::schedule);
+    for operand in &rollout::OPERANDS[1..] {
+        reconcile::whole(lab, operand.name, move |lab| rollout::operate(lab, operand));
+    }
+}

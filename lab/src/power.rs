@@ -1,0 +1,130 @@
+//! Switching servers on and off and writing their disks, with the harm that this can do.
+
+use crate::{
+    etcd, filesystem, kubelet,
+    object::Object,
+    pki,
+    server::{Install, Os, Power, ROOT_DISK, Server},
+    world::Lab,
+};
+use anyhow::Result;
+use std::net::Ipv4Addr;
+
+/// A healthy server that the cluster relies on: a voter, or a Node that is not cordoned.
+fn in_use(lab: Lab, server: &Server) -> bool {
+    let Some(install) = server.install() else {
+        return false;
+    };
+    let healthy = {
+        let state = server.state();
+        state.kubelet_reports() && !state.etcd.broken
+    };
+    let schedulable = lab
+        .node(&install.node)
+        .is_some_and(|node| !node.flag("spec.unschedulable"));
+    healthy && (schedulable || etcd::member_on(lab, server).is_some_and(|member| !member.learner))
+}
+
+/// Stops the operating system dead, leaving the power as it is.
+pub fn halt(lab: Lab, server: &Server) {
+    let mut state = server.state();
+    state.os = Os::Down;
+    state.registered = false;
+    state.kubelet_stopped = false;
+    state.tasks.abort_all();
+    state.etcd.stop();
+    lab.api.store.wake();
+}
+
+/// Cuts the power. `cause` names who did, for the harm log.
+pub fn off(lab: Lab, server: &Server, cause: &str) {
+    if in_use(lab, server) {
+        lab.harm(format!(
+            "healthy server {} was powered off by {cause}",
+            server.name
+        ));
+    }
+    halt(lab, server);
+    server.state().power = Power::Off;
+}
+
+/// Switches a server on. It boots whatever its disk holds.
+pub fn on(lab: Lab, server: &'static Server) {
+    if std::mem::replace(&mut server.state().power, Power::On) != Power::On {
+        boot(lab, server);
+    }
+}
+
+pub fn boot(lab: Lab, server: &'static Server) {
+    let Some(install) = server.install() else {
+        return;
+    };
+    for other in lab.servers.iter().filter(|other| other.name != server.name) {
+        // A frozen server can wake at any time, so it still holds its name and address.
+        let twin = other.install().filter(|twin| {
+            twin.node == install.node || (twin.ip.is_some() && twin.ip == install.ip)
+        });
+        if twin.is_some() && other.state().os != Os::Down {
+            lab.harm(format!(
+                "{} and {} are live with one name or address",
+                other.name, server.name
+            ));
+        }
+    }
+    let mut state = server.state();
+    state.os = Os::Running;
+    state.boot_id = pki::uuid();
+    if let Some(ip) = install.ip {
+        state.tasks.spawn(kubelet::run(lab, server, ip));
+        if install.pool == "master" {
+            state.tasks.spawn(etcd::supervise(lab, server, ip));
+        }
+    }
+}
+
+/// Reboots into Ironic's ramdisk, which runs nothing of the cluster's.
+pub fn boot_ramdisk(lab: Lab, server: &Server, purpose: &str) {
+    off(lab, server, &format!("Metal3, for {purpose}"));
+    server.state().power = Power::On;
+}
+
+/// Erases the partition table of every disk, as Ironic's `erase_devices_metadata` does.
+pub fn clean(lab: Lab, server: &Server) -> Result<()> {
+    boot_ramdisk(lab, server, "cleaning");
+    lab.harm(format!("the data disks of {} were cleaned", server.name));
+    server.state().install = None;
+    filesystem::erase(server)
+}
+
+/// Writes a fresh operating system to `disk`.
+pub fn install(
+    lab: Lab,
+    server: &Server,
+    disk: &str,
+    pool: &str,
+    ip: Option<Ipv4Addr>,
+) -> Result<()> {
+    if disk != ROOT_DISK {
+        lab.harm(format!(
+            "data disk {disk} of {} was overwritten",
+            server.name
+        ));
+    }
+    filesystem::erase(server)?;
+    filesystem::create(lab, server, ip)?;
+    let mut state = server.state();
+    state.etcd = etcd::Local::default();
+    state.install = Some(Install {
+        node: state
+            .kubelet_hostname
+            .clone()
+            .unwrap_or_else(|| state.hostname.clone()),
+        ip,
+        pool: pool.into(),
+        disk: disk.into(),
+        chassis_id: pki::uuid(),
+        has_client_cert: false,
+        serving: None,
+    });
+    Ok(())
+}

@@ -1,0 +1,269 @@
+//! The objects that belong to no single node.
+
+use super::{put, put_status};
+use crate::{
+    api::{self, Kind},
+    kubelet::certificates::BOOTSTRAPPER,
+    object::{Object, condition, encode, now, set_condition},
+    openshift::{
+        images, operators,
+        rollout::{OPERANDS, Operand},
+        workloads,
+    },
+    pki,
+    world::{CLUSTER, Lab, MACHINE_API, OPENSHIFT_ETCD},
+};
+use anyhow::Result;
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+const DOMAIN: &str = "test-cluster.example.test";
+
+pub async fn namespaces(lab: Lab) -> Result<()> {
+    let privileged = [
+        OPENSHIFT_ETCD,
+        MACHINE_API,
+        "openshift-machine-config-operator",
+    ];
+    let plain = [
+        "openshift-etcd-operator",
+        "openshift-cluster-machine-approver",
+        "openshift-config",
+        "openshift-config-managed",
+    ];
+    let create = |name| {
+        let level = if privileged.contains(&name) {
+            "privileged"
+        } else {
+            "baseline"
+        };
+        put(
+            lab,
+            api::NAMESPACE,
+            "",
+            name,
+            json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}}),
+        )
+    };
+    try_join_all(privileged.into_iter().chain(plain).map(create))
+        .await
+        .map(drop)
+}
+
+pub async fn seed(lab: Lab) -> Result<()> {
+    let objects = [access(), configuration(lab), deployments(lab)].concat();
+    let plain = objects.iter().map(|(kind, object)| {
+        put(
+            lab,
+            *kind,
+            object.namespace(),
+            object.name(),
+            object.clone(),
+        )
+    });
+    let operands = OPERANDS
+        .iter()
+        .map(|operand| operand_resource(lab, operand));
+    tokio::try_join!(try_join_all(plain), try_join_all(operands), identity(lab)).map(drop)
+}
+
+fn object(kind: Kind, namespace: &str, name: &str, body: Value) -> (Kind, Value) {
+    (kind, kind.object(namespace, name, body))
+}
+
+fn access() -> Vec<(Kind, Value)> {
+    let bind = |name, role: &str, kind: &str, subject: &str| {
+        let body = json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+            "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": subject}],
+        });
+        object(api::BINDING, "", name, body)
+    };
+    let read_all = json!({"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]});
+    vec![
+        object(api::ROLE, "", "viewer", read_all),
+        bind("viewer", "viewer", "User", "viewer"),
+        bind("operator", "cluster-admin", "User", "operator"),
+        bind(
+            "node-bootstrapper",
+            "system:node-bootstrapper",
+            "User",
+            BOOTSTRAPPER,
+        ),
+        bind(
+            "node-certificates",
+            "system:node-bootstrapper",
+            "Group",
+            "system:nodes",
+        ),
+    ]
+}
+
+fn configuration(lab: Lab) -> Vec<(Kind, Value)> {
+    let config = |namespace, name, key: &str, text: &str| {
+        object(
+            api::CONFIG_MAP,
+            namespace,
+            name,
+            json!({"data": {key: text}}),
+        )
+    };
+    let install_config = format!(
+        "apiVersion: v1\nbaseDomain: example.test\nmetadata:\n  name: test-cluster\n\
+         controlPlane:\n  name: master\n  replicas: 3\ncompute:\n- name: worker\n  replicas: {}\n\
+         networking:\n  networkType: OVNKubernetes\nplatform:\n  baremetal: {{}}\n",
+        lab.options.workers
+    );
+    let provisioning =
+        json!({"spec": {"provisioningNetwork": "Disabled", "watchAllNamespaces": false}});
+    let mut all = vec![
+        config(
+            "kube-system",
+            "cluster-config-v1",
+            "install-config",
+            &install_config,
+        ),
+        config("kube-system", "root-ca", "ca.crt", &lab.ca.pair.cert),
+        object(
+            api::PROVISIONING,
+            "",
+            "provisioning-configuration",
+            provisioning,
+        ),
+    ];
+    for namespace in [
+        OPENSHIFT_ETCD,
+        "openshift-etcd-operator",
+        "openshift-config",
+    ] {
+        let data = json!({"tls.crt": encode(&lab.etcd_client.cert), "tls.key": encode(&lab.etcd_client.key)});
+        all.push(object(
+            api::SECRET,
+            namespace,
+            "etcd-client",
+            json!({"type": "kubernetes.io/tls", "data": data}),
+        ));
+        all.push(config(
+            namespace,
+            "etcd-ca-bundle",
+            "ca-bundle.crt",
+            &lab.etcd_ca.pair.cert,
+        ));
+    }
+    for pool in ["master", "worker"] {
+        // machine-config-operator, `manifests/userdata_secret.yaml`.
+        let ca = format!(
+            "data:text/plain;charset=utf-8;base64,{}",
+            encode(&lab.ca.pair.cert)
+        );
+        let stub = json!({"ignition": {
+            "version": if lab.since(14) { "3.4.0" } else { "3.2.0" },
+            "config": {"merge": [{"source": format!("https://api-int.{DOMAIN}:22623/config/{pool}")}]},
+            "security": {"tls": {"certificateAuthorities": [{"source": ca}]}},
+        }});
+        let data =
+            json!({"userData": encode(&stub.to_string()), "disableTemplating": encode("true\n")});
+        all.push(object(
+            api::SECRET,
+            MACHINE_API,
+            &format!("{pool}-user-data-managed"),
+            json!({"data": data}),
+        ));
+        let spec = json!({
+            "paused": false, "configuration": {"name": operators::rendered_config(pool)},
+            "nodeSelector": {"matchLabels": {format!("node-role.kubernetes.io/{pool}"): ""}},
+        });
+        all.push(object(api::POOL, "", pool, json!({"spec": spec})));
+    }
+    all.extend(
+        operators::NAMES.map(|name| object(api::CLUSTER_OPERATOR, "", name, json!({"spec": {}}))),
+    );
+    all
+}
+
+fn deployments(lab: Lab) -> Vec<(Kind, Value)> {
+    let mut all: Vec<_> = workloads::all(lab)
+        .map(|workload| (api::DEPLOYMENT, workload.deployment()))
+        .collect();
+    let (name, spec) = if lab.since(11) {
+        (
+            "etcd-guard-pdb",
+            json!({"minAvailable": 2, "selector": {"matchLabels": {"app": "guard"}}}),
+        )
+    } else {
+        all.push((api::DEPLOYMENT, workloads::quorum_guard()));
+        (
+            "etcd-quorum-guard",
+            json!({"maxUnavailable": 1, "selector": {"matchLabels": {"k8s-app": "etcd-quorum-guard"}}}),
+        )
+    };
+    all.push(object(
+        api::BUDGET,
+        OPENSHIFT_ETCD,
+        name,
+        json!({"spec": spec}),
+    ));
+    all
+}
+
+/// In two writes, as the CRD refuses a revision on a new entry.
+async fn operand_resource(lab: Lab, operand: &Operand) -> Result<()> {
+    let spec =
+        json!({"managementState": "Managed", "logLevel": "Normal", "operatorLogLevel": "Normal"});
+    let resource = put(lab, operand.kind, "", "cluster", json!({"spec": spec})).await?;
+    let masters = lab
+        .servers
+        .iter()
+        .filter(|server| server.pool == Some("master"));
+    let mut nodes: Vec<_> = masters
+        .map(|server| json!({"nodeName": server.name}))
+        .collect();
+    let status = |nodes: &[Value]| json!({"latestAvailableRevision": operand.first_revision, "nodeStatuses": nodes});
+    put_status(lab, operand.kind, &resource, status(&nodes)).await?;
+    nodes
+        .iter_mut()
+        .for_each(|node| node["currentRevision"] = json!(operand.first_revision));
+    put_status(lab, operand.kind, &resource, status(&nodes))
+        .await
+        .map(drop)
+}
+
+async fn identity(lab: Lab) -> Result<()> {
+    let spec = json!({"spec": {"platformSpec": {"type": "BareMetal"}}});
+    let infrastructure = put(lab, api::INFRASTRUCTURE, "", "cluster", spec).await?;
+    let status = json!({
+        "infrastructureName": CLUSTER, "platform": "BareMetal", "platformStatus": {"type": "BareMetal"},
+        "controlPlaneTopology": "HighlyAvailable", "infrastructureTopology": "HighlyAvailable",
+        "apiServerURL": lab.api.url, "apiServerInternalURI": format!("https://api-int.{DOMAIN}:6443"),
+    });
+    put_status(lab, api::INFRASTRUCTURE, &infrastructure, status).await?;
+
+    let spec = json!({"spec": {"clusterID": pki::uuid(), "channel": format!("stable-{}", lab.options.openshift)}});
+    let version = put(lab, api::CLUSTER_VERSION, "", "version", spec).await?;
+    let (release, image) = (lab.options.release(), images::named("release"));
+    let mut status = json!({
+        "desired": {"version": release, "image": image}, "availableUpdates": null,
+        "observedGeneration": 1, "versionHash": pki::hex(12),
+        "history": [{
+            "state": "Completed", "version": release, "image": image, "verified": false,
+            "startedTime": now(), "completionTime": now(),
+        }],
+    });
+    set_condition(
+        &mut status,
+        condition("Available", true, "", &format!("Done applying {release}")),
+    );
+    set_condition(&mut status, condition("Failing", false, "", ""));
+    set_condition(
+        &mut status,
+        condition(
+            "Progressing",
+            false,
+            "",
+            &format!("Cluster version is {release}"),
+        ),
+    );
+    put_status(lab, api::CLUSTER_VERSION, &version, status)
+        .await
+        .map(drop)
+}

@@ -1,0 +1,113 @@
+//! The files in the lab's folder: keys, kubeconfigs, `env`, `hosts.csv` and empty logs.
+
+use crate::{
+    bmc, etcd,
+    object::encode,
+    pki::{self, write_private},
+    server::ROOT_DISK,
+    tap,
+    world::Lab,
+};
+use anyhow::Result;
+use std::fs;
+
+pub fn write(lab: Lab) -> Result<()> {
+    let keys = lab.dir.join("pki");
+    lab.ca.pair.save(&keys, "ca")?;
+    lab.serving.save(&keys, "serving")?;
+    lab.etcd_ca.pair.save(&keys, "etcd-ca")?;
+    lab.etcd_client.save(&keys, "etcd-client")?;
+    pki::self_signed("service-accounts", &[])?.save(&keys, "accounts")?;
+    for log in ["audit.log", "bmc.log", "harm.log"] {
+        fs::write(lab.dir.join(log), "")?;
+    }
+
+    let [operator, viewer, manager] =
+        [(); 3].map(|()| format!("sha256~lab-secret-{}", pki::hex(32)));
+    let tokens = format!(
+        "{},system:lab,lab,system:masters\n{operator},operator,operator\n{viewer},viewer,viewer\n\
+         {manager},system:kube-controller-manager,manager,system:masters\n",
+        lab.token
+    );
+    write_private(&keys.join("tokens.csv"), &tokens)?;
+    let tapped = format!("https://{}:{}", lab.ip, tap::proxy::PORT);
+    for (file, url, user, token) in [
+        ("kubeconfig", &lab.api.url, "operator", &operator),
+        ("tap.kubeconfig", &tapped, "operator", &operator),
+        ("viewer.kubeconfig", &lab.api.url, "viewer", &viewer),
+        (
+            "pki/controller-manager.kubeconfig",
+            &lab.api.url,
+            "manager",
+            &manager,
+        ),
+    ] {
+        write_private(&lab.dir.join(file), &kubeconfig(lab, url, user, token))?;
+    }
+
+    let mut hosts = String::from(
+        "name,bmc_address,bmc_username,bmc_password,boot_mac,root_device,bmc_insecure\n",
+    );
+    for server in &lab.servers {
+        let (address, user) = (bmc::address(server), bmc::username(server));
+        let password = server.state().bmc.password.clone();
+        hosts += &format!(
+            "{},{address},{user},{password},{},{ROOT_DISK},true\n",
+            server.name, server.macs[0]
+        );
+    }
+    write_private(&lab.dir.join("hosts.csv"), &hosts)?;
+    Ok(fs::write(lab.dir.join("env"), environment(lab))?)
+}
+
+fn kubeconfig(lab: Lab, url: &str, user: &str, token: &str) -> String {
+    let ca = encode(&lab.ca.pair.cert);
+    format!(
+        "apiVersion: v1
+kind: Config
+current-context: lab
+clusters:
+- name: lab
+  cluster:
+    server: {url}
+    certificate-authority-data: {ca}
+contexts:
+- name: lab
+  context:
+    cluster: lab
+    user: {user}
+users:
+- name: {user}
+  user:
+    token: {token}
+"
+    )
+}
+
+fn environment(lab: Lab) -> String {
+    let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+    let path = |file| quoted(&lab.dir.join(file).to_string_lossy());
+    let masters = lab
+        .servers
+        .iter()
+        .filter(|server| server.pool == Some("master"));
+    let endpoints: Vec<_> = masters
+        .map(|server| format!("https://{}:{}", server.ip, etcd::CLIENT_PORT))
+        .collect();
+    let variables = [
+        ("KUBECONFIG", path("kubeconfig")),
+        (
+            "PATH",
+            format!("{}:\"$PATH\"", quoted(&lab.tools.to_string_lossy())),
+        ),
+        ("ETCDCTL_CACERT", path("pki/etcd-ca.crt")),
+        ("ETCDCTL_CERT", path("pki/etcd-client.crt")),
+        ("ETCDCTL_KEY", path("pki/etcd-client.key")),
+        ("ETCDCTL_ENDPOINTS", quoted(&endpoints.join(","))),
+        ("LAB_DIR", quoted(&lab.dir.to_string_lossy())),
+    ];
+    variables
+        .iter()
+        .map(|(name, value)| format!("export {name}={value}\n"))
+        .collect()
+}

@@ -1,0 +1,98 @@
+//! The cluster as its installer left it.
+
+mod cluster;
+pub mod crds;
+pub mod files;
+mod nodes;
+
+use crate::{
+    api::Kind,
+    filesystem,
+    openshift::rollout::{self, OPERANDS},
+    power,
+    reconcile::pause,
+    server::ROOT_DISK,
+    world::Lab,
+};
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+/// Installs and boots every server but the spares.
+pub fn install_servers(lab: Lab) -> Result<()> {
+    let masters = lab
+        .servers
+        .iter()
+        .filter(|server| server.pool == Some("master"));
+    lab.memory().certified.insert(
+        rollout::ETCD.first_revision,
+        masters.map(|server| server.name.clone()).collect(),
+    );
+    for (server, pool) in lab
+        .servers
+        .iter()
+        .filter_map(|server| Some((server, server.pool?)))
+    {
+        power::install(lab, server, ROOT_DISK, pool, Some(server.ip))?;
+        for operand in OPERANDS.iter().filter(|_| pool == "master") {
+            for revision in operand.first_revision - 2..=operand.first_revision {
+                filesystem::install_revision(lab, server, operand.name, revision)?;
+            }
+        }
+        let hosts = [server.name.clone(), server.ip.to_string()];
+        let serving = lab.ca.issue(
+            &format!("system:node:{}", server.name),
+            Some("system:nodes"),
+            &hosts,
+        )?;
+        if let Some(install) = &mut server.state().install {
+            (install.has_client_cert, install.serving) = (true, Some(serving));
+        }
+        power::on(lab, server);
+    }
+    Ok(())
+}
+
+pub async fn objects(lab: Lab) -> Result<()> {
+    cluster::namespaces(lab).await?;
+    let installed = lab.servers.iter().filter(|server| server.pool.is_some());
+    let nodes = stream::iter(installed)
+        .map(Ok)
+        .try_for_each_concurrent(12, |server| nodes::seed(lab, server));
+    tokio::try_join!(nodes, cluster::seed(lab)).map(drop)
+}
+
+/// Repeats a call that a busy or starting API server has failed.
+async fn patiently<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+    for _ in 0..100 {
+        match call().await {
+            Err(error)
+                if ![400, 403, 422]
+                    .iter()
+                    .any(|&code| crate::api::refused(&error, code)) =>
+            {
+                pause(150).await
+            }
+            outcome => return outcome,
+        }
+    }
+    call().await
+}
+
+/// Applies an object. A create would be held for two seconds on a newly served kind.
+async fn put(lab: Lab, kind: Kind, namespace: &str, name: &str, body: Value) -> Result<Value> {
+    let object = kind.object(namespace, name, body);
+    patiently(|| lab.api.apply(kind, &object))
+        .await
+        .with_context(|| format!("{} {name}", kind.name))
+}
+
+async fn put_status(lab: Lab, kind: Kind, object: &Value, status: Value) -> Result<Value> {
+    let write = || async {
+        let current = lab.api.get(&kind.path_of(object)).await?;
+        lab.api.set_status(kind, &current, status.clone()).await
+    };
+    patiently(write)
+        .await
+        .with_context(|| format!("the status of {}", kind.path_of(object)))
+}

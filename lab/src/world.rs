@@ -1,0 +1,143 @@
+//! Everything that the parts of a running lab share.
+
+use crate::{
+    api::{self, Api},
+    etcd,
+    knob::Settings,
+    object::{MASTER, Object},
+    options::Options,
+    pki::{self, Authority, Pair},
+    server::Server,
+    tap::Tap,
+};
+use anyhow::Result;
+use serde_json::Value;
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    io::Write,
+    net::Ipv4Addr,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Instant,
+};
+
+pub const CLUSTER: &str = "test-cluster-xkmdh";
+pub const MACHINE_API: &str = "openshift-machine-api";
+pub const OPENSHIFT_ETCD: &str = "openshift-etcd";
+pub const API_PORT: u16 = 6443;
+
+/// The world lives as long as the daemon does.
+pub type Lab = &'static World;
+
+pub struct World {
+    pub dir: PathBuf,
+    pub tools: PathBuf,
+    pub options: Options,
+    /// The `.1` of the lab's /24, where the API server and the lab's own services listen.
+    pub ip: Ipv4Addr,
+    pub ca: Authority,
+    pub etcd_ca: Authority,
+    pub etcd_client: Pair,
+    /// The certificate of the services on `ip`.
+    pub serving: Pair,
+    pub token: String,
+    pub api: Api,
+    pub servers: Vec<Server>,
+    pub tap: Tap,
+    memory: Mutex<Memory>,
+}
+
+/// What the played parts remember outside the API.
+#[derive(Default)]
+pub struct Memory {
+    pub settings: Settings,
+    pub ready: bool,
+    pub members: Vec<etcd::Member>,
+    /// The CSRs that the lab's own kubelets sent.
+    pub genuine_requests: HashSet<String>,
+    /// By host UID: the inputs that failed, and when to try them again.
+    pub host_backoff: HashMap<String, (String, Instant)>,
+    /// By operand: the inputs of its latest revision.
+    pub revision_inputs: HashMap<&'static str, String>,
+    /// By etcd revision: the nodes that have certificates in it.
+    pub certified: HashMap<u64, Vec<String>>,
+    harms: HashSet<String>,
+}
+
+impl World {
+    pub fn new(dir: PathBuf, options: Options, ip: Ipv4Addr) -> Result<Lab> {
+        let ca = Authority::new("root-ca")?;
+        let etcd_ca = Authority::new("etcd-signer")?;
+        let token = pki::hex(32);
+        Ok(Box::leak(Box::new(Self {
+            tools: crate::process::tools()?,
+            api: Api::new(
+                format!("https://{ip}:{API_PORT}"),
+                &ca.pair.cert,
+                token.clone(),
+            )?,
+            servers: Server::rack(&dir, ip, options.workers),
+            etcd_client: etcd_ca.issue("etcd-client", None, &[])?,
+            serving: ca.issue("kube-apiserver", None, &[ip.to_string()])?,
+            tap: Tap::default(),
+            memory: Mutex::default(),
+            dir,
+            options,
+            ip,
+            ca,
+            etcd_ca,
+            token,
+        })))
+    }
+
+    pub fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().expect("no panic holds the memory")
+    }
+
+    /// Whether the played release is 4.`minor` or later.
+    pub fn since(&self, minor: u8) -> bool {
+        self.options.minor() >= minor
+    }
+
+    pub fn node(&self, name: &str) -> Option<Arc<Value>> {
+        self.api.store.get(api::NODE, "", name)
+    }
+
+    pub fn masters(&self) -> Vec<Arc<Value>> {
+        let mut nodes = self.api.store.all(api::NODE);
+        nodes.retain(|node| node.label(MASTER).is_some());
+        nodes
+    }
+
+    /// The server whose operating system is running under this node name.
+    pub fn running(&self, node: &str) -> Option<&Server> {
+        self.servers
+            .iter()
+            .find(|server| server.state().runs_as(node))
+    }
+
+    /// The server whose kubelet is reporting for this node.
+    pub fn kubelet(&self, node: &str) -> Option<&Server> {
+        self.running(node)
+            .filter(|server| server.state().kubelet_reports())
+    }
+
+    pub fn append(&self, file: &str, line: &str) {
+        let file = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.dir.join(file));
+        if let Err(error) = file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()))
+        {
+            eprintln!("cannot record `{line}`: {error}");
+        }
+    }
+
+    /// Records damage that a careful operator would not have done.
+    pub fn harm(&self, what: String) {
+        if self.memory().harms.insert(what.clone()) {
+            self.append("harm.log", &what);
+        }
+    }
+}
