@@ -3,6 +3,7 @@
 
 mod adapter;
 mod cli;
+mod inventory;
 mod manifest;
 mod model;
 mod safety;

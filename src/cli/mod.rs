@@ -1,7 +1,10 @@
 //! The command line: arguments, prompts and rendering. Only this module prints.
 
 mod bmc_args;
+mod discover;
 mod failure;
+mod inventory_file;
+mod manifests;
 mod prompt;
 mod save;
 mod text_file;
@@ -25,10 +28,18 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Show what one BMC says about its servers
+    Discover(discover::DiscoverArgs),
+    /// Print Secrets and BareMetalHosts from an inventory, with no cluster and no network
+    Manifests(manifests::ManifestsArgs),
+}
 
-async fn dispatch(command: Command, _ui: Ui) -> Outcome {
-    match command {}
+async fn dispatch(command: Command, ui: Ui) -> Outcome {
+    match command {
+        Command::Discover(args) => discover::run(args, ui).await,
+        Command::Manifests(args) => manifests::run(args, ui),
+    }
 }
 
 /// Runs the command that the process's arguments name.

@@ -10,13 +10,17 @@ const MAX_MIB: u64 = 32;
 
 /// The file's text. The error names the file.
 pub fn read_text(path: &Path) -> Result<String, String> {
-    let name = path.display();
+    read_unnamed(path).map_err(|why| format!("{} {why}", path.display()))
+}
+
+/// The file's text. The error reads on from the file's name.
+pub fn read_unnamed(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("{name} cannot be read: {error}"))?;
+        .map_err(|error| format!("cannot be read: {error}"))?;
     if bytes.len() as u64 > MAX_MIB << 20 {
-        return Err(format!("{name} is over the limit of {MAX_MIB} MiB"));
+        return Err(format!("is over the limit of {MAX_MIB} MiB"));
     }
     // A byte-order mark overrides either encoding.
     let encoding = if str::from_utf8(&bytes).is_ok() {
@@ -26,8 +30,6 @@ pub fn read_text(path: &Path) -> Result<String, String> {
     };
     match encoding.decode(&bytes) {
         (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => Err(format!(
-            "{name} is not plain text; save it as UTF-8, and a spreadsheet as CSV"
-        )),
+        _ => Err("is not plain text; save it as UTF-8, and a spreadsheet as CSV".into()),
     }
 }

@@ -1,0 +1,372 @@
+//! One host as text, and the rules that turn it into a `Server`.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv6Addr};
+use std::str::FromStr;
+
+use super::{References, Report};
+use crate::manifest::host::network_secret_name;
+use crate::model::bmc::{BmcAddress, Login};
+use crate::model::hardware::RootHints;
+use crate::model::names::{HostName, check_name};
+use crate::model::server::{Server, StaticNetwork};
+
+const MAX_PASSWORD: usize = 1024;
+/// The most that a Secret holds.
+const MAX_NETWORK_DATA: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Field {
+    Name,
+    Address,
+    Username,
+    Password,
+    PasswordFile,
+    PasswordVariable,
+    Insecure,
+    BootMac,
+    BootMode,
+    RootDevice,
+    NetworkData,
+    NetworkDataFile,
+    Labels,
+    Namespace,
+    Ip,
+    Netmask,
+    Gateway,
+    Nameservers,
+    Vlan,
+}
+
+/// Each field's own name, then others that it goes by, EKS Anywhere's among them.
+const NAMES: &[(Field, &[&str])] = &[
+    (Field::Name, &["name", "hostname"]),
+    (Field::Address, &["bmc_address", "bmc_ip"]),
+    (Field::Username, &["bmc_username", "bmc_user", "username"]),
+    (Field::Password, &["bmc_password", "password"]),
+    (Field::PasswordFile, &["bmc_password_file"]),
+    (Field::PasswordVariable, &["bmc_password_env"]),
+    (Field::Insecure, &["bmc_insecure"]),
+    (
+        Field::BootMac,
+        &["boot_mac", "mac", "boot_mac_address", "mac_address"],
+    ),
+    (Field::BootMode, &["boot_mode"]),
+    (
+        Field::RootDevice,
+        &["root_device", "disk", "root_disk", "root_device_hints"],
+    ),
+    (Field::NetworkData, &["network_data"]),
+    (Field::NetworkDataFile, &["network_data_file"]),
+    (Field::Labels, &["labels"]),
+    (Field::Namespace, &["namespace"]),
+    (Field::Ip, &["ip_address"]),
+    (Field::Netmask, &["netmask"]),
+    (Field::Gateway, &["gateway"]),
+    (Field::Nameservers, &["nameservers"]),
+    (Field::Vlan, &["vlan_id"]),
+];
+
+impl Field {
+    /// The field that a header or key means, whatever its case and punctuation.
+    pub fn named(name: &str) -> Option<Self> {
+        fn letters(name: &str) -> impl Iterator<Item = char> {
+            (name.chars().filter(|c| c.is_alphanumeric())).map(|c| c.to_ascii_lowercase())
+        }
+        let fits = |known: &&str| letters(known).eq(letters(name));
+        let found = NAMES.iter().find(|(_, names)| names.iter().any(fits));
+        found.map(|(field, _)| *field)
+    }
+
+    pub fn all_names() -> Vec<&'static str> {
+        NAMES
+            .iter()
+            .flat_map(|(_, names)| *names)
+            .copied()
+            .collect()
+    }
+
+    pub fn name(self) -> &'static str {
+        let found = NAMES.iter().find(|(field, _)| *field == self);
+        found.map_or("", |(_, names)| names[0])
+    }
+}
+
+pub struct Cell {
+    pub line: usize,
+    /// What the file calls this field.
+    key: String,
+    text: String,
+}
+
+#[derive(Default)]
+pub struct Row {
+    pub line: usize,
+    cells: BTreeMap<Field, Cell>,
+    pub root: Option<RootHints>,
+    pub labels: BTreeMap<String, String>,
+    /// In Metal3's own formats, an address with no scheme is IPMI.
+    pub bare_is_ipmi: bool,
+    /// Its format has reported a mistake that may be why a field is missing.
+    pub excused: bool,
+}
+
+impl Row {
+    pub fn at(line: usize) -> Self {
+        Self {
+            line,
+            ..Self::default()
+        }
+    }
+
+    /// Sets a field, unless the text is blank.
+    pub fn set(&mut self, field: Field, key: &str, line: usize, text: &str) {
+        let text = match field {
+            Field::Username | Field::Password | Field::NetworkData => text,
+            // Text pasted from a web page brings zero-width characters along.
+            _ => text
+                .trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')),
+        };
+        if !text.trim().is_empty() {
+            let (key, text) = (key.into(), text.into());
+            self.cells.insert(field, Cell { line, key, text });
+        }
+    }
+
+    pub fn cell(&self, field: Field) -> Option<&Cell> {
+        self.cells.get(&field)
+    }
+
+    /// A field's value, if it has a valid one.
+    pub fn value<T: FromStr>(&self, field: Field) -> Option<T> {
+        self.cell(field)?.text.parse().ok()
+    }
+
+    pub fn address(&self) -> Option<BmcAddress> {
+        address(&self.cell(Field::Address)?.text, self.bare_is_ipmi).ok()
+    }
+
+    /// How messages refer to this row.
+    pub fn title(&self) -> String {
+        (self.value::<HostName>(Field::Name)).map_or("this host".into(), |name| name.to_string())
+    }
+
+    fn read<T>(
+        &self,
+        field: Field,
+        report: &mut Report,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        let cell = self.cell(field)?;
+        let complain = |why| {
+            report.error(
+                cell.line,
+                format!("{} of {}: {why}", cell.key, self.title()),
+            )
+        };
+        parse(&cell.text).map_err(complain).ok()
+    }
+
+    /// Complains unless at most one of `fields` is set, and tells whether any is.
+    fn one_of(&self, fields: &[Field], report: &mut Report) -> bool {
+        let given: Vec<_> = fields
+            .iter()
+            .filter_map(|field| self.cell(*field))
+            .collect();
+        if let [first, second, ..] = given[..] {
+            let text = format!(
+                "{} has both {} and {}; keep one",
+                self.title(),
+                first.key,
+                second.key
+            );
+            report.error(second.line, text);
+        }
+        !given.is_empty()
+    }
+
+    fn login(&self, references: &dyn References, report: &mut Report) -> Option<Login> {
+        let sources = [
+            Field::Password,
+            Field::PasswordFile,
+            Field::PasswordVariable,
+        ];
+        let has_password = self.one_of(&sources, report);
+        let checked = |password: String| match password.trim() {
+            "" => Err("the password is empty".to_string()),
+            long if long.len() > MAX_PASSWORD => {
+                Err(format!("a password is at most {MAX_PASSWORD} bytes"))
+            }
+            _ => Ok(password),
+        };
+        let password = (self.read(Field::Password, report, |text| checked(text.into())))
+            .or(self.read(Field::PasswordFile, report, |path| {
+                checked(references.file(path)?)
+            }))
+            .or(self.read(Field::PasswordVariable, report, |name| {
+                checked(references.variable(name)?)
+            }));
+        let missing = match (self.cell(Field::Username), has_password) {
+            (Some(username), true) => return Login::new(&username.text, &password?).ok(),
+            (None, false) => return None,
+            (None, true) => "a password but no username; add it",
+            (Some(_), false) => {
+                "a username but no password; add it or a reference to it, or leave out both and \
+                 pass --bmc-username"
+            }
+        };
+        if !self.excused {
+            report.error(self.line, format!("{} has {missing}", self.title()));
+        }
+        None
+    }
+
+    fn network_data(&self, references: &dyn References, report: &mut Report) -> Option<String> {
+        self.one_of(&[Field::NetworkData, Field::NetworkDataFile], report);
+        let checked = |text: String| match text.len() {
+            0 => Err("the network settings are empty".to_string()),
+            1..=MAX_NETWORK_DATA => Ok(text),
+            _ => Err("network settings are at most 1 MiB".into()),
+        };
+        (self.read(Field::NetworkData, report, |text| checked(text.into()))).or(self.read(
+            Field::NetworkDataFile,
+            report,
+            |path| checked(references.file(path)?),
+        ))
+    }
+
+    fn network(&self, report: &mut Report) -> StaticNetwork {
+        let ip = |text: &str| {
+            text.parse::<IpAddr>()
+                .map_err(|_| "this is not an IP address".into())
+        };
+        let vlan = |text: &str| {
+            let id = text.parse().ok().filter(|id| (1..=4094).contains(id));
+            id.ok_or("a VLAN is a number from 1 to 4094".into())
+        };
+        let nameservers = |text: &str| Ok(list(text).map(String::from).collect());
+        StaticNetwork {
+            address: self.read(Field::Ip, report, ip),
+            netmask: self.value(Field::Netmask),
+            gateway: self.read(Field::Gateway, report, ip),
+            nameservers: self
+                .read(Field::Nameservers, report, nameservers)
+                .unwrap_or_default(),
+            vlan: self.read(Field::Vlan, report, vlan),
+        }
+    }
+
+    /// Checks every field, so that one mistake does not hide the next.
+    pub fn into_server(self, references: &dyn References, report: &mut Report) -> Option<Server> {
+        if report.is_full() {
+            return None;
+        }
+        for (field, what) in [(Field::Name, "name"), (Field::Address, "BMC address")] {
+            if self.cell(field).is_none() && !self.excused {
+                report.error(
+                    self.line,
+                    format!("{} has no {what}; add one", self.title()),
+                );
+            }
+        }
+        let name = self.read(Field::Name, report, host_name);
+        let bmc = self.read(Field::Address, report, |text| {
+            address(text, self.bare_is_ipmi)
+        });
+        let login = self.login(references, report);
+        let insecure = self.read(Field::Insecure, report, truth);
+        let boot_mac = self.read(Field::BootMac, report, str::parse);
+        let boot_mode = self.read(Field::BootMode, report, str::parse);
+        let root = self.read(Field::RootDevice, report, str::parse);
+        let network_data = self.network_data(references, report);
+        let network = self.network(report);
+        let labels = self.read(Field::Labels, report, labels);
+        let namespace = self.read(Field::Namespace, report, |text| {
+            check_name(text).map(|()| text.into())
+        });
+        Some(Server {
+            name: name?,
+            bmc: bmc?,
+            login,
+            insecure,
+            boot_mac,
+            boot_mode,
+            root: root.or(self.root),
+            network_data: network_data.map(Into::into),
+            network,
+            labels: labels.unwrap_or(self.labels),
+            namespace,
+            line: self.line,
+        })
+    }
+}
+
+fn host_name(text: &str) -> Result<HostName, String> {
+    let name: HostName = text
+        .parse()
+        .map_err(|why| match check_name(&text.to_lowercase()) {
+            Ok(()) => "write it in lower case, as Kubernetes requires".into(),
+            Err(_) => why,
+        })?;
+    let digits = text.replace('-', "");
+    if digits.len() == 32 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Err("Metal3 refuses a name that looks like a UUID".into());
+    }
+    check_name(&network_secret_name(&name))
+        .map_err(|_| "it is too long to name its Secrets after")?;
+    Ok(name)
+}
+
+fn address(text: &str, bare_is_ipmi: bool) -> Result<BmcAddress, String> {
+    // EKS Anywhere writes an IPv6 address without brackets, and never with a port.
+    if !bare_is_ipmi && text.parse::<Ipv6Addr>().is_ok() {
+        return format!("[{text}]").parse();
+    }
+    let address: BmcAddress = text.parse()?;
+    if bare_is_ipmi && address.is_bare() {
+        return BmcAddress::from_cluster(text);
+    }
+    Ok(address)
+}
+
+pub fn truth(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "y" | "on" | "1" => Ok(true),
+        "false" | "no" | "n" | "off" | "0" => Ok(false),
+        _ => Err("write true or false".into()),
+    }
+}
+
+fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split('|')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+}
+
+fn labels(text: &str) -> Result<BTreeMap<String, String>, String> {
+    let mut labels = BTreeMap::new();
+    for pair in list(text) {
+        let (key, value) = pair
+            .split_once('=')
+            .ok_or("write labels as key=value|key=value")?;
+        let (key, value) = (key.trim(), value.trim());
+        check_label(key, value)?;
+        if labels.insert(key.into(), value.into()).is_some() {
+            return Err("a label is given twice".into());
+        }
+    }
+    Ok(labels)
+}
+
+pub fn check_label(key: &str, value: &str) -> Result<(), String> {
+    let word = |text: &str| {
+        let edge = |c: char| c.is_ascii_alphanumeric();
+        let inner = text.chars().all(|c| edge(c) || "-_.".contains(c));
+        text.len() <= 63 && inner && text.starts_with(edge) && text.ends_with(edge)
+    };
+    let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
+    if check_name(prefix).is_ok() && word(name) && (value.is_empty() || word(value)) {
+        return Ok(());
+    }
+    Err("a label's key and value are at most 63 letters, digits, '-', '_' and '.'".into())
+}
