@@ -5,6 +5,7 @@ SHELL := bash
 TOOLS := $(CURDIR)/scripts/tools.sh
 WITH_PROTOC = PROTOC="$${PROTOC:-$$($(TOOLS) protoc)}"; export PROTOC;
 WITH_LAB = LAB_TOOLS="$$($(TOOLS) lab)"; export LAB_TOOLS;
+WITH_SUSHY = SUSHY_EMULATOR="$$($(TOOLS) sushy)"; export SUSHY_EMULATOR;
 
 .PHONY: build release lint test
 
@@ -20,4 +21,4 @@ lint:
 	@$(WITH_PROTOC) cargo clippy --locked --workspace --all-targets -- -D warnings
 
 test: build
-	@$(WITH_PROTOC) $(WITH_LAB) cargo test --locked --workspace
+	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SUSHY) cargo test --locked --workspace

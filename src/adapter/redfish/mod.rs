@@ -68,3 +68,12 @@ impl Bmc {
         .await
     }
 }
+
+#[cfg(test)]
+mod tests;
+
+// Shared with the command-line tests, which use the rest of it.
+#[cfg(test)]
+#[allow(dead_code)]
+#[path = "../../../tests/servers/mod.rs"]
+mod servers;

@@ -1,0 +1,106 @@
+//! What fencing relies on. Discovery is tested through the command line.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::servers::scripted::{Reply, Scripted, enclosure};
+use super::servers::sushy::{PASSWORD, Sushy, UUIDS};
+use super::*;
+use crate::model::system::Power;
+use crate::safety::identity::{Identity, prove};
+
+const SLED: &str = "/redfish/v1/Systems/A";
+
+fn client(address: &str) -> Bmc {
+    let login = Login::new("admin", PASSWORD).unwrap();
+    Bmc::new(&address.parse().unwrap(), login, &Trust::Insecure).unwrap()
+}
+
+#[tokio::test]
+async fn fencing_powers_off_the_proved_system_of_sushy_tools_and_no_other() {
+    let Some(sushy) = Sushy::start() else { return };
+    let bmc = client(&sushy.address);
+    let systems = bmc.identify().await.unwrap();
+    let node = Identity {
+        uuid: UUIDS[1].parse().ok(),
+        ..Identity::default()
+    };
+    let (system, _) = prove(
+        "node",
+        &node,
+        &[],
+        &sushy.address.parse().unwrap(),
+        &systems,
+    )
+    .unwrap();
+    assert_eq!(system.status.power, Power::On);
+
+    bmc.force_off(&system.status).await.unwrap();
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while bmc.status(&system.path).await.unwrap().power != Power::Off {
+        assert!(Instant::now() < deadline, "the power stayed on");
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    let other = bmc
+        .status(&format!("/redfish/v1/Systems/{}", UUIDS[0]))
+        .await;
+    assert_eq!(other.unwrap().power, Power::On);
+}
+
+#[tokio::test]
+async fn a_power_request_keeps_its_body_over_a_redirect_and_is_never_retried() {
+    let server = Scripted::start(|request| match request.method.as_str() {
+        "GET" => enclosure(request),
+        _ if request.path.ends_with('/') => Reply::status(503),
+        _ => Reply::status(308).header("Location", &format!("{}/", request.path)),
+    });
+    let bmc = client(&server.address);
+    let status = bmc.status(SLED).await.unwrap();
+    assert!(bmc.force_off(&status).await.unwrap_err().is_transient());
+    let posts = server
+        .requests()
+        .into_iter()
+        .filter(|request| request.method == "POST");
+    let bodies: Vec<_> = posts.map(|request| request.body).collect();
+    assert_eq!(bodies, [r#"{"ResetType":"ForceOff"}"#; 2]);
+}
+
+#[tokio::test]
+async fn after_one_refusal_no_clone_sends_again() {
+    let server = Scripted::start(|_| Reply::status(401));
+    let bmc = client(&server.address);
+    let clone = bmc.at(None);
+    let (first, second) = tokio::join!(bmc.status(SLED), clone.status(SLED));
+    assert_eq!(
+        [first, second],
+        [Err(BmcError::LoginRefused), Err(BmcError::LoginRefused)]
+    );
+    assert_eq!(clone.discover().await, Err(BmcError::LoginRefused));
+    assert_eq!(
+        server
+            .requests()
+            .iter()
+            .filter(|request| request.has_login)
+            .count(),
+        1
+    );
+}
+
+#[tokio::test]
+async fn a_silent_bmc_is_given_up_on_and_a_slow_one_is_not() {
+    let stall = |seconds| thread::sleep(Duration::from_secs(seconds));
+    let silent = Scripted::start(move |_| {
+        stall(60);
+        Reply::status(500)
+    });
+    let slow = Scripted::start(move |request| {
+        stall(if request.has_login { 10 } else { 0 });
+        enclosure(request)
+    });
+    let (silent, slow) = (client(&silent.address), client(&slow.address));
+    let (status, systems, patient) =
+        tokio::join!(silent.status(SLED), silent.discover(), slow.status(SLED));
+    assert_eq!(status, Err(BmcError::Silent(8)));
+    assert_eq!(systems, Err(BmcError::Silent(8)));
+    assert_eq!(patient.unwrap().power, Power::On);
+}

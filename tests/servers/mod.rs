@@ -1,0 +1,4 @@
+//! Redfish servers on loopback, for tests that need a BMC and no cluster.
+
+pub mod scripted;
+pub mod sushy;
