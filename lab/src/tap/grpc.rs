@@ -5,6 +5,7 @@ use crate::{etcd, https, world::Lab};
 use anyhow::Result;
 use axum::body::Body;
 use http::{Request, Response};
+use http_body_util::BodyExt;
 use hyper::{body::Incoming, client::conn::http2::SendRequest, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::json;
@@ -16,6 +17,9 @@ const WRITES: [&str; 2] = [
     "/etcdserverpb.Cluster/MemberRemove",
     "/etcdserverpb.Maintenance/MoveLeader",
 ];
+
+/// The gRPC code for a reply that carries none.
+const UNKNOWN: u16 = 2;
 
 pub async fn relay(lab: Lab, ip: Ipv4Addr, client: DuplexStream, member: TcpStream) -> Result<()> {
     let mut outer = etcd::certificate(lab, &ip.to_string())?.server(Some(&lab.etcd_ca))?;
@@ -52,13 +56,14 @@ async fn call(
     lab: Lab,
     mut sender: SendRequest<Body>,
     request: Request<Incoming>,
-) -> Result<Response<Incoming>> {
+) -> Result<Response<Body>> {
     let (parts, body) = request.map(Body::new).into_parts();
     let path = parts.uri.path().to_owned();
     if !WRITES.contains(&path.as_str()) {
         return Ok(sender
             .send_request(Request::from_parts(parts, body))
-            .await?);
+            .await?
+            .map(Body::new));
     }
     let bytes = axum::body::to_bytes(body, https::BODY_LIMIT).await?;
     // Both messages are one varint, after gRPC's five-byte prefix and the field's tag.
@@ -78,12 +83,15 @@ async fn call(
         let response = sender
             .send_request(Request::from_parts(parts, Body::from(bytes)))
             .await?;
-        // A failed call has its gRPC status among the headers.
-        let status = response
-            .headers()
-            .get("grpc-status")
-            .and_then(|code| code.to_str().ok()?.parse().ok());
-        Ok((status.unwrap_or(0), response))
+        let (head, body) = response.into_parts();
+        let body = body.collect().await?;
+        // The gRPC status is a trailer, or a header if the reply has nothing else.
+        let status = body.trailers().unwrap_or(&head.headers).get("grpc-status");
+        let status = status.and_then(|code| code.to_str().ok()?.parse().ok());
+        Ok((
+            status.unwrap_or(UNKNOWN),
+            Response::from_parts(head, Body::new(body)),
+        ))
     };
     intercept(lab, write, perform).await
 }
