@@ -60,7 +60,7 @@ impl Member {
         })
     }
 
-    /// Whether it served a linearizable read at the last probe.
+    /// Whether it serves linearizable reads.
     fn healthy(&self, lab: Lab) -> bool {
         self.server(lab)
             .is_some_and(|server| server.state().etcd.healthy)

@@ -47,10 +47,17 @@ async fn status(lab: Lab, server: &Server) -> Option<(u64, Client)> {
     };
     let status = briefly(client.status()).await.ok();
     let votes = status.as_ref().is_some_and(|status| !status.is_learner());
-    let healthy = votes && briefly(client.get("health", None)).await.is_ok();
+    let reads = votes && briefly(client.get("health", None)).await.is_ok();
 
     let local = &mut server.state().etcd;
     local.client.as_ref()?;
+    // Like a readiness probe, this sits out an election.
+    local.misses = if reads {
+        0
+    } else {
+        local.misses.saturating_add(1)
+    };
+    let healthy = reads || (local.healthy && local.misses < 3);
     if local.healthy != healthy {
         lab.api.store.wake();
     }

@@ -21,6 +21,8 @@ pub struct Local {
     /// The member whose data is on the disk.
     pub(super) id: Option<u64>,
     pub(super) answers: bool,
+    /// Probes failed in a row.
+    pub(super) misses: u8,
     pub healthy: bool,
     pub leads: bool,
     /// The revision of the pod, if there is one.
