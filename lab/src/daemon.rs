@@ -44,7 +44,8 @@ pub fn run(dir: PathBuf, mut options: Options) -> Result<()> {
     });
     runtime.shutdown_timeout(Duration::from_secs(1));
     process::end_lab(&dir, std::process::id())?;
-    while let Ok(Some(_)) = rustix::process::wait(rustix::process::WaitOptions::NOHANG) {}
+    // Every child is killed by now; reaping them leaves no zombie to a careless init.
+    while rustix::process::wait(rustix::process::WaitOptions::empty()).is_ok() {}
     outcome
 }
 
