@@ -3,9 +3,12 @@
 
 mod adapter;
 mod cli;
+mod engine;
 mod inventory;
 mod manifest;
 mod model;
+mod platform;
 mod safety;
+mod step;
 
 pub use cli::run;

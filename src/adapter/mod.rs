@@ -1,3 +1,12 @@
 //! The outside world: the cluster, etcd and BMCs.
 
+pub mod access;
+pub mod backup;
+pub mod cluster;
+pub mod etcd;
+pub mod node_shell;
+pub mod process;
+pub mod read;
 pub mod redfish;
+pub mod store;
+pub mod watch;

@@ -1,6 +1,7 @@
 //! The command line: arguments, prompts and rendering. Only this module prints.
 
 mod bmc_args;
+mod connect;
 mod discover;
 mod failure;
 mod inventory_file;

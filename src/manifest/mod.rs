@@ -2,3 +2,5 @@
 
 pub mod host;
 pub mod render;
+pub mod replacement;
+pub mod schema;

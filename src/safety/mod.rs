@@ -1,3 +1,9 @@
 //! The rules that decide whether an action is safe. Pure.
 
+pub mod csr;
+pub mod drain;
+pub mod fit;
+pub mod guard;
 pub mod identity;
+pub mod permit;
+pub mod quorum;

@@ -1,0 +1,228 @@
+//! Writes a backup's folder. Until all of it is checked and on disk, no name in it is one that
+//! a restore would pick up.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+
+use futures::{Stream, TryStreamExt};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
+
+use super::BackupError;
+use super::verify::{SnapshotCheck, sha256};
+use crate::adapter::process;
+use crate::model::journal::{BackupFile, BackupRecord};
+use crate::model::names::NodeName;
+use crate::model::time::Time;
+
+pub const RECORD_FILE: &str = "backup.json";
+pub const RECORD_VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredRecord {
+    pub format_version: u32,
+    #[serde(flatten)]
+    pub record: BackupRecord,
+}
+
+/// Removes itself unless it is published.
+pub struct Draft {
+    path: PathBuf,
+    taken: Time,
+    stamp: String,
+}
+
+fn disk(path: &Path) -> impl Fn(io::Error) -> BackupError {
+    move |error| BackupError::Disk(format!("cannot write {}: {error}", path.display()))
+}
+
+fn private() -> fs::OpenOptions {
+    let mut options = fs::OpenOptions::new();
+    options.write(true).create_new(true).mode(0o600);
+    options
+}
+
+/// Copies a snapshot and checks its trailer. Gives its size and its SHA-256.
+async fn copy_checked(
+    chunks: impl Stream<Item = Result<impl AsRef<[u8]>, String>>,
+    sink: impl AsyncWrite + Unpin,
+    path: &Path,
+) -> Result<(u64, String), BackupError> {
+    let mut chunks = pin!(chunks);
+    let mut sink = BufWriter::with_capacity(1 << 20, sink);
+    let mut check = SnapshotCheck::default();
+    while let Some(chunk) = chunks.try_next().await.map_err(BackupError::Source)? {
+        check.update(chunk.as_ref());
+        sink.write_all(chunk.as_ref()).await.map_err(disk(path))?;
+    }
+    sink.flush().await.map_err(disk(path))?;
+    check.finish().map_err(BackupError::Source)
+}
+
+impl Draft {
+    pub fn create(parent: &Path, taken: Time) -> Result<Self, BackupError> {
+        let parent = std::path::absolute(parent).map_err(disk(parent))?;
+        let stamp = taken.format("%Y-%m-%d_%H%M%S");
+        let path = parent.join(format!(".unfinished-{stamp}-{}", process::token()));
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&path)
+            .map_err(disk(&parent))?;
+        Ok(Self { path, taken, stamp })
+    }
+
+    fn partial(&self, name: &str) -> PathBuf {
+        self.path.join(format!(".{name}.partial"))
+    }
+
+    fn open(&self, name: &str) -> Result<(tokio::fs::File, PathBuf), BackupError> {
+        let path = self.partial(name);
+        let file = private().open(&path).map_err(disk(&path))?;
+        Ok((file.into(), path))
+    }
+
+    pub async fn snapshot(
+        &self,
+        chunks: impl Stream<Item = Result<impl AsRef<[u8]>, String>>,
+    ) -> Result<BackupFile, BackupError> {
+        let name = format!("snapshot_{}.db", self.stamp);
+        let (mut file, path) = self.open(&name)?;
+        let (bytes, sha256) = copy_checked(chunks, &mut file, &path).await?;
+        file.sync_all().await.map_err(disk(&path))?;
+        Ok(BackupFile {
+            name,
+            bytes,
+            sha256,
+        })
+    }
+
+    pub async fn archive(&self, content: &[u8]) -> Result<BackupFile, BackupError> {
+        let name = format!("static_kuberesources_{}.tar.gz", self.stamp);
+        let (mut file, path) = self.open(&name)?;
+        file.write_all(content).await.map_err(disk(&path))?;
+        file.flush().await.map_err(disk(&path))?;
+        file.sync_all().await.map_err(disk(&path))?;
+        Ok(BackupFile {
+            name,
+            bytes: content.len() as u64,
+            sha256: sha256(content),
+        })
+    }
+
+    /// Gives the files and the folder their real names.
+    pub fn publish(
+        self,
+        node: NodeName,
+        files: Vec<BackupFile>,
+    ) -> Result<BackupRecord, BackupError> {
+        let mut folder = self
+            .path
+            .with_file_name(format!("etcd-backup_{}", self.stamp));
+        if folder.exists() {
+            folder.set_file_name(format!("etcd-backup_{}_{}", self.stamp, process::token()));
+        }
+        let record = BackupRecord {
+            machine: process::hostname(),
+            folder: folder.display().to_string(),
+            node,
+            taken: self.taken,
+            files,
+        };
+        let stored = StoredRecord {
+            format_version: RECORD_VERSION,
+            record,
+        };
+        let write = || {
+            let mut file = private().open(self.path.join(RECORD_FILE))?;
+            file.write_all(&serde_json::to_vec_pretty(&stored)?)?;
+            file.sync_all()?;
+            for file in &stored.record.files {
+                fs::rename(self.partial(&file.name), self.path.join(&file.name))?;
+            }
+            fs::File::open(&self.path)?.sync_all()?;
+            fs::rename(&self.path, &folder)?;
+            folder
+                .parent()
+                .map_or(Ok(()), |parent| fs::File::open(parent)?.sync_all())
+        };
+        write().map_err(disk(&folder))?;
+        Ok(stored.record)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.path);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::stream;
+
+    use super::*;
+
+    fn snapshot() -> Vec<u8> {
+        let mut bytes: Vec<u8> = (0..8192u32).map(|i| (i % 251) as u8).collect();
+        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &bytes);
+        bytes.extend(digest.as_ref());
+        bytes
+    }
+
+    fn pieces(bytes: &[u8], size: usize) -> Vec<Result<&[u8], String>> {
+        bytes.chunks(size).map(Ok).collect()
+    }
+
+    #[tokio::test]
+    async fn a_snapshot_is_checked_however_it_is_cut_into_messages() {
+        let bytes = snapshot();
+        for size in [1, 31, 32, 33, 8192, 10_000] {
+            let copied = copy_checked(
+                stream::iter(pieces(&bytes, size)),
+                Vec::new(),
+                Path::new("x"),
+            )
+            .await;
+            assert_eq!(copied.unwrap(), (8224, sha256(&bytes)), "{size}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_damaged_snapshot_leaves_nothing_behind() {
+        let whole = snapshot();
+        let mut flipped = whole.clone();
+        flipped[100] ^= 1;
+        let mut broken = pieces(&whole[..4096], 1024);
+        broken.push(Err("connection lost".into()));
+        for chunks in [
+            pieces(&whole[..8192], 1024),
+            pieces(&flipped, 1024),
+            broken,
+            Vec::new(),
+        ] {
+            let parent = tempfile::tempdir().unwrap();
+            let draft = Draft::create(parent.path(), Time(0)).unwrap();
+            let saved = draft.snapshot(stream::iter(chunks)).await;
+            assert!(matches!(saved, Err(BackupError::Source(_))));
+            drop(draft);
+            assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 0);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_full_disk_is_not_a_backup() {
+        let path = Path::new("/dev/full");
+        let full = tokio::fs::OpenOptions::new()
+            .write(true)
+            .open(path)
+            .await
+            .unwrap();
+        let copied = copy_checked(stream::iter(pieces(&snapshot(), 1024)), full, path).await;
+        assert!(matches!(copied, Err(BackupError::Disk(why)) if why.contains("No space")));
+    }
+}

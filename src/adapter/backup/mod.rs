@@ -1,0 +1,103 @@
+//! A backup that OpenShift's `cluster-restore.sh` accepts: the snapshot and the static-pod archive.
+
+mod folder;
+mod verify;
+
+use std::path::Path;
+use std::time::Duration;
+
+use futures::{Stream, stream};
+
+pub use verify::{Verified, verify_all};
+
+use self::folder::Draft;
+use super::etcd::{EtcdAccess, describe};
+use super::node_shell::NodeShell;
+use crate::model::journal::BackupRecord;
+use crate::model::objects::Node;
+use crate::model::time::Time;
+use crate::platform::openshift::revision_folder;
+
+const COMPONENTS: [&str; 4] = [
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "etcd",
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum BackupError {
+    /// Trying again would not help.
+    #[error("{0}")]
+    Disk(String),
+    #[error("{0}")]
+    Source(String),
+}
+
+/// Whether a backup could be made under `parent`, without making anything.
+pub fn check_writable(parent: &Path) -> Result<(), String> {
+    let absolute = std::path::absolute(parent).map_err(|e| format!("{}: {e}", parent.display()))?;
+    let existing = absolute
+        .ancestors()
+        .find(|path| path.symlink_metadata().is_ok())
+        .unwrap_or(&absolute);
+    let probe = existing.join(format!(".replace-node-{}", std::process::id()));
+    let made = std::fs::create_dir(&probe).and_then(|()| std::fs::remove_dir(&probe));
+    made.map_err(|error| format!("cannot write in {}: {error}", existing.display()))
+}
+
+async fn archive(shell: &NodeShell<'_>) -> Result<Vec<u8>, String> {
+    let folder = async |component: &str| {
+        let path = format!("/etc/kubernetes/manifests/{component}-pod.yaml");
+        let manifest = shell.run(&["cat", &path]).await?;
+        revision_folder(component, &String::from_utf8_lossy(&manifest))
+            .ok_or_else(|| format!("{path} names no revision folder"))
+    };
+    let folders = futures::future::try_join_all(COMPONENTS.map(folder)).await?;
+    let mut command = vec!["tar", "-cpzf", "-", "-C", "/etc/kubernetes"];
+    command.extend(folders.iter().map(String::as_str));
+    let archive = shell.run(&command).await?;
+    verify::archive(archive.as_slice())?;
+    Ok(archive)
+}
+
+fn chunks(
+    source: etcd_client::SnapshotStreaming,
+) -> impl Stream<Item = Result<impl AsRef<[u8]>, String>> {
+    struct Chunk(etcd_client::SnapshotResponse);
+    impl AsRef<[u8]> for Chunk {
+        fn as_ref(&self) -> &[u8] {
+            self.0.blob()
+        }
+    }
+    // `remaining_bytes` is zero on two messages, so only the stream's end says that it is whole.
+    stream::try_unfold(source, |mut source| async move {
+        let message = tokio::time::timeout(Duration::from_secs(60), source.message()).await;
+        let message = message.map_err(|_| "the snapshot stalled".to_string())?;
+        let message =
+            message.map_err(|e| format!("the snapshot was cut short: {}", describe(&e)))?;
+        Ok(message.map(|message| (Chunk(message), source)))
+    })
+}
+
+/// Saves one backup of `node`'s member in a new folder under `parent`.
+pub async fn take(
+    etcd: &EtcdAccess,
+    shell: &NodeShell<'_>,
+    node: &Node,
+    parent: &Path,
+    now: Time,
+) -> Result<BackupRecord, BackupError> {
+    let draft = Draft::create(parent, now)?;
+    let snapshot = async {
+        let source = etcd.snapshot(node).await.map_err(BackupError::Source)?;
+        draft.snapshot(chunks(source)).await
+    };
+    let archive = async {
+        draft
+            .archive(&archive(shell).await.map_err(BackupError::Source)?)
+            .await
+    };
+    let (snapshot, archive) = tokio::try_join!(snapshot, archive)?;
+    draft.publish(node.name(), vec![snapshot, archive])
+}

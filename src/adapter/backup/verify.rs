@@ -1,0 +1,219 @@
+//! Checks a backup as a restore would. `etcdctl snapshot status` does not: it passes a flipped byte.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use aws_lc_rs::digest::{Context, SHA256, digest};
+use flate2::read::GzDecoder;
+use serde::Serialize;
+
+use super::COMPONENTS;
+use super::folder::{RECORD_FILE, RECORD_VERSION, StoredRecord};
+use crate::model::journal::BackupFile;
+
+const TRAILER: usize = 32;
+
+fn hex(bytes: impl AsRef<[u8]>) -> String {
+    bytes
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    hex(digest(&SHA256, bytes))
+}
+
+/// A snapshot's last 32 bytes are the SHA-256 of the rest.
+pub struct SnapshotCheck {
+    body: Context,
+    tail: Vec<u8>,
+    bytes: u64,
+}
+
+impl Default for SnapshotCheck {
+    fn default() -> Self {
+        Self {
+            body: Context::new(&SHA256),
+            tail: Vec::new(),
+            bytes: 0,
+        }
+    }
+}
+
+impl SnapshotCheck {
+    pub fn update(&mut self, chunk: &[u8]) {
+        self.bytes += chunk.len() as u64;
+        let (body, end) = chunk.split_at(chunk.len().saturating_sub(TRAILER));
+        let spilled = (self.tail.len() + end.len()).saturating_sub(TRAILER);
+        self.body.update(&self.tail[..spilled]);
+        self.body.update(body);
+        self.tail.drain(..spilled);
+        self.tail.extend(end);
+    }
+
+    /// The size and the SHA-256 of the whole file.
+    pub fn finish(mut self) -> Result<(u64, String), String> {
+        if self.bytes <= TRAILER as u64 || self.body.clone().finish().as_ref() != self.tail {
+            return Err(
+                "the snapshot does not match its SHA-256 trailer: it is cut short or damaged"
+                    .into(),
+            );
+        }
+        self.body.update(&self.tail);
+        Ok((self.bytes, hex(self.body.finish())))
+    }
+}
+
+impl Write for SnapshotCheck {
+    fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
+        self.update(chunk);
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The archive must unpack whole, and hold each static pod's manifest once, two folders deep.
+pub fn archive(content: impl Read) -> Result<(), String> {
+    let read = || {
+        let mut archive = tar::Archive::new(GzDecoder::new(content));
+        let paths = archive
+            .entries()?
+            .map(|entry| Ok(entry?.path()?.display().to_string()));
+        let paths = paths.collect::<io::Result<Vec<_>>>()?;
+        // The checksum comes after tar's end marker.
+        io::copy(&mut archive.into_inner(), &mut io::sink())?;
+        io::Result::Ok(paths)
+    };
+    let paths = read().map_err(|error| format!("the static-pod archive is damaged: {error}"))?;
+    for component in COMPONENTS {
+        let (folder, file) = (format!("{component}-pod-"), format!("{component}-pod.yaml"));
+        let manifests = paths.iter().filter(|path| {
+            let parts: Vec<_> = path.split('/').collect();
+            matches!(parts[..], ["static-pod-resources", dir, name] if dir.starts_with(&folder) && name == file)
+        });
+        if manifests.count() != 1 {
+            return Err(format!(
+                "the static-pod archive must hold exactly one {file}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+#[derive(Serialize)]
+pub struct Verified {
+    pub folder: PathBuf,
+    pub files: Vec<BackupFile>,
+    /// `None` if a restore can use it.
+    pub problem: Option<String>,
+}
+
+fn names(folder: &Path) -> io::Result<Vec<String>> {
+    let entries =
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into()));
+    let mut names = entries.collect::<io::Result<Vec<String>>>()?;
+    names.sort();
+    Ok(names)
+}
+
+fn is_snapshot(name: &str) -> bool {
+    name.starts_with("snapshot") && name.ends_with(".db")
+}
+
+fn is_archive(name: &str) -> bool {
+    name.starts_with("static_kuberesources") && name.ends_with(".tar.gz")
+}
+
+fn verify(folder: &Path) -> Result<Vec<BackupFile>, String> {
+    let names = names(folder).map_err(|error| error.to_string())?;
+    // A restore picks the last of each by name, so two backups in a folder could be mixed.
+    let only = |wanted: fn(&str) -> bool, what: &str| match names
+        .iter()
+        .filter(|name| wanted(name))
+        .collect::<Vec<_>>()[..]
+    {
+        [name] => Ok(name.clone()),
+        ref found => Err(format!(
+            "it has {} files named {what}, and needs exactly one",
+            found.len()
+        )),
+    };
+    let snapshot = only(is_snapshot, "snapshot*.db")?;
+    let static_pods = only(is_archive, "static_kuberesources*.tar.gz")?;
+
+    let mut check = SnapshotCheck::default();
+    let file =
+        File::open(folder.join(&snapshot)).map(|file| io::BufReader::with_capacity(1 << 20, file));
+    file.and_then(|mut file| io::copy(&mut file, &mut check))
+        .map_err(|e| format!("{snapshot}: {e}"))?;
+    let (bytes, digest) = check.finish()?;
+    let content = fs::read(folder.join(&static_pods)).map_err(|e| format!("{static_pods}: {e}"))?;
+    archive(content.as_slice())?;
+    let files = vec![
+        BackupFile {
+            name: snapshot,
+            bytes,
+            sha256: digest,
+        },
+        BackupFile {
+            name: static_pods,
+            bytes: content.len() as u64,
+            sha256: sha256(&content),
+        },
+    ];
+
+    // OpenShift's own script writes no record.
+    if names.iter().any(|name| name == RECORD_FILE) {
+        let text = fs::read(folder.join(RECORD_FILE)).map_err(|e| format!("{RECORD_FILE}: {e}"))?;
+        let stored: StoredRecord =
+            serde_json::from_slice(&text).map_err(|e| format!("{RECORD_FILE}: {e}"))?;
+        if stored.format_version > RECORD_VERSION {
+            return Err(format!(
+                "{RECORD_FILE} is from a newer replace-node; use that one"
+            ));
+        }
+        if stored.record.files != files {
+            return Err(format!(
+                "its files are not the ones that {RECORD_FILE} records"
+            ));
+        }
+    }
+    Ok(files)
+}
+
+/// Verifies the backup in `folder`, or else each one directly under it.
+pub fn verify_all(folder: &Path) -> io::Result<Vec<Verified>> {
+    let holds_backup = |names: &[String]| {
+        names
+            .iter()
+            .any(|n| is_snapshot(n) || is_archive(n) || n == RECORD_FILE)
+    };
+    let inside = names(folder)?;
+    let folders = if holds_backup(&inside) {
+        vec![folder.to_path_buf()]
+    } else {
+        let children = inside.iter().map(|name| folder.join(name));
+        children
+            .filter(|child| names(child).is_ok_and(|names| holds_backup(&names)))
+            .collect()
+    };
+    let verified = |folder: PathBuf| match verify(&folder) {
+        Ok(files) => Verified {
+            folder,
+            files,
+            problem: None,
+        },
+        Err(problem) => Verified {
+            folder,
+            files: Vec::new(),
+            problem: Some(problem),
+        },
+    };
+    Ok(folders.into_iter().map(verified).collect())
+}

@@ -1,0 +1,458 @@
+//! The Kubernetes API, with a deadline on every call and no retries of its own.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use http::{Method, Request, header};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde_json::{Value, json};
+
+use crate::model::facts::Fact;
+use crate::model::target::{Kind, Target};
+use crate::platform::json::Raw;
+use crate::platform::kind::resource;
+use crate::platform::patch::Patch;
+
+/// A call that reaches a frozen etcd member hangs for 40 s, so it is better made again.
+const READ_DEADLINE: Duration = Duration::from_secs(8);
+/// Longer than an admission webhook may take to fail, so that its error is what we see.
+const WRITE_DEADLINE: Duration = Duration::from_secs(15);
+const PAGE: usize = 100;
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+const WRITE_OPTIONS: &str = "fieldManager=replace-node&fieldValidation=Strict";
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("the API server does not accept the login (401)")]
+    Unauthorized,
+    #[error("{0}")]
+    Forbidden(String),
+    /// The API server says that this object does not exist.
+    #[error("{0}")]
+    NotFound(String),
+    /// Nothing is served at that path, which says nothing about any object.
+    #[error("the cluster does not serve {0}")]
+    NotServed(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    Rejected(String),
+    #[error("{0}")]
+    Throttled(String),
+    /// No usable answer. A write may or may not have happened.
+    #[error("the API server is not answering: {0}")]
+    Unavailable(String),
+}
+
+/// Where to find the cluster, as kubectl's flags say it.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub impersonate: Option<String>,
+    pub impersonate_groups: Vec<String>,
+}
+
+/// Which objects of a kind to list.
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub kind: Kind,
+    pub namespace: String,
+    pub labels: String,
+    pub fields: String,
+    pub metadata_only: bool,
+}
+
+impl Query {
+    /// Everything in `namespace`; an empty one means the whole cluster.
+    pub fn all(kind: Kind, namespace: &str) -> Self {
+        Self {
+            kind,
+            namespace: namespace.into(),
+            labels: String::new(),
+            fields: String::new(),
+            metadata_only: false,
+        }
+    }
+
+    pub fn labels(self, selector: impl Into<String>) -> Self {
+        Self {
+            labels: selector.into(),
+            ..self
+        }
+    }
+
+    pub fn fields(self, selector: impl Into<String>) -> Self {
+        Self {
+            fields: selector.into(),
+            ..self
+        }
+    }
+
+    pub fn metadata_only(self) -> Self {
+        Self {
+            metadata_only: true,
+            ..self
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Cluster(Arc<Inner>);
+
+struct Inner {
+    source: Source,
+    server: String,
+    user: String,
+    /// With the time that its kubeconfig was read.
+    client: Mutex<(Client, Instant)>,
+    refused: AtomicBool,
+}
+
+/// An error with its causes, without the repeats that wrappers add.
+pub fn explain(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    let mut cause = error.source();
+    while let Some(error) = cause {
+        let more = error.to_string();
+        if !text.contains(&more) {
+            text = format!("{text}: {more}");
+        }
+        cause = error.source();
+    }
+    text
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        let status = match error {
+            kube::Error::Api(status) => status,
+            // A credential plugin's failure quotes its output, which may hold a token.
+            kube::Error::Auth(_) => return Self::Unauthorized,
+            other => return Self::Unavailable(explain(&other)),
+        };
+        let message = status.message.clone();
+        let details = status.details.as_ref();
+        match status.code {
+            401 => Self::Unauthorized,
+            403 => Self::Forbidden(message),
+            404 if details.is_some_and(|d| !d.name.is_empty()) => Self::NotFound(message),
+            404 => Self::NotServed("that resource".into()),
+            409 => Self::Conflict(message),
+            400 | 405 | 413 | 415 | 422 => Self::Rejected(message),
+            429 => {
+                let cause = details.and_then(|details| details.causes.first());
+                Self::Throttled(cause.map_or(message, |cause| cause.message.clone()))
+            }
+            code => Self::Unavailable(format!("{code} {message}")),
+        }
+    }
+}
+
+/// The client, the server's URL and the kubeconfig's name for the user.
+async fn load(source: &Source) -> Result<(Client, String, String), String> {
+    let file = match &source.kubeconfig {
+        Some(path) => Kubeconfig::read_from(path),
+        None => Kubeconfig::read(),
+    };
+    let explicit = source.kubeconfig.is_some() || std::env::var_os("KUBECONFIG").is_some();
+    let (mut config, user) = match file {
+        Ok(file) => {
+            let name = source.context.as_ref().or(file.current_context.as_ref());
+            let context = file.contexts.iter().find(|c| Some(&c.name) == name);
+            let user = context.and_then(|c| c.context.as_ref()?.user.clone());
+            let options = KubeConfigOptions {
+                context: source.context.clone(),
+                ..KubeConfigOptions::default()
+            };
+            let config = Config::from_custom_kubeconfig(file, &options).await;
+            (config.map_err(|e| explain(&e))?, user)
+        }
+        // The parser's message would quote the file, tokens and all.
+        Err(kube::config::KubeconfigError::Parse(_)) => return Err("it is not valid YAML".into()),
+        Err(error) => match Config::incluster() {
+            Ok(config) if !explicit => (config, None),
+            _ => return Err(explain(&error)),
+        },
+    };
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(5));
+    if source.impersonate.is_some() {
+        config.auth_info.impersonate = source.impersonate.clone();
+        config.auth_info.impersonate_groups = Some(source.impersonate_groups.clone());
+    }
+    let server = config.cluster_url.to_string();
+    let client = Client::try_from(config).map_err(|error| match error {
+        kube::Error::Auth(_) => "its credentials or credential plugin cannot be used".into(),
+        other => explain(&other),
+    })?;
+    let user = source.impersonate.clone().or(user);
+    Ok((
+        client,
+        server,
+        user.unwrap_or_else(|| "service account".into()),
+    ))
+}
+
+fn encode(text: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b'_' | b'~' => {
+            char::from(byte).into()
+        }
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(escape).collect()
+}
+
+fn object_path(kind: Kind, namespace: &str, name: &str) -> String {
+    format!("{}/{}", resource(kind).path(namespace), encode(name))
+}
+
+/// A failed read is Unknown, unless the cluster is allowed not to have the kind at all.
+pub fn fact<T>(result: Result<T, ApiError>, optional: bool) -> Fact<T> {
+    match result {
+        Ok(value) => Fact::Present(value),
+        Err(ApiError::NotServed(_)) if optional => Fact::Absent,
+        Err(error) => Fact::Unknown(error.to_string()),
+    }
+}
+
+impl Cluster {
+    /// Reads the kubeconfig. Nothing is dialled yet.
+    pub async fn open(source: Source) -> Result<Self, String> {
+        let (client, server, user) = load(&source).await?;
+        Ok(Self(Arc::new(Inner {
+            source,
+            server,
+            user,
+            client: Mutex::new((client, Instant::now())),
+            refused: AtomicBool::new(false),
+        })))
+    }
+
+    pub fn server(&self) -> &str {
+        self.0.server.trim_end_matches('/')
+    }
+
+    pub fn client(&self) -> Client {
+        let client = self.0.client.lock().unwrap_or_else(PoisonError::into_inner);
+        client.0.clone()
+    }
+
+    /// Whether the last answer was a 401.
+    pub fn login_refused(&self) -> bool {
+        self.0.refused.load(Ordering::Relaxed)
+    }
+
+    /// Picks up a login that was renewed in another terminal, provided it is for this server.
+    async fn reload(&self) {
+        let slot = || self.0.client.lock().unwrap_or_else(PoisonError::into_inner);
+        if slot().1.elapsed() < Duration::from_secs(2) {
+            return;
+        }
+        slot().1 = Instant::now();
+        if let Ok((client, server, _)) = load(&self.0.source).await
+            && server == self.0.server
+        {
+            slot().0 = client;
+        }
+    }
+
+    async fn send(
+        &self,
+        request: http::request::Builder,
+        body: Option<&Value>,
+    ) -> Result<Value, ApiError> {
+        let deadline = if body.is_some() {
+            WRITE_DEADLINE
+        } else {
+            READ_DEADLINE
+        };
+        let body = body.map(|body| body.to_string().into_bytes());
+        let request = request.body(body.unwrap_or_default());
+        let request = request.map_err(|error| ApiError::Rejected(error.to_string()))?;
+        let path = request.uri().path().to_string();
+        let reply = tokio::time::timeout(deadline, self.client().request_text(request)).await;
+        let reply =
+            reply.map_err(|_| ApiError::Unavailable(format!("no reply in {deadline:?}")))?;
+        let reply = reply.map_err(ApiError::from);
+        let refused = matches!(reply, Err(ApiError::Unauthorized));
+        self.0.refused.store(refused, Ordering::Relaxed);
+        if refused {
+            self.reload().await;
+        }
+        match reply {
+            Ok(text) => serde_json::from_str(&text)
+                .map_err(|_| ApiError::Unavailable("its reply is not JSON".into())),
+            Err(ApiError::NotServed(_)) => Err(ApiError::NotServed(path)),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn write(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
+        let media = match method {
+            Method::PATCH => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let uri = match method {
+            Method::DELETE => path.into(),
+            _ => format!("{path}?{WRITE_OPTIONS}"),
+        };
+        let request = Request::builder().method(method).uri(uri);
+        self.send(request.header(header::CONTENT_TYPE, media), Some(body))
+            .await
+    }
+
+    /// The object, or `None` if the API server says that it does not exist.
+    pub async fn get(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Value>, ApiError> {
+        match self
+            .send(Request::get(object_path(kind, namespace, name)), None)
+            .await
+        {
+            Ok(object) => Ok(Some(object)),
+            Err(ApiError::NotFound(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Lists page by page, keeping only what `view` makes of each object.
+    pub async fn list<T>(
+        &self,
+        query: &Query,
+        view: impl Fn(&Value) -> T,
+    ) -> Result<Vec<T>, ApiError> {
+        let accept = if query.metadata_only {
+            METADATA_ONLY
+        } else {
+            "application/json"
+        };
+        let first = format!(
+            "{}?limit={PAGE}&labelSelector={}&fieldSelector={}",
+            resource(query.kind).path(&query.namespace),
+            encode(&query.labels),
+            encode(&query.fields),
+        );
+        let mut views = Vec::new();
+        let mut uri = first.clone();
+        loop {
+            let page = self
+                .send(Request::get(uri).header(header::ACCEPT, accept), None)
+                .await?;
+            if page.get("items").is_none() {
+                return Err(ApiError::Unavailable("its reply is not a list".into()));
+            }
+            views.extend(page.items("/items").iter().map(&view));
+            match page.text("/metadata/continue") {
+                "" => return Ok(views),
+                token => uri = format!("{first}&continue={}", encode(token)),
+            }
+        }
+    }
+
+    pub async fn create(&self, kind: Kind, object: &Value) -> Result<Value, ApiError> {
+        let path = resource(kind).path(object.text("/metadata/namespace"));
+        self.write(Method::POST, &path, object).await
+    }
+
+    /// Replaces an object, if its `resourceVersion` is still the stored one.
+    pub async fn replace(&self, kind: Kind, object: &Value) -> Result<Value, ApiError> {
+        let path = object_path(
+            kind,
+            object.text("/metadata/namespace"),
+            object.text("/metadata/name"),
+        );
+        self.write(Method::PUT, &path, object).await
+    }
+
+    /// Reads `target` and applies the merge patch that `edit` makes from it, only if the
+    /// object is still that one and has not changed in between.
+    pub async fn edit(
+        &self,
+        target: &Target,
+        subresource: Option<&str>,
+        edit: impl Fn(&Value) -> Patch,
+    ) -> Result<Value, ApiError> {
+        let mut path = object_path(target.kind, &target.namespace, &target.name);
+        path.extend(subresource.map(|name| format!("/{name}")));
+        let mut tries = 0;
+        loop {
+            let raw = self
+                .get(target.kind, &target.namespace, &target.name)
+                .await?;
+            let raw = raw.filter(|raw| raw.text("/metadata/uid") == target.uid.as_str());
+            let raw = raw.ok_or_else(|| ApiError::NotFound(format!("{target} is gone")))?;
+            let mut patch =
+                edit(&raw).map_err(|why| ApiError::Conflict(format!("{target}: {why}")))?;
+            patch["metadata"]["resourceVersion"] = raw.at("/metadata/resourceVersion").clone();
+            tries += 1;
+            match self.write(Method::PATCH, &path, &patch).await {
+                Err(ApiError::Conflict(_)) if tries < 4 => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// Deletes exactly `target`. That it is gone already, or has a successor, is no error.
+    pub async fn delete(
+        &self,
+        target: &Target,
+        grace_seconds: Option<u32>,
+    ) -> Result<(), ApiError> {
+        let path = object_path(target.kind, &target.namespace, &target.name);
+        gone(
+            self.write(
+                Method::DELETE,
+                &path,
+                &delete_options(target, grace_seconds),
+            )
+            .await,
+        )
+    }
+
+    /// Asks for exactly this pod's eviction. A disruption budget answers `Throttled`.
+    pub async fn evict(&self, pod: &Target, grace_seconds: Option<u32>) -> Result<(), ApiError> {
+        let path = object_path(Kind::Pod, &pod.namespace, &pod.name) + "/eviction";
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.namespace, "name": pod.name},
+            "deleteOptions": delete_options(pod, grace_seconds),
+        });
+        gone(self.write(Method::POST, &path, &eviction).await)
+    }
+
+    /// The user's name as the cluster knows it, or else as the kubeconfig does.
+    pub async fn user(&self) -> String {
+        // OpenShift's user API is aggregated, and may hang while a master is down.
+        let asked =
+            tokio::time::timeout(Duration::from_secs(2), self.get(Kind::User, "", "~")).await;
+        match asked {
+            Ok(Ok(Some(user))) => user.text("/metadata/name").into(),
+            _ => self.0.user.clone(),
+        }
+    }
+}
+
+fn delete_options(target: &Target, grace_seconds: Option<u32>) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "DeleteOptions",
+        "gracePeriodSeconds": grace_seconds,
+        "preconditions": {"uid": target.uid},
+    })
+}
+
+fn gone(result: Result<Value, ApiError>) -> Result<(), ApiError> {
+    match result {
+        Ok(_) | Err(ApiError::NotFound(_) | ApiError::Conflict(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}

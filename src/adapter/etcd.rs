@@ -1,0 +1,263 @@
+//! etcd, reached through the API server's port-forward or directly, one client to a member.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use etcd_client::{Channel, Client, SnapshotStreaming};
+use futures::future::join_all;
+use hyper_util::rt::TokioIo;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use tokio::sync::OnceCell;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+
+use super::cluster::{Cluster, explain};
+use crate::model::facts::{Etcd, Fact, Member};
+use crate::model::names::{MemberId, NodeName, Uid};
+use crate::model::objects::Node;
+use crate::model::target::Kind;
+use crate::platform::json::{Raw, url_ip};
+use crate::platform::kind::ETCD_NAMESPACE;
+
+const PORT: u16 = 2379;
+/// Without quorum a linearizable read fails only after 7 s.
+const PROBE_DEADLINE: Duration = Duration::from_secs(5);
+/// A request sent just as the leader dies hangs, where a new one would succeed.
+const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
+/// Keeps a snapshot flowing over a link with a long round trip.
+const WINDOW: u32 = 16 << 20;
+
+pub struct EtcdAccess {
+    cluster: Cluster,
+    direct: bool,
+    tls: OnceCell<ClientTlsConfig>,
+    /// An open port-forward outlives an API outage; a new one would hang.
+    clients: Mutex<HashMap<Uid, Client>>,
+}
+
+/// What one member said about itself and the rest.
+struct Answer {
+    id: MemberId,
+    leader: MemberId,
+    /// Empty from a learner, which answers no linearizable read.
+    members: Vec<Member>,
+}
+
+pub fn describe(error: &etcd_client::Error) -> String {
+    match error {
+        etcd_client::Error::GRpcStatus(status) => status.message().into(),
+        other => explain(other),
+    }
+}
+
+fn member(listed: &etcd_client::Member) -> Member {
+    Member {
+        id: MemberId(listed.id()),
+        name: Some(listed.name())
+            .filter(|name| !name.is_empty())
+            .map(NodeName::trusted),
+        addresses: listed
+            .peer_urls()
+            .iter()
+            .filter_map(|url| url_ip(url))
+            .collect(),
+        learner: listed.is_learner(),
+        trouble: None,
+    }
+}
+
+async fn ask(mut client: Client) -> Result<Answer, String> {
+    let status = client.status().await.map_err(|e| describe(&e))?;
+    if let Some(error) = status.errors().first() {
+        return Err(error.clone());
+    }
+    let mut members = Vec::new();
+    if !status.is_learner() {
+        // The list is served without a quorum, so it is only as fresh as the read before it.
+        client.get("health", None).await.map_err(|e| describe(&e))?;
+        let list = client.member_list().await.map_err(|e| describe(&e))?;
+        members = list.members().iter().map(member).collect();
+        members.sort_by_key(|member| (member.name.clone(), member.id));
+    }
+    Ok(Answer {
+        id: MemberId(status.header().map_or(0, |header| header.member_id())),
+        leader: MemberId(status.leader()),
+        members,
+    })
+}
+
+impl EtcdAccess {
+    pub fn new(cluster: Cluster, direct: bool) -> Self {
+        Self {
+            cluster,
+            direct,
+            tls: OnceCell::new(),
+            clients: Mutex::default(),
+        }
+    }
+
+    fn clients(&self) -> MutexGuard<'_, HashMap<Uid, Client>> {
+        self.clients.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn read_tls(&self) -> Result<ClientTlsConfig, String> {
+        let read = async |kind, name: &str| {
+            let found = self
+                .cluster
+                .get(kind, ETCD_NAMESPACE, name)
+                .await
+                .map_err(|e| e.to_string())?;
+            found.ok_or_else(|| format!("{kind} {ETCD_NAMESPACE}/{name} does not exist"))
+        };
+        let (secret, bundle) = tokio::try_join!(
+            read(Kind::Secret, "etcd-client"),
+            read(Kind::ConfigMap, "etcd-ca-bundle")
+        )?;
+        let pair = secret
+            .base64("/data/tls.crt")
+            .zip(secret.base64("/data/tls.key"));
+        let (certificate, key) = pair.ok_or("Secret etcd-client lacks tls.crt or tls.key")?;
+        Ok(ClientTlsConfig::new()
+            .ca_certificate(Certificate::from_pem(bundle.text("/data/ca-bundle.crt")))
+            .identity(Identity::from_pem(certificate, key)))
+    }
+
+    async fn connect(&self, node: &Node) -> Result<Client, String> {
+        let tls = self.tls.get_or_try_init(|| self.read_tls()).await?;
+        let ip = node.addresses.first().ok_or("its Node has no InternalIP")?;
+        let endpoint = Endpoint::from_shared(format!("https://{}", SocketAddr::new(*ip, PORT)))
+            .and_then(|endpoint| endpoint.tls_config(tls.clone().domain_name(ip.to_string())))
+            .map_err(|e| explain(&e))?
+            .initial_stream_window_size(WINDOW)
+            .initial_connection_window_size(WINDOW)
+            // Nothing else ends a stream from a member that has frozen.
+            .http2_keep_alive_interval(Duration::from_secs(10))
+            .keep_alive_timeout(Duration::from_secs(20));
+        let channel = if self.direct {
+            endpoint.connect().await
+        } else {
+            let (cluster, pod) = (self.cluster.clone(), format!("etcd-{}", node.meta.name));
+            let forward = tower::service_fn(move |_| {
+                let (pods, pod) = (
+                    Api::<Pod>::namespaced(cluster.client(), ETCD_NAMESPACE),
+                    pod.clone(),
+                );
+                async move {
+                    let mut forwarder = pods
+                        .portforward(&pod, &[PORT])
+                        .await
+                        .map_err(std::io::Error::other)?;
+                    let stream = forwarder.take_stream(PORT).map(TokioIo::new);
+                    stream.ok_or_else(|| std::io::Error::other("the port-forward gave no stream"))
+                }
+            });
+            endpoint.connect_with_connector(forward).await
+        };
+        let channel = channel.map_err(|error| match explain(&error) {
+            why if why.contains("handshake eof") => "it is not listening".into(),
+            why => why.trim_start_matches("transport error: ").to_string(),
+        })?;
+        Client::from_channel(Channel::Tonic(channel), None)
+            .await
+            .map_err(|e| describe(&e))
+    }
+
+    /// Runs `call` on the member on `node`, and forgets the connection if that fails.
+    async fn on<T, F: Future<Output = Result<T, String>>>(
+        &self,
+        node: &Node,
+        deadline: Duration,
+        call: impl FnOnce(Client) -> F,
+    ) -> Result<T, String> {
+        let kept = self.clients().remove(&node.meta.uid);
+        let attempt = async {
+            let client = match kept {
+                Some(client) => client,
+                None => self.connect(node).await?,
+            };
+            let result = call(client.clone()).await?;
+            self.clients().insert(node.meta.uid.clone(), client);
+            Ok(result)
+        };
+        let timed = tokio::time::timeout(deadline, attempt).await;
+        timed.unwrap_or_else(|_| Err(format!("no answer in {deadline:?}")))
+    }
+
+    /// Asks the member on each Ready control-plane node. One on any other node is not counted
+    /// as healthy: its kubelet could not forward the call.
+    pub async fn observe(&self, nodes: &[Node]) -> Fact<Etcd> {
+        let asked: Vec<_> = nodes
+            .iter()
+            .filter(|node| node.role.runs_etcd() && node.ready)
+            .collect();
+        let answers = join_all(asked.iter().map(|node| self.on(node, PROBE_DEADLINE, ask))).await;
+        let answers: Vec<_> = asked.into_iter().zip(answers).collect();
+        let confirmed = || {
+            answers
+                .iter()
+                .filter_map(|(_, a)| a.as_ref().ok())
+                .filter(|a| !a.members.is_empty())
+        };
+        let Some(first) = confirmed().next() else {
+            let reasons = answers.iter().filter_map(|(node, answer)| {
+                Some(format!("{}: {}", node.meta.name, answer.as_ref().err()?))
+            });
+            let reasons = reasons.collect::<Vec<_>>().join("; ");
+            return Fact::Unknown(format!("no etcd member confirms a quorum ({reasons})"));
+        };
+        if confirmed().any(|other| other.members != first.members) {
+            return Fact::Unknown("etcd's membership is changing".into());
+        }
+        let trouble = |member: &Member| {
+            if confirmed().any(|answer| answer.id == member.id) {
+                return None;
+            }
+            let own = answers
+                .iter()
+                .find(|(node, _)| member.is_of(&node.name(), &node.addresses));
+            Some(match own {
+                Some((_, Err(why))) => why.clone(),
+                Some((_, Ok(answer))) if answer.id == member.id => "it is catching up".into(),
+                Some((_, Ok(answer))) => format!("member {} answers in its place", answer.id),
+                None => "it has no Ready Node".into(),
+            })
+        };
+        Fact::Present(Etcd {
+            members: first
+                .members
+                .iter()
+                .map(|m| Member {
+                    trouble: trouble(m),
+                    ..m.clone()
+                })
+                .collect(),
+            leader: Some(first.leader).filter(|leader| leader.0 != 0),
+        })
+    }
+
+    pub async fn remove(&self, via: &Node, id: MemberId) -> Result<(), String> {
+        let remove = async |mut client: Client| match client.member_remove(id.0).await {
+            Err(error) if !describe(&error).contains("member not found") => Err(describe(&error)),
+            _ => Ok(()),
+        };
+        self.on(via, CHANGE_DEADLINE, remove).await
+    }
+
+    pub async fn move_leader(&self, leader: &Node, to: MemberId) -> Result<(), String> {
+        let transfer = async |mut client: Client| {
+            client
+                .move_leader(to.0)
+                .await
+                .map(drop)
+                .map_err(|e| describe(&e))
+        };
+        self.on(leader, CHANGE_DEADLINE, transfer).await
+    }
+
+    pub async fn snapshot(&self, node: &Node) -> Result<SnapshotStreaming, String> {
+        let open = async |mut client: Client| client.snapshot().await.map_err(|e| describe(&e));
+        self.on(node, CHANGE_DEADLINE, open).await
+    }
+}

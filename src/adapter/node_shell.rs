@@ -1,0 +1,250 @@
+//! A short-lived privileged pod, through which programs run on a node's own file system.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::AttachParams;
+use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::cluster::{Cluster, explain};
+use crate::model::action::Foothold;
+use crate::model::journal::Neighbour;
+use crate::model::names::{NodeName, RunId};
+use crate::model::objects::{Object, RUN_ANNOTATION};
+use crate::model::target::{Kind, Target};
+use crate::model::time::minutes;
+use crate::platform::json::Raw;
+use crate::platform::kind::ETCD_NAMESPACE;
+use crate::platform::{kubernetes, network_manager};
+
+/// The pod ends by itself after this long, should its run be killed.
+const LIFETIME_SECONDS: u32 = 1800;
+const OUTPUT_LIMIT: u64 = 256 << 20;
+
+pub struct NodeShell<'a> {
+    cluster: &'a Cluster,
+    node: NodeName,
+    pod: Target,
+}
+
+fn pod_name(run: &RunId) -> String {
+    format!("replace-node-{run}")
+}
+
+/// `openshift-etcd` allows privileged pods, and a namespace of our own could hang while
+/// aggregated APIs are down. The node has the image, so no registry is needed.
+fn manifest(on: &Foothold, run: &RunId, writable: bool) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": pod_name(run),
+            "namespace": ETCD_NAMESPACE,
+            "labels": {"app.kubernetes.io/managed-by": "replace-node", RUN_ANNOTATION: run},
+        },
+        "spec": {
+            "nodeName": on.node,
+            "hostNetwork": true,
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": false,
+            "activeDeadlineSeconds": LIFETIME_SECONDS,
+            "terminationGracePeriodSeconds": 0,
+            "tolerations": [{"operator": "Exists"}],
+            "volumes": [{"name": "host", "hostPath": {"path": "/"}}],
+            "containers": [{
+                "name": "shell",
+                "image": on.image,
+                "imagePullPolicy": "IfNotPresent",
+                "command": ["sleep", LIFETIME_SECONDS.to_string()],
+                "securityContext": {"privileged": true, "runAsUser": 0},
+                "volumeMounts": [{"name": "host", "mountPath": "/host", "readOnly": !writable}],
+            }],
+        },
+    })
+}
+
+/// Deletes the run's pod, if an interrupted attempt has left it.
+pub async fn sweep(cluster: &Cluster, run: &RunId) -> Result<(), String> {
+    let found = cluster.get(Kind::Pod, ETCD_NAMESPACE, &pod_name(run)).await;
+    match found.map_err(|e| e.to_string())? {
+        Some(pod) => cluster
+            .delete(&pod.meta().target(Kind::Pod), Some(0))
+            .await
+            .map_err(|e| e.to_string()),
+        None => Ok(()),
+    }
+}
+
+impl<'a> NodeShell<'a> {
+    /// Starts the pod and waits until it runs. The caller ends with [`NodeShell::close`].
+    pub async fn open(
+        cluster: &'a Cluster,
+        on: &Foothold,
+        run: &RunId,
+        writable: bool,
+    ) -> Result<Self, String> {
+        sweep(cluster, run).await?;
+        let created = cluster
+            .create(Kind::Pod, &manifest(on, run, writable))
+            .await;
+        let pod = kubernetes::pod(&created.map_err(|e| e.to_string())?).target();
+        let shell = Self {
+            cluster,
+            node: on.node.clone(),
+            pod,
+        };
+        match shell.started().await {
+            Ok(()) => Ok(shell),
+            Err(why) => {
+                shell.close().await;
+                Err(why)
+            }
+        }
+    }
+
+    async fn started(&self) -> Result<(), String> {
+        let deadline = Instant::now() + minutes(2);
+        loop {
+            let read = self
+                .cluster
+                .get(Kind::Pod, ETCD_NAMESPACE, &self.pod.name)
+                .await;
+            let why = match read.map(|raw| raw.as_ref().map(kubernetes::pod)) {
+                Ok(Some(pod)) if pod.running => return Ok(()),
+                Ok(Some(pod)) if !pod.finished => {
+                    pod.waiting.unwrap_or_else(|| "it is pending".into())
+                }
+                Ok(_) => return Err(format!("{} ended before it was used", self.pod)),
+                Err(error) => error.to_string(),
+            };
+            if Instant::now() > deadline || why.contains("ImagePull") {
+                return Err(format!(
+                    "{} did not start on {}: {why}",
+                    self.pod, self.node
+                ));
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// The program's output, or its complaint if it exited with another status than 0.
+    async fn exec(&self, command: &[&str]) -> Result<Result<Vec<u8>, String>, String> {
+        let pods = Api::<Pod>::namespaced(self.cluster.client(), ETCD_NAMESPACE);
+        let argv = ["chroot", "/host"]
+            .iter()
+            .chain(command)
+            .copied()
+            .collect::<Vec<_>>();
+        let params = AttachParams::default().max_stdout_buf_size(1 << 20);
+        let mut process = pods
+            .exec(&self.pod.name, argv, &params)
+            .await
+            .map_err(|e| explain(&e))?;
+        let streams = process
+            .stdout()
+            .zip(process.stderr())
+            .zip(process.take_status());
+        let ((stdout, stderr), status) = streams.ok_or("the exec gave no streams")?;
+        let (mut stdout, mut stderr) = (stdout.take(OUTPUT_LIMIT), stderr.take(1 << 20));
+        let (mut output, mut complaint) = (Vec::new(), Vec::new());
+        tokio::try_join!(
+            stdout.read_to_end(&mut output),
+            stderr.read_to_end(&mut complaint)
+        )
+        .map_err(|e| e.to_string())?;
+        // The streams end in the same way whether it worked or not; only the status tells.
+        let status = status.await.ok_or("the connection was lost")?;
+        let message = status.message.unwrap_or_default();
+        match (status.status.as_deref(), status.reason.as_deref()) {
+            (Some("Success"), _) => Ok(Ok(output)),
+            (_, Some("NonZeroExitCode")) => Ok(Err(format!(
+                "{message} {}",
+                String::from_utf8_lossy(&complaint).trim()
+            ))),
+            _ => Err(message),
+        }
+    }
+
+    async fn attempt(&self, command: &[&str]) -> Result<Result<Vec<u8>, String>, String> {
+        let result = timeout(minutes(2), self.exec(command)).await;
+        let result = result.unwrap_or_else(|_| Err("it did not end in 2 minutes".into()));
+        result.map_err(|why| self.failed(command, &why))
+    }
+
+    fn failed(&self, command: &[&str], why: &str) -> String {
+        format!("`{}` failed on {}: {why}", command.join(" "), self.node)
+    }
+
+    pub async fn run(&self, command: &[&str]) -> Result<Vec<u8>, String> {
+        self.attempt(command)
+            .await?
+            .map_err(|why| self.failed(command, &why))
+    }
+
+    async fn exists(&self, path: &str) -> Result<bool, String> {
+        Ok(self.attempt(&["test", "-e", path]).await?.is_ok())
+    }
+
+    /// Reads the node's NetworkManager profiles. They may hold keys, so none is kept.
+    pub async fn neighbour(&self) -> Result<Neighbour, String> {
+        let tar = self
+            .run(&[
+                "tar",
+                "-cf",
+                "-",
+                "-C",
+                "/etc/NetworkManager",
+                "system-connections",
+            ])
+            .await?;
+        let mut needs = Vec::new();
+        let mut archive = tar::Archive::new(tar.as_slice());
+        for entry in archive.entries().map_err(|e| e.to_string())? {
+            let mut keyfile = Vec::new();
+            (entry.and_then(|mut entry| std::io::Read::read_to_end(&mut entry, &mut keyfile)))
+                .map_err(|e| {
+                    format!("the network profiles of {} cannot be read: {e}", self.node)
+                })?;
+            needs.extend(network_manager::needs(&String::from_utf8_lossy(&keyfile)));
+        }
+        needs.sort_unstable();
+        needs.dedup();
+        Ok(Neighbour {
+            node: self.node.clone(),
+            needs: needs.into_iter().map(String::from).collect(),
+        })
+    }
+
+    /// Stops etcd by moving its manifest away, then moves its data after it. Nothing is deleted.
+    pub async fn set_etcd_aside(&self, run: &RunId) -> Result<(), String> {
+        const MANIFEST: &str = "/etc/kubernetes/manifests/etcd-pod.yaml";
+        const DATA: &str = "/var/lib/etcd/member";
+        let aside = format!("/var/lib/etcd-replaced-{run}");
+        self.run(&["mkdir", "-p", "-m", "700", &aside]).await?;
+        if self.exists(MANIFEST).await? {
+            self.run(&["mv", MANIFEST, &aside]).await?;
+        }
+        let (pod, deadline) = (format!("etcd-{}", self.node), Instant::now() + minutes(3));
+        while !matches!(
+            self.cluster.get(Kind::Pod, ETCD_NAMESPACE, &pod).await,
+            Ok(None)
+        ) {
+            if Instant::now() > deadline {
+                return Err(format!("pod {pod} has not stopped"));
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+        if self.exists(DATA).await? {
+            self.run(&["mv", DATA, &aside]).await?;
+        }
+        Ok(())
+    }
+
+    /// A pod that cannot be deleted now ends by itself, and is swept when the run closes.
+    pub async fn close(self) {
+        let _ = self.cluster.delete(&self.pod, Some(0)).await;
+    }
+}

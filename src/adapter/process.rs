@@ -1,0 +1,40 @@
+//! What this process knows of itself: the time, its machine, and names that nobody else has.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use crate::model::time::Time;
+
+pub fn now() -> Time {
+    Time(k8s_openapi::jiff::Timestamp::now().as_second())
+}
+
+pub fn hostname() -> String {
+    let name =
+        std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
+    name.map_or_else(|_| "an unnamed machine".into(), |name| name.trim().into())
+}
+
+/// Five random characters from the set that Kubernetes uses in generated names.
+pub fn token() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let random = RandomState::new().hash_one(()).to_le_bytes();
+    random[..5]
+        .iter()
+        .map(|byte| char::from(LETTERS[usize::from(*byte) % LETTERS.len()]))
+        .collect()
+}
+
+/// A moment whose age counts a laptop's sleep, which the monotonic clock leaves out.
+#[derive(Clone, Copy)]
+pub struct Moment(Instant, SystemTime);
+
+impl Moment {
+    pub fn now() -> Self {
+        Self(Instant::now(), SystemTime::now())
+    }
+
+    pub fn age(self) -> Duration {
+        self.0.elapsed().max(self.1.elapsed().unwrap_or_default())
+    }
+}

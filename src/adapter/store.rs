@@ -1,0 +1,232 @@
+//! Where runs are kept: a ConfigMap for each slot, one for each finished run, and a Secret for
+//! the credentials that a resume needs.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use secrecy::ExposeSecret;
+use serde_json::{Map, Value, json};
+
+use super::cluster::{ApiError, Cluster, Query};
+use super::node_shell;
+use crate::model::journal::Journal;
+use crate::model::objects::RUN_ANNOTATION;
+use crate::model::plan::Plan;
+use crate::model::request::Credentials;
+use crate::model::target::{Kind, Target};
+use crate::model::time::Time;
+use crate::platform::json::Raw;
+use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::platform::kubernetes::{secret_login, secret_text};
+
+const RECORD: &str = "replace-node.dev/record";
+const KEY: &str = "journal.json";
+
+/// A journal with what is needed to replace exactly this version of it.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub journal: Journal,
+    pub object: Target,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("ConfigMap {HOSTS_NAMESPACE}/{name}: {why}")]
+    Unreadable { name: String, why: String },
+}
+
+#[derive(Clone)]
+pub struct Store(pub Cluster);
+
+fn metadata(name: String, record: &str, plan: &Plan) -> Value {
+    json!({
+        "name": name,
+        "namespace": HOSTS_NAMESPACE,
+        "labels": {"app.kubernetes.io/managed-by": "replace-node", RECORD: record, RUN_ANNOTATION: plan.run},
+    })
+}
+
+fn config_map(name: String, record: &str, journal: &Journal) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": metadata(name, record, &journal.plan),
+        "data": {KEY: json!(journal).to_string()},
+    })
+}
+
+fn slot_name(slot: &str) -> String {
+    format!("replace-node-{slot}")
+}
+
+fn secret_name(plan: &Plan) -> String {
+    format!("replace-node-{}", plan.run)
+}
+
+fn stored(raw: &Value) -> Result<Stored, StoreError> {
+    let object = raw.meta().target(Kind::ConfigMap);
+    match Journal::parse(raw.at("/data")[KEY].as_str().unwrap_or_default()) {
+        Ok(journal) => Ok(Stored {
+            journal,
+            object,
+            version: raw.text("/metadata/resourceVersion").into(),
+        }),
+        Err(why) => Err(StoreError::Unreadable {
+            name: object.name,
+            why,
+        }),
+    }
+}
+
+fn records(kind: Kind, record: &str) -> Query {
+    Query::all(kind, HOSTS_NAMESPACE).labels(format!("{RECORD}={record}"))
+}
+
+impl Store {
+    async fn list(&self, record: &str) -> Result<Vec<Stored>, StoreError> {
+        let listed = self
+            .0
+            .list(&records(Kind::ConfigMap, record), stored)
+            .await?;
+        let mut all = listed.into_iter().collect::<Result<Vec<_>, _>>()?;
+        all.sort_by_key(|stored| stored.journal.started);
+        Ok(all)
+    }
+
+    /// The runs that hold a slot, oldest first.
+    pub async fn open_runs(&self) -> Result<Vec<Stored>, StoreError> {
+        self.list("journal").await
+    }
+
+    pub async fn finished_runs(&self) -> Result<Vec<Stored>, StoreError> {
+        self.list("audit").await
+    }
+
+    pub async fn read(&self, slot: &str) -> Result<Option<Stored>, StoreError> {
+        let raw = self
+            .0
+            .get(Kind::ConfigMap, HOSTS_NAMESPACE, &slot_name(slot))
+            .await?;
+        raw.as_ref().map(stored).transpose()
+    }
+
+    /// Takes the slot. `Conflict` means that it has a journal already.
+    pub async fn create(&self, journal: &Journal) -> Result<Stored, StoreError> {
+        let object = config_map(slot_name(&journal.plan.slot), "journal", journal);
+        stored(&self.0.create(Kind::ConfigMap, &object).await?)
+    }
+
+    /// Compare-and-swap: writes `journal` only if `previous` is still what is stored.
+    pub async fn swap(&self, previous: &Stored, journal: &Journal) -> Result<Stored, StoreError> {
+        let mut object = config_map(previous.object.name.clone(), "journal", journal);
+        object["metadata"]["resourceVersion"] = json!(previous.version);
+        object["metadata"]["uid"] = json!(previous.object.uid);
+        stored(&self.0.replace(Kind::ConfigMap, &object).await?)
+    }
+
+    /// Files a run that is over and frees its slot. Anyone may do so, any number of times.
+    pub async fn close(&self, over: &Stored) -> Result<(), ApiError> {
+        let plan = &over.journal.plan;
+        let record = config_map(
+            format!("replace-node-run-{}", plan.run),
+            "audit",
+            &over.journal,
+        );
+        match self.0.create(Kind::ConfigMap, &record).await {
+            Ok(_) | Err(ApiError::Conflict(_)) => {}
+            Err(error) => return Err(error),
+        }
+        node_shell::sweep(&self.0, &plan.run)
+            .await
+            .map_err(ApiError::Unavailable)?;
+        // A run that died between staging and opening its journal has left a Secret too.
+        let staged = self
+            .0
+            .list(
+                &records(Kind::Secret, "credentials").metadata_only(),
+                Raw::meta,
+            )
+            .await?;
+        for secret in staged
+            .iter()
+            .filter(|meta| meta.annotation(RECORD) == Some(&plan.slot))
+        {
+            self.0.delete(&secret.target(Kind::Secret), None).await?;
+        }
+        self.0.delete(&over.object, None).await
+    }
+
+    /// Writes the run's Secret. Metal3 deletes a host's own Secrets along with it.
+    pub async fn stage(&self, plan: &Plan, credentials: &Credentials) -> Result<Target, ApiError> {
+        let mut data = Map::new();
+        let mut put = |key: String, value: &str| data.insert(key, STANDARD.encode(value).into());
+        for (side, login) in [("old", &credentials.old), ("new", &credentials.new)] {
+            if let Some(login) = login {
+                put(format!("{side}-username"), &login.username);
+                put(format!("{side}-password"), login.password.expose_secret());
+            }
+        }
+        if let Some(network) = &credentials.network {
+            put("nmstate".into(), network.expose_secret());
+        }
+        let mut metadata = metadata(secret_name(plan), "credentials", plan);
+        metadata["annotations"] = json!({RECORD: plan.slot});
+        let secret =
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
+        let written = match self.0.create(Kind::Secret, &secret).await {
+            Err(ApiError::Conflict(_)) => self.0.replace(Kind::Secret, &secret).await,
+            created => created,
+        };
+        Ok(written?.meta().target(Kind::Secret))
+    }
+
+    pub async fn credentials(&self, plan: &Plan) -> Result<Credentials, ApiError> {
+        let secret = self
+            .0
+            .get(Kind::Secret, HOSTS_NAMESPACE, &secret_name(plan))
+            .await?;
+        Ok(secret.map_or_else(Credentials::default, |raw| Credentials {
+            old: secret_login(&raw, "old-"),
+            new: secret_login(&raw, "new-"),
+            network: secret_text(&raw, "nmstate"),
+        }))
+    }
+
+    /// Leaves a Kubernetes Event on the journal. The audit record does not depend on it.
+    pub async fn announce(
+        &self,
+        run: &Stored,
+        reason: &str,
+        message: &str,
+        warning: bool,
+        now: Time,
+    ) {
+        let plan = &run.journal.plan;
+        let event = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": metadata(format!("replace-node-{}.{}.{}", plan.run, run.journal.epoch, run.journal.beat), "event", plan),
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": "ConfigMap",
+                "namespace": HOSTS_NAMESPACE,
+                "name": run.object.name,
+                "uid": run.object.uid,
+            },
+            "type": if warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": format!("{} {}: {message}", plan.job.as_str(), plan.subject()),
+            "source": {"component": "replace-node"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        let _ = tokio::time::timeout(
+            std::time::Duration::from_secs(2),
+            self.0.create(Kind::Event, &event),
+        )
+        .await;
+    }
+}

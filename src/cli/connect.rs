@@ -1,0 +1,106 @@
+//! From kubectl's flags to a cluster that answers, or a failure that says why it does not.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::failure::Failure;
+use crate::adapter::cluster::{ApiError, Cluster, Source};
+use crate::model::target::Kind;
+use crate::platform::openshift::{self, Profile};
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterArgs {
+    /// The kubeconfig to use [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The user to impersonate
+    #[arg(long = "as", global = true, value_name = "USER")]
+    impersonate: Option<String>,
+    /// A group to impersonate; may be repeated
+    #[arg(
+        long = "as-group",
+        global = true,
+        value_name = "GROUP",
+        requires = "impersonate"
+    )]
+    impersonate_groups: Vec<String>,
+}
+
+impl ClusterArgs {
+    /// Reads the kubeconfig, and dials nothing.
+    pub async fn open(&self) -> Result<Cluster, Failure> {
+        let source = Source {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            impersonate: self.impersonate.clone(),
+            impersonate_groups: self.impersonate_groups.clone(),
+        };
+        Cluster::open(source).await.map_err(|why| {
+            Failure::bad_input(format!("the kubeconfig cannot be used: {why}"))
+                .hint("log in with `oc login`, or pass --kubeconfig FILE and --context NAME")
+        })
+    }
+
+    /// An OpenShift cluster that answers and accepts the login.
+    pub async fn connect(&self) -> Result<(Cluster, Profile), Failure> {
+        let cluster = self.open().await?;
+        let profile = profile(&cluster).await?;
+        Ok((cluster, profile))
+    }
+}
+
+pub async fn profile(cluster: &Cluster) -> Result<Profile, Failure> {
+    let mut tries = 0;
+    let (version, infrastructure, provisioning) = loop {
+        let read = tokio::join!(
+            cluster.get(Kind::ClusterVersion, "", "version"),
+            cluster.get(Kind::Infrastructure, "", "cluster"),
+            cluster.get(Kind::Provisioning, "", "provisioning-configuration"),
+        );
+        // Just after a master freezes, a third of all calls hang.
+        let hung = [&read.0, &read.1, &read.2].map(|r| matches!(r, Err(ApiError::Unavailable(_))));
+        tries += 1;
+        if tries == 3 || !hung.contains(&true) {
+            break read;
+        }
+    };
+    let optional = |read| match read {
+        Err(ApiError::NotServed(_)) => Ok(None),
+        read => read.map_err(|error| unreadable(cluster, &error)),
+    };
+    let (Some(version), Some(infrastructure)) = (optional(version)?, optional(infrastructure)?)
+    else {
+        let server = cluster.server();
+        let why = format!("{server} is not an OpenShift cluster: it has no ClusterVersion");
+        return Err(
+            Failure::refused(why).hint("choose another cluster with --context or --kubeconfig")
+        );
+    };
+    openshift::profile(&version, &infrastructure, optional(provisioning)?.as_ref())
+        .map_err(|why| Failure::refused(format!("the cluster's version is unknown: {why}")))
+}
+
+/// A failed read, before anything has been changed.
+pub fn unreadable(cluster: &Cluster, error: &ApiError) -> Failure {
+    let server = cluster.server();
+    match error {
+        ApiError::Unauthorized => {
+            Failure::refused(format!("{server} does not accept the login; it may have expired"))
+                .hint("log in again with `oc login`. If OAuth is down, pass the installer's kubeconfig with --kubeconfig")
+        }
+        ApiError::Forbidden(why) => Failure::refused(format!("a permission is missing: {why}"))
+            .hint("log in as a cluster administrator"),
+        ApiError::Unavailable(why) => Failure::refused(format!("cannot reach {server}: {why}"))
+            .hint("check the network and the context. If etcd has lost quorum, follow OpenShift's \"Restoring to a previous cluster state\""),
+        ApiError::NotFound(_)
+        | ApiError::NotServed(_)
+        | ApiError::Conflict(_)
+        | ApiError::Rejected(_)
+        | ApiError::Throttled(_) => Failure::refused(format!("cannot read {server}: {error}")),
+    }
+}

@@ -1,0 +1,413 @@
+//! Runs ticks until the run is over, blocked, out of time or lost to another holder.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::lease::{Lease, LeaseError};
+use super::observe::{observe, poll_interval, watched};
+use super::perform::{Fault, Hands, credentials_lost};
+use super::tick::{Goal, Move, next};
+use crate::adapter::etcd::EtcdAccess;
+use crate::adapter::process::{Moment, now};
+use crate::adapter::redfish::Bmc;
+use crate::adapter::watch::Waker;
+use crate::model::action::Action;
+use crate::model::finding::{Code, Finding};
+use crate::model::journal::{Journal, State};
+use crate::model::plan::{Fence, Step};
+use crate::model::request::Credentials;
+use crate::model::situation::Situation;
+use crate::model::time::{minutes, span};
+use crate::safety::permit::Permit;
+
+/// Older facts permit nothing.
+const FACTS_EXPIRE: Duration = Duration::from_secs(20);
+/// OAuth tokens fail while the control plane is unsteady, and work again afterwards.
+const LOGIN_PATIENCE: Duration = minutes(15);
+const REFUSALS_TOLERATED: u32 = 5;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub backup_dir: PathBuf,
+    /// Replaces each step's own deadline, and counts API outages too.
+    pub timeout: Option<Duration>,
+    pub etcd_direct: bool,
+}
+
+/// Progress, for whoever shows it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Started { index: usize, of: usize, step: Step },
+    Waiting(String),
+    Acting(String),
+    Done(String),
+}
+
+/// Why a driver stopped short of its goal.
+#[derive(Debug)]
+pub enum Stop {
+    Blocked(Finding),
+    Lost(LeaseError),
+}
+
+impl From<Finding> for Stop {
+    fn from(finding: Finding) -> Self {
+        Self::Blocked(finding)
+    }
+}
+
+pub struct Driver<'a> {
+    pub lease: &'a Lease,
+    pub options: &'a Options,
+    pub report: &'a dyn Fn(Event),
+}
+
+/// The last action, so that asking again is paced and its error can be shown meanwhile.
+struct Attempt {
+    action: Action,
+    at: Instant,
+    tries: u32,
+    error: Option<String>,
+}
+
+impl Attempt {
+    fn pause_left(&self) -> Duration {
+        let pause = match self.error {
+            Some(_) => Duration::from_millis(250 << self.tries.min(5)).min(Duration::from_secs(5)),
+            None => Duration::from_secs(10),
+        };
+        pause.saturating_sub(self.at.elapsed())
+    }
+
+    fn status(&self) -> String {
+        match &self.error {
+            Some(error) => format!("cannot yet {}: {error}", self.action),
+            None => format!("waiting for this to take effect: {}", self.action),
+        }
+    }
+}
+
+/// The time spent on one step.
+struct Clock {
+    cursor: usize,
+    started: Instant,
+    checked: Instant,
+    /// Leaves out the time for which the API gave no answer.
+    counted: Duration,
+    accepted: Instant,
+}
+
+impl Clock {
+    fn new(cursor: usize) -> Self {
+        let now = Instant::now();
+        Self {
+            cursor,
+            started: now,
+            checked: now,
+            counted: Duration::ZERO,
+            accepted: now,
+        }
+    }
+
+    /// Notes that the step is still waiting for `why`, and stops it once its time is up.
+    fn check(
+        &mut self,
+        step: Step,
+        why: &str,
+        answered: bool,
+        refused: bool,
+        limit: Option<Duration>,
+    ) -> Result<(), Finding> {
+        if answered {
+            self.counted += self.checked.elapsed();
+        }
+        self.checked = Instant::now();
+        if !refused {
+            self.accepted = self.checked;
+        }
+        let overdue = limit.map_or(self.counted > step.deadline(), |limit| {
+            self.started.elapsed() > limit
+        });
+        if refused && (overdue || self.accepted.elapsed() > LOGIN_PATIENCE) {
+            let evidence = format!(
+                "The API server has refused the login for {}.",
+                span(self.accepted.elapsed())
+            );
+            let next =
+                "Log in again, or use the installer's kubeconfig, and run `replace-node resume`.";
+            return Err(Finding::blocker(Code::LoginLost, evidence, next));
+        }
+        if overdue {
+            let evidence = format!(
+                "\"{}\" has not finished in {}: {why}",
+                step.title(),
+                span(self.started.elapsed())
+            );
+            let next = "Mend that if it is stuck, then run `replace-node resume`; --timeout allows longer.";
+            return Err(Finding::blocker(Code::TimedOut, evidence, next));
+        }
+        Ok(())
+    }
+}
+
+fn old_bmc(journal: &Journal, credentials: &Credentials) -> Result<Option<Bmc>, Finding> {
+    let Some(Fence::Redfish(server)) = journal.plan.old.as_ref().map(|old| &old.fence) else {
+        return Ok(None);
+    };
+    if journal.passed(Step::Install) && journal.passed(Step::DeleteOld) {
+        return Ok(None);
+    }
+    let lost = || {
+        credentials_lost(
+            "the old BMC's login",
+            "--old-bmc-username and --old-bmc-password-file",
+        )
+    };
+    let login = credentials.old.clone().ok_or_else(lost)?;
+    Bmc::new(&server.bmc, login, &server.trust)
+        .map(Some)
+        .map_err(|error| error.finding(&server.bmc))
+}
+
+impl Driver<'_> {
+    /// Drives the run to `goal`, renewing its lease all the while.
+    pub async fn drive(&self, goal: Goal) -> Result<(), Stop> {
+        tokio::select! {
+            result = self.ticks(goal) => result,
+            lost = self.lease.keep_alive() => Err(Stop::Lost(lost)),
+        }
+    }
+
+    async fn ticks(&self, goal: Goal) -> Result<(), Stop> {
+        let store = self.lease.store();
+        let cluster = &store.0;
+        let etcd = EtcdAccess::new(cluster.clone(), self.options.etcd_direct);
+        let waker = Waker::new(cluster, watched(&self.lease.stored().await.journal.plan));
+        let (mut staged, mut attempt) = (None, None::<Attempt>);
+        let mut clock = Clock::new(usize::MAX);
+        loop {
+            let journal = self.lease.stored().await.journal;
+            let step = journal.step();
+            if journal.state.over() {
+                return Ok(());
+            }
+            if clock.cursor != journal.cursor {
+                clock = Clock::new(journal.cursor);
+                if goal == Goal::Finish {
+                    (self.report)(Event::Started {
+                        index: journal.cursor + 1,
+                        of: journal.plan.steps.len(),
+                        step,
+                    });
+                }
+            }
+            if staged.is_none()
+                && let Ok(credentials) = store.credentials(&journal.plan).await
+            {
+                let bmc = if goal == Goal::Finish {
+                    old_bmc(&journal, &credentials)?
+                } else {
+                    None
+                };
+                staged = Some((credentials, bmc));
+            }
+            let bmc = staged.as_ref().and_then(|(_, bmc)| bmc.as_ref());
+            let (facts, seen) = observe(cluster, &etcd, bmc, &journal, goal).await;
+            let situation = Situation {
+                journal: &journal,
+                facts: &facts,
+            };
+            let mut pause = poll_interval(step);
+            let why = match (facts.nodes.all(), &staged) {
+                (Err(unknown), _) => {
+                    pause = Duration::from_millis(500);
+                    unknown.0
+                }
+                (Ok(_), None) => "the run's Secret cannot be read".into(),
+                (Ok(_), Some((credentials, _))) => match next(situation, goal) {
+                    Move::Blocked(finding) => return Err(finding.into()),
+                    Move::Done(_) if goal == Goal::Abort => return Ok(()),
+                    Move::Wait(why) => why,
+                    Move::Act(permit)
+                        if let Some(last) = attempt.as_ref().filter(|a| {
+                            a.action == *permit.action() && !a.pause_left().is_zero()
+                        }) =>
+                    {
+                        pause = pause.min(last.pause_left());
+                        last.status()
+                    }
+                    chosen => match (
+                        self.lease
+                            .write(Some(&journal), |j| chosen.record(j, now()))
+                            .await,
+                        chosen,
+                    ) {
+                        (Err(error), _) if !error.passing() => return Err(Stop::Lost(error)),
+                        (Err(error), _) => {
+                            pause = Duration::from_millis(250);
+                            format!("the journal cannot be written: {error}")
+                        }
+                        (Ok(renewed), Move::Act(permit)) => {
+                            let backup_dir = &self.options.backup_dir;
+                            let hands = Hands {
+                                cluster,
+                                etcd: &etcd,
+                                bmc,
+                                credentials,
+                                backup_dir,
+                            };
+                            self.act(&hands, &permit, situation, (seen, renewed), &mut attempt)
+                                .await?;
+                            // An action that is asked for without end must run out of time too.
+                            let why = attempt
+                                .as_ref()
+                                .filter(|a| a.tries > 1)
+                                .map(Attempt::status);
+                            if let Some(why) = why {
+                                clock.check(step, &why, true, false, self.options.timeout)?;
+                            }
+                            continue;
+                        }
+                        (Ok(_), Move::Done(evidence)) => {
+                            let message = format!("{}: {evidence}", step.title());
+                            (self.report)(Event::Done(evidence));
+                            store
+                                .announce(
+                                    &self.lease.stored().await,
+                                    "StepDone",
+                                    &message,
+                                    false,
+                                    now(),
+                                )
+                                .await;
+                            continue;
+                        }
+                        (Ok(_), Move::Record(_) | Move::Wait(_) | Move::Blocked(_)) => continue,
+                    },
+                },
+            };
+            let answered = facts.nodes.all().is_ok();
+            clock.check(
+                step,
+                &why,
+                answered,
+                cluster.login_refused(),
+                self.options.timeout,
+            )?;
+            (self.report)(Event::Waiting(why));
+            waker.changed(pause).await;
+        }
+    }
+
+    /// Performs an action whose intent is on record, unless its permit has expired meanwhile.
+    async fn act(
+        &self,
+        hands: &Hands<'_>,
+        permit: &Permit,
+        situation: Situation<'_>,
+        (seen, renewed): (Moment, Moment),
+        last: &mut Option<Attempt>,
+    ) -> Result<(), Stop> {
+        // Nobody takes over within a lease of the renewal, which leaves half of it to act in.
+        if seen.age() > FACTS_EXPIRE || renewed.age() > self.lease.duration() / 2 {
+            (self.report)(Event::Waiting(
+                "the API server is slow; looking again before acting".into(),
+            ));
+            return Ok(());
+        }
+        let action = permit.action().clone();
+        let tries = last
+            .take()
+            .filter(|last| last.action == action)
+            .map_or(1, |last| last.tries + 1);
+        if tries == 1 {
+            (self.report)(Event::Acting(action.to_string()));
+        }
+        let error = match hands.perform(permit, situation).await {
+            Ok(note) => {
+                // What was learned cannot be observed again, so it is worth waiting to store.
+                while let Some(note) = &note
+                    && let Err(error) = self
+                        .lease
+                        .write(None, |j| j.note(note.clone(), now()))
+                        .await
+                {
+                    if !error.passing() {
+                        return Err(Stop::Lost(error));
+                    }
+                    (self.report)(Event::Waiting(error.to_string()));
+                    sleep(Duration::from_millis(500)).await;
+                }
+                None
+            }
+            Err(Fault::Final(finding)) => return Err(finding.into()),
+            Err(Fault::Refused(code, why)) if tries >= REFUSALS_TOLERATED => {
+                let evidence = format!("Could not {action}, in {tries} tries: {why}");
+                return Err(Finding::blocker(
+                    code,
+                    evidence,
+                    "Mend that, then run `replace-node resume`.",
+                )
+                .into());
+            }
+            Err(Fault::Refused(_, why) | Fault::Passing(why)) => Some(why),
+        };
+        *last = Some(Attempt {
+            action,
+            at: Instant::now(),
+            tries,
+            error,
+        });
+        Ok(())
+    }
+
+    /// Records why the run stops short, and frees it for whoever comes next. If the API does
+    /// not answer, the lease runs out instead.
+    pub async fn let_go(&self, state: State, why: &str, finding: Option<&Finding>) -> bool {
+        let write = || {
+            self.lease.write(None, |journal| {
+                if !journal.state.over() {
+                    journal.finding = finding.cloned();
+                    journal.let_go(state, why, now());
+                }
+            })
+        };
+        let twice = async { write().await.is_ok() || write().await.is_ok() };
+        tokio::time::timeout(Duration::from_secs(2), twice)
+            .await
+            .unwrap_or(false)
+    }
+
+    /// Files a run that is over, and frees its slot.
+    pub async fn close(&self) -> Result<(), String> {
+        let (store, stored) = (self.lease.store(), self.lease.stored().await);
+        let deadline = Instant::now() + self.options.timeout.unwrap_or(minutes(5));
+        while let Err(error) = store.close(&stored).await {
+            if Instant::now() > deadline {
+                return Err(error.to_string());
+            }
+            (self.report)(Event::Waiting(error.to_string()));
+            sleep(Duration::from_millis(500)).await;
+        }
+        Ok(())
+    }
+
+    /// Leaves a Kubernetes Event that says how the run stands.
+    pub async fn announce(&self, message: &str) {
+        let stored = self.lease.stored().await;
+        let (reason, warning) = match stored.journal.state {
+            State::Running => ("Running", false),
+            State::Succeeded => ("Succeeded", false),
+            State::Stopped => ("Stopped", true),
+            State::Suspended => ("Suspended", true),
+            State::Degraded => ("Degraded", true),
+            State::Aborted => ("Aborted", true),
+        };
+        self.lease
+            .store()
+            .announce(&stored, reason, message, warning, now())
+            .await;
+    }
+}

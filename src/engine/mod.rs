@@ -1,0 +1,11 @@
+//! The journalled engine: observe, decide, record the intent, act. Resuming is the same loop.
+
+mod driver;
+mod lease;
+mod observe;
+mod perform;
+mod tick;
+
+pub use driver::{Driver, Event, Options, Stop};
+pub use lease::{Lease, LeaseError};
+pub use tick::Goal;

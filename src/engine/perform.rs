@@ -1,0 +1,334 @@
+//! Carries out one permitted action. Whether it worked is for the next observation to say.
+
+use std::path::Path;
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use crate::adapter::backup::{self, BackupError};
+use crate::adapter::cluster::{ApiError, Cluster};
+use crate::adapter::etcd::EtcdAccess;
+use crate::adapter::node_shell::NodeShell;
+use crate::adapter::redfish::Bmc;
+use crate::manifest::replacement;
+use crate::model::action::{Action, Foothold, Pending, some_of};
+use crate::model::facts::Unknown;
+use crate::model::finding::{Code, Finding};
+use crate::model::journal::Note;
+use crate::model::labels::Taint;
+use crate::model::names::NodeName;
+use crate::model::objects::{Node, named};
+use crate::model::plan::Network;
+use crate::model::request::Credentials;
+use crate::model::situation::Situation;
+use crate::model::target::{Kind, Target};
+use crate::platform::kubernetes::OUT_OF_SERVICE;
+use crate::platform::patch::{self, Patch};
+use crate::safety::permit::Permit;
+
+const PODS_AT_ONCE: usize = 32;
+
+pub enum Fault {
+    /// It may pass, or may even have worked.
+    Passing(String),
+    /// It will not pass by itself. After a few more tries the run stops with this code.
+    Refused(Code, String),
+    Final(Finding),
+}
+
+impl From<ApiError> for Fault {
+    fn from(error: ApiError) -> Self {
+        match error {
+            // An API server that has just started refuses everyone until it has read its roles.
+            ApiError::Forbidden(why) | ApiError::Rejected(why) => {
+                Self::Refused(Code::WriteRejected, why)
+            }
+            other => Self::Passing(other.to_string()),
+        }
+    }
+}
+
+impl From<Pending> for Fault {
+    fn from(pending: Pending) -> Self {
+        match pending {
+            Pending::Blocked(finding) => Self::Final(finding),
+            other => Self::Passing(format!("{other:?}")),
+        }
+    }
+}
+
+impl From<Unknown> for Fault {
+    fn from(Unknown(why): Unknown) -> Self {
+        Self::Passing(why)
+    }
+}
+
+pub struct Hands<'a> {
+    pub cluster: &'a Cluster,
+    pub etcd: &'a EtcdAccess,
+    pub bmc: Option<&'a Bmc>,
+    pub credentials: &'a Credentials,
+    pub backup_dir: &'a Path,
+}
+
+pub fn credentials_lost(what: &str, flags: &str) -> Finding {
+    Finding::blocker(
+        Code::CredentialsLost,
+        format!("The run's Secret no longer holds {what}."),
+        format!("Run `replace-node resume` with {flags}."),
+    )
+}
+
+fn node<'a>(s: Situation<'a>, name: &NodeName) -> Result<&'a Node, Fault> {
+    named(s.facts.nodes.all()?, name.as_str())
+        .ok_or_else(|| Fault::Passing(format!("there is no Node {name}")))
+}
+
+impl Hands<'_> {
+    async fn edit(&self, target: &Target, edit: impl Fn(&Value) -> Patch) -> Result<(), Fault> {
+        Ok(self.cluster.edit(target, None, edit).await.map(drop)?)
+    }
+
+    async fn create(&self, kind: Kind, manifest: &Option<Value>) -> Result<(), Fault> {
+        let missing = || {
+            Fault::Refused(
+                Code::PlanInvalid,
+                format!("the plan has no {kind} manifest"),
+            )
+        };
+        Ok(self
+            .cluster
+            .create(kind, manifest.as_ref().ok_or_else(missing)?)
+            .await
+            .map(drop)?)
+    }
+
+    async fn write_secret(&self, existing: &Option<Target>, secret: Value) -> Result<(), Fault> {
+        match existing {
+            Some(target) => self.edit(target, |_| Ok(secret.clone())).await,
+            None => self.create(Kind::Secret, &Some(secret)).await,
+        }
+    }
+
+    async fn each_pod<'t, F>(
+        &self,
+        pods: &'t [Target],
+        call: impl Fn(&'t Target) -> F,
+    ) -> Result<(), Fault>
+    where
+        F: Future<Output = Result<(), ApiError>>,
+    {
+        let calls: Vec<_> = pods.iter().map(call).collect();
+        let results: Vec<_> = stream::iter(calls).buffered(PODS_AT_ONCE).collect().await;
+        let mut failures: Vec<(String, Vec<&Target>)> = Vec::new();
+        for (pod, why) in pods
+            .iter()
+            .zip(results)
+            .filter_map(|(pod, r)| Some((pod, r.err()?.to_string())))
+        {
+            match failures.iter_mut().find(|(known, _)| *known == why) {
+                Some((_, same)) => same.push(pod),
+                None => failures.push((why, vec![pod])),
+            }
+        }
+        match failures[..] {
+            [] => Ok(()),
+            _ => Err(Fault::Passing(some_of(
+                failures
+                    .iter()
+                    .map(|(why, pods)| format!("{why} ({})", some_of(pods))),
+            ))),
+        }
+    }
+
+    async fn backup(&self, s: Situation<'_>, on: &Foothold) -> Result<Note, Fault> {
+        let failed = |why| Fault::Refused(Code::BackupFailed, why);
+        let node = node(s, &on.node)?;
+        let shell = NodeShell::open(self.cluster, on, &s.plan().run, false)
+            .await
+            .map_err(failed)?;
+        let taken = backup::take(self.etcd, &shell, node, self.backup_dir, s.facts.now).await;
+        // If this fails, the step asks for it again by itself.
+        let unstated = s
+            .plan()
+            .new
+            .as_ref()
+            .is_some_and(|new| new.network == Network::Unstated);
+        let neighbour = if unstated {
+            shell.neighbour().await.ok()
+        } else {
+            None
+        };
+        shell.close().await;
+        match taken {
+            Ok(record) => Ok(Note::Backup(record, neighbour)),
+            Err(BackupError::Source(why)) => Err(failed(why)),
+            Err(BackupError::Disk(why)) => Err(Fault::Final(Finding::blocker(
+                Code::BackupFailed,
+                format!("The backup was not saved: {why}."),
+                "Free some space, or run `replace-node resume --backup-dir DIR`.",
+            ))),
+        }
+    }
+
+    /// The actions that work through a pod on a node, and learn something.
+    async fn on_node(
+        &self,
+        s: Situation<'_>,
+        on: &Foothold,
+        stop_etcd: bool,
+    ) -> Result<Note, Fault> {
+        let run = &s.plan().run;
+        let code = if stop_etcd {
+            Code::WriteRejected
+        } else {
+            Code::NetworkUnknown
+        };
+        let shell = NodeShell::open(self.cluster, on, run, stop_etcd)
+            .await
+            .map_err(|why| Fault::Refused(code, why))?;
+        let note = if stop_etcd {
+            shell.set_etcd_aside(run).await.map(|()| Note::EtcdStopped)
+        } else {
+            shell.neighbour().await.map(Note::Neighbour)
+        };
+        shell.close().await;
+        note.map_err(|why| Fault::Refused(code, why))
+    }
+
+    pub async fn perform(&self, permit: &Permit, s: Situation<'_>) -> Result<Option<Note>, Fault> {
+        let (cluster, plan) = (self.cluster, s.plan());
+        let run = &plan.run;
+        match permit.action() {
+            Action::Backup(on) => return self.backup(s, on).await.map(Some),
+            Action::ReadNetwork(on) => return self.on_node(s, on, false).await.map(Some),
+            Action::StopEtcd(on) => return self.on_node(s, on, true).await.map(Some),
+            Action::Take(hold) => {
+                self.edit(&hold.target, |raw| patch::take(hold, raw, run))
+                    .await?
+            }
+            Action::Release(hold) => {
+                self.edit(&hold.target, |raw| patch::release(hold, raw, run))
+                    .await?
+            }
+            Action::Evict(pods) => {
+                let grace = s
+                    .old()?
+                    .drain
+                    .as_ref()
+                    .and_then(|options| options.grace_period);
+                self.each_pod(pods, |pod| cluster.evict(pod, grace)).await?;
+            }
+            Action::ForceDelete(pods) => {
+                self.each_pod(pods, |pod| cluster.delete(pod, Some(0)))
+                    .await?
+            }
+            Action::MoveLeader { from, to } => self
+                .etcd
+                .move_leader(node(s, from)?, *to)
+                .await
+                .map_err(Fault::Passing)?,
+            Action::RemoveMember { id, via } => self
+                .etcd
+                .remove(node(s, via)?, *id)
+                .await
+                .map_err(Fault::Passing)?,
+            Action::PowerOff => {
+                let bmc = self
+                    .bmc
+                    .ok_or_else(|| Fault::Passing("there is no BMC to ask".into()))?;
+                let asked = bmc
+                    .force_off(s.facts.server.present("the old server")?)
+                    .await;
+                asked.map_err(|error| Fault::Passing(format!("the BMC {error}")))?;
+            }
+            Action::TaintOutOfService(node) => {
+                let taint = [Taint {
+                    key: OUT_OF_SERVICE.into(),
+                    value: "nodeshutdown".into(),
+                    effect: "NoExecute".into(),
+                }];
+                self.edit(node, |raw| {
+                    Ok(json!({"spec": {"taints": patch::taints(raw, &taint)}}))
+                })
+                .await?;
+            }
+            Action::DeleteEtcdSecret(target)
+            | Action::DeleteOld(target)
+            | Action::DiscardHost(target) => {
+                cluster.delete(target, None).await?;
+            }
+            Action::ForceRedeployment { operator, .. } => {
+                let reason = &s.etcd_plan()?.reason;
+                self.edit(operator, |_| Ok(patch::force_redeployment(reason)))
+                    .await?;
+            }
+            Action::DisableCleaning(host) => {
+                self.edit(host, |_| Ok(patch::disable_cleaning())).await?
+            }
+            Action::MarkForDeletion(machine) => {
+                self.edit(machine, |_| Ok(patch::mark_for_deletion()))
+                    .await?
+            }
+            Action::WriteBmcSecret(existing) => {
+                let lost = || {
+                    Fault::Final(credentials_lost(
+                        "the new BMC's login",
+                        "--bmc-username and --bmc-password-file",
+                    ))
+                };
+                let login = self.credentials.new.as_ref().ok_or_else(lost)?;
+                self.write_secret(
+                    existing,
+                    replacement::bmc_secret(plan, s.successor()?, login),
+                )
+                .await?;
+            }
+            Action::WriteNetworkSecret(existing) => {
+                let lost =
+                    || Fault::Final(credentials_lost("the network data", "--network-data FILE"));
+                let nmstate = self.credentials.network.as_ref().ok_or_else(lost)?;
+                self.write_secret(
+                    existing,
+                    replacement::network_secret(plan, s.successor()?, nmstate),
+                )
+                .await?;
+            }
+            Action::CreateHost => {
+                self.create(Kind::BareMetalHost, &s.successor()?.host_manifest)
+                    .await?
+            }
+            Action::CreateMachine => {
+                self.create(Kind::Machine, &s.successor()?.machine_manifest)
+                    .await?
+            }
+            Action::ConfigureHost(host) => {
+                let new = s.successor()?;
+                self.edit(host, |raw| Ok(patch::configure_host(raw, new)))
+                    .await?;
+            }
+            Action::AssignHost { host, machine } => {
+                let placeholder = s.successor()?.reservation.as_deref().unwrap_or_default();
+                self.edit(host, |raw| {
+                    patch::consumer(raw, placeholder, Some(machine.as_str()))
+                })
+                .await?;
+            }
+            Action::Deploy(host) => {
+                let new = s.successor()?;
+                self.edit(host, |_| Ok(patch::deploy(new))).await?;
+            }
+            Action::Approve(csr) => drop(
+                cluster
+                    .edit(csr, Some("approval"), |raw| patch::approve(raw, run))
+                    .await?,
+            ),
+            Action::Decorate(target) => {
+                let new = s.successor()?;
+                self.edit(target, |raw| Ok(patch::decorate(target.kind, raw, new)))
+                    .await?;
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,75 @@
+//! The objects that a replacement creates, each marked as the run's own.
+
+use secrecy::SecretString;
+use serde_json::{Value, json};
+
+use super::host::{self, HostSpec};
+use crate::model::bmc::{Login, Trust};
+use crate::model::names::RunId;
+use crate::model::objects::{AMENDMENT_ANNOTATION, RUN_ANNOTATION};
+use crate::model::plan::{Network, New, Plan};
+use crate::model::request::Credentials;
+use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::platform::machine_api::consumer_ref;
+
+fn marked(mut secret: Value, plan: &Plan) -> Value {
+    secret["metadata"]["annotations"] =
+        json!({RUN_ANNOTATION: plan.run, AMENDMENT_ANNOTATION: plan.amendment.to_string()});
+    secret
+}
+
+pub fn bmc_secret(plan: &Plan, new: &New, login: &Login) -> Value {
+    marked(
+        host::bmc_secret(&new.bmc_secret, HOSTS_NAMESPACE, login),
+        plan,
+    )
+}
+
+pub fn network_secret(plan: &Plan, new: &New, nmstate: &SecretString) -> Value {
+    marked(
+        host::network_secret(&new.network_secret, HOSTS_NAMESPACE, nmstate),
+        plan,
+    )
+}
+
+/// The new host, reserved from its first moment so that no waiting Machine takes it.
+pub fn host(new: &New, run: &RunId) -> Value {
+    let mut manifest = host::host(&HostSpec {
+        name: new.host.clone(),
+        namespace: HOSTS_NAMESPACE.into(),
+        bmc: new.bmc.clone(),
+        secret: new.bmc_secret.clone(),
+        insecure: new.trust == Trust::Insecure,
+        boot_mac: new.boot_mac,
+        boot_mode: new.boot_mode,
+        root: Some(new.root.clone()),
+        network_secret: matches!(new.network, Network::Data { .. })
+            .then(|| new.network_secret.clone()),
+    });
+    manifest["metadata"]["labels"] = json!(new.host_labels);
+    manifest["metadata"]["annotations"] = json!({RUN_ANNOTATION: run});
+    if let Some(name) = &new.reservation {
+        manifest["spec"]["consumerRef"] = consumer_ref(name);
+    }
+    manifest
+}
+
+/// Everything that `plan` would create, in order.
+pub fn all(plan: &Plan, credentials: &Credentials) -> Vec<Value> {
+    let Some(new) = &plan.new else {
+        return Vec::new();
+    };
+    let login = credentials.new.as_ref().filter(|_| new.spare.is_none());
+    [
+        login.map(|login| bmc_secret(plan, new, login)),
+        credentials
+            .network
+            .as_ref()
+            .map(|nmstate| network_secret(plan, new, nmstate)),
+        new.host_manifest.clone(),
+        new.machine_manifest.clone(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}

@@ -1,0 +1,117 @@
+//! What was observed at one moment. A failed read is Unknown, and Unknown proves nothing.
+
+use std::net::IpAddr;
+
+use super::names::{MemberId, NodeName};
+use super::objects::{
+    Autoscaler, Csr, EtcdOperator, HealthCheck, Host, Machine, MachineSet, Node, Operator, Pod,
+    Rollout, Secret,
+};
+use super::system::SystemStatus;
+use super::time::Time;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact<T> {
+    Present(T),
+    Absent,
+    Unknown(String),
+}
+
+/// Why a fact is not known.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unknown(pub String);
+
+impl<T> Default for Fact<T> {
+    fn default() -> Self {
+        Self::Unknown("it was not read".into())
+    }
+}
+
+impl<T> Fact<T> {
+    /// The value, or `None` if it is known to be absent.
+    pub fn known(&self) -> Result<Option<&T>, Unknown> {
+        match self {
+            Self::Present(value) => Ok(Some(value)),
+            Self::Absent => Ok(None),
+            Self::Unknown(why) => Err(Unknown(why.clone())),
+        }
+    }
+
+    /// The value of something that has to exist.
+    pub fn present(&self, what: &str) -> Result<&T, Unknown> {
+        self.known()?
+            .ok_or_else(|| Unknown(format!("{what} does not exist")))
+    }
+}
+
+impl<T> Fact<Vec<T>> {
+    /// The list. A kind that the cluster does not serve has no objects.
+    pub fn all(&self) -> Result<&[T], Unknown> {
+        Ok(self.known()?.map_or(&[], Vec::as_slice))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub id: MemberId,
+    /// `None` until the member has started once.
+    pub name: Option<NodeName>,
+    pub addresses: Vec<IpAddr>,
+    pub learner: bool,
+    /// `None` if it has just answered a linearizable read as itself.
+    pub trouble: Option<String>,
+}
+
+impl Member {
+    pub fn healthy_voter(&self) -> bool {
+        !self.learner && self.trouble.is_none()
+    }
+
+    /// Whether this is the member of the node with that name or one of those addresses.
+    pub fn is_of(&self, name: &NodeName, addresses: &[IpAddr]) -> bool {
+        match &self.name {
+            Some(own) => own == name,
+            None => self.addresses.iter().any(|own| addresses.contains(own)),
+        }
+    }
+
+    pub fn label(&self) -> String {
+        let name = self.name.as_ref().map_or("unstarted", NodeName::as_str);
+        format!("{} ({name})", self.id)
+    }
+}
+
+/// The membership, as a quorum has just confirmed it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Etcd {
+    pub members: Vec<Member>,
+    pub leader: Option<MemberId>,
+}
+
+/// Everything a step may decide on. What the step does not need stays Unknown.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub now: Time,
+    pub nodes: Fact<Vec<Node>>,
+    pub hosts: Fact<Vec<Host>>,
+    pub machines: Fact<Vec<Machine>>,
+    pub machine_sets: Fact<Vec<MachineSet>>,
+    pub autoscalers: Fact<Vec<Autoscaler>>,
+    pub health_checks: Fact<Vec<HealthCheck>>,
+    /// The Secrets beside the hosts.
+    pub host_secrets: Fact<Vec<Secret>>,
+    pub etcd: Fact<Etcd>,
+    pub etcd_operator: Fact<EtcdOperator>,
+    pub etcd_secrets: Fact<Vec<Secret>>,
+    pub etcd_pods: Fact<Vec<Pod>>,
+    /// Of the API server, the controller manager and the scheduler.
+    pub rollouts: Fact<Vec<Rollout>>,
+    pub operators: Fact<Vec<Operator>>,
+    pub csrs: Fact<Vec<Csr>>,
+    /// The pods on the old node.
+    pub pods: Fact<Vec<Pod>>,
+    /// The volumes attached to the old node.
+    pub attachments: Fact<Vec<String>>,
+    /// What the old server's BMC says.
+    pub server: Fact<SystemStatus>,
+}

@@ -1,0 +1,304 @@
+//! The journal: a run's plan, its place in it, its holds and its history. Also its lock.
+
+use serde::{Deserialize, Serialize};
+
+use super::action::{Action, Hold};
+use super::finding::Finding;
+use super::names::NodeName;
+use super::plan::{PLAN_VERSION, Plan, Step};
+use super::time::Time;
+
+pub const JOURNAL_VERSION: u32 = 1;
+/// Keeps the journal well inside a ConfigMap's megabyte.
+const MAX_ENTRIES: usize = 600;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Journal {
+    pub format_version: u32,
+    pub plan: Plan,
+    pub state: State,
+    /// The index of the current step.
+    pub cursor: usize,
+    pub holder: Option<Holder>,
+    /// Counts the holders that the run has had.
+    pub epoch: u64,
+    /// Counts renewals, so that a live holder's journal never stands still.
+    pub beat: u64,
+    pub holds: Vec<OpenHold>,
+    /// An irreversible action has been tried.
+    pub committed: bool,
+    pub backup: Option<BackupRecord>,
+    pub neighbour: Option<Neighbour>,
+    pub etcd_stopped: bool,
+    /// The latest etcd revision when the redeployment was forced.
+    pub forced_at_revision: Option<u64>,
+    /// When nothing was left to wait for but other operators.
+    pub settled: Option<Time>,
+    /// Why the run last stopped, or what spoiled its result.
+    pub finding: Option<Finding>,
+    pub started: Time,
+    pub started_by: String,
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Running,
+    Stopped,
+    /// Aborted too late to be undone. It can still be resumed.
+    Suspended,
+    Succeeded,
+    /// The node is back, but an operator that was well is not.
+    Degraded,
+    Aborted,
+}
+
+impl State {
+    pub fn over(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Degraded | Self::Aborted)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Stopped => "stopped",
+            Self::Suspended => "suspended",
+            Self::Succeeded => "succeeded",
+            Self::Degraded => "degraded",
+            Self::Aborted => "aborted",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Holder {
+    /// Unique to one process.
+    pub id: String,
+    /// The cluster user, the machine and the process ID.
+    pub who: String,
+    /// The holder acts on this lease, so nobody may take over sooner.
+    pub lease_seconds: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OpenHold {
+    #[serde(flatten)]
+    pub hold: Hold,
+    pub since: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupRecord {
+    /// The computer whose disk holds it.
+    pub machine: String,
+    pub folder: String,
+    pub node: NodeName,
+    pub taken: Time,
+    pub files: Vec<BackupFile>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BackupFile {
+    pub name: String,
+    pub bytes: u64,
+    pub sha256: String,
+}
+
+/// What a surviving node's NetworkManager profiles say about the network.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Neighbour {
+    pub node: NodeName,
+    /// What plain DHCP would not give a new node. Empty if it would do.
+    pub needs: Vec<String>,
+}
+
+/// Something learned that cannot be observed again.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Note {
+    Backup(BackupRecord, Option<Neighbour>),
+    Neighbour(Neighbour),
+    EtcdStopped,
+    HoldClosed(Hold),
+    Settled,
+    Spoiled(Finding),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub at: Time,
+    pub step: Step,
+    pub kind: EntryKind,
+    pub text: String,
+    /// What the safety guards saw when they allowed it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evidence: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EntryKind {
+    /// Written before the action, which may then have failed.
+    Intent,
+    Done,
+    /// A change of holder, state or plan.
+    Run,
+}
+
+impl Journal {
+    pub fn open(plan: Plan, holder: Holder, now: Time) -> Self {
+        Self {
+            format_version: JOURNAL_VERSION,
+            plan,
+            state: State::Running,
+            cursor: 0,
+            started_by: holder.who.clone(),
+            holder: Some(holder),
+            epoch: 1,
+            beat: 0,
+            holds: Vec::new(),
+            committed: false,
+            backup: None,
+            neighbour: None,
+            etcd_stopped: false,
+            forced_at_revision: None,
+            settled: None,
+            finding: None,
+            started: now,
+            entries: Vec::new(),
+        }
+    }
+
+    /// Reads a stored journal, and refuses one from a newer release.
+    pub fn parse(json: &str) -> Result<Self, String> {
+        let unreadable = |error| format!("the journal cannot be read: {error}");
+        let raw: serde_json::Value = serde_json::from_str(json).map_err(unreadable)?;
+        let versions = [
+            ("journal", &raw["formatVersion"], JOURNAL_VERSION),
+            ("plan", &raw["plan"]["formatVersion"], PLAN_VERSION),
+        ];
+        for (what, found, known) in versions {
+            if found.as_u64().is_some_and(|found| found > known.into()) {
+                return Err(format!(
+                    "the {what} has format version {found}, and this release knows only {known}; \
+                     use a newer replace-node"
+                ));
+            }
+        }
+        serde_json::from_value(raw).map_err(unreadable)
+    }
+
+    /// The current step, or the last one once all are done.
+    pub fn step(&self) -> Step {
+        let steps = &self.plan.steps;
+        let step = steps.get(self.cursor).or(steps.last());
+        step.copied().unwrap_or(Step::Finish)
+    }
+
+    pub fn passed(&self, step: Step) -> bool {
+        self.plan.steps.iter().take(self.cursor).any(|&s| s == step)
+    }
+
+    pub fn held(&self, hold: &Hold) -> Option<&OpenHold> {
+        self.holds.iter().find(|open| open.hold == *hold)
+    }
+
+    fn log(&mut self, at: Time, kind: EntryKind, text: String, evidence: Vec<String>) {
+        let step = self.step();
+        let intent = kind == EntryKind::Intent;
+        let retry = |entry: &Entry| entry.step == step && entry.kind == kind && entry.text == text;
+        if intent && let Some(earlier) = self.entries.iter_mut().find(|entry| retry(entry)) {
+            // The try that worked is the last, so its time and evidence are the ones to keep.
+            (earlier.at, earlier.evidence) = (at, evidence);
+            return;
+        }
+        if self.entries.len() >= MAX_ENTRIES {
+            // Only a run that is resumed over and over gets here, so drop one of those lines.
+            let oldest = self.entries.iter().position(|e| e.kind == EntryKind::Run);
+            self.entries.remove(oldest.unwrap_or(0));
+        }
+        self.entries.push(Entry {
+            at,
+            step,
+            kind,
+            text,
+            evidence,
+        });
+    }
+
+    /// Records something that happened to the run itself.
+    pub fn remark(&mut self, now: Time, text: impl Into<String>) {
+        self.log(now, EntryKind::Run, text.into(), Vec::new());
+    }
+
+    /// Records that `action` is about to be tried.
+    pub fn intend(&mut self, action: &Action, evidence: &[String], now: Time) {
+        self.committed |= action.irreversible();
+        if let Action::Take(hold) = action
+            && self.held(hold).is_none()
+        {
+            let hold = hold.clone();
+            self.holds.push(OpenHold { hold, since: now });
+        }
+        if let Action::ForceRedeployment { revision, .. } = action {
+            self.forced_at_revision.get_or_insert(*revision);
+        }
+        self.log(
+            now,
+            EntryKind::Intent,
+            action.to_string(),
+            evidence.to_vec(),
+        );
+    }
+
+    pub fn note(&mut self, note: Note, now: Time) {
+        match note {
+            Note::Backup(backup, neighbour) => {
+                self.backup = Some(backup);
+                self.neighbour = neighbour;
+            }
+            Note::Neighbour(neighbour) => self.neighbour = Some(neighbour),
+            Note::EtcdStopped => self.etcd_stopped = true,
+            Note::HoldClosed(hold) => self.holds.retain(|open| open.hold != hold),
+            Note::Settled => self.settled = Some(now),
+            Note::Spoiled(finding) => self.finding = Some(finding),
+        }
+    }
+
+    /// Moves past the current step. The last one ends the run.
+    pub fn advance(&mut self, evidence: String, now: Time) {
+        self.log(now, EntryKind::Done, evidence, Vec::new());
+        self.cursor += 1;
+        if self.cursor >= self.plan.steps.len() {
+            let spoiled = self.finding.is_some();
+            self.state = if spoiled {
+                State::Degraded
+            } else {
+                State::Succeeded
+            };
+        }
+    }
+
+    pub fn take_over(&mut self, holder: Holder, now: Time) {
+        let text = match &self.holder {
+            Some(dead) => format!("taken over by {} from {}", holder.who, dead.who),
+            None => format!("taken up by {}", holder.who),
+        };
+        self.remark(now, text);
+        self.holder = Some(holder);
+        self.epoch += 1;
+        if !self.state.over() {
+            (self.state, self.finding, self.settled) = (State::Running, None, None);
+        }
+    }
+
+    /// Gives up the lock, so that the next holder need not wait for the lease.
+    pub fn let_go(&mut self, state: State, why: &str, now: Time) {
+        self.remark(now, format!("{}: {why}", state.as_str()));
+        self.state = state;
+        self.holder = None;
+    }
+}

@@ -1,0 +1,135 @@
+//! Labels, taints and label selectors.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::names::check_name;
+
+pub type Labels = BTreeMap<String, String>;
+
+fn check_word(word: &str) -> Result<(), String> {
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    let inner = word.chars().all(|c| edge(c) || "-_.".contains(c));
+    if word.len() <= 63 && inner && word.starts_with(edge) && word.ends_with(edge) {
+        return Ok(());
+    }
+    Err(format!(
+        "{word:?} must be at most 63 letters, digits, '-', '_' and '.'"
+    ))
+}
+
+/// Parses `KEY` or `KEY=VALUE` by Kubernetes' rules.
+pub fn parse_label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').unwrap_or((text, ""));
+    match key.split_once('/') {
+        Some((prefix, name)) => check_name(prefix).and(check_word(name))?,
+        None => check_word(key)?,
+    }
+    if !value.is_empty() {
+        check_word(value)?;
+    }
+    Ok((key.into(), value.into()))
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Taint {
+    pub key: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    pub effect: String,
+}
+
+impl Taint {
+    /// A Node holds one taint for each key and effect.
+    pub fn replaces(&self, other: &Self) -> bool {
+        self.key == other.key && self.effect == other.effect
+    }
+}
+
+impl FromStr for Taint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let effects = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+        let (label, effect) = (text.rsplit_once(':'))
+            .filter(|(_, effect)| effects.contains(effect))
+            .ok_or_else(|| format!("write KEY[=VALUE]:EFFECT, with {}", effects.join(" or ")))?;
+        let (key, value) = parse_label(label)?;
+        let effect = effect.into();
+        Ok(Self { key, value, effect })
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
+    }
+}
+
+/// An empty selector matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Selector {
+    pub match_labels: Labels,
+    pub match_expressions: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Requirement {
+    key: String,
+    operator: String,
+    values: Vec<String>,
+}
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        let equal = |(key, value)| labels.get(key) == Some(value);
+        self.match_labels.iter().all(equal)
+            && self.match_expressions.iter().all(|requirement| {
+                let value = labels.get(&requirement.key);
+                let listed = value.is_some_and(|value| requirement.values.contains(value));
+                // A host selector spells the same operators in its own way.
+                match requirement.operator.to_lowercase().as_str() {
+                    "in" | "=" | "==" => listed,
+                    "notin" | "!=" => !listed,
+                    "doesnotexist" | "!" => value.is_none(),
+                    _ => value.is_some(),
+                }
+            })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn selectors_apply_every_requirement() {
+        let selector: Selector = serde_json::from_value(json!({
+            "matchLabels": {"a": "1"},
+            "matchExpressions": [{"key": "b", "operator": "NotIn", "values": ["2"]}],
+        }))
+        .unwrap();
+        let labels = |b: &str| Labels::from([("a".into(), "1".into()), ("b".into(), b.into())]);
+        assert!(selector.matches(&labels("3")));
+        assert!(!selector.matches(&labels("2")));
+        assert!(!selector.matches(&Labels::new()));
+    }
+
+    #[test]
+    fn taints_parse_as_in_kubectl() {
+        for good in ["example.test/gpu=a:NoExecute", "gpu:NoSchedule"] {
+            assert_eq!(good.parse::<Taint>().unwrap().to_string(), good);
+        }
+        for bad in ["gpu", "gpu:Never", "a b:NoSchedule", ":NoSchedule"] {
+            assert!(bad.parse::<Taint>().is_err(), "{bad}");
+        }
+    }
+}

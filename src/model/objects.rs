@@ -1,0 +1,401 @@
+//! Small read-only views of cluster objects. `platform` makes them from the raw JSON.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::hardware::{BootMode, Disk, Mac, RootHints, SystemUuid};
+use super::labels::{Labels, Selector, Taint};
+use super::names::{HostName, MachineName, NodeName, RunId, Uid};
+use super::target::{Kind, Target};
+use super::time::Time;
+
+/// Marks an object as made by a run, so that the run knows it after a lost reply.
+pub const RUN_ANNOTATION: &str = "replace-node.dev/run";
+/// Which amendment of the plan a Secret was written for.
+pub const AMENDMENT_ANNOTATION: &str = "replace-node.dev/amendment";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Meta {
+    pub namespace: String,
+    pub name: String,
+    pub uid: Uid,
+    pub created: Time,
+    pub deleting: bool,
+    pub labels: Labels,
+    pub annotations: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
+    pub owners: Vec<Owner>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Owner {
+    pub kind: String,
+    pub name: String,
+    pub uid: Uid,
+    pub controller: bool,
+}
+
+impl Meta {
+    pub fn target(&self, kind: Kind) -> Target {
+        Target {
+            kind,
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+            uid: self.uid.clone(),
+        }
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn made_by(&self, run: &RunId) -> bool {
+        self.annotation(RUN_ANNOTATION) == Some(run.as_str())
+    }
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owners.iter().find(|owner| owner.controller)
+    }
+}
+
+/// A view that can be looked up and aimed at.
+pub trait Object {
+    fn kind(&self) -> Kind;
+    fn meta(&self) -> &Meta;
+
+    fn target(&self) -> Target {
+        self.meta().target(self.kind())
+    }
+}
+
+macro_rules! objects {
+    ($($view:ty => $kind:ident,)*) => {$(
+        impl Object for $view {
+            fn kind(&self) -> Kind {
+                Kind::$kind
+            }
+
+            fn meta(&self) -> &Meta {
+                &self.meta
+            }
+        }
+    )*};
+}
+
+objects! {
+    Node => Node,
+    Host => BareMetalHost,
+    Machine => Machine,
+    MachineSet => MachineSet,
+    Autoscaler => MachineAutoscaler,
+    Pod => Pod,
+    Secret => Secret,
+    Csr => CertificateSigningRequest,
+}
+
+pub fn named<'a, T: Object>(objects: &'a [T], name: &str) -> Option<&'a T> {
+    objects.iter().find(|object| object.meta().name == name)
+}
+
+/// The very object that `target` was made from, if there is one and it still exists.
+pub fn pinned<'a, 'b, T: Object>(
+    objects: &'a [T],
+    target: impl Into<Option<&'b Target>>,
+) -> Option<&'a T> {
+    let uid = &target.into()?.uid;
+    objects.iter().find(|object| object.meta().uid == *uid)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Master,
+    Arbiter,
+    #[default]
+    Worker,
+}
+
+impl Role {
+    pub fn runs_etcd(self) -> bool {
+        self != Self::Worker
+    }
+
+    /// Also the name of the role's MachineConfigPool.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Master => "master",
+            Self::Arbiter => "arbiter",
+            Self::Worker => "worker",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub meta: Meta,
+    pub role: Role,
+    pub ready: bool,
+    /// When `ready` last changed.
+    pub since: Time,
+    pub cordoned: bool,
+    /// The machine config operator is working on it, which includes a reboot.
+    pub updating: bool,
+    pub addresses: Vec<IpAddr>,
+    pub uuid: Option<SystemUuid>,
+    pub machine: Option<MachineName>,
+    pub host: Option<HostName>,
+    pub taints: Vec<Taint>,
+}
+
+impl Node {
+    pub fn name(&self) -> NodeName {
+        NodeName::trusted(&self.meta.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum HostState {
+    Unmanaged,
+    #[default]
+    Registering,
+    Available,
+    Provisioning,
+    Provisioned,
+    ExternallyProvisioned,
+    Other(String),
+}
+
+impl HostState {
+    /// Metal3 honours the detach annotation only in these states.
+    pub fn can_detach(&self) -> bool {
+        matches!(
+            self,
+            Self::Available | Self::Provisioned | Self::ExternallyProvisioned
+        )
+    }
+}
+
+impl fmt::Display for HostState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Unmanaged => "unmanaged",
+            Self::Registering => "registering",
+            Self::Available => "available",
+            Self::Provisioning => "provisioning",
+            Self::Provisioned => "provisioned",
+            Self::ExternallyProvisioned => "externally provisioned",
+            Self::Other(state) => state,
+        })
+    }
+}
+
+/// What inspection, or the installer, found in a server.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Hardware {
+    pub hostname: String,
+    pub serial: Option<String>,
+    pub macs: Vec<Mac>,
+    pub addresses: Vec<IpAddr>,
+    pub disks: Vec<Disk>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Host {
+    pub meta: Meta,
+    pub state: HostState,
+    /// As written, since Metal3 accepts addresses that we would not.
+    pub bmc_address: Option<String>,
+    pub bmc_secret: Option<String>,
+    pub bmc_insecure: bool,
+    pub boot_mac: Option<Mac>,
+    pub boot_mode: Option<BootMode>,
+    pub root: Option<RootHints>,
+    pub network_secret: Option<String>,
+    /// The name in `consumerRef`.
+    pub consumer: Option<String>,
+    pub externally_provisioned: bool,
+    pub cleans_disks: bool,
+    /// An installation has been asked for.
+    pub deploying: bool,
+    pub detach_asked: bool,
+    pub detached: bool,
+    /// The last error, with its type and count.
+    pub error: Option<String>,
+    pub hardware: Hardware,
+}
+
+impl Host {
+    /// Whether any Machine that needs a host could take this one, now or after inspection.
+    pub fn claimable(&self) -> bool {
+        let in_use = self.externally_provisioned || self.deploying;
+        self.consumer.is_none() && !in_use && !self.meta.deleting && self.bmc_address.is_some()
+    }
+
+    /// Its state, with the error if it has one.
+    pub fn condition(&self) -> String {
+        let state = format!("host {} is {}", self.meta.name, self.state);
+        match &self.error {
+            Some(error) => format!("{state}: {error}"),
+            None => state,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Machine {
+    pub meta: Meta,
+    pub role: Role,
+    pub phase: String,
+    pub node: Option<NodeName>,
+    pub host: Option<HostName>,
+    pub addresses: Vec<IpAddr>,
+    pub hooks: Vec<String>,
+    pub error: Option<String>,
+    /// Marked to go first when its set shrinks.
+    pub marked: bool,
+    /// What the Machine puts on its Node.
+    pub node_labels: Labels,
+    pub node_annotations: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+}
+
+impl Machine {
+    pub fn failed(&self) -> bool {
+        self.phase == "Failed"
+    }
+
+    pub fn belongs_to(&self, set: &Target) -> bool {
+        self.meta.owners.iter().any(|owner| owner.uid == set.uid)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MachineSet {
+    pub meta: Meta,
+    pub replicas: u32,
+    /// Annotations through which something else sets `replicas`.
+    pub scalers: BTreeMap<String, String>,
+    pub host_selector: Selector,
+    pub user_data: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Autoscaler {
+    pub meta: Meta,
+    pub set: String,
+    pub min: u32,
+    pub max: u32,
+}
+
+/// A MachineHealthCheck or a NodeHealthCheck.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HealthCheck {
+    pub target: Target,
+    pub selector: Selector,
+    /// Who has asked for a pause. It is paused if anyone has.
+    pub paused_by: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub meta: Meta,
+    pub node: NodeName,
+    pub running: bool,
+    pub finished: bool,
+    pub mirror: bool,
+    pub empty_dir: bool,
+    /// When its grace period ends, if it is being deleted.
+    pub deletion_due: Option<Time>,
+    /// The image of its `etcd` container, if it has one.
+    pub etcd_image: Option<String>,
+    /// Why a container is not running.
+    pub waiting: Option<String>,
+}
+
+impl Pod {
+    /// Deleting it again would change nothing.
+    pub fn held_by_finalizer(&self) -> bool {
+        self.meta.deleting && !self.meta.finalizers.is_empty()
+    }
+}
+
+/// A Secret without its values.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Secret {
+    pub meta: Meta,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Csr {
+    pub meta: Meta,
+    pub signer: String,
+    pub requester: String,
+    pub groups: Vec<String>,
+    pub usages: Vec<String>,
+    pub approved: bool,
+    pub denied: bool,
+    /// `None` if it cannot be parsed or its signature is wrong.
+    pub request: Option<CertificateRequest>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CertificateRequest {
+    pub common_names: Vec<String>,
+    pub organizations: Vec<String>,
+    pub dns_names: Vec<String>,
+    pub addresses: Vec<IpAddr>,
+    /// It has an email, URI or other kind of alternative name.
+    pub other_names: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Operator {
+    pub name: String,
+    pub available: bool,
+    pub degraded: bool,
+    pub progressing: bool,
+    pub message: String,
+}
+
+impl Operator {
+    pub fn healthy(&self) -> bool {
+        self.available && !self.degraded
+    }
+}
+
+/// How far a static-pod operator has rolled out its latest revision.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rollout {
+    pub component: String,
+    pub latest: u64,
+    pub nodes: Vec<NodeRevision>,
+    /// A condition by which the operator says that it has not settled.
+    pub unsettled: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeRevision {
+    pub node: NodeName,
+    pub current: u64,
+    pub installing: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct EtcdOperator {
+    pub meta: Meta,
+    pub rollout: Rollout,
+    pub quorum_override: Option<Value>,
+    pub redeployment_reason: String,
+}
+
+impl EtcdOperator {
+    /// The operator also reads the key as a string.
+    pub fn overridden(&self) -> bool {
+        let value = self.quorum_override.as_ref();
+        value.is_some_and(|value| *value == true || *value == "true")
+    }
+}

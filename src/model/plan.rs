@@ -1,0 +1,282 @@
+//! A plan freezes every choice of a run: who goes, who comes, and the steps between.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::bmc::{BmcAddress, Trust};
+use super::finding::Finding;
+use super::hardware::{BootMode, Mac, RootHints, SystemUuid};
+use super::labels::{Labels, Taint};
+use super::names::{HostName, MachineName, MemberId, NodeName, RunId, Uid};
+use super::objects::Role;
+use super::request::{DrainOptions, Redeploy};
+use super::target::Target;
+use super::time::minutes;
+use super::version::Version;
+
+pub const PLAN_VERSION: u32 = 1;
+pub const CONTROL_PLANE_SLOT: &str = "control-plane";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub format_version: u32,
+    pub run: RunId,
+    pub job: Job,
+    /// The lock that the run takes: the control plane, a MachineSet or a lone worker.
+    pub slot: String,
+    pub cluster: ClusterIdentity,
+    pub role: Role,
+    pub old: Option<Old>,
+    pub new: Option<New>,
+    pub etcd: Option<EtcdPlan>,
+    pub pool: Option<Pool>,
+    /// Operators that were already unwell, and so do not count against the result.
+    pub unwell_operators: Vec<String>,
+    pub warnings: Vec<Finding>,
+    pub steps: Vec<Step>,
+    /// How many times `resume --amend` has changed the plan.
+    pub amendment: u32,
+}
+
+impl Plan {
+    /// The name that the operator knows the run by.
+    pub fn subject(&self) -> &str {
+        let old = self.old.as_ref().map(|old| &old.name);
+        let new = self.new.as_ref().map(|new| &new.name);
+        old.or(new).map_or(&self.slot, NodeName::as_str)
+    }
+
+    /// Every node and host name that the run needs for itself.
+    pub fn names(&self) -> Vec<&str> {
+        let old = self.old.iter().map(|old| old.name.as_str());
+        let new = (self.new.iter()).flat_map(|new| [new.name.as_str(), new.host.as_str()]);
+        old.chain(new).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Job {
+    Replace,
+    RepairEtcd,
+}
+
+impl Job {
+    /// The subcommand that starts it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Replace => "replace",
+            Self::RepairEtcd => "repair-etcd",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterIdentity {
+    pub id: String,
+    pub name: String,
+    pub version: Version,
+}
+
+/// The node that goes. Whatever is `None` was gone before the run, or never existed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Old {
+    pub name: NodeName,
+    pub addresses: Vec<IpAddr>,
+    pub node: Option<Target>,
+    pub host: Option<Target>,
+    pub machine: Option<Target>,
+    /// Set if the node was alive, and so is drained before it is fenced.
+    pub drain: Option<DrainOptions>,
+    pub fence: Fence,
+    /// What health checks select it and its successor by.
+    pub node_labels: Labels,
+    pub machine_labels: Labels,
+}
+
+/// How the old node is kept from acting as the one that it was.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "method", rename_all = "kebab-case")]
+pub enum Fence {
+    Redfish(Box<ProvedServer>),
+    /// `--assume-off`: a person's word that the server is off.
+    Attested {
+        by: String,
+        why: String,
+    },
+    /// The node stays up, and only its etcd is stopped.
+    StopEtcd,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProvedServer {
+    pub bmc: BmcAddress,
+    pub system: String,
+    pub trust: Trust,
+    pub model: String,
+    pub uuid: Option<SystemUuid>,
+    pub serial: Option<String>,
+    /// Why this is the node's server.
+    pub proof: String,
+}
+
+/// The node that comes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct New {
+    pub name: NodeName,
+    pub host: HostName,
+    /// An `available` host that is used as it stands.
+    pub spare: Option<Target>,
+    /// `None` if a MachineSet makes the Machine, or the cluster has none.
+    pub machine: Option<MachineName>,
+    /// The `consumerRef` name that keeps other Machines off the host, if there are any.
+    pub reservation: Option<String>,
+    pub same_server: bool,
+    pub model: String,
+    pub bmc: BmcAddress,
+    pub trust: Trust,
+    pub boot_mac: Mac,
+    pub boot_mode: Option<BootMode>,
+    pub root: RootHints,
+    pub network: Network,
+    pub bmc_secret: String,
+    pub network_secret: String,
+    pub user_data: String,
+    pub host_labels: Labels,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub host_manifest: Option<Value>,
+    pub machine_manifest: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "mode", rename_all = "kebab-case")]
+pub enum Network {
+    /// Nobody has said. DHCP is used only if a neighbour's profiles show that it fits.
+    Unstated,
+    Dhcp,
+    /// The spare host has network data of its own.
+    Kept,
+    /// nmstate, staged in the run's Secret.
+    Data {
+        source: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EtcdPlan {
+    /// The old node's member, and any that never started. No other is ever removed.
+    pub remove: Vec<MemberId>,
+    /// The voters that stay.
+    pub survivors: Vec<MemberId>,
+    /// The old node's three Secrets, as they were.
+    pub secrets: Vec<Uid>,
+    pub quorum_override: bool,
+    pub redeploy: Redeploy,
+    pub reason: String,
+}
+
+/// The MachineSet that owns the old Machine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pool {
+    pub set: Target,
+    pub replicas: u32,
+    /// Its other Machines, which must all be there at the end.
+    pub siblings: Vec<Uid>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Step {
+    Check,
+    Stage,
+    Backup,
+    CheckNetwork,
+    Pause,
+    Drain,
+    MoveLeader,
+    Fence,
+    StopEtcd,
+    ReleasePods,
+    RemoveMember,
+    Redeploy,
+    DeleteOld,
+    CreateHost,
+    Install,
+    ApproveCsrs,
+    AwaitVoter,
+    Finish,
+}
+
+impl Step {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Check => "Check the node and the cluster",
+            Self::Stage => "Open the journal and stage credentials",
+            Self::Backup => "Back up etcd",
+            Self::CheckNetwork => "Check that DHCP will do",
+            Self::Pause => "Pause competing remediation",
+            Self::Drain => "Drain the node",
+            Self::MoveLeader => "Move etcd leadership off the node",
+            Self::Fence => "Fence the old server",
+            Self::StopEtcd => "Stop the member and move its data aside",
+            Self::ReleasePods => "Release the node's pods and volumes",
+            Self::RemoveMember => "Remove the etcd member",
+            Self::Redeploy => "Delete its Secrets and redeploy etcd",
+            Self::DeleteOld => "Delete the old host, Node and Machine",
+            Self::CreateHost => "Create and inspect the new host",
+            Self::Install => "Install the new node",
+            Self::ApproveCsrs => "Approve the node's certificates",
+            Self::AwaitVoter => "Wait for the new member to vote",
+            Self::Finish => "Restore labels and verify",
+        }
+    }
+
+    pub fn irreversible(self) -> bool {
+        match self {
+            Self::StopEtcd
+            | Self::ReleasePods
+            | Self::RemoveMember
+            | Self::Redeploy
+            | Self::DeleteOld
+            | Self::Install => true,
+            Self::Check
+            | Self::Stage
+            | Self::Backup
+            | Self::CheckNetwork
+            | Self::Pause
+            | Self::Drain
+            | Self::MoveLeader
+            | Self::Fence
+            | Self::CreateHost
+            | Self::ApproveCsrs
+            | Self::AwaitVoter
+            | Self::Finish => false,
+        }
+    }
+
+    /// How long the step may take on real hardware, not counting API outages.
+    pub fn deadline(self) -> Duration {
+        minutes(match self {
+            Self::Check | Self::Stage | Self::Pause | Self::MoveLeader => 5,
+            Self::CheckNetwork | Self::StopEtcd | Self::ReleasePods => 10,
+            Self::RemoveMember | Self::Redeploy => 10,
+            Self::Fence => 15,
+            Self::Backup | Self::Drain => 30,
+            // A host whose BMC is dead takes 24 minutes to go on 4.14, and a rollout follows.
+            Self::DeleteOld => 50,
+            Self::CreateHost | Self::ApproveCsrs => 45,
+            Self::Install | Self::AwaitVoter | Self::Finish => 60,
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! What the operator asked for, before anything has been checked against the cluster.
+
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+
+use super::bmc::{BmcAddress, Login, Trust};
+use super::hardware::{BootMode, Mac, RootHints};
+use super::labels::{Labels, Taint};
+use super::names::{HostName, NodeName};
+use super::server::Server;
+
+#[derive(Clone, Default)]
+pub struct Request {
+    pub node: NodeName,
+    pub inventory: Vec<Server>,
+    pub with: Option<HostName>,
+    pub new_name: Option<NodeName>,
+    pub bmc_address: Option<BmcAddress>,
+    pub login: Option<Login>,
+    pub trust: Option<Trust>,
+    pub allow_ipmi: bool,
+    pub boot_mac: Option<Mac>,
+    /// Accept a boot MAC that the BMC does not list.
+    pub trust_boot_mac: bool,
+    pub boot_mode: Option<BootMode>,
+    pub root: Option<RootHints>,
+    pub network_data: Option<SecretString>,
+    pub dhcp: bool,
+    pub old_bmc_address: Option<BmcAddress>,
+    pub old_login: Option<Login>,
+    pub assume_off: bool,
+    pub redeploy: Redeploy,
+    pub drain: DrainOptions,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub drop_labels: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Redeploy {
+    /// Force a new etcd revision once the member is removed
+    #[default]
+    Always,
+    /// Force one only if the new node's etcd pod fails to appear
+    IfNeeded,
+}
+
+/// kubectl drain's options, under its names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainOptions {
+    pub force: bool,
+    pub delete_emptydir_data: bool,
+    pub grace_period: Option<u32>,
+    pub skip_wait_for_delete_timeout: Option<u32>,
+}
+
+/// What a run needs that must not be in its journal. Kept in a Secret of the run's own.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    pub old: Option<Login>,
+    pub new: Option<Login>,
+    pub network: Option<SecretString>,
+}

@@ -1,0 +1,144 @@
+//! A journal and fresh facts side by side: which of the objects seen are the run's own.
+
+use super::action::{Pending, blocked};
+use super::facts::{Etcd, Facts, Member};
+use super::finding::{Code, Finding};
+use super::journal::Journal;
+use super::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
+use super::plan::{EtcdPlan, New, Old, Plan};
+use super::target::Target;
+
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub journal: &'a Journal,
+    pub facts: &'a Facts,
+}
+
+fn part<'a, T>(part: &'a Option<T>, name: &str) -> Result<&'a T, Pending> {
+    part.as_ref().ok_or_else(|| {
+        let evidence = format!("The plan has a step that needs `{name}`, but no such part.");
+        Finding::blocker(
+            Code::PlanInvalid,
+            evidence,
+            "Run `replace-node abort --forget`.",
+        )
+        .into()
+    })
+}
+
+/// Something that is not the run's own has taken a name that the run needs.
+pub fn stranger<T>(object: &impl Object) -> Result<T, Pending> {
+    let target = object.target();
+    blocked(
+        Code::ObjectRecreated,
+        format!(
+            "{target} has UID {}, so it is not the one in the plan, and this run did not make it.",
+            target.uid
+        ),
+        "Find what made it, such as Argo CD, ACM or a colleague, and stop that. Once the object \
+         is gone, run `replace-node resume`. To keep it, run `replace-node abort --forget`.",
+    )
+}
+
+impl<'a> Situation<'a> {
+    pub fn plan(self) -> &'a Plan {
+        &self.journal.plan
+    }
+
+    pub fn old(self) -> Result<&'a Old, Pending> {
+        part(&self.plan().old, "old")
+    }
+
+    pub fn successor(self) -> Result<&'a New, Pending> {
+        part(&self.plan().new, "new")
+    }
+
+    pub fn etcd_plan(self) -> Result<&'a EtcdPlan, Pending> {
+        part(&self.plan().etcd, "etcd")
+    }
+
+    pub fn etcd(self) -> Result<&'a Etcd, Pending> {
+        Ok(self.facts.etcd.present("etcd")?)
+    }
+
+    pub fn etcd_operator(self) -> Result<&'a EtcdOperator, Pending> {
+        Ok(self.facts.etcd_operator.present("the Etcd resource")?)
+    }
+
+    pub fn old_node(self) -> Result<Option<&'a Node>, Pending> {
+        Ok(pinned(self.facts.nodes.all()?, &self.old()?.node))
+    }
+
+    pub fn old_host(self) -> Result<Option<&'a Host>, Pending> {
+        Ok(pinned(self.facts.hosts.all()?, &self.old()?.host))
+    }
+
+    pub fn old_machine(self) -> Result<Option<&'a Machine>, Pending> {
+        Ok(pinned(self.facts.machines.all()?, &self.old()?.machine))
+    }
+
+    fn is_old(self, object: &impl Object) -> bool {
+        let same = |target: &Target| target.uid == object.meta().uid;
+        let olds = self
+            .plan()
+            .old
+            .iter()
+            .flat_map(|old| [&old.node, &old.host, &old.machine]);
+        olds.flatten().any(same)
+    }
+
+    /// The spare that the plan names, or the host that this run made.
+    pub fn new_host(self) -> Result<Option<&'a Host>, Pending> {
+        let new = self.successor()?;
+        let Some(host) = named(self.facts.hosts.all()?, new.host.as_str()) else {
+            return Ok(None);
+        };
+        let spare = new
+            .spare
+            .as_ref()
+            .is_some_and(|spare| spare.uid == host.meta.uid);
+        if spare || host.meta.made_by(&self.plan().run) {
+            Ok(Some(host))
+        } else if self.is_old(host) {
+            Ok(None)
+        } else {
+            stranger(host)
+        }
+    }
+
+    /// The Machine that this run made, or the one that its MachineSet has made since.
+    pub fn new_machine(self) -> Result<Option<&'a Machine>, Pending> {
+        let new = self.successor()?;
+        let machines = self.facts.machines.all()?;
+        if let Some(pool) = &self.plan().pool {
+            let fresh = machines.iter().filter(|machine| {
+                machine.belongs_to(&pool.set)
+                    && !machine.meta.deleting
+                    && !self.is_old(*machine)
+                    && !pool.siblings.contains(&machine.meta.uid)
+            });
+            let consumer = self.new_host()?.and_then(|host| host.consumer.as_ref());
+            return Ok(fresh.min_by_key(|m| (Some(&m.meta.name) != consumer, m.host.is_some())));
+        }
+        match new
+            .machine
+            .as_ref()
+            .and_then(|name| named(machines, name.as_str()))
+        {
+            Some(machine) if !machine.meta.made_by(&self.plan().run) => stranger(machine),
+            machine => Ok(machine),
+        }
+    }
+
+    pub fn new_node(self) -> Result<Option<&'a Node>, Pending> {
+        let node = named(self.facts.nodes.all()?, self.successor()?.name.as_str());
+        Ok(node.filter(|node| !self.is_old(*node)))
+    }
+
+    /// The member that has joined for `node` since the plan was made.
+    pub fn new_member(self, node: &Node) -> Result<Option<&'a Member>, Pending> {
+        let removed = &self.etcd_plan()?.remove;
+        let mut members = self.etcd()?.members.iter();
+        Ok(members.find(|m| !removed.contains(&m.id) && m.is_of(&node.name(), &node.addresses)))
+    }
+}

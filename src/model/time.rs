@@ -1,0 +1,84 @@
+//! Instants and spans, in whole seconds.
+
+use std::fmt;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// Seconds since the Unix epoch, written as RFC 3339.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Time(pub i64);
+
+impl Time {
+    pub fn parse(text: &str) -> Option<Self> {
+        text.parse::<Timestamp>().ok().map(|t| Self(t.as_second()))
+    }
+
+    /// The time since `earlier`; zero if the clocks disagree.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_secs(u64::try_from(self.0 - earlier.0).unwrap_or(0))
+    }
+
+    /// Formats in UTC with strftime directives.
+    pub fn format(self, pattern: &str) -> String {
+        let timestamp = Timestamp::from_second(self.0).unwrap_or_default();
+        timestamp.strftime(pattern).to_string()
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.format("%Y-%m-%dT%H:%M:%SZ"))
+    }
+}
+
+impl From<Time> for String {
+    fn from(time: Time) -> Self {
+        time.to_string()
+    }
+}
+
+impl TryFrom<String> for Time {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::parse(&text).ok_or_else(|| format!("{text:?} is not a time"))
+    }
+}
+
+pub const fn minutes(count: u64) -> Duration {
+    Duration::from_secs(count * 60)
+}
+
+/// A span as people say it: `8s`, `3m05s`, `1h20m`.
+pub fn span(duration: Duration) -> String {
+    match duration.as_secs() {
+        s @ 0..60 => format!("{s}s"),
+        s @ 60..3600 => format!("{}m{:02}s", s / 60, s % 60),
+        s => format!("{}h{:02}m", s / 3600, s % 3600 / 60),
+    }
+}
+
+/// Parses `90s`, `45m` or `1h30m`.
+pub fn parse_span(text: &str) -> Result<Duration, String> {
+    let signed = text.parse::<k8s_openapi::jiff::SignedDuration>().ok();
+    (signed.and_then(|signed| Duration::try_from(signed).ok()))
+        .filter(|span| (Duration::from_secs(1)..=minutes(60 * 24 * 365)).contains(span))
+        .ok_or_else(|| "write a time of a second or more, such as 90s, 45m or 1h30m".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spans_need_a_unit_and_a_length() {
+        assert_eq!(parse_span("1h30m").map(span).unwrap(), "1h30m");
+        assert_eq!(parse_span("185s").map(span).unwrap(), "3m05s");
+        for bad in ["30", "0s", "-5s", "soon", "999999999h"] {
+            assert!(parse_span(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Forgiving reads from raw objects, by JSON pointer.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::model::names::Uid;
+use crate::model::objects::{Meta, Owner};
+use crate::model::time::Time;
+
+pub trait Raw {
+    fn raw(&self) -> &Value;
+
+    fn at(&self, pointer: &str) -> &Value {
+        self.raw().pointer(pointer).unwrap_or(&Value::Null)
+    }
+
+    /// The string there, or an empty one.
+    fn text(&self, pointer: &str) -> &str {
+        self.at(pointer).as_str().unwrap_or_default()
+    }
+
+    /// The string there, unless it is missing or empty.
+    fn some_text(&self, pointer: &str) -> Option<String> {
+        Some(self.text(pointer))
+            .filter(|text| !text.is_empty())
+            .map(String::from)
+    }
+
+    fn flag(&self, pointer: &str) -> bool {
+        *self.at(pointer) == true
+    }
+
+    fn items(&self, pointer: &str) -> &[Value] {
+        self.at(pointer).as_array().map_or(&[], Vec::as_slice)
+    }
+
+    /// The value there as a `T`, or `T`'s default.
+    fn typed<T: DeserializeOwned + Default>(&self, pointer: &str) -> T {
+        T::deserialize(self.at(pointer)).unwrap_or_default()
+    }
+
+    fn base64(&self, pointer: &str) -> Option<Vec<u8>> {
+        STANDARD.decode(self.at(pointer).as_str()?).ok()
+    }
+
+    /// The entry of `status.conditions` with this type, or null.
+    fn condition(&self, kind: &str) -> &Value {
+        let mut conditions = self.items("/status/conditions").iter();
+        conditions
+            .find(|c| c["type"] == kind)
+            .unwrap_or(&Value::Null)
+    }
+
+    fn is(&self, condition: &str) -> bool {
+        self.condition(condition)["status"] == "True"
+    }
+
+    /// The InternalIP entries of `status.addresses`.
+    fn internal_addresses(&self) -> Vec<IpAddr> {
+        (self.items("/status/addresses").iter())
+            .filter(|address| address["type"] == "InternalIP")
+            .filter_map(|address| ip(address.text("/address")))
+            .collect()
+    }
+
+    fn meta(&self) -> Meta {
+        let meta = self.at("/metadata");
+        let owner = |owner: &Value| Owner {
+            kind: owner.text("/kind").into(),
+            name: owner.text("/name").into(),
+            uid: Uid::trusted(owner.text("/uid")),
+            controller: owner.flag("/controller"),
+        };
+        let mut annotations: BTreeMap<String, String> = meta.typed("/annotations");
+        // On a Secret this holds the values.
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        Meta {
+            namespace: meta.text("/namespace").into(),
+            name: meta.text("/name").into(),
+            uid: Uid::trusted(meta.text("/uid")),
+            created: Time::parse(meta.text("/creationTimestamp")).unwrap_or_default(),
+            deleting: !meta["deletionTimestamp"].is_null(),
+            labels: meta.typed("/labels"),
+            annotations,
+            finalizers: meta.typed("/finalizers"),
+            owners: meta.items("/ownerReferences").iter().map(owner).collect(),
+        }
+    }
+}
+
+impl Raw for Value {
+    fn raw(&self) -> &Value {
+        self
+    }
+}
+
+/// An address in any spelling, so that equal addresses compare equal.
+pub fn ip(text: &str) -> Option<IpAddr> {
+    let bare = text.trim().trim_start_matches('[').trim_end_matches(']');
+    bare.parse::<IpAddr>().ok().map(|ip| ip.to_canonical())
+}
+
+/// The address in a URL such as `https://[fd00::1]:2380`.
+pub fn url_ip(url: &str) -> Option<IpAddr> {
+    ip(url.parse::<http::Uri>().ok()?.host()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_compare_parsed() {
+        let peer = url_ip("https://[2001:db8::a]:2380");
+        assert!(peer.is_some());
+        assert_eq!(peer, ip("2001:0DB8:0:0:0:0:0:000A"));
+        assert_eq!(url_ip("https://192.0.2.1:2380"), ip("::ffff:192.0.2.1"));
+        assert_ne!(url_ip("https://192.0.2.1:2380"), ip("192.0.2.11"));
+    }
+}

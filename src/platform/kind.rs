@@ -1,0 +1,85 @@
+//! Where the API server keeps each kind.
+
+use super::machine_api;
+use crate::model::target::Kind;
+
+/// Holds hosts, Machines, their Secrets, and our journals.
+pub const HOSTS_NAMESPACE: &str = "openshift-machine-api";
+pub const ETCD_NAMESPACE: &str = "openshift-etcd";
+
+pub struct Resource {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub plural: &'static str,
+}
+
+pub fn resource(kind: Kind) -> Resource {
+    const CONFIG: &str = "config.openshift.io";
+    const OPERATOR: &str = "operator.openshift.io";
+    const MACHINE: &str = machine_api::GROUP;
+    let (group, version, plural) = match kind {
+        Kind::BareMetalHost => ("metal3.io", "v1alpha1", "baremetalhosts"),
+        Kind::CertificateSigningRequest => {
+            ("certificates.k8s.io", "v1", "certificatesigningrequests")
+        }
+        Kind::ClusterOperator => (CONFIG, "v1", "clusteroperators"),
+        Kind::ClusterVersion => (CONFIG, "v1", "clusterversions"),
+        Kind::ConfigMap => ("", "v1", "configmaps"),
+        Kind::ControlPlaneMachineSet => (MACHINE, "v1", "controlplanemachinesets"),
+        Kind::CustomResourceDefinition => {
+            ("apiextensions.k8s.io", "v1", "customresourcedefinitions")
+        }
+        Kind::Etcd => (OPERATOR, "v1", "etcds"),
+        Kind::Event => ("", "v1", "events"),
+        Kind::Infrastructure => (CONFIG, "v1", "infrastructures"),
+        Kind::KubeAPIServer => (OPERATOR, "v1", "kubeapiservers"),
+        Kind::KubeControllerManager => (OPERATOR, "v1", "kubecontrollermanagers"),
+        Kind::KubeScheduler => (OPERATOR, "v1", "kubeschedulers"),
+        Kind::Machine => (MACHINE, "v1beta1", "machines"),
+        Kind::MachineAutoscaler => ("autoscaling.openshift.io", "v1beta1", "machineautoscalers"),
+        Kind::MachineConfigPool => (
+            "machineconfiguration.openshift.io",
+            "v1",
+            "machineconfigpools",
+        ),
+        Kind::MachineHealthCheck => (MACHINE, "v1beta1", "machinehealthchecks"),
+        Kind::MachineSet => (MACHINE, "v1beta1", "machinesets"),
+        Kind::Node => ("", "v1", "nodes"),
+        Kind::NodeHealthCheck => ("remediation.medik8s.io", "v1alpha1", "nodehealthchecks"),
+        Kind::PersistentVolume => ("", "v1", "persistentvolumes"),
+        Kind::Pod => ("", "v1", "pods"),
+        Kind::Provisioning => ("metal3.io", "v1alpha1", "provisionings"),
+        Kind::Secret => ("", "v1", "secrets"),
+        Kind::SelfSubjectAccessReview => ("authorization.k8s.io", "v1", "selfsubjectaccessreviews"),
+        Kind::User => ("user.openshift.io", "v1", "users"),
+        Kind::VolumeAttachment => ("storage.k8s.io", "v1", "volumeattachments"),
+    };
+    Resource {
+        group,
+        version,
+        plural,
+    }
+}
+
+impl Resource {
+    pub fn api_version(&self) -> String {
+        match self.group {
+            "" => self.version.into(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// The collection's path. An empty namespace means all of them, or none.
+    pub fn path(&self, namespace: &str) -> String {
+        let root = if self.group.is_empty() { "api" } else { "apis" };
+        let scope = match namespace {
+            "" => String::new(),
+            namespace => format!("namespaces/{namespace}/"),
+        };
+        format!("/{root}/{}/{scope}{}", self.api_version(), self.plural)
+    }
+
+    pub fn crd_name(&self) -> String {
+        format!("{}.{}", self.plural, self.group)
+    }
+}

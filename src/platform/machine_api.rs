@@ -1,0 +1,195 @@
+//! OpenShift's Machine API, and the controllers that act on Machines.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::json::Raw;
+use super::kind::{HOSTS_NAMESPACE, resource};
+use super::metal3;
+use crate::model::labels::Labels;
+use crate::model::names::{MachineName, NodeName, RunId};
+use crate::model::objects::{
+    Autoscaler, HealthCheck, Machine, MachineSet, Meta, RUN_ANNOTATION, Role,
+};
+use crate::model::plan::New;
+use crate::model::target::Kind;
+
+pub const GROUP: &str = "machine.openshift.io";
+pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+/// The second is the only one that 4.10 and 4.11 know.
+pub const DELETE_MARKS: [&str; 2] = [
+    "machine.openshift.io/delete-machine",
+    "machine.openshift.io/cluster-api-delete-machine",
+];
+/// Prefixes of the Node labels and taints that machine controllers own.
+pub const CONTROLLER_DOMAINS: [&str; 3] = [GROUP, "cluster.x-k8s.io", "metal3.io"];
+
+const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
+const SCALERS: [&str; 3] = [
+    "metal3.io/autoscale-to-hosts",
+    "machine.openshift.io/cluster-api-autoscaler-node-group-min-size",
+    "machine.openshift.io/cluster-api-autoscaler-node-group-max-size",
+];
+
+/// Whether a MachineAutoscaler writes this annotation, and would put it back.
+pub fn autoscaler_owns(annotation: &str) -> bool {
+    SCALERS[1..].contains(&annotation)
+}
+
+fn name_in(reference: &str) -> &str {
+    reference.rsplit('/').next().unwrap_or(reference)
+}
+
+/// The Machine that a Node's annotation names.
+pub fn machine_of(node: &Meta) -> Option<MachineName> {
+    name_in(node.annotation("machine.openshift.io/machine")?)
+        .parse()
+        .ok()
+}
+
+pub fn machine(raw: &Value) -> Machine {
+    let meta = raw.meta();
+    let hooks = ["preDrain", "preTerminate"].iter().flat_map(|phase| {
+        let hooks = raw.items(&format!("/spec/lifecycleHooks/{phase}")).iter();
+        hooks.map(|hook| hook.text("/name").to_string())
+    });
+    let annotated = meta.annotation(metal3::HOST_ANNOTATION);
+    Machine {
+        role: match meta.labels.get(ROLE).map(String::as_str) {
+            Some("master") => Role::Master,
+            Some("arbiter") => Role::Arbiter,
+            _ => Role::Worker,
+        },
+        phase: raw.text("/status/phase").into(),
+        node: raw.some_text("/status/nodeRef/name").map(NodeName::trusted),
+        host: metal3::host_in_provider_id(raw.text("/spec/providerID"))
+            .or_else(|| name_in(annotated?).parse().ok()),
+        addresses: raw.internal_addresses(),
+        hooks: hooks.collect(),
+        error: raw
+            .some_text("/status/errorMessage")
+            .or(raw.some_text("/status/errorReason")),
+        marked: DELETE_MARKS
+            .iter()
+            .any(|key| meta.annotation(key).is_some_and(|v| !v.is_empty())),
+        node_labels: raw.typed("/spec/metadata/labels"),
+        node_annotations: raw.typed("/spec/metadata/annotations"),
+        taints: raw.typed("/spec/taints"),
+        meta,
+    }
+}
+
+pub fn machine_set(raw: &Value) -> MachineSet {
+    let meta = raw.meta();
+    let provider = raw.at("/spec/template/spec/providerSpec/value");
+    let scaler = |key: &&str| Some((key.to_string(), meta.annotation(key)?.to_string()));
+    MachineSet {
+        replicas: raw.typed::<Option<u32>>("/spec/replicas").unwrap_or(1),
+        scalers: SCALERS.iter().filter_map(scaler).collect(),
+        host_selector: provider.typed("/hostSelector"),
+        user_data: provider.text("/userData/name").into(),
+        meta,
+    }
+}
+
+pub fn autoscaler(raw: &Value) -> Autoscaler {
+    Autoscaler {
+        meta: raw.meta(),
+        set: raw.text("/spec/scaleTargetRef/name").into(),
+        min: raw.typed("/spec/minReplicas"),
+        max: raw.typed("/spec/maxReplicas"),
+    }
+}
+
+pub fn machine_health_check(raw: &Value) -> HealthCheck {
+    let meta = raw.meta();
+    HealthCheck {
+        target: meta.target(Kind::MachineHealthCheck),
+        selector: raw.typed("/spec/selector"),
+        paused_by: meta
+            .annotation(PAUSED)
+            .map(String::from)
+            .into_iter()
+            .collect(),
+    }
+}
+
+pub fn node_health_check(raw: &Value) -> HealthCheck {
+    HealthCheck {
+        target: raw.meta().target(Kind::NodeHealthCheck),
+        selector: raw.typed("/spec/selector"),
+        paused_by: raw.typed("/spec/pauseRequests"),
+    }
+}
+
+/// A host's `consumerRef` for the Machine of this name, which need not exist yet.
+pub fn consumer_ref(machine: &str) -> Value {
+    json!({
+        "apiVersion": resource(Kind::Machine).api_version(),
+        "kind": "Machine",
+        "name": machine,
+        "namespace": HOSTS_NAMESPACE,
+    })
+}
+
+/// The labels of a new Machine: its predecessor's, with the three that are required.
+pub fn machine_labels(old: Option<&Machine>, cluster: &str, role: Role) -> Labels {
+    let mut labels = old.map(|old| old.meta.labels.clone()).unwrap_or_default();
+    labels.insert(format!("{GROUP}/cluster-api-cluster"), cluster.into());
+    labels.insert(
+        format!("{GROUP}/cluster-api-machine-type"),
+        role.as_str().into(),
+    );
+    labels
+        .entry(ROLE.into())
+        .or_insert_with(|| role.as_str().into());
+    labels
+}
+
+/// A Machine pinned to the new host. Its providerSpec is built afresh, since an old one may
+/// name an image that is gone, and an Assisted Installer's was never used to install anything.
+pub fn machine_manifest(
+    name: &MachineName,
+    new: &New,
+    labels: &Labels,
+    node_annotations: &BTreeMap<String, String>,
+    run: &RunId,
+) -> Value {
+    let mut manifest = json!({
+        "apiVersion": resource(Kind::Machine).api_version(),
+        "kind": "Machine",
+        "metadata": {
+            "name": name,
+            "namespace": HOSTS_NAMESPACE,
+            "labels": labels,
+            "annotations": {
+                metal3::HOST_ANNOTATION: format!("{HOSTS_NAMESPACE}/{}", new.host),
+                RUN_ANNOTATION: run,
+            },
+        },
+        "spec": {
+            "metadata": {},
+            "providerSpec": {"value": {
+                "apiVersion": "baremetal.cluster.k8s.io/v1alpha1",
+                "kind": "BareMetalMachineProviderSpec",
+                "customDeploy": {"method": "install_coreos"},
+                // If the host vanished, the annotation would be ignored and another host
+                // installed at random. This leaves no other to choose.
+                "hostSelector": {"matchLabels": {RUN_ANNOTATION: run}},
+                "image": {"checksum": "", "url": ""},
+                "userData": {"name": new.user_data},
+            }},
+        },
+    });
+    if !new.labels.is_empty() {
+        manifest["spec"]["metadata"]["labels"] = json!(new.labels);
+    }
+    if !node_annotations.is_empty() {
+        manifest["spec"]["metadata"]["annotations"] = json!(node_annotations);
+    }
+    if !new.taints.is_empty() {
+        manifest["spec"]["taints"] = json!(new.taints);
+    }
+    manifest
+}

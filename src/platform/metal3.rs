@@ -1,0 +1,111 @@
+//! BareMetalHosts.
+
+use serde_json::Value;
+
+use super::json::{Raw, ip};
+use crate::model::hardware::{Disk, RootHints};
+use crate::model::names::HostName;
+use crate::model::objects::{Hardware, Host, HostState, Meta};
+
+pub const DETACHED: &str = "baremetalhost.metal3.io/detached";
+pub const HOST_ANNOTATION: &str = "metal3.io/BareMetalHost";
+
+pub fn host(raw: &Value) -> Host {
+    let meta = raw.meta();
+    let (spec, status) = (raw.at("/spec"), raw.at("/status"));
+    let state = match status.text("/provisioning/state") {
+        "unmanaged" => HostState::Unmanaged,
+        "" | "registering" => HostState::Registering,
+        "available" | "ready" => HostState::Available,
+        "provisioning" => HostState::Provisioning,
+        "provisioned" => HostState::Provisioned,
+        "externally provisioned" => HostState::ExternallyProvisioned,
+        other => HostState::Other(other.into()),
+    };
+    // Each retry clears the type and the message; only the count persists.
+    let count = status["errorCount"].as_u64().unwrap_or(0);
+    let error = match status.some_text("/errorMessage") {
+        Some(message) => Some(format!(
+            "{}: {message} (error {count})",
+            status.text("/errorType")
+        )),
+        None if count > 0 => Some(format!("retrying after error {count}")),
+        None => None,
+    };
+    Host {
+        state,
+        bmc_address: spec.some_text("/bmc/address"),
+        bmc_secret: spec.some_text("/bmc/credentialsName"),
+        bmc_insecure: spec.flag("/bmc/disableCertificateVerification"),
+        boot_mac: spec.text("/bootMACAddress").parse().ok(),
+        boot_mode: spec.text("/bootMode").parse().ok(),
+        root: Some(spec.typed::<RootHints>("/rootDeviceHints")).filter(|hints| !hints.is_empty()),
+        network_secret: spec.some_text("/preprovisioningNetworkDataName"),
+        consumer: spec.some_text("/consumerRef/name"),
+        externally_provisioned: spec.flag("/externallyProvisioned"),
+        cleans_disks: spec["automatedCleaningMode"] != "disabled",
+        deploying: !spec.text("/customDeploy/method").is_empty()
+            || !spec.text("/image/url").is_empty(),
+        detach_asked: meta.annotations.contains_key(DETACHED),
+        detached: status["operationalStatus"] == "detached",
+        error,
+        hardware: hardware(status.at("/hardware")),
+        meta,
+    }
+}
+
+fn hardware(raw: &Value) -> Hardware {
+    let nics = raw.items("/nics");
+    Hardware {
+        hostname: raw.text("/hostname").into(),
+        serial: raw.some_text("/systemVendor/serialNumber"),
+        macs: nics
+            .iter()
+            .filter_map(|nic| nic.text("/mac").parse().ok())
+            .collect(),
+        addresses: nics.iter().filter_map(|nic| ip(nic.text("/ip"))).collect(),
+        disks: raw
+            .items("/storage")
+            .iter()
+            .map(Disk::from_inspection)
+            .collect(),
+    }
+}
+
+/// The host in `baremetalhost:///<namespace>/<host>[/<uid>]`.
+pub fn host_in_provider_id(id: &str) -> Option<HostName> {
+    id.strip_prefix("baremetalhost:///")?
+        .split('/')
+        .nth(1)?
+        .parse()
+        .ok()
+}
+
+/// The tool that would create this object again from Git, if there is one.
+pub fn gitops_owner(meta: &Meta) -> Option<String> {
+    let marks = [
+        ("argocd.argoproj.io/tracking-id", "Argo CD application"),
+        ("argocd.argoproj.io/instance", "Argo CD application"),
+        ("app.kubernetes.io/instance", "Argo CD application"),
+        (
+            "apps.open-cluster-management.io/hosting-subscription",
+            "ACM subscription",
+        ),
+        ("kustomize.toolkit.fluxcd.io/name", "Flux kustomization"),
+    ];
+    let marked = marks.iter().find_map(|(key, tool)| {
+        let value = meta.annotations.get(*key).or(meta.labels.get(*key))?;
+        Some(format!(
+            "{tool} {}",
+            value.split(':').next().unwrap_or(value)
+        ))
+    });
+    marked.or_else(|| {
+        let acm = ["AppliedManifestWork", "ClusterInstance"];
+        let owner = meta
+            .owners
+            .iter()
+            .find(|o| acm.contains(&o.kind.as_str()))?;
+        Some(format!("ACM {} {}", owner.kind, owner.name))
+    })
+}

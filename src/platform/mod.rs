@@ -1,0 +1,12 @@
+//! Between raw objects and the model: where each kind is served, how it is read, and how it
+//! is changed. Pure. No other module names a provider's API group.
+
+pub mod csr;
+pub mod json;
+pub mod kind;
+pub mod kubernetes;
+pub mod machine_api;
+pub mod metal3;
+pub mod network_manager;
+pub mod openshift;
+pub mod patch;

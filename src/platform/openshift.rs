@@ -1,0 +1,162 @@
+//! OpenShift's own resources: the cluster's identity, its operators and their rollouts.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::Value;
+use x509_parser::pem::Pem;
+
+use super::json::Raw;
+use crate::model::names::NodeName;
+use crate::model::objects::{EtcdOperator, NodeRevision, Operator, Pod, Rollout};
+use crate::model::plan::ClusterIdentity;
+use crate::model::time::Time;
+
+pub const QUORUM_OVERRIDE: &str = "useUnsupportedUnsafeNonHANonProductionUnstableEtcd";
+
+/// The facts about a cluster that do not change during a run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Profile {
+    pub identity: ClusterIdentity,
+    pub platform: String,
+    pub topology: String,
+    pub upgrading: bool,
+    /// `None` if Metal3 is not configured; else whether hosts can boot from a network.
+    pub provisioning_network: Option<bool>,
+}
+
+pub fn profile(
+    version: &Value,
+    infrastructure: &Value,
+    provisioning: Option<&Value>,
+) -> Result<Profile, String> {
+    let status = infrastructure.at("/status");
+    Ok(Profile {
+        identity: ClusterIdentity {
+            id: version.text("/spec/clusterID").into(),
+            name: status.text("/infrastructureName").into(),
+            version: version.text("/status/desired/version").parse()?,
+        },
+        platform: (status.some_text("/platformStatus/type"))
+            .unwrap_or_else(|| status.text("/platform").into()),
+        topology: (status.some_text("/controlPlaneTopology"))
+            .unwrap_or_else(|| "HighlyAvailable".into()),
+        upgrading: version.is("Progressing"),
+        provisioning_network: provisioning
+            .map(|p| p.text("/spec/provisioningNetwork") != "Disabled"),
+    })
+}
+
+pub fn operator(raw: &Value) -> Operator {
+    let (available, degraded) = (raw.is("Available"), raw.is("Degraded"));
+    let telling = if available { "Degraded" } else { "Available" };
+    let message = raw.condition(telling).text("/message");
+    Operator {
+        name: raw.text("/metadata/name").into(),
+        available,
+        degraded,
+        progressing: raw.is("Progressing"),
+        message: message
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .chars()
+            .take(200)
+            .collect(),
+    }
+}
+
+pub fn rollout(raw: &Value) -> Rollout {
+    let node = |status: &Value| NodeRevision {
+        node: NodeName::trusted(status.text("/nodeName")),
+        current: status.typed("/currentRevision"),
+        installing: status.typed::<u64>("/targetRevision") != 0,
+    };
+    let unsettled = ["NodeInstallerProgressing", "EtcdMembersDegraded"];
+    Rollout {
+        component: raw.text("/kind").into(),
+        latest: raw.typed("/status/latestAvailableRevision"),
+        nodes: raw.items("/status/nodeStatuses").iter().map(node).collect(),
+        unsettled: unsettled.into_iter().find(|c| raw.is(c)).map(String::from),
+    }
+}
+
+pub fn etcd_operator(raw: &Value) -> EtcdOperator {
+    EtcdOperator {
+        meta: raw.meta(),
+        rollout: rollout(raw),
+        quorum_override: raw
+            .at("/spec/unsupportedConfigOverrides")
+            .get(QUORUM_OVERRIDE)
+            .cloned(),
+        redeployment_reason: raw.text("/spec/forceRedeploymentReason").into(),
+    }
+}
+
+/// The names of the three Secrets that the etcd operator keeps for a node.
+pub fn etcd_secret_names(node: &NodeName) -> [String; 3] {
+    ["peer", "serving", "serving-metrics"].map(|kind| format!("etcd-{kind}-{node}"))
+}
+
+/// Whether a replacement stalls while this pod is stranded on a dead node.
+pub fn is_needed_operator(pod: &Pod) -> bool {
+    let namespaces = [
+        "openshift-machine-api",
+        "openshift-etcd-operator",
+        "openshift-cluster-machine-approver",
+        "openshift-kube-apiserver-operator",
+        "openshift-kube-controller-manager-operator",
+        "openshift-kube-scheduler-operator",
+    ];
+    let pinned = pod
+        .meta
+        .controller()
+        .is_some_and(|owner| owner.kind == "DaemonSet");
+    namespaces.contains(&pod.meta.namespace.as_str()) && !pinned && !pod.mirror && !pod.finished
+}
+
+/// What a user-data Secret would tell a new node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct UserData {
+    /// The pool whose configuration it fetches.
+    pub pool: String,
+    /// When the last of the authorities that it trusts expires.
+    pub expires: Option<Time>,
+}
+
+pub fn user_data(secret: &Value) -> Result<UserData, String> {
+    let bytes = secret
+        .base64("/data/userData")
+        .ok_or("it has no userData key")?;
+    let config: Value = serde_json::from_slice(&bytes).map_err(|_| "it is not Ignition JSON")?;
+    let source = (config.some_text("/ignition/config/merge/0/source"))
+        .ok_or("it is not Ignition 3, or names no machine config server")?;
+    let authorities = config.items("/ignition/security/tls/certificateAuthorities");
+    let bundles = authorities.iter().filter_map(|authority| {
+        STANDARD
+            .decode(authority.text("/source").split_once("base64,")?.1)
+            .ok()
+    });
+    let last_expiry = |bundle: Vec<u8>| {
+        (Pem::iter_from_buffer(&bundle).map_while(Result::ok))
+            .filter_map(|pem| {
+                Some(Time(
+                    pem.parse_x509().ok()?.validity().not_after.timestamp(),
+                ))
+            })
+            .max()
+    };
+    Ok(UserData {
+        pool: source.rsplit('/').next().unwrap_or_default().into(),
+        expires: bundles.filter_map(last_expiry).max(),
+    })
+}
+
+/// The folder of a static pod's current revision, relative to /etc/kubernetes.
+pub fn revision_folder(component: &str, manifest: &str) -> Option<String> {
+    let prefix = format!("static-pod-resources/{component}-pod-");
+    manifest.match_indices(&prefix).find_map(|(start, _)| {
+        let rest = manifest.get(start + prefix.len()..)?;
+        let revision: String = rest.chars().take_while(char::is_ascii_digit).collect();
+        (!revision.is_empty()).then(|| format!("{prefix}{revision}"))
+    })
+}

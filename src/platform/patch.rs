@@ -1,0 +1,220 @@
+//! Merge patches for objects that others own. Each is made from the object as it stands, and
+//! names only the keys that it means to change.
+
+use serde_json::{Value, json};
+
+use super::json::Raw;
+use super::kind::HOSTS_NAMESPACE;
+use super::machine_api::{DELETE_MARKS, PAUSED, consumer_ref};
+use super::metal3::DETACHED;
+use super::openshift::QUORUM_OVERRIDE;
+use crate::model::action::{Change, Hold};
+use crate::model::labels::Taint;
+use crate::model::names::RunId;
+use crate::model::plan::{Network, New};
+use crate::model::target::Kind;
+
+/// A patch, or why the object is no longer fit for it.
+pub type Patch = Result<Value, String>;
+
+fn annotate(key: &str, value: impl Into<Value>) -> Value {
+    json!({"metadata": {"annotations": {key: value.into()}}})
+}
+
+/// What a run writes where a pause says who asked for it.
+pub fn pause_reason(run: &RunId) -> String {
+    format!("replace-node {run}")
+}
+
+fn pause_requests(raw: &Value, run: &RunId, paused: bool) -> Value {
+    let mut requests: Vec<String> = raw.typed("/spec/pauseRequests");
+    requests.retain(|request| *request != pause_reason(run));
+    requests.extend(paused.then(|| pause_reason(run)));
+    json!({"spec": {"pauseRequests": (!requests.is_empty()).then_some(requests)}})
+}
+
+fn replicas(raw: &Value, from: u32, to: u32) -> Patch {
+    match raw.typed::<u32>("/spec/replicas") {
+        now if now == from || now == to => Ok(json!({"spec": {"replicas": to}})),
+        now => Err(format!("someone else has scaled it to {now}")),
+    }
+}
+
+/// Points a host at `to`, provided that it is free or reserved as `from`.
+pub fn consumer(raw: &Value, from: &str, to: Option<&str>) -> Patch {
+    match raw.text("/spec/consumerRef/name") {
+        now if now.is_empty() || now == from || Some(now) == to => {
+            Ok(json!({"spec": {"consumerRef": to.map(consumer_ref)}}))
+        }
+        now => Err(format!("{now} has claimed it")),
+    }
+}
+
+pub fn take(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
+    Ok(match &hold.change {
+        Change::QuorumOverride { .. } => {
+            json!({"spec": {"unsupportedConfigOverrides": {QUORUM_OVERRIDE: true}}})
+        }
+        Change::Paused if hold.target.kind == Kind::NodeHealthCheck => {
+            pause_requests(raw, run, true)
+        }
+        Change::Paused => annotate(PAUSED, pause_reason(run)),
+        Change::Reserved { consumer: name } => consumer(raw, name, Some(name))?,
+        Change::Detached => annotate(DETACHED, ""),
+        Change::Cordoned => json!({"spec": {"unschedulable": true}}),
+        Change::AnnotationRemoved { key, .. } => annotate(key, Value::Null),
+        Change::LimitsPinned { at, .. } => json!({"spec": {"minReplicas": at, "maxReplicas": at}}),
+        Change::ScaledDown { prior } => replicas(raw, *prior, prior.saturating_sub(1))?,
+    })
+}
+
+pub fn release(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
+    Ok(match &hold.change {
+        Change::QuorumOverride { prior } => {
+            let overrides = raw.at("/spec/unsupportedConfigOverrides").as_object();
+            let others = overrides.is_some_and(|all| all.keys().any(|key| key != QUORUM_OVERRIDE));
+            let kept = (others || prior.is_some()).then(|| json!({QUORUM_OVERRIDE: prior}));
+            json!({"spec": {"unsupportedConfigOverrides": kept}})
+        }
+        Change::Paused if hold.target.kind == Kind::NodeHealthCheck => {
+            pause_requests(raw, run, false)
+        }
+        Change::Paused => annotate(PAUSED, Value::Null),
+        Change::Reserved { consumer: name } => consumer(raw, name, None)?,
+        Change::Detached => annotate(DETACHED, Value::Null),
+        Change::Cordoned => json!({"spec": {"unschedulable": null}}),
+        Change::AnnotationRemoved { key, prior } => annotate(key, prior.as_str()),
+        Change::LimitsPinned { min, max, .. } => {
+            json!({"spec": {"minReplicas": min, "maxReplicas": max}})
+        }
+        Change::ScaledDown { prior } => replicas(raw, prior.saturating_sub(1), *prior)?,
+    })
+}
+
+/// The object's taints with `wanted` added. A merge patch replaces the whole list.
+pub fn taints(raw: &Value, wanted: &[Taint]) -> Value {
+    let kept = raw.items("/spec/taints").iter().filter(|taint| {
+        let taint: Taint = taint.typed("");
+        !wanted.iter().any(|wanted| wanted.replaces(&taint))
+    });
+    kept.cloned()
+        .chain(wanted.iter().map(|taint| json!(taint)))
+        .collect()
+}
+
+/// Puts the new node's labels and taints on its Machine or its Node.
+pub fn decorate(kind: Kind, raw: &Value, new: &New) -> Value {
+    let metadata = json!({"labels": new.labels});
+    let taints = taints(raw, &new.taints);
+    if kind == Kind::Machine {
+        json!({"spec": {"metadata": metadata, "taints": taints}})
+    } else {
+        json!({"metadata": metadata, "spec": {"taints": taints}})
+    }
+}
+
+pub fn force_redeployment(reason: &str) -> Value {
+    json!({"spec": {"forceRedeploymentReason": reason}})
+}
+
+pub fn disable_cleaning() -> Value {
+    json!({"spec": {"automatedCleaningMode": "disabled"}})
+}
+
+pub fn mark_for_deletion() -> Value {
+    json!({"metadata": {"annotations": {DELETE_MARKS[0]: "true", DELETE_MARKS[1]: "true"}}})
+}
+
+/// Sets what may still change on a host that has not been installed.
+pub fn configure_host(raw: &Value, new: &New) -> Value {
+    // Hints add up, so each one that the plan lacks has to go.
+    let mut hints = json!(new.root);
+    let stale = raw
+        .at("/spec/rootDeviceHints")
+        .as_object()
+        .into_iter()
+        .flatten();
+    for (key, _) in stale {
+        if hints.get(key).is_none() {
+            hints[key] = Value::Null;
+        }
+    }
+    let mut patch = json!({
+        "metadata": {"labels": new.host_labels},
+        "spec": {"rootDeviceHints": hints},
+    });
+    if let Network::Data { .. } = new.network {
+        patch["spec"]["preprovisioningNetworkDataName"] = json!(new.network_secret);
+    }
+    patch
+}
+
+/// What the Machine API would write on a host that it claims.
+pub fn deploy(new: &New) -> Value {
+    json!({"spec": {
+        "online": true,
+        "customDeploy": {"method": "install_coreos"},
+        "userData": {"name": new.user_data, "namespace": HOSTS_NAMESPACE},
+    }})
+}
+
+/// A CSR's conditions with our approval added.
+pub fn approve(raw: &Value, run: &RunId) -> Patch {
+    if raw.is("Denied") {
+        return Err("it has been denied".into());
+    }
+    let mut conditions = raw.items("/status/conditions").to_vec();
+    if !raw.is("Approved") {
+        conditions.push(json!({
+            "type": "Approved",
+            "status": "True",
+            "reason": "ReplaceNodeApprove",
+            "message": format!("Approved by replace-node run {run}"),
+        }));
+    }
+    Ok(json!({"status": {"conditions": conditions}}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::objects::Meta;
+
+    fn released(kind: Kind, change: Change, spec: Value) -> Patch {
+        let hold = Hold::new(Meta::default().target(kind), change);
+        release(&hold, &json!({"spec": spec}), &RunId::trusted("r"))
+    }
+
+    #[test]
+    fn releasing_the_override_leaves_other_keys_alone() {
+        let change = || Change::QuorumOverride { prior: None };
+        let shared = json!({"unsupportedConfigOverrides": {QUORUM_OVERRIDE: true, "other": 1}});
+        assert_eq!(
+            released(Kind::Etcd, change(), shared).unwrap(),
+            json!({"spec": {"unsupportedConfigOverrides": {QUORUM_OVERRIDE: null}}})
+        );
+        let alone = json!({"unsupportedConfigOverrides": {QUORUM_OVERRIDE: true}});
+        assert_eq!(
+            released(Kind::Etcd, change(), alone).unwrap(),
+            json!({"spec": {"unsupportedConfigOverrides": null}})
+        );
+    }
+
+    #[test]
+    fn another_partys_pause_outlasts_ours() {
+        let spec = json!({"pauseRequests": ["upgrade", "replace-node r"]});
+        assert_eq!(
+            released(Kind::NodeHealthCheck, Change::Paused, spec).unwrap(),
+            json!({"spec": {"pauseRequests": ["upgrade"]}})
+        );
+    }
+
+    #[test]
+    fn a_claimed_host_is_not_released_from_under_its_machine() {
+        let change = Change::Reserved {
+            consumer: "ours".into(),
+        };
+        let spec = json!({"consumerRef": {"name": "theirs"}});
+        assert!(released(Kind::BareMetalHost, change, spec).is_err());
+    }
+}

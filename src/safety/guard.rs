@@ -1,0 +1,223 @@
+//! The conditions on which destructive actions depend. Each gives its evidence, which is empty
+//! where it does not apply to the plan.
+
+use super::{drain, fit, quorum};
+use crate::model::action::{Decision, blocked, wait};
+use crate::model::finding::{Code, Finding};
+use crate::model::objects::{Machine, Object, named};
+use crate::model::plan::{Fence, Job, Step};
+use crate::model::situation::{Situation, stranger};
+use crate::model::system::Power;
+use crate::model::target::Target;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guard {
+    /// A verified backup is on record.
+    BackedUp,
+    /// The BMC still answers for the server that was proved to be the node's.
+    RightServer,
+    /// A dead node is still dead, and a live one is drained.
+    TargetDown,
+    /// The old node can no longer act.
+    Fenced,
+    /// etcd keeps its quorum without the old node.
+    Quorum,
+    MemberGone,
+    /// No other Node has the old name: deleting a Machine deletes its Node by name.
+    NoNamesake,
+    /// The MachineSet can only choose the old Machine.
+    OnlyVictim,
+    /// The old node's name and address are free to use.
+    OldGone,
+    /// The new host is inspected, and would install the right disk under the right name.
+    HostFit,
+}
+
+#[cfg(test)]
+thread_local! {
+    /// Lets the model check show that it notices a missing guard.
+    pub static TAKEN_OUT: std::cell::Cell<Option<Guard>> = const { std::cell::Cell::new(None) };
+}
+
+impl Guard {
+    pub fn check(self, s: Situation) -> Decision {
+        #[cfg(test)]
+        if TAKEN_OUT.get() == Some(self) {
+            return Ok(String::new());
+        }
+        match self {
+            Self::BackedUp => backed_up(s),
+            Self::RightServer => right_server(s),
+            Self::TargetDown => target_down(s),
+            Self::Fenced => fenced(s),
+            Self::Quorum | Self::MemberGone if s.plan().etcd.is_none() => Ok(String::new()),
+            Self::Quorum => quorum::holds_without_old(s),
+            Self::MemberGone => quorum::member_gone(s),
+            Self::NoNamesake => no_namesake(s),
+            Self::OnlyVictim => only_victim(s),
+            Self::OldGone => old_gone(s),
+            Self::HostFit => fit::ready_to_install(s),
+        }
+    }
+}
+
+fn backed_up(s: Situation) -> Decision {
+    match &s.journal.backup {
+        Some(backup) => Ok(format!("backup verified in {}", backup.folder)),
+        None if s.plan().etcd.is_none() => Ok(String::new()),
+        None => wait("no backup is on record"),
+    }
+}
+
+fn right_server(s: Situation) -> Decision {
+    let Fence::Redfish(server) = &s.old()?.fence else {
+        return wait("no BMC has been proved to be the old server's");
+    };
+    let now = s.facts.server.present("the old server")?;
+    let same_uuid = server
+        .uuid
+        .is_none_or(|uuid| now.uuid.is_some_and(|now| now.same(&uuid)));
+    if same_uuid && (server.serial.is_none() || server.serial == now.serial) {
+        return Ok(format!(
+            "{} is the node's BMC, by {}",
+            server.bmc.authority(),
+            server.proof
+        ));
+    }
+    blocked(
+        Code::BmcWrongServer,
+        format!(
+            "The BMC at {} now reports another UUID or serial number.",
+            server.bmc.authority()
+        ),
+        "If the old server has been taken away, run `replace-node resume --assume-off`. \
+         Otherwise run `replace-node resume --amend --old-bmc-address ADDRESS`.",
+    )
+}
+
+fn recovered(what: String) -> Decision {
+    let next = "If it should stay, run `replace-node abort`. If it fails again, run \
+                `replace-node resume`. To replace it anyway, abort and start again, and it is drained first.";
+    blocked(Code::TargetRecovered, what, next)
+}
+
+fn target_down(s: Situation) -> Decision {
+    let old = s.old()?;
+    if s.plan().job == Job::RepairEtcd {
+        let members = &s.etcd()?.members;
+        return match members.iter().find(|m| m.is_of(&old.name, &old.addresses)) {
+            Some(member) if member.healthy_voter() => blocked(
+                Code::TargetRecovered,
+                format!("Member {} is healthy again.", member.label()),
+                "Run `replace-node abort`.",
+            ),
+            _ => Ok(format!("{} has no healthy member", old.name)),
+        };
+    }
+    // By name: a kubelet whose Node was deleted comes back under a new UID.
+    match (named(s.facts.nodes.all()?, old.name.as_str()), &old.drain) {
+        (None, _) => Ok(format!("there is no Node {}", old.name)),
+        (Some(node), _) if !node.ready => Ok(format!("{} is not Ready", old.name)),
+        (Some(node), Some(options)) => drain::drained(s, node, options),
+        (Some(_), None) => recovered(format!("{} is Ready again.", old.name)),
+    }
+}
+
+fn fenced(s: Situation) -> Decision {
+    let old = s.old()?;
+    match &old.fence {
+        Fence::Redfish(server) => {
+            Guard::RightServer.check(s)?;
+            match s.facts.server.present("the old server")?.power {
+                Power::Off => Ok(format!("the BMC at {} reports Off", server.bmc.authority())),
+                power => wait(format!("the old server's power is {power}")),
+            }
+        }
+        Fence::Attested { by, .. } => {
+            let ready = named(s.facts.nodes.all()?, old.name.as_str()).is_some_and(|n| n.ready);
+            match (ready, &old.drain) {
+                (false, _) => Ok(format!("{by} attests that the server is off")),
+                (true, Some(_)) => wait(format!("power off {} now; it is still Ready", old.name)),
+                (true, None) => {
+                    recovered(format!("{} was said to be off, but is Ready.", old.name))
+                }
+            }
+        }
+        Fence::StopEtcd if s.journal.etcd_stopped => {
+            Ok("etcd is stopped, its data moved aside".into())
+        }
+        Fence::StopEtcd => wait("etcd has not been stopped"),
+    }
+}
+
+fn no_namesake(s: Situation) -> Decision {
+    match named(s.facts.nodes.all()?, s.old()?.name.as_str()) {
+        Some(node) if s.old_node()?.is_none() => stranger(node),
+        _ => Ok(String::new()),
+    }
+}
+
+/// A Machine of `set`, other than `victim`, that a scale-down could take instead.
+pub fn rival(machines: &[Machine], set: &Target, victim: &Machine) -> Option<Finding> {
+    let others = machines
+        .iter()
+        .filter(|m| m.belongs_to(set) && m.meta.uid != victim.meta.uid);
+    let mut rivals = others.filter_map(|machine| {
+        let why = if machine.meta.deleting {
+            "is being deleted".into()
+        } else if machine.marked {
+            "has the delete mark".into()
+        } else {
+            format!("has an error ({})", machine.error.as_ref()?)
+        };
+        Some((machine.target(), why))
+    });
+    let (machine, why) = rivals.next()?;
+    Some(Finding::blocker(
+        Code::ScaleDownAmbiguous,
+        format!("{machine} {why}, so scaling down {set} could take it instead."),
+        "Let that Machine go, remove its mark or mend it, and try again.",
+    ))
+}
+
+fn only_victim(s: Situation) -> Decision {
+    let (Some(pool), Some(victim)) = (&s.plan().pool, s.old_machine()?) else {
+        return wait("the old Machine is not there to be chosen");
+    };
+    if !victim.marked {
+        return wait("the old Machine does not have the delete mark");
+    }
+    match rival(s.facts.machines.all()?, &pool.set, victim) {
+        Some(finding) => Err(finding.into()),
+        None => Ok(format!(
+            "no other Machine of {} is marked, failed or deleting",
+            pool.set
+        )),
+    }
+}
+
+fn old_gone(s: Situation) -> Decision {
+    let new = s.successor()?;
+    if let Some(node) = s.new_node()? {
+        return stranger(node);
+    }
+    if !s.journal.passed(Step::Fence) {
+        return Ok(format!("no Node is called {}", new.name));
+    }
+    let left = [
+        s.old_host()?.map(Object::target),
+        s.old_node()?.map(Object::target),
+        s.old_machine()?.map(Object::target),
+    ];
+    if let Some(left) = left.into_iter().flatten().next() {
+        return wait(format!("the old {left} is still there"));
+    }
+    // Inspection powers the server on, and from then on it is the new node's.
+    if new.same_server && s.new_host()?.is_some() {
+        return Ok("the old objects are gone".into());
+    }
+    Ok(format!(
+        "the old objects are gone; {}",
+        Guard::Fenced.check(s)?
+    ))
+}

@@ -1,0 +1,89 @@
+//! Our own quorum guard. etcd 3.5 counts a silent member as active, and so accepts a removal
+//! that loses quorum.
+
+use crate::model::action::{Decision, blocked, some_of, wait};
+use crate::model::facts::{Etcd, Member};
+use crate::model::finding::Code;
+use crate::model::names::MemberId;
+use crate::model::plan::Step;
+use crate::model::situation::Situation;
+
+/// Whether the voters other than `leaving` are all healthy, and a majority of today's voters.
+pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {
+    let voters = || etcd.members.iter().filter(|member| !member.learner);
+    let staying: Vec<_> = voters().filter(|m| !leaving.contains(&m.id)).collect();
+    let troubles: Vec<_> = (staying.iter())
+        .filter_map(|m| {
+            Some(format!(
+                "member {} is not healthy: {}",
+                m.label(),
+                m.trouble.as_ref()?
+            ))
+        })
+        .collect();
+    if !troubles.is_empty() {
+        return Err(troubles.join("; "));
+    }
+    let (left, all) = (staying.len(), voters().count());
+    if left < 2 || left <= all / 2 {
+        return Err(format!("only {left} of {all} voters would be left"));
+    }
+    let names = some_of(staying.iter().map(|member| member.label()));
+    Ok(format!(
+        "{left} of {all} voters answered a linearizable read: {names}"
+    ))
+}
+
+fn changed(evidence: String) -> Decision {
+    let next = "Look at `replace-node status`. Then run `replace-node abort --forget`, and start \
+                again if there is still a node to replace.";
+    blocked(Code::MemberChanged, evidence, next)
+}
+
+/// Stops the run if the old node has a member that the plan does not know.
+fn no_unplanned_member(s: Situation) -> Decision {
+    let (old, plan) = (s.old()?, s.etcd_plan()?);
+    let unplanned =
+        |m: &&Member| m.is_of(&old.name, &old.addresses) && !plan.remove.contains(&m.id);
+    match s.etcd()?.members.iter().find(unplanned) {
+        // By then it is the successor's, which may have the same name or address.
+        Some(member) if !s.journal.passed(Step::DeleteOld) => changed(format!(
+            "{} has a new etcd member, {}.",
+            old.name, member.id
+        )),
+        _ => Ok(String::new()),
+    }
+}
+
+pub fn holds_without_old(s: Situation) -> Decision {
+    let (etcd, plan) = (s.etcd()?, s.etcd_plan()?);
+    no_unplanned_member(s)?;
+    let listed = |id: &&MemberId| etcd.members.iter().any(|member| member.id == **id);
+    if let Some(missing) = plan.survivors.iter().find(|id| !listed(id)) {
+        return changed(format!(
+            "Member {missing} was to stay, but someone has removed it."
+        ));
+    }
+    let staying = etcd
+        .members
+        .iter()
+        .filter(|m| !m.learner && !plan.remove.contains(&m.id));
+    if s.journal.passed(Step::AwaitVoter) && staying.count() <= plan.survivors.len() {
+        return changed("The new member was to take the old one's place, but has gone.".into());
+    }
+    without(etcd, &plan.remove).or_else(wait)
+}
+
+pub fn member_gone(s: Situation) -> Decision {
+    no_unplanned_member(s)?;
+    let remove = &s.etcd_plan()?.remove;
+    match s
+        .etcd()?
+        .members
+        .iter()
+        .find(|member| remove.contains(&member.id))
+    {
+        Some(member) => wait(format!("member {} is still listed", member.label())),
+        None => Ok(format!("{} has no etcd member", s.old()?.name)),
+    }
+}

@@ -1,0 +1,28 @@
+//! An abort: release each hold whose release cannot set anything in motion.
+
+use super::holds;
+use crate::model::action::{Change, Decision};
+use crate::model::situation::Situation;
+
+pub fn decide(s: Situation) -> Decision {
+    let committed = s.journal.committed;
+    let pool_is_short = committed && s.plan().pool.is_some();
+    let mut kept = Vec::new();
+    for open in &s.journal.holds {
+        let unsafe_to_release = match open.hold.change {
+            // Metal3 would power the old server on, and it would rejoin with stale data.
+            Change::Detached => committed,
+            // The MachineSet would install whichever host it found.
+            Change::ScaledDown { .. }
+            | Change::AnnotationRemoved { .. }
+            | Change::LimitsPinned { .. }
+            | Change::Reserved { .. } => pool_is_short,
+            Change::QuorumOverride { .. } | Change::Paused | Change::Cordoned => false,
+        };
+        if unsafe_to_release && holds::in_force(s, &open.hold)? {
+            kept.push(&open.hold);
+        }
+    }
+    holds::close(s, |hold| !kept.contains(&hold))?;
+    Ok(format!("holds kept: {}", kept.len()))
+}

@@ -1,0 +1,83 @@
+//! Lets the new node in: its client certificate first, then its serving certificate.
+
+use super::provision;
+use crate::model::action::{Action, Decision, act, blocked, wait};
+use crate::model::finding::Code;
+use crate::model::objects::{Csr, Object};
+use crate::model::situation::Situation;
+use crate::model::time::minutes;
+use crate::safety::csr::{BOOTSTRAPPER, CLIENT_SIGNER, Expected, SERVING_SIGNER, asked_name};
+
+/// Whether `asked` is what a node called `name` says when DHCP or DNS is not as planned.
+fn misnamed(asked: &str, name: &str) -> bool {
+    let short = |name| str::split(name, '.').next();
+    asked != name && (short(asked) == short(name) || short(asked) == Some("localhost"))
+}
+
+pub fn approve(s: Situation) -> Decision {
+    provision::machine_sound(s)?;
+    let expected = Expected::of(s)?;
+    let (name, node) = (expected.name.as_str(), s.new_node()?);
+    let signer = if node.is_some() {
+        SERVING_SIGNER
+    } else {
+        CLIENT_SIGNER
+    };
+    let relevant =
+        |csr: &&Csr| csr.signer == signer && expected.could_have_made(csr) && !csr.denied;
+    let mut csrs: Vec<_> = s.facts.csrs.all()?.iter().filter(relevant).collect();
+    csrs.sort_by_key(|csr| std::cmp::Reverse(csr.meta.created));
+    let own: Vec<_> = csrs
+        .iter()
+        .filter(|csr| asked_name(csr) == Some(name))
+        .collect();
+
+    if node.is_some() && own.iter().any(|csr| csr.approved) {
+        return Ok(format!("{name} has its client and serving certificates"));
+    }
+    // A kubelet waits on its newest request only.
+    let mut pending = own.iter().take_while(|csr| !csr.approved);
+    if let Some(csr) = pending
+        .clone()
+        .find(|csr| expected.fits(csr).is_ok())
+        .or(pending.next())
+    {
+        return act(Action::Approve(csr.target()));
+    }
+    match node {
+        // Approved requests are swept away after an hour; a kubelet with no certificate asks again.
+        Some(node) if node.ready && s.facts.now.since(node.meta.created) > minutes(30) => {
+            return Ok(format!("{name} is Ready and asks for no certificate"));
+        }
+        Some(_) => {
+            return wait(format!(
+                "waiting for {name} to ask for its serving certificate"
+            ));
+        }
+        None if !own.is_empty() => return wait(format!("waiting for {name} to register")),
+        None => {}
+    }
+    let mut strangers = (csrs.iter())
+        .filter(|csr| !csr.approved && csr.requester == BOOTSTRAPPER)
+        .filter_map(|csr| Some((&csr.meta.name, asked_name(csr)?)));
+    if let Some((csr, asked)) = strangers.clone().find(|(_, asked)| misnamed(asked, name)) {
+        return blocked(
+            Code::CsrNameMismatch,
+            format!(
+                "CSR {csr} asks for the name {asked}, but the new node is to be {name}. It is left pending."
+            ),
+            format!(
+                "The name comes from DHCP or reverse DNS: correct it there, reboot the server and \
+                 run `replace-node resume`. If {asked} is right, run `replace-node resume --amend \
+                 --new-name {asked}`."
+            ),
+        );
+    }
+    let other = strangers
+        .next()
+        .map(|(csr, asked)| format!("; CSR {csr} is for {asked}, and is left pending"));
+    wait(format!(
+        "waiting for {name} to boot and ask for a certificate{}",
+        other.unwrap_or_default()
+    ))
+}

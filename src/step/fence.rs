@@ -1,0 +1,81 @@
+//! Fencing: stop Metal3 from powering the old server on, power it off, and see that it is off.
+
+use std::time::Duration;
+
+use super::{drain, holds};
+use crate::model::action::{Action, Change, Decision, Hold, Pending, act, some_of, wait};
+use crate::model::facts::Fact;
+use crate::model::objects::{Host, HostState, Object};
+use crate::model::plan::Fence;
+use crate::model::situation::Situation;
+use crate::model::system::Power;
+use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::platform::openshift::is_needed_operator;
+use crate::safety::guard::Guard;
+
+/// How long the power-off waits for Metal3 to let go of the host.
+const DETACH_GRACE: Duration = Duration::from_secs(15);
+
+/// Powers the old server off whenever it is seen on, and gives the evidence that it is off.
+pub fn keep_off(s: Situation) -> Decision {
+    if let (Fence::Redfish(_), Fact::Present(server)) = (&s.old()?.fence, &s.facts.server)
+        && !matches!(server.power, Power::Off | Power::PoweringOff)
+    {
+        return act(Action::PowerOff);
+    }
+    Guard::Fenced.check(s)
+}
+
+fn detach(host: &Host) -> Result<(), Pending> {
+    if !host.detach_asked {
+        return holds::take(host, Change::Detached);
+    }
+    if host.state.can_detach() && !host.detached {
+        return wait(format!(
+            "waiting for Metal3 to detach host {}",
+            host.meta.name
+        ));
+    }
+    Ok(())
+}
+
+pub fn fence(s: Situation) -> Decision {
+    let off = Guard::Fenced.check(s).is_ok();
+    if !off {
+        if s.old()?.drain.is_some() {
+            drain::drain(s)?;
+        }
+        Guard::TargetDown.check(s)?;
+    }
+    // Metal3 never powers an unmanaged host, and cannot detach one that it is deleting.
+    let host = s
+        .old_host()?
+        .filter(|h| h.state != HostState::Unmanaged && !h.meta.deleting);
+    let stranded: Vec<_> = s
+        .facts
+        .pods
+        .all()?
+        .iter()
+        .filter(|pod| is_needed_operator(pod) && !pod.held_by_finalizer())
+        .collect();
+    let metal3_stranded = (stranded.iter())
+        .any(|pod| pod.meta.namespace == HOSTS_NAMESPACE && pod.meta.name.starts_with("metal3"));
+    if let Some(host) = host.filter(|_| !off && !metal3_stranded) {
+        let asked = s.journal.held(&Hold::new(host.target(), Change::Detached));
+        if asked.is_none_or(|asked| s.facts.now.since(asked.since) < DETACH_GRACE) {
+            detach(host)?;
+        }
+    }
+    let evidence = keep_off(s)?;
+    if !stranded.is_empty() {
+        return act(Action::ForceDelete(
+            stranded.iter().map(|pod| pod.target()).collect(),
+        ));
+    }
+    // The BMC is read after the host, so this `Off` was seen after the detach.
+    host.map_or(Ok(()), detach)?;
+    let detached = host
+        .filter(|host| host.detached)
+        .map(|_| "the host is detached".to_string());
+    Ok(some_of(std::iter::once(evidence).chain(detached)))
+}

@@ -1,0 +1,215 @@
+//! The end of a run: the node is Ready, votes, and has left the cluster no worse than it was.
+
+use std::time::Duration;
+
+use super::{etcd, holds};
+use crate::model::action::{Action, Decision, Pending, act, some_of, wait};
+use crate::model::finding::{Code, Finding};
+use crate::model::journal::Note;
+use crate::model::objects::{Node, Object, Role, Rollout};
+use crate::model::request::Redeploy;
+use crate::model::situation::Situation;
+use crate::model::time::minutes;
+use crate::safety::quorum;
+
+/// How long an operator that is not making progress gets to recover by itself.
+const OPERATOR_GRACE: Duration = Duration::from_secs(60);
+/// How long `--redeploy if-needed` gives the new node's etcd pod to appear.
+const ETCD_POD_GRACE: Duration = minutes(10);
+
+pub fn rolled_out(rollout: &Rollout, nodes: &[Node]) -> Decision {
+    let (component, latest) = (&rollout.component, rollout.latest);
+    let wanted: Vec<_> = (nodes.iter())
+        // An arbiter runs etcd and nothing else of the control plane.
+        .filter(|node| node.role == Role::Master || (node.role.runs_etcd() && component == "Etcd"))
+        .map(Node::name)
+        .collect();
+    if let Some(stale) = rollout
+        .nodes
+        .iter()
+        .find(|e| !nodes.iter().any(|n| n.name() == e.node))
+    {
+        return wait(format!(
+            "the {component} operator still lists {}",
+            stale.node
+        ));
+    }
+    let current = |name: &&_| {
+        rollout
+            .nodes
+            .iter()
+            .any(|e| e.node == **name && e.current == latest && !e.installing)
+    };
+    let behind: Vec<_> = wanted.iter().filter(|name| !current(name)).collect();
+    if !behind.is_empty() {
+        return wait(format!(
+            "{component} revision {latest} has yet to reach {}",
+            some_of(behind)
+        ));
+    }
+    Ok(format!(
+        "{} nodes run {component} revision {latest}",
+        wanted.len()
+    ))
+}
+
+pub fn etcd_rolled_out(s: Situation) -> Decision {
+    let rollout = &s.etcd_operator()?.rollout;
+    if s.journal
+        .forced_at_revision
+        .is_some_and(|before| rollout.latest <= before)
+    {
+        return wait("waiting for the etcd operator to make the forced revision");
+    }
+    rolled_out(rollout, s.facts.nodes.all()?)
+}
+
+fn settled(s: Situation) -> Result<(), Pending> {
+    etcd_rolled_out(s)?;
+    let etcd = &s.etcd_operator()?.rollout;
+    for rollout in s.facts.rollouts.all()?.iter().chain([etcd]) {
+        rolled_out(rollout, s.facts.nodes.all()?)?;
+        if let Some(condition) = &rollout.unsettled {
+            return wait(format!(
+                "the {} operator reports {condition}",
+                rollout.component
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The node that the run leaves behind: Ready, and with the plan's labels and taints.
+fn ready_node(s: Situation<'_>) -> Result<&Node, Pending> {
+    let node = if s.plan().new.is_some() {
+        s.new_node()?
+    } else {
+        s.old_node()?
+    };
+    let Some(node) = node else {
+        return wait("the Node does not exist");
+    };
+    if let Some(new) = &s.plan().new {
+        let labelled = new
+            .labels
+            .iter()
+            .all(|(key, value)| node.meta.labels.get(key) == Some(value));
+        if !labelled || !new.taints.iter().all(|taint| node.taints.contains(taint)) {
+            return act(Action::Decorate(node.target()));
+        }
+        if let Some(machine) = s
+            .new_machine()?
+            .filter(|m| m.node.as_ref() != Some(&new.name))
+        {
+            return wait(format!(
+                "waiting for {} to be linked to the Node",
+                machine.target()
+            ));
+        }
+    }
+    if !node.ready {
+        return wait(format!("waiting for {} to be Ready", node.meta.name));
+    }
+    Ok(node)
+}
+
+/// Waits until `node` has a member that votes, and every voter is healthy.
+fn voting(s: Situation, node: &Node) -> Decision {
+    let name = node.name();
+    let member = s.new_member(node)?;
+    if member.is_none() && s.etcd_plan()?.redeploy == Redeploy::IfNeeded {
+        let has_pod = s.facts.etcd_pods.all()?.iter().any(|pod| pod.node == name);
+        if !has_pod && s.facts.now.since(node.since) > ETCD_POD_GRACE {
+            etcd::force_redeployment(s)?;
+        }
+    }
+    match member {
+        None => wait(format!(
+            "waiting for the etcd operator to add a member for {name}"
+        )),
+        Some(member) if member.learner => {
+            wait(format!("member {} is still a learner", member.label()))
+        }
+        Some(member) => {
+            quorum::without(s.etcd()?, &[]).or_else(wait)?;
+            let voters = s
+                .etcd()?
+                .members
+                .iter()
+                .filter(|member| !member.learner)
+                .count();
+            Ok(format!(
+                "member {} is one of {voters} healthy voters",
+                member.id
+            ))
+        }
+    }
+}
+
+pub fn await_voter(s: Situation) -> Decision {
+    let evidence = voting(s, ready_node(s)?)?;
+    settled(s)?;
+    Ok(evidence)
+}
+
+fn back(s: Situation) -> Decision {
+    let node = ready_node(s)?;
+    let ready = format!("{} is Ready", node.meta.name);
+    match s.plan().etcd {
+        Some(_) => Ok(format!("{ready}; {}", voting(s, node)?)),
+        None => Ok(ready),
+    }
+}
+
+/// Gives operators that were well at the start some time, then names any that are not.
+fn operators(s: Situation) -> Result<(), Pending> {
+    let before = &s.plan().unwell_operators;
+    let all = s.facts.operators.all()?.iter();
+    let worse: Vec<_> = all
+        .filter(|o| !o.healthy() && !before.contains(&o.name))
+        .collect();
+    if worse.is_empty() || s.journal.finding.is_some() {
+        return Ok(());
+    }
+    let Some(settled) = s.journal.settled else {
+        return Err(Pending::Record(Note::Settled));
+    };
+    let grace = if worse.iter().any(|o| o.progressing) {
+        minutes(20)
+    } else {
+        OPERATOR_GRACE
+    };
+    let names = some_of(worse.iter().map(|operator| &operator.name));
+    if s.facts.now.since(settled) < grace {
+        return wait(format!("waiting for operators to recover: {names}"));
+    }
+    let details = some_of(worse.iter().map(|o| format!("{} ({})", o.name, o.message)));
+    Err(Pending::Record(Note::Spoiled(Finding::blocker(
+        Code::OperatorDegraded,
+        format!("The node is back, but operators that were well at the start are not: {details}."),
+        format!("Look at `oc describe clusteroperator {}`.", worse[0].name),
+    ))))
+}
+
+pub fn finish(s: Situation) -> Decision {
+    let evidence = match back(s) {
+        Err(Pending::Wait(why)) => {
+            // A member that restarts during a rollout must not bring the override back.
+            let voters = || {
+                s.etcd()
+                    .map(|e| e.members.iter().filter(|m| !m.learner).count())
+            };
+            if s.plan().etcd.is_none() || voters()? < 3 {
+                holds::keep(s)?;
+            }
+            return wait(why);
+        }
+        decision => decision?,
+    };
+    holds::close(s, |_| true)?;
+    if s.plan().etcd.is_some() {
+        settled(s)?;
+    }
+    operators(s)?;
+    Ok(evidence)
+}

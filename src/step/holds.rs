@@ -1,0 +1,188 @@
+//! Taking holds, keeping them in force, and closing them.
+
+use crate::model::action::{Action, Change, Decision, Hold, Pending, act, some_of};
+use crate::model::journal::Note;
+use crate::model::objects::{HealthCheck, Object, named, pinned};
+use crate::model::plan::Step;
+use crate::model::situation::Situation;
+use crate::model::target::Kind;
+use crate::platform::machine_api::autoscaler_owns;
+use crate::platform::patch::pause_reason;
+
+pub fn take(target: &impl Object, change: Change) -> Result<(), Pending> {
+    act(Action::Take(Hold::new(target.target(), change)))
+}
+
+/// Whether the change that `hold` stands for is in the cluster now.
+pub fn in_force(s: Situation, hold: &Hold) -> Result<bool, Pending> {
+    let (facts, target) = (s.facts, &hold.target);
+    let set = || facts.machine_sets.all().map(|sets| pinned(sets, target));
+    Ok(match &hold.change {
+        Change::QuorumOverride { .. } => s.etcd_operator()?.overridden(),
+        Change::Paused => facts.health_checks.all()?.iter().any(|check| {
+            check.target == *target && check.paused_by.contains(&pause_reason(&s.plan().run))
+        }),
+        // Once its Machine exists, a reservation has become that Machine's claim.
+        Change::Reserved { consumer } => {
+            pinned(facts.hosts.all()?, target)
+                .is_some_and(|h| h.consumer.as_ref() == Some(consumer))
+                && named(facts.machines.all()?, consumer).is_none()
+        }
+        Change::Detached => {
+            pinned(facts.hosts.all()?, target).is_some_and(|host| host.detach_asked)
+        }
+        Change::Cordoned => pinned(facts.nodes.all()?, target).is_some_and(|node| node.cordoned),
+        Change::AnnotationRemoved { key, .. } => {
+            set()?.is_some_and(|set| !set.scalers.contains_key(key))
+        }
+        Change::LimitsPinned { at, .. } => {
+            pinned(facts.autoscalers.all()?, target).is_some_and(|a| (a.min, a.max) == (*at, *at))
+        }
+        Change::ScaledDown { prior } => set()?.is_some_and(|set| set.replicas + 1 == *prior),
+    })
+}
+
+/// Releases each open hold that `chosen` picks, newest first, and sees it released.
+pub fn close(s: Situation, chosen: impl Fn(&Hold) -> bool) -> Result<(), Pending> {
+    match s
+        .journal
+        .holds
+        .iter()
+        .rev()
+        .map(|open| &open.hold)
+        .find(|hold| chosen(hold))
+    {
+        Some(hold) if in_force(s, hold)? => act(Action::Release(hold.clone())),
+        Some(hold) => Err(Pending::Record(Note::HoldClosed(hold.clone()))),
+        None => Ok(()),
+    }
+}
+
+/// Takes again what an abort, another run or a person has released too early.
+pub fn keep(s: Situation) -> Result<(), Pending> {
+    if s.journal.passed(Step::Pause) {
+        pause(s)?;
+    }
+    if s.journal.passed(Step::Redeploy) {
+        override_quorum_guard(s)?;
+    }
+    Ok(())
+}
+
+pub fn reserve_spare(s: Situation) -> Result<(), Pending> {
+    let Some(new) = s.plan().new.as_ref().filter(|new| new.spare.is_some()) else {
+        return Ok(());
+    };
+    match (s.new_host()?, &new.reservation) {
+        (Some(host), Some(name)) if host.consumer.is_none() => take(
+            host,
+            Change::Reserved {
+                consumer: name.clone(),
+            },
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// With under three voters the etcd operator makes no new revision until this is set.
+pub fn override_quorum_guard(s: Situation) -> Result<(), Pending> {
+    if !s.etcd_plan()?.quorum_override {
+        return Ok(());
+    }
+    let operator = s.etcd_operator()?;
+    let mut holds = s.journal.holds.iter().map(|open| &open.hold);
+    match holds.find(|hold| matches!(hold.change, Change::QuorumOverride { .. })) {
+        Some(_) if operator.overridden() => Ok(()),
+        Some(hold) => act(Action::Take(hold.clone())),
+        None => {
+            // One that is set already was left by a manual attempt, and is not put back.
+            let prior = operator
+                .quorum_override
+                .clone()
+                .filter(|_| !operator.overridden());
+            let target = operator.meta.target(Kind::Etcd);
+            act(Action::Take(Hold::new(
+                target,
+                Change::QuorumOverride { prior },
+            )))
+        }
+    }
+}
+
+pub fn pause(s: Situation) -> Decision {
+    let (old, reason) = (s.old()?, pause_reason(&s.plan().run));
+    let by_node = |check: &HealthCheck| check.target.kind == Kind::NodeHealthCheck;
+    let competes = |check: &&HealthCheck| {
+        check.selector.matches(if by_node(check) {
+            &old.node_labels
+        } else {
+            &old.machine_labels
+        })
+    };
+    let checks: Vec<_> = s
+        .facts
+        .health_checks
+        .all()?
+        .iter()
+        .filter(competes)
+        .collect();
+    // A MachineHealthCheck has room for one pause only, so someone else's has to do.
+    let unpaused = |check: &&&HealthCheck| {
+        check.paused_by.is_empty() || (by_node(check) && !check.paused_by.contains(&reason))
+    };
+    if let Some(check) = checks.iter().find(unpaused) {
+        return act(Action::Take(Hold::new(
+            check.target.clone(),
+            Change::Paused,
+        )));
+    }
+    pause_scaling(s)?;
+    Ok(match checks[..] {
+        [] => "no health check selects the node".into(),
+        _ => format!(
+            "paused {}",
+            some_of(checks.iter().map(|check| &check.target))
+        ),
+    })
+}
+
+fn pause_scaling(s: Situation) -> Result<(), Pending> {
+    let Some(pool) = &s.plan().pool else {
+        return Ok(());
+    };
+    let autoscalers = s.facts.autoscalers.all()?;
+    let autoscaler = autoscalers.iter().find(|a| a.set == pool.set.name);
+    // At the size of the set while it is scaled down, so that it is not grown for pending pods.
+    let at = pool.replicas.saturating_sub(1).max(1);
+    if let Some(autoscaler) = autoscaler.filter(|a| (a.min, a.max) != (at, at)) {
+        let mut holds = s.journal.holds.iter().map(|open| &open.hold);
+        if let Some(hold) = holds.find(|hold| hold.target.uid == autoscaler.meta.uid) {
+            return act(Action::Take(hold.clone()));
+        }
+        take(
+            autoscaler,
+            Change::LimitsPinned {
+                at,
+                min: autoscaler.min,
+                max: autoscaler.max,
+            },
+        )?;
+    }
+    let Some(set) = pinned(s.facts.machine_sets.all()?, &pool.set) else {
+        return Ok(());
+    };
+    match set
+        .scalers
+        .iter()
+        .find(|(key, _)| autoscaler.is_none() || !autoscaler_owns(key))
+    {
+        Some((key, prior)) => take(
+            set,
+            Change::AnnotationRemoved {
+                key: key.clone(),
+                prior: prior.clone(),
+            },
+        ),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,50 @@
+//! Decides the current step afresh from the journal and the facts. Pure.
+//!
+//! Each step is a ladder: it returns at the first rung that does not hold yet. So it can be
+//! entered at any point, by any process, whatever became of the last action.
+
+mod abort;
+mod csrs;
+mod drain;
+mod etcd;
+mod fence;
+mod finish;
+mod holds;
+mod prepare;
+mod provision;
+mod teardown;
+
+pub use abort::decide as decide_abort;
+pub use finish::rolled_out;
+pub use prepare::foothold;
+
+use crate::model::action::Decision;
+use crate::model::plan::Step;
+use crate::model::situation::Situation;
+
+pub fn decide(s: Situation) -> Decision {
+    let step = s.journal.step();
+    if step != Step::Finish {
+        holds::keep(s)?;
+    }
+    match step {
+        Step::Check => prepare::check(s),
+        Step::Stage => prepare::stage(s),
+        Step::Backup => prepare::backup(s),
+        Step::CheckNetwork => prepare::network(s),
+        Step::Pause => holds::pause(s),
+        Step::Drain => drain::drain(s),
+        Step::MoveLeader => etcd::move_leader(s),
+        Step::Fence => fence::fence(s),
+        Step::StopEtcd => etcd::stop(s),
+        Step::ReleasePods => drain::release_pods(s),
+        Step::RemoveMember => etcd::remove_member(s),
+        Step::Redeploy => etcd::redeploy(s),
+        Step::DeleteOld => teardown::delete_old(s),
+        Step::CreateHost => provision::create_host(s),
+        Step::Install => provision::install(s),
+        Step::ApproveCsrs => csrs::approve(s),
+        Step::AwaitVoter => finish::await_voter(s),
+        Step::Finish => finish::finish(s),
+    }
+}

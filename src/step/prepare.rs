@@ -1,0 +1,99 @@
+//! The steps before anything is disturbed: the last check, staging, the backup and the network.
+
+use super::holds;
+use crate::model::action::{Action, Decision, Foothold, Pending, act, blocked, wait};
+use crate::model::facts::{Etcd, Member};
+use crate::model::finding::Code;
+use crate::model::names::NodeName;
+use crate::model::objects::Pod;
+use crate::model::plan::{Network, Step};
+use crate::model::situation::Situation;
+use crate::safety::guard::Guard;
+
+/// The plan may have waited at a prompt for a long time.
+pub fn check(s: Situation) -> Decision {
+    Guard::NoNamesake.check(s)?;
+    let state = match s.old()?.drain {
+        Some(_) => format!("{} is alive, and will be drained", s.old()?.name),
+        None => Guard::TargetDown.check(s)?,
+    };
+    Guard::Quorum.check(s)?;
+    Ok(state)
+}
+
+pub fn stage(s: Situation) -> Decision {
+    holds::reserve_spare(s)?;
+    Ok(format!("run {}", s.plan().run))
+}
+
+/// A node with a healthy member, other than `avoid`, and its etcd image.
+pub fn foothold(etcd: &Etcd, pods: &[Pod], avoid: Option<&NodeName>) -> Option<Foothold> {
+    let fit = |member: &&Member| member.healthy_voter() && member.name.as_ref() != avoid;
+    let mut members = etcd.members.iter().filter(fit);
+    members.find_map(|member| foothold_on(pods, member.name.as_ref()?))
+}
+
+pub fn foothold_on(pods: &[Pod], node: &NodeName) -> Option<Foothold> {
+    let mut there = pods.iter().filter(|pod| pod.node == *node);
+    let image = there.find_map(|pod| pod.etcd_image.clone())?;
+    Some(Foothold {
+        node: node.clone(),
+        image,
+    })
+}
+
+pub fn backup(s: Situation) -> Decision {
+    let Ok(evidence) = Guard::BackedUp.check(s) else {
+        return match foothold(s.etcd()?, s.facts.etcd_pods.all()?, Some(&s.old()?.name)) {
+            Some(foothold) => act(Action::Backup(foothold)),
+            None => wait("no node has a healthy member to back up from"),
+        };
+    };
+    if s.plan().new.is_some() {
+        network(s)?;
+    }
+    Ok(evidence)
+}
+
+fn ready_master(s: Situation) -> Result<Foothold, Pending> {
+    let (pods, old) = (s.facts.etcd_pods.all()?, &s.old()?.name);
+    let mut ready = s
+        .facts
+        .nodes
+        .all()?
+        .iter()
+        .filter(|node| node.ready && node.name() != *old);
+    let foothold = ready.find_map(|node| foothold_on(pods, &node.name()));
+    foothold.map_or_else(|| wait("no control-plane node is Ready"), Ok)
+}
+
+/// An Assisted node's static settings exist only on its own disk, so a neighbour has to tell.
+pub fn network(s: Situation) -> Decision {
+    match (&s.successor()?.network, &s.journal.neighbour) {
+        (Network::Dhcp, _) => Ok("DHCP, as asked".into()),
+        (Network::Kept, _) => Ok("the host has its own network data".into()),
+        (Network::Data { source }, _) => Ok(format!("network data from {source}")),
+        (Network::Unstated, None) => act(Action::ReadNetwork(ready_master(s)?)),
+        (Network::Unstated, Some(seen)) if seen.needs.is_empty() => {
+            Ok(format!("{} uses plain DHCP", seen.node))
+        }
+        (Network::Unstated, Some(seen)) => {
+            let untouched = if s.journal.passed(Step::Fence) {
+                ""
+            } else {
+                " Nothing has been destroyed."
+            };
+            blocked(
+                Code::NetworkUnknown,
+                format!(
+                    "{} has {}, and the new host has no network data, so it might never get on \
+                     the network.{untouched}",
+                    seen.node,
+                    seen.needs.join(" and ")
+                ),
+                "Run `replace-node resume --network-data FILE` with its nmstate, or \
+                 `replace-node resume --dhcp` if DHCP will do.",
+            )
+        }
+    }
+}

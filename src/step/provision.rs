@@ -1,0 +1,188 @@
+//! Creates the new host, has it inspected, and only then has it installed.
+
+use super::{fence, holds};
+use crate::model::action::{Action, Change, Decision, Pending, act, blocked, wait};
+use crate::model::bmc::{BmcAddress, Trust};
+use crate::model::finding::Code;
+use crate::model::names::MachineName;
+use crate::model::objects::{AMENDMENT_ANNOTATION, Host, HostState, Machine, Object, named};
+use crate::model::plan::{Network, New, Step};
+use crate::model::situation::Situation;
+use crate::model::target::Target;
+use crate::safety::guard::Guard;
+
+fn secret(s: Situation, name: &str, write: fn(Option<Target>) -> Action) -> Result<(), Pending> {
+    let plan = s.plan();
+    let Some(secret) = named(s.facts.host_secrets.all()?, name) else {
+        return act(write(None));
+    };
+    if secret.meta.deleting || !secret.meta.made_by(&plan.run) {
+        return wait(format!(
+            "waiting for the old Secret {name} to go with its host"
+        ));
+    }
+    if secret.meta.annotation(AMENDMENT_ANNOTATION) != Some(&plan.amendment.to_string()) {
+        return act(write(Some(secret.target())));
+    }
+    Ok(())
+}
+
+/// Whether an amendment has changed something that a host cannot change, or was inspected with.
+fn outdated(host: &Host, new: &New) -> bool {
+    let address = host.bmc_address.as_deref().map(BmcAddress::from_cluster);
+    let network = matches!(new.network, Network::Data { .. });
+    address != Some(Ok(new.bmc.clone()))
+        || host.boot_mac != Some(new.boot_mac)
+        || host.bmc_insecure != (new.trust == Trust::Insecure)
+        || (new.boot_mode.is_some() && host.boot_mode != new.boot_mode)
+        || host.network_secret.is_some() != network
+}
+
+/// Makes sure that the old server is not running under the name that is about to be used.
+fn keep_old_off(s: Situation) -> Result<(), Pending> {
+    let reused = s.successor()?.same_server && s.new_host()?.is_some();
+    if s.journal.passed(Step::Fence) && !reused {
+        fence::keep_off(s)?;
+    }
+    Ok(())
+}
+
+pub fn create_host(s: Situation) -> Decision {
+    let new = s.successor()?;
+    let host = s.new_host()?;
+    if new.spare.is_none() {
+        match host {
+            Some(host) if host.meta.deleting => return wait(host.condition()),
+            Some(host) if outdated(host, new) => return act(Action::DiscardHost(host.target())),
+            _ => secret(s, &new.bmc_secret, Action::WriteBmcSecret)?,
+        }
+    }
+    if let Network::Data { .. } = new.network {
+        secret(s, &new.network_secret, Action::WriteNetworkSecret)?;
+    }
+    let Some(host) = host else {
+        if new.spare.is_some() {
+            let evidence = format!("The spare host {} has been deleted.", new.host);
+            return blocked(
+                Code::HostMissing,
+                evidence,
+                "Run `replace-node abort --forget`, and start again.",
+            );
+        }
+        keep_old_off(s)?;
+        return act(Action::CreateHost);
+    };
+    holds::reserve_spare(s)?;
+    let labelled = new
+        .host_labels
+        .iter()
+        .all(|(key, value)| host.meta.labels.get(key) == Some(value));
+    let networked = !matches!(new.network, Network::Data { .. })
+        || host.network_secret.as_ref() == Some(&new.network_secret);
+    if host.root.as_ref() != Some(&new.root) || !labelled || !networked {
+        return act(Action::ConfigureHost(host.target()));
+    }
+    Guard::HostFit.check(s)
+}
+
+fn decorated(machine: &Machine, new: &New) -> bool {
+    new.labels
+        .iter()
+        .all(|(key, value)| machine.node_labels.get(key) == Some(value))
+        && new
+            .taints
+            .iter()
+            .all(|taint| machine.taints.contains(taint))
+}
+
+/// A MachineSet's new Machine takes any free host, so ours is made the only one it can get.
+fn claim_through_set(s: Situation, host: &Host, placeholder: &str) -> Result<(), Pending> {
+    let new = s.successor()?;
+    let machine = s.new_machine()?;
+    if let Some(machine) = machine.filter(|m| host.consumer.as_ref() == Some(&m.meta.name)) {
+        return wait(format!(
+            "waiting for {} to claim the host",
+            machine.target()
+        ));
+    }
+    if let Some(other) = s.facts.hosts.all()?.iter().find(|other| other.claimable()) {
+        holds::take(
+            other,
+            Change::Reserved {
+                consumer: placeholder.into(),
+            },
+        )?;
+    }
+    Guard::HostFit.check(s)?;
+    holds::close(s, |hold| matches!(hold.change, Change::ScaledDown { .. }))?;
+    let Some(machine) = machine else {
+        return wait("waiting for the MachineSet to make a Machine");
+    };
+    if let Some(taken) = &machine.host {
+        return blocked(
+            Code::HostInUse,
+            format!(
+                "The set's new {} has taken host {taken}, not {}.",
+                machine.target(),
+                new.host
+            ),
+            "To keep that host, run `replace-node abort --forget`. Otherwise delete the Machine \
+             and run `replace-node resume`.",
+        );
+    }
+    if !decorated(machine, new) {
+        return act(Action::Decorate(machine.target()));
+    }
+    let machine = MachineName::trusted(&machine.meta.name);
+    act(Action::AssignHost {
+        host: host.target(),
+        machine,
+    })
+}
+
+/// Stops the run on a Machine that has failed, which is final.
+pub fn machine_sound(s: Situation) -> Result<(), Pending> {
+    match s.new_machine()?.filter(|machine| machine.failed()) {
+        Some(machine) => blocked(
+            Code::MachineFailed,
+            format!(
+                "{} has failed: {}",
+                machine.target(),
+                machine.error.as_deref().unwrap_or("no reason given")
+            ),
+            format!(
+                "Run `replace-node abort --forget`, then `replace-node {}` again.",
+                s.successor()?.name
+            ),
+        ),
+        None => Ok(()),
+    }
+}
+
+pub fn install(s: Situation) -> Decision {
+    let new = s.successor()?;
+    machine_sound(s)?;
+    let Some(host) = s.new_host()? else {
+        return wait(format!("host {} does not exist", new.host));
+    };
+    if !host.deploying {
+        if let (Some(machine), None) = (s.new_machine()?, &s.plan().pool) {
+            return wait(format!(
+                "waiting for {} to claim the host",
+                machine.target()
+            ));
+        }
+        holds::reserve_spare(s)?;
+        keep_old_off(s)?;
+        match (&s.plan().pool, &new.reservation) {
+            (Some(_), Some(placeholder)) => claim_through_set(s, host, placeholder)?,
+            _ if new.machine.is_some() => return act(Action::CreateMachine),
+            _ => return act(Action::Deploy(host.target())),
+        }
+    }
+    holds::close(s, |hold| matches!(hold.change, Change::Reserved { .. }))?;
+    match host.state {
+        HostState::Provisioned => Ok(format!("host {} is provisioned", new.host)),
+        _ => wait(host.condition()),
+    }
+}

@@ -1,0 +1,132 @@
+//! Deletes the old host, Node and Machine, in that order, and waits until the name is free.
+
+use super::{fence, finish, holds};
+use crate::model::action::{Action, Change, Decision, Pending, act, blocked, wait};
+use crate::model::finding::Code;
+use crate::model::objects::{Host, HostState, Machine, Object, named, pinned};
+use crate::model::plan::Pool;
+use crate::model::situation::{Situation, stranger};
+use crate::platform::openshift::etcd_secret_names;
+use crate::safety::guard::Guard;
+
+fn delete(s: Situation, object: &impl Object) -> Decision {
+    fence::keep_off(s)?;
+    act(Action::DeleteOld(object.target()))
+}
+
+fn delete_host(s: Situation, host: &Host) -> Decision {
+    if host.meta.deleting {
+        return wait(format!(
+            "waiting for the old host to go; {}",
+            host.condition()
+        ));
+    }
+    // Deprovisioning would erase every disk's metadata, data disks included.
+    if host.cleans_disks && !host.detached && host.state != HostState::Unmanaged {
+        return act(Action::DisableCleaning(host.target()));
+    }
+    delete(s, host)
+}
+
+/// A deleted Machine would be replaced at once, and by any host; a smaller set makes none.
+fn scale_down(s: Situation, pool: &Pool, machine: &Machine) -> Result<(), Pending> {
+    let Some(set) = pinned(s.facts.machine_sets.all()?, &pool.set) else {
+        return act(Action::DeleteOld(machine.target()));
+    };
+    if !machine.marked {
+        return act(Action::MarkForDeletion(machine.target()));
+    }
+    if set.replicas == pool.replicas {
+        fence::keep_off(s)?;
+        return holds::take(
+            set,
+            Change::ScaledDown {
+                prior: pool.replicas,
+            },
+        );
+    }
+    if set.replicas + 1 == pool.replicas {
+        return wait(format!(
+            "waiting for {} to delete {}",
+            pool.set,
+            machine.target()
+        ));
+    }
+    blocked(
+        Code::ScaleDownAmbiguous,
+        format!(
+            "Someone has scaled {} from {} to {}.",
+            pool.set, pool.replicas, set.replicas
+        ),
+        format!(
+            "Scale it back to {} and run `replace-node resume`.",
+            pool.replicas
+        ),
+    )
+}
+
+fn delete_machine(s: Situation, machine: &Machine) -> Decision {
+    if !machine.meta.deleting {
+        match &s.plan().pool {
+            Some(pool) => scale_down(s, pool, machine)?,
+            None => return delete(s, machine),
+        }
+    }
+    let held_by = match machine.hooks[..] {
+        [] => format!("finalizers {}", machine.meta.finalizers.join(", ")),
+        _ => format!("hooks {}", machine.hooks.join(", ")),
+    };
+    wait(format!(
+        "waiting for {} to go; it has {held_by}",
+        machine.target()
+    ))
+}
+
+pub fn delete_old(s: Situation) -> Decision {
+    let old = s.old()?;
+    Guard::NoNamesake.check(s)?;
+    if let Some(host) = s.old_host()? {
+        return delete_host(s, host);
+    }
+    if let Some(target) = &old.host
+        && let Some(again) = named(s.facts.hosts.all()?, &target.name)
+    {
+        return stranger(again);
+    }
+    // With no Node there is no drain for a disruption budget to block.
+    match s.old_node()? {
+        Some(node) if node.meta.deleting => {
+            let finalizers = node.meta.finalizers.join(", ");
+            return wait(format!(
+                "waiting for {} to go; it has finalizers {finalizers}",
+                node.target()
+            ));
+        }
+        Some(node) => return delete(s, node),
+        None => {}
+    }
+    if let Some(machine) = s.old_machine()? {
+        return delete_machine(s, machine);
+    }
+    if s.plan().etcd.is_none() {
+        return Ok("all are gone".into());
+    }
+    let names = etcd_secret_names(&old.name);
+    let secrets = s.facts.etcd_secrets.all()?;
+    if let Some(secret) = secrets
+        .iter()
+        .find(|secret| names.contains(&secret.meta.name))
+    {
+        return act(Action::DeleteEtcdSecret(secret.target()));
+    }
+    // Rollouts know nodes by name, so the old entry has to go before the name is used again.
+    let mut rollouts = s.facts.rollouts.all()?.iter();
+    if let Some(stale) = rollouts.find(|r| r.nodes.iter().any(|entry| entry.node == old.name)) {
+        return wait(format!(
+            "the {} operator still lists {}",
+            stale.component, old.name
+        ));
+    }
+    let revision = finish::etcd_rolled_out(s)?;
+    Ok(format!("all are gone; {revision}"))
+}
