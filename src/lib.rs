@@ -10,5 +10,6 @@ mod model;
 mod platform;
 mod safety;
 mod step;
+mod workflow;
 
 pub use cli::run;

@@ -1,7 +1,7 @@
 //! The Kubernetes API, with a deadline on every call and no retries of its own.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -110,6 +110,7 @@ struct Inner {
     /// With the time that its kubeconfig was read.
     client: Mutex<(Client, Instant)>,
     refused: AtomicBool,
+    unanswered: AtomicU64,
 }
 
 /// An error with its causes, without the repeats that wrappers add.
@@ -230,6 +231,7 @@ impl Cluster {
             user,
             client: Mutex::new((client, Instant::now())),
             refused: AtomicBool::new(false),
+            unanswered: AtomicU64::new(0),
         })))
     }
 
@@ -245,6 +247,16 @@ impl Cluster {
     /// Whether the last answer was a 401.
     pub fn login_refused(&self) -> bool {
         self.0.refused.load(Ordering::Relaxed)
+    }
+
+    /// How many calls have had no usable answer so far.
+    pub fn unanswered_calls(&self) -> u64 {
+        self.0.unanswered.load(Ordering::Relaxed)
+    }
+
+    /// Counts a call that was made on [`Cluster::client`] and had no answer.
+    pub fn count_unanswered(&self) {
+        self.0.unanswered.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Picks up a login that was renewed in another terminal, provided it is for this server.
@@ -276,9 +288,14 @@ impl Cluster {
         let request = request.map_err(|error| ApiError::Rejected(error.to_string()))?;
         let path = request.uri().path().to_string();
         let reply = tokio::time::timeout(deadline, self.client().request_text(request)).await;
-        let reply =
-            reply.map_err(|_| ApiError::Unavailable(format!("no reply in {deadline:?}")))?;
-        let reply = reply.map_err(ApiError::from);
+        let reply = match reply {
+            Ok(reply) => reply.map_err(ApiError::from),
+            Err(_) => Err(ApiError::Unavailable(format!("no reply in {deadline:?}"))),
+        };
+        // The user API is optional, and fails at once while its aggregated server is down.
+        if matches!(reply, Err(ApiError::Unavailable(_))) && !path.ends_with("/users/~") {
+            self.count_unanswered();
+        }
         let refused = matches!(reply, Err(ApiError::Unauthorized));
         self.0.refused.store(refused, Ordering::Relaxed);
         if refused {

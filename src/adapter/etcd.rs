@@ -24,6 +24,7 @@ use crate::platform::kind::ETCD_NAMESPACE;
 const PORT: u16 = 2379;
 /// Without quorum a linearizable read fails only after 7 s.
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
+const FORWARD_DEADLINE: Duration = Duration::from_secs(4);
 /// A request sent just as the leader dies hangs, where a new one would succeed.
 const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
 /// Keeps a snapshot flowing over a link with a long round trip.
@@ -144,11 +145,13 @@ impl EtcdAccess {
                     Api::<Pod>::namespaced(cluster.client(), ETCD_NAMESPACE),
                     pod.clone(),
                 );
+                let cluster = cluster.clone();
                 async move {
-                    let mut forwarder = pods
-                        .portforward(&pod, &[PORT])
-                        .await
-                        .map_err(std::io::Error::other)?;
+                    let opened =
+                        tokio::time::timeout(FORWARD_DEADLINE, pods.portforward(&pod, &[PORT]))
+                            .await;
+                    let opened = opened.inspect_err(|_| cluster.count_unanswered())?;
+                    let mut forwarder = opened.map_err(std::io::Error::other)?;
                     let stream = forwarder.take_stream(PORT).map(TokioIo::new);
                     stream.ok_or_else(|| std::io::Error::other("the port-forward gave no stream"))
                 }

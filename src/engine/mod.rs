@@ -1,6 +1,7 @@
 //! The journalled engine: observe, decide, record the intent, act. Resuming is the same loop.
 
 mod driver;
+pub mod intake;
 mod lease;
 mod observe;
 mod perform;

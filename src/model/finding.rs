@@ -27,6 +27,7 @@ macro_rules! codes {
 
 codes! {
     AddressUnfit = "address-unfit",
+    AmendRefused = "amend-refused",
     BackupFailed = "backup-failed",
     BackupImpossible = "backup-impossible",
     BmcAddressLocked = "bmc-address-locked",
@@ -82,6 +83,7 @@ codes! {
     ScaleDownAmbiguous = "scale-down-ambiguous",
     ServerPoweredOn = "server-powered-on",
     SlowDeletion = "slow-deletion",
+    TargetDown = "target-down",
     TargetHealthy = "target-healthy",
     TargetRecovered = "target-recovered",
     TargetUpdating = "target-updating",

@@ -282,6 +282,18 @@ impl Journal {
         }
     }
 
+    /// Puts a corrected plan in force. A host that is not being installed yet is looked at again.
+    pub fn amend(&mut self, plan: Plan, changes: &str, installing: bool, now: Time) {
+        self.plan = Plan {
+            amendment: self.plan.amendment + 1,
+            ..plan
+        };
+        if self.step() == Step::Install && !installing {
+            self.cursor = self.cursor.saturating_sub(1);
+        }
+        self.remark(now, format!("amended: {changes}"));
+    }
+
     pub fn take_over(&mut self, holder: Holder, now: Time) {
         let text = match &self.holder {
             Some(dead) => format!("taken over by {} from {}", holder.who, dead.who),

@@ -1,5 +1,6 @@
 //! A plan freezes every choice of a run: who goes, who comes, and the steps between.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -169,6 +170,17 @@ pub enum Network {
     Data {
         source: String,
     },
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unstated => write!(f, "DHCP, if a neighbour's profiles show that it will do"),
+            Self::Dhcp => write!(f, "DHCP"),
+            Self::Kept => write!(f, "the host's own network data"),
+            Self::Data { source } => write!(f, "nmstate from {source}"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

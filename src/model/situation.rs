@@ -5,7 +5,7 @@ use super::facts::{Etcd, Facts, Member};
 use super::finding::{Code, Finding};
 use super::journal::Journal;
 use super::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
-use super::plan::{EtcdPlan, New, Old, Plan};
+use super::plan::{EtcdPlan, New, Old, Plan, Step};
 use super::target::Target;
 
 #[derive(Clone, Copy)]
@@ -133,6 +133,25 @@ impl<'a> Situation<'a> {
     pub fn new_node(self) -> Result<Option<&'a Node>, Pending> {
         let node = named(self.facts.nodes.all()?, self.successor()?.name.as_str());
         Ok(node.filter(|node| !self.is_old(*node)))
+    }
+
+    /// Whether the new host has been, or may have been, told to install.
+    pub fn installing(self) -> bool {
+        let claimed = |host: &Host| {
+            let reservation = self
+                .plan()
+                .new
+                .as_ref()
+                .and_then(|new| new.reservation.as_ref());
+            host.deploying
+                || host
+                    .consumer
+                    .as_ref()
+                    .is_some_and(|name| Some(name) != reservation)
+        };
+        self.journal.passed(Step::Install)
+            || self.new_host().is_ok_and(|host| host.is_some_and(claimed))
+            || (self.plan().pool.is_none() && self.new_machine().is_ok_and(|m| m.is_some()))
     }
 
     /// The member that has joined for `node` since the plan was made.

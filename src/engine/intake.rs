@@ -1,0 +1,431 @@
+//! Gathers what a plan is made from: the cluster, the Secrets that are needed, and the BMCs.
+//! Nothing here writes.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use futures::future::{OptionFuture, join_all};
+use secrecy::ExposeSecret;
+use tokio::time::{Instant, sleep};
+
+use crate::adapter::access::{self, Need};
+use crate::adapter::cluster::{Cluster, Query};
+use crate::adapter::etcd::EtcdAccess;
+use crate::adapter::process;
+use crate::adapter::redfish::Bmc;
+use crate::adapter::store::{Store, StoreError};
+use crate::model::facts::{Fact, Facts, Unknown};
+use crate::model::finding::{Code, Finding};
+use crate::model::journal::Journal;
+use crate::model::names::{NodeName, nearest};
+use crate::model::objects::{Host, Role};
+use crate::model::plan::Job;
+use crate::model::request::{Credentials, Request};
+use crate::model::system::System;
+use crate::model::target::Kind;
+use crate::platform::json::Raw;
+use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE, resource};
+use crate::platform::kubernetes;
+use crate::platform::openshift::{self, Profile};
+use crate::workflow::amend::{self, Amendment};
+use crate::workflow::chain::{self, Chain};
+use crate::workflow::repair;
+use crate::workflow::replace::Inputs;
+use crate::workflow::sources::{self, Endpoint, HostSecrets, Probe};
+use crate::workflow::survey::{Assessment, Survey};
+
+/// A request that names something which does not exist.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadRequest(pub String);
+
+pub struct Intake {
+    cluster: Cluster,
+    etcd: EtcdAccess,
+    /// A BMC is asked once: it is slow, and a second wrong login counts towards a lock-out.
+    probes: RefCell<Vec<Probe>>,
+}
+
+/// The permissions that a job needs on a node of this role.
+pub fn needs(job: Job, role: Role) -> Vec<Need> {
+    const OWN: &[&str] = &["create", "update", "delete"];
+    let mut needs = vec![
+        Need::new(OWN, Kind::ConfigMap, HOSTS_NAMESPACE),
+        Need::new(OWN, Kind::Secret, HOSTS_NAMESPACE),
+    ];
+    if role.runs_etcd() {
+        needs.extend(backup_needs());
+        needs.extend([
+            Need::new(&["patch"], Kind::Etcd, ""),
+            Need::new(&["delete"], Kind::Secret, ETCD_NAMESPACE),
+        ]);
+    }
+    if job == Job::Replace {
+        needs.extend([
+            Need::new(
+                &["create", "patch", "delete"],
+                Kind::BareMetalHost,
+                HOSTS_NAMESPACE,
+            ),
+            Need::new(
+                &["create", "patch", "delete"],
+                Kind::Machine,
+                HOSTS_NAMESPACE,
+            ),
+            Need::new(&["patch"], Kind::MachineSet, HOSTS_NAMESPACE),
+            Need::new(&["patch"], Kind::MachineHealthCheck, HOSTS_NAMESPACE),
+            Need::new(&["patch", "delete"], Kind::Node, ""),
+            Need::new(&["delete"], Kind::Pod, ""),
+            Need::new(&["create"], Kind::Pod, "").on("eviction"),
+            Need::new(&["list"], Kind::CertificateSigningRequest, ""),
+            Need::new(&["patch"], Kind::CertificateSigningRequest, "").on("approval"),
+        ]);
+    }
+    needs
+}
+
+pub fn backup_needs() -> [Need; 4] {
+    [
+        Need::new(&["get"], Kind::Secret, ETCD_NAMESPACE),
+        Need::new(&["create", "delete"], Kind::Pod, ETCD_NAMESPACE),
+        Need::new(&["get"], Kind::Pod, ETCD_NAMESPACE).on("exec"),
+        Need::new(&["get"], Kind::Pod, ETCD_NAMESPACE).on("portforward"),
+    ]
+}
+
+fn same_endpoint(a: &Endpoint, b: &Endpoint) -> bool {
+    let logins = match (&a.login, &b.login) {
+        (Some(a), Some(b)) => {
+            a.username == b.username && a.password.expose_secret() == b.password.expose_secret()
+        }
+        (a, b) => a.is_none() && b.is_none(),
+    };
+    a.address.endpoint() == b.address.endpoint() && a.trust == b.trust && logins
+}
+
+async fn ask(endpoint: &Endpoint) -> Result<Vec<System>, Finding> {
+    let address = &endpoint.address;
+    let Some(login) = endpoint.login.clone() else {
+        return Err(Finding::blocker(
+            Code::BmcLoginMissing,
+            format!("No login is known for the BMC at {}", address.authority()),
+            "Give --bmc-username with --bmc-password-file or BMC_PASSWORD; for an old server that is not reinstalled, their --old- forms",
+        ));
+    };
+    let systems = async { Bmc::new(address, login, &endpoint.trust)?.discover().await };
+    systems.await.map_err(|error| error.finding(address))
+}
+
+impl Intake {
+    pub fn new(cluster: &Cluster, etcd_direct: bool) -> Self {
+        let etcd = EtcdAccess::new(cluster.clone(), etcd_direct);
+        Self {
+            cluster: cluster.clone(),
+            etcd,
+            probes: RefCell::default(),
+        }
+    }
+
+    pub fn etcd(&self) -> &EtcdAccess {
+        &self.etcd
+    }
+
+    /// The Nodes, their hosts and Machines, and etcd.
+    pub async fn outline(&self) -> Facts {
+        let cluster = &self.cluster;
+        let members = async {
+            let nodes = cluster.nodes().await;
+            let etcd = match nodes.all() {
+                Ok(nodes) => self.etcd.observe(nodes).await,
+                Err(unknown) => Fact::Unknown(unknown.0),
+            };
+            (nodes, etcd)
+        };
+        let ((nodes, etcd), hosts, machines, etcd_operator, etcd_pods) = tokio::join!(
+            members,
+            cluster.hosts(true),
+            cluster.machines(true),
+            cluster.etcd_operator(),
+            cluster.etcd_pods()
+        );
+        Facts {
+            now: process::now(),
+            nodes,
+            etcd,
+            hosts,
+            machines,
+            etcd_operator,
+            etcd_pods,
+            ..Facts::default()
+        }
+    }
+
+    async fn survey_once(
+        &self,
+        profile: &Profile,
+        node: Option<&NodeName>,
+    ) -> Result<Survey, StoreError> {
+        let cluster = &self.cluster;
+        let name = |raw: &serde_json::Value| raw.text("/metadata/name").to_string();
+        let secrets = async {
+            let secrets = cluster.secrets(HOSTS_NAMESPACE).await;
+            let names = secrets
+                .all()
+                .unwrap_or_default()
+                .iter()
+                .map(|s| s.meta.name.clone());
+            let user_data = join_all(names.filter(|name| name.contains("user-data")).map(
+                async |name| {
+                    let read = cluster
+                        .get(Kind::Secret, HOSTS_NAMESPACE, &name)
+                        .await
+                        .map_err(|e| e.to_string());
+                    (
+                        name,
+                        read.and_then(|raw| openshift::user_data(&raw.unwrap_or_default())),
+                    )
+                },
+            ));
+            let user_data = user_data.await.into_iter().collect();
+            (secrets, user_data)
+        };
+        let schemas = join_all([Kind::BareMetalHost, Kind::Machine].map(async |kind| {
+            cluster
+                .get(
+                    Kind::CustomResourceDefinition,
+                    "",
+                    &resource(kind).crd_name(),
+                )
+                .await
+        }));
+        let paused = |raw: &serde_json::Value| raw.flag("/spec/paused").then(|| name(raw));
+        let store = Store(cluster.clone());
+        let (
+            mut facts,
+            (host_secrets, user_data),
+            schemas,
+            sets,
+            pools,
+            volumes,
+            runs,
+            user,
+            pods,
+            more,
+        ) = tokio::join!(
+            self.outline(),
+            secrets,
+            schemas,
+            cluster.optional(
+                Query::all(Kind::ControlPlaneMachineSet, HOSTS_NAMESPACE),
+                name
+            ),
+            cluster.optional(Query::all(Kind::MachineConfigPool, ""), paused),
+            cluster.optional(
+                Query::all(Kind::PersistentVolume, ""),
+                kubernetes::local_volume
+            ),
+            store.open_runs(),
+            cluster.user(),
+            OptionFuture::from(node.map(|node| cluster.pods(node))),
+            async {
+                tokio::join!(
+                    cluster.machine_sets(true),
+                    cluster.secrets(ETCD_NAMESPACE),
+                    cluster.rollouts(),
+                    cluster.operators()
+                )
+            },
+        );
+        (
+            facts.machine_sets,
+            facts.etcd_secrets,
+            facts.rollouts,
+            facts.operators,
+        ) = more;
+        (facts.host_secrets, facts.pods) =
+            (host_secrets, pods.unwrap_or(Fact::Present(Vec::new())));
+        Ok(Survey {
+            profile: profile.clone(),
+            facts,
+            user,
+            token: process::token(),
+            user_data,
+            schemas: schemas.into_iter().flatten().flatten().collect(),
+            control_plane_machine_sets: sets,
+            paused_pools: match pools.all() {
+                Ok(pools) => Fact::Present(pools.iter().flatten().cloned().collect()),
+                Err(Unknown(why)) => Fact::Unknown(why),
+            },
+            volumes,
+            open_runs: runs?.into_iter().map(|stored| stored.journal).collect(),
+        })
+    }
+
+    /// Reads the cluster, with the pods of `node`. For 40 s after a master freezes a third of
+    /// all calls hang, so a survey with such gaps is made again.
+    pub async fn survey(
+        &self,
+        profile: &Profile,
+        node: Option<&NodeName>,
+    ) -> Result<Survey, StoreError> {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        loop {
+            let before = self.cluster.unanswered_calls();
+            let survey = self.survey_once(profile, node).await;
+            if self.cluster.unanswered_calls() == before || Instant::now() > deadline {
+                return survey;
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn probe(&self, endpoint: Option<Endpoint>) -> Option<Probe> {
+        let endpoint = endpoint?;
+        let reusable = |known: &&Probe| {
+            let same_path = known.endpoint.address.system_path() == endpoint.address.system_path();
+            let refused = known
+                .systems
+                .as_ref()
+                .is_err_and(|f| f.code == Code::BmcLoginRefused);
+            same_endpoint(&known.endpoint, &endpoint) && (same_path || refused)
+        };
+        let known = self
+            .probes
+            .borrow()
+            .iter()
+            .find(reusable)
+            .map(|known| known.systems.clone());
+        let systems = match known {
+            Some(systems) => systems,
+            None => ask(&endpoint).await,
+        };
+        let probe = Probe { endpoint, systems };
+        self.probes.borrow_mut().push(probe.clone());
+        Some(probe)
+    }
+
+    async fn probe_both(
+        &self,
+        (old, new): (Option<Endpoint>, Option<Endpoint>),
+    ) -> (Option<Probe>, Option<Probe>) {
+        if old
+            .as_ref()
+            .zip(new.as_ref())
+            .is_some_and(|(old, new)| same_endpoint(old, new))
+        {
+            return (self.probe(old).await, self.probe(new).await);
+        }
+        tokio::join!(self.probe(old), self.probe(new))
+    }
+
+    async fn secrets_of(&self, host: Option<&Host>) -> Result<HostSecrets, Finding> {
+        let read = async |name: Option<&String>| match name {
+            Some(name) => self.cluster.get(Kind::Secret, HOSTS_NAMESPACE, name).await,
+            None => Ok(None),
+        };
+        let names = host.map_or((None, None), |host| {
+            (host.bmc_secret.as_ref(), host.network_secret.as_ref())
+        });
+        let read = tokio::try_join!(read(names.0), read(names.1));
+        let (login, network) = read.map_err(|error| Unknown(error.to_string()))?;
+        Ok(HostSecrets {
+            login: login.and_then(|raw| kubernetes::secret_login(&raw, "")),
+            network: network.and_then(|raw| kubernetes::secret_text(&raw, "nmstate")),
+        })
+    }
+
+    async fn replacement(
+        &self,
+        request: &Request,
+        chain: &Chain<'_>,
+        survey: &Survey,
+    ) -> Result<Assessment, BadRequest> {
+        let named = sources::replacement(request, chain, &survey.facts).map_err(BadRequest)?;
+        let (old_secrets, spare_secrets) =
+            match tokio::try_join!(self.secrets_of(chain.host), self.secrets_of(named.spare)) {
+                Ok(secrets) => secrets,
+                Err(finding) => return Ok(Assessment::refusal(finding)),
+            };
+        let endpoints = sources::endpoints(request, chain, named, (&old_secrets, &spare_secrets));
+        let (old, new) = self.probe_both(endpoints).await;
+        let (old_bmc, new_bmc) = (old.as_ref(), new.as_ref());
+        Ok(Inputs {
+            request,
+            survey,
+            chain,
+            named,
+            old_secrets: &old_secrets,
+            old_bmc,
+            new_bmc,
+        }
+        .assess())
+    }
+
+    /// Plans `job`, leaving out the review of permissions.
+    pub async fn assess(
+        &self,
+        job: Job,
+        request: &Request,
+        survey: &Survey,
+    ) -> Result<Assessment, BadRequest> {
+        let mut chain = match chain::resolve(&request.node, &survey.facts) {
+            Ok(chain) => chain,
+            Err(finding) => return Ok(Assessment::refusal(finding)),
+        };
+        if !chain.is_known() {
+            // A manual attempt may have deleted every trace of a master, leaving only a gap.
+            let nodes = survey.facts.nodes.all().unwrap_or_default();
+            let gap = nodes.iter().filter(|node| node.role.runs_etcd()).count() == 2;
+            let described = sources::names_replacement(request)
+                || sources::row(request, request.node.as_str()).is_some();
+            if !(gap && described && job == Job::Replace) {
+                let known = nearest(
+                    request.node.as_str(),
+                    nodes.iter().map(|node| node.meta.name.as_str()),
+                );
+                return Err(BadRequest(format!(
+                    "there is no node {}; the nearest names are {}",
+                    request.node,
+                    known.join(", ")
+                )));
+            }
+            chain.role = Role::Master;
+        }
+        match job {
+            Job::Replace => self.replacement(request, &chain, survey).await,
+            Job::RepairEtcd => Ok(repair::assess(&chain, survey)),
+        }
+    }
+
+    /// The permissions that `job` on `node` lacks, if any.
+    pub async fn missing_permissions(
+        &self,
+        job: Job,
+        node: &NodeName,
+        survey: &Survey,
+    ) -> Option<Finding> {
+        let role = chain::resolve(node, &survey.facts).map_or(Role::Master, |chain| chain.role);
+        access::check(&self.cluster, &needs(job, role)).await
+    }
+
+    pub async fn amend(
+        &self,
+        request: &Request,
+        journal: &Journal,
+        staged: &Credentials,
+        survey: &Survey,
+    ) -> Assessment {
+        let (old, new) = self
+            .probe_both(amend::endpoints(request, &journal.plan, staged))
+            .await;
+        Amendment {
+            request,
+            journal,
+            survey,
+            staged,
+            old_bmc: old.as_ref(),
+            new_bmc: new.as_ref(),
+        }
+        .assess()
+    }
+}

@@ -1,0 +1,220 @@
+//! Which Node, Machine, host and etcd member are one and the same server.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use crate::model::action::some_of;
+use crate::model::facts::{Fact, Facts, Member};
+use crate::model::finding::{Code, Finding};
+use crate::model::names::NodeName;
+use crate::model::objects::{Host, Machine, Node, Role, named};
+use crate::platform::openshift::etcd_secret_names;
+use crate::safety::identity::Identity;
+
+/// Any link may be missing, since someone may have begun the job by hand.
+#[derive(Clone, Debug)]
+pub struct Chain<'a> {
+    pub name: NodeName,
+    pub role: Role,
+    pub node: Option<&'a Node>,
+    pub machine: Option<&'a Machine>,
+    pub host: Option<&'a Host>,
+    pub members: Vec<&'a Member>,
+    pub addresses: Vec<IpAddr>,
+}
+
+fn conflict(evidence: String) -> Finding {
+    let next = "Correct the reference that is wrong; `replace-node status` shows the others.";
+    Finding::blocker(Code::ChainConflict, evidence, next)
+}
+
+fn machine_of<'a>(
+    name: &NodeName,
+    node: Option<&Node>,
+    machines: &'a [Machine],
+) -> Result<Option<&'a Machine>, Finding> {
+    let annotated = node.and_then(|node| node.machine.as_ref());
+    let linked = |m: &&Machine| {
+        m.node.as_ref() == Some(name) || annotated.is_some_and(|a| a.as_str() == m.meta.name)
+    };
+    match machines.iter().filter(linked).collect::<Vec<_>>()[..] {
+        [] => Ok(None),
+        [machine] => Ok(Some(machine)),
+        ref several => {
+            let names = some_of(several.iter().map(|machine| &machine.meta.name));
+            Err(conflict(format!("Several Machines claim {name}: {names}.")))
+        }
+    }
+}
+
+fn host_of<'a>(
+    name: &NodeName,
+    node: Option<&Node>,
+    machine: Option<&Machine>,
+    hosts: &'a [Host],
+) -> Result<Option<&'a Host>, Finding> {
+    let consumed = hosts
+        .iter()
+        .filter(|h| machine.is_some_and(|m| h.consumer.as_ref() == Some(&m.meta.name)));
+    let referenced = node
+        .iter()
+        .flat_map(|n| &n.host)
+        .chain(machine.iter().flat_map(|m| &m.host));
+    let names: BTreeSet<_> = (referenced.map(|host| host.as_str()))
+        .chain(consumed.map(|host| host.meta.name.as_str()))
+        .collect();
+    if names.len() > 1 {
+        return Err(conflict(format!(
+            "{name} is linked to several hosts: {}.",
+            some_of(names)
+        )));
+    }
+    if let Some(only) = names.first() {
+        return Ok(named(hosts, only));
+    }
+    // With no Machine API nothing records the link, which leaves the address and the name.
+    let at_address = |host: &&Host| {
+        let in_use = host.deploying || host.externally_provisioned;
+        in_use
+            && node.is_some_and(|n| {
+                n.addresses
+                    .iter()
+                    .any(|a| host.hardware.addresses.contains(a))
+            })
+    };
+    Ok(hosts
+        .iter()
+        .find(at_address)
+        .or(named(hosts, name.as_str())))
+}
+
+/// Follows references from `name`. Only [`Chain::is_known`] says whether anything was found.
+pub fn resolve<'a>(name: &NodeName, facts: &'a Facts) -> Result<Chain<'a>, Finding> {
+    let (nodes, hosts, machines) = (
+        facts.nodes.all()?,
+        facts.hosts.all()?,
+        facts.machines.all()?,
+    );
+    let node = named(nodes, name.as_str());
+    let machine = machine_of(name, node, machines)?;
+    let host = host_of(name, node, machine, hosts)?;
+    let consumer = host.and_then(|host| named(machines, host.consumer.as_ref()?));
+    if let (Some(machine), Some(consumer)) = (machine, consumer)
+        && machine.meta.uid != consumer.meta.uid
+    {
+        let (own, other) = (&machine.meta.name, &consumer.meta.name);
+        return Err(conflict(format!(
+            "{name} belongs to Machine {own}, but its host to {other}."
+        )));
+    }
+    let machine = machine.or(consumer);
+    let on_host = |n: &&Node| {
+        host.is_some_and(|h| {
+            n.host
+                .as_ref()
+                .is_some_and(|own| own.as_str() == h.meta.name)
+        })
+    };
+    let claimants = nodes
+        .iter()
+        .filter(on_host)
+        .map(Node::name)
+        .chain(machine.and_then(|m| m.node.clone()));
+    if let Some(other) = { claimants }.find(|other| other != name) {
+        let next = format!("If that is the node to replace, run `replace-node {other}`.");
+        let evidence = format!("The host or Machine that {name} leads to belongs to Node {other}.");
+        return Err(Finding::blocker(Code::ChainConflict, evidence, next));
+    }
+
+    let mut addresses = match (node, machine, host) {
+        (Some(node), ..) => node.addresses.clone(),
+        (None, Some(machine), _) if !machine.addresses.is_empty() => machine.addresses.clone(),
+        (None, _, host) => host
+            .map(|host| host.hardware.addresses.clone())
+            .unwrap_or_default(),
+    };
+    let members: Vec<_> = match &facts.etcd {
+        Fact::Present(etcd) => etcd
+            .members
+            .iter()
+            .filter(|m| m.is_of(name, &addresses))
+            .collect(),
+        Fact::Absent | Fact::Unknown(_) => Vec::new(),
+    };
+    if addresses.is_empty() {
+        addresses = members
+            .iter()
+            .flat_map(|member| member.addresses.clone())
+            .collect();
+    }
+    let secrets = etcd_secret_names(name);
+    let had_etcd = !members.is_empty()
+        || facts
+            .etcd_secrets
+            .all()
+            .is_ok_and(|all| all.iter().any(|s| secrets.contains(&s.meta.name)));
+    let role = match (node, machine) {
+        (Some(node), _) if node.role.runs_etcd() => node.role,
+        (_, Some(machine)) if machine.role.runs_etcd() => machine.role,
+        _ if !members.is_empty() || (had_etcd && node.is_none() && machine.is_none()) => {
+            Role::Master
+        }
+        _ => Role::Worker,
+    };
+    Ok(Chain {
+        name: name.clone(),
+        role,
+        node,
+        machine,
+        host,
+        members,
+        addresses,
+    })
+}
+
+pub fn identity(node: Option<&Node>, host: Option<&Host>) -> Identity {
+    let macs = host
+        .into_iter()
+        .flat_map(|host| host.boot_mac.iter().chain(&host.hardware.macs));
+    Identity {
+        uuid: node.and_then(|node| node.uuid),
+        serial: host.and_then(|host| host.hardware.serial.clone()),
+        macs: macs.copied().collect(),
+    }
+}
+
+/// Every server that the cluster knows, by name, but for the Node and hosts given.
+pub fn other_servers(
+    facts: &Facts,
+    node: Option<&Node>,
+    hosts: &[&Host],
+) -> Result<Vec<(String, Identity)>, Finding> {
+    let nodes = facts
+        .nodes
+        .all()?
+        .iter()
+        .filter(|other| node.is_none_or(|n| n.meta.uid != other.meta.uid));
+    let others = facts
+        .hosts
+        .all()?
+        .iter()
+        .filter(|other| hosts.iter().all(|h| h.meta.uid != other.meta.uid));
+    Ok(nodes
+        .map(|node| (node.meta.name.clone(), identity(Some(node), None)))
+        .chain(others.map(|host| (host.meta.name.clone(), identity(None, Some(host)))))
+        .collect())
+}
+
+impl Chain<'_> {
+    /// Whether the cluster has any trace of a node of this name. A free host is none.
+    pub fn is_known(&self) -> bool {
+        let used = self
+            .host
+            .is_some_and(|h| h.deploying || h.externally_provisioned || h.meta.deleting);
+        self.node.is_some() || self.machine.is_some() || used || self.role.runs_etcd()
+    }
+
+    pub fn alive(&self) -> bool {
+        self.node.is_some_and(|node| node.ready)
+    }
+}

@@ -1,0 +1,72 @@
+//! The plan for a broken etcd member on a sound node: no power call and no reinstall.
+
+use super::chain::Chain;
+use super::survey::{Assessment, Survey};
+use super::{checks, membership, replace};
+use crate::model::finding::Code;
+use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Job, PLAN_VERSION, Plan, Step};
+use crate::model::request::Redeploy;
+
+fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
+    let name = &chain.name;
+    if !chain.role.runs_etcd() {
+        out.block(
+            Code::TopologyUnsupported,
+            format!("{name} is a worker, and runs no etcd."),
+            "Name a control-plane node.",
+        );
+        return None;
+    }
+    if !chain.alive() {
+        let evidence = format!("{name} is not Ready, so nothing can be done on it.");
+        out.block(
+            Code::TargetDown,
+            evidence,
+            format!("If it is dead, run `replace-node {name}`."),
+        );
+    }
+    if let Some(member) = chain.members.iter().find(|member| member.healthy_voter()) {
+        let evidence = format!("Member {} is healthy.", member.label());
+        out.block(
+            Code::TargetHealthy,
+            evidence,
+            "`replace-node status` shows which member is not.",
+        );
+    }
+    let run = survey.run_id(name);
+    let unwell_operators = checks::cluster(out, chain, survey);
+    // The redeployment is what puts the manifest back.
+    let etcd = membership::plan(out, (chain, survey, &run), Redeploy::Always, false)?;
+    let plan = Plan {
+        format_version: PLAN_VERSION,
+        run,
+        job: Job::RepairEtcd,
+        slot: CONTROL_PLANE_SLOT.into(),
+        cluster: survey.profile.identity.clone(),
+        role: chain.role,
+        old: Some(replace::old(chain, survey, Fence::StopEtcd)),
+        new: None,
+        etcd: Some(etcd),
+        pool: None,
+        unwell_operators,
+        warnings: Vec::new(),
+        steps: vec![
+            Step::Check,
+            Step::Stage,
+            Step::Backup,
+            Step::StopEtcd,
+            Step::RemoveMember,
+            Step::Redeploy,
+            Step::Finish,
+        ],
+        amendment: 0,
+    };
+    checks::no_other_run(out, survey, &plan);
+    Some(plan)
+}
+
+pub fn assess(chain: &Chain, survey: &Survey) -> Assessment {
+    let mut out = Assessment::default();
+    let plan = draft(&mut out, chain, survey);
+    out.conclude(plan)
+}

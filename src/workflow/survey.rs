@@ -1,0 +1,127 @@
+//! What a plan is made from, and what comes of it.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::model::facts::{Fact, Facts, Unknown};
+use crate::model::finding::{Code, Finding};
+use crate::model::hardware::{Disk, Mac};
+use crate::model::journal::Journal;
+use crate::model::names::{NodeName, RunId};
+use crate::model::plan::Plan;
+use crate::model::request::Credentials;
+use crate::platform::kubernetes::LocalVolume;
+use crate::platform::openshift::{Profile, UserData};
+
+/// The cluster as it stood just before planning.
+#[derive(Clone, Debug)]
+pub struct Survey {
+    pub profile: Profile,
+    pub facts: Facts,
+    /// Who is asking, for the record.
+    pub user: String,
+    /// A few random characters, which keep this run's names apart from any other's.
+    pub token: String,
+    pub user_data: BTreeMap<String, Result<UserData, String>>,
+    /// The CRDs that new objects have to fit.
+    pub schemas: Vec<Value>,
+    pub control_plane_machine_sets: Fact<Vec<String>>,
+    pub paused_pools: Fact<Vec<String>>,
+    pub volumes: Fact<Vec<LocalVolume>>,
+    pub open_runs: Vec<Journal>,
+}
+
+impl Survey {
+    /// Short enough to be a label's value.
+    pub fn run_id(&self, node: &NodeName) -> RunId {
+        let short: String = node
+            .as_str()
+            .chars()
+            .take_while(|c| *c != '.')
+            .take(36)
+            .collect();
+        RunId::trusted(format!(
+            "{short}-{}-{}",
+            self.facts.now.format("%Y%m%d-%H%M%S"),
+            self.token
+        ))
+    }
+}
+
+/// A plan, if enough is known to make one, and whatever stands in its way.
+#[derive(Clone, Default)]
+pub struct Assessment {
+    pub plan: Option<Plan>,
+    pub credentials: Credentials,
+    pub findings: Vec<Finding>,
+    /// What an answer from a person could settle.
+    pub questions: Vec<Question>,
+}
+
+impl Assessment {
+    pub fn refusal(finding: Finding) -> Self {
+        Self {
+            findings: vec![finding],
+            ..Self::default()
+        }
+    }
+
+    pub fn blocked(&self) -> bool {
+        self.plan.is_none() || self.findings.iter().any(Finding::blocks)
+    }
+
+    pub fn add(&mut self, finding: Finding) {
+        if !self.findings.contains(&finding) {
+            self.findings.push(finding);
+        }
+    }
+
+    pub fn block(&mut self, code: Code, evidence: impl Into<String>, next: impl Into<String>) {
+        self.add(Finding::blocker(code, evidence, next));
+    }
+
+    pub fn warn(&mut self, code: Code, evidence: impl Into<String>, next: impl Into<String>) {
+        self.add(Finding::warning(code, evidence, next));
+    }
+
+    /// The value, or `None` with the finding kept.
+    pub fn keep<T, E: Into<Finding>>(&mut self, result: Result<T, E>) -> Option<T> {
+        result.map_err(|finding| self.add(finding.into())).ok()
+    }
+
+    /// Sets the plan, which carries the warnings into the audit record.
+    pub fn conclude(mut self, plan: Option<Plan>) -> Self {
+        let warnings = self
+            .findings
+            .iter()
+            .filter(|finding| !finding.blocks())
+            .cloned()
+            .collect();
+        self.plan = plan.map(|plan| Plan { warnings, ..plan });
+        self
+    }
+}
+
+impl From<Unknown> for Finding {
+    fn from(Unknown(why): Unknown) -> Self {
+        let evidence = format!("Part of the cluster cannot be read: {why}.");
+        Self::blocker(Code::ClusterUnreadable, evidence, "Try again in a minute.")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Old,
+    New,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Question {
+    Address(Side),
+    Login(Side, String),
+    Certificate(String),
+    AssumeOff(String),
+    BootMac(Vec<Mac>),
+    RootDisk(Vec<Disk>),
+}
