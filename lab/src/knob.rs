@@ -14,10 +14,15 @@ pub enum Knob {
     Approver { state: Switch },
     /// Whether the etcd operator promotes learners
     Promotion { state: Switch },
-    /// The name that inspection reports and the next installed kubelet asks for
+    /// A server's DHCP name, which inspection reports and the next installed kubelet asks for
     Hostname { server: String, name: String },
     /// The name that only the next installed kubelet asks for
     KubeletHostname { server: String, name: String },
+    /// Multiply the time that played things take
+    Pace {
+        #[arg(value_parser = factor)]
+        factor: f64,
+    },
     /// How long every BMC takes to answer, such as 200ms or 2s
     BmcDelay {
         #[arg(value_parser = duration)]
@@ -47,6 +52,7 @@ pub enum Switch {
 pub struct Settings {
     pub approver: Switch,
     pub promotion: Switch,
+    pub pace: Option<f64>,
     pub bmc_delay: Duration,
     pub degraded: HashSet<String>,
     pub api_failure: Option<u16>,
@@ -59,14 +65,21 @@ fn duration(text: &str) -> Result<Duration> {
     }
 }
 
+fn factor(text: &str) -> Result<f64> {
+    let factor = text.parse()?;
+    ensure!((0.1..=1000.0).contains(&factor), "not between 0.1 and 1000");
+    Ok(factor)
+}
+
 pub async fn turn(lab: Lab, knob: Knob) -> Result<()> {
     match knob {
         Knob::Approver { state } => lab.memory().settings.approver = state,
         Knob::Promotion { state } => lab.memory().settings.promotion = state,
-        Knob::Hostname { server, name } => find(lab, &server)?.state().hostname = name,
+        Knob::Hostname { server, name } => find(lab, &server)?.state().dhcp_name = Some(name),
         Knob::KubeletHostname { server, name } => {
             find(lab, &server)?.state().kubelet_hostname = Some(name)
         }
+        Knob::Pace { factor } => lab.memory().settings.pace = Some(factor),
         Knob::BmcDelay { delay } => lab.memory().settings.bmc_delay = delay,
         Knob::BmcPassword { server, file } => {
             let password = std::fs::read_to_string(&file)

@@ -7,6 +7,7 @@ mod client;
 mod control;
 mod control_plane;
 mod daemon;
+mod delay;
 mod etcd;
 mod fault;
 mod filesystem;

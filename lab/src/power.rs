@@ -118,7 +118,7 @@ pub fn install(
         node: state
             .kubelet_hostname
             .clone()
-            .unwrap_or_else(|| state.hostname.clone()),
+            .unwrap_or_else(|| state.hostname()),
         ip,
         pool: pool.into(),
         disk: disk.into(),

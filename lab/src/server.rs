@@ -79,13 +79,24 @@ pub struct State {
     pub tasks: JoinSet<()>,
     pub registered: bool,
     pub kubelet_stopped: bool,
-    pub hostname: String,
+    pub dhcp_name: Option<String>,
+    /// The name of the host that Ironic last booted it for.
+    pub default_name: String,
     pub kubelet_hostname: Option<String>,
     pub etcd: etcd::Local,
     pub bmc: bmc::State,
 }
 
 impl State {
+    /// A server that would be `localhost` takes its host's name (image-customization-controller,
+    /// `IPA_DEFAULT_HOSTNAME`, which the agent sets on the ramdisk and the installed system).
+    pub fn hostname(&self) -> String {
+        self.dhcp_name
+            .as_ref()
+            .unwrap_or(&self.default_name)
+            .clone()
+    }
+
     pub fn runs_as(&self, node: &str) -> bool {
         self.os == Os::Running
             && self
@@ -126,7 +137,7 @@ impl Server {
         let workers = (1..=workers).map(|n| (format!("cu-worker{n}"), Some("worker"), 30 + n));
         let spares = (1..=2).map(|n| (format!("spare-{n}"), None, 20 + n));
         let [a, b, c, _] = lab_ip.octets();
-        let build = |(name, pool, slot): (String, _, u8)| Self {
+        let build = |(name, pool, slot): (String, Option<_>, u8)| Self {
             vendor: if slot % 2 == 1 {
                 Vendor::Dell
             } else {
@@ -140,7 +151,7 @@ impl Server {
             disks: (0..3).map(|bay| disk(slot, bay)).collect(),
             root: dir.join("servers").join(&name),
             state: Mutex::new(State {
-                hostname: name.clone(),
+                dhcp_name: pool.map(|_| name.clone()),
                 bmc: bmc::State::new(&name),
                 ..State::default()
             }),

@@ -85,6 +85,13 @@ pub fn member_on(lab: Lab, server: &Server) -> Option<Member> {
         .find(|member| member.peer_url == url)
 }
 
+pub fn has_leader(lab: Lab) -> bool {
+    lab.servers.iter().any(|server| {
+        let state = server.state();
+        state.os == Os::Running && state.etcd.leads
+    })
+}
+
 pub fn has_quorum(lab: Lab) -> bool {
     let voters = voters(lab);
     voters.iter().filter(|member| member.sound(lab)).count() > voters.len() / 2

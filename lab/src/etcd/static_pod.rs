@@ -2,7 +2,7 @@
 
 use super::{CLIENT_PORT, briefly, certificate, connect, member_on, members, peer_url, voters};
 use crate::{
-    api, filesystem,
+    api, delay, filesystem,
     object::{Object, owner_reference},
     process,
     reconcile::pause,
@@ -72,7 +72,7 @@ async fn step(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
         if server.state().etcd.runs() {
             hand_over(lab, server).await;
             server.state().etcd.stop();
-            pause(800).await;
+            delay::play(lab, "etcd-restart", &server.name, 800).await;
         }
         server.state().etcd.revision = wanted;
         lab.api.store.wake();
@@ -187,7 +187,7 @@ async fn launch(
          --advertise-client-urls=https://{ip}:{CLIENT_PORT}
          --listen-peer-urls={peer} --initial-advertise-peer-urls={peer}
          --initial-cluster={peers} --initial-cluster-state={state}
-         --heartbeat-interval=200 --election-timeout=2000 --log-level=warn
+         --heartbeat-interval=200 --election-timeout=1000 --log-level=warn
          --cert-file=pki/etcd-{name}.crt --key-file=pki/etcd-{name}.key
          --peer-cert-file=pki/etcd-{name}.crt --peer-key-file=pki/etcd-{name}.key
          --client-cert-auth --trusted-ca-file=pki/etcd-ca.crt

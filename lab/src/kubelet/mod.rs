@@ -8,7 +8,7 @@ mod pods;
 mod port_forward;
 
 use crate::{
-    api,
+    api, delay,
     reconcile::{self, pause},
     server::Server,
     world::Lab,
@@ -33,7 +33,7 @@ pub async fn run(lab: Lab, server: &'static Server, ip: Ipv4Addr) {
             server.state().registered = true;
             return;
         }
-        pause(1000).await;
+        delay::play(lab, "booting", &server.name, 1000).await;
         while let Err(error) = join(lab, server, ip).await {
             eprintln!("kubelet on {}: {error:#}", server.name);
             pause(1000).await;
@@ -56,7 +56,7 @@ async fn join(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
         lab.api
             .create(api::NODE, &node::object(lab, server, &install, false))
             .await?;
-        pause(600).await;
+        delay::play(lab, "node-network", &server.name, 600).await;
         server.state().registered = true;
         lab.api.store.wake();
     }

@@ -1,9 +1,8 @@
 //! Pods on a live kubelet: their status, and the end of a graceful deletion.
 
 use crate::{
-    api,
+    api, delay,
     object::{Object, condition, now, set_condition},
-    reconcile::pause,
     server::Server,
     world::{Lab, OPENSHIFT_ETCD},
 };
@@ -17,7 +16,7 @@ pub async fn run(lab: Lab, pod: Arc<Value>) -> Result<()> {
         return Ok(());
     };
     if pod.deleting() {
-        pause(300).await;
+        delay::play(lab, "pod-stop", pod.name(), 300).await;
         return lab.api.delete(api::POD, &pod).await;
     }
     if matches!(pod.text("status.phase"), "Succeeded" | "Failed") {
@@ -25,7 +24,7 @@ pub async fn run(lab: Lab, pod: Arc<Value>) -> Result<()> {
     }
     let mut status = pod["status"].clone();
     if !status.has("startTime") {
-        pause(200).await;
+        delay::play(lab, "pod-start", pod.name(), 200).await;
         status["startTime"] = json!(now());
     }
     let containers: Vec<Value> = pod

@@ -1,12 +1,12 @@
 //! The cluster's CSR approver (cluster-machine-approver, `pkg/controller/csr_check.go`).
 
 use crate::{
-    api,
+    api, delay,
     knob::Switch,
     kubelet::certificates::{BOOTSTRAPPER, CLIENT_SIGNER, SERVING_SIGNER},
     object::{Object, condition, decode, set_condition},
     openshift::workloads,
-    reconcile::{self, pause},
+    reconcile,
     world::Lab,
 };
 use anyhow::Result;
@@ -90,7 +90,7 @@ fn deserves(lab: Lab, request: &Value) -> bool {
 
 async fn approve(lab: Lab, request: Arc<Value>) -> Result<()> {
     if request.items("status.conditions").is_empty() && deserves(lab, &request) {
-        pause(400).await;
+        delay::play(lab, "approving", request.name(), 400).await;
         let mut approved = (*request).clone();
         let message = "This CSR was approved by the Node CSR Approver (cluster-machine-approver)";
         set_condition(

@@ -3,10 +3,9 @@
 
 use super::{FINALIZER, consumes, named_host, provision::record};
 use crate::{
-    api,
+    api, delay,
     object::{MASTER, Object, condition, now, owner_reference, set_condition, set_listed, unset},
     pki,
-    reconcile::pause,
     world::Lab,
 };
 use anyhow::Result;
@@ -109,7 +108,7 @@ async fn requeue(lab: Lab, machine: &Value, obstacle: &str) -> Result<()> {
             &api::EVENT.object(machine.namespace(), &name, body),
         )
         .await?;
-    pause(2000).await;
+    delay::play(lab, "drain-retry", machine.name(), 2000).await;
     Ok(())
 }
 

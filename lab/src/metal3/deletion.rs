@@ -2,10 +2,9 @@
 
 use super::{FINALIZER, credentials, host::Pass, ironic};
 use crate::{
-    api,
+    api, delay,
     object::{Object, set_listed},
     power,
-    reconcile::pause,
 };
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -23,7 +22,7 @@ pub async fn step(pass: &mut Pass) -> Result<()> {
     let detached = pass.status["operationalStatus"] == "detached";
     match pass.state() {
         "deleting" => {
-            pause(300).await;
+            delay::play(lab, "deleting", host.name(), 300).await;
             credentials::release(lab, &host).await?;
             let change = |new: &mut Value| {
                 set_listed(&mut new["metadata"], "finalizers", json!(FINALIZER), false)
@@ -46,7 +45,7 @@ async fn use_bmc(pass: &mut Pass, last_stop: &str) -> Result<()> {
         return Ok(());
     }
     let (lab, host) = (pass.lab, pass.host.clone());
-    pause(500).await;
+    delay::play(lab, pass.state(), host.name(), 500).await;
     let secret = lab.api.store.get(
         api::SECRET,
         host.namespace(),

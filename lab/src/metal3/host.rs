@@ -3,10 +3,9 @@
 
 use super::{DETACHED, FINALIZER, credentials, deletion, ironic};
 use crate::{
-    api,
+    api, delay,
     object::{Object, now, owner_reference, set_listed, unset},
     pki, power,
-    reconcile::pause,
     server::{Power, Server},
     world::Lab,
 };
@@ -113,8 +112,8 @@ impl Pass {
     }
 
     /// Spends the time that a state takes, and says whether the host is still as it was read.
-    async fn spend(&self, milliseconds: u64) -> bool {
-        pause(milliseconds).await;
+    async fn spend(&self, what: &str, milliseconds: u64) -> bool {
+        delay::play(self.lab, what, self.host.name(), milliseconds).await;
         let current = self
             .lab
             .api
@@ -153,7 +152,7 @@ impl Pass {
         }
         let detached = self.status["operationalStatus"] == "detached";
         if host.annotation(DETACHED).is_some() && self.can_detach() {
-            if !detached && self.spend(300).await {
+            if !detached && self.spend("detaching", 300).await {
                 self.clear_error();
                 self.status["operationalStatus"] = json!("detached");
             }
@@ -203,7 +202,7 @@ impl Pass {
             self.clear_error();
             return Ok(None);
         }
-        if !self.spend(600).await {
+        if !self.spend("registering", 600).await {
             return Ok(None);
         }
         match ironic::connect(lab, &host, &secret)
@@ -251,10 +250,11 @@ impl Pass {
     async fn manage(&mut self, server: &'static Server) -> Result<()> {
         let (lab, host) = (self.lab, self.host.clone());
         let external = host.flag("spec.externallyProvisioned");
+        server.state().default_name = host.name().into();
         match self.state() {
             "inspecting" => self.inspect(server).await?,
             "preparing" => {
-                if self.spend(400).await {
+                if self.spend("preparing", 400).await {
                     if self.cleans() {
                         power::clean(lab, server)?;
                     }
@@ -269,7 +269,7 @@ impl Pass {
             "provisioning" | "provisioned" if !self.wants_image() => self.enter("deprovisioning"),
             "provisioning" => self.provision(server).await?,
             "deprovisioning" => {
-                if self.spend(600).await {
+                if self.spend("deprovisioning", 600).await {
                     self.deprovision(server)?;
                     self.enter("available");
                 }
@@ -288,7 +288,10 @@ impl Pass {
     async fn keep_power(&mut self, server: &'static Server) {
         let online = self.host.flag("spec.online");
         let is_on = || server.state().power == Power::On;
-        if is_on() != online && self.status.flag("poweredOn") == is_on() && self.spend(1000).await {
+        if is_on() != online
+            && self.status.flag("poweredOn") == is_on()
+            && self.spend("power", 1000).await
+        {
             if !online {
                 power::off(self.lab, server, "Metal3, as its host is not online");
             } else if self.state() == "available" {
@@ -319,7 +322,7 @@ impl Pass {
             return Ok(());
         }
         power::boot_ramdisk(lab, server, "inspection");
-        if !self.spend(1000).await {
+        if !self.spend("inspecting", 1000).await {
             return Ok(());
         }
         let mac = host.text("spec.bootMACAddress");
@@ -355,7 +358,7 @@ impl Pass {
         // The disk is written once, even if recording that has to be tried again.
         if server.state().deployed_for.as_deref() != Some(host.uid()) {
             power::boot_ramdisk(lab, server, "provisioning");
-            if !self.spend(1000).await {
+            if !self.spend("provisioning", 1000).await {
                 return Ok(());
             }
             let hints = ironic::hints(&host);

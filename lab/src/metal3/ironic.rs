@@ -135,7 +135,7 @@ pub fn hardware(lab: Lab, server: &Server, ip: Ipv4Addr) -> Value {
             .for_each(|disk| unset(disk, "alternateNames"));
     }
     json!({
-        "hostname": server.state().hostname, "ramMebibytes": 262_144, "storage": disks,
+        "hostname": server.state().hostname(), "ramMebibytes": 262_144, "storage": disks,
         "cpu": {"arch": "x86_64", "count": 64, "model": "Xeon Gold 6338"},
         "firmware": {"bios": {"vendor": server.vendor.manufacturer()}},
         "nics": [

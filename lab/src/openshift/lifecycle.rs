@@ -2,9 +2,9 @@
 //! (kubernetes, `pkg/controller/nodelifecycle` and `pkg/controller/podgc`).
 
 use crate::{
-    api,
+    api, delay, etcd,
     object::{Object, condition, now, set_condition},
-    reconcile::pause,
+    reconcile::until,
     world::Lab,
 };
 use anyhow::Result;
@@ -23,7 +23,9 @@ fn silent(node: &Value) -> bool {
 
 pub async fn node(lab: Lab, node: Arc<Value>) -> Result<()> {
     if !silent(&node) && lab.kubelet(node.name()).is_none() {
-        pause(1000).await;
+        delay::play(lab, "node-grace", node.name(), 1000).await;
+        // The real grace period outlasts an election, in which a write hangs until its deadline.
+        until(5, || etcd::has_leader(lab)).await;
         if lab.kubelet(node.name()).is_none() {
             let mut status = node["status"].clone();
             for kind in ["MemoryPressure", "DiskPressure", "PIDPressure", "Ready"] {
@@ -74,7 +76,7 @@ pub async fn pod(lab: Lab, pod: Arc<Value>) -> Result<()> {
     let name = pod.text("spec.nodeName");
     match lab.node(name) {
         None if !name.is_empty() => {
-            pause(1000).await;
+            delay::play(lab, "pod-collection", pod.name(), 1000).await;
             if lab.node(name).is_none() {
                 lab.api.delete(api::POD, &pod).await?;
             }

@@ -3,9 +3,8 @@
 
 use crate::{
     api::{self, Kind},
-    etcd, filesystem,
+    delay, etcd, filesystem,
     object::{Object, condition, set_condition, unset},
-    reconcile::pause,
     world::Lab,
 };
 use anyhow::Result;
@@ -184,7 +183,13 @@ async fn roll(lab: Lab, operand: &Operand, nodes: &mut [Value], latest: u64) -> 
     } else if let Some(server) = lab.kubelet(entry.text("nodeName"))
         && !filesystem::has_revision(server, operand.name, target)
     {
-        pause(300).await;
+        delay::play(
+            lab,
+            &format!("installing {}", operand.name),
+            &server.name,
+            300,
+        )
+        .await;
         filesystem::install_revision(lab, server, operand.name, target)?;
         lab.api.store.wake();
     }

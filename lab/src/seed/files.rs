@@ -18,7 +18,7 @@ pub fn write(lab: Lab) -> Result<()> {
     lab.etcd_ca.pair.save(&keys, "etcd-ca")?;
     lab.etcd_client.save(&keys, "etcd-client")?;
     pki::self_signed("service-accounts", &[])?.save(&keys, "accounts")?;
-    for log in ["audit.log", "bmc.log", "harm.log"] {
+    for log in ["audit.log", "bmc.log", "delays.log", "harm.log"] {
         fs::write(lab.dir.join(log), "")?;
     }
 
