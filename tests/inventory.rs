@@ -118,6 +118,12 @@ fn every_error_is_given_at_once_without_a_password() {
 fn slips_in_columns_and_keys_get_their_likely_fix() {
     for (name, right, wrong, phrase) in [
         (
+            "hosts.yaml",
+            "boot_mac: ",
+            "boot_mac:\u{a0}",
+            ":8: this line has a no-break space",
+        ),
+        (
             "hosts.csv",
             "root_device",
             "root_devcie",

@@ -128,7 +128,16 @@ pub fn parse(text: &str, references: &dyn References) -> Result<Inventory, Vec<P
     let mut report = Report::default();
     let rows = table::rows(text, &mut report).unwrap_or_else(|| {
         let documents = tree::parse(text, &mut report);
-        yaml_rows(&documents, &mut report)
+        let rows = yaml_rows(&documents, &mut report);
+        // It cannot be seen, and a password may hold one, so it is named only beside an error.
+        let pasted = text.lines().position(|line| line.contains('\u{a0}'));
+        if let Some(index) = pasted.filter(|_| !report.errors.is_empty()) {
+            report.error(
+                index + 1,
+                "this line has a no-break space, which YAML does not read as a space; retype it",
+            );
+        }
+        rows
     });
     if rows.is_empty() && report.errors.is_empty() {
         report.error(1, "the file lists no hosts");

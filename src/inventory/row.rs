@@ -241,7 +241,13 @@ impl Row {
                 .map_err(|_| "this is not an IP address".into())
         };
         let vlan = |text: &str| {
-            let id = text.parse().ok().filter(|id| (1..=4094).contains(id));
+            // A spreadsheet may save 40 as 40.0.
+            let id = text
+                .strip_suffix(".0")
+                .unwrap_or(text)
+                .parse()
+                .ok()
+                .filter(|id| (1..=4094).contains(id));
             id.ok_or("a VLAN is a number from 1 to 4094".into())
         };
         let nameservers = |text: &str| Ok(list(text).map(String::from).collect());
