@@ -6,6 +6,10 @@ mod discover;
 mod failure;
 mod inventory_file;
 mod manifests;
+mod onboard;
+mod onboard_plan;
+mod onboard_report;
+mod onboard_write;
 mod prompt;
 mod save;
 mod text_file;
@@ -26,18 +30,23 @@ struct Cli {
     /// Format of the result on stdout
     #[arg(short, long, global = true, value_enum, default_value_t)]
     output: Format,
+    #[command(flatten)]
+    cluster: connect::ClusterArgs,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Give unmanaged hosts their BMC, after proving that each is the right one
+    Onboard(onboard::OnboardArgs),
     /// Show what one BMC says about its servers
     Discover(discover::DiscoverArgs),
     /// Print Secrets and BareMetalHosts from an inventory, with no cluster and no network
     Manifests(manifests::ManifestsArgs),
 }
 
-async fn dispatch(command: Command, ui: Ui) -> Outcome {
+async fn dispatch(command: Command, cluster: &connect::ClusterArgs, ui: Ui) -> Outcome {
     match command {
+        Command::Onboard(args) => onboard::run(args, cluster, ui).await,
         Command::Discover(args) => discover::run(args, ui).await,
         Command::Manifests(args) => manifests::run(args, ui),
     }
@@ -47,9 +56,11 @@ async fn dispatch(command: Command, ui: Ui) -> Outcome {
 pub async fn run() -> ExitCode {
     let cli = Cli::parse();
     let ui = Ui { format: cli.output };
-    let exit = dispatch(cli.command, ui).await.unwrap_or_else(|failure| {
-        ui.failure(&failure);
-        failure.exit
-    });
+    let exit = dispatch(cli.command, &cli.cluster, ui)
+        .await
+        .unwrap_or_else(|failure| {
+            ui.failure(&failure);
+            failure.exit
+        });
     ExitCode::from(exit as u8)
 }

@@ -296,6 +296,14 @@ impl BmcAddress {
         Ok(full)
     }
 
+    /// Whether Metal3 refuses this address on a host that has no boot MAC.
+    pub fn needs_boot_mac(&self, version: Version) -> bool {
+        self.driver.is_some_and(|driver| match driver.name {
+            "ipmi" | "idrac" => false,
+            name => !name.ends_with("-virtualmedia") || !driver.redfish || version < Version(4, 20),
+        })
+    }
+
     /// Whether a cluster can use this scheme. A bare address has none to object to.
     pub fn check_for(&self, version: Version, provisioning_network: bool) -> Result<(), String> {
         let Some(driver) = self.driver else {

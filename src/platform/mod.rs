@@ -10,3 +10,4 @@ pub mod metal3;
 pub mod network_manager;
 pub mod openshift;
 pub mod patch;
+pub mod registration;

@@ -7,6 +7,7 @@ mod hardware;
 mod membership;
 mod metadata;
 mod network;
+pub mod onboard;
 pub mod repair;
 pub mod replace;
 mod servers;

@@ -3,6 +3,7 @@
 
 mod discover;
 mod error;
+pub mod survey;
 mod tls;
 mod transport;
 

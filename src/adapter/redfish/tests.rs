@@ -104,3 +104,38 @@ async fn a_silent_bmc_is_given_up_on_and_a_slow_one_is_not() {
     assert_eq!(systems, Err(BmcError::Silent(8)));
     assert_eq!(patient.unwrap().power, Power::On);
 }
+
+#[tokio::test]
+async fn the_sleds_of_an_enclosure_share_one_login_attempt() {
+    let server = Scripted::start(|request| {
+        if request.has_login {
+            Reply::status(401)
+        } else {
+            enclosure(request)
+        }
+    });
+    let login = Login::new("admin", "wrong").unwrap();
+    let sled = |id| {
+        format!("redfish://{}/redfish/v1/Systems/{id}", server.address)
+            .parse()
+            .unwrap()
+    };
+    let addresses = ["A", "B"].map(sled);
+    let questions = addresses.each_ref().map(|address| survey::Question {
+        address,
+        login: &login,
+        trust: Trust::Insecure,
+    });
+    assert_eq!(
+        survey::survey(&questions, 8).await,
+        [Err(BmcError::LoginRefused), Err(BmcError::LoginRefused)]
+    );
+    assert_eq!(
+        server
+            .requests()
+            .iter()
+            .filter(|request| request.has_login)
+            .count(),
+        1
+    );
+}

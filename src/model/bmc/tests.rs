@@ -97,6 +97,8 @@ fn addresses_are_read_as_metal3_reads_them() {
         for (minor, verdict) in [10, 14, 18, 22].into_iter().zip(&row[1..]) {
             let allowed = address.check_for(Version(4, minor), true).is_ok();
             assert_eq!(allowed, verdict.starts_with("ok"), "{text} on 4.{minor}");
+            let needs_mac = allowed && address.needs_boot_mac(Version(4, minor));
+            assert_eq!(needs_mac, *verdict == "ok+mac", "{text} on 4.{minor}");
         }
     }
 }

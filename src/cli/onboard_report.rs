@@ -1,0 +1,217 @@
+//! The result of `onboard`: a row for each host.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::failure::Exit;
+use super::ui::{self, Format, Ui};
+use crate::manifest::render;
+use crate::model::bmc::BmcAddress;
+use crate::model::finding::Finding;
+use crate::workflow::onboard::{Change, SecretWrite};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Planned,
+    Onboarded,
+    Updated,
+    Unchanged,
+    Skipped,
+    Refused,
+    Failed,
+}
+
+impl Status {
+    const ALL: [Self; 7] = [
+        Self::Planned,
+        Self::Onboarded,
+        Self::Updated,
+        Self::Unchanged,
+        Self::Skipped,
+        Self::Refused,
+        Self::Failed,
+    ];
+
+    fn word(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    /// The host, or a BMC that `--match` could not pair.
+    pub name: String,
+    #[serde(rename = "result")]
+    pub status: Status,
+    pub detail: String,
+    pub address: Option<BmcAddress>,
+    pub proof: Option<String>,
+    /// Whether anything was, or may have been, written.
+    pub changed: bool,
+    pub findings: Vec<Finding>,
+    #[serde(skip)]
+    pub change: Option<Change>,
+}
+
+impl Row {
+    pub fn new(name: &str, status: Status, detail: &str) -> Self {
+        Self {
+            name: name.into(),
+            status,
+            detail: detail.into(),
+            address: None,
+            proof: None,
+            changed: false,
+            findings: Vec::new(),
+            change: None,
+        }
+    }
+
+    pub fn refused(name: &str, findings: Vec<Finding>) -> Self {
+        let first = findings.iter().find(|finding| finding.blocks());
+        let row = Self::new(
+            name,
+            Status::Refused,
+            first.map_or("", |finding| finding.code.as_str()),
+        );
+        Self { findings, ..row }
+    }
+
+    pub fn planned(name: &str, change: Change) -> Self {
+        let (status, detail) = match (change.secret_write, &change.patch) {
+            _ if change.settled => (Status::Unchanged, "login accepted"),
+            (Some(SecretWrite::Create), Some(_)) => (Status::Planned, "new Secret, spec.bmc"),
+            (Some(SecretWrite::Create), None) => (Status::Planned, "new Secret"),
+            (Some(SecretWrite::Update), Some(_)) => (Status::Planned, "new login, spec.bmc"),
+            (Some(SecretWrite::Update), None) => (Status::Planned, "new login"),
+            (None, Some(_)) => (Status::Planned, "spec.bmc"),
+            (None, None) => (Status::Planned, "wait for Metal3"),
+        };
+        Self {
+            address: Some(change.address.clone()),
+            proof: change.proof.clone(),
+            findings: change.warnings.clone(),
+            change: Some(change),
+            ..Self::new(name, status, detail)
+        }
+    }
+
+    pub fn fail(&mut self, finding: Finding) {
+        self.status = Status::Failed;
+        self.detail = finding.code.to_string();
+        self.findings.push(finding);
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    outcome: Exit,
+    dry_run: bool,
+    pub hosts: Vec<Row>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub manifests: Vec<Value>,
+}
+
+impl Report {
+    pub fn new(mut hosts: Vec<Row>, dry_run: bool) -> Self {
+        hosts.sort_by(|a, b| a.name.cmp(&b.name));
+        Self {
+            outcome: Exit::Done,
+            dry_run,
+            hosts,
+            manifests: Vec::new(),
+        }
+    }
+
+    pub fn count(&self, status: Status) -> usize {
+        self.hosts.iter().filter(|row| row.status == status).count()
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.hosts.iter().filter_map(|row| row.change.as_ref())
+    }
+
+    /// The Secrets and the patches that would be written.
+    pub fn manifests(&self, show_secrets: bool) -> (Vec<Value>, Vec<Value>) {
+        let shown = |change: &Change| {
+            if show_secrets {
+                change.secret.clone()
+            } else {
+                render::withhold(&change.secret)
+            }
+        };
+        let secrets = self
+            .changes()
+            .filter(|change| change.secret_write.is_some());
+        (
+            secrets.map(shown).collect(),
+            self.changes()
+                .filter_map(|change| change.patch.clone())
+                .collect(),
+        )
+    }
+
+    /// "Refused" promises that nothing changed, so a refusal among successes is a stop.
+    pub fn conclude(&mut self) -> Exit {
+        let changed = self.hosts.iter().any(|row| row.changed);
+        self.outcome = match (self.count(Status::Failed), self.count(Status::Refused)) {
+            (0, 0) => Exit::Done,
+            (0, _) if !changed => Exit::Refused,
+            _ => Exit::Stopped,
+        };
+        self.outcome
+    }
+
+    pub fn text(&self) -> String {
+        if self.hosts.is_empty() {
+            return "No host lacks a BMC. To check or correct a login, name the host or pass --inventory.".into();
+        }
+        let cells = |row: &Row| {
+            let bmc = row
+                .address
+                .as_ref()
+                .map_or("-".into(), BmcAddress::authority);
+            [row.name.clone(), row.status.word(), bmc, row.detail.clone()]
+        };
+        let mut text = ui::table(
+            ["HOST", "RESULT", "BMC", "DETAIL"],
+            &self.hosts.iter().map(cells).collect::<Vec<_>>(),
+        );
+        for row in &self.hosts {
+            let address = row
+                .address
+                .as_ref()
+                .filter(|_| row.status == Status::Planned);
+            if address.is_some() || !row.findings.is_empty() {
+                text += &format!("\n{}\n", row.name);
+            }
+            if let Some(address) = address {
+                let proof = row
+                    .proof
+                    .as_ref()
+                    .map_or("not proved".into(), |proof| format!("proved by {proof}"));
+                text += &format!("  {address}\n  {proof}\n");
+            }
+            text += &ui::findings(&row.findings);
+        }
+        let counts = Status::ALL.map(|status| (self.count(status), status.word()));
+        let counts: Vec<_> = (counts.iter().filter(|(count, _)| *count > 0))
+            .map(|(count, word)| format!("{count} {word}"))
+            .collect();
+        let dry = if self.dry_run {
+            " This was a dry run: nothing was written."
+        } else {
+            ""
+        };
+        format!("{text}\n{}.{dry}\n", counts.join(", "))
+    }
+
+    pub fn print(&self, ui: Ui) {
+        ui.result(self, || self.text());
+        if ui.format == Format::Text && !self.manifests.is_empty() {
+            ui.raw(&format!("---\n{}", render::yaml(&self.manifests)));
+        }
+    }
+}

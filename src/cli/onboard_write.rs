@@ -1,0 +1,237 @@
+//! Writes the planned Secrets and patches, then waits for Metal3's verdict on each.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use futures::stream::{self, StreamExt};
+use serde_json::{Value, json};
+
+use super::onboard_report::{Row, Status};
+use super::ui::{Ui, wrap};
+use crate::adapter::cluster::{ApiError, Cluster, Query};
+use crate::model::finding::{Code, Finding};
+use crate::model::objects::Object;
+use crate::model::target::Kind;
+use crate::model::time::span;
+use crate::platform::json::Raw;
+use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::platform::registration::{registration, secret_version};
+use crate::workflow::onboard::{
+    Change, Fleet, SecretWrite, Subject, guarded_patch, has_failed, hazards, is_done,
+};
+
+/// Every patch goes through Metal3's webhook, which is one pod.
+const MAX_WRITERS: usize = 16;
+const POLL: Duration = Duration::from_millis(500);
+const REMINDER: Duration = Duration::from_secs(20);
+
+/// Repeats a call that got no answer. Each of ours is safe to repeat.
+async fn persistently<T>(call: impl AsyncFn() -> Result<T, ApiError>) -> Result<T, ApiError> {
+    for pause in [1, 3] {
+        match call().await {
+            Err(ApiError::Unavailable(_) | ApiError::Throttled(_)) => {
+                tokio::time::sleep(Duration::from_secs(pause)).await
+            }
+            result => return result,
+        }
+    }
+    call().await
+}
+
+async fn create(cluster: &Cluster, change: &Change) -> Result<Value, ApiError> {
+    match cluster.create(Kind::Secret, &change.secret).await {
+        // Our own first try may have got through.
+        Err(conflict @ ApiError::Conflict(_)) => {
+            let found = cluster
+                .get(Kind::Secret, HOSTS_NAMESPACE, &change.secret_name)
+                .await?;
+            found
+                .filter(|found| found["data"] == change.secret["data"])
+                .ok_or(conflict)
+        }
+        result => result,
+    }
+}
+
+/// Writes one host's change. `touched` says whether anything of it may have stayed.
+async fn write_one(
+    cluster: &Cluster,
+    fleet: &Fleet,
+    subject: &Subject,
+    change: &Change,
+    touched: &mut bool,
+) -> Result<(), ApiError> {
+    let uncertain = |error: &ApiError| matches!(error, ApiError::Unavailable(_));
+    let mut created = None;
+    if let Some(write) = change.secret_write {
+        let written = match fleet
+            .stored(&change.secret_name)
+            .filter(|_| write == SecretWrite::Update)
+        {
+            None => persistently(async || create(cluster, change).await)
+                .await
+                .map(|secret| created = Some(secret)),
+            Some(stored) => {
+                // A working login is all that Metal3 may be waiting for, so the host is checked again.
+                let now = persistently(async || {
+                    cluster
+                        .get(Kind::BareMetalHost, HOSTS_NAMESPACE, subject.name())
+                        .await
+                })
+                .await?;
+                let now = now.ok_or_else(|| ApiError::NotFound("the host is gone".into()))?;
+                if let Some(hazard) = hazards(&registration(&now), subject.node.is_some()).pop() {
+                    return Err(ApiError::Conflict(hazard.evidence));
+                }
+                let (target, data) = (
+                    stored.meta.target(Kind::Secret),
+                    json!({"data": change.secret["data"]}),
+                );
+                persistently(async || cluster.edit(&target, None, |_| Ok(data.clone())).await)
+                    .await
+                    .map(drop)
+            }
+        };
+        *touched = written.as_ref().err().is_none_or(uncertain);
+        written?;
+    }
+    let Some(patch) = &change.patch else {
+        return Ok(());
+    };
+    let (target, edit) = (subject.host().target(), |raw: &Value| {
+        guarded_patch(subject, patch, &registration(raw))
+    });
+    let Err(error) = persistently(async || cluster.edit(&target, None, edit).await).await else {
+        *touched = true;
+        return Ok(());
+    };
+    *touched |= uncertain(&error);
+    // The Secret is taken back only from a host that is seen not to use it.
+    if let Some(secret) = created.filter(|_| !uncertain(&error))
+        && let Ok(now) = cluster
+            .get(Kind::BareMetalHost, HOSTS_NAMESPACE, subject.name())
+            .await
+        && now.is_none_or(|now| now.text("/spec/bmc/credentialsName") != change.secret_name)
+    {
+        *touched = cluster
+            .delete(&secret.meta().target(Kind::Secret), None)
+            .await
+            .is_err();
+    }
+    Err(error)
+}
+
+pub async fn write(cluster: &Cluster, fleet: &Fleet, rows: &mut [Row], parallel: usize) {
+    let planned = rows.iter_mut().filter(|row| row.status == Status::Planned);
+    let writes =
+        stream::iter(planned).for_each_concurrent(parallel.min(MAX_WRITERS), async |row| {
+            let (Some(subject), Some(change)) = (fleet.find(&row.name), &row.change) else {
+                return;
+            };
+            if let Err(error) = write_one(cluster, fleet, subject, change, &mut row.changed).await {
+                let left = if row.changed {
+                    "Its Secret or spec.bmc may have been written."
+                } else {
+                    "Nothing of it was changed."
+                };
+                let next = format!("put that right, then run this again for {}", row.name);
+                row.fail(Finding::blocker(
+                    Code::WriteRejected,
+                    format!("{error}. {left}"),
+                    next,
+                ));
+            }
+        });
+    writes.await;
+}
+
+/// Polls until each planned host is done, has failed or has run out of time.
+pub async fn wait(cluster: &Cluster, fleet: &Fleet, rows: &mut [Row], timeout: Duration, ui: Ui) {
+    let hosts = Query::all(Kind::BareMetalHost, HOSTS_NAMESPACE);
+    let secrets = Query::all(Kind::Secret, HOSTS_NAMESPACE).metadata_only();
+    // Each row with its host as it was, and the fewest errors that it has shown.
+    let mut waiting: Vec<_> = (rows.iter_mut().filter(|row| row.status == Status::Planned))
+        .filter_map(|row| {
+            fleet
+                .find(&row.name)
+                .map(|subject| (row, subject, subject.registration.errors))
+        })
+        .collect();
+    if !waiting.is_empty() {
+        ui.note("Waiting for Metal3 to accept each login...");
+    }
+    let (start, mut reminded) = (Instant::now(), Instant::now());
+    while !waiting.is_empty() {
+        let asked = Instant::now();
+        // Hosts first: a Secret that changes in between then only delays the verdict.
+        let read = async {
+            Ok::<_, ApiError>((
+                cluster.list(&hosts, registration).await?,
+                cluster.list(&secrets, secret_version).await?,
+            ))
+        };
+        match read.await {
+            Err(error) => waiting
+                .iter_mut()
+                .for_each(|(row, ..)| row.detail = format!("the cluster cannot be read: {error}")),
+            Ok((hosts, secrets)) => {
+                let hosts: HashMap<_, _> =
+                    hosts.iter().map(|now| (&now.host.meta.uid, now)).collect();
+                let secrets: HashMap<_, _> = secrets
+                    .iter()
+                    .map(|secret| (&secret.name, secret))
+                    .collect();
+                for (row, subject, errors) in &mut waiting {
+                    let Some(now) = hosts.get(&subject.host().meta.uid) else {
+                        row.fail(Finding::blocker(
+                            Code::HostMissing,
+                            "the host was deleted meanwhile",
+                            "find out by whom",
+                        ));
+                        continue;
+                    };
+                    row.detail = now.host.condition();
+                    *errors = now.errors.min(*errors);
+                    match row.change.as_ref().and_then(|change| secrets.get(&change.secret_name)) {
+                        Some(secret) if is_done(now, secret) => {
+                            row.status = if subject.is_new() { Status::Onboarded } else { Status::Updated };
+                            row.detail = now.host.state.to_string();
+                        }
+                        Some(secret) if has_failed(now, secret, *errors) => row.fail(Finding::blocker(
+                            Code::HostError,
+                            now.host.condition(),
+                            "check that the control plane can reach the BMC and trusts its certificate \
+                             (or pass --bmc-insecure), then run this again",
+                        )),
+                        Some(_) | None => {}
+                    }
+                }
+            }
+        }
+        waiting.retain(|(row, ..)| row.status == Status::Planned);
+        if start.elapsed() >= timeout {
+            for (row, ..) in waiting.drain(..) {
+                let evidence = format!(
+                    "Metal3 has not accepted the login after {}: {}",
+                    span(timeout),
+                    row.detail
+                );
+                let next = "run this again to go on waiting; `oc get co baremetal` shows whether Metal3 works";
+                row.fail(Finding::blocker(Code::TimedOut, evidence, next));
+            }
+        }
+        let Some((first, ..)) = waiting.first() else {
+            break;
+        };
+        if reminded.elapsed() >= REMINDER {
+            reminded = Instant::now();
+            let label = format!("{:>6}  ", span(start.elapsed()));
+            ui.note(&wrap(
+                &label,
+                &format!("{} to go; {}", waiting.len(), first.detail),
+            ));
+        }
+        // A large cluster is polled less often.
+        tokio::time::sleep(POLL.max(asked.elapsed())).await;
+    }
+}

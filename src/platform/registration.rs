@@ -1,0 +1,86 @@
+//! What decides how Metal3 treats a host once it has a BMC, and whether it accepted a login.
+
+use serde_json::Value;
+
+use super::json::Raw;
+use super::kubernetes::secret_login;
+use super::metal3;
+use crate::model::bmc::Login;
+use crate::model::objects::{Host, Meta};
+
+/// One version of a Secret, as a host's status names it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SecretVersion {
+    pub name: String,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Registration {
+    pub host: Host,
+    pub online: bool,
+    pub paused: bool,
+    /// An annotation that asks for a reboot, or for the server to be held off.
+    pub reboot: Option<String>,
+    pub accepted: SecretVersion,
+    pub tried: SecretVersion,
+    pub errors: u64,
+    /// Whether the last error was about reaching the BMC.
+    pub rejected: bool,
+}
+
+pub fn registration(raw: &Value) -> Registration {
+    let host = metal3::host(raw);
+    let version = |record: &Value| SecretVersion {
+        name: record.text("/credentials/name").into(),
+        version: record.text("/credentialsVersion").into(),
+    };
+    let mut annotations = host.meta.annotations.keys();
+    Registration {
+        online: raw.flag("/spec/online"),
+        paused: host
+            .meta
+            .annotation("baremetalhost.metal3.io/paused")
+            .is_some(),
+        reboot: annotations
+            .find(|key| key.split('/').next() == Some("reboot.metal3.io"))
+            .cloned(),
+        accepted: version(raw.at("/status/goodCredentials")),
+        tried: version(raw.at("/status/triedCredentials")),
+        errors: raw.typed("/status/errorCount"),
+        rejected: raw
+            .text("/status/errorType")
+            .ends_with("registration error"),
+        host,
+    }
+}
+
+pub fn secret_version(raw: &Value) -> SecretVersion {
+    SecretVersion {
+        name: raw.text("/metadata/name").into(),
+        version: raw.text("/metadata/resourceVersion").into(),
+    }
+}
+
+/// A Secret beside the hosts, with its login if it holds one.
+#[derive(Clone, Debug, Default)]
+pub struct StoredLogin {
+    pub meta: Meta,
+    pub version: SecretVersion,
+    pub login: Option<Login>,
+    /// Whether it is empty or has a login's keys, so that writing one harms nothing else.
+    pub is_for_login: bool,
+}
+
+pub fn stored_login(raw: &Value) -> StoredLogin {
+    let data = raw.at("/data");
+    StoredLogin {
+        meta: raw.meta(),
+        version: secret_version(raw),
+        login: secret_login(raw, ""),
+        is_for_login: data.is_null()
+            || ["username", "password"]
+                .iter()
+                .any(|key| data.get(key).is_some()),
+    }
+}

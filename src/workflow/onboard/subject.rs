@@ -1,0 +1,149 @@
+//! One host: whether it is safe to hand to Metal3, and how far Metal3 has got with it.
+
+use serde_json::{Value, json};
+
+use crate::model::bmc::BmcAddress;
+use crate::model::finding::{Code, Finding};
+use crate::model::objects::{Host, HostState, Node};
+use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::platform::patch::Patch;
+use crate::platform::registration::{Registration, SecretVersion};
+use crate::safety::identity::Identity;
+
+/// A host, and the node that runs on it.
+#[derive(Clone, Debug, Default)]
+pub struct Subject {
+    pub registration: Registration,
+    pub node: Option<Node>,
+    pub identity: Identity,
+    /// The address that it has, if that can be read.
+    pub address: Option<BmcAddress>,
+}
+
+impl Subject {
+    pub fn host(&self) -> &Host {
+        &self.registration.host
+    }
+
+    pub fn name(&self) -> &str {
+        &self.host().meta.name
+    }
+
+    /// Whether Metal3 has yet to reach its BMC for the first time.
+    pub fn is_new(&self) -> bool {
+        is_new(self.host())
+    }
+}
+
+fn is_new(host: &Host) -> bool {
+    matches!(host.state, HostState::Unmanaged | HostState::Registering)
+}
+
+pub(super) fn node_of<'a>(host: &Host, nodes: &'a [Node]) -> Option<&'a Node> {
+    let name = host.meta.name.as_str();
+    let machine = |node: &&Node| {
+        node.machine
+            .as_ref()
+            .is_some_and(|m| Some(m.as_str()) == host.consumer.as_deref())
+    };
+    let linked = |node: &&Node| node.host.as_ref().is_some_and(|own| own.as_str() == name);
+    let unlinked =
+        |node: &&Node| node.host.is_none() && node.machine.is_none() && node.meta.name == name;
+    let all = || nodes.iter();
+    all()
+        .find(linked)
+        .or_else(|| all().find(machine))
+        .or_else(|| all().find(unlinked))
+}
+
+/// What in a host's spec would make Metal3 act on the server as soon as it can reach the BMC,
+/// or would keep it from trying.
+pub fn hazards(registration: &Registration, has_node: bool) -> Vec<Finding> {
+    let host = &registration.host;
+    let name = &host.meta.name;
+    let oc = |verb: &str, rest: &str| format!("oc -n {HOSTS_NAMESPACE} {verb} bmh {name} {rest}");
+    let set = |field: &str| {
+        oc(
+            "patch",
+            &format!("--type merge -p '{{\"spec\":{{\"{field}\":true}}}}'"),
+        )
+    };
+    let mut found = Vec::new();
+    let mut add = |why: &str, next: String| {
+        found.push(Finding::blocker(
+            Code::HostUnsafe,
+            format!("{name} {why}"),
+            next,
+        ))
+    };
+    if host.meta.deleting {
+        add(
+            "is being deleted, so Metal3 would power it off",
+            "wait until it is gone".into(),
+        );
+    }
+    if !registration.online && (is_new(host) || has_node) {
+        add(
+            "has online: false, so Metal3 would power it off",
+            set("online"),
+        );
+    }
+    if !host.externally_provisioned && is_new(host) {
+        let next = format!(
+            "if the server is installed already: {}",
+            set("externallyProvisioned")
+        );
+        add(
+            "is not marked externallyProvisioned, so Metal3 would reboot it to inspect it",
+            next,
+        );
+    }
+    if let Some(key) = &registration.reboot {
+        add(
+            &format!("has the annotation {key}, so Metal3 would reboot it"),
+            oc("annotate", &format!("{key}-")),
+        );
+    }
+    for (applies, word) in [
+        (registration.paused, "paused"),
+        (host.detach_asked, "detached"),
+    ] {
+        if applies {
+            let undo = oc("annotate", &format!("baremetalhost.metal3.io/{word}-"));
+            let next = format!("unless `replace-node status` shows a run that holds it: {undo}");
+            add(
+                &format!("is {word}, so Metal3 would not try the login"),
+                next,
+            );
+        }
+    }
+    found
+}
+
+/// The merge patch for a host as it stands `now`, provided that the plan still holds for it.
+pub fn guarded_patch(subject: &Subject, patch: &Value, now: &Registration) -> Patch {
+    if let Some(hazard) = hazards(now, subject.node.is_some()).first() {
+        return Err(hazard.evidence.clone());
+    }
+    let address = now.host.bmc_address.as_deref();
+    let ours = address.is_some() && address == patch["spec"]["bmc"]["address"].as_str();
+    if address != subject.host().bmc_address.as_deref() && !ours {
+        return Err("someone else has changed its BMC address".into());
+    }
+    Ok(json!({"spec": {"bmc": patch["spec"]["bmc"]}}))
+}
+
+/// `operationalStatus` turns OK before the BMC has answered, so only the accepted version of the
+/// Secret counts.
+pub fn is_done(now: &Registration, secret: &SecretVersion) -> bool {
+    let arrived = match now.host.externally_provisioned {
+        true => now.host.state == HostState::ExternallyProvisioned,
+        false => !is_new(&now.host),
+    };
+    arrived && now.accepted == *secret && !now.rejected
+}
+
+/// Whether Metal3 has failed with this very login, and is not just showing an earlier error.
+pub fn has_failed(now: &Registration, secret: &SecretVersion, earlier_errors: u64) -> bool {
+    now.rejected && now.tried == *secret && now.errors > earlier_errors
+}

@@ -1,0 +1,215 @@
+use serde_json::json;
+
+use super::*;
+use crate::model::system::SystemStatus;
+use crate::platform::kubernetes::node;
+use crate::platform::registration::{SecretVersion, registration, stored_login};
+
+const UUID: &str = "00112233-4455-6677-8899-aabbccddeeff";
+const ADDRESS: &str = "redfish-virtualmedia://bmc-a/redfish/v1/Systems/1";
+
+/// An unmanaged host `a` with its node and its BMC, beside a host `b`.
+struct World {
+    hosts: [Value; 2],
+    secrets: Vec<Value>,
+    version: Version,
+    given: &'static str,
+    allow_ipmi: bool,
+    power: Power,
+}
+
+fn login(password: &str) -> Login {
+    Login::new("admin", password).unwrap()
+}
+
+fn version(version: &str) -> Value {
+    json!({"credentials": {"name": "a-bmc-secret"}, "credentialsVersion": version})
+}
+
+impl World {
+    fn new() -> Self {
+        let host = |name: &str| {
+            json!({
+                "metadata": {"name": name},
+                "spec": {"online": true, "externallyProvisioned": true, "bootMACAddress": format!("00:00:5e:00:53:0{name}")},
+                "status": {"provisioning": {"state": "unmanaged"}},
+            })
+        };
+        Self {
+            hosts: [host("a"), host("b")],
+            secrets: Vec::new(),
+            version: Version::NEWEST,
+            given: "bmc-a",
+            allow_ipmi: false,
+            power: Power::On,
+        }
+    }
+
+    fn onboarded(password: &str) -> Self {
+        let mut world = Self::new();
+        let mut secret = bmc_secret("a-bmc-secret", HOSTS_NAMESPACE, &login(password));
+        secret["metadata"]["resourceVersion"] = json!("7");
+        world.secrets.push(secret);
+        world.hosts[0]["spec"]["bmc"] =
+            json!({"address": format!("{ADDRESS}/"), "credentialsName": "a-bmc-secret"});
+        world.hosts[0]["status"] = json!({"provisioning": {"state": "externally provisioned"}, "goodCredentials": version("7")});
+        world
+    }
+
+    fn fleet(&self) -> Fleet {
+        let nodes = [node(&json!({
+            "metadata": {"name": "a"},
+            "status": {"nodeInfo": {"systemUUID": UUID}, "conditions": [{"type": "Ready", "status": "True"}]},
+        }))];
+        let hosts = self.hosts.iter().map(registration).collect();
+        Fleet::new(
+            hosts,
+            &nodes,
+            self.secrets.iter().map(stored_login).collect(),
+            self.version,
+            true,
+        )
+    }
+
+    fn plan(&self) -> Result<Change, Vec<Code>> {
+        let system = System {
+            path: "/redfish/v1/Systems/1".into(),
+            status: SystemStatus {
+                uuid: UUID.parse().ok(),
+                power: self.power,
+                reset_target: Some("/reset".into()),
+                serial: None,
+            },
+            virtual_media: Some(true),
+            ..System::default()
+        };
+        let fleet = self.fleet();
+        let subject = fleet.find("a").unwrap();
+        let bmc = fleet
+            .address(subject, Some(&self.given.parse().unwrap()))
+            .map_err(|finding| vec![finding.code])?;
+        let access = Access {
+            bmc,
+            login: login("new"),
+            insecure: false,
+        };
+        let planned = fleet.plan(subject, &access, &[system], self.allow_ipmi);
+        planned.map_err(|findings| findings.iter().map(|finding| finding.code).collect())
+    }
+}
+
+#[test]
+fn an_unmanaged_host_gets_a_secret_and_a_full_address() {
+    let change = World::new().plan().unwrap();
+    assert_eq!(change.secret_write, Some(SecretWrite::Create));
+    assert_eq!(change.patch.unwrap()["spec"]["bmc"]["address"], ADDRESS);
+}
+
+#[test]
+fn a_spec_that_would_move_the_power_is_refused() {
+    for (section, field, value) in [
+        ("spec", "online", json!(false)),
+        ("spec", "externallyProvisioned", json!(false)),
+        (
+            "metadata",
+            "annotations",
+            json!({"reboot.metal3.io/fence": ""}),
+        ),
+        (
+            "metadata",
+            "deletionTimestamp",
+            json!("2024-01-01T00:00:00Z"),
+        ),
+    ] {
+        let mut world = World::new();
+        let (fleet, patch) = (world.fleet(), world.plan().unwrap().patch.unwrap());
+        world.hosts[0][section][field] = value;
+        assert_eq!(world.plan().unwrap_err(), [Code::HostUnsafe], "{field}");
+        let late = guarded_patch(&fleet.subjects[0], &patch, &registration(&world.hosts[0]));
+        assert!(late.is_err(), "{field}, set after the plan was made");
+    }
+}
+
+#[test]
+fn a_changed_password_touches_only_the_secret() {
+    assert!(World::onboarded("new").plan().unwrap().settled);
+    let change = World::onboarded("old").plan().unwrap();
+    assert_eq!(
+        (change.secret_write, change.patch),
+        (Some(SecretWrite::Update), None)
+    );
+}
+
+#[test]
+fn an_address_changes_only_while_registering_and_from_4_16() {
+    let mut world = World::onboarded("new");
+    world.given = "bmc-other";
+    assert_eq!(world.plan().unwrap_err(), [Code::BmcAddressLocked]);
+    world.hosts[0]["status"]["provisioning"]["state"] = json!("registering");
+    assert_eq!(world.plan().unwrap().address.authority(), "bmc-other");
+    world.version = Version(4, 15);
+    assert_eq!(world.plan().unwrap_err(), [Code::BmcAddressLocked]);
+}
+
+#[test]
+fn a_secret_that_another_host_uses_is_never_overwritten() {
+    let mut world = World::onboarded("old");
+    world.hosts[1]["spec"]["bmc"] = json!({"credentialsName": "a-bmc-secret"});
+    assert_eq!(world.plan().unwrap_err(), [Code::NameTaken]);
+
+    world.secrets[0]["metadata"]["name"] = json!("b-bmc-secret");
+    for host in &mut world.hosts {
+        host["spec"]["bmc"]["credentialsName"] = json!("b-bmc-secret");
+    }
+    let change = world.plan().unwrap();
+    assert_eq!(change.secret_write, Some(SecretWrite::Create));
+    let bmc = json!({"credentialsName": "a-bmc-secret", "disableCertificateVerification": false});
+    assert_eq!(change.patch.unwrap()["spec"]["bmc"], bmc);
+}
+
+#[test]
+fn ipmi_needs_the_flag_and_an_address_that_no_other_host_has() {
+    let mut world = World {
+        given: "ipmi://bmc-a",
+        ..World::new()
+    };
+    assert_eq!(world.plan().unwrap_err(), [Code::BmcIpmi]);
+    world.allow_ipmi = true;
+    assert_eq!(world.plan().unwrap().proof, None);
+    world.hosts[1]["spec"]["bmc"] = json!({"address": "BMC-A"});
+    assert!(world.plan().unwrap_err().contains(&Code::BmcWrongServer));
+}
+
+#[test]
+fn a_bmc_that_says_off_is_not_that_of_a_ready_node() {
+    let world = World {
+        power: Power::Off,
+        ..World::new()
+    };
+    assert_eq!(world.plan().unwrap_err(), [Code::BmcUnproven]);
+}
+
+#[test]
+fn only_the_present_login_ends_the_wait() {
+    let secret = SecretVersion {
+        name: "a-bmc-secret".into(),
+        version: "8".into(),
+    };
+    let mut host = World::onboarded("new").hosts[0].clone();
+    host["status"]["operationalStatus"] = json!("OK");
+    assert!(
+        !is_done(&registration(&host), &secret),
+        "the old login was the good one"
+    );
+    host["status"]["goodCredentials"] = version("8");
+    assert!(is_done(&registration(&host), &secret));
+    host["status"]["provisioning"]["state"] = json!("registering");
+    assert!(!is_done(&registration(&host), &secret));
+
+    host["status"] = json!({"errorType": "registration error", "errorCount": 2, "triedCredentials": version("8")});
+    assert!(has_failed(&registration(&host), &secret, 1));
+    assert!(
+        !has_failed(&registration(&host), &secret, 2),
+        "that error was there before"
+    );
+}
