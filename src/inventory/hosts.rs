@@ -42,6 +42,7 @@ pub fn fill(row: &mut Row, field: Field, entry: &Entry, report: &mut Report) {
     let Entry { key, line, value } = entry;
     let is_login = matches!(field, Field::Username | Field::Password);
     match (field, value.text(), value.items()) {
+        _ if !report.affords(|| key.len() + value.size(), *line) => {}
         _ if value.is_null() && !is_login => {}
         (_, Some(text), _) => row.set(field, key, *line, text),
         (Field::RootDevice, ..) => row.root = root_hints(entry, report),
@@ -108,6 +109,7 @@ pub fn own(document: &Node, report: &mut Report) -> Vec<Row> {
         return Vec::new();
     };
     let names = Field::all_names();
+    let defaults = document.get("defaults");
     let mut rows = Vec::new();
     for host in listed(hosts, report) {
         let mut row = Row::at(host.line);
@@ -131,7 +133,7 @@ pub fn own(document: &Node, report: &mut Report) -> Vec<Row> {
                 }
             }
         }
-        if let Some(defaults) = document.get("defaults") {
+        if let Some(defaults) = defaults.filter(|all| report.affords(|| all.size(), host.line)) {
             inherit(&mut row, defaults, &given, report);
         }
         rows.push(row);

@@ -135,6 +135,9 @@ fn check_object(
 
 /// Copies a Secret's keys into a row. As on the API server, `stringData` wins over `data`.
 fn copy_values(row: &mut Row, secret: &Node, keys: &[(&str, Field)], report: &mut Report) {
+    if !report.affords(|| secret.size(), secret.line) {
+        return;
+    }
     for (key, field) in keys {
         let entry_in = |section| secret.get(section)?.entry(key);
         let (line, text) = match (entry_in("stringData"), entry_in("data")) {

@@ -20,6 +20,7 @@ use tree::Node;
 
 const MAX_HOSTS: usize = 10_000;
 const MAX_PROBLEMS: usize = 1_000;
+const MAX_COPIED_MIB: usize = 64;
 
 /// What an inventory can refer to instead of holding. Errors do not repeat the reference.
 pub trait References {
@@ -47,18 +48,34 @@ struct Report {
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
     dropped: Vec<Problem>,
+    copied: usize,
 }
 
 impl Report {
+    /// Whether reading on is pointless.
     fn is_full(&self) -> bool {
-        self.errors.len() > MAX_PROBLEMS
+        self.errors.len() > MAX_PROBLEMS || self.copied > MAX_COPIED_MIB << 20
+    }
+
+    /// Whether a row may have this much more. Defaults, a shared Secret or a referenced file can
+    /// be copied into every row, and so make a small file enormous.
+    fn affords(&mut self, bytes: impl FnOnce() -> usize, line: usize) -> bool {
+        if !self.is_full() {
+            self.copied += bytes();
+            if self.is_full() {
+                let text =
+                    format!("the limit is {MAX_COPIED_MIB} MiB of settings for all hosts together");
+                self.errors.push(Problem { line, text });
+            }
+        }
+        !self.is_full()
     }
 
     fn error(&mut self, line: usize, text: impl Into<String>) {
         let text = match self.errors.len() {
-            ..MAX_PROBLEMS => text.into(),
+            _ if self.is_full() => return,
             MAX_PROBLEMS => format!("stopped after {MAX_PROBLEMS} errors"),
-            _ => return,
+            _ => text.into(),
         };
         self.errors.push(Problem { line, text });
     }

@@ -56,6 +56,18 @@ impl Node {
         }
     }
 
+    /// Roughly how many bytes it holds.
+    pub fn size(&self) -> usize {
+        1 + match &*self.shape {
+            Shape::Text { text, .. } => text.len(),
+            Shape::List(items) => items.iter().map(Self::size).sum(),
+            Shape::Map(entries) => entries
+                .iter()
+                .map(|entry| entry.key.len() + entry.value.size())
+                .sum(),
+        }
+    }
+
     pub fn is_collection(&self) -> bool {
         self.text().is_none()
     }
