@@ -1,6 +1,9 @@
 //! The played controllers' client for the API server. Every call has a short deadline.
 
-use crate::{object::Object, store::Store};
+use crate::{
+    object::{Object, set_listed},
+    store::Store,
+};
 use anyhow::{Result, bail};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
@@ -15,7 +18,7 @@ pub struct Kind {
     pub plural: &'static str,
 }
 
-const fn kind(api_version: &'static str, name: &'static str, plural: &'static str) -> Kind {
+pub const fn kind(api_version: &'static str, name: &'static str, plural: &'static str) -> Kind {
     Kind {
         api_version,
         name,
@@ -25,6 +28,7 @@ const fn kind(api_version: &'static str, name: &'static str, plural: &'static st
 
 const CONFIG: &str = "config.openshift.io/v1";
 const OPERATOR: &str = "operator.openshift.io/v1";
+const MACHINES: &str = "machine.openshift.io/v1beta1";
 const METAL3: &str = "metal3.io/v1alpha1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
@@ -57,7 +61,14 @@ pub const WEBHOOK: Kind = kind(
 pub const HOST: Kind = kind(METAL3, "BareMetalHost", "baremetalhosts");
 pub const HARDWARE_DATA: Kind = kind(METAL3, "HardwareData", "hardwaredata");
 pub const PROVISIONING: Kind = kind(METAL3, "Provisioning", "provisionings");
-pub const MACHINE: Kind = kind("machine.openshift.io/v1beta1", "Machine", "machines");
+pub const MACHINE: Kind = kind(MACHINES, "Machine", "machines");
+pub const MACHINE_SET: Kind = kind(MACHINES, "MachineSet", "machinesets");
+pub const HEALTH_CHECK: Kind = kind(MACHINES, "MachineHealthCheck", "machinehealthchecks");
+pub const AUTOSCALER: Kind = kind(
+    "autoscaling.openshift.io/v1beta1",
+    "MachineAutoscaler",
+    "machineautoscalers",
+);
 pub const POOL: Kind = kind(
     "machineconfiguration.openshift.io/v1",
     "MachineConfigPool",
@@ -186,6 +197,28 @@ impl Api {
     /// Creates the object unless it exists.
     pub async fn create(&self, kind: Kind, object: &Value) -> Result<()> {
         tolerate(409, self.post(&kind.path(object.namespace()), object).await)
+    }
+
+    /// The objects of a namespace as they are now, for a controller that must not count twice.
+    pub async fn list(&self, kind: Kind, namespace: &str) -> Result<Vec<Value>> {
+        Ok(self
+            .get(&kind.path(namespace))
+            .await?
+            .items("items")
+            .to_vec())
+    }
+
+    /// Adds or removes a finalizer, and says whether that took a write.
+    pub async fn finalize(
+        &self,
+        kind: Kind,
+        object: &Value,
+        name: &str,
+        held: bool,
+    ) -> Result<bool> {
+        let change =
+            |new: &mut Value| set_listed(&mut new["metadata"], "finalizers", json!(name), held);
+        Ok(self.edit(kind, object, change).await? != *object)
     }
 
     /// Creates or overwrites by server-side apply.

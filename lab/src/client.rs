@@ -20,6 +20,7 @@ use std::{
 };
 
 pub fn up(dir: &Path, options: &Options) -> Result<()> {
+    options.check()?;
     let etcd = Command::new(process::tools()?.join("etcd"))
         .arg("--version")
         .output()?;

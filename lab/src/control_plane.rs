@@ -1,4 +1,4 @@
-//! The real kube-apiserver and kube-controller-manager.
+//! The real kube-apiserver, kube-controller-manager and kube-scheduler.
 
 use crate::{
     process,
@@ -71,6 +71,12 @@ pub async fn await_apiserver(lab: Lab) {
     while lab.api.get("/readyz").await.is_err() {
         pause(100).await;
     }
+}
+
+pub fn start_scheduler(lab: Lab) -> Result<Child> {
+    let flags =
+        "--kubeconfig=pki/controller-manager.kubeconfig --leader-elect=false --secure-port=0";
+    start(lab, "kube-scheduler", flags)
 }
 
 pub fn start_controller_manager(lab: Lab) -> Result<Child> {

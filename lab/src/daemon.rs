@@ -3,12 +3,12 @@
 use crate::{
     api, bmc,
     control::{self, Contact},
-    control_plane, etcd, kubelet, machine, metal3,
+    control_plane, disruption, etcd, kubelet, machine, metal3,
     object::Object,
     openshift::{self, workloads},
-    options::{Optional, Options},
+    options::{Optional, Options, Scheduler},
     power, process,
-    reconcile::{pause, until},
+    reconcile::{self, pause, until},
     seed, store, tap,
     world::{Lab, OPENSHIFT_ETCD, World},
 };
@@ -93,6 +93,11 @@ async fn live(lab: Lab) -> Result<()> {
         manager = tokio::time::timeout(Duration::from_secs(300), rest) => manager.context("starting took too long")??,
         status = apiserver.wait() => bail!("kube-apiserver ended: {}", status?),
     };
+    // The played scheduler has placed the operators where they were asked for.
+    let real = lab.options.scheduler == Scheduler::Real;
+    let _scheduler = real
+        .then(|| control_plane::start_scheduler(lab))
+        .transpose()?;
     lab.memory().ready = true;
     Contact::publish(lab, true)?;
     tokio::select! {
@@ -110,6 +115,9 @@ async fn start_controllers(lab: Lab) -> Result<()> {
         api::CSR,
         api::HOST,
         api::MACHINE,
+        api::MACHINE_SET,
+        api::HEALTH_CHECK,
+        api::AUTOSCALER,
         api::PROVISIONING,
         api::POOL,
         api::CLUSTER_OPERATOR,
@@ -132,6 +140,7 @@ async fn start_controllers(lab: Lab) -> Result<()> {
         until(60, || kinds.iter().all(|&kind| lab.api.store.synced(kind))).await,
         "cannot list the cluster's objects"
     );
+    reconcile::whole(lab, "disruptions", disruption::keep_score);
     kubelet::start(lab);
     openshift::start(lab);
     etcd::operator::start(lab);
@@ -158,7 +167,7 @@ fn unsettled(lab: Lab) -> Option<String> {
             pods.iter()
                 .filter(|pod| pod.namespace() == OPENSHIFT_ETCD)
                 .count()
-                < 6,
+                < 2 * lab.options.voters(),
             "the etcd pods",
         ),
         (

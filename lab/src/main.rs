@@ -8,6 +8,7 @@ mod control;
 mod control_plane;
 mod daemon;
 mod delay;
+mod disruption;
 mod etcd;
 mod fault;
 mod filesystem;

@@ -23,7 +23,7 @@ pub fn profiles(lab: Lab, ip: Ipv4Addr) -> Vec<(&'static str, String)> {
             "ethernet",
             "\n[ipv4]\nmethod=auto\n\n[ipv6]\nmethod=auto\n",
         )],
-        Network::Static => vec![profile("eno1", "ethernet", &manual)],
+        Network::Static | Network::StaticMac => vec![profile("eno1", "ethernet", &manual)],
         Network::Bond => vec![
             profile(
                 "bond0",
@@ -41,9 +41,13 @@ pub fn profiles(lab: Lab, ip: Ipv4Addr) -> Vec<(&'static str, String)> {
     }
 }
 
-pub fn nmstate(lab: Lab, ip: Ipv4Addr) -> String {
+pub fn nmstate(lab: Lab, server: &Server) -> String {
+    let (ip, mac) = (server.ip, server.macs[0].to_uppercase());
+    let by_mac =
+        format!("uplink\n  type: ethernet\n  identifier: mac-address\n  mac-address: \"{mac}\"");
     let link = match lab.options.network {
         Network::Dhcp | Network::Static => "eno1\n  type: ethernet",
+        Network::StaticMac => &by_mac,
         Network::Bond => {
             "bond0\n  type: bond\n  link-aggregation:\n    mode: 802.3ad\n    port: [eno1, eno2]"
         }
@@ -55,13 +59,38 @@ pub fn nmstate(lab: Lab, ip: Ipv4Addr) -> String {
     )
 }
 
+/// Whether the named interface rests on one of the server's NICs, at most `depth` links down.
+/// With `identifier: mac-address` the name is only a label (nmstate, `InterfaceIdentifier`).
+fn is_cabled(server: &Server, state: &Value, name: &str, depth: u8) -> bool {
+    let mut interfaces = state.items("interfaces").iter();
+    let interface = interfaces
+        .find(|i| i["name"] == name)
+        .unwrap_or(&Value::Null);
+    let below = |name: &str| depth > 0 && is_cabled(server, state, name, depth - 1);
+    match interface.text("type") {
+        "vlan" => below(interface.text("vlan.base-iface")),
+        "bond" => {
+            let ports = interface.items("link-aggregation.port");
+            ports.iter().filter_map(Value::as_str).any(below)
+        }
+        _ if interface["identifier"] == "mac-address" => {
+            let mac = interface.text("mac-address");
+            server.macs.iter().any(|own| own.eq_ignore_ascii_case(mac))
+        }
+        _ => matches!(name, "eno1" | "eno2"),
+    }
+}
+
 /// The address that a server ends up with, given its nmstate; None if it is off the network.
 pub fn address(lab: Lab, server: &Server, nmstate: &str) -> Option<Ipv4Addr> {
     let state: Value = serde_saphyr::from_str(nmstate).unwrap_or_default();
-    let fits = |interface: &&Value| match lab.options.network {
-        Network::Dhcp | Network::Static => true,
-        Network::Bond => interface["type"] == "bond",
-        Network::Vlan => interface["type"] == "vlan",
+    let fits = |interface: &&Value| {
+        let switch_agrees = match lab.options.network {
+            Network::Dhcp | Network::Static | Network::StaticMac => interface["type"] != "vlan",
+            Network::Bond => interface["type"] == "bond",
+            Network::Vlan => interface.at("vlan.id") == 100,
+        };
+        switch_agrees && is_cabled(server, &state, interface.text("name"), 3)
     };
     let mut fixed = state
         .items("interfaces")

@@ -5,6 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub const MASTER: &str = "node-role.kubernetes.io/master";
+pub const ARBITER: &str = "node-role.kubernetes.io/arbiter";
 
 /// Paths are field names joined by dots. What is missing reads as null, empty or false.
 pub trait Object {
@@ -42,6 +43,15 @@ pub trait Object {
     }
     fn annotation(&self, key: &str) -> Option<&str> {
         self.at("metadata.annotations")[key].as_str()
+    }
+    /// The reference to the owner that controls it.
+    fn controller(&self) -> Option<&Value> {
+        let mut owners = self.items("metadata.ownerReferences").iter();
+        owners.find(|owner| owner.flag("controller"))
+    }
+    fn controlled_by(&self, owner: &Value) -> bool {
+        self.controller()
+            .is_some_and(|own| own["uid"] == owner.uid())
     }
     /// Whether the status condition of this type is `True`.
     fn is(&self, condition: &str) -> bool {
@@ -131,6 +141,56 @@ pub fn set_listed(parent: &mut Value, field: &str, item: Value, present: bool) {
 pub fn owner_reference(owner: &Value) -> Value {
     json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"],
            "name": owner.name(), "uid": owner.uid()})
+}
+
+pub fn controller_reference(owner: &Value) -> Value {
+    let mut reference = owner_reference(owner);
+    reference["controller"] = json!(true);
+    reference["blockOwnerDeletion"] = json!(true);
+    reference
+}
+
+/// Whether a label selector matches. It also takes the operators of Metal3's host selectors.
+pub fn selects(selector: &Value, object: &Value) -> bool {
+    let satisfied = |rule: &Value| {
+        let value = object.label(rule.text("key"));
+        let listed = value.is_some_and(|value| rule.items("values").contains(&json!(value)));
+        match rule.text("operator").to_lowercase().as_str() {
+            "in" | "=" | "==" => listed,
+            "notin" | "!=" => !listed,
+            "exists" => value.is_some(),
+            _ => value.is_none(),
+        }
+    };
+    entries(&selector["matchLabels"]).all(|(key, value)| object.label(key) == value.as_str())
+        && selector.items("matchExpressions").iter().all(satisfied)
+}
+
+/// The seconds in a Go duration such as `1m30s`.
+pub fn seconds(duration: &str) -> i64 {
+    let part = |part: &str| {
+        let number: i64 = part
+            .trim_end_matches(['h', 'm', 's'])
+            .parse()
+            .unwrap_or_default();
+        match part.chars().last() {
+            Some('h') => number * 3600,
+            Some('m') => number * 60,
+            _ => number,
+        }
+    };
+    duration.split_inclusive(['h', 'm', 's']).map(part).sum()
+}
+
+/// A count, or a percentage of `total` rounded down. Null is all of it.
+pub fn share(limit: &Value, total: usize) -> usize {
+    let percent = limit
+        .as_str()
+        .and_then(|text| text.trim_end_matches('%').parse().ok());
+    match limit.as_u64() {
+        Some(count) => count as usize,
+        None => total * percent.unwrap_or(100) / 100,
+    }
 }
 
 /// The entries of a JSON object; none for anything else.

@@ -1,10 +1,10 @@
 //! Switching servers on and off and writing their disks, with the harm that this can do.
 
 use crate::{
-    etcd, filesystem, kubelet,
+    api, disruption, etcd, filesystem, kubelet,
     object::Object,
     pki,
-    server::{Install, Os, Power, ROOT_DISK, Server},
+    server::{Install, Os, Power, ROOT_DISK, Server, runs_etcd},
     world::Lab,
 };
 use anyhow::Result;
@@ -43,6 +43,16 @@ pub fn off(lab: Lab, server: &Server, cause: &str) {
             "healthy server {} was powered off by {cause}",
             server.name
         ));
+    } else if let Some(install) = server.install()
+        && server.state().kubelet_reports()
+        && let Some(budget) = disruption::broken_budget(lab, &lab.api.store.all(api::POD), |pod| {
+            pod.text("spec.nodeName") == install.node
+        })
+    {
+        lab.harm(format!(
+            "budget {budget} was broken as {cause} powered {} off",
+            server.name
+        ));
     }
     halt(lab, server);
     server.state().power = Power::Off;
@@ -76,7 +86,7 @@ pub fn boot(lab: Lab, server: &'static Server) {
     state.boot_id = pki::uuid();
     if let Some(ip) = install.ip {
         state.tasks.spawn(kubelet::run(lab, server, ip));
-        if install.pool == "master" {
+        if runs_etcd(&install.pool) {
             state.tasks.spawn(etcd::supervise(lab, server, ip));
         }
     }

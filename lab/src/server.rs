@@ -2,6 +2,7 @@
 
 use crate::{
     bmc, etcd,
+    options::Options,
     pki::{self, Pair},
 };
 use serde_json::{Value, json};
@@ -87,6 +88,10 @@ pub struct State {
     pub bmc: bmc::State,
 }
 
+pub fn runs_etcd(pool: &str) -> bool {
+    matches!(pool, "master" | "arbiter")
+}
+
 impl State {
     /// A server that would be `localhost` takes its host's name (image-customization-controller,
     /// `IPA_DEFAULT_HOSTNAME`, which the agent sets on the ramdisk and the installed system).
@@ -131,11 +136,16 @@ impl Vendor {
 }
 
 impl Server {
-    /// Masters, workers and spares, in that order. BMCs sit in the /24 after the lab's.
-    pub fn rack(dir: &Path, lab_ip: Ipv4Addr, workers: u8) -> Vec<Self> {
-        let masters = (1..=3).map(|n| (format!("cu-master{n}"), Some("master"), 10 + n));
-        let workers = (1..=workers).map(|n| (format!("cu-worker{n}"), Some("worker"), 30 + n));
-        let spares = (1..=2).map(|n| (format!("spare-{n}"), None, 20 + n));
+    /// Masters, the arbiter, workers and spares, in that order. BMCs sit in the /24 after the lab's.
+    pub fn rack(dir: &Path, lab_ip: Ipv4Addr, options: &Options) -> Vec<Self> {
+        let masters =
+            (1..=options.masters).map(|n| (format!("cu-master{n}"), Some("master"), 10 + n));
+        let arbiter = options
+            .arbiter
+            .then(|| ("cu-arbiter1".into(), Some("arbiter"), 19));
+        let workers =
+            (1..=options.workers).map(|n| (format!("cu-worker{n}"), Some("worker"), 30 + n));
+        let spares = (1..=options.spares).map(|n| (format!("spare-{n}"), None, 20 + n));
         let [a, b, c, _] = lab_ip.octets();
         let build = |(name, pool, slot): (String, Option<_>, u8)| Self {
             vendor: if slot % 2 == 1 {
@@ -158,7 +168,12 @@ impl Server {
             name,
             pool,
         };
-        masters.chain(workers).chain(spares).map(build).collect()
+        masters
+            .chain(arbiter)
+            .chain(workers)
+            .chain(spares)
+            .map(build)
+            .collect()
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {

@@ -1,7 +1,7 @@
 //! A copy of the cluster's objects, kept current by watches.
 
 use crate::{
-    api::{Api, Kind},
+    api::{Api, Kind, POD},
     object::Object,
 };
 use anyhow::{Result, ensure};
@@ -15,9 +15,19 @@ use tokio::sync::watch;
 
 type Objects = BTreeMap<(String, String), Arc<Value>>;
 
+/// A pod that has begun to terminate, or is gone.
+pub struct Departure {
+    /// As it was just before.
+    pub pod: Arc<Value>,
+    pub gone: bool,
+    /// The pods of its namespace at that moment.
+    pub neighbours: Vec<Arc<Value>>,
+}
+
 #[derive(Default)]
 pub struct Store {
-    kinds: Mutex<HashMap<&'static str, Objects>>,
+    kinds: Mutex<HashMap<Kind, Objects>>,
+    departures: Mutex<Vec<Departure>>,
     changed: watch::Sender<()>,
 }
 
@@ -41,13 +51,17 @@ fn trimmed(kind: Kind, mut object: Value) -> Arc<Value> {
 }
 
 impl Store {
-    fn kinds(&self) -> MutexGuard<'_, HashMap<&'static str, Objects>> {
+    fn kinds(&self) -> MutexGuard<'_, HashMap<Kind, Objects>> {
         self.kinds.lock().expect("no panic holds the store")
+    }
+
+    pub fn departures(&self) -> MutexGuard<'_, Vec<Departure>> {
+        self.departures.lock().expect("no panic holds the store")
     }
 
     pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Arc<Value>> {
         self.kinds()
-            .get(kind.name)?
+            .get(&kind)?
             .get(&(namespace.into(), name.into()))
             .cloned()
     }
@@ -55,14 +69,14 @@ impl Store {
     pub fn all(&self, kind: Kind) -> Vec<Arc<Value>> {
         let kinds = self.kinds();
         kinds
-            .get(kind.name)
+            .get(&kind)
             .into_iter()
             .flat_map(|objects| objects.values().cloned())
             .collect()
     }
 
     pub fn synced(&self, kind: Kind) -> bool {
-        self.kinds().contains_key(kind.name)
+        self.kinds().contains_key(&kind)
     }
 
     /// Wakes the controllers.
@@ -78,7 +92,7 @@ impl Store {
     pub fn refresh(&self, kind: Kind, object: &Value) {
         if let Some(held) = self
             .kinds()
-            .get_mut(kind.name)
+            .get_mut(&kind)
             .and_then(|all| all.get_mut(&key(object)))
             && version(held) < version(object)
         {
@@ -88,8 +102,19 @@ impl Store {
 
     fn record(&self, kind: Kind, deleted: bool, object: Value) {
         let mut kinds = self.kinds();
-        let objects = kinds.entry(kind.name).or_default();
+        let objects = kinds.entry(kind).or_default();
         let key = key(&object);
+        if kind == POD
+            && let Some(held) = objects.get(&key)
+            && (deleted || (object.deleting() && !held.deleting()))
+        {
+            let neighbours = objects.values().filter(|pod| pod.namespace() == key.0);
+            self.departures().push(Departure {
+                pod: held.clone(),
+                gone: deleted,
+                neighbours: neighbours.cloned().collect(),
+            });
+        }
         if deleted {
             objects.remove(&key);
         } else if objects
@@ -119,7 +144,7 @@ async fn list_and_watch(api: &Api, kind: Kind, namespace: &str) -> Result<()> {
         .items("items")
         .iter()
         .map(|o| (key(o), trimmed(kind, o.clone())));
-    api.store.kinds().insert(kind.name, objects.collect());
+    api.store.kinds().insert(kind, objects.collect());
     api.store.wake();
 
     let path = format!("{path}?watch=true&resourceVersion={}", version(&list));

@@ -4,10 +4,10 @@ use crate::{
     api::{self, Api},
     etcd,
     knob::Settings,
-    object::{MASTER, Object},
+    object::{ARBITER, MASTER, Object},
     options::Options,
     pki::{self, Authority, Pair},
-    server::Server,
+    server::{Server, runs_etcd},
     tap::Tap,
 };
 use anyhow::Result;
@@ -62,6 +62,10 @@ pub struct Memory {
     pub revision_inputs: HashMap<&'static str, String>,
     /// By etcd revision: the nodes that have certificates in it.
     pub certified: HashMap<u64, Vec<String>>,
+    /// The UIDs of hosts that a deleted Machine has let go.
+    pub released_hosts: HashSet<String>,
+    /// The UIDs of pods that their kubelets have stopped.
+    pub stopped_pods: HashSet<String>,
     harms: HashSet<String>,
 }
 
@@ -77,7 +81,7 @@ impl World {
                 &ca.pair.cert,
                 token.clone(),
             )?,
-            servers: Server::rack(&dir, ip, options.workers),
+            servers: Server::rack(&dir, ip, &options),
             etcd_client: etcd_ca.issue("etcd-client", None, &[])?,
             serving: ca.issue("kube-apiserver", None, &[ip.to_string()])?,
             tap: Tap::default(),
@@ -108,6 +112,20 @@ impl World {
         let mut nodes = self.api.store.all(api::NODE);
         nodes.retain(|node| node.label(MASTER).is_some());
         nodes
+    }
+
+    /// The masters and the arbiter.
+    pub fn etcd_nodes(&self) -> Vec<Arc<Value>> {
+        let mut nodes = self.api.store.all(api::NODE);
+        nodes.retain(|node| node.label(MASTER).or(node.label(ARBITER)).is_some());
+        nodes
+    }
+
+    /// The servers that etcd was installed on.
+    pub fn founders(&self) -> impl Iterator<Item = &Server> {
+        self.servers
+            .iter()
+            .filter(|server| server.pool.is_some_and(runs_etcd))
     }
 
     /// The server whose operating system is running under this node name.

@@ -8,14 +8,13 @@ use crate::{
     machine,
     object::{Object, set_listed},
     reconcile::pause,
+    server::runs_etcd,
     world::Lab,
 };
 use anyhow::{Context, Result};
 use etcd_client::{Client, MemberAddOptions};
 use serde_json::{Value, json};
 use std::sync::Arc;
-
-const DESIRED: usize = 3;
 
 pub fn hook() -> Value {
     json!({"name": "EtcdQuorumOperator", "owner": "clusteroperator/etcd"})
@@ -29,7 +28,7 @@ fn client(lab: Lab) -> Result<Client> {
 
 fn master_machines(lab: Lab) -> Vec<Arc<Value>> {
     let mut machines = lab.api.store.all(api::MACHINE);
-    machines.retain(|machine| machine.label(machine::ROLE) == Some("master"));
+    machines.retain(|machine| machine.label(machine::ROLE).is_some_and(runs_etcd));
     machines
 }
 
@@ -73,7 +72,7 @@ pub async fn grow(lab: Lab) -> Result<()> {
     if !members.iter().all(|member| member.healthy(lab)) {
         return Ok(());
     }
-    for node in lab.masters() {
+    for node in lab.etcd_nodes() {
         let Some(&ip) = node.addresses("InternalIP").first() else {
             continue;
         };
@@ -96,16 +95,17 @@ pub async fn grow(lab: Lab) -> Result<()> {
 
 /// `clustermemberremovalcontroller`, from 4.11.
 pub async fn shrink(lab: Lab, rolling_out: bool) -> Result<()> {
-    let (machines, nodes, voters) = (master_machines(lab), lab.masters(), voters(lab));
+    let (machines, nodes, voters) = (master_machines(lab), lab.etcd_nodes(), voters(lab));
     if !machine_api_works(lab, &machines) || (lab.since(19) && rolling_out) {
         return Ok(());
     }
-    let surplus = voters.len() > DESIRED && voters.iter().all(|member| member.healthy(lab));
+    let surplus =
+        voters.len() > lab.options.voters() && voters.iter().all(|member| member.healthy(lab));
     let must_go = |member: &Member| match at(&machines, member.ip()).next() {
         Some(machine) if machine.deleting() => {
             member.learner
                 || surplus
-                || (lab.since(12) && voters.len() >= DESIRED && !member.sound(lab))
+                || (lab.since(12) && voters.len() >= lab.options.voters() && !member.sound(lab))
         }
         Some(_) => false,
         None => at(&nodes, member.ip()).next().is_none() && !member.sound(lab),

@@ -47,9 +47,11 @@ async fn when_running(lab: Lab, work: impl Future<Output = Result<()>>) -> Resul
 }
 
 pub fn has_published(lab: Lab) -> bool {
-    endpoints(lab).as_object().is_some_and(|map| map.len() == 3)
+    endpoints(lab)
+        .as_object()
+        .is_some_and(|map| map.len() == lab.options.voters())
         && lab
-            .masters()
+            .etcd_nodes()
             .iter()
             .all(|node| secret_uids(lab, node).is_some())
         && lab.memory().revision_inputs.len() == rollout::OPERANDS.len()
@@ -97,7 +99,7 @@ async fn operate(lab: Lab) -> Result<()> {
         keep_guards(lab).await?;
     }
 
-    let masters = lab.masters();
+    let masters = lab.etcd_nodes();
     let certificates: Option<Vec<_>> = masters.iter().map(|node| secret_uids(lab, node)).collect();
     let endpoints = endpoints(lab);
     // `targetconfigcontroller`: any change to these makes a revision.
@@ -118,7 +120,7 @@ async fn operate(lab: Lab) -> Result<()> {
 
 /// `etcdcertsigner`: the Secrets come back for as long as the Node exists.
 async fn sign_certificates(lab: Lab) -> Result<()> {
-    for node in lab.masters() {
+    for node in lab.etcd_nodes() {
         for prefix in SECRETS {
             let name = format!("{prefix}-{}", node.name());
             let Some(&ip) = node.addresses("InternalIP").first() else {
@@ -175,7 +177,7 @@ async fn publish_endpoints(lab: Lab) -> Result<()> {
 
 /// One guard pod per schedulable master (library-go, `staticpod/controller/guard`).
 async fn keep_guards(lab: Lab) -> Result<()> {
-    let masters = lab.masters();
+    let masters = lab.etcd_nodes();
     for node in masters
         .iter()
         .filter(|node| node.is("Ready") && !node.flag("spec.unschedulable"))

@@ -132,10 +132,7 @@ fn initial_cluster(
 ) -> Result<Option<(&'static str, String)>> {
     let members = members(lab);
     if members.is_empty() {
-        let founders = lab
-            .servers
-            .iter()
-            .filter(|server| server.pool == Some("master"));
+        let founders = lab.founders();
         let peers: Vec<_> = founders
             .map(|s| format!("{}={}", s.name, peer_url(s.ip)))
             .collect();

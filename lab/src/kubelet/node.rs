@@ -2,10 +2,10 @@
 
 use crate::{
     api, etcd,
-    object::{MASTER, Object, condition, entries, owner_reference, set_condition},
+    object::{ARBITER, MASTER, Object, condition, entries, owner_reference, set_condition},
     openshift::{images, operators::rendered_config},
     reconcile::pause,
-    server::{Install, Server},
+    server::{Install, Server, runs_etcd},
     world::Lab,
 };
 use anyhow::Result;
@@ -40,10 +40,18 @@ pub fn object(lab: Lab, server: &Server, install: &Install, ready: bool) -> Valu
         "status": status(lab, server, install, &Value::Null, ready),
     });
     if pool == "master" {
-        node["spec"]["taints"] = json!([{"key": MASTER, "effect": "NoSchedule"}]);
+        // machine-config-operator, `pkg/controller/node`, with `mastersSchedulable`.
+        if lab.options.compact {
+            node["metadata"]["labels"]["node-role.kubernetes.io/worker"] = json!("");
+        } else {
+            node["spec"]["taints"] = json!([{"key": MASTER, "effect": "NoSchedule"}]);
+        }
         if lab.since(12) {
             node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"] = json!("");
         }
+    }
+    if pool == "arbiter" {
+        node["spec"]["taints"] = json!([{"key": ARBITER, "effect": "NoSchedule"}]);
     }
     api::NODE.object("", name, node)
 }
@@ -111,7 +119,7 @@ pub async fn report(lab: Lab, node: Arc<Value>) -> Result<()> {
             )
             .await?;
     }
-    if install.pool == "master" {
+    if runs_etcd(&install.pool) {
         etcd::mirror_pod(lab, server, &node).await?;
     }
     Ok(())

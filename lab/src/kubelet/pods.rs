@@ -3,6 +3,7 @@
 use crate::{
     api, delay,
     object::{Object, condition, now, set_condition},
+    openshift::images,
     server::Server,
     world::{Lab, OPENSHIFT_ETCD},
 };
@@ -15,8 +16,12 @@ pub async fn run(lab: Lab, pod: Arc<Value>) -> Result<()> {
     let (Some(server), Some(node)) = (lab.kubelet(name), lab.node(name)) else {
         return Ok(());
     };
+    let is_workload = images::is_mirrored(&pod.at("spec.containers")[0]["image"]);
     if pod.deleting() {
-        delay::play(lab, "pod-stop", pod.name(), 300).await;
+        if !is_workload {
+            delay::play(lab, "pod-stop", pod.name(), 300).await;
+        }
+        lab.memory().stopped_pods.insert(pod.uid().into());
         return lab.api.delete(api::POD, &pod).await;
     }
     if matches!(pod.text("status.phase"), "Succeeded" | "Failed") {
@@ -24,7 +29,9 @@ pub async fn run(lab: Lab, pod: Arc<Value>) -> Result<()> {
     }
     let mut status = pod["status"].clone();
     if !status.has("startTime") {
-        delay::play(lab, "pod-start", pod.name(), 200).await;
+        if !is_workload {
+            delay::play(lab, "pod-start", pod.name(), 200).await;
+        }
         status["startTime"] = json!(now());
     }
     let containers: Vec<Value> = pod
@@ -89,6 +96,7 @@ fn container(server: &Server, node: &Value, pod: &Value, spec: &Value, status: &
         .items("status.images")
         .iter()
         .any(|held| held.items("names").contains(image));
+    let held = images::is_mirrored(image) || (held && spec["imagePullPolicy"] != "Always");
     let follows_etcd = pod.namespace() == OPENSHIFT_ETCD && matches!(name, "etcd" | "guard");
     let (broken, healthy) = {
         let local = &server.state().etcd;
@@ -97,7 +105,7 @@ fn container(server: &Server, node: &Value, pod: &Value, spec: &Value, status: &
     let crashing = follows_etcd && name == "etcd" && broken;
     let ends = pod.text("spec.restartPolicy") != "Always"
         && lifetime(spec).is_some_and(|seconds| status.age("startTime") >= seconds);
-    let state = if !held || spec["imagePullPolicy"] == "Always" {
+    let state = if !held {
         json!({"waiting": {"reason": "ImagePullBackOff", "message": format!("Back-off pulling image {image}")}})
     } else if crashing {
         json!({"waiting": {"reason": "CrashLoopBackOff", "message": "back-off 5m0s restarting failed container=etcd"}})

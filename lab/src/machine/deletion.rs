@@ -4,7 +4,7 @@
 use super::{FINALIZER, consumes, named_host, provision::record};
 use crate::{
     api, delay,
-    object::{MASTER, Object, condition, now, owner_reference, set_condition, set_listed, unset},
+    object::{MASTER, Object, condition, now, owner_reference, set_condition, unset},
     pki,
     world::Lab,
 };
@@ -88,9 +88,10 @@ pub async fn step(lab: Lab, machine: &Value) -> Result<()> {
         }
         lab.api.delete(api::NODE, &node).await?;
     }
-    let change =
-        |new: &mut Value| set_listed(&mut new["metadata"], "finalizers", json!(FINALIZER), false);
-    lab.api.edit(api::MACHINE, machine, change).await.map(drop)
+    lab.api
+        .finalize(api::MACHINE, machine, FINALIZER, false)
+        .await
+        .map(drop)
 }
 
 /// Only an Event tells of a blocked drain.
@@ -113,7 +114,7 @@ async fn requeue(lab: Lab, machine: &Value, obstacle: &str) -> Result<()> {
 }
 
 /// Cordons and evicts. Returns what is still in the way.
-async fn drain(lab: Lab, node: &Value) -> Result<Option<String>> {
+pub async fn drain(lab: Lab, node: &Value) -> Result<Option<String>> {
     let other_cordoned = lab
         .masters()
         .iter()
@@ -194,6 +195,7 @@ async fn release_host(lab: Lab, machine: &Value) -> Result<bool> {
         ),
     };
     if idle {
+        lab.memory().released_hosts.insert(host.uid().into());
         lab.api
             .edit(api::HOST, &host, |new| {
                 unset(&mut new["spec"], "consumerRef")

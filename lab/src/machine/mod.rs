@@ -1,12 +1,15 @@
-//! The played Machine API: the machine and nodelink controllers, and the CSR approver.
+//! The played Machine API: Machines, their sets and health checks, and the CSR approver.
 
 pub mod approver;
+mod autoscaling;
 mod deletion;
+mod health_check;
 mod provision;
+mod set;
 
 pub use provision::{addresses, provider_id, reference};
 
-use crate::{api, object::Object, openshift::workloads, reconcile, world::Lab};
+use crate::{api, object::Object, openshift::workloads, pki, reconcile, world::Lab};
 use anyhow::Result;
 use serde_json::Value;
 use std::sync::Arc;
@@ -18,12 +21,17 @@ pub const HOST_ANNOTATION: &str = "metal3.io/BareMetalHost";
 pub const NODE_ANNOTATION: &str = "machine.openshift.io/machine";
 
 pub fn start(lab: Lab) {
-    reconcile::each(
-        lab,
-        api::MACHINE,
-        |lab| workloads::MACHINE_CONTROLLERS.works(lab),
-        reconcile,
-    );
+    let works = |lab| workloads::MACHINE_CONTROLLERS.works(lab);
+    reconcile::each(lab, api::MACHINE, works, reconcile);
+    reconcile::each(lab, api::MACHINE_SET, works, set::reconcile);
+    reconcile::each(lab, api::MACHINE_SET, works, autoscaling::follow_hosts);
+    reconcile::each(lab, api::AUTOSCALER, |_| true, autoscaling::keep_limits);
+    reconcile::each(lab, api::HEALTH_CHECK, works, health_check::reconcile);
+}
+
+/// A name as `generateName` makes it.
+pub fn generated_name(prefix: &str) -> String {
+    format!("{prefix}-{}", pki::hex(5))
 }
 
 async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {

@@ -4,7 +4,7 @@
 use super::{FINALIZER, HOST_ANNOTATION, NODE_ANNOTATION, consumes, named_host};
 use crate::{
     api,
-    object::{Object, condition, entries, now, set_condition, set_listed, unset},
+    object::{Object, condition, entries, now, selects, set_condition, set_listed, unset},
     pki,
     world::Lab,
 };
@@ -50,14 +50,12 @@ pub fn addresses(host: &Value) -> Value {
 }
 
 pub async fn step(lab: Lab, machine: &Value) -> Result<()> {
-    if !machine
-        .items("metadata.finalizers")
-        .contains(&json!(FINALIZER))
+    if lab
+        .api
+        .finalize(api::MACHINE, machine, FINALIZER, true)
+        .await?
     {
-        let change = |new: &mut Value| {
-            set_listed(&mut new["metadata"], "finalizers", json!(FINALIZER), true)
-        };
-        return lab.api.edit(api::MACHINE, machine, change).await.map(drop);
+        return Ok(());
     }
     let mut status = machine["status"].clone();
     let host = named_host(lab, machine);
@@ -139,21 +137,6 @@ pub async fn record(lab: Lab, machine: &Value, mut status: Value) -> Result<()> 
     Ok(())
 }
 
-fn selects(selector: &Value, host: &Value) -> bool {
-    let satisfied = |rule: &Value| {
-        let value = host.label(rule.text("key"));
-        let listed = value.is_some_and(|value| rule.items("values").contains(&json!(value)));
-        match rule.text("operator").to_lowercase().as_str() {
-            "in" | "=" | "==" => listed,
-            "notin" | "!=" => !listed,
-            "exists" => value.is_some(),
-            _ => value.is_none(),
-        }
-    };
-    entries(&selector["matchLabels"]).all(|(key, value)| host.label(key) == value.as_str())
-        && selector.items("matchExpressions").iter().all(satisfied)
-}
-
 /// The host reserved for this Machine, or else a random free one.
 fn choose(lab: Lab, machine: &Value) -> Option<Arc<Value>> {
     let mut hosts = lab.api.store.all(api::HOST);
@@ -168,7 +151,16 @@ fn choose(lab: Lab, machine: &Value) -> Option<Arc<Value>> {
             && host.text("status.provisioning.state") == "available"
             && selects(machine.at("spec.providerSpec.value.hostSelector"), host)
     });
-    (!hosts.is_empty()).then(|| hosts.swap_remove(pki::random(hosts.len())))
+    let host = (!hosts.is_empty()).then(|| hosts.swap_remove(pki::random(hosts.len())))?;
+    let released = lab.memory().released_hosts.contains(host.uid());
+    if released && let Some(set) = machine.controller() {
+        lab.harm(format!(
+            "MachineSet {} reinstalled released host {}",
+            set.text("name"),
+            host.name()
+        ));
+    }
+    Some(host)
 }
 
 /// Takes the host with no check on who holds it.

@@ -21,6 +21,11 @@ fn silent(node: &Value) -> bool {
         .any(|c| c["type"] == "Ready" && c["status"] == "Unknown")
 }
 
+fn out_of_service(node: &Value) -> bool {
+    let mut taints = node.items("spec.taints").iter();
+    taints.any(|taint| taint["key"] == "node.kubernetes.io/out-of-service")
+}
+
 pub async fn node(lab: Lab, node: Arc<Value>) -> Result<()> {
     if !silent(&node) && lab.kubelet(node.name()).is_none() {
         delay::play(lab, "node-grace", node.name(), 1000).await;
@@ -80,6 +85,10 @@ pub async fn pod(lab: Lab, pod: Arc<Value>) -> Result<()> {
             if lab.node(name).is_none() {
                 lab.api.delete(api::POD, &pod).await?;
             }
+        }
+        // `gcTerminating`; the real taint controller has begun the deletion.
+        Some(node) if pod.deleting() && !node.is("Ready") && out_of_service(&node) => {
+            lab.api.delete(api::POD, &pod).await?;
         }
         // Only the condition changes: the phase and the containers still read as running.
         Some(node) if silent(&node) && pod.is("Ready") && lab.kubelet(name).is_none() => {

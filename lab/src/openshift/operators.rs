@@ -3,7 +3,7 @@
 use super::{rollout::OPERANDS, workloads};
 use crate::{
     api,
-    object::{Object, condition, set_condition},
+    object::{MASTER, Object, condition, set_condition},
     world::Lab,
 };
 use anyhow::Result;
@@ -53,12 +53,13 @@ fn troubles(lab: Lab, name: &str) -> (String, String) {
             .count()
     };
     match name {
-        // Its API server wants one pod on each of three masters.
+        // Its API server wants one pod on each master.
         "authentication" => {
+            let wanted = usize::from(lab.options.masters);
             let missing =
-                3usize.saturating_sub(lab.masters().iter().filter(|node| node.is("Ready")).count());
+                wanted.saturating_sub(lab.masters().iter().filter(|node| node.is("Ready")).count());
             let message = format!(
-                "APIServerDeploymentDegraded: {missing} of 3 requested instances are unavailable for apiserver.openshift-oauth-apiserver"
+                "APIServerDeploymentDegraded: {missing} of {wanted} requested instances are unavailable for apiserver.openshift-oauth-apiserver"
             );
             (when(missing > 0, message), String::new())
         }
@@ -136,6 +137,8 @@ pub async fn count_pool(lab: Lab, pool: Arc<Value>) -> Result<()> {
     let role = format!("node-role.kubernetes.io/{}", pool.name());
     let mut nodes = lab.api.store.all(api::NODE);
     nodes.retain(|node| node.label(&role).is_some());
+    // A master that also has the worker role is in the master pool only.
+    nodes.retain(|node| pool.name() == "master" || node.label(MASTER).is_none());
     let ready = nodes
         .iter()
         .filter(|node| node.is("Ready") && !node.flag("spec.unschedulable"))

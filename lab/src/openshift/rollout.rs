@@ -17,6 +17,13 @@ pub struct Operand {
     pub first_revision: u64,
 }
 
+impl Operand {
+    /// An arbiter runs only etcd.
+    pub fn runs_on(&self, pool: &str) -> bool {
+        pool == "master" || (pool == "arbiter" && self.kind == api::ETCD)
+    }
+}
+
 pub const ETCD: Operand = Operand {
     name: "etcd",
     kind: api::ETCD,
@@ -67,7 +74,11 @@ pub async fn advance(
     conditions: Vec<Value>,
 ) -> Result<()> {
     let mut status = resource["status"].clone();
-    let masters = lab.masters();
+    let masters = if operand.kind == api::ETCD {
+        lab.etcd_nodes()
+    } else {
+        lab.masters()
+    };
     let mut latest = status.number("latestAvailableRevision");
     let known = lab.memory().revision_inputs.get(operand.name).cloned();
     if known.is_some() && inputs.is_some() && known != inputs {

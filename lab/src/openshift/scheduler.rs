@@ -3,6 +3,7 @@
 use crate::{
     api,
     object::{Object, entries},
+    options::Scheduler,
     world::Lab,
 };
 use anyhow::Result;
@@ -10,6 +11,9 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 
 pub async fn schedule(lab: Lab) -> Result<()> {
+    if lab.options.scheduler == Scheduler::Real && lab.memory().ready {
+        return Ok(());
+    }
     let mut pods = lab.api.store.all(api::POD);
     for index in 0..pods.len() {
         let pod = pods[index].clone();

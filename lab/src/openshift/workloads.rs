@@ -4,6 +4,7 @@ use super::images;
 use crate::{
     api,
     object::{MASTER, Object},
+    options::Platform,
     world::{Lab, MACHINE_API, OPENSHIFT_ETCD},
 };
 use serde_json::{Map, Value, json};
@@ -64,15 +65,11 @@ pub fn baremetal_operator(lab: Lab) -> &'static Workload {
 }
 
 pub fn all(lab: Lab) -> impl Iterator<Item = &'static Workload> {
-    let always = [
-        &IRONIC,
-        &CLUSTER_BAREMETAL,
-        &MACHINE_CONTROLLERS,
-        &ETCD_OPERATOR,
-        &APPROVER,
-    ];
+    let always = [&IRONIC, &CLUSTER_BAREMETAL, &ETCD_OPERATOR, &APPROVER];
     always
         .into_iter()
+        // machine-api-operator, `pkg/operator/config.go`.
+        .chain((lab.options.platform != Platform::None).then_some(&MACHINE_CONTROLLERS))
         .chain(lab.since(14).then_some(&BAREMETAL_OPERATOR))
 }
 
@@ -134,10 +131,10 @@ pub fn guard_spec() -> Value {
 }
 
 /// 4.10 guards etcd with a Deployment, one pod to a master.
-pub fn quorum_guard() -> Value {
+pub fn quorum_guard(masters: u8) -> Value {
     let labels = json!({"k8s-app": "etcd-quorum-guard", "name": "etcd-quorum-guard"});
     let mut spec = guard_spec();
     spec["nodeSelector"] = json!({MASTER: ""});
     spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] = json!([{"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}]);
-    deployment(OPENSHIFT_ETCD, "etcd-quorum-guard", 3, labels, spec)
+    deployment(OPENSHIFT_ETCD, "etcd-quorum-guard", masters, labels, spec)
 }

@@ -10,6 +10,7 @@ use crate::{
         rollout::{OPERANDS, Operand},
         workloads,
     },
+    options::Platform,
     pki,
     world::{CLUSTER, Lab, MACHINE_API, OPENSHIFT_ETCD},
 };
@@ -71,6 +72,13 @@ fn object(kind: Kind, namespace: &str, name: &str, body: Value) -> (Kind, Value)
     (kind, kind.object(namespace, name, body))
 }
 
+fn platform(lab: Lab) -> &'static str {
+    match lab.options.platform {
+        Platform::Baremetal => "BareMetal",
+        Platform::None => "None",
+    }
+}
+
 fn access() -> Vec<(Kind, Value)> {
     let bind = |name, role: &str, kind: &str, subject: &str| {
         let body = json!({
@@ -108,11 +116,18 @@ fn configuration(lab: Lab) -> Vec<(Kind, Value)> {
             json!({"data": {key: text}}),
         )
     };
+    let arbiter = if lab.options.arbiter {
+        "arbiter:\n  name: arbiter\n  replicas: 1\n"
+    } else {
+        ""
+    };
     let install_config = format!(
         "apiVersion: v1\nbaseDomain: example.test\nmetadata:\n  name: test-cluster\n\
-         controlPlane:\n  name: master\n  replicas: 3\ncompute:\n- name: worker\n  replicas: {}\n\
-         networking:\n  networkType: OVNKubernetes\nplatform:\n  baremetal: {{}}\n",
-        lab.options.workers
+         controlPlane:\n  name: master\n  replicas: {}\n{arbiter}compute:\n- name: worker\n  replicas: {}\n\
+         networking:\n  networkType: OVNKubernetes\nplatform:\n  {}: {{}}\n",
+        lab.options.masters,
+        lab.options.workers,
+        platform(lab).to_lowercase()
     );
     let provisioning =
         json!({"spec": {"provisioningNetwork": "Disabled", "watchAllNamespaces": false}});
@@ -150,7 +165,10 @@ fn configuration(lab: Lab) -> Vec<(Kind, Value)> {
             &lab.etcd_ca.pair.cert,
         ));
     }
-    for pool in ["master", "worker"] {
+    for pool in ["master", "worker"]
+        .into_iter()
+        .chain(lab.options.arbiter.then_some("arbiter"))
+    {
         // machine-config-operator, `manifests/userdata_secret.yaml`.
         let ca = format!(
             "data:text/plain;charset=utf-8;base64,{}",
@@ -188,10 +206,13 @@ fn deployments(lab: Lab) -> Vec<(Kind, Value)> {
     let (name, spec) = if lab.since(11) {
         (
             "etcd-guard-pdb",
-            json!({"minAvailable": 2, "selector": {"matchLabels": {"app": "guard"}}}),
+            json!({"minAvailable": lab.options.voters() - 1, "selector": {"matchLabels": {"app": "guard"}}}),
         )
     } else {
-        all.push((api::DEPLOYMENT, workloads::quorum_guard()));
+        all.push((
+            api::DEPLOYMENT,
+            workloads::quorum_guard(lab.options.masters),
+        ));
         (
             "etcd-quorum-guard",
             json!({"maxUnavailable": 1, "selector": {"matchLabels": {"k8s-app": "etcd-quorum-guard"}}}),
@@ -214,7 +235,7 @@ async fn operand_resource(lab: Lab, operand: &Operand) -> Result<()> {
     let masters = lab
         .servers
         .iter()
-        .filter(|server| server.pool == Some("master"));
+        .filter(|server| server.pool.is_some_and(|pool| operand.runs_on(pool)));
     let mut nodes: Vec<_> = masters
         .map(|server| json!({"nodeName": server.name}))
         .collect();
@@ -229,11 +250,16 @@ async fn operand_resource(lab: Lab, operand: &Operand) -> Result<()> {
 }
 
 async fn identity(lab: Lab) -> Result<()> {
-    let spec = json!({"spec": {"platformSpec": {"type": "BareMetal"}}});
+    let spec = json!({"spec": {"platformSpec": {"type": platform(lab)}}});
     let infrastructure = put(lab, api::INFRASTRUCTURE, "", "cluster", spec).await?;
+    let topology = if lab.options.arbiter {
+        "HighlyAvailableArbiter"
+    } else {
+        "HighlyAvailable"
+    };
     let status = json!({
-        "infrastructureName": CLUSTER, "platform": "BareMetal", "platformStatus": {"type": "BareMetal"},
-        "controlPlaneTopology": "HighlyAvailable", "infrastructureTopology": "HighlyAvailable",
+        "infrastructureName": CLUSTER, "platform": platform(lab), "platformStatus": {"type": platform(lab)},
+        "controlPlaneTopology": topology, "infrastructureTopology": "HighlyAvailable",
         "apiServerURL": lab.api.url, "apiServerInternalURI": format!("https://api-int.{DOMAIN}:6443"),
     });
     put_status(lab, api::INFRASTRUCTURE, &infrastructure, status).await?;

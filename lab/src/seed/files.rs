@@ -87,10 +87,7 @@ users:
 fn environment(lab: Lab) -> String {
     let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let path = |file| quoted(&lab.dir.join(file).to_string_lossy());
-    let masters = lab
-        .servers
-        .iter()
-        .filter(|server| server.pool == Some("master"));
+    let masters = lab.founders();
     let endpoints: Vec<_> = masters
         .map(|server| format!("https://{}:{}", server.ip, etcd::CLIENT_PORT))
         .collect();

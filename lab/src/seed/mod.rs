@@ -3,6 +3,7 @@
 mod cluster;
 pub mod crds;
 pub mod files;
+mod hosts;
 mod nodes;
 
 use crate::{
@@ -11,19 +12,16 @@ use crate::{
     openshift::rollout::{self, OPERANDS},
     power,
     reconcile::pause,
-    server::ROOT_DISK,
-    world::Lab,
+    server::{ROOT_DISK, Server},
+    world::{Lab, MACHINE_API},
 };
 use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use serde_json::Value;
 
 /// Installs and boots every server but the spares.
 pub fn install_servers(lab: Lab) -> Result<()> {
-    let masters = lab
-        .servers
-        .iter()
-        .filter(|server| server.pool == Some("master"));
+    let masters = lab.founders();
     lab.memory().certified.insert(
         rollout::ETCD.first_revision,
         masters.map(|server| server.name.clone()).collect(),
@@ -34,7 +32,7 @@ pub fn install_servers(lab: Lab) -> Result<()> {
         .filter_map(|server| Some((server, server.pool?)))
     {
         power::install(lab, server, ROOT_DISK, pool, Some(server.ip))?;
-        for operand in OPERANDS.iter().filter(|_| pool == "master") {
+        for operand in OPERANDS.iter().filter(|operand| operand.runs_on(pool)) {
             for revision in operand.first_revision - 2..=operand.first_revision {
                 filesystem::install_revision(lab, server, operand.name, revision)?;
             }
@@ -55,11 +53,18 @@ pub fn install_servers(lab: Lab) -> Result<()> {
 
 pub async fn objects(lab: Lab) -> Result<()> {
     cluster::namespaces(lab).await?;
+    let set = nodes::machine_set(lab).await?;
     let installed = lab.servers.iter().filter(|server| server.pool.is_some());
     let nodes = stream::iter(installed)
         .map(Ok)
-        .try_for_each_concurrent(12, |server| nodes::seed(lab, server));
-    tokio::try_join!(nodes, cluster::seed(lab)).map(drop)
+        .try_for_each_concurrent(12, |server| nodes::seed(lab, server, set.as_ref()));
+    let free = try_join_all(available(lab).map(|server| hosts::free(lab, MACHINE_API, server)));
+    tokio::try_join!(nodes, free, cluster::seed(lab)).map(drop)
+}
+
+/// The spares that `--available` registers.
+fn available(lab: Lab) -> impl Iterator<Item = &'static Server> {
+    lab.servers.iter().rev().take(lab.options.available.into())
 }
 
 /// Repeats a call that a busy or starting API server has failed.

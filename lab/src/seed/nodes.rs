@@ -1,48 +1,27 @@
-//! The host, Machine and Node of one installed server, as each scenario has them.
+//! The host, Machine and Node of one installed OpenShift server, and the workers' MachineSet.
 
-use super::{put, put_status};
+use super::{hosts, put, put_status};
 use crate::{
-    api, bmc, etcd, kubelet, machine,
-    metal3::{self, ironic},
-    network,
-    object::{Object, encode, now},
-    options::{Network, Scenario},
-    pki,
-    server::{ROOT_DISK, Server},
+    api, etcd, kubelet, machine,
+    object::{Object, controller_reference, now},
+    options::{Platform, Scenario, WorkersIn},
+    server::{Server, runs_etcd},
     world::{CLUSTER, Lab, MACHINE_API},
 };
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-pub async fn seed(lab: Lab, server: &Server) -> Result<()> {
-    let install = server.install().context("no operating system")?;
-    let pool = install.pool.as_str();
-    let mut peers = lab.servers.iter().filter(|other| other.pool == server.pool);
-    let index = peers
-        .position(|other| other.name == server.name)
-        .unwrap_or_default();
-    let name = format!("{CLUSTER}-{pool}-{index}");
-    let host = host(lab, server, pool, &name).await?;
+const SET_LABEL: &str = "machine.openshift.io/cluster-api-machineset";
 
-    let mut node = kubelet::node::object(lab, server, &install, true);
-    node["metadata"]["annotations"][machine::NODE_ANNOTATION] =
-        json!(format!("{MACHINE_API}/{name}"));
-    node["spec"]["providerID"] = json!(machine::provider_id(&host));
-    let status = node["status"].clone();
-    let node = put(lab, api::NODE, "", &server.name, node).await?;
-    put_status(lab, api::NODE, &node, status).await?;
-
-    let mut body = json!({
-        "metadata": {
-            "finalizers": [machine::FINALIZER],
-            "annotations": {machine::HOST_ANNOTATION: format!("{MACHINE_API}/{}", server.name)},
-            "labels": {
-                machine::CLUSTER_LABEL: CLUSTER, machine::ROLE: pool,
-                "machine.openshift.io/cluster-api-machine-type": pool,
-            },
-        },
+/// A Machine as the installer writes it (installer, `pkg/asset/machines/baremetal`).
+fn template(pool: &str) -> Value {
+    json!({
+        "metadata": {"labels": {
+            machine::CLUSTER_LABEL: CLUSTER, machine::ROLE: pool,
+            "machine.openshift.io/cluster-api-machine-type": pool,
+        }},
         "spec": {
-            "lifecycleHooks": {}, "metadata": {}, "providerID": machine::provider_id(&host),
+            "lifecycleHooks": {}, "metadata": {},
             "providerSpec": {"value": {
                 "apiVersion": "baremetal.cluster.k8s.io/v1alpha1", "kind": "BareMetalMachineProviderSpec",
                 "customDeploy": {"method": "install_coreos"}, "hostSelector": {},
@@ -50,8 +29,72 @@ pub async fn seed(lab: Lab, server: &Server) -> Result<()> {
                 "userData": {"name": format!("{pool}-user-data-managed")},
             }},
         },
+    })
+}
+
+pub async fn machine_set(lab: Lab) -> Result<Option<Value>> {
+    if lab.options.workers_in() != WorkersIn::Set {
+        return Ok(None);
+    }
+    let name = format!("{CLUSTER}-worker-0");
+    let mut template = template("worker");
+    let labels = template.at("metadata.labels").clone();
+    template["metadata"]["labels"][SET_LABEL] = json!(name);
+    let body = json!({
+        "metadata": {"labels": labels},
+        "spec": {
+            "replicas": lab.options.workers, "template": template,
+            "selector": {"matchLabels": {machine::CLUSTER_LABEL: CLUSTER, SET_LABEL: name}},
+        },
     });
-    if pool == "master" && lab.since(11) {
+    put(lab, api::MACHINE_SET, MACHINE_API, &name, body)
+        .await
+        .map(Some)
+}
+
+pub async fn seed(lab: Lab, server: &Server, set: Option<&Value>) -> Result<()> {
+    let install = server.install().context("no operating system")?;
+    let pool = install.pool.as_str();
+    let set = set.filter(|_| pool == "worker");
+    let mut peers = lab.servers.iter().filter(|other| other.pool == server.pool);
+    let index = peers
+        .position(|other| other.name == server.name)
+        .unwrap_or_default();
+    let name = match set {
+        Some(set) => machine::generated_name(set.name()),
+        None => format!("{CLUSTER}-{pool}-{index}"),
+    };
+    let has_machine = lab.options.platform != Platform::None
+        && (pool != "worker" || lab.options.workers_in() != WorkersIn::None);
+    let mut host = host(lab, pool);
+    if has_machine {
+        host["spec"]["consumerRef"] = machine::reference(MACHINE_API, &name);
+    }
+    let host = hosts::installed(lab, MACHINE_API, server, host).await?;
+
+    let mut node = kubelet::node::object(lab, server, &install, true);
+    if has_machine {
+        node["metadata"]["annotations"][machine::NODE_ANNOTATION] =
+            json!(format!("{MACHINE_API}/{name}"));
+        node["spec"]["providerID"] = json!(machine::provider_id(&host));
+    }
+    let status = node["status"].clone();
+    let node = put(lab, api::NODE, "", &server.name, node).await?;
+    put_status(lab, api::NODE, &node, status).await?;
+    if !has_machine {
+        return Ok(());
+    }
+
+    let mut body = template(pool);
+    if let Some(set) = set {
+        body = set.at("spec.template").clone();
+        body["metadata"]["ownerReferences"] = json!([controller_reference(set)]);
+    }
+    body["metadata"]["finalizers"] = json!([machine::FINALIZER]);
+    body["metadata"]["annotations"][machine::HOST_ANNOTATION] =
+        json!(format!("{MACHINE_API}/{}", server.name));
+    body["spec"]["providerID"] = json!(machine::provider_id(&host));
+    if runs_etcd(pool) && lab.since(11) {
         body["spec"]["lifecycleHooks"]["preDrain"] = json!([etcd::operator::hook()]);
     }
     let machine = put(lab, api::MACHINE, MACHINE_API, &name, body).await?;
@@ -64,84 +107,19 @@ pub async fn seed(lab: Lab, server: &Server) -> Result<()> {
         .map(drop)
 }
 
-async fn host(lab: Lab, server: &Server, pool: &str, machine: &str) -> Result<Value> {
-    let (name, scenario) = (&server.name, lab.options.scenario);
-    let (login_name, network_name) = (
-        format!("{name}-bmc-secret"),
-        format!("{name}-network-config-secret"),
-    );
-    let has_network_data = scenario == Scenario::Ipi && lab.options.network != Network::Dhcp;
-    let mut spec = json!({
-        "online": true, "automatedCleaningMode": "metadata", "bootMACAddress": server.macs[0],
-        "bmc": {"address": "", "credentialsName": ""}, "hardwareProfile": "unknown",
-        "consumerRef": machine::reference(MACHINE_API, machine),
-    });
-    if scenario != Scenario::Assisted {
-        spec["bmc"] = json!({"address": bmc::address(server), "credentialsName": login_name, "disableCertificateVerification": true});
-        spec["rootDeviceHints"] = json!({"deviceName": ROOT_DISK});
+/// What the install method leaves on a host.
+fn host(lab: Lab, pool: &str) -> Value {
+    let mut host = json!({"spec": {"automatedCleaningMode": "metadata"}});
+    if lab.options.scenario != Scenario::Ipi {
+        host["spec"]["externallyProvisioned"] = json!(true);
+        return host;
     }
-    if scenario == Scenario::Ipi {
-        spec["bootMode"] = json!("UEFI");
-        spec["customDeploy"] = json!({"method": "install_coreos"});
-        spec["userData"] =
-            json!({"name": format!("{pool}-user-data-managed"), "namespace": MACHINE_API});
-    } else {
-        spec["externallyProvisioned"] = json!(true);
+    host["spec"]["bootMode"] = json!("UEFI");
+    host["spec"]["customDeploy"] = json!({"method": "install_coreos"});
+    host["spec"]["userData"] =
+        json!({"name": format!("{pool}-user-data-managed"), "namespace": MACHINE_API});
+    if pool == "master" {
+        host["metadata"]["labels"] = json!({"installer.openshift.io/role": "control-plane"});
     }
-    if has_network_data {
-        spec["preprovisioningNetworkDataName"] = json!(network_name);
-    }
-    let mut body = json!({"metadata": {"finalizers": [metal3::FINALIZER]}, "spec": spec});
-    if scenario == Scenario::Ipi && pool == "master" {
-        body["metadata"]["labels"] = json!({"installer.openshift.io/role": "control-plane"});
-    }
-    let host = put(lab, api::HOST, MACHINE_API, name, body).await?;
-
-    let owned = |data: Value, is_login| {
-        let mut secret = json!({"type": "Opaque", "data": data});
-        metal3::adopted(lab, &mut secret, &host, is_login);
-        secret
-    };
-    if has_network_data {
-        let data = json!({"nmstate": encode(&network::nmstate(lab, server.ip))});
-        put(
-            lab,
-            api::SECRET,
-            MACHINE_API,
-            &network_name,
-            owned(data, false),
-        )
-        .await?;
-    }
-    let mut status = ironic::blank_status();
-    status["hardware"] = ironic::hardware(lab, server, server.ip);
-    status["poweredOn"] = json!(true);
-    status["lastUpdated"] = json!(now());
-    let (state, operational) = match scenario {
-        Scenario::Assisted => ("unmanaged", "discovered"),
-        Scenario::Onboarded => ("externally provisioned", "OK"),
-        Scenario::Ipi => ("provisioned", "OK"),
-    };
-    status["provisioning"]["state"] = json!(state);
-    status["operationalStatus"] = json!(operational);
-    if scenario != Scenario::Assisted {
-        let data = json!({"username": encode(bmc::username(server)), "password": encode(&server.state().bmc.password)});
-        let secret = put(
-            lab,
-            api::SECRET,
-            MACHINE_API,
-            &login_name,
-            owned(data, true),
-        )
-        .await?;
-        status["goodCredentials"] = ironic::login_record(&secret);
-        status["triedCredentials"] = ironic::login_record(&secret);
-        status["provisioning"]["ID"] = json!(pki::uuid());
-        status["provisioning"]["bootMode"] = json!("UEFI");
-    }
-    if scenario == Scenario::Ipi {
-        status["provisioning"]["customDeploy"] = host.at("spec.customDeploy").clone();
-        status["provisioning"]["rootDeviceHints"] = ironic::hints(&host);
-    }
-    put_status(lab, api::HOST, &host, status).await
+    host
 }
