@@ -1,6 +1,9 @@
 //! Replaces bare-metal OpenShift nodes. The product is the `replace-node` command;
 //! docs/architecture.md explains the modules behind it.
 
+// The commands are deeply nested futures.
+#![recursion_limit = "256"]
+
 mod adapter;
 mod cli;
 mod engine;

@@ -1,8 +1,12 @@
 //! The one integration-test binary.
 
 mod discover;
+mod interruptions;
 mod inventory;
 mod manifests;
 mod offline;
+mod refusals;
+mod replace;
 mod servers;
+mod support;
 mod sushy;

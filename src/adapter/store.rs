@@ -207,7 +207,7 @@ impl Store {
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": metadata(format!("replace-node-{}.{}.{}", plan.run, run.journal.epoch, run.journal.beat), "event", plan),
+            "metadata": metadata(format!("replace-node-{}.{}.{}", plan.run, run.journal.beat, reason.to_lowercase()), "event", plan),
             "involvedObject": {
                 "apiVersion": "v1",
                 "kind": "ConfigMap",

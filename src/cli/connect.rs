@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::failure::Failure;
 use crate::adapter::cluster::{ApiError, Cluster, Source};
+use crate::adapter::store::StoreError;
 use crate::model::target::Kind;
 use crate::platform::openshift::{self, Profile};
 
@@ -32,6 +33,35 @@ pub struct ClusterArgs {
 }
 
 impl ClusterArgs {
+    /// The flags as they were given, for a command that the operator can paste.
+    pub fn as_flags(&self) -> String {
+        let path = self
+            .kubeconfig
+            .as_ref()
+            .map(|path| path.display().to_string());
+        let groups = self
+            .impersonate_groups
+            .iter()
+            .map(|group| ("as-group", Some(group)));
+        let flags = [
+            ("kubeconfig", path.as_ref()),
+            ("context", self.context.as_ref()),
+            ("as", self.impersonate.as_ref()),
+        ];
+        let quoted = |value: &String| match value
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "/._-:@".contains(c))
+        {
+            true => value.clone(),
+            false => format!("'{}'", value.replace('\'', r"'\''")),
+        };
+        flags
+            .into_iter()
+            .chain(groups)
+            .filter_map(|(flag, value)| Some(format!(" --{flag} {}", quoted(value?))))
+            .collect()
+    }
+
     /// Reads the kubeconfig, and dials nothing.
     pub async fn open(&self) -> Result<Cluster, Failure> {
         let source = Source {
@@ -83,6 +113,13 @@ pub async fn profile(cluster: &Cluster) -> Result<Profile, Failure> {
     };
     openshift::profile(&version, &infrastructure, optional(provisioning)?.as_ref())
         .map_err(|why| Failure::refused(format!("the cluster's version is unknown: {why}")))
+}
+
+pub fn unreadable_store(cluster: &Cluster, error: &StoreError) -> Failure {
+    match error {
+        StoreError::Api(error) => unreadable(cluster, error),
+        StoreError::Unreadable { .. } => Failure::refused(error.to_string()),
+    }
 }
 
 /// A failed read, before anything has been changed.

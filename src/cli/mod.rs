@@ -1,29 +1,46 @@
 //! The command line: arguments, prompts and rendering. Only this module prints.
 
+mod argv;
+mod audit;
+mod backup;
 mod bmc_args;
+mod check;
 mod connect;
 mod discover;
 mod failure;
+mod guided;
 mod inventory_file;
 mod manifests;
 mod onboard;
 mod onboard_plan;
 mod onboard_report;
 mod onboard_write;
+mod plan_text;
+mod progress;
 mod prompt;
+mod replace;
+mod request_args;
+mod resume;
+mod runs;
 mod save;
+mod session;
+mod status;
 mod text_file;
 mod ui;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use failure::Outcome;
+use failure::{Failure, Outcome};
 use ui::{Format, Ui};
 
+const EXIT_STATUS: &str = "Exit status: 0 done; 1 stopped or failed; 2 bad arguments or input; \
+                           3 refused, nothing changed.";
+
 #[derive(Parser)]
-#[command(name = "replace-node", version, about)]
+#[command(name = "replace-node", version, about, after_help = EXIT_STATUS)]
+#[command(override_usage = "replace-node NODE [OPTIONS]\n       replace-node COMMAND [OPTIONS]")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -36,6 +53,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Replace a node; `replace-node NODE` is short for this
+    Replace(Box<replace::ReplaceArgs>),
+    /// Show the nodes with their hosts, Machines and etcd members, and any open run
+    Status(status::StatusArgs),
+    /// Say whether each node could be replaced right now; changes nothing
+    Check(check::CheckArgs),
+    /// Continue a run that was stopped or interrupted, from any machine
+    Resume(Box<resume::ResumeArgs>),
+    /// Release a run's holds, and say how the cluster stands
+    Abort(resume::AbortArgs),
+    /// Save an etcd backup that OpenShift can restore from, or verify one
+    Backup(backup::BackupArgs),
+    /// Give a sound node a new etcd member, with no reinstall
+    RepairEtcd(replace::RepairArgs),
+    /// List the runs, open and finished
+    Runs,
+    /// Print a run's record, as Markdown or with -o json
+    Audit(runs::AuditArgs),
     /// Give unmanaged hosts their BMC, after proving that each is the right one
     Onboard(onboard::OnboardArgs),
     /// Show what one BMC says about its servers
@@ -46,6 +81,15 @@ enum Command {
 
 async fn dispatch(command: Command, cluster: &connect::ClusterArgs, ui: Ui) -> Outcome {
     match command {
+        Command::Replace(args) => replace::replace(*args, cluster, ui).await,
+        Command::Status(args) => status::run(args, cluster, ui).await,
+        Command::Check(args) => check::run(args, cluster, ui).await,
+        Command::Resume(args) => resume::resume(*args, cluster, ui).await,
+        Command::Abort(args) => resume::abort(args, cluster, ui).await,
+        Command::Backup(args) => backup::run(args, cluster, ui).await,
+        Command::RepairEtcd(args) => replace::repair(args, cluster, ui).await,
+        Command::Runs => runs::list(cluster, ui).await,
+        Command::Audit(args) => runs::audit(args, cluster, ui).await,
         Command::Onboard(args) => onboard::run(args, cluster, ui).await,
         Command::Discover(args) => discover::run(args, ui).await,
         Command::Manifests(args) => manifests::run(args, ui),
@@ -53,14 +97,22 @@ async fn dispatch(command: Command, cluster: &connect::ClusterArgs, ui: Ui) -> O
 }
 
 /// Runs the command that the process's arguments name.
-pub async fn run() -> ExitCode {
-    let cli = Cli::parse();
+pub fn run() -> ExitCode {
+    let cli = Cli::parse_from(argv::expand(&Cli::command(), std::env::args_os().collect()));
     let ui = Ui { format: cli.output };
-    let exit = dispatch(cli.command, &cli.cluster, ui)
-        .await
-        .unwrap_or_else(|failure| {
-            ui.failure(&failure);
-            failure.exit
-        });
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let outcome = match builder.worker_threads(2).enable_all().build() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(Box::pin(dispatch(cli.command, &cli.cluster, ui)));
+            // A name look-up that hangs must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(error) => Err(Failure::stopped(format!("cannot start: {error}"))),
+    };
+    let exit = outcome.unwrap_or_else(|failure| {
+        ui.failure(&failure);
+        failure.exit
+    });
     ExitCode::from(exit as u8)
 }

@@ -60,6 +60,17 @@ pub fn pick(question: &str, items: &[String]) -> Result<usize, Failure> {
     input.items(&items).interact().map_err(unanswered)
 }
 
+/// Wants `name` typed, so that a run cannot be started by reflex or on the wrong node.
+pub fn retype(ui: Ui, name: &str) -> Result<(), Failure> {
+    ui.note("");
+    if line(&format!("Type {name} to go ahead"))? == name {
+        return Ok(());
+    }
+    Err(Failure::refused(format!(
+        "that is not {name}; nothing was changed"
+    )))
+}
+
 /// Refuses unless `--yes` was given or there is a person to ask.
 pub fn require_consent(ui: Ui, yes: bool) -> Result<(), Failure> {
     if yes || ui.interactive() {

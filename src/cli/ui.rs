@@ -7,7 +7,7 @@ use console::{Term, measure_text_width};
 use serde::Serialize;
 
 use super::failure::Failure;
-use crate::model::finding::{Finding, Severity};
+use crate::model::finding::{Finding, Severity, sentence};
 
 /// The version of every JSON and YAML result, apart from Kubernetes manifests.
 const OUTPUT_VERSION: u32 = 1;
@@ -33,21 +33,10 @@ impl Ui {
 
     /// Prints a command's result: `value` as JSON or YAML, or else `text`.
     pub fn result<T: Serialize>(self, value: &T, text: impl FnOnce() -> String) {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Versioned<'a, T> {
-            format_version: u32,
-            #[serde(flatten)]
-            value: &'a T,
-        }
-        let value = Versioned {
-            format_version: OUTPUT_VERSION,
-            value,
-        };
         let rendered = match self.format {
             Format::Text => Ok(printable(&text())),
-            Format::Json => serde_json::to_string_pretty(&value).map_err(|e| e.to_string()),
-            Format::Yaml => serde_saphyr::to_string(&value).map_err(|e| e.to_string()),
+            Format::Json => json(value),
+            Format::Yaml => serde_saphyr::to_string(&versioned(value)).map_err(|e| e.to_string()),
         };
         match rendered {
             Ok(rendered) => self.raw(&rendered),
@@ -80,6 +69,25 @@ impl Ui {
             self.result(failure, String::new);
         }
     }
+}
+
+fn versioned<T: Serialize>(value: &T) -> impl Serialize {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Versioned<'a, T> {
+        format_version: u32,
+        #[serde(flatten)]
+        value: &'a T,
+    }
+    Versioned {
+        format_version: OUTPUT_VERSION,
+        value,
+    }
+}
+
+/// A result as JSON, with its format version.
+pub fn json<T: Serialize>(value: &T) -> Result<String, String> {
+    serde_json::to_string_pretty(&versioned(value)).map_err(|error| error.to_string())
 }
 
 /// Escapes control and direction characters, which a file or a BMC could use to fake output.
@@ -128,8 +136,8 @@ pub fn findings(findings: &[Finding]) -> String {
             Severity::Warning => "warning",
         };
         text += &format!("{severity} [{}]\n", finding.code);
-        text += &wrap("  ", &finding.evidence);
-        text += &wrap("  next: ", &finding.next);
+        text += &wrap("  ", &sentence(&finding.evidence));
+        text += &wrap("  next: ", &sentence(&finding.next));
     }
     text
 }

@@ -15,7 +15,7 @@ use crate::adapter::redfish::Bmc;
 use crate::adapter::watch::Waker;
 use crate::model::action::Action;
 use crate::model::finding::{Code, Finding};
-use crate::model::journal::{Journal, State};
+use crate::model::journal::Journal;
 use crate::model::plan::{Fence, Step};
 use crate::model::request::Credentials;
 use crate::model::situation::Situation;
@@ -173,7 +173,7 @@ fn old_bmc(journal: &Journal, credentials: &Credentials) -> Result<Option<Bmc>, 
 
 impl Driver<'_> {
     /// Drives the run to `goal`, renewing its lease all the while.
-    pub async fn drive(&self, goal: Goal) -> Result<(), Stop> {
+    pub(super) async fn drive(&self, goal: Goal) -> Result<(), Stop> {
         tokio::select! {
             result = self.ticks(goal) => result,
             lost = self.lease.keep_alive() => Err(Stop::Lost(lost)),
@@ -301,6 +301,18 @@ impl Driver<'_> {
         }
     }
 
+    /// Stores `edit`, however long the API server takes to come back.
+    pub(super) async fn insist(&self, edit: impl Fn(&mut Journal)) -> Result<(), Stop> {
+        while let Err(error) = self.lease.write(None, &edit).await {
+            if !error.passing() {
+                return Err(Stop::Lost(error));
+            }
+            (self.report)(Event::Waiting(error.to_string()));
+            sleep(Duration::from_millis(500)).await;
+        }
+        Ok(())
+    }
+
     /// Performs an action whose intent is on record, unless its permit has expired meanwhile.
     async fn act(
         &self,
@@ -328,17 +340,9 @@ impl Driver<'_> {
         let error = match hands.perform(permit, situation).await {
             Ok(note) => {
                 // What was learned cannot be observed again, so it is worth waiting to store.
-                while let Some(note) = &note
-                    && let Err(error) = self
-                        .lease
-                        .write(None, |j| j.note(note.clone(), now()))
-                        .await
-                {
-                    if !error.passing() {
-                        return Err(Stop::Lost(error));
-                    }
-                    (self.report)(Event::Waiting(error.to_string()));
-                    sleep(Duration::from_millis(500)).await;
+                if let Some(note) = note {
+                    self.insist(|journal| journal.note(note.clone(), now()))
+                        .await?;
                 }
                 None
             }
@@ -361,53 +365,5 @@ impl Driver<'_> {
             error,
         });
         Ok(())
-    }
-
-    /// Records why the run stops short, and frees it for whoever comes next. If the API does
-    /// not answer, the lease runs out instead.
-    pub async fn let_go(&self, state: State, why: &str, finding: Option<&Finding>) -> bool {
-        let write = || {
-            self.lease.write(None, |journal| {
-                if !journal.state.over() {
-                    journal.finding = finding.cloned();
-                    journal.let_go(state, why, now());
-                }
-            })
-        };
-        let twice = async { write().await.is_ok() || write().await.is_ok() };
-        tokio::time::timeout(Duration::from_secs(2), twice)
-            .await
-            .unwrap_or(false)
-    }
-
-    /// Files a run that is over, and frees its slot.
-    pub async fn close(&self) -> Result<(), String> {
-        let (store, stored) = (self.lease.store(), self.lease.stored().await);
-        let deadline = Instant::now() + self.options.timeout.unwrap_or(minutes(5));
-        while let Err(error) = store.close(&stored).await {
-            if Instant::now() > deadline {
-                return Err(error.to_string());
-            }
-            (self.report)(Event::Waiting(error.to_string()));
-            sleep(Duration::from_millis(500)).await;
-        }
-        Ok(())
-    }
-
-    /// Leaves a Kubernetes Event that says how the run stands.
-    pub async fn announce(&self, message: &str) {
-        let stored = self.lease.stored().await;
-        let (reason, warning) = match stored.journal.state {
-            State::Running => ("Running", false),
-            State::Succeeded => ("Succeeded", false),
-            State::Stopped => ("Stopped", true),
-            State::Suspended => ("Suspended", true),
-            State::Degraded => ("Degraded", true),
-            State::Aborted => ("Aborted", true),
-        };
-        self.lease
-            .store()
-            .announce(&stored, reason, message, warning, now())
-            .await;
     }
 }

@@ -141,12 +141,13 @@ impl Intake {
             };
             (nodes, etcd)
         };
-        let ((nodes, etcd), hosts, machines, etcd_operator, etcd_pods) = tokio::join!(
+        let ((nodes, etcd), hosts, machines, etcd_operator, etcd_pods, health_checks) = tokio::join!(
             members,
             cluster.hosts(true),
             cluster.machines(true),
             cluster.etcd_operator(),
-            cluster.etcd_pods()
+            cluster.etcd_pods(),
+            cluster.health_checks()
         );
         Facts {
             now: process::now(),
@@ -156,6 +157,7 @@ impl Intake {
             machines,
             etcd_operator,
             etcd_pods,
+            health_checks,
             ..Facts::default()
         }
     }

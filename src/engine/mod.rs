@@ -1,6 +1,7 @@
 //! The journalled engine: observe, decide, record the intent, act. Resuming is the same loop.
 
 mod driver;
+mod ending;
 pub mod intake;
 mod lease;
 mod observe;
@@ -9,4 +10,3 @@ mod tick;
 
 pub use driver::{Driver, Event, Options, Stop};
 pub use lease::{Lease, LeaseError};
-pub use tick::Goal;

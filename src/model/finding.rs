@@ -58,6 +58,7 @@ codes! {
     HostMissing = "host-missing",
     HostUnsafe = "host-unsafe",
     HostnameMismatch = "hostname-mismatch",
+    JustReplaced = "just-replaced",
     LabelsLocated = "labels-located",
     LoadBalancer = "load-balancer",
     LocalVolumes = "local-volumes",
@@ -134,7 +135,29 @@ impl Finding {
         }
     }
 
+    pub fn into_warning(self) -> Self {
+        Self::warning(self.code, self.evidence, self.next)
+    }
+
     pub fn blocks(&self) -> bool {
         self.severity == Severity::Blocker
     }
+}
+
+/// `text` with a capital and a full stop, unless it starts with a name or ends in a command.
+pub fn sentence(text: &str) -> String {
+    let mut text = text.to_string();
+    let first = text.split(' ').next().unwrap_or_default();
+    if [
+        "the", "no", "nothing", "give", "check", "correct", "pass", "list", "try", "compare",
+    ]
+    .contains(&first)
+    {
+        text[..1].make_ascii_uppercase();
+    }
+    let last = text.rsplit(' ').next().unwrap_or_default();
+    if last.chars().all(char::is_alphabetic) && !text.contains("replace-node ") {
+        text.push('.');
+    }
+    text
 }

@@ -5,6 +5,7 @@ use crate::model::action::{Decision, blocked, some_of, wait};
 use crate::model::facts::{Etcd, Member};
 use crate::model::finding::Code;
 use crate::model::names::MemberId;
+use crate::model::objects::{Node, Role, Rollout};
 use crate::model::plan::Step;
 use crate::model::situation::Situation;
 
@@ -34,6 +35,43 @@ pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {
     ))
 }
 
+/// Whether every control-plane node runs the latest revision, so that none is about to restart.
+pub fn rolled_out(rollout: &Rollout, nodes: &[Node]) -> Decision {
+    let (component, latest) = (&rollout.component, rollout.latest);
+    let wanted: Vec<_> = (nodes.iter())
+        // An arbiter runs etcd and nothing else of the control plane.
+        .filter(|node| node.role == Role::Master || (node.role.runs_etcd() && component == "Etcd"))
+        .map(Node::name)
+        .collect();
+    if let Some(stale) = rollout
+        .nodes
+        .iter()
+        .find(|e| !nodes.iter().any(|n| n.name() == e.node))
+    {
+        return wait(format!(
+            "the {component} operator still lists {}",
+            stale.node
+        ));
+    }
+    let current = |name: &&_| {
+        rollout
+            .nodes
+            .iter()
+            .any(|e| e.node == **name && e.current == latest && !e.installing)
+    };
+    let behind: Vec<_> = wanted.iter().filter(|name| !current(name)).collect();
+    if !behind.is_empty() {
+        return wait(format!(
+            "{component} revision {latest} has yet to reach {}",
+            some_of(behind)
+        ));
+    }
+    Ok(format!(
+        "{} nodes run {component} revision {latest}",
+        wanted.len()
+    ))
+}
+
 fn changed(evidence: String) -> Decision {
     let next = "Look at `replace-node status`. Then run `replace-node abort --forget`, and start \
                 again if there is still a node to replace.";
@@ -47,10 +85,9 @@ fn no_unplanned_member(s: Situation) -> Decision {
         |m: &&Member| m.is_of(&old.name, &old.addresses) && !plan.remove.contains(&m.id);
     match s.etcd()?.members.iter().find(unplanned) {
         // By then it is the successor's, which may have the same name or address.
-        Some(member) if !s.journal.passed(Step::DeleteOld) => changed(format!(
-            "{} has a new etcd member, {}.",
-            old.name, member.id
-        )),
+        Some(member) if !s.journal.passed(Step::DeleteOld) && !s.journal.etcd_stopped => changed(
+            format!("{} has a new etcd member, {}.", old.name, member.id),
+        ),
         _ => Ok(String::new()),
     }
 }
@@ -70,6 +107,14 @@ pub fn holds_without_old(s: Situation) -> Decision {
         .filter(|m| !m.learner && !plan.remove.contains(&m.id));
     if s.journal.passed(Step::AwaitVoter) && staying.count() <= plan.survivors.len() {
         return changed("The new member was to take the old one's place, but has gone.".into());
+    }
+    // Stopping a live voter while a rollout restarts another would take two away at once.
+    if etcd
+        .members
+        .iter()
+        .any(|m| plan.remove.contains(&m.id) && m.healthy_voter())
+    {
+        rolled_out(&s.etcd_operator()?.rollout, s.facts.nodes.all()?)?;
     }
     without(etcd, &plan.remove).or_else(wait)
 }

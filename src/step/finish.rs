@@ -6,52 +6,16 @@ use super::{etcd, holds};
 use crate::model::action::{Action, Decision, Pending, act, some_of, wait};
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::Note;
-use crate::model::objects::{Node, Object, Role, Rollout};
+use crate::model::objects::{Node, Object};
 use crate::model::request::Redeploy;
 use crate::model::situation::Situation;
 use crate::model::time::minutes;
-use crate::safety::quorum;
+use crate::safety::quorum::{self, rolled_out};
 
 /// How long an operator that is not making progress gets to recover by itself.
 const OPERATOR_GRACE: Duration = Duration::from_secs(60);
 /// How long `--redeploy if-needed` gives the new node's etcd pod to appear.
 const ETCD_POD_GRACE: Duration = minutes(10);
-
-pub fn rolled_out(rollout: &Rollout, nodes: &[Node]) -> Decision {
-    let (component, latest) = (&rollout.component, rollout.latest);
-    let wanted: Vec<_> = (nodes.iter())
-        // An arbiter runs etcd and nothing else of the control plane.
-        .filter(|node| node.role == Role::Master || (node.role.runs_etcd() && component == "Etcd"))
-        .map(Node::name)
-        .collect();
-    if let Some(stale) = rollout
-        .nodes
-        .iter()
-        .find(|e| !nodes.iter().any(|n| n.name() == e.node))
-    {
-        return wait(format!(
-            "the {component} operator still lists {}",
-            stale.node
-        ));
-    }
-    let current = |name: &&_| {
-        rollout
-            .nodes
-            .iter()
-            .any(|e| e.node == **name && e.current == latest && !e.installing)
-    };
-    let behind: Vec<_> = wanted.iter().filter(|name| !current(name)).collect();
-    if !behind.is_empty() {
-        return wait(format!(
-            "{component} revision {latest} has yet to reach {}",
-            some_of(behind)
-        ));
-    }
-    Ok(format!(
-        "{} nodes run {component} revision {latest}",
-        wanted.len()
-    ))
-}
 
 pub fn etcd_rolled_out(s: Situation) -> Decision {
     let rollout = &s.etcd_operator()?.rollout;

@@ -15,7 +15,7 @@ mod provision;
 mod teardown;
 
 pub use abort::decide as decide_abort;
-pub use finish::rolled_out;
+
 pub use prepare::foothold;
 
 use crate::model::action::Decision;

@@ -14,7 +14,7 @@ use crate::platform::json::Raw;
 use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::platform::metal3::gitops_owner;
 use crate::safety::drain;
-use crate::step::rolled_out;
+use crate::safety::quorum::rolled_out;
 
 /// The operators that were unwell before the run.
 pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<String> {

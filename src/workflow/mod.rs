@@ -4,6 +4,7 @@ pub mod amend;
 pub mod chain;
 mod checks;
 mod hardware;
+pub mod leftovers;
 mod membership;
 mod metadata;
 mod network;

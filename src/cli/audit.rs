@@ -1,0 +1,317 @@
+//! A run's record: as JSON, as Markdown for a change ticket, and in a few lines at its end.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::plan_text::row;
+use super::session::Session;
+use super::ui::{self, wrap};
+use crate::model::action::some_of;
+use crate::model::finding::Finding;
+use crate::model::journal::{BackupFile, BackupRecord, Entry, EntryKind, Journal, OpenHold, State};
+use crate::model::names::RunId;
+use crate::model::plan::{Fence, Job, Plan, Step};
+use crate::model::time::{Time, span};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview<'a> {
+    pub run: &'a RunId,
+    pub job: Job,
+    pub node: &'a str,
+    pub outcome: State,
+    pub step: Step,
+    pub started: Time,
+    pub started_by: &'a str,
+    pub ended: Option<Time>,
+    pub holder: Option<&'a str>,
+    pub holds: &'a [OpenHold],
+    pub finding: &'a Option<Finding>,
+}
+
+impl<'a> Overview<'a> {
+    pub fn of(journal: &'a Journal) -> Self {
+        let over = journal.state.over();
+        Self {
+            run: &journal.plan.run,
+            job: journal.plan.job,
+            node: journal.plan.subject(),
+            outcome: journal.state,
+            step: journal.step(),
+            started: journal.started,
+            started_by: &journal.started_by,
+            ended: journal
+                .entries
+                .last()
+                .filter(|_| over)
+                .map(|entry| entry.at),
+            holder: journal
+                .holder
+                .as_ref()
+                .filter(|_| !over)
+                .map(|holder| holder.who.as_str()),
+            holds: &journal.holds,
+            finding: &journal.finding,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Record<'a> {
+    #[serde(flatten)]
+    overview: Overview<'a>,
+    backup: &'a Option<BackupRecord>,
+    plan: &'a Plan,
+    entries: &'a [Entry],
+}
+
+impl<'a> Record<'a> {
+    pub fn of(journal: &'a Journal) -> Self {
+        Self {
+            overview: Overview::of(journal),
+            backup: &journal.backup,
+            plan: &journal.plan,
+            entries: &journal.entries,
+        }
+    }
+}
+
+/// What a run that has not finished has done to the cluster so far.
+pub fn standing(journal: &Journal) -> Vec<String> {
+    let changes = |step| match step {
+        Step::Drain => Some("the node is drained"),
+        Step::Fence => Some("the old server is off"),
+        Step::StopEtcd => Some("its etcd is stopped"),
+        Step::RemoveMember => Some("its etcd member is removed"),
+        Step::DeleteOld => Some("its host, Node and Machine are deleted"),
+        Step::CreateHost => Some("the new host exists"),
+        Step::Install => Some("the new server is installed"),
+        Step::ApproveCsrs => Some("the new Node has joined"),
+        _ => None,
+    };
+    let done: Vec<_> = journal
+        .plan
+        .steps
+        .iter()
+        .take(journal.cursor)
+        .copied()
+        .filter_map(changes)
+        .collect();
+    let step = journal.step();
+    let tried = journal
+        .entries
+        .iter()
+        .filter(|e| e.kind == EntryKind::Intent && e.step == step && !e.text.contains(" hold: "));
+    let (tried, holds) = (
+        some_of(tried.map(|entry| &entry.text)),
+        journal.holds.iter().map(|open| open.hold.to_string()),
+    );
+    let holds = holds.collect::<Vec<_>>().join("; ");
+    let two_voters = journal
+        .plan
+        .etcd
+        .as_ref()
+        .is_some_and(|etcd| etcd.survivors.len() == 2)
+        && journal.passed(Step::Fence)
+        && !journal.passed(Step::AwaitVoter);
+    let lines = [
+        Some(if done.is_empty() {
+            "Nothing has been destroyed.".into()
+        } else {
+            format!("So far: {}.", done.join("; "))
+        })
+        .filter(|_| !done.is_empty() || !journal.committed),
+        (!tried.is_empty()).then(|| format!("Tried in this step: {tried}.")),
+        two_voters.then(|| "Until a third member votes, etcd cannot lose another.".into()),
+        (!holds.is_empty()).then(|| format!("Open holds: {holds}.")),
+        journal
+            .backup
+            .as_ref()
+            .map(|backup| format!("Backup: {} on {}", backup.folder, backup.machine)),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+/// The last lines of a run.
+pub fn summary(journal: &Journal, saved: Option<&Path>, session: &Session) -> String {
+    let plan = &journal.plan;
+    let last = journal.entries.last();
+    let took = span(
+        last.map_or(journal.started, |entry| entry.at)
+            .since(journal.started),
+    );
+    let (job, subject) = (plan.job.as_str(), plan.subject());
+    let mut text = match journal.state {
+        State::Succeeded => format!("Done: {job} {subject}, in {took}.\n"),
+        State::Degraded => format!("Finished, but not cleanly: {job} {subject}, in {took}.\n"),
+        state => format!("The run on {subject} is {}.\n", state.as_str()),
+    };
+    if matches!(journal.state, State::Succeeded | State::Degraded) {
+        text += &row("Result", last.map_or("", |entry| &entry.text));
+        text.extend(
+            journal
+                .backup
+                .iter()
+                .map(|backup| row("Backup", &backup.folder)),
+        );
+        text += &ui::findings(journal.finding.as_slice());
+    } else {
+        text.extend(standing(journal).iter().map(|line| wrap("  ", line)));
+        let next = match (journal.state, journal.committed) {
+            (State::Aborted, false) if journal.passed(Step::Fence) => {
+                format!(
+                    "Metal3 powers an attached host on again. To start afresh: replace-node {job} {subject}"
+                )
+            }
+            (State::Aborted, false) => format!("To start afresh: replace-node {job} {subject}"),
+            (State::Aborted, true) => format!(
+                "Release any open hold by hand. `replace-node {job} {subject}` takes over what is left."
+            ),
+            _ => format!(
+                "It has gone too far to be undone. To finish: {}. If you finish by hand instead, close it with: {} --forget",
+                session.command("resume", plan),
+                session.command("abort", plan)
+            ),
+        };
+        text += &wrap("  next: ", &next);
+    }
+    text + &row(
+        "Record",
+        saved.map_or(format!("replace-node audit {}", plan.run), |path| {
+            path.display().to_string()
+        }),
+    )
+}
+
+/// Text from the cluster or a BMC stays text in a table cell.
+fn cell(text: &str) -> String {
+    let escape = |c: char| match c {
+        '\n' => " ".into(),
+        '|' | '\\' | '<' | '[' | '`' | '*' => format!("\\{c}"),
+        c => c.to_string(),
+    };
+    text.chars().map(escape).collect()
+}
+
+pub fn markdown(journal: &Journal) -> String {
+    let (plan, overview) = (&journal.plan, Overview::of(journal));
+    let mut facts = vec![
+        ("Run", plan.run.to_string()),
+        ("Outcome", journal.state.as_str().into()),
+        (
+            "Cluster",
+            format!(
+                "{} ({}), OpenShift {}",
+                plan.cluster.name, plan.cluster.id, plan.cluster.version
+            ),
+        ),
+        (
+            "Started",
+            format!("{} by {}", journal.started, journal.started_by),
+        ),
+    ];
+    facts.extend(overview.ended.map(|ended| {
+        (
+            "Ended",
+            format!("{ended}, after {}", span(ended.since(journal.started))),
+        )
+    }));
+    if let Some(old) = &plan.old {
+        let objects = [&old.node, &old.host, &old.machine].into_iter().flatten();
+        facts.extend(objects.map(|target| ("Old object", format!("{target}, UID {}", target.uid))));
+        facts.extend(
+            plan.etcd
+                .iter()
+                .flat_map(|etcd| &etcd.remove)
+                .map(|id| ("Old etcd member", id.to_string())),
+        );
+        facts.push((
+            "Fencing",
+            match &old.fence {
+                Fence::Redfish(server) => format!(
+                    "{} at {}, proved by {}",
+                    server.model, server.bmc, server.proof
+                ),
+                Fence::Attested { by, why } => {
+                    format!("attested by {by} with --assume-off, since {why}")
+                }
+                Fence::StopEtcd => "etcd stopped on the node".into(),
+            },
+        ));
+    }
+    if let Some(new) = &plan.new {
+        facts.push(("New node", format!("{} on host {}", new.name, new.host)));
+        facts.push((
+            "New server",
+            format!(
+                "{} at {}, boot MAC {}, root device {}",
+                new.model, new.bmc, new.boot_mac, new.root
+            ),
+        ));
+    }
+    if let Some(backup) = &journal.backup {
+        facts.push((
+            "Backup",
+            format!(
+                "{} on {}, from {}",
+                backup.folder, backup.machine, backup.node
+            ),
+        ));
+        let file = |f: &BackupFile| {
+            (
+                "Backup file",
+                format!("{}, {} bytes, SHA-256 {}", f.name, f.bytes, f.sha256),
+            )
+        };
+        facts.extend(backup.files.iter().map(file));
+    }
+    facts.extend(
+        journal
+            .holds
+            .iter()
+            .map(|open| ("Open hold", open.hold.to_string())),
+    );
+    let findings = plan.warnings.iter().chain(&journal.finding);
+    facts.extend(
+        findings.map(|finding| ("Finding", format!("{}: {}", finding.code, finding.evidence))),
+    );
+
+    let mut text = format!(
+        "# {} {}\n\n| | |\n|---|---|\n",
+        plan.job.as_str(),
+        plan.subject()
+    );
+    for (label, value) in facts {
+        let _ = writeln!(text, "| {label} | {} |", cell(&value));
+    }
+    text += "\n## Timeline\n\nAn action is recorded before it is tried.\n\n| Time | Step | What | Evidence |\n|---|---|---|---|\n";
+    for entry in &journal.entries {
+        let what = if entry.kind == EntryKind::Done {
+            format!("done: {}", entry.text)
+        } else {
+            entry.text.clone()
+        };
+        let _ = writeln!(
+            text,
+            "| {} | {} | {} | {} |",
+            entry.at,
+            entry.step.title(),
+            cell(&what),
+            cell(&entry.evidence.join("; "))
+        );
+    }
+    text
+}
+
+/// Writes both forms beside the backups, and gives the Markdown's path. The cluster has the
+/// record too, so a failure here loses nothing.
+pub fn save(journal: &Journal, folder: &Path) -> Option<PathBuf> {
+    let name: RunId = journal.plan.run.as_str().parse().ok()?;
+    let path = |extension| folder.join(format!("{name}.{extension}"));
+    std::fs::create_dir_all(folder).ok()?;
+    std::fs::write(path("json"), ui::json(&Record::of(journal)).ok()? + "\n").ok()?;
+    std::fs::write(path("md"), ui::printable(&markdown(journal))).ok()?;
+    Some(path("md"))
+}

@@ -1,0 +1,153 @@
+//! The guided run: asks a person for what planning found missing, one thing at a time.
+
+use super::bmc_args::ask_login;
+use super::failure::Failure;
+use super::prompt;
+use super::ui::{Ui, wrap};
+use crate::model::bmc::Trust;
+use crate::model::finding::{Code, sentence};
+use crate::model::hardware::{Disk, RootHints};
+use crate::model::request::Request;
+use crate::workflow::sources::names_replacement;
+use crate::workflow::survey::{Assessment, Question, Side};
+
+/// Picks one of `choices`, or has it typed. `None` gives up.
+fn choose<T: std::str::FromStr<Err = String>>(
+    ui: Ui,
+    what: &str,
+    forms: &str,
+    choices: Vec<(String, T)>,
+) -> Result<Option<T>, Failure> {
+    let (mut labels, values): (Vec<_>, Vec<_>) = choices.into_iter().unzip();
+    if !labels.is_empty() {
+        labels.push("another one".into());
+        let picked = prompt::pick(&format!("{what} (arrow keys, then Enter)"), &labels)?;
+        if let Some(value) = values.into_iter().nth(picked) {
+            return Ok(Some(value));
+        }
+    }
+    prompt::parsed(ui, &format!("{what} ({forms})"))
+}
+
+/// Device names can change between boots; serial numbers and WWNs do not.
+fn disk_choice(disk: &Disk) -> Option<(String, RootHints)> {
+    let serial = disk
+        .serial
+        .as_ref()
+        .map(|serial| format!("serial={serial}"));
+    let hint = serial
+        .or(disk.wwn.as_ref().map(|wwn| format!("wwn={wwn}")))
+        .or(disk.name.clone())?;
+    let label = Disk {
+        wwn: disk.wwn.clone().filter(|_| disk.serial.is_none()),
+        ..disk.clone()
+    };
+    Some((label.to_string(), hint.parse().ok()?))
+}
+
+/// Whether an answer could not lift this blocker, so that asking would waste a person's time.
+fn beyond_questions(code: Code) -> bool {
+    matches!(
+        code,
+        Code::EtcdNoQuorum
+            | Code::EtcdSecondFault
+            | Code::TopologyUnsupported
+            | Code::ClusterUnreadable
+    )
+}
+
+/// Asks the first open question, and says whether `request` has changed.
+pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<bool, Failure> {
+    let hopeless = assessment
+        .findings
+        .iter()
+        .any(|f| f.blocks() && beyond_questions(f.code));
+    let Some(question) = assessment.questions.first().filter(|_| !hopeless) else {
+        return Ok(false);
+    };
+    let node = request.node.clone();
+    let explain = |codes: &[Code]| {
+        if let Some(finding) = assessment
+            .findings
+            .iter()
+            .find(|f| f.blocks() && codes.contains(&f.code))
+        {
+            ui.note(&wrap("", &sentence(&finding.evidence)));
+        }
+    };
+    Ok(match question {
+        Question::Address(Side::Old) => {
+            ui.note(&wrap(
+                "",
+                &format!("The cluster does not know where the BMC of {node} is."),
+            ));
+            request.old_bmc_address = prompt::parsed(ui, "Its address (HOST[:PORT])")?;
+            request.old_bmc_address.is_some()
+        }
+        Question::Address(Side::New) => {
+            explain(&[Code::BmcUnreachable, Code::BmcReply, Code::BmcIpmi]);
+            let address = prompt::parsed(
+                ui,
+                "BMC of the server to install (HOST[:PORT], or Enter to stop)",
+            )?;
+            let answered = address.is_some();
+            request.bmc_address = address;
+            answered
+        }
+        Question::Login(side, bmc) => {
+            explain(&[Code::BmcLoginRefused]);
+            let login = Some(ask_login(&format!("the BMC at {bmc}"))?);
+            match side {
+                Side::Old if request.login.is_none() || names_replacement(request) => {
+                    request.old_login = login
+                }
+                Side::Old | Side::New => request.login = login,
+            }
+            true
+        }
+        Question::Certificate(why) => {
+            ui.note(&wrap("", &sentence(why)));
+            let accepted = prompt::yes("Go on without verifying BMC certificates?")?;
+            request.trust = accepted.then_some(Trust::Insecure);
+            accepted
+        }
+        Question::AssumeOff(why) => {
+            ui.note(&wrap("", &sentence(why)));
+            let options = [
+                "Try another address",
+                "I have seen for myself that the server is off",
+                "Stop",
+            ];
+            match prompt::pick(
+                "What now? (arrow keys, then Enter)",
+                &options.map(String::from),
+            )? {
+                0 => {
+                    request.old_bmc_address =
+                        prompt::parsed(ui, &format!("BMC of {node} (HOST[:PORT])"))?;
+                    request.old_bmc_address.is_some()
+                }
+                picked => {
+                    request.assume_off = picked == 1;
+                    request.assume_off
+                }
+            }
+        }
+        Question::BootMac(macs) => {
+            let choices = macs.iter().map(|mac| (mac.to_string(), *mac)).collect();
+            request.boot_mac = choose(ui, "NIC to boot from", "its MAC", choices)?;
+            request.boot_mac.is_some()
+        }
+        Question::RootDisk(disks) => {
+            explain(&[Code::RootDiskUnfit]);
+            let choices = disks.iter().filter_map(disk_choice).collect();
+            request.root = choose(
+                ui,
+                "Disk to overwrite",
+                "/dev/NAME, serial=… or wwn=…",
+                choices,
+            )?;
+            request.root.is_some()
+        }
+    })
+}

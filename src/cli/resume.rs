@@ -1,0 +1,356 @@
+//! `resume` and `abort`: take up a run from its journal alone.
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+
+use super::connect::{self, ClusterArgs, unreadable_store};
+use super::failure::{Exit, Failure, Outcome};
+use super::progress::Progress;
+use super::replace::refusal;
+use super::request_args::{DrainArgs, RunArgs, ServerArgs};
+use super::session::{Intent, Session};
+use super::ui::{self, Ui, wrap};
+use super::{audit, prompt};
+use crate::adapter::cluster::ApiError;
+use crate::adapter::process::now;
+use crate::adapter::store::{StoreError, Stored};
+use crate::engine::intake::Intake;
+use crate::engine::{Event, Lease};
+use crate::model::action::some_of;
+use crate::model::finding::{Code, Finding};
+use crate::model::journal::{Journal, State};
+use crate::model::names::NodeName;
+use crate::model::plan::{Fence, Network, Plan};
+use crate::model::request::{Credentials, DrainOptions, Request};
+use crate::model::situation::Situation;
+use crate::workflow::amend::differences;
+
+#[derive(Args)]
+pub struct ResumeArgs {
+    /// The run's node, if several runs are open
+    node: Option<String>,
+    /// Correct the plan's BMC address, login, MAC, disk or name with the flags given
+    #[arg(long)]
+    amend: bool,
+    #[command(flatten)]
+    server: ServerArgs,
+    #[command(flatten)]
+    drain: DrainArgs,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+#[derive(Args)]
+pub struct AbortArgs {
+    /// The run's node, if several runs are open
+    node: Option<String>,
+    /// Close the run even if it has gone too far to be undone, and delete its credentials
+    #[arg(long)]
+    forget: bool,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
+    wanted.is_none_or(|name| {
+        journal.plan.names().contains(&name) || journal.plan.run.as_str() == name
+    })
+}
+
+/// The one open run that is meant. An API outage is waited out, since runs cause them.
+async fn find(session: &Session, wanted: Option<&str>) -> Result<Option<Stored>, Failure> {
+    let (progress, started) = (Progress::new(session.ui), Instant::now());
+    let mut open = loop {
+        match session.store().open_runs().await {
+            Err(StoreError::Api(error @ (ApiError::Unavailable(_) | ApiError::Throttled(_))))
+                if session
+                    .run
+                    .timeout
+                    .is_none_or(|timeout| started.elapsed() < timeout) =>
+            {
+                progress.show(Event::Waiting(format!(
+                    "{}: {error}",
+                    session.cluster.server()
+                )));
+            }
+            read => break read.map_err(|error| unreadable_store(&session.cluster, &error))?,
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    };
+    open.retain(|stored| concerns(&stored.journal, wanted));
+    if open.len() > 1 {
+        let names = some_of(open.iter().map(|stored| stored.journal.plan.subject()));
+        return Err(
+            Failure::bad_input(format!("several runs are open: {names}"))
+                .hint("name the node of the one that you mean"),
+        );
+    }
+    Ok(open.pop())
+}
+
+fn nothing_open(wanted: Option<&str>) -> Failure {
+    let scope = wanted
+        .map(|name| format!(" for {name}"))
+        .unwrap_or_default();
+    Failure::refused(format!("no run is open{scope}"))
+        .hint("`replace-node runs` lists the finished ones")
+}
+
+fn confirm(
+    session: &Session,
+    journal: &Journal,
+    changes: &[String],
+    question: &str,
+) -> Result<(), Failure> {
+    let plan = &journal.plan;
+    let mut text = wrap(
+        "",
+        &format!(
+            "Run {} ({} {}), started by {}, is {} at \"{}\".",
+            plan.run,
+            plan.job.as_str(),
+            plan.subject(),
+            journal.started_by,
+            journal.state.as_str(),
+            journal.step().title(),
+        ),
+    );
+    text.extend(changes.iter().map(|change| wrap("  amend: ", change)));
+    session.ui.note(&text);
+    prompt::require_consent(session.ui, session.run.yes)?;
+    if session.run.yes || prompt::yes(question)? {
+        return Ok(());
+    }
+    Err(Failure::refused("not confirmed; nothing was changed"))
+}
+
+struct Amended {
+    plan: Plan,
+    credentials: Credentials,
+    changes: Vec<String>,
+    installing: bool,
+}
+
+async fn assess(
+    session: &Session,
+    request: &Request,
+    journal: &Journal,
+) -> Result<Option<Amended>, Failure> {
+    let cluster = &session.cluster;
+    let unreadable = |error| unreadable_store(cluster, &error);
+    let intake = Intake::new(cluster, session.run.etcd.etcd_direct);
+    let survey = intake
+        .survey(&connect::profile(cluster).await?, None)
+        .await
+        .map_err(unreadable)?;
+    let staged = session
+        .store()
+        .credentials(&journal.plan)
+        .await
+        .map_err(|error| unreadable(error.into()))?;
+    let assessment = intake.amend(request, journal, &staged, &survey).await;
+    let Some(plan) = assessment.plan.clone().filter(|_| !assessment.blocked()) else {
+        return Err(refusal(assessment.findings));
+    };
+    if !assessment.findings.is_empty() {
+        session.ui.note(&ui::findings(&assessment.findings));
+    }
+    let changes = differences((&journal.plan, &staged), (&plan, &assessment.credentials));
+    let installing = Situation {
+        journal,
+        facts: &survey.facts,
+    }
+    .installing();
+    Ok((!changes.is_empty()).then_some(Amended {
+        plan,
+        credentials: assessment.credentials,
+        changes,
+        installing,
+    }))
+}
+
+async fn apply(
+    session: &Session,
+    lease: &Lease,
+    seen: &Journal,
+    amended: Amended,
+) -> Result<(), Failure> {
+    let unsaved = |why: String| {
+        Failure::stopped(format!("the amendment was not saved: {why}"))
+            .hint("give the same command again")
+    };
+    let current = lease.stored().await.journal;
+    if (current.cursor, &current.plan) != (seen.cursor, &seen.plan) {
+        return Err(unsaved("the run has moved on since it was checked".into()));
+    }
+    let Amended {
+        plan,
+        credentials,
+        changes,
+        installing,
+    } = amended;
+    session
+        .store()
+        .stage(&plan, &credentials)
+        .await
+        .map_err(|error| unsaved(error.to_string()))?;
+    let written = lease
+        .write(None, |journal| {
+            journal.amend(plan, &changes.join("; "), installing, now())
+        })
+        .await;
+    written
+        .map(drop)
+        .map_err(|error| unsaved(error.to_string()))
+}
+
+async fn carry_on(session: &Session, stored: Stored, amendment: Option<Request>) -> Outcome {
+    let seen = stored.journal.clone();
+    if seen.state.over() {
+        let filed = session.store().close(&stored).await;
+        filed.map_err(|error| {
+            Failure::stopped(format!("the run is over, but could not be filed: {error}"))
+        })?;
+        return session.ended(&seen, Intent::Finish);
+    }
+    let amended = match &amendment {
+        Some(request) => assess(session, request, &seen).await?,
+        None => None,
+    };
+    confirm(
+        session,
+        &seen,
+        amended.as_ref().map_or(&[], |amended| &amended.changes),
+        "Resume it?",
+    )?;
+    let lease = session.take_up(stored).await?;
+    if let Some(amended) = amended {
+        apply(session, &lease, &seen, amended).await?;
+    }
+    session.drive(&lease, Intent::Finish).await
+}
+
+pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    if args.server.redirects() && !args.amend {
+        return Err(Failure::bad_input("these flags would change the plan")
+            .hint("add --amend if that is what you mean"));
+    }
+    let mut request = Request {
+        drain: args.drain.options(),
+        ..args.server.request(NodeName::default())?
+    };
+    // Variables that are set for other commands must not rewrite a run's logins.
+    if !args.amend && !args.server.gives_login() {
+        (request.login, request.old_login) = (None, None);
+    }
+    let supplies = request.dhcp
+        || request.network_data.is_some()
+        || request.assume_off
+        || request.trust.is_some();
+    let amends = args.amend
+        || args.server.gives_login()
+        || supplies
+        || request.drain != DrainOptions::default();
+    let session = Session::open(cluster, args.run, ui).await?;
+    let wanted = args.node.as_deref();
+    if let Some(stored) = find(&session, wanted).await? {
+        return carry_on(&session, stored, amends.then_some(request)).await;
+    }
+    // Whoever lost the last process cannot know whether it had finished.
+    let finished = session
+        .store()
+        .finished_runs()
+        .await
+        .map_err(|error| unreadable_store(&session.cluster, &error))?;
+    match finished
+        .iter()
+        .rev()
+        .map(|stored| &stored.journal)
+        .find(|journal| concerns(journal, wanted))
+    {
+        Some(last) if last.state != State::Aborted && !amends => {
+            ui.note("No run is open. The last one has finished:");
+            ui.result(&audit::Record::of(last), || {
+                audit::summary(last, None, &session)
+            });
+            Ok(if last.state == State::Succeeded {
+                Exit::Done
+            } else {
+                Exit::Stopped
+            })
+        }
+        _ => Err(nothing_open(wanted)),
+    }
+}
+
+/// The original command, given again while its run is open.
+pub async fn again(session: &Session, request: &Request, open: &Journal) -> Outcome {
+    let plan = &open.plan;
+    let differs = plan.new.as_ref().is_some_and(|new| {
+        let name = request
+            .new_name
+            .as_ref()
+            .map(NodeName::as_str)
+            .or(request.with.as_ref().map(|with| with.as_str()));
+        name.is_some_and(|name| name != new.name.as_str())
+            || request
+                .bmc_address
+                .as_ref()
+                .is_some_and(|given| given.endpoint() != new.bmc.endpoint())
+            || request.boot_mac.is_some_and(|mac| mac != new.boot_mac)
+            || request.root.as_ref().is_some_and(|root| *root != new.root)
+    });
+    if differs {
+        return Err(refusal(vec![Finding::blocker(
+            Code::RunInProgress,
+            format!(
+                "Run {} is open, with another server, disk or name than these flags give.",
+                plan.run
+            ),
+            "Go on with its plan by `replace-node resume`, or change it by `replace-node resume --amend`.",
+        )]));
+    }
+    // Only what the run lacks is taken from the flags; its plan stands.
+    let unstated = plan
+        .new
+        .as_ref()
+        .is_some_and(|new| new.network == Network::Unstated);
+    let by_bmc = plan
+        .old
+        .as_ref()
+        .is_some_and(|old| matches!(old.fence, Fence::Redfish(_)));
+    let drain = plan.old.as_ref().and_then(|old| old.drain.as_ref());
+    let supplied = Request {
+        dhcp: request.dhcp && unstated,
+        network_data: request.network_data.clone().filter(|_| unstated),
+        assume_off: request.assume_off && by_bmc,
+        drain: request.drain.clone(),
+        ..Request::default()
+    };
+    let amends = supplied.dhcp
+        || supplied.network_data.is_some()
+        || supplied.assume_off
+        || drain.is_some_and(|d| *d != request.drain);
+    match find(session, Some(plan.run.as_str())).await? {
+        Some(stored) => carry_on(session, stored, amends.then_some(supplied)).await,
+        None => Err(nothing_open(Some(plan.subject()))),
+    }
+}
+
+pub async fn abort(args: AbortArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let session = Session::open(cluster, args.run, ui).await?;
+    let wanted = args.node.as_deref();
+    let stored = find(&session, wanted)
+        .await?
+        .ok_or_else(|| nothing_open(wanted))?;
+    confirm(&session, &stored.journal, &[], "Abort it?")?;
+    session
+        .drive(
+            &session.take_up(stored).await?,
+            Intent::Abort {
+                forget: args.forget,
+            },
+        )
+        .await
+}

@@ -1,0 +1,106 @@
+//! The three ways in which a holder leaves a run: finished, aborted, or stopped short.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::driver::{Driver, Event, Stop};
+use super::tick::Goal;
+use crate::adapter::process::now;
+use crate::model::finding::{Code, Finding};
+use crate::model::journal::{Journal, State};
+use crate::model::time::minutes;
+
+/// Ctrl-C has to feel immediate. If the API does not answer in time, the lease runs out instead.
+const LAST_WRITE: Duration = Duration::from_secs(1);
+
+impl Driver<'_> {
+    /// Drives the run to its end, and files it.
+    pub async fn finish(&self) -> Result<(), Stop> {
+        self.drive(Goal::Finish).await?;
+        self.close().await
+    }
+
+    /// Releases what is safe to release. A run that has gone too far to be undone stays open, to
+    /// be resumed, unless it is to be forgotten.
+    pub async fn abort(&self, forget: bool) -> Result<(), Stop> {
+        self.drive(Goal::Abort).await?;
+        self.insist(|journal| {
+            let state = if journal.committed && !forget {
+                State::Suspended
+            } else {
+                State::Aborted
+            };
+            if let Some(who) = journal.holder.clone().filter(|_| !journal.state.over()) {
+                journal.let_go(state, &format!("at the request of {}", who.who), now());
+            }
+        })
+        .await?;
+        self.close().await
+    }
+
+    /// Records why the run stops short, and frees it for whoever comes next.
+    pub async fn stop(&self, why: &str, finding: Option<&Finding>) {
+        let edit = |journal: &mut Journal| {
+            if !journal.state.over() && journal.holder.is_some() {
+                journal.finding = finding.cloned();
+                journal.let_go(State::Stopped, why, now());
+            }
+        };
+        let patience = if finding.is_some() {
+            LAST_WRITE * 10
+        } else {
+            LAST_WRITE
+        };
+        let record = async {
+            if self.insist(edit).await.is_ok() {
+                self.announce().await;
+            }
+        };
+        let _ = timeout(patience, record).await;
+    }
+
+    async fn close(&self) -> Result<(), Stop> {
+        self.announce().await;
+        let (store, stored) = (self.lease.store(), self.lease.stored().await);
+        let deadline = Instant::now() + self.options.timeout.unwrap_or(minutes(30));
+        while stored.journal.state.over()
+            && let Err(error) = store.close(&stored).await
+        {
+            if Instant::now() > deadline {
+                let evidence = format!("The run is over, but could not be filed: {error}");
+                return Err(Finding::blocker(
+                    Code::TimedOut,
+                    evidence,
+                    "Run `replace-node resume`.",
+                )
+                .into());
+            }
+            (self.report)(Event::Waiting(error.to_string()));
+            sleep(Duration::from_millis(500)).await;
+        }
+        Ok(())
+    }
+
+    /// Leaves a Kubernetes Event that says how the run stands.
+    async fn announce(&self) {
+        let stored = self.lease.stored().await;
+        let (reason, warning) = match stored.journal.state {
+            State::Running => ("Running", false),
+            State::Succeeded => ("Succeeded", false),
+            State::Stopped => ("Stopped", true),
+            State::Suspended => ("Suspended", true),
+            State::Degraded => ("Degraded", true),
+            State::Aborted => ("Aborted", true),
+        };
+        let message = stored
+            .journal
+            .entries
+            .last()
+            .map_or("", |entry| &entry.text);
+        self.lease
+            .store()
+            .announce(&stored, reason, message, warning, now())
+            .await;
+    }
+}

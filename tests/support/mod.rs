@@ -1,0 +1,465 @@
+//! A lab for one test. It is judged with kubectl and etcdctl alone, and its harm log must be
+//! empty when the test ends.
+
+mod running;
+mod tap;
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub use running::Running;
+pub use tap::{Tap, Write as TappedWrite};
+
+use crate::offline::{Ran, upstream};
+
+pub const MACHINE_API: &str = "--namespace=openshift-machine-api";
+pub const OVERRIDE: &str = "useUnsupportedUnsafeNonHANonProductionUnstableEtcd";
+
+pub struct Lab {
+    dir: TempDir,
+    /// The variables of the lab's `env` file, as a shell reads them.
+    variables: Vec<(String, String)>,
+}
+
+fn lab_program() -> Command {
+    Command::new(Path::new(env!("CARGO_BIN_EXE_replace-node")).with_file_name("lab"))
+}
+
+#[track_caller]
+fn succeed(command: &mut Command) -> String {
+    let output = command
+        .output()
+        .expect("`make build` builds the lab and fetches its tools");
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Polls until `probe` gives something.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(300);
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+/// What a replacement has to change, read before it.
+pub struct Before {
+    pub node: String,
+    pub uids: Vec<Value>,
+    pub member: Value,
+    pub voters: usize,
+    pub etcd_spec: Value,
+}
+
+impl Lab {
+    /// `lab up` with these options, on the upstream CRDs where they are at hand.
+    pub fn up(options: &[&str]) -> Self {
+        let dir = tempfile::Builder::new().prefix("lab").tempdir().unwrap();
+        let mut up = lab_program();
+        up.args([
+            "up",
+            "--owner-pid",
+            &std::process::id().to_string(),
+            "--dir",
+        ])
+        .arg(dir.path())
+        .args(options);
+        if let Some(crds) = upstream("crds") {
+            up.arg("--crds").arg(crds);
+        }
+        succeed(&mut up);
+        let exported = succeed(
+            Command::new("sh")
+                .args(["-c", ". \"$0\" && env"])
+                .arg(dir.path().join("env")),
+        );
+        let variables = (exported.lines().filter_map(|line| line.split_once('=')))
+            .filter(|(name, _)| {
+                ["PATH", "KUBECONFIG"].contains(name) || name.starts_with("ETCDCTL_")
+            })
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        Self { dir, variables }
+    }
+
+    /// A path in the lab's folder, as text for a command line.
+    pub fn path(&self, name: &str) -> String {
+        self.dir.path().join(name).display().to_string()
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Writes a file in the lab's folder, and gives its path.
+    pub fn file(&self, name: &str, content: &str) -> String {
+        fs::write(self.path(name), content).unwrap();
+        self.path(name)
+    }
+
+    /// Runs `lab ARGS`, such as `["set", "approver", "off"]`.
+    #[track_caller]
+    pub fn control(&self, args: &[&str]) -> String {
+        succeed(lab_program().args(args).env("LAB_DIR", self.dir.path()))
+    }
+
+    #[track_caller]
+    pub fn fault(&self, fault: &str, node: &str) {
+        self.control(&["fault", fault, node]);
+    }
+
+    /// One entry of `lab show`.
+    pub fn server(&self, name: &str) -> Value {
+        let shown: Value = serde_json::from_str(&self.control(&["show"])).unwrap();
+        shown["servers"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|server| server["name"] == name)
+            .unwrap()
+            .clone()
+    }
+
+    /// A server's cell in `hosts.csv`.
+    pub fn inventory(&self, server: &str, column: &str) -> String {
+        let mut rows = csv::Reader::from_path(self.path("hosts.csv")).unwrap();
+        let mut rows = rows
+            .deserialize::<std::collections::HashMap<String, String>>()
+            .map(Result::unwrap);
+        rows.find(|row| row["name"] == server).unwrap()[column].clone()
+    }
+
+    /// kubectl, etcdctl or another program, aimed at this lab.
+    pub fn tool(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .envs(self.variables.clone())
+            .env("HOME", self.dir.path());
+        command
+    }
+
+    /// kubectl's output, or `None` if it failed, as it does while etcd restarts.
+    pub fn try_kubectl(&self, args: &[&str]) -> Option<String> {
+        let output = self
+            .tool("kubectl")
+            .arg("--request-timeout=20s")
+            .args(args)
+            .output()
+            .unwrap();
+        output
+            .status
+            .success()
+            .then(|| String::from_utf8(output.stdout).unwrap())
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, args: &[&str]) -> String {
+        succeed(self.tool("kubectl").arg("--request-timeout=60s").args(args))
+    }
+
+    /// `kubectl get ARGS -o json`; null for an object that does not exist.
+    #[track_caller]
+    pub fn get(&self, args: &[&str]) -> Value {
+        let args = [&["get", "-o", "json", "--ignore-not-found"], args].concat();
+        serde_json::from_str(&eventually("kubectl get", || self.try_kubectl(&args)))
+            .unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn list(&self, args: &[&str]) -> Vec<Value> {
+        self.get(args)["items"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn apply(&self, object: &Value) {
+        let mut apply = self
+            .tool("kubectl")
+            .args(["apply", "-f", "-"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
+        apply
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(object.to_string().as_bytes())
+            .unwrap();
+        assert!(apply.wait().unwrap().success(), "kubectl apply of {object}");
+    }
+
+    /// `kubectl patch ARGS` with a merge patch.
+    #[track_caller]
+    pub fn patch(&self, args: &[&str], patch: &Value) {
+        self.kubectl(&[&["patch", "--type=merge", "-p", &patch.to_string()], args].concat());
+    }
+
+    /// etcdctl, aimed at the member on one server.
+    pub fn etcdctl(&self, server: &str) -> Command {
+        let mut command = self.tool("etcdctl");
+        command.env(
+            "ETCDCTL_ENDPOINTS",
+            format!(
+                "https://{}:2379",
+                self.server(server)["ip"].as_str().unwrap()
+            ),
+        );
+        command
+    }
+
+    pub fn members(&self) -> Vec<Value> {
+        let list = |server: &str| {
+            let output = self
+                .etcdctl(server)
+                .args(["member", "list", "-w", "json", "--command-timeout=3s"])
+                .output()
+                .unwrap();
+            serde_json::from_slice::<Value>(&output.stdout).ok()?["members"]
+                .as_array()
+                .cloned()
+        };
+        eventually("a member list", || {
+            ["cu-master3", "cu-master1", "cu-master2"]
+                .into_iter()
+                .find_map(list)
+        })
+    }
+
+    pub fn member_id(&self, node: &str) -> String {
+        let member = self
+            .members()
+            .into_iter()
+            .find(|member| member["name"] == node)
+            .unwrap();
+        format!("{:x}", member["ID"].as_u64().unwrap())
+    }
+
+    /// The product, with nothing but the lab's kubeconfig and a home folder that is new and empty.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let home = tempfile::Builder::new()
+            .prefix("home")
+            .tempdir_in(self.dir.path())
+            .unwrap()
+            .keep();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_replace-node"));
+        command
+            .args(args)
+            .env_clear()
+            .env("KUBECONFIG", self.path("kubeconfig"));
+        command
+            .env("HOME", &home)
+            .current_dir(home)
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn spawn(&self, args: &[&str]) -> Running {
+        Running::start(&mut self.command(args))
+    }
+
+    /// Runs the product to its end. No secret may be in its output.
+    #[track_caller]
+    pub fn run(&self, args: &[&str]) -> Ran {
+        self.spawn(args).wait()
+    }
+
+    /// Every write so far by the operator, to the API server or to a BMC.
+    pub fn writes(&self) -> Vec<String> {
+        let audit = self.read("audit.log");
+        let events = audit
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let api = events
+            .filter(|event| {
+                event["user"]["username"] == "operator" && event["stage"] != "RequestReceived"
+            })
+            .map(|event| {
+                format!(
+                    "{} {}",
+                    event["verb"].as_str().unwrap(),
+                    event["requestURI"].as_str().unwrap()
+                )
+            })
+            .filter(|write| {
+                !write.contains("selfsubjectaccessreviews") && !write.contains("/portforward")
+            });
+        api.chain(self.power_calls()).collect()
+    }
+
+    pub fn power_calls(&self) -> Vec<String> {
+        self.read("bmc.log")
+            .lines()
+            .filter(|line| !line.contains(" GET "))
+            .map(String::from)
+            .collect()
+    }
+
+    /// Runs the product, and asserts its exit status, its words, and that it wrote nothing.
+    #[track_caller]
+    pub fn changes_nothing(&self, args: &[&str], code: i32, phrases: &[&str]) -> Ran {
+        let before = self.writes();
+        let ran = self.run(args);
+        assert_eq!(ran.code, code, "{args:?}\n{}{}", ran.stdout, ran.stderr);
+        for phrase in phrases {
+            assert!(
+                ran.stdout.contains(phrase) || ran.stderr.contains(phrase),
+                "no {phrase:?} in:\n{}{}",
+                ran.stdout,
+                ran.stderr
+            );
+        }
+        assert_eq!(self.writes(), before, "{args:?} wrote");
+        ran
+    }
+
+    /// The Node, its host, its Machine and, for a master, its three etcd Secrets.
+    fn uids(&self, name: &str) -> Vec<Value> {
+        let machines = self.list(&[MACHINE_API, "machines.machine.openshift.io"]);
+        let machine = machines
+            .into_iter()
+            .find(|machine| machine["status"]["nodeRef"]["name"] == name);
+        let mut objects = vec![
+            self.get(&["node", name]),
+            self.get(&[MACHINE_API, "baremetalhost", name]),
+            machine.unwrap_or_default(),
+        ];
+        let secrets =
+            ["peer", "serving", "serving-metrics"].map(|kind| format!("etcd-{kind}-{name}"));
+        objects.extend(self.list(&[
+            "--namespace=openshift-etcd",
+            "secret",
+            &secrets[0],
+            &secrets[1],
+            &secrets[2],
+        ]));
+        objects
+            .iter()
+            .map(|object| object["metadata"]["uid"].clone())
+            .filter(|uid| !uid.is_null())
+            .collect()
+    }
+
+    pub fn before(&self, node: &str) -> Before {
+        let members = self.members();
+        Before {
+            node: node.into(),
+            uids: self.uids(node),
+            member: members
+                .iter()
+                .find(|member| member["name"] == node)
+                .map_or(Value::Null, |m| m["ID"].clone()),
+            voters: members.len(),
+            etcd_spec: self.get(&["etcd", "cluster"])["spec"].clone(),
+        }
+    }
+
+    /// Asserts that the master in `before` is gone, and that `name` stands whole in its place.
+    #[track_caller]
+    pub fn assert_master_replaced(&self, before: &Before, name: &str) {
+        let members = self.members();
+        assert_eq!(members.len(), before.voters, "{members:?}");
+        assert!(
+            members
+                .iter()
+                .all(|m| m["ID"] != before.member && m["isLearner"] != true),
+            "{members:?}"
+        );
+        assert!(
+            members.iter().any(|member| member["name"] == name),
+            "{members:?}"
+        );
+        let urls: Vec<_> = members
+            .iter()
+            .map(|member| member["clientURLs"][0].as_str().unwrap())
+            .collect();
+        succeed(
+            self.tool("etcdctl")
+                .env("ETCDCTL_ENDPOINTS", urls.join(","))
+                .args(["endpoint", "health", "--command-timeout=20s"]),
+        );
+
+        let uids = self.uids(name);
+        assert_eq!(uids.len(), 6, "a Node, a host, a Machine and three Secrets");
+        assert!(
+            uids.iter().all(|uid| !before.uids.contains(uid)),
+            "{uids:?} and {:?}",
+            before.uids
+        );
+        if name != before.node {
+            assert_eq!(self.uids(&before.node), Vec::<Value>::new());
+        }
+        let spec = &self.get(&["etcd", "cluster"])["spec"];
+        assert_ne!(
+            spec["forceRedeploymentReason"],
+            before.etcd_spec["forceRedeploymentReason"]
+        );
+        assert_eq!(
+            spec["unsupportedConfigOverrides"],
+            before.etcd_spec["unsupportedConfigOverrides"]
+        );
+        self.assert_tidy();
+    }
+
+    /// Asserts that no run has left its journal, its credentials or its pod behind.
+    #[track_caller]
+    pub fn assert_tidy(&self) {
+        let ours =
+            "--selector=app.kubernetes.io/managed-by=replace-node,replace-node.dev/record!=audit";
+        assert_eq!(
+            self.list(&["--all-namespaces", "configmaps,secrets,pods", ours]),
+            Vec::<Value>::new()
+        );
+    }
+
+    /// The one backup under `folder`.
+    pub fn backup_in(folder: &str) -> PathBuf {
+        let entries = fs::read_dir(folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let backups: Vec<_> = entries.filter(|path| path.is_dir()).collect();
+        assert_eq!(backups.len(), 1, "{backups:?}");
+        backups[0].clone()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        let _ = lab_program()
+            .arg("down")
+            .env("LAB_DIR", self.dir.path())
+            .output();
+        let harm =
+            fs::read_to_string(self.path("harm.log")).unwrap_or_else(|error| error.to_string());
+        if std::thread::panicking() {
+            self.dir.disable_cleanup(true);
+            return eprintln!(
+                "the lab's logs are in {}; harm: {harm:?}",
+                self.dir.path().display()
+            );
+        }
+        assert_eq!(harm, "", "the harm log");
+        assert!(
+            !self.read("audit.log").contains("lab-secret-"),
+            "a secret is in a journal or an event"
+        );
+    }
+}
