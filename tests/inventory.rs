@@ -229,6 +229,18 @@ fn files_beyond_the_limits_are_refused() {
             "with aliases expanded",
         ),
         ("PK\u{3}\u{4}\0\0".into(), "is not plain text"),
+        (
+            format!(
+                "defaults: {{network_data: {}}}\nhosts:\n{}",
+                "x".repeat(1 << 20),
+                "- name: a\n".repeat(500)
+            ),
+            "for all hosts together",
+        ),
+        (
+            table(1) + &"\n".repeat(2_000_000),
+            "the limit is 2000000 lines",
+        ),
         (String::new(), "lists no hosts"),
         ("a,192.0.2.1,u,p\n".into(), "nor a table with a header"),
     ] {

@@ -167,6 +167,18 @@ impl Row {
         parse(&cell.text).map_err(complain).ok()
     }
 
+    fn read_file(
+        &self,
+        field: Field,
+        references: &dyn References,
+        report: &mut Report,
+        check: impl FnOnce(String) -> Result<String, String>,
+    ) -> Option<String> {
+        let text = self.read(field, report, |path| references.file(path))?;
+        report.affords(|| text.len(), self.line).then_some(())?;
+        self.read(field, report, |_| check(text))
+    }
+
     /// Complains unless at most one of `fields` is set, and tells whether any is.
     fn one_of(&self, fields: &[Field], report: &mut Report) -> bool {
         let given: Vec<_> = fields
@@ -200,9 +212,7 @@ impl Row {
             _ => Ok(password),
         };
         let password = (self.read(Field::Password, report, |text| checked(text.into())))
-            .or(self.read(Field::PasswordFile, report, |path| {
-                checked(references.file(path)?)
-            }))
+            .or(self.read_file(Field::PasswordFile, references, report, checked))
             .or(self.read(Field::PasswordVariable, report, |name| {
                 checked(references.variable(name)?)
             }));
@@ -228,10 +238,11 @@ impl Row {
             1..=MAX_NETWORK_DATA => Ok(text),
             _ => Err("network settings are at most 1 MiB".into()),
         };
-        (self.read(Field::NetworkData, report, |text| checked(text.into()))).or(self.read(
+        (self.read(Field::NetworkData, report, |text| checked(text.into()))).or(self.read_file(
             Field::NetworkDataFile,
+            references,
             report,
-            |path| checked(references.file(path)?),
+            checked,
         ))
     }
 

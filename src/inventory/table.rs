@@ -10,6 +10,8 @@ const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// How many lines of titles and notes may stand above the header.
 const MAX_PREAMBLE: usize = 100;
 const MAX_COLUMNS: usize = 1024;
+/// Above a whole sheet of empty rows.
+const MAX_LINES: usize = 2_000_000;
 const QUOTING: &str = "put the whole cell in double quotes, and double each quote inside it";
 
 /// Takes one record off the front of `rest`. After an error, `rest` is at the next line.
@@ -144,6 +146,10 @@ pub fn rows(text: &str, report: &mut Report) -> Option<Vec<Row>> {
 
     while !rest.is_empty() && !report.is_full() {
         let (line, before) = (next_line, rest);
+        if line > MAX_LINES {
+            report.error(line, format!("the limit is {MAX_LINES} lines"));
+            break;
+        }
         let cells = if rest.starts_with('\n') || has_comments && is_comment(rest) {
             rest = rest.split_once('\n').map_or("", |(_, next)| next);
             Ok(Vec::new())
