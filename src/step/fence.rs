@@ -26,7 +26,14 @@ pub fn keep_off(s: Situation) -> Decision {
     Guard::Fenced.check(s)
 }
 
-fn detach(host: &Host) -> Result<(), Pending> {
+/// The old host, if Metal3 could power it. It never powers an unmanaged one, and cannot detach
+/// one that it is deleting.
+pub fn managed_host(s: Situation<'_>) -> Result<Option<&Host>, Pending> {
+    Ok(s.old_host()?
+        .filter(|host| host.state != HostState::Unmanaged && !host.meta.deleting))
+}
+
+pub fn detach(host: &Host) -> Result<(), Pending> {
     if !host.detach_asked {
         return holds::take(host, Change::Detached);
     }
@@ -47,10 +54,7 @@ pub fn fence(s: Situation) -> Decision {
         }
         Guard::TargetDown.check(s)?;
     }
-    // Metal3 never powers an unmanaged host, and cannot detach one that it is deleting.
-    let host = s
-        .old_host()?
-        .filter(|h| h.state != HostState::Unmanaged && !h.meta.deleting);
+    let host = managed_host(s)?;
     let stranded: Vec<_> = s
         .facts
         .pods

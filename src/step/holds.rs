@@ -1,5 +1,6 @@
 //! Taking holds, keeping them in force, and closing them.
 
+use super::fence;
 use crate::model::action::{Action, Change, Decision, Hold, Pending, act, some_of};
 use crate::model::journal::Note;
 use crate::model::objects::{HealthCheck, Object, named, pinned};
@@ -62,6 +63,9 @@ pub fn close(s: Situation, chosen: impl Fn(&Hold) -> bool) -> Result<(), Pending
 pub fn keep(s: Situation) -> Result<(), Pending> {
     if s.journal.passed(Step::Pause) {
         pause(s)?;
+    }
+    if s.journal.passed(Step::Fence) {
+        fence::managed_host(s)?.map_or(Ok(()), fence::detach)?;
     }
     if s.journal.passed(Step::Redeploy) {
         override_quorum_guard(s)?;
