@@ -7,7 +7,7 @@ WITH_PROTOC = PROTOC="$${PROTOC:-$$($(TOOLS) protoc)}"; export PROTOC;
 WITH_LAB = LAB_TOOLS="$$($(TOOLS) lab)"; export LAB_TOOLS;
 WITH_SUSHY = SUSHY_EMULATOR="$$($(TOOLS) sushy)"; export SUSHY_EMULATOR;
 
-.PHONY: build release lint test
+.PHONY: build release install demo lint test test-unit
 
 build:
 	@$(WITH_PROTOC) cargo build --locked --workspace
@@ -21,4 +21,13 @@ lint:
 	@$(WITH_PROTOC) cargo clippy --locked --workspace --all-targets -- -D warnings
 
 test: build
-	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SUSHY) cargo test --locked --workspace
+	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SUSHY) cargo test --locked --workspace -- --test-threads=3
+
+test-unit:
+	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip simulation::search --skip sushy
+
+demo: build
+	@$(WITH_LAB) scripts/demo.sh "$${CARGO_TARGET_DIR:-target}/debug"
+
+install:
+	@$(WITH_PROTOC) cargo install --locked --path .

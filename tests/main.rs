@@ -5,6 +5,7 @@ mod interruptions;
 mod inventory;
 mod manifests;
 mod offline;
+mod recovery;
 mod refusals;
 mod replace;
 mod servers;

@@ -161,3 +161,20 @@ pub fn sentence(text: &str) -> String {
     }
     text
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_one_row_for_each_code() {
+        let rows = include_str!("../../docs/findings.md").lines();
+        let mut documented: Vec<_> = rows
+            .filter_map(|row| row.strip_prefix("| `")?.split('`').next())
+            .collect();
+        let mut codes: Vec<_> = Code::ALL.iter().map(|code| code.as_str()).collect();
+        documented.sort_unstable();
+        codes.sort_unstable();
+        assert_eq!(documented, codes);
+    }
+}

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Starts a lab, kills a master, replaces it with the real program, and cleans up.
+set -euo pipefail
+
+bin=$(cd "${1:?usage: demo.sh FOLDER-WITH-THE-PROGRAMS}" && pwd)
+dir=$(mktemp -d)
+trap '"$bin/lab" down --dir "$dir/lab" >/dev/null 2>&1 || true; rm -rf "$dir"' EXIT
+
+show() {
+  printf '\n$ %s\n' "$*"
+  timeout 170 "$@"
+}
+
+export PATH=$bin:$PATH XDG_STATE_HOME=$dir
+show lab up --dir "$dir/lab" --owner-pid $$
+# shellcheck disable=SC1091
+source "$dir/lab/env"
+
+show lab fault kill cu-master2
+show replace-node status
+show replace-node cu-master2 --yes
+show replace-node status
+show kubectl get nodes
+show etcdctl endpoint health
+
+if [ -s "$dir/lab/harm.log" ]; then
+  show cat "$dir/lab/harm.log"
+  exit 1
+fi
+printf "\nThe lab's harm log is empty. The demo took %s seconds.\n" "$SECONDS"
