@@ -147,7 +147,8 @@ impl ManifestsArgs {
     fn cautions(&self, servers: &[Server]) -> Vec<String> {
         let new = !self.onboard;
         let address = |server: &Server| self.address(&server.bmc).ok();
-        let rules: [(&dyn Fn(&Server) -> bool, &str); 4] = [
+        type Rule<'a> = (&'a dyn Fn(&Server) -> bool, &'a str);
+        let rules: [Rule; 4] = [
             (
                 &|server| new && server.root.is_none(),
                 "no root device, so Metal3 will install on /dev/sda",
@@ -167,7 +168,7 @@ impl ManifestsArgs {
                 "the BMC password will travel unencrypted",
             ),
         ];
-        let caution = |(applies, text): (&dyn Fn(&Server) -> bool, &str)| {
+        let caution = |(applies, text): Rule| {
             let mut hosts = servers.iter().filter(|server| applies(server));
             let first = &hosts.next()?.name;
             Some(match hosts.count() {

@@ -218,7 +218,7 @@ impl Fleet {
         subject: &Subject,
         given: &BmcAddress,
         systems: &[System],
-        warnings: &mut Vec<Finding>,
+        findings: &mut Vec<Finding>,
     ) -> Result<(BmcAddress, Option<String>), Finding> {
         let name = subject.name();
         let kept = subject
@@ -233,11 +233,8 @@ impl Fleet {
                     "give the BMC's host alone, to use Redfish",
                 )
             };
-            if kept.is_none() {
-                given
-                    .check_for(self.version, self.provisioning_network)
-                    .map_err(unfit)?;
-            }
+            let fit = given.check_for(self.version, self.provisioning_network);
+            findings.extend(fit.err().filter(|_| kept.is_none()).map(unfit));
             return Ok((kept.unwrap_or_else(|| given.clone()), None));
         }
         let (system, proof) = prove(name, &subject.identity, &self.identities, given, systems)?;
@@ -255,7 +252,7 @@ impl Fleet {
         if system.status.power == Power::Off && subject.registration.online && subject.is_new() {
             let evidence =
                 format!("{name} is powered off and has online: true, so Metal3 will power it on");
-            warnings.push(Finding::warning(
+            findings.push(Finding::warning(
                 Code::HostUnsafe,
                 evidence,
                 "leave this host out if it must stay off",
