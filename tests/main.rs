@@ -6,6 +6,7 @@ mod inventory;
 mod manifests;
 mod offline;
 mod recovery;
+mod onboard;
 mod refusals;
 mod replace;
 mod servers;
