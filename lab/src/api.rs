@@ -84,6 +84,12 @@ pub const KUBE_CONTROLLER_MANAGER: Kind =
 pub const KUBE_SCHEDULER: Kind = kind(OPERATOR, "KubeScheduler", "kubeschedulers");
 
 impl Kind {
+    pub fn group(self) -> &'static str {
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
+    }
+
     /// The collection's path; across all namespaces if none is given.
     pub fn path(self, namespace: &str) -> String {
         let root = if self.api_version == "v1" {

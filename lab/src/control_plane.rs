@@ -34,11 +34,16 @@ pub fn start_apiserver(lab: Lab) -> Result<Child> {
         ],
     });
     // Stands in for OpenShift's rule that privileged pods need a namespace labelled for them.
+    let level = if lab.is_openshift() {
+        "baseline"
+    } else {
+        "privileged"
+    };
     let admission = json!({
         "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration",
         "plugins": [{"name": "PodSecurity", "configuration": {
             "apiVersion": "pod-security.admission.config.k8s.io/v1",
-            "kind": "PodSecurityConfiguration", "defaults": {"enforce": "baseline"},
+            "kind": "PodSecurityConfiguration", "defaults": {"enforce": level},
         }}],
     });
     fs::write(lab.dir.join("pki/audit-policy.json"), audit.to_string())?;

@@ -1,7 +1,7 @@
 //! The life of a lab: bring everything up in order, then run until told to stop.
 
 use crate::{
-    api, bmc,
+    api, bmc, capi,
     control::{self, Contact},
     control_plane, disruption, etcd, kubelet, machine, metal3,
     object::Object,
@@ -107,12 +107,34 @@ async fn live(lab: Lab) -> Result<()> {
 }
 
 async fn start_controllers(lab: Lab) -> Result<()> {
+    let mut kinds = vec![api::NODE, api::POD, api::SECRET, api::CSR, api::BUDGET];
+    kinds.extend(if lab.is_openshift() {
+        openshift_kinds()
+    } else {
+        capi::watched(lab)
+    });
+    mirror(lab, &kinds).await?;
+    reconcile::whole(lab, "disruptions", disruption::keep_score);
+    kubelet::start(lab);
+    openshift::start(lab);
+    if lab.is_openshift() {
+        etcd::operator::start(lab);
+        machine::approver::start(lab);
+        if lab.options.plays(Optional::MachineApi) {
+            machine::start(lab);
+        }
+    } else {
+        capi::start(lab);
+    }
+    if lab.options.plays(Optional::Metal3) && kinds.contains(&api::HOST) {
+        metal3::start(lab).await?;
+    }
+    Ok(())
+}
+
+fn openshift_kinds() -> Vec<api::Kind> {
     let mut kinds = vec![
-        api::NODE,
-        api::POD,
-        api::SECRET,
         api::CONFIG_MAP,
-        api::CSR,
         api::HOST,
         api::MACHINE,
         api::MACHINE_SET,
@@ -121,14 +143,17 @@ async fn start_controllers(lab: Lab) -> Result<()> {
         api::PROVISIONING,
         api::POOL,
         api::CLUSTER_OPERATOR,
-        api::BUDGET,
     ];
     kinds.extend(
         openshift::rollout::OPERANDS
             .iter()
             .map(|operand| operand.kind),
     );
-    for &kind in &kinds {
+    kinds
+}
+
+async fn mirror(lab: Lab, kinds: &[api::Kind]) -> Result<()> {
+    for &kind in kinds {
         let namespace = if kind == api::CONFIG_MAP {
             OPENSHIFT_ETCD
         } else {
@@ -140,22 +165,14 @@ async fn start_controllers(lab: Lab) -> Result<()> {
         until(60, || kinds.iter().all(|&kind| lab.api.store.synced(kind))).await,
         "cannot list the cluster's objects"
     );
-    reconcile::whole(lab, "disruptions", disruption::keep_score);
-    kubelet::start(lab);
-    openshift::start(lab);
-    etcd::operator::start(lab);
-    machine::approver::start(lab);
-    if lab.options.plays(Optional::MachineApi) {
-        machine::start(lab);
-    }
-    if lab.options.plays(Optional::Metal3) {
-        metal3::start(lab).await?;
-    }
     Ok(())
 }
 
 /// The first thing that is not yet as in a healthy cluster.
 fn unsettled(lab: Lab) -> Option<String> {
+    if !lab.is_openshift() {
+        return capi::unsettled(lab);
+    }
     let store = &lab.api.store;
     if let Some(workload) = workloads::all(lab).find(|workload| !workload.works(lab)) {
         return Some(format!("the pod of {}", workload.name));

@@ -6,7 +6,7 @@ use crate::{
     power,
     reconcile::until,
     server::{Os, Power, Server},
-    world::{Lab, OPENSHIFT_ETCD},
+    world::Lab,
 };
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
@@ -87,7 +87,7 @@ pub async fn inject(lab: Lab, fault: Fault, name: &str) -> Result<()> {
     let pod = || {
         lab.api
             .store
-            .get(api::POD, OPENSHIFT_ETCD, &format!("etcd-{node}"))
+            .get(api::POD, lab.etcd_namespace(), &format!("etcd-{node}"))
     };
     let etcd_ready = || pod().is_some_and(|pod| pod.is("Ready"));
     let shown = || match fault {

@@ -37,12 +37,37 @@ fn manifest_path(server: &Server, operand: &str) -> PathBuf {
 }
 
 pub fn manifest(server: &Server, operand: &str) -> Option<Value> {
-    serde_json::from_slice(&fs::read(manifest_path(server, operand)).ok()?).ok()
+    let text = fs::read(manifest_path(server, operand))
+        .or_else(|_| fs::read(kubeadm_path(server, operand)));
+    serde_json::from_slice(&text.ok()?).ok()
 }
 
-/// The revision of the static pod that the kubelet is asked to run.
+/// The revision of the static pod that the kubelet is asked to run. kubeadm's has only the one.
 pub fn revision(server: &Server, operand: &str) -> Option<u64> {
-    manifest(server, operand)?.label("revision")?.parse().ok()
+    manifest(server, operand)?
+        .label("revision")
+        .unwrap_or("1")
+        .parse()
+        .ok()
+}
+
+fn kubeadm_path(server: &Server, operand: &str) -> PathBuf {
+    server
+        .root
+        .join(format!("etc/kubernetes/manifests/{operand}.yaml"))
+}
+
+/// kubernetes, `cmd/kubeadm/app/phases/etcd/local.go`.
+pub fn install_kubeadm_etcd(server: &Server) -> Result<()> {
+    let pod = json!({
+        "kind": "Pod", "apiVersion": "v1",
+        "metadata": {"name": "etcd", "namespace": "kube-system", "labels": {"component": "etcd", "tier": "control-plane"}},
+        "spec": {
+            "containers": [{"name": "etcd", "image": images::named("etcd")}], "hostNetwork": true,
+            "priorityClassName": "system-node-critical", "tolerations": [{"operator": "Exists"}],
+        },
+    });
+    Ok(fs::write(kubeadm_path(server, "etcd"), pod.to_string())?)
 }
 
 fn resources(operand: &str, revision: u64) -> String {

@@ -3,6 +3,7 @@
 
 mod api;
 mod bmc;
+mod capi;
 mod client;
 mod control;
 mod control_plane;

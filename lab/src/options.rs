@@ -38,6 +38,15 @@ pub struct Options {
     /// Which scheduler places pods once the lab is up
     #[arg(long, default_value = "played")]
     pub scheduler: Scheduler,
+    /// The Cluster API version that is served
+    #[arg(long, default_value = "v1beta2", value_parser = ["v1beta1", "v1beta2"])]
+    pub capi: String,
+    /// Cluster API's infrastructure provider
+    #[arg(long, default_value = "metal3")]
+    pub infrastructure: Infrastructure,
+    /// What holds the number of Cluster API's workers
+    #[arg(long, default_value = "deployment")]
+    pub owner: Owner,
     /// The release whose behaviour is played
     #[arg(long, default_value = "4.22", value_parser = ["4.10", "4.14", "4.22"])]
     pub openshift: String,
@@ -67,6 +76,24 @@ pub enum Scenario {
     Onboarded,
     /// Hosts are `provisioned`
     Ipi,
+    /// Not OpenShift: a kubeadm cluster that manages itself with Cluster API
+    Capi,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum Infrastructure {
+    Metal3,
+    Tinkerbell,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum Owner {
+    /// The MachineDeployment itself
+    Deployment,
+    /// The Cluster's topology
+    Topology,
+    /// An EKS Anywhere Cluster
+    Eksa,
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
@@ -127,6 +154,16 @@ impl Options {
         ensure!(
             self.platform != Platform::None || self.workers_in() == WorkersIn::None,
             "--platform none has no Machines"
+        );
+        let openshift_only = self.arbiter
+            || self.compact
+            || self.workers_in.is_some()
+            || self.platform == Platform::None
+            || self.network != Network::Dhcp
+            || self.masters == 4;
+        ensure!(
+            self.scenario != Scenario::Capi || !openshift_only,
+            "--scenario capi has three or five masters, DHCP and none of OpenShift's layouts"
         );
         Ok(())
     }

@@ -94,7 +94,7 @@ pub fn boot(lab: Lab, server: &'static Server) {
 
 /// Reboots into Ironic's ramdisk, which runs nothing of the cluster's.
 pub fn boot_ramdisk(lab: Lab, server: &Server, purpose: &str) {
-    off(lab, server, &format!("Metal3, for {purpose}"));
+    off(lab, server, &format!("a reboot for {purpose}"));
     server.state().power = Power::On;
 }
 
@@ -123,18 +123,22 @@ pub fn install(
     filesystem::erase(server)?;
     filesystem::create(lab, server, ip)?;
     let mut state = server.state();
+    let node = state
+        .kubelet_hostname
+        .clone()
+        .unwrap_or_else(|| state.hostname());
+    // Under kubeadm a kubelet needs nobody's approval.
+    let hosts = [node.clone(), ip.unwrap_or(server.ip).to_string()];
+    let serving = (!lab.is_openshift()).then(|| lab.ca.issue(&node, None, &hosts));
     state.etcd = etcd::Local::default();
     state.install = Some(Install {
-        node: state
-            .kubelet_hostname
-            .clone()
-            .unwrap_or_else(|| state.hostname()),
+        node,
         ip,
         pool: pool.into(),
         disk: disk.into(),
         chassis_id: pki::uuid(),
-        has_client_cert: false,
-        serving: None,
+        has_client_cert: serving.is_some(),
+        serving: serving.transpose()?,
     });
     Ok(())
 }

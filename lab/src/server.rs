@@ -75,6 +75,8 @@ pub struct State {
     pub install: Option<Install>,
     /// The UID of the host that Ironic has deployed here.
     pub deployed_for: Option<String>,
+    /// What its kubelet was told to register with.
+    pub provider_id: Option<String>,
     pub boot_id: String,
     /// What runs on the operating system; it all ends with it.
     pub tasks: JoinSet<()>,

@@ -5,7 +5,7 @@ use crate::{
     etcd,
     knob::Settings,
     object::{ARBITER, MASTER, Object},
-    options::Options,
+    options::{Options, Scenario},
     pki::{self, Authority, Pair},
     server::{Server, runs_etcd},
     tap::Tap,
@@ -102,6 +102,18 @@ impl World {
     /// Whether the played release is 4.`minor` or later.
     pub fn since(&self, minor: u8) -> bool {
         self.options.minor() >= minor
+    }
+
+    pub fn is_openshift(&self) -> bool {
+        self.options.scenario != Scenario::Capi
+    }
+
+    pub fn etcd_namespace(&self) -> &'static str {
+        if self.is_openshift() {
+            OPENSHIFT_ETCD
+        } else {
+            "kube-system"
+        }
     }
 
     pub fn node(&self, name: &str) -> Option<Arc<Value>> {

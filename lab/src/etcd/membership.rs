@@ -1,7 +1,7 @@
-//! The etcd operator's adding, promoting and removing of members, and its Machine hook.
-//! Sources are controllers in cluster-etcd-operator's `pkg/operator/`.
+//! Adding, promoting and removing members, and the etcd operator's Machine hook.
+//! Unless another is named, sources are controllers in cluster-etcd-operator's `pkg/operator/`.
 
-use super::{Member, briefly, members, peer_url, voters};
+use super::{Member, briefly, members, peer_url, static_pod, voters};
 use crate::{
     api,
     knob::Switch,
@@ -24,6 +24,37 @@ fn client(lab: Lab) -> Result<Client> {
     let healthy = voters(lab).into_iter().filter(|member| member.healthy(lab));
     let mut clients = healthy.filter_map(|member| member.server(lab)?.state().etcd.client.clone());
     clients.next().context("no etcd member is healthy")
+}
+
+/// One step of `kubeadm join`: add a learner, or promote it (kubernetes, `cmd/kubeadm/app/util/etcd`).
+pub async fn admit(lab: Lab, ip: &str) -> Result<()> {
+    let promotes = lab.memory().settings.promotion == Switch::On;
+    match members(lab).into_iter().find(|member| member.ip() == ip) {
+        None => {
+            let learner = MemberAddOptions::new().with_is_learner();
+            briefly(client(lab)?.member_add([peer_url(ip)], Some(learner))).await?;
+        }
+        Some(member) if promotes && member.learner && !member.name.is_empty() => {
+            briefly(client(lab)?.member_promote(member.id)).await?;
+        }
+        Some(_) => return Ok(()),
+    }
+    pause(500).await;
+    Ok(())
+}
+
+/// Moves the lead away from a node's member and removes it. Says whether it was gone already
+/// (cluster-api, `ForwardEtcdLeadership` and `RemoveEtcdMember`).
+pub async fn retire(lab: Lab, node: &str) -> Result<bool> {
+    let Some(member) = members(lab).into_iter().find(|member| member.name == node) else {
+        return Ok(true);
+    };
+    if let Some(server) = member.server(lab) {
+        static_pod::hand_over(lab, server).await;
+    }
+    briefly(client(lab)?.member_remove(member.id)).await?;
+    pause(500).await;
+    Ok(false)
 }
 
 fn master_machines(lab: Lab) -> Vec<Arc<Value>> {

@@ -6,6 +6,7 @@ mod monitor;
 pub mod operator;
 mod static_pod;
 
+pub use membership::{admit, retire};
 pub use static_pod::{Local, mirror_pod, supervise};
 
 use crate::{
@@ -34,7 +35,7 @@ fn peer_url(ip: impl std::fmt::Display) -> String {
 }
 
 impl Member {
-    fn ip(&self) -> &str {
+    pub fn ip(&self) -> &str {
         self.peer_url
             .trim_start_matches("https://")
             .trim_end_matches(":2380")
@@ -61,7 +62,7 @@ impl Member {
     }
 
     /// Whether it serves linearizable reads.
-    fn healthy(&self, lab: Lab) -> bool {
+    pub fn healthy(&self, lab: Lab) -> bool {
         self.server(lab)
             .is_some_and(|server| server.state().etcd.healthy)
     }
@@ -71,7 +72,7 @@ fn members(lab: Lab) -> Vec<Member> {
     lab.memory().members.clone()
 }
 
-fn voters(lab: Lab) -> Vec<Member> {
+pub fn voters(lab: Lab) -> Vec<Member> {
     members(lab)
         .into_iter()
         .filter(|member| !member.learner)

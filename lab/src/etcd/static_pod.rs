@@ -7,7 +7,7 @@ use crate::{
     process,
     reconcile::pause,
     server::{Os, Server},
-    world::{Lab, OPENSHIFT_ETCD},
+    world::Lab,
 };
 use anyhow::{Context, Result};
 use rustix::process::Signal;
@@ -93,10 +93,12 @@ async fn step(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
     }
     let node = server.install().context("no operating system")?.node;
     let certified = |revision| {
-        lab.memory()
-            .certified
-            .get(&revision)
-            .is_some_and(|nodes| nodes.contains(&node))
+        !lab.is_openshift()
+            || lab
+                .memory()
+                .certified
+                .get(&revision)
+                .is_some_and(|nodes| nodes.contains(&node))
     };
     if wanted.is_some_and(certified)
         && let Some((state, peers)) = initial_cluster(lab, server, &node, has_data)?
@@ -109,7 +111,7 @@ async fn step(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
 }
 
 /// A leader that is asked to stop passes the lead on first (etcd, `etcdserver/server.go`).
-async fn hand_over(lab: Lab, server: &Server) {
+pub async fn hand_over(lab: Lab, server: &Server) {
     let (client, id) = {
         let local = &server.state().etcd;
         (local.client.clone().filter(|_| local.leads), local.id)
@@ -209,8 +211,13 @@ pub async fn mirror_pod(lab: Lab, server: &Server, node: &Value) -> Result<()> {
         .etcd
         .revision
         .map(|revision| revision.to_string());
-    match (lab.api.store.get(api::POD, OPENSHIFT_ETCD, &name), revision) {
-        (Some(pod), revision) if pod.label("revision") != revision.as_deref() => {
+    match (
+        lab.api.store.get(api::POD, lab.etcd_namespace(), &name),
+        revision,
+    ) {
+        (Some(pod), revision)
+            if pod.annotation("kubernetes.io/config.mirror") != revision.as_deref() =>
+        {
             lab.api.delete(api::POD, &pod).await
         }
         (None, Some(revision)) => {

@@ -84,7 +84,7 @@ async fn handle(lab: Lab, server: &'static Server, request: Request) -> Result<R
     };
     if verb == "containerLogs" {
         let log = match (namespace, container) {
-            (OPENSHIFT_ETCD, "etcd") => {
+            (OPENSHIFT_ETCD | "kube-system", "etcd") => {
                 std::fs::read(lab.dir.join(format!("logs/etcd-{}.log", server.name)))
                     .unwrap_or_default()
             }

@@ -1,7 +1,7 @@
 //! The Node object and its lease, as a kubelet and the daemons beside it keep them.
 
 use crate::{
-    api, etcd,
+    api, capi, etcd,
     object::{ARBITER, MASTER, Object, condition, entries, owner_reference, set_condition},
     openshift::{images, operators::rendered_config},
     reconcile::pause,
@@ -15,6 +15,11 @@ use std::sync::Arc;
 const CHASSIS: &str = "k8s.ovn.org/node-chassis-id";
 
 pub fn object(lab: Lab, server: &Server, install: &Install, ready: bool) -> Value {
+    if !lab.is_openshift() {
+        let mut node = capi::kubeadm::node(lab, server, install);
+        node["status"] = status(lab, server, install, &Value::Null, ready);
+        return node;
+    }
     let (name, pool) = (&install.node, &install.pool);
     let ip = install.ip.unwrap_or(server.ip);
     let config = rendered_config(pool);
@@ -58,9 +63,17 @@ pub fn object(lab: Lab, server: &Server, install: &Install, ready: bool) -> Valu
 
 fn status(lab: Lab, server: &Server, install: &Install, old: &Value, ready: bool) -> Value {
     let kubernetes = match lab.options.minor() {
+        _ if !lab.is_openshift() => &capi::KUBERNETES[1..],
         10 => "1.23.5",
         14 => "1.27.6",
         _ => "1.35.2",
+    };
+    let (system, runtime) = match lab.is_openshift() {
+        true => (
+            "Red Hat Enterprise Linux CoreOS",
+            format!("cri-o://{kubernetes}"),
+        ),
+        false => ("Ubuntu 24.04 LTS", "containerd://2.1.4".into()),
     };
     let resources = json!({"cpu": "64", "memory": "256Gi", "pods": "250"});
     let own = json!({
@@ -72,8 +85,8 @@ fn status(lab: Lab, server: &Server, install: &Install, old: &Value, ready: bool
         "nodeInfo": {
             "architecture": "amd64", "operatingSystem": "linux", "kernelVersion": "5.14.0",
             "bootID": server.state().boot_id, "machineID": install.chassis_id.replace('-', ""),
-            "systemUUID": server.uuid, "osImage": "Red Hat Enterprise Linux CoreOS",
-            "containerRuntimeVersion": format!("cri-o://{kubernetes}"),
+            "systemUUID": server.uuid, "osImage": system,
+            "containerRuntimeVersion": runtime,
             "kubeletVersion": format!("v{kubernetes}"), "kubeProxyVersion": "",
         },
     });

@@ -97,7 +97,8 @@ fn container(server: &Server, node: &Value, pod: &Value, spec: &Value, status: &
         .iter()
         .any(|held| held.items("names").contains(image));
     let held = images::is_mirrored(image) || (held && spec["imagePullPolicy"] != "Always");
-    let follows_etcd = pod.namespace() == OPENSHIFT_ETCD && matches!(name, "etcd" | "guard");
+    let follows_etcd = matches!(pod.namespace(), OPENSHIFT_ETCD | "kube-system")
+        && matches!(name, "etcd" | "guard");
     let (broken, healthy) = {
         let local = &server.state().etcd;
         (local.broken, local.healthy)

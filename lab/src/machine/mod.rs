@@ -7,6 +7,8 @@ mod health_check;
 mod provision;
 mod set;
 
+pub use deletion::drain;
+pub use health_check::breaks_a_rule;
 pub use provision::{addresses, provider_id, reference};
 
 use crate::{api, object::Object, openshift::workloads, pki, reconcile, world::Lab};

@@ -387,6 +387,9 @@ impl Pass {
         if host.has("spec.customDeploy") {
             self.status["provisioning"]["customDeploy"] = host.at("spec.customDeploy").clone();
         }
+        if host.has("spec.image") {
+            self.status["provisioning"]["image"] = host.at("spec.image").clone();
+        }
         self.status["poweredOn"] = json!(true);
         self.enter("provisioned");
         Ok(())
@@ -399,6 +402,7 @@ impl Pass {
         power::off(self.lab, server, "Metal3, for deprovisioning");
         server.state().deployed_for = None;
         self.status["poweredOn"] = json!(false);
+        self.status["provisioning"]["image"] = json!({"url": ""});
         unset(&mut self.status["provisioning"], "customDeploy");
         Ok(())
     }

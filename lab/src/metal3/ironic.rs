@@ -1,7 +1,7 @@
 //! What Ironic does to a server. It reaches servers in-process, so `bmc.log` does not show it.
 
 use crate::{
-    api, bmc, network,
+    api, bmc, capi, network,
     object::{Object, entries, unset},
     server::{Server, Vendor},
     world::Lab,
@@ -184,6 +184,9 @@ pub fn pool(lab: Lab, host: &Value) -> Result<Option<String>, String> {
             "could not retrieve user data: Secret {name:?} not found"
         ));
     };
+    if !lab.is_openshift() {
+        return Ok(capi::kubeadm::pool(&secret).map(String::from));
+    }
     let stub: Value = serde_json::from_str(&secret.secret("userData")).unwrap_or_default();
     let source = stub.at("ignition.config.merge")[0].text("source");
     Ok(source.rsplit_once("/config/").map(|(_, pool)| pool.into()))

@@ -12,9 +12,12 @@ use crate::{api, reconcile, world::Lab};
 pub fn start(lab: Lab) {
     reconcile::each(lab, api::NODE, |_| true, lifecycle::node);
     reconcile::each(lab, api::POD, |_| true, lifecycle::pod);
+    reconcile::whole(lab, "scheduler", scheduler::schedule);
+    if !lab.is_openshift() {
+        return;
+    }
     reconcile::each(lab, api::CLUSTER_OPERATOR, |_| true, operators::report);
     reconcile::each(lab, api::POOL, |_| true, operators::count_pool);
-    reconcile::whole(lab, "scheduler", scheduler::schedule);
     for operand in &rollout::OPERANDS[1..] {
         reconcile::whole(lab, operand.name, move |lab| rollout::operate(lab, operand));
     }

@@ -74,17 +74,19 @@ pub fn all(lab: Lab) -> impl Iterator<Item = &'static Workload> {
 }
 
 impl Workload {
-    /// A pod on a dead node still shows Running, but does nothing.
+    /// A pod on a dead node still shows Running, but does nothing. Outside OpenShift, Metal3 is
+    /// played with no pods.
     pub fn works(&self, lab: Lab) -> bool {
-        lab.api.store.all(api::POD).iter().any(|pod| {
-            pod.namespace() == self.namespace
-                && self
-                    .labels
-                    .iter()
-                    .all(|(key, value)| pod.label(key) == Some(value))
-                && pod.text("status.phase") == "Running"
-                && lab.running(pod.text("spec.nodeName")).is_some()
-        })
+        !lab.is_openshift()
+            || lab.api.store.all(api::POD).iter().any(|pod| {
+                pod.namespace() == self.namespace
+                    && self
+                        .labels
+                        .iter()
+                        .all(|(key, value)| pod.label(key) == Some(value))
+                    && pod.text("status.phase") == "Running"
+                    && lab.running(pod.text("spec.nodeName")).is_some()
+            })
     }
 
     /// Tolerations as in cluster-baremetal-operator, `provisioning/baremetal_pod.go`.

@@ -79,7 +79,7 @@ fn platform(lab: Lab) -> &'static str {
     }
 }
 
-fn access() -> Vec<(Kind, Value)> {
+pub fn access() -> Vec<(Kind, Value)> {
     let bind = |name, role: &str, kind: &str, subject: &str| {
         let body = json!({
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},

@@ -1,8 +1,14 @@
 //! Custom resource definitions: the lab's own, or upstream's where a folder has them.
 
 use super::patiently;
-use crate::{api, object::Object, reconcile::pause, world::Lab};
+use crate::{
+    api, capi,
+    object::{Object, unset},
+    reconcile::pause,
+    world::Lab,
+};
 use anyhow::{Context, Result};
+use serde_json::{Value, json};
 use std::{fs, path::Path};
 
 const OWN: [&str; 3] = [
@@ -11,6 +17,8 @@ const OWN: [&str; 3] = [
     include_str!("../../../fixtures/crds/schemaless.yaml"),
 ];
 
+const CLUSTER_API: &str = include_str!("../../../fixtures/crds/cluster-api.yaml");
+
 pub async fn install(lab: Lab) -> Result<()> {
     if let Some(dir) = &lab.options.crds {
         let metal3 = if lab.since(11) {
@@ -18,16 +26,24 @@ pub async fn install(lab: Lab) -> Result<()> {
         } else {
             "metal3/release-4.10"
         };
+        let platform = if lab.is_openshift() {
+            "openshift"
+        } else {
+            "capi"
+        };
         let mut documents = read(&dir.join(metal3))?;
-        documents.extend(read(&dir.join("openshift"))?);
+        documents.extend(read(&dir.join(platform))?);
         anyhow::ensure!(
             !documents.is_empty(),
-            "{} has no CRDs in {metal3} or openshift",
+            "{} has no CRDs in {metal3} or {platform}",
             dir.display()
         );
         create(lab, documents.iter().map(String::as_str)).await?;
     }
-    create(lab, OWN.iter().flat_map(|file| file.split("\n---\n"))).await?;
+    let own = OWN
+        .into_iter()
+        .chain((!lab.is_openshift()).then_some(CLUSTER_API));
+    create(lab, own.flat_map(|file| file.split("\n---\n"))).await?;
     // The controller manager finds kinds through discovery, which follows establishment.
     let path = api::CRD.path("");
     while !patiently(|| lab.api.get(&path))
@@ -58,7 +74,30 @@ fn read(dir: &Path) -> Result<Vec<String>> {
         .collect()
 }
 
-/// Creates those that the release has and that do not exist yet.
+/// The CRD as a Cluster API lab serves it, if it does. With no conversion webhook, a kind can
+/// have only one version.
+fn for_cluster_api(lab: Lab, document: &str) -> Result<Option<String>> {
+    let mut crd: Value = serde_saphyr::from_str(document).context("reading a CRD")?;
+    let named = |kind: &api::Kind| format!("{}.{}", kind.plural, kind.group()) == crd.name();
+    let Some(kind) = capi::served(lab).into_iter().find(named) else {
+        return Ok(None);
+    };
+    let (_, wanted) = kind.api_version.split_once('/').unwrap_or_default();
+    let versions = crd.items("spec.versions");
+    let version = versions.iter().find(|version| version["name"] == wanted);
+    let mut version = version
+        .or(versions.first())
+        .context("a CRD has no version")?
+        .clone();
+    (version["name"], version["served"], version["storage"]) =
+        (json!(wanted), json!(true), json!(true));
+    version["deprecated"] = json!(false);
+    unset(&mut version, "deprecationWarning");
+    crd["spec"]["versions"] = json!([version]);
+    Ok(Some(crd.to_string()))
+}
+
+/// Creates those that the cluster has and that do not exist yet.
 async fn create(lab: Lab, documents: impl Iterator<Item = &str>) -> Result<()> {
     let too_new = |document: &&str| {
         !lab.since(12)
@@ -80,8 +119,15 @@ async fn create(lab: Lab, documents: impl Iterator<Item = &str>) -> Result<()> {
             )
         }
     };
-    let creations = documents
-        .filter(|document| !too_new(document))
+    let mut wanted = Vec::new();
+    for document in documents.filter(|document| !too_new(document)) {
+        wanted.extend(match lab.is_openshift() {
+            true => Some(document.to_owned()),
+            false => for_cluster_api(lab, document)?,
+        });
+    }
+    let creations = wanted
+        .iter()
         .map(|document| patiently(move || post(document)));
     futures::future::try_join_all(creations).await.map(drop)
 }

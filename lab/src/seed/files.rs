@@ -1,10 +1,11 @@
 //! The files in the lab's folder: keys, kubeconfigs, `env`, `hosts.csv` and empty logs.
 
 use crate::{
-    bmc, etcd,
+    bmc, capi, etcd,
     object::encode,
+    options::Infrastructure,
     pki::{self, write_private},
-    server::ROOT_DISK,
+    server::{ROOT_DISK, Server},
     tap,
     world::Lab,
 };
@@ -57,7 +58,32 @@ pub fn write(lab: Lab) -> Result<()> {
         );
     }
     write_private(&lab.dir.join("hosts.csv"), &hosts)?;
+    if !lab.is_openshift() && lab.options.infrastructure == Infrastructure::Tinkerbell {
+        write_private(&lab.dir.join("hardware.csv"), &hardware(lab))?;
+    }
     Ok(fs::write(lab.dir.join("env"), environment(lab))?)
+}
+
+/// EKS Anywhere's inventory (eks-anywhere, `pkg/providers/tinkerbell/hardware/csv.go`).
+fn hardware(lab: Lab) -> String {
+    let mut file = String::from(
+        "hostname,bmc_ip,bmc_username,bmc_password,mac,ip_address,netmask,gateway,nameservers,labels,disk\n",
+    );
+    for server in &lab.servers {
+        let (user, password) = (bmc::username(server), server.state().bmc.password.clone());
+        let Server {
+            name,
+            bmc_ip,
+            macs: [mac, _],
+            ip,
+            ..
+        } = server;
+        let (gateway, kind) = (lab.ip, capi::hardware_type(server.pool.unwrap_or("worker")));
+        file += &format!(
+            "{name},{bmc_ip},{user},{password},{mac},{ip},255.255.255.0,{gateway},{gateway},type={kind},{ROOT_DISK}\n"
+        );
+    }
+    file
 }
 
 fn kubeconfig(lab: Lab, url: &str, user: &str, token: &str) -> String {

@@ -19,7 +19,7 @@ pub async fn installed(lab: Lab, namespace: &str, server: &Server, body: Value) 
     let state = match lab.options.scenario {
         Scenario::Assisted => "unmanaged",
         Scenario::Onboarded => "externally provisioned",
-        Scenario::Ipi => "provisioned",
+        Scenario::Ipi | Scenario::Capi => "provisioned",
     };
     seed(lab, namespace, server, body, state).await
 }

@@ -1,5 +1,6 @@
 //! The cluster as its installer left it.
 
+mod capi;
 mod cluster;
 pub mod crds;
 pub mod files;
@@ -32,7 +33,13 @@ pub fn install_servers(lab: Lab) -> Result<()> {
         .filter_map(|server| Some((server, server.pool?)))
     {
         power::install(lab, server, ROOT_DISK, pool, Some(server.ip))?;
-        for operand in OPERANDS.iter().filter(|operand| operand.runs_on(pool)) {
+        if !lab.is_openshift() && pool == "master" {
+            filesystem::install_kubeadm_etcd(server)?;
+        }
+        for operand in OPERANDS
+            .iter()
+            .filter(|operand| lab.is_openshift() && operand.runs_on(pool))
+        {
             for revision in operand.first_revision - 2..=operand.first_revision {
                 filesystem::install_revision(lab, server, operand.name, revision)?;
             }
@@ -52,6 +59,9 @@ pub fn install_servers(lab: Lab) -> Result<()> {
 }
 
 pub async fn objects(lab: Lab) -> Result<()> {
+    if !lab.is_openshift() {
+        return capi::seed(lab).await;
+    }
     cluster::namespaces(lab).await?;
     let set = nodes::machine_set(lab).await?;
     let installed = lab.servers.iter().filter(|server| server.pool.is_some());

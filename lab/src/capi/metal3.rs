@@ -1,0 +1,161 @@
+//! Metal3Machines (cluster-api-provider-metal3, `baremetal/metal3machine_manager.go`).
+
+use super::{CLUSTER_LABEL, is_v1beta1, kinds, machine::bootstrap_secret, paused};
+use crate::{
+    api,
+    machine::{HOST_ANNOTATION, addresses},
+    object::{Object, selects, unset},
+    pki,
+    world::Lab,
+};
+use anyhow::Result;
+use serde_json::{Value, json};
+use std::sync::Arc;
+
+const FINALIZER: &str = "metal3machine.infrastructure.cluster.x-k8s.io";
+const UNSELECTABLE: [&str; 3] = [
+    "baremetalhost.metal3.io/paused",
+    "capi.metal3.io/unhealthy",
+    "capm3.metal3.io/unhealthy",
+];
+
+fn consumes(machine: &Value, host: &Value) -> bool {
+    let consumer = host.at("spec.consumerRef");
+    consumer["name"] == machine.name()
+        && consumer["namespace"] == machine.namespace()
+        && consumer["kind"] == machine["kind"]
+}
+
+/// Writes onto a host what makes it install for this machine.
+pub fn claim(machine: &Value, user_data: &str, host: &mut Value) {
+    host["metadata"]["labels"][CLUSTER_LABEL] = json!(machine.label(CLUSTER_LABEL));
+    let spec = &mut host["spec"];
+    spec["consumerRef"] = json!({
+        "apiVersion": machine["apiVersion"], "kind": machine["kind"],
+        "name": machine.name(), "namespace": machine.namespace(),
+    });
+    spec["online"] = json!(true);
+    spec["image"] =
+        json!({"url": machine.at("spec.image.url"), "checksum": machine.at("spec.image.checksum")});
+    spec["userData"] = json!({"name": user_data, "namespace": machine.namespace()});
+    if machine.has("spec.automatedCleaningMode") {
+        spec["automatedCleaningMode"] = machine.at("spec.automatedCleaningMode").clone();
+    }
+}
+
+pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
+    let kind = kinds(lab).infrastructure;
+    if paused(lab, &machine) {
+        return Ok(());
+    }
+    let named = machine
+        .annotation(HOST_ANNOTATION)
+        .and_then(|key| key.split_once('/'));
+    let host = named.and_then(|(namespace, name)| lab.api.store.get(api::HOST, namespace, name));
+    if machine.deleting() {
+        if let Some(host) = host.filter(|host| consumes(&machine, host)) {
+            return release(lab, &host).await;
+        }
+        return lab
+            .api
+            .finalize(kind, &machine, FINALIZER, false)
+            .await
+            .map(drop);
+    }
+    if lab.api.finalize(kind, &machine, FINALIZER, true).await? {
+        return Ok(());
+    }
+    let Some(host) = host else {
+        if named.is_none()
+            && let Some(secret) = bootstrap_secret(lab, &machine)
+            && let Some(host) = choose(lab, &machine)
+        {
+            lab.api
+                .edit(api::HOST, &host, |new| claim(&machine, secret.name(), new))
+                .await?;
+            let key = json!(format!("{}/{}", host.namespace(), host.name()));
+            lab.api
+                .edit(kind, &machine, |new| {
+                    new["metadata"]["annotations"][HOST_ANNOTATION] = key
+                })
+                .await?;
+        }
+        return Ok(());
+    };
+
+    let mut nodes = lab.api.store.all(api::NODE).into_iter();
+    let node = nodes.find(|node| node.label("metal3.io/uuid") == Some(host.uid()));
+    let Some(node) = node.filter(|_| host.text("status.provisioning.state") == "provisioned")
+    else {
+        return Ok(());
+    };
+    let id = json!(format!(
+        "metal3://{}/{}/{}",
+        host.namespace(),
+        host.name(),
+        machine.name()
+    ));
+    lab.api
+        .edit(api::NODE, &node, |new| {
+            new["spec"]["providerID"] = id.clone()
+        })
+        .await?;
+    let machine = lab
+        .api
+        .edit(kind, &machine, |new| new["spec"]["providerID"] = id)
+        .await?;
+    let mut status = json!({"addresses": addresses(&host)});
+    if is_v1beta1(lab) {
+        status["ready"] = json!(true);
+    } else {
+        status["initialization"] = json!({"provisioned": true});
+    }
+    lab.api.set_status(kind, &machine, status).await.map(drop)
+}
+
+/// `chooseHost`: the one that names this machine, or else a random free one.
+fn choose(lab: Lab, machine: &Value) -> Option<Arc<Value>> {
+    let mut hosts = lab.api.store.all(api::HOST);
+    if let Some(reserved) = hosts.iter().find(|host| consumes(machine, host)) {
+        return Some(reserved.clone());
+    }
+    hosts.retain(|host| {
+        host.namespace() == machine.namespace()
+            && !host.has("spec.consumerRef")
+            && !host.deleting()
+            && host.text("status.errorMessage").is_empty()
+            && host.text("status.provisioning.state") == "available"
+            && UNSELECTABLE
+                .iter()
+                .all(|key| host.annotation(key).is_none())
+            && selects(machine.at("spec.hostSelector"), host)
+    });
+    (!hosts.is_empty()).then(|| hosts.swap_remove(pki::random(hosts.len())))
+}
+
+/// `Delete`: the host is let go only once it has been deprovisioned.
+async fn release(lab: Lab, host: &Value) -> Result<()> {
+    let deployed = [
+        "image",
+        "customDeploy",
+        "userData",
+        "metaData",
+        "networkData",
+    ];
+    let idle = matches!(
+        host.text("status.provisioning.state"),
+        "" | "registering" | "inspecting" | "available" | "unmanaged"
+    );
+    let change = |new: &mut Value| {
+        if deployed.iter().any(|field| host["spec"].has(field)) {
+            deployed
+                .iter()
+                .for_each(|field| unset(&mut new["spec"], field));
+            new["spec"]["online"] = json!(false);
+        } else if idle {
+            unset(&mut new["spec"], "consumerRef");
+            unset(&mut new["metadata"]["labels"], CLUSTER_LABEL);
+        }
+    };
+    lab.api.edit(api::HOST, host, change).await.map(drop)
+}
