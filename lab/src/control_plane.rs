@@ -25,6 +25,7 @@ pub fn start_apiserver(lab: Lab) -> Result<Child> {
     let audit = json!({
         "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
         "rules": [
+            {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
             {"level": "None", "users": ["system:apiserver"]},
             {"level": "None", "namespaces": ["kube-node-lease"]},
             {"level": "None", "resources": [{"group": "authorization.k8s.io"}, {"group": "authentication.k8s.io"}]},
