@@ -118,8 +118,11 @@ fn target_down(s: Situation) -> Decision {
     match (named(s.facts.nodes.all()?, old.name.as_str()), &old.drain) {
         (None, _) => Ok(format!("there is no Node {}", old.name)),
         (Some(node), _) if !node.ready => Ok(format!("{} is not Ready", old.name)),
-        (Some(node), Some(options)) => drain::drained(s, node, options),
-        (Some(_), None) => recovered(format!("{} is Ready again.", old.name)),
+        // Once its member is removed, a master that runs is about to be added again.
+        (Some(node), Some(options)) if !s.journal.passed(Step::RemoveMember) => {
+            drain::drained(s, node, options)
+        }
+        (Some(_), _) => recovered(format!("{} is Ready again.", old.name)),
     }
 }
 

@@ -6,7 +6,7 @@ use super::{drain, holds};
 use crate::model::action::{Action, Change, Decision, Hold, Pending, act, some_of, wait};
 use crate::model::facts::Fact;
 use crate::model::objects::{Host, HostState, Object};
-use crate::model::plan::Fence;
+use crate::model::plan::{Fence, Step};
 use crate::model::situation::Situation;
 use crate::model::system::Power;
 use crate::platform::kind::HOSTS_NAMESPACE;
@@ -21,6 +21,9 @@ pub fn keep_off(s: Situation) -> Decision {
     if let (Fence::Redfish(_), Fact::Present(server)) = (&s.old()?.fence, &s.facts.server)
         && !matches!(server.power, Power::Off | Power::PoweringOff)
     {
+        if s.old()?.drain.is_some() && !s.journal.passed(Step::RemoveMember) {
+            drain::drain(s)?;
+        }
         return act(Action::PowerOff);
     }
     Guard::Fenced.check(s)
