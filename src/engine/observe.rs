@@ -143,7 +143,7 @@ pub async fn observe(
     let (members, pods, attachments, csrs, operators) = (
         when(control_plane && driving && !quiet, members),
         when(
-            at(&[Drain, Fence, ReleasePods]) || needs_server,
+            at(&[Stage, Drain, Fence, ReleasePods]) || needs_server,
             cluster.pods(&old),
         ),
         when(at(&[ReleasePods]), cluster.attachments(&old)),

@@ -49,6 +49,16 @@ pub fn detach(host: &Host) -> Result<(), Pending> {
     Ok(())
 }
 
+/// Whether the old node has a Metal3 pod that fencing will move.
+pub fn hosts_metal3(s: Situation) -> Result<bool, Pending> {
+    Ok(s.facts.pods.all()?.iter().any(|pod| {
+        is_needed_operator(pod)
+            && !pod.held_by_finalizer()
+            && pod.meta.namespace == HOSTS_NAMESPACE
+            && pod.meta.name.starts_with("metal3")
+    }))
+}
+
 pub fn fence(s: Situation) -> Decision {
     let off = Guard::Fenced.check(s).is_ok();
     if !off {
@@ -65,8 +75,7 @@ pub fn fence(s: Situation) -> Decision {
         .iter()
         .filter(|pod| is_needed_operator(pod) && !pod.held_by_finalizer())
         .collect();
-    let metal3_stranded = (stranded.iter())
-        .any(|pod| pod.meta.namespace == HOSTS_NAMESPACE && pod.meta.name.starts_with("metal3"));
+    let metal3_stranded = hosts_metal3(s)?;
     if let Some(host) = host.filter(|_| !off && !metal3_stranded) {
         let asked = s.journal.held(&Hold::new(host.target(), Change::Detached));
         if asked.is_none_or(|asked| s.facts.now.since(asked.since) < DETACH_GRACE) {

@@ -1,6 +1,6 @@
 //! The steps before anything is disturbed: the last check, staging, the backup and the network.
 
-use super::holds;
+use super::{fence, holds};
 use crate::model::action::{Action, Decision, Foothold, Pending, act, blocked, wait};
 use crate::model::facts::{Etcd, Member};
 use crate::model::finding::Code;
@@ -22,7 +22,10 @@ pub fn check(s: Situation) -> Decision {
 }
 
 pub fn stage(s: Situation) -> Decision {
-    holds::reserve_spare(s)?;
+    // No host can be edited while Metal3's webhook is on a dead node; a later step reserves it.
+    if s.old()?.drain.is_some() || !fence::hosts_metal3(s)? {
+        holds::reserve_spare(s)?;
+    }
     Ok(format!("run {}", s.plan().run))
 }
 
