@@ -3,7 +3,7 @@
 use super::provision;
 use crate::model::action::{Action, Decision, act, blocked, wait};
 use crate::model::finding::Code;
-use crate::model::objects::{Csr, Object};
+use crate::model::objects::{Csr, Node, Object};
 use crate::model::situation::Situation;
 use crate::model::time::minutes;
 use crate::safety::csr::{BOOTSTRAPPER, CLIENT_SIGNER, Expected, SERVING_SIGNER, asked_name};
@@ -44,9 +44,19 @@ pub fn approve(s: Situation) -> Decision {
     {
         return act(Action::Approve(csr.target()));
     }
+    // The old server also has its certificates, if it comes back under the same name.
+    let inspected = |node: &Node| {
+        node.addresses
+            .iter()
+            .any(|a| expected.addresses.contains(a))
+    };
     match node {
         // Approved requests are swept away after an hour; a kubelet with no certificate asks again.
-        Some(node) if node.ready && s.facts.now.since(node.meta.created) > minutes(30) => {
+        Some(node)
+            if node.ready
+                && inspected(node)
+                && s.facts.now.since(node.meta.created) > minutes(30) =>
+        {
             return Ok(format!("{name} is Ready and asks for no certificate"));
         }
         Some(_) => {
