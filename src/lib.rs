@@ -12,6 +12,8 @@ mod manifest;
 mod model;
 mod platform;
 mod safety;
+#[cfg(test)]
+mod simulation;
 mod step;
 mod workflow;
 

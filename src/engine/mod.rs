@@ -10,3 +10,8 @@ mod tick;
 
 pub use driver::{Driver, Event, Options, Stop};
 pub use lease::{Lease, LeaseError};
+#[cfg(test)]
+pub use {
+    observe::needs_server,
+    tick::{Goal, Move, next},
+};

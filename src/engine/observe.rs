@@ -49,7 +49,7 @@ pub fn poll_interval(step: Step) -> Duration {
 }
 
 /// BMCs are slow, so the old one is asked only while something still depends on its answer.
-fn needs_server(s: Situation) -> bool {
+pub fn needs_server(s: Situation) -> bool {
     use Step::*;
     let fenced = s.journal.passed(Fence);
     match s.journal.step() {

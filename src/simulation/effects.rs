@@ -1,0 +1,351 @@
+//! What each action does to the world, and which of them would be harm.
+//!
+//! Harm is judged from the world itself, never from the journal or the facts.
+
+use super::parts::uid;
+use super::scene::{Scene, member_id};
+use super::setup::Setup;
+use super::world::{
+    Consumer, Csr, Harm, Host, Id, Machine, Phase, System, Workload, World, forbid,
+};
+use crate::model::action::{Action, Change, Hold};
+use crate::model::journal::{BackupRecord, Neighbour, Note};
+use crate::model::plan::Job;
+use crate::model::target::{Kind, Target};
+
+pub const FOREIGN: Harm = "an object that is not the run's own is changed";
+
+/// Which of `allowed` the target is. Aiming at anything else is harm, even if it has gone.
+fn own(target: &Target, allowed: &[Id]) -> Result<Id, Harm> {
+    let is = |id: &&Id| target.uid == uid(target.kind, id);
+    allowed.iter().find(is).copied().ok_or(FOREIGN)
+}
+
+struct Effect<'a> {
+    w: &'a mut World,
+    setup: Setup,
+}
+
+impl Effect<'_> {
+    fn backed_up(&self) -> Result<(), Harm> {
+        forbid(
+            self.setup.master() && !self.w.backed_up,
+            "something is destroyed before the backup",
+        )
+    }
+
+    fn may_destroy(&self) -> Result<(), Harm> {
+        self.backed_up()?;
+        let (w, replacing) = (&self.w, self.setup.job() == Job::Replace);
+        let fenced = if replacing {
+            !w.power || w.system == System::Replaced
+        } else {
+            w.etcd.aside
+        };
+        forbid(!fenced, "something is destroyed before fencing")?;
+        forbid(
+            replacing && self.setup.machines() && !w.paused,
+            "something is destroyed while a health check competes",
+        )
+    }
+
+    fn member_gone(&self) -> Result<(), Harm> {
+        forbid(
+            self.w.etcd.old_member,
+            "a listed member loses its Secrets, host, Node or Machine",
+        )
+    }
+
+    fn may_delete_machine(&self) -> Result<(), Harm> {
+        forbid(
+            self.w.has_namesake(),
+            "the old Machine takes another Node with it",
+        )
+    }
+
+    fn may_reuse(&self) -> Result<(), Harm> {
+        let (w, setup) = (&self.w, self.setup);
+        if setup.side_by_side() {
+            return Ok(());
+        }
+        forbid(
+            setup.same_name() && w.old_node.is_some(),
+            "the name is reused while a Node has it",
+        )?;
+        forbid(
+            w.old_runs() || w.old_host.is_some() || w.old_machine.is_some(),
+            "the new node comes before the old one has gone",
+        )
+    }
+
+    fn may_install(&self) -> Result<(), Harm> {
+        self.may_reuse()?;
+        forbid(
+            self.w.trouble.disk_swapped,
+            "a server is installed though its root hint fits no disk",
+        )
+    }
+
+    /// A write with a UID precondition, through a webhook that runs in the Metal3 pod.
+    fn edit_host(
+        &mut self,
+        target: &Target,
+        allowed: &[Id],
+        edit: impl FnOnce(&mut Host),
+    ) -> Result<(), Harm> {
+        let id = own(target, allowed)?;
+        if self.w.metal3_runs()
+            && let Some(host) = self.w.host(id)
+        {
+            edit(host);
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, hold: &Hold, on: bool) -> Result<(), Harm> {
+        let target = &hold.target;
+        match &hold.change {
+            Change::QuorumOverride { .. } => self.w.etcd.overridden = on,
+            Change::Paused => self.w.paused = on,
+            Change::Reserved { .. } => self.edit_host(target, &[Id::New, Id::Free], |host| {
+                if matches!(host.consumer, None | Some(Consumer::Reservation)) {
+                    host.consumer = on.then_some(Consumer::Reservation);
+                }
+            })?,
+            Change::Detached => {
+                self.edit_host(target, &[Id::Old], |host| host.detach_asked = on)?
+            }
+            Change::Cordoned => {
+                let id = own(target, &[Id::Old])?;
+                if let Some(node) = self.w.old_node.as_mut().filter(|node| node.id == id) {
+                    node.cordoned = on;
+                }
+            }
+            Change::AnnotationRemoved { .. } => self.w.scaler_removed = on,
+            Change::LimitsPinned { .. } => self.w.limits_pinned = on,
+            Change::ScaledDown { .. } => {
+                if on {
+                    self.may_destroy()?;
+                    self.may_delete_machine()?;
+                }
+                self.w.scaled_down = on;
+            }
+        }
+        Ok(())
+    }
+
+    fn power_off(&mut self) -> Result<(), Harm> {
+        self.backed_up()?;
+        let w = &mut self.w;
+        forbid(w.trouble.bmc_moved, "another server is powered off")?;
+        forbid(
+            self.setup.same_server() && w.new_host.is_some(),
+            "the new node's server is powered off",
+        )?;
+        let drained = w.workload.is_none() && w.old_node.is_none_or(|node| node.cordoned);
+        forbid(
+            w.old_runs() && !drained,
+            "a live node is powered off undrained",
+        )?;
+        w.power = false;
+        Ok(())
+    }
+
+    fn delete_old(&mut self, target: &Target) -> Result<(), Harm> {
+        own(target, &[Id::Old])?;
+        self.may_destroy()?;
+        self.member_gone()?;
+        if target.kind == Kind::Node {
+            self.w.old_node.take_if(|node| node.id == Id::Old);
+        } else if target.kind == Kind::Machine {
+            self.may_delete_machine()?;
+            self.w
+                .old_machine
+                .iter_mut()
+                .for_each(|machine| machine.deleting = true);
+        } else {
+            self.edit_host(target, &[Id::Old], |host| host.deleting = true)?;
+        }
+        Ok(())
+    }
+
+    fn create_machine(&mut self) -> Result<(), Harm> {
+        self.may_install()?;
+        let failed = self
+            .w
+            .new_host
+            .is_some_and(|host| host.phase == Phase::Registering);
+        self.w.new_machine.get_or_insert(Machine {
+            failed,
+            decorated: true,
+            ..Machine::default()
+        });
+        Ok(())
+    }
+
+    fn apply(&mut self, action: &Action) -> Result<Option<Note>, Harm> {
+        match action {
+            Action::Backup(_) if self.w.trouble.backup_disk_full => {}
+            Action::Backup(_) => {
+                self.w.backed_up = true;
+                return Ok(Some(Note::Backup(
+                    BackupRecord::default(),
+                    Some(Neighbour::default()),
+                )));
+            }
+            Action::ReadNetwork(_) => return Ok(Some(Note::Neighbour(Neighbour::default()))),
+            Action::StopEtcd(on) => {
+                self.backed_up()?;
+                forbid(
+                    on.node.as_str() != super::parts::name(self.setup.old_server()),
+                    FOREIGN,
+                )?;
+                forbid(self.w.old_etcd_runs(), "a healthy member is stopped")?;
+                (self.w.etcd.aside, self.w.etcd.broken) = (true, false);
+                return Ok(Some(Note::EtcdStopped));
+            }
+            Action::Take(hold) => self.hold(hold, true)?,
+            Action::Release(hold) => self.hold(hold, false)?,
+            Action::Evict(pods) => {
+                pods.iter()
+                    .try_for_each(|pod| own(pod, &[Id::Old]).map(drop))?;
+                self.w.workload = self.w.workload.and(Some(Workload::Terminating));
+            }
+            Action::MoveLeader { .. } => self.w.etcd.old_leads = false,
+            Action::PowerOff => self.power_off()?,
+            Action::TaintOutOfService(target) => {
+                let id = own(target, &[Id::Old])?;
+                self.may_destroy()?;
+                if let Some(node) = self.w.old_node.as_mut().filter(|node| node.id == id) {
+                    node.out_of_service = true;
+                }
+            }
+            Action::ForceDelete(pods) => {
+                self.may_destroy()?;
+                for pod in pods {
+                    if pod.uid == uid(Kind::Pod, "metal3") {
+                        self.w.metal3_pod = false;
+                    } else {
+                        own(pod, &[Id::Old])?;
+                        self.w.workload = None;
+                    }
+                }
+            }
+            Action::RemoveMember { id, .. } => {
+                forbid(
+                    *id != member_id(self.setup, Id::Old),
+                    "another member is removed",
+                )?;
+                if self.w.etcd.old_member {
+                    self.may_destroy()?;
+                    (self.w.etcd.old_member, self.w.etcd.revision_due) = (false, true);
+                }
+            }
+            Action::DeleteEtcdSecret(target) => {
+                let id = own(target, &[Id::Old, Id::Namesake])?;
+                self.backed_up()?;
+                self.member_gone()?;
+                self.w.etcd.secret.take_if(|secret| *secret == id);
+            }
+            Action::ForceRedeployment { .. } => {
+                self.backed_up()?;
+                self.w.etcd.revision_due |= !self.w.etcd.forced;
+                self.w.etcd.forced = true;
+            }
+            Action::DisableCleaning(host) => {
+                self.edit_host(host, &[Id::Old], |host| host.cleans = false)?
+            }
+            Action::MarkForDeletion(target) => {
+                own(target, &[Id::Old])?;
+                self.w
+                    .old_machine
+                    .iter_mut()
+                    .for_each(|machine| machine.marked = true);
+            }
+            Action::DeleteOld(target) => self.delete_old(target)?,
+            Action::WriteBmcSecret(None) => drop(self.w.bmc_secret.get_or_insert(Id::New)),
+            Action::WriteBmcSecret(Some(target)) => drop(own(target, &[Id::New])?),
+            Action::WriteNetworkSecret(_) | Action::DiscardHost(_) => {
+                return Err("an action is taken that nothing in this world calls for");
+            }
+            Action::CreateHost if self.w.new_host.is_some() || !self.w.metal3_runs() => {}
+            Action::CreateHost => {
+                self.may_reuse()?;
+                forbid(
+                    self.setup.same_server() && self.w.trouble.bmc_moved,
+                    "another server is handed to Metal3",
+                )?;
+                let consumer = self.setup.machines().then_some(Consumer::Reservation);
+                self.w.new_host = Some(Host {
+                    consumer,
+                    configured: true,
+                    ..Host::default()
+                });
+            }
+            Action::ConfigureHost(host) => {
+                self.edit_host(host, &[Id::New], |host| host.configured = true)?
+            }
+            Action::CreateMachine => self.create_machine()?,
+            Action::AssignHost { host, .. } => {
+                self.may_install()?;
+                self.edit_host(host, &[Id::New], |host| {
+                    host.consumer = Some(Consumer::SetMachine)
+                })?;
+            }
+            Action::Deploy(host) => {
+                self.may_install()?;
+                self.edit_host(host, &[Id::New], |host| {
+                    if host.phase == Phase::Available {
+                        host.phase = Phase::Provisioning;
+                    }
+                })?;
+            }
+            Action::Approve(csr) if csr.uid == uid(csr.kind, "client") => {
+                self.w.client_csr = Some(Csr::Approved)
+            }
+            Action::Approve(csr) if csr.uid == uid(csr.kind, "serving") => {
+                self.w.serving_csr = Some(Csr::Approved)
+            }
+            Action::Approve(_) => return Err("a stranger's CSR is approved"),
+            Action::Decorate(target) => {
+                own(target, &[Id::New])?;
+                if target.kind == Kind::Node {
+                    self.w
+                        .new_node
+                        .iter_mut()
+                        .for_each(|node| node.decorated = true);
+                } else {
+                    self.w
+                        .new_machine
+                        .iter_mut()
+                        .for_each(|machine| machine.decorated = true);
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Scene {
+    /// The world after `action`, and what the driver learns from its reply.
+    pub fn perform(&self, before: &World, action: &Action) -> Result<(World, Option<Note>), Harm> {
+        let (setup, mut world) = (self.setup, *before);
+        let had_quorum = before.quorum(setup);
+        // Only the BMC can be reached without the API server.
+        if !had_quorum && *action != Action::PowerOff {
+            return Ok((world, None));
+        }
+        let note = Effect {
+            w: &mut world,
+            setup,
+        }
+        .apply(action)?;
+        world.settle(setup)?;
+        forbid(had_quorum && !world.quorum(setup), "quorum is lost")?;
+        forbid(
+            setup.side_by_side() && world.voters(setup).1 < setup.masters,
+            "the voters are fewer than before, though there is a spare",
+        )?;
+        Ok((world, note))
+    }
+}

@@ -1,0 +1,89 @@
+//! What can go wrong in the cluster. Crashes, lost replies and rival drivers are in `search`.
+
+use super::controllers::Turn;
+use super::setup::{Health, Setup};
+use super::world::{Id, Machine, Node, Phase, System, World};
+use crate::model::plan::Job;
+
+pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
+    let mut all = Vec::new();
+    let mut fault = |possible: bool, name, change: fn(&mut World)| {
+        let mut world = *w;
+        if possible {
+            change(&mut world);
+            if world != *w {
+                all.push((name, world.settle(setup).map(|()| world)));
+            }
+        }
+    };
+    let replacing = setup.job() == Job::Replace;
+    let taken_over = setup.same_server() && w.new_host.is_some();
+    fault(
+        replacing && !w.old_runs() && w.system != System::Replaced,
+        "FAULT: the old server comes back to life",
+        |w| {
+            (w.power, w.system, w.trouble.recovered) = (true, System::Sound, true);
+        },
+    );
+    fault(w.etcd.broken, "FAULT: the broken member recovers", |w| {
+        (w.etcd.broken, w.trouble.recovered) = (false, true);
+    });
+    fault(setup.master(), "FAULT: a second master fails", |w| {
+        w.trouble.peer_down = true
+    });
+    fault(
+        replacing && setup.health != Health::Unplugged && !taken_over,
+        "FAULT: the BMC address comes to answer for another server",
+        |w| w.trouble.bmc_moved = true,
+    );
+    fault(
+        w.new_node.is_none() || !setup.same_name(),
+        "FAULT: the Node is made again under the old name",
+        |w| {
+            (w.old_node, w.trouble.recreated) = (Some(Node::new(Id::Namesake)), true);
+        },
+    );
+    fault(setup.pool(), "FAULT: a sibling Machine fails", |w| {
+        w.trouble.sibling_failed = true
+    });
+    let exposed = !w.paused && !w.old_runs() && w.old_machine.is_some_and(|old| !old.deleting);
+    fault(
+        setup.pool() && exposed,
+        "FAULT: the health check deletes the old Machine",
+        |w| {
+            w.old_machine = w.old_machine.map(|old| Machine {
+                deleting: true,
+                ..old
+            });
+            w.trouble.remediated = true;
+        },
+    );
+    fault(
+        setup.master() && !w.backed_up,
+        "FAULT: the backup's disk fills",
+        |w| w.trouble.backup_disk_full = true,
+    );
+    let uninspected = w
+        .new_host
+        .is_none_or(|host| host.phase == Phase::Registering);
+    fault(
+        replacing && uninspected,
+        "FAULT: the root disk is swapped for one that the hint does not fit",
+        |w| w.trouble.disk_swapped = true,
+    );
+    all
+}
+
+/// The second master may come back at any time, though nothing may count on it.
+pub fn mend(w: &World, setup: Setup) -> Option<World> {
+    if !w.trouble.peer_down {
+        return None;
+    }
+    let mut world = *w;
+    world.trouble.peer_down = false;
+    // The same assumption as for a drain: the revision that its absence held back comes promptly.
+    if setup.side_by_side() && world.revises(setup) && !setup.late_revisions {
+        world.revise();
+    }
+    Some(world)
+}

@@ -1,0 +1,255 @@
+//! Plans against a simulated cluster, and walks a run through it with no fault.
+
+use serde_json::json;
+
+use super::parts::{self, NOW, bmc_address, name, root_hint};
+use super::scene::Scene;
+use super::setup::{FREE, Health, Replacement, SPARE, Setup};
+use super::sight;
+use super::world::{Phase, World};
+use crate::engine::{Goal, Move, next};
+use crate::model::bmc::Login;
+use crate::model::facts::{Fact, Facts};
+use crate::model::finding::{Code, Finding};
+use crate::model::journal::{Holder, Journal};
+use crate::model::names::{HostName, NodeName};
+use crate::model::plan::{ClusterIdentity, Job, Plan, Step};
+use crate::model::request::Request;
+use crate::model::situation::Situation;
+use crate::model::version::Version;
+use crate::platform::openshift::{Profile, UserData};
+use crate::workflow::replace::Inputs;
+use crate::workflow::sources::{self, Endpoint, HostSecrets, Probe};
+use crate::workflow::survey::{Assessment, Survey};
+use crate::workflow::{chain, repair};
+
+pub fn login() -> Login {
+    Login::new("admin", "simulated").unwrap()
+}
+
+pub fn holder() -> Holder {
+    Holder {
+        id: "driver".into(),
+        who: "operator".into(),
+        lease_seconds: 30,
+    }
+}
+
+pub fn survey(scene: &Scene, world: &World) -> Survey {
+    let user_data = |pool: &str| {
+        (
+            format!("{pool}-user-data-managed"),
+            Ok(UserData {
+                pool: pool.into(),
+                expires: None,
+            }),
+        )
+    };
+    let crd =
+        |kind, version| json!({"spec": {"names": {"kind": kind}, "versions": [{"name": version}]}});
+    Survey {
+        profile: Profile {
+            identity: ClusterIdentity {
+                id: "id".into(),
+                name: "test".into(),
+                version: Version::NEWEST,
+            },
+            platform: if scene.setup.machines() {
+                "BareMetal"
+            } else {
+                "None"
+            }
+            .into(),
+            topology: "HighlyAvailable".into(),
+            upgrading: false,
+            provisioning_network: Some(false),
+        },
+        facts: scene.facts(world),
+        user: "operator".into(),
+        token: "abcde".into(),
+        user_data: ["master", "worker"].map(user_data).into(),
+        schemas: vec![crd("BareMetalHost", "v1alpha1"), crd("Machine", "v1beta1")],
+        control_plane_machine_sets: Fact::Absent,
+        paused_pools: Fact::Absent,
+        volumes: Fact::Absent,
+        open_runs: Vec::new(),
+    }
+}
+
+pub fn probe(scene: &Scene, world: &World, endpoint: Endpoint) -> Probe {
+    let (host, _) = endpoint.address.endpoint();
+    let server = (1..=FREE).find(|n| parts::bmc_address(*n).contains(&format!("//{host}/")));
+    let silent = || {
+        Finding::blocker(
+            Code::BmcUnreachable,
+            format!("{host} does not answer"),
+            "Check it",
+        )
+    };
+    let systems = server
+        .and_then(|n| scene.bmc(world, n))
+        .map(|system| vec![system])
+        .ok_or_else(silent);
+    Probe { endpoint, systems }
+}
+
+/// All that the planner is given. A test changes one thing in it.
+pub struct Fixture {
+    pub scene: Scene,
+    pub world: World,
+    pub request: Request,
+    pub survey: Survey,
+    pub secrets: HostSecrets,
+}
+
+impl Fixture {
+    pub fn new(setup: Setup) -> Self {
+        let (scene, world) = (Scene::new(setup), World::new(setup));
+        let mut request = Request {
+            node: NodeName::trusted(name(setup.old_server())),
+            login: Some(login()),
+            assume_off: setup.health == Health::Unplugged,
+            old_bmc_address: (setup.host == Phase::Unmanaged)
+                .then(|| bmc_address(setup.old_server()).parse().unwrap()),
+            ..Request::default()
+        };
+        match setup.replacement {
+            Replacement::SameServer => {}
+            Replacement::Spare => request.with = Some(HostName::trusted(name(SPARE))),
+            Replacement::NewServer => {
+                request.bmc_address = bmc_address(SPARE).parse().ok();
+                request.root = Some(root_hint(SPARE));
+            }
+        }
+        let secrets = HostSecrets {
+            login: Some(login()),
+            network: None,
+        };
+        Self {
+            survey: survey(&scene, &world),
+            scene,
+            world,
+            request,
+            secrets,
+        }
+    }
+
+    pub fn assess(&self) -> Assessment {
+        let Self {
+            request,
+            survey,
+            secrets,
+            ..
+        } = self;
+        let chain = match chain::resolve(&request.node, &survey.facts) {
+            Ok(chain) => chain,
+            Err(finding) => return Assessment::refusal(finding),
+        };
+        if self.scene.setup.job() == Job::RepairEtcd {
+            return repair::assess(&chain, survey);
+        }
+        let named = sources::replacement(request, &chain, &survey.facts).unwrap();
+        let (old, new) = sources::endpoints(request, &chain, named, (secrets, secrets));
+        let [old, new] =
+            [old, new].map(|endpoint| Some(probe(&self.scene, &self.world, endpoint?)));
+        Inputs {
+            request,
+            survey,
+            chain: &chain,
+            named,
+            old_secrets: secrets,
+            old_bmc: old.as_ref(),
+            new_bmc: new.as_ref(),
+        }
+        .assess()
+    }
+
+    #[track_caller]
+    pub fn plan(&self) -> Plan {
+        let assessment = self.assess();
+        assert!(!assessment.blocked(), "refused: {:#?}", assessment.findings);
+        assessment.plan.unwrap()
+    }
+
+    #[track_caller]
+    pub fn start(mut self) -> Run {
+        let plan = self.plan();
+        self.scene.follow(&plan);
+        Run {
+            scene: self.scene,
+            world: self.world,
+            journal: Journal::open(plan, holder(), NOW),
+        }
+    }
+}
+
+pub struct Run {
+    pub scene: Scene,
+    pub world: World,
+    pub journal: Journal,
+}
+
+impl Run {
+    /// The next move, after one change to the facts.
+    pub fn decide_if(&self, change: impl FnOnce(&mut Facts)) -> Move {
+        let mut all = self.scene.facts(&self.world);
+        change(&mut all);
+        let mut facts = Facts {
+            now: all.now,
+            ..Facts::default()
+        };
+        sight::exchange(
+            &sight::reads(&self.journal, Goal::Finish, &all),
+            &mut all,
+            &mut facts,
+        );
+        next(
+            Situation {
+                journal: &self.journal,
+                facts: &facts,
+            },
+            Goal::Finish,
+        )
+    }
+
+    pub fn decide(&self) -> Move {
+        self.decide_if(|_| {})
+    }
+
+    /// Makes the next move. The controllers get a turn only when the run waits for them.
+    #[track_caller]
+    pub fn tick(&mut self) {
+        let chosen = self.decide();
+        chosen.record(&mut self.journal, NOW);
+        match chosen {
+            Move::Act(permit) => {
+                let (world, note) = self.scene.perform(&self.world, permit.action()).unwrap();
+                self.world = world;
+                note.into_iter()
+                    .for_each(|note| self.journal.note(note, NOW));
+            }
+            Move::Wait(why) => {
+                let turn = self.world.turns(self.scene.setup).into_iter().next();
+                self.world = turn.unwrap_or_else(|| panic!("stuck: {why}")).1.unwrap();
+            }
+            Move::Blocked(finding) => panic!("blocked: {finding:?}"),
+            Move::Done(_) | Move::Record(_) => {}
+        }
+    }
+
+    #[track_caller]
+    pub fn until(mut self, reached: impl Fn(&Self) -> bool) -> Self {
+        for _ in 0..500 {
+            if reached(&self) {
+                return self;
+            }
+            self.tick();
+        }
+        panic!("still at {:?}: {:?}", self.journal.step(), self.decide());
+    }
+
+    #[track_caller]
+    pub fn at(self, step: Step) -> Self {
+        self.until(|run| run.journal.step() == step)
+    }
+}

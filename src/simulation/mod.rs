@@ -1,0 +1,18 @@
+//! A small simulated cluster, a model check of the engine against it, and rule tests that start
+//! from it. docs/model-check.md says what this shows and what it does not.
+
+mod check;
+mod controllers;
+mod effects;
+mod faults;
+mod fixture;
+mod parts;
+mod rules;
+mod scene;
+mod search;
+mod setup;
+mod sight;
+mod state;
+mod tables;
+mod verdict;
+mod world;

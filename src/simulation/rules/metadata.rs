@@ -1,0 +1,100 @@
+//! Which labels and taints come back on the new node.
+
+use super::{mentions, object, warning};
+use crate::model::finding::Code;
+use crate::model::labels::Taint;
+use crate::simulation::fixture::Fixture;
+use crate::simulation::parts::labels;
+use crate::simulation::setup::{Replacement, Setup, Subject};
+
+const ADMINISTRATORS: [(&str, &str); 5] = [
+    ("cluster.ocs.openshift.io/openshift-storage", ""),
+    ("topology.example.test/rack", "r4"),
+    ("k8s.ovn.org/egress-assignable", ""),
+    ("node-role.kubernetes.io/infra", ""),
+    ("notnode.kubernetes.io/own", "yes"),
+];
+
+const OTHERS: [(&str, &str); 7] = [
+    ("kubernetes.io/hostname", "worker-6"),
+    ("beta.kubernetes.io/arch", "amd64"),
+    ("node-role.kubernetes.io/worker", ""),
+    ("node.openshift.io/os_id", "rhcos"),
+    ("feature.node.kubernetes.io/cpu-cpuid.AVX", "true"),
+    ("vendor.example.test/by-nfd", "true"),
+    ("k8s.ovn.org/zone-name", "global"),
+];
+
+fn taints(texts: &[&str]) -> Vec<Taint> {
+    texts.iter().map(|text| text.parse().unwrap()).collect()
+}
+
+fn labelled(setup: Setup) -> Fixture {
+    let mut f = Fixture::new(setup);
+    let node = object(&mut f.survey.facts.nodes, "worker-6");
+    node.meta.labels = labels(&[&ADMINISTRATORS[..], &OTHERS].concat());
+    node.meta.annotations = labels(&[(
+        "nfd.node.kubernetes.io/feature-labels",
+        "cpu-cpuid.AVX,vendor.example.test/by-nfd",
+    )]);
+    node.taints = taints(&[
+        "node.kubernetes.io/unreachable:NoExecute",
+        "example.test/gpu=a:NoSchedule",
+        "UpdateInProgress:PreferNoSchedule",
+    ]);
+    f
+}
+
+#[test]
+fn the_administrators_labels_and_taints_come_back_and_no_others() {
+    let new = labelled(Setup::SET_WORKER).plan().new.unwrap();
+    assert_eq!(new.labels, labels(&ADMINISTRATORS));
+    assert_eq!(new.taints, taints(&["example.test/gpu=a:NoSchedule"]));
+}
+
+#[test]
+fn flags_add_replace_and_drop() {
+    let mut f = labelled(Setup::SET_WORKER);
+    f.request.labels = labels(&[("topology.example.test/rack", "r5")]);
+    f.request.taints = taints(&["example.test/gpu=b:NoSchedule"]);
+    f.request.drop_labels = vec!["node-role.kubernetes.io/infra".into()];
+    let new = f.plan().new.unwrap();
+    assert_eq!(new.labels["topology.example.test/rack"], "r5");
+    assert!(!new.labels.contains_key("node-role.kubernetes.io/infra"));
+    assert_eq!(new.taints, f.request.taints);
+}
+
+#[test]
+fn a_location_label_on_another_server_is_warned_of() {
+    let f = labelled(Setup::SET_WORKER.onto(Replacement::Spare));
+    mentions(
+        &warning(&f, Code::LabelsLocated).evidence,
+        &["topology.example.test/rack"],
+    );
+}
+
+#[test]
+fn a_label_that_repeats_the_old_name_does_not_pass_to_a_new_name() {
+    let mut f = Fixture::new(Setup::SET_WORKER.onto(Replacement::Spare));
+    object(&mut f.survey.facts.nodes, "worker-6").meta.labels =
+        labels(&[("csi.example.test/id", "worker-6"), ("tier", "a")]);
+    assert_eq!(f.plan().new.unwrap().labels, labels(&[("tier", "a")]));
+}
+
+#[test]
+fn they_are_on_the_machine_before_its_host_is_installed() {
+    let own = labelled(Setup::DEAD_MASTER.subject(Subject::MachineWorker))
+        .plan()
+        .new
+        .unwrap();
+    let spec = &own.machine_manifest.unwrap()["spec"];
+    assert_eq!(
+        spec["metadata"]["labels"]["topology.example.test/rack"],
+        "r4"
+    );
+    assert_eq!(spec["taints"][0]["key"], "example.test/gpu");
+    let run = labelled(Setup::SET_WORKER)
+        .start()
+        .until(|run| run.world.new_machine.is_some_and(|m| m.host.is_some()));
+    assert!(run.world.new_machine.unwrap().decorated);
+}

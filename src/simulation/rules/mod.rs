@@ -1,0 +1,116 @@
+//! One rule a test: start from the simulated cluster, change one thing, and see what is decided.
+
+mod amendments;
+mod certificates;
+mod draining;
+mod metadata;
+mod preflight;
+mod servers;
+mod steps;
+
+use super::fixture::{Fixture, Run};
+use crate::engine::Move;
+use crate::model::action::Action;
+use crate::model::facts::{Fact, Facts, Member};
+use crate::model::finding::{Code, Finding, Severity};
+use crate::model::objects::Object;
+use crate::workflow::survey::Assessment;
+
+fn value<T>(fact: &mut Fact<T>) -> &mut T {
+    match fact {
+        Fact::Present(value) => value,
+        Fact::Absent | Fact::Unknown(_) => panic!("the fixture lacks this fact"),
+    }
+}
+
+fn object<'a, T: Object>(fact: &'a mut Fact<Vec<T>>, name: &str) -> &'a mut T {
+    let found = value(fact)
+        .iter_mut()
+        .find(|object| object.meta().name == name);
+    found.unwrap_or_else(|| panic!("the fixture has no {name}"))
+}
+
+fn member<'a>(facts: &'a mut Facts, name: &str) -> &'a mut Member {
+    let mut members = value(&mut facts.etcd).members.iter_mut();
+    members
+        .find(|member| member.name.as_ref().is_some_and(|own| own.as_str() == name))
+        .unwrap()
+}
+
+#[track_caller]
+fn finding(assessment: Assessment, code: Code, severity: Severity) -> Finding {
+    let all = &assessment.findings;
+    assert_eq!(
+        assessment.blocked(),
+        severity == Severity::Blocker,
+        "{all:#?}"
+    );
+    let found = all
+        .iter()
+        .find(|f| f.code == code && f.severity == severity);
+    found
+        .unwrap_or_else(|| panic!("no {code} in {all:#?}"))
+        .clone()
+}
+
+#[track_caller]
+fn refusal(fixture: &Fixture, code: Code) -> Finding {
+    finding(fixture.assess(), code, Severity::Blocker)
+}
+
+#[track_caller]
+fn warning(fixture: &Fixture, code: Code) -> Finding {
+    finding(fixture.assess(), code, Severity::Warning)
+}
+
+#[track_caller]
+fn mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in {text:?}");
+    }
+}
+
+#[track_caller]
+fn waits(chosen: Move, part: &str) {
+    match chosen {
+        Move::Wait(why) => mentions(&why, &[part]),
+        other => panic!("expected a wait, got {other:?}"),
+    }
+}
+
+#[track_caller]
+fn blocks(chosen: Move, code: Code) -> Finding {
+    match chosen {
+        Move::Blocked(finding) if finding.code == code => finding,
+        other => panic!("expected {code}, got {other:?}"),
+    }
+}
+
+#[track_caller]
+fn action(chosen: Move) -> Action {
+    match chosen {
+        Move::Act(permit) => permit.action().clone(),
+        other => panic!("expected an action, got {other:?}"),
+    }
+}
+
+impl Run {
+    #[track_caller]
+    fn before(self, wanted: impl Fn(&Action) -> bool) -> Self {
+        self.until(|run| matches!(run.decide(), Move::Act(permit) if wanted(permit.action())))
+    }
+
+    /// Walks to the end, and gives the actions on the way.
+    #[track_caller]
+    fn rest(self) -> Vec<Action> {
+        let actions = std::cell::RefCell::new(Vec::new());
+        self.until(|run| {
+            let over = run.journal.state.over();
+            if !over && let Move::Act(permit) = run.decide() {
+                actions.borrow_mut().push(permit.action().clone());
+            }
+            over
+        });
+        actions.into_inner()
+    }
+}

@@ -1,0 +1,319 @@
+//! What the planner refuses, warns of and adopts.
+
+use std::net::IpAddr;
+
+use serde_json::json;
+
+use super::{member, mentions, object, refusal, value, warning};
+use crate::model::facts::{Fact, Member};
+use crate::model::finding::Code;
+use crate::model::journal::{JOURNAL_VERSION, Journal};
+use crate::model::names::{MemberId, NodeName};
+use crate::model::objects::Role;
+use crate::model::plan::{PLAN_VERSION, Step};
+use crate::model::time::Time;
+use crate::platform::json::{ip, url_ip};
+use crate::platform::kubernetes::LocalVolume;
+use crate::simulation::fixture::Fixture;
+use crate::simulation::parts::{NOW, labels};
+use crate::simulation::setup::{Health, Replacement, Setup, Subject};
+
+fn dead_master() -> Fixture {
+    Fixture::new(Setup::DEAD_MASTER)
+}
+
+#[test]
+fn a_plain_dead_master_has_no_findings() {
+    assert_eq!(dead_master().assess().findings, []);
+}
+
+#[test]
+fn a_second_fault_is_refused_by_name() {
+    let mut f = dead_master();
+    member(&mut f.survey.facts, "master-2").trouble = None;
+    member(&mut f.survey.facts, "master-3").trouble = Some("no answer".into());
+    mentions(
+        &refusal(&f, Code::EtcdSecondFault).evidence,
+        &["master-3", "no answer"],
+    );
+}
+
+#[test]
+fn lost_quorum_is_refused_with_the_restore_procedure() {
+    let mut f = dead_master();
+    f.survey.facts.etcd = Fact::Unknown("no leader".into());
+    mentions(&refusal(&f, Code::EtcdNoQuorum).next, &["Restoring"]);
+}
+
+#[test]
+fn a_node_that_is_rebooting_for_an_update_is_refused_for_half_an_hour() {
+    let mut f = dead_master();
+    object(&mut f.survey.facts.nodes, "master-2").updating = true;
+    f.plan();
+    object(&mut f.survey.facts.nodes, "master-2").since = Time(NOW.0 - 29 * 60);
+    refusal(&f, Code::TargetUpdating);
+}
+
+#[test]
+fn an_upgrade_refuses_a_healthy_master_and_only_warns_for_a_dead_one() {
+    let (mut healthy, mut dead) = (Fixture::new(Setup::HEALTHY_MASTER), dead_master());
+    (
+        healthy.survey.profile.upgrading,
+        dead.survey.profile.upgrading,
+    ) = (true, true);
+    refusal(&healthy, Code::UpgradeInProgress);
+    warning(&dead, Code::UpgradeInProgress);
+}
+
+#[test]
+fn each_refused_topology_points_to_its_own_procedure() {
+    for (topology, procedure) in [
+        ("SingleReplica", "Restoring"),
+        ("DualReplica", "two-node"),
+        ("External", "Hosted control planes"),
+        ("NotYetInvented", "newer"),
+    ] {
+        let mut f = dead_master();
+        f.survey.profile.topology = topology.into();
+        mentions(&refusal(&f, Code::TopologyUnsupported).next, &[procedure]);
+    }
+}
+
+#[test]
+fn a_control_plane_machine_set_refuses_masters_and_not_workers() {
+    let (mut master, mut worker) = (dead_master(), Fixture::new(Setup::SET_WORKER));
+    for f in [&mut master, &mut worker] {
+        f.survey.control_plane_machine_sets = Fact::Present(vec!["cluster".into()]);
+    }
+    mentions(
+        &refusal(&master, Code::TopologyUnsupported).evidence,
+        &["ControlPlaneMachineSet"],
+    );
+    worker.plan();
+}
+
+fn with_arbiter(name: &str) -> Fixture {
+    let mut f = dead_master();
+    f.survey.profile.topology = "HighlyAvailableArbiter".into();
+    object(&mut f.survey.facts.nodes, name).role = Role::Arbiter;
+    f
+}
+
+#[test]
+fn an_arbiter_counts_as_a_voter() {
+    let mut f = with_arbiter("master-3");
+    assert_eq!(f.plan().etcd.unwrap().survivors, [MemberId(1), MemberId(3)]);
+    member(&mut f.survey.facts, "master-3").trouble = Some("no answer".into());
+    refusal(&f, Code::EtcdSecondFault);
+}
+
+#[test]
+fn the_arbiter_itself_is_not_replaced() {
+    mentions(
+        &refusal(&with_arbiter("master-2"), Code::TopologyUnsupported).evidence,
+        &["arbiter"],
+    );
+}
+
+#[test]
+fn the_override_is_planned_only_if_under_three_voters_remain() {
+    let overrides = |setup| Fixture::new(setup).plan().etcd.unwrap().quorum_override;
+    assert!(overrides(Setup::DEAD_MASTER));
+    assert!(!overrides(Setup::DEAD_MASTER.masters(4)));
+    assert!(!overrides(Setup::HEALTHY_MASTER.onto(Replacement::Spare)));
+}
+
+#[test]
+fn a_healthy_master_with_a_spare_is_added_to_first() {
+    let steps = Fixture::new(Setup::HEALTHY_MASTER.onto(Replacement::Spare))
+        .plan()
+        .steps;
+    let at = |step| steps.iter().position(|own| *own == step).unwrap();
+    assert!(at(Step::AwaitVoter) < at(Step::Drain));
+}
+
+#[test]
+fn a_repair_needs_a_live_node_and_a_broken_member() {
+    let mut f = Fixture::new(Setup::REPAIR);
+    member(&mut f.survey.facts, "master-2").trouble = None;
+    refusal(&f, Code::TargetHealthy);
+    let mut f = Fixture::new(Setup::REPAIR);
+    object(&mut f.survey.facts.nodes, "master-2").ready = false;
+    refusal(&f, Code::TargetDown);
+}
+
+#[test]
+fn a_half_done_manual_attempt_is_named_and_finished() {
+    let f = Fixture::new(Setup::DEAD_MASTER.health(Health::HalfRemoved));
+    let evidence = warning(&f, Code::ManualAttempt).evidence;
+    mentions(
+        &evidence,
+        &[
+            "override is set",
+            "Node is gone",
+            "Machine is being deleted",
+        ],
+    );
+    let run = f.start().until(|run| run.journal.state.over());
+    assert!(!run.world.etcd.old_member && !run.world.etcd.overridden);
+}
+
+fn unstarted(address: IpAddr) -> Member {
+    Member {
+        id: MemberId(0x99),
+        name: None,
+        addresses: vec![address],
+        learner: true,
+        trouble: Some("never started".into()),
+    }
+}
+
+#[test]
+fn an_unstarted_member_at_nobodys_address_is_removed_too() {
+    let mut f = dead_master();
+    value(&mut f.survey.facts.etcd)
+        .members
+        .push(unstarted([192, 0, 2, 99].into()));
+    assert_eq!(f.plan().etcd.unwrap().remove, [MemberId(2), MemberId(0x99)]);
+}
+
+/// A dual-stack cluster whose only member for the target has no name, just `peer_url`.
+fn dual_stack(peer_url: &str) -> Fixture {
+    let mut f = dead_master();
+    let facts = &mut f.survey.facts;
+    for (node, address) in [
+        ("master-2", "2001:0DB8:0:0:0:0:0:0002"),
+        ("master-3", "2001:db8::20"),
+    ] {
+        object(&mut facts.nodes, node).addresses.extend(ip(address));
+    }
+    *member(facts, "master-2") = unstarted(url_ip(peer_url).unwrap());
+    f
+}
+
+#[test]
+fn a_bracketed_peer_address_matches_the_nodes_other_spelling() {
+    let f = dual_stack("https://[2001:db8::2]:2380");
+    assert_eq!(f.plan().etcd.unwrap().remove, [MemberId(0x99)]);
+}
+
+#[test]
+fn an_address_that_only_starts_alike_is_another_nodes() {
+    let f = dual_stack("https://[2001:db8::20]:2380");
+    mentions(
+        &refusal(&f, Code::EtcdSecondFault).evidence,
+        &["still joining"],
+    );
+}
+
+#[test]
+fn a_gitops_owner_is_named_with_the_changes_in_order() {
+    let mut f = dead_master();
+    object(&mut f.survey.facts.hosts, "master-2")
+        .meta
+        .annotations = labels(&[(
+        "argocd.argoproj.io/tracking-id",
+        "hosts:metal3.io/BareMetalHost",
+    )]);
+    let finding = warning(&f, Code::GitopsOwner);
+    mentions(&finding.evidence, &["Argo CD application hosts"]);
+    mentions(
+        &finding.next,
+        &["1. turn off self-heal", "2. remove the old host"],
+    );
+}
+
+#[test]
+fn only_the_nodes_own_local_volumes_are_warned_of() {
+    let mut f = dead_master();
+    let on = |node: &str| LocalVolume {
+        name: format!("pv-{node}"),
+        claim: Some("db/data".into()),
+        nodes: vec![node.into()],
+    };
+    f.survey.volumes = Fact::Present(vec![on("master-2"), on("master-20")]);
+    let evidence = warning(&f, Code::LocalVolumes).evidence;
+    mentions(&evidence, &["pv-master-2 (db/data)"]);
+    assert!(!evidence.contains("master-20"));
+}
+
+#[test]
+fn odf_osds_come_with_their_removal_command() {
+    let mut f = dead_master();
+    object(&mut f.survey.facts.pods, "web").meta.labels = labels(&[("ceph-osd-id", "4")]);
+    mentions(
+        &warning(&f, Code::OdfOsds).next,
+        &["ocs-osd-removal -p FAILED_OSD_IDS=4"],
+    );
+}
+
+#[test]
+fn a_paused_pool_refuses_a_healthy_master_and_only_warns_for_a_dead_one() {
+    let (mut healthy, mut dead) = (Fixture::new(Setup::HEALTHY_MASTER), dead_master());
+    for f in [&mut healthy, &mut dead] {
+        f.survey.paused_pools = Fact::Present(vec!["infra".into(), "master".into()]);
+    }
+    refusal(&healthy, Code::PoolPaused);
+    mentions(
+        &warning(&dead, Code::PoolPaused).evidence,
+        &["MachineConfigPool master"],
+    );
+}
+
+#[test]
+fn platform_none_warns_of_the_load_balancer_and_makes_no_machine() {
+    let f = Fixture::new(Setup::DEAD_MASTER.subject(Subject::BareWorker));
+    warning(&f, Code::LoadBalancer);
+    assert_eq!(f.plan().new.unwrap().machine, None);
+}
+
+#[test]
+fn a_sibling_that_a_scale_down_could_take_is_refused() {
+    for why in ["delete mark", "has an error", "being deleted"] {
+        let mut f = Fixture::new(Setup::SET_WORKER);
+        let sibling = object(&mut f.survey.facts.machines, "machine-7");
+        sibling.marked = why == "delete mark";
+        sibling.error = (why == "has an error").then(|| "no host".into());
+        sibling.meta.deleting = why == "being deleted";
+        mentions(
+            &refusal(&f, Code::ScaleDownAmbiguous).evidence,
+            &["machine-7", why],
+        );
+    }
+}
+
+#[test]
+fn a_name_that_another_node_has_is_refused() {
+    let mut f = dead_master();
+    f.request.new_name = Some(NodeName::trusted("master-3"));
+    refusal(&f, Code::NameTaken);
+}
+
+#[test]
+fn a_second_run_on_the_control_plane_is_refused() {
+    let mut f = dead_master();
+    f.survey
+        .open_runs
+        .push(Fixture::new(Setup::REPAIR).start().journal);
+    refusal(&f, Code::RunInProgress);
+}
+
+#[test]
+fn a_journal_or_plan_of_a_newer_version_is_refused() {
+    let journal = dead_master().start().at(Step::DeleteOld).journal;
+    assert_eq!(
+        Journal::parse(&json!(journal).to_string()).as_ref(),
+        Ok(&journal)
+    );
+    for (pointer, known) in [
+        ("/formatVersion", JOURNAL_VERSION),
+        ("/plan/formatVersion", PLAN_VERSION),
+    ] {
+        let mut newer = json!(journal);
+        *newer.pointer_mut(pointer).unwrap() = json!(known + 1);
+        mentions(
+            &Journal::parse(&newer.to_string()).unwrap_err(),
+            &["newer replace-node"],
+        );
+    }
+}

@@ -1,0 +1,208 @@
+//! Which server is powered off, which is installed, and on what disk and network.
+
+use secrecy::ExposeSecret;
+
+use super::{blocks, mentions, object, refusal, value, waits, warning};
+use crate::model::action::Action;
+use crate::model::facts::Fact;
+use crate::model::finding::Code;
+use crate::model::hardware::RootHints;
+use crate::model::journal::Neighbour;
+use crate::model::names::NodeName;
+use crate::model::plan::{Fence, Step};
+use crate::model::version::Version;
+use crate::simulation::fixture::Fixture;
+use crate::simulation::parts::{bmc_address, root_hint};
+use crate::simulation::setup::{Health, Replacement, SPARE, Setup};
+use crate::simulation::world::Phase;
+
+const ONTO_NEW: Setup = Setup::DEAD_MASTER.onto(Replacement::NewServer);
+
+#[test]
+fn a_silent_bmc_is_refused_with_the_offer_of_assume_off() {
+    let mut f = Fixture::new(ONTO_NEW.health(Health::Unplugged));
+    f.request.assume_off = false;
+    mentions(&refusal(&f, Code::BmcUnreachable).next, &["--assume-off"]);
+}
+
+#[test]
+fn assume_off_is_recorded_and_the_host_is_detached_before_it_is_deleted() {
+    let f = Fixture::new(ONTO_NEW.health(Health::Unplugged));
+    warning(&f, Code::FenceAttested);
+    assert!(matches!(f.plan().old.unwrap().fence, Fence::Attested { by, .. } if by == "operator"));
+    let run = f
+        .start()
+        .before(|action| matches!(action, Action::DeleteOld(_)));
+    assert!(run.world.old_host.unwrap().detached);
+}
+
+#[test]
+fn a_silent_bmc_on_4_14_warns_of_a_slow_deletion() {
+    let mut f = Fixture::new(ONTO_NEW.health(Health::Unplugged).host(Phase::External));
+    assert!(
+        f.assess()
+            .findings
+            .iter()
+            .all(|finding| finding.code != Code::SlowDeletion)
+    );
+    f.survey.profile.identity.version = Version(4, 14);
+    mentions(&warning(&f, Code::SlowDeletion).next, &["30 minutes"]);
+}
+
+#[test]
+fn another_nodes_bmc_is_refused_by_name_even_with_assume_off() {
+    let mut f = Fixture::new(Setup::DEAD_MASTER);
+    object(&mut f.survey.facts.hosts, "master-2").bmc_address = Some(bmc_address(3));
+    f.request.assume_off = true;
+    mentions(
+        &refusal(&f, Code::BmcWrongServer).evidence,
+        &["belongs to master-3"],
+    );
+}
+
+#[test]
+fn another_nodes_server_is_never_the_replacement() {
+    let mut f = Fixture::new(ONTO_NEW);
+    f.request.bmc_address = bmc_address(3).parse().ok();
+    mentions(
+        &refusal(&f, Code::BmcWrongServer).evidence,
+        &["master-3", "wiped"],
+    );
+}
+
+#[test]
+fn the_name_is_not_reused_until_the_old_server_is_seen_off() {
+    let mut run = Fixture::new(ONTO_NEW)
+        .start()
+        .before(|action| *action == Action::CreateHost);
+    assert_eq!(run.world.old_host, None);
+    waits(
+        run.decide_if(|facts| facts.server = Fact::Unknown("BMC timeout".into())),
+        "BMC timeout",
+    );
+    run.world.power = true;
+    assert_eq!(super::action(run.decide()), Action::PowerOff);
+}
+
+#[test]
+fn a_root_hint_must_match_exactly_one_disk() {
+    let any = RootHints {
+        min_size_gigabytes: Some(1),
+        ..RootHints::default()
+    };
+    for (hint, count) in [(root_hint(SPARE), "matches 0"), (any, "matches 2")] {
+        let mut f = Fixture::new(Setup::DEAD_MASTER);
+        f.request.root = Some(hint);
+        mentions(
+            &refusal(&f, Code::RootDiskUnfit).evidence,
+            &[count, "/dev/sda", "/dev/sdb"],
+        );
+    }
+}
+
+#[test]
+fn several_disks_and_no_hint_are_refused_with_the_list() {
+    let mut f = Fixture::new(Setup::DEAD_MASTER);
+    object(&mut f.survey.facts.hosts, "master-2").root = None;
+    mentions(
+        &refusal(&f, Code::RootDiskUnknown).evidence,
+        &["ROOT2", "DATA2"],
+    );
+}
+
+#[test]
+fn the_old_servers_root_hint_does_not_pass_to_new_hardware() {
+    let mut f = Fixture::new(ONTO_NEW);
+    f.request.root = None;
+    mentions(&refusal(&f, Code::RootDiskUnknown).evidence, &["ROOT8"]);
+}
+
+#[test]
+fn a_hint_that_inspection_does_not_bear_out_stops_the_install() {
+    let run = Fixture::new(ONTO_NEW)
+        .start()
+        .before(|action| *action == Action::CreateMachine);
+    let chosen = run.decide_if(|facts| {
+        drop(
+            object(&mut facts.hosts, "master-2")
+                .hardware
+                .disks
+                .remove(0),
+        )
+    });
+    mentions(&blocks(chosen, Code::RootDiskUnfit).evidence, &["DATA8"]);
+}
+
+#[test]
+fn the_new_host_does_not_inherit_disk_cleaning() {
+    let mut f = Fixture::new(Setup::DEAD_MASTER);
+    assert!(object(&mut f.survey.facts.hosts, "master-2").cleans_disks);
+    let manifest = f.plan().new.unwrap().host_manifest.unwrap();
+    assert_eq!(manifest["spec"]["automatedCleaningMode"], "disabled");
+}
+
+#[test]
+fn cleaning_is_turned_off_on_an_old_host_that_cannot_be_detached() {
+    let run = Fixture::new(Setup::DEAD_MASTER).start().at(Step::DeleteOld);
+    let chosen = run.decide_if(|facts| {
+        let host = object(&mut facts.hosts, "master-2");
+        (host.detached, host.state) = (false, crate::model::objects::HostState::Provisioning);
+    });
+    assert!(matches!(super::action(chosen), Action::DisableCleaning(_)));
+}
+
+#[test]
+fn a_static_network_with_no_network_data_stops_before_anything_is_destroyed() {
+    let mut run = Fixture::new(Setup::DEAD_MASTER)
+        .start()
+        .until(|run| run.journal.neighbour.is_some());
+    run.journal.neighbour = Some(Neighbour {
+        node: NodeName::trusted("master-1"),
+        needs: vec!["a bond".into()],
+    });
+    let finding = blocks(run.decide(), Code::NetworkUnknown);
+    mentions(&finding.evidence, &["a bond", "Nothing has been destroyed"]);
+    assert!(run.world.power && !run.journal.committed);
+}
+
+fn with_nmstate(setup: Setup, nmstate: &str) -> Fixture {
+    let mut f = Fixture::new(setup);
+    object(&mut f.survey.facts.hosts, "master-2").network_secret = Some("nmstate".into());
+    f.secrets.network = Some(nmstate.into());
+    f
+}
+
+#[test]
+fn dual_stack_network_data_is_carried_over_with_the_new_mac() {
+    let addresses = "ipv4: 192.0.2.2\nipv6: 2001:db8:a:b:c:d::2\n";
+    let f = with_nmstate(
+        ONTO_NEW,
+        &format!("mac-address: 00:00:5E:00:53:02\n{addresses}"),
+    );
+    let carried = f.assess().credentials.network.unwrap();
+    assert_eq!(
+        carried.expose_secret(),
+        format!("mac-address: 00:00:5e:00:53:08\n{addresses}")
+    );
+}
+
+#[test]
+fn a_static_address_is_not_given_to_a_spare_while_the_old_node_has_it() {
+    let f = with_nmstate(
+        Setup::HEALTHY_MASTER.onto(Replacement::Spare),
+        "ipv4: 192.0.2.2",
+    );
+    refusal(&f, Code::NetworkUnfit);
+}
+
+#[test]
+fn a_spare_with_another_nodes_ipv6_address_is_refused() {
+    let mut f = Fixture::new(Setup::DEAD_MASTER.onto(Replacement::Spare));
+    let shared = "2001:db8::3".parse().unwrap();
+    value(&mut f.survey.facts.nodes)[0].addresses.push(shared);
+    object(&mut f.survey.facts.hosts, "spare-8")
+        .hardware
+        .addresses
+        .push(shared);
+    mentions(&refusal(&f, Code::AddressUnfit).evidence, &["master-1"]);
+}

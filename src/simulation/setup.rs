@@ -1,0 +1,143 @@
+//! The situations that a run starts from. Servers are known by number.
+
+use super::world::Phase;
+use crate::model::plan::Job;
+
+/// The master that can fail second.
+pub const PEER: usize = 1;
+/// The master that stands for whichever one a rollout is restarting.
+pub const RESTARTED: usize = 3;
+/// The worker that is not replaced.
+pub const SIBLING: usize = 7;
+pub const SPARE: usize = 8;
+/// An available host that nobody chose.
+pub const FREE: usize = 9;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Master,
+    SetWorker,
+    MachineWorker,
+    /// On platform None, which has no Machines.
+    BareWorker,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Dead,
+    /// Dead, with the Metal3 pod on it.
+    DeadWithMetal3,
+    /// Off, with a BMC that does not answer.
+    Unplugged,
+    /// Dead, and someone has deleted its Node and its Machine and set the override.
+    HalfRemoved,
+    Alive,
+    EtcdBroken,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replacement {
+    SameServer,
+    /// An available host, which has a name of its own.
+    Spare,
+    /// A server that the cluster has never seen, under the old name.
+    NewServer,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    pub masters: usize,
+    pub subject: Subject,
+    pub health: Health,
+    pub replacement: Replacement,
+    pub host: Phase,
+    /// Drops the assumption that the etcd operator makes a revision promptly once it may.
+    pub late_revisions: bool,
+}
+
+impl Setup {
+    pub const DEAD_MASTER: Self = Self {
+        masters: 3,
+        subject: Subject::Master,
+        health: Health::Dead,
+        replacement: Replacement::SameServer,
+        host: Phase::Provisioned,
+        late_revisions: false,
+    };
+    pub const HEALTHY_MASTER: Self = Self::DEAD_MASTER.health(Health::Alive);
+    pub const REPAIR: Self = Self::DEAD_MASTER.health(Health::EtcdBroken);
+    pub const SET_WORKER: Self = Self::DEAD_MASTER.subject(Subject::SetWorker);
+
+    pub const fn masters(self, masters: usize) -> Self {
+        Self { masters, ..self }
+    }
+
+    pub const fn subject(self, subject: Subject) -> Self {
+        Self { subject, ..self }
+    }
+
+    pub const fn health(self, health: Health) -> Self {
+        Self { health, ..self }
+    }
+
+    pub const fn onto(self, replacement: Replacement) -> Self {
+        Self {
+            replacement,
+            ..self
+        }
+    }
+
+    pub const fn host(self, host: Phase) -> Self {
+        Self { host, ..self }
+    }
+
+    pub fn master(self) -> bool {
+        self.subject == Subject::Master
+    }
+
+    pub fn pool(self) -> bool {
+        self.subject == Subject::SetWorker
+    }
+
+    pub fn machines(self) -> bool {
+        self.subject != Subject::BareWorker
+    }
+
+    pub fn same_server(self) -> bool {
+        self.replacement == Replacement::SameServer
+    }
+
+    pub fn same_name(self) -> bool {
+        self.replacement != Replacement::Spare
+    }
+
+    /// Whether the old node is meant to be running while the new one is installed.
+    pub fn side_by_side(self) -> bool {
+        self.master() && self.health == Health::Alive && !self.same_name()
+    }
+
+    pub fn job(self) -> Job {
+        if self.health == Health::EtcdBroken {
+            Job::RepairEtcd
+        } else {
+            Job::Replace
+        }
+    }
+
+    pub fn old_server(self) -> usize {
+        if self.master() { 2 } else { 6 }
+    }
+
+    pub fn new_server(self) -> usize {
+        if self.same_server() {
+            self.old_server()
+        } else {
+            SPARE
+        }
+    }
+
+    /// The masters that stay.
+    pub fn survivors(self) -> impl Iterator<Item = usize> {
+        (1..=self.masters).filter(move |n| *n != self.old_server())
+    }
+}

@@ -1,0 +1,75 @@
+//! How a run may end: what success has to mean, and which fault explains which stop.
+
+use super::setup::Setup;
+use super::world::{Harm, Seat, Trouble, World, forbid};
+use crate::model::finding::Code;
+use crate::model::journal::{Journal, State};
+use crate::model::plan::Job;
+
+/// Checks the world against a journal that has just been closed.
+pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
+    forbid(
+        !journal.holds.is_empty(),
+        "the run is over with a hold open",
+    )?;
+    let aborted = journal.state == State::Aborted;
+    let start = World::new(setup);
+    // An override that was there before is left by an abort, and taken off by a success.
+    let overridden = w.etcd.overridden && !(aborted && start.etcd.overridden);
+    forbid(
+        w.held() || overridden,
+        "the run is over with a hold in force",
+    )?;
+    if aborted {
+        let lost = w.etcd.old_member != start.etcd.old_member
+            || w.etcd.aside
+            || w.old_host.is_none_or(|host| host.deleting);
+        return forbid(
+            lost,
+            "the run is closed as aborted after it has destroyed something",
+        );
+    }
+    forbid(
+        journal.state != State::Succeeded,
+        "the run is degraded, though no operator is",
+    )?;
+    let (back, seat) = match setup.job() {
+        Job::RepairEtcd => (true, w.etcd.rejoined),
+        Job::Replace => {
+            let certified = w.serving_csr == Some(super::world::Csr::Approved);
+            let gone = w.old_host.is_none() && w.old_machine.is_none();
+            (
+                gone && certified
+                    && w.new_node
+                        .is_some_and(|node| node.decorated || start.old_node.is_none()),
+                w.etcd.new_member,
+            )
+        }
+    };
+    let votes = !setup.master() || (seat == Some(Seat::Voter) && !w.etcd.old_member);
+    forbid(!back || !votes, "the run succeeds before the node is back")
+}
+
+/// Whether a fault that has struck is a reason to stop with `code`.
+pub fn explains_block(trouble: &Trouble, code: Code) -> bool {
+    let reasons = [
+        (Code::TargetRecovered, trouble.recovered),
+        (Code::MemberChanged, trouble.recovered),
+        (
+            Code::ObjectRecreated,
+            trouble.recreated || trouble.recovered,
+        ),
+        // The Node that has come back has the address that the new server was inspected with.
+        (Code::AddressUnfit, trouble.recreated || trouble.recovered),
+        (Code::BmcWrongServer, trouble.bmc_moved),
+        (Code::ScaleDownAmbiguous, trouble.sibling_failed),
+        (Code::HostInUse, trouble.remediated),
+        (Code::RootDiskUnfit, trouble.disk_swapped),
+    ];
+    reasons.contains(&(code, true))
+}
+
+/// Whether a fault that still lasts is a reason for a wait that only its deadline will end.
+pub fn explains_wait(w: &World) -> bool {
+    w.trouble.peer_down || w.has_namesake()
+}
