@@ -14,7 +14,7 @@ use crate::model::action::some_of;
 use crate::model::finding::Code;
 use crate::model::labels::Labels;
 use crate::model::names::{HostName, MachineName, NodeName, RunId};
-use crate::model::objects::{Host, HostState, MachineSet, Object, Owner, RUN_ANNOTATION, named};
+use crate::model::objects::{Host, MachineSet, Object, Owner, RUN_ANNOTATION, named};
 use crate::model::plan::{
     CONTROL_PLANE_SLOT, Fence, Job, Network, New, Old, PLAN_VERSION, Plan, Pool, Step,
 };
@@ -173,26 +173,6 @@ impl<'a> Inputs<'a> {
     }
 
     fn check_spare(&self, out: &mut Assessment, spare: &Host, name: &NodeName, add_first: bool) {
-        if !spare.claimable()
-            || spare.state != HostState::Available
-            || spare.error.is_some()
-            || spare.detach_asked
-        {
-            let user = spare
-                .consumer
-                .as_ref()
-                .map(|name| format!(", and belongs to {name}"))
-                .unwrap_or_default();
-            let evidence = format!(
-                "The replacement is not free to use: {}{user}.",
-                spare.condition()
-            );
-            return out.block(
-                Code::HostInUse,
-                evidence,
-                "Name a host that is `available`, or an inventory row.",
-            );
-        }
         let nodes = self.survey.facts.nodes.all().unwrap_or_default();
         let others = nodes
             .iter()
@@ -421,7 +401,9 @@ impl<'a> Inputs<'a> {
             (None, Some(old), Some(new)) => old.endpoint.address.same_system(&new.endpoint.address),
             (None, ..) => false,
         };
+        let spare_free = self.named.spare.map_or(Ok(()), servers::free);
         let chosen = match self.new_bmc {
+            _ if bmcs.keep(spare_free).is_none() => None,
             Some(probe) => servers::replacement(
                 &mut bmcs,
                 (request, &survey.profile),

@@ -5,6 +5,7 @@ use super::sources::{Probe, names_replacement, row};
 use super::survey::{Assessment, Question, Side, Survey};
 use crate::model::bmc::{BmcAddress, Login, Trust};
 use crate::model::finding::{Code, Finding};
+use crate::model::objects::{Host, HostState};
 use crate::model::plan::{Fence, ProvedServer};
 use crate::model::request::Request;
 use crate::model::system::{Power, System};
@@ -176,6 +177,28 @@ pub fn deletion_hazard(chain: &Chain, fence: &Fence, version: Version) -> Option
             "Make sure that no other server has that address, and allow 30 minutes for the deletion.",
         )),
     }
+}
+
+/// Whether a host named by `--with` can be had. If not, the name is the mistake, whatever its
+/// BMC would say.
+pub fn free(spare: &Host) -> Result<(), Finding> {
+    let idle = spare.state == HostState::Available && spare.error.is_none();
+    if spare.claimable() && idle && !spare.detach_asked {
+        return Ok(());
+    }
+    let user = spare
+        .consumer
+        .as_ref()
+        .map(|name| format!(", and belongs to {name}"))
+        .unwrap_or_default();
+    Err(Finding::blocker(
+        Code::HostInUse,
+        format!(
+            "The replacement is not free to use: {}{user}.",
+            spare.condition()
+        ),
+        "Name a host that is `available`, or an inventory row that has no host yet.",
+    ))
 }
 
 /// Checks that the server behind `probe` may be installed. `is_old` says whether a system is

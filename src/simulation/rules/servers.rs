@@ -8,7 +8,7 @@ use crate::model::facts::Fact;
 use crate::model::finding::Code;
 use crate::model::hardware::RootHints;
 use crate::model::journal::Neighbour;
-use crate::model::names::NodeName;
+use crate::model::names::{HostName, NodeName};
 use crate::model::plan::{Fence, Step};
 use crate::model::version::Version;
 use crate::simulation::fixture::Fixture;
@@ -68,6 +68,15 @@ fn another_nodes_server_is_never_the_replacement() {
         &refusal(&f, Code::BmcWrongServer).evidence,
         &["master-3", "wiped"],
     );
+}
+
+#[test]
+fn another_nodes_host_is_refused_as_in_use_and_not_for_its_address() {
+    let mut f = Fixture::new(Setup::DEAD_MASTER);
+    f.request.with = Some(HostName::trusted("master-3"));
+    mentions(&refusal(&f, Code::HostInUse).evidence, &["master-3"]);
+    let blockers = f.assess().findings.into_iter().filter(|f| f.blocks());
+    assert_eq!(blockers.count(), 1);
 }
 
 #[test]
