@@ -6,8 +6,9 @@ TOOLS := $(CURDIR)/scripts/tools.sh
 WITH_PROTOC = PROTOC="$${PROTOC:-$$($(TOOLS) protoc)}"; export PROTOC;
 WITH_LAB = LAB_TOOLS="$$($(TOOLS) lab)"; export LAB_TOOLS;
 WITH_SUSHY = SUSHY_EMULATOR="$$($(TOOLS) sushy)"; export SUSHY_EMULATOR;
+TARGET = $${CARGO_TARGET_DIR:-target}
 
-.PHONY: build release install demo lint test test-unit
+.PHONY: build release install demo lint deny cli-docs test test-unit bench dist
 
 build:
 	@$(WITH_PROTOC) cargo build --locked --workspace
@@ -20,6 +21,13 @@ lint:
 	cargo fmt --check
 	@$(WITH_PROTOC) cargo clippy --locked --workspace --all-targets -- -D warnings
 
+deny:
+	@"$$($(TOOLS) deny)" --locked check licenses bans sources
+
+cli-docs:
+	@$(WITH_PROTOC) cargo build --locked --workspace
+	"$(TARGET)/debug/replace-node" reference >docs/cli.md
+
 test: build
 	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SUSHY) cargo test --locked --workspace -- --test-threads=3
 
@@ -27,7 +35,7 @@ test-unit:
 	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip simulation::search --skip sushy
 
 demo: build
-	@$(WITH_LAB) scripts/demo.sh "$${CARGO_TARGET_DIR:-target}/debug"
+	@$(WITH_LAB) scripts/demo.sh "$(TARGET)/debug"
 
 install:
 	@$(WITH_PROTOC) cargo install --locked --path .

@@ -4,6 +4,8 @@
 #   tools.sh protoc   prints the path of protoc
 #   tools.sh lab      prints a folder with etcd, kube-apiserver and their companions
 #   tools.sh sushy    prints the path of sushy-emulator
+#   tools.sh deny     prints the path of cargo-deny
+#   tools.sh rpm      prints a folder with rpmbuild and rpm
 #
 # Progress goes to stderr. A second call finds the cache and fetches nothing.
 set -euo pipefail
@@ -12,6 +14,8 @@ KUBERNETES=1.34.3
 PROTOBUF=7.35.1
 ETCD=3.5.16
 SUSHY=2.2.0
+DENY=0.19.0
+RPM=4.20.1
 
 cache=${REPLACE_NODE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/replace-node}
 mkdir -p "$cache"
@@ -103,5 +107,13 @@ case ${1:-} in
     ;;
   lab) lab ;;
   sushy) sushy ;;
-  *) die "usage: tools.sh protoc|lab|sushy" ;;
+  deny)
+    dir=$(conda_env "cargo-deny-$DENY" "cargo-deny=$DENY")
+    echo "$dir/bin/cargo-deny"
+    ;;
+  rpm)
+    rpmbuild=$(command -v rpmbuild) || rpmbuild=$(conda_env "rpm-$RPM" "rpm-tools=$RPM")/bin/rpmbuild
+    dirname "$rpmbuild"
+    ;;
+  *) die "usage: tools.sh protoc|lab|sushy|deny|rpm" ;;
 esac

@@ -1,12 +1,13 @@
 //! The one integration-test binary.
 
+mod conventions;
 mod discover;
 mod interruptions;
 mod inventory;
 mod manifests;
 mod offline;
-mod recovery;
 mod onboard;
+mod recovery;
 mod refusals;
 mod replace;
 mod servers;

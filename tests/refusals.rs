@@ -44,6 +44,11 @@ fn bad_arguments_are_caught_before_any_cluster_is_needed() {
 fn what_is_unsafe_or_mistaken_is_refused_with_no_write() {
     let lab = Lab::up(&["--workers", "1"]);
     lab.changes_nothing(&["check"], 0, &["cu-master2", "cu-worker1", "yes"]);
+    let rotated = lab.file("rotated", "lab-secret-rotated");
+    lab.control(&["set", "bmc-password", "cu-worker1", &rotated]);
+    lab.changes_nothing(&["check"], 3, &["NO           bmc-login-refused"]);
+    let usual = lab.file("usual", &lab.inventory("cu-worker1", "bmc_password"));
+    lab.control(&["set", "bmc-password", "cu-worker1", &usual]);
     lab.fault("kubelet-stop", "cu-master2");
     let refused = |more: &[&str], phrases: &[&str]| {
         lab.changes_nothing(&[&["cu-master2", "--yes"], more].concat(), 3, phrases)

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use http::{Method, Request, header};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
 use serde_json::{Value, json};
 
+use super::kubeconfig::{Loaded, load};
 use crate::model::facts::Fact;
 use crate::model::target::{Kind, Target};
 use crate::platform::json::Raw;
@@ -153,51 +153,6 @@ impl From<kube::Error> for ApiError {
     }
 }
 
-/// The client, the server's URL and the kubeconfig's name for the user.
-async fn load(source: &Source) -> Result<(Client, String, String), String> {
-    let file = match &source.kubeconfig {
-        Some(path) => Kubeconfig::read_from(path),
-        None => Kubeconfig::read(),
-    };
-    let explicit = source.kubeconfig.is_some() || std::env::var_os("KUBECONFIG").is_some();
-    let (mut config, user) = match file {
-        Ok(file) => {
-            let name = source.context.as_ref().or(file.current_context.as_ref());
-            let context = file.contexts.iter().find(|c| Some(&c.name) == name);
-            let user = context.and_then(|c| c.context.as_ref()?.user.clone());
-            let options = KubeConfigOptions {
-                context: source.context.clone(),
-                ..KubeConfigOptions::default()
-            };
-            let config = Config::from_custom_kubeconfig(file, &options).await;
-            (config.map_err(|e| explain(&e))?, user)
-        }
-        // The parser's message would quote the file, tokens and all.
-        Err(kube::config::KubeconfigError::Parse(_)) => return Err("it is not valid YAML".into()),
-        Err(error) => match Config::incluster() {
-            Ok(config) if !explicit => (config, None),
-            _ => return Err(explain(&error)),
-        },
-    };
-    config.default_retry = false;
-    config.connect_timeout = Some(Duration::from_secs(5));
-    if source.impersonate.is_some() {
-        config.auth_info.impersonate = source.impersonate.clone();
-        config.auth_info.impersonate_groups = Some(source.impersonate_groups.clone());
-    }
-    let server = config.cluster_url.to_string();
-    let client = Client::try_from(config).map_err(|error| match error {
-        kube::Error::Auth(_) => "its credentials or credential plugin cannot be used".into(),
-        other => explain(&other),
-    })?;
-    let user = source.impersonate.clone().or(user);
-    Ok((
-        client,
-        server,
-        user.unwrap_or_else(|| "service account".into()),
-    ))
-}
-
 fn encode(text: &str) -> String {
     let escape = |byte: u8| match byte {
         b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b'_' | b'~' => {
@@ -224,7 +179,11 @@ pub fn fact<T>(result: Result<T, ApiError>, optional: bool) -> Fact<T> {
 impl Cluster {
     /// Reads the kubeconfig. Nothing is dialled yet.
     pub async fn open(source: Source) -> Result<Self, String> {
-        let (client, server, user) = load(&source).await?;
+        let Loaded {
+            client,
+            server,
+            user,
+        } = load(&source).await?;
         Ok(Self(Arc::new(Inner {
             source,
             server,
@@ -266,7 +225,7 @@ impl Cluster {
             return;
         }
         slot().1 = Instant::now();
-        if let Ok((client, server, _)) = load(&self.0.source).await
+        if let Ok(Loaded { client, server, .. }) = load(&self.0.source).await
             && server == self.0.server
         {
             slot().0 = client;

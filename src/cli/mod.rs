@@ -10,6 +10,7 @@ mod discover;
 mod failure;
 mod guided;
 mod inventory_file;
+mod invocation;
 mod manifests;
 mod onboard;
 mod onboard_plan;
@@ -18,6 +19,7 @@ mod onboard_write;
 mod plan_text;
 mod progress;
 mod prompt;
+mod reference;
 mod replace;
 mod request_args;
 mod resume;
@@ -30,9 +32,9 @@ mod ui;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use failure::{Failure, Outcome};
+use failure::{Exit, Failure, Outcome};
 use ui::{Format, Ui};
 
 const EXIT_STATUS: &str = "Exit status: 0 done; 1 stopped or failed; 2 bad arguments or input; \
@@ -40,7 +42,6 @@ const EXIT_STATUS: &str = "Exit status: 0 done; 1 stopped or failed; 2 bad argum
 
 #[derive(Parser)]
 #[command(name = "replace-node", version, about, after_help = EXIT_STATUS)]
-#[command(override_usage = "replace-node NODE [OPTIONS]\n       replace-node COMMAND [OPTIONS]")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -77,9 +78,19 @@ enum Command {
     Discover(discover::DiscoverArgs),
     /// Print Secrets and BareMetalHosts from an inventory, with no cluster and no network
     Manifests(manifests::ManifestsArgs),
+    /// Print a completion script for a shell
+    Completion(reference::CompletionArgs),
+    #[command(hide = true)]
+    Reference(reference::ReferenceArgs),
+}
+
+fn command() -> clap::Command {
+    invocation::rename(Cli::command())
 }
 
 async fn dispatch(command: Command, cluster: &connect::ClusterArgs, ui: Ui) -> Outcome {
+    // Later, a mistyped proxy would pass for a dead BMC.
+    crate::adapter::proxy::for_bmcs().map_err(Failure::bad_input)?;
     match command {
         Command::Replace(args) => replace::replace(*args, cluster, ui).await,
         Command::Status(args) => status::run(args, cluster, ui).await,
@@ -93,12 +104,17 @@ async fn dispatch(command: Command, cluster: &connect::ClusterArgs, ui: Ui) -> O
         Command::Onboard(args) => onboard::run(args, cluster, ui).await,
         Command::Discover(args) => discover::run(args, ui).await,
         Command::Manifests(args) => manifests::run(args, ui),
+        Command::Completion(args) => reference::completion(args, self::command(), ui),
+        Command::Reference(args) => reference::run(args, self::command(), ui),
     }
 }
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
-    let cli = Cli::parse_from(argv::expand(&Cli::command(), std::env::args_os().collect()));
+    let command = command();
+    let args = argv::expand(&command, std::env::args_os().collect());
+    let cli = Cli::from_arg_matches(&command.get_matches_from(args));
+    let cli = cli.unwrap_or_else(|error| error.exit());
     let ui = Ui { format: cli.output };
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let outcome = match builder.worker_threads(2).enable_all().build() {
@@ -114,5 +130,8 @@ pub fn run() -> ExitCode {
         ui.failure(&failure);
         failure.exit
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(match exit {
+        Exit::Done if ui.result_lost() => Exit::Stopped,
+        exit => exit,
+    } as u8)
 }

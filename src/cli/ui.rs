@@ -1,16 +1,20 @@
 //! The terminal: results on stdout, everything else on stderr, and outside text made harmless.
 
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::ValueEnum;
 use console::{Term, measure_text_width};
 use serde::Serialize;
 
 use super::failure::Failure;
+use super::invocation::reword;
 use crate::model::finding::{Finding, Severity, sentence};
 
 /// The version of every JSON and YAML result, apart from Kubernetes manifests.
 const OUTPUT_VERSION: u32 = 1;
+
+static RESULT_LOST: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -34,7 +38,7 @@ impl Ui {
     /// Prints a command's result: `value` as JSON or YAML, or else `text`.
     pub fn result<T: Serialize>(self, value: &T, text: impl FnOnce() -> String) {
         let rendered = match self.format {
-            Format::Text => Ok(printable(&text())),
+            Format::Text => Ok(printable(&reword(&text()))),
             Format::Json => json(value),
             Format::Yaml => serde_saphyr::to_string(&versioned(value)).map_err(|e| e.to_string()),
         };
@@ -46,13 +50,22 @@ impl Ui {
 
     /// Prints text that is already safe, such as manifests, on stdout.
     pub fn raw(self, text: &str) {
-        // A closed pipe must not stop a replacement.
-        let _ = writeln!(std::io::stdout(), "{}", text.trim_end_matches('\n'));
+        let written = writeln!(std::io::stdout(), "{}", text.trim_end_matches('\n'));
+        // Nothing here may stop a replacement, and a closed pipe is its reader's choice.
+        if let Some(why) = written.err().filter(|e| e.kind() != ErrorKind::BrokenPipe) {
+            RESULT_LOST.store(true, Ordering::Relaxed);
+            self.note(&format!("error: the result cannot be written: {why}"));
+        }
+    }
+
+    /// Whether stdout failed, as it does on a full disk.
+    pub fn result_lost(self) -> bool {
+        RESULT_LOST.load(Ordering::Relaxed)
     }
 
     /// Prints progress or advice on stderr.
     pub fn note(self, text: &str) {
-        let text = printable(text.trim_end_matches('\n'));
+        let text = printable(&reword(text.trim_end_matches('\n')));
         let _ = writeln!(std::io::stderr(), "{text}");
     }
 
@@ -112,6 +125,7 @@ pub fn width() -> Option<usize> {
 
 /// `label` and then `text`, wrapped under itself. Ends with a newline.
 pub fn wrap(label: &str, text: &str) -> String {
+    let text = &reword(text);
     let Some(width) = width() else {
         return format!("{label}{text}\n");
     };

@@ -1,4 +1,5 @@
 //! Redfish servers on loopback, for tests that need a BMC and no cluster.
 
+pub mod proxy;
 pub mod scripted;
 pub mod sushy;

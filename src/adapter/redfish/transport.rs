@@ -11,6 +11,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::{BmcError, tls};
+use crate::adapter::proxy::{self, BmcRoute};
 use crate::model::bmc::{BmcAddress, Login, Trust};
 
 pub const ROOT: &str = "/redfish/v1/";
@@ -48,9 +49,11 @@ impl Transport {
             // BMCs reset connections that are reused, and some match header names by case.
             .pool_max_idle_per_host(0)
             .http1_title_case_headers();
-        if address.is_loopback() {
-            builder = builder.no_proxy();
-        }
+        builder = match proxy::for_bmcs().map_err(BmcError::Unreachable)? {
+            BmcRoute::Through(proxy) => builder.proxy(*proxy),
+            BmcRoute::Shared if !address.is_loopback() => builder,
+            BmcRoute::Shared | BmcRoute::Direct => builder.no_proxy(),
+        };
         builder = if address.is_cleartext() {
             builder.tls_certs_only([])
         } else {

@@ -1,0 +1,160 @@
+//! From kubeconfigs, flags and variables to a client, by kubectl's rules.
+
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::Uri;
+use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
+use hyper_util::client::legacy::connect::{Connection, HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Client, Config};
+use tower::timeout::Timeout;
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
+
+use super::cluster::{Source, explain};
+use super::proxy::{self, Protocol, Proxy};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+
+pub struct Loaded {
+    pub client: Client,
+    pub server: String,
+    /// The kubeconfig's name for the user.
+    pub user: String,
+}
+
+/// The first file to set a name or the current context wins, and missing files are skipped.
+fn merge(paths: &[PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
+    let present: Vec<_> = paths.iter().filter(|path| path.exists()).collect();
+    if let ([], Some(first)) = (&present[..], paths.first()) {
+        return Kubeconfig::read_from(first);
+    }
+    present
+        .into_iter()
+        .try_fold(Kubeconfig::default(), |merged, path| {
+            let mut next = Kubeconfig::read_from(path)?;
+            // kubectl writes an unset context as an empty one.
+            next.current_context.take_if(|name| name.is_empty());
+            merged.merge(next)
+        })
+}
+
+/// The settings, the user's name and the cluster's own `proxy-url`.
+async fn read(source: &Source) -> Result<(Config, Option<String>, Option<String>), String> {
+    let paths: Vec<_> = match &source.kubeconfig {
+        Some(path) => vec![path.clone()],
+        None => env::split_paths(&env::var_os("KUBECONFIG").unwrap_or_default())
+            .filter(|path| !path.as_os_str().is_empty())
+            .collect(),
+    };
+    let file = match paths[..] {
+        [] => Kubeconfig::read(),
+        _ => merge(&paths),
+    };
+    let file = match file {
+        Ok(file) => file,
+        // The parser's message would quote the file, tokens and all.
+        Err(KubeconfigError::Parse(_)) => return Err("it is not valid YAML".into()),
+        Err(error) => {
+            return match Config::incluster() {
+                Ok(config) if paths.is_empty() => Ok((config, None, None)),
+                _ => Err(explain(&error)),
+            };
+        }
+    };
+    let name = source.context.as_ref().or(file.current_context.as_ref());
+    let context = file.contexts.iter().find(|c| Some(&c.name) == name);
+    let context = context.and_then(|c| c.context.clone()).unwrap_or_default();
+    let cluster = file.clusters.iter().find(|c| c.name == context.cluster);
+    let proxy_url = cluster.and_then(|c| c.cluster.as_ref()?.proxy_url.clone());
+    let options = KubeConfigOptions {
+        context: source.context.clone(),
+        ..KubeConfigOptions::default()
+    };
+    let config = Config::from_custom_kubeconfig(file, &options).await;
+    Ok((config.map_err(|e| explain(&e))?, context.user, proxy_url))
+}
+
+/// kube's own stack, less its retries. It is put together here because kube reads `NO_PROXY`
+/// otherwise than kubectl, and leaves small port-forward frames to wait for an acknowledgement.
+fn client<C>(mut config: Config, connector: C) -> kube::Result<Client>
+where
+    C: Service<Uri, Future: Send, Error: Into<BoxError>> + Clone + Send + Sync + 'static,
+    C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin,
+{
+    let login = config.auth_layer()?;
+    if login.is_some() {
+        // The plugin gave a token, so it need not be run again for a certificate.
+        config.auth_info.exec = None;
+    }
+    let connector = config.rustls_https_connector_with_connector(connector)?;
+    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(Timeout::new(connector, CONNECT_DEADLINE).map_future(Box::pin));
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(login)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, config.default_namespace))
+}
+
+fn connect(config: Config, proxy: Option<Proxy>) -> kube::Result<Client> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_keepalive(Some(Duration::from_secs(30)));
+    let Some(proxy) = proxy else {
+        return client(config, tcp);
+    };
+    if proxy.protocol == Protocol::Socks {
+        let socks = SocksV5::new(proxy.uri, tcp);
+        return match proxy.login {
+            Some((user, password)) => client(config, socks.with_auth(user, password)),
+            None => client(config, socks),
+        };
+    }
+    // As in kubectl, a proxy that speaks TLS is verified by the cluster's authorities.
+    let mut outer = Config::new(proxy.uri.clone());
+    outer.accept_invalid_certs = config.accept_invalid_certs;
+    outer.root_cert = match proxy.protocol {
+        Protocol::Https => config.root_cert.clone(),
+        Protocol::Http | Protocol::Socks => Some(Vec::new()),
+    };
+    let outer = outer.rustls_https_connector_with_connector(tcp)?;
+    let tunnel = Tunnel::new(proxy.uri.clone(), outer);
+    match proxy.authorization() {
+        Some(header) => client(config, tunnel.with_auth(header)),
+        None => client(config, tunnel),
+    }
+}
+
+/// Dials nothing, but runs the credential plugin.
+pub async fn load(source: &Source) -> Result<Loaded, String> {
+    let (mut config, user, proxy_url) = read(source).await?;
+    if source.impersonate.is_some() {
+        config.auth_info.impersonate = source.impersonate.clone();
+        config.auth_info.impersonate_groups = Some(source.impersonate_groups.clone());
+    }
+    if config.accept_invalid_certs {
+        // Or the machine's CA bundle would be needed, only to be ignored.
+        config.root_cert.get_or_insert_default();
+    }
+    let variable = |name: &str| env::var(name).ok();
+    let proxy = proxy::for_cluster(&config.cluster_url, proxy_url, variable)?;
+    let server = config.cluster_url.to_string();
+    let client = connect(config, proxy).map_err(|error| match error {
+        kube::Error::Auth(_) => "its credentials or credential plugin cannot be used".into(),
+        other => explain(&other),
+    })?;
+    let user = source.impersonate.clone().or(user);
+    Ok(Loaded {
+        client,
+        server,
+        user: user.unwrap_or_else(|| "service account".into()),
+    })
+}
