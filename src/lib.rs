@@ -5,6 +5,7 @@
 #![recursion_limit = "256"]
 
 mod adapter;
+mod agent;
 mod cli;
 mod engine;
 mod inventory;

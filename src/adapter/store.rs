@@ -18,8 +18,8 @@ use crate::platform::json::Raw;
 use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::platform::kubernetes::{secret_login, secret_text};
 
-const RECORD: &str = "replace-node.dev/record";
-const KEY: &str = "journal.json";
+pub const RECORD: &str = "replace-node.dev/record";
+pub const KEY: &str = "journal.json";
 
 /// A journal with what is needed to replace exactly this version of it.
 #[derive(Clone, Debug)]

@@ -33,21 +33,21 @@ pub struct ClusterArgs {
 }
 
 impl ClusterArgs {
+    /// Each flag that was given, with its value.
+    pub fn given(&self) -> Vec<(&'static str, String)> {
+        let path = (self.kubeconfig.as_ref()).map(|path| path.display().to_string());
+        let groups = (self.impersonate_groups.iter()).map(|g| ("--as-group", Some(g.clone())));
+        let flags = [
+            ("--kubeconfig", path),
+            ("--context", self.context.clone()),
+            ("--as", self.impersonate.clone()),
+        ];
+        let flags = flags.into_iter().chain(groups);
+        flags.filter_map(|(f, value)| Some((f, value?))).collect()
+    }
+
     /// The flags as they were given, for a command that the operator can paste.
     pub fn as_flags(&self) -> String {
-        let path = self
-            .kubeconfig
-            .as_ref()
-            .map(|path| path.display().to_string());
-        let groups = self
-            .impersonate_groups
-            .iter()
-            .map(|group| ("as-group", Some(group)));
-        let flags = [
-            ("kubeconfig", path.as_ref()),
-            ("context", self.context.as_ref()),
-            ("as", self.impersonate.as_ref()),
-        ];
         let quoted = |value: &String| match value
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "/._-:@".contains(c))
@@ -55,10 +55,8 @@ impl ClusterArgs {
             true => value.clone(),
             false => format!("'{}'", value.replace('\'', r"'\''")),
         };
-        flags
-            .into_iter()
-            .chain(groups)
-            .filter_map(|(flag, value)| Some(format!(" --{flag} {}", quoted(value?))))
+        (self.given().iter())
+            .map(|(flag, value)| format!(" {flag} {}", quoted(value)))
             .collect()
     }
 

@@ -1,5 +1,6 @@
 //! The command line: arguments, prompts and rendering. Only this module prints.
 
+mod agent;
 mod argv;
 mod audit;
 mod backup;
@@ -78,6 +79,8 @@ enum Command {
     Discover(discover::DiscoverArgs),
     /// Print Secrets and BareMetalHosts from an inventory, with no cluster and no network
     Manifests(manifests::ManifestsArgs),
+    /// Run in the cluster, and replace the nodes that NodeReplacement resources ask for
+    Agent(agent::AgentArgs),
     /// Print a completion script for a shell
     Completion(reference::CompletionArgs),
     #[command(hide = true)]
@@ -106,6 +109,7 @@ async fn dispatch(command: Command, cluster: &connect::ClusterArgs, ui: Ui) -> O
         Command::Manifests(args) => manifests::run(args, ui),
         Command::Completion(args) => reference::completion(args, self::command(), ui),
         Command::Reference(args) => reference::run(args, self::command(), ui),
+        Command::Agent(args) => agent::run(args, cluster).await,
     }
 }
 

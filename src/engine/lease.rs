@@ -112,6 +112,10 @@ impl Lease {
         };
         let refusal = match patiently(taken, waiting).await {
             Ok(stored) if stored.journal.plan.run == journal.plan.run => {
+                // Two replicas of the agent give one request the same ID, and the same Secret.
+                if stored.journal.holder != journal.holder {
+                    return Err(held_by(&stored));
+                }
                 return Ok(Self::new(store, holder, stored));
             }
             Ok(other) => held_by(&other),

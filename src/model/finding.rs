@@ -27,6 +27,7 @@ macro_rules! codes {
 
 codes! {
     AddressUnfit = "address-unfit",
+    AgentOnTarget = "agent-on-target",
     AmendRefused = "amend-refused",
     BackupFailed = "backup-failed",
     BackupImpossible = "backup-impossible",
@@ -78,6 +79,7 @@ codes! {
     PermissionMissing = "permission-missing",
     PlanInvalid = "plan-invalid",
     PoolPaused = "pool-paused",
+    RequestInvalid = "request-invalid",
     RootDiskUnfit = "root-disk-unfit",
     RootDiskUnknown = "root-disk-unknown",
     RunInProgress = "run-in-progress",

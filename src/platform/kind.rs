@@ -35,6 +35,7 @@ pub fn resource(kind: Kind) -> Resource {
         Kind::KubeAPIServer => (OPERATOR, "v1", "kubeapiservers"),
         Kind::KubeControllerManager => (OPERATOR, "v1", "kubecontrollermanagers"),
         Kind::KubeScheduler => (OPERATOR, "v1", "kubeschedulers"),
+        Kind::Lease => ("coordination.k8s.io", "v1", "leases"),
         Kind::Machine => (MACHINE, "v1beta1", "machines"),
         Kind::MachineAutoscaler => ("autoscaling.openshift.io", "v1beta1", "machineautoscalers"),
         Kind::MachineConfigPool => (
@@ -46,6 +47,7 @@ pub fn resource(kind: Kind) -> Resource {
         Kind::MachineSet => (MACHINE, "v1beta1", "machinesets"),
         Kind::Node => ("", "v1", "nodes"),
         Kind::NodeHealthCheck => ("remediation.medik8s.io", "v1alpha1", "nodehealthchecks"),
+        Kind::NodeReplacement => ("replace-node.dev", "v1alpha1", "nodereplacements"),
         Kind::PersistentVolume => ("", "v1", "persistentvolumes"),
         Kind::Pod => ("", "v1", "pods"),
         Kind::Provisioning => ("metal3.io", "v1alpha1", "provisionings"),

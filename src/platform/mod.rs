@@ -11,3 +11,4 @@ pub mod network_manager;
 pub mod openshift;
 pub mod patch;
 pub mod registration;
+pub mod remediation;

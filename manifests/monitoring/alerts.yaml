@@ -1,0 +1,48 @@
+# Both replicas report the same runs, hence `max by`.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: replace-node
+spec:
+  groups:
+    - name: replace-node
+      rules:
+        - alert: NodeReplacementStuck
+          expr: |
+            max by (run, node, step) (replace_node_run_step_due_timestamp_seconds) < time()
+            or max by (run, node, step) (replace_node_run_step_due_timestamp_seconds{state!="running"})
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: The run on {{ $labels.node }} has stopped, or is overdue, at step {{ $labels.step }}.
+            description: "`replace-node audit {{ $labels.run }}` says why."
+        - alert: NodeReplacementHoldForgotten
+          expr: |
+            max by (run, hold) (replace_node_hold_taken_timestamp_seconds{state!="running"})
+            or max by (run, hold) (replace_node_hold_taken_timestamp_seconds) < time() - 6 * 3600
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: "A temporary change is still in force: {{ $labels.hold }}."
+            description: Resume or abort run {{ $labels.run }}.
+        - alert: NodeReplacementFailed
+          expr: max by (resource, node, phase) (replace_node_replacement{phase=~"Blocked|Failed"})
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.node }} could not be replaced."
+            description: NodeReplacement {{ $labels.resource }} is {{ $labels.phase }}; its status says why.
+        - alert: NodeNotReplaceable
+          expr: max by (node, code) (replace_node_check_failed)
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.node }} could not be replaced if it died: {{ $labels.code }}."
+            description: "`replace-node check {{ $labels.node }}` says what to mend."
+        - alert: NodeReplacementAgentDown
+          expr: absent(replace_node_leader == 1)
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: No replica of the agent is leading, so no request is answered.
+            description: Look at the pods in namespace replace-node.

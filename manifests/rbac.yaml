@@ -1,0 +1,194 @@
+# tests/agent/rbac.rs compares these grants with what the agent is seen to use.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: replace-node-agent
+  namespace: replace-node
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: replace-node-agent
+rules:
+  # The node, its pods and its volumes.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list]
+  # The new kubelet's two certificates.
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [get, list, watch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests/approval]
+    verbs: [patch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [signers]
+    resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving]
+    verbs: [approve]
+  # What kind of cluster this is, and how it stands.
+  - apiGroups: [config.openshift.io]
+    resources: [clusterversions, infrastructures]
+    verbs: [get]
+  - apiGroups: [config.openshift.io]
+    resources: [clusteroperators]
+    verbs: [list, watch]
+  - apiGroups: [metal3.io]
+    resources: [provisionings]
+    verbs: [get]
+  - apiGroups: [machineconfiguration.openshift.io]
+    resources: [machineconfigpools]
+    verbs: [list]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [baremetalhosts.metal3.io, machines.machine.openshift.io]
+    verbs: [get]
+  - apiGroups: [operator.openshift.io]
+    resources: [kubeapiservers, kubecontrollermanagers, kubeschedulers]
+    verbs: [get, watch]
+  # The quorum override, and the redeployment.
+  - apiGroups: [operator.openshift.io]
+    resources: [etcds]
+    verbs: [get, watch, patch]
+  # Paused during a run.
+  - apiGroups: [remediation.medik8s.io]
+    resources: [nodehealthchecks]
+    verbs: [get, list, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: replace-node-agent
+  namespace: replace-node
+rules:
+  - apiGroups: [replace-node.dev]
+    resources: [nodereplacements]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [replace-node.dev]
+    resources: [nodereplacements/status]
+    verbs: [patch]
+  # Logins and network data that a NodeReplacement refers to.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  # RBAC cannot limit `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [replace-node-agent]
+    verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: replace-node-agent
+  namespace: openshift-machine-api
+rules:
+  # A MachineHealthCheck makes its requests here.
+  - apiGroups: [replace-node.dev]
+    resources: [nodereplacements]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [replace-node.dev]
+    resources: [nodereplacements/status]
+    verbs: [patch]
+  # Journals and audit records.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # The hosts' logins and network data, and each run's copy of them.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [metal3.io]
+    resources: [baremetalhosts]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [machine.openshift.io]
+    resources: [machines]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [machine.openshift.io]
+    resources: [machinesets, machinehealthchecks]
+    verbs: [get, list, patch]
+  - apiGroups: [machine.openshift.io]
+    resources: [controlplanemachinesets]
+    verbs: [list]
+  - apiGroups: [autoscaling.openshift.io]
+    resources: [machineautoscalers]
+    verbs: [get, list, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: replace-node-agent
+  namespace: openshift-etcd
+rules:
+  # etcd's client certificate.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [etcd-client]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [etcd-ca-bundle]
+    verbs: [get]
+  # The old member's certificates.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, delete]
+  # The privileged pod that reads a node's static pods and network profiles.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, create]
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: replace-node-agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: replace-node-agent}
+subjects:
+  - {kind: ServiceAccount, name: replace-node-agent, namespace: replace-node}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: replace-node-agent
+  namespace: replace-node
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: replace-node-agent}
+subjects:
+  - {kind: ServiceAccount, name: replace-node-agent, namespace: replace-node}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: replace-node-agent
+  namespace: openshift-machine-api
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: replace-node-agent}
+subjects:
+  - {kind: ServiceAccount, name: replace-node-agent, namespace: replace-node}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: replace-node-agent
+  namespace: openshift-etcd
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: replace-node-agent}
+subjects:
+  - {kind: ServiceAccount, name: replace-node-agent, namespace: replace-node}

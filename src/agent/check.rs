@@ -1,0 +1,89 @@
+//! The periodic `check` behind a metric. It runs as a child process, so that the memory which a
+//! survey of every node takes goes back to the system.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
+
+use super::{Agent, log};
+use crate::adapter::process::now;
+use crate::model::finding::Finding;
+use crate::model::journal::State;
+use crate::model::time::{Time, minutes};
+use crate::platform::json::Raw;
+
+#[derive(Deserialize)]
+struct Verdict {
+    name: String,
+    replaceable: bool,
+    findings: Vec<Finding>,
+}
+
+pub struct Checked {
+    pub at: Time,
+    /// Each node that could not be replaced, with the code of its first blocker.
+    pub failing: Vec<(String, &'static str)>,
+}
+
+impl Agent {
+    async fn check(&self) -> Result<Checked, Box<dyn std::error::Error>> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["check", "--output=json", "--etcd-direct", "--backup-dir"]);
+        command.arg(&self.settings.run.backup_dir);
+        for (flag, value) in &self.settings.cluster_args {
+            command.arg(format!("{flag}={value}"));
+        }
+        let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
+        let report: Value = serde_json::from_slice(&timeout(minutes(30), output).await??.stdout)?;
+        if let Some(error) = report.some_text("/error") {
+            return Err(error.into());
+        }
+        let nodes = Vec::<Verdict>::deserialize(report.at("/nodes"))?;
+        let failing = nodes
+            .into_iter()
+            .filter(|node| !node.replaceable)
+            .map(|node| {
+                let blocker = node.findings.iter().find(|finding| finding.blocks());
+                (
+                    node.name,
+                    blocker.map_or("", |finding| finding.code.as_str()),
+                )
+            });
+        Ok(Checked {
+            at: now(),
+            failing: failing.collect(),
+        })
+    }
+
+    /// While a run is open most nodes would fail for that reason alone, so the check waits.
+    pub(super) async fn keep_checking(&self) {
+        let interval = self.settings.check_interval;
+        let mut pause = Duration::ZERO;
+        loop {
+            sleep(pause.max(interval.min(minutes(1)))).await;
+            pause = Duration::ZERO;
+            let due = self.metrics.update(|m| {
+                let mut records = m.records.iter().flatten();
+                m.leading && !records.any(|(_, record)| record.state == State::Running)
+            });
+            if !due {
+                continue;
+            }
+            pause = interval;
+            match self.check().await {
+                Ok(checked) => {
+                    log::info(
+                        "checked every node",
+                        json!({"failing": checked.failing.len()}),
+                    );
+                    self.metrics.update(|m| m.checked = Some(checked));
+                }
+                Err(error) => log::warn(&format!("the check failed: {error}"), json!({})),
+            }
+        }
+    }
+}

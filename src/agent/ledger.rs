@@ -1,0 +1,86 @@
+//! Watches the runs' records, whoever writes them, and keeps the little that metrics need.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+
+use futures::StreamExt;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{Event, watcher};
+
+use super::controller::{api, watching};
+use super::{Agent, log};
+use crate::adapter::store::{KEY, RECORD};
+use crate::model::journal::{EntryKind, Journal, OpenHold, State};
+use crate::model::names::RunId;
+use crate::model::plan::{Job, Step};
+use crate::model::target::Kind;
+use crate::model::time::Time;
+use crate::platform::json::Raw;
+use crate::platform::kind::HOSTS_NAMESPACE;
+
+pub struct Record {
+    pub run: RunId,
+    pub job: Job,
+    pub node: String,
+    pub state: State,
+    /// It is in the archive, as opposed to a slot.
+    pub filed: bool,
+    pub step: Step,
+    pub step_started: Time,
+    /// The seconds that each finished step took.
+    pub steps: Vec<(Step, u64)>,
+    pub holds: Vec<OpenHold>,
+    pub backup: Option<Time>,
+}
+
+fn record(object: &DynamicObject) -> Option<(String, Record)> {
+    let journal = Journal::parse(object.data.at("/data")[KEY].as_str()?).ok()?;
+    let (mut steps, mut step_started) = (Vec::new(), journal.started);
+    for done in journal.entries.iter().filter(|e| e.kind == EntryKind::Done) {
+        steps.push((done.step, done.at.since(step_started).as_secs()));
+        step_started = done.at;
+    }
+    let record = Record {
+        node: journal.plan.subject().into(),
+        step: journal.step(),
+        run: journal.plan.run,
+        job: journal.plan.job,
+        state: journal.state,
+        filed: object
+            .labels()
+            .get(RECORD)
+            .is_some_and(|kind| kind == "audit"),
+        step_started,
+        steps,
+        holds: journal.holds,
+        backup: journal.backup.map(|backup| backup.taken),
+    };
+    Some((object.name_any(), record))
+}
+
+impl Agent {
+    pub(super) async fn keep_ledger(&self) {
+        let (api, _) = api(self.cluster(), Kind::ConfigMap, HOSTS_NAMESPACE);
+        let selector = format!("{RECORD} in (journal,audit)");
+        let config = watching().labels(&selector).page_size(10);
+        let mut events = pin!(watcher(api, config).default_backoff());
+        let mut listing = BTreeMap::new();
+        while let Some(event) = events.next().await {
+            match event {
+                Err(error) => log::watch_failed(&error),
+                Ok(Event::Init) => listing.clear(),
+                Ok(Event::InitApply(object)) => listing.extend(record(&object)),
+                Ok(change) => {
+                    self.metrics.update(|m| match (change, &mut m.records) {
+                        (Event::Apply(object), Some(all)) => all.extend(record(&object)),
+                        (Event::Delete(object), Some(all)) => drop(all.remove(&object.name_any())),
+                        (_, all) => *all = Some(std::mem::take(&mut listing)),
+                    });
+                    self.wake.send_replace(());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! What the agent knows of itself and of the runs, in Prometheus' text format.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use kube::runtime::reflector::Store;
+use serde_json::json;
+
+use super::check::Checked;
+use super::ledger::Record;
+use crate::model::journal::State;
+use crate::model::plan::{Job, Step};
+use crate::platform::json::Raw;
+
+#[derive(Default)]
+pub struct Known {
+    pub leading: bool,
+    /// How many namespaces' resources have yet to be listed.
+    pub unlisted: usize,
+    pub resources: Vec<Store<DynamicObject>>,
+    /// By ConfigMap. `None` until they have been listed.
+    pub records: Option<BTreeMap<String, Record>>,
+    pub checked: Option<Checked>,
+}
+
+#[derive(Clone, Default)]
+pub struct Metrics(Arc<Mutex<Known>>);
+
+impl Metrics {
+    pub fn update<T>(&self, change: impl FnOnce(&mut Known) -> T) -> T {
+        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn family(&mut self, name: &str, kind: &str, help: &str) {
+        let _ = writeln!(self.0, "# HELP replace_node_{name} {help}");
+        let _ = writeln!(self.0, "# TYPE replace_node_{name} {kind}");
+    }
+
+    fn sample(&mut self, name: &str, labels: &[(&str, &str)], value: impl Display) {
+        let escape = |text: &str| {
+            text.replace('\\', r"\\")
+                .replace('"', "\\\"")
+                .replace('\n', r"\n")
+        };
+        let pairs: Vec<_> = labels
+            .iter()
+            .map(|(key, text)| format!("{key}=\"{}\"", escape(text)))
+            .collect();
+        let _ = match pairs[..] {
+            [] => writeln!(self.0, "replace_node_{name} {value}"),
+            _ => writeln!(self.0, "replace_node_{name}{{{}}} {value}", pairs.join(",")),
+        };
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, value: impl Display) {
+        self.family(name, "gauge", help);
+        self.sample(name, &[], value);
+    }
+}
+
+fn step_name(step: Step) -> String {
+    json!(step).as_str().unwrap_or_default().into()
+}
+
+fn finished_runs(page: &mut Page, filed: &[&Record]) {
+    let ends = [State::Succeeded, State::Degraded, State::Aborted];
+    let mut outcomes = BTreeMap::from(ends.map(|end| ((Job::Replace.as_str(), end.as_str()), 0)));
+    let mut steps = BTreeMap::<_, (u64, u64)>::new();
+    for record in filed {
+        *outcomes
+            .entry((record.job.as_str(), record.state.as_str()))
+            .or_default() += 1;
+        for (step, seconds) in &record.steps {
+            let (sum, count) = steps.entry(step_name(*step)).or_default();
+            (*sum, *count) = (sum.saturating_add(*seconds), *count + 1);
+        }
+    }
+    page.family(
+        "runs_total",
+        "counter",
+        "Finished runs on record, by outcome.",
+    );
+    for ((job, outcome), count) in outcomes {
+        page.sample(
+            "runs_total",
+            &[("command", job), ("outcome", outcome)],
+            count,
+        );
+    }
+    page.family(
+        "step_duration_seconds",
+        "summary",
+        "Time taken by the steps of finished runs.",
+    );
+    for (step, (sum, count)) in steps {
+        page.sample("step_duration_seconds_sum", &[("step", &step)], sum);
+        page.sample("step_duration_seconds_count", &[("step", &step)], count);
+    }
+}
+
+fn open_runs(page: &mut Page, open: &[&Record]) {
+    const DUE: &str = "run_step_due_timestamp_seconds";
+    const HOLD: &str = "hold_taken_timestamp_seconds";
+    page.family(
+        DUE,
+        "gauge",
+        "When each open run's current step should be done.",
+    );
+    for record in open {
+        let labels = [
+            ("run", record.run.as_str()),
+            ("node", &record.node),
+            ("state", record.state.as_str()),
+            ("step", &step_name(record.step)),
+        ];
+        let due = record
+            .step_started
+            .0
+            .saturating_add_unsigned(record.step.deadline().as_secs());
+        page.sample(DUE, &labels, due);
+    }
+    let holds: usize = open.iter().map(|record| record.holds.len()).sum();
+    page.gauge(
+        "open_holds",
+        "Temporary changes that open runs have in force.",
+        holds,
+    );
+    page.family(HOLD, "gauge", "When each open hold was taken.");
+    for record in open {
+        for held in &record.holds {
+            let labels = [
+                ("run", record.run.as_str()),
+                ("state", record.state.as_str()),
+                ("hold", &held.hold.to_string()),
+            ];
+            page.sample(HOLD, &labels, held.since.0);
+        }
+    }
+}
+
+impl Known {
+    pub fn ready(&self) -> bool {
+        self.unlisted == 0 && self.records.is_some()
+    }
+
+    /// What is not known yet is left out, and never shown as zero.
+    pub fn render(&self) -> String {
+        let mut page = Page::default();
+        page.gauge(
+            "leader",
+            "Whether this replica leads.",
+            u8::from(self.leading),
+        );
+        page.family(
+            "replacement",
+            "gauge",
+            "Each NodeReplacement, with its phase.",
+        );
+        for object in self.resources.iter().flat_map(Store::state) {
+            let labels = [
+                (
+                    "resource",
+                    &*format!(
+                        "{}/{}",
+                        object.namespace().unwrap_or_default(),
+                        object.name_any()
+                    ),
+                ),
+                ("node", object.data.text("/status/nodeName")),
+                ("phase", object.data.text("/status/phase")),
+            ];
+            page.sample("replacement", &labels, 1);
+        }
+        if let Some(records) = &self.records {
+            let (filed, open): (Vec<_>, Vec<_>) = records.values().partition(|record| record.filed);
+            finished_runs(&mut page, &filed);
+            open_runs(&mut page, &open);
+            if let Some(last) = records.values().filter_map(|record| record.backup).max() {
+                page.gauge(
+                    "last_backup_timestamp_seconds",
+                    "When a run last backed up etcd.",
+                    last.0,
+                );
+            }
+        }
+        if let Some(checked) = self.checked.as_ref().filter(|_| self.leading) {
+            page.gauge(
+                "check_timestamp_seconds",
+                "When every node was last checked.",
+                checked.at.0,
+            );
+            page.gauge(
+                "check_failing_nodes",
+                "Nodes that could not be replaced then.",
+                checked.failing.len(),
+            );
+            page.family(
+                "check_failed",
+                "gauge",
+                "Each such node, with its first blocker.",
+            );
+            for (node, code) in &checked.failing {
+                page.sample("check_failed", &[("node", node), ("code", code)], 1);
+            }
+        }
+        page.0
+    }
+}

@@ -1,0 +1,365 @@
+//! One look at one resource: plan it, start its run, or follow the run that it has.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::planning::{self, Proposal};
+use super::resource::{FINALIZER, Phase, RETRY, Replacement, Status};
+use super::status::{Approval, difference};
+use super::{Agent, log};
+use crate::adapter::cluster::ApiError;
+use crate::adapter::process::now;
+use crate::adapter::store::{StoreError, Stored};
+use crate::engine::{Lease, LeaseError};
+use crate::model::finding::{Code, Finding};
+use crate::model::journal::{Journal, State};
+use crate::model::names::NodeName;
+use crate::model::plan::{Job, Plan};
+use crate::model::target::Kind;
+use crate::model::time::minutes;
+use crate::platform::json::Raw;
+
+const FOLLOW: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Trouble {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Lease(#[from] LeaseError),
+    #[error("{0}")]
+    Other(String),
+}
+
+/// When to look again, if nothing changes before then.
+pub type Next = Result<Option<Duration>, Trouble>;
+
+/// Keeps our own status writes from setting off another planning, and so another BMC login.
+pub struct Planned {
+    generation: i64,
+    annotations: BTreeMap<String, String>,
+    until: Instant,
+}
+
+fn replaces(journal: &Journal, node: &NodeName) -> bool {
+    let old = journal.plan.old.as_ref();
+    journal.plan.job == Job::Replace && old.is_some_and(|old| old.name == *node)
+}
+
+fn shelf_life(proposal: &Proposal) -> Duration {
+    let mut findings = proposal.assessment.findings.iter();
+    match proposal.digest {
+        // BMCs lock an account after a few wrong logins.
+        _ if findings.any(|f| f.code == Code::BmcLoginRefused) => minutes(60),
+        Some(_) => minutes(5),
+        None => minutes(1),
+    }
+}
+
+impl Agent {
+    async fn save(&self, resource: &Replacement, status: &Status) -> Result<(), Trouble> {
+        let stored = &resource.status;
+        // The stored plan has lost its nulls, so the two are compared as patches.
+        let (before, after) = (json!(stored), json!(status));
+        if difference(&after, &before) == difference(&before, &after) {
+            return Ok(());
+        }
+        let patch = |raw: &Value| match raw.text("/status/phase") {
+            "Succeeded" | "Failed" => Err("it has finished".into()),
+            _ => Ok(json!({"status": difference(raw.at("/status"), &after)})),
+        };
+        self.cluster()
+            .edit(&resource.target(), Some("status"), patch)
+            .await?;
+        if (stored.phase, &stored.plan_digest) != (status.phase, &status.plan_digest) {
+            let fields =
+                json!({"resource": resource.key(), "phase": status.phase, "run": status.run});
+            log::info(&status.message, fields);
+        }
+        Ok(())
+    }
+
+    /// Putting the finalizer on also proves that the request stands as it was read.
+    async fn guard(&self, resource: &Replacement, on: bool) -> Result<(), Trouble> {
+        let patch = |raw: &Value| {
+            let ended = matches!(raw.text("/status/phase"), "Succeeded" | "Failed");
+            if on && (ended || raw["metadata"]["generation"] != resource.generation) {
+                return Err("it has changed since it was read".into());
+            }
+            let mut finalizers = raw.meta().finalizers;
+            finalizers.retain(|name| name != FINALIZER);
+            finalizers.extend(on.then(|| FINALIZER.into()));
+            Ok(json!({"metadata": {"finalizers": finalizers}}))
+        };
+        self.cluster().edit(&resource.target(), None, patch).await?;
+        Ok(())
+    }
+
+    async fn release(&self, resource: &Replacement) -> Next {
+        self.planned.borrow_mut().remove(&resource.meta.uid);
+        if resource.guarded() {
+            self.guard(resource, false).await?;
+        }
+        Ok(None)
+    }
+
+    async fn conclude(&self, resource: &Replacement, status: &Status) -> Next {
+        self.save(resource, status).await?;
+        self.release(resource).await
+    }
+
+    /// If the plan is for this replica's own node, says so, and makes way for another replica.
+    fn stands_aside(&self, plan: &Plan, status: &mut Status) -> bool {
+        let own = self.runs_on(plan);
+        if own {
+            let finding = Finding::blocker(
+                Code::AgentOnTarget,
+                format!(
+                    "The leading replica runs on {}, which it will not fence.",
+                    self.settings.node
+                ),
+                "It hands over once it has no other run. See that a replica runs on another node.",
+            );
+            status.block("AgentOnTarget", &finding, now());
+        }
+        own
+    }
+
+    async fn make_way(&self, resource: &Replacement, status: &Status) -> Next {
+        self.save(resource, status).await?;
+        if self.runs.borrow().is_empty() {
+            self.resign.notify_waiters();
+        }
+        Ok(Some(self.settings.lease))
+    }
+
+    pub(super) async fn reconcile(self: &Rc<Self>, namespace: &str, name: &str) -> Next {
+        if !self.leading() {
+            return Ok(None);
+        }
+        // The watch's copy may be from before our own last write.
+        let Some(raw) = self
+            .cluster()
+            .get(Kind::NodeReplacement, namespace, name)
+            .await?
+        else {
+            return Ok(None);
+        };
+        let resource = &Replacement::parse(&raw).map_err(Trouble::Other)?;
+        if resource.finished() {
+            return self.release(resource).await;
+        }
+        let mut status = Status {
+            observed_generation: Some(resource.generation),
+            observed_retry: resource.meta.annotation(RETRY).map(String::from),
+            ..resource.status.clone()
+        };
+        let node = match planning::node(self.cluster(), resource).await {
+            Ok(node) => node,
+            Err(_) if resource.meta.deleting => return self.release(resource).await,
+            Err(finding) => {
+                status.proposed(&finding.into(), Approval::Awaited, now());
+                self.save(resource, &status).await?;
+                return Ok(Some(minutes(1)));
+            }
+        };
+        status.node_name = Some(node.to_string());
+        let tied = (status.run.clone()).unwrap_or_else(|| resource.run_id(&node).to_string());
+        let is_tied = |journal: &Journal| journal.plan.run.as_str() == tied;
+        let ended_since = |run: &Journal| {
+            run.entries
+                .last()
+                .is_some_and(|e| e.at >= resource.meta.created)
+        };
+        // Another's replacement of this node answers this request too.
+        let answers = |run: &Journal| {
+            resource.status.run.is_none()
+                && replaces(run, &node)
+                && run.state != State::Aborted
+                && (!run.state.over() || ended_since(run))
+        };
+
+        // A run is filed before its slot is freed, so in this order it cannot be missed.
+        let open = self.store.open_runs().await?;
+        let own = open.iter().find(|run| is_tied(&run.journal));
+        if let Some(run) = own.or(open.iter().find(|run| answers(&run.journal))) {
+            return self.follow(resource, status, &node, run).await;
+        }
+        if let Some(left) = self
+            .still_planned(resource)
+            .filter(|_| !resource.withdrawn())
+        {
+            return Ok(Some(left));
+        }
+        let past = self.store.finished_runs().await?;
+        let past: Vec<_> = past.into_iter().map(|run| run.journal).collect();
+        let own = past.iter().find(|run| is_tied(run));
+        if let Some(run) = own.or(past.iter().find(|run| answers(run))) {
+            status.mirror(run, None, now());
+        } else if status.run.is_some() {
+            let message = format!("The journal of run {tied} has been deleted.");
+            status.enter(Phase::Failed, "JournalLost", message, now());
+        } else if resource.withdrawn() {
+            let message = "The request was withdrawn; nothing was changed.".into();
+            status.enter(Phase::Failed, "Withdrawn", message, now());
+        } else {
+            return self.plan(resource, status, &node, &past).await;
+        }
+        self.conclude(resource, &status).await
+    }
+
+    fn remember(&self, resource: &Replacement, span: Duration) {
+        let planned = Planned {
+            generation: resource.generation,
+            annotations: resource.meta.annotations.clone(),
+            until: Instant::now() + span,
+        };
+        self.planned
+            .borrow_mut()
+            .insert(resource.meta.uid.clone(), planned);
+    }
+
+    fn still_planned(&self, resource: &Replacement) -> Option<Duration> {
+        let mut planned = self.planned.borrow_mut();
+        planned.retain(|_, last| last.until > Instant::now());
+        let last = planned.get(&resource.meta.uid)?;
+        let same =
+            last.generation == resource.generation && last.annotations == resource.meta.annotations;
+        same.then(|| last.until.saturating_duration_since(Instant::now()))
+    }
+
+    /// A run only ever starts from the plan that this very call has made.
+    async fn plan(
+        self: &Rc<Self>,
+        resource: &Replacement,
+        mut status: Status,
+        node: &NodeName,
+        past: &[Journal],
+    ) -> Next {
+        // One at a time, so that each plan sees the runs that the others have opened.
+        let _turn = self.planning.lock().await;
+        let proposal = self.propose(resource, node).await;
+        let plan = (proposal.assessment.plan.as_ref()).filter(|_| proposal.digest.is_some());
+        let allowed = |plan| self.settings.policy.allows(resource, plan, past, now());
+        let approval = match Approval::of(resource, proposal.digest.as_deref()) {
+            Approval::Awaited if plan.is_some_and(allowed) => Approval::ByPolicy,
+            approval => approval,
+        };
+        status.proposed(&proposal, approval, now());
+        let Some(plan) = plan.filter(|_| approval.granted()) else {
+            self.save(resource, &status).await?;
+            self.remember(resource, shelf_life(&proposal));
+            return Ok(Some(shelf_life(&proposal)));
+        };
+        if !self.leading() {
+            return Ok(None);
+        }
+        if self.stands_aside(plan, &mut status) {
+            self.remember(resource, self.settings.lease);
+            return self.make_way(resource, &status).await;
+        }
+        self.guard(resource, true).await?;
+        self.save(resource, &status).await?;
+        if let Some(over) = self
+            .store
+            .read(&plan.slot)
+            .await?
+            .filter(|run| run.journal.state.over())
+        {
+            self.store.close(&over).await?;
+        }
+        let (store, credentials) = (self.store.clone(), &proposal.assessment.credentials);
+        let open = Lease::open(
+            store,
+            plan.clone(),
+            credentials,
+            self.holder(resource),
+            &|_| {},
+        );
+        // Waiting out an outage here would start the run from a plan that is no longer fresh.
+        let lease = tokio::time::timeout(self.settings.lease.max(minutes(1)), open).await;
+        let lease =
+            lease.map_err(|_| Trouble::Other("the journal could not be opened".into()))??;
+        self.start(resource, plan.run.clone(), async move { Ok(lease) });
+        Ok(Some(FOLLOW))
+    }
+
+    async fn follow(
+        self: &Rc<Self>,
+        resource: &Replacement,
+        mut status: Status,
+        node: &NodeName,
+        run: &Stored,
+    ) -> Next {
+        let (journal, id) = (&run.journal, &run.journal.plan.run);
+        self.planned.borrow_mut().remove(&resource.meta.uid);
+        let driven = self.runs.borrow().get(id).cloned();
+        if journal.state.over() {
+            if driven.is_some() {
+                return Ok(Some(FOLLOW));
+            }
+            self.store.close(run).await?;
+            status.mirror(journal, None, now());
+            return self.conclude(resource, &status).await;
+        }
+        status.mirror(journal, driven.as_ref().and_then(|run| run.doing()), now());
+        if *id != resource.run_id(node) {
+            let digest = planning::digest(resource, &journal.plan, &Value::Null);
+            let approval = Approval::of(resource, Some(&digest));
+            status.approval(approval, now());
+            status.plan_digest = Some(digest.clone());
+            if !approval.granted() && driven.as_ref().is_none_or(|run| !run.serves(resource)) {
+                let message = format!(
+                    "Run {id}, started by {}, is {}. To let the agent finish it, set spec.approvedPlan to {digest}.",
+                    journal.started_by,
+                    journal.state.as_str(),
+                );
+                status.enter(Phase::Planned, "AwaitingApproval", message, now());
+                return self.conclude(resource, &status).await;
+            }
+        }
+        if !resource.guarded() && !resource.meta.deleting {
+            self.guard(resource, true).await?;
+        }
+
+        let abort = resource.calls_off(journal);
+        if abort && journal.state == State::Suspended {
+            return self.conclude(resource, &status).await;
+        }
+        // Approving another's run is a request to go on with it, whatever it stopped for.
+        let retry = status.observed_retry != resource.status.observed_retry
+            || resource.status.phase == Some(Phase::Planned);
+        let wanted = abort || retry || status.phase == Some(Phase::Running);
+        match driven {
+            Some(driven) => {
+                // A retry that comes while the driver is still stopping is heeded afterwards.
+                status.observed_retry = resource.status.observed_retry.clone();
+                if abort {
+                    driven.call_off(resource);
+                }
+            }
+            None if wanted && self.abandoned(run) => {
+                if !abort && self.stands_aside(&journal.plan, &mut status) {
+                    status.observed_retry = resource.status.observed_retry.clone();
+                    return self.make_way(resource, &status).await;
+                }
+                let (store, seen, holder) =
+                    (self.store.clone(), run.clone(), self.holder(resource));
+                let acquire = async move { Lease::acquire(store, seen, holder, &|_| {}).await };
+                let driven = self.start(resource, id.clone(), acquire);
+                if abort {
+                    driven.call_off(resource);
+                }
+            }
+            None => {}
+        }
+        self.save(resource, &status).await?;
+        Ok(wanted.then_some(FOLLOW))
+    }
+}

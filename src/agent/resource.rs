@@ -1,0 +1,272 @@
+//! The NodeReplacement resource. The comments on its fields become the CRD's descriptions.
+
+use std::collections::BTreeMap;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::finding::Finding;
+use crate::model::journal::Journal;
+use crate::model::names::{NodeName, RunId};
+use crate::model::objects::Meta;
+use crate::model::target::{Kind, Target};
+use crate::platform::json::Raw;
+use crate::platform::remediation;
+
+pub const FINALIZER: &str = "replace-node.dev/abort";
+pub const RETRY: &str = "replace-node.dev/retry";
+/// A health check copies a template's spec as it stands, so the template cannot name the node.
+pub const FROM_HEALTH_CHECK: &str = "@health-check";
+
+/// What to replace, and with what. Only approvedPlan can be changed.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    /// The Node to replace, dead or alive.
+    #[schemars(length(max = 253))]
+    #[schemars(regex(pattern = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?|@health-check)$"))]
+    pub node_name: String,
+    /// Set this to status.planDigest to let the agent carry out that plan.
+    #[schemars(length(max = 80))]
+    pub approved_plan: Option<String>,
+    /// An available host to install; with bmcAddress, the new server's name. By default the same server is reinstalled.
+    #[schemars(length(max = 253))]
+    pub with: Option<String>,
+    /// The name of the new node.
+    #[schemars(length(max = 253))]
+    pub new_name: Option<String>,
+    /// The new server's BMC: a Metal3 address, or HOST or HOST:PORT to discover the rest.
+    #[schemars(length(max = 1024), regex(pattern = r"^[^@\s]+$"))]
+    pub bmc_address: Option<String>,
+    /// The login for bmcAddress: a Secret of type replace-node.dev/bmc-login that names that address.
+    pub bmc_secret_ref: Option<SecretRef>,
+    /// The old server's BMC, if its host has none or a wrong one.
+    #[schemars(length(max = 1024), regex(pattern = r"^[^@\s]+$"))]
+    pub old_bmc_address: Option<String>,
+    /// The login for oldBmcAddress, in the same form.
+    pub old_bmc_secret_ref: Option<SecretRef>,
+    /// Accept a new server whose BMC speaks only IPMI, and so cannot be identified.
+    #[serde(default)]
+    pub allow_ipmi: bool,
+    /// The MAC of the NIC that the new server boots from.
+    #[schemars(length(max = 17))]
+    pub boot_mac: Option<String>,
+    /// Accept a boot MAC that the BMC does not list.
+    #[serde(default)]
+    pub trust_boot_mac: bool,
+    /// UEFI, UEFISecureBoot or legacy.
+    #[schemars(length(max = 20))]
+    pub boot_mode: Option<String>,
+    /// The disk to install on: /dev/NAME, wwn=WWN or serial=SERIAL.
+    #[schemars(length(max = 253))]
+    pub root_device: Option<String>,
+    /// The new server's nmstate: a Secret of type replace-node.dev/network-data.
+    pub network_data_secret_ref: Option<SecretRef>,
+    /// The new server needs no network settings but DHCP.
+    #[serde(default)]
+    pub dhcp: bool,
+    /// If the old BMC cannot be used, take it that the server is off. This is recorded.
+    #[serde(default)]
+    pub assume_off: bool,
+    /// When to force an etcd redeployment. The default is Always.
+    pub redeploy: Option<Redeploy>,
+    /// How to drain a live node, as with kubectl drain.
+    pub drain: Option<Drain>,
+    /// Labels to add to the new node, or to change.
+    #[serde(default)]
+    #[schemars(extend("maxProperties" = 64))]
+    pub labels: BTreeMap<String, String>,
+    /// Taints to add to the new node, as KEY=VALUE:EFFECT.
+    #[serde(default)]
+    #[schemars(length(max = 64))]
+    pub taints: Vec<String>,
+    /// Keys of labels and taints that are not carried over.
+    #[serde(default)]
+    #[schemars(length(max = 64))]
+    pub drop_labels: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub struct SecretRef {
+    /// A Secret in this resource's own namespace.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum Redeploy {
+    Always,
+    IfNeeded,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Drain {
+    /// Evict pods that no controller would recreate.
+    pub force: bool,
+    /// Evict pods whose emptyDir data is then lost.
+    pub delete_emptydir_data: bool,
+    /// Seconds that each pod gets to stop, in place of its own setting.
+    #[schemars(range(min = 1, max = 86400))]
+    pub grace_period: Option<u32>,
+    /// Stop waiting for a pod whose deletion is overdue by this many seconds.
+    #[schemars(range(max = 86400))]
+    pub skip_wait_for_delete_timeout: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Planned,
+    Running,
+    Blocked,
+    Succeeded,
+    Failed,
+}
+
+/// The plan, and how its run stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Status {
+    /// Succeeded and Failed are final.
+    pub phase: Option<Phase>,
+    /// What is happening, or what to do next.
+    pub message: String,
+    /// The node that is replaced.
+    pub node_name: Option<String>,
+    pub observed_generation: Option<i64>,
+    /// Changes whenever the plan would do something else. Copy it to spec.approvedPlan.
+    pub plan_digest: Option<String>,
+    /// The plan in words.
+    pub summary: Vec<String>,
+    /// The plan, as the command line prints it with -o json.
+    #[schemars(schema_with = "any_object")]
+    pub plan: Option<Value>,
+    pub findings: Vec<Remark>,
+    /// The run's ID, once it has a journal.
+    pub run: Option<String>,
+    pub step: Option<String>,
+    /// Temporary changes that are still in force.
+    pub holds: Vec<String>,
+    /// The folder of the run's etcd backup.
+    pub backup: Option<String>,
+    /// The value of the replace-node.dev/retry annotation that was last heeded.
+    pub observed_retry: Option<String>,
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// A finding, with its code as text so that another release's can be read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Remark {
+    pub code: String,
+    pub severity: String,
+    pub evidence: String,
+    pub next: String,
+}
+
+impl From<&Finding> for Remark {
+    fn from(finding: &Finding) -> Self {
+        Self {
+            code: finding.code.to_string(),
+            severity: if finding.blocks() {
+                "blocker"
+            } else {
+                "warning"
+            }
+            .into(),
+            evidence: finding.evidence.clone(),
+            next: finding.next.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    #[schemars(extend("format" = "date-time"))]
+    pub last_transition_time: String,
+    pub observed_generation: i64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Replacement {
+    pub meta: Meta,
+    pub generation: i64,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+impl Replacement {
+    pub fn parse(raw: &Value) -> Result<Self, String> {
+        let unreadable = |error| format!("the resource cannot be read: {error}");
+        Ok(Self {
+            meta: raw.meta(),
+            generation: raw.typed("/metadata/generation"),
+            spec: Spec::deserialize(raw.at("/spec")).map_err(unreadable)?,
+            status: (Option::deserialize(raw.at("/status")).map_err(unreadable)?)
+                .unwrap_or_default(),
+        })
+    }
+
+    pub fn target(&self) -> Target {
+        self.meta.target(Kind::NodeReplacement)
+    }
+
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.meta.namespace, self.meta.name)
+    }
+
+    pub fn finished(&self) -> bool {
+        matches!(self.status.phase, Some(Phase::Succeeded | Phase::Failed))
+    }
+
+    pub fn by_health_check(&self) -> bool {
+        self.spec.node_name == FROM_HEALTH_CHECK
+    }
+
+    /// Whoever asked for the replacement no longer does.
+    pub fn withdrawn(&self) -> bool {
+        self.meta.deleting || remediation::timed_out(&self.meta)
+    }
+
+    /// A health check's resource is deleted by the run's own success: it goes with the old
+    /// Machine, or once the new Node is Ready. So that calls off only what can still be undone.
+    pub fn calls_off(&self, journal: &Journal) -> bool {
+        self.withdrawn() && !(self.by_health_check() && journal.committed)
+    }
+
+    pub fn guarded(&self) -> bool {
+        self.meta.finalizers.iter().any(|name| name == FINALIZER)
+    }
+
+    pub fn approves(&self, digest: &str) -> bool {
+        self.spec.approved_plan.as_deref() == Some(digest)
+    }
+
+    /// Stands in for a plan's random token. It is the same at every planning, and differs for a
+    /// namesake of this resource.
+    pub fn token(&self) -> String {
+        const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+        let hash = digest(&SHA256, self.meta.uid.as_str().as_bytes());
+        let letter = |byte: &u8| char::from(LETTERS[usize::from(*byte) % LETTERS.len()]);
+        hash.as_ref().iter().take(5).map(letter).collect()
+    }
+
+    /// The ID of the only run that this resource can ever start.
+    pub fn run_id(&self, node: &NodeName) -> RunId {
+        let letters = node.as_str().chars().take_while(|c| *c != '.');
+        let short: String = letters.take(36).collect();
+        let created = self.meta.created.format("%Y%m%d-%H%M%S");
+        RunId::trusted(format!("{short}-{created}-{}", self.token()))
+    }
+}

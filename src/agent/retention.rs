@@ -1,0 +1,131 @@
+//! Deletes old backups. Only one that a finished run recorded, and that still holds just what
+//! was recorded, is ever a candidate.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde_json::json;
+
+use super::{Agent, log};
+use crate::adapter::store::Stored;
+use crate::model::journal::BackupRecord;
+
+const RECORD_FILE: &str = "backup.json";
+
+/// The backup's files, if it lies directly in `parent` and nobody has added to it.
+fn files(parent: &Path, record: &BackupRecord) -> Option<Vec<PathBuf>> {
+    let folder = Path::new(&record.folder);
+    if folder.parent()? != parent || !folder.symlink_metadata().ok()?.is_dir() {
+        return None;
+    }
+    let stored = fs::read(folder.join(RECORD_FILE)).ok()?;
+    let stored: BackupRecord = serde_json::from_slice(&stored).ok()?;
+    let entries = fs::read_dir(folder)
+        .ok()?
+        .map(|entry| Some(entry.ok()?.file_name()));
+    let found: BTreeSet<_> = entries.collect::<Option<_>>()?;
+    let recorded = record.files.iter().map(|file| file.name.as_str());
+    let recorded: BTreeSet<_> = recorded.chain([RECORD_FILE]).map(OsString::from).collect();
+    (stored == *record && found == recorded)
+        .then(|| found.iter().map(|name| folder.join(name)).collect())
+}
+
+/// Deletes all but the newest `keep` of `finished`, and gives the folders that went.
+fn prune(
+    parent: &Path,
+    mut finished: Vec<BackupRecord>,
+    in_use: &[BackupRecord],
+    keep: usize,
+) -> io::Result<Vec<String>> {
+    let parent = std::path::absolute(parent)?;
+    finished.retain(|record| in_use.iter().all(|used| used.folder != record.folder));
+    finished.sort_by_key(|record| std::cmp::Reverse(record.taken));
+    let whole = finished
+        .into_iter()
+        .filter_map(|record| Some((files(&parent, &record)?, record.folder)));
+    let mut deleted = Vec::new();
+    for (files, folder) in whole.skip(keep) {
+        files.iter().try_for_each(fs::remove_file)?;
+        fs::remove_dir(&folder)?;
+        deleted.push(folder);
+    }
+    Ok(deleted)
+}
+
+impl Agent {
+    async fn try_to_prune(&self) -> Result<Vec<String>, Box<dyn std::error::Error>> {
+        let backups = |runs: Vec<Stored>| -> Vec<_> {
+            runs.into_iter()
+                .filter_map(|run| run.journal.backup)
+                .collect()
+        };
+        let finished = backups(self.store.finished_runs().await?);
+        let in_use = backups(self.store.open_runs().await?);
+        let (parent, keep) = (
+            self.settings.run.backup_dir.clone(),
+            self.settings.keep_backups,
+        );
+        // A network volume may hang, and the leases must be renewed meanwhile.
+        Ok(tokio::task::spawn_blocking(move || prune(&parent, finished, &in_use, keep)).await??)
+    }
+
+    pub(super) async fn prune_backups(&self) {
+        match self.try_to_prune().await {
+            Ok(folders) if folders.is_empty() => {}
+            Ok(folders) => log::info("deleted old backups", json!({"folders": folders})),
+            Err(error) => log::warn(&format!("old backups were kept: {error}"), json!({})),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::journal::BackupFile;
+    use crate::model::time::Time;
+
+    fn backup(parent: &Path, taken: i64) -> BackupRecord {
+        let folder = parent.join(format!("etcd-backup_{taken}"));
+        let record = BackupRecord {
+            folder: folder.display().to_string(),
+            taken: Time(taken),
+            files: vec![BackupFile {
+                name: "snapshot.db".into(),
+                ..BackupFile::default()
+            }],
+            ..BackupRecord::default()
+        };
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join("snapshot.db"), "data").unwrap();
+        fs::write(folder.join(RECORD_FILE), json!(record).to_string()).unwrap();
+        record
+    }
+
+    #[test]
+    fn only_an_old_untouched_backup_of_a_finished_run_goes() {
+        let (volume, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let [unrecorded, in_use, added_to, old, newest] =
+            [1, 2, 3, 4, 5].map(|at| backup(volume.path(), at));
+        let elsewhere = backup(other.path(), 0);
+        fs::write(Path::new(&added_to.folder).join("notes"), "keep").unwrap();
+        let finished = [&newest, &elsewhere, &in_use, &old, &added_to].map(Clone::clone);
+
+        let deleted = prune(
+            volume.path(),
+            finished.into(),
+            std::slice::from_ref(&in_use),
+            1,
+        );
+        assert!(!Path::new(&old.folder).exists());
+        assert_eq!(deleted.unwrap(), [old.folder]);
+        for kept in [unrecorded, in_use, added_to, newest, elsewhere] {
+            assert!(
+                Path::new(&kept.folder).join("snapshot.db").exists(),
+                "{}",
+                kept.folder
+            );
+        }
+    }
+}
