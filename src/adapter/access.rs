@@ -15,6 +15,8 @@ pub struct Need {
     pub kind: Kind,
     pub subresource: &'static str,
     pub namespace: &'static str,
+    /// The one object that is needed, so that a grant limited to its name will do.
+    pub name: &'static str,
 }
 
 impl Need {
@@ -24,7 +26,12 @@ impl Need {
             kind,
             subresource: "",
             namespace,
+            name: "",
         }
+    }
+
+    pub const fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
     }
 
     pub const fn on(self, subresource: &'static str) -> Self {
@@ -47,6 +54,7 @@ async fn review(cluster: &Cluster, need: &Need, verb: &str) -> Result<Option<Str
             "resource": api.plural,
             "subresource": need.subresource,
             "namespace": need.namespace,
+            "name": need.name,
         }},
     });
     let answer = cluster

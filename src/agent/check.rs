@@ -61,7 +61,9 @@ impl Agent {
 
     /// While a run is open most nodes would fail for that reason alone, so the check waits.
     pub(super) async fn keep_checking(&self) {
-        let interval = self.settings.check_interval;
+        let Some(interval) = self.settings.check_interval else {
+            return;
+        };
         let mut pause = Duration::ZERO;
         loop {
             sleep(pause.max(interval.min(minutes(1)))).await;

@@ -53,7 +53,7 @@ pub struct Settings {
     pub run: Options,
     pub backup_claim: Option<String>,
     pub keep_backups: usize,
-    pub check_interval: Duration,
+    pub check_interval: Option<Duration>,
     /// The flags that chose the cluster, for the periodic `check`.
     pub cluster_args: Vec<(&'static str, String)>,
 }

@@ -47,6 +47,9 @@ pub struct AgentArgs {
     /// How often to check that every node could be replaced
     #[arg(long, value_name = "DURATION", value_parser = parse_span, default_value = "6h")]
     check_interval: Duration,
+    /// Make no such check, and so log in to no BMC unasked
+    #[arg(long, conflicts_with = "check_interval")]
+    no_check: bool,
     /// Stop a run, resumably, if a step takes longer [default: 5m to 1h by step, outages not counted]
     #[arg(long, value_name = "DURATION", value_parser = parse_span)]
     timeout: Option<Duration>,
@@ -80,7 +83,7 @@ pub async fn run(args: AgentArgs, cluster: &ClusterArgs) -> Outcome {
         },
         backup_claim: args.backup_claim,
         keep_backups: args.keep_backups.into(),
-        check_interval: args.check_interval,
+        check_interval: (!args.no_check).then_some(args.check_interval),
         cluster_args: cluster.given(),
     };
     let cannot_serve =

@@ -86,7 +86,7 @@ pub fn needs(job: Job, role: Role) -> Vec<Need> {
 
 pub fn backup_needs() -> [Need; 4] {
     [
-        Need::new(&["get"], Kind::Secret, ETCD_NAMESPACE),
+        Need::new(&["get"], Kind::Secret, ETCD_NAMESPACE).named("etcd-client"),
         Need::new(&["create", "delete"], Kind::Pod, ETCD_NAMESPACE),
         Need::new(&["get"], Kind::Pod, ETCD_NAMESPACE).on("exec"),
         Need::new(&["get"], Kind::Pod, ETCD_NAMESPACE).on("portforward"),
