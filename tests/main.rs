@@ -1,5 +1,6 @@
 //! The one integration-test binary.
 
+mod agent;
 mod conventions;
 mod discover;
 mod interruptions;
