@@ -255,11 +255,41 @@ fn the_agent_finishes_the_command_lines_run_but_not_from_that_node(lab: &Lab) {
     elsewhere.stop();
 }
 
+fn a_deletion_past_the_point_of_no_return_suspends_the_run(lab: &Lab) {
+    let old = uid(lab, "cu-worker1");
+    let host = [MACHINE_API, "baremetalhost/cu-worker1"];
+    let edit = |change: Value| {
+        let patch = format!("--patch={}", json!([change]));
+        lab.kubectl(&[&["patch", "--type=json", &patch], &host[..]].concat());
+    };
+    edit(json!({"op": "add", "path": "/metadata/finalizers/-", "value": "example.test/keep"}));
+    lab.fault("kill", "cu-worker1");
+    let replica = Replica::start(lab, "cu-master1", &[]);
+    let ask = |name| Ask::apply(lab, &manifest(name, json!({"nodeName": "cu-worker1"})));
+    let first = ask("first");
+    first.go_ahead();
+    eventually("the host's deletion", || {
+        let metadata = &lab.get(&host)["metadata"];
+        let kept = metadata["finalizers"] == json!(["example.test/keep"]);
+        (kept && metadata["deletionTimestamp"].is_string()).then_some(())
+    });
+    first.delete();
+    replica.reports("state=\"suspended\"");
+
+    edit(json!({"op": "remove", "path": "/metadata/finalizers"}));
+    let second = ask("second");
+    second.approve(&second.until("Planned", "is suspended"));
+    second.until("Succeeded", "");
+    assert_new_and_ready(lab, "cu-worker1", &old);
+    replica.stop();
+}
+
 #[test]
 fn the_agent_and_the_command_line_finish_each_others_runs() {
     let lab = install(&[]);
     the_command_line_finishes_the_agents_run(&lab);
     the_agent_finishes_the_command_lines_run_but_not_from_that_node(&lab);
+    a_deletion_past_the_point_of_no_return_suspends_the_run(&lab);
     rbac::assert_enough(&lab);
 }
 
@@ -366,12 +396,23 @@ fn a_request_gets_only_what_its_secrets_approvers_and_policy_allow() {
 
     let password = lab.file("password", "changed");
     lab.control(&["set", "bmc-password", "cu-worker1", &password]);
-    let replica = Replica::start(&lab, "cu-master1", &["--check-interval=2s"]);
+    let flags = ["--check-interval=2s", "--auto-approve=dead-workers"];
+    let replica = Replica::start(&lab, "cu-master1", &flags);
     let page = replica.reports("check_failed{node=\"cu-worker1\",code=\"bmc-login-refused\"} 1");
     let alerts = std::fs::read_to_string(shipped("monitoring/alerts.yaml")).unwrap();
     let words = alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_');
     for metric in words.filter(|word| word.starts_with("replace_node_")) {
         assert!(page.contains(&format!("# TYPE {metric} ")), "{metric}");
+    }
+
+    // The policy covers neither a node that was replaced today, nor a master.
+    for node in ["cu-worker2", "cu-master2"] {
+        lab.fault("kill", node);
+        let ask = Ask::apply(
+            &lab,
+            &manifest(&format!("late-{node}"), json!({"nodeName": node})),
+        );
+        ask.until("Planned", "AwaitingApproval");
     }
     replica.stop();
     rbac::assert_enough(&lab);
