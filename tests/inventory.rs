@@ -124,6 +124,12 @@ fn slips_in_columns_and_keys_get_their_likely_fix() {
             ":8: this line has a no-break space",
         ),
         (
+            "hosts.yaml",
+            "defaults:",
+            "```yaml\ndefaults:",
+            "is a Markdown fence",
+        ),
+        (
             "hosts.csv",
             "root_device",
             "root_devcie",

@@ -164,6 +164,12 @@ pub fn parse(text: &str, references: &dyn References) -> Result<Inventory, Vec<P
         .filter_map(|row| row.into_server(references, &mut report))
         .collect();
     if !report.errors.is_empty() {
+        if let Some(index) = text.lines().position(|line| line.starts_with("```")) {
+            report.error(
+                index + 1,
+                "this line is a Markdown fence; remove it and its closing one",
+            );
+        }
         report.errors.sort();
         report.errors.dedup();
         return Err(report.errors);
