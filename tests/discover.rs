@@ -151,7 +151,7 @@ fn an_address_with_a_path_keeps_its_scheme_and_reads_one_system() {
     let found = discover(&address).json();
     assert_eq!(found["systems"].as_array().unwrap().len(), 1);
     assert_eq!(found["systems"][0]["address"], address);
-    discover(&address.replace("/A", "/C")).says(1, &["answered 404", "list its systems"]);
+    discover(&address.replace("/A", "/C")).says(1, &["answered 404", "List its systems"]);
 }
 
 #[test]
