@@ -7,6 +7,7 @@ use kube::Api;
 use kube::api::AttachParams;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::cluster::{Cluster, explain};
@@ -28,6 +29,7 @@ pub struct NodeShell<'a> {
     cluster: &'a Cluster,
     node: NodeName,
     pod: Target,
+    started: OnceCell<Result<(), String>>,
 }
 
 fn pod_name(run: &RunId) -> String {
@@ -79,7 +81,7 @@ pub async fn sweep(cluster: &Cluster, run: &RunId) -> Result<(), String> {
 }
 
 impl<'a> NodeShell<'a> {
-    /// Starts the pod and waits until it runs. The caller ends with [`NodeShell::close`].
+    /// Creates the pod; the first program waits until it runs. The caller ends with [`NodeShell::close`].
     pub async fn open(
         cluster: &'a Cluster,
         on: &Foothold,
@@ -91,18 +93,12 @@ impl<'a> NodeShell<'a> {
             .create(Kind::Pod, &manifest(on, run, writable))
             .await;
         let pod = kubernetes::pod(&created.map_err(|e| e.to_string())?).target();
-        let shell = Self {
+        Ok(Self {
             cluster,
             node: on.node.clone(),
             pod,
-        };
-        match shell.started().await {
-            Ok(()) => Ok(shell),
-            Err(why) => {
-                shell.close().await;
-                Err(why)
-            }
-        }
+            started: OnceCell::new(),
+        })
     }
 
     async fn started(&self) -> Result<(), String> {
@@ -169,6 +165,7 @@ impl<'a> NodeShell<'a> {
     }
 
     async fn attempt(&self, command: &[&str]) -> Result<Result<Vec<u8>, String>, String> {
+        self.started.get_or_init(|| self.started()).await.clone()?;
         let result = timeout(minutes(2), self.exec(command)).await;
         let result = result.unwrap_or_else(|_| Err("it did not end in 2 minutes".into()));
         result.map_err(|why| self.failed(command, &why))

@@ -1,11 +1,13 @@
 //! Writes a backup's folder. Until all of it is checked and on disk, no name in it is one that
 //! a restore would pick up.
 
+use std::convert::Infallible;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
+use std::time::Duration;
 
 use futures::{Stream, TryStreamExt};
 use serde::{Deserialize, Serialize};
@@ -63,6 +65,18 @@ async fn copy_checked(
     check.finish().map_err(BackupError::Source)
 }
 
+/// Keeps the disk busy during the download, so that the last sync has little to do. The file is
+/// opened anew: a sync on the writer's own descriptor would swallow the error that the last needs.
+async fn write_behind(path: &Path) -> Infallible {
+    let file = tokio::fs::File::open(path).await;
+    loop {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        if let Ok(file) = &file {
+            let _ = file.sync_data().await;
+        }
+    }
+}
+
 impl Draft {
     pub fn create(parent: &Path, taken: Time) -> Result<Self, BackupError> {
         let parent = std::path::absolute(parent).map_err(disk(parent))?;
@@ -92,7 +106,10 @@ impl Draft {
     ) -> Result<BackupFile, BackupError> {
         let name = format!("snapshot_{}.db", self.stamp);
         let (mut file, path) = self.open(&name)?;
-        let (bytes, sha256) = copy_checked(chunks, &mut file, &path).await?;
+        let (bytes, sha256) = tokio::select! {
+            copied = copy_checked(chunks, &mut file, &path) => copied?,
+            never = write_behind(&path) => match never {},
+        };
         file.sync_all().await.map_err(disk(&path))?;
         Ok(BackupFile {
             name,
