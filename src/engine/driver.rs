@@ -219,7 +219,8 @@ impl Driver<'_> {
                 journal: &journal,
                 facts: &facts,
             };
-            let mut pause = poll_interval(step);
+            let since_action = attempt.as_ref().map_or(Duration::MAX, |a| a.at.elapsed());
+            let mut pause = poll_interval(step, since_action);
             let why = match (facts.nodes.all(), &staged) {
                 (Err(unknown), _) => {
                     pause = Duration::from_millis(500);

@@ -37,11 +37,12 @@ pub fn watched(plan: &Plan) -> Vec<Query> {
         .collect()
 }
 
-/// How long to wait without an event: etcd and BMCs have no watch.
-pub fn poll_interval(step: Step) -> Duration {
+/// How long to wait without an event: etcd and BMCs have no watch. They are asked more often just
+/// after they were told to act.
+pub fn poll_interval(step: Step, since_action: Duration) -> Duration {
     use Step::*;
     Duration::from_millis(match step {
-        Fence | MoveLeader | RemoveMember => 500,
+        Fence | MoveLeader | RemoveMember => (since_action / 5).as_millis().clamp(50, 500) as u64,
         Check | ReleasePods | DeleteOld | AwaitVoter | Finish => 2000,
         Stage | Backup | CheckNetwork | Pause | Drain | StopEtcd | Redeploy | CreateHost
         | Install | ApproveCsrs => 5000,
