@@ -1,7 +1,7 @@
 //! `lab set`: changing how the played parts behave.
 
 use crate::{
-    api, fault::find, kubelet::certificates, object::Object, reconcile::until, world::Lab,
+    api, etcd, fault::find, kubelet::certificates, object::Object, reconcile::until, world::Lab,
 };
 use anyhow::{Context, Result, ensure};
 use clap::{Subcommand, ValueEnum};
@@ -32,6 +32,11 @@ pub enum Knob {
     BmcPassword { server: String, file: PathBuf },
     /// Make a ClusterOperator report Degraded
     Degraded { operator: String, state: Switch },
+    /// Grow etcd's database to this size, with random values
+    EtcdSize {
+        #[arg(value_parser = clap::value_parser!(u16).range(..=7000))]
+        megabytes: u16,
+    },
     /// What the endpoint of tap.kubeconfig answers to everything
     Api {
         #[arg(value_parser = ["401", "500", "ok"])]
@@ -105,6 +110,7 @@ pub async fn turn(lab: Lab, knob: Knob) -> Result<()> {
             })
             .await;
         }
+        Knob::EtcdSize { megabytes } => etcd::fill(lab, i64::from(megabytes) * 1_000_000).await?,
         Knob::Api { answer } => lab.memory().settings.api_failure = answer.parse().ok(),
         Knob::ForeignCsr { name } => certificates::submit_foreign(lab, &name).await?,
     }

@@ -13,6 +13,9 @@ use std::{
 };
 use tokio::sync::watch;
 
+/// Objects with this label only add bulk: no played controller sees them.
+const SCENERY: &str = "lab.example.test/scenery";
+
 type Objects = BTreeMap<(String, String), Arc<Value>>;
 
 /// A pod that has begun to terminate, or is gone.
@@ -138,7 +141,7 @@ pub async fn mirror(api: &Api, kind: Kind, namespace: &str) {
 }
 
 async fn list_and_watch(api: &Api, kind: Kind, namespace: &str) -> Result<()> {
-    let path = kind.path(namespace);
+    let path = format!("{}?labelSelector=!{SCENERY}", kind.path(namespace));
     let list = api.get(&path).await?;
     let objects = list
         .items("items")
@@ -147,7 +150,7 @@ async fn list_and_watch(api: &Api, kind: Kind, namespace: &str) -> Result<()> {
     api.store.kinds().insert(kind, objects.collect());
     api.store.wake();
 
-    let path = format!("{path}?watch=true&resourceVersion={}", version(&list));
+    let path = format!("{path}&watch=true&resourceVersion={}", version(&list));
     let request = api
         .request(reqwest::Method::GET, &path)
         .timeout(Duration::from_secs(600));

@@ -3,10 +3,10 @@
 mod tree;
 
 use crate::{
+    delay,
     https::{self, reply},
     object::{Object, decode},
     pki, power,
-    reconcile::pause,
     server::{Power, Server, Vendor},
     tap,
     world::Lab,
@@ -232,7 +232,8 @@ fn reset(lab: Lab, server: &'static Server, kind: &str) -> Response {
                 power::off(lab, server, "a Redfish request");
                 server.state().power = Power::PoweringOff;
                 tokio::spawn(async move {
-                    pause(600).await;
+                    let time = Duration::from_millis(600);
+                    delay::spend(lab, "powering-off", &server.name, time).await;
                     let mut state = server.state();
                     if state.power == Power::PoweringOff {
                         state.power = Power::Off;

@@ -20,7 +20,7 @@ pub fn hook() -> Value {
     json!({"name": "EtcdQuorumOperator", "owner": "clusteroperator/etcd"})
 }
 
-fn client(lab: Lab) -> Result<Client> {
+pub(super) fn client(lab: Lab) -> Result<Client> {
     let healthy = voters(lab).into_iter().filter(|member| member.healthy(lab));
     let mut clients = healthy.filter_map(|member| member.server(lab)?.state().etcd.client.clone());
     clients.next().context("no etcd member is healthy")

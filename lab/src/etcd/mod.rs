@@ -1,11 +1,13 @@
 //! The real etcd members, and the played operator that looks after them.
 
+mod ballast;
 mod front;
 mod membership;
 mod monitor;
 pub mod operator;
 mod static_pod;
 
+pub use ballast::fill;
 pub use membership::{admit, retire};
 pub use static_pod::{Local, mirror_pod, supervise};
 

@@ -186,6 +186,7 @@ async fn launch(
          --advertise-client-urls=https://{ip}:{CLIENT_PORT}
          --listen-peer-urls={peer} --initial-advertise-peer-urls={peer}
          --initial-cluster={peers} --initial-cluster-state={state}
+         --quota-backend-bytes=8589934592 --snapshot-count=10000
          --heartbeat-interval=200 --election-timeout=1000 --log-level=warn
          --cert-file=pki/etcd-{name}.crt --key-file=pki/etcd-{name}.key
          --peer-cert-file=pki/etcd-{name}.crt --peer-key-file=pki/etcd-{name}.key
