@@ -6,6 +6,7 @@ TOOLS := $(CURDIR)/scripts/tools.sh
 WITH_PROTOC = PROTOC="$${PROTOC:-$$($(TOOLS) protoc)}"; export PROTOC;
 WITH_LAB = LAB_TOOLS="$$($(TOOLS) lab)"; export LAB_TOOLS;
 WITH_SUSHY = SUSHY_EMULATOR="$$($(TOOLS) sushy)"; export SUSHY_EMULATOR;
+PREFIX ?= $${CARGO_INSTALL_ROOT:-$${CARGO_HOME:-$$HOME/.cargo}}
 TARGET = $${CARGO_TARGET_DIR:-target}
 
 .PHONY: build release install demo lint deny cli-docs test test-unit bench dist
@@ -37,5 +38,15 @@ test-unit:
 demo: build
 	@$(WITH_LAB) scripts/demo.sh "$(TARGET)/debug"
 
+bench: release
+	@$(WITH_LAB) BIN="$(TARGET)/release" python3 -B scripts/bench $(BENCH)
+
+# Only the last link differs from `release`, so the two share every compiled crate.
+dist:
+	@$(WITH_PROTOC) cargo rustc --locked --release --bin replace-node -- \
+		-C target-feature=+crt-static -C link-arg=packaging/nss.c
+	scripts/dist.sh "$(TARGET)/release/replace-node" "$(TARGET)/dist"
+
 install:
-	@$(WITH_PROTOC) cargo install --locked --path .
+	@$(WITH_PROTOC) cargo install --locked --path . --root "$(PREFIX)"
+	for host in oc kubectl; do ln -sf replace-node "$(PREFIX)/bin/$$host-replace_node"; done
