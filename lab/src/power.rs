@@ -10,7 +10,8 @@ use crate::{
 use anyhow::Result;
 use std::net::Ipv4Addr;
 
-/// A healthy server that the cluster relies on: a voter, or a Node that is not cordoned.
+/// A healthy server that the cluster relies on: a Node that is not cordoned, or a voter that
+/// cannot be spared.
 fn in_use(lab: Lab, server: &Server) -> bool {
     let Some(install) = server.install() else {
         return false;
@@ -22,7 +23,8 @@ fn in_use(lab: Lab, server: &Server) -> bool {
     let schedulable = lab
         .node(&install.node)
         .is_some_and(|node| !node.flag("spec.unschedulable"));
-    healthy && (schedulable || etcd::member_on(lab, server).is_some_and(|member| !member.learner))
+    healthy
+        && (schedulable || etcd::member_on(lab, server).is_some_and(|member| member.needed(lab)))
 }
 
 /// Stops the operating system dead, leaving the power as it is.

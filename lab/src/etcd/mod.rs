@@ -63,6 +63,15 @@ impl Member {
         })
     }
 
+    /// Whether etcd suffers if it stops. A voter can be stopped for maintenance if it is the only
+    /// one down, and has to be before its removal: while it runs, it is added again.
+    pub fn needed(&self, lab: Lab) -> bool {
+        let voters = voters(lab);
+        let others = || voters.iter().filter(|other| other.id != self.id);
+        let serving = others().filter(|other| other.healthy(lab)).count();
+        !self.learner && (serving <= voters.len() / 2 || others().any(|other| !other.sound(lab)))
+    }
+
     /// Whether it serves linearizable reads.
     pub fn healthy(&self, lab: Lab) -> bool {
         self.server(lab)
