@@ -2,7 +2,7 @@
 
 use crate::{object::Object, options::Network, server::Server, world::Lab};
 use serde_json::Value;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 /// The names and contents of a server's connection profiles.
 pub fn profiles(lab: Lab, ip: Ipv4Addr) -> Vec<(&'static str, String)> {
@@ -104,4 +104,14 @@ pub fn address(lab: Lab, server: &Server, nmstate: &str) -> Option<Ipv4Addr> {
         }
         None => (lab.options.network == Network::Dhcp).then_some(server.ip),
     }
+}
+
+/// The first IPv6 address that the nmstate puts on one of the server's links.
+pub fn ipv6(server: &Server, nmstate: &str) -> Option<Ipv6Addr> {
+    let state: Value = serde_saphyr::from_str(nmstate).ok()?;
+    let interfaces = state.items("interfaces").iter();
+    interfaces
+        .filter(|i| i.flag("ipv6.enabled") && is_cabled(server, &state, i.text("name"), 3))
+        .flat_map(|i| i.items("ipv6.address"))
+        .find_map(|address| address.text("ip").parse().ok())
 }

@@ -7,7 +7,7 @@ use crate::{
 };
 use serde_json::{Value, json};
 use std::{
-    net::Ipv4Addr,
+    net::{Ipv4Addr, Ipv6Addr},
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard},
 };
@@ -86,6 +86,8 @@ pub struct State {
     /// The name of the host that Ironic last booted it for.
     pub default_name: String,
     pub kubelet_hostname: Option<String>,
+    /// A second address, from its network data. It is reported, but nothing listens on it.
+    pub ipv6: Option<Ipv6Addr>,
     pub etcd: etcd::Local,
     pub bmc: bmc::State,
 }
@@ -184,6 +186,12 @@ impl Server {
 
     pub fn install(&self) -> Option<Install> {
         self.state().install.clone()
+    }
+
+    /// `ip`, and the IPv6 address if it has one.
+    pub fn addresses(&self, ip: Ipv4Addr) -> Vec<String> {
+        let second = self.state().ipv6.map(|ip| ip.to_string());
+        std::iter::once(ip.to_string()).chain(second).collect()
     }
 
     pub fn describe(&self) -> Value {

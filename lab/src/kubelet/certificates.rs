@@ -9,7 +9,6 @@ use crate::{
 };
 use anyhow::{Result, ensure};
 use serde_json::json;
-use std::net::Ipv4Addr;
 
 pub const BOOTSTRAPPER: &str =
     "system:serviceaccount:openshift-machine-config-operator:node-bootstrapper";
@@ -20,8 +19,8 @@ fn fresh_name() -> String {
     format!("csr-{}", pki::hex(5))
 }
 
-/// Sends a client request, or a serving request for an address. Returns the private key.
-async fn submit(lab: Lab, name: &str, node: &str, serving: Option<Ipv4Addr>) -> Result<String> {
+/// Sends a client request, or a serving request for some addresses. Returns the private key.
+async fn submit(lab: Lab, name: &str, node: &str, serving: Option<Vec<String>>) -> Result<String> {
     let request = lab.api.request(reqwest::Method::POST, &api::CSR.path(""));
     let (signer, usage, hosts, request) = match serving {
         // The API server fills in a service account's groups.
@@ -31,14 +30,14 @@ async fn submit(lab: Lab, name: &str, node: &str, serving: Option<Ipv4Addr>) -> 
             vec![],
             request.header("Impersonate-User", BOOTSTRAPPER),
         ),
-        Some(ip) => {
+        Some(addresses) => {
             let request = request
                 .header("Impersonate-User", format!("system:node:{node}"))
                 .header("Impersonate-Group", "system:nodes");
             (
                 SERVING_SIGNER,
                 "server auth",
-                vec![node.into(), ip.to_string()],
+                [vec![node.into()], addresses].concat(),
                 request,
             )
         }
@@ -60,7 +59,7 @@ async fn submit(lab: Lab, name: &str, node: &str, serving: Option<Ipv4Addr>) -> 
 }
 
 /// Asks for a certificate and waits until it is issued.
-pub async fn obtain(lab: Lab, node: &str, serving: Option<Ipv4Addr>) -> Result<Pair> {
+pub async fn obtain(lab: Lab, node: &str, serving: Option<Vec<String>>) -> Result<Pair> {
     let name = fresh_name();
     lab.memory().genuine_requests.insert(name.clone());
     let key = submit(lab, &name, node, serving).await?;

@@ -61,7 +61,7 @@ async fn join(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
         lab.api.store.wake();
     }
     if install.serving.is_none() {
-        let pair = certificates::obtain(lab, &install.node, Some(ip)).await?;
+        let pair = certificates::obtain(lab, &install.node, Some(server.addresses(ip))).await?;
         change(&|install| install.serving = Some(pair.clone()));
     }
     Ok(())

@@ -76,10 +76,13 @@ fn status(lab: Lab, server: &Server, install: &Install, old: &Value, ready: bool
         false => ("Ubuntu 24.04 LTS", "containerd://2.1.4".into()),
     };
     let resources = json!({"cpu": "64", "memory": "256Gi", "pods": "250"});
+    let ips = install.ip.iter().flat_map(|ip| server.addresses(*ip));
+    let mut addresses: Vec<_> = ips
+        .map(|ip| json!({"type": "InternalIP", "address": ip}))
+        .collect();
+    addresses.push(json!({"type": "Hostname", "address": install.node}));
     let own = json!({
-        "addresses": [
-            {"type": "InternalIP", "address": install.ip}, {"type": "Hostname", "address": install.node},
-        ],
+        "addresses": addresses,
         "capacity": resources, "allocatable": resources, "images": images::held(&install.pool),
         "daemonEndpoints": {"kubeletEndpoint": {"Port": super::PORT}},
         "nodeInfo": {

@@ -11,7 +11,10 @@ use crate::{
 };
 use anyhow::Result;
 use serde_json::Value;
-use std::{net::Ipv4Addr, sync::Arc};
+use std::{
+    net::{Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+};
 use x509_parser::prelude::{
     FromDer, GeneralName, ParsedExtension, X509CertificationRequest, parse_x509_pem,
 };
@@ -42,6 +45,9 @@ fn parse(request: &Value) -> Option<(String, Vec<String>)> {
                     GeneralName::DNSName(name) => (*name).into(),
                     GeneralName::IPAddress([a, b, c, d]) => {
                         Ipv4Addr::new(*a, *b, *c, *d).to_string()
+                    }
+                    GeneralName::IPAddress(bytes) => {
+                        Ipv6Addr::from(<[u8; 16]>::try_from(*bytes).ok()?).to_string()
                     }
                     _ => return None,
                 });

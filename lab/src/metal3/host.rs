@@ -336,7 +336,7 @@ impl Pass {
         let hardware = ironic::hardware(
             lab,
             server,
-            ironic::network_address(lab, &host, server).unwrap_or(server.ip),
+            ironic::apply_network(lab, &host, server).unwrap_or(server.ip),
         );
         if lab.since(12) {
             let body = json!({"metadata": {"ownerReferences": [owner_reference(&host)]}, "spec": {"hardware": hardware}});
@@ -378,7 +378,7 @@ impl Pass {
                 }
             };
             // Without an Ignition stub the system never joins the cluster.
-            let ip = ironic::network_address(lab, &host, server).filter(|_| pool.is_some());
+            let ip = ironic::apply_network(lab, &host, server).filter(|_| pool.is_some());
             power::install(lab, server, disk, &pool.unwrap_or_default(), ip)?;
             server.state().deployed_for = Some(host.uid().into());
             power::boot(lab, server);

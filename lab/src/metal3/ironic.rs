@@ -110,20 +110,16 @@ pub fn connect(lab: Lab, host: &Value, secret: &Value) -> Result<&'static Server
     Ok(server)
 }
 
-/// The address that the host's network data gives its server.
-pub fn network_address(lab: Lab, host: &Value, server: &Server) -> Option<Ipv4Addr> {
+/// Applies the host's network data to its server, and gives the IPv4 address that results.
+pub fn apply_network(lab: Lab, host: &Value, server: &Server) -> Option<Ipv4Addr> {
     let secret = lab.api.store.get(
         api::SECRET,
         host.namespace(),
         host.text("spec.preprovisioningNetworkDataName"),
     );
-    network::address(
-        lab,
-        server,
-        &secret
-            .map(|secret| secret.secret("nmstate"))
-            .unwrap_or_default(),
-    )
+    let nmstate = secret.unwrap_or_default().secret("nmstate");
+    server.state().ipv6 = network::ipv6(server, &nmstate);
+    network::address(lab, server, &nmstate)
 }
 
 /// The result of inspection.
@@ -134,14 +130,16 @@ pub fn hardware(lab: Lab, server: &Server, ip: Ipv4Addr) -> Value {
             .iter_mut()
             .for_each(|disk| unset(disk, "alternateNames"));
     }
+    // A NIC with two addresses is listed twice (baremetal-operator, `getNICDetails`).
+    let boot =
+        |ip| json!({"name": "eno1", "mac": server.macs[0], "ip": ip, "pxe": true, "speedGbps": 25});
+    let mut nics: Vec<_> = server.addresses(ip).into_iter().map(boot).collect();
+    nics.push(json!({"name": "eno2", "mac": server.macs[1], "speedGbps": 25}));
     json!({
         "hostname": server.state().hostname(), "ramMebibytes": 262_144, "storage": disks,
         "cpu": {"arch": "x86_64", "count": 64, "model": "Xeon Gold 6338"},
         "firmware": {"bios": {"vendor": server.vendor.manufacturer()}},
-        "nics": [
-            {"name": "eno1", "mac": server.macs[0], "ip": ip, "pxe": true, "speedGbps": 25},
-            {"name": "eno2", "mac": server.macs[1], "speedGbps": 25},
-        ],
+        "nics": nics,
         "systemVendor": {
             "manufacturer": server.vendor.manufacturer(), "productName": server.vendor.model(),
             "serialNumber": server.serial,
