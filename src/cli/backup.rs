@@ -102,7 +102,12 @@ pub async fn run(args: BackupArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let (facts, missing) = tokio::join!(intake.outline(), access::check(&cluster, &needs));
     let source = || {
         missing.map_or(Ok(()), Err)?;
-        let on = foothold(facts.etcd.present("etcd")?, facts.etcd_pods.all()?, None);
+        let on = foothold(
+            facts.etcd.present("etcd")?,
+            facts.nodes.all()?,
+            facts.etcd_pods.all()?,
+            None,
+        );
         let node = on
             .as_ref()
             .and_then(|on| named(facts.nodes.all().ok()?, on.node.as_str()));

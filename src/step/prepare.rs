@@ -5,7 +5,7 @@ use crate::model::action::{Action, Decision, Foothold, Pending, act, blocked, wa
 use crate::model::facts::{Etcd, Member};
 use crate::model::finding::Code;
 use crate::model::names::NodeName;
-use crate::model::objects::Pod;
+use crate::model::objects::{Node, Pod, Role, named};
 use crate::model::plan::{Network, Step};
 use crate::model::situation::Situation;
 use crate::safety::guard::Guard;
@@ -29,9 +29,23 @@ pub fn stage(s: Situation) -> Decision {
     Ok(format!("run {}", s.plan().run))
 }
 
-/// A node with a healthy member, other than `avoid`, and its etcd image.
-pub fn foothold(etcd: &Etcd, pods: &[Pod], avoid: Option<&NodeName>) -> Option<Foothold> {
-    let fit = |member: &&Member| member.healthy_voter() && member.name.as_ref() != avoid;
+/// A master with a healthy member, other than `avoid`, and its etcd image. An arbiter will not do:
+/// of the four static pods that a backup holds, it has only etcd.
+pub fn foothold(
+    etcd: &Etcd,
+    nodes: &[Node],
+    pods: &[Pod],
+    avoid: Option<&NodeName>,
+) -> Option<Foothold> {
+    let master =
+        |name: &NodeName| named(nodes, name.as_str()).is_some_and(|node| node.role == Role::Master);
+    let fit = |member: &&Member| {
+        member.healthy_voter()
+            && member
+                .name
+                .as_ref()
+                .is_some_and(|name| master(name) && Some(name) != avoid)
+    };
     let mut members = etcd.members.iter().filter(fit);
     members.find_map(|member| foothold_on(pods, member.name.as_ref()?))
 }
@@ -47,9 +61,14 @@ pub fn foothold_on(pods: &[Pod], node: &NodeName) -> Option<Foothold> {
 
 pub fn backup(s: Situation) -> Decision {
     let Ok(evidence) = Guard::BackedUp.check(s) else {
-        return match foothold(s.etcd()?, s.facts.etcd_pods.all()?, Some(&s.old()?.name)) {
+        return match foothold(
+            s.etcd()?,
+            s.facts.nodes.all()?,
+            s.facts.etcd_pods.all()?,
+            Some(&s.old()?.name),
+        ) {
             Some(foothold) => act(Action::Backup(foothold)),
-            None => wait("no node has a healthy member to back up from"),
+            None => wait("no master has a healthy member to back up from"),
         };
     };
     if s.plan().new.is_some() {

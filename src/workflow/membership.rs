@@ -67,7 +67,7 @@ pub fn plan(
             out.block(
                 Code::EtcdNoQuorum,
                 format!("etcd cannot be changed safely: {}.", unknown.0),
-                RESTORE,
+                format!("With two voters, one restart is enough for this: if `oc get clusteroperator etcd` is Progressing, try again in a few minutes. {RESTORE}"),
             );
             return None;
         }
@@ -105,8 +105,15 @@ pub fn plan(
             "Wait until it votes, or replace that node first.",
         );
     }
-    if foothold(etcd, out.keep(facts.etcd_pods.all())?, Some(&chain.name)).is_none() {
-        let evidence = "No other node has a healthy member and an etcd pod to back up from.";
+    if foothold(
+        etcd,
+        nodes,
+        out.keep(facts.etcd_pods.all())?,
+        Some(&chain.name),
+    )
+    .is_none()
+    {
+        let evidence = "No other master has a healthy member and an etcd pod to back up from.";
         out.block(
             Code::BackupImpossible,
             evidence,
