@@ -129,7 +129,7 @@ pub fn standing(journal: &Journal) -> Vec<String> {
         journal
             .backup
             .as_ref()
-            .map(|backup| format!("Backup: {} on {}", backup.folder, backup.machine)),
+            .map(|backup| format!("The backup is on {}, in {}", backup.machine, backup.folder)),
     ];
     lines.into_iter().flatten().collect()
 }

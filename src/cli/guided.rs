@@ -21,7 +21,7 @@ fn choose<T: std::str::FromStr<Err = String>>(
     let (mut labels, values): (Vec<_>, Vec<_>) = choices.into_iter().unzip();
     if !labels.is_empty() {
         labels.push("another one".into());
-        let picked = prompt::pick(&format!("{what} (arrow keys, then Enter)"), &labels)?;
+        let picked = prompt::pick(what, &labels)?;
         if let Some(value) = values.into_iter().nth(picked) {
             return Ok(Some(value));
         }
@@ -118,10 +118,7 @@ pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<boo
                 "I have seen for myself that the server is off",
                 "Stop",
             ];
-            match prompt::pick(
-                "What now? (arrow keys, then Enter)",
-                &options.map(String::from),
-            )? {
+            match prompt::pick("What now", &options.map(String::from))? {
                 0 => {
                     request.old_bmc_address =
                         prompt::parsed(ui, &format!("BMC of {node} (HOST[:PORT])"))?;

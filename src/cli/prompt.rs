@@ -56,8 +56,14 @@ pub fn yes(question: &str) -> Result<bool, Failure> {
 /// Picks one of `items`. None is preselected, so that a stray Enter chooses nothing.
 pub fn pick(question: &str, items: &[String]) -> Result<usize, Failure> {
     let items: Vec<_> = items.iter().map(|item| printable(item)).collect();
-    let input = Select::new().with_prompt(printable(question));
-    input.items(&items).interact().map_err(unanswered)
+    let question = printable(question);
+    let input = Select::new().with_prompt(format!("{question} (arrow keys, then Enter)"));
+    // The menu's own report repeats the keys, and breaks a long answer in mid-word.
+    let input = input.items(&items).report(false);
+    let picked = input.interact().map_err(unanswered)?;
+    let report = super::ui::wrap(&format!("{question}: "), &items[picked]);
+    let _ = console::Term::stderr().write_str(&report);
+    Ok(picked)
 }
 
 /// Wants `name` typed, so that a run cannot be started by reflex or on the wrong node.

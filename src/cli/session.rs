@@ -169,6 +169,10 @@ impl Session {
             () = interrupted() => ("interrupted".into(), None),
             never = progress.animate() => match never {},
         };
+        if self.ui.interactive() {
+            // Sets the report off from the step in progress, and from the echo of Ctrl-C.
+            self.ui.note("");
+        }
         driver.stop(&why, finding.as_ref()).await;
         let journal = lease.stored().await.journal;
         let cause = if finding.is_some() {
