@@ -8,6 +8,7 @@ mod inventory;
 mod manifests;
 mod offline;
 mod onboard;
+mod pools;
 mod recovery;
 mod refusals;
 mod replace;

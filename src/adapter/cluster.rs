@@ -10,10 +10,10 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use super::kubeconfig::{Loaded, load};
+use super::routing::Routes;
 use crate::model::facts::Fact;
 use crate::model::target::{Kind, Target};
 use crate::platform::json::Raw;
-use crate::platform::kind::resource;
 use crate::platform::patch::Patch;
 
 /// A call that reaches a frozen etcd member hangs for 40 s, so it is better made again.
@@ -54,6 +54,8 @@ pub struct Source {
     pub context: Option<String>,
     pub impersonate: Option<String>,
     pub impersonate_groups: Vec<String>,
+    /// The kubeconfig of the cluster that holds this one's Cluster API objects.
+    pub management: Option<PathBuf>,
 }
 
 /// Which objects of a kind to list.
@@ -111,6 +113,7 @@ struct Inner {
     client: Mutex<(Client, Instant)>,
     refused: AtomicBool,
     unanswered: AtomicU64,
+    routes: Routes,
 }
 
 /// An error with its causes, without the repeats that wrappers add.
@@ -163,10 +166,6 @@ fn encode(text: &str) -> String {
     text.bytes().map(escape).collect()
 }
 
-fn object_path(kind: Kind, namespace: &str, name: &str) -> String {
-    format!("{}/{}", resource(kind).path(namespace), encode(name))
-}
-
 /// A failed read is Unknown, unless the cluster is allowed not to have the kind at all.
 pub fn fact<T>(result: Result<T, ApiError>, optional: bool) -> Fact<T> {
     match result {
@@ -184,6 +183,20 @@ impl Cluster {
             server,
             user,
         } = load(&source).await?;
+        let management = match source.management.clone() {
+            Some(path) => {
+                let source = Source {
+                    kubeconfig: Some(path),
+                    ..Source::default()
+                };
+                Some(
+                    Box::pin(Self::open(source))
+                        .await
+                        .map_err(|why| format!("--management-kubeconfig: {why}"))?,
+                )
+            }
+            None => None,
+        };
         Ok(Self(Arc::new(Inner {
             source,
             server,
@@ -191,11 +204,16 @@ impl Cluster {
             client: Mutex::new((client, Instant::now())),
             refused: AtomicBool::new(false),
             unanswered: AtomicU64::new(0),
+            routes: Routes::new(management),
         })))
     }
 
     pub fn server(&self) -> &str {
         self.0.server.trim_end_matches('/')
+    }
+
+    pub(super) fn routes(&self) -> &Routes {
+        &self.0.routes
     }
 
     pub fn client(&self) -> Client {
@@ -282,6 +300,24 @@ impl Cluster {
             .await
     }
 
+    /// A document that is not an object, such as `/version`.
+    pub async fn raw(&self, path: &str) -> Result<Value, ApiError> {
+        self.send(Request::get(path), None).await
+    }
+
+    async fn locate(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+    ) -> Result<(&Self, String), ApiError> {
+        let (cluster, resource) = self.route(kind, namespace).await?;
+        Ok((
+            cluster,
+            format!("{}/{}", resource.path(namespace), encode(name)),
+        ))
+    }
+
     /// The object, or `None` if the API server says that it does not exist.
     pub async fn get(
         &self,
@@ -289,10 +325,8 @@ impl Cluster {
         namespace: &str,
         name: &str,
     ) -> Result<Option<Value>, ApiError> {
-        match self
-            .send(Request::get(object_path(kind, namespace, name)), None)
-            .await
-        {
+        let (cluster, path) = self.locate(kind, namespace, name).await?;
+        match cluster.raw(&path).await {
             Ok(object) => Ok(Some(object)),
             Err(ApiError::NotFound(_)) => Ok(None),
             Err(error) => Err(error),
@@ -310,16 +344,17 @@ impl Cluster {
         } else {
             "application/json"
         };
+        let (cluster, resource) = self.route(query.kind, &query.namespace).await?;
         let first = format!(
             "{}?limit={PAGE}&labelSelector={}&fieldSelector={}",
-            resource(query.kind).path(&query.namespace),
+            resource.path(&query.namespace),
             encode(&query.labels),
             encode(&query.fields),
         );
         let mut views = Vec::new();
         let mut uri = first.clone();
         loop {
-            let page = self
+            let page = cluster
                 .send(Request::get(uri).header(header::ACCEPT, accept), None)
                 .await?;
             if page.get("items").is_none() {
@@ -334,18 +369,23 @@ impl Cluster {
     }
 
     pub async fn create(&self, kind: Kind, object: &Value) -> Result<Value, ApiError> {
-        let path = resource(kind).path(object.text("/metadata/namespace"));
-        self.write(Method::POST, &path, object).await
+        let namespace = object.text("/metadata/namespace");
+        let (cluster, resource) = self.route(kind, namespace).await?;
+        cluster
+            .write(Method::POST, &resource.path(namespace), object)
+            .await
     }
 
     /// Replaces an object, if its `resourceVersion` is still the stored one.
     pub async fn replace(&self, kind: Kind, object: &Value) -> Result<Value, ApiError> {
-        let path = object_path(
-            kind,
-            object.text("/metadata/namespace"),
-            object.text("/metadata/name"),
-        );
-        self.write(Method::PUT, &path, object).await
+        let (cluster, path) = self
+            .locate(
+                kind,
+                object.text("/metadata/namespace"),
+                object.text("/metadata/name"),
+            )
+            .await?;
+        cluster.write(Method::PUT, &path, object).await
     }
 
     /// Reads `target` and applies the merge patch that `edit` makes from it, only if the
@@ -356,7 +396,9 @@ impl Cluster {
         subresource: Option<&str>,
         edit: impl Fn(&Value) -> Patch,
     ) -> Result<Value, ApiError> {
-        let mut path = object_path(target.kind, &target.namespace, &target.name);
+        let (cluster, mut path) = self
+            .locate(target.kind, &target.namespace, &target.name)
+            .await?;
         path.extend(subresource.map(|name| format!("/{name}")));
         let mut tries = 0;
         loop {
@@ -369,7 +411,7 @@ impl Cluster {
                 edit(&raw).map_err(|why| ApiError::Conflict(format!("{target}: {why}")))?;
             patch["metadata"]["resourceVersion"] = raw.at("/metadata/resourceVersion").clone();
             tries += 1;
-            match self.write(Method::PATCH, &path, &patch).await {
+            match cluster.write(Method::PATCH, &path, &patch).await {
                 Err(ApiError::Conflict(_)) if tries < 4 => {}
                 result => return result,
             }
@@ -382,20 +424,23 @@ impl Cluster {
         target: &Target,
         grace_seconds: Option<u32>,
     ) -> Result<(), ApiError> {
-        let path = object_path(target.kind, &target.namespace, &target.name);
+        let (cluster, path) = self
+            .locate(target.kind, &target.namespace, &target.name)
+            .await?;
         gone(
-            self.write(
-                Method::DELETE,
-                &path,
-                &delete_options(target, grace_seconds),
-            )
-            .await,
+            cluster
+                .write(
+                    Method::DELETE,
+                    &path,
+                    &delete_options(target, grace_seconds),
+                )
+                .await,
         )
     }
 
     /// Asks for exactly this pod's eviction. A disruption budget answers `Throttled`.
     pub async fn evict(&self, pod: &Target, grace_seconds: Option<u32>) -> Result<(), ApiError> {
-        let path = object_path(Kind::Pod, &pod.namespace, &pod.name) + "/eviction";
+        let path = self.locate(Kind::Pod, &pod.namespace, &pod.name).await?.1 + "/eviction";
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",

@@ -15,11 +15,11 @@ use crate::model::request::Credentials;
 use crate::model::target::{Kind, Target};
 use crate::model::time::Time;
 use crate::platform::json::Raw;
-use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::platform::kubernetes::{secret_login, secret_text};
 
 pub const RECORD: &str = "replace-node.dev/record";
 pub const KEY: &str = "journal.json";
+const HOST: &str = "host.";
 
 /// A journal with what is needed to replace exactly this version of it.
 #[derive(Clone, Debug)]
@@ -33,26 +33,26 @@ pub struct Stored {
 pub enum StoreError {
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error("ConfigMap {HOSTS_NAMESPACE}/{name}: {why}")]
+    #[error("ConfigMap {name}: {why}")]
     Unreadable { name: String, why: String },
 }
 
 #[derive(Clone)]
 pub struct Store(pub Cluster);
 
-fn metadata(name: String, record: &str, plan: &Plan) -> Value {
+fn metadata(home: &str, name: String, record: &str, plan: &Plan) -> Value {
     json!({
         "name": name,
-        "namespace": HOSTS_NAMESPACE,
+        "namespace": home,
         "labels": {"app.kubernetes.io/managed-by": "replace-node", RECORD: record, RUN_ANNOTATION: plan.run},
     })
 }
 
-fn config_map(name: String, record: &str, journal: &Journal) -> Value {
+fn config_map(home: &str, name: String, record: &str, journal: &Journal) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
-        "metadata": metadata(name, record, &journal.plan),
+        "metadata": metadata(home, name, record, &journal.plan),
         "data": {KEY: json!(journal).to_string()},
     })
 }
@@ -74,21 +74,24 @@ fn stored(raw: &Value) -> Result<Stored, StoreError> {
             version: raw.text("/metadata/resourceVersion").into(),
         }),
         Err(why) => Err(StoreError::Unreadable {
-            name: object.name,
+            name: format!("{}/{}", object.namespace, object.name),
             why,
         }),
     }
 }
 
-fn records(kind: Kind, record: &str) -> Query {
-    Query::all(kind, HOSTS_NAMESPACE).labels(format!("{RECORD}={record}"))
+fn records(home: &str, kind: Kind, record: &str) -> Query {
+    Query::all(kind, home).labels(format!("{RECORD}={record}"))
 }
 
 impl Store {
     async fn list(&self, record: &str) -> Result<Vec<Stored>, StoreError> {
         let listed = self
             .0
-            .list(&records(Kind::ConfigMap, record), stored)
+            .list(
+                &records(self.0.home().await?, Kind::ConfigMap, record),
+                stored,
+            )
             .await?;
         let mut all = listed.into_iter().collect::<Result<Vec<_>, _>>()?;
         all.sort_by_key(|stored| stored.journal.started);
@@ -107,20 +110,30 @@ impl Store {
     pub async fn read(&self, slot: &str) -> Result<Option<Stored>, StoreError> {
         let raw = self
             .0
-            .get(Kind::ConfigMap, HOSTS_NAMESPACE, &slot_name(slot))
+            .get(Kind::ConfigMap, self.0.home().await?, &slot_name(slot))
             .await?;
         raw.as_ref().map(stored).transpose()
     }
 
     /// Takes the slot. `Conflict` means that it has a journal already.
     pub async fn create(&self, journal: &Journal) -> Result<Stored, StoreError> {
-        let object = config_map(slot_name(&journal.plan.slot), "journal", journal);
+        let object = config_map(
+            self.0.home().await?,
+            slot_name(&journal.plan.slot),
+            "journal",
+            journal,
+        );
         stored(&self.0.create(Kind::ConfigMap, &object).await?)
     }
 
     /// Compare-and-swap: writes `journal` only if `previous` is still what is stored.
     pub async fn swap(&self, previous: &Stored, journal: &Journal) -> Result<Stored, StoreError> {
-        let mut object = config_map(previous.object.name.clone(), "journal", journal);
+        let mut object = config_map(
+            &previous.object.namespace,
+            previous.object.name.clone(),
+            "journal",
+            journal,
+        );
         object["metadata"]["resourceVersion"] = json!(previous.version);
         object["metadata"]["uid"] = json!(previous.object.uid);
         stored(&self.0.replace(Kind::ConfigMap, &object).await?)
@@ -128,8 +141,9 @@ impl Store {
 
     /// Files a run that is over and frees its slot. Anyone may do so, any number of times.
     pub async fn close(&self, over: &Stored) -> Result<(), ApiError> {
-        let plan = &over.journal.plan;
+        let (plan, home) = (&over.journal.plan, &over.object.namespace);
         let record = config_map(
+            home,
             format!("replace-node-run-{}", plan.run),
             "audit",
             &over.journal,
@@ -138,14 +152,16 @@ impl Store {
             Ok(_) | Err(ApiError::Conflict(_)) => {}
             Err(error) => return Err(error),
         }
-        node_shell::sweep(&self.0, &plan.run)
-            .await
-            .map_err(ApiError::Unavailable)?;
+        if plan.scope().is_none() {
+            node_shell::sweep(&self.0, &plan.run)
+                .await
+                .map_err(ApiError::Unavailable)?;
+        }
         // A run that died between staging and opening its journal has left a Secret too.
         let staged = self
             .0
             .list(
-                &records(Kind::Secret, "credentials").metadata_only(),
+                &records(home, Kind::Secret, "credentials").metadata_only(),
                 Raw::meta,
             )
             .await?;
@@ -171,7 +187,10 @@ impl Store {
         if let Some(network) = &credentials.network {
             put("nmstate".into(), network.expose_secret());
         }
-        let mut metadata = metadata(secret_name(plan), "credentials", plan);
+        for (host, secrets) in &credentials.secrets {
+            put(format!("{HOST}{host}"), secrets.expose_secret());
+        }
+        let mut metadata = metadata(self.0.home().await?, secret_name(plan), "credentials", plan);
         metadata["annotations"] = json!({RECORD: plan.slot});
         let secret =
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
@@ -185,12 +204,20 @@ impl Store {
     pub async fn credentials(&self, plan: &Plan) -> Result<Credentials, ApiError> {
         let secret = self
             .0
-            .get(Kind::Secret, HOSTS_NAMESPACE, &secret_name(plan))
+            .get(Kind::Secret, self.0.home().await?, &secret_name(plan))
             .await?;
         Ok(secret.map_or_else(Credentials::default, |raw| Credentials {
             old: secret_login(&raw, "old-"),
             new: secret_login(&raw, "new-"),
             network: secret_text(&raw, "nmstate"),
+            secrets: (raw["data"].as_object().into_iter().flat_map(Map::keys))
+                .filter_map(|key| {
+                    Some((
+                        key.strip_prefix(HOST)?.parse().ok()?,
+                        secret_text(&raw, key)?,
+                    ))
+                })
+                .collect(),
         }))
     }
 
@@ -207,17 +234,17 @@ impl Store {
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": metadata(format!("replace-node-{}.{}.{}", plan.run, run.journal.beat, reason.to_lowercase()), "event", plan),
+            "metadata": metadata(&run.object.namespace, format!("replace-node-{}.{}.{}", plan.run, run.journal.beat, reason.to_lowercase()), "event", plan),
             "involvedObject": {
                 "apiVersion": "v1",
                 "kind": "ConfigMap",
-                "namespace": HOSTS_NAMESPACE,
+                "namespace": run.object.namespace,
                 "name": run.object.name,
                 "uid": run.object.uid,
             },
             "type": if warning { "Warning" } else { "Normal" },
             "reason": reason,
-            "message": format!("{} {}: {message}", plan.job.as_str(), plan.subject()),
+            "message": format!("{}: {message}", plan.title()),
             "source": {"component": "replace-node"},
             "firstTimestamp": now,
             "lastTimestamp": now,

@@ -11,7 +11,6 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::cluster::{ApiError, Cluster, Query};
-use crate::platform::kind::resource;
 
 /// The watches end when it is dropped.
 pub struct Waker {
@@ -20,7 +19,7 @@ pub struct Waker {
 }
 
 async fn watch(cluster: &Cluster, query: &Query, changed: &Notify) -> Result<(), ApiError> {
-    let served = resource(query.kind);
+    let (cluster, served) = cluster.route(query.kind, &query.namespace).await?;
     let resource = ApiResource {
         group: served.group.into(),
         version: served.version.into(),

@@ -49,7 +49,9 @@ pub struct Planned {
 
 fn replaces(journal: &Journal, node: &NodeName) -> bool {
     let old = journal.plan.old.as_ref();
-    journal.plan.job == Job::Replace && old.is_some_and(|old| old.name == *node)
+    journal.plan.job == Job::Replace
+        && journal.plan.parent.is_none()
+        && old.is_some_and(|old| old.name == *node)
 }
 
 fn shelf_life(proposal: &Proposal) -> Duration {

@@ -80,6 +80,7 @@ pub async fn run(args: AgentArgs, cluster: &ClusterArgs) -> Outcome {
             backup_dir: args.backup_dir,
             timeout: args.timeout,
             etcd_direct: true,
+            hooks: Default::default(),
         },
         backup_claim: args.backup_claim,
         keep_backups: args.keep_backups.into(),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::plan_text::row;
+use super::plan_text::{pool_change, row};
 use super::session::Session;
 use super::ui::{self, wrap};
 use crate::model::action::some_of;
@@ -89,26 +89,41 @@ pub fn standing(journal: &Journal) -> Vec<String> {
         Step::CreateHost => Some("the new host exists"),
         Step::Install => Some("the new server is installed"),
         Step::ApproveCsrs => Some("the new Node has joined"),
+        Step::CordonAll => Some("the nodes are cordoned"),
+        Step::Retire | Step::Recreate => Some("its Machine is deleted"),
+        Step::Grow => Some("the pool has grown"),
         _ => None,
     };
-    let done: Vec<_> = journal
+    let mut done: Vec<_> = journal
         .plan
         .steps
         .iter()
         .take(journal.cursor)
         .copied()
         .filter_map(changes)
+        .map(String::from)
         .collect();
-    let step = journal.step();
-    let tried = journal
-        .entries
+    let items = journal
+        .plan
+        .batch
         .iter()
-        .filter(|e| e.kind == EntryKind::Intent && e.step == step && !e.text.contains(" hold: "));
+        .flat_map(|batch| &batch.nodes)
+        .map(|item| item.name.to_string());
+    let through = some_of(items.filter(|name| journal.done.contains(name)));
+    done.extend((!through.is_empty()).then(|| format!("finished with {through}")));
+    let step = journal.step();
+    let tried = journal.entries.iter().filter(|e| {
+        e.kind == EntryKind::Intent
+            && e.step == step
+            && step != Step::WorkThrough
+            && !e.text.contains(" hold: ")
+    });
     let (tried, holds) = (
         some_of(tried.map(|entry| &entry.text)),
         journal.holds.iter().map(|open| open.hold.to_string()),
     );
     let holds = holds.collect::<Vec<_>>().join("; ");
+    let in_batch = step == Step::WorkThrough;
     let two_voters = journal
         .plan
         .etcd
@@ -122,7 +137,9 @@ pub fn standing(journal: &Journal) -> Vec<String> {
         } else {
             format!("So far: {}.", done.join("; "))
         })
-        .filter(|_| !done.is_empty() || !journal.committed),
+        .filter(|_| !done.is_empty() || !(journal.committed || in_batch)),
+        (in_batch && !journal.state.over())
+            .then(|| "`replace-node runs` shows the run of any node that is under way.".into()),
         (!tried.is_empty()).then(|| format!("Tried in this step: {tried}.")),
         two_voters.then(|| "Until a third member votes, etcd cannot lose another.".into()),
         (!holds.is_empty()).then(|| format!("Open holds: {holds}.")),
@@ -142,14 +159,23 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, session: &Session) -> St
         last.map_or(journal.started, |entry| entry.at)
             .since(journal.started),
     );
-    let (job, subject) = (plan.job.as_str(), plan.subject());
+    let title = plan.title();
+    let again = match plan.job {
+        Job::Replace | Job::RepairEtcd | Job::Remove if plan.batch.is_none() => {
+            format!("replace-node {title}")
+        }
+        _ => "the same command".into(),
+    };
     let mut text = match journal.state {
-        State::Succeeded => format!("Done: {job} {subject}, in {took}.\n"),
-        State::Degraded => format!("Finished, but not cleanly: {job} {subject}, in {took}.\n"),
-        state => format!("The run on {subject} is {}.\n", state.as_str()),
+        State::Succeeded => format!("Done: {title}, in {took}.\n"),
+        State::Degraded => format!("Finished, but not cleanly: {title}, in {took}.\n"),
+        state => format!("The run on {} is {}.\n", plan.subject(), state.as_str()),
     };
     if matches!(journal.state, State::Succeeded | State::Degraded) {
-        text += &row("Result", last.map_or("", |entry| &entry.text));
+        let result = journal.entries.iter().rfind(|entry| {
+            entry.kind == EntryKind::Done && matches!(entry.step, Step::Finish | Step::Release)
+        });
+        text += &row("Result", result.map_or("", |entry| &entry.text));
         text.extend(
             journal
                 .backup
@@ -161,14 +187,12 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, session: &Session) -> St
         text.extend(standing(journal).iter().map(|line| wrap("  ", line)));
         let next = match (journal.state, journal.committed) {
             (State::Aborted, false) if journal.passed(Step::Fence) => {
-                format!(
-                    "Metal3 powers an attached host on again. To start afresh: replace-node {job} {subject}"
-                )
+                format!("Metal3 powers an attached host on again. To start afresh: {again}")
             }
-            (State::Aborted, false) => format!("To start afresh: replace-node {job} {subject}"),
-            (State::Aborted, true) => format!(
-                "Release any open hold by hand. `replace-node {job} {subject}` takes over what is left."
-            ),
+            (State::Aborted, false) => format!("To start afresh: {again}"),
+            (State::Aborted, true) => {
+                format!("Release any open hold by hand. To take over what is left: {again}")
+            }
             _ => format!(
                 "It has gone too far to be undone. To finish: {}. If you finish by hand instead, close it with: {} --forget",
                 session.command("resume", plan),
@@ -203,8 +227,10 @@ pub fn markdown(journal: &Journal) -> String {
         (
             "Cluster",
             format!(
-                "{} ({}), OpenShift {}",
-                plan.cluster.name, plan.cluster.id, plan.cluster.version
+                "{} ({}), {}",
+                plan.cluster.name,
+                plan.cluster.id,
+                plan.cluster.version.titled()
             ),
         ),
         (
@@ -238,9 +264,24 @@ pub fn markdown(journal: &Journal) -> String {
                     format!("attested by {by} with --assume-off, since {why}")
                 }
                 Fence::StopEtcd => "etcd stopped on the node".into(),
+                Fence::Delegated => "none by this run".into(),
             },
         ));
     }
+    facts.extend(plan.parent.iter().map(|run| ("Part of", run.to_string())));
+    facts.extend(plan.group.iter().map(|group| ("Pool", pool_change(group))));
+    facts.extend(
+        plan.group
+            .iter()
+            .flat_map(|group| &group.hosts)
+            .map(|host| ("Host to install", host.name.to_string())),
+    );
+    facts.extend(
+        plan.batch
+            .iter()
+            .flat_map(|batch| &batch.nodes)
+            .map(|item| ("Node", format!("{}, UID {}", item.name, item.uid))),
+    );
     if let Some(new) = &plan.new {
         facts.push(("New node", format!("{} on host {}", new.name, new.host)));
         facts.push((
@@ -278,11 +319,7 @@ pub fn markdown(journal: &Journal) -> String {
         findings.map(|finding| ("Finding", format!("{}: {}", finding.code, finding.evidence))),
     );
 
-    let mut text = format!(
-        "# {} {}\n\n| | |\n|---|---|\n",
-        plan.job.as_str(),
-        plan.subject()
-    );
+    let mut text = format!("# {}\n\n| | |\n|---|---|\n", plan.title());
     for (label, value) in facts {
         let _ = writeln!(text, "| {label} | {} |", cell(&value));
     }

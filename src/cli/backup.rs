@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::connect::ClusterArgs;
 use super::failure::{Exit, Failure, Outcome};
-use super::replace::refusal;
+use super::launch::refusal;
 use super::request_args::EtcdArgs;
 use super::session::interrupted;
 use super::ui::{Ui, wrap};

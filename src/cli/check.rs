@@ -10,7 +10,7 @@ use super::bmc_args::BmcArgs;
 use super::connect::{ClusterArgs, unreadable_store};
 use super::failure::{Exit, Failure, Outcome};
 use super::inventory_file;
-use super::replace::backup_possible;
+use super::launch::backup_possible;
 use super::request_args::EtcdArgs;
 use super::ui::{self, Ui, table};
 use crate::engine::intake::Intake;
@@ -120,7 +120,7 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         .facts
         .nodes
         .all()
-        .map_err(|unknown| super::replace::refusal(vec![unknown.into()]))?;
+        .map_err(|unknown| super::launch::refusal(vec![unknown.into()]))?;
     let names = if args.nodes.is_empty() {
         known.iter().map(Node::name).collect()
     } else {

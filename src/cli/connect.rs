@@ -7,8 +7,8 @@ use clap::Args;
 use super::failure::Failure;
 use crate::adapter::cluster::{ApiError, Cluster, Source};
 use crate::adapter::store::StoreError;
-use crate::model::target::Kind;
-use crate::platform::openshift::{self, Profile};
+use crate::engine::site::openshift_profile;
+use crate::platform::openshift::Profile;
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Cluster")]
@@ -30,6 +30,9 @@ pub struct ClusterArgs {
         requires = "impersonate"
     )]
     impersonate_groups: Vec<String>,
+    /// The kubeconfig of a separate Cluster API management cluster
+    #[arg(long, global = true, value_name = "FILE")]
+    management_kubeconfig: Option<PathBuf>,
 }
 
 impl ClusterArgs {
@@ -37,8 +40,11 @@ impl ClusterArgs {
     pub fn given(&self) -> Vec<(&'static str, String)> {
         let path = (self.kubeconfig.as_ref()).map(|path| path.display().to_string());
         let groups = (self.impersonate_groups.iter()).map(|g| ("--as-group", Some(g.clone())));
+        let management =
+            (self.management_kubeconfig.as_ref()).map(|path| path.display().to_string());
         let flags = [
             ("--kubeconfig", path),
+            ("--management-kubeconfig", management),
             ("--context", self.context.clone()),
             ("--as", self.impersonate.clone()),
         ];
@@ -48,13 +54,6 @@ impl ClusterArgs {
 
     /// The flags as they were given, for a command that the operator can paste.
     pub fn as_flags(&self) -> String {
-        let quoted = |value: &String| match value
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "/._-:@".contains(c))
-        {
-            true => value.clone(),
-            false => format!("'{}'", value.replace('\'', r"'\''")),
-        };
         (self.given().iter())
             .map(|(flag, value)| format!(" {flag} {}", quoted(value)))
             .collect()
@@ -67,6 +66,7 @@ impl ClusterArgs {
             context: self.context.clone(),
             impersonate: self.impersonate.clone(),
             impersonate_groups: self.impersonate_groups.clone(),
+            management: self.management_kubeconfig.clone(),
         };
         Cluster::open(source).await.map_err(|why| {
             Failure::bad_input(format!("the kubeconfig cannot be used: {why}"))
@@ -83,34 +83,29 @@ impl ClusterArgs {
 }
 
 pub async fn profile(cluster: &Cluster) -> Result<Profile, Failure> {
-    let mut tries = 0;
-    let (version, infrastructure, provisioning) = loop {
-        let read = tokio::join!(
-            cluster.get(Kind::ClusterVersion, "", "version"),
-            cluster.get(Kind::Infrastructure, "", "cluster"),
-            cluster.get(Kind::Provisioning, "", "provisioning-configuration"),
-        );
-        // Just after a master freezes, a third of all calls hang.
-        let hung = [&read.0, &read.1, &read.2].map(|r| matches!(r, Err(ApiError::Unavailable(_))));
-        tries += 1;
-        if tries == 3 || !hung.contains(&true) {
-            break read;
-        }
-    };
-    let optional = |read| match read {
-        Err(ApiError::NotServed(_)) => Ok(None),
-        read => read.map_err(|error| unreadable(cluster, &error)),
-    };
-    let (Some(version), Some(infrastructure)) = (optional(version)?, optional(infrastructure)?)
-    else {
-        let server = cluster.server();
-        let why = format!("{server} is not an OpenShift cluster: it has no ClusterVersion");
-        return Err(
-            Failure::refused(why).hint("choose another cluster with --context or --kubeconfig")
-        );
-    };
-    openshift::profile(&version, &infrastructure, optional(provisioning)?.as_ref())
-        .map_err(|why| Failure::refused(format!("the cluster's version is unknown: {why}")))
+    let profile = openshift_profile(cluster)
+        .await
+        .map_err(|error| unreadable(cluster, &error))?;
+    profile.ok_or_else(|| not_openshift(cluster))
+}
+
+pub fn not_openshift(cluster: &Cluster) -> Failure {
+    let why = format!(
+        "{} is not an OpenShift cluster: it has no ClusterVersion",
+        cluster.server()
+    );
+    Failure::refused(why).hint("choose another cluster with --context or --kubeconfig")
+}
+
+/// `value` as one word for a shell.
+pub fn quoted(value: &str) -> String {
+    match value
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "/._-:@".contains(c))
+    {
+        true => value.into(),
+        false => format!("'{}'", value.replace('\'', r"'\''")),
+    }
 }
 
 pub fn unreadable_store(cluster: &Cluster, error: &StoreError) -> Failure {

@@ -6,7 +6,7 @@ use super::failure::Failure;
 use super::text_file::{read_text, read_unnamed};
 use super::ui::{Format, Ui, wrap};
 use crate::inventory::{self, Inventory, Problem, References};
-use crate::model::server::Server;
+use crate::model::server::{Listed, Server};
 
 /// Resolves paths against the inventory's own folder.
 struct Beside<'a>(&'a Path);
@@ -60,4 +60,9 @@ pub fn read(path: &Path) -> Result<Inventory, Failure> {
 
 pub fn load(path: &Path) -> Result<Vec<Server>, Failure> {
     read(path).map(|inventory| inventory.servers)
+}
+
+pub fn load_names(path: &Path) -> Result<Vec<Listed>, Failure> {
+    inventory::names(&read_text(path).map_err(Failure::bad_input)?)
+        .map_err(|problems| rejected(path, &problems))
 }

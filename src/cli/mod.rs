@@ -12,12 +12,14 @@ mod failure;
 mod guided;
 mod inventory_file;
 mod invocation;
+mod launch;
 mod manifests;
 mod onboard;
 mod onboard_plan;
 mod onboard_report;
 mod onboard_write;
 mod plan_text;
+mod pools;
 mod progress;
 mod prompt;
 mod reference;
@@ -69,6 +71,12 @@ enum Command {
     Backup(backup::BackupArgs),
     /// Give a sound node a new etcd member, with no reinstall
     RepairEtcd(replace::RepairArgs),
+    /// Add workers, from an inventory or from available hosts
+    Add(Box<pools::AddArgs>),
+    /// Take exactly these workers out, and shrink their pool
+    Remove(Box<pools::RemoveArgs>),
+    /// Replace or drain the selected nodes in turn, oldest first
+    Recycle(Box<pools::RecycleArgs>),
     /// List the runs, open and finished
     Runs,
     /// Print a run's record, as Markdown or with -o json
@@ -102,6 +110,9 @@ async fn dispatch(command: Command, cluster: &connect::ClusterArgs, ui: Ui) -> O
         Command::Abort(args) => resume::abort(args, cluster, ui).await,
         Command::Backup(args) => backup::run(args, cluster, ui).await,
         Command::RepairEtcd(args) => replace::repair(args, cluster, ui).await,
+        Command::Add(args) => pools::add(*args, cluster, ui).await,
+        Command::Remove(args) => pools::remove(*args, cluster, ui).await,
+        Command::Recycle(args) => pools::recycle(*args, cluster, ui).await,
         Command::Runs => runs::list(cluster, ui).await,
         Command::Audit(args) => runs::audit(args, cluster, ui).await,
         Command::Onboard(args) => onboard::run(args, cluster, ui).await,

@@ -4,8 +4,11 @@ use super::session::Session;
 use super::ui::{self, wrap};
 use crate::model::action::some_of;
 use crate::model::finding::Finding;
-use crate::model::plan::{Fence, Job, New, Old, Plan, Step};
+use crate::model::group::{Batch, Group};
+use crate::model::labels::{Labels, Taint};
+use crate::model::plan::{Fence, Job, New, Old, Plan};
 use crate::model::target::Target;
+use crate::platform::json::Raw;
 
 pub fn row(label: &str, text: impl AsRef<str>) -> String {
     wrap(&format!("  {label:<9} "), text.as_ref())
@@ -29,6 +32,9 @@ fn old_side(plan: &Plan, old: &Old) -> String {
         .chain(addresses)
         .collect();
     let mut text = row("Node", format!("{} ({})", old.name, facts.join(", ")));
+    if plan.job == Job::Drain {
+        return text;
+    }
     text += &row("Host", name(&old.host));
     text += &row("Machine", name(&old.machine));
     if let Some(pool) = &plan.pool {
@@ -54,7 +60,7 @@ fn old_side(plan: &Plan, old: &Old) -> String {
             text += &row("Proof", &server.proof);
         }
         Fence::Attested { by, .. } => text += &row("Server", format!("off, on the word of {by}")),
-        Fence::StopEtcd => {}
+        Fence::StopEtcd | Fence::Delegated => {}
     }
     text
 }
@@ -93,33 +99,90 @@ fn new_side(plan: &Plan, new: &New) -> String {
     text += &row("Boot NIC", format!("{}{mode}", new.boot_mac));
     text += &row("Root disk", format!("{} (will be overwritten)", new.root));
     text += &row("Network", new.network.to_string());
-    let labels: Vec<_> = new
-        .labels
+    text + &metadata(&new.labels, &new.taints)
+}
+
+fn metadata(labels: &Labels, taints: &[Taint]) -> String {
+    let labels: Vec<_> = labels
         .iter()
         .map(|(key, value)| format!("{key}={value}"))
         .collect();
-    let taints: Vec<_> = new.taints.iter().map(ToString::to_string).collect();
-    for (label, items) in [("Labels", labels), ("Taints", taints)] {
-        if !items.is_empty() {
-            text += &row(label, items.join(" "));
-        }
+    let taints: Vec<_> = taints.iter().map(ToString::to_string).collect();
+    let rows = [("Labels", labels), ("Taints", taints)]
+        .into_iter()
+        .filter(|(_, items)| !items.is_empty());
+    rows.map(|(label, items)| row(label, items.join(" ")))
+        .collect()
+}
+
+pub fn pool_change(group: &Group) -> String {
+    match (&group.set_manifest, group.from, group.to) {
+        (Some(_), _, to) => format!("{} is created, with a count of {to}", group.pool),
+        (None, from, to) if from == to => format!("{} stays at {to}", group.pool),
+        (None, from, to) => format!("{} goes from {from} to {to}", group.owner),
+    }
+}
+
+fn group_side(group: &Group) -> String {
+    let mut text = format!("Pool\n{}", row("Count", pool_change(group)));
+    if group.arrivals == 0 {
+        return text;
+    }
+    text += "Comes\n";
+    for host in &group.hosts {
+        let origin = match &host.manifest {
+            Some(manifest) => format!("new, at {}", manifest.text("/spec/bmc/address")),
+            None => "available".into(),
+        };
+        text += &row(
+            "Host",
+            match &host.root {
+                Some(root) => format!(
+                    "{} ({origin}); root disk {root} will be overwritten",
+                    host.name
+                ),
+                None => format!("{}, reinstalled", host.name),
+            },
+        );
+    }
+    if group.hosts.is_empty() {
+        text += &row(
+            "Servers",
+            format!("{}, chosen by the pool's provider", group.arrivals),
+        );
+    }
+    text + &metadata(&group.labels, &group.taints)
+}
+
+fn batch_side(batch: &Batch) -> String {
+    let mut text = format!(
+        "Nodes, in this order and at most {} at a time\n",
+        batch.max_unavailable
+    );
+    for (index, item) in batch.nodes.iter().enumerate() {
+        text += &format!(
+            "  {:>2}  {} ({})\n",
+            index + 1,
+            item.name,
+            item.role.as_str()
+        );
     }
     text
 }
 
 pub fn plan(plan: &Plan, session: &Session, findings: &[Finding]) -> String {
     let cluster = &plan.cluster;
-    let mut text = format!("Plan: {} {}\n", plan.job.as_str(), plan.subject());
+    let mut text = format!("Plan: {}\n", plan.title());
     text += &row(
         "Cluster",
         format!(
-            "{}, OpenShift {}, {}",
+            "{}, {}, {}",
             cluster.name,
-            cluster.version,
+            cluster.version.titled(),
             session.cluster.server()
         ),
     );
-    if plan.steps.contains(&Step::Backup) {
+    if plan.backs_up() {
         text += &row(
             "Backup in",
             session.run.etcd.backup_dir().display().to_string(),
@@ -137,6 +200,8 @@ pub fn plan(plan: &Plan, session: &Session, findings: &[Finding]) -> String {
         text += "Comes\n";
         text += &new_side(plan, new);
     }
+    text.extend(plan.group.as_ref().map(group_side));
+    text.extend(plan.batch.as_ref().map(batch_side));
     text += "Steps\n";
     for (index, step) in plan.steps.iter().enumerate() {
         let mark = if step.irreversible() {

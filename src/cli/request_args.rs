@@ -11,6 +11,7 @@ use super::failure::Failure;
 use super::text_file::read_text;
 use crate::engine::Options;
 use crate::model::bmc::BmcAddress;
+use crate::model::group::Hooks;
 use crate::model::hardware::{BootMode, Mac, RootHints};
 use crate::model::names::NodeName;
 use crate::model::request::{DrainOptions, Request};
@@ -199,16 +200,30 @@ pub struct RunArgs {
     /// How long a run's holder must be silent before another may take over
     #[arg(long, value_name = "DURATION", value_parser = parse_span, default_value = "30s")]
     pub lease_duration: Duration,
+    /// A program to call before the run, and before each node
+    #[arg(long, value_name = "PROGRAM")]
+    before_hook: Option<String>,
+    /// A program to call after each node, and after the run
+    #[arg(long, value_name = "PROGRAM")]
+    after_hook: Option<String>,
     #[command(flatten)]
     pub etcd: EtcdArgs,
 }
 
 impl RunArgs {
+    pub fn hooks(&self) -> Hooks {
+        Hooks {
+            before: self.before_hook.clone(),
+            after: self.after_hook.clone(),
+        }
+    }
+
     pub fn options(&self) -> Options {
         Options {
             backup_dir: self.etcd.backup_dir(),
             timeout: self.timeout,
             etcd_direct: self.etcd.etcd_direct,
+            hooks: self.hooks(),
         }
     }
 }

@@ -6,8 +6,8 @@ use clap::Args;
 
 use super::connect::{self, ClusterArgs, unreadable_store};
 use super::failure::{Exit, Failure, Outcome};
+use super::launch::refusal;
 use super::progress::Progress;
-use super::replace::refusal;
 use super::request_args::{DrainArgs, RunArgs, ServerArgs};
 use super::session::{Intent, Session};
 use super::ui::{self, Ui, wrap};
@@ -25,6 +25,7 @@ use crate::model::plan::{Fence, Network, Plan};
 use crate::model::request::{Credentials, DrainOptions, Request};
 use crate::model::situation::Situation;
 use crate::workflow::amend::differences;
+use crate::workflow::batch::relaxed;
 
 #[derive(Args)]
 pub struct ResumeArgs {
@@ -54,7 +55,9 @@ pub struct AbortArgs {
 
 fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
     wanted.is_none_or(|name| {
-        journal.plan.names().contains(&name) || journal.plan.run.as_str() == name
+        journal.plan.subject() == name
+            || journal.plan.names().contains(&name)
+            || journal.plan.run.as_str() == name
     })
 }
 
@@ -79,6 +82,24 @@ async fn find(session: &Session, wanted: Option<&str>) -> Result<Option<Stored>,
         tokio::time::sleep(Duration::from_millis(500)).await;
     };
     open.retain(|stored| concerns(&stored.journal, wanted));
+    // A batch takes up its nodes' runs itself, unless one of those is asked for by name.
+    let runs: Vec<_> = open
+        .iter()
+        .map(|stored| {
+            (
+                stored.journal.plan.run.clone(),
+                stored.journal.plan.parent.clone(),
+            )
+        })
+        .collect();
+    open.retain(|Stored { journal, .. }| match wanted {
+        None => runs
+            .iter()
+            .all(|(run, _)| Some(run) != journal.plan.parent.as_ref()),
+        Some(_) => runs
+            .iter()
+            .all(|(_, parent)| parent.as_ref() != Some(&journal.plan.run)),
+    });
     if open.len() > 1 {
         let names = some_of(open.iter().map(|stored| stored.journal.plan.subject()));
         return Err(
@@ -107,10 +128,9 @@ fn confirm(
     let mut text = wrap(
         "",
         &format!(
-            "Run {} ({} {}), started by {}, is {} at \"{}\".",
+            "Run {} ({}), started by {}, is {} at \"{}\".",
             plan.run,
-            plan.job.as_str(),
-            plan.subject(),
+            plan.title(),
             journal.started_by,
             journal.state.as_str(),
             journal.step().title(),
@@ -139,16 +159,34 @@ async fn assess(
 ) -> Result<Option<Amended>, Failure> {
     let cluster = &session.cluster;
     let unreadable = |error| unreadable_store(cluster, &error);
-    let intake = Intake::new(cluster, session.run.etcd.etcd_direct);
-    let survey = intake
-        .survey(&connect::profile(cluster).await?, None)
-        .await
-        .map_err(unreadable)?;
     let staged = session
         .store()
         .credentials(&journal.plan)
         .await
         .map_err(|error| unreadable(error.into()))?;
+    if journal.plan.scope().is_some() {
+        if request.describes_server() {
+            let evidence = "This run installs no server by itself, so it has none to correct.";
+            return Err(refusal(vec![Finding::blocker(
+                Code::AmendRefused,
+                evidence,
+                "In a batch, name the node whose run you mean.",
+            )]));
+        }
+        let plan = relaxed(&journal.plan, request);
+        let changes = differences((&journal.plan, &staged), (&plan, &staged));
+        return Ok((!changes.is_empty()).then_some(Amended {
+            plan,
+            credentials: staged,
+            changes,
+            installing: true,
+        }));
+    }
+    let intake = Intake::new(cluster, session.run.etcd.etcd_direct);
+    let survey = intake
+        .survey(&connect::profile(cluster).await?, None)
+        .await
+        .map_err(unreadable)?;
     let assessment = intake.amend(request, journal, &staged, &survey).await;
     let Some(plan) = assessment.plan.clone().filter(|_| !assessment.blocked()) else {
         return Err(refusal(assessment.findings));
@@ -213,6 +251,11 @@ async fn carry_on(session: &Session, stored: Stored, amendment: Option<Request>)
             Failure::stopped(format!("the run is over, but could not be filed: {error}"))
         })?;
         return session.ended(&seen, Intent::Finish);
+    }
+    if seen.plan.hooks.is_empty() && !session.run.hooks().is_empty() {
+        return Err(Failure::bad_input(
+            "this run was started with no hooks, and cannot gain any",
+        ));
     }
     let amended = match &amendment {
         Some(request) => assess(session, request, &seen).await?,
@@ -322,16 +365,17 @@ pub async fn again(session: &Session, request: &Request, open: &Journal) -> Outc
         .is_some_and(|old| matches!(old.fence, Fence::Redfish(_)));
     let drain = plan.old.as_ref().and_then(|old| old.drain.as_ref());
     let supplied = Request {
-        dhcp: request.dhcp && unstated,
+        dhcp: request.dhcp && (unstated || plan.batch.is_some()),
         network_data: request.network_data.clone().filter(|_| unstated),
-        assume_off: request.assume_off && by_bmc,
+        assume_off: request.assume_off && (by_bmc || plan.batch.is_some()),
         drain: request.drain.clone(),
         ..Request::default()
     };
     let amends = supplied.dhcp
         || supplied.network_data.is_some()
         || supplied.assume_off
-        || drain.is_some_and(|d| *d != request.drain);
+        || (drain.or(plan.batch.as_ref().map(|batch| &batch.drain)))
+            .is_some_and(|d| *d != request.drain);
     match find(session, Some(plan.run.as_str())).await? {
         Some(stored) => carry_on(session, stored, amends.then_some(supplied)).await,
         None => Err(nothing_open(Some(plan.subject()))),

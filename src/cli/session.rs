@@ -4,7 +4,7 @@
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::audit;
-use super::connect::{ClusterArgs, unreadable_store};
+use super::connect::{ClusterArgs, not_openshift, quoted, unreadable, unreadable_store};
 use super::failure::{Exit, Failure, Outcome};
 use super::progress::Progress;
 use super::request_args::RunArgs;
@@ -12,11 +12,14 @@ use super::ui::Ui;
 use crate::adapter::cluster::Cluster;
 use crate::adapter::process;
 use crate::adapter::store::{Store, Stored};
+use crate::engine::site::Site;
 use crate::engine::{Driver, Event, Lease, LeaseError, Stop};
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::{Holder, Journal, State};
-use crate::model::plan::Plan;
+use crate::model::names::NodeName;
+use crate::model::plan::{Job, Plan};
 use crate::model::request::Credentials;
+use crate::workflow::survey::Survey;
 
 pub struct Session {
     pub ui: Ui,
@@ -62,11 +65,40 @@ impl Session {
         Store(self.cluster.clone())
     }
 
+    /// What kind of cluster this is, and how it stands for `job`.
+    pub async fn survey(
+        &self,
+        job: Job,
+        node: Option<&NodeName>,
+    ) -> Result<(Site, Survey), Failure> {
+        let cluster = &self.cluster;
+        let site = Site::find(cluster, self.run.etcd.etcd_direct)
+            .await
+            .map_err(|error| unreadable(cluster, &error))?;
+        if !site.serves(job) {
+            return Err(not_openshift(cluster));
+        }
+        let survey = site
+            .survey(job, node)
+            .await
+            .map_err(|error| unreadable_store(cluster, &error))?;
+        Ok((site, survey))
+    }
+
     /// `replace-node VERB NODE`, for this cluster.
     pub fn command(&self, verb: &str, plan: &Plan) -> String {
         let yes = if self.ui.interactive() { "" } else { " --yes" };
+        let hooks = [("before", &plan.hooks.before), ("after", &plan.hooks.after)];
+        let flag = |(phase, program): (_, &Option<String>)| {
+            Some(format!(" --{phase}-hook {}", quoted(program.as_ref()?)))
+        };
+        let hooks: String = hooks
+            .into_iter()
+            .filter_map(flag)
+            .filter(|_| verb == "resume")
+            .collect();
         format!(
-            "replace-node {verb} {}{}{yes}",
+            "replace-node {verb} {}{}{hooks}{yes}",
             plan.subject(),
             self.cluster_flags
         )
@@ -110,7 +142,7 @@ impl Session {
         };
         taken.map_err(|error| match error {
             LeaseError::Store(error) => unreadable_store(&self.cluster, &error),
-            held => super::replace::refusal(vec![Finding::blocker(
+            held => super::launch::refusal(vec![Finding::blocker(
                 Code::RunInProgress,
                 format!("{} cannot be worked on: {held}.", plan.subject()),
                 "Leave it to them; `replace-node status` shows how far it is.",

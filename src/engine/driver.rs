@@ -15,6 +15,7 @@ use crate::adapter::redfish::Bmc;
 use crate::adapter::watch::Waker;
 use crate::model::action::Action;
 use crate::model::finding::{Code, Finding};
+use crate::model::group::{GroupAction, Hooks};
 use crate::model::journal::Journal;
 use crate::model::plan::{Fence, Step};
 use crate::model::request::Credentials;
@@ -34,6 +35,7 @@ pub struct Options {
     /// Replaces each step's own deadline, and counts API outages too.
     pub timeout: Option<Duration>,
     pub etcd_direct: bool,
+    pub hooks: Hooks,
 }
 
 /// Progress, for whoever shows it.
@@ -250,14 +252,24 @@ impl Driver<'_> {
                             pause = Duration::from_millis(250);
                             format!("the journal cannot be written: {error}")
                         }
+                        (Ok(_), Move::Act(permit))
+                            if *permit.action() == Action::Group(GroupAction::WorkThrough) =>
+                        {
+                            let Some(why) = Box::pin(self.work_through(&journal)).await? else {
+                                continue;
+                            };
+                            if self.lease.stored().await.journal.done != journal.done {
+                                clock = Clock::new(journal.cursor);
+                            }
+                            why
+                        }
                         (Ok(renewed), Move::Act(permit)) => {
-                            let backup_dir = &self.options.backup_dir;
                             let hands = Hands {
                                 cluster,
                                 etcd: &etcd,
                                 bmc,
                                 credentials,
-                                backup_dir,
+                                options: self.options,
                             };
                             self.act(&hands, &permit, situation, (seen, renewed), &mut attempt)
                                 .await?;

@@ -24,6 +24,7 @@ impl Driver<'_> {
     /// Releases what is safe to release. A run that has gone too far to be undone stays open, to
     /// be resumed, unless it is to be forgotten.
     pub async fn abort(&self, forget: bool) -> Result<(), Stop> {
+        Box::pin(self.abort_children(forget)).await?;
         self.drive(Goal::Abort).await?;
         self.insist(|journal| {
             let state = if journal.committed && !forget {
@@ -53,6 +54,7 @@ impl Driver<'_> {
             LAST_WRITE
         };
         let record = async {
+            self.free_children(why).await;
             if self.insist(edit).await.is_ok() {
                 self.announce().await;
             }

@@ -2,6 +2,7 @@
 //! Nothing here writes.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::{OptionFuture, join_all};
@@ -18,7 +19,7 @@ use crate::model::facts::{Fact, Facts, Unknown};
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::Journal;
 use crate::model::names::{NodeName, nearest};
-use crate::model::objects::{Host, Role};
+use crate::model::objects::{Host, Node, Role, Secret};
 use crate::model::plan::Job;
 use crate::model::request::{Credentials, Request};
 use crate::model::system::System;
@@ -26,7 +27,7 @@ use crate::model::target::Kind;
 use crate::platform::json::Raw;
 use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE, resource};
 use crate::platform::kubernetes;
-use crate::platform::openshift::{self, Profile};
+use crate::platform::openshift::{self, Profile, UserData};
 use crate::workflow::amend::{self, Amendment};
 use crate::workflow::chain::{self, Chain};
 use crate::workflow::repair;
@@ -38,6 +39,17 @@ use crate::workflow::survey::{Assessment, Survey};
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadRequest(pub String);
+
+pub fn unknown_node(name: &NodeName, nodes: &[Node]) -> BadRequest {
+    let known = nearest(
+        name.as_str(),
+        nodes.iter().map(|node| node.meta.name.as_str()),
+    );
+    BadRequest(format!(
+        "there is no node {name}; the nearest names are {}",
+        known.join(", ")
+    ))
+}
 
 pub struct Intake {
     cluster: Cluster,
@@ -60,7 +72,7 @@ pub fn needs(job: Job, role: Role) -> Vec<Need> {
             Need::new(&["delete"], Kind::Secret, ETCD_NAMESPACE),
         ]);
     }
-    if job == Job::Replace {
+    if job != Job::RepairEtcd {
         needs.extend([
             Need::new(
                 &["create", "patch", "delete"],
@@ -162,6 +174,36 @@ impl Intake {
         }
     }
 
+    /// The Secrets beside the hosts, and what those that boot a node say.
+    pub(super) async fn user_data(
+        &self,
+    ) -> (
+        Fact<Vec<Secret>>,
+        BTreeMap<String, Result<UserData, String>>,
+    ) {
+        let cluster = &self.cluster;
+        let secrets = cluster.secrets(HOSTS_NAMESPACE).await;
+        let names = secrets
+            .all()
+            .unwrap_or_default()
+            .iter()
+            .map(|s| s.meta.name.clone());
+        let user_data = join_all(names.filter(|name| name.contains("user-data")).map(
+            async |name| {
+                let read = cluster
+                    .get(Kind::Secret, HOSTS_NAMESPACE, &name)
+                    .await
+                    .map_err(|e| e.to_string());
+                (
+                    name,
+                    read.and_then(|raw| openshift::user_data(&raw.unwrap_or_default())),
+                )
+            },
+        ));
+        let user_data = user_data.await.into_iter().collect();
+        (secrets, user_data)
+    }
+
     async fn survey_once(
         &self,
         profile: &Profile,
@@ -169,28 +211,6 @@ impl Intake {
     ) -> Result<Survey, StoreError> {
         let cluster = &self.cluster;
         let name = |raw: &serde_json::Value| raw.text("/metadata/name").to_string();
-        let secrets = async {
-            let secrets = cluster.secrets(HOSTS_NAMESPACE).await;
-            let names = secrets
-                .all()
-                .unwrap_or_default()
-                .iter()
-                .map(|s| s.meta.name.clone());
-            let user_data = join_all(names.filter(|name| name.contains("user-data")).map(
-                async |name| {
-                    let read = cluster
-                        .get(Kind::Secret, HOSTS_NAMESPACE, &name)
-                        .await
-                        .map_err(|e| e.to_string());
-                    (
-                        name,
-                        read.and_then(|raw| openshift::user_data(&raw.unwrap_or_default())),
-                    )
-                },
-            ));
-            let user_data = user_data.await.into_iter().collect();
-            (secrets, user_data)
-        };
         let schemas = join_all([Kind::BareMetalHost, Kind::Machine].map(async |kind| {
             cluster
                 .get(
@@ -215,7 +235,7 @@ impl Intake {
             more,
         ) = tokio::join!(
             self.outline(),
-            secrets,
+            self.user_data(),
             schemas,
             cluster.optional(
                 Query::all(Kind::ControlPlaneMachineSet, HOSTS_NAMESPACE),
@@ -281,7 +301,7 @@ impl Intake {
         }
     }
 
-    async fn probe(&self, endpoint: Option<Endpoint>) -> Option<Probe> {
+    pub(super) async fn probe(&self, endpoint: Option<Endpoint>) -> Option<Probe> {
         let endpoint = endpoint?;
         let reusable = |known: &&Probe| {
             let same_path = known.endpoint.address.system_path() == endpoint.address.system_path();
@@ -336,8 +356,9 @@ impl Intake {
         })
     }
 
-    async fn replacement(
+    async fn take_out(
         &self,
+        job: Job,
         request: &Request,
         chain: &Chain<'_>,
         survey: &Survey,
@@ -351,7 +372,7 @@ impl Intake {
         let endpoints = sources::endpoints(request, chain, named, (&old_secrets, &spare_secrets));
         let (old, new) = self.probe_both(endpoints).await;
         let (old_bmc, new_bmc) = (old.as_ref(), new.as_ref());
-        Ok(Inputs {
+        let inputs = Inputs {
             request,
             survey,
             chain,
@@ -359,8 +380,12 @@ impl Intake {
             old_secrets: &old_secrets,
             old_bmc,
             new_bmc,
-        }
-        .assess())
+        };
+        Ok(if job == Job::Remove {
+            inputs.assess_removal()
+        } else {
+            inputs.assess()
+        })
     }
 
     /// Plans `job`, leaving out the review of permissions.
@@ -381,21 +406,13 @@ impl Intake {
             let described = sources::names_replacement(request)
                 || sources::row(request, request.node.as_str()).is_some();
             if !(gap && described && job == Job::Replace) {
-                let known = nearest(
-                    request.node.as_str(),
-                    nodes.iter().map(|node| node.meta.name.as_str()),
-                );
-                return Err(BadRequest(format!(
-                    "there is no node {}; the nearest names are {}",
-                    request.node,
-                    known.join(", ")
-                )));
+                return Err(unknown_node(&request.node, nodes));
             }
             chain.role = Role::Master;
         }
         match job {
-            Job::Replace => self.replacement(request, &chain, survey).await,
             Job::RepairEtcd => Ok(repair::assess(&chain, survey)),
+            _ => self.take_out(job, request, &chain, survey).await,
         }
     }
 

@@ -184,6 +184,10 @@ impl Lease {
         &self.store
     }
 
+    pub fn holder(&self) -> &Holder {
+        &self.holder
+    }
+
     pub fn duration(&self) -> Duration {
         Duration::from_secs(self.holder.lease_seconds)
     }

@@ -1,11 +1,14 @@
 //! The journalled engine: observe, decide, record the intent, act. Resuming is the same loop.
 
+pub mod batch;
 mod driver;
 mod ending;
 pub mod intake;
 mod lease;
 mod observe;
 mod perform;
+mod perform_group;
+pub mod site;
 mod tick;
 
 pub use driver::{Driver, Event, Options, Stop};

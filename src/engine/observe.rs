@@ -1,10 +1,14 @@
 //! Reads the facts that the current step needs.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
+
+use futures::future::OptionFuture;
 
 use super::tick::Goal;
 use crate::adapter::cluster::{Cluster, Query};
 use crate::adapter::etcd::EtcdAccess;
+use crate::adapter::pools;
 use crate::adapter::process::{Moment, now};
 use crate::adapter::read::pods_on;
 use crate::adapter::redfish::Bmc;
@@ -17,6 +21,28 @@ use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
 
 /// What is worth waking up for.
 pub fn watched(plan: &Plan) -> Vec<Query> {
+    let mut queries = match plan.scope() {
+        None => watched_by_hand(plan),
+        Some(scope) if plan.batch.is_none() => pools::watched(scope),
+        Some(_) => Vec::new(),
+    };
+    queries.extend(plan.old.iter().map(|old| pods_on(&old.name)));
+    let workloads: BTreeSet<_> = plan
+        .workloads
+        .iter()
+        .map(|w| (w.target.kind, &w.target.namespace))
+        .collect();
+    // Beyond these, polling does.
+    queries.extend(
+        workloads
+            .into_iter()
+            .take(16)
+            .map(|(kind, namespace)| Query::all(kind, namespace)),
+    );
+    queries
+}
+
+fn watched_by_hand(plan: &Plan) -> Vec<Query> {
     let mut kinds = vec![
         Kind::Node,
         Kind::CertificateSigningRequest,
@@ -33,7 +59,6 @@ pub fn watched(plan: &Plan) -> Vec<Query> {
     let beside_hosts = [Kind::BareMetalHost, Kind::Machine, Kind::Secret];
     (kinds.into_iter().map(|kind| Query::all(kind, "")))
         .chain(beside_hosts.map(|kind| Query::all(kind, HOSTS_NAMESPACE)))
-        .chain(plan.old.iter().map(|old| pods_on(&old.name)))
         .collect()
 }
 
@@ -46,6 +71,8 @@ pub fn poll_interval(step: Step, since_action: Duration) -> Duration {
         Check | ReleasePods | DeleteOld | AwaitVoter | Finish => 2000,
         Stage | Backup | CheckNetwork | Pause | Drain | StopEtcd | Redeploy | CreateHost
         | Install | ApproveCsrs => 5000,
+        BeforeHook | AfterHook | HoldScaling | CordonAll | WorkThrough | Retire | Recreate
+        | PrepareHosts | Grow | AwaitNodes | AwaitWorkloads | Release => 2000,
     })
 }
 
@@ -66,6 +93,8 @@ pub fn needs_server(s: Situation) -> bool {
         }
         Check | Stage | Backup | CheckNetwork | Pause | Drain | MoveLeader | StopEtcd
         | Redeploy | ApproveCsrs | AwaitVoter | Finish => false,
+        BeforeHook | AfterHook | HoldScaling | CordonAll | WorkThrough | Retire | Recreate
+        | PrepareHosts | Grow | AwaitNodes | AwaitWorkloads | Release => false,
     }
 }
 
@@ -83,6 +112,23 @@ pub async fn observe(
 ) -> (Facts, Moment) {
     use Step::*;
     let plan = &journal.plan;
+    let workloads = when(
+        journal.step() == AwaitWorkloads,
+        cluster.workloads(plan.workloads.iter().map(|w| w.target.clone())),
+    );
+    if let Some(scope) = plan.scope() {
+        let moment = Moment::now();
+        let pods = OptionFuture::from(plan.old.as_ref().map(|old| cluster.pods(&old.name)));
+        let (facts, pods, workloads) = tokio::join!(cluster.estate(scope), pods, workloads);
+        return (
+            Facts {
+                pods: pods.unwrap_or_default(),
+                workloads,
+                ..facts
+            },
+            moment,
+        );
+    }
     // A kind that the plan relies on cannot vanish, so "not served" must not read as "gone".
     let no_machines = plan.old.as_ref().is_none_or(|old| old.machine.is_none())
         && plan
@@ -92,7 +138,7 @@ pub async fn observe(
     let mut moment = Moment::now();
     let (nodes, hosts, machines) = tokio::join!(
         cluster.nodes(),
-        cluster.hosts(plan.new.is_none()),
+        cluster.hosts(plan.new.is_none() && plan.old.as_ref().is_none_or(|old| old.host.is_none())),
         cluster.machines(no_machines)
     );
     let mut facts = Facts {
@@ -134,7 +180,8 @@ pub async fn observe(
         .as_ref()
         .map(|old| old.name.clone())
         .unwrap_or_default();
-    let quiet = at(&[Stage, Pause, ApproveCsrs]) || (at(&[CreateHost, Install]) && !needs_server);
+    let quiet = at(&[Stage, Pause, ApproveCsrs, AwaitWorkloads, AfterHook])
+        || (at(&[CreateHost, Install]) && !needs_server);
     let members = async {
         match facts.nodes.all() {
             Ok(nodes) => etcd.observe(nodes).await,
@@ -189,5 +236,6 @@ pub async fn observe(
             cluster.rollouts()
         ),
     );
+    facts.workloads = workloads.await;
     (facts, moment)
 }

@@ -1,10 +1,9 @@
 //! Carries out one permitted action. Whether it worked is for the next observation to say.
 
-use std::path::Path;
-
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
+use super::driver::Options;
 use crate::adapter::backup::{self, BackupError};
 use crate::adapter::cluster::{ApiError, Cluster};
 use crate::adapter::etcd::EtcdAccess;
@@ -68,7 +67,7 @@ pub struct Hands<'a> {
     pub etcd: &'a EtcdAccess,
     pub bmc: Option<&'a Bmc>,
     pub credentials: &'a Credentials,
-    pub backup_dir: &'a Path,
+    pub options: &'a Options,
 }
 
 pub fn credentials_lost(what: &str, flags: &str) -> Finding {
@@ -85,11 +84,15 @@ fn node<'a>(s: Situation<'a>, name: &NodeName) -> Result<&'a Node, Fault> {
 }
 
 impl Hands<'_> {
-    async fn edit(&self, target: &Target, edit: impl Fn(&Value) -> Patch) -> Result<(), Fault> {
+    pub(super) async fn edit(
+        &self,
+        target: &Target,
+        edit: impl Fn(&Value) -> Patch,
+    ) -> Result<(), Fault> {
         Ok(self.cluster.edit(target, None, edit).await.map(drop)?)
     }
 
-    async fn create(&self, kind: Kind, manifest: &Option<Value>) -> Result<(), Fault> {
+    pub(super) async fn create(&self, kind: Kind, manifest: &Option<Value>) -> Result<(), Fault> {
         let missing = || {
             Fault::Refused(
                 Code::PlanInvalid,
@@ -147,7 +150,14 @@ impl Hands<'_> {
         let shell = NodeShell::open(self.cluster, on, &s.plan().run, false)
             .await
             .map_err(failed)?;
-        let taken = backup::take(self.etcd, &shell, node, self.backup_dir, s.facts.now).await;
+        let taken = backup::take(
+            self.etcd,
+            &shell,
+            node,
+            &self.options.backup_dir,
+            s.facts.now,
+        )
+        .await;
         // If this fails, the step asks for it again by itself.
         let unstated = s
             .plan()
@@ -203,6 +213,7 @@ impl Hands<'_> {
             Action::Backup(on) => return self.backup(s, on).await.map(Some),
             Action::ReadNetwork(on) => return self.on_node(s, on, false).await.map(Some),
             Action::StopEtcd(on) => return self.on_node(s, on, true).await.map(Some),
+            Action::Group(action) => return self.perform_group(action, s).await,
             Action::Take(hold) => {
                 self.edit(&hold.target, |raw| patch::take(hold, raw, run))
                     .await?
@@ -325,8 +336,10 @@ impl Hands<'_> {
             ),
             Action::Decorate(target) => {
                 let new = s.successor()?;
-                self.edit(target, |raw| Ok(patch::decorate(target.kind, raw, new)))
-                    .await?;
+                self.edit(target, |raw| {
+                    Ok(patch::decorate(target.kind, raw, &new.labels, &new.taints))
+                })
+                .await?;
             }
         }
         Ok(None)

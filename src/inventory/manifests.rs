@@ -11,6 +11,8 @@ use super::tree::Node;
 use super::{Problem, Report, slip_of, suggestion};
 use crate::manifest::render::WITHHELD;
 use crate::model::names::check_name;
+use crate::model::target::Kind;
+use crate::platform::kind::resource;
 
 const HOST: &[&str] = &["apiVersion", "kind", "metadata", "spec", "status"];
 const SECRET: &[&str] = &[
@@ -231,7 +233,8 @@ fn login<'a>(
 fn host<'a>(node: &'a Node, secrets: &mut Secrets<'a>, report: &mut Report) -> Row {
     let mut row = Row::at(node.line);
     row.bare_is_ipmi = true;
-    row.excused = !check_object(node, "a BareMetalHost", "metal3.io/v1alpha1", HOST, report);
+    let version = resource(Kind::BareMetalHost).api_version();
+    row.excused = !check_object(node, "a BareMetalHost", &version, HOST, report);
     if let Some(metadata) = node.get("metadata") {
         let keys = [
             ("name", Field::Name),

@@ -14,7 +14,7 @@ mod tree;
 mod unique;
 
 use crate::model::names::nearest;
-use crate::model::server::Server;
+use crate::model::server::{Listed, Server};
 use row::Row;
 use tree::Node;
 
@@ -49,6 +49,8 @@ struct Report {
     warnings: Vec<Problem>,
     dropped: Vec<Problem>,
     copied: usize,
+    /// Only names are wanted, so a host needs no BMC.
+    names_only: bool,
 }
 
 impl Report {
@@ -140,12 +142,10 @@ fn yaml_rows(documents: &[Node], report: &mut Report) -> Vec<Row> {
     }
 }
 
-/// Reads an inventory, or gives everything that is wrong with it, in line order.
-pub fn parse(text: &str, references: &dyn References) -> Result<Inventory, Vec<Problem>> {
-    let mut report = Report::default();
-    let rows = table::rows(text, &mut report).unwrap_or_else(|| {
-        let documents = tree::parse(text, &mut report);
-        let rows = yaml_rows(&documents, &mut report);
+fn rows(text: &str, report: &mut Report) -> Vec<Row> {
+    let rows = table::rows(text, report).unwrap_or_else(|| {
+        let documents = tree::parse(text, report);
+        let rows = yaml_rows(&documents, report);
         // It cannot be seen, and a password may hold one, so it is named only beside an error.
         let pasted = text.lines().position(|line| line.contains('\u{a0}'));
         if let Some(index) = pasted.filter(|_| !report.errors.is_empty()) {
@@ -159,6 +159,32 @@ pub fn parse(text: &str, references: &dyn References) -> Result<Inventory, Vec<P
     if rows.is_empty() && report.errors.is_empty() {
         report.error(1, "the file lists no hosts");
     }
+    rows
+}
+
+/// Reads only which hosts a file lists, and follows no reference.
+pub fn names(text: &str) -> Result<Vec<Listed>, Vec<Problem>> {
+    let mut report = Report {
+        names_only: true,
+        ..Report::default()
+    };
+    let rows = rows(text, &mut report);
+    let listed = rows
+        .iter()
+        .filter_map(|row| row.listed(&mut report))
+        .collect();
+    report.errors.sort();
+    if report.errors.is_empty() {
+        Ok(listed)
+    } else {
+        Err(report.errors)
+    }
+}
+
+/// Reads an inventory, or gives everything that is wrong with it, in line order.
+pub fn parse(text: &str, references: &dyn References) -> Result<Inventory, Vec<Problem>> {
+    let mut report = Report::default();
+    let rows = rows(text, &mut report);
     unique::check(&rows, &mut report);
     let servers = (rows.into_iter())
         .filter_map(|row| row.into_server(references, &mut report))

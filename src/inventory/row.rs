@@ -9,7 +9,7 @@ use crate::manifest::host::network_secret_name;
 use crate::model::bmc::{BmcAddress, Login};
 use crate::model::hardware::RootHints;
 use crate::model::names::{HostName, check_name};
-use crate::model::server::{Server, StaticNetwork};
+use crate::model::server::{Listed, Server, StaticNetwork};
 
 const MAX_PASSWORD: usize = 1024;
 /// The most that a Secret holds.
@@ -271,6 +271,16 @@ impl Row {
                 .unwrap_or_default(),
             vlan: self.read(Field::Vlan, report, vlan),
         }
+    }
+
+    pub fn listed(&self, report: &mut Report) -> Option<Listed> {
+        if self.cell(Field::Name).is_none() && !self.excused {
+            report.error(self.line, "this host has no name; add one");
+        }
+        Some(Listed {
+            name: self.read(Field::Name, report, host_name)?,
+            address: self.value(Field::Ip),
+        })
     }
 
     /// Checks every field, so that one mistake does not hide the next.

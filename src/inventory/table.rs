@@ -118,7 +118,8 @@ fn columns(header: &[String], line: usize, report: &mut Report) -> (Vec<Option<F
             "bmc_address (bmc_ip in a hardware.csv), since every host is managed through its BMC",
         ),
     ] {
-        if !fields.contains(&Some(field)) && !meant.contains(&Some(field)) {
+        let needed = field == Field::Name || !report.names_only;
+        if needed && !fields.contains(&Some(field)) && !meant.contains(&Some(field)) {
             report.error(line, format!("a column is missing; add {add}"));
         }
     }

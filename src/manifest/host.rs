@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use crate::model::bmc::{BmcAddress, Login};
 use crate::model::hardware::{BootMode, Mac, RootHints};
 use crate::model::names::HostName;
+use crate::model::target::Kind;
+use crate::platform::kind::resource;
 
 /// Each host has a Secret of its own: on 4.10 only one host can own a Secret.
 pub fn bmc_secret_name(host: &HostName) -> String {
@@ -90,7 +92,7 @@ pub fn bmc_patch(
     insecure: bool,
 ) -> Value {
     json!({
-        "apiVersion": "metal3.io/v1alpha1",
+        "apiVersion": resource(Kind::BareMetalHost).api_version(),
         "kind": "BareMetalHost",
         "metadata": {"name": name, "namespace": namespace},
         "spec": {"bmc": {

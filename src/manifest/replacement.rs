@@ -1,11 +1,12 @@
 //! The objects that a replacement creates, each marked as the run's own.
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::host::{self, HostSpec};
 use crate::model::bmc::{Login, Trust};
-use crate::model::names::RunId;
+use crate::model::group::{Group, WantedHost};
+use crate::model::names::{HostName, RunId};
 use crate::model::objects::{AMENDMENT_ANNOTATION, RUN_ANNOTATION};
 use crate::model::plan::{Network, New, Plan};
 use crate::model::request::Credentials;
@@ -54,10 +55,34 @@ pub fn host(new: &New, run: &RunId) -> Value {
     manifest
 }
 
+/// The Secrets of a host that `add` creates.
+pub fn staged_secrets(credentials: &Credentials, host: &HostName) -> Option<Vec<Value>> {
+    serde_json::from_str(credentials.secrets.get(host)?.expose_secret()).ok()
+}
+
+fn of_group(group: &Group, credentials: &Credentials) -> Vec<Value> {
+    let of_host = |host: &WantedHost| {
+        staged_secrets(credentials, &host.name)
+            .into_iter()
+            .flatten()
+            .chain(host.manifest.clone())
+    };
+    group
+        .hosts
+        .iter()
+        .flat_map(of_host)
+        .chain(group.set_manifest.clone())
+        .collect()
+}
+
 /// Everything that `plan` would create, in order.
 pub fn all(plan: &Plan, credentials: &Credentials) -> Vec<Value> {
     let Some(new) = &plan.new else {
-        return Vec::new();
+        return plan
+            .group
+            .iter()
+            .flat_map(|group| of_group(group, credentials))
+            .collect();
     };
     let login = credentials.new.as_ref().filter(|_| new.spare.is_none());
     [

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::facts::Unknown;
 use super::finding::{Code, Finding};
+use super::group::GroupAction;
 use super::journal::Note;
 use super::names::{MachineName, MemberId, NodeName};
 use super::target::Target;
@@ -101,6 +102,7 @@ pub enum Action {
     Approve(Target),
     /// Puts the plan's labels and taints on a Machine or a Node.
     Decorate(Target),
+    Group(GroupAction),
 }
 
 impl Action {
@@ -133,6 +135,7 @@ impl Action {
             | Self::ConfigureHost(_)
             | Self::Approve(_)
             | Self::Decorate(_) => false,
+            Self::Group(action) => action.irreversible(),
         }
     }
 }
@@ -174,6 +177,7 @@ impl fmt::Display for Action {
             Self::CreateMachine => write!(f, "create the new Machine"),
             Self::AssignHost { host, machine } => write!(f, "give {host} to Machine {machine}"),
             Self::Deploy(host) => write!(f, "install {host}"),
+            Self::Group(action) => action.fmt(f),
             Self::Approve(csr) => write!(f, "approve CSR {}", csr.name),
             Self::Decorate(target) => write!(f, "put the labels and taints on {target}"),
         }
@@ -196,6 +200,7 @@ pub enum Change {
     Reserved { consumer: String },
     Detached,
     Cordoned,
+    Annotated { key: String },
     AnnotationRemoved { key: String, prior: String },
     LimitsPinned { at: u32, min: u32, max: u32 },
     ScaledDown { prior: u32 },
@@ -216,6 +221,7 @@ impl fmt::Display for Hold {
             Change::Reserved { .. } => write!(f, "{target} reserved"),
             Change::Detached => write!(f, "{target} detached"),
             Change::Cordoned => write!(f, "{target} cordoned"),
+            Change::Annotated { key } => write!(f, "{target} with {key}"),
             Change::AnnotationRemoved { key, .. } => write!(f, "{target} without {key}"),
             Change::LimitsPinned { min, max, .. } => write!(f, "{target} pinned (was {min}-{max})"),
             Change::ScaledDown { prior } => write!(f, "{target} scaled down from {prior}"),

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::group::{PoolView, Workload};
 use super::names::{MemberId, NodeName};
 use super::objects::{
     Autoscaler, Csr, EtcdOperator, HealthCheck, Host, Machine, MachineSet, Node, Operator, Pod,
@@ -96,6 +97,8 @@ pub struct Facts {
     pub hosts: Fact<Vec<Host>>,
     pub machines: Fact<Vec<Machine>>,
     pub machine_sets: Fact<Vec<MachineSet>>,
+    pub pools: Fact<Vec<PoolView>>,
+    pub workloads: Fact<Vec<Workload>>,
     pub autoscalers: Fact<Vec<Autoscaler>>,
     pub health_checks: Fact<Vec<HealthCheck>>,
     /// The Secrets beside the hosts.

@@ -237,17 +237,6 @@ impl RootHints {
         self.terms().is_empty()
     }
 
-    /// Whether a hint names one physical disk, and so cannot pass to another server.
-    pub fn names_hardware(&self) -> bool {
-        let hints = [
-            &self.serial_number,
-            &self.wwn,
-            &self.wwn_with_extension,
-            &self.wwn_vendor_extension,
-        ];
-        hints.into_iter().any(|hint| set(hint).is_some())
-    }
-
     /// Model and vendor match substrings, the size is a floor in GiB, and the rest are exact.
     /// Ironic lower-cases both sides.
     pub fn matches(&self, disk: &Disk) -> bool {

@@ -31,6 +31,9 @@ pub struct Journal {
     pub backup: Option<BackupRecord>,
     pub neighbour: Option<Neighbour>,
     pub etcd_stopped: bool,
+    /// The hook calls that have been made, and the nodes of a batch that are finished.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub done: Vec<String>,
     /// The latest etcd revision when the redeployment was forced.
     pub forced_at_revision: Option<u64>,
     /// When nothing was left to wait for but other operators.
@@ -122,6 +125,7 @@ pub enum Note {
     Backup(BackupRecord, Option<Neighbour>),
     Neighbour(Neighbour),
     EtcdStopped,
+    Done(String),
     HoldClosed(Hold),
     Settled,
     Spoiled(Finding),
@@ -164,6 +168,7 @@ impl Journal {
             backup: None,
             neighbour: None,
             etcd_stopped: false,
+            done: Vec::new(),
             forced_at_revision: None,
             settled: None,
             finding: None,
@@ -262,6 +267,8 @@ impl Journal {
             }
             Note::Neighbour(neighbour) => self.neighbour = Some(neighbour),
             Note::EtcdStopped => self.etcd_stopped = true,
+            Note::Done(what) if self.done.contains(&what) => {}
+            Note::Done(what) => self.done.push(what),
             Note::HoldClosed(hold) => self.holds.retain(|open| open.hold != hold),
             Note::Settled => self.settled = Some(now),
             Note::Spoiled(finding) => self.finding = Some(finding),

@@ -4,6 +4,7 @@ pub mod action;
 pub mod bmc;
 pub mod facts;
 pub mod finding;
+pub mod group;
 pub mod hardware;
 pub mod journal;
 pub mod labels;

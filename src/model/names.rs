@@ -77,6 +77,13 @@ text_identity!(
     RunId
 );
 
+impl RunId {
+    /// The `consumerRef` name under which the run keeps Machines off a host.
+    pub fn placeholder(&self) -> String {
+        format!("reserved-{self}")
+    }
+}
+
 /// An etcd member's ID, written in hex as etcdctl does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]

@@ -146,6 +146,7 @@ pub struct Node {
     pub updating: bool,
     pub addresses: Vec<IpAddr>,
     pub uuid: Option<SystemUuid>,
+    pub provider_id: String,
     pub machine: Option<MachineName>,
     pub host: Option<HostName>,
     pub taints: Vec<Taint>,
@@ -154,6 +155,13 @@ pub struct Node {
 impl Node {
     pub fn name(&self) -> NodeName {
         NodeName::trusted(&self.meta.name)
+    }
+
+    pub fn wears(&self, labels: &Labels, taints: &[Taint]) -> bool {
+        labels
+            .iter()
+            .all(|(key, value)| self.meta.labels.get(key) == Some(value))
+            && taints.iter().all(|taint| self.taints.contains(taint))
     }
 }
 
@@ -229,6 +237,10 @@ pub struct Host {
 }
 
 impl Host {
+    pub fn name(&self) -> HostName {
+        HostName::trusted(&self.meta.name)
+    }
+
     /// Whether any Machine that needs a host could take this one, now or after inspection.
     pub fn claimable(&self) -> bool {
         let in_use = self.externally_provisioned || self.deploying;

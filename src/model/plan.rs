@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::bmc::{BmcAddress, Trust};
 use super::finding::Finding;
+use super::group::{Batch, Group, Hooks, Scope, Workload};
 use super::hardware::{BootMode, Mac, RootHints, SystemUuid};
 use super::labels::{Labels, Taint};
 use super::names::{HostName, MachineName, MemberId, NodeName, RunId, Uid};
@@ -35,6 +36,18 @@ pub struct Plan {
     pub new: Option<New>,
     pub etcd: Option<EtcdPlan>,
     pub pool: Option<Pool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Group>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Batch>,
+    /// The batch that this run is a part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<RunId>,
+    #[serde(default, skip_serializing_if = "Hooks::is_empty")]
+    pub hooks: Hooks,
+    /// What had pods on the old node, and has to be Ready again before the batch moves on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<Workload>,
     /// Operators that were already unwell, and so do not count against the result.
     pub unwell_operators: Vec<String>,
     pub warnings: Vec<Finding>,
@@ -48,14 +61,66 @@ impl Plan {
     pub fn subject(&self) -> &str {
         let old = self.old.as_ref().map(|old| &old.name);
         let new = self.new.as_ref().map(|new| &new.name);
-        old.or(new).map_or(&self.slot, NodeName::as_str)
+        let pool = self.group.as_ref().map(|group| group.pool.name.as_str());
+        old.or(new)
+            .map(NodeName::as_str)
+            .or(pool)
+            .unwrap_or(self.job.as_str())
+    }
+
+    /// What the run does, in a few words.
+    pub fn title(&self) -> String {
+        let nodes = |count| match count {
+            1 => "1 node".into(),
+            count => format!("{count} nodes"),
+        };
+        match (&self.batch, &self.group) {
+            (Some(batch), _) if batch.each == Job::Drain => {
+                format!("drain {}", nodes(batch.nodes.len()))
+            }
+            (Some(batch), _) => format!("{} {}", self.job.as_str(), nodes(batch.nodes.len())),
+            (_, Some(group)) if self.job == Job::Add => format!(
+                "add {} to {}",
+                nodes(group.arrivals as usize),
+                group.pool.name
+            ),
+            _ => format!("{} {}", self.job.as_str(), self.subject()),
+        }
+    }
+
+    /// Whether it, or one of its nodes' runs, saves a backup.
+    pub fn backs_up(&self) -> bool {
+        let of_master = |batch: &Batch| {
+            self.cluster.version.is_openshift()
+                && batch.nodes.iter().any(|item| item.role.runs_etcd())
+        };
+        self.steps.contains(&Step::Backup) || self.batch.as_ref().is_some_and(of_master)
+    }
+
+    /// Where its Machines are, unless the run fences and installs by itself.
+    pub fn scope(&self) -> Option<&Scope> {
+        let batch = self.batch.as_ref().map(|batch| &batch.scope);
+        let group = self.group.as_ref().map(|group| &group.scope);
+        batch
+            .or(group)
+            .or((self.job == Job::Drain).then_some(&Scope::Unmanaged))
     }
 
     /// Every node and host name that the run needs for itself.
     pub fn names(&self) -> Vec<&str> {
         let old = self.old.iter().map(|old| old.name.as_str());
         let new = (self.new.iter()).flat_map(|new| [new.name.as_str(), new.host.as_str()]);
-        old.chain(new).collect()
+        let hosts = self
+            .group
+            .iter()
+            .flat_map(|group| &group.hosts)
+            .map(|host| host.name.as_str());
+        let items = self
+            .batch
+            .iter()
+            .flat_map(|batch| &batch.nodes)
+            .map(|item| item.name.as_str());
+        old.chain(new).chain(hosts).chain(items).collect()
     }
 }
 
@@ -64,14 +129,23 @@ impl Plan {
 pub enum Job {
     Replace,
     RepairEtcd,
+    Remove,
+    Add,
+    Recycle,
+    /// One node of `recycle --drain-only`.
+    Drain,
 }
 
 impl Job {
-    /// The subcommand that starts it.
+    /// Its name, which but for a drain is the subcommand that starts it.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Replace => "replace",
             Self::RepairEtcd => "repair-etcd",
+            Self::Remove => "remove",
+            Self::Add => "add",
+            Self::Recycle => "recycle",
+            Self::Drain => "drain",
         }
     }
 }
@@ -90,6 +164,8 @@ pub struct ClusterIdentity {
 pub struct Old {
     pub name: NodeName,
     pub addresses: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub provider_id: String,
     pub node: Option<Target>,
     pub host: Option<Target>,
     pub machine: Option<Target>,
@@ -113,6 +189,8 @@ pub enum Fence {
     },
     /// The node stays up, and only its etcd is stopped.
     StopEtcd,
+    /// We leave the server alone; releasing it is for its pool's controller.
+    Delegated,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -228,6 +306,18 @@ pub enum Step {
     ApproveCsrs,
     AwaitVoter,
     Finish,
+    BeforeHook,
+    AfterHook,
+    HoldScaling,
+    CordonAll,
+    WorkThrough,
+    Retire,
+    Recreate,
+    PrepareHosts,
+    Grow,
+    AwaitNodes,
+    AwaitWorkloads,
+    Release,
 }
 
 impl Step {
@@ -251,6 +341,18 @@ impl Step {
             Self::ApproveCsrs => "Approve the node's certificates",
             Self::AwaitVoter => "Wait for the new member to vote",
             Self::Finish => "Restore labels and verify",
+            Self::BeforeHook => "Call the before hook",
+            Self::AfterHook => "Call the after hook",
+            Self::HoldScaling => "Hold autoscalers off",
+            Self::CordonAll => "Cordon the nodes",
+            Self::WorkThrough => "Work through the nodes",
+            Self::Retire => "Mark the Machine and shrink its pool",
+            Self::Recreate => "Have the pool make the Machine again",
+            Self::PrepareHosts => "Prepare and inspect the hosts",
+            Self::Grow => "Grow the pool",
+            Self::AwaitNodes => "Wait for the new nodes",
+            Self::AwaitWorkloads => "Wait for evicted workloads",
+            Self::Release => "Release the holds",
         }
     }
 
@@ -261,6 +363,10 @@ impl Step {
             | Self::RemoveMember
             | Self::Redeploy
             | Self::DeleteOld
+            | Self::WorkThrough
+            | Self::Retire
+            | Self::Recreate
+            | Self::Grow
             | Self::Install => true,
             Self::Check
             | Self::Stage
@@ -273,6 +379,14 @@ impl Step {
             | Self::CreateHost
             | Self::ApproveCsrs
             | Self::AwaitVoter
+            | Self::BeforeHook
+            | Self::AfterHook
+            | Self::HoldScaling
+            | Self::CordonAll
+            | Self::PrepareHosts
+            | Self::AwaitNodes
+            | Self::AwaitWorkloads
+            | Self::Release
             | Self::Finish => false,
         }
     }
@@ -283,7 +397,12 @@ impl Step {
             Self::Check | Self::Stage | Self::Pause | Self::MoveLeader => 5,
             Self::CheckNetwork | Self::StopEtcd | Self::ReleasePods => 10,
             Self::RemoveMember | Self::Redeploy => 10,
+            Self::HoldScaling | Self::CordonAll | Self::Grow | Self::Release => 10,
             Self::Fence => 15,
+            Self::BeforeHook | Self::AfterHook | Self::AwaitWorkloads => 30,
+            // Counts only while no node can be begun.
+            Self::WorkThrough => 30,
+            Self::Retire | Self::Recreate | Self::PrepareHosts | Self::AwaitNodes => 60,
             Self::Backup | Self::Drain => 30,
             // A host whose BMC is dead takes 24 minutes to go on 4.14, and a rollout follows.
             Self::DeleteOld => 50,

@@ -1,5 +1,7 @@
 //! What the operator asked for, before anything has been checked against the cluster.
 
+use std::collections::BTreeMap;
+
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +38,17 @@ pub struct Request {
     pub drop_labels: Vec<String>,
 }
 
+impl Request {
+    /// Whether it says how to install a server, which only we could act on.
+    pub fn describes_server(&self) -> bool {
+        let bmc = self.bmc_address.is_some() || self.old_bmc_address.is_some();
+        let boot = self.boot_mac.is_some()
+            || self.boot_mode.is_some()
+            || (self.root.is_some() && self.with.is_none());
+        bmc || boot || self.network_data.is_some() || self.new_name.is_some()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Redeploy {
@@ -56,10 +69,24 @@ pub struct DrainOptions {
     pub skip_wait_for_delete_timeout: Option<u32>,
 }
 
+impl DrainOptions {
+    /// Adds what `more` allows or sets, and takes nothing away.
+    pub fn absorb(&mut self, more: &Self) {
+        self.force |= more.force;
+        self.delete_emptydir_data |= more.delete_emptydir_data;
+        self.grace_period = more.grace_period.or(self.grace_period);
+        self.skip_wait_for_delete_timeout = more
+            .skip_wait_for_delete_timeout
+            .or(self.skip_wait_for_delete_timeout);
+    }
+}
+
 /// What a run needs that must not be in its journal. Kept in a Secret of the run's own.
 #[derive(Clone, Default)]
 pub struct Credentials {
     pub old: Option<Login>,
     pub new: Option<Login>,
     pub network: Option<SecretString>,
+    /// The Secrets of each host that `add` creates, as a JSON list.
+    pub secrets: BTreeMap<HostName, SecretString>,
 }

@@ -59,3 +59,10 @@ impl Server {
         }
     }
 }
+
+/// A row of an inventory, as far as it says which node it stands for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listed {
+    pub name: HostName,
+    pub address: Option<IpAddr>,
+}

@@ -3,6 +3,7 @@
 use super::action::{Pending, blocked};
 use super::facts::{Etcd, Facts, Member};
 use super::finding::{Code, Finding};
+use super::group::{Group, PoolView};
 use super::journal::Journal;
 use super::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
 use super::plan::{EtcdPlan, New, Old, Plan, Step};
@@ -55,6 +56,27 @@ impl<'a> Situation<'a> {
 
     pub fn etcd_plan(self) -> Result<&'a EtcdPlan, Pending> {
         part(&self.plan().etcd, "etcd")
+    }
+
+    pub fn group(self) -> Result<&'a Group, Pending> {
+        part(&self.plan().group, "group")
+    }
+
+    /// The group's pool: the one in the plan, or the one that this run made.
+    pub fn pool(self) -> Result<&'a PoolView, Pending> {
+        let target = &self.group()?.pool;
+        let own = |pool: &&PoolView| {
+            pool.target == *target
+                || (pool.target.name == target.name && pool.meta.made_by(&self.plan().run))
+        };
+        match self.facts.pools.all()?.iter().find(own) {
+            Some(pool) => Ok(pool),
+            None => blocked(
+                Code::PoolMissing,
+                format!("{target} is gone, or is not the one in the plan."),
+                "Run `replace-node abort --forget`.",
+            ),
+        }
     }
 
     pub fn etcd(self) -> Result<&'a Etcd, Pending> {

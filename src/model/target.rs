@@ -9,22 +9,30 @@ use super::names::Uid;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Kind {
     BareMetalHost,
+    CapiCluster,
+    CapiHealthCheck,
+    CapiMachine,
+    CapiMachineSet,
     CertificateSigningRequest,
     ClusterOperator,
     ClusterVersion,
     ConfigMap,
     ControlPlaneMachineSet,
     CustomResourceDefinition,
+    EksaCluster,
     Etcd,
     Event,
+    Hardware,
     Infrastructure,
     KubeAPIServer,
     KubeControllerManager,
     KubeScheduler,
+    KubeadmControlPlane,
     Lease,
     Machine,
     MachineAutoscaler,
     MachineConfigPool,
+    MachineDeployment,
     MachineHealthCheck,
     MachineSet,
     Node,
@@ -33,15 +41,24 @@ pub enum Kind {
     PersistentVolume,
     Pod,
     Provisioning,
+    ReplicaSet,
     Secret,
     SelfSubjectAccessReview,
+    StatefulSet,
     User,
     VolumeAttachment,
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        match self {
+            Self::CapiCluster => f.write_str("Cluster"),
+            Self::CapiHealthCheck => f.write_str("MachineHealthCheck"),
+            Self::CapiMachine => f.write_str("Machine"),
+            Self::CapiMachineSet => f.write_str("MachineSet"),
+            Self::EksaCluster => f.write_str("EKS Anywhere Cluster"),
+            _ => fmt::Debug::fmt(self, f),
+        }
     }
 }
 

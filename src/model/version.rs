@@ -13,6 +13,23 @@ pub struct Version(pub u32, pub u32);
 impl Version {
     pub const OLDEST: Self = Self(4, 10);
     pub const NEWEST: Self = Self(4, 22);
+
+    /// Any other cluster goes by its Kubernetes version, which is 1.x.
+    pub fn is_openshift(self) -> bool {
+        self.0 > 1
+    }
+
+    /// Such as "OpenShift 4.14".
+    pub fn titled(self) -> String {
+        format!(
+            "{} {self}",
+            if self.is_openshift() {
+                "OpenShift"
+            } else {
+                "Kubernetes"
+            }
+        )
+    }
 }
 
 impl FromStr for Version {

@@ -1,6 +1,6 @@
 //! Where the API server keeps each kind.
 
-use super::machine_api;
+use super::{cluster_api, machine_api};
 use crate::model::target::Kind;
 
 /// Holds hosts, Machines, their Secrets, and our journals.
@@ -17,8 +17,15 @@ pub fn resource(kind: Kind) -> Resource {
     const CONFIG: &str = "config.openshift.io";
     const OPERATOR: &str = "operator.openshift.io";
     const MACHINE: &str = machine_api::GROUP;
+    // Which of its versions is served is asked at run time.
+    const CAPI: &str = cluster_api::GROUP;
+    const LATEST: &str = cluster_api::VERSIONS[0];
     let (group, version, plural) = match kind {
         Kind::BareMetalHost => ("metal3.io", "v1alpha1", "baremetalhosts"),
+        Kind::CapiCluster => (CAPI, LATEST, "clusters"),
+        Kind::CapiHealthCheck => (CAPI, LATEST, "machinehealthchecks"),
+        Kind::CapiMachine => (CAPI, LATEST, "machines"),
+        Kind::CapiMachineSet => (CAPI, LATEST, "machinesets"),
         Kind::CertificateSigningRequest => {
             ("certificates.k8s.io", "v1", "certificatesigningrequests")
         }
@@ -29,12 +36,19 @@ pub fn resource(kind: Kind) -> Resource {
         Kind::CustomResourceDefinition => {
             ("apiextensions.k8s.io", "v1", "customresourcedefinitions")
         }
+        Kind::EksaCluster => ("anywhere.eks.amazonaws.com", "v1alpha1", "clusters"),
         Kind::Etcd => (OPERATOR, "v1", "etcds"),
         Kind::Event => ("", "v1", "events"),
+        Kind::Hardware => ("tinkerbell.org", "v1alpha1", "hardware"),
         Kind::Infrastructure => (CONFIG, "v1", "infrastructures"),
         Kind::KubeAPIServer => (OPERATOR, "v1", "kubeapiservers"),
         Kind::KubeControllerManager => (OPERATOR, "v1", "kubecontrollermanagers"),
         Kind::KubeScheduler => (OPERATOR, "v1", "kubeschedulers"),
+        Kind::KubeadmControlPlane => (
+            "controlplane.cluster.x-k8s.io",
+            LATEST,
+            "kubeadmcontrolplanes",
+        ),
         Kind::Lease => ("coordination.k8s.io", "v1", "leases"),
         Kind::Machine => (MACHINE, "v1beta1", "machines"),
         Kind::MachineAutoscaler => ("autoscaling.openshift.io", "v1beta1", "machineautoscalers"),
@@ -43,6 +57,7 @@ pub fn resource(kind: Kind) -> Resource {
             "v1",
             "machineconfigpools",
         ),
+        Kind::MachineDeployment => (CAPI, LATEST, "machinedeployments"),
         Kind::MachineHealthCheck => (MACHINE, "v1beta1", "machinehealthchecks"),
         Kind::MachineSet => (MACHINE, "v1beta1", "machinesets"),
         Kind::Node => ("", "v1", "nodes"),
@@ -51,8 +66,10 @@ pub fn resource(kind: Kind) -> Resource {
         Kind::PersistentVolume => ("", "v1", "persistentvolumes"),
         Kind::Pod => ("", "v1", "pods"),
         Kind::Provisioning => ("metal3.io", "v1alpha1", "provisionings"),
+        Kind::ReplicaSet => ("apps", "v1", "replicasets"),
         Kind::Secret => ("", "v1", "secrets"),
         Kind::SelfSubjectAccessReview => ("authorization.k8s.io", "v1", "selfsubjectaccessreviews"),
+        Kind::StatefulSet => ("apps", "v1", "statefulsets"),
         Kind::User => ("user.openshift.io", "v1", "users"),
         Kind::VolumeAttachment => ("storage.k8s.io", "v1", "volumeattachments"),
     };

@@ -11,6 +11,7 @@ use crate::model::objects::{Node, Pod, Role, Secret};
 use crate::model::time::Time;
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
 pub fn node(raw: &Value) -> Node {
     let meta = raw.meta();
@@ -37,6 +38,7 @@ pub fn node(raw: &Value) -> Node {
         uuid: raw.text("/status/nodeInfo/systemUUID").parse().ok(),
         machine: machine_api::machine_of(&meta),
         host: metal3::host_in_provider_id(raw.text("/spec/providerID")),
+        provider_id: raw.text("/spec/providerID").into(),
         taints: raw.typed("/spec/taints"),
         meta,
     }

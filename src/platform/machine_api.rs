@@ -23,10 +23,11 @@ pub const DELETE_MARKS: [&str; 2] = [
     "machine.openshift.io/cluster-api-delete-machine",
 ];
 /// Prefixes of the Node labels and taints that machine controllers own.
-pub const CONTROLLER_DOMAINS: [&str; 3] = [GROUP, "cluster.x-k8s.io", "metal3.io"];
+pub const CONTROLLER_DOMAINS: [&str; 4] =
+    [GROUP, "cluster.x-k8s.io", "metal3.io", "eks.amazonaws.com"];
 
 const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
-const SCALERS: [&str; 3] = [
+pub const SCALERS: [&str; 3] = [
     "metal3.io/autoscale-to-hosts",
     "machine.openshift.io/cluster-api-autoscaler-node-group-min-size",
     "machine.openshift.io/cluster-api-autoscaler-node-group-max-size",
@@ -147,6 +148,17 @@ pub fn machine_labels(old: Option<&Machine>, cluster: &str, role: Role) -> Label
     labels
 }
 
+pub fn provider_spec(user_data: &str, host_selector: Value) -> Value {
+    json!({"value": {
+        "apiVersion": "baremetal.cluster.k8s.io/v1alpha1",
+        "kind": "BareMetalMachineProviderSpec",
+        "customDeploy": {"method": "install_coreos"},
+        "hostSelector": host_selector,
+        "image": {"checksum": "", "url": ""},
+        "userData": {"name": user_data},
+    }})
+}
+
 /// A Machine pinned to the new host. Its providerSpec is built afresh, since an old one may
 /// name an image that is gone, and an Assisted Installer's was never used to install anything.
 pub fn machine_manifest(
@@ -170,16 +182,9 @@ pub fn machine_manifest(
         },
         "spec": {
             "metadata": {},
-            "providerSpec": {"value": {
-                "apiVersion": "baremetal.cluster.k8s.io/v1alpha1",
-                "kind": "BareMetalMachineProviderSpec",
-                "customDeploy": {"method": "install_coreos"},
-                // If the host vanished, the annotation would be ignored and another host
-                // installed at random. This leaves no other to choose.
-                "hostSelector": {"matchLabels": {RUN_ANNOTATION: run}},
-                "image": {"checksum": "", "url": ""},
-                "userData": {"name": new.user_data},
-            }},
+            // If the host vanished, the annotation would be ignored and another host installed
+            // at random. The selector leaves no other to choose.
+            "providerSpec": provider_spec(&new.user_data, json!({"matchLabels": {RUN_ANNOTATION: run}})),
         },
     });
     if !new.labels.is_empty() {

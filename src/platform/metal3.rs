@@ -7,6 +7,8 @@ use crate::model::hardware::{Disk, RootHints};
 use crate::model::names::HostName;
 use crate::model::objects::{Hardware, Host, HostState, Meta};
 
+/// What the annotations that steer a host begin with.
+pub const CONTROLS: &str = "baremetalhost.metal3.io/";
 pub const DETACHED: &str = "baremetalhost.metal3.io/detached";
 pub const HOST_ANNOTATION: &str = "metal3.io/BareMetalHost";
 

@@ -1,11 +1,13 @@
 //! Between raw objects and the model: where each kind is served, how it is read, and how it
 //! is changed. Pure. No other module names a provider's API group.
 
+pub mod cluster_api;
 pub mod csr;
 pub mod json;
 pub mod kind;
 pub mod kubernetes;
 pub mod machine_api;
+pub mod machine_set;
 pub mod metal3;
 pub mod network_manager;
 pub mod openshift;

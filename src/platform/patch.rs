@@ -9,7 +9,8 @@ use super::machine_api::{DELETE_MARKS, PAUSED, consumer_ref};
 use super::metal3::DETACHED;
 use super::openshift::QUORUM_OVERRIDE;
 use crate::model::action::{Change, Hold};
-use crate::model::labels::Taint;
+use crate::model::hardware::RootHints;
+use crate::model::labels::{Labels, Taint};
 use crate::model::names::RunId;
 use crate::model::plan::{Network, New};
 use crate::model::target::Kind;
@@ -33,7 +34,7 @@ fn pause_requests(raw: &Value, run: &RunId, paused: bool) -> Value {
     json!({"spec": {"pauseRequests": (!requests.is_empty()).then_some(requests)}})
 }
 
-fn replicas(raw: &Value, from: u32, to: u32) -> Patch {
+pub fn replicas(raw: &Value, from: u32, to: u32) -> Patch {
     match raw.typed::<u32>("/spec/replicas") {
         now if now == from || now == to => Ok(json!({"spec": {"replicas": to}})),
         now => Err(format!("someone else has scaled it to {now}")),
@@ -62,6 +63,7 @@ pub fn take(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
         Change::Reserved { consumer: name } => consumer(raw, name, Some(name))?,
         Change::Detached => annotate(DETACHED, ""),
         Change::Cordoned => json!({"spec": {"unschedulable": true}}),
+        Change::Annotated { key } => annotate(key, "true"),
         Change::AnnotationRemoved { key, .. } => annotate(key, Value::Null),
         Change::LimitsPinned { at, .. } => json!({"spec": {"minReplicas": at, "maxReplicas": at}}),
         Change::ScaledDown { prior } => replicas(raw, *prior, prior.saturating_sub(1))?,
@@ -83,6 +85,7 @@ pub fn release(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
         Change::Reserved { consumer: name } => consumer(raw, name, None)?,
         Change::Detached => annotate(DETACHED, Value::Null),
         Change::Cordoned => json!({"spec": {"unschedulable": null}}),
+        Change::Annotated { key } => annotate(key, Value::Null),
         Change::AnnotationRemoved { key, prior } => annotate(key, prior.as_str()),
         Change::LimitsPinned { min, max, .. } => {
             json!({"spec": {"minReplicas": min, "maxReplicas": max}})
@@ -103,9 +106,9 @@ pub fn taints(raw: &Value, wanted: &[Taint]) -> Value {
 }
 
 /// Puts the new node's labels and taints on its Machine or its Node.
-pub fn decorate(kind: Kind, raw: &Value, new: &New) -> Value {
-    let metadata = json!({"labels": new.labels});
-    let taints = taints(raw, &new.taints);
+pub fn decorate(kind: Kind, raw: &Value, labels: &Labels, wanted: &[Taint]) -> Value {
+    let metadata = json!({"labels": labels});
+    let taints = taints(raw, wanted);
     if kind == Kind::Machine {
         json!({"spec": {"metadata": metadata, "taints": taints}})
     } else {
@@ -125,10 +128,9 @@ pub fn mark_for_deletion() -> Value {
     json!({"metadata": {"annotations": {DELETE_MARKS[0]: "true", DELETE_MARKS[1]: "true"}}})
 }
 
-/// Sets what may still change on a host that has not been installed.
-pub fn configure_host(raw: &Value, new: &New) -> Value {
+pub fn root_and_labels(raw: &Value, root: &RootHints, labels: &Labels) -> Value {
     // Hints add up, so each one that the plan lacks has to go.
-    let mut hints = json!(new.root);
+    let mut hints = json!(root);
     let stale = raw
         .at("/spec/rootDeviceHints")
         .as_object()
@@ -139,10 +141,12 @@ pub fn configure_host(raw: &Value, new: &New) -> Value {
             hints[key] = Value::Null;
         }
     }
-    let mut patch = json!({
-        "metadata": {"labels": new.host_labels},
-        "spec": {"rootDeviceHints": hints},
-    });
+    json!({"metadata": {"labels": labels}, "spec": {"rootDeviceHints": hints}})
+}
+
+/// Sets what may still change on a host that has not been installed.
+pub fn configure_host(raw: &Value, new: &New) -> Value {
+    let mut patch = root_and_labels(raw, &new.root, &new.host_labels);
     if let Network::Data { .. } = new.network {
         patch["spec"]["preprovisioningNetworkDataName"] = json!(new.network_secret);
     }

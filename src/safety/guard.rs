@@ -150,6 +150,7 @@ fn fenced(s: Situation) -> Decision {
             Ok("etcd is stopped, its data moved aside".into())
         }
         Fence::StopEtcd => wait("etcd has not been stopped"),
+        Fence::Delegated => wait("this run fences nothing"),
     }
 }
 
@@ -165,22 +166,29 @@ pub fn rival(machines: &[Machine], set: &Target, victim: &Machine) -> Option<Fin
     let others = machines
         .iter()
         .filter(|m| m.belongs_to(set) && m.meta.uid != victim.meta.uid);
-    let mut rivals = others.filter_map(|machine| {
-        let why = if machine.meta.deleting {
-            "is being deleted".into()
-        } else if machine.marked {
-            "has the delete mark".into()
-        } else {
-            format!("has an error ({})", machine.error.as_ref()?)
-        };
-        Some((machine.target(), why))
-    });
-    let (machine, why) = rivals.next()?;
-    Some(Finding::blocker(
+    let rivals = others.filter_map(|machine| Some((machine, goes_first(machine)?)));
+    // A deletion explains the error of the successor that waits for a host.
+    let (machine, why) = rivals.min_by_key(|(machine, _)| !machine.meta.deleting)?;
+    Some(rivalry(&machine.meta.name, &why, set))
+}
+
+/// Why a shrinking set would rank this Machine as high as a marked one.
+pub fn goes_first(machine: &Machine) -> Option<String> {
+    Some(if machine.meta.deleting {
+        "is being deleted".into()
+    } else if machine.marked {
+        "has the delete mark".into()
+    } else {
+        format!("has an error ({})", machine.error.as_ref()?)
+    })
+}
+
+pub fn rivalry(machine: &str, why: &str, pool: &Target) -> Finding {
+    Finding::blocker(
         Code::ScaleDownAmbiguous,
-        format!("{machine} {why}, so scaling down {set} could take it instead."),
+        format!("Machine {machine} {why}, so scaling down {pool} could take it instead."),
         "Let that Machine go, remove its mark or mend it, and try again.",
-    ))
+    )
 }
 
 fn only_victim(s: Situation) -> Decision {

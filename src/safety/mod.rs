@@ -6,4 +6,5 @@ pub mod fit;
 pub mod guard;
 pub mod identity;
 pub mod permit;
+pub mod pool;
 pub mod quorum;

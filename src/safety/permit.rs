@@ -2,6 +2,7 @@
 
 use super::guard::Guard;
 use crate::model::action::{Action, Change, Pending};
+use crate::model::group::GroupAction;
 use crate::model::situation::Situation;
 use crate::model::target::Kind;
 
@@ -43,7 +44,12 @@ fn guards(action: &Action) -> &'static [Guard] {
         Action::CreateMachine | Action::AssignHost { .. } | Action::Deploy(_) => {
             &[OldGone, HostFit]
         }
-        Action::Backup(_)
+        Action::Group(
+            GroupAction::Mark(_) | GroupAction::Shrink { .. } | GroupAction::DeleteMachine(_),
+        ) => &[TargetDown, NoNamesake],
+        Action::Group(GroupAction::Remediate(_)) => &[NoNamesake],
+        Action::Group(_)
+        | Action::Backup(_)
         | Action::ReadNetwork(_)
         | Action::Take(_)
         | Action::Release(_)
@@ -62,8 +68,13 @@ fn guards(action: &Action) -> &'static [Guard] {
 pub fn permit(action: Action, situation: Situation) -> Result<Permit, Pending> {
     let checked = guards(&action).iter().map(|guard| guard.check(situation));
     let mut evidence: Vec<String> = checked.collect::<Result<_, _>>()?;
-    if let Action::Approve(csr) = &action {
-        evidence.push(super::csr::approvable(situation, csr)?);
+    match &action {
+        Action::Group(GroupAction::Shrink { .. }) => {
+            evidence.push(super::pool::only_choice(situation)?)
+        }
+        Action::Group(GroupAction::Remediate(_)) => evidence.push(super::pool::spared(situation)?),
+        Action::Approve(csr) => evidence.push(super::csr::approvable(situation, csr)?),
+        _ => {}
     }
     evidence.retain(|line| !line.is_empty());
     Ok(Permit { action, evidence })

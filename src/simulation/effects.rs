@@ -121,6 +121,7 @@ impl Effect<'_> {
                     node.cordoned = on;
                 }
             }
+            Change::Annotated { .. } => unreachable!("no batch is simulated"),
             Change::AnnotationRemoved { .. } => self.w.scaler_removed = on,
             Change::LimitsPinned { .. } => self.w.limits_pinned = on,
             Change::ScaledDown { .. } => {
@@ -185,6 +186,7 @@ impl Effect<'_> {
 
     fn apply(&mut self, action: &Action) -> Result<Option<Note>, Harm> {
         match action {
+            Action::Group(_) => unreachable!("no pool's controller is steered here"),
             Action::Backup(_) if self.w.trouble.backup_disk_full => {}
             Action::Backup(_) => {
                 self.w.backed_up = true;

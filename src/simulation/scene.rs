@@ -376,7 +376,7 @@ impl Scene {
         if !self.setup.pool() {
             return;
         }
-        let scaler = [("metal3.io/autoscale-to-hosts", "yes")];
+        let scaler = [(crate::platform::machine_api::SCALERS[0], "yes")];
         facts.machine_sets = Fact::Present(vec![MachineSet {
             meta: meta(Kind::MachineSet, HOSTS_NAMESPACE, "workers", 0),
             replicas: 2 - u32::from(w.scaled_down),
@@ -442,6 +442,8 @@ impl Scene {
         let server = self.bmc(w, self.setup.old_server());
         let mut facts = Facts {
             now: NOW,
+            pools: Fact::default(),
+            workloads: Fact::default(),
             nodes: Fact::Present(self.nodes(w)),
             hosts: Fact::Present(self.hosts(w)),
             machines: Fact::Absent,

@@ -35,6 +35,7 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
     )?;
     let (back, seat) = match setup.job() {
         Job::RepairEtcd => (true, w.etcd.rejoined),
+        Job::Remove | Job::Add | Job::Recycle | Job::Drain => unreachable!("it is not simulated"),
         Job::Replace => {
             let certified = w.serving_csr == Some(super::world::Csr::Approved);
             let gone = w.old_host.is_none() && w.old_machine.is_none();

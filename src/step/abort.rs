@@ -6,7 +6,7 @@ use crate::model::situation::Situation;
 
 pub fn decide(s: Situation) -> Decision {
     let committed = s.journal.committed;
-    let pool_is_short = committed && s.plan().pool.is_some();
+    let pool_is_short = committed && (s.plan().pool.is_some() || s.plan().scope().is_some());
     let mut kept = Vec::new();
     for open in &s.journal.holds {
         let unsafe_to_release = match open.hold.change {
@@ -17,7 +17,10 @@ pub fn decide(s: Situation) -> Decision {
             | Change::AnnotationRemoved { .. }
             | Change::LimitsPinned { .. }
             | Change::Reserved { .. } => pool_is_short,
-            Change::QuorumOverride { .. } | Change::Paused | Change::Cordoned => false,
+            Change::QuorumOverride { .. }
+            | Change::Paused
+            | Change::Annotated { .. }
+            | Change::Cordoned => false,
         };
         if unsafe_to_release && holds::in_force(s, &open.hold)? {
             kept.push(&open.hold);

@@ -54,11 +54,7 @@ fn ready_node(s: Situation<'_>) -> Result<&Node, Pending> {
         return wait("the Node does not exist");
     };
     if let Some(new) = &s.plan().new {
-        let labelled = new
-            .labels
-            .iter()
-            .all(|(key, value)| node.meta.labels.get(key) == Some(value));
-        if !labelled || !new.taints.iter().all(|taint| node.taints.contains(taint)) {
+        if !node.wears(&new.labels, &new.taints) {
             return act(Action::Decorate(node.target()));
         }
         if let Some(machine) = s

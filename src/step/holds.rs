@@ -1,12 +1,14 @@
 //! Taking holds, keeping them in force, and closing them.
 
+use std::collections::BTreeMap;
+
 use super::fence;
 use crate::model::action::{Action, Change, Decision, Hold, Pending, act, some_of};
 use crate::model::journal::Note;
 use crate::model::objects::{HealthCheck, Object, named, pinned};
 use crate::model::plan::Step;
 use crate::model::situation::Situation;
-use crate::model::target::Kind;
+use crate::model::target::{Kind, Target};
 use crate::platform::machine_api::autoscaler_owns;
 use crate::platform::patch::pause_reason;
 
@@ -33,6 +35,13 @@ pub fn in_force(s: Situation, hold: &Hold) -> Result<bool, Pending> {
             pinned(facts.hosts.all()?, target).is_some_and(|host| host.detach_asked)
         }
         Change::Cordoned => pinned(facts.nodes.all()?, target).is_some_and(|node| node.cordoned),
+        Change::Annotated { key } => pinned(facts.nodes.all()?, target)
+            .is_some_and(|node| node.meta.annotation(key).is_some()),
+        Change::AnnotationRemoved { key, .. } if s.plan().scope().is_some() => facts
+            .pools
+            .all()?
+            .iter()
+            .any(|pool| pool.target == *target && !pool.scalers.contains_key(key)),
         Change::AnnotationRemoved { key, .. } => {
             set()?.is_some_and(|set| !set.scalers.contains_key(key))
         }
@@ -63,6 +72,10 @@ pub fn close(s: Situation, chosen: impl Fn(&Hold) -> bool) -> Result<(), Pending
 pub fn keep(s: Situation) -> Result<(), Pending> {
     if s.journal.passed(Step::Pause) {
         pause(s)?;
+    }
+    // A batch leaves that to each node's own run, which may need other limits.
+    if s.journal.passed(Step::HoldScaling) && s.plan().group.is_some() {
+        super::batch::hold_scaling(s)?;
     }
     if s.journal.passed(Step::Fence) {
         fence::managed_host(s)?.map_or(Ok(()), fence::detach)?;
@@ -140,7 +153,12 @@ pub fn pause(s: Situation) -> Decision {
             Change::Paused,
         )));
     }
-    pause_scaling(s)?;
+    if let Some(pool) = &s.plan().pool
+        && let Some(set) = pinned(s.facts.machine_sets.all()?, &pool.set)
+    {
+        // At the size of the set while it is scaled down, so that it is not grown for pending pods.
+        pause_scaling(s, &pool.set, &set.scalers, pool.replicas.saturating_sub(1))?;
+    }
     Ok(match checks[..] {
         [] => "no health check selects the node".into(),
         _ => format!(
@@ -150,43 +168,41 @@ pub fn pause(s: Situation) -> Decision {
     })
 }
 
-fn pause_scaling(s: Situation) -> Result<(), Pending> {
-    let Some(pool) = &s.plan().pool else {
-        return Ok(());
-    };
-    let autoscalers = s.facts.autoscalers.all()?;
-    let autoscaler = autoscalers.iter().find(|a| a.set == pool.set.name);
-    // At the size of the set while it is scaled down, so that it is not grown for pending pods.
-    let at = pool.replicas.saturating_sub(1).max(1);
-    if let Some(autoscaler) = autoscaler.filter(|a| (a.min, a.max) != (at, at)) {
+/// Pins the pool's MachineAutoscaler `at` a size, and takes any other scaler's annotation off.
+pub fn pause_scaling(
+    s: Situation,
+    pool: &Target,
+    scalers: &BTreeMap<String, String>,
+    at: u32,
+) -> Result<(), Pending> {
+    let autoscaler = s
+        .facts
+        .autoscalers
+        .all()?
+        .iter()
+        .find(|a| a.set == pool.name);
+    if let Some(autoscaler) = autoscaler {
+        let (at, min, max) = (at.max(1), autoscaler.min, autoscaler.max);
         let mut holds = s.journal.holds.iter().map(|open| &open.hold);
-        if let Some(hold) = holds.find(|hold| hold.target.uid == autoscaler.meta.uid) {
-            return act(Action::Take(hold.clone()));
+        match holds.find(|hold| hold.target.uid == autoscaler.meta.uid) {
+            Some(hold) if !in_force(s, hold)? => return act(Action::Take(hold.clone())),
+            None if (min, max) != (at, at) => {
+                take(autoscaler, Change::LimitsPinned { at, min, max })?
+            }
+            _ => {}
         }
-        take(
-            autoscaler,
-            Change::LimitsPinned {
-                at,
-                min: autoscaler.min,
-                max: autoscaler.max,
-            },
-        )?;
     }
-    let Some(set) = pinned(s.facts.machine_sets.all()?, &pool.set) else {
-        return Ok(());
-    };
-    match set
-        .scalers
+    match scalers
         .iter()
         .find(|(key, _)| autoscaler.is_none() || !autoscaler_owns(key))
     {
-        Some((key, prior)) => take(
-            set,
-            Change::AnnotationRemoved {
-                key: key.clone(),
-                prior: prior.clone(),
-            },
-        ),
+        Some((key, prior)) => {
+            let (key, prior) = (key.clone(), prior.clone());
+            act(Action::Take(Hold::new(
+                pool.clone(),
+                Change::AnnotationRemoved { key, prior },
+            )))
+        }
         None => Ok(()),
     }
 }

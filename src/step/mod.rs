@@ -4,11 +4,13 @@
 //! entered at any point, by any process, whatever became of the last action.
 
 mod abort;
+mod batch;
 mod csrs;
 mod drain;
 mod etcd;
 mod fence;
 mod finish;
+mod group;
 mod holds;
 mod prepare;
 mod provision;
@@ -19,12 +21,14 @@ pub use abort::decide as decide_abort;
 pub use prepare::foothold;
 
 use crate::model::action::Decision;
+use crate::model::group::Phase;
 use crate::model::plan::Step;
 use crate::model::situation::Situation;
 
 pub fn decide(s: Situation) -> Decision {
     let step = s.journal.step();
-    if step != Step::Finish {
+    let closing = |last| step == last || s.journal.passed(last);
+    if !closing(Step::Finish) && !closing(Step::Release) {
         holds::keep(s)?;
     }
     match step {
@@ -46,5 +50,17 @@ pub fn decide(s: Situation) -> Decision {
         Step::ApproveCsrs => csrs::approve(s),
         Step::AwaitVoter => finish::await_voter(s),
         Step::Finish => finish::finish(s),
+        Step::BeforeHook => batch::hook(s, Phase::Before),
+        Step::AfterHook => batch::hook(s, Phase::After),
+        Step::HoldScaling => batch::hold_scaling(s),
+        Step::CordonAll => batch::cordon_all(s),
+        Step::WorkThrough => batch::work_through(s),
+        Step::Retire => group::retire(s),
+        Step::Recreate => group::recreate(s),
+        Step::PrepareHosts => group::prepare_hosts(s),
+        Step::Grow => group::grow(s),
+        Step::AwaitNodes => group::await_nodes(s),
+        Step::AwaitWorkloads => batch::await_workloads(s),
+        Step::Release => batch::release(s),
     }
 }

@@ -23,7 +23,7 @@ pub fn check(s: Situation) -> Decision {
 
 pub fn stage(s: Situation) -> Decision {
     // No host can be edited while Metal3's webhook is on a dead node; a later step reserves it.
-    if s.old()?.drain.is_some() || !fence::hosts_metal3(s)? {
+    if s.plan().new.is_some() && (s.old()?.drain.is_some() || !fence::hosts_metal3(s)?) {
         holds::reserve_spare(s)?;
     }
     Ok(format!("run {}", s.plan().run))

@@ -3,6 +3,7 @@
 use super::{fence, finish, holds};
 use crate::model::action::{Action, Change, Decision, Pending, act, blocked, wait};
 use crate::model::finding::Code;
+use crate::model::names::Uid;
 use crate::model::objects::{Host, HostState, Machine, Object, named, pinned};
 use crate::model::plan::Pool;
 use crate::model::situation::{Situation, stranger};
@@ -80,6 +81,30 @@ fn delete_machine(s: Situation, machine: &Machine) -> Decision {
         "waiting for {} to go; it has {held_by}",
         machine.target()
     ))
+}
+
+/// Confirms that a scale-down has taken none of `staying`.
+pub fn all_stay(s: Situation, staying: &[Uid]) -> Result<(), Pending> {
+    let machines = s.facts.machines.all()?;
+    let stays = |uid: &&Uid| {
+        machines
+            .iter()
+            .any(|m| m.meta.uid == **uid && !m.meta.deleting)
+    };
+    match staying.iter().find(|uid| !stays(uid)) {
+        None => Ok(()),
+        Some(uid) => {
+            let name = machines
+                .iter()
+                .find(|m| m.meta.uid == *uid)
+                .map_or(uid.as_str(), |m| &m.meta.name);
+            blocked(
+                Code::ScaleDownAmbiguous,
+                format!("Machine {name} was to stay, but has been deleted."),
+                "See which Machines the pool has now, then run `replace-node abort --forget`.",
+            )
+        }
+    }
 }
 
 pub fn delete_old(s: Situation) -> Decision {

@@ -50,7 +50,7 @@ pub fn endpoints(
     };
     let proved = plan.old.as_ref().and_then(|old| match &old.fence {
         Fence::Redfish(server) => Some((&server.bmc, &server.trust)),
-        Fence::Attested { .. } | Fence::StopEtcd => None,
+        Fence::Attested { .. } | Fence::StopEtcd | Fence::Delegated => None,
     });
     let old_login = request
         .old_login
@@ -101,12 +101,13 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
         let fence = plan.old.as_ref().map(|old| match &old.fence {
             Fence::Redfish(server) => format!("fence through {}", server.bmc),
             Fence::Attested { by, .. } => format!("old server off, on the word of {by}"),
-            Fence::StopEtcd => String::new(),
+            Fence::StopEtcd | Fence::Delegated => String::new(),
         });
         let drain = plan
             .old
             .iter()
             .flat_map(|old| &old.drain)
+            .chain(plan.batch.iter().map(|batch| &batch.drain))
             .map(|options| format!("drain {}", serde_json::json!(options)));
         let new = plan.new.iter().flat_map(|new| {
             [
@@ -131,9 +132,18 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
                 format!("network {}", new.network),
             ]
         });
+        let batch = plan.batch.iter().flat_map(|batch| {
+            [
+                batch.dhcp.then(|| "network DHCP".into()),
+                batch
+                    .assume_off
+                    .then(|| "unreachable servers taken to be off".into()),
+            ]
+        });
         fence
             .into_iter()
             .chain(drain)
+            .chain(batch.flatten())
             .chain(new)
             .collect::<Vec<_>>()
     };
@@ -282,13 +292,7 @@ impl Amendment<'_> {
         let others = out.keep(other_servers(s.facts, own_node, &self.own_hosts()))?;
         self.fence(out, &mut plan, &others);
         if let Some(options) = plan.old.as_mut().and_then(|old| old.drain.as_mut()) {
-            options.force |= request.drain.force;
-            options.delete_emptydir_data |= request.drain.delete_emptydir_data;
-            options.grace_period = request.drain.grace_period.or(options.grace_period);
-            options.skip_wait_for_delete_timeout = request
-                .drain
-                .skip_wait_for_delete_timeout
-                .or(options.skip_wait_for_delete_timeout);
+            options.absorb(&request.drain);
         }
         let Some(new) = &mut plan.new else {
             return Some(plan);

@@ -134,8 +134,7 @@ pub fn target(out: &mut Assessment, chain: &Chain, survey: &Survey, options: &Dr
     }
 }
 
-/// Whether Metal3 could install anything.
-pub fn metal3(out: &mut Assessment, chain: &Chain, survey: &Survey) {
+pub fn provisioning(out: &mut Assessment, survey: &Survey) {
     if survey.profile.provisioning_network.is_none() {
         out.block(
             Code::Metal3Unavailable,
@@ -143,6 +142,11 @@ pub fn metal3(out: &mut Assessment, chain: &Chain, survey: &Survey) {
             "Create one with `provisioningNetwork: Disabled`, which allows virtual media.",
         );
     }
+}
+
+/// Whether Metal3 could install anything.
+pub fn metal3(out: &mut Assessment, chain: &Chain, survey: &Survey) {
+    provisioning(out, survey);
     let facts = &survey.facts;
     let baremetal = facts
         .operators

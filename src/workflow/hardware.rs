@@ -19,6 +19,14 @@ pub struct Described<'a> {
     pub chosen: &'a Chosen<'a>,
 }
 
+/// Any disk at all, which is unambiguous for as long as there is just the one.
+pub fn any_disk() -> RootHints {
+    RootHints {
+        min_size_gigabytes: Some(1),
+        ..RootHints::default()
+    }
+}
+
 impl Described<'_> {
     pub fn boot_mac(&self, out: &mut Assessment, other_hosts: &[&Host]) -> Option<Mac> {
         let listed = self.chosen.system.map_or(&[][..], |system| &system.macs);
@@ -95,15 +103,10 @@ impl Described<'_> {
             .root
             .as_ref()
             .or(self.row.and_then(|row| row.root.as_ref()));
-        // Any disk at all, which is unambiguous for as long as there is just the one.
-        let any = || RootHints {
-            min_size_gigabytes: Some(1),
-            ..RootHints::default()
-        };
         let hint = given
             .or(self.host.and_then(|host| host.root.as_ref()))
             .cloned();
-        let Some(hint) = hint.or_else(|| (known.len() == 1).then(any)) else {
+        let Some(hint) = hint.or_else(|| (known.len() == 1).then(any_disk)) else {
             out.questions.push(Question::RootDisk(known.to_vec()));
             let evidence = format!(
                 "The disk to install on is not known. The disks are: {}.",

@@ -8,7 +8,7 @@ use crate::platform::machine_api::CONTROLLER_DOMAINS;
 
 /// Keys under these domains are set by the kubelet, a cloud, NFD, OVN, the machine config
 /// operator or a storage driver, each of which will describe the new node itself.
-const OWNED_DOMAINS: [&str; 10] = [
+const OWNED_DOMAINS: [&str; 9] = [
     "beta.kubernetes.io",
     "node.kubernetes.io",
     "volumes.kubernetes.io",
@@ -16,7 +16,6 @@ const OWNED_DOMAINS: [&str; 10] = [
     "node.openshift.io",
     "machineconfiguration.openshift.io",
     "k8s.ovn.org",
-    "eks.amazonaws.com",
     "medik8s.io",
     "replace-node.dev",
 ];

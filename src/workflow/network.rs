@@ -11,7 +11,7 @@ use crate::model::action::some_of;
 use crate::model::finding::{Code, Finding};
 use crate::model::hardware::Mac;
 use crate::model::plan::Network;
-use crate::model::server::StaticNetwork;
+use crate::model::server::{Server, StaticNetwork};
 use crate::model::version::Version;
 
 fn unfit(evidence: String) -> Finding {
@@ -113,6 +113,27 @@ fn build(
     }))
 }
 
+/// The nmstate that an inventory's row gives, with where it is from.
+pub fn of_row(
+    row: &Server,
+    mac: Mac,
+    version: Version,
+) -> Result<Option<(&'static str, SecretString)>, Finding> {
+    if let Some(given) = &row.network_data {
+        return Ok(Some(("the inventory", given.clone())));
+    }
+    let built = row
+        .network
+        .address
+        .map(|address| build(&row.network, address, mac, version));
+    Ok(built.transpose()?.map(|nmstate| {
+        (
+            "the inventory's address columns",
+            format!("{nmstate:#}").into(),
+        )
+    }))
+}
+
 /// How the new host gets on the network, and the nmstate if it needs one. `carried` is the old
 /// host's; `beside_old` says that both nodes will be up at once.
 pub fn choose(
@@ -141,19 +162,13 @@ pub fn choose(
     if let Some(given) = &request.network_data {
         return data("--network-data", given.clone());
     }
-    if let Some(given) = row.and_then(|row| row.network_data.as_ref()) {
-        return data("the inventory", given.clone());
-    }
     let old_secret = chain.host.and_then(|host| host.network_secret.as_ref());
     // What the same server was installed with says more than an inventory's columns can.
-    if let Some((row, address)) = row.and_then(|row| Some((row, row.network.address?)))
-        && !(chosen.same_server && old_secret.is_some())
+    let reinstalled = chosen.same_server && old_secret.is_some();
+    if let Some(row) = row.filter(|row| row.network_data.is_some() || !reinstalled)
+        && let Some((source, nmstate)) = of_row(row, mac, version)?
     {
-        let nmstate = build(&row.network, address, mac, version)?;
-        return data(
-            "the inventory's address columns",
-            format!("{nmstate:#}").into(),
-        );
+        return data(source, nmstate);
     }
     if !chosen.same_server && host.is_some_and(|spare| spare.network_secret.is_some()) {
         return Ok((Network::Kept, None));

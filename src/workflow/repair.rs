@@ -2,9 +2,9 @@
 
 use super::chain::Chain;
 use super::survey::{Assessment, Survey};
-use super::{checks, membership, replace};
+use super::{checks, membership, order};
 use crate::model::finding::Code;
-use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Job, PLAN_VERSION, Plan, Step};
+use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Job, Plan, Step};
 use crate::model::request::Redeploy;
 
 fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
@@ -33,23 +33,20 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
             "`replace-node status` shows which member is not.",
         );
     }
-    let run = survey.run_id(name);
+    let run = survey.run_id(name.as_str());
     let unwell_operators = checks::cluster(out, chain, survey);
     // The redeployment is what puts the manifest back.
     let etcd = membership::plan(out, (chain, survey, &run), Redeploy::Always, false)?;
     let plan = Plan {
-        format_version: PLAN_VERSION,
-        run,
-        job: Job::RepairEtcd,
         slot: CONTROL_PLANE_SLOT.into(),
-        cluster: survey.profile.identity.clone(),
+
         role: chain.role,
-        old: Some(replace::old(chain, survey, Fence::StopEtcd)),
-        new: None,
+        old: Some(order::old(chain, survey, Fence::StopEtcd)),
+
         etcd: Some(etcd),
-        pool: None,
+
         unwell_operators,
-        warnings: Vec::new(),
+
         steps: vec![
             Step::Check,
             Step::Stage,
@@ -59,7 +56,7 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
             Step::Redeploy,
             Step::Finish,
         ],
-        amendment: 0,
+        ..survey.blank_plan(Job::RepairEtcd, name.as_str())
     };
     checks::no_other_run(out, survey, &plan);
     Some(plan)

@@ -7,7 +7,7 @@ use super::hardware::Described;
 use super::servers::{self, Chosen, Probes};
 use super::sources::{self, HostSecrets, Named, Probe};
 use super::survey::{Assessment, Question, Side, Survey};
-use super::{checks, membership, metadata, network};
+use super::{checks, membership, metadata, network, order};
 use crate::manifest::host::{bmc_secret_name, network_secret_name};
 use crate::manifest::replacement;
 use crate::model::action::some_of;
@@ -15,12 +15,10 @@ use crate::model::finding::Code;
 use crate::model::labels::Labels;
 use crate::model::names::{HostName, MachineName, NodeName, RunId};
 use crate::model::objects::{Host, MachineSet, Object, Owner, RUN_ANNOTATION, named};
-use crate::model::plan::{
-    CONTROL_PLANE_SLOT, Fence, Job, Network, New, Old, PLAN_VERSION, Plan, Pool, Step,
-};
+use crate::model::plan::{Job, New, Old, Plan, Pool};
 use crate::model::request::Request;
 use crate::model::server::Server;
-use crate::model::system::{Power, System};
+use crate::model::system::System;
 use crate::platform::machine_api::{machine_labels, machine_manifest};
 use crate::safety::fit;
 use crate::safety::guard::rival;
@@ -34,66 +32,6 @@ pub struct Inputs<'a> {
     pub old_secrets: &'a HostSecrets,
     pub old_bmc: Option<&'a Probe>,
     pub new_bmc: Option<&'a Probe>,
-}
-
-/// The old node as the plan pins it.
-pub fn old(chain: &Chain, survey: &Survey, fence: Fence) -> Old {
-    Old {
-        name: chain.name.clone(),
-        addresses: chain.addresses.clone(),
-        node: chain.node.map(Object::target),
-        host: chain.host.map(Object::target),
-        machine: chain.machine.map(Object::target),
-        drain: None,
-        fence,
-        node_labels: chain
-            .node
-            .map(|node| node.meta.labels.clone())
-            .unwrap_or_default(),
-        machine_labels: machine_labels(chain.machine, &survey.profile.identity.name, chain.role),
-    }
-}
-
-fn steps(chain: &Chain, network: &Network, add_first: bool) -> Vec<Step> {
-    use Step::*;
-    let (etcd, alive) = (chain.role.runs_etcd(), chain.alive());
-    let workloads = !etcd
-        || chain
-            .node
-            .is_some_and(|n| n.meta.labels.contains_key("node-role.kubernetes.io/worker"));
-    let only = |wanted: bool, step| wanted.then_some(step);
-    let prepare = [
-        Some(Check),
-        Some(Stage),
-        only(etcd, Backup),
-        only(!etcd && *network == Network::Unstated, CheckNetwork),
-        Some(Pause),
-    ];
-    let take_out = [
-        only(alive, Drain),
-        only(alive && etcd, MoveLeader),
-        Some(Fence),
-        only(workloads, ReleasePods),
-        only(etcd, RemoveMember),
-        only(etcd, Redeploy),
-        Some(DeleteOld),
-    ];
-    let bring_in = [
-        Some(CreateHost),
-        Some(Install),
-        Some(ApproveCsrs),
-        only(add_first, AwaitVoter),
-    ];
-    let (first, second) = if add_first {
-        (&bring_in[..], &take_out[..])
-    } else {
-        (&take_out[..], &bring_in[..])
-    };
-    [&prepare, first, second, &[Some(Finish)]]
-        .concat()
-        .into_iter()
-        .flatten()
-        .collect()
 }
 
 impl<'a> Inputs<'a> {
@@ -119,7 +57,7 @@ impl<'a> Inputs<'a> {
         })
     }
 
-    fn pool(&self, out: &mut Assessment) -> Option<Pool> {
+    pub(super) fn pool(&self, out: &mut Assessment) -> Option<Pool> {
         let facts = &self.survey.facts;
         out.keep(facts.machine_sets.all())?;
         let (set, old, machines) = (
@@ -260,20 +198,8 @@ impl<'a> Inputs<'a> {
         self.check_names(out, &name, &host, &other_hosts);
         if let Some(spare) = spare {
             self.check_spare(out, spare, &name, add_first);
-        } else if !chosen.same_server
-            && chosen
-                .system
-                .is_some_and(|system| system.status.power != Power::Off)
-        {
-            let evidence = format!(
-                "The replacement at {} is powered on, and its root disk will be overwritten.",
-                chosen.address.authority()
-            );
-            out.warn(
-                Code::ServerPoweredOn,
-                evidence,
-                "Make sure that nothing is using it.",
-            );
+        } else {
+            servers::warn_if_on(out, chosen);
         }
 
         let row = row.or(sources::row(request, chain.name.as_str()).filter(|_| chosen.same_server));
@@ -319,7 +245,7 @@ impl<'a> Inputs<'a> {
                 survey.token
             ))
         });
-        let placeholder = set.map(|_| format!("reserved-{run}"));
+        let placeholder = set.map(|_| run.placeholder());
         let mut new = New {
             spare: spare.map(Object::target),
             reservation: machine.as_ref().map(MachineName::to_string).or(placeholder),
@@ -368,7 +294,7 @@ impl<'a> Inputs<'a> {
             chain,
             ..
         } = *self;
-        let run = survey.run_id(&chain.name);
+        let run = survey.run_id(chain.name.as_str());
         let unwell_operators = checks::cluster(out, chain, survey);
         checks::target(out, chain, survey, &request.drain);
         checks::metal3(out, chain, survey);
@@ -449,27 +375,18 @@ impl<'a> Inputs<'a> {
             .clone()
             .filter(|_| new.spare.is_none());
         let plan = Plan {
-            format_version: PLAN_VERSION,
-            job: Job::Replace,
-            slot: match &pool {
-                _ if chain.role.runs_etcd() => CONTROL_PLANE_SLOT.into(),
-                Some(pool) => format!("pool-{}", pool.set.name),
-                None => format!("node-{}", chain.name),
-            },
-            cluster: survey.profile.identity.clone(),
+            slot: order::slot(chain, pool.as_ref().map(|pool| &pool.set)),
             role: chain.role,
             old: Some(Old {
                 drain: chain.alive().then(|| request.drain.clone()),
-                ..old(chain, survey, fence)
+                ..order::old(chain, survey, fence)
             }),
-            steps: steps(chain, &new.network, add_first),
+            steps: order::replacement(chain, &new.network, add_first),
             new: Some(new),
             etcd: etcd.map_or(Some(None), |planned| planned.map(Some))?,
             pool,
             unwell_operators,
-            warnings: Vec::new(),
-            amendment: 0,
-            run,
+            ..survey.blank_plan(Job::Replace, chain.name.as_str())
         };
         checks::no_other_run(out, survey, &plan);
         Some(plan)

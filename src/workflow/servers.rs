@@ -34,6 +34,24 @@ pub fn model(system: &System) -> String {
         .join(" ")
 }
 
+pub fn warn_if_on(out: &mut Assessment, chosen: &Chosen) {
+    if !chosen.same_server
+        && chosen
+            .system
+            .is_some_and(|system| system.status.power != Power::Off)
+    {
+        let evidence = format!(
+            "The new server at {} is powered on, and its root disk will be overwritten.",
+            chosen.address.authority()
+        );
+        out.warn(
+            Code::ServerPoweredOn,
+            evidence,
+            "Make sure that nothing is using it.",
+        );
+    }
+}
+
 pub fn proved(probe: &Probe, system: &System, proof: String) -> Fence {
     Fence::Redfish(Box::new(ProvedServer {
         bmc: probe.endpoint.address.clone(),
@@ -167,15 +185,17 @@ pub fn deletion_hazard(chain: &Chain, fence: &Fence, version: Version) -> Option
     }
     match fence {
         Fence::Redfish(server) if server.bmc.endpoint() == address.endpoint() => None,
-        Fence::Redfish(_) | Fence::Attested { .. } | Fence::StopEtcd => Some(Finding::warning(
-            Code::SlowDeletion,
-            format!(
-                "OpenShift {version} powers off whatever answers at {} as it deletes the host. If \
+        Fence::Redfish(_) | Fence::Attested { .. } | Fence::StopEtcd | Fence::Delegated => {
+            Some(Finding::warning(
+                Code::SlowDeletion,
+                format!(
+                    "OpenShift {version} powers off whatever answers at {} as it deletes the host. If \
                  nothing does, it keeps trying for about 25 minutes.",
-                address.authority()
-            ),
-            "Make sure that no other server has that address, and allow 30 minutes for the deletion.",
-        )),
+                    address.authority()
+                ),
+                "Make sure that no other server has that address, and allow 30 minutes for the deletion.",
+            ))
+        }
     }
 }
 

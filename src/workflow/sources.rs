@@ -109,6 +109,15 @@ fn trust(request: &Request, row: Option<&Server>, host: Option<&Host>) -> Trust 
     request.trust.clone().unwrap_or(otherwise)
 }
 
+/// The BMC of a server that only the inventory knows.
+pub fn of_row(request: &Request, row: &Server) -> Endpoint {
+    Endpoint {
+        address: row.bmc.clone(),
+        login: row.login.clone().or(request.login.clone()),
+        trust: trust(request, Some(row), None),
+    }
+}
+
 fn same_bmc(a: &BmcAddress, b: &BmcAddress) -> bool {
     a.endpoint() == b.endpoint()
 }

@@ -6,10 +6,12 @@ use serde_json::Value;
 
 use crate::model::facts::{Fact, Facts, Unknown};
 use crate::model::finding::{Code, Finding};
+use crate::model::group::Hooks;
 use crate::model::hardware::{Disk, Mac};
 use crate::model::journal::Journal;
-use crate::model::names::{NodeName, RunId};
-use crate::model::plan::Plan;
+use crate::model::names::RunId;
+use crate::model::objects::Role;
+use crate::model::plan::{Job, PLAN_VERSION, Plan};
 use crate::model::request::Credentials;
 use crate::platform::kubernetes::LocalVolume;
 use crate::platform::openshift::{Profile, UserData};
@@ -34,18 +36,38 @@ pub struct Survey {
 
 impl Survey {
     /// Short enough to be a label's value.
-    pub fn run_id(&self, node: &NodeName) -> RunId {
-        let short: String = node
-            .as_str()
-            .chars()
-            .take_while(|c| *c != '.')
-            .take(36)
-            .collect();
+    pub fn run_id(&self, subject: &str) -> RunId {
+        let short: String = subject.chars().take_while(|c| *c != '.').take(36).collect();
         RunId::trusted(format!(
             "{short}-{}-{}",
             self.facts.now.format("%Y%m%d-%H%M%S"),
             self.token
         ))
+    }
+
+    /// A plan that does nothing yet.
+    pub fn blank_plan(&self, job: Job, subject: &str) -> Plan {
+        Plan {
+            format_version: PLAN_VERSION,
+            run: self.run_id(subject),
+            job,
+            slot: String::new(),
+            cluster: self.profile.identity.clone(),
+            role: Role::Worker,
+            old: None,
+            new: None,
+            etcd: None,
+            pool: None,
+            group: None,
+            batch: None,
+            parent: None,
+            hooks: Hooks::default(),
+            workloads: Vec::new(),
+            unwell_operators: Vec::new(),
+            warnings: Vec::new(),
+            steps: Vec::new(),
+            amendment: 0,
+        }
     }
 }
 

@@ -22,7 +22,7 @@ fn staged() -> Credentials {
     Credentials {
         old: Some(login()),
         new: Some(login()),
-        network: None,
+        ..Credentials::default()
     }
 }
 

@@ -109,7 +109,10 @@ pub fn hazards(registration: &Registration, has_node: bool) -> Vec<Finding> {
         (host.detach_asked, "detached"),
     ] {
         if applies {
-            let undo = oc("annotate", &format!("baremetalhost.metal3.io/{word}-"));
+            let undo = oc(
+                "annotate",
+                &format!("{}{word}-", crate::platform::metal3::CONTROLS),
+            );
             let next = format!("unless `replace-node status` shows a run that holds it: {undo}");
             add(
                 &format!("is {word}, so Metal3 would not try the login"),

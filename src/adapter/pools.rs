@@ -1,0 +1,207 @@
+//! Reads a cluster's pools, Machines and hosts, from whichever API has them.
+
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use super::cluster::{ApiError, Cluster, Query, fact};
+use crate::model::facts::{Fact, Facts};
+use crate::model::group::{PoolView, Scope, Workload};
+use crate::model::objects::{Host, Pod};
+use crate::model::target::{Kind, Target};
+use crate::platform::cluster_api::{self, Owners, of_cluster};
+use crate::platform::json::Raw;
+use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::platform::{machine_set, metal3};
+
+/// What a change in a pool shows in.
+pub fn watched(scope: &Scope) -> Vec<Query> {
+    let (namespace, kinds): (&str, &[Kind]) = match scope {
+        Scope::Unmanaged => ("", &[]),
+        Scope::MachineApi => (
+            HOSTS_NAMESPACE,
+            &[Kind::BareMetalHost, Kind::Machine, Kind::MachineSet],
+        ),
+        Scope::ClusterApi { namespace, .. } => (
+            namespace,
+            &[
+                Kind::BareMetalHost,
+                Kind::Hardware,
+                Kind::CapiMachine,
+                Kind::MachineDeployment,
+            ],
+        ),
+    };
+    kinds
+        .iter()
+        .map(|kind| Query::all(*kind, namespace))
+        .chain([Query::all(Kind::Node, "")])
+        .collect()
+}
+
+impl Cluster {
+    /// A list that is empty if the kind is not installed.
+    async fn if_served<T>(
+        &self,
+        query: Query,
+        view: impl Fn(&Value) -> T,
+    ) -> Result<Vec<T>, ApiError> {
+        match self.list(&query, view).await {
+            Err(ApiError::NotServed(_)) => Ok(Vec::new()),
+            Err(ApiError::Forbidden(_)) if !self.serves(query.kind, &query.namespace).await? => {
+                Ok(Vec::new())
+            }
+            listed => listed,
+        }
+    }
+
+    async fn cluster_api_pools(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Vec<PoolView>, ApiError> {
+        let own = |kind| Query::all(kind, namespace).labels(of_cluster(name));
+        let (deployments, sets) = (own(Kind::MachineDeployment), own(Kind::CapiMachineSet));
+        let (cluster, deployments, sets, control_planes, eks_anywhere) = tokio::try_join!(
+            self.get(Kind::CapiCluster, namespace, name),
+            self.list(&deployments, Value::clone),
+            self.list(&sets, Value::clone),
+            self.if_served(
+                Query::all(Kind::KubeadmControlPlane, namespace),
+                Value::clone
+            ),
+            self.if_served(Query::all(Kind::EksaCluster, ""), Value::clone),
+        )?;
+        let cluster = cluster.ok_or_else(|| {
+            ApiError::NotFound(format!("Cluster {namespace}/{name} does not exist"))
+        })?;
+        let own = cluster.text("/spec/controlPlaneRef/name");
+        let control_planes: Vec<_> = control_planes
+            .into_iter()
+            .filter(|raw| raw.text("/metadata/name") == own)
+            .collect();
+        let owners = Owners {
+            cluster: &cluster,
+            deployments: &deployments,
+            sets: &sets,
+            control_planes: &control_planes,
+            eks_anywhere: &eks_anywhere,
+        };
+        Ok(owners.pools())
+    }
+
+    async fn cluster_api_hosts(&self, namespace: &str) -> Result<Vec<Host>, ApiError> {
+        let (hosts, hardware) = tokio::try_join!(
+            self.if_served(Query::all(Kind::BareMetalHost, namespace), metal3::host),
+            self.if_served(Query::all(Kind::Hardware, namespace), cluster_api::hardware),
+        )?;
+        Ok([hosts, hardware].concat())
+    }
+
+    /// The Nodes, and all that `scope` has above and beneath them.
+    pub async fn estate(&self, scope: &Scope) -> Facts {
+        let mut facts = Facts::default();
+        match scope {
+            Scope::Unmanaged => {
+                facts.nodes = self.nodes().await;
+                (facts.machines, facts.hosts, facts.pools, facts.autoscalers) =
+                    (Fact::Absent, Fact::Absent, Fact::Absent, Fact::Absent);
+            }
+            Scope::MachineApi => {
+                let sets = Query::all(Kind::MachineSet, HOSTS_NAMESPACE);
+                let pools = async { fact(self.list(&sets, machine_set::pool).await, false) };
+                (
+                    facts.nodes,
+                    facts.machines,
+                    facts.hosts,
+                    facts.pools,
+                    facts.autoscalers,
+                ) = tokio::join!(
+                    self.nodes(),
+                    self.machines(false),
+                    self.hosts(true),
+                    pools,
+                    self.autoscalers()
+                );
+            }
+            Scope::ClusterApi { namespace, cluster } => {
+                let machines = Query::all(Kind::CapiMachine, namespace).labels(of_cluster(cluster));
+                let checks = Query::all(Kind::CapiHealthCheck, namespace);
+                let own_check = |raw: &Value| {
+                    (raw.text("/spec/clusterName") == cluster)
+                        .then(|| cluster_api::health_check(raw))
+                };
+                let (nodes, machines, hosts, pools, checks) = tokio::join!(
+                    self.nodes(),
+                    self.list(&machines, cluster_api::machine),
+                    self.cluster_api_hosts(namespace),
+                    self.cluster_api_pools(namespace, cluster),
+                    self.if_served(checks, own_check),
+                );
+                facts.pools = match pools {
+                    Err(error @ (ApiError::NotServed(_) | ApiError::NotFound(_))) => {
+                        Fact::Unknown(format!(
+                            "{error}; if another cluster manages this one, give --management-kubeconfig"
+                        ))
+                    }
+                    pools => fact(pools, false),
+                };
+                (facts.nodes, facts.machines, facts.hosts) =
+                    (nodes, fact(machines, false), fact(hosts, false));
+                facts.health_checks = fact(
+                    checks.map(|checks| checks.into_iter().flatten().collect()),
+                    false,
+                );
+                facts.autoscalers = Fact::Absent;
+            }
+        }
+        facts.now = super::process::now();
+        facts
+    }
+
+    /// Those of `targets` that still exist, as they stand.
+    pub async fn workloads(&self, targets: impl Iterator<Item = Target>) -> Fact<Vec<Workload>> {
+        let read = async |target: Target| {
+            let raw = self
+                .get(target.kind, &target.namespace, &target.name)
+                .await?;
+            let workload = |raw: Value| Workload {
+                replicas: raw.typed("/spec/replicas"),
+                ready: raw.typed("/status/readyReplicas"),
+                target,
+            };
+            Ok(raw.map(workload))
+        };
+        fact(
+            try_join_all(targets.map(read))
+                .await
+                .map(|all| all.into_iter().flatten().collect()),
+            false,
+        )
+    }
+
+    /// The workloads that would have to replace `pods`.
+    pub async fn workloads_of(&self, pods: &[Pod]) -> Fact<Vec<Workload>> {
+        let mut targets = Vec::new();
+        for pod in pods.iter().filter(|pod| !pod.finished) {
+            let Some(owner) = pod.meta.controller() else {
+                continue;
+            };
+            let Some(kind) = [Kind::ReplicaSet, Kind::StatefulSet]
+                .into_iter()
+                .find(|kind| kind.to_string() == owner.kind)
+            else {
+                continue;
+            };
+            let target = Target {
+                kind,
+                namespace: pod.meta.namespace.clone(),
+                name: owner.name.clone(),
+                uid: owner.uid.clone(),
+            };
+            if !targets.contains(&target) {
+                targets.push(target);
+            }
+        }
+        self.workloads(targets.into_iter()).await
+    }
+}

@@ -1,0 +1,358 @@
+//! `add`, `remove` and `recycle`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use serde_json::Value;
+
+use super::bmc_args::BmcArgs;
+use super::connect::{ClusterArgs, unreadable, unreadable_store};
+use super::failure::{Exit, Failure, Outcome};
+use super::launch::{just_replaced, launch, open_run, refusal, start};
+use super::request_args::{DrainArgs, DryRunArgs, RunArgs};
+use super::session::Session;
+use super::text_file::read_text;
+use super::ui::{Ui, wrap};
+use super::{inventory_file, resume};
+use crate::adapter::cluster::{ApiError, Query};
+use crate::engine::batch;
+use crate::engine::intake::unknown_node;
+use crate::model::action::some_of;
+use crate::model::group::Batch;
+use crate::model::hardware::RootHints;
+use crate::model::labels::{Taint, parse_label};
+use crate::model::names::{HostName, NodeName};
+use crate::model::objects::{Node, named};
+use crate::model::plan::{Job, Plan};
+use crate::model::request::Request;
+use crate::model::server::Server;
+use crate::model::target::Kind;
+use crate::model::time::parse_span;
+use crate::platform::{kubernetes, machine_set};
+use crate::workflow;
+use crate::workflow::add::Addition;
+
+#[derive(Args)]
+pub struct AddArgs {
+    /// Inventory rows or available hosts [default: every new row, or else --count hosts]
+    names: Vec<HostName>,
+    /// A file that describes the new servers
+    #[arg(long, value_name = "FILE")]
+    inventory: Option<PathBuf>,
+    /// How many nodes to add, where none is named [default: 1]
+    #[arg(long, value_name = "N", conflicts_with = "names", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    count: Option<u32>,
+    /// The MachineSet or MachineDeployment to grow, if there are several
+    #[arg(long, value_name = "NAME", value_parser = clap::value_parser!(NodeName))]
+    pool: Option<NodeName>,
+    /// Create this MachineSet, for any provider
+    #[arg(long, value_name = "FILE", conflicts_with = "pool")]
+    machineset_file: Option<PathBuf>,
+    /// The disk to install on, for every server
+    #[arg(long, value_name = "DISK")]
+    root_device: Option<RootHints>,
+    /// Ignore the inventory's network settings
+    #[arg(long)]
+    dhcp: bool,
+    /// A label for each new Node; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
+    label: Vec<(String, String)>,
+    /// A taint for each new Node; may be repeated
+    #[arg(long, value_name = "KEY=VALUE:EFFECT")]
+    taint: Vec<Taint>,
+    #[command(flatten)]
+    dry_run: DryRunArgs,
+    #[command(flatten)]
+    bmc: BmcArgs,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+#[derive(Args)]
+pub struct RemoveArgs {
+    /// The workers to take out
+    #[arg(required_unless_present = "not_in")]
+    nodes: Vec<NodeName>,
+    /// Take out the workers that this inventory does not list
+    #[arg(long, value_name = "FILE", conflicts_with = "nodes")]
+    not_in: Option<PathBuf>,
+    /// Where the BMC of a single node is, if its host does not say
+    #[arg(long, value_name = "FILE", conflicts_with = "not_in")]
+    inventory: Option<PathBuf>,
+    /// If a BMC cannot be used, take your word that its server is off
+    #[arg(long)]
+    assume_off: bool,
+    #[command(flatten)]
+    dry_run: DryRunArgs,
+    #[command(flatten)]
+    drain: DrainArgs,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+#[derive(Args)]
+pub struct RecycleArgs {
+    /// The nodes to work through, oldest first
+    #[arg(short = 'l', long, value_name = "LABELS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    selector: String,
+    /// The most nodes to work on at once; a pool's own go one at a time
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    max_unavailable: u16,
+    /// A pause after each node, once its workloads are Ready again
+    #[arg(long, value_name = "DURATION", value_parser = parse_delay)]
+    delay: Option<Duration>,
+    /// Cordon them all and drain each, on any Kubernetes cluster; replace nothing
+    #[arg(long)]
+    drain_only: bool,
+    /// Also take nodes that a run has made in the last hour
+    #[arg(long)]
+    again: bool,
+    /// The nodes need no network settings but DHCP
+    #[arg(long)]
+    dhcp: bool,
+    #[command(flatten)]
+    dry_run: DryRunArgs,
+    #[command(flatten)]
+    drain: DrainArgs,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+fn parse_delay(text: &str) -> Result<Duration, String> {
+    if ["0", "0s"].contains(&text) {
+        Ok(Duration::ZERO)
+    } else {
+        parse_span(text)
+    }
+}
+
+fn machine_set_file(path: &Path) -> Result<Value, Failure> {
+    let bad = |why: String| Failure::bad_input(format!("{}: {why}", path.display()));
+    let manifest = serde_saphyr::from_str(&read_text(path).map_err(Failure::bad_input)?);
+    let manifest: Value = manifest.map_err(|_| bad("it is not one YAML document".into()))?;
+    machine_set::check(&manifest).map_err(bad)?;
+    Ok(manifest)
+}
+
+fn inventory(path: &Option<PathBuf>) -> Result<Vec<Server>, Failure> {
+    Ok(path
+        .as_deref()
+        .map(inventory_file::load)
+        .transpose()?
+        .unwrap_or_default())
+}
+
+pub async fn add(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let mut names = args.names;
+    names.sort();
+    names.dedup();
+    let addition = Addition {
+        names,
+        count: args.count,
+        pool: args.pool.map(|name| name.to_string()),
+        set_file: args
+            .machineset_file
+            .as_deref()
+            .map(machine_set_file)
+            .transpose()?,
+    };
+    let request = Request {
+        inventory: inventory(&args.inventory)?,
+        login: args.bmc.login()?,
+        trust: args.bmc.trust()?,
+        allow_ipmi: args.bmc.allow_ipmi,
+        root: args.root_device,
+        dhcp: args.dhcp,
+        labels: args.label.into_iter().collect(),
+        taints: args.taint,
+        ..Request::default()
+    };
+    let session = Session::open(cluster, args.run, ui).await?;
+    let (site, survey) = session.survey(Job::Add, None).await?;
+    let same = |plan: &Plan| {
+        plan.job == Job::Add
+            && addition
+                .names
+                .iter()
+                .all(|name| plan.names().contains(&name.as_str()))
+    };
+    if let Some(open) = open_run(&survey, Job::Add, &args.dry_run, same)? {
+        return resume::again(&session, &Request::default(), open).await;
+    }
+    let assessment = site.assess_addition(&addition, &request, &survey).await;
+    let permissions = site
+        .missing_permissions(Job::Add, &request.node, &survey)
+        .await;
+    launch(&session, assessment, permissions, &args.dry_run).await
+}
+
+fn nothing_to_do(ui: Ui, why: &str) -> Outcome {
+    ui.result(
+        &serde_json::json!({"outcome": Exit::Done, "nodes": []}),
+        || why.into(),
+    );
+    Ok(Exit::Done)
+}
+
+/// Plans each node now, so that every finding shows before the first is touched.
+async fn many(
+    session: &Session,
+    job: Job,
+    mut batch: Batch,
+    mut names: Vec<NodeName>,
+    dry: &DryRunArgs,
+    again: bool,
+) -> Outcome {
+    let (site, mut survey) = session.survey(batch.each, None).await?;
+    let same = |plan: &Plan| {
+        let planned = plan
+            .batch
+            .iter()
+            .filter(|open| open.each == batch.each)
+            .flat_map(|open| &open.nodes);
+        plan.job == job && { planned }.any(|item| names.contains(&item.name))
+    };
+    if let Some(open) = open_run(&survey, job, dry, same)? {
+        return resume::again(session, &batch::request(&batch, &NodeName::default()), open).await;
+    }
+    let known = survey
+        .facts
+        .nodes
+        .all()
+        .map_err(|unknown| refusal(vec![unknown.into()]))?
+        .to_vec();
+    if batch.each == Job::Replace && !again {
+        let finished = session
+            .store()
+            .finished_runs()
+            .await
+            .map_err(|error| unreadable_store(&session.cluster, &error))?;
+        let fresh = |name: &mut NodeName| {
+            named(&known, name.as_str()).is_some_and(|node| node.ready)
+                && just_replaced(&finished, name, survey.facts.now).is_some()
+        };
+        let left_out = some_of(names.extract_if(.., fresh).collect::<Vec<_>>());
+        if !left_out.is_empty() {
+            session.ui.note(&wrap(
+                "",
+                &format!("Left out, as made in the last hour (--again takes them too): {left_out}"),
+            ));
+        }
+        if names.is_empty() {
+            return nothing_to_do(session.ui, "Nothing is left to recycle.");
+        }
+    }
+    let mut each = Vec::new();
+    for name in &names {
+        let node = named(&known, name.as_str())
+            .ok_or_else(|| Failure::bad_input(unknown_node(name, &known).0))?;
+        survey.facts.pods = session.cluster.pods(name).await;
+        let assessed = site
+            .assess(batch.each, &batch::request(&batch, name), &survey)
+            .await;
+        each.push((node, assessed.map_err(|bad| Failure::bad_input(bad.0))?));
+    }
+    let hardest = each
+        .iter()
+        .map(|(node, _)| node)
+        .max_by_key(|node| node.role.runs_etcd())
+        .map(|node| node.name());
+    let permissions = site
+        .missing_permissions(batch.each, &hardest.unwrap_or_default(), &survey)
+        .await;
+    batch.scope = site.scope.clone();
+    launch(
+        session,
+        workflow::batch::assess(job, batch, &survey, each),
+        permissions,
+        dry,
+    )
+    .await
+}
+
+async fn nodes(session: &Session, selector: &str) -> Result<Vec<Node>, Failure> {
+    let listed = session
+        .cluster
+        .list(
+            &Query::all(Kind::Node, "").labels(selector),
+            kubernetes::node,
+        )
+        .await;
+    listed.map_err(|error| match error {
+        ApiError::Rejected(why) => Failure::bad_input(format!("--selector: {why}")),
+        error => unreadable(&session.cluster, &error),
+    })
+}
+
+pub async fn remove(args: RemoveArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let listed = args
+        .not_in
+        .as_deref()
+        .map(inventory_file::load_names)
+        .transpose()?;
+    let session = Session::open(cluster, args.run, ui).await?;
+    let mut names = Vec::new();
+    for name in args.nodes {
+        names.extend((!names.contains(&name)).then_some(name));
+    }
+    if let Some(listed) = &listed {
+        let missing = workflow::batch::workers_not_in(&nodes(&session, "").await?, listed);
+        names = missing.map_err(|finding| refusal(vec![finding]))?;
+        if names.is_empty() {
+            return nothing_to_do(ui, "Every worker is in the file; nothing to remove.");
+        }
+    }
+    let batch = Batch {
+        assume_off: args.assume_off,
+        ..Batch::of(Job::Remove, args.drain.options())
+    };
+    match (&names[..], &listed) {
+        ([only], None) => {
+            let request = Request {
+                inventory: inventory(&args.inventory)?,
+                ..batch::request(&batch, only)
+            };
+            start(&session, Job::Remove, request, &args.dry_run, true).await
+        }
+        _ if args.inventory.is_some() => {
+            Err(Failure::bad_input("--inventory serves one node at a time")
+                .hint("run `replace-node onboard` for these hosts first"))
+        }
+        _ => many(&session, Job::Remove, batch, names, &args.dry_run, true).await,
+    }
+}
+
+pub async fn recycle(args: RecycleArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let session = Session::open(cluster, args.run, ui).await?;
+    let mut selected = nodes(&session, &args.selector).await?;
+    if selected.is_empty() {
+        return Err(
+            Failure::bad_input(format!("no node matches {}", args.selector))
+                .hint("`kubectl get nodes --show-labels` lists their labels"),
+        );
+    }
+    selected.sort_by_key(|node| (node.meta.created, node.name()));
+    let batch = Batch {
+        max_unavailable: args.max_unavailable.into(),
+        delay_seconds: args.delay.unwrap_or_default().as_secs(),
+        dhcp: args.dhcp,
+        ..Batch::of(
+            if args.drain_only {
+                Job::Drain
+            } else {
+                Job::Replace
+            },
+            args.drain.options(),
+        )
+    };
+    many(
+        &session,
+        Job::Recycle,
+        batch,
+        selected.iter().map(Node::name).collect(),
+        &args.dry_run,
+        args.again,
+    )
+    .await
+}

@@ -1,0 +1,320 @@
+//! Works through a batch. Each node gets an ordinary run, which names the batch as its parent,
+//! so that a resumed batch finds what it had begun.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use super::driver::{Driver, Event, Stop};
+use super::lease::{Lease, LeaseError};
+use super::site::Site;
+use crate::adapter::process::now;
+use crate::adapter::store::{StoreError, Stored};
+use crate::model::finding::{Code, Finding};
+use crate::model::group::{Batch, Item};
+use crate::model::journal::{Journal, Note, State};
+use crate::model::names::NodeName;
+use crate::model::objects::named;
+use crate::model::plan::{Job, Plan, Step};
+use crate::model::request::Request;
+use crate::workflow::batch::{add_hooks, relaxed};
+
+/// Why a node's run did not succeed.
+enum Setback {
+    /// The API is away; the batch tries again.
+    Passing(String),
+    Stopped(Finding),
+}
+
+impl From<StoreError> for Setback {
+    fn from(error: StoreError) -> Self {
+        LeaseError::from(error).into()
+    }
+}
+
+impl From<LeaseError> for Setback {
+    fn from(error: LeaseError) -> Self {
+        if error.passing() {
+            return Self::Passing(error.to_string());
+        }
+        Self::Stopped(Finding::blocker(
+            Code::RunInProgress,
+            format!("{error}."),
+            "Look at `replace-node runs`, then run `replace-node resume`.",
+        ))
+    }
+}
+
+impl From<Finding> for Setback {
+    fn from(finding: Finding) -> Self {
+        match finding.code {
+            // The last node's run may have left these to settle.
+            Code::ClusterUnreadable
+            | Code::PoolBusy
+            | Code::EtcdSecondFault
+            | Code::UpgradeInProgress => Self::Passing(finding.evidence),
+            _ => Self::Stopped(finding),
+        }
+    }
+}
+
+/// What one node of a batch is asked for.
+pub fn request(batch: &Batch, node: &NodeName) -> Request {
+    Request {
+        node: node.clone(),
+        drain: batch.drain.clone(),
+        assume_off: batch.assume_off,
+        dhcp: batch.dhcp,
+        ..Request::default()
+    }
+}
+
+impl Driver<'_> {
+    /// Opens the node's run. `None` if the node has gone since the batch was planned.
+    async fn begin(
+        &self,
+        parent: &Plan,
+        batch: &Batch,
+        item: &Item,
+        waiting: &dyn Fn(String),
+    ) -> Result<Option<Lease>, Setback> {
+        let store = self.lease.store();
+        let site = Site::find(&store.0, self.options.etcd_direct)
+            .await
+            .map_err(StoreError::from)?;
+        let mut survey = site.survey(batch.each, Some(&item.name)).await?;
+        survey.open_runs.retain(|run| run.plan.run != parent.run);
+        let nodes = survey.facts.nodes.all().map_err(Finding::from)?;
+        if named(nodes, item.name.as_str()).is_none_or(|node| node.meta.uid != item.uid) {
+            return Ok(None);
+        }
+        let assessed = site
+            .assess(batch.each, &request(batch, &item.name), &survey)
+            .await;
+        let assessment = assessed.map_err(|bad| Setback::Passing(bad.0))?;
+        if let Some(blocker) = assessment.findings.iter().find(|finding| finding.blocks()) {
+            return Err(blocker.clone().into());
+        }
+        let mut plan = assessment
+            .plan
+            .ok_or_else(|| Setback::Passing("no plan could be made".into()))?;
+        plan.parent = Some(parent.run.clone());
+        let pods = survey.facts.pods.all().map_err(Finding::from)?;
+        plan.workloads = store
+            .0
+            .workloads_of(pods)
+            .await
+            .all()
+            .map_err(Finding::from)?
+            .to_vec();
+        plan.steps.extend(
+            (!plan.workloads.is_empty() || batch.each == Job::Drain)
+                .then_some(Step::AwaitWorkloads),
+        );
+        add_hooks(&mut plan, &parent.hooks);
+        Ok(Some(
+            Lease::open(
+                store.clone(),
+                plan,
+                &assessment.credentials,
+                self.lease.holder().clone(),
+                waiting,
+            )
+            .await?,
+        ))
+    }
+
+    /// Sees one node through, from wherever its run stands.
+    async fn see_through(
+        &self,
+        parent: &Plan,
+        batch: &Batch,
+        item: &Item,
+        tally: String,
+    ) -> Result<(), Setback> {
+        let store = self.lease.store();
+        let report = |event| match event {
+            Event::Started { step, .. } => (self.report)(Event::Acting(format!(
+                "{tally} {}: {}",
+                item.name,
+                step.title()
+            ))),
+            Event::Waiting(why) => {
+                (self.report)(Event::Waiting(format!("{tally} {}: {why}", item.name)))
+            }
+            Event::Acting(_) | Event::Done(_) => {}
+        };
+        let waiting = |why| report(Event::Waiting(why));
+        let its = |run: &Journal| {
+            run.plan.parent.as_ref() == Some(&parent.run)
+                && run.plan.subject() == item.name.as_str()
+        };
+        let lease = match store
+            .open_runs()
+            .await?
+            .into_iter()
+            .find(|open| its(&open.journal))
+        {
+            Some(open) => {
+                let plan = relaxed(&open.journal.plan, &request(batch, &item.name));
+                let changed = plan != open.journal.plan;
+                let lease =
+                    Lease::acquire(store.clone(), open, self.lease.holder().clone(), &waiting)
+                        .await?;
+                if changed {
+                    lease
+                        .write(None, |journal| {
+                            journal.amend(plan, "as its batch was", true, now())
+                        })
+                        .await?;
+                }
+                lease
+            }
+            None if store.finished_runs().await?.iter().any(|run| {
+                its(&run.journal) && matches!(run.journal.state, State::Succeeded | State::Degraded)
+            }) =>
+            {
+                return Ok(());
+            }
+            None => match self.begin(parent, batch, item, &waiting).await? {
+                Some(lease) => lease,
+                None => return Ok(()),
+            },
+        };
+        let driver = Driver {
+            lease: &lease,
+            options: self.options,
+            report: &report,
+        };
+        match Box::pin(driver.finish()).await {
+            Ok(()) => lease
+                .stored()
+                .await
+                .journal
+                .finding
+                .map_or(Ok(()), |spoiled| Err(spoiled.into())),
+            Err(Stop::Lost(error)) => Err(error.into()),
+            Err(Stop::Blocked(finding)) => {
+                driver.stop(&finding.evidence, Some(&finding)).await;
+                Err(Setback::Stopped(finding))
+            }
+        }
+    }
+
+    /// The open runs of this one's nodes.
+    async fn children(&self) -> Result<Vec<Stored>, StoreError> {
+        let plan = self.lease.stored().await.journal.plan;
+        if plan.batch.is_none() {
+            return Ok(Vec::new());
+        }
+        let mut open = self.lease.store().open_runs().await?;
+        open.retain(|run| run.journal.plan.parent.as_ref() == Some(&plan.run));
+        Ok(open)
+    }
+
+    /// So that a resume need not wait for their leases. If this fails, it waits.
+    pub(super) async fn free_children(&self, why: &str) {
+        for child in self.children().await.unwrap_or_default() {
+            let mut journal = child.journal.clone();
+            if journal.holder.as_ref() == Some(self.lease.holder()) && !journal.state.over() {
+                journal.let_go(State::Stopped, why, now());
+                let _ = self.lease.store().swap(&child, &journal).await;
+            }
+        }
+    }
+
+    /// A batch has gone too far to be undone only if one of its nodes' runs has.
+    pub(super) async fn abort_children(&self, forget: bool) -> Result<(), Stop> {
+        if self.lease.stored().await.journal.plan.batch.is_none() {
+            return Ok(());
+        }
+        let work = async {
+            let mut suspended = false;
+            for child in self
+                .children()
+                .await
+                .map_err(|error| Stop::Lost(error.into()))?
+            {
+                let waiting = |why| (self.report)(Event::Waiting(why));
+                let lease = Lease::acquire(
+                    self.lease.store().clone(),
+                    child,
+                    self.lease.holder().clone(),
+                    &waiting,
+                )
+                .await
+                .map_err(Stop::Lost)?;
+                Driver {
+                    lease: &lease,
+                    ..*self
+                }
+                .abort(forget)
+                .await?;
+                suspended |= !lease.stored().await.journal.state.over();
+            }
+            self.insist(|journal| journal.committed = suspended).await
+        };
+        tokio::select! { result = work => result, lost = self.lease.keep_alive() => Err(Stop::Lost(lost)), }
+    }
+
+    /// Returns when every node is done or, with the reason, when the batch should be tried again.
+    /// After a failure no further node is begun, and those under way are seen through.
+    pub(super) async fn work_through(&self, journal: &Journal) -> Result<Option<String>, Stop> {
+        let Some(batch) = &journal.plan.batch else {
+            return Ok(None);
+        };
+        let numbered = batch.nodes.iter().enumerate();
+        let mut pending: Vec<_> = numbered
+            .filter(|(_, item)| !journal.done.contains(&item.name.to_string()))
+            .collect();
+        let (mut running, mut under_way) = (FuturesUnordered::new(), Vec::<&Item>::new());
+        let (mut delay, mut setback) = (Duration::ZERO, None);
+        loop {
+            // A control-plane node always goes alone.
+            let fits = |item: &Item| {
+                under_way.iter().all(|other| {
+                    other.slot != item.slot && !other.role.runs_etcd() && !item.role.runs_etcd()
+                })
+            };
+            let room = setback.is_none() && under_way.len() < batch.max_unavailable;
+            if let Some(next) = pending.iter().position(|(_, item)| room && fits(item)) {
+                let (index, item) = pending.remove(next);
+                under_way.push(item);
+                running.push(async move {
+                    tokio::time::sleep(delay).await;
+                    let tally = format!("({} of {})", index + 1, batch.nodes.len());
+                    (
+                        item,
+                        self.see_through(&journal.plan, batch, item, tally).await,
+                    )
+                });
+                continue;
+            }
+            let Some((item, result)) = running.next().await else {
+                break;
+            };
+            under_way.retain(|other| other.uid != item.uid);
+            delay = Duration::from_secs(batch.delay_seconds);
+            match result {
+                Ok(()) => {
+                    self.insist(|journal| journal.note(Note::Done(item.name.to_string()), now()))
+                        .await?
+                }
+                Err(Setback::Stopped(finding)) => {
+                    let evidence = format!("At {}: {}", item.name, finding.evidence);
+                    setback = Some(Setback::Stopped(Finding {
+                        evidence,
+                        ..finding
+                    }));
+                }
+                Err(passing) => setback = setback.or(Some(passing)),
+            }
+        }
+        match setback {
+            None => Ok(None),
+            Some(Setback::Passing(why)) => Ok(Some(why)),
+            Some(Setback::Stopped(finding)) => Err(finding.into()),
+        }
+    }
+}

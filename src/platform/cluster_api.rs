@@ -1,0 +1,333 @@
+//! Cluster API, v1beta1 and v1beta2, with the providers and owners that we know.
+
+use serde_json::{Value, json};
+
+use super::json::Raw;
+use super::patch::Patch;
+use crate::model::group::{PoolView, Scope};
+use crate::model::labels::{Labels, Selector, parse_label};
+use crate::model::names::{HostName, NodeName};
+use crate::model::objects::{HealthCheck, Host, HostState, Machine, Meta, Node, Role};
+use crate::model::target::Kind;
+
+pub const GROUP: &str = "cluster.x-k8s.io";
+/// Best first.
+pub const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
+pub const DELETE_MARK: &str = "cluster.x-k8s.io/delete-machine";
+pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
+const PAUSED: &str = "cluster.x-k8s.io/paused";
+const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+const SCALERS: [&str; 2] = [
+    "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size",
+    "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size",
+];
+/// The second arrived in Metal3's provider 1.13, which honours both.
+const UNHEALTHY: [&str; 2] = ["capi.metal3.io/unhealthy", "capm3.metal3.io/unhealthy"];
+const HARDWARE_OWNER: &str = "v1alpha1.tinkerbell.org/ownerName";
+const REMOVED: &str = "removed-by-replace-node";
+const TOPOLOGY_GROUPS: &str = "/spec/topology/workers/machineDeployments";
+const EKSA_GROUPS: &str = "/spec/workerNodeGroupConfigurations";
+
+/// Whether the kind lives in the management cluster.
+pub fn is_managed(kind: Kind) -> bool {
+    matches!(kind, Kind::EksaCluster | Kind::Hardware)
+        || super::kind::resource(kind).group.ends_with(GROUP)
+}
+
+/// The cluster that these Nodes point back to, if Cluster API made them.
+pub fn scope(nodes: &[Node]) -> Option<Scope> {
+    nodes.iter().find_map(|node| {
+        Some(Scope::ClusterApi {
+            namespace: node
+                .meta
+                .annotation("cluster.x-k8s.io/cluster-namespace")?
+                .into(),
+            cluster: node.meta.annotation(CLUSTER_NAME)?.into(),
+        })
+    })
+}
+
+/// Selects one cluster's objects, in a namespace that may hold several.
+pub fn of_cluster(cluster: &str) -> String {
+    format!("{CLUSTER_NAME}={cluster}")
+}
+
+/// The Machine that a Node says it belongs to.
+pub fn machine_of(node: &Node) -> Option<&str> {
+    node.meta.annotation("cluster.x-k8s.io/machine")
+}
+
+/// Whatever would rank the Machine as unhealthy when its set shrinks.
+fn ailment(raw: &Value) -> Option<String> {
+    let failure = [
+        "/status/failureMessage",
+        "/status/failureReason",
+        "/status/deprecated/v1beta1/failureMessage",
+    ];
+    let failed = failure.iter().find_map(|pointer| raw.some_text(pointer));
+    failed.or_else(|| {
+        let conditions = ["OwnerRemediated", "NodeHealthy", "HealthCheckSucceeded"]
+            .map(|kind| raw.condition(kind));
+        let bad = conditions
+            .into_iter()
+            .find(|condition| condition["status"] == "False")?;
+        Some(
+            format!(
+                "{} is False: {} {}",
+                bad.text("/type"),
+                bad.text("/reason"),
+                bad.text("/message")
+            )
+            .trim()
+            .into(),
+        )
+    })
+}
+
+pub fn machine(raw: &Value) -> Machine {
+    let meta = raw.meta();
+    // `metal3://NAMESPACE/HOST/MACHINE`, `tinkerbell://NAMESPACE/HARDWARE`, or of old `metal3://HOST-UID`.
+    let id = raw.text("/spec/providerID");
+    let path = id
+        .strip_prefix("metal3://")
+        .or(id.strip_prefix("tinkerbell://"));
+    let hooks = meta
+        .annotations
+        .keys()
+        .filter(|key| key.contains(".delete.hook.machine."));
+    Machine {
+        role: if meta.labels.contains_key("cluster.x-k8s.io/control-plane") {
+            Role::Master
+        } else {
+            Role::Worker
+        },
+        phase: raw.text("/status/phase").into(),
+        node: raw.some_text("/status/nodeRef/name").map(NodeName::trusted),
+        host: path.map(|path| HostName::trusted(path.split('/').nth(1).unwrap_or(path))),
+        addresses: raw.internal_addresses(),
+        hooks: hooks.cloned().collect(),
+        error: ailment(raw),
+        marked: meta.annotations.contains_key(DELETE_MARK),
+        meta,
+        ..Machine::default()
+    }
+}
+
+/// Tinkerbell's Hardware, as far as it resembles a host. It has no address that Metal3 could use.
+pub fn hardware(raw: &Value) -> Host {
+    let meta = raw.meta();
+    Host {
+        consumer: meta.labels.get(HARDWARE_OWNER).cloned(),
+        state: HostState::Other("hardware".into()),
+        meta,
+        ..Host::default()
+    }
+}
+
+pub fn host_kind(host: &Host) -> Kind {
+    match &host.state {
+        HostState::Other(state) if state == "hardware" => Kind::Hardware,
+        _ => Kind::BareMetalHost,
+    }
+}
+
+/// Whether no Machine would choose this server.
+pub fn quarantined(host: &Host) -> bool {
+    UNHEALTHY
+        .iter()
+        .any(|key| host.meta.annotations.contains_key(*key))
+        || host.consumer.as_deref() == Some(REMOVED)
+}
+
+pub fn quarantine(kind: Kind, raw: &Value) -> Patch {
+    if kind == Kind::BareMetalHost {
+        return Ok(
+            json!({"metadata": {"annotations": {UNHEALTHY[0]: REMOVED, UNHEALTHY[1]: REMOVED}}}),
+        );
+    }
+    match raw
+        .meta()
+        .labels
+        .get(HARDWARE_OWNER)
+        .filter(|owner| *owner != REMOVED)
+    {
+        Some(owner) => Err(format!("{owner} has it")),
+        None => Ok(json!({"metadata": {"labels": {HARDWARE_OWNER: REMOVED}}})),
+    }
+}
+
+pub fn health_check(raw: &Value) -> HealthCheck {
+    let meta = raw.meta();
+    HealthCheck {
+        target: meta.target(Kind::CapiHealthCheck),
+        selector: raw.typed("/spec/selector"),
+        paused_by: meta
+            .annotation(PAUSED)
+            .map(String::from)
+            .into_iter()
+            .collect(),
+    }
+}
+
+/// The raw objects above a cluster's Machines.
+pub struct Owners<'a> {
+    pub cluster: &'a Value,
+    pub deployments: &'a [Value],
+    pub sets: &'a [Value],
+    pub control_planes: &'a [Value],
+    pub eks_anywhere: &'a [Value],
+}
+
+fn groups(kind: Kind) -> (&'static str, &'static str) {
+    match kind {
+        Kind::EksaCluster => (EKSA_GROUPS, "count"),
+        _ => (TOPOLOGY_GROUPS, "replicas"),
+    }
+}
+
+/// A pool's count in its owner's list. An autoscaled pool has none there.
+fn listed_count(kind: Kind, owner: &Value, entry: &str) -> Option<u32> {
+    let (list, key) = groups(kind);
+    let group = owner
+        .items(list)
+        .iter()
+        .find(|group| group["name"] == entry)?;
+    let autoscaled = group["autoscalingConfiguration"].is_object();
+    u32::try_from(group[key].as_u64().filter(|_| !autoscaled)?).ok()
+}
+
+impl Owners<'_> {
+    fn pool(&self, kind: Kind, raw: &Value) -> PoolView {
+        let meta = raw.meta();
+        let paused = |meta: &Meta| meta.annotations.contains_key(PAUSED);
+        let scaler = |key: &&str| Some((key.to_string(), meta.annotation(key)?.to_string()));
+        let obstacle = if self.cluster.flag("/spec/paused") || paused(&self.cluster.meta()) {
+            Some("its Cluster is paused".into())
+        } else {
+            paused(&meta).then(|| "it is paused".into())
+        };
+        PoolView {
+            target: meta.target(kind),
+            control_plane: kind == Kind::KubeadmControlPlane,
+            owns: vec![meta.uid.clone()],
+            owner: meta.target(kind),
+            entry: None,
+            count: raw.typed::<Option<u32>>("/spec/replicas").unwrap_or(1),
+            obstacle,
+            scalers: SCALERS.iter().filter_map(scaler).collect(),
+            host_selector: Selector::default(),
+            user_data: None,
+            labels: declared_labels(raw),
+            taints: Vec::new(),
+            meta,
+        }
+    }
+
+    /// The object above a MachineDeployment that would put its count back, with the pool's name there.
+    fn true_owner(&self, deployment: &Meta) -> Option<(Kind, &Value, String)> {
+        if deployment
+            .labels
+            .contains_key("topology.cluster.x-k8s.io/owned")
+        {
+            let entry = deployment
+                .labels
+                .get("topology.cluster.x-k8s.io/deployment-name")?;
+            return Some((Kind::CapiCluster, self.cluster, entry.clone()));
+        }
+        let name = self.cluster.text("/metadata/name");
+        let eksa = self
+            .eks_anywhere
+            .iter()
+            .find(|eksa| eksa.text("/metadata/name") == name)?;
+        let entry = deployment.name.strip_prefix(name)?.strip_prefix('-')?;
+        Some((Kind::EksaCluster, eksa, entry.into()))
+    }
+
+    fn deployment(&self, raw: &Value) -> PoolView {
+        let mut pool = self.pool(Kind::MachineDeployment, raw);
+        let owned = |set: &&Value| {
+            set.meta()
+                .owners
+                .iter()
+                .any(|owner| owner.uid == pool.meta.uid)
+        };
+        let sets: Vec<_> = self.sets.iter().filter(owned).collect();
+        let busy = sets.iter().filter(|set| {
+            set.typed::<u32>("/spec/replicas") + set.typed::<u32>("/status/replicas") > 0
+        });
+        let mut obstacles =
+            vec![(busy.count() > 1).then(|| "it is in the middle of a rollout".to_string())];
+        obstacles.push(
+            sets.iter()
+                .any(|set| set.meta().annotations.contains_key(PAUSED))
+                .then(|| "its MachineSet is paused".into()),
+        );
+        pool.owns.extend(sets.iter().map(|set| set.meta().uid));
+        if let Some((kind, owner, entry)) = self.true_owner(&pool.meta)
+            && let Some(count) = listed_count(kind, owner, &entry)
+        {
+            let (meta, own) = (owner.meta(), pool.count);
+            let paused = meta
+                .annotations
+                .contains_key("anywhere.eks.amazonaws.com/paused");
+            obstacles.push(paused.then(|| "its EKS Anywhere Cluster is paused".into()));
+            obstacles.push((count != own).then(|| {
+                format!(
+                    "it has {own} replicas, where {} says {count}",
+                    meta.target(kind)
+                )
+            }));
+            (pool.owner, pool.entry, pool.count) = (meta.target(kind), Some(entry), count);
+        }
+        pool.obstacle = pool.obstacle.or(obstacles.into_iter().flatten().next());
+        pool
+    }
+
+    pub fn pools(&self) -> Vec<PoolView> {
+        let lone_sets = self.sets.iter().filter(|set| {
+            set.meta()
+                .controller()
+                .is_none_or(|o| o.kind != "MachineDeployment")
+        });
+        (self.deployments.iter().map(|raw| self.deployment(raw)))
+            .chain(lone_sets.map(|raw| self.pool(Kind::CapiMachineSet, raw)))
+            .chain(
+                self.control_planes
+                    .iter()
+                    .map(|raw| self.pool(Kind::KubeadmControlPlane, raw)),
+            )
+            .collect()
+    }
+}
+
+/// Labels that a pool tells the autoscaler its nodes have. That puts them on no node.
+fn declared_labels(raw: &Value) -> Labels {
+    let meta = raw.meta();
+    let declared = meta
+        .annotation("capacity.cluster-autoscaler.kubernetes.io/labels")
+        .unwrap_or_default();
+    declared
+        .split(',')
+        .filter_map(|label| parse_label(label.trim()).ok())
+        .collect()
+}
+
+/// Changes a pool's count from `from` to `to`, on the pool itself or in its owner's list.
+pub fn resize(kind: Kind, raw: &Value, entry: Option<&str>, from: u32, to: u32) -> Patch {
+    let Some(entry) = entry else {
+        return super::patch::replicas(raw, from, to);
+    };
+    if !listed_count(kind, raw, entry).is_some_and(|now| now == from || now == to) {
+        return Err(format!("someone else has changed the count of {entry}"));
+    }
+    let (list, key) = groups(kind);
+    let mut items = raw.items(list).to_vec();
+    for group in items.iter_mut().filter(|group| group["name"] == entry) {
+        group[key] = to.into();
+    }
+    // A merge patch replaces a whole list; the resourceVersion keeps the others as they are.
+    Ok(list
+        .rsplit('/')
+        .filter(|part| !part.is_empty())
+        .fold(Value::from(items), |inner, part| json!({part: inner})))
+}

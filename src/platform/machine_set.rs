@@ -1,0 +1,123 @@
+//! A Machine API MachineSet as a pool, and the one that a bare-metal cluster gets if it has none.
+
+use serde_json::{Value, json};
+
+use super::json::Raw;
+use super::kind::{HOSTS_NAMESPACE, resource};
+use super::machine_api::{self, GROUP, machine_labels, provider_spec};
+use crate::model::group::PoolView;
+use crate::model::labels::{Labels, Taint, parse_label};
+use crate::model::objects::Role;
+use crate::model::target::Kind;
+
+/// The values of tags such as `k8s.io/cluster-autoscaler/node-template/label/KEY`, by key.
+fn node_template<'a>(raw: &'a Value, what: &str) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let prefix = format!("k8s.io/cluster-autoscaler/node-template/{what}/");
+    let tags = raw
+        .items("/spec/template/spec/providerSpec/value/tags")
+        .iter();
+    tags.filter_map(move |tag| Some((tag.text("/name").strip_prefix(&prefix)?, tag.text("/value"))))
+}
+
+pub fn pool(raw: &Value) -> PoolView {
+    let set = machine_api::machine_set(raw);
+    let target = set.meta.target(Kind::MachineSet);
+    // These tags only inform the autoscaler's simulation; they label nothing.
+    let mut labels: Labels = node_template(raw, "label")
+        .filter_map(|(key, value)| parse_label(&format!("{key}={value}")).ok())
+        .collect();
+    labels.extend(raw.typed::<Labels>("/spec/template/spec/metadata/labels"));
+    let tagged = node_template(raw, "taint")
+        .filter_map(|(key, value)| format!("{key}={value}").parse().ok());
+    let bare_metal =
+        raw.text("/spec/template/spec/providerSpec/value/kind") == "BareMetalMachineProviderSpec";
+    PoolView {
+        owner: target.clone(),
+        target,
+        control_plane: false,
+        owns: vec![set.meta.uid.clone()],
+        entry: None,
+        count: set.replicas,
+        obstacle: set.meta.deleting.then(|| "it is being deleted".into()),
+        scalers: set.scalers,
+        host_selector: set.host_selector,
+        user_data: bare_metal.then_some(set.user_data),
+        labels,
+        taints: raw
+            .typed::<Vec<Taint>>("/spec/template/spec/taints")
+            .into_iter()
+            .chain(tagged)
+            .collect(),
+        meta: set.meta,
+    }
+}
+
+/// Whether `manifest` is a MachineSet that the Machine API would act on.
+pub fn check(manifest: &Value) -> Result<(), String> {
+    let wanted = resource(Kind::MachineSet).api_version();
+    if manifest["kind"] != "MachineSet" || manifest["apiVersion"] != wanted.as_str() {
+        return Err(format!("it is not a MachineSet of {wanted}"));
+    }
+    crate::model::names::check_name(manifest.text("/metadata/name"))?;
+    if !["", HOSTS_NAMESPACE].contains(&manifest.text("/metadata/namespace")) {
+        return Err(format!("its namespace must be {HOSTS_NAMESPACE}"));
+    }
+    let selector: Labels = manifest.typed("/spec/selector/matchLabels");
+    let labels: Labels = manifest.typed("/spec/template/metadata/labels");
+    if selector.is_empty()
+        || !selector
+            .iter()
+            .all(|(key, value)| labels.get(key) == Some(value))
+    {
+        return Err("its selector must match its template's labels".into());
+    }
+    Ok(())
+}
+
+/// A set of workers. Its user data is the workers' own, never a copy of a master's.
+pub fn manifest(name: &str, cluster: &str, labels: &Labels, taints: &[Taint]) -> Value {
+    let mut template = machine_labels(None, cluster, Role::Worker);
+    template.insert(format!("{GROUP}/cluster-api-machineset"), name.into());
+    let mut selector = template.clone();
+    selector.retain(|key, _| key.ends_with("-cluster") || key.ends_with("-machineset"));
+    json!({
+        "apiVersion": resource(Kind::MachineSet).api_version(),
+        "kind": "MachineSet",
+        "metadata": {"name": name, "namespace": HOSTS_NAMESPACE, "labels": machine_labels(None, cluster, Role::Worker)},
+        "spec": {
+            "replicas": 0,
+            "selector": {"matchLabels": selector},
+            "template": {
+                "metadata": {"labels": template},
+                "spec": {
+                    "metadata": {"labels": labels},
+                    "taints": taints,
+                    "providerSpec": provider_spec("worker-user-data-managed", json!({})),
+                },
+            },
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn node_template_tags_count_as_declared_labels_and_taints() {
+        let mut set = manifest("s", "c", &Labels::from([("a".into(), "1".into())]), &[]);
+        assert_eq!(check(&set), Ok(()));
+        set["spec"]["template"]["spec"]["providerSpec"]["value"] = json!({"kind": "AWSMachineProviderConfig", "tags": [
+            {"name": "k8s.io/cluster-autoscaler/node-template/label/node-role.kubernetes.io/infra", "value": ""},
+            {"name": "k8s.io/cluster-autoscaler/node-template/taint/gpu", "value": "yes:NoSchedule"},
+            {"name": "team", "value": "x"},
+        ]});
+        let pool = pool(&set);
+        assert_eq!(
+            pool.labels.keys().collect::<Vec<_>>(),
+            ["a", "node-role.kubernetes.io/infra"]
+        );
+        assert_eq!(pool.taints, ["gpu=yes:NoSchedule".parse().unwrap()]);
+        assert_eq!(pool.user_data, None);
+    }
+}

@@ -1,0 +1,116 @@
+//! Whether a pool's controller can be trusted to take exactly the Machine that is meant. A delete
+//! mark only ranks candidates, and ties with ill health.
+
+use super::guard::{goes_first, rivalry};
+use crate::model::action::{Decision, wait};
+use crate::model::finding::{Code, Finding};
+use crate::model::group::PoolView;
+use crate::model::objects::{Machine, Node, named};
+use crate::model::situation::Situation;
+
+pub fn obstacle(pool: &PoolView) -> Option<Finding> {
+    let evidence = format!(
+        "{} cannot be changed now: {}.",
+        pool.target,
+        pool.obstacle.as_ref()?
+    );
+    Some(Finding::blocker(
+        Code::PoolBusy,
+        evidence,
+        "Unpause it, or wait until it has settled.",
+    ))
+}
+
+/// Whether the pool has just the Machines that it wants, none of them on its way out.
+pub fn unsettled(pool: &PoolView, machines: &[Machine]) -> Option<Finding> {
+    let own = || machines.iter().filter(|machine| pool.has(machine));
+    let why = match own().find(|machine| machine.meta.deleting) {
+        Some(machine) => format!("Machine {} is being deleted", machine.meta.name),
+        None if own().count() != pool.count as usize => {
+            format!("it wants {} Machines and has {}", pool.count, own().count())
+        }
+        None => return None,
+    };
+    Some(Finding::blocker(
+        Code::ScaleDownAmbiguous,
+        format!("{} is changing: {why}.", pool.target),
+        "Wait until it has settled.",
+    ))
+}
+
+/// Another Machine of the pool that is marked, unwell or going, and what is the matter with it.
+fn ailing<'a>(
+    pool: &PoolView,
+    victim: &Machine,
+    machines: &'a [Machine],
+    nodes: &[Node],
+) -> Option<(&'a str, String)> {
+    let mut others = machines
+        .iter()
+        .filter(|m| pool.has(m) && m.meta.uid != victim.meta.uid);
+    others.find_map(|machine| {
+        let ready = machine
+            .node
+            .as_ref()
+            .and_then(|name| named(nodes, name.as_str()))
+            .is_some_and(|node| node.ready);
+        let why = goes_first(machine).or((!ready).then(|| "has no Ready Node".into()))?;
+        Some((machine.meta.name.as_str(), why))
+    })
+}
+
+/// Another Machine of the pool that its controller could prefer to `victim`.
+pub fn rival(
+    pool: &PoolView,
+    victim: &Machine,
+    machines: &[Machine],
+    nodes: &[Node],
+) -> Option<Finding> {
+    ailing(pool, victim, machines, nodes).map(|(name, why)| rivalry(name, &why, &pool.target))
+}
+
+/// Why a control plane could not do without `victim`.
+pub fn second_fault(
+    pool: &PoolView,
+    victim: &Machine,
+    machines: &[Machine],
+    nodes: &[Node],
+) -> Option<Finding> {
+    let why = match ailing(pool, victim, machines, nodes) {
+        Some((name, why)) => format!("Machine {name} {why}"),
+        None if pool.count < 3 => format!("its replica count is {}", pool.count),
+        None => return None,
+    };
+    Some(Finding::blocker(
+        Code::EtcdSecondFault,
+        format!("{} could not spare this node: {why}.", pool.target),
+        "Mend that first.",
+    ))
+}
+
+pub fn spared(s: Situation) -> Decision {
+    let (pool, Some(victim)) = (s.pool()?, s.old_machine()?) else {
+        return wait("the old Machine is gone");
+    };
+    match second_fault(pool, victim, s.facts.machines.all()?, s.facts.nodes.all()?) {
+        Some(finding) => Err(finding.into()),
+        None => Ok(format!("every other Machine of {} is Ready", pool.target)),
+    }
+}
+
+pub fn only_choice(s: Situation) -> Decision {
+    let (pool, machines) = (s.pool()?, s.facts.machines.all()?);
+    let Some(victim) = s.old_machine()?.filter(|machine| machine.marked) else {
+        return wait("the old Machine does not have the delete mark");
+    };
+    let objection = obstacle(pool)
+        .or(rival(pool, victim, machines, s.facts.nodes.all()?))
+        .or(unsettled(pool, machines));
+    match objection {
+        Some(finding) => Err(finding.into()),
+        None => Ok(format!(
+            "every other Machine of {} is Ready and unmarked",
+            pool.target
+        )),
+    }
+}

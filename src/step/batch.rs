@@ -1,0 +1,159 @@
+//! The steps around a run's real work: hooks, autoscalers, the nodes of a batch, and workloads.
+
+use super::group::{arrivals, ask};
+use super::holds;
+use crate::model::action::{Change, Decision, Pending, some_of, wait};
+use crate::model::group::{GroupAction, Phase};
+use crate::model::journal::{EntryKind, Note};
+use crate::model::objects::{Node, Object};
+use crate::model::plan::Job;
+use crate::model::situation::Situation;
+use crate::platform::kubernetes::SCALE_DOWN_DISABLED;
+
+/// The run's own call comes first of all, and last of all.
+pub fn hook(s: Situation, phase: Phase) -> Decision {
+    let plan = s.plan();
+    let nodes: Vec<String> = match (&plan.old, &plan.group, phase) {
+        (Some(old), ..) => vec![old.name.to_string()],
+        (None, Some(group), Phase::Before) => group
+            .hosts
+            .iter()
+            .map(|host| host.name.to_string())
+            .collect(),
+        (None, Some(_), Phase::After) => arrivals(s)?
+            .iter()
+            .filter_map(|(_, node)| Some((*node)?.meta.name.clone()))
+            .collect(),
+        (None, None, _) => Vec::new(),
+    };
+    let mut calls: Vec<_> = plan
+        .parent
+        .is_none()
+        .then_some(None)
+        .into_iter()
+        .chain(nodes.into_iter().map(Some))
+        .collect();
+    if phase == Phase::After {
+        calls.reverse();
+    }
+    let mut calls = calls.into_iter().map(|node| GroupAction::Hook(phase, node));
+    match calls.find(|call| !s.journal.done.contains(&call.to_string())) {
+        Some(call) => ask(call),
+        None => Ok(format!(
+            "called {}",
+            plan.hooks.program(phase).unwrap_or_default()
+        )),
+    }
+}
+
+fn remaining_nodes(s: Situation<'_>) -> Result<Vec<&Node>, Pending> {
+    let items = s.plan().batch.iter().flat_map(|batch| &batch.nodes);
+    let nodes = s.facts.nodes.all()?;
+    Ok(items
+        .filter_map(|item| nodes.iter().find(|node| node.meta.uid == item.uid))
+        .collect())
+}
+
+pub fn hold_scaling(s: Situation) -> Decision {
+    let plan = s.plan();
+    let batch = plan.batch.iter().flat_map(|batch| &batch.pools);
+    for target in batch.chain(plan.group.iter().map(|group| &group.pool)) {
+        let Some(pool) = s
+            .facts
+            .pools
+            .all()?
+            .iter()
+            .find(|pool| pool.target == *target)
+        else {
+            continue;
+        };
+        holds::pause_scaling(
+            s,
+            target,
+            &pool.scalers,
+            plan.group.as_ref().map_or(pool.count, |group| group.to),
+        )?;
+    }
+    // The only hold that an autoscaler outside these APIs heeds.
+    if plan.job != Job::Remove {
+        for node in remaining_nodes(s)?
+            .into_iter()
+            .filter(|node| node.meta.annotation(SCALE_DOWN_DISABLED).is_none())
+        {
+            holds::take(
+                node,
+                Change::Annotated {
+                    key: SCALE_DOWN_DISABLED.into(),
+                },
+            )?;
+        }
+    }
+    Ok(format!("holds taken: {}", s.journal.holds.len()))
+}
+
+/// So that no evicted pod lands on a node whose turn is still to come.
+pub fn cordon_all(s: Situation) -> Decision {
+    let nodes = remaining_nodes(s)?;
+    match nodes.iter().find(|node| !node.cordoned) {
+        Some(node) => ask(GroupAction::Cordon(node.target())),
+        None => Ok(format!("{} nodes are cordoned", nodes.len())),
+    }
+}
+
+pub fn work_through(s: Situation) -> Decision {
+    let names: Vec<_> = s
+        .plan()
+        .batch
+        .iter()
+        .flat_map(|batch| &batch.nodes)
+        .map(|item| item.name.to_string())
+        .collect();
+    if names.iter().all(|name| s.journal.done.contains(name)) {
+        return Ok(format!("finished with {}", some_of(names)));
+    }
+    ask(GroupAction::WorkThrough)
+}
+
+/// Each workload that had pods on the node has as many Ready as before, or as it now wants.
+pub fn await_workloads(s: Situation) -> Decision {
+    let now = s.facts.workloads.all()?;
+    let short = s.plan().workloads.iter().filter_map(|before| {
+        let now = now.iter().find(|now| now.target == before.target)?;
+        let (wanted, target) = (before.ready.min(now.replicas), &now.target);
+        (now.ready < wanted).then(|| {
+            format!(
+                "{}/{} ({} of {wanted})",
+                target.namespace, target.name, now.ready
+            )
+        })
+    });
+    match some_of(short) {
+        short if short.is_empty() => Ok(format!("{} workloads are Ready again", now.len())),
+        short => wait(format!("waiting for pods to be Ready: {short}")),
+    }
+}
+
+pub fn release(s: Situation) -> Decision {
+    if let Some(pool) = &s.plan().pool {
+        super::teardown::all_stay(s, &pool.siblings)?;
+        // In a removal the smaller size is the result, and is not put back.
+        if let Some(open) = s
+            .journal
+            .holds
+            .iter()
+            .find(|open| matches!(open.hold.change, Change::ScaledDown { .. }))
+        {
+            return Err(Pending::Record(Note::HoldClosed(open.hold.clone())));
+        }
+    }
+    holds::close(s, |_| true)?;
+    let done = s
+        .journal
+        .entries
+        .iter()
+        .rfind(|entry| entry.kind == EntryKind::Done);
+    Ok(format!(
+        "{}; no hold is open",
+        done.map_or("", |entry| &entry.text)
+    ))
+}

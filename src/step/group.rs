@@ -1,0 +1,339 @@
+//! The steps that steer a pool's own controller: shrink it, grow it, or have it make a Machine again.
+
+use super::holds;
+use crate::model::action::{Action, Change, Decision, Hold, Pending, act, blocked, some_of, wait};
+use crate::model::finding::Code;
+use crate::model::group::{GroupAction, PoolView};
+use crate::model::objects::{Host, HostState, Machine, Node, Object, named};
+use crate::model::situation::{Situation, stranger};
+use crate::model::target::{Kind, Target};
+use crate::platform::cluster_api::{REMEDIATE, host_kind, quarantined};
+use crate::safety::{fit, pool};
+
+pub fn ask<T>(action: GroupAction) -> Result<T, Pending> {
+    act(Action::Group(action))
+}
+
+fn resized_by_another<T>(pool: &PoolView, from: u32) -> Result<T, Pending> {
+    let evidence = format!(
+        "Someone has changed the count of {} from {from} to {}.",
+        pool.target, pool.count
+    );
+    blocked(
+        Code::ScaleDownAmbiguous,
+        evidence,
+        "Put it back and run `replace-node resume`, or run `replace-node abort --forget`.",
+    )
+}
+
+/// Confirms that no Machine but the old one has gone, or is going.
+fn others_stay(s: Situation) -> Result<(), Pending> {
+    super::teardown::all_stay(s, &s.group()?.staying)
+}
+
+fn old_machine_target(s: Situation) -> Result<Target, Pending> {
+    s.old()?
+        .machine
+        .clone()
+        .map_or_else(|| wait("the plan names no Machine"), Ok)
+}
+
+fn going<T>(machine: &Machine) -> Result<T, Pending> {
+    let hooks = if machine.hooks.is_empty() {
+        String::new()
+    } else {
+        format!("; it has hooks {}", some_of(&machine.hooks))
+    };
+    wait(format!(
+        "waiting for {} to be drained and released{hooks}",
+        machine.target()
+    ))
+}
+
+/// Metal3's mark can go on while the host is in use. Tinkerbell's has to wait until it is free.
+fn quarantine(s: Situation) -> Result<(), Pending> {
+    let (Some(host), Some(target)) = (s.old_host()?, &s.old()?.host) else {
+        return Ok(());
+    };
+    match host_kind(host) {
+        _ if quarantined(host) => Ok(()),
+        Kind::Hardware if s.old_machine()?.is_some() => Ok(()),
+        Kind::Hardware if let Some(owner) = &host.consumer => blocked(
+            Code::HostInUse,
+            format!("{owner} took {target} as soon as it was free."),
+            "Run `replace-node abort --forget`, and remove that node once no Machine is waiting.",
+        ),
+        _ => ask(GroupAction::Quarantine(target.clone())),
+    }
+}
+
+pub fn retire(s: Situation) -> Decision {
+    let (group, pool) = (s.group()?, s.pool()?);
+    let shrunk = pool.count == group.to;
+    if shrunk {
+        others_stay(s)?;
+    }
+    quarantine(s)?;
+    match s.old_machine()? {
+        Some(machine) if machine.meta.deleting && shrunk => going(machine),
+        Some(machine) if shrunk => wait(format!(
+            "waiting for {} to delete {}",
+            pool.target,
+            machine.target()
+        )),
+        Some(_) if pool.count != group.from => resized_by_another(pool, group.from),
+        Some(machine) if !machine.marked => ask(GroupAction::Mark(old_machine_target(s)?)),
+        Some(_) => ask(GroupAction::Shrink {
+            owner: pool.owner.clone(),
+            entry: pool.entry.clone(),
+        }),
+        None if shrunk => Ok(format!(
+            "{} went, and the other {} stayed",
+            old_machine_target(s)?,
+            group.staying.len()
+        )),
+        None => blocked(
+            Code::ScaleDownAmbiguous,
+            format!(
+                "The Machine is gone, but {} still wants {}, so it is being replaced.",
+                pool.target, pool.count
+            ),
+            "Run `replace-node abort --forget`, and remove its successor if that is what you want.",
+        ),
+    }
+}
+
+/// A new Machine takes any free host, so every one that is not wanted is reserved meanwhile.
+fn reserve_others(s: Situation) -> Result<(), Pending> {
+    let wanted = &s.group()?.hosts;
+    let unwanted = |host: &&Host| {
+        host.claimable()
+            && !quarantined(host)
+            && wanted.iter().all(|w| w.name.as_str() != host.meta.name)
+    };
+    match s
+        .facts
+        .hosts
+        .all()?
+        .iter()
+        .find(unwanted)
+        .filter(|_| !wanted.is_empty())
+    {
+        Some(host) => holds::take(
+            host,
+            Change::Reserved {
+                consumer: s.plan().run.placeholder(),
+            },
+        ),
+        None => Ok(()),
+    }
+}
+
+pub fn recreate(s: Situation) -> Decision {
+    let (group, pool) = (s.group()?, s.pool()?);
+    reserve_others(s)?;
+    let Some(machine) = s.old_machine()? else {
+        return Ok(format!("{} is gone", old_machine_target(s)?));
+    };
+    if machine.meta.deleting {
+        return going(machine);
+    }
+    pool::obstacle(pool).map_or(Ok(()), Err)?;
+    let reused = |host: &Host| {
+        group
+            .hosts
+            .iter()
+            .any(|wanted| wanted.name.as_str() == host.meta.name)
+    };
+    if !group.hosts.is_empty() && !s.old_host()?.is_some_and(reused) {
+        quarantine(s)?;
+    }
+    if !pool.control_plane {
+        return ask(GroupAction::DeleteMachine(old_machine_target(s)?));
+    }
+    // KubeadmControlPlane checks quorum, moves leadership and removes the member itself.
+    if !machine.meta.annotations.contains_key(REMEDIATE) {
+        return ask(GroupAction::Remediate(old_machine_target(s)?));
+    }
+    let why = machine
+        .error
+        .as_ref()
+        .map(|why| format!(": {why}"))
+        .unwrap_or_default();
+    wait(format!(
+        "waiting for {} to delete the Machine{why}",
+        pool.target
+    ))
+}
+
+pub fn prepare_hosts(s: Situation) -> Decision {
+    let (group, hosts) = (s.group()?, s.facts.hosts.all()?);
+    let mut found = Vec::new();
+    for (index, wanted) in group.hosts.iter().enumerate() {
+        let host = match (named(hosts, wanted.name.as_str()), &wanted.manifest) {
+            (Some(host), Some(_)) if !host.meta.made_by(&s.plan().run) => return stranger(host),
+            (Some(host), _) => host,
+            (None, Some(_)) => return ask(GroupAction::CreateHost(index)),
+            (None, None) => {
+                return blocked(
+                    Code::HostMissing,
+                    format!("Host {} has been deleted.", wanted.name),
+                    "Run `replace-node abort --forget`.",
+                );
+            }
+        };
+        let Some(root) = &wanted.root else { continue };
+        if host
+            .consumer
+            .as_ref()
+            .is_some_and(|consumer| *consumer != s.plan().run.placeholder())
+        {
+            return blocked(
+                Code::HostInUse,
+                format!("Host {} has been claimed.", wanted.name),
+                "Run `replace-node abort --forget`.",
+            );
+        }
+        let labelled = wanted
+            .labels
+            .iter()
+            .all(|(key, value)| host.meta.labels.get(key) == Some(value));
+        if host.root.as_ref() != Some(root) || !labelled {
+            return ask(GroupAction::ConfigureHost(index, host.target()));
+        }
+        found.push((host, root));
+    }
+    for (host, root) in &found {
+        if host.state != HostState::Available {
+            return wait(host.condition());
+        }
+        fit::root_disk(
+            root,
+            &host.hardware.disks,
+            "abort --forget, and add the host again with",
+        )?;
+    }
+    Ok(format!(
+        "{} hosts are available, each with one root disk",
+        found.len()
+    ))
+}
+
+pub fn grow(s: Situation) -> Decision {
+    let group = s.group()?;
+    reserve_others(s)?;
+    let (consumer, hosts) = (s.plan().run.placeholder(), s.facts.hosts.all()?);
+    let mut own = group
+        .hosts
+        .iter()
+        .filter_map(|wanted| named(hosts, wanted.name.as_str()));
+    if let Some(host) = own.find(|host| host.consumer.as_ref() == Some(&consumer)) {
+        return act(Action::Release(Hold::new(
+            host.target(),
+            Change::Reserved { consumer },
+        )));
+    }
+    if group.set_manifest.is_some()
+        && !s
+            .facts
+            .pools
+            .all()?
+            .iter()
+            .any(|pool| pool.target.name == group.pool.name)
+    {
+        return ask(GroupAction::CreateSet);
+    }
+    let pool = s.pool()?;
+    match pool.count {
+        count if count == group.to => Ok(format!("{} wants {count} Machines", pool.target)),
+        count if count != group.from => resized_by_another(pool, group.from),
+        _ => {
+            pool::obstacle(pool).map_or(Ok(()), Err)?;
+            ask(GroupAction::Grow {
+                owner: pool.owner.clone(),
+                entry: pool.entry.clone(),
+            })
+        }
+    }
+}
+
+/// The pool's Machines that were not there when the plan was made, each with its Node.
+pub fn arrivals(s: Situation<'_>) -> Result<Vec<(&Machine, Option<&Node>)>, Pending> {
+    let (group, pool, nodes) = (s.group()?, s.pool()?, s.facts.nodes.all()?);
+    let old = s.plan().old.as_ref().and_then(|old| old.machine.as_ref());
+    let fresh = |m: &&Machine| {
+        pool.has(m)
+            && !m.meta.deleting
+            && !group.staying.contains(&m.meta.uid)
+            && old.is_none_or(|old| old.uid != m.meta.uid)
+    };
+    let with_node = |machine: &'_ Machine| {
+        machine
+            .node
+            .as_ref()
+            .and_then(|name| named(nodes, name.as_str()))
+    };
+    Ok(s.facts
+        .machines
+        .all()?
+        .iter()
+        .filter(fresh)
+        .map(|machine| (machine, with_node(machine)))
+        .collect())
+}
+
+pub fn await_nodes(s: Situation) -> Decision {
+    let (group, arrived) = (s.group()?, arrivals(s)?);
+    let nodes = || arrived.iter().filter_map(|(_, node)| *node);
+    if let Some(node) = nodes().find(|node| !node.wears(&group.labels, &group.taints)) {
+        return ask(GroupAction::Decorate(node.target()));
+    }
+    let ready: Vec<_> = nodes()
+        .filter(|node| node.ready)
+        .map(|node| &node.meta.name)
+        .collect();
+    if ready.len() >= group.arrivals as usize {
+        return Ok(format!("Ready: {}", some_of(ready)));
+    }
+    if let Some((machine, _)) = arrived.iter().find(|(machine, _)| machine.failed()) {
+        let evidence = format!(
+            "{} has failed: {}",
+            machine.target(),
+            machine.error.as_deref().unwrap_or("no reason given")
+        );
+        return blocked(
+            Code::MachineFailed,
+            evidence,
+            "Delete it, so that the pool makes another, and run `replace-node resume`.",
+        );
+    }
+    let hosts = s.facts.hosts.all()?;
+    let states = arrived
+        .iter()
+        .filter(|(_, node)| !node.is_some_and(|node| node.ready))
+        .map(|(machine, node)| {
+            match (
+                node,
+                machine
+                    .host
+                    .as_ref()
+                    .and_then(|host| named(hosts, host.as_str()))
+                    .filter(|host| host.error.is_some()),
+            ) {
+                (Some(node), _) => format!("{} is not Ready", node.meta.name),
+                (None, Some(host)) => host.condition(),
+                (None, None) => format!(
+                    "{} is {} {}",
+                    machine.target(),
+                    machine.phase,
+                    machine.error.as_deref().unwrap_or_default()
+                ),
+            }
+        });
+    wait(format!(
+        "{} of {} nodes are Ready; {}",
+        ready.len(),
+        group.arrivals,
+        some_of(states)
+    ))
+}

@@ -1,0 +1,383 @@
+//! The plan for new workers: their hosts, the pool that takes them, and what their Nodes wear.
+
+use serde_json::{Value, json};
+
+use super::chain::other_servers;
+use super::hardware::Described;
+use super::sources::Probe;
+use super::survey::{Assessment, Survey};
+use super::{checks, delegate, network, servers};
+use crate::manifest::host::{self, HostSpec, bmc_secret_name, network_secret_name};
+use crate::model::action::some_of;
+use crate::model::bmc::Trust;
+use crate::model::finding::{Code, Finding};
+use crate::model::group::{PoolView, Scope, WantedHost};
+use crate::model::names::{HostName, RunId, Uid};
+use crate::model::objects::{Host, HostState, RUN_ANNOTATION, Role, named};
+use crate::model::plan::{Job, Plan, Step};
+use crate::model::request::Request;
+use crate::model::server::Server;
+use crate::model::target::Kind;
+use crate::model::version::Version;
+use crate::platform::cluster_api::{host_kind, quarantined};
+use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::platform::machine_api::consumer_ref;
+use crate::platform::machine_set;
+use crate::safety::pool;
+
+/// What `add` was asked for, beyond what a [`Request`] holds.
+#[derive(Clone, Default)]
+pub struct Addition {
+    pub names: Vec<HostName>,
+    pub count: Option<u32>,
+    pub pool: Option<String>,
+    pub set_file: Option<Value>,
+}
+
+impl Addition {
+    /// The inventory's rows that have to become hosts.
+    pub fn rows<'a>(&self, request: &'a Request, survey: &Survey) -> Vec<&'a Server> {
+        let facts = &survey.facts;
+        let unknown = |row: &&Server| {
+            let name = row.name.as_str();
+            named(facts.hosts.all().unwrap_or_default(), name).is_none()
+                && named(facts.nodes.all().unwrap_or_default(), name).is_none()
+        };
+        let rows = request.inventory.iter().filter(unknown);
+        match self.names[..] {
+            [] => rows
+                .take(self.count.map_or(usize::MAX, |count| count as usize))
+                .collect(),
+            _ => rows.filter(|row| self.names.contains(&row.name)).collect(),
+        }
+    }
+}
+
+pub struct Growth<'a> {
+    pub addition: &'a Addition,
+    pub request: &'a Request,
+    pub survey: &'a Survey,
+    pub scope: &'a Scope,
+    pub probed: &'a [(&'a Server, Probe)],
+}
+
+impl Growth<'_> {
+    /// The pool to grow, with its manifest if it has to be made.
+    fn pool(&self) -> Result<(PoolView, Option<Value>), Finding> {
+        let missing =
+            |evidence: String, next: &str| Finding::blocker(Code::PoolMissing, evidence, next);
+        let pools: Vec<_> = self
+            .survey
+            .facts
+            .pools
+            .all()?
+            .iter()
+            .filter(|pool| !pool.control_plane)
+            .collect();
+        let wanted = self.addition.pool.as_deref();
+        let meant = |pool: &&&PoolView| {
+            wanted
+                .is_none_or(|name| pool.target.name == name || pool.entry.as_deref() == Some(name))
+        };
+        let names = some_of(pools.iter().map(|pool| &pool.target.name));
+        let cluster = &self.survey.profile.identity.name;
+        let manifest = match (
+            &self.addition.set_file,
+            &pools.iter().filter(meant).collect::<Vec<_>>()[..],
+        ) {
+            (Some(file), _) if *self.scope == Scope::MachineApi => file.clone(),
+            (Some(_), _) => {
+                return Err(missing(
+                    "This cluster has no Machine API.".into(),
+                    "Leave --machineset-file out.",
+                ));
+            }
+            (None, [only]) => return Ok(((**only).clone(), None)),
+            (None, [])
+                if *self.scope == Scope::MachineApi
+                    && self.survey.profile.platform == "BareMetal"
+                    && (pools.is_empty() || wanted.is_none()) =>
+            {
+                let name = wanted.map_or(format!("{cluster}-worker-0"), String::from);
+                machine_set::manifest(&name, cluster, &self.request.labels, &self.request.taints)
+            }
+            (None, []) if pools.is_empty() => {
+                return Err(missing(
+                    "The cluster has no pool of workers, and none can be made for its platform."
+                        .into(),
+                    "On OpenShift, give one with --machineset-file.",
+                ));
+            }
+            (None, _) => {
+                return Err(missing(
+                    format!("The pools of workers are: {names}."),
+                    "Name one with --pool.",
+                ));
+            }
+        };
+        let pool = machine_set::pool(&manifest);
+        if pools
+            .iter()
+            .any(|other| other.target.name == pool.target.name)
+        {
+            return Err(Finding::blocker(
+                Code::NameTaken,
+                format!("{} exists already.", pool.target),
+                "Grow it with --pool.",
+            ));
+        }
+        Ok((pool, Some(manifest)))
+    }
+
+    fn namespace(&self) -> &str {
+        match self.scope {
+            Scope::ClusterApi { namespace, .. } => namespace,
+            Scope::MachineApi | Scope::Unmanaged => HOSTS_NAMESPACE,
+        }
+    }
+
+    fn new_host(
+        &self,
+        out: &mut Assessment,
+        (row, probe): &(&Server, Probe),
+        pool: &PoolView,
+        run: &RunId,
+    ) -> Option<WantedHost> {
+        let (facts, namespace) = (&self.survey.facts, self.namespace());
+        let mut profile = self.survey.profile.clone();
+        if !profile.identity.version.is_openshift() {
+            (profile.identity.version, profile.provisioning_network) =
+                (Version::NEWEST, Some(true));
+        }
+        let request = Request {
+            bmc_address: Some(row.bmc.clone()),
+            ..self.request.clone()
+        };
+        let others = out.keep(other_servers(facts, None, &[]))?;
+        let chosen = servers::replacement(out, (&request, &profile), probe, &others, |_| false)?;
+        servers::warn_if_on(out, &chosen);
+        let server = Described {
+            request: &request,
+            row: Some(row),
+            host: None,
+            chosen: &chosen,
+        };
+        let hosts: Vec<_> = facts.hosts.all().ok()?.iter().collect();
+        let (boot_mac, root) = (server.boot_mac(out, &hosts), server.root(out, "add"));
+        let nmstate = out
+            .keep(network::of_row(row, boot_mac?, profile.identity.version))?
+            .filter(|_| !request.dhcp);
+        let spec = HostSpec {
+            name: row.name.clone(),
+            namespace: namespace.into(),
+            bmc: chosen.address.clone(),
+            secret: bmc_secret_name(&row.name),
+            insecure: chosen.trust == Trust::Insecure,
+            boot_mac: boot_mac?,
+            boot_mode: server.boot_mode(),
+            root: Some(root?),
+            network_secret: nmstate.as_ref().map(|_| network_secret_name(&row.name)),
+        };
+        let mut secrets = vec![host::bmc_secret(
+            &spec.secret,
+            namespace,
+            probe.endpoint.login.as_ref()?,
+        )];
+        secrets.extend(nmstate.map(|(_, nmstate)| {
+            host::network_secret(&network_secret_name(&row.name), namespace, &nmstate)
+        }));
+        for secret in &mut secrets {
+            secret["metadata"]["annotations"] = json!({RUN_ANNOTATION: run});
+        }
+        out.credentials
+            .secrets
+            .insert(row.name.clone(), Value::from(secrets).to_string().into());
+
+        let mut labels = row.labels.clone();
+        labels.extend(pool.host_selector.match_labels.clone());
+        let mut manifest = host::host(&spec);
+        manifest["metadata"]["labels"] = json!(labels);
+        manifest["metadata"]["annotations"] = json!({RUN_ANNOTATION: run});
+        // No Machine may take it before its root disk has been checked.
+        manifest["spec"]["consumerRef"] = consumer_ref(&run.placeholder());
+        Some(WantedHost {
+            name: row.name.clone(),
+            root: spec.root,
+            labels,
+            manifest: Some(manifest),
+        })
+    }
+
+    fn hosts(
+        &self,
+        out: &mut Assessment,
+        pool: &PoolView,
+        count: u32,
+        run: &RunId,
+    ) -> Option<Vec<WantedHost>> {
+        let all = out.keep(self.survey.facts.hosts.all())?;
+        let mut wanted: Vec<_> = self
+            .probed
+            .iter()
+            .filter_map(|probed| self.new_host(out, probed, pool, run))
+            .collect();
+        let mut existing: Vec<&Host> = Vec::new();
+        for name in self
+            .addition
+            .names
+            .iter()
+            .filter(|name| self.probed.iter().all(|(row, _)| row.name != **name))
+        {
+            match named(all, name.as_str()) {
+                Some(host) => existing.push(host),
+                None => out.block(
+                    Code::HostMissing,
+                    format!("{name} is neither a host nor a new row of the inventory."),
+                    "Check the name, and --inventory.",
+                ),
+            }
+        }
+        let chooses_hosts = pool.user_data.is_some()
+            || (*self.scope != Scope::MachineApi
+                && all
+                    .iter()
+                    .any(|host| host_kind(host) == Kind::BareMetalHost));
+        if self.addition.names.is_empty() && chooses_hosts {
+            let free = |h: &&Host| {
+                h.claimable()
+                    && h.state == HostState::Available
+                    && !quarantined(h)
+                    && pool.host_selector.matches(&h.meta.labels)
+            };
+            existing.extend(
+                all.iter()
+                    .filter(free)
+                    .take((count as usize).saturating_sub(self.probed.len())),
+            );
+            if existing.len() + self.probed.len() < count as usize {
+                let evidence = format!(
+                    "{count} hosts are needed, and {} are available.",
+                    existing.len() + self.probed.len()
+                );
+                out.block(
+                    Code::HostMissing,
+                    evidence,
+                    "Describe new servers with --inventory.",
+                );
+            }
+        }
+        for host in existing {
+            let labels = pool.host_selector.match_labels.clone();
+            wanted.extend(
+                delegate::free_host(out, host, self.request)
+                    .map(|free| WantedHost { labels, ..free }),
+            );
+        }
+        if !chooses_hosts
+            && !self.probed.is_empty()
+            && (*self.scope == Scope::MachineApi || !all.is_empty())
+        {
+            out.block(
+                Code::OptionUnsupported,
+                format!("{} does not install Metal3 hosts.", pool.target),
+                "Register the servers with its provider, and give --count.",
+            );
+        }
+        Some(wanted)
+    }
+
+    fn draft(&self, out: &mut Assessment) -> Option<Plan> {
+        let Self {
+            addition,
+            request,
+            survey,
+            scope,
+            ..
+        } = *self;
+        if *scope == Scope::Unmanaged {
+            out.block(
+                Code::PoolMissing,
+                "Neither the Machine API nor Cluster API makes this cluster's nodes.",
+                "Add nodes in the way that it was installed.",
+            );
+            return None;
+        }
+        let (mut pool, mut manifest) = out.keep(self.pool())?;
+        let plan = survey.blank_plan(Job::Add, "add");
+        let count = match (addition.names.len(), self.probed.len(), &addition.set_file) {
+            (0, 0, _) if !request.inventory.is_empty() && addition.count.is_none() => {
+                out.block(
+                    Code::HostMissing,
+                    "Every server of the inventory is in the cluster already.",
+                    "Add a row, or name an available host.",
+                );
+                return None;
+            }
+            (0, 0, file) => {
+                addition
+                    .count
+                    .unwrap_or(if file.is_some() { pool.count.max(1) } else { 1 })
+            }
+            (0, rows, _) => addition.count.unwrap_or(u32::try_from(rows).ok()?),
+            (names, ..) => u32::try_from(names).ok()?,
+        };
+        if let Some(manifest) = &mut manifest {
+            (pool.count, pool.target.namespace, pool.target.uid) =
+                (0, HOSTS_NAMESPACE.into(), Uid::default());
+            manifest["metadata"] = json!({"name": pool.target.name, "namespace": HOSTS_NAMESPACE, "labels": pool.meta.labels, "annotations": pool.meta.annotations});
+            manifest["metadata"]["annotations"][RUN_ANNOTATION] = json!(plan.run);
+            manifest["spec"]["replicas"] = count.into();
+            manifest.as_object_mut()?.remove("status");
+        }
+        let machines = out.keep(survey.facts.machines.all())?;
+        out.findings
+            .extend(pool::obstacle(&pool).or(pool::unsettled(&pool, machines)));
+        if let Some(name) = &pool.user_data {
+            checks::user_data(out, survey, name, Role::Worker);
+            checks::provisioning(out, survey);
+        }
+        let mut group = delegate::group(scope, &pool, machines);
+        group.hosts = self.hosts(out, &pool, count, &plan.run)?;
+        if let Some(waiting) = machines.iter().find(|m| {
+            m.host.is_none() && m.node.is_none() && !m.meta.deleting && !group.hosts.is_empty()
+        }) {
+            out.block(
+                Code::HostInUse,
+                format!(
+                    "Machine {} is waiting for a host, and would take one of these.",
+                    waiting.meta.name
+                ),
+                "Scale its pool down first.",
+            );
+        }
+        (group.to, group.arrivals, group.set_manifest) = (group.from + count, count, manifest);
+        group.labels.extend(request.labels.clone());
+        group
+            .taints
+            .retain(|taint| !request.taints.iter().any(|given| given.replaces(taint)));
+        group.taints.extend(request.taints.clone());
+        let hosts = (!group.hosts.is_empty()).then_some(Step::PrepareHosts);
+        let steps = [
+            Some(Step::Stage),
+            Some(Step::HoldScaling),
+            hosts,
+            Some(Step::Grow),
+            Some(Step::AwaitNodes),
+            Some(Step::Release),
+        ];
+        let plan = Plan {
+            slot: format!("pool-{}", pool.target.name),
+            group: Some(group),
+            steps: steps.into_iter().flatten().collect(),
+            ..plan
+        };
+        checks::no_other_run(out, survey, &plan);
+        Some(plan)
+    }
+
+    pub fn assess(&self) -> Assessment {
+        let mut out = Assessment::default();
+        let plan = self.draft(&mut out);
+        out.conclude(plan)
+    }
+}

@@ -1,0 +1,129 @@
+//! The plan for many nodes, each of which is planned again when its turn comes.
+
+use super::checks;
+use super::survey::{Assessment, Survey};
+use crate::model::finding::{Code, Finding};
+use crate::model::group::{Batch, Hooks, Item};
+use crate::model::names::NodeName;
+use crate::model::objects::Node;
+use crate::model::plan::{Job, Network, Plan, Step};
+use crate::model::request::Request;
+use crate::model::server::Listed;
+
+/// Puts the hook steps around a plan's own.
+pub fn add_hooks(plan: &mut Plan, hooks: &Hooks) {
+    let checked = plan
+        .steps
+        .iter()
+        .take_while(|step| matches!(step, Step::Check | Step::Stage))
+        .count();
+    if hooks.before.is_some() {
+        plan.steps.insert(checked, Step::BeforeHook);
+    }
+    plan.steps
+        .extend(hooks.after.is_some().then_some(Step::AfterHook));
+    plan.hooks = hooks.clone();
+}
+
+/// `batch` has every setting but its nodes and pools, which come from `each`.
+pub fn assess(
+    job: Job,
+    mut batch: Batch,
+    survey: &Survey,
+    each: Vec<(&Node, Assessment)>,
+) -> Assessment {
+    let mut out = Assessment::default();
+    let mut complete = true;
+    for (node, assessment) in each {
+        let expected = |code| matches!(code, Code::TargetHealthy);
+        assessment
+            .findings
+            .into_iter()
+            .filter(|finding| !expected(finding.code))
+            .for_each(|finding| out.add(finding));
+        let Some(plan) = assessment.plan else {
+            complete = false;
+            continue;
+        };
+        let pool = plan
+            .pool
+            .map(|pool| pool.set)
+            .or(plan.group.map(|group| group.pool));
+        batch
+            .pools
+            .extend(pool.filter(|pool| !batch.pools.contains(pool)));
+        batch.nodes.push(Item {
+            name: node.name(),
+            uid: node.meta.uid.clone(),
+            role: node.role,
+            slot: plan.slot,
+        });
+    }
+    // Each removal holds its own pool, whose size it changes.
+    let hold = (job != Job::Remove).then_some(Step::HoldScaling);
+    let cordon = (batch.each == Job::Drain).then_some(Step::CordonAll);
+    let steps = [
+        Some(Step::Stage),
+        hold,
+        cordon,
+        Some(Step::WorkThrough),
+        Some(Step::Release),
+    ];
+    let plan = Plan {
+        slot: format!("batch-{}", job.as_str()),
+        batch: Some(batch),
+        steps: steps.into_iter().flatten().collect(),
+        ..survey.blank_plan(job, job.as_str())
+    };
+    checks::no_other_run(&mut out, survey, &plan);
+    out.conclude(complete.then_some(plan))
+}
+
+/// `plan` with what a later command allows: more of a drain, DHCP, or servers taken to be off.
+pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
+    let mut plan = plan.clone();
+    if let Some(batch) = &mut plan.batch {
+        batch.drain.absorb(&request.drain);
+        batch.dhcp |= request.dhcp;
+        batch.assume_off |= request.assume_off;
+    }
+    if let Some(options) = plan.old.as_mut().and_then(|old| old.drain.as_mut()) {
+        options.absorb(&request.drain);
+    }
+    if let Some(new) = plan
+        .new
+        .as_mut()
+        .filter(|new| request.dhcp && new.network == Network::Unstated)
+    {
+        new.network = Network::Dhcp;
+    }
+    plan
+}
+
+/// The workers that no row stands for. Any likeness counts as a match, since a miss removes a node.
+pub fn workers_not_in(nodes: &[Node], listed: &[Listed]) -> Result<Vec<NodeName>, Finding> {
+    let short = |name: &str| name.split('.').next().unwrap_or_default().to_string();
+    let is_listed = |node: &Node| {
+        listed.iter().any(|row| {
+            let name = row.name.as_str();
+            short(name) == short(&node.meta.name)
+                || node.provider_id.split('/').skip(3).any(|part| part == name)
+                || row
+                    .address
+                    .is_some_and(|address| node.addresses.contains(&address))
+        })
+    };
+    if !nodes.iter().any(is_listed) {
+        let evidence = "The file lists none of this cluster's nodes, by name or by address.";
+        return Err(Finding::blocker(
+            Code::InventoryForeign,
+            evidence,
+            "Check the file, and the kubeconfig's context.",
+        ));
+    }
+    Ok(nodes
+        .iter()
+        .filter(|node| !node.role.runs_etcd() && !is_listed(node))
+        .map(Node::name)
+        .collect())
+}

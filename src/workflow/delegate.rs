@@ -1,0 +1,351 @@
+//! Plans for one node that a pool's controller removes or makes again, or that is only drained.
+
+use super::chain::Chain;
+use super::order::{old, slot};
+use super::survey::{Assessment, Survey};
+use super::{checks, metadata};
+use crate::model::finding::{Code, Finding};
+use crate::model::group::{Group, PoolView, Scope, WantedHost};
+use crate::model::labels::Labels;
+use crate::model::objects::{HealthCheck, Host, HostState, Machine, Node, named};
+use crate::model::plan::{Fence, Job, Old, Plan, Step};
+use crate::model::request::Request;
+use crate::model::target::Kind;
+use crate::platform::cluster_api::{self, host_kind, quarantined};
+use crate::safety::{drain, fit, pool};
+
+pub struct Delegation<'a> {
+    pub job: Job,
+    pub request: &'a Request,
+    pub survey: &'a Survey,
+    pub scope: &'a Scope,
+    pub node: &'a Node,
+}
+
+pub fn never_control_plane(node: &str) -> Finding {
+    let evidence = format!("{node} is a control-plane node, and those are never removed.");
+    Finding::blocker(
+        Code::TopologyUnsupported,
+        evidence,
+        format!("To replace it, run `replace-node {node}`."),
+    )
+}
+
+/// A group that changes nothing yet.
+pub fn group(scope: &Scope, pool: &PoolView, machines: &[Machine]) -> Group {
+    Group {
+        scope: scope.clone(),
+        pool: pool.target.clone(),
+        owner: pool.entry.as_ref().map_or(pool.owner.to_string(), |entry| {
+            format!("{entry} in {}", pool.owner)
+        }),
+        from: pool.count,
+        to: pool.count,
+        staying: machines
+            .iter()
+            .filter(|m| pool.has(m))
+            .map(|m| m.meta.uid.clone())
+            .collect(),
+        arrivals: 0,
+        hosts: Vec::new(),
+        set_manifest: None,
+        labels: pool.labels.clone(),
+        taints: pool.taints.clone(),
+    }
+}
+
+/// An existing host that is to be installed, if it is free and its root disk is certain.
+pub fn free_host(out: &mut Assessment, host: &Host, request: &Request) -> Option<WantedHost> {
+    if !host.claimable()
+        || host.state != HostState::Available
+        || host.error.is_some()
+        || quarantined(host)
+    {
+        let evidence = format!("It is not free to use: {}.", host.condition());
+        out.block(
+            Code::HostInUse,
+            evidence,
+            "Name a host that is `available` and not marked unhealthy.",
+        );
+        return None;
+    }
+    let disks = &host.hardware.disks;
+    let Some(root) = request
+        .root
+        .clone()
+        .or(host.root.clone())
+        .or((disks.len() == 1).then(super::hardware::any_disk))
+    else {
+        let evidence = format!(
+            "Host {} has no root hint. Its disks are: {}.",
+            host.meta.name,
+            fit::listed(disks)
+        );
+        out.block(
+            Code::RootDiskUnknown,
+            evidence,
+            "Set its rootDeviceHints, or give --root-device.",
+        );
+        return None;
+    };
+    out.keep(fit::root_disk(&root, disks, "add"))?;
+    Some(WantedHost {
+        name: host.name(),
+        root: Some(root),
+        labels: Labels::new(),
+        manifest: None,
+    })
+}
+
+impl<'a> Delegation<'a> {
+    fn machine(&self) -> Result<&'a Machine, Finding> {
+        let name = self.node.name();
+        let claimed = cluster_api::machine_of(self.node).or(self
+            .node
+            .machine
+            .as_ref()
+            .map(|name| name.as_str()));
+        let mut machines = self.survey.facts.machines.all()?.iter();
+        // Both must agree, since one management cluster may hold many clusters' Machines.
+        let found = machines.find(|m| {
+            m.node.as_ref() == Some(&name) && claimed.is_none_or(|claimed| claimed == m.meta.name)
+        });
+        found.ok_or_else(|| {
+            Finding::blocker(
+                Code::PoolMissing,
+                format!("No Machine has Node {name}."),
+                "Use `replace-node recycle --drain-only`, and remove the server yourself.",
+            )
+        })
+    }
+
+    fn control_plane(
+        &self,
+        out: &mut Assessment,
+        pool: &PoolView,
+        machine: &Machine,
+    ) -> Option<()> {
+        let facts = &self.survey.facts;
+        let selects = |check: &HealthCheck| {
+            check.paused_by.is_empty() && check.selector.matches(&machine.meta.labels)
+        };
+        if !out.keep(facts.health_checks.all())?.iter().any(selects) {
+            let evidence = format!(
+                "{} remediates only what a MachineHealthCheck selects, and none selects this Machine.",
+                pool.target
+            );
+            out.block(
+                Code::HealthCheckMissing,
+                evidence,
+                "Create or unpause one for the control plane.",
+            );
+        }
+        out.findings.extend(pool::second_fault(
+            pool,
+            machine,
+            facts.machines.all().ok()?,
+            facts.nodes.all().ok()?,
+        ));
+        out.warn(
+            Code::BackupImpossible,
+            "No backup is taken of a kubeadm cluster's etcd.",
+            "Take one yourself first.",
+        );
+        Some(())
+    }
+
+    fn replacement(&self, out: &mut Assessment, chain: &Chain, group: &mut Group) -> Option<()> {
+        let request = self.request;
+        if request.describes_server() {
+            let evidence = "Here the pool's controller installs the node, so a BMC, NIC, network or name cannot be given.";
+            out.block(Code::OptionUnsupported, evidence, "Make the new server an available host with `replace-node manifests`, and name it with --with.");
+        }
+        let own = chain
+            .host
+            .filter(|host| host_kind(host) == Kind::BareMetalHost);
+        match request
+            .with
+            .as_ref()
+            .filter(|with| own.is_none_or(|own| own.meta.name != with.as_str()))
+        {
+            Some(with) => match named(self.survey.facts.hosts.all().ok()?, with.as_str()) {
+                Some(host) => group.hosts.push(free_host(out, host, request)?),
+                None => out.block(
+                    Code::HostMissing,
+                    format!("There is no host {with}."),
+                    "Name one that is `available`.",
+                ),
+            },
+            None => {
+                if let Some(own) = own.filter(|own| quarantined(own)) {
+                    out.block(
+                        Code::HostInUse,
+                        format!(
+                            "Host {} is marked unhealthy, so it would not be used again.",
+                            own.meta.name
+                        ),
+                        "Name another with --with.",
+                    );
+                }
+                group.hosts.extend(own.map(|own| WantedHost {
+                    name: own.name(),
+                    root: None,
+                    labels: Labels::new(),
+                    manifest: None,
+                }));
+            }
+        }
+        group.arrivals = 1;
+        group.labels.extend(metadata::labels(chain, request, ""));
+        group.taints = metadata::taints(chain, request);
+        Some(())
+    }
+
+    fn pooled(&self, out: &mut Assessment, chain: &mut Chain<'a>) -> Option<(Group, &'a PoolView)> {
+        let facts = &self.survey.facts;
+        let pools = out.keep(facts.pools.all())?;
+        let (machine, machines) = (out.keep(self.machine())?, facts.machines.all().ok()?);
+        let Some(pool) = pools.iter().find(|pool| pool.has(machine)) else {
+            out.block(
+                Code::PoolMissing,
+                format!(
+                    "Machine {} belongs to no pool that this tool knows.",
+                    machine.meta.name
+                ),
+                "Delete the Machine yourself.",
+            );
+            return None;
+        };
+        let is_own = |host: &&Host| {
+            machine.host.as_ref().is_some_and(|id| {
+                [host.meta.name.as_str(), host.meta.uid.as_str()].contains(&id.as_str())
+            })
+        };
+        (chain.machine, chain.host) = (
+            Some(machine),
+            out.keep(facts.hosts.all())?.iter().find(is_own),
+        );
+        let mut group = group(self.scope, pool, machines);
+        group.staying.retain(|uid| *uid != machine.meta.uid);
+        out.findings.extend(pool::obstacle(pool));
+        if self.job == Job::Remove {
+            if pool.control_plane {
+                out.add(never_control_plane(&self.node.meta.name));
+            }
+            out.findings.extend(
+                pool::rival(pool, machine, machines, facts.nodes.all().ok()?)
+                    .or(pool::unsettled(pool, machines)),
+            );
+            group.to = group.from.saturating_sub(1);
+        } else {
+            out.findings.extend(pool::unsettled(pool, machines));
+            if pool.control_plane {
+                self.control_plane(out, pool, machine);
+            }
+            self.replacement(out, chain, &mut group)?;
+        }
+        if chain.host.is_some_and(|host| host.cleans_disks) {
+            out.warn(
+                Code::DisksCleaned,
+                format!(
+                    "Metal3 erases every disk of {} as it releases the host.",
+                    chain.name
+                ),
+                "To keep them, disable automated cleaning on its Metal3Machine.",
+            );
+        }
+        Some((group, pool))
+    }
+
+    fn draft(&self, out: &mut Assessment) -> Option<Plan> {
+        let Self {
+            job,
+            request,
+            survey,
+            node,
+            ..
+        } = *self;
+        let mut chain = Chain {
+            name: node.name(),
+            role: node.role,
+            node: Some(node),
+            machine: None,
+            host: None,
+            members: Vec::new(),
+            addresses: node.addresses.clone(),
+        };
+        if job == Job::Remove && node.role.runs_etcd() {
+            out.add(never_control_plane(&node.meta.name));
+            return None;
+        }
+        if node.role.runs_etcd() && (job == Job::Drain || *self.scope == Scope::MachineApi) {
+            let next = if job == Job::Drain {
+                "Choose a selector that matches only workers."
+            } else {
+                "On this platform, replace it through the ControlPlaneMachineSet."
+            };
+            out.block(
+                Code::TopologyUnsupported,
+                format!("{} is a control-plane node.", chain.name),
+                next,
+            );
+            return None;
+        }
+        let pooled = if job == Job::Drain {
+            None
+        } else {
+            Some(self.pooled(out, &mut chain)?)
+        };
+        let control_plane = pooled.as_ref().is_some_and(|(_, pool)| pool.control_plane);
+        if node.ready && !control_plane {
+            let pods = drain::remaining(
+                out.keep(survey.facts.pods.all())?,
+                &request.drain,
+                survey.facts.now,
+            );
+            out.findings.extend(drain::objection(&pods, &request.drain));
+        }
+        let only = |wanted: bool, step| wanted.then_some(step);
+        let has_spare = pooled
+            .as_ref()
+            .is_some_and(|(group, _)| group.hosts.iter().any(|host| host.root.is_some()));
+        let steps = [
+            Some(Step::Check),
+            only(job != Job::Drain, Step::HoldScaling),
+            only(has_spare, Step::PrepareHosts),
+            only(node.ready && !control_plane, Step::Drain),
+            only(job == Job::Remove, Step::Retire),
+            only(job == Job::Replace, Step::Recreate),
+            only(job == Job::Replace, Step::AwaitNodes),
+            Some(Step::Release),
+        ];
+        let machine_kind = if *self.scope == Scope::MachineApi {
+            Kind::Machine
+        } else {
+            Kind::CapiMachine
+        };
+        let plan = Plan {
+            slot: slot(&chain, pooled.as_ref().map(|(group, _)| &group.pool)),
+            role: node.role,
+            old: Some(Old {
+                drain: node.ready.then(|| request.drain.clone()),
+                machine: chain
+                    .machine
+                    .map(|machine| machine.meta.target(machine_kind)),
+                host: chain.host.map(|host| host.meta.target(host_kind(host))),
+                ..old(&chain, survey, Fence::Delegated)
+            }),
+            group: pooled.map(|(group, _)| group),
+            steps: steps.into_iter().flatten().collect(),
+            ..survey.blank_plan(job, chain.name.as_str())
+        };
+        checks::no_other_run(out, survey, &plan);
+        Some(plan)
+    }
+
+    pub fn assess(&self) -> Assessment {
+        let mut out = Assessment::default();
+        let plan = self.draft(&mut out);
+        out.conclude(plan)
+    }
+}

@@ -1,0 +1,83 @@
+//! The plan for taking a bare-metal worker out of an OpenShift cluster for good. Its host is
+//! deleted, so nothing can pick the server up again.
+
+use super::chain::other_servers;
+use super::checks;
+use super::delegate::never_control_plane;
+use super::order::{old, slot, take_out};
+use super::replace::Inputs;
+use super::servers::{self, Probes};
+use super::survey::Assessment;
+use crate::model::finding::Code;
+use crate::model::plan::{Job, Old, Plan, Step};
+
+impl Inputs<'_> {
+    fn draft_removal(&self, out: &mut Assessment) -> Option<Plan> {
+        let Self {
+            request,
+            survey,
+            chain,
+            ..
+        } = *self;
+        if chain.role.runs_etcd() {
+            out.add(never_control_plane(chain.name.as_str()));
+            return None;
+        }
+        checks::target(out, chain, survey, &request.drain);
+        checks::surroundings(out, chain, survey);
+        let pool = self.pool(out);
+        if let Some(machine) = chain
+            .machine
+            .filter(|machine| machine.meta.deleting && pool.is_some())
+        {
+            let evidence = format!(
+                "Machine {} is being deleted, so its set is replacing it already.",
+                machine.meta.name
+            );
+            out.block(
+                Code::ScaleDownAmbiguous,
+                evidence,
+                "Wait, then remove its successor.",
+            );
+        }
+        let others = out.keep(other_servers(
+            &survey.facts,
+            chain.node,
+            chain.host.as_slice(),
+        ))?;
+        let probes = Probes {
+            old: self.old_bmc,
+            new: None,
+        };
+        let (fence, login) = servers::fence(out, (request, chain, survey), &probes, &others)?;
+        out.findings.extend(servers::deletion_hazard(
+            chain,
+            &fence,
+            survey.profile.identity.version,
+        ));
+        out.credentials.old = login;
+        let plan = Plan {
+            slot: slot(chain, pool.as_ref().map(|pool| &pool.set)),
+            old: Some(Old {
+                drain: chain.alive().then(|| request.drain.clone()),
+                ..old(chain, survey, fence)
+            }),
+            pool,
+            steps: [
+                vec![Step::Check, Step::Stage, Step::Pause],
+                take_out(chain),
+                vec![Step::Release],
+            ]
+            .concat(),
+            ..survey.blank_plan(Job::Remove, chain.name.as_str())
+        };
+        checks::no_other_run(out, survey, &plan);
+        Some(plan)
+    }
+
+    pub fn assess_removal(&self) -> Assessment {
+        let mut out = Assessment::default();
+        let plan = self.draft_removal(&mut out);
+        out.conclude(plan)
+    }
+}

@@ -1,0 +1,241 @@
+//! Cluster API, in both versions, on Metal3 and Tinkerbell, under each kind of owner.
+
+use serde_json::{Value, json};
+
+use super::{is_ready, name, nodes};
+use crate::support::{Lab, eventually};
+
+const CLUSTERS: &str = "--namespace=clusters";
+const MACHINES: &str = "machines.cluster.x-k8s.io";
+const DEPLOYMENT: &str = "machinedeployment/test-cluster-md-0";
+const MARK: &str = "cluster.x-k8s.io/delete-machine";
+
+fn machine_of(lab: &Lab, node: &str) -> String {
+    let machines = lab.list(&["--all-namespaces", MACHINES]);
+    let own = machines
+        .iter()
+        .find(|m| m["status"]["nodeRef"]["name"] == node);
+    format!("{MACHINES}/{}", name(own.unwrap()))
+}
+
+fn count(lab: &Lab, namespace: &str) -> Value {
+    lab.list(&[namespace, "machinedeployments"])[0]["spec"]["replicas"].clone()
+}
+
+fn refusals(lab: &Lab) {
+    let refused =
+        |phrases: &[&str]| lab.changes_nothing(&["remove", "cu-worker1", "--yes"], 3, phrases);
+    let annotate =
+        |object: &str, change: &str| lab.kubectl(&["annotate", CLUSTERS, object, change]);
+    lab.changes_nothing(
+        &["remove", "cu-worker1", "--dry-run"],
+        0,
+        &["from 22 to 21"],
+    );
+    lab.changes_nothing(
+        &["remove", "cu-worker1", "cu-master1", "--yes"],
+        3,
+        &["never removed"],
+    );
+    lab.changes_nothing(&["remove", "cu-wroker1", "--yes"], 2, &["cu-worker1"]);
+
+    let other = machine_of(lab, "cu-worker2");
+    annotate(&other, &format!("{MARK}="));
+    refused(&["scale-down-ambiguous", "has the delete mark"]);
+    annotate(&other, &format!("{MARK}-"));
+
+    lab.fault("kubelet-stop", "cu-worker2");
+    refused(&["scale-down-ambiguous"]);
+    lab.fault("thaw", "cu-worker2");
+
+    let pause = |paused| {
+        lab.patch(
+            &[CLUSTERS, "cluster/test-cluster"],
+            &json!({"spec": {"paused": paused}}),
+        )
+    };
+    pause(true);
+    refused(&["pool-busy", "paused"]);
+    pause(false);
+    eventually("the pool to settle", || {
+        (lab.run(&["remove", "cu-worker1", "--dry-run"]).code == 0).then_some(())
+    });
+}
+
+#[test]
+fn twenty_removals_each_take_the_chosen_machine_under_the_random_policy() {
+    let lab = Lab::up(&[
+        "--scenario=capi",
+        "--capi=v1beta1",
+        "--workers=22",
+        "--spares=0",
+    ]);
+    let policy = json!({"spec": {"strategy": {"rollingUpdate": {"deletePolicy": "Random"}}}});
+    lab.patch(&[CLUSTERS, DEPLOYMENT], &policy);
+    refusals(&lab);
+
+    let mut expected = nodes(&lab);
+    for turn in 0..20 {
+        // A stride that follows neither name nor age.
+        let node = format!("cu-worker{}", turn * 7 % 22 + 1);
+        lab.run(&["remove", &node, "--yes"]).says(0, &["went"]);
+        expected.remove(&node).unwrap();
+        assert_eq!(nodes(&lab), expected, "after {node}");
+    }
+    assert_eq!(count(&lab, CLUSTERS), 2);
+    lab.assert_tidy();
+
+    // A rollout wants one more server, and must find none of the twenty that are free.
+    lab.patch(
+        &[CLUSTERS, DEPLOYMENT],
+        &json!({"spec": {"template": {"spec": {"version": "v1.34.9"}}}}),
+    );
+    eventually("a second MachineSet", || {
+        (lab.list(&[CLUSTERS, MACHINES]).len() == 6).then_some(())
+    });
+    let last = expected.keys().next_back().unwrap();
+    lab.changes_nothing(&["remove", last, "--yes"], 3, &["pool-busy", "rollout"]);
+    let hosts = lab.list(&[CLUSTERS, "baremetalhosts"]);
+    assert_eq!(
+        hosts
+            .iter()
+            .filter(|host| host["spec"]["consumerRef"].is_object())
+            .count(),
+        5
+    );
+}
+
+#[test]
+fn rows_missing_from_hardware_csv_are_removed_at_the_eks_anywhere_cluster() {
+    let lab = Lab::up(&[
+        "--scenario=capi",
+        "--infrastructure=tinkerbell",
+        "--owner=eksa",
+        "--workers=4",
+    ]);
+    let (eksa, namespace) = (
+        "clusters.anywhere.eks.amazonaws.com/test-cluster",
+        "--namespace=eksa-system",
+    );
+    // This user cannot see Cluster API, as in a workload cluster.
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "workload"},
+        "rules": [{"apiGroups": ["", "apps"], "resources": ["*"], "verbs": ["*"]}]});
+    lab.apply(&role);
+    lab.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        "workload",
+        "--clusterrole=workload",
+        "--user=workload",
+    ]);
+
+    let csv = lab.read("hardware.csv");
+    let dropped = ["cu-worker2", "cu-worker4", "cu-master3"];
+    let kept: Vec<_> = csv
+        .lines()
+        .filter(|row| !dropped.iter().any(|node| row.contains(node)))
+        .collect();
+    let edited = lab.file("edited.csv", &kept.join("\n"));
+    let foreign = lab.file("foreign.csv", "hostname,ip_address\nelsewhere,192.0.2.9\n");
+    lab.changes_nothing(
+        &["remove", "--not-in", &foreign, "--yes"],
+        3,
+        &["inventory-foreign"],
+    );
+    lab.changes_nothing(
+        &["remove", "--not-in", &edited],
+        3,
+        &["remove 2 nodes", "cu-worker2", "cu-worker4", "--yes"],
+    );
+    let remove = ["remove", "--not-in", &edited, "--yes", "--as=workload"];
+    lab.changes_nothing(&remove, 3, &["cluster-unreadable"]);
+
+    let mut expected = nodes(&lab);
+    let management = lab.path("kubeconfig");
+    let remove = [&remove[..], &["--management-kubeconfig", &management]].concat();
+    lab.run(&remove).says(0, &["finished with"]);
+    expected.retain(|node, _| !dropped[..2].contains(&node.as_str()));
+    assert_eq!(nodes(&lab), expected);
+    assert_eq!(
+        lab.get(&[eksa])["spec"]["workerNodeGroupConfigurations"][0]["count"],
+        2
+    );
+    assert_eq!(count(&lab, namespace), 2);
+    lab.changes_nothing(&remove, 0, &["nothing to remove"]);
+
+    // Tinkerbell takes the first free Hardware by name, which would be cu-worker2.
+    lab.run(&["add", "--yes", "--label=node-role.kubernetes.io/infra="])
+        .says(0, &["Ready: spare-1"]);
+    assert_eq!(
+        lab.get(&["node/spare-1"])["metadata"]["labels"]["node-role.kubernetes.io/infra"],
+        ""
+    );
+    assert_eq!(
+        lab.get(&[eksa])["spec"]["workerNodeGroupConfigurations"][0]["count"],
+        3
+    );
+    lab.assert_tidy();
+}
+
+#[test]
+fn workers_and_the_control_plane_are_replaced_under_a_topology() {
+    let lab = Lab::up(&[
+        "--scenario=capi",
+        "--owner=topology",
+        "--workers=3",
+        "--spares=4",
+        "--available=3",
+    ]);
+    let replace = |old: &str, new: &str, options: &[&str]| {
+        let mut before = nodes(&lab);
+        lab.run(&[&[old, "--yes"], options].concat()).says(0, &[]);
+        let mut after = nodes(&lab);
+        assert_ne!(after.remove(new).unwrap(), before.remove(old).unwrap());
+        assert_eq!(after, before);
+        let node = lab.get(&["node", new]);
+        assert!(is_ready(&node), "{node}");
+        node
+    };
+    lab.kubectl(&["label", "node/cu-worker1", "example.test/rack=7"]);
+    assert_eq!(
+        replace("cu-worker1", "cu-worker1", &[])["metadata"]["labels"]["example.test/rack"],
+        "7"
+    );
+    lab.changes_nothing(&["cu-worker1", "--yes"], 3, &["just-replaced"]);
+    lab.fault("kill", "cu-worker2");
+    replace(
+        "cu-worker2",
+        "spare-3",
+        &["--with=spare-3", "--root-device=/dev/sdb"],
+    );
+
+    lab.changes_nothing(&["cu-master2", "--yes"], 3, &["health-check-missing"]);
+    lab.apply(&json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineHealthCheck",
+        "metadata": {"name": "control-plane", "namespace": "clusters"},
+        "spec": {"clusterName": "test-cluster", "selector": {"matchLabels": {"cluster.x-k8s.io/control-plane": ""}}},
+    }));
+    let member = lab.member_id("cu-master2");
+    replace("cu-master2", "cu-master2", &[]);
+    assert_ne!(lab.member_id("cu-master2"), member);
+    assert_eq!(lab.members().len(), 3);
+
+    let replicas = || {
+        lab.get(&[CLUSTERS, "cluster/test-cluster"])["spec"]["topology"]["workers"]["machineDeployments"][0]["replicas"].clone()
+    };
+    lab.run(&["remove", "cu-worker3", "--yes"]).says(0, &[]);
+    assert_eq!(replicas(), 2);
+    lab.run(&[
+        "add",
+        "spare-1",
+        "--inventory",
+        &lab.path("hosts.csv"),
+        "--yes",
+    ])
+    .says(0, &["Ready: spare-1"]);
+    assert_eq!((replicas(), count(&lab, CLUSTERS)), (json!(3), json!(3)));
+    for spare in ["spare-2", "spare-4"] {
+        assert!(lab.get(&[CLUSTERS, "baremetalhost", spare])["spec"]["consumerRef"].is_null());
+    }
+    lab.assert_tidy();
+}
