@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use crate::support::{Lab, MACHINE_API, OVERRIDE, Tap, eventually};
 
-const PAUSED: &str = "cluster.x-k8s.io/paused";
+pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 
-fn add_health_check(lab: &Lab) {
+pub fn add_health_check(lab: &Lab) {
     lab.apply(&json!({
         "apiVersion": "machine.openshift.io/v1beta1",
         "kind": "MachineHealthCheck",
@@ -18,7 +18,7 @@ fn add_health_check(lab: &Lab) {
     }));
 }
 
-fn paused(lab: &Lab) -> bool {
+pub fn paused(lab: &Lab) -> bool {
     !lab.get(&[MACHINE_API, "machinehealthcheck", "masters"])["metadata"]["annotations"][PAUSED]
         .is_null()
 }
@@ -227,9 +227,18 @@ fn a_target_that_recovers_is_left_alone_and_a_manual_attempt_is_finished() {
             "--wait=false",
         ])
     });
+    // That starts a rollout, and a run is refused while one of the two voters restarts.
     let mut run = eventually("a cluster steady enough to plan on", || {
-        let planned = lab.run(&["cu-master2", "--dry-run"]);
-        (planned.code == 0).then(|| lab.spawn(&["cu-master2", "--yes"]))
+        let mut run = lab.spawn(&["cu-master2", "--yes"]);
+        let begun = eventually("a verdict", || {
+            let (ended, begun) = (run.ended(), run.progress().contains("[ 1/12]"));
+            (ended || begun).then_some(begun)
+        });
+        if begun {
+            return Some(run);
+        }
+        run.wait().says(3, &[]);
+        None
     });
     run.wait_for("Install the new node");
     lab.control(&["set", "degraded", "network", "on"]);

@@ -25,7 +25,7 @@ fn bad_arguments_are_caught_before_any_cluster_is_needed() {
     let ran = run(&[
         "n1",
         "--bmc-address",
-        "redfish://root:hunter2@192.0.2.1/redfish/v1/Systems/1",
+        "redfish://root:hunter2@127.0.0.1/redfish/v1/Systems/1",
     ]);
     ran.says(2, &["--bmc-address"]);
     assert!(!ran.stderr.contains("hunter2"));
@@ -77,14 +77,22 @@ fn what_is_unsafe_or_mistaken_is_refused_with_no_write() {
         ],
         &["expired", "oc login"],
     );
+    // The lab owns this address, and the server behind it is off.
+    let nowhere = format!(
+        "https://{}:6443",
+        lab.server("spare-1")["ip"].as_str().unwrap()
+    );
     refused(
         &[
             "--kubeconfig",
-            &kubeconfig_with(&lab, "/clusters/0/cluster/server", "https://127.0.0.1:1"),
+            &kubeconfig_with(&lab, "/clusters/0/cluster/server", &nowhere),
         ],
         &["cannot reach"],
     );
-    refused(&["--backup-dir", "/proc/backups"], &["[backup-impossible]"]);
+    refused(
+        &["--backup-dir", &lab.path("hosts.csv/backups")],
+        &["[backup-impossible]"],
+    );
 
     let (other, inventory) = (
         lab.inventory("cu-master3", "bmc_address"),

@@ -1,0 +1,181 @@
+//! Work on a master that is up: a planned replacement, and the repair of its etcd member.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::support::{Lab, OVERRIDE, eventually};
+
+/// What a client of etcd saw.
+#[derive(Default)]
+struct Witness {
+    acknowledged: Vec<String>,
+    voter_counts: Vec<usize>,
+}
+
+/// Writes numbered keys and counts the voters, until `done`.
+fn witness(lab: &Lab, done: &AtomicBool) -> Witness {
+    let mut seen = Witness::default();
+    let mut list = lab.etcdctl("cu-master1");
+    list.args(["member", "list", "-w=json", "--command-timeout=2s"]);
+    for key in (0..)
+        .map(|n| format!("/witness/{n}"))
+        .take_while(|_| !done.load(Ordering::Relaxed))
+    {
+        let put = lab
+            .tool("etcdctl")
+            .args(["put", &key, "x", "--command-timeout=2s"])
+            .output();
+        if put.unwrap().status.success() {
+            seen.acknowledged.push(key);
+        }
+        if let Ok(answer) = serde_json::from_slice::<Value>(&list.output().unwrap().stdout) {
+            let members = answer["members"].as_array().unwrap();
+            seen.voter_counts.push(
+                members
+                    .iter()
+                    .filter(|member| member["isLearner"] != true)
+                    .count(),
+            );
+        }
+        std::thread::sleep(Duration::from_millis(150));
+    }
+    seen
+}
+
+/// Ends the witness even when the run's assertions panic.
+struct Finally<'a>(&'a AtomicBool);
+
+impl Drop for Finally<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+fn set_upgrading(lab: &Lab, upgrading: bool) {
+    let status = if upgrading { "True" } else { "False" };
+    let mut version = lab.get(&["clusterversion", "version"]);
+    let conditions = version["status"]["conditions"].as_array_mut().unwrap();
+    conditions
+        .iter_mut()
+        .find(|c| c["type"] == "Progressing")
+        .unwrap()["status"] = json!(status);
+    let patch = json!({"status": {"conditions": conditions}});
+    lab.patch(
+        &["clusterversion", "version", "--subresource=status"],
+        &patch,
+    );
+}
+
+/// Whether any write so far has set the quorum override.
+pub fn ever_overridden(lab: &Lab) -> bool {
+    let audit = lab.read("audit.log");
+    audit
+        .lines()
+        .any(|line| line.contains(r#""resource":"etcds""#) && line.contains(OVERRIDE))
+}
+
+#[test]
+fn with_a_spare_the_new_master_votes_before_the_old_one_goes() {
+    let lab = Lab::up(&["--workers=0"]);
+    let inventory = lab.path("hosts.csv");
+    let command = [
+        "cu-master2",
+        "--yes",
+        "--with=spare-1",
+        "--inventory",
+        &inventory,
+    ];
+    set_upgrading(&lab, true);
+    lab.changes_nothing(&command, 3, &["[upgrade-in-progress]"]);
+    set_upgrading(&lab, false);
+
+    let before = lab.before("cu-master2");
+    let done = AtomicBool::new(false);
+    let seen = std::thread::scope(|scope| {
+        let client = scope.spawn(|| witness(&lab, &done));
+        let finally = Finally(&done);
+        lab.run(&command).says(0, &[]);
+        drop(finally);
+        client.join().unwrap()
+    });
+    lab.assert_master_replaced(&before, "spare-1");
+    assert_eq!(lab.server("cu-master2")["power"], "Off");
+    assert!(!ever_overridden(&lab));
+
+    let counts = &seen.voter_counts;
+    assert_eq!(
+        (counts.iter().min(), counts.iter().max()),
+        (Some(&3), Some(&4))
+    );
+    let keys = lab
+        .etcdctl("spare-1")
+        .args(["get", "/witness/", "--prefix", "--keys-only"])
+        .output();
+    let keys = String::from_utf8(keys.unwrap().stdout).unwrap();
+    let lost: Vec<_> = seen
+        .acknowledged
+        .iter()
+        .filter(|key| !keys.lines().any(|held| held == *key))
+        .collect();
+    assert!(
+        seen.acknowledged.len() > 10 && lost.is_empty(),
+        "of {}, lost {lost:?}",
+        seen.acknowledged.len()
+    );
+}
+
+#[test]
+fn a_crashing_member_is_repaired_and_a_healthy_leader_is_reinstalled() {
+    let lab = Lab::up(&["--workers=0"]);
+    lab.changes_nothing(
+        &["repair-etcd", "cu-master2", "--yes"],
+        3,
+        &["[target-healthy]"],
+    );
+    let (node, member) = (
+        lab.get(&["node", "cu-master2"]),
+        lab.member_id("cu-master2"),
+    );
+    lab.fault("etcd-crash", "cu-master2");
+    lab.changes_nothing(&["cu-master2", "--dry-run"], 0, &["repair-etcd cu-master2"]);
+    lab.changes_nothing(&["cu-master3", "--yes"], 3, &["[etcd-second-fault]"]);
+
+    lab.run(&["repair-etcd", "cu-master2", "--yes"])
+        .says(0, &[]);
+    assert_ne!(lab.member_id("cu-master2"), member);
+    let health = lab
+        .etcdctl("cu-master2")
+        .args(["endpoint", "health", "--command-timeout=20s"])
+        .output();
+    assert!(health.unwrap().status.success());
+    let after = lab.get(&["node", "cu-master2"]);
+    for same in ["/metadata/uid", "/status/nodeInfo/bootID"] {
+        assert_eq!(after.pointer(same), node.pointer(same));
+    }
+    assert_eq!(lab.power_calls(), Vec::<String>::new());
+    assert!(
+        lab.get(&["etcd", "cluster"])["spec"]["unsupportedConfigOverrides"]
+            .get(OVERRIDE)
+            .is_none()
+    );
+    lab.assert_tidy();
+
+    let masters = ["cu-master1", "cu-master2", "cu-master3"];
+    let leader = eventually("a leader", || {
+        masters
+            .into_iter()
+            .find(|name| lab.server(name)["etcdLeader"] == true)
+    });
+    let before = lab.before(leader);
+    lab.run(&[leader, "--yes"]).says(
+        0,
+        &[
+            "cordoned and drained",
+            &format!("move leadership from {leader}"),
+        ],
+    );
+    lab.assert_master_replaced(&before, leader);
+    assert!(ever_overridden(&lab));
+}

@@ -1,0 +1,150 @@
+//! Control planes other than three dedicated masters: those that work and those that are refused.
+
+use serde_json::json;
+
+use crate::planned::ever_overridden;
+use crate::support::Lab;
+use crate::workers::{await_healthy, deploy, pods_on};
+
+fn set_topology(lab: &Lab, topology: &str) {
+    let patch = json!({"status": {"controlPlaneTopology": topology}});
+    lab.patch(
+        &["infrastructure", "cluster", "--subresource=status"],
+        &patch,
+    );
+}
+
+#[test]
+fn a_compact_master_gives_up_its_workloads_and_gets_its_worker_role_back() {
+    let lab = Lab::up(&["--compact"]);
+    deploy(&lab, "web", &["cu-master2"], 2, 2);
+    let (before, pods) = (lab.before("cu-master2"), pods_on(&lab, "cu-master2"));
+    lab.fault("freeze", "cu-master2");
+
+    lab.run(&["cu-master2", "--yes"]).says(0, &[]);
+    lab.assert_master_replaced(&before, "cu-master2");
+    let node = lab.get(&["node", "cu-master2"]);
+    assert_eq!(
+        node["metadata"]["labels"]["node-role.kubernetes.io/worker"],
+        ""
+    );
+    await_healthy(&lab, "web", 2);
+    assert!(
+        pods_on(&lab, "cu-master2")
+            .iter()
+            .all(|pod| !pods.contains(pod))
+    );
+}
+
+#[test]
+fn four_masters_need_no_override_and_other_topologies_are_refused() {
+    let lab = Lab::up(&["--masters=4", "--workers=0"]);
+    let before = lab.before("cu-master4");
+    lab.fault("kill", "cu-master4");
+    let command = ["cu-master4", "--yes"];
+    for (topology, advice) in [
+        ("SingleReplica", "single-node"),
+        ("DualReplica", "Pacemaker"),
+        ("External", "management cluster"),
+    ] {
+        set_topology(&lab, topology);
+        lab.changes_nothing(&command, 3, &["[topology-unsupported]", advice]);
+    }
+    set_topology(&lab, "HighlyAvailable");
+
+    let labels = json!({
+        "machine.openshift.io/cluster-api-cluster": "test-cluster-xkmdh",
+        "machine.openshift.io/cluster-api-machine-role": "master",
+        "machine.openshift.io/cluster-api-machine-type": "master",
+    });
+    lab.apply(&json!({
+        "apiVersion": "machine.openshift.io/v1", "kind": "ControlPlaneMachineSet",
+        "metadata": {"name": "cluster", "namespace": "openshift-machine-api"},
+        "spec": {"replicas": 3, "selector": {"matchLabels": labels}, "template": {
+            "machineType": "machines_v1beta1_machine_openshift_io",
+            "machines_v1beta1_machine_openshift_io": {"metadata": {"labels": labels}, "spec": {}},
+        }},
+    }));
+    lab.changes_nothing(
+        &command,
+        3,
+        &["[topology-unsupported]", "ControlPlaneMachineSet"],
+    );
+    lab.kubectl(&[
+        "delete",
+        "controlplanemachinesets",
+        "--all",
+        "--all-namespaces",
+    ]);
+
+    lab.run(&command).says(0, &[]);
+    lab.assert_master_replaced(&before, "cu-master4");
+    assert!(!ever_overridden(&lab));
+
+    // Two of four are no majority, and the API goes with them.
+    lab.fault("kill", "cu-master1");
+    lab.fault("kill", "cu-master2");
+    let calls = lab.power_calls();
+    let ran = lab.run(&["cu-master1", "--yes"]);
+    assert_ne!(ran.code, 0);
+    ran.says(ran.code, &["Restoring to a previous cluster state"]);
+    assert_eq!(lab.power_calls(), calls);
+}
+
+#[test]
+fn one_of_five_masters_is_reinstalled_alive_with_no_override() {
+    let lab = Lab::up(&["--masters=5", "--workers=0", "--scenario=ipi"]);
+    let before = lab.before("cu-master5");
+    lab.run(&["cu-master5", "--yes"]).says(0, &[]);
+    lab.assert_master_replaced(&before, "cu-master5");
+    assert!(!ever_overridden(&lab));
+}
+
+#[test]
+fn an_arbiter_counts_as_a_voter_but_is_not_replaced() {
+    let lab = Lab::up(&["--arbiter", "--workers=0"]);
+    lab.changes_nothing(
+        &["cu-arbiter1", "--yes"],
+        3,
+        &["[topology-unsupported]", "by hand"],
+    );
+    // Its name comes first, but it has no API server whose files a backup could hold.
+    let backups = lab.path("backups");
+    lab.run(&["backup", "--backup-dir", &backups]).says(0, &[]);
+    lab.changes_nothing(&["backup", "verify", &backups], 0, &["ok: "]);
+    lab.fault("etcd-crash", "cu-arbiter1");
+    lab.changes_nothing(
+        &["cu-master2", "--yes"],
+        3,
+        &["[etcd-second-fault]", "cu-arbiter1"],
+    );
+    lab.fault("thaw", "cu-arbiter1");
+
+    let members = || {
+        let list = lab
+            .etcdctl("cu-arbiter1")
+            .args(["member", "list", "--command-timeout=20s"])
+            .output();
+        String::from_utf8(list.unwrap().stdout).unwrap()
+    };
+    let before = members();
+    lab.fault("kill", "cu-master2");
+    lab.run(&["cu-master2", "--yes"]).says(0, &[]);
+    let after = members();
+    let new: Vec<_> = after
+        .lines()
+        .filter(|member| !before.contains(member))
+        .collect();
+    assert_eq!(
+        (after.lines().count(), new.len()),
+        (3, 1),
+        "{before}{after}"
+    );
+    // The last column says whether it is a learner.
+    assert!(
+        new[0].contains("started, cu-master2") && new[0].ends_with("false"),
+        "{after}"
+    );
+    assert!(ever_overridden(&lab));
+    lab.assert_tidy();
+}
