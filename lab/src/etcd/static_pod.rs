@@ -150,13 +150,10 @@ fn initial_cluster(
         return Ok(None);
     }
     if own.name.is_empty() && has_data && id != Some(own.id) {
-        // A removed member that was added again archives its old data.
-        fs::rename(
-            data_dir(server),
-            server
-                .root
-                .join(format!("var/lib/etcd-removed-{:x}", own.id)),
-        )?;
+        // A removed member that was added again archives its old data. So does a learner that is
+        // restarted before it has joined, which can happen more than once.
+        let archive = format!("var/lib/etcd-removed-{}", crate::pki::hex(8));
+        fs::rename(data_dir(server), server.root.join(archive))?;
     }
     let peers = members.iter().map(|member| {
         let name = if member.id == own.id {
