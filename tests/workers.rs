@@ -278,7 +278,7 @@ fn decorate(lab: &Lab, node: &str) {
 
 #[test]
 fn a_budget_stops_a_live_drain_and_a_dead_node_is_fenced_before_its_pods_go() {
-    let lab = Lab::up(&[]);
+    let lab = Lab::up(&["--available=1"]);
     deploy(&lab, "db", &["cu-worker1"], 2, 2);
     decorate(&lab, "cu-worker1");
     let pods = pods_on(&lab, "cu-worker1");
@@ -383,10 +383,10 @@ fn a_budget_stops_a_live_drain_and_a_dead_node_is_fenced_before_its_pods_go() {
     replace(
         &lab,
         "cu-worker2",
-        "cu-worker2",
-        &["--force", "--delete-emptydir-data"],
+        "spare-2",
+        &["--force", "--delete-emptydir-data", "--with=spare-2"],
     );
-    assert_eq!(machine_of(&lab, "cu-worker2")["status"]["phase"], "Running");
+    assert_eq!(machine_of(&lab, "spare-2")["status"]["phase"], "Running");
 }
 
 #[test]
