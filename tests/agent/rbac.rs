@@ -102,7 +102,9 @@ pub fn assert_enough(lab: &Lab) {
     let public = |event: &Value| {
         let resource = &event["objectRef"]["resource"];
         // OpenShift's `basic-user` role lets everyone read the user `~`.
-        resource == "selfsubjectaccessreviews" || resource == "users"
+        let oneself = resource == "selfsubjectaccessreviews" || resource == "users";
+        let discovery = event["verb"] == "get" && resource.is_null();
+        oneself || (discovery && text(&event["requestURI"]).starts_with("/apis/"))
     };
     let ungranted: BTreeSet<_> = (requests(lab).iter())
         .filter(|event| !public(event) && !grants.iter().any(|grant| grant.covers(event)))
