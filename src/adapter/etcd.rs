@@ -13,7 +13,7 @@ use kube::Api;
 use tokio::sync::OnceCell;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
-use super::cluster::{Cluster, explain};
+use super::cluster::{ApiError, Cluster, explain};
 use crate::model::facts::{Etcd, Fact, Member};
 use crate::model::names::{MemberId, NodeName, Uid};
 use crate::model::objects::Node;
@@ -48,6 +48,9 @@ struct Answer {
 
 pub fn describe(error: &etcd_client::Error) -> String {
     match error {
+        etcd_client::Error::GRpcStatus(status) if status.message() == "transport error" => {
+            "the connection was lost".into()
+        }
         etcd_client::Error::GRpcStatus(status) => status.message().into(),
         other => explain(other),
     }
@@ -151,7 +154,12 @@ impl EtcdAccess {
                         tokio::time::timeout(FORWARD_DEADLINE, pods.portforward(&pod, &[PORT]))
                             .await;
                     let opened = opened.inspect_err(|_| cluster.count_unanswered())?;
-                    let mut forwarder = opened.map_err(std::io::Error::other)?;
+                    let mut forwarder = opened.map_err(|error| match ApiError::from(error) {
+                        ApiError::NotFound(_) | ApiError::NotServed(_) => {
+                            std::io::Error::other("it has no etcd pod")
+                        }
+                        other => std::io::Error::other(other),
+                    })?;
                     let stream = forwarder.take_stream(PORT).map(TokioIo::new);
                     stream.ok_or_else(|| std::io::Error::other("the port-forward gave no stream"))
                 }

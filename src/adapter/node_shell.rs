@@ -10,7 +10,7 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::cluster::{Cluster, explain};
+use super::cluster::{ApiError, Cluster};
 use crate::model::action::Foothold;
 use crate::model::journal::Neighbour;
 use crate::model::names::{NodeName, RunId};
@@ -138,7 +138,7 @@ impl<'a> NodeShell<'a> {
         let mut process = pods
             .exec(&self.pod.name, argv, &params)
             .await
-            .map_err(|e| explain(&e))?;
+            .map_err(|error| ApiError::from(error).to_string())?;
         let streams = process
             .stdout()
             .zip(process.stderr())
