@@ -266,6 +266,21 @@ impl Growth<'_> {
                 );
             }
         }
+        let hardware: Vec<_> = all
+            .iter()
+            .filter(|host| host_kind(host) == Kind::Hardware)
+            .collect();
+        let free = hardware
+            .iter()
+            .filter(|host| host.consumer.is_none())
+            .count();
+        if !chooses_hosts && !hardware.is_empty() && free < count as usize {
+            out.block(
+                Code::HostMissing,
+                format!("{count} servers are needed, and {free} Hardware objects are free."),
+                "Register more with Tinkerbell first.",
+            );
+        }
         for host in existing {
             let labels = pool.host_selector.match_labels.clone();
             wanted.extend(

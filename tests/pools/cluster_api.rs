@@ -111,6 +111,7 @@ fn rows_missing_from_hardware_csv_are_removed_at_the_eks_anywhere_cluster() {
         "--scenario=capi",
         "--infrastructure=tinkerbell",
         "--owner=eksa",
+        "--available=2",
         "--workers=4",
     ]);
     let (eksa, namespace) = (
@@ -163,6 +164,7 @@ fn rows_missing_from_hardware_csv_are_removed_at_the_eks_anywhere_cluster() {
     assert_eq!(count(&lab, namespace), 2);
     lab.changes_nothing(&remove, 0, &["nothing to remove"]);
 
+    lab.changes_nothing(&["add", "--count=3", "--yes"], 3, &["host-missing"]);
     // Tinkerbell takes the first free Hardware by name, which would be cu-worker2.
     lab.run(&["add", "--yes", "--label=node-role.kubernetes.io/infra="])
         .says(0, &["Ready: spare-1"]);
