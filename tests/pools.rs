@@ -6,6 +6,7 @@ mod recycle;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -41,6 +42,12 @@ fn workload(lab: &Lab, kind: &str, app: &str, replicas: u8, mut spec: Value) {
             "template": {"metadata": {"labels": labels}, "spec": spec},
         },
     }));
+}
+
+fn program(lab: &Lab, name: &str, script: &str) -> String {
+    let path = lab.file(name, script);
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+    path
 }
 
 fn await_ready(lab: &Lab, workload: &str, pods: u8) {

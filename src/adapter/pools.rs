@@ -61,7 +61,7 @@ impl Cluster {
     ) -> Result<Vec<PoolView>, ApiError> {
         let own = |kind| Query::all(kind, namespace).labels(of_cluster(name));
         let (deployments, sets) = (own(Kind::MachineDeployment), own(Kind::CapiMachineSet));
-        let (cluster, deployments, sets, control_planes, eks_anywhere) = tokio::try_join!(
+        let (cluster, deployments, sets, control_planes, eks_anywhere, templates) = tokio::try_join!(
             self.get(Kind::CapiCluster, namespace, name),
             self.list(&deployments, Value::clone),
             self.list(&sets, Value::clone),
@@ -70,6 +70,10 @@ impl Cluster {
                 Value::clone
             ),
             self.if_served(Query::all(Kind::EksaCluster, ""), Value::clone),
+            self.if_served(
+                Query::all(Kind::Metal3MachineTemplate, namespace),
+                Value::clone
+            ),
         )?;
         let cluster = cluster.ok_or_else(|| {
             ApiError::NotFound(format!("Cluster {namespace}/{name} does not exist"))
@@ -85,6 +89,7 @@ impl Cluster {
             sets: &sets,
             control_planes: &control_planes,
             eks_anywhere: &eks_anywhere,
+            templates: &templates,
         };
         Ok(owners.pools())
     }
@@ -147,6 +152,10 @@ impl Cluster {
                 };
                 (facts.nodes, facts.machines, facts.hosts) =
                     (nodes, fact(machines, false), fact(hosts, false));
+                // In the wrong cluster, "no hosts" would read as "nothing is reserved".
+                if let Err(unknown) = facts.pools.all() {
+                    facts.hosts = Fact::Unknown(unknown.0);
+                }
                 facts.health_checks = fact(
                     checks.map(|checks| checks.into_iter().flatten().collect()),
                     false,

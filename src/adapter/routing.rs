@@ -1,6 +1,7 @@
 //! Which cluster holds an object, under which API version, and where runs are kept.
 
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::cluster::{ApiError, Cluster};
 use crate::model::target::Kind;
@@ -14,7 +15,8 @@ const PLAIN_HOME: &str = "kube-system";
 #[derive(Default)]
 pub(super) struct Routes {
     management: Option<Cluster>,
-    cluster_api: OnceLock<&'static str>,
+    /// By API group, since a provider moves to a new version in its own time.
+    versions: Mutex<BTreeMap<&'static str, &'static str>>,
     home: OnceLock<&'static str>,
 }
 
@@ -44,12 +46,17 @@ impl Cluster {
             .filter(|_| managed)
             .unwrap_or(self);
         if resource.group.ends_with(cluster_api::GROUP) {
-            resource.version = match routes.cluster_api.get() {
+            let versions = || {
+                routes
+                    .versions
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+            };
+            let known = versions().get(resource.group).copied();
+            resource.version = match known {
                 Some(version) => version,
                 None => {
-                    let served = cluster
-                        .raw(&format!("/apis/{}", cluster_api::GROUP))
-                        .await?;
+                    let served = cluster.raw(&format!("/apis/{}", resource.group)).await?;
                     let serves = |version: &&str| {
                         served
                             .items("/versions")
@@ -65,7 +72,8 @@ impl Cluster {
                         .into_iter()
                         .find(serves)
                         .ok_or_else(unknown)?;
-                    routes.cluster_api.get_or_init(|| version)
+                    versions().insert(resource.group, version);
+                    version
                 }
             };
         }

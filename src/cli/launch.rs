@@ -11,6 +11,7 @@ use crate::adapter::backup::check_writable;
 use crate::adapter::store::Stored;
 use crate::manifest::{render, replacement};
 use crate::model::finding::{Code, Finding};
+use crate::model::group::arrival;
 use crate::model::journal::{Journal, State};
 use crate::model::names::NodeName;
 use crate::model::plan::{Job, Plan};
@@ -29,7 +30,7 @@ pub fn just_replaced(finished: &[Stored], node: &NodeName, now: Time) -> Option<
             let (plan, age) = (&journal.plan, now.since(journal.entries.last()?.at));
             let made = match &plan.new {
                 Some(new) => new.name == *node,
-                None => plan.job == Job::Replace && plan.names().contains(&node.as_str()),
+                None => journal.done.contains(&arrival(node)),
             };
             (made && journal.state != State::Aborted && age < minutes(60)).then(|| {
                 let evidence = format!(
@@ -56,19 +57,21 @@ pub fn backup_possible(plan: &Plan, folder: &std::path::Path) -> Option<Finding>
     ))
 }
 
-/// The open run that a repeated command stands for. `concerns` picks the runs in its way.
+/// The open run that a repeated command stands for. `concerns` picks the runs in its way, and
+/// `same` says whether such a run does just what is asked now.
 pub fn open_run<'a>(
     survey: &'a Survey,
     job: Job,
     dry: &DryRunArgs,
     concerns: impl Fn(&Plan) -> bool,
+    same: impl Fn(&Plan) -> bool,
 ) -> Result<Option<&'a Journal>, Failure> {
     let mut open = survey
         .open_runs
         .iter()
         .filter(|open| open.state != State::Aborted);
     match open.find(|open| concerns(&open.plan)) {
-        Some(open) if dry.dry_run || open.plan.job != job => {
+        Some(open) if dry.dry_run || open.plan.job != job || !same(&open.plan) => {
             let (subject, state) = (open.plan.subject(), open.state.as_str());
             let evidence = format!(
                 "Run {} ({}) is {state}, at \"{}\".",
@@ -99,9 +102,8 @@ pub async fn start(
 ) -> Outcome {
     let ui = session.ui;
     let (site, survey) = session.survey(job, Some(&request.node)).await?;
-    if let Some(open) = open_run(&survey, job, dry, |plan| {
-        plan.names().contains(&request.node.as_str())
-    })? {
+    let concerns = |plan: &Plan| plan.names().contains(&request.node.as_str());
+    if let Some(open) = open_run(&survey, job, dry, concerns, |plan| plan.batch.is_none())? {
         return resume::again(session, &request, open).await;
     }
     let guided = ui.interactive() && !session.run.yes;
@@ -117,7 +119,7 @@ pub async fn start(
     };
     let old = assessment.plan.as_ref().and_then(|plan| plan.old.as_ref());
     if !again && old.is_some_and(|old| old.drain.is_some()) {
-        let finished = session.store().finished_runs().await.unwrap_or_default();
+        let finished = session.finished_runs().await?;
         assessment
             .findings
             .extend(just_replaced(&finished, &request.node, survey.facts.now));

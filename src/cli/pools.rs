@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::Value;
 
 use super::bmc_args::BmcArgs;
-use super::connect::{ClusterArgs, unreadable, unreadable_store};
+use super::connect::{ClusterArgs, unreadable};
 use super::failure::{Exit, Failure, Outcome};
 use super::launch::{just_replaced, launch, open_run, refusal, start};
 use super::request_args::{DrainArgs, DryRunArgs, RunArgs};
@@ -170,14 +170,19 @@ pub async fn add(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     };
     let session = Session::open(cluster, args.run, ui).await?;
     let (site, survey) = session.survey(Job::Add, None).await?;
-    let same = |plan: &Plan| {
+    let concerns = |plan: &Plan| {
         plan.job == Job::Add
             && addition
-                .names
-                .iter()
-                .all(|name| plan.names().contains(&name.as_str()))
+                .pool
+                .as_deref()
+                .is_none_or(|pool| plan.subject().contains(pool))
     };
-    if let Some(open) = open_run(&survey, Job::Add, &args.dry_run, same)? {
+    let same = |plan: &Plan| {
+        plan.group
+            .as_ref()
+            .is_some_and(|group| addition.is(group, &request))
+    };
+    if let Some(open) = open_run(&survey, Job::Add, &args.dry_run, concerns, same)? {
         return resume::again(&session, &Request::default(), open).await;
     }
     let assessment = site.assess_addition(&addition, &request, &survey).await;
@@ -185,14 +190,6 @@ pub async fn add(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         .missing_permissions(Job::Add, &request.node, &survey)
         .await;
     launch(&session, assessment, permissions, &args.dry_run).await
-}
-
-fn nothing_to_do(ui: Ui, why: &str) -> Outcome {
-    ui.result(
-        &serde_json::json!({"outcome": Exit::Done, "nodes": []}),
-        || why.into(),
-    );
-    Ok(Exit::Done)
 }
 
 /// Plans each node now, so that every finding shows before the first is touched.
@@ -205,29 +202,28 @@ async fn many(
     again: bool,
 ) -> Outcome {
     let (site, mut survey) = session.survey(batch.each, None).await?;
-    let same = |plan: &Plan| {
-        let planned = plan
-            .batch
-            .iter()
-            .filter(|open| open.each == batch.each)
-            .flat_map(|open| &open.nodes);
-        plan.job == job && { planned }.any(|item| names.contains(&item.name))
-    };
-    if let Some(open) = open_run(&survey, job, dry, same)? {
-        return resume::again(session, &batch::request(&batch, &NodeName::default()), open).await;
-    }
     let known = survey
         .facts
         .nodes
         .all()
         .map_err(|unknown| refusal(vec![unknown.into()]))?
         .to_vec();
+    let same = |plan: &Plan| {
+        plan.batch.as_ref().is_some_and(|open| {
+            open.each == batch.each && workflow::batch::stands_for(open, &names, &known)
+        })
+    };
+    if let Some(open) = open_run(
+        &survey,
+        job,
+        dry,
+        |plan| plan.job == job && plan.batch.is_some(),
+        same,
+    )? {
+        return resume::again(session, &batch::request(&batch, &NodeName::default()), open).await;
+    }
     if batch.each == Job::Replace && !again {
-        let finished = session
-            .store()
-            .finished_runs()
-            .await
-            .map_err(|error| unreadable_store(&session.cluster, &error))?;
+        let finished = session.finished_runs().await?;
         let fresh = |name: &mut NodeName| {
             named(&known, name.as_str()).is_some_and(|node| node.ready)
                 && just_replaced(&finished, name, survey.facts.now).is_some()
@@ -239,9 +235,17 @@ async fn many(
                 &format!("Left out, as made in the last hour (--again takes them too): {left_out}"),
             ));
         }
-        if names.is_empty() {
-            return nothing_to_do(session.ui, "Nothing is left to recycle.");
-        }
+    }
+    if names.is_empty() {
+        let why = match job {
+            Job::Remove => "Every worker is in the file; nothing to remove.",
+            _ => "Nothing is left to recycle.",
+        };
+        session.ui.result(
+            &serde_json::json!({"outcome": Exit::Done, "nodes": []}),
+            || why.into(),
+        );
+        return Ok(Exit::Done);
     }
     let mut each = Vec::new();
     for name in &names {
@@ -299,9 +303,6 @@ pub async fn remove(args: RemoveArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
     if let Some(listed) = &listed {
         let missing = workflow::batch::workers_not_in(&nodes(&session, "").await?, listed);
         names = missing.map_err(|finding| refusal(vec![finding]))?;
-        if names.is_empty() {
-            return nothing_to_do(ui, "Every worker is in the file; nothing to remove.");
-        }
     }
     let batch = Batch {
         assume_off: args.assume_off,

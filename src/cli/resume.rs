@@ -301,11 +301,7 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
         return carry_on(&session, stored, amends.then_some(request)).await;
     }
     // Whoever lost the last process cannot know whether it had finished.
-    let finished = session
-        .store()
-        .finished_runs()
-        .await
-        .map_err(|error| unreadable_store(&session.cluster, &error))?;
+    let finished = session.finished_runs().await?;
     match finished
         .iter()
         .rev()

@@ -65,6 +65,11 @@ impl Session {
         Store(self.cluster.clone())
     }
 
+    pub async fn finished_runs(&self) -> Result<Vec<Stored>, Failure> {
+        let finished = self.store().finished_runs().await;
+        finished.map_err(|error| unreadable_store(&self.cluster, &error))
+    }
+
     /// What kind of cluster this is, and how it stands for `job`.
     pub async fn survey(
         &self,

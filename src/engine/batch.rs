@@ -1,6 +1,7 @@
 //! Works through a batch. Each node gets an ordinary run, which names the batch as its parent,
 //! so that a resumed batch finds what it had begun.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -268,6 +269,17 @@ impl Driver<'_> {
         let mut pending: Vec<_> = numbered
             .filter(|(_, item)| !journal.done.contains(&item.name.to_string()))
             .collect();
+        // A node that is half done comes before any that has not been begun.
+        let begun = match self.children().await {
+            Ok(begun) => begun,
+            Err(error) => return Ok(Some(error.to_string())),
+        };
+        pending.sort_by_key(|(_, item)| {
+            !begun
+                .iter()
+                .any(|run| run.journal.plan.subject() == item.name.as_str())
+        });
+        let halted = &Cell::new(false);
         let (mut running, mut under_way) = (FuturesUnordered::new(), Vec::<&Item>::new());
         let (mut delay, mut setback) = (Duration::ZERO, None);
         loop {
@@ -277,12 +289,18 @@ impl Driver<'_> {
                     other.slot != item.slot && !other.role.runs_etcd() && !item.role.runs_etcd()
                 })
             };
-            let room = setback.is_none() && under_way.len() < batch.max_unavailable;
+            let room = !halted.get() && under_way.len() < batch.max_unavailable;
             if let Some(next) = pending.iter().position(|(_, item)| room && fits(item)) {
                 let (index, item) = pending.remove(next);
                 under_way.push(item);
                 running.push(async move {
                     tokio::time::sleep(delay).await;
+                    if halted.get() {
+                        return (
+                            item,
+                            Err(Setback::Passing("another node has stopped".into())),
+                        );
+                    }
                     let tally = format!("({} of {})", index + 1, batch.nodes.len());
                     (
                         item,
@@ -295,6 +313,7 @@ impl Driver<'_> {
                 break;
             };
             under_way.retain(|other| other.uid != item.uid);
+            halted.set(halted.get() || result.is_err());
             delay = Duration::from_secs(batch.delay_seconds);
             match result {
                 Ok(()) => {

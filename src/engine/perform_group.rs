@@ -163,6 +163,10 @@ impl Hands<'_> {
                 self.edit(machine, |_| annotate(cluster_api::DELETE_MARK))
                     .await?
             }
+            GroupAction::Unmark(target) => {
+                self.edit(target, |_| Ok(cluster_api::unmark(target.kind)))
+                    .await?
+            }
             GroupAction::Remediate(machine) => {
                 self.edit(machine, |_| annotate(cluster_api::REMEDIATE))
                     .await?

@@ -189,6 +189,8 @@ pub enum GroupAction {
     /// Keeps a released server from being chosen again.
     Quarantine(Target),
     Mark(Target),
+    /// Undoes a mark or a quarantine that has had no effect yet.
+    Unmark(Target),
     Shrink {
         owner: Target,
         entry: Option<String>,
@@ -221,6 +223,7 @@ impl GroupAction {
             Self::Hook(..)
             | Self::WorkThrough
             | Self::Cordon(_)
+            | Self::Unmark(_)
             | Self::ConfigureHost(..)
             | Self::Decorate(_) => false,
         }
@@ -242,6 +245,7 @@ impl fmt::Display for GroupAction {
             Self::Cordon(node) => write!(f, "cordon {node}"),
             Self::Quarantine(host) => write!(f, "keep {host} from being chosen again"),
             Self::Mark(machine) => write!(f, "mark {machine} to go first"),
+            Self::Unmark(target) => write!(f, "take this run's marks off {target}"),
             Self::Shrink { owner, .. } => write!(f, "lower the count on {owner}"),
             Self::Grow { owner, .. } => write!(f, "raise the count on {owner}"),
             Self::DeleteMachine(machine) => write!(f, "delete {machine}"),
@@ -252,4 +256,9 @@ impl fmt::Display for GroupAction {
             Self::Decorate(node) => write!(f, "put the labels and taints on {node}"),
         }
     }
+}
+
+/// How a journal records a node that a pool has made for it.
+pub fn arrival(node: &NodeName) -> String {
+    format!("made {node}")
 }

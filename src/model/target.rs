@@ -35,6 +35,7 @@ pub enum Kind {
     MachineDeployment,
     MachineHealthCheck,
     MachineSet,
+    Metal3MachineTemplate,
     Node,
     NodeHealthCheck,
     NodeReplacement,

@@ -25,6 +25,7 @@ const SCALERS: [&str; 2] = [
 const UNHEALTHY: [&str; 2] = ["capi.metal3.io/unhealthy", "capm3.metal3.io/unhealthy"];
 const HARDWARE_OWNER: &str = "v1alpha1.tinkerbell.org/ownerName";
 const REMOVED: &str = "removed-by-replace-node";
+const TOPOLOGY_NAME: &str = "topology.cluster.x-k8s.io/deployment-name";
 const TOPOLOGY_GROUPS: &str = "/spec/topology/workers/machineDeployments";
 const EKSA_GROUPS: &str = "/spec/workerNodeGroupConfigurations";
 
@@ -156,6 +157,16 @@ pub fn quarantine(kind: Kind, raw: &Value) -> Patch {
     }
 }
 
+/// Takes every mark that a run may have set off a Machine or a Metal3 host.
+pub fn unmark(kind: Kind) -> Value {
+    let keys = match kind {
+        Kind::BareMetalHost => UNHEALTHY,
+        Kind::Machine => super::machine_api::DELETE_MARKS,
+        _ => [DELETE_MARK, REMEDIATE],
+    };
+    json!({"metadata": {"annotations": {keys[0]: null, keys[1]: null}}})
+}
+
 pub fn health_check(raw: &Value) -> HealthCheck {
     let meta = raw.meta();
     HealthCheck {
@@ -176,6 +187,7 @@ pub struct Owners<'a> {
     pub sets: &'a [Value],
     pub control_planes: &'a [Value],
     pub eks_anywhere: &'a [Value],
+    pub templates: &'a [Value],
 }
 
 fn groups(kind: Kind) -> (&'static str, &'static str) {
@@ -197,6 +209,20 @@ fn listed_count(kind: Kind, owner: &Value, entry: &str) -> Option<u32> {
 }
 
 impl Owners<'_> {
+    fn host_selector(&self, pool: &Value) -> Selector {
+        let places = ["template/spec", "machineTemplate", "machineTemplate/spec"];
+        let name = places
+            .iter()
+            .find_map(|place| pool.some_text(&format!("/spec/{place}/infrastructureRef/name")));
+        let template = self
+            .templates
+            .iter()
+            .find(|template| template.some_text("/metadata/name") == name);
+        template
+            .map(|template| template.typed("/spec/template/spec/hostSelector"))
+            .unwrap_or_default()
+    }
+
     fn pool(&self, kind: Kind, raw: &Value) -> PoolView {
         let meta = raw.meta();
         let paused = |meta: &Meta| meta.annotations.contains_key(PAUSED);
@@ -215,7 +241,7 @@ impl Owners<'_> {
             count: raw.typed::<Option<u32>>("/spec/replicas").unwrap_or(1),
             obstacle,
             scalers: SCALERS.iter().filter_map(scaler).collect(),
-            host_selector: Selector::default(),
+            host_selector: self.host_selector(raw),
             user_data: None,
             labels: declared_labels(raw),
             taints: Vec::new(),
@@ -229,9 +255,7 @@ impl Owners<'_> {
             .labels
             .contains_key("topology.cluster.x-k8s.io/owned")
         {
-            let entry = deployment
-                .labels
-                .get("topology.cluster.x-k8s.io/deployment-name")?;
+            let entry = deployment.labels.get(TOPOLOGY_NAME)?;
             return Some((Kind::CapiCluster, self.cluster, entry.clone()));
         }
         let name = self.cluster.text("/metadata/name");
@@ -263,6 +287,18 @@ impl Owners<'_> {
                 .then(|| "its MachineSet is paused".into()),
         );
         pool.owns.extend(sets.iter().map(|set| set.meta().uid));
+        let entry = pool.meta.labels.get(TOPOLOGY_NAME);
+        let mut declared = self
+            .cluster
+            .items(TOPOLOGY_GROUPS)
+            .iter()
+            .filter(|group| entry.is_some_and(|entry| group["name"] == entry.as_str()));
+        let autoscaled = declared.any(|group| {
+            SCALERS
+                .iter()
+                .any(|key| group["metadata"]["annotations"][key].is_string())
+        });
+        obstacles.push(autoscaled.then(|| "its Cluster's topology would put the autoscaler's annotations back; take them off there for now".into()));
         if let Some((kind, owner, entry)) = self.true_owner(&pool.meta)
             && let Some(count) = listed_count(kind, owner, &entry)
         {

@@ -60,6 +60,11 @@ pub fn resource(kind: Kind) -> Resource {
         Kind::MachineDeployment => (CAPI, LATEST, "machinedeployments"),
         Kind::MachineHealthCheck => (MACHINE, "v1beta1", "machinehealthchecks"),
         Kind::MachineSet => (MACHINE, "v1beta1", "machinesets"),
+        Kind::Metal3MachineTemplate => (
+            "infrastructure.cluster.x-k8s.io",
+            LATEST,
+            "metal3machinetemplates",
+        ),
         Kind::Node => ("", "v1", "nodes"),
         Kind::NodeHealthCheck => ("remediation.medik8s.io", "v1alpha1", "nodehealthchecks"),
         Kind::NodeReplacement => ("replace-node.dev", "v1alpha1", "nodereplacements"),

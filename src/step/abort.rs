@@ -5,6 +5,7 @@ use crate::model::action::{Change, Decision};
 use crate::model::situation::Situation;
 
 pub fn decide(s: Situation) -> Decision {
+    super::group::disarm(s)?;
     let committed = s.journal.committed;
     let pool_is_short = committed && (s.plan().pool.is_some() || s.plan().scope().is_some());
     let mut kept = Vec::new();
@@ -22,7 +23,10 @@ pub fn decide(s: Situation) -> Decision {
             | Change::Annotated { .. }
             | Change::Cordoned => false,
         };
-        if unsafe_to_release && holds::in_force(s, &open.hold)? {
+        // A node's run may have pinned other limits over its batch's, and will put those back.
+        let covered =
+            s.plan().batch.is_some() && matches!(open.hold.change, Change::LimitsPinned { .. });
+        if unsafe_to_release && (covered || holds::in_force(s, &open.hold)?) {
             kept.push(&open.hold);
         }
     }

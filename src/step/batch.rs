@@ -6,7 +6,7 @@ use crate::model::action::{Change, Decision, Pending, some_of, wait};
 use crate::model::group::{GroupAction, Phase};
 use crate::model::journal::{EntryKind, Note};
 use crate::model::objects::{Node, Object};
-use crate::model::plan::Job;
+
 use crate::model::situation::Situation;
 use crate::platform::kubernetes::SCALE_DOWN_DISABLED;
 
@@ -71,24 +71,29 @@ pub fn hold_scaling(s: Situation) -> Decision {
             s,
             target,
             &pool.scalers,
-            plan.group.as_ref().map_or(pool.count, |group| group.to),
+            plan.group
+                .as_ref()
+                .map_or(pool.count, |group| group.from.min(group.to)),
         )?;
     }
-    // The only hold that an autoscaler outside these APIs heeds.
-    if plan.job != Job::Remove {
-        for node in remaining_nodes(s)?
-            .into_iter()
-            .filter(|node| node.meta.annotation(SCALE_DOWN_DISABLED).is_none())
-        {
-            holds::take(
-                node,
-                Change::Annotated {
-                    key: SCALE_DOWN_DISABLED.into(),
-                },
-            )?;
-        }
-    }
+    hold_nodes(s)?;
     Ok(format!("holds taken: {}", s.journal.holds.len()))
+}
+
+/// The only hold that an autoscaler outside these APIs heeds.
+pub fn hold_nodes(s: Situation) -> Result<(), Pending> {
+    match remaining_nodes(s)?
+        .into_iter()
+        .find(|node| node.meta.annotation(SCALE_DOWN_DISABLED).is_none())
+    {
+        Some(node) => holds::take(
+            node,
+            Change::Annotated {
+                key: SCALE_DOWN_DISABLED.into(),
+            },
+        ),
+        None => Ok(()),
+    }
 }
 
 /// So that no evicted pod lands on a node whose turn is still to come.

@@ -3,14 +3,17 @@
 use super::{fence, holds};
 use crate::model::action::{Action, Change, Decision, act, some_of, wait};
 use crate::model::objects::Object;
+use crate::model::plan::Job;
 use crate::model::situation::Situation;
 use crate::platform::kubernetes::OUT_OF_SERVICE;
 use crate::safety::drain::{belongs_to_node, drained, objection, remaining};
 
 pub fn drain(s: Situation) -> Decision {
-    let node = s.old_node()?.filter(|node| node.ready);
+    let node = s
+        .old_node()?
+        .filter(|node| node.ready || s.plan().job == Job::Drain);
     let (Some(node), Some(options)) = (node, &s.old()?.drain) else {
-        return Ok("the node is not Ready, so its pods go once it is fenced".into());
+        return Ok("the node is not Ready, so its pods go once its server is off".into());
     };
     let pods = remaining(s.facts.pods.all()?, options, s.facts.now);
     if let Some(finding) = objection(&pods, options) {

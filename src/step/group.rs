@@ -3,8 +3,10 @@
 use super::holds;
 use crate::model::action::{Action, Change, Decision, Hold, Pending, act, blocked, some_of, wait};
 use crate::model::finding::Code;
-use crate::model::group::{GroupAction, PoolView};
+use crate::model::group::{GroupAction, PoolView, arrival};
+use crate::model::journal::Note;
 use crate::model::objects::{Host, HostState, Machine, Node, Object, named};
+use crate::model::plan::{Job, Step};
 use crate::model::situation::{Situation, stranger};
 use crate::model::target::{Kind, Target};
 use crate::platform::cluster_api::{REMEDIATE, host_kind, quarantined};
@@ -67,11 +69,22 @@ fn quarantine(s: Situation) -> Result<(), Pending> {
     }
 }
 
+/// An abort uncordons the node, and one that was briefly down has skipped its drain.
+fn keep_drained(s: Situation) -> Result<(), Pending> {
+    if s.journal.passed(Step::Drain) {
+        super::drain::drain(s)?;
+    }
+    Ok(())
+}
+
 pub fn retire(s: Situation) -> Decision {
     let (group, pool) = (s.group()?, s.pool()?);
     let shrunk = pool.count == group.to;
     if shrunk {
         others_stay(s)?;
+    }
+    if !shrunk {
+        keep_drained(s)?;
     }
     quarantine(s)?;
     match s.old_machine()? {
@@ -139,6 +152,7 @@ pub fn recreate(s: Situation) -> Decision {
         return going(machine);
     }
     pool::obstacle(pool).map_or(Ok(()), Err)?;
+    keep_drained(s)?;
     let reused = |host: &Host| {
         group
             .hosts
@@ -168,6 +182,7 @@ pub fn recreate(s: Situation) -> Decision {
 
 pub fn prepare_hosts(s: Situation) -> Decision {
     let (group, hosts) = (s.group()?, s.facts.hosts.all()?);
+    reserve_others(s)?;
     let mut found = Vec::new();
     for (index, wanted) in group.hosts.iter().enumerate() {
         let host = match (named(hosts, wanted.name.as_str()), &wanted.manifest) {
@@ -210,7 +225,7 @@ pub fn prepare_hosts(s: Situation) -> Decision {
         fit::root_disk(
             root,
             &host.hardware.disks,
-            "abort --forget, and add the host again with",
+            "abort --forget, delete a host that this run made, and add it again with",
         )?;
     }
     Ok(format!(
@@ -284,7 +299,29 @@ pub fn arrivals(s: Situation<'_>) -> Result<Vec<(&Machine, Option<&Node>)>, Pend
 
 pub fn await_nodes(s: Situation) -> Decision {
     let (group, arrived) = (s.group()?, arrivals(s)?);
+    reserve_others(s)?;
+    let hosts = s.facts.hosts.all()?;
+    let chosen = |host: &Host| {
+        group.hosts.is_empty() || group.hosts.iter().any(|wanted| wanted.name == host.name())
+    };
+    let taken = |(machine, _): &(&Machine, _)| named(hosts, machine.host.as_ref()?.as_str());
+    if let Some(host) = arrived.iter().filter_map(taken).find(|host| !chosen(host)) {
+        return blocked(
+            Code::HostInUse,
+            format!(
+                "The pool has taken {}, which is not in the plan.",
+                host.target()
+            ),
+            "Run `replace-node abort --forget`, and remove that node if it should not stay.",
+        );
+    }
     let nodes = || arrived.iter().filter_map(|(_, node)| *node);
+    if let Some(made) = nodes()
+        .map(|node| arrival(&node.name()))
+        .find(|made| s.plan().job == Job::Replace && !s.journal.done.contains(made))
+    {
+        return Err(Pending::Record(Note::Done(made)));
+    }
     if let Some(node) = nodes().find(|node| !node.wears(&group.labels, &group.taints)) {
         return ask(GroupAction::Decorate(node.target()));
     }
@@ -307,7 +344,6 @@ pub fn await_nodes(s: Situation) -> Decision {
             "Delete it, so that the pool makes another, and run `replace-node resume`.",
         );
     }
-    let hosts = s.facts.hosts.all()?;
     let states = arrived
         .iter()
         .filter(|(_, node)| !node.is_some_and(|node| node.ready))
@@ -336,4 +372,41 @@ pub fn await_nodes(s: Situation) -> Decision {
         group.arrivals,
         some_of(states)
     ))
+}
+
+/// A mark that an abort left would have the Machine deleted later, with nobody watching.
+pub fn disarm(s: Situation) -> Result<(), Pending> {
+    let (Some(group), Some(old)) = (&s.plan().group, &s.plan().old) else {
+        return Ok(());
+    };
+    let unchanged = s
+        .facts
+        .pools
+        .all()?
+        .iter()
+        .any(|pool| pool.target == group.pool && pool.count == group.from);
+    let (Some(machine), Some(target)) = (
+        s.old_machine()?.filter(|m| unchanged && !m.meta.deleting),
+        &old.machine,
+    ) else {
+        return Ok(());
+    };
+    let tried = |action: GroupAction| {
+        s.journal
+            .entries
+            .iter()
+            .any(|entry| entry.text == action.to_string())
+    };
+    let condemned = machine.meta.annotations.contains_key(REMEDIATE);
+    if (machine.marked && tried(GroupAction::Mark(target.clone())))
+        || (condemned && tried(GroupAction::Remediate(target.clone())))
+    {
+        return ask(GroupAction::Unmark(target.clone()));
+    }
+    match s.old_host()?.filter(|host| quarantined(host)) {
+        Some(host) if tried(GroupAction::Quarantine(host.target())) => {
+            ask(GroupAction::Unmark(host.target()))
+        }
+        _ => Ok(()),
+    }
 }

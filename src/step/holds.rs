@@ -73,9 +73,12 @@ pub fn keep(s: Situation) -> Result<(), Pending> {
     if s.journal.passed(Step::Pause) {
         pause(s)?;
     }
-    // A batch leaves that to each node's own run, which may need other limits.
-    if s.journal.passed(Step::HoldScaling) && s.plan().group.is_some() {
-        super::batch::hold_scaling(s)?;
+    if s.journal.passed(Step::HoldScaling) {
+        // A batch leaves its pools to each node's own run, which may need other limits.
+        match s.plan().batch {
+            Some(_) => super::batch::hold_nodes(s)?,
+            None => drop(super::batch::hold_scaling(s)?),
+        }
     }
     if s.journal.passed(Step::Fence) {
         fence::managed_host(s)?.map_or(Ok(()), fence::detach)?;

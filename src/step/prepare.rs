@@ -14,7 +14,7 @@ use crate::safety::guard::Guard;
 pub fn check(s: Situation) -> Decision {
     Guard::NoNamesake.check(s)?;
     let state = match s.old()?.drain {
-        Some(_) => format!("{} is alive, and will be drained", s.old()?.name),
+        Some(_) => format!("{} will be drained", s.old()?.name),
         None => Guard::TargetDown.check(s)?,
     };
     Guard::Quorum.check(s)?;

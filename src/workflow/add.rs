@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 
 use super::chain::other_servers;
 use super::hardware::Described;
-use super::sources::Probe;
+use super::sources::{self, Probe};
 use super::survey::{Assessment, Survey};
 use super::{checks, delegate, network, servers};
 use crate::manifest::host::{self, HostSpec, bmc_secret_name, network_secret_name};
 use crate::model::action::some_of;
 use crate::model::bmc::Trust;
 use crate::model::finding::{Code, Finding};
-use crate::model::group::{PoolView, Scope, WantedHost};
+use crate::model::group::{Group, PoolView, Scope, WantedHost};
 use crate::model::names::{HostName, RunId, Uid};
 use crate::model::objects::{Host, HostState, RUN_ANNOTATION, Role, named};
 use crate::model::plan::{Job, Plan, Step};
@@ -35,6 +35,22 @@ pub struct Addition {
 }
 
 impl Addition {
+    /// Whether an open run's `group` is what this asks for.
+    pub fn is(&self, group: &Group, request: &Request) -> bool {
+        let hosts = || group.hosts.iter();
+        let named = self.names.is_empty()
+            || (self.names.len() == group.hosts.len()
+                && hosts().all(|host| self.names.contains(&host.name)));
+        let described = hosts().all(|host| {
+            host.manifest.is_none() || sources::row(request, host.name.as_str()).is_some()
+        });
+        let set = self
+            .set_file
+            .as_ref()
+            .is_none_or(|file| file["metadata"]["name"] == group.pool.name.as_str());
+        named && described && set && self.count.is_none_or(|count| count == group.arrivals)
+    }
+
     /// The inventory's rows that have to become hosts.
     pub fn rows<'a>(&self, request: &'a Request, survey: &Survey) -> Vec<&'a Server> {
         let facts = &survey.facts;
@@ -195,6 +211,7 @@ impl Growth<'_> {
 
         let mut labels = row.labels.clone();
         labels.extend(pool.host_selector.match_labels.clone());
+        delegate::selected(out, row.name.as_str(), &labels, pool);
         let mut manifest = host::host(&spec);
         manifest["metadata"]["labels"] = json!(labels);
         manifest["metadata"]["annotations"] = json!({RUN_ANNOTATION: run});
@@ -282,11 +299,7 @@ impl Growth<'_> {
             );
         }
         for host in existing {
-            let labels = pool.host_selector.match_labels.clone();
-            wanted.extend(
-                delegate::free_host(out, host, self.request)
-                    .map(|free| WantedHost { labels, ..free }),
-            );
+            wanted.extend(delegate::free_host(out, host, pool, self.request));
         }
         if !chooses_hosts
             && !self.probed.is_empty()
@@ -381,7 +394,7 @@ impl Growth<'_> {
             Some(Step::Release),
         ];
         let plan = Plan {
-            slot: format!("pool-{}", pool.target.name),
+            slot: delegate::slot_of(&group),
             group: Some(group),
             steps: steps.into_iter().flatten().collect(),
             ..plan

@@ -127,3 +127,15 @@ pub fn workers_not_in(nodes: &[Node], listed: &[Listed]) -> Result<Vec<NodeName>
         .map(Node::name)
         .collect())
 }
+
+/// Whether going on with `open` would touch no node but those in `asked`, and miss none that is
+/// to be removed. A recycle's selector also matches the nodes that it has made.
+pub fn stands_for(open: &Batch, asked: &[NodeName], nodes: &[Node]) -> bool {
+    let mut left = open
+        .nodes
+        .iter()
+        .filter(|item| nodes.iter().any(|node| node.meta.uid == item.uid));
+    let listed = |name: &NodeName| open.nodes.iter().any(|item| item.name == *name);
+    left.all(|item| asked.contains(&item.name))
+        && (open.each != Job::Remove || asked.iter().all(listed))
+}

@@ -54,8 +54,35 @@ pub fn group(scope: &Scope, pool: &PoolView, machines: &[Machine]) -> Group {
     }
 }
 
+/// On Cluster API every run takes the one slot, since each reserves the others' hosts.
+pub fn slot_of(group: &Group) -> String {
+    match group.scope {
+        Scope::ClusterApi { .. } => "cluster-api".into(),
+        Scope::MachineApi | Scope::Unmanaged => format!("pool-{}", group.pool.name),
+    }
+}
+
+pub fn selected(out: &mut Assessment, host: &str, labels: &Labels, pool: &PoolView) {
+    if !pool.host_selector.matches(labels) {
+        let evidence = format!(
+            "Host {host} would not match the hostSelector of {}.",
+            pool.target
+        );
+        out.block(
+            Code::ManifestRejected,
+            evidence,
+            "Give it the labels that are needed.",
+        );
+    }
+}
+
 /// An existing host that is to be installed, if it is free and its root disk is certain.
-pub fn free_host(out: &mut Assessment, host: &Host, request: &Request) -> Option<WantedHost> {
+pub fn free_host(
+    out: &mut Assessment,
+    host: &Host,
+    pool: &PoolView,
+    request: &Request,
+) -> Option<WantedHost> {
     if !host.claimable()
         || host.state != HostState::Available
         || host.error.is_some()
@@ -89,10 +116,23 @@ pub fn free_host(out: &mut Assessment, host: &Host, request: &Request) -> Option
         return None;
     };
     out.keep(fit::root_disk(&root, disks, "add"))?;
+    let labels = pool.host_selector.match_labels.clone();
+    selected(
+        out,
+        &host.meta.name,
+        &host
+            .meta
+            .labels
+            .clone()
+            .into_iter()
+            .chain(labels.clone())
+            .collect(),
+        pool,
+    );
     Some(WantedHost {
         name: host.name(),
         root: Some(root),
-        labels: Labels::new(),
+        labels,
         manifest: None,
     })
 }
@@ -154,7 +194,13 @@ impl<'a> Delegation<'a> {
         Some(())
     }
 
-    fn replacement(&self, out: &mut Assessment, chain: &Chain, group: &mut Group) -> Option<()> {
+    fn replacement(
+        &self,
+        out: &mut Assessment,
+        chain: &Chain,
+        pool: &PoolView,
+        group: &mut Group,
+    ) -> Option<()> {
         let request = self.request;
         if request.describes_server() {
             let evidence = "Here the pool's controller installs the node, so a BMC, NIC, network or name cannot be given.";
@@ -169,7 +215,7 @@ impl<'a> Delegation<'a> {
             .filter(|with| own.is_none_or(|own| own.meta.name != with.as_str()))
         {
             Some(with) => match named(self.survey.facts.hosts.all().ok()?, with.as_str()) {
-                Some(host) => group.hosts.push(free_host(out, host, request)?),
+                Some(host) => group.hosts.push(free_host(out, host, pool, request)?),
                 None => out.block(
                     Code::HostMissing,
                     format!("There is no host {with}."),
@@ -186,6 +232,9 @@ impl<'a> Delegation<'a> {
                         ),
                         "Name another with --with.",
                     );
+                }
+                if let Some(own) = own {
+                    selected(out, &own.meta.name, &own.meta.labels, pool);
                 }
                 group.hosts.extend(own.map(|own| WantedHost {
                     name: own.name(),
@@ -242,7 +291,7 @@ impl<'a> Delegation<'a> {
             if pool.control_plane {
                 self.control_plane(out, pool, machine);
             }
-            self.replacement(out, chain, &mut group)?;
+            self.replacement(out, chain, pool, &mut group)?;
         }
         if chain.host.is_some_and(|host| host.cleans_disks) {
             out.warn(
@@ -297,7 +346,9 @@ impl<'a> Delegation<'a> {
             Some(self.pooled(out, &mut chain)?)
         };
         let control_plane = pooled.as_ref().is_some_and(|(_, pool)| pool.control_plane);
-        if node.ready && !control_plane {
+        // Where nothing deletes the node afterwards, its pods have to go even if it is down.
+        let evicts = node.ready || job == Job::Drain;
+        if evicts && !control_plane {
             let pods = drain::remaining(
                 out.keep(survey.facts.pods.all())?,
                 &request.drain,
@@ -313,7 +364,7 @@ impl<'a> Delegation<'a> {
             Some(Step::Check),
             only(job != Job::Drain, Step::HoldScaling),
             only(has_spare, Step::PrepareHosts),
-            only(node.ready && !control_plane, Step::Drain),
+            only(evicts && !control_plane, Step::Drain),
             only(job == Job::Remove, Step::Retire),
             only(job == Job::Replace, Step::Recreate),
             only(job == Job::Replace, Step::AwaitNodes),
@@ -325,10 +376,12 @@ impl<'a> Delegation<'a> {
             Kind::CapiMachine
         };
         let plan = Plan {
-            slot: slot(&chain, pooled.as_ref().map(|(group, _)| &group.pool)),
+            slot: pooled
+                .as_ref()
+                .map_or_else(|| slot(&chain, None), |(group, _)| slot_of(group)),
             role: node.role,
             old: Some(Old {
-                drain: node.ready.then(|| request.drain.clone()),
+                drain: evicts.then(|| request.drain.clone()),
                 machine: chain
                     .machine
                     .map(|machine| machine.meta.target(machine_kind)),

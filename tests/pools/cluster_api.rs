@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{is_ready, name, nodes};
+use super::{is_ready, name, nodes, program};
 use crate::support::{Lab, eventually};
 
 const CLUSTERS: &str = "--namespace=clusters";
@@ -62,6 +62,25 @@ fn refusals(lab: &Lab) {
     });
 }
 
+/// Another Machine is marked after the plan is made, and the operator gives up, then goes on.
+fn rival_in_mid_run(lab: &Lab, node: &str) {
+    let (own, other) = (machine_of(lab, node), machine_of(lab, "cu-worker2"));
+    let script = format!(
+        "#!/bin/sh\n. {}\nexec kubectl annotate {CLUSTERS} {other} {MARK}=\n",
+        lab.path("env")
+    );
+    let hook = program(lab, "mark", &script);
+    lab.run(&["remove", node, "--yes", "--before-hook", &hook])
+        .says(1, &["scale-down-ambiguous"]);
+    let marks = |object: &str| lab.get(&[CLUSTERS, object])["metadata"]["annotations"].to_string();
+    assert!(marks(&own).contains(MARK));
+    lab.run(&["abort", "--yes"]).says(0, &[]);
+    assert!(!marks(&own).contains(MARK) && marks(&other).contains(MARK));
+    assert!(!marks(&format!("baremetalhost/{node}")).contains("unhealthy"));
+    assert!(lab.get(&["node", node])["spec"]["unschedulable"].is_null());
+    lab.kubectl(&["annotate", CLUSTERS, &other, &format!("{MARK}-")]);
+}
+
 #[test]
 fn twenty_removals_each_take_the_chosen_machine_under_the_random_policy() {
     let lab = Lab::up(&[
@@ -73,6 +92,9 @@ fn twenty_removals_each_take_the_chosen_machine_under_the_random_policy() {
     let policy = json!({"spec": {"strategy": {"rollingUpdate": {"deletePolicy": "Random"}}}});
     lab.patch(&[CLUSTERS, DEPLOYMENT], &policy);
     refusals(&lab);
+
+    // The first turn then resumes that run.
+    rival_in_mid_run(&lab, "cu-worker1");
 
     let mut expected = nodes(&lab);
     for turn in 0..20 {
@@ -151,6 +173,24 @@ fn rows_missing_from_hardware_csv_are_removed_at_the_eks_anywhere_cluster() {
     let remove = ["remove", "--not-in", &edited, "--yes", "--as=workload"];
     lab.changes_nothing(&remove, 3, &["cluster-unreadable"]);
 
+    // A narrower command must not resume a wider run.
+    lab.run(&[
+        "remove",
+        "cu-worker2",
+        "cu-worker3",
+        "cu-worker4",
+        "--yes",
+        "--before-hook=/bin/false",
+    ])
+    .says(1, &["hook-failed"]);
+    lab.changes_nothing(
+        &["remove", "--not-in", &edited, "--yes"],
+        3,
+        &["run-in-progress"],
+    );
+    lab.changes_nothing(&["remove", "cu-worker2", "--yes"], 3, &["run-in-progress"]);
+    lab.run(&["abort", "--yes"]).says(0, &[]);
+
     let mut expected = nodes(&lab);
     let management = lab.path("kubeconfig");
     let remove = [&remove[..], &["--management-kubeconfig", &management]].concat();
@@ -198,6 +238,18 @@ fn workers_and_the_control_plane_are_replaced_under_a_topology() {
         assert!(is_ready(&node), "{node}");
         node
     };
+    let selector = json!({"hostSelector": {"matchLabels": {"pool": "general"}}});
+    lab.patch(
+        &[CLUSTERS, "metal3machinetemplate/test-cluster-worker"],
+        &json!({"spec": {"template": {"spec": selector}}}),
+    );
+    lab.changes_nothing(&["cu-worker1", "--yes"], 3, &["hostSelector"]);
+    lab.kubectl(&[
+        "label",
+        CLUSTERS,
+        "baremetalhost/cu-worker1",
+        "pool=general",
+    ]);
     lab.kubectl(&["label", "node/cu-worker1", "example.test/rack=7"]);
     assert_eq!(
         replace("cu-worker1", "cu-worker1", &[])["metadata"]["labels"]["example.test/rack"],
@@ -236,6 +288,12 @@ fn workers_and_the_control_plane_are_replaced_under_a_topology() {
     ])
     .says(0, &["Ready: spare-1"]);
     assert_eq!((replicas(), count(&lab, CLUSTERS)), (json!(3), json!(3)));
+    for host in ["spare-1", "spare-3"] {
+        assert_eq!(
+            lab.get(&[CLUSTERS, "baremetalhost", host])["metadata"]["labels"]["pool"],
+            "general"
+        );
+    }
     for spare in ["spare-2", "spare-4"] {
         assert!(lab.get(&[CLUSTERS, "baremetalhost", spare])["spec"]["consumerRef"].is_null());
     }

@@ -1,11 +1,10 @@
 //! Working through a pool, with hooks.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use super::{IMAGE, WORKER, await_ready, is_ready, name, nodes, workload};
+use super::{IMAGE, WORKER, await_ready, is_ready, name, nodes, program, workload};
 use crate::support::{Lab, MACHINE_API, eventually};
 
 const HELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
@@ -18,9 +17,7 @@ fn hook(lab: &Lab) -> String {
         lab.path("fail-"),
         lab.path("hooks.log")
     );
-    let path = lab.file("a hook; true", &script);
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
-    path
+    program(lab, "a hook; true", &script)
 }
 
 fn oldest_first(lab: &Lab, selector: &str) -> Vec<String> {
@@ -74,6 +71,10 @@ fn twelve_workers_are_recycled_within_their_budget_across_a_kill() {
     let mut first = lab.spawn(&recycle);
     first.wait_for(&format!("(5 of 12) {}: Create and inspect", order[4]));
     drop(first);
+    assert_eq!(autoscaler()["minReplicas"], autoscaler()["maxReplicas"]);
+    // The node is half done, so its batch's pin has to outlast an abort.
+    lab.run(&["abort", "--yes", "--lease-duration=6s"])
+        .says(0, &[]);
     assert_eq!(autoscaler()["minReplicas"], autoscaler()["maxReplicas"]);
     let mut second = lab.spawn(&[&["resume"], &common[..]].concat());
     second.wait_for("(9 of 12)");
