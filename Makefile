@@ -41,7 +41,7 @@ demo: build
 bench: release
 	@$(WITH_LAB) BIN="$(TARGET)/release" python3 -B scripts/bench $(BENCH)
 
-# Only the last link differs from `release`, so the two share every compiled crate.
+# The flags reach only the last link, so build scripts and macros stay dynamic.
 dist:
 	@$(WITH_PROTOC) cargo rustc --locked --release --bin replace-node -- \
 		-C target-feature=+crt-static -C link-arg=packaging/nss.c
