@@ -27,8 +27,8 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 const FORWARD_DEADLINE: Duration = Duration::from_secs(4);
 /// A request sent just as the leader dies hangs, where a new one would succeed.
 const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
-/// Keeps a snapshot flowing over a link with a long round trip.
-const WINDOW: u32 = 16 << 20;
+/// Allows a snapshot 160 MB/s over a round trip of 50 ms. A slow disk fills it, in memory.
+const WINDOW: u32 = 8 << 20;
 
 pub struct EtcdAccess {
     cluster: Cluster,
