@@ -1,0 +1,150 @@
+"""The idle agent's memory and API requests: after its first check of every node, and again after
+it has replaced one, so that whatever that work leaves behind is counted."""
+
+import json
+import os
+import subprocess
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from pathlib import Path
+
+from harness import PROGRAM, lab, line, target
+from scale import MODEL, NAMESPACE, copies
+
+NODES = int(os.environ.get("NODES", 500))
+# Long enough for every watch to be renewed twice.
+IDLE = int(os.environ.get("IDLE", 130))
+ACCOUNT = "system:serviceaccount:replace-node:replace-node-agent"
+DEAD = "cu-worker2"
+HEARTBEAT = "update leases"
+
+
+def until(what, probe):
+    deadline = time.time() + 900
+    while not (found := probe()):
+        if time.time() > deadline:
+            raise SystemExit(f"gave up waiting for {what}")
+        time.sleep(0.1)
+    return found
+
+
+def megabytes(pid, field):
+    rows = dict(row.split(":", 1) for row in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(rows[field].split()[0]) * 1024 / 1e6
+
+
+def fill(cluster):
+    """The copies keep their model's BMC, so that the check dials nothing but this lab."""
+    bmc = cluster.api("GET", f"/apis/metal3.io/v1alpha1/{NAMESPACE}/baremetalhosts/{MODEL}")["spec"]["bmc"]
+    count = lambda: len(cluster.output("kubectl", "get", "nodes", "-o", "name").split())
+    objects = list(copies(cluster, range(count(), NODES)))
+    for _, copy in objects:
+        if copy["kind"] == "BareMetalHost":
+            copy["spec"]["bmc"]["address"] = bmc["address"]
+    cluster.create(objects)
+    assert count() == NODES
+
+
+def install(cluster):
+    cluster.output("kubectl", "apply", "-k", "manifests")
+    cluster.output("kubectl", "wait", "--for=condition=Established", "-f", "manifests/crds.yaml")
+    token = cluster.output("kubectl", "-n", "replace-node", "create", "token", "replace-node-agent")
+    config = json.loads(cluster.output("kubectl", "config", "view", "--flatten", "--minify", "-o", "json"))
+    config["users"][0]["user"] = {"token": token.strip()}
+    (cluster.dir / "agent.kubeconfig").write_text(json.dumps(config))
+
+
+def start(cluster, node, cleanup):
+    log = cleanup.enter_context(open(cluster.dir / f"{node}.log", "w"))
+    flags = ["--listen=127.0.0.1:0", f"--node-name={node}", f"--backup-dir={cluster.dir}/backups"]
+    env = {"KUBECONFIG": cluster.dir / "agent.kubeconfig"}
+    replica = cleanup.enter_context(subprocess.Popen([PROGRAM, "agent", *flags], env=env, stderr=log))
+    cleanup.callback(replica.terminate)
+    return replica.pid, lambda words: words in Path(log.name).read_text()
+
+
+def check(pid, said):
+    """Waits for the leader's first check, and gives the peak memory of the child that makes it."""
+    peaks = []
+
+    def over():
+        # The child may end between any two reads.
+        with suppress(OSError, KeyError):
+            children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+            peaks.extend(megabytes(child, "VmHWM") for child in children)
+        assert not said("the check failed")
+        return said("checked every node")
+
+    until("the first check", over)
+    return max(peaks)
+
+
+def replace(cluster):
+    cluster.control("fault", "kill", DEAD)
+    kubectl = lambda *args: cluster.output("kubectl", "-n", "replace-node", *args)
+    request = cluster.dir / "request.yaml"
+    request.write_text(Path("manifests/examples/reinstall.yaml").read_text().replace("cu-master2", DEAD))
+    kubectl("apply", "-f", request)
+
+    def reach(phase):
+        kubectl("wait", f"nrep/{DEAD}", f"--for=jsonpath={{.status.phase}}={phase}", "--timeout=15m")
+
+    reach("Planned")
+    digest = kubectl("get", f"nrep/{DEAD}", "-o", "jsonpath={.status.planDigest}")
+    kubectl("patch", f"nrep/{DEAD}", "--type=merge", "-p", json.dumps({"spec": {"approvedPlan": digest}}))
+    reach("Succeeded")
+
+
+def requests(cluster, since):
+    """The account's requests since a time, by verb and resource. A watch is logged twice."""
+    found = {}
+    for text in (cluster.dir / "audit.log").read_text().split("\n")[:-1]:
+        entry = json.loads(text)
+        began = datetime.fromisoformat(entry["requestReceivedTimestamp"].replace("Z", "+00:00"))
+        if entry["user"].get("username") == ACCOUNT and began.timestamp() >= since:
+            resource = entry.get("objectRef", {}).get("resource", entry["requestURI"])
+            found[entry["auditID"]] = f"{entry['verb']} {resource}"
+    return Counter(found.values())
+
+
+def idle(cluster, when, replicas):
+    """Watches the replicas do nothing, and says whether they keep to both targets."""
+    time.sleep(10)
+    since, samples = time.time(), []
+    while time.time() < since + IDLE:
+        samples.append([megabytes(pid, "VmRSS") for pid in replicas])
+        time.sleep(1)
+    asked, most = requests(cluster, since), [max(each) for each in zip(*samples)]
+    print(f"idle {when}, {NODES} nodes")
+    for name, pid, value in zip(["leader", "standby"], replicas, most):
+        line(name, f"{value:.1f} MB; anonymous at the end, {megabytes(pid, 'RssAnon'):.1f} MB")
+    for request, count in sorted(asked.items()):
+        line(request, f"{count} in {IDLE} s")
+    targets = {
+        "under 30 MB": max(most) < 30,
+        "only watches and the heartbeat": {r for r in asked if not r.startswith("watch ")} == {HEARTBEAT},
+    }
+    for text, holds in targets.items():
+        target(text, holds)
+    return all(targets.values())
+
+
+def main():
+    with lab("--workers", "2") as cluster, ExitStack() as cleanup:
+        fill(cluster)
+        install(cluster)
+        leader, said = start(cluster, "cu-master1", cleanup)
+        until("a leader", lambda: said('"leading"'))
+        standby, _ = start(cluster, "cu-master3", cleanup)
+        line("the check's child process, at its peak", f"{check(leader, said):.1f} MB")
+        before = idle(cluster, "before any request", [leader, standby])
+        replace(cluster)
+        line("the leader, at its peak in a replacement", f"{megabytes(leader, 'VmHWM'):.1f} MB")
+        after = idle(cluster, "after that replacement", [leader, standby])
+    return not (before and after)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
