@@ -7,9 +7,13 @@ use std::time::{Duration, Instant};
 
 use http::{Method, Request, header};
 use kube::Client;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::kubeconfig::{Loaded, load};
+pub use super::query::Query;
 use super::routing::Routes;
 use crate::model::facts::Fact;
 use crate::model::target::{Kind, Target};
@@ -56,50 +60,6 @@ pub struct Source {
     pub impersonate_groups: Vec<String>,
     /// The kubeconfig of the cluster that holds this one's Cluster API objects.
     pub management: Option<PathBuf>,
-}
-
-/// Which objects of a kind to list.
-#[derive(Clone, Debug)]
-pub struct Query {
-    pub kind: Kind,
-    pub namespace: String,
-    pub labels: String,
-    pub fields: String,
-    pub metadata_only: bool,
-}
-
-impl Query {
-    /// Everything in `namespace`; an empty one means the whole cluster.
-    pub fn all(kind: Kind, namespace: &str) -> Self {
-        Self {
-            kind,
-            namespace: namespace.into(),
-            labels: String::new(),
-            fields: String::new(),
-            metadata_only: false,
-        }
-    }
-
-    pub fn labels(self, selector: impl Into<String>) -> Self {
-        Self {
-            labels: selector.into(),
-            ..self
-        }
-    }
-
-    pub fn fields(self, selector: impl Into<String>) -> Self {
-        Self {
-            fields: selector.into(),
-            ..self
-        }
-    }
-
-    pub fn metadata_only(self) -> Self {
-        Self {
-            metadata_only: true,
-            ..self
-        }
-    }
 }
 
 #[derive(Clone)]
@@ -154,6 +114,21 @@ impl From<kube::Error> for ApiError {
             code => Self::Unavailable(format!("{code} {message}")),
         }
     }
+}
+
+/// Its items stay text until each is looked at: as trees, a page of them takes megabytes.
+#[derive(Deserialize)]
+struct Page {
+    #[serde(default)]
+    metadata: Value,
+    /// May be null, but a reply without it is no list, and must not pass for an empty one.
+    #[serde(deserialize_with = "Option::deserialize")]
+    items: Option<Vec<Box<RawValue>>>,
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ApiError> {
+    serde_json::from_str(text)
+        .map_err(|_| ApiError::Unavailable("its reply is not the JSON that was asked for".into()))
 }
 
 fn encode(text: &str) -> String {
@@ -250,11 +225,11 @@ impl Cluster {
         }
     }
 
-    async fn send(
+    async fn send<T: DeserializeOwned>(
         &self,
         request: http::request::Builder,
         body: Option<&Value>,
-    ) -> Result<Value, ApiError> {
+    ) -> Result<T, ApiError> {
         let deadline = if body.is_some() {
             WRITE_DEADLINE
         } else {
@@ -279,8 +254,7 @@ impl Cluster {
             self.reload().await;
         }
         match reply {
-            Ok(text) => serde_json::from_str(&text)
-                .map_err(|_| ApiError::Unavailable("its reply is not JSON".into())),
+            Ok(text) => parse(&text),
             Err(ApiError::NotServed(_)) => Err(ApiError::NotServed(path)),
             Err(error) => Err(error),
         }
@@ -354,14 +328,13 @@ impl Cluster {
         let mut views = Vec::new();
         let mut uri = first.clone();
         loop {
-            let page = cluster
+            let page: Page = cluster
                 .send(Request::get(uri).header(header::ACCEPT, accept), None)
                 .await?;
-            if page.get("items").is_none() {
-                return Err(ApiError::Unavailable("its reply is not a list".into()));
+            for item in page.items.into_iter().flatten() {
+                views.push(view(&parse(item.get())?));
             }
-            views.extend(page.items("/items").iter().map(&view));
-            match page.text("/metadata/continue") {
+            match page.metadata.text("/continue") {
                 "" => return Ok(views),
                 token => uri = format!("{first}&continue={}", encode(token)),
             }

@@ -9,6 +9,7 @@ pub mod node_shell;
 pub mod pools;
 pub mod process;
 pub mod proxy;
+mod query;
 pub mod read;
 pub mod redfish;
 mod routing;

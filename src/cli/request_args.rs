@@ -20,7 +20,7 @@ use crate::model::time::parse_span;
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "The new server")]
 pub struct ServerArgs {
-    /// Its BMC: a Metal3 address, or HOST[:PORT] to discover the rest
+    /// The new server's BMC: a Metal3 address, or HOST[:PORT] to discover the rest
     #[arg(long, value_name = "ADDRESS")]
     bmc_address: Option<String>,
     /// The MAC of the NIC that it boots from
@@ -46,10 +46,10 @@ pub struct ServerArgs {
     new_name: Option<NodeName>,
     #[command(flatten)]
     bmc: BmcArgs,
-    /// Its BMC, where neither its host nor the inventory has it
+    /// The old server's BMC, where neither its host nor the inventory has it
     #[arg(long, value_name = "ADDRESS", help_heading = "The old server")]
     old_bmc_address: Option<String>,
-    /// The user for its BMC, if that differs from the new one's
+    /// The user for the old BMC, if that differs from the new one's
     #[arg(
         long,
         value_name = "NAME",
@@ -61,7 +61,7 @@ pub struct ServerArgs {
     /// Read that user's password from this file, instead of OLD_BMC_PASSWORD
     #[arg(long, value_name = "FILE", help_heading = "The old server")]
     old_bmc_password_file: Option<PathBuf>,
-    /// If its BMC cannot be used, take your word that it is off. This is recorded
+    /// If the old BMC cannot be used, take your word that its server is off. This is recorded
     #[arg(long, help_heading = "The old server")]
     assume_off: bool,
 }

@@ -29,7 +29,7 @@ use crate::workflow::batch::relaxed;
 
 #[derive(Args)]
 pub struct ResumeArgs {
-    /// The run's node, if several runs are open
+    /// The run's node or ID, if several runs are open
     node: Option<String>,
     /// Correct the plan's BMC address, login, MAC, disk or name with the flags given
     #[arg(long)]
@@ -43,8 +43,9 @@ pub struct ResumeArgs {
 }
 
 #[derive(Args)]
+#[command(mut_arg("before_hook", |arg| arg.hide(true)), mut_arg("after_hook", |arg| arg.hide(true)))]
 pub struct AbortArgs {
-    /// The run's node, if several runs are open
+    /// The run's node or ID, if several runs are open
     node: Option<String>,
     /// Close the run even if it has gone too far to be undone, and delete its credentials
     #[arg(long)]
