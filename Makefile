@@ -6,6 +6,9 @@ TOOLS := $(CURDIR)/scripts/tools.sh
 WITH_PROTOC = PROTOC="$${PROTOC:-$$($(TOOLS) protoc)}"; export PROTOC;
 WITH_LAB = LAB_TOOLS="$$($(TOOLS) lab)"; export LAB_TOOLS;
 WITH_SUSHY = SUSHY_EMULATOR="$$($(TOOLS) sushy)"; export SUSHY_EMULATOR;
+# The flags reach only the last link, so build scripts and macros stay dynamic.
+STATIC = $(WITH_PROTOC) cargo rustc --locked --release --bin replace-node -- \
+	-C target-feature=+crt-static -C link-arg=packaging/nss.c
 PREFIX ?= $${CARGO_INSTALL_ROOT:-$${CARGO_HOME:-$$HOME/.cargo}}
 TARGET = $${CARGO_TARGET_DIR:-target}
 
@@ -38,13 +41,13 @@ test-unit:
 demo: build
 	@$(WITH_LAB) scripts/demo.sh "$(TARGET)/debug"
 
+# Measures the binary that is shipped.
 bench: release
+	@$(STATIC)
 	@$(WITH_LAB) BIN="$(TARGET)/release" python3 -B scripts/bench $(BENCH)
 
-# The flags reach only the last link, so build scripts and macros stay dynamic.
 dist:
-	@$(WITH_PROTOC) cargo rustc --locked --release --bin replace-node -- \
-		-C target-feature=+crt-static -C link-arg=packaging/nss.c
+	@$(STATIC)
 	scripts/dist.sh "$(TARGET)/release/replace-node" "$(TARGET)/dist"
 
 install:

@@ -6,6 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import agent
 import drain
 import harness
 import manifests
@@ -27,6 +28,7 @@ BENCHMARKS = {
     "scale": scale.run,
     "manifests": manifests.run,
     "onboard": onboard,
+    "agent": agent.run,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)

@@ -110,7 +110,7 @@ def requests(cluster, since):
 
 
 def idle(cluster, when, replicas):
-    """Watches the replicas do nothing, and says whether they keep to both targets."""
+    """Watches the replicas do nothing."""
     time.sleep(10)
     since, samples = time.time(), []
     while time.time() < since + IDLE:
@@ -122,16 +122,11 @@ def idle(cluster, when, replicas):
         line(name, f"{value:.1f} MB; anonymous at the end, {megabytes(pid, 'RssAnon'):.1f} MB")
     for request, count in sorted(asked.items()):
         line(request, f"{count} in {IDLE} s")
-    targets = {
-        "under 30 MB": max(most) < 30,
-        "only watches and the heartbeat": {r for r in asked if not r.startswith("watch ")} == {HEARTBEAT},
-    }
-    for text, holds in targets.items():
-        target(text, holds)
-    return all(targets.values())
+    target("under 30 MB", max(most) < 30)
+    target("only watches and the heartbeat", {r for r in asked if not r.startswith("watch ")} == {HEARTBEAT})
 
 
-def main():
+def run(_runs):
     with lab("--workers", "2") as cluster, ExitStack() as cleanup:
         fill(cluster)
         install(cluster)
@@ -139,12 +134,7 @@ def main():
         until("a leader", lambda: said('"leading"'))
         standby, _ = start(cluster, "cu-master3", cleanup)
         line("the check's child process, at its peak", f"{check(leader, said):.1f} MB")
-        before = idle(cluster, "before any request", [leader, standby])
+        idle(cluster, "before any request", [leader, standby])
         replace(cluster)
         line("the leader, at its peak in a replacement", f"{megabytes(leader, 'VmHWM'):.1f} MB")
-        after = idle(cluster, "after that replacement", [leader, standby])
-    return not (before and after)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())
+        idle(cluster, "after that replacement", [leader, standby])
