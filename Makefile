@@ -36,7 +36,7 @@ test: build
 	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SUSHY) cargo test --locked --workspace -- --test-threads=3
 
 test-unit:
-	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip simulation::search --skip sushy
+	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip simulation::check --skip sushy
 
 demo: build
 	@$(WITH_LAB) scripts/demo.sh "$(TARGET)/debug"
