@@ -1,46 +1,16 @@
 //! Asks the cluster what the user may do, so that a missing permission shows before any change.
 
+use std::collections::HashSet;
+
 use futures::future::join_all;
 use serde_json::json;
 
 use super::cluster::{ApiError, Cluster};
 use crate::model::finding::{Code, Finding};
+use crate::model::rights::Need;
 use crate::model::target::Kind;
 use crate::platform::json::Raw;
 use crate::platform::kind::resource;
-
-/// Verbs on one kind, or on a subresource of it, in a namespace or (if empty) everywhere.
-pub struct Need {
-    pub verbs: &'static [&'static str],
-    pub kind: Kind,
-    pub subresource: &'static str,
-    pub namespace: &'static str,
-    /// The one object that is needed, so that a grant limited to its name will do.
-    pub name: &'static str,
-}
-
-impl Need {
-    pub const fn new(verbs: &'static [&'static str], kind: Kind, namespace: &'static str) -> Self {
-        Self {
-            verbs,
-            kind,
-            subresource: "",
-            namespace,
-            name: "",
-        }
-    }
-
-    pub const fn named(self, name: &'static str) -> Self {
-        Self { name, ..self }
-    }
-
-    pub const fn on(self, subresource: &'static str) -> Self {
-        Self {
-            subresource,
-            ..self
-        }
-    }
-}
 
 /// `None` if the verb is allowed; else the permission in words.
 async fn review(cluster: &Cluster, need: &Need, verb: &str) -> Result<Option<String>, ApiError> {
@@ -57,9 +27,13 @@ async fn review(cluster: &Cluster, need: &Need, verb: &str) -> Result<Option<Str
             "name": need.name,
         }},
     });
-    let answer = cluster
-        .create(Kind::SelfSubjectAccessReview, &review)
-        .await?;
+    // Cluster API's objects may be in another cluster, under another login.
+    let holder = match cluster.route(need.kind, &need.namespace).await {
+        Ok((holder, _)) => holder,
+        Err(ApiError::NotServed(_)) => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    let answer = holder.review(&review).await?;
     let slash = if need.subresource.is_empty() { "" } else { "/" };
     let within = if need.namespace.is_empty() {
         ""
@@ -84,7 +58,9 @@ pub async fn check(cluster: &Cluster, needs: &[Need]) -> Option<Finding> {
     let answers: Result<Vec<_>, _> = join_all(reviews).await.into_iter().collect();
     let evidence = match answers {
         Ok(answers) => {
-            let missing: Vec<_> = answers.into_iter().flatten().collect();
+            let mut missing: Vec<_> = answers.into_iter().flatten().collect();
+            let mut seen = HashSet::new();
+            missing.retain(|words| seen.insert(words.clone()));
             missing.first()?;
             format!("This login may not: {}.", missing.join(", "))
         }

@@ -1,9 +1,18 @@
 //! The Kubernetes API, with a deadline on every call and no retries of its own.
 
+use super::kubeconfig::Deadline;
+use crate::model::time::Time;
+use crate::platform::json::Parsed;
+use crate::platform::kind::resource;
+use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
+use kube::client::AuthError;
+use kube::core::Status;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicI64;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
+use tokio::time::{sleep, timeout};
 
 use http::{Method, Request, header};
 use kube::Client;
@@ -24,6 +33,11 @@ use crate::platform::patch::Patch;
 const READ_DEADLINE: Duration = Duration::from_secs(8);
 /// Longer than an admission webhook may take to fail, so that its error is what we see.
 const WRITE_DEADLINE: Duration = Duration::from_secs(15);
+/// How long a credential plugin may take to renew a login.
+const PLUGIN_DEADLINE: Duration = Duration::from_secs(120);
+/// As client-go does, a read that is told to wait is made again this many times.
+const THROTTLED_RETRIES: u32 = 10;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const PAGE: usize = 100;
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const WRITE_OPTIONS: &str = "fieldManager=replace-node&fieldValidation=Strict";
@@ -46,11 +60,20 @@ pub enum ApiError {
     Rejected(String),
     #[error("{0}")]
     Throttled(String),
+    /// An object that this release cannot make sense of.
+    #[error("{0}")]
+    Malformed(String),
     /// No usable answer. A write may or may not have happened.
     #[error("the API server is not answering: {0}")]
     Unavailable(String),
 }
 
+impl ApiError {
+    /// Whether the same request would only be refused again.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Forbidden(_) | Self::Rejected(_))
+    }
+}
 /// Where to find the cluster, as kubectl's flags say it.
 #[derive(Clone, Debug, Default)]
 pub struct Source {
@@ -73,6 +96,8 @@ struct Inner {
     client: Mutex<(Client, Instant)>,
     refused: AtomicBool,
     unanswered: AtomicU64,
+    /// How many seconds the API server's clock is ahead of this machine's.
+    clock_offset: AtomicI64,
     routes: Routes,
 }
 
@@ -96,12 +121,19 @@ impl From<kube::Error> for ApiError {
             kube::Error::Api(status) => status,
             // A credential plugin's failure quotes its output, which may hold a token.
             kube::Error::Auth(_) => return Self::Unauthorized,
+            kube::Error::Service(cause) if cause.is::<AuthError>() => return Self::Unauthorized,
+            kube::Error::Service(cause) => return Self::Unavailable(explain(&*cause)),
             other => return Self::Unavailable(explain(&other)),
         };
         let message = status.message.clone();
         let details = status.details.as_ref();
+        let mut causes = details.iter().flat_map(|details| &details.causes);
         match status.code {
             401 => Self::Unauthorized,
+            // Its pods are being deleted anyway.
+            403 if causes.any(|cause| cause.reason == "NamespaceTerminating") => {
+                Self::Throttled(message)
+            }
             403 => Self::Forbidden(message),
             404 if details.is_some_and(|d| !d.name.is_empty()) => Self::NotFound(message),
             404 => Self::NotServed("that resource".into()),
@@ -131,6 +163,14 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ApiError> {
         .map_err(|_| ApiError::Unavailable("its reply is not the JSON that was asked for".into()))
 }
 
+/// What `view` makes of an object, or an error that names the object.
+pub fn viewed<T>(
+    kind: Kind,
+    raw: &Value,
+    view: impl Fn(&Value) -> Parsed<T>,
+) -> Result<T, ApiError> {
+    view(raw).map_err(|why| ApiError::Malformed(format!("{}: {why}", raw.meta().target(kind))))
+}
 fn encode(text: &str) -> String {
     let escape = |byte: u8| match byte {
         b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b'_' | b'~' => {
@@ -179,6 +219,7 @@ impl Cluster {
             client: Mutex::new((client, Instant::now())),
             refused: AtomicBool::new(false),
             unanswered: AtomicU64::new(0),
+            clock_offset: AtomicI64::new(0),
             routes: Routes::new(management),
         })))
     }
@@ -196,6 +237,21 @@ impl Cluster {
         client.0.clone()
     }
 
+    /// The time by the API server's clock, which stamps every object. A laptop's may be far off.
+    pub fn now(&self) -> Time {
+        Time(super::process::now().0 + self.0.clock_offset.load(Ordering::Relaxed))
+    }
+
+    fn note_clock(&self, date: &str) {
+        if let Ok(theirs) = DateTimeParser::new().parse_timestamp(date) {
+            // The header has whole seconds, and is as old as the reply.
+            let offset = Some(theirs.as_second() - super::process::now().0)
+                .filter(|offset| offset.abs() > 2);
+            self.0
+                .clock_offset
+                .store(offset.unwrap_or(0), Ordering::Relaxed);
+        }
+    }
     /// Whether the last answer was a 401.
     pub fn login_refused(&self) -> bool {
         self.0.refused.load(Ordering::Relaxed)
@@ -225,24 +281,69 @@ impl Cluster {
         }
     }
 
+    /// One try: the reply's text, or its error with the pause that the server asks for.
+    async fn exchange(
+        &self,
+        mut request: Request<Vec<u8>>,
+        deadline: Duration,
+    ) -> Result<String, (ApiError, Option<Duration>)> {
+        let late = |_| {
+            (
+                ApiError::Unavailable(format!("no reply in {deadline:?}")),
+                None,
+            )
+        };
+        let failed = |error: kube::Error| (error.into(), None);
+        request.extensions_mut().insert(Deadline(deadline));
+        let client = self.client();
+        let reply = timeout(
+            deadline + PLUGIN_DEADLINE,
+            client.send(request.map(Into::into)),
+        )
+        .await;
+        let (head, body) = reply.map_err(late)?.map_err(failed)?.into_parts();
+        let field = |name| head.headers.get(name)?.to_str().ok();
+        self.note_clock(field(header::DATE).unwrap_or_default());
+        let body = timeout(deadline, body.collect_bytes())
+            .await
+            .map_err(late)?
+            .map_err(failed)?;
+        let (text, code) = (String::from_utf8_lossy(&body), head.status.as_u16());
+        if code < 400 {
+            return Ok(text.into_owned());
+        }
+        let status =
+            serde_json::from_str(&text).unwrap_or_else(|_| Status::failure(text.trim(), ""));
+        let pause = field(header::RETRY_AFTER)
+            .filter(|_| matches!(code, 429 | 503))
+            .and_then(|seconds| seconds.parse().ok());
+        Err((
+            kube::Error::Api(status.with_code(code).boxed()).into(),
+            pause.map(Duration::from_secs),
+        ))
+    }
+
+    /// A `read` changes nothing, and so is made again when the server says to wait.
     async fn send<T: DeserializeOwned>(
         &self,
         request: http::request::Builder,
         body: Option<&Value>,
+        read: bool,
     ) -> Result<T, ApiError> {
-        let deadline = if body.is_some() {
-            WRITE_DEADLINE
-        } else {
-            READ_DEADLINE
-        };
+        let deadline = if read { READ_DEADLINE } else { WRITE_DEADLINE };
         let body = body.map(|body| body.to_string().into_bytes());
         let request = request.body(body.unwrap_or_default());
         let request = request.map_err(|error| ApiError::Rejected(error.to_string()))?;
         let path = request.uri().path().to_string();
-        let reply = tokio::time::timeout(deadline, self.client().request_text(request)).await;
-        let reply = match reply {
-            Ok(reply) => reply.map_err(ApiError::from),
-            Err(_) => Err(ApiError::Unavailable(format!("no reply in {deadline:?}"))),
+        let mut retries = 0;
+        let reply = loop {
+            match self.exchange(request.clone(), deadline).await {
+                Err((_, Some(pause))) if read && retries < THROTTLED_RETRIES => {
+                    sleep(pause.min(LONGEST_PAUSE)).await
+                }
+                reply => break reply.map_err(|(error, _)| error),
+            }
+            retries += 1;
         };
         // The user API is optional, and fails at once while its aggregated server is down.
         if matches!(reply, Err(ApiError::Unavailable(_))) && !path.ends_with("/users/~") {
@@ -260,6 +361,17 @@ impl Cluster {
         }
     }
 
+    /// Asks what the user may do. It is a POST, but stores nothing.
+    pub(super) async fn review(&self, review: &Value) -> Result<Value, ApiError> {
+        let request = Request::post(resource(Kind::SelfSubjectAccessReview).path(""));
+        self.send(
+            request.header(header::CONTENT_TYPE, "application/json"),
+            Some(review),
+            true,
+        )
+        .await
+    }
+
     async fn write(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
         let media = match method {
             Method::PATCH => "application/merge-patch+json",
@@ -270,13 +382,17 @@ impl Cluster {
             _ => format!("{path}?{WRITE_OPTIONS}"),
         };
         let request = Request::builder().method(method).uri(uri);
-        self.send(request.header(header::CONTENT_TYPE, media), Some(body))
-            .await
+        self.send(
+            request.header(header::CONTENT_TYPE, media),
+            Some(body),
+            false,
+        )
+        .await
     }
 
     /// A document that is not an object, such as `/version`.
     pub async fn raw(&self, path: &str) -> Result<Value, ApiError> {
-        self.send(Request::get(path), None).await
+        self.send(Request::get(path), None, true).await
     }
 
     async fn locate(
@@ -329,7 +445,7 @@ impl Cluster {
         let mut uri = first.clone();
         loop {
             let page: Page = cluster
-                .send(Request::get(uri).header(header::ACCEPT, accept), None)
+                .send(Request::get(uri).header(header::ACCEPT, accept), None, true)
                 .await?;
             for item in page.items.into_iter().flatten() {
                 views.push(view(&parse(item.get())?));
@@ -341,6 +457,17 @@ impl Cluster {
         }
     }
 
+    /// As [`Cluster::list`], for a view that can fail. One such object fails the whole list.
+    pub async fn read<T>(
+        &self,
+        query: &Query,
+        view: impl Fn(&Value) -> Parsed<T>,
+    ) -> Result<Vec<T>, ApiError> {
+        let listed = self
+            .list(query, |raw| viewed(query.kind, raw, &view))
+            .await?;
+        listed.into_iter().collect()
+    }
     pub async fn create(&self, kind: Kind, object: &Value) -> Result<Value, ApiError> {
         let namespace = object.text("/metadata/namespace");
         let (cluster, resource) = self.route(kind, namespace).await?;

@@ -1,5 +1,6 @@
 //! etcd, reached through the API server's port-forward or directly, one client to a member.
 
+use etcd_client::{AlarmAction, AlarmType};
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -44,6 +45,7 @@ struct Answer {
     leader: MemberId,
     /// Empty from a learner, which answers no linearizable read.
     members: Vec<Member>,
+    alarms: Vec<(String, MemberId)>,
 }
 
 pub fn describe(error: &etcd_client::Error) -> String {
@@ -74,8 +76,24 @@ fn member(listed: &etcd_client::Member) -> Member {
 
 async fn ask(mut client: Client) -> Result<Answer, String> {
     let status = client.status().await.map_err(|e| describe(&e))?;
-    if let Some(error) = status.errors().first() {
-        return Err(error.clone());
+    // Every member reports every alarm, and still answers reads.
+    let (alarmed, errors): (Vec<_>, Vec<_>) = status
+        .errors()
+        .iter()
+        .partition(|error| error.contains("alarm:"));
+    if let Some(error) = errors.first() {
+        return Err((*error).clone());
+    }
+    let mut alarms = Vec::new();
+    if !alarmed.is_empty() {
+        let listed = client.alarm(AlarmAction::Get, AlarmType::None, None).await;
+        let listed = listed.map_err(|e| describe(&e))?;
+        alarms.extend(listed.alarms().iter().map(|entry| {
+            (
+                entry.alarm().as_str_name().into(),
+                MemberId(entry.member_id()),
+            )
+        }));
     }
     let mut members = Vec::new();
     if !status.is_learner() {
@@ -89,6 +107,7 @@ async fn ask(mut client: Client) -> Result<Answer, String> {
         id: MemberId(status.header().map_or(0, |header| header.member_id())),
         leader: MemberId(status.leader()),
         members,
+        alarms,
     })
 }
 
@@ -245,6 +264,7 @@ impl EtcdAccess {
                 })
                 .collect(),
             leader: Some(first.leader).filter(|leader| leader.0 != 0),
+            alarms: first.alarms.clone(),
         })
     }
 

@@ -19,6 +19,10 @@ use super::proxy::{self, Protocol, Proxy};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
+/// A request's time limit. It counts from when the request has its credentials, since a plugin
+/// that renews them may take much longer than the API server.
+#[derive(Clone, Copy)]
+pub struct Deadline(pub Duration);
 pub struct Loaded {
     pub client: Client,
     pub server: String,
@@ -94,6 +98,17 @@ where
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .build(Timeout::new(connector, CONNECT_DEADLINE).map_future(Box::pin));
+    let http = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+        let limit = request
+            .extensions()
+            .get()
+            .map_or(Duration::MAX, |Deadline(limit)| *limit);
+        let reply = tokio::time::timeout(limit, http.request(request));
+        async move {
+            let reply = reply.await.map_err(|_| format!("no reply in {limit:?}"))?;
+            Ok::<_, BoxError>(reply?)
+        }
+    });
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(login)
@@ -139,6 +154,13 @@ pub async fn load(source: &Source) -> Result<Loaded, String> {
     if source.impersonate.is_some() {
         config.auth_info.impersonate = source.impersonate.clone();
         config.auth_info.impersonate_groups = Some(source.impersonate_groups.clone());
+    }
+    // kube would send the file's final newline. A 401 has the file read again.
+    let token_file = config.auth_info.token_file.as_ref();
+    if let Some(Ok(token)) = token_file.map(std::fs::read_to_string)
+        && token.trim() != token
+    {
+        config.auth_info.token = Some(token.trim().into());
     }
     if config.accept_invalid_certs {
         // Or the machine's CA bundle would be needed, only to be ignored.

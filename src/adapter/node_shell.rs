@@ -11,6 +11,7 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::cluster::{ApiError, Cluster};
+use super::exec::Ended;
 use crate::model::action::Foothold;
 use crate::model::journal::Neighbour;
 use crate::model::names::{NodeName, RunId};
@@ -23,7 +24,6 @@ use crate::platform::{kubernetes, network_manager};
 
 /// The pod ends by itself after this long, should its run be killed.
 const LIFETIME_SECONDS: u32 = 1800;
-const OUTPUT_LIMIT: u64 = 256 << 20;
 
 pub struct NodeShell<'a> {
     cluster: &'a Cluster,
@@ -126,47 +126,14 @@ impl<'a> NodeShell<'a> {
         }
     }
 
-    /// The program's output, or its complaint if it exited with another status than 0.
-    async fn exec(&self, command: &[&str]) -> Result<Result<Vec<u8>, String>, String> {
-        let pods = Api::<Pod>::namespaced(self.cluster.client(), ETCD_NAMESPACE);
-        let argv = ["chroot", "/host"]
-            .iter()
-            .chain(command)
-            .copied()
-            .collect::<Vec<_>>();
-        let params = AttachParams::default().max_stdout_buf_size(1 << 20);
-        let mut process = pods
-            .exec(&self.pod.name, argv, &params)
-            .await
-            .map_err(|error| ApiError::from(error).to_string())?;
-        let streams = process
-            .stdout()
-            .zip(process.stderr())
-            .zip(process.take_status());
-        let ((stdout, stderr), status) = streams.ok_or("the exec gave no streams")?;
-        let (mut stdout, mut stderr) = (stdout.take(OUTPUT_LIMIT), stderr.take(1 << 20));
-        let (mut output, mut complaint) = (Vec::new(), Vec::new());
-        tokio::try_join!(
-            stdout.read_to_end(&mut output),
-            stderr.read_to_end(&mut complaint)
-        )
-        .map_err(|e| e.to_string())?;
-        // The streams end in the same way whether it worked or not; only the status tells.
-        let status = status.await.ok_or("the connection was lost")?;
-        let message = status.message.unwrap_or_default();
-        match (status.status.as_deref(), status.reason.as_deref()) {
-            (Some("Success"), _) => Ok(Ok(output)),
-            (_, Some("NonZeroExitCode")) => Ok(Err(format!(
-                "{message} {}",
-                String::from_utf8_lossy(&complaint).trim()
-            ))),
-            _ => Err(message),
-        }
-    }
-
-    async fn attempt(&self, command: &[&str]) -> Result<Result<Vec<u8>, String>, String> {
+    async fn attempt(&self, command: &[&str]) -> Result<Ended, String> {
         self.started.get_or_init(|| self.started()).await.clone()?;
-        let result = timeout(minutes(2), self.exec(command)).await;
+        let result = timeout(
+            minutes(2),
+            self.cluster
+                .exec_on_host(&self.pod, ("shell", "/host"), command),
+        )
+        .await;
         let result = result.unwrap_or_else(|_| Err("it did not end in 2 minutes".into()));
         result.map_err(|why| self.failed(command, &why))
     }

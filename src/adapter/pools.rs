@@ -3,13 +3,13 @@
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::cluster::{ApiError, Cluster, Query, fact};
+use super::cluster::{ApiError, Cluster, Query, fact, viewed};
 use crate::model::facts::{Fact, Facts};
 use crate::model::group::{PoolView, Scope, Workload};
 use crate::model::objects::{Host, Pod};
 use crate::model::target::{Kind, Target};
 use crate::platform::cluster_api::{self, Owners, of_cluster};
-use crate::platform::json::Raw;
+use crate::platform::json::{Parsed, Raw};
 use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::platform::{machine_set, metal3};
 
@@ -38,22 +38,10 @@ pub fn watched(scope: &Scope) -> Vec<Query> {
         .collect()
 }
 
+fn whole(raw: &Value) -> Parsed<Value> {
+    Ok(raw.clone())
+}
 impl Cluster {
-    /// A list that is empty if the kind is not installed.
-    async fn if_served<T>(
-        &self,
-        query: Query,
-        view: impl Fn(&Value) -> T,
-    ) -> Result<Vec<T>, ApiError> {
-        match self.list(&query, view).await {
-            Err(ApiError::NotServed(_)) => Ok(Vec::new()),
-            Err(ApiError::Forbidden(_)) if !self.serves(query.kind, &query.namespace).await? => {
-                Ok(Vec::new())
-            }
-            listed => listed,
-        }
-    }
-
     async fn cluster_api_pools(
         &self,
         namespace: &str,
@@ -65,15 +53,9 @@ impl Cluster {
             self.get(Kind::CapiCluster, namespace, name),
             self.list(&deployments, Value::clone),
             self.list(&sets, Value::clone),
-            self.if_served(
-                Query::all(Kind::KubeadmControlPlane, namespace),
-                Value::clone
-            ),
-            self.if_served(Query::all(Kind::EksaCluster, ""), Value::clone),
-            self.if_served(
-                Query::all(Kind::Metal3MachineTemplate, namespace),
-                Value::clone
-            ),
+            self.if_served(Query::all(Kind::KubeadmControlPlane, namespace), whole),
+            self.if_served(Query::all(Kind::EksaCluster, ""), whole),
+            self.if_served(Query::all(Kind::Metal3MachineTemplate, namespace), whole),
         )?;
         let cluster = cluster.ok_or_else(|| {
             ApiError::NotFound(format!("Cluster {namespace}/{name} does not exist"))
@@ -91,13 +73,15 @@ impl Cluster {
             eks_anywhere: &eks_anywhere,
             templates: &templates,
         };
-        Ok(owners.pools())
+        owners.pools().map_err(ApiError::Malformed)
     }
 
     async fn cluster_api_hosts(&self, namespace: &str) -> Result<Vec<Host>, ApiError> {
         let (hosts, hardware) = tokio::try_join!(
             self.if_served(Query::all(Kind::BareMetalHost, namespace), metal3::host),
-            self.if_served(Query::all(Kind::Hardware, namespace), cluster_api::hardware),
+            self.if_served(Query::all(Kind::Hardware, namespace), |raw| Ok(
+                cluster_api::hardware(raw)
+            )),
         )?;
         Ok([hosts, hardware].concat())
     }
@@ -113,7 +97,7 @@ impl Cluster {
             }
             Scope::MachineApi => {
                 let sets = Query::all(Kind::MachineSet, HOSTS_NAMESPACE);
-                let pools = async { fact(self.list(&sets, machine_set::pool).await, false) };
+                let pools = async { fact(self.read(&sets, machine_set::pool).await, false) };
                 (
                     facts.nodes,
                     facts.machines,
@@ -134,6 +118,7 @@ impl Cluster {
                 let own_check = |raw: &Value| {
                     (raw.text("/spec/clusterName") == cluster)
                         .then(|| cluster_api::health_check(raw))
+                        .transpose()
                 };
                 let (nodes, machines, hosts, pools, checks) = tokio::join!(
                     self.nodes(),
@@ -163,7 +148,7 @@ impl Cluster {
                 facts.autoscalers = Fact::Absent;
             }
         }
-        facts.now = super::process::now();
+        facts.now = self.now();
         facts
     }
 
@@ -173,12 +158,15 @@ impl Cluster {
             let raw = self
                 .get(target.kind, &target.namespace, &target.name)
                 .await?;
-            let workload = |raw: Value| Workload {
-                replicas: raw.typed("/spec/replicas"),
-                ready: raw.typed("/status/readyReplicas"),
-                target,
+            let workload = |raw: &Value| {
+                Ok(Workload {
+                    replicas: raw.typed("/spec/replicas")?,
+                    ready: raw.typed("/status/readyReplicas")?,
+                    target: target.clone(),
+                })
             };
-            Ok(raw.map(workload))
+            raw.map(|raw| viewed(target.kind, &raw, workload))
+                .transpose()
         };
         fact(
             try_join_all(targets.map(read))

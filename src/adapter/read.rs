@@ -3,29 +3,66 @@
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::cluster::{ApiError, Cluster, Query, fact};
-use crate::model::facts::Fact;
+use super::cluster::{ApiError, Cluster, Query, fact, viewed};
+use crate::model::facts::{Endpoints, Fact};
 use crate::model::names::NodeName;
 use crate::model::objects::{
-    Autoscaler, Csr, EtcdOperator, HealthCheck, Host, Machine, MachineSet, Node, Operator, Pod,
-    Rollout, Secret,
+    Autoscaler, Budget, ConfigPool, Csr, EtcdOperator, HealthCheck, Host, Machine, MachineSet,
+    Node, Operator, Pod, RemediationLease, Rollout, Secret,
 };
+use crate::model::storage::{ForcedWipe, LocalVolume};
 use crate::model::target::Kind;
+use crate::platform::json::Parsed;
 use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
-use crate::platform::{csr, kubernetes, machine_api, metal3, openshift};
+use crate::platform::{csr, kubernetes, machine_api, metal3, openshift, remediation, storage};
 
 pub fn pods_on(node: &NodeName) -> Query {
     Query::all(Kind::Pod, "").fields(format!("spec.nodeName={node}"))
 }
 
+fn both<T: Clone>(one: Fact<Vec<T>>, other: Fact<Vec<T>>) -> Fact<Vec<T>> {
+    match (one.all(), other.all()) {
+        (Ok(one), Ok(other)) => Fact::Present([one, other].concat()),
+        (Err(unknown), _) | (_, Err(unknown)) => Fact::Unknown(unknown.0),
+    }
+}
 impl Cluster {
     /// A kind that every supported cluster has: if it is not served, the API is in trouble.
-    async fn required<T>(&self, query: Query, view: impl Fn(&Value) -> T) -> Fact<Vec<T>> {
-        fact(self.list(&query, view).await, false)
+    async fn required<T>(&self, query: Query, view: impl Fn(&Value) -> Parsed<T>) -> Fact<Vec<T>> {
+        fact(self.read(&query, view).await, false)
     }
 
-    pub async fn optional<T>(&self, query: Query, view: impl Fn(&Value) -> T) -> Fact<Vec<T>> {
-        fact(self.list(&query, view).await, true)
+    pub async fn optional<T>(
+        &self,
+        query: Query,
+        view: impl Fn(&Value) -> Parsed<T>,
+    ) -> Fact<Vec<T>> {
+        fact(self.read(&query, view).await, true)
+    }
+
+    /// What `view` makes of each object, which may be nothing or several things.
+    async fn flattened<I: IntoIterator>(
+        &self,
+        query: Query,
+        view: impl Fn(&Value) -> Parsed<I>,
+    ) -> Fact<Vec<I::Item>> {
+        let listed = self.if_served(query, view).await;
+        fact(listed.map(|all| all.into_iter().flatten().collect()), false)
+    }
+
+    /// A list that is empty if the kind is not installed.
+    pub(super) async fn if_served<T>(
+        &self,
+        query: Query,
+        view: impl Fn(&Value) -> Parsed<T>,
+    ) -> Result<Vec<T>, ApiError> {
+        match self.read(&query, view).await {
+            Err(ApiError::NotServed(_)) => Ok(Vec::new()),
+            Err(ApiError::Forbidden(_)) if !self.serves(query.kind, &query.namespace).await? => {
+                Ok(Vec::new())
+            }
+            listed => listed,
+        }
     }
 
     pub async fn nodes(&self) -> Fact<Vec<Node>> {
@@ -35,7 +72,7 @@ impl Cluster {
 
     pub async fn hosts(&self, optional: bool) -> Fact<Vec<Host>> {
         fact(
-            self.list(
+            self.read(
                 &Query::all(Kind::BareMetalHost, HOSTS_NAMESPACE),
                 metal3::host,
             )
@@ -46,7 +83,7 @@ impl Cluster {
 
     pub async fn machines(&self, optional: bool) -> Fact<Vec<Machine>> {
         fact(
-            self.list(
+            self.read(
                 &Query::all(Kind::Machine, HOSTS_NAMESPACE),
                 machine_api::machine,
             )
@@ -57,7 +94,7 @@ impl Cluster {
 
     pub async fn machine_sets(&self, optional: bool) -> Fact<Vec<MachineSet>> {
         fact(
-            self.list(
+            self.read(
                 &Query::all(Kind::MachineSet, HOSTS_NAMESPACE),
                 machine_api::machine_set,
             )
@@ -82,20 +119,16 @@ impl Cluster {
             ),
             self.optional(
                 Query::all(Kind::NodeHealthCheck, ""),
-                machine_api::node_health_check
+                remediation::node_health_check
             ),
         );
-        match (machine.all(), node.all()) {
-            (Ok(machine), Ok(node)) => Fact::Present([machine, node].concat()),
-            (Err(unknown), _) | (_, Err(unknown)) => Fact::Unknown(unknown.0),
-        }
+        both(machine, node)
     }
 
     pub async fn secrets(&self, namespace: &str) -> Fact<Vec<Secret>> {
-        self.required(
-            Query::all(Kind::Secret, namespace).metadata_only(),
-            kubernetes::secret,
-        )
+        self.required(Query::all(Kind::Secret, namespace).metadata_only(), |raw| {
+            Ok(kubernetes::secret(raw))
+        })
         .await
     }
 
@@ -108,7 +141,7 @@ impl Cluster {
         fact(
             self.singleton(Kind::Etcd)
                 .await
-                .map(|raw| openshift::etcd_operator(&raw)),
+                .and_then(|raw| viewed(Kind::Etcd, &raw, openshift::etcd_operator)),
             false,
         )
     }
@@ -119,30 +152,94 @@ impl Cluster {
             Kind::KubeControllerManager,
             Kind::KubeScheduler,
         ];
-        let read = try_join_all(kinds.map(|kind| self.singleton(kind))).await;
-        fact(
-            read.map(|all| all.iter().map(openshift::rollout).collect()),
-            false,
-        )
+        let read = async |kind| viewed(kind, &self.singleton(kind).await?, openshift::rollout);
+        fact(try_join_all(kinds.map(read)).await, false)
     }
 
     pub async fn etcd_pods(&self) -> Fact<Vec<Pod>> {
         self.required(
             Query::all(Kind::Pod, ETCD_NAMESPACE).labels("app=etcd"),
-            kubernetes::pod,
+            |raw| Ok(kubernetes::pod(raw)),
         )
         .await
     }
 
     pub async fn pods(&self, node: &NodeName) -> Fact<Vec<Pod>> {
-        self.required(pods_on(node), kubernetes::pod).await
-    }
-
-    pub async fn operators(&self) -> Fact<Vec<Operator>> {
-        self.required(Query::all(Kind::ClusterOperator, ""), openshift::operator)
+        self.required(pods_on(node), |raw| Ok(kubernetes::pod(raw)))
             .await
     }
 
+    pub async fn operators(&self) -> Fact<Vec<Operator>> {
+        self.required(Query::all(Kind::ClusterOperator, ""), |raw| {
+            Ok(openshift::operator(raw))
+        })
+        .await
+    }
+
+    pub async fn budgets(&self) -> Fact<Vec<Budget>> {
+        self.required(
+            Query::all(Kind::PodDisruptionBudget, ""),
+            kubernetes::budget,
+        )
+        .await
+    }
+
+    pub async fn config_pools(&self) -> Fact<Vec<ConfigPool>> {
+        self.optional(
+            Query::all(Kind::MachineConfigPool, ""),
+            openshift::config_pool,
+        )
+        .await
+    }
+
+    pub async fn volumes(&self) -> Fact<Vec<LocalVolume>> {
+        let all = self
+            .list(
+                &Query::all(Kind::PersistentVolume, ""),
+                storage::local_volume,
+            )
+            .await;
+        fact(all.map(|all| all.into_iter().flatten().collect()), false)
+    }
+
+    pub async fn forced_wipes(&self) -> Fact<Vec<ForcedWipe>> {
+        let (lvms, local) = tokio::join!(
+            self.flattened(Query::all(Kind::LvmCluster, ""), storage::lvms_wipes),
+            self.flattened(
+                Query::all(Kind::LocalVolume, ""),
+                storage::local_storage_wipes
+            ),
+        );
+        both(lvms, local)
+    }
+
+    pub async fn remediation_leases(&self) -> Fact<Vec<RemediationLease>> {
+        let query = Query::all(Kind::Lease, remediation::LEASE_NAMESPACE);
+        self.flattened(query, |raw| Ok(remediation::lease(raw)))
+            .await
+    }
+
+    /// One object, of a kind that the cluster need not have.
+    pub async fn one<T>(
+        &self,
+        kind: Kind,
+        (namespace, name): (&str, &str),
+        view: impl Fn(&Value) -> Parsed<T>,
+    ) -> Fact<T> {
+        match self.get(kind, namespace, name).await {
+            Ok(Some(raw)) => fact(viewed(kind, &raw, view), false),
+            Ok(None) | Err(ApiError::NotServed(_)) => Fact::Absent,
+            Err(error) => Fact::Unknown(error.to_string()),
+        }
+    }
+
+    pub async fn etcd_endpoints(&self, revision: u64) -> Fact<Endpoints> {
+        let name = format!("etcd-endpoints-{revision}");
+        self.one(Kind::ConfigMap, (ETCD_NAMESPACE, &name), |raw| {
+            Ok(openshift::endpoints(raw))
+        })
+        .await
+    }
     pub async fn csrs(&self) -> Fact<Vec<Csr>> {
         self.required(Query::all(Kind::CertificateSigningRequest, ""), csr::csr)
             .await

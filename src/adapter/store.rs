@@ -8,8 +8,9 @@ use serde_json::{Map, Value, json};
 
 use super::cluster::{ApiError, Cluster, Query};
 use super::node_shell;
-use crate::model::journal::Journal;
-use crate::model::objects::RUN_ANNOTATION;
+use crate::model::journal::{DamagedRecord, Journal};
+use crate::model::names::RunId;
+use crate::model::objects::{Meta, RUN_ANNOTATION};
 use crate::model::plan::Plan;
 use crate::model::request::Credentials;
 use crate::model::target::{Kind, Target};
@@ -27,14 +28,24 @@ pub struct Stored {
     pub journal: Journal,
     pub object: Target,
     pub version: String,
+    /// When the slot was taken, by the API server's clock.
+    pub created: Time,
+}
+
+/// One damaged record must not hide the others.
+#[derive(Clone, Debug, Default)]
+pub struct Records {
+    /// Oldest first.
+    pub runs: Vec<Stored>,
+    pub damaged: Vec<DamagedRecord>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error("ConfigMap {name}: {why}")]
-    Unreadable { name: String, why: String },
+    #[error("{}", .0.finding(true).evidence)]
+    Unreadable(Box<DamagedRecord>),
 }
 
 #[derive(Clone)]
@@ -66,17 +77,29 @@ fn secret_name(plan: &Plan) -> String {
 }
 
 fn stored(raw: &Value) -> Result<Stored, StoreError> {
-    let object = raw.meta().target(Kind::ConfigMap);
+    parsed(raw).map_err(StoreError::Unreadable)
+}
+
+fn parsed(raw: &Value) -> Result<Stored, Box<DamagedRecord>> {
+    let meta = raw.meta();
+    let object = meta.target(Kind::ConfigMap);
+    let open = meta
+        .labels
+        .get(RECORD)
+        .is_none_or(|record| record != "audit");
     match Journal::parse(raw.at("/data")[KEY].as_str().unwrap_or_default()) {
         Ok(journal) => Ok(Stored {
             journal,
             object,
             version: raw.text("/metadata/resourceVersion").into(),
+            created: meta.created,
         }),
-        Err(why) => Err(StoreError::Unreadable {
-            name: format!("{}/{}", object.namespace, object.name),
+        Err(why) => Err(Box::new(DamagedRecord {
+            object,
+            slot: open.then(|| meta.name.trim_start_matches(&slot_name("")).into()),
+            run: meta.labels.get(RUN_ANNOTATION).map(RunId::trusted),
             why,
-        }),
+        })),
     }
 }
 
@@ -84,26 +107,35 @@ fn records(home: &str, kind: Kind, record: &str) -> Query {
     Query::all(kind, home).labels(format!("{RECORD}={record}"))
 }
 
+impl Stored {
+    /// Whether a credentials Secret goes with this run: its own, or that of an earlier one which
+    /// died before it had a journal. A later one may be the next run's.
+    fn leaves(&self, secret: &Meta) -> bool {
+        let plan = &self.journal.plan;
+        secret.name == secret_name(plan)
+            || (secret.annotation(RECORD) == Some(&plan.slot) && secret.created <= self.created)
+    }
+}
 impl Store {
-    async fn list(&self, record: &str) -> Result<Vec<Stored>, StoreError> {
-        let listed = self
-            .0
-            .list(
-                &records(self.0.home().await?, Kind::ConfigMap, record),
-                stored,
-            )
-            .await?;
-        let mut all = listed.into_iter().collect::<Result<Vec<_>, _>>()?;
-        all.sort_by_key(|stored| stored.journal.started);
+    async fn list(&self, record: &str) -> Result<Records, StoreError> {
+        let query = records(self.0.home().await?, Kind::ConfigMap, record);
+        let mut all = Records::default();
+        for listed in self.0.list(&query, parsed).await? {
+            match listed {
+                Ok(run) => all.runs.push(run),
+                Err(damaged) => all.damaged.push(*damaged),
+            }
+        }
+        all.runs.sort_by_key(|stored| stored.journal.started);
         Ok(all)
     }
 
-    /// The runs that hold a slot, oldest first.
-    pub async fn open_runs(&self) -> Result<Vec<Stored>, StoreError> {
+    /// The runs that hold a slot.
+    pub async fn open_runs(&self) -> Result<Records, StoreError> {
         self.list("journal").await
     }
 
-    pub async fn finished_runs(&self) -> Result<Vec<Stored>, StoreError> {
+    pub async fn finished_runs(&self) -> Result<Records, StoreError> {
         self.list("audit").await
     }
 
@@ -157,7 +189,7 @@ impl Store {
                 .await
                 .map_err(ApiError::Unavailable)?;
         }
-        // A run that died between staging and opening its journal has left a Secret too.
+
         let staged = self
             .0
             .list(
@@ -165,10 +197,7 @@ impl Store {
                 Raw::meta,
             )
             .await?;
-        for secret in staged
-            .iter()
-            .filter(|meta| meta.annotation(RECORD) == Some(&plan.slot))
-        {
+        for secret in staged.iter().filter(|secret| over.leaves(secret)) {
             self.0.delete(&secret.target(Kind::Secret), None).await?;
         }
         self.0.delete(&over.object, None).await
@@ -186,6 +215,9 @@ impl Store {
         }
         if let Some(network) = &credentials.network {
             put("nmstate".into(), network.expose_secret());
+        }
+        if let Some(meta_data) = &credentials.meta_data {
+            put("metaData".into(), meta_data.expose_secret());
         }
         for (host, secrets) in &credentials.secrets {
             put(format!("{HOST}{host}"), secrets.expose_secret());
@@ -210,6 +242,7 @@ impl Store {
             old: secret_login(&raw, "old-"),
             new: secret_login(&raw, "new-"),
             network: secret_text(&raw, "nmstate"),
+            meta_data: secret_text(&raw, "metaData"),
             secrets: (raw["data"].as_object().into_iter().flat_map(Map::keys))
                 .filter_map(|key| {
                     Some((

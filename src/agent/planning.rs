@@ -13,7 +13,7 @@ use super::resource::Replacement;
 use crate::adapter::access;
 use crate::adapter::backup::check_writable;
 use crate::adapter::cluster::{ApiError, Cluster};
-use crate::engine::intake::{Intake, needs};
+use crate::engine::intake::Intake;
 use crate::model::facts::Unknown;
 use crate::model::finding::{Code, Finding};
 use crate::model::names::{NodeName, RunId};
@@ -72,10 +72,16 @@ pub async fn node(cluster: &Cluster, resource: &Replacement) -> Result<NodeName,
 pub fn digest(resource: &Replacement, plan: &Plan, premises: &Value) -> String {
     let mut plan = plan.clone();
     plan.unwell_operators.clear();
-    plan.warnings.retain(|w| w.code != Code::OperatorUnwell);
+    plan.warnings
+        .retain(|w| !matches!(w.code, Code::OperatorUnwell | Code::DrainBlocked));
+    // It is only a record, and lists virtual addresses that move.
+    plan.old.iter_mut().for_each(|old| old.network = None);
     for warning in &mut plan.warnings {
         warning.next.clear();
-        if !matches!(warning.code, Code::LocalVolumes | Code::OdfOsds) {
+        if !matches!(
+            warning.code,
+            Code::LocalVolumes | Code::OdfOsds | Code::DataLoss
+        ) {
             warning.evidence.clear();
         }
     }
@@ -159,7 +165,7 @@ impl Agent {
         }
         let settings = &self.settings;
         let claim = (settings.backup_claim.as_ref()).map(|c| format!("{}/{c}", settings.namespace));
-        let mut volumes = survey.volumes.all().unwrap_or_default().iter();
+        let mut volumes = survey.facts.volumes.all().unwrap_or_default().iter();
         let unfit = |node: &String| node == plan.subject() || node == settings.node.as_str();
         let local =
             volumes.find(|v| claim.is_some() && v.claim == claim && v.nodes.iter().any(unfit));
@@ -203,7 +209,7 @@ impl Agent {
             });
         };
         let plan = renamed(plan, &resource.run_id(node))?;
-        let mut needs = needs(Job::Replace, plan.role);
+        let mut needs = Intake::needs(Job::Replace, node, &survey, &assessment.needs);
         needs.retain(|need| need.subresource != "portforward");
         assessment
             .findings

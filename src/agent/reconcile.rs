@@ -13,7 +13,7 @@ use super::status::{Approval, difference};
 use super::{Agent, log};
 use crate::adapter::cluster::ApiError;
 use crate::adapter::process::now;
-use crate::adapter::store::{StoreError, Stored};
+use crate::adapter::store::{Records, StoreError, Stored};
 use crate::engine::{Lease, LeaseError};
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::{Journal, State};
@@ -188,7 +188,17 @@ impl Agent {
         };
 
         // A run is filed before its slot is freed, so in this order it cannot be missed.
-        let open = self.store.open_runs().await?;
+        let Records {
+            runs: open,
+            damaged,
+        } = self.store.open_runs().await?;
+        // Its run is not over just because the journal cannot be read.
+        if let Some(own) = damaged
+            .into_iter()
+            .find(|record| record.run.as_ref().is_some_and(|run| run.as_str() == tied))
+        {
+            return Err(StoreError::Unreadable(Box::new(own)).into());
+        }
         let own = open.iter().find(|run| is_tied(&run.journal));
         if let Some(run) = own.or(open.iter().find(|run| answers(&run.journal))) {
             return self.follow(resource, status, &node, run).await;
@@ -199,7 +209,7 @@ impl Agent {
         {
             return Ok(Some(left));
         }
-        let past = self.store.finished_runs().await?;
+        let past = self.store.finished_runs().await?.runs;
         let past: Vec<_> = past.into_iter().map(|run| run.journal).collect();
         let own = past.iter().find(|run| is_tied(run));
         if let Some(run) = own.or(past.iter().find(|run| answers(run))) {
@@ -208,8 +218,7 @@ impl Agent {
             let message = format!("The journal of run {tied} has been deleted.");
             status.enter(Phase::Failed, "JournalLost", message, now());
         } else if resource.withdrawn() {
-            let message = "The request was withdrawn; nothing was changed.".into();
-            status.enter(Phase::Failed, "Withdrawn", message, now());
+            status.enter(Phase::Failed, "Withdrawn", resource.withdrawal(), now());
         } else {
             return self.plan(resource, status, &node, &past).await;
         }

@@ -15,7 +15,7 @@ use crate::model::facts::Unknown;
 use crate::model::finding::{Code, Finding};
 use crate::model::labels::parse_label;
 use crate::model::names::{HostName, NodeName, check_name};
-use crate::model::request::{DrainOptions, Redeploy, Request};
+use crate::model::request::{DrainOptions, Redeploy, Request, Waivers};
 use crate::model::server::Server;
 use crate::model::target::Kind;
 use crate::platform::json::Raw;
@@ -141,6 +141,12 @@ pub fn request(spec: &Spec, node: &NodeName, secrets: &Secrets) -> Result<Reques
         network_data: network.map(|_| nmstate(&secrets.network)).transpose()?,
         dhcp: spec.dhcp,
         assume_off: spec.assume_off,
+        waivers: Waivers {
+            accept_data_loss: spec.accept_data_loss,
+            allow_power_off: spec.allow_power_off,
+            ignore_remediation: spec.ignore_remediation,
+            trust_name: spec.trust_name,
+        },
         redeploy: match spec.redeploy {
             None | Some(resource::Redeploy::Always) => Redeploy::Always,
             Some(resource::Redeploy::IfNeeded) => Redeploy::IfNeeded,

@@ -70,6 +70,18 @@ pub struct Spec {
     /// If the old BMC cannot be used, take it that the server is off. This is recorded.
     #[serde(default)]
     pub assume_off: bool,
+    /// Go on though volumes on the node will be deleted or wiped.
+    #[serde(default)]
+    pub accept_data_loss: bool,
+    /// Power the server off though its host has disablePowerOff.
+    #[serde(default)]
+    pub allow_power_off: bool,
+    /// Go on though another remediator is working on the node.
+    #[serde(default)]
+    pub ignore_remediation: bool,
+    /// Go on though DHCP or reverse DNS seems to give the server another name.
+    #[serde(default)]
+    pub trust_name: bool,
     /// When to force an etcd redeployment. The default is Always.
     pub redeploy: Option<Redeploy>,
     /// How to drain a live node, as with kubectl drain.
@@ -211,7 +223,7 @@ impl Replacement {
         let unreadable = |error| format!("the resource cannot be read: {error}");
         Ok(Self {
             meta: raw.meta(),
-            generation: raw.typed("/metadata/generation"),
+            generation: raw.typed("/metadata/generation")?,
             spec: Spec::deserialize(raw.at("/spec")).map_err(unreadable)?,
             status: (Option::deserialize(raw.at("/status")).map_err(unreadable)?)
                 .unwrap_or_default(),
@@ -239,6 +251,18 @@ impl Replacement {
         self.meta.deleting || remediation::timed_out(&self.meta)
     }
 
+    /// Why a request that was never carried out has ended.
+    pub fn withdrawal(&self) -> String {
+        if self.meta.deleting {
+            return "The request was withdrawn; nothing was changed.".into();
+        }
+        let Meta {
+            namespace, name, ..
+        } = &self.meta;
+        format!(
+            "The request expired before it was approved: its NodeHealthCheck timed it out. Nothing was changed. To have it ask again, run `oc -n {namespace} delete nodereplacement {name}`."
+        )
+    }
     /// A health check's resource is deleted by the run's own success: it goes with the old
     /// Machine, or once the new Node is Ready. So that calls off only what can still be undone.
     pub fn calls_off(&self, journal: &Journal) -> bool {

@@ -9,7 +9,7 @@ use std::{fs, io};
 use serde_json::json;
 
 use super::{Agent, log};
-use crate::adapter::store::Stored;
+use crate::adapter::store::{Records, Stored};
 use crate::model::journal::BackupRecord;
 
 const RECORD_FILE: &str = "backup.json";
@@ -56,9 +56,10 @@ fn prune(
 
 impl Agent {
     async fn try_to_prune(&self) -> Result<Vec<String>, Box<dyn std::error::Error>> {
-        let backups = |runs: Vec<Stored>| -> Vec<_> {
-            runs.into_iter()
-                .filter_map(|run| run.journal.backup)
+        let backups = |records: Records| -> Vec<_> {
+            let journals = records.runs.into_iter().map(|run| run.journal);
+            journals
+                .flat_map(|journal| journal.earlier_backups.into_iter().chain(journal.backup))
                 .collect()
         };
         let finished = backups(self.store.finished_runs().await?);

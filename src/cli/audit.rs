@@ -63,6 +63,8 @@ pub struct Record<'a> {
     #[serde(flatten)]
     overview: Overview<'a>,
     backup: &'a Option<BackupRecord>,
+    #[serde(rename = "earlierBackups", skip_serializing_if = "<[_]>::is_empty")]
+    earlier_backups: &'a [BackupRecord],
     plan: &'a Plan,
     entries: &'a [Entry],
 }
@@ -72,6 +74,7 @@ impl<'a> Record<'a> {
         Self {
             overview: Overview::of(journal),
             backup: &journal.backup,
+            earlier_backups: &journal.earlier_backups,
             plan: &journal.plan,
             entries: &journal.entries,
         }
@@ -80,9 +83,12 @@ impl<'a> Record<'a> {
 
 /// What a run that has not finished has done to the cluster so far.
 pub fn standing(journal: &Journal) -> Vec<String> {
+    let attested =
+        (journal.plan.old.as_ref()).is_some_and(|old| matches!(old.fence, Fence::Attested { .. }));
     let changes = |step| match step {
         Step::Drain => Some("the node is drained"),
-        Step::Fence => Some("the old server is off"),
+        Step::Fence if attested => Some("the old server was said to be off"),
+        Step::Fence => Some("the old server was powered off"),
         Step::StopEtcd => Some("its etcd is stopped"),
         Step::RemoveMember => Some("its etcd member is removed"),
         Step::DeleteOld => Some("its host, Node and Machine are deleted"),
@@ -292,7 +298,7 @@ pub fn markdown(journal: &Journal) -> String {
             ),
         ));
     }
-    if let Some(backup) = &journal.backup {
+    for backup in journal.earlier_backups.iter().chain(&journal.backup) {
         facts.push((
             "Backup",
             format!(

@@ -14,7 +14,8 @@ use super::ui::{Ui, wrap};
 use crate::adapter::backup::{self, Verified};
 use crate::adapter::node_shell::NodeShell;
 use crate::adapter::{access, process};
-use crate::engine::intake::{Intake, backup_needs};
+use crate::engine::intake::Intake;
+use crate::engine::permissions::backup_needs;
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::BackupFile;
 use crate::model::names::RunId;
@@ -97,8 +98,11 @@ pub async fn run(args: BackupArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let folder = args.etcd.backup_dir();
     backup::check_writable(&folder)
         .map_err(|why| Failure::bad_input(why).hint("choose another --backup-dir"))?;
-    let (cluster, _) = cluster.connect().await?;
-    let (intake, needs) = (Intake::new(&cluster, args.etcd.etcd_direct), backup_needs());
+    let (cluster, profile) = cluster.connect().await?;
+    let (intake, needs) = (
+        Intake::new(&cluster, args.etcd.etcd_direct),
+        backup_needs(profile.identity.version),
+    );
     let (facts, missing) = tokio::join!(intake.outline(), access::check(&cluster, &needs));
     let source = || {
         missing.map_or(Ok(()), Err)?;

@@ -1,5 +1,6 @@
 //! `check`: could each node be replaced right now? Changes nothing.
 
+use crate::adapter::access;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -18,7 +19,7 @@ use crate::model::finding::{Code, Finding};
 use crate::model::names::NodeName;
 use crate::model::objects::Node;
 use crate::model::plan::Job;
-use crate::model::request::Request;
+use crate::model::request::{Request, Waivers};
 use crate::workflow::leftovers;
 
 const BMCS_AT_ONCE: usize = 32;
@@ -34,6 +35,8 @@ pub struct CheckArgs {
     bmc: BmcArgs,
     #[command(flatten)]
     etcd: EtcdArgs,
+    #[command(flatten)]
+    waivers: Waivers,
 }
 
 #[derive(Serialize)]
@@ -108,6 +111,7 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         login: args.bmc.login()?,
         trust: args.bmc.trust()?,
         allow_ipmi: args.bmc.allow_ipmi,
+        waivers: args.waivers,
         ..Request::default()
     };
     let (cluster, profile) = cluster.connect().await?;
@@ -161,15 +165,17 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     report
         .findings
         .extend(leftovers::orphaned(&survey.facts, &survey.open_runs));
+    report
+        .findings
+        .extend(leftovers::unmanaged_nodes(&survey.facts));
     // A nightly job may have fewer rights than whoever would do the replacement.
     let hardest = known
         .iter()
         .filter(|node| names.contains(&node.name()))
         .max_by_key(|node| node.role.runs_etcd());
     if let Some(node) = hardest {
-        let missing = intake
-            .missing_permissions(Job::Replace, &node.name(), &survey)
-            .await;
+        let needs = Intake::needs(Job::Replace, &node.name(), &survey, &[]);
+        let missing = access::check(&cluster, &needs).await;
         report.findings.extend(missing.map(Finding::into_warning));
     }
     ui.result(&report, || report.text());

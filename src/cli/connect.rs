@@ -111,7 +111,9 @@ pub fn quoted(value: &str) -> String {
 pub fn unreadable_store(cluster: &Cluster, error: &StoreError) -> Failure {
     match error {
         StoreError::Api(error) => unreadable(cluster, error),
-        StoreError::Unreadable { .. } => Failure::refused(error.to_string()),
+        StoreError::Unreadable(record) => {
+            Failure::refused("nothing was changed").findings([record.finding(true)])
+        }
     }
 }
 
@@ -130,7 +132,6 @@ pub fn unreadable(cluster: &Cluster, error: &ApiError) -> Failure {
         ApiError::NotFound(_)
         | ApiError::NotServed(_)
         | ApiError::Conflict(_)
-        | ApiError::Rejected(_)
-        | ApiError::Throttled(_) => Failure::refused(format!("cannot read {server}: {error}")),
+        | ApiError::Rejected(_) | ApiError::Malformed(_) | ApiError::Throttled(_) => Failure::refused(format!("cannot read {server}: {error}")),
     }
 }

@@ -30,19 +30,19 @@ fn choose<T: std::str::FromStr<Err = String>>(
 }
 
 /// Device names can change between boots; serial numbers and WWNs do not.
-fn disk_choice(disk: &Disk) -> Option<(String, RootHints)> {
-    let serial = disk
-        .serial
-        .as_ref()
-        .map(|serial| format!("serial={serial}"));
-    let hint = serial
-        .or(disk.wwn.as_ref().map(|wwn| format!("wwn={wwn}")))
-        .or(disk.name.clone())?;
+fn disk_choice(disk: &Disk, all: &[Disk]) -> Option<(String, RootHints)> {
+    let hint = disk
+        .stable_hint(all)
+        .or_else(|| disk.name.as_ref()?.parse().ok())?;
     let label = Disk {
-        wwn: disk.wwn.clone().filter(|_| disk.serial.is_none()),
+        wwn: None,
+        wwn_with_extension: None,
         ..disk.clone()
     };
-    Some((label.to_string(), hint.parse().ok()?))
+    Some((
+        if disk.serial.is_some() { &label } else { disk }.to_string(),
+        hint,
+    ))
 }
 
 /// Whether an answer could not lift this blocker, so that asking would waste a person's time.
@@ -130,6 +130,17 @@ pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<boo
                 }
             }
         }
+        Question::Rename(name) => {
+            explain(&[Code::HostnameMismatch]);
+            let accepted = prompt::yes(&format!("Call the new node {name}?"))?;
+            request.new_name = accepted.then(|| name.clone()).or(request.new_name.take());
+            accepted
+        }
+        Question::PowerOff => {
+            explain(&[Code::PowerOffDisabled]);
+            request.waivers.allow_power_off = prompt::yes("Power it off all the same?")?;
+            request.waivers.allow_power_off
+        }
         Question::BootMac(macs) => {
             let choices = macs.iter().map(|mac| (mac.to_string(), *mac)).collect();
             request.boot_mac = choose(ui, "NIC to boot from", "its MAC", choices)?;
@@ -137,7 +148,10 @@ pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<boo
         }
         Question::RootDisk(disks) => {
             explain(&[Code::RootDiskUnfit]);
-            let choices = disks.iter().filter_map(disk_choice).collect();
+            let choices = disks
+                .iter()
+                .filter_map(|disk| disk_choice(disk, disks))
+                .collect();
             request.root = choose(
                 ui,
                 "Disk to overwrite",

@@ -107,7 +107,7 @@ pub async fn start(
         return resume::again(session, &request, open).await;
     }
     let guided = ui.interactive() && !session.run.yes;
-    let permissions = site.missing_permissions(job, &request.node, &survey).await;
+
     let mut assessment = loop {
         let assessed = site.assess(job, &request, &survey).await;
         let assessment = assessed.map_err(|bad| {
@@ -124,6 +124,9 @@ pub async fn start(
             .findings
             .extend(just_replaced(&finished, &request.node, survey.facts.now));
     }
+    let permissions = site
+        .missing_permissions(job, &request.node, &survey, &assessment.needs)
+        .await;
     launch(session, assessment, permissions, dry).await
 }
 

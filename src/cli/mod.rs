@@ -16,6 +16,7 @@ mod launch;
 mod manifests;
 mod onboard;
 mod onboard_plan;
+mod onboard_record;
 mod onboard_report;
 mod onboard_write;
 mod plan_text;

@@ -2,6 +2,7 @@
 //!
 //! Every BMC is asked before anything is written, so that swapped addresses stop both hosts.
 
+use super::onboard_record;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,11 +15,12 @@ use super::onboard_plan::Planner;
 use super::onboard_report::{Report, Status};
 use super::ui::Ui;
 use super::{inventory_file, onboard_write, prompt, save};
-use crate::adapter::access::{self, Need};
+use crate::adapter::access;
 use crate::adapter::cluster::{Cluster, Query};
 use crate::model::bmc::BmcAddress;
 use crate::model::finding::{Code, Finding};
 use crate::model::names::HostName;
+use crate::model::rights::Need;
 use crate::model::target::Kind;
 use crate::model::time::parse_span;
 use crate::platform::kind::HOSTS_NAMESPACE;
@@ -64,11 +66,6 @@ pub struct OnboardArgs {
     pub bmc: BmcArgs,
 }
 
-const NEEDS: &[Need] = &[
-    Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
-    Need::new(&["get", "create", "patch"], Kind::Secret, HOSTS_NAMESPACE),
-];
-
 async fn observe(cluster: &Cluster, profile: &Profile) -> Result<Fleet, Failure> {
     let Some(provisioning_network) = profile.provisioning_network else {
         return Err(Failure::refused("nothing was changed").findings([Finding::blocker(
@@ -83,8 +80,8 @@ async fn observe(cluster: &Cluster, profile: &Profile) -> Result<Fleet, Failure>
         Query::all(Kind::Secret, HOSTS_NAMESPACE),
     );
     let (hosts, nodes, secrets) = tokio::try_join!(
-        cluster.list(&hosts, registration),
-        cluster.list(&nodes, node),
+        cluster.read(&hosts, registration),
+        cluster.read(&nodes, node),
         cluster.list(&secrets, stored_login),
     )
     .map_err(|error| unreadable(cluster, &error))?;
@@ -139,17 +136,32 @@ pub async fn run(args: OnboardArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
 
     let (cluster, profile) = cluster.connect().await?;
     let fleet = observe(&cluster, &profile).await?;
-    if let Some(missing) = access::check(&cluster, NEEDS).await {
+    let needs = [
+        Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
+        Need::new(&["get", "create", "patch"], Kind::Secret, HOSTS_NAMESPACE),
+    ];
+    if let Some(missing) = access::check(&cluster, &needs).await {
         return Err(Failure::refused("nothing was changed").findings([missing]));
     }
     let planner = Planner::new(&args, &fleet, login, trust, ui);
-    let rows = if matches.is_empty() {
+    let mut rows = if matches.is_empty() {
         planner.by_name(servers.as_deref(), single).await?
     } else {
         planner
             .by_identity(&matches, servers.as_deref().unwrap_or_default())
             .await?
     };
+    // With --match an inventory's names mean nothing, so it lends only its logins.
+    let listed = servers.as_deref().filter(|_| matches.is_empty());
+    let everyone = args.hosts.is_empty() && servers.is_none() && matches.is_empty();
+    onboard_record::record(
+        &cluster,
+        &fleet,
+        &mut rows,
+        listed.unwrap_or_default(),
+        everyone,
+    )
+    .await;
     let mut report = Report::new(rows, args.dry_run);
 
     if args.dry_run {
@@ -165,7 +177,7 @@ pub async fn run(args: OnboardArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
             ui.note(&format!("\n{}", report.text()));
             let (name, server) = (&profile.identity.name, cluster.server());
             ui.note(&format!("Cluster {name} at {server}"));
-            if !prompt::yes("Write the Secret and spec.bmc of each planned host?")? {
+            if !prompt::yes("Write these settings to each planned host?")? {
                 return Err(Failure::refused("nothing was changed"));
             }
         }

@@ -47,6 +47,8 @@ pub struct Row {
     pub detail: String,
     pub address: Option<BmcAddress>,
     pub proof: Option<String>,
+    /// What is recorded on the host for a reinstall.
+    pub recorded: Vec<String>,
     /// Whether anything was, or may have been, written.
     pub changed: bool,
     pub findings: Vec<Finding>,
@@ -62,6 +64,7 @@ impl Row {
             detail: detail.into(),
             address: None,
             proof: None,
+            recorded: Vec::new(),
             changed: false,
             findings: Vec::new(),
             change: None,
@@ -79,18 +82,24 @@ impl Row {
     }
 
     pub fn planned(name: &str, change: Change) -> Self {
-        let (status, detail) = match (change.secret_write, &change.patch) {
+        let bmc = change
+            .patch
+            .as_ref()
+            .and_then(|patch| patch["spec"].get("bmc"));
+        let (status, detail) = match (change.secret_write, bmc) {
             _ if change.settled => (Status::Unchanged, "login accepted"),
             (Some(SecretWrite::Create), Some(_)) => (Status::Planned, "new Secret, spec.bmc"),
             (Some(SecretWrite::Create), None) => (Status::Planned, "new Secret"),
             (Some(SecretWrite::Update), Some(_)) => (Status::Planned, "new login, spec.bmc"),
             (Some(SecretWrite::Update), None) => (Status::Planned, "new login"),
             (None, Some(_)) => (Status::Planned, "spec.bmc"),
+            (None, None) if !change.recorded.is_empty() => (Status::Planned, "record settings"),
             (None, None) => (Status::Planned, "wait for Metal3"),
         };
         Self {
             address: Some(change.address.clone()),
             proof: change.proof.clone(),
+            recorded: change.recorded.clone(),
             findings: change.warnings.clone(),
             change: Some(change),
             ..Self::new(name, status, detail)
@@ -135,16 +144,25 @@ impl Report {
 
     /// The Secrets and the patches that would be written.
     pub fn manifests(&self, show_secrets: bool) -> (Vec<Value>, Vec<Value>) {
-        let shown = |change: &Change| {
-            if show_secrets {
-                change.secret.clone()
+        let shown = |secret: &Value| {
+            let mut secret = if show_secrets {
+                secret.clone()
             } else {
-                render::withhold(&change.secret)
-            }
+                render::withhold(secret)
+            };
+            // A UID means nothing in Git.
+            secret["metadata"]
+                .as_object_mut()
+                .map(|metadata| metadata.remove("ownerReferences"));
+            secret
         };
-        let secrets = self
-            .changes()
-            .filter(|change| change.secret_write.is_some());
+        let secrets = self.changes().flat_map(|change| {
+            change
+                .secret_write
+                .map(|_| &change.secret)
+                .into_iter()
+                .chain(&change.network_secret)
+        });
         (
             secrets.map(shown).collect(),
             self.changes()
@@ -184,7 +202,12 @@ impl Report {
                 .address
                 .as_ref()
                 .filter(|_| row.status == Status::Planned);
-            if address.is_some() || !row.findings.is_empty() {
+            let bmc_changes = row
+                .change
+                .as_ref()
+                .is_some_and(|change| !change.secret.is_null());
+            let address = address.filter(|_| bmc_changes);
+            if address.is_some() || !row.recorded.is_empty() || !row.findings.is_empty() {
                 text += &format!("\n{}\n", row.name);
             }
             if let Some(address) = address {
@@ -194,6 +217,7 @@ impl Report {
                     .map_or("not proved".into(), |proof| format!("proved by {proof}"));
                 text += &format!("  {address}\n  {proof}\n");
             }
+            text.extend(row.recorded.iter().map(|line| ui::wrap("  ", line)));
             text += &ui::findings(&row.findings);
         }
         let counts = Status::ALL.map(|status| (self.count(status), status.word()));

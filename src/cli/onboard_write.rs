@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::onboard_report::{Row, Status};
 use super::ui::{Ui, wrap};
-use crate::adapter::cluster::{ApiError, Cluster, Query};
+use crate::adapter::cluster::{ApiError, Cluster, Query, viewed};
 use crate::model::finding::{Code, Finding};
 use crate::model::objects::Object;
 use crate::model::target::Kind;
@@ -38,15 +38,15 @@ async fn persistently<T>(call: impl AsyncFn() -> Result<T, ApiError>) -> Result<
     call().await
 }
 
-async fn create(cluster: &Cluster, change: &Change) -> Result<Value, ApiError> {
-    match cluster.create(Kind::Secret, &change.secret).await {
+async fn create(cluster: &Cluster, secret: &Value) -> Result<Value, ApiError> {
+    match cluster.create(Kind::Secret, secret).await {
         // Our own first try may have got through.
         Err(conflict @ ApiError::Conflict(_)) => {
             let found = cluster
-                .get(Kind::Secret, HOSTS_NAMESPACE, &change.secret_name)
+                .get(Kind::Secret, HOSTS_NAMESPACE, secret.text("/metadata/name"))
                 .await?;
             found
-                .filter(|found| found["data"] == change.secret["data"])
+                .filter(|found| found["data"] == secret["data"])
                 .ok_or(conflict)
         }
         result => result,
@@ -62,15 +62,15 @@ async fn write_one(
     touched: &mut bool,
 ) -> Result<(), ApiError> {
     let uncertain = |error: &ApiError| matches!(error, ApiError::Unavailable(_));
-    let mut created = None;
+    let mut created = Vec::new();
     if let Some(write) = change.secret_write {
         let written = match fleet
             .stored(&change.secret_name)
             .filter(|_| write == SecretWrite::Update)
         {
-            None => persistently(async || create(cluster, change).await)
+            None => persistently(async || create(cluster, &change.secret).await)
                 .await
-                .map(|secret| created = Some(secret)),
+                .map(|secret| created.push(secret)),
             Some(stored) => {
                 // A working login is all that Metal3 may be waiting for, so the host is checked again.
                 let now = persistently(async || {
@@ -80,7 +80,12 @@ async fn write_one(
                 })
                 .await?;
                 let now = now.ok_or_else(|| ApiError::NotFound("the host is gone".into()))?;
-                if let Some(hazard) = hazards(&registration(&now), subject.node.is_some()).pop() {
+                if let Some(hazard) = hazards(
+                    &viewed(Kind::BareMetalHost, &now, registration)?,
+                    subject.node.is_some(),
+                )
+                .pop()
+                {
                     return Err(ApiError::Conflict(hazard.evidence));
                 }
                 let (target, data) = (
@@ -95,28 +100,45 @@ async fn write_one(
         *touched = written.as_ref().err().is_none_or(uncertain);
         written?;
     }
+    if let Some(secret) = &change.network_secret {
+        let written = persistently(async || create(cluster, secret).await).await;
+        *touched |= written.as_ref().err().is_none_or(uncertain);
+        created.push(written?);
+    }
     let Some(patch) = &change.patch else {
         return Ok(());
     };
     let (target, edit) = (subject.host().target(), |raw: &Value| {
-        guarded_patch(subject, patch, &registration(raw))
+        guarded_patch(subject, patch, &registration(raw)?)
     });
     let Err(error) = persistently(async || cluster.edit(&target, None, edit).await).await else {
         *touched = true;
         return Ok(());
     };
     *touched |= uncertain(&error);
-    // The Secret is taken back only from a host that is seen not to use it.
-    if let Some(secret) = created.filter(|_| !uncertain(&error))
+    // The Secrets are taken back only from a host that is seen not to use them.
+    let used = |now: &Value, secret: &Value| {
+        [
+            "/spec/bmc/credentialsName",
+            "/spec/preprovisioningNetworkDataName",
+        ]
+        .iter()
+        .any(|field| now.text(field) == secret.text("/metadata/name"))
+    };
+    if !created.is_empty()
+        && !uncertain(&error)
         && let Ok(now) = cluster
             .get(Kind::BareMetalHost, HOSTS_NAMESPACE, subject.name())
             .await
-        && now.is_none_or(|now| now.text("/spec/bmc/credentialsName") != change.secret_name)
+        && now.is_none_or(|now| !created.iter().any(|secret| used(&now, secret)))
     {
-        *touched = cluster
-            .delete(&secret.meta().target(Kind::Secret), None)
-            .await
-            .is_err();
+        *touched = change.secret_write == Some(SecretWrite::Update);
+        for secret in created {
+            *touched |= cluster
+                .delete(&secret.meta().target(Kind::Secret), None)
+                .await
+                .is_err();
+        }
     }
     Err(error)
 }
@@ -130,7 +152,7 @@ pub async fn write(cluster: &Cluster, fleet: &Fleet, rows: &mut [Row], parallel:
             };
             if let Err(error) = write_one(cluster, fleet, subject, change, &mut row.changed).await {
                 let left = if row.changed {
-                    "Its Secret or spec.bmc may have been written."
+                    "Its Secrets or its spec may have been written."
                 } else {
                     "Nothing of it was changed."
                 };
@@ -166,7 +188,7 @@ pub async fn wait(cluster: &Cluster, fleet: &Fleet, rows: &mut [Row], timeout: D
         // Hosts first: a Secret that changes in between then only delays the verdict.
         let read = async {
             Ok::<_, ApiError>((
-                cluster.list(&hosts, registration).await?,
+                cluster.read(&hosts, registration).await?,
                 cluster.list(&secrets, secret_version).await?,
             ))
         };

@@ -2,6 +2,7 @@
 
 use super::session::Session;
 use super::ui::{self, wrap};
+use crate::manifest::render;
 use crate::model::action::some_of;
 use crate::model::finding::Finding;
 use crate::model::group::{Batch, Group};
@@ -97,9 +98,32 @@ fn new_side(plan: &Plan, new: &New) -> String {
     text += &row("Server", server);
     text += &row("BMC", new.bmc.to_string());
     text += &row("Boot NIC", format!("{}{mode}", new.boot_mac));
-    text += &row("Root disk", format!("{} (will be overwritten)", new.root));
+    let given = new
+        .root_given
+        .as_ref()
+        .map(|given| format!(", which is {given}"))
+        .unwrap_or_default();
+    text += &row(
+        "Root disk",
+        format!("{}{given} (will be overwritten)", new.root),
+    );
     text += &row("Network", new.network.to_string());
-    text + &metadata(&new.labels, &new.taints)
+    text.extend(
+        render::yaml(new.nmstate.as_slice())
+            .lines()
+            .map(|line| format!("{:12}{line}\n", "")),
+    );
+    text += &metadata(&new.labels, &new.taints);
+    if !new.left_labels.is_empty() {
+        text += &row(
+            "Left out",
+            format!(
+                "{} (labels that controllers wrote)",
+                new.left_labels.join(" ")
+            ),
+        );
+    }
+    text
 }
 
 fn metadata(labels: &Labels, taints: &[Taint]) -> String {

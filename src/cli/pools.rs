@@ -25,7 +25,7 @@ use crate::model::labels::{Taint, parse_label};
 use crate::model::names::{HostName, NodeName};
 use crate::model::objects::{Node, named};
 use crate::model::plan::{Job, Plan};
-use crate::model::request::Request;
+use crate::model::request::{Request, Waivers};
 use crate::model::server::Server;
 use crate::model::target::Kind;
 use crate::model::time::parse_span;
@@ -88,6 +88,8 @@ pub struct RemoveArgs {
     #[command(flatten)]
     drain: DrainArgs,
     #[command(flatten)]
+    waivers: Waivers,
+    #[command(flatten)]
     run: RunArgs,
 }
 
@@ -115,6 +117,8 @@ pub struct RecycleArgs {
     dry_run: DryRunArgs,
     #[command(flatten)]
     drain: DrainArgs,
+    #[command(flatten)]
+    waivers: Waivers,
     #[command(flatten)]
     run: RunArgs,
 }
@@ -172,10 +176,10 @@ pub async fn add(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let (site, survey) = session.survey(Job::Add, None).await?;
     let concerns = |plan: &Plan| {
         plan.job == Job::Add
-            && addition
-                .pool
-                .as_deref()
-                .is_none_or(|pool| plan.subject().contains(pool))
+            && plan
+                .group
+                .as_ref()
+                .is_some_and(|group| addition.concerns(group, &survey))
     };
     let same = |plan: &Plan| {
         plan.group
@@ -187,7 +191,7 @@ pub async fn add(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     }
     let assessment = site.assess_addition(&addition, &request, &survey).await;
     let permissions = site
-        .missing_permissions(Job::Add, &request.node, &survey)
+        .missing_permissions(Job::Add, &request.node, &survey, &assessment.needs)
         .await;
     launch(&session, assessment, permissions, &args.dry_run).await
 }
@@ -262,23 +266,24 @@ async fn many(
         .map(|(node, _)| node)
         .max_by_key(|node| node.role.runs_etcd())
         .map(|node| node.name());
-    let permissions = site
-        .missing_permissions(batch.each, &hardest.unwrap_or_default(), &survey)
-        .await;
+    let each_job = batch.each;
     batch.scope = site.scope.clone();
-    launch(
-        session,
-        workflow::batch::assess(job, batch, &survey, each),
-        permissions,
-        dry,
-    )
-    .await
+    let assessment = workflow::batch::assess(job, batch, &survey, each);
+    let permissions = site
+        .missing_permissions(
+            each_job,
+            &hardest.unwrap_or_default(),
+            &survey,
+            &assessment.needs,
+        )
+        .await;
+    launch(session, assessment, permissions, dry).await
 }
 
 async fn nodes(session: &Session, selector: &str) -> Result<Vec<Node>, Failure> {
     let listed = session
         .cluster
-        .list(
+        .read(
             &Query::all(Kind::Node, "").labels(selector),
             kubernetes::node,
         )
@@ -306,6 +311,7 @@ pub async fn remove(args: RemoveArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
     }
     let batch = Batch {
         assume_off: args.assume_off,
+        waivers: args.waivers,
         ..Batch::of(Job::Remove, args.drain.options())
     };
     match (&names[..], &listed) {
@@ -338,6 +344,7 @@ pub async fn recycle(args: RecycleArgs, cluster: &ClusterArgs, ui: Ui) -> Outcom
         max_unavailable: args.max_unavailable.into(),
         delay_seconds: args.delay.unwrap_or_default().as_secs(),
         dhcp: args.dhcp,
+        waivers: args.waivers,
         ..Batch::of(
             if args.drain_only {
                 Job::Drain

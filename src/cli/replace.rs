@@ -14,7 +14,7 @@ use super::ui::Ui;
 use crate::model::labels::{Taint, parse_label};
 use crate::model::names::{HostName, NodeName};
 use crate::model::plan::Job;
-use crate::model::request::{Redeploy, Request};
+use crate::model::request::{Redeploy, Request, Waivers};
 
 #[derive(Args)]
 pub struct ReplaceArgs {
@@ -48,6 +48,8 @@ pub struct ReplaceArgs {
     #[command(flatten)]
     drain: DrainArgs,
     #[command(flatten)]
+    waivers: Waivers,
+    #[command(flatten)]
     run: RunArgs,
 }
 
@@ -72,6 +74,7 @@ pub async fn replace(args: ReplaceArgs, cluster: &ClusterArgs, ui: Ui) -> Outcom
         with: args.with,
         redeploy: args.redeploy,
         drain: args.drain.options(),
+        waivers: args.waivers,
         labels: args.label.into_iter().collect(),
         taints: args.taint,
         drop_labels: args.drop_label,

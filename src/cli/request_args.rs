@@ -194,7 +194,7 @@ pub struct RunArgs {
     /// Ask no questions
     #[arg(short, long)]
     pub yes: bool,
-    /// Stop, resumably, if a step takes longer [default: 5m to 1h by step, outages not counted]
+    /// Stop, resumably, if a step takes longer [default: 5m to 90m by step, outages not counted]
     #[arg(long, value_name = "DURATION", value_parser = parse_span)]
     pub timeout: Option<Duration>,
     /// How long a run's holder must be silent before another may take over

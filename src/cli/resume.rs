@@ -14,17 +14,17 @@ use super::ui::{self, Ui, wrap};
 use super::{audit, prompt};
 use crate::adapter::cluster::ApiError;
 use crate::adapter::process::now;
-use crate::adapter::store::{StoreError, Stored};
+use crate::adapter::store::{Records, StoreError, Stored};
 use crate::engine::intake::Intake;
 use crate::engine::{Event, Lease};
 use crate::model::action::some_of;
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::{Journal, State};
-use crate::model::names::NodeName;
+use crate::model::names::{HostName, NodeName};
 use crate::model::plan::{Fence, Network, Plan};
-use crate::model::request::{Credentials, DrainOptions, Request};
+use crate::model::request::{Credentials, DrainOptions, Request, Waivers};
 use crate::model::situation::Situation;
-use crate::workflow::amend::differences;
+use crate::workflow::amend::{differences, not_dead};
 use crate::workflow::batch::relaxed;
 
 #[derive(Args)]
@@ -34,10 +34,18 @@ pub struct ResumeArgs {
     /// Correct the plan's BMC address, login, MAC, disk or name with the flags given
     #[arg(long)]
     amend: bool,
+    /// Install this available host instead of the planned server
+    #[arg(long, value_name = "NAME", requires = "amend", conflicts_with_all = ["bmc_address", "boot_mac"])]
+    with: Option<HostName>,
+    /// The node was Ready when the plan was made and has died since, so do not wait for its drain
+    #[arg(long)]
+    node_is_dead: bool,
     #[command(flatten)]
     server: ServerArgs,
     #[command(flatten)]
     drain: DrainArgs,
+    #[command(flatten)]
+    waivers: Waivers,
     #[command(flatten)]
     run: RunArgs,
 }
@@ -65,7 +73,10 @@ fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
 /// The one open run that is meant. An API outage is waited out, since runs cause them.
 async fn find(session: &Session, wanted: Option<&str>) -> Result<Option<Stored>, Failure> {
     let (progress, started) = (Progress::new(session.ui), Instant::now());
-    let mut open = loop {
+    let Records {
+        runs: mut open,
+        damaged,
+    } = loop {
         match session.store().open_runs().await {
             Err(StoreError::Api(error @ (ApiError::Unavailable(_) | ApiError::Throttled(_))))
                 if session
@@ -107,6 +118,12 @@ async fn find(session: &Session, wanted: Option<&str>) -> Result<Option<Stored>,
             Failure::bad_input(format!("several runs are open: {names}"))
                 .hint("name the node of the one that you mean"),
         );
+    }
+    // The run that is meant may be the one that cannot be read.
+    if open.is_empty() && !damaged.is_empty() {
+        return Err(refusal(
+            damaged.iter().map(|record| record.finding(true)).collect(),
+        ));
     }
     Ok(open.pop())
 }
@@ -166,13 +183,16 @@ async fn assess(
         .await
         .map_err(|error| unreadable(error.into()))?;
     if journal.plan.scope().is_some() {
-        if request.describes_server() {
+        if request.describes_server() || request.with.is_some() {
             let evidence = "This run installs no server by itself, so it has none to correct.";
             return Err(refusal(vec![Finding::blocker(
                 Code::AmendRefused,
                 evidence,
                 "In a batch, name the node whose run you mean.",
             )]));
+        }
+        if let Some(finding) = not_dead(request, &journal.plan, &cluster.nodes().await) {
+            return Err(refusal(vec![finding]));
         }
         let plan = relaxed(&journal.plan, request);
         let changes = differences((&journal.plan, &staged), (&plan, &staged));
@@ -236,7 +256,7 @@ async fn apply(
         .map_err(|error| unsaved(error.to_string()))?;
     let written = lease
         .write(None, |journal| {
-            journal.amend(plan, &changes.join("; "), installing, now())
+            journal.amend(plan, &changes.join("; "), installing, session.cluster.now())
         })
         .await;
     written
@@ -282,6 +302,9 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
     }
     let mut request = Request {
         drain: args.drain.options(),
+        with: args.with,
+        node_is_dead: args.node_is_dead,
+        waivers: args.waivers,
         ..args.server.request(NodeName::default())?
     };
     // Variables that are set for other commands must not rewrite a run's logins.
@@ -291,7 +314,9 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
     let supplies = request.dhcp
         || request.network_data.is_some()
         || request.assume_off
-        || request.trust.is_some();
+        || request.trust.is_some()
+        || request.node_is_dead
+        || !request.waivers.is_empty();
     let amends = args.amend
         || args.server.gives_login()
         || supplies
@@ -339,7 +364,10 @@ pub async fn again(session: &Session, request: &Request, open: &Journal) -> Outc
                 .as_ref()
                 .is_some_and(|given| given.endpoint() != new.bmc.endpoint())
             || request.boot_mac.is_some_and(|mac| mac != new.boot_mac)
-            || request.root.as_ref().is_some_and(|root| *root != new.root)
+            || request
+                .root
+                .as_ref()
+                .is_some_and(|root| !new.has_root(root))
     });
     if differs {
         return Err(refusal(vec![Finding::blocker(
@@ -366,9 +394,11 @@ pub async fn again(session: &Session, request: &Request, open: &Journal) -> Outc
         network_data: request.network_data.clone().filter(|_| unstated),
         assume_off: request.assume_off && (by_bmc || plan.batch.is_some()),
         drain: request.drain.clone(),
+        waivers: request.waivers,
         ..Request::default()
     };
     let amends = supplied.dhcp
+        || supplied.waivers != plan.waivers
         || supplied.network_data.is_some()
         || supplied.assume_off
         || (drain.or(plan.batch.as_ref().map(|batch| &batch.drain)))

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::audit::{Overview, Record, markdown};
 use super::connect::{ClusterArgs, unreadable_store};
 use super::failure::{Exit, Failure, Outcome};
+use super::session::readable;
 use super::ui::{Ui, table};
 use crate::adapter::store::Store;
 use crate::model::journal::Journal;
@@ -16,14 +17,14 @@ pub struct AuditArgs {
     run: Option<String>,
 }
 
-/// Every run, open or finished, oldest first.
-async fn all(cluster: &ClusterArgs) -> Result<Vec<Journal>, Failure> {
+/// Every run, open or finished, oldest first. Damaged records are named on stderr.
+async fn all(cluster: &ClusterArgs, ui: Ui) -> Result<Vec<Journal>, Failure> {
     let store = Store(cluster.open().await?);
     let read = tokio::try_join!(store.finished_runs(), store.open_runs());
     let (finished, open) = read.map_err(|error| unreadable_store(&store.0, &error))?;
-    let mut runs: Vec<_> = finished
+    let mut runs: Vec<_> = readable(finished, ui)
         .into_iter()
-        .chain(open)
+        .chain(readable(open, ui))
         .map(|stored| stored.journal)
         .collect();
     runs.sort_by_key(|journal| (journal.started, journal.plan.run.clone()));
@@ -36,7 +37,7 @@ pub async fn list(cluster: &ClusterArgs, ui: Ui) -> Outcome {
     struct Report<'a> {
         runs: Vec<Overview<'a>>,
     }
-    let journals = all(cluster).await?;
+    let journals = all(cluster, ui).await?;
     let report = Report {
         runs: journals.iter().map(Overview::of).collect(),
     };
@@ -60,7 +61,7 @@ pub async fn list(cluster: &ClusterArgs, ui: Ui) -> Outcome {
 }
 
 pub async fn audit(args: AuditArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
-    let journals = all(cluster).await?;
+    let journals = all(cluster, ui).await?;
     let meant = |journal: &&Journal| {
         let plan = &journal.plan;
         args.run

@@ -11,7 +11,7 @@ use super::request_args::RunArgs;
 use super::ui::Ui;
 use crate::adapter::cluster::Cluster;
 use crate::adapter::process;
-use crate::adapter::store::{Store, Stored};
+use crate::adapter::store::{Records, Store, Stored};
 use crate::engine::site::Site;
 use crate::engine::{Driver, Event, Lease, LeaseError, Stop};
 use crate::model::finding::{Code, Finding};
@@ -51,6 +51,13 @@ pub fn interrupted() -> impl Future<Output = ()> {
     })
 }
 
+/// The runs that can be read, with a warning for each that cannot.
+pub fn readable(records: Records, ui: Ui) -> Vec<Stored> {
+    for damaged in &records.damaged {
+        ui.note(&super::ui::findings(&[damaged.finding(false)]));
+    }
+    records.runs
+}
 impl Session {
     pub async fn open(args: &ClusterArgs, run: RunArgs, ui: Ui) -> Result<Self, Failure> {
         Ok(Self {
@@ -67,7 +74,10 @@ impl Session {
 
     pub async fn finished_runs(&self) -> Result<Vec<Stored>, Failure> {
         let finished = self.store().finished_runs().await;
-        finished.map_err(|error| unreadable_store(&self.cluster, &error))
+        Ok(readable(
+            finished.map_err(|error| unreadable_store(&self.cluster, &error))?,
+            self.ui,
+        ))
     }
 
     /// What kind of cluster this is, and how it stands for `job`.

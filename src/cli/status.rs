@@ -1,5 +1,6 @@
 //! `status`: nodes with their hosts, Machines and members; open runs; holds.
 
+use crate::safety::quorum;
 use clap::Args;
 use serde::Serialize;
 
@@ -7,7 +8,7 @@ use super::audit::Overview;
 use super::connect::{ClusterArgs, unreadable_store};
 use super::failure::{Exit, Outcome};
 use super::ui::{self, Ui, table, wrap};
-use crate::adapter::store::Store;
+use crate::adapter::store::{Records, Store};
 use crate::engine::intake::Intake;
 use crate::model::facts::{Facts, Member};
 use crate::model::finding::Finding;
@@ -223,11 +224,8 @@ pub async fn run(args: StatusArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         Store(cluster.clone()),
     );
     let (facts, runs) = tokio::join!(intake.outline(), store.open_runs());
-    let runs: Vec<_> = runs
-        .map_err(|error| unreadable_store(&cluster, &error))?
-        .into_iter()
-        .map(|run| run.journal)
-        .collect();
+    let Records { runs, damaged } = runs.map_err(|error| unreadable_store(&cluster, &error))?;
+    let runs: Vec<_> = runs.into_iter().map(|run| run.journal).collect();
     let mut report = Report {
         cluster: &profile.identity,
         nodes: Vec::new(),
@@ -236,6 +234,13 @@ pub async fn run(args: StatusArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         runs: runs.iter().map(Overview::of).collect(),
         findings: leftovers::orphaned(&facts, &runs),
     };
+    report.findings.extend(leftovers::unmanaged_nodes(&facts));
+    report
+        .findings
+        .extend(damaged.iter().map(|record| record.finding(false)));
+    report
+        .findings
+        .extend(facts.etcd.known().ok().flatten().and_then(quorum::alarm));
     let gap = report.fill(&facts).err();
     let exit = if gap.is_some() {
         Exit::Stopped

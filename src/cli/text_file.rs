@@ -1,5 +1,6 @@
 //! Reads a file that a person saved, up to a limit.
 
+use encoding_rs::Encoding;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -21,6 +22,20 @@ pub fn read_unnamed(path: &Path) -> Result<String, String> {
         .map_err(|error| format!("cannot be read: {error}"))?;
     if bytes.len() as u64 > MAX_MIB << 20 {
         return Err(format!("is over the limit of {MAX_MIB} MiB"));
+    }
+    // Read as Windows-1252, the UTF-8 in the rest of the file would turn into other letters.
+    let mut chunks = bytes.utf8_chunks();
+    if let Err(error) = str::from_utf8(&bytes)
+        && Encoding::for_bom(&bytes).is_none_or(|(marked, _)| marked == UTF_8)
+        && chunks.any(|chunk| !chunk.valid().is_ascii())
+    {
+        let line = 1 + bytes[..error.valid_up_to()]
+            .iter()
+            .filter(|byte| **byte == b'\n')
+            .count();
+        return Err(format!(
+            "is UTF-8, but line {line} has a character in another encoding; type it again"
+        ));
     }
     // A byte-order mark overrides either encoding.
     let encoding = if str::from_utf8(&bytes).is_ok() {

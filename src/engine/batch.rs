@@ -67,6 +67,7 @@ pub fn request(batch: &Batch, node: &NodeName) -> Request {
         drain: batch.drain.clone(),
         assume_off: batch.assume_off,
         dhcp: batch.dhcp,
+        waivers: batch.waivers,
         ..Request::default()
     }
 }
@@ -154,6 +155,7 @@ impl Driver<'_> {
         let lease = match store
             .open_runs()
             .await?
+            .runs
             .into_iter()
             .find(|open| its(&open.journal))
         {
@@ -166,13 +168,13 @@ impl Driver<'_> {
                 if changed {
                     lease
                         .write(None, |journal| {
-                            journal.amend(plan, "as its batch was", true, now())
+                            journal.amend(plan, "as its batch was", true, self.now())
                         })
                         .await?;
                 }
                 lease
             }
-            None if store.finished_runs().await?.iter().any(|run| {
+            None if store.finished_runs().await?.runs.iter().any(|run| {
                 its(&run.journal) && matches!(run.journal.state, State::Succeeded | State::Degraded)
             }) =>
             {
@@ -209,7 +211,7 @@ impl Driver<'_> {
         if plan.batch.is_none() {
             return Ok(Vec::new());
         }
-        let mut open = self.lease.store().open_runs().await?;
+        let mut open = self.lease.store().open_runs().await?.runs;
         open.retain(|run| run.journal.plan.parent.as_ref() == Some(&plan.run));
         Ok(open)
     }
@@ -219,7 +221,7 @@ impl Driver<'_> {
         for child in self.children().await.unwrap_or_default() {
             let mut journal = child.journal.clone();
             if journal.holder.as_ref() == Some(self.lease.holder()) && !journal.state.over() {
-                journal.let_go(State::Stopped, why, now());
+                journal.let_go(State::Stopped, why, self.now());
                 let _ = self.lease.store().swap(&child, &journal).await;
             }
         }
@@ -317,8 +319,10 @@ impl Driver<'_> {
             delay = Duration::from_secs(batch.delay_seconds);
             match result {
                 Ok(()) => {
-                    self.insist(|journal| journal.note(Note::Done(item.name.to_string()), now()))
-                        .await?
+                    self.insist(|journal| {
+                        journal.note(Note::Done(item.name.to_string()), self.now())
+                    })
+                    .await?
                 }
                 Err(Setback::Stopped(finding)) => {
                     let evidence = format!("At {}: {}", item.name, finding.evidence);

@@ -1,12 +1,14 @@
 //! Runs ticks until the run is over, blocked, out of time or lost to another holder.
 
+use crate::safety::drain::in_grace_period;
 use std::path::PathBuf;
 use std::time::Duration;
+use tokio::time::timeout;
 
 use tokio::time::{Instant, sleep};
 
 use super::lease::{Lease, LeaseError};
-use super::observe::{observe, poll_interval, watched};
+use super::observe::{OldServer, observe, poll_interval, watched};
 use super::perform::{Fault, Hands, credentials_lost};
 use super::tick::{Goal, Move, next};
 use crate::adapter::etcd::EtcdAccess;
@@ -20,7 +22,7 @@ use crate::model::journal::Journal;
 use crate::model::plan::{Fence, Step};
 use crate::model::request::Credentials;
 use crate::model::situation::Situation;
-use crate::model::time::{minutes, span};
+use crate::model::time::{Time, minutes, span};
 use crate::safety::permit::Permit;
 
 /// Older facts permit nothing.
@@ -28,6 +30,8 @@ const FACTS_EXPIRE: Duration = Duration::from_secs(20);
 /// OAuth tokens fail while the control plane is unsteady, and work again afterwards.
 const LOGIN_PATIENCE: Duration = minutes(15);
 const REFUSALS_TOLERATED: u32 = 5;
+/// What an action gets that begins just before its step's deadline.
+const LAST_ACTION: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -113,25 +117,32 @@ impl Clock {
         }
     }
 
-    /// Notes that the step is still waiting for `why`, and stops it once its time is up.
+    /// How long the step may still take.
+    fn left(&self, step: Step, limit: Option<Duration>) -> Duration {
+        match limit {
+            Some(limit) => limit.saturating_sub(self.started.elapsed()),
+            None => step.deadline().saturating_sub(self.counted),
+        }
+    }
+
+    /// Notes that the step is still waiting for `why`, and stops it once its time is up. The time
+    /// since the last call goes against the step's own deadline only if it `counts`.
     fn check(
         &mut self,
         step: Step,
         why: &str,
-        answered: bool,
+        counts: bool,
         refused: bool,
         limit: Option<Duration>,
     ) -> Result<(), Finding> {
-        if answered {
+        if counts {
             self.counted += self.checked.elapsed();
         }
         self.checked = Instant::now();
         if !refused {
             self.accepted = self.checked;
         }
-        let overdue = limit.map_or(self.counted > step.deadline(), |limit| {
-            self.started.elapsed() > limit
-        });
+        let overdue = self.left(step, limit).is_zero();
         if refused && (overdue || self.accepted.elapsed() > LOGIN_PATIENCE) {
             let evidence = format!(
                 "The API server has refused the login for {}.",
@@ -154,26 +165,32 @@ impl Clock {
     }
 }
 
-fn old_bmc(journal: &Journal, credentials: &Credentials) -> Result<Option<Bmc>, Finding> {
+fn old_server(journal: &Journal, credentials: &Credentials) -> Result<Option<OldServer>, Finding> {
     let Some(Fence::Redfish(server)) = journal.plan.old.as_ref().map(|old| &old.fence) else {
         return Ok(None);
     };
-    if journal.passed(Step::Install) && journal.passed(Step::DeleteOld) {
-        return Ok(None);
-    }
     let lost = || {
         credentials_lost(
             "the old BMC's login",
             "--old-bmc-username and --old-bmc-password-file",
         )
     };
-    let login = credentials.old.clone().ok_or_else(lost)?;
-    Bmc::new(&server.bmc, login, &server.trust)
-        .map(Some)
-        .map_err(|error| error.finding(&server.bmc))
+    let login = credentials.old.clone().ok_or_else(lost);
+    let bmc = login.and_then(|login| {
+        Bmc::new(&server.bmc, login, &server.trust).map_err(|error| error.finding(&server.bmc))
+    });
+    match bmc {
+        Ok(bmc) => Ok(Some(OldServer::new(bmc, (**server).clone()))),
+        // By then it is only watched.
+        Err(_) if journal.passed(Step::Install) && journal.passed(Step::DeleteOld) => Ok(None),
+        Err(finding) => Err(finding),
+    }
 }
 
 impl Driver<'_> {
+    pub(super) fn now(&self) -> Time {
+        self.lease.store().0.now()
+    }
     /// Drives the run to `goal`, renewing its lease all the while.
     pub(super) async fn drive(&self, goal: Goal) -> Result<(), Stop> {
         tokio::select! {
@@ -208,15 +225,15 @@ impl Driver<'_> {
             if staged.is_none()
                 && let Ok(credentials) = store.credentials(&journal.plan).await
             {
-                let bmc = if goal == Goal::Finish {
-                    old_bmc(&journal, &credentials)?
+                let server = if goal == Goal::Finish {
+                    old_server(&journal, &credentials)?
                 } else {
                     None
                 };
-                staged = Some((credentials, bmc));
+                staged = Some((credentials, server));
             }
-            let bmc = staged.as_ref().and_then(|(_, bmc)| bmc.as_ref());
-            let (facts, seen) = observe(cluster, &etcd, bmc, &journal, goal).await;
+            let old_server = staged.as_ref().and_then(|(_, server)| server.as_ref());
+            let (facts, seen) = observe(cluster, &etcd, old_server, &journal, goal).await?;
             let situation = Situation {
                 journal: &journal,
                 facts: &facts,
@@ -243,7 +260,7 @@ impl Driver<'_> {
                     }
                     chosen => match (
                         self.lease
-                            .write(Some(&journal), |j| chosen.record(j, now()))
+                            .write(Some(&journal), |j| chosen.record(j, self.now()))
                             .await,
                         chosen,
                     ) {
@@ -267,20 +284,22 @@ impl Driver<'_> {
                             let hands = Hands {
                                 cluster,
                                 etcd: &etcd,
-                                bmc,
+                                old_server,
                                 credentials,
                                 options: self.options,
                             };
-                            self.act(&hands, &permit, situation, (seen, renewed), &mut attempt)
-                                .await?;
-                            // An action that is asked for without end must run out of time too.
-                            let why = attempt
-                                .as_ref()
-                                .filter(|a| a.tries > 1)
-                                .map(Attempt::status);
-                            if let Some(why) = why {
-                                clock.check(step, &why, true, false, self.options.timeout)?;
-                            }
+                            let left = clock.left(step, self.options.timeout);
+                            self.act(
+                                &hands,
+                                &permit,
+                                situation,
+                                (seen, renewed, left),
+                                &mut attempt,
+                            )
+                            .await?;
+                            // A step that acts without end must run out of time too.
+                            let why = attempt.as_ref().map(Attempt::status).unwrap_or_default();
+                            clock.check(step, &why, true, false, self.options.timeout)?;
                             continue;
                         }
                         (Ok(_), Move::Done(evidence)) => {
@@ -292,7 +311,7 @@ impl Driver<'_> {
                                     "StepDone",
                                     &message,
                                     false,
-                                    now(),
+                                    self.now(),
                                 )
                                 .await;
                             continue;
@@ -301,11 +320,11 @@ impl Driver<'_> {
                     },
                 },
             };
-            let answered = facts.nodes.all().is_ok();
+            let counts = facts.nodes.all().is_ok() && !in_grace_period(situation);
             clock.check(
                 step,
                 &why,
-                answered,
+                counts,
                 cluster.login_refused(),
                 self.options.timeout,
             )?;
@@ -332,7 +351,7 @@ impl Driver<'_> {
         hands: &Hands<'_>,
         permit: &Permit,
         situation: Situation<'_>,
-        (seen, renewed): (Moment, Moment),
+        (seen, renewed, left): (Moment, Moment, Duration),
         last: &mut Option<Attempt>,
     ) -> Result<(), Stop> {
         // Nobody takes over within a lease of the renewal, which leaves half of it to act in.
@@ -350,16 +369,37 @@ impl Driver<'_> {
         if tries == 1 {
             (self.report)(Event::Acting(action.to_string()));
         }
-        let error = match hands.perform(permit, situation).await {
+        // Every action survives being cut off. A hook has a deadline of its own.
+        let is_hook = matches!(action, Action::Group(GroupAction::Hook(..)));
+        let limit = if is_hook {
+            Duration::MAX
+        } else {
+            left.max(LAST_ACTION)
+        };
+        let performed = timeout(limit, hands.perform(permit, situation)).await;
+        let error = match performed.unwrap_or_else(|_| {
+            Err(Fault::Passing(
+                "it was cut off at the step's deadline".into(),
+            ))
+        }) {
             Ok(note) => {
                 // What was learned cannot be observed again, so it is worth waiting to store.
                 if let Some(note) = note {
-                    self.insist(|journal| journal.note(note.clone(), now()))
+                    self.insist(|journal| journal.note(note.clone(), self.now()))
                         .await?;
                 }
                 None
             }
             Err(Fault::Final(finding)) => return Err(finding.into()),
+            Err(Fault::Rejected(why)) => {
+                let next = "Grant the permission or mend the object, then run `replace-node resume`. If the plan is at fault, correct it with `replace-node resume --amend`.";
+                return Err(Finding::blocker(
+                    Code::WriteRejected,
+                    format!("Could not {action}: {why}"),
+                    next,
+                )
+                .into());
+            }
             Err(Fault::Refused(code, why)) if tries >= REFUSALS_TOLERATED => {
                 let evidence = format!("Could not {action}, in {tries} tries: {why}");
                 return Err(Finding::blocker(

@@ -33,7 +33,7 @@ impl Driver<'_> {
                 State::Aborted
             };
             if let Some(who) = journal.holder.clone().filter(|_| !journal.state.over()) {
-                journal.let_go(state, &format!("at the request of {}", who.who), now());
+                journal.let_go(state, &format!("at the request of {}", who.who), self.now());
             }
         })
         .await?;
@@ -45,7 +45,7 @@ impl Driver<'_> {
         let edit = |journal: &mut Journal| {
             if !journal.state.over() && journal.holder.is_some() {
                 journal.finding = finding.cloned();
-                journal.let_go(State::Stopped, why, now());
+                journal.let_go(State::Stopped, why, self.now());
             }
         };
         let patience = if finding.is_some() {
@@ -69,10 +69,14 @@ impl Driver<'_> {
         while stored.journal.state.over()
             && let Err(error) = store.close(&stored).await
         {
-            if Instant::now() > deadline {
+            if error.is_final() || Instant::now() > deadline {
                 let evidence = format!("The run is over, but could not be filed: {error}");
                 return Err(Finding::blocker(
-                    Code::TimedOut,
+                    if error.is_final() {
+                        Code::WriteRejected
+                    } else {
+                        Code::TimedOut
+                    },
                     evidence,
                     "Run `replace-node resume`.",
                 )
@@ -102,7 +106,7 @@ impl Driver<'_> {
             .map_or("", |entry| &entry.text);
         self.lease
             .store()
-            .announce(&stored, reason, message, warning, now())
+            .announce(&stored, reason, message, warning, self.now())
             .await;
     }
 }

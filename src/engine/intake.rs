@@ -1,6 +1,8 @@
 //! Gathers what a plan is made from: the cluster, the Secrets that are needed, and the BMCs.
 //! Nothing here writes.
 
+use super::node_survey::Reports;
+use super::permissions;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,7 +11,7 @@ use futures::future::{OptionFuture, join_all};
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep};
 
-use crate::adapter::access::{self, Need};
+use crate::adapter::access;
 use crate::adapter::cluster::{Cluster, Query};
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::process;
@@ -22,6 +24,7 @@ use crate::model::names::{NodeName, nearest};
 use crate::model::objects::{Host, Node, Role, Secret};
 use crate::model::plan::Job;
 use crate::model::request::{Credentials, Request};
+use crate::model::rights::Need;
 use crate::model::system::System;
 use crate::model::target::Kind;
 use crate::platform::json::Raw;
@@ -56,53 +59,7 @@ pub struct Intake {
     etcd: EtcdAccess,
     /// A BMC is asked once: it is slow, and a second wrong login counts towards a lock-out.
     probes: RefCell<Vec<Probe>>,
-}
-
-/// The permissions that a job needs on a node of this role.
-pub fn needs(job: Job, role: Role) -> Vec<Need> {
-    const OWN: &[&str] = &["create", "update", "delete"];
-    let mut needs = vec![
-        Need::new(OWN, Kind::ConfigMap, HOSTS_NAMESPACE),
-        Need::new(OWN, Kind::Secret, HOSTS_NAMESPACE),
-    ];
-    if role.runs_etcd() {
-        needs.extend(backup_needs());
-        needs.extend([
-            Need::new(&["patch"], Kind::Etcd, ""),
-            Need::new(&["delete"], Kind::Secret, ETCD_NAMESPACE),
-        ]);
-    }
-    if job != Job::RepairEtcd {
-        needs.extend([
-            Need::new(
-                &["create", "patch", "delete"],
-                Kind::BareMetalHost,
-                HOSTS_NAMESPACE,
-            ),
-            Need::new(
-                &["create", "patch", "delete"],
-                Kind::Machine,
-                HOSTS_NAMESPACE,
-            ),
-            Need::new(&["patch"], Kind::MachineSet, HOSTS_NAMESPACE),
-            Need::new(&["patch"], Kind::MachineHealthCheck, HOSTS_NAMESPACE),
-            Need::new(&["patch", "delete"], Kind::Node, ""),
-            Need::new(&["delete"], Kind::Pod, ""),
-            Need::new(&["create"], Kind::Pod, "").on("eviction"),
-            Need::new(&["list"], Kind::CertificateSigningRequest, ""),
-            Need::new(&["patch"], Kind::CertificateSigningRequest, "").on("approval"),
-        ]);
-    }
-    needs
-}
-
-pub fn backup_needs() -> [Need; 4] {
-    [
-        Need::new(&["get"], Kind::Secret, ETCD_NAMESPACE).named("etcd-client"),
-        Need::new(&["create", "delete"], Kind::Pod, ETCD_NAMESPACE),
-        Need::new(&["get"], Kind::Pod, ETCD_NAMESPACE).on("exec"),
-        Need::new(&["get"], Kind::Pod, ETCD_NAMESPACE).on("portforward"),
-    ]
+    reports: Reports,
 }
 
 fn same_endpoint(a: &Endpoint, b: &Endpoint) -> bool {
@@ -135,6 +92,7 @@ impl Intake {
             cluster: cluster.clone(),
             etcd,
             probes: RefCell::default(),
+            reports: Reports::default(),
         }
     }
 
@@ -162,7 +120,7 @@ impl Intake {
             cluster.health_checks()
         );
         Facts {
-            now: process::now(),
+            now: cluster.now(),
             nodes,
             etcd,
             hosts,
@@ -210,7 +168,7 @@ impl Intake {
         node: Option<&NodeName>,
     ) -> Result<Survey, StoreError> {
         let cluster = &self.cluster;
-        let name = |raw: &serde_json::Value| raw.text("/metadata/name").to_string();
+        let name = |raw: &serde_json::Value| Ok(raw.text("/metadata/name").to_string());
         let schemas = join_all([Kind::BareMetalHost, Kind::Machine].map(async |kind| {
             cluster
                 .get(
@@ -220,15 +178,13 @@ impl Intake {
                 )
                 .await
         }));
-        let paused = |raw: &serde_json::Value| raw.flag("/spec/paused").then(|| name(raw));
         let store = Store(cluster.clone());
         let (
             mut facts,
             (host_secrets, user_data),
             schemas,
             sets,
-            pools,
-            volumes,
+            forced_wipes,
             runs,
             user,
             pods,
@@ -241,31 +197,37 @@ impl Intake {
                 Query::all(Kind::ControlPlaneMachineSet, HOSTS_NAMESPACE),
                 name
             ),
-            cluster.optional(Query::all(Kind::MachineConfigPool, ""), paused),
-            cluster.optional(
-                Query::all(Kind::PersistentVolume, ""),
-                kubernetes::local_volume
-            ),
+            cluster.forced_wipes(),
             store.open_runs(),
             cluster.user(),
             OptionFuture::from(node.map(|node| cluster.pods(node))),
             async {
                 tokio::join!(
                     cluster.machine_sets(true),
+                    cluster.autoscalers(),
                     cluster.secrets(ETCD_NAMESPACE),
                     cluster.rollouts(),
-                    cluster.operators()
+                    cluster.operators(),
+                    cluster.config_pools(),
+                    cluster.volumes(),
+                    cluster.budgets(),
+                    cluster.remediation_leases(),
                 )
             },
         );
         (
             facts.machine_sets,
+            facts.autoscalers,
             facts.etcd_secrets,
             facts.rollouts,
             facts.operators,
+            facts.config_pools,
+            facts.volumes,
+            facts.budgets,
+            facts.remediation_leases,
         ) = more;
-        (facts.host_secrets, facts.pods) =
-            (host_secrets, pods.unwrap_or(Fact::Present(Vec::new())));
+        (facts.host_secrets, facts.pods) = (host_secrets, pods.unwrap_or_default());
+        let runs = runs?;
         Ok(Survey {
             profile: profile.clone(),
             facts,
@@ -274,12 +236,9 @@ impl Intake {
             user_data,
             schemas: schemas.into_iter().flatten().flatten().collect(),
             control_plane_machine_sets: sets,
-            paused_pools: match pools.all() {
-                Ok(pools) => Fact::Present(pools.iter().flatten().cloned().collect()),
-                Err(Unknown(why)) => Fact::Unknown(why),
-            },
-            volumes,
-            open_runs: runs?.into_iter().map(|stored| stored.journal).collect(),
+            forced_wipes,
+            open_runs: runs.runs.into_iter().map(|stored| stored.journal).collect(),
+            damaged: runs.damaged,
         })
     }
 
@@ -341,18 +300,27 @@ impl Intake {
     }
 
     async fn secrets_of(&self, host: Option<&Host>) -> Result<HostSecrets, Finding> {
-        let read = async |name: Option<&String>| match name {
+        let read = async |name: fn(&Host) -> &Option<String>| match host
+            .and_then(|host| name(host).as_ref())
+        {
             Some(name) => self.cluster.get(Kind::Secret, HOSTS_NAMESPACE, name).await,
             None => Ok(None),
         };
-        let names = host.map_or((None, None), |host| {
-            (host.bmc_secret.as_ref(), host.network_secret.as_ref())
-        });
-        let read = tokio::try_join!(read(names.0), read(names.1));
-        let (login, network) = read.map_err(|error| Unknown(error.to_string()))?;
+        let read = tokio::try_join!(
+            read(|host| &host.bmc_secret),
+            read(|host| &host.network_secret),
+            read(|host| &host.meta_data_secret)
+        );
+        let (login, network, meta_data) = read.map_err(|error| Unknown(error.to_string()))?;
         Ok(HostSecrets {
             login: login.and_then(|raw| kubernetes::secret_login(&raw, "")),
             network: network.and_then(|raw| kubernetes::secret_text(&raw, "nmstate")),
+            // Metal3 takes either key.
+            meta_data: meta_data.and_then(|raw| {
+                ["metaData", "value"]
+                    .iter()
+                    .find_map(|key| kubernetes::secret_text(&raw, key))
+            }),
         })
     }
 
@@ -370,14 +338,26 @@ impl Intake {
                 Err(finding) => return Ok(Assessment::refusal(finding)),
             };
         let endpoints = sources::endpoints(request, chain, named, (&old_secrets, &spare_secrets));
-        let (old, new) = self.probe_both(endpoints).await;
+        let (cluster, facts) = (&self.cluster, &survey.facts);
+        let node = async {
+            match job {
+                Job::Remove => Reports::pods_only(cluster, chain, facts).await,
+                _ => {
+                    let addresses = sources::static_addresses(request, named, &old_secrets);
+                    self.reports.survey(cluster, chain, facts, addresses).await
+                }
+            }
+        };
+        let ((old, new), node) = tokio::join!(self.probe_both(endpoints), node);
         let (old_bmc, new_bmc) = (old.as_ref(), new.as_ref());
         let inputs = Inputs {
             request,
             survey,
             chain,
             named,
+            node: &node,
             old_secrets: &old_secrets,
+            spare_secrets: &spare_secrets,
             old_bmc,
             new_bmc,
         };
@@ -416,15 +396,14 @@ impl Intake {
         }
     }
 
-    /// The permissions that `job` on `node` lacks, if any.
-    pub async fn missing_permissions(
-        &self,
-        job: Job,
-        node: &NodeName,
-        survey: &Survey,
-    ) -> Option<Finding> {
+    /// What `job` on `node` needs, with the `planned` needs of its plan.
+    pub fn needs(job: Job, node: &NodeName, survey: &Survey, planned: &[Need]) -> Vec<Need> {
         let role = chain::resolve(node, &survey.facts).map_or(Role::Master, |chain| chain.role);
-        access::check(&self.cluster, &needs(job, role)).await
+        [
+            &permissions::needs(job, role, survey.profile.identity.version),
+            planned,
+        ]
+        .concat()
     }
 
     pub async fn amend(
@@ -434,14 +413,22 @@ impl Intake {
         staged: &Credentials,
         survey: &Survey,
     ) -> Assessment {
-        let (old, new) = self
-            .probe_both(amend::endpoints(request, &journal.plan, staged))
-            .await;
+        let spare = amend::spare(request, &survey.facts);
+        let spare_secrets = match self.secrets_of(spare).await {
+            Ok(secrets) => secrets,
+            Err(finding) => return Assessment::refusal(finding),
+        };
+        let (old, new) = amend::endpoints(request, &journal.plan, staged);
+        let new = spare
+            .and_then(|spare| sources::of_host(request, spare, &spare_secrets))
+            .or(new);
+        let (old, new) = self.probe_both((old, new)).await;
         Amendment {
             request,
             journal,
             survey,
             staged,
+            spare_secrets: &spare_secrets,
             old_bmc: old.as_ref(),
             new_bmc: new.as_ref(),
         }

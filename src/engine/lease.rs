@@ -32,7 +32,11 @@ pub enum LeaseError {
 impl LeaseError {
     /// Whether trying again could help.
     pub fn passing(&self) -> bool {
-        matches!(self, Self::Outdated | Self::Store(StoreError::Api(_)))
+        match self {
+            Self::Outdated => true,
+            Self::Store(StoreError::Api(error)) => !error.is_final(),
+            Self::Held(_) | Self::Closed | Self::Store(StoreError::Unreadable(_)) => false,
+        }
     }
 }
 
@@ -93,7 +97,7 @@ impl Lease {
         holder: Holder,
         waiting: &dyn Fn(String),
     ) -> Result<Self, LeaseError> {
-        let journal = Journal::open(plan, holder.clone(), now());
+        let journal = Journal::open(plan, holder.clone(), store.0.now());
         let staged = patiently(
             async || Ok(store.stage(&journal.plan, credentials).await?),
             waiting,
@@ -140,13 +144,11 @@ impl Lease {
             let left = Duration::from_secs(lease).saturating_sub(still_since.elapsed());
             if left.is_zero() {
                 let mut journal = seen.journal.clone();
-                journal.take_over(holder.clone(), now());
+                journal.take_over(holder.clone(), store.0.now());
                 match store.swap(&seen, &journal).await {
                     Ok(stored) => return Ok(Self::new(store, holder, stored)),
-                    Err(
-                        error @ StoreError::Api(ApiError::Forbidden(_) | ApiError::Rejected(_)),
-                    ) => {
-                        return Err(error.into());
+                    Err(StoreError::Api(error)) if error.is_final() => {
+                        return Err(StoreError::Api(error).into());
                     }
                     Err(error) => waiting(error.to_string()),
                 }

@@ -5,9 +5,11 @@ mod driver;
 mod ending;
 pub mod intake;
 mod lease;
+mod node_survey;
 mod observe;
 mod perform;
 mod perform_group;
+pub mod permissions;
 pub mod site;
 mod tick;
 
@@ -15,6 +17,6 @@ pub use driver::{Driver, Event, Options, Stop};
 pub use lease::{Lease, LeaseError};
 #[cfg(test)]
 pub use {
-    observe::needs_server,
+    observe::{Wanted, needs_server},
     tick::{Goal, Move, next},
 };

@@ -1,5 +1,6 @@
 //! Reads the facts that the current step needs.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -11,13 +12,17 @@ use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::pools;
 use crate::adapter::process::{Moment, now};
 use crate::adapter::read::pods_on;
-use crate::adapter::redfish::Bmc;
+use crate::adapter::redfish::{Bmc, BmcError};
 use crate::model::facts::{Fact, Facts};
+use crate::model::finding::Finding;
+use crate::model::group::Scope;
 use crate::model::journal::Journal;
-use crate::model::plan::{self, Plan, Step};
+use crate::model::plan::{self, Job, Plan, ProvedServer, Step};
 use crate::model::situation::Situation;
+use crate::model::system::{Power, SystemStatus};
 use crate::model::target::Kind;
 use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
+use crate::safety::storage::needs_volumes;
 
 /// What is worth waking up for.
 pub fn watched(plan: &Plan) -> Vec<Query> {
@@ -102,33 +107,155 @@ async fn when<T>(needed: bool, read: impl Future<Output = Fact<T>>) -> Fact<T> {
     if needed { read.await } else { Fact::default() }
 }
 
-/// The facts, and the moment from which their age counts.
-pub async fn observe(
+/// The old server's BMC, and what it last said while it was only being watched.
+pub struct OldServer {
+    pub bmc: Bmc,
+    pub server: ProvedServer,
+    last: RefCell<Option<(Moment, Fact<SystemStatus>)>>,
+}
+
+impl OldServer {
+    pub fn new(bmc: Bmc, server: ProvedServer) -> Self {
+        Self {
+            bmc,
+            server,
+            last: RefCell::default(),
+        }
+    }
+
+    pub fn refused(&self, error: &BmcError) -> Finding {
+        Finding {
+            next: "It was not tried again, since that could lock the account. Give the right login with `replace-node resume --amend --old-bmc-username NAME --old-bmc-password-file FILE`.".into(),
+            ..error.finding(&self.server.bmc)
+        }
+    }
+
+    async fn status(&self) -> Result<Fact<SystemStatus>, Finding> {
+        match self.bmc.status(&self.server.system).await {
+            Ok(status) => Ok(Fact::Present(status)),
+            Err(error) if error.is_refusal() => Err(self.refused(&error)),
+            Err(error) => Ok(Fact::Unknown(format!(
+                "the old BMC {error}; if the server is off, stop and resume with --assume-off"
+            ))),
+        }
+    }
+
+    /// As `status`, but seldom and briefly: nothing waits for the answer, and the server may have
+    /// been taken away.
+    async fn glance(&self) -> Fact<SystemStatus> {
+        let good_for = |fact: &Fact<SystemStatus>| {
+            Duration::from_secs(match fact {
+                Fact::Present(status) if status.power == Power::On => 0,
+                Fact::Present(_) => 5,
+                Fact::Absent | Fact::Unknown(_) => 60,
+            })
+        };
+        if let Some((at, fact)) = self.last.borrow().clone()
+            && at.age() < good_for(&fact)
+        {
+            return fact;
+        }
+        let asked = tokio::time::timeout(Duration::from_secs(8), self.status()).await;
+        let fact = asked.ok().and_then(Result::ok).unwrap_or_default();
+        self.last.replace(Some((Moment::now(), fact.clone())));
+        fact
+    }
+}
+
+/// For a run that steers a pool's controller, or only drains.
+async fn observe_pool(cluster: &Cluster, journal: &Journal, scope: &Scope) -> Facts {
+    let old = journal.plan.old.as_ref();
+    let (facts, pods, budgets, config_pools) = tokio::join!(
+        cluster.estate(scope),
+        OptionFuture::from(old.map(|old| cluster.pods(&old.name))),
+        when(
+            old.is_some_and(|old| old.drain.is_some()),
+            cluster.budgets()
+        ),
+        when(
+            journal.step() == Step::AwaitNodes && *scope == Scope::MachineApi,
+            cluster.config_pools()
+        ),
+    );
+    Facts {
+        pods: pods.unwrap_or_default(),
+        budgets,
+        config_pools: if *scope == Scope::MachineApi {
+            config_pools
+        } else {
+            Fact::Absent
+        },
+        ..facts
+    }
+}
+
+/// What a run that fences and installs by itself reads, beyond the Nodes, hosts and Machines.
+/// The model check goes by the same list.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub etcd: bool,
+    pub etcd_pods: bool,
+    pub pods: bool,
+    pub budgets: bool,
+    pub attachments: bool,
+    pub csrs: bool,
+    pub operators: bool,
+    pub remediation_leases: bool,
+    pub config_pools: bool,
+    pub pool: bool,
+    pub host_secrets: bool,
+    pub etcd_operator: bool,
+    pub etcd_endpoints: bool,
+    pub etcd_secrets: bool,
+    pub rollouts: bool,
+}
+
+impl Wanted {
+    /// `s` has the Nodes, hosts and Machines, and the old server if it was asked.
+    pub fn at(s: Situation, goal: Goal) -> Self {
+        use Step::*;
+        let (plan, driving) = (s.plan(), goal == Goal::Finish);
+        let at = |steps: &[Step]| driving && steps.contains(&s.journal.step());
+        let server_on =
+            matches!(&s.facts.server, Fact::Present(server) if server.power == Power::On);
+        let fencing = driving && (needs_server(s) || (s.old_server_retired() && server_on));
+        let live = plan.old.as_ref().is_some_and(|old| old.drain.is_some());
+        let (control_plane, stale) = (plan.etcd.is_some(), s.journal.backup_is_stale(s.facts.now));
+        let quiet = at(&[Stage, Pause, ApproveCsrs, AwaitWorkloads, AfterHook])
+            || (at(&[CreateHost, Install]) && !stale);
+        let etcd = control_plane && driving && (fencing || !quiet);
+        let pods = at(&[Stage, Drain, Fence, ReleasePods]) || fencing;
+        let closing = at(&[AwaitVoter, Finish]);
+        Self {
+            etcd,
+            etcd_pods: closing
+                || at(&[Backup, CheckNetwork])
+                || (etcd && (live || stale || plan.job == Job::RepairEtcd)),
+            pods,
+            budgets: pods && live,
+            attachments: at(&[ReleasePods]),
+            csrs: at(&[ApproveCsrs]),
+            operators: at(&[Finish]),
+            remediation_leases: at(&[Pause]),
+            config_pools: closing,
+            pool: plan.pool.is_some(),
+            host_secrets: at(&[CreateHost]),
+            etcd_operator: control_plane,
+            etcd_endpoints: control_plane && closing,
+            etcd_secrets: control_plane && at(&[Redeploy, DeleteOld]),
+            rollouts: control_plane && (closing || at(&[DeleteOld])),
+        }
+    }
+}
+
+async fn observe_node(
     cluster: &Cluster,
     etcd: &EtcdAccess,
-    bmc: Option<&Bmc>,
+    old_server: Option<&OldServer>,
     journal: &Journal,
     goal: Goal,
-) -> (Facts, Moment) {
-    use Step::*;
+) -> Result<(Facts, Moment), Finding> {
     let plan = &journal.plan;
-    let workloads = when(
-        journal.step() == AwaitWorkloads,
-        cluster.workloads(plan.workloads.iter().map(|w| w.target.clone())),
-    );
-    if let Some(scope) = plan.scope() {
-        let moment = Moment::now();
-        let pods = OptionFuture::from(plan.old.as_ref().map(|old| cluster.pods(&old.name)));
-        let (facts, pods, workloads) = tokio::join!(cluster.estate(scope), pods, workloads);
-        return (
-            Facts {
-                pods: pods.unwrap_or_default(),
-                workloads,
-                ..facts
-            },
-            moment,
-        );
-    }
     // A kind that the plan relies on cannot vanish, so "not served" must not read as "gone".
     let no_machines = plan.old.as_ref().is_none_or(|old| old.machine.is_none())
         && plan
@@ -142,69 +269,58 @@ pub async fn observe(
         cluster.machines(no_machines)
     );
     let mut facts = Facts {
-        now: now(),
+        now: cluster.now(),
         nodes,
         hosts,
         machines,
         ..Facts::default()
     };
     if facts.nodes.all().is_err() {
-        return (facts, moment);
+        return Ok((facts, moment));
     }
-
-    let driving = goal == Goal::Finish;
-    let needs_server = driving
-        && needs_server(Situation {
+    if let Some(old_server) = old_server {
+        let s = Situation {
             journal,
             facts: &facts,
-        });
-    if let (true, Some(bmc), Some(plan::Fence::Redfish(server))) =
-        (needs_server, bmc, plan.old.as_ref().map(|old| &old.fence))
-    {
-        facts.server = match bmc.status(&server.system).await {
-            Ok(status) => Fact::Present(status),
-            Err(error) => Fact::Unknown(format!(
-                "the old BMC {error}; if the server is off, stop and resume with --assume-off"
-            )),
         };
+        if needs_server(s) {
+            facts.server = old_server.status().await?;
+        } else if s.old_server_retired() {
+            facts.server = old_server.glance().await;
+        }
         if moment.age() > Duration::from_secs(2) {
             moment = Moment::now();
             facts.nodes = cluster.nodes().await;
         }
     }
-
-    let at = |steps: &[Step]| driving && steps.contains(&journal.step());
-    let (control_plane, pool) = (plan.etcd.is_some(), plan.pool.is_some());
+    let wanted = Wanted::at(
+        Situation {
+            journal,
+            facts: &facts,
+        },
+        goal,
+    );
     let old = plan
         .old
         .as_ref()
         .map(|old| old.name.clone())
         .unwrap_or_default();
-    let quiet = at(&[Stage, Pause, ApproveCsrs, AwaitWorkloads, AfterHook])
-        || (at(&[CreateHost, Install]) && !needs_server);
     let members = async {
         match facts.nodes.all() {
             Ok(nodes) => etcd.observe(nodes).await,
             Err(unknown) => Fact::Unknown(unknown.0),
         }
     };
-    let (members, pods, attachments, csrs, operators) = (
-        when(control_plane && driving && !quiet, members),
-        when(
-            at(&[Stage, Drain, Fence, ReleasePods]) || needs_server,
-            cluster.pods(&old),
-        ),
-        when(at(&[ReleasePods]), cluster.attachments(&old)),
-        when(at(&[ApproveCsrs]), cluster.csrs()),
-        when(at(&[Finish]), cluster.operators()),
-    );
     (
         facts.etcd,
         facts.pods,
+        facts.budgets,
         facts.attachments,
         facts.csrs,
         facts.operators,
         facts.health_checks,
+        facts.remediation_leases,
+        facts.config_pools,
         facts.machine_sets,
         facts.autoscalers,
         facts.host_secrets,
@@ -213,29 +329,59 @@ pub async fn observe(
         facts.etcd_pods,
         facts.rollouts,
     ) = tokio::join!(
-        members,
-        pods,
-        attachments,
-        csrs,
-        operators,
+        when(wanted.etcd, members),
+        when(wanted.pods, cluster.pods(&old)),
+        when(wanted.budgets, cluster.budgets()),
+        when(wanted.attachments, cluster.attachments(&old)),
+        when(wanted.csrs, cluster.csrs()),
+        when(wanted.operators, cluster.operators()),
         cluster.health_checks(),
-        when(pool, cluster.machine_sets(false)),
-        when(pool, cluster.autoscalers()),
-        when(at(&[CreateHost]), cluster.secrets(HOSTS_NAMESPACE)),
-        when(control_plane, cluster.etcd_operator()),
-        when(
-            control_plane && at(&[Redeploy, DeleteOld]),
-            cluster.secrets(ETCD_NAMESPACE)
-        ),
-        when(
-            at(&[Backup, CheckNetwork, StopEtcd, AwaitVoter, Finish]),
-            cluster.etcd_pods()
-        ),
-        when(
-            control_plane && at(&[DeleteOld, AwaitVoter, Finish]),
-            cluster.rollouts()
-        ),
+        when(wanted.remediation_leases, cluster.remediation_leases()),
+        when(wanted.config_pools, cluster.config_pools()),
+        when(wanted.pool, cluster.machine_sets(false)),
+        when(wanted.pool, cluster.autoscalers()),
+        when(wanted.host_secrets, cluster.secrets(HOSTS_NAMESPACE)),
+        when(wanted.etcd_operator, cluster.etcd_operator()),
+        when(wanted.etcd_secrets, cluster.secrets(ETCD_NAMESPACE)),
+        when(wanted.etcd_pods, cluster.etcd_pods()),
+        when(wanted.rollouts, cluster.rollouts()),
     );
-    facts.workloads = workloads.await;
-    (facts, moment)
+    if let Fact::Present(operator) = &facts.etcd_operator {
+        facts.etcd_endpoints = when(
+            wanted.etcd_endpoints,
+            cluster.etcd_endpoints(operator.rollout.latest),
+        )
+        .await;
+    }
+    Ok((facts, moment))
+}
+
+/// The facts, and the moment from which their age counts. It fails only on a refused BMC login.
+pub async fn observe(
+    cluster: &Cluster,
+    etcd: &EtcdAccess,
+    old_server: Option<&OldServer>,
+    journal: &Journal,
+    goal: Goal,
+) -> Result<(Facts, Moment), Finding> {
+    let (mut facts, moment) = match journal.plan.scope() {
+        Some(scope) => {
+            let moment = Moment::now();
+            (observe_pool(cluster, journal, scope).await, moment)
+        }
+        None => observe_node(cluster, etcd, old_server, journal, goal).await?,
+    };
+    let volumes = goal == Goal::Finish
+        && needs_volumes(Situation {
+            journal,
+            facts: &facts,
+        });
+    facts.volumes = when(volumes, cluster.volumes()).await;
+    let workloads = journal.plan.workloads.iter().map(|w| w.target.clone());
+    facts.workloads = when(
+        journal.step() == Step::AwaitWorkloads,
+        cluster.workloads(workloads),
+    )
+    .await;
+    Ok((facts, moment))
 }

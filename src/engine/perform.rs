@@ -4,6 +4,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::driver::Options;
+use super::observe::OldServer;
 use crate::adapter::backup::{self, BackupError};
 use crate::adapter::cluster::{ApiError, Cluster};
 use crate::adapter::etcd::EtcdAccess;
@@ -32,17 +33,16 @@ pub enum Fault {
     Passing(String),
     /// It will not pass by itself. After a few more tries the run stops with this code.
     Refused(Code, String),
+    /// The API server has answered 403 or 422, and would do so again.
+    Rejected(String),
     Final(Finding),
 }
 
 impl From<ApiError> for Fault {
     fn from(error: ApiError) -> Self {
-        match error {
-            // An API server that has just started refuses everyone until it has read its roles.
-            ApiError::Forbidden(why) | ApiError::Rejected(why) => {
-                Self::Refused(Code::WriteRejected, why)
-            }
-            other => Self::Passing(other.to_string()),
+        match error.is_final() {
+            true => Self::Rejected(error.to_string()),
+            false => Self::Passing(error.to_string()),
         }
     }
 }
@@ -65,7 +65,7 @@ impl From<Unknown> for Fault {
 pub struct Hands<'a> {
     pub cluster: &'a Cluster,
     pub etcd: &'a EtcdAccess,
-    pub bmc: Option<&'a Bmc>,
+    pub old_server: Option<&'a OldServer>,
     pub credentials: &'a Credentials,
     pub options: &'a Options,
 }
@@ -123,6 +123,9 @@ impl Hands<'_> {
     {
         let calls: Vec<_> = pods.iter().map(call).collect();
         let results: Vec<_> = stream::iter(calls).buffered(PODS_AT_ONCE).collect().await;
+        let is_final = results
+            .iter()
+            .any(|result| result.as_ref().is_err_and(ApiError::is_final));
         let mut failures: Vec<(String, Vec<&Target>)> = Vec::new();
         for (pod, why) in pods
             .iter()
@@ -134,13 +137,15 @@ impl Hands<'_> {
                 None => failures.push((why, vec![pod])),
             }
         }
+        let why = some_of(
+            failures
+                .iter()
+                .map(|(why, pods)| format!("{why} ({})", some_of(pods))),
+        );
         match failures[..] {
             [] => Ok(()),
-            _ => Err(Fault::Passing(some_of(
-                failures
-                    .iter()
-                    .map(|(why, pods)| format!("{why} ({})", some_of(pods))),
-            ))),
+            _ if is_final => Err(Fault::Rejected(why)),
+            _ => Err(Fault::Passing(why)),
         }
     }
 
@@ -245,13 +250,17 @@ impl Hands<'_> {
                 .await
                 .map_err(Fault::Passing)?,
             Action::PowerOff => {
-                let bmc = self
-                    .bmc
+                let old = self
+                    .old_server
                     .ok_or_else(|| Fault::Passing("there is no BMC to ask".into()))?;
-                let asked = bmc
+                let asked = old
+                    .bmc
                     .force_off(s.facts.server.present("the old server")?)
                     .await;
-                asked.map_err(|error| Fault::Passing(format!("the BMC {error}")))?;
+                asked.map_err(|error| match error.is_refusal() {
+                    true => Fault::Final(old.refused(&error)),
+                    false => Fault::Passing(format!("the BMC {error}")),
+                })?;
             }
             Action::TaintOutOfService(node) => {
                 let taint = [Taint {
@@ -276,6 +285,10 @@ impl Hands<'_> {
             }
             Action::DisableCleaning(host) => {
                 self.edit(host, |_| Ok(patch::disable_cleaning())).await?
+            }
+            Action::ClearDetachOptions(host) => {
+                self.edit(host, |_| Ok(patch::clear_detach_options()))
+                    .await?
             }
             Action::MarkForDeletion(machine) => {
                 self.edit(machine, |_| Ok(patch::mark_for_deletion()))
@@ -305,6 +318,18 @@ impl Hands<'_> {
                 )
                 .await?;
             }
+            Action::WriteMetaDataSecret(existing) => {
+                let (new, text) = (s.successor()?, self.credentials.meta_data.as_ref());
+                let secret = text.and_then(|text| replacement::meta_data_secret(plan, new, text));
+                let lost = || {
+                    Fault::Final(credentials_lost(
+                        "the host's metaData",
+                        "--amend --with HOST",
+                    ))
+                };
+                self.write_secret(existing, secret.ok_or_else(lost)?)
+                    .await?;
+            }
             Action::CreateHost => {
                 self.create(Kind::BareMetalHost, &s.successor()?.host_manifest)
                     .await?
@@ -315,7 +340,7 @@ impl Hands<'_> {
             }
             Action::ConfigureHost(host) => {
                 let new = s.successor()?;
-                self.edit(host, |raw| Ok(patch::configure_host(raw, new)))
+                self.edit(host, |raw| patch::configure_host(raw, new))
                     .await?;
             }
             Action::AssignHost { host, machine } => {
@@ -327,7 +352,10 @@ impl Hands<'_> {
             }
             Action::Deploy(host) => {
                 let new = s.successor()?;
-                self.edit(host, |_| Ok(patch::deploy(new))).await?;
+                self.edit(host, |raw| {
+                    patch::if_unclaimed(raw, None, patch::deploy(new))
+                })
+                .await?;
             }
             Action::Approve(csr) => drop(
                 cluster
@@ -335,11 +363,17 @@ impl Hands<'_> {
                     .await?,
             ),
             Action::Decorate(target) => {
-                let new = s.successor()?;
+                let (new, is_node) = (s.successor()?, target.kind == Kind::Node);
+                let (labels, taints) = if is_node {
+                    (&new.labels, &new.taints[..])
+                } else {
+                    new.machine_decoration()
+                };
                 self.edit(target, |raw| {
-                    Ok(patch::decorate(target.kind, raw, &new.labels, &new.taints))
+                    Ok(patch::decorate(target.kind, raw, labels, taints))
                 })
                 .await?;
+                return Ok(is_node.then(|| Note::Decorated(target.uid.clone())));
             }
         }
         Ok(None)

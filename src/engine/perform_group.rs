@@ -187,8 +187,13 @@ impl Hands<'_> {
                     .get(*index)
                     .map(|wanted| (wanted, &wanted.root))
                 {
+                    let placeholder = s.plan().run.placeholder();
                     self.edit(host, |raw| {
-                        Ok(patch::root_and_labels(raw, root, &wanted.labels))
+                        patch::if_unclaimed(
+                            raw,
+                            Some(&placeholder),
+                            patch::root_and_labels(raw, root, &wanted.labels),
+                        )
                     })
                     .await?;
                 }

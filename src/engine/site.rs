@@ -1,10 +1,11 @@
 //! What kind of cluster this is, and so which way a job is planned on it.
 
+use super::permissions;
 use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
 
 use super::intake::{BadRequest, Intake, unknown_node};
-use crate::adapter::access::{self, Need};
+use crate::adapter::access;
 use crate::adapter::cluster::{ApiError, Cluster};
 use crate::adapter::process;
 use crate::adapter::store::{Store, StoreError};
@@ -15,6 +16,7 @@ use crate::model::names::NodeName;
 use crate::model::objects::named;
 use crate::model::plan::{ClusterIdentity, Job};
 use crate::model::request::Request;
+use crate::model::rights::Need;
 use crate::model::target::Kind;
 use crate::platform::cluster_api;
 use crate::platform::json::Raw;
@@ -133,14 +135,20 @@ impl Site {
         let user_data =
             OptionFuture::from((self.scope == Scope::MachineApi).then(|| self.intake.user_data()));
         let pods = OptionFuture::from(node.map(|node| cluster.pods(node)));
-        let (mut facts, runs, user, user_data, pods) = tokio::join!(
+        let (mut facts, runs, user, user_data, pods, budgets, volumes) = tokio::join!(
             cluster.estate(&self.scope),
             store.open_runs(),
             cluster.user(),
             user_data,
-            pods
+            pods,
+            OptionFuture::from((job != Job::Add).then(|| cluster.budgets())),
+            OptionFuture::from(
+                matches!(job, Job::Replace | Job::Remove).then(|| cluster.volumes())
+            ),
         );
-        facts.pods = pods.unwrap_or_default();
+        (facts.pods, facts.budgets) = (pods.unwrap_or_default(), budgets.unwrap_or_default());
+        facts.volumes = volumes.unwrap_or_default();
+        let runs = runs?;
         Ok(Survey {
             profile: self.profile.clone(),
             facts,
@@ -151,9 +159,9 @@ impl Site {
                 .unwrap_or_default(),
             schemas: Vec::new(),
             control_plane_machine_sets: Fact::default(),
-            paused_pools: Fact::default(),
-            volumes: Fact::default(),
-            open_runs: runs?.into_iter().map(|stored| stored.journal).collect(),
+            forced_wipes: Fact::default(),
+            open_runs: runs.runs.into_iter().map(|stored| stored.journal).collect(),
+            damaged: runs.damaged,
         })
     }
 
@@ -213,24 +221,22 @@ impl Site {
         .assess()
     }
 
-    /// The permissions that `job` lacks in this cluster, if any.
+    /// The permissions that `job` lacks in this cluster, if any. `planned` are its plan's own needs.
     pub async fn missing_permissions(
         &self,
         job: Job,
         node: &NodeName,
         survey: &Survey,
+        planned: &[Need],
     ) -> Option<Finding> {
-        if self.hands_on(job) {
-            return self.intake.missing_permissions(job, node, survey).await;
-        }
-        let home = self.cluster.home().await.ok()?;
-        let mut needs = vec![
-            Need::new(&["create", "update", "delete"], Kind::ConfigMap, home),
-            Need::new(&["patch"], Kind::Node, ""),
-        ];
-        needs.extend(
-            (job != Job::Add).then(|| Need::new(&["create"], Kind::Pod, "").on("eviction")),
-        );
+        let needs = match self.hands_on(job) {
+            true => Intake::needs(job, node, survey, planned),
+            false => [
+                &permissions::pool_needs(job, self.cluster.home().await.ok()?),
+                planned,
+            ]
+            .concat(),
+        };
         access::check(&self.cluster, &needs).await
     }
 }

@@ -44,6 +44,13 @@ pub fn network_secret(name: &str, namespace: &str, nmstate: &SecretString) -> Va
     secret(name, namespace, data)
 }
 
+pub fn meta_data_secret(name: &str, namespace: &str, text: &SecretString) -> Value {
+    secret(
+        name,
+        namespace,
+        json!({"metaData": STANDARD.encode(text.expose_secret())}),
+    )
+}
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HostSpec {

@@ -33,6 +33,13 @@ pub fn network_secret(plan: &Plan, new: &New, nmstate: &SecretString) -> Value {
     )
 }
 
+pub fn meta_data_secret(plan: &Plan, new: &New, text: &SecretString) -> Option<Value> {
+    let name = new.extras.meta_data_secret.as_ref()?;
+    Some(marked(
+        host::meta_data_secret(name, HOSTS_NAMESPACE, text),
+        plan,
+    ))
+}
 /// The new host, reserved from its first moment so that no waiting Machine takes it.
 pub fn host(new: &New, run: &RunId) -> Value {
     let mut manifest = host::host(&HostSpec {
@@ -49,6 +56,15 @@ pub fn host(new: &New, run: &RunId) -> Value {
     });
     manifest["metadata"]["labels"] = json!(new.host_labels);
     manifest["metadata"]["annotations"] = json!({RUN_ANNOTATION: run});
+    if let Some(architecture) = &new.extras.architecture {
+        manifest["spec"]["architecture"] = json!(architecture);
+    }
+    if new.extras.disable_power_off {
+        manifest["spec"]["disablePowerOff"] = json!(true);
+    }
+    if let Some(name) = &new.extras.meta_data_secret {
+        manifest["spec"]["metaData"] = json!({"name": name, "namespace": HOSTS_NAMESPACE});
+    }
     if let Some(name) = &new.reservation {
         manifest["spec"]["consumerRef"] = consumer_ref(name);
     }
@@ -91,6 +107,7 @@ pub fn all(plan: &Plan, credentials: &Credentials) -> Vec<Value> {
             .network
             .as_ref()
             .map(|nmstate| network_secret(plan, new, nmstate)),
+        (credentials.meta_data.as_ref()).and_then(|text| meta_data_secret(plan, new, text)),
         new.host_manifest.clone(),
         new.machine_manifest.clone(),
     ]

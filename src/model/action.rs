@@ -84,10 +84,13 @@ pub enum Action {
         revision: u64,
     },
     DisableCleaning(Target),
+    /// Empties the detach annotation, whose value can delay the host's deletion for ever.
+    ClearDetachOptions(Target),
     MarkForDeletion(Target),
     DeleteOld(Target),
     WriteBmcSecret(Option<Target>),
     WriteNetworkSecret(Option<Target>),
+    WriteMetaDataSecret(Option<Target>),
     CreateHost,
     /// Deletes the run's own host, whose immutable fields an amendment has outdated.
     DiscardHost(Target),
@@ -130,7 +133,9 @@ impl Action {
             | Self::PowerOff
             | Self::ForceDelete(_)
             | Self::DisableCleaning(_)
+            | Self::ClearDetachOptions(_)
             | Self::WriteNetworkSecret(_)
+            | Self::WriteMetaDataSecret(_)
             | Self::DiscardHost(_)
             | Self::ConfigureHost(_)
             | Self::Approve(_)
@@ -168,6 +173,8 @@ impl fmt::Display for Action {
             Self::DeleteEtcdSecret(old) | Self::DeleteOld(old) => write!(f, "delete {old}"),
             Self::ForceRedeployment { .. } => write!(f, "force an etcd redeployment"),
             Self::DisableCleaning(host) => write!(f, "turn off disk cleaning on {host}"),
+            Self::ClearDetachOptions(host) => write!(f, "empty the detach annotation of {host}"),
+            Self::WriteMetaDataSecret(_) => write!(f, "write the new host's metaData Secret"),
             Self::MarkForDeletion(machine) => write!(f, "mark {machine} to go first"),
             Self::WriteBmcSecret(_) => write!(f, "write the new host's BMC Secret"),
             Self::WriteNetworkSecret(_) => write!(f, "write the new host's network Secret"),

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use super::group::{PoolView, Workload};
 use super::names::{MemberId, NodeName};
 use super::objects::{
-    Autoscaler, Csr, EtcdOperator, HealthCheck, Host, Machine, MachineSet, Node, Operator, Pod,
-    Rollout, Secret,
+    Autoscaler, Budget, ConfigPool, Csr, EtcdOperator, HealthCheck, Host, Machine, MachineSet,
+    Node, Operator, Pod, RemediationLease, Rollout, Secret,
 };
+use super::storage::LocalVolume;
 use super::system::SystemStatus;
 use super::time::Time;
 
@@ -87,8 +88,39 @@ impl Member {
 pub struct Etcd {
     pub members: Vec<Member>,
     pub leader: Option<MemberId>,
+    /// Such as NOSPACE or CORRUPT, each with the member that raised it. Writes fail while one stands.
+    pub alarms: Vec<(String, MemberId)>,
 }
 
+impl Etcd {
+    /// The alarms in words, if there are any.
+    pub fn alarmed(&self) -> Option<String> {
+        let describe = |(alarm, id): &(String, MemberId)| {
+            let member = self.members.iter().find(|member| member.id == *id);
+            format!(
+                "member {} has raised the alarm {alarm}",
+                member.map_or(id.to_string(), Member::label)
+            )
+        };
+        let all: Vec<_> = self.alarms.iter().map(describe).collect();
+        (!all.is_empty()).then(|| all.join("; "))
+    }
+}
+
+/// The voters that one revision of etcd's configuration lists.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Endpoints {
+    /// Early releases key them by address, and give no ID.
+    pub voters: Vec<(Option<MemberId>, IpAddr)>,
+}
+
+impl Endpoints {
+    pub fn lists(&self, member: &Member) -> bool {
+        self.voters.iter().any(|(id, address)| {
+            id.map_or(member.addresses.contains(address), |id| id == member.id)
+        })
+    }
+}
 /// Everything a step may decide on. What the step does not need stays Unknown.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -101,10 +133,17 @@ pub struct Facts {
     pub workloads: Fact<Vec<Workload>>,
     pub autoscalers: Fact<Vec<Autoscaler>>,
     pub health_checks: Fact<Vec<HealthCheck>>,
+    /// The Leases by which remediators claim a node.
+    pub remediation_leases: Fact<Vec<RemediationLease>>,
+    pub config_pools: Fact<Vec<ConfigPool>>,
+    pub budgets: Fact<Vec<Budget>>,
+    pub volumes: Fact<Vec<LocalVolume>>,
     /// The Secrets beside the hosts.
     pub host_secrets: Fact<Vec<Secret>>,
     pub etcd: Fact<Etcd>,
     pub etcd_operator: Fact<EtcdOperator>,
+    /// Of the operator's latest revision.
+    pub etcd_endpoints: Fact<Endpoints>,
     pub etcd_secrets: Fact<Vec<Secret>>,
     pub etcd_pods: Fact<Vec<Pod>>,
     /// Of the API server, the controller manager and the scheduler.

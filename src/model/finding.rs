@@ -44,12 +44,16 @@ codes! {
     BmcUnreachable = "bmc-unreachable",
     BmcWrongServer = "bmc-wrong-server",
     BootMacUnknown = "boot-mac-unknown",
+    BootModeMismatch = "boot-mode-mismatch",
     ChainConflict = "chain-conflict",
     ClusterUnreadable = "cluster-unreadable",
     CredentialsLost = "credentials-lost",
     CsrNameMismatch = "csr-name-mismatch",
+    DataLoss = "data-loss",
     DisksCleaned = "disks-cleaned",
     DrainBlocked = "drain-blocked",
+    EmptyDirLost = "empty-dir-lost",
+    EtcdAlarm = "etcd-alarm",
     EtcdNoQuorum = "etcd-no-quorum",
     EtcdSecondFault = "etcd-second-fault",
     FenceAttested = "fence-attested",
@@ -60,6 +64,7 @@ codes! {
     HostError = "host-error",
     HostInUse = "host-in-use",
     HostMissing = "host-missing",
+    HostSettingsLost = "host-settings-lost",
     HostUnsafe = "host-unsafe",
     HostnameMismatch = "hostname-mismatch",
     InventoryForeign = "inventory-foreign",
@@ -68,14 +73,17 @@ codes! {
     LoadBalancer = "load-balancer",
     LocalVolumes = "local-volumes",
     LoginLost = "login-lost",
+    MachineConfigStuck = "machine-config-stuck",
     MachineFailed = "machine-failed",
     ManifestRejected = "manifest-rejected",
     ManualAttempt = "manual-attempt",
     MemberChanged = "member-changed",
     Metal3Unavailable = "metal3-unavailable",
     NameTaken = "name-taken",
+    NetworkDerived = "network-derived",
     NetworkUnfit = "network-unfit",
     NetworkUnknown = "network-unknown",
+    NodeUnmanaged = "node-unmanaged",
     ObjectRecreated = "object-recreated",
     OdfOsds = "odf-osds",
     OperatorDegraded = "operator-degraded",
@@ -86,9 +94,15 @@ codes! {
     PoolBusy = "pool-busy",
     PoolMissing = "pool-missing",
     PoolPaused = "pool-paused",
+    PowerOffDisabled = "power-off-disabled",
+    RecordDamaged = "record-damaged",
+    RemediationRunning = "remediation-running",
     RequestInvalid = "request-invalid",
+    RootDiskInferred = "root-disk-inferred",
+    RootDiskMoved = "root-disk-moved",
     RootDiskUnfit = "root-disk-unfit",
     RootDiskUnknown = "root-disk-unknown",
+    RootOnSan = "root-on-san",
     RunInProgress = "run-in-progress",
     ScaleDownAmbiguous = "scale-down-ambiguous",
     ServerPoweredOn = "server-powered-on",
@@ -150,6 +164,21 @@ impl Finding {
 
     pub fn blocks(&self) -> bool {
         self.severity == Severity::Blocker
+    }
+
+    /// A blocker that `flag` turns into a warning, which says that it was accepted.
+    pub fn unless_waived(self, waived: bool, flag: &str) -> Self {
+        match waived {
+            true => Self::warning(
+                self.code,
+                self.evidence,
+                format!("You have accepted this with {flag}."),
+            ),
+            false => Self {
+                next: format!("{} To go on all the same, add {flag}.", self.next),
+                ..self
+            },
+        }
     }
 }
 

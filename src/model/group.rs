@@ -11,7 +11,7 @@ use super::labels::{Labels, Selector, Taint};
 use super::names::{HostName, NodeName, Uid};
 use super::objects::{Machine, Meta, Role};
 use super::plan::Job;
-use super::request::DrainOptions;
+use super::request::{DrainOptions, Waivers};
 use super::target::Target;
 
 /// Where a cluster's Machines are.
@@ -42,6 +42,8 @@ pub struct PoolView {
     pub count: u32,
     /// Why it must not be resized now.
     pub obstacle: Option<String>,
+    /// Why its controller would make no new Machine now.
+    pub stalled: Option<String>,
     /// Annotations through which an autoscaler resizes it.
     pub scalers: BTreeMap<String, String>,
     pub host_selector: Selector,
@@ -108,6 +110,8 @@ pub struct Batch {
     pub drain: DrainOptions,
     pub assume_off: bool,
     pub dhcp: bool,
+    #[serde(default, skip_serializing_if = "Waivers::is_empty")]
+    pub waivers: Waivers,
 }
 
 impl Batch {
@@ -123,6 +127,7 @@ impl Batch {
             drain,
             assume_off: false,
             dhcp: false,
+            waivers: Waivers::default(),
         }
     }
 }

@@ -141,6 +141,9 @@ pub struct Disk {
     pub vendor: Option<String>,
     pub size_bytes: Option<u64>,
     pub rotational: Option<bool>,
+    /// The serial numbers of a RAID volume's drives, which Linux does not see.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<String>,
 }
 
 impl Disk {
@@ -151,7 +154,6 @@ impl Disk {
             name: text_of(&entry["name"]),
             alternate_names: alternates.filter_map(text_of).collect(),
             serial: text_of(&entry["serialNumber"]),
-            wwn: text_of(&entry["wwn"]),
             wwn_with_extension: text_of(&entry["wwnWithExtension"]),
             wwn_vendor_extension: text_of(&entry["wwnVendorExtension"]),
             hctl: text_of(&entry["hctl"]),
@@ -160,7 +162,9 @@ impl Disk {
             size_bytes: entry["sizeBytes"].as_u64(),
             // Metal3 leaves the field out when it is false.
             rotational: Some(entry["rotational"] == true),
+            ..Self::default()
         }
+        .with_wwn(text_of(&entry["wwn"]))
     }
 }
 
@@ -171,7 +175,10 @@ impl fmt::Display for Disk {
             (self.size_bytes).map(|bytes| format!("{} GB", bytes / 1_000_000_000)),
             self.model.clone(),
             (self.serial.as_ref()).map(|serial| format!("serial={serial}")),
-            self.wwn.as_ref().map(|wwn| format!("wwn={wwn}")),
+            self.full_wwn().map(|full| match self.wwn.as_deref() {
+                Some(wwn) if wwn == full => format!("wwn={wwn}"),
+                _ => format!("wwnWithExtension={full}"),
+            }),
         ];
         let parts: Vec<_> = parts.into_iter().flatten().collect();
         if parts.is_empty() {
@@ -247,12 +254,12 @@ impl RootHints {
         };
         let exact = |hint, actual| holds(hint, actual, |actual, hint| actual == hint);
         let within = |hint, actual| holds(hint, actual, |actual, hint| actual.contains(hint));
-        let mut names = disk.name.iter().chain(&disk.alternate_names);
+        let (mut names, full_wwn) = (disk.names(), disk.full_wwn().map(String::from));
         set(&self.device_name).is_none_or(|hint| names.any(|name| name.eq_ignore_ascii_case(hint)))
             && exact(&self.hctl, &disk.hctl)
             && exact(&self.serial_number, &disk.serial)
             && exact(&self.wwn, &disk.wwn)
-            && exact(&self.wwn_with_extension, &disk.wwn_with_extension)
+            && exact(&self.wwn_with_extension, &full_wwn)
             && exact(&self.wwn_vendor_extension, &disk.wwn_vendor_extension)
             && within(&self.model, &disk.model)
             && within(&self.vendor, &disk.vendor)

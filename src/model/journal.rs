@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::action::{Action, Hold};
-use super::finding::Finding;
-use super::names::NodeName;
+use super::action::{Action, Change, Hold};
+use super::finding::{Code, Finding};
+use super::names::{NodeName, RunId, Uid};
 use super::plan::{PLAN_VERSION, Plan, Step};
-use super::time::Time;
+use super::target::Target;
+use super::time::{Time, minutes};
 
 pub const JOURNAL_VERSION: u32 = 1;
 /// Keeps the journal well inside a ConfigMap's megabyte.
@@ -29,7 +30,16 @@ pub struct Journal {
     /// An irreversible action has been tried.
     pub committed: bool,
     pub backup: Option<BackupRecord>,
+    /// Those that had grown too old to rely on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_backups: Vec<BackupRecord>,
     pub neighbour: Option<Neighbour>,
+    /// The pods that the drain has taken on since the node was cordoned.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evicting: Vec<Evictee>,
+    /// The Node that has been given the plan's labels and taints. That is done only once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decorated: Option<Uid>,
     pub etcd_stopped: bool,
     /// The hook calls that have been made, and the nodes of a batch that are finished.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -119,12 +129,61 @@ pub struct Neighbour {
     pub needs: Vec<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evictee {
+    pub uid: Uid,
+    /// Its owner, or else its name: what a pod that comes back in its place has in common with it.
+    pub origin: String,
+}
+/// A journal, or a finished run's record, that cannot be read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DamagedRecord {
+    pub object: Target,
+    /// The slot that it holds, unless it is a finished run's.
+    pub slot: Option<String>,
+    pub run: Option<RunId>,
+    pub why: String,
+}
+
+impl DamagedRecord {
+    /// A blocker only for whoever needs its slot.
+    pub fn finding(&self, blocks: bool) -> Finding {
+        let Target {
+            namespace, name, ..
+        } = &self.object;
+        let delete = format!("`oc -n {namespace} delete configmap {name}`");
+        let (effect, next) = match &self.slot {
+            Some(slot) => (
+                format!("No run can start in slot {slot}"),
+                format!(
+                    "If no newer replace-node wrote it, save a copy, release the holds that `replace-node status` lists, and run {delete}."
+                ),
+            ),
+            None => (
+                "It is skipped".into(),
+                format!("To be rid of it, run {delete}."),
+            ),
+        };
+        let finding = if blocks {
+            Finding::blocker
+        } else {
+            Finding::warning
+        };
+        finding(
+            Code::RecordDamaged,
+            format!("ConfigMap {namespace}/{name}: {}. {effect}.", self.why),
+            next,
+        )
+    }
+}
 /// Something learned that cannot be observed again.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Note {
     Backup(BackupRecord, Option<Neighbour>),
     Neighbour(Neighbour),
     EtcdStopped,
+    Evicting(Vec<Evictee>),
+    Decorated(Uid),
     Done(String),
     HoldClosed(Hold),
     Settled,
@@ -166,7 +225,10 @@ impl Journal {
             holds: Vec::new(),
             committed: false,
             backup: None,
+            earlier_backups: Vec::new(),
             neighbour: None,
+            evicting: Vec::new(),
+            decorated: None,
             etcd_stopped: false,
             done: Vec::new(),
             forced_at_revision: None,
@@ -207,6 +269,12 @@ impl Journal {
         self.plan.steps.iter().take(self.cursor).any(|&s| s == step)
     }
 
+    /// Whether a restore from the run's backup would lose more than an hour.
+    pub fn backup_is_stale(&self, now: Time) -> bool {
+        self.backup
+            .as_ref()
+            .is_some_and(|backup| now.since(backup.taken) > minutes(60))
+    }
     pub fn held(&self, hold: &Hold) -> Option<&OpenHold> {
         self.holds.iter().find(|open| open.hold == *hold)
     }
@@ -248,6 +316,10 @@ impl Journal {
             let hold = hold.clone();
             self.holds.push(OpenHold { hold, since: now });
         }
+        // Pods that came while the node was not cordoned have not come back; they are new.
+        if matches!(action, Action::Take(hold) if hold.change == Change::Cordoned) {
+            self.evicting.clear();
+        }
         if let Action::ForceRedeployment { revision, .. } = action {
             self.forced_at_revision.get_or_insert(*revision);
         }
@@ -262,9 +334,15 @@ impl Journal {
     pub fn note(&mut self, note: Note, now: Time) {
         match note {
             Note::Backup(backup, neighbour) => {
-                self.backup = Some(backup);
-                self.neighbour = neighbour;
+                self.earlier_backups.extend(
+                    self.backup
+                        .replace(backup.clone())
+                        .filter(|old| *old != backup),
+                );
+                self.neighbour = neighbour.or(self.neighbour.take());
             }
+            Note::Evicting(pods) => self.evicting.extend(pods),
+            Note::Decorated(node) => self.decorated = Some(node),
             Note::Neighbour(neighbour) => self.neighbour = Some(neighbour),
             Note::EtcdStopped => self.etcd_stopped = true,
             Note::Done(what) if self.done.contains(&what) => {}

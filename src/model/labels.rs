@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::names::check_name;
 
@@ -74,16 +74,53 @@ impl fmt::Display for Taint {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Selector {
+    #[serde(deserialize_with = "null_as_empty")]
     pub match_labels: Labels,
+    #[serde(deserialize_with = "null_as_empty")]
     pub match_expressions: Vec<Requirement>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+/// Go writes an empty list or map as null, and nothing prunes a providerSpec.
+fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Requirement {
     key: String,
-    operator: String,
+    operator: Relation,
+    #[serde(default, deserialize_with = "null_as_empty")]
     values: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+enum Relation {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Greater,
+    Less,
+}
+
+impl TryFrom<String> for Relation {
+    type Error = String;
+
+    /// A host selector spells the same operators in its own way.
+    fn try_from(text: String) -> Result<Self, String> {
+        Ok(match text.to_lowercase().as_str() {
+            "in" | "=" | "==" => Self::In,
+            "notin" | "!=" => Self::NotIn,
+            "exists" => Self::Exists,
+            "doesnotexist" | "!" => Self::DoesNotExist,
+            "gt" => Self::Greater,
+            "lt" => Self::Less,
+            _ => return Err(format!("{text:?} is no selector operator")),
+        })
+    }
 }
 
 impl Selector {
@@ -93,12 +130,15 @@ impl Selector {
             && self.match_expressions.iter().all(|requirement| {
                 let value = labels.get(&requirement.key);
                 let listed = value.is_some_and(|value| requirement.values.contains(value));
-                // A host selector spells the same operators in its own way.
-                match requirement.operator.to_lowercase().as_str() {
-                    "in" | "=" | "==" => listed,
-                    "notin" | "!=" => !listed,
-                    "doesnotexist" | "!" => value.is_none(),
-                    _ => value.is_some(),
+                let number = |text: Option<&String>| text?.parse::<i64>().ok();
+                let numbers = number(value).zip(number(requirement.values.first()));
+                match requirement.operator {
+                    Relation::In => listed,
+                    Relation::NotIn => !listed,
+                    Relation::Exists => value.is_some(),
+                    Relation::DoesNotExist => value.is_none(),
+                    Relation::Greater => numbers.is_some_and(|(own, limit)| own > limit),
+                    Relation::Less => numbers.is_some_and(|(own, limit)| own < limit),
                 }
             })
     }

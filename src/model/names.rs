@@ -77,6 +77,17 @@ text_identity!(
     RunId
 );
 
+impl NodeName {
+    /// What a server calls itself when nothing has given it a name.
+    pub fn is_localhost(name: &str) -> bool {
+        ["localhost", "localhost4", "localhost6"].contains(&short(name))
+    }
+}
+
+/// A name without its domain.
+pub fn short(name: &str) -> &str {
+    name.split('.').next().unwrap_or(name)
+}
 impl RunId {
     /// The `consumerRef` name under which the run keeps Machines off a host.
     pub fn placeholder(&self) -> String {

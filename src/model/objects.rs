@@ -1,6 +1,6 @@
 //! Small read-only views of cluster objects. `platform` makes them from the raw JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::hardware::{BootMode, Disk, Mac, RootHints, SystemUuid};
 use super::labels::{Labels, Selector, Taint};
 use super::names::{HostName, MachineName, NodeName, RunId, Uid};
+use super::network::{Gateway, Nic};
 use super::target::{Kind, Target};
 use super::time::Time;
 
@@ -17,6 +18,8 @@ use super::time::Time;
 pub const RUN_ANNOTATION: &str = "replace-node.dev/run";
 /// Which amendment of the plan a Secret was written for.
 pub const AMENDMENT_ANNOTATION: &str = "replace-node.dev/amendment";
+/// Says of a host that its node was seen to need no network data.
+pub const DHCP_ANNOTATION: &str = "replace-node.dev/dhcp";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Meta {
@@ -142,8 +145,12 @@ pub struct Node {
     /// When `ready` last changed.
     pub since: Time,
     pub cordoned: bool,
-    /// The machine config operator is working on it, which includes a reboot.
-    pub updating: bool,
+    pub config: NodeConfig,
+    /// The labels that only controllers have written, and that they will write again.
+    pub controller_labels: BTreeSet<String>,
+    /// The size of the file system that holds `/var`.
+    pub storage_bytes: Option<u64>,
+    pub gateway: Gateway,
     pub addresses: Vec<IpAddr>,
     pub uuid: Option<SystemUuid>,
     pub provider_id: String,
@@ -152,6 +159,55 @@ pub struct Node {
     pub taints: Vec<Taint>,
 }
 
+/// How the machine-config daemon stands on a node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeConfig {
+    pub state: String,
+    pub reason: String,
+    pub current: String,
+    pub desired: String,
+}
+
+impl NodeConfig {
+    /// It stays like this until someone mends the cause.
+    pub fn stuck(&self) -> bool {
+        ["Degraded", "Unreconcilable"].contains(&self.state.as_str())
+    }
+
+    /// An update is under way, which includes a reboot.
+    pub fn updating(&self) -> bool {
+        self.state == "Working" || (self.current != self.desired && !self.stuck())
+    }
+}
+
+/// A MachineConfigPool.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ConfigPool {
+    pub name: String,
+    /// `None` selects no node.
+    pub selector: Option<Selector>,
+    pub paused: bool,
+    pub config: String,
+}
+
+impl ConfigPool {
+    /// The pool of a node with these labels: a control-plane pool wins, then a custom one.
+    pub fn of<'a>(pools: &'a [Self], labels: &Labels) -> Option<&'a Self> {
+        let selects = |pool: &&Self| {
+            pool.selector
+                .as_ref()
+                .is_some_and(|own| own.matches(labels))
+        };
+        pools
+            .iter()
+            .filter(selects)
+            .min_by_key(|pool| match pool.name.as_str() {
+                "master" | "arbiter" => 0,
+                "worker" => 2,
+                _ => 1,
+            })
+    }
+}
 impl Node {
     pub fn name(&self) -> NodeName {
         NodeName::trusted(&self.meta.name)
@@ -205,6 +261,8 @@ impl fmt::Display for HostState {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hardware {
     pub hostname: String,
+    pub model: Option<String>,
+    pub nics: Vec<Nic>,
     pub serial: Option<String>,
     pub macs: Vec<Mac>,
     pub addresses: Vec<IpAddr>,
@@ -222,7 +280,16 @@ pub struct Host {
     pub boot_mac: Option<Mac>,
     pub boot_mode: Option<BootMode>,
     pub root: Option<RootHints>,
+    /// The hint that Metal3 installed it with, even if that was the default.
+    pub installed_root: Option<RootHints>,
     pub network_secret: Option<String>,
+    pub meta_data_secret: Option<String>,
+    pub architecture: Option<String>,
+    pub disable_power_off: bool,
+    pub has_raid: bool,
+    pub has_firmware: bool,
+    /// Metal3 does nothing for it, not even detach or delete it.
+    pub paused: bool,
     /// The name in `consumerRef`.
     pub consumer: Option<String>,
     pub externally_provisioned: bool,
@@ -231,6 +298,8 @@ pub struct Host {
     pub deploying: bool,
     pub detach_asked: bool,
     pub detached: bool,
+    /// Its detach annotation has a value, which can make Metal3 hold its deletion back.
+    pub detach_has_options: bool,
     /// The last error, with its type and count.
     pub error: Option<String>,
     pub hardware: Hardware,
@@ -310,6 +379,84 @@ pub struct HealthCheck {
     pub selector: Selector,
     /// Who has asked for a pause. It is paused if anyone has.
     pub paused_by: Vec<String>,
+    /// It hands an unhealthy Machine to a remediation template, and does not delete it.
+    pub external: bool,
+    /// `maxUnhealthy`, as a count or a percentage.
+    pub limit: Option<String>,
+    /// `unhealthyRange`, which outranks the limit.
+    pub range: Option<(usize, usize)>,
+    /// What it has begun. A pause does not end these.
+    pub remediations: Vec<Remediation>,
+}
+
+impl HealthCheck {
+    pub fn new(target: Target, selector: Selector, paused_by: Vec<String>) -> Self {
+        Self {
+            target,
+            selector,
+            paused_by,
+            external: false,
+            limit: None,
+            range: None,
+            remediations: Vec::new(),
+        }
+    }
+
+    /// Whether it would act with `unhealthy` of its `total` Machines unhealthy.
+    pub fn allows(&self, unhealthy: usize, total: usize) -> bool {
+        if let Some((least, most)) = self.range {
+            return (least..=most).contains(&unhealthy);
+        }
+        let most = match self
+            .limit
+            .as_deref()
+            .map(|limit| (limit, limit.strip_suffix('%')))
+        {
+            None => Ok(total),
+            Some((_, Some(percent))) => percent
+                .parse()
+                .map(|percent: usize| total.saturating_mul(percent) / 100),
+            Some((count, None)) => count.parse(),
+        };
+        most.is_ok_and(|most| unhealthy <= most)
+    }
+}
+
+/// The resource that a NodeHealthCheck has made for a remediator.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Remediation {
+    pub node: NodeName,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RemediationLease {
+    /// The namespace and name.
+    pub name: String,
+    pub node: NodeName,
+    pub holder: String,
+    pub expires: Time,
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Budget {
+    pub meta: Meta,
+    /// `None` selects no pod.
+    pub selector: Option<Selector>,
+    pub disruptions_allowed: u32,
+}
+
+impl Budget {
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.meta.namespace == pod.meta.namespace
+            && self
+                .selector
+                .as_ref()
+                .is_some_and(|own| own.matches(&pod.meta.labels))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -318,8 +465,10 @@ pub struct Pod {
     pub node: NodeName,
     pub running: bool,
     pub finished: bool,
+    pub ready: bool,
     pub mirror: bool,
-    pub empty_dir: bool,
+    /// The names of its emptyDir volumes.
+    pub empty_dirs: Vec<String>,
     /// When its grace period ends, if it is being deleted.
     pub deletion_due: Option<Time>,
     /// The image of its `etcd` container, if it has one.

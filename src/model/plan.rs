@@ -13,8 +13,9 @@ use super::group::{Batch, Group, Hooks, Scope, Workload};
 use super::hardware::{BootMode, Mac, RootHints, SystemUuid};
 use super::labels::{Labels, Taint};
 use super::names::{HostName, MachineName, MemberId, NodeName, RunId, Uid};
+use super::network::NetworkRecord;
 use super::objects::Role;
-use super::request::{DrainOptions, Redeploy};
+use super::request::{DrainOptions, Redeploy, Waivers};
 use super::target::Target;
 use super::time::minutes;
 use super::version::Version;
@@ -48,6 +49,8 @@ pub struct Plan {
     /// What had pods on the old node, and has to be Ready again before the batch moves on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<Workload>,
+    #[serde(default, skip_serializing_if = "Waivers::is_empty")]
+    pub waivers: Waivers,
     /// Operators that were already unwell, and so do not count against the result.
     pub unwell_operators: Vec<String>,
     pub warnings: Vec<Finding>,
@@ -175,6 +178,8 @@ pub struct Old {
     /// What health checks select it and its successor by.
     pub node_labels: Labels,
     pub machine_labels: Labels,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<NetworkRecord>,
 }
 
 /// How the old node is kept from acting as the one that it was.
@@ -225,21 +230,69 @@ pub struct New {
     pub boot_mac: Mac,
     pub boot_mode: Option<BootMode>,
     pub root: RootHints,
+    /// The name that the disk was given by, if `root` has a steadier one in its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root_given: Option<RootHints>,
     pub network: Network,
+    /// The network data, if it was made from what nodes show. That holds no key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nmstate: Option<Value>,
+    #[serde(default, skip_serializing_if = "HostExtras::is_empty")]
+    pub extras: HostExtras,
     pub bmc_secret: String,
     pub network_secret: String,
     pub user_data: String,
     pub host_labels: Labels,
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    /// The part of them that the Machine keeps in force. `None` for all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_machine: Option<Decoration>,
+    /// Labels that seem to belong to a controller, and so are not carried over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_labels: Vec<String>,
     pub host_manifest: Option<Value>,
     pub machine_manifest: Option<Value>,
+}
+
+impl New {
+    /// Whether `root` is the plan's root disk, by the name that it has or was given.
+    pub fn has_root(&self, root: &RootHints) -> bool {
+        self.root == *root || self.root_given.as_ref() == Some(root)
+    }
+    pub fn machine_decoration(&self) -> (&Labels, &[Taint]) {
+        match &self.on_machine {
+            Some(own) => (&own.labels, &own.taints),
+            None => (&self.labels, &self.taints),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Decoration {
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+}
+
+/// Settings of the old host that describe its server, and so pass only to that server's new host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HostExtras {
+    pub architecture: Option<String>,
+    pub disable_power_off: bool,
+    pub meta_data_secret: Option<String>,
+}
+
+impl HostExtras {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "mode", rename_all = "kebab-case")]
 pub enum Network {
-    /// Nobody has said. DHCP is used only if a neighbour's profiles show that it fits.
+    /// Only in stored plans: DHCP is used if a neighbour's profiles show that it fits.
     Unstated,
     Dhcp,
     /// The spare host has network data of its own.
@@ -407,7 +460,9 @@ impl Step {
             // A host whose BMC is dead takes 24 minutes to go on 4.14, and a rollout follows.
             Self::DeleteOld => 50,
             Self::CreateHost | Self::ApproveCsrs => 45,
-            Self::Install | Self::AwaitVoter | Self::Finish => 60,
+            Self::Install | Self::AwaitVoter => 60,
+            // A reboot into the node's own pool, two rollouts, and the operators' recovery.
+            Self::Finish => 90,
         })
     }
 }

@@ -31,6 +31,9 @@ pub struct Request {
     pub old_bmc_address: Option<BmcAddress>,
     pub old_login: Option<Login>,
     pub assume_off: bool,
+    /// Go on with a plan for a live node as if it had been made for a dead one.
+    pub node_is_dead: bool,
+    pub waivers: Waivers,
     pub redeploy: Redeploy,
     pub drain: DrainOptions,
     pub labels: Labels,
@@ -39,6 +42,10 @@ pub struct Request {
 }
 
 impl Request {
+    /// Whether it gives an address or a login that could be the old server's.
+    pub fn names_old_bmc(&self) -> bool {
+        self.old_bmc_address.is_some() || self.old_login.is_some() || self.login.is_some()
+    }
     /// Whether it says how to install a server, which only we could act on.
     pub fn describes_server(&self) -> bool {
         let bmc = self.bmc_address.is_some() || self.old_bmc_address.is_some();
@@ -59,6 +66,37 @@ pub enum Redeploy {
     IfNeeded,
 }
 
+/// The blockers that the operator has accepted, each by a flag of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
+#[serde(rename_all = "camelCase", default)]
+#[command(about = None, long_about = None, next_help_heading = "Accepting a risk")]
+pub struct Waivers {
+    /// Go on though volumes on the node will be deleted or wiped
+    #[arg(long)]
+    pub accept_data_loss: bool,
+    /// Power the server off though its host has disablePowerOff
+    #[arg(long)]
+    pub allow_power_off: bool,
+    /// Go on though another remediator is working on the node
+    #[arg(long)]
+    pub ignore_remediation: bool,
+    /// Go on though DHCP or reverse DNS seems to give the server another name
+    #[arg(long)]
+    pub trust_name: bool,
+}
+
+impl Waivers {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn absorb(&mut self, more: Self) {
+        self.accept_data_loss |= more.accept_data_loss;
+        self.allow_power_off |= more.allow_power_off;
+        self.ignore_remediation |= more.ignore_remediation;
+        self.trust_name |= more.trust_name;
+    }
+}
 /// kubectl drain's options, under its names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -87,6 +125,8 @@ pub struct Credentials {
     pub old: Option<Login>,
     pub new: Option<Login>,
     pub network: Option<SecretString>,
+    /// The old host's `metaData`, which holds its kernel arguments.
+    pub meta_data: Option<SecretString>,
     /// The Secrets of each host that `add` creates, as a JSON list.
     pub secrets: BTreeMap<HostName, SecretString>,
 }

@@ -6,7 +6,7 @@ use super::finding::{Code, Finding};
 use super::group::{Group, PoolView};
 use super::journal::Journal;
 use super::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
-use super::plan::{EtcdPlan, New, Old, Plan, Step};
+use super::plan::{EtcdPlan, Fence, New, Old, Plan, Step};
 use super::target::Target;
 
 #[derive(Clone, Copy)]
@@ -157,23 +157,39 @@ impl<'a> Situation<'a> {
         Ok(node.filter(|node| !self.is_old(*node)))
     }
 
-    /// Whether the new host has been, or may have been, told to install.
+    /// Whether the new host has been, or may have been, told to install by this run.
     pub fn installing(self) -> bool {
-        let claimed = |host: &Host| {
-            let reservation = self
-                .plan()
-                .new
-                .as_ref()
-                .and_then(|new| new.reservation.as_ref());
-            host.deploying
-                || host
-                    .consumer
-                    .as_ref()
-                    .is_some_and(|name| Some(name) != reservation)
+        let machine = self.new_machine().ok().flatten();
+        let host = self.new_host().ok().flatten();
+        let given = |host: &Host| match machine {
+            Some(machine) => host.consumer.as_ref() == Some(&machine.meta.name),
+            None => {
+                host.deploying && host.consumer.is_none() && self.journal.step() == Step::Install
+            }
         };
         self.journal.passed(Step::Install)
-            || self.new_host().is_ok_and(|host| host.is_some_and(claimed))
-            || (self.plan().pool.is_none() && self.new_machine().is_ok_and(|m| m.is_some()))
+            || host.is_some_and(given)
+            || (self.plan().pool.is_none() && machine.is_some())
+    }
+
+    /// Whether the old server is out of the cluster and has to stay off, since another takes its place.
+    pub fn old_server_retired(self) -> bool {
+        self.journal.passed(Step::DeleteOld)
+            && self.plan().new.as_ref().is_some_and(|new| !new.same_server)
+    }
+
+    /// The Node that a retired server has registered again.
+    pub fn returned_node(self) -> Result<Option<&'a Node>, Pending> {
+        if !self.old_server_retired() {
+            return Ok(None);
+        }
+        let (old, new) = (self.old()?, self.successor()?);
+        let on_old_server = |node: &Node| match (&old.fence, node.uuid) {
+            (Fence::Redfish(server), Some(uuid)) => server.uuid.is_some_and(|own| own.same(&uuid)),
+            _ => false,
+        };
+        let node = named(self.facts.nodes.all()?, old.name.as_str());
+        Ok(node.filter(|node| old.name != new.name || on_old_server(node)))
     }
 
     /// The member that has joined for `node` since the plan was made.

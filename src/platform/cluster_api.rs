@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::json::Raw;
+use super::json::{Parsed, Raw};
 use super::patch::Patch;
 use crate::model::group::{PoolView, Scope};
 use crate::model::labels::{Labels, Selector, parse_label};
@@ -15,6 +15,8 @@ pub const GROUP: &str = "cluster.x-k8s.io";
 pub const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
 pub const DELETE_MARK: &str = "cluster.x-k8s.io/delete-machine";
 pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
+pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
+const SKIP_PREFLIGHT: &str = "machineset.cluster.x-k8s.io/skip-preflight-checks";
 const PAUSED: &str = "cluster.x-k8s.io/paused";
 const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 const SCALERS: [&str; 2] = [
@@ -167,17 +169,39 @@ pub fn unmark(kind: Kind) -> Value {
     json!({"metadata": {"annotations": {keys[0]: null, keys[1]: null}}})
 }
 
-pub fn health_check(raw: &Value) -> HealthCheck {
+pub fn health_check(raw: &Value) -> Parsed<HealthCheck> {
     let meta = raw.meta();
-    HealthCheck {
-        target: meta.target(Kind::CapiHealthCheck),
-        selector: raw.typed("/spec/selector"),
-        paused_by: meta
-            .annotation(PAUSED)
-            .map(String::from)
+    // v1beta1's place for a field, then v1beta2's.
+    let either = |old, new| {
+        [raw.at(old), raw.at(new)]
             .into_iter()
-            .collect(),
-    }
+            .find(|value| !value.is_null())
+    };
+    let limit = either(
+        "/spec/maxUnhealthy",
+        "/spec/remediation/triggerIf/unhealthyLessThanOrEqualTo",
+    );
+    let range = either(
+        "/spec/unhealthyRange",
+        "/spec/remediation/triggerIf/unhealthyInRange",
+    )
+    .map(|range| {
+        let (least, most) = range.text("").trim_matches(['[', ']']).split_once('-')?;
+        least.parse().ok().zip(most.parse().ok())
+    });
+    let paused_by = Vec::from_iter(meta.annotation(PAUSED).map(String::from));
+    Ok(HealthCheck {
+        external: either("/spec/remediationTemplate", "/spec/remediation/templateRef").is_some(),
+        limit: limit.map(|limit| limit.as_str().map_or(limit.to_string(), String::from)),
+        range: range
+            .map(|range| range.ok_or("its range of unhealthy Machines cannot be read"))
+            .transpose()?,
+        ..HealthCheck::new(
+            meta.target(Kind::CapiHealthCheck),
+            raw.typed("/spec/selector")?,
+            paused_by,
+        )
+    })
 }
 
 /// The raw objects above a cluster's Machines.
@@ -209,7 +233,51 @@ fn listed_count(kind: Kind, owner: &Value, entry: &str) -> Option<u32> {
 }
 
 impl Owners<'_> {
-    fn host_selector(&self, pool: &Value) -> Selector {
+    /// Why a MachineSet would make no Machine: the preflight checks of Cluster API 1.9 and later.
+    fn stalled(&self, set: &Value) -> Option<String> {
+        let meta = set.meta();
+        let skipped: Vec<_> = meta
+            .annotation(SKIP_PREFLIGHT)
+            .unwrap_or_default()
+            .split(',')
+            .map(str::trim)
+            .collect();
+        let control_plane = self
+            .control_planes
+            .first()
+            .filter(|_| !skipped.contains(&"All"))?;
+        let (wanted, own) = (
+            control_plane.some_text("/spec/version")?,
+            set.text("/spec/template/spec/version"),
+        );
+        let differs = |other: &str| !other.is_empty() && other != wanted;
+        let minor = |version: &str| version.split('.').nth(1)?.parse::<i64>().ok();
+        let behind = minor(&wanted)
+            .zip(minor(own))
+            .map_or(0, |(wanted, own)| wanted - own);
+        let topology = self.cluster.text("/spec/topology/version");
+        let kubeadm =
+            set.text("/spec/template/spec/bootstrap/configRef/kind") == "KubeadmConfigTemplate";
+        let upgrading = differs(control_plane.text("/status/version")) || differs(topology);
+        let checks = [
+            ("ControlPlaneIsStable", upgrading),
+            ("KubernetesVersionSkew", !(0..=3).contains(&behind)),
+            ("KubeadmVersionSkew", kubeadm && behind != 0),
+            (
+                "ControlPlaneVersionSkew",
+                !topology.is_empty() && differs(own),
+            ),
+        ];
+        let (check, _) = checks
+            .into_iter()
+            .find(|(check, fails)| *fails && !skipped.contains(check))?;
+        Some(match check {
+            "ControlPlaneIsStable" => format!("the control plane is being upgraded ({check})"),
+            _ => format!("it has version {own} and the control plane has {wanted} ({check})"),
+        })
+    }
+
+    fn host_selector(&self, pool: &Value) -> Parsed<Selector> {
         let places = ["template/spec", "machineTemplate", "machineTemplate/spec"];
         let name = places
             .iter()
@@ -218,13 +286,14 @@ impl Owners<'_> {
             .templates
             .iter()
             .find(|template| template.some_text("/metadata/name") == name);
-        template
-            .map(|template| template.typed("/spec/template/spec/hostSelector"))
-            .unwrap_or_default()
+        template.map_or(Ok(Selector::default()), |template| {
+            template.typed("/spec/template/spec/hostSelector")
+        })
     }
 
-    fn pool(&self, kind: Kind, raw: &Value) -> PoolView {
+    fn pool(&self, kind: Kind, raw: &Value) -> Parsed<PoolView> {
         let meta = raw.meta();
+        let named = |why| format!("{}: {why}", meta.target(kind));
         let paused = |meta: &Meta| meta.annotations.contains_key(PAUSED);
         let scaler = |key: &&str| Some((key.to_string(), meta.annotation(key)?.to_string()));
         let obstacle = if self.cluster.flag("/spec/paused") || paused(&self.cluster.meta()) {
@@ -232,21 +301,28 @@ impl Owners<'_> {
         } else {
             paused(&meta).then(|| "it is paused".into())
         };
-        PoolView {
+        Ok(PoolView {
             target: meta.target(kind),
+            // A MachineDeployment passes its version and annotations on to its set.
+            stalled: self
+                .stalled(raw)
+                .filter(|_| kind != Kind::KubeadmControlPlane),
             control_plane: kind == Kind::KubeadmControlPlane,
             owns: vec![meta.uid.clone()],
             owner: meta.target(kind),
             entry: None,
-            count: raw.typed::<Option<u32>>("/spec/replicas").unwrap_or(1),
+            count: raw
+                .typed::<Option<u32>>("/spec/replicas")
+                .map_err(named)?
+                .unwrap_or(1),
             obstacle,
             scalers: SCALERS.iter().filter_map(scaler).collect(),
-            host_selector: self.host_selector(raw),
+            host_selector: self.host_selector(raw).map_err(named)?,
             user_data: None,
             labels: declared_labels(raw),
             taints: Vec::new(),
             meta,
-        }
+        })
     }
 
     /// The object above a MachineDeployment that would put its count back, with the pool's name there.
@@ -267,8 +343,8 @@ impl Owners<'_> {
         Some((Kind::EksaCluster, eksa, entry.into()))
     }
 
-    fn deployment(&self, raw: &Value) -> PoolView {
-        let mut pool = self.pool(Kind::MachineDeployment, raw);
+    fn deployment(&self, raw: &Value) -> Parsed<PoolView> {
+        let mut pool = self.pool(Kind::MachineDeployment, raw)?;
         let owned = |set: &&Value| {
             set.meta()
                 .owners
@@ -277,7 +353,9 @@ impl Owners<'_> {
         };
         let sets: Vec<_> = self.sets.iter().filter(owned).collect();
         let busy = sets.iter().filter(|set| {
-            set.typed::<u32>("/spec/replicas") + set.typed::<u32>("/status/replicas") > 0
+            ["/spec/replicas", "/status/replicas"]
+                .iter()
+                .any(|count| set.typed::<u32>(count) != Ok(0))
         });
         let mut obstacles =
             vec![(busy.count() > 1).then(|| "it is in the middle of a rollout".to_string())];
@@ -316,10 +394,10 @@ impl Owners<'_> {
             (pool.owner, pool.entry, pool.count) = (meta.target(kind), Some(entry), count);
         }
         pool.obstacle = pool.obstacle.or(obstacles.into_iter().flatten().next());
-        pool
+        Ok(pool)
     }
 
-    pub fn pools(&self) -> Vec<PoolView> {
+    pub fn pools(&self) -> Parsed<Vec<PoolView>> {
         let lone_sets = self.sets.iter().filter(|set| {
             set.meta()
                 .controller()

@@ -8,20 +8,20 @@ use x509_parser::prelude::{
     parse_x509_pem,
 };
 
-use super::json::Raw;
+use super::json::{Parsed, Raw};
 use crate::model::objects::{CertificateRequest, Csr};
 
-pub fn csr(raw: &Value) -> Csr {
-    Csr {
+pub fn csr(raw: &Value) -> Parsed<Csr> {
+    Ok(Csr {
         meta: raw.meta(),
         signer: raw.text("/spec/signerName").into(),
         requester: raw.text("/spec/username").into(),
-        groups: raw.typed("/spec/groups"),
-        usages: raw.typed("/spec/usages"),
+        groups: raw.typed("/spec/groups")?,
+        usages: raw.typed("/spec/usages")?,
         approved: raw.is("Approved"),
         denied: raw.is("Denied") || raw.is("Failed"),
         request: raw.base64("/spec/request").and_then(|pem| request(&pem)),
-    }
+    })
 }
 
 fn request(pem: &[u8]) -> Option<CertificateRequest> {

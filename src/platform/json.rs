@@ -1,5 +1,6 @@
 //! Forgiving reads from raw objects, by JSON pointer.
 
+use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
@@ -12,6 +13,8 @@ use crate::model::names::Uid;
 use crate::model::objects::{Meta, Owner};
 use crate::model::time::Time;
 
+/// A view of an object, or the field that does not have the form that this release knows.
+pub type Parsed<T> = Result<T, String>;
 pub trait Raw {
     fn raw(&self) -> &Value;
 
@@ -39,9 +42,25 @@ pub trait Raw {
         self.at(pointer).as_array().map_or(&[], Vec::as_slice)
     }
 
-    /// The value there as a `T`, or `T`'s default.
-    fn typed<T: DeserializeOwned + Default>(&self, pointer: &str) -> T {
-        T::deserialize(self.at(pointer)).unwrap_or_default()
+    /// The value there as a `T`. Only a missing one reads as `T`'s default.
+    fn typed<T: DeserializeOwned + Default>(&self, pointer: &str) -> Parsed<T> {
+        let value = Option::<T>::deserialize(self.at(pointer));
+        // The parser's own message would quote the value.
+        let unreadable = |_| {
+            format!(
+                "its field {} cannot be read",
+                pointer.trim_start_matches('/').replace('/', ".")
+            )
+        };
+        value.map(Option::unwrap_or_default).map_err(unreadable)
+    }
+
+    /// A map of strings that the API server itself validates, such as an object's labels.
+    fn strings(&self, pointer: &str) -> BTreeMap<String, String> {
+        let entries = self.at(pointer).as_object().into_iter().flatten();
+        entries
+            .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into())))
+            .collect()
     }
 
     fn base64(&self, pointer: &str) -> Option<Vec<u8>> {
@@ -76,7 +95,7 @@ pub trait Raw {
             uid: Uid::trusted(owner.text("/uid")),
             controller: owner.flag("/controller"),
         };
-        let mut annotations: BTreeMap<String, String> = meta.typed("/annotations");
+        let mut annotations = meta.strings("/annotations");
         // On a Secret this holds the values.
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         Meta {
@@ -85,9 +104,13 @@ pub trait Raw {
             uid: Uid::trusted(meta.text("/uid")),
             created: Time::parse(meta.text("/creationTimestamp")).unwrap_or_default(),
             deleting: !meta["deletionTimestamp"].is_null(),
-            labels: meta.typed("/labels"),
+            labels: meta.strings("/labels"),
             annotations,
-            finalizers: meta.typed("/finalizers"),
+            finalizers: meta
+                .items("/finalizers")
+                .iter()
+                .map(|name| name.text("").into())
+                .collect(),
             owners: meta.items("/ownerReferences").iter().map(owner).collect(),
         }
     }

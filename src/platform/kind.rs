@@ -6,6 +6,8 @@ use crate::model::target::Kind;
 /// Holds hosts, Machines, their Secrets, and our journals.
 pub const HOSTS_NAMESPACE: &str = "openshift-machine-api";
 pub const ETCD_NAMESPACE: &str = "openshift-etcd";
+/// Holds the machine-config-daemon pod of every node.
+pub const MACHINE_CONFIG_NAMESPACE: &str = "openshift-machine-config-operator";
 
 pub struct Resource {
     pub group: &'static str,
@@ -33,6 +35,7 @@ pub fn resource(kind: Kind) -> Resource {
         Kind::ClusterVersion => (CONFIG, "v1", "clusterversions"),
         Kind::ConfigMap => ("", "v1", "configmaps"),
         Kind::ControlPlaneMachineSet => (MACHINE, "v1", "controlplanemachinesets"),
+        Kind::CsiNode => ("storage.k8s.io", "v1", "csinodes"),
         Kind::CustomResourceDefinition => {
             ("apiextensions.k8s.io", "v1", "customresourcedefinitions")
         }
@@ -50,6 +53,8 @@ pub fn resource(kind: Kind) -> Resource {
             "kubeadmcontrolplanes",
         ),
         Kind::Lease => ("coordination.k8s.io", "v1", "leases"),
+        Kind::LocalVolume => ("local.storage.openshift.io", "v1", "localvolumes"),
+        Kind::LvmCluster => ("lvm.topolvm.io", "v1alpha1", "lvmclusters"),
         Kind::Machine => (MACHINE, "v1beta1", "machines"),
         Kind::MachineAutoscaler => ("autoscaling.openshift.io", "v1beta1", "machineautoscalers"),
         Kind::MachineConfigPool => (
@@ -67,13 +72,16 @@ pub fn resource(kind: Kind) -> Resource {
         ),
         Kind::Node => ("", "v1", "nodes"),
         Kind::NodeHealthCheck => ("remediation.medik8s.io", "v1alpha1", "nodehealthchecks"),
+        Kind::NodeNetworkState => ("nmstate.io", "v1beta1", "nodenetworkstates"),
         Kind::NodeReplacement => ("replace-node.dev", "v1alpha1", "nodereplacements"),
         Kind::PersistentVolume => ("", "v1", "persistentvolumes"),
         Kind::Pod => ("", "v1", "pods"),
+        Kind::PodDisruptionBudget => ("policy", "v1", "poddisruptionbudgets"),
         Kind::Provisioning => ("metal3.io", "v1alpha1", "provisionings"),
         Kind::ReplicaSet => ("apps", "v1", "replicasets"),
         Kind::Secret => ("", "v1", "secrets"),
         Kind::SelfSubjectAccessReview => ("authorization.k8s.io", "v1", "selfsubjectaccessreviews"),
+        Kind::Signer => ("certificates.k8s.io", "v1", "signers"),
         Kind::StatefulSet => ("apps", "v1", "statefulsets"),
         Kind::User => ("user.openshift.io", "v1", "users"),
         Kind::VolumeAttachment => ("storage.k8s.io", "v1", "volumeattachments"),

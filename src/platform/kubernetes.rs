@@ -1,19 +1,58 @@
-//! Nodes, pods, Secrets and volumes.
+//! Nodes, pods, disruption budgets, Secrets and volume attachments.
 
+use std::collections::BTreeSet;
+
+use super::openshift;
 use secrecy::SecretString;
 use serde_json::Value;
 
-use super::json::Raw;
+use super::json::{Parsed, Raw};
 use super::{machine_api, metal3};
 use crate::model::bmc::Login;
 use crate::model::names::NodeName;
-use crate::model::objects::{Node, Pod, Role, Secret};
+use crate::model::objects::{Budget, Node, NodeConfig, Pod, Role, Secret};
 use crate::model::time::Time;
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
-pub fn node(raw: &Value) -> Node {
+/// Whether a field manager is a program that describes nodes, and so will describe the next one.
+/// People's tools, and `ancient-changes`, which may be anyone, are not.
+fn is_controller(entry: &Value) -> bool {
+    const NAMES: [&str; 4] = ["kubelet", "nfd-master", "gpu-feature-discovery", "ovnkube"];
+    const ENDINGS: [&str; 4] = ["-operator", "-controller", "-handler", "-daemon"];
+    let manager = entry.text("/manager");
+    // This one only copies what a person put on the Machine.
+    manager != "nodelink-controller"
+        && (NAMES.contains(&manager) || ENDINGS.iter().any(|ending| manager.ends_with(ending)))
+}
+
+fn controller_labels(raw: &Value) -> BTreeSet<String> {
+    let written_by = |controller: bool| -> BTreeSet<_> {
+        let entries = raw.items("/metadata/managedFields").iter();
+        (entries.filter(|entry| is_controller(entry) == controller))
+            .filter_map(|entry| entry.at("/fieldsV1/f:metadata/f:labels").as_object())
+            .flat_map(|labels| labels.keys().filter_map(|key| key.strip_prefix("f:")))
+            .collect()
+    };
+    (written_by(true).difference(&written_by(false)))
+        .map(|key| key.to_string())
+        .collect()
+}
+
+/// A kubelet writes a size in bytes, or in the largest binary unit that divides it.
+fn bytes(quantity: &str) -> Option<u64> {
+    let units = [("Ki", 10), ("Mi", 20), ("Gi", 30), ("Ti", 40), ("", 0)];
+    units.iter().find_map(|(unit, shift)| {
+        quantity
+            .strip_suffix(unit)?
+            .parse::<u64>()
+            .ok()?
+            .checked_mul(1 << shift)
+    })
+}
+
+pub fn node(raw: &Value) -> Parsed<Node> {
     let meta = raw.meta();
     let has_role = |role| {
         meta.labels
@@ -26,22 +65,33 @@ pub fn node(raw: &Value) -> Node {
     } else {
         Role::Worker
     };
-    let config = |key| meta.annotation(&format!("machineconfiguration.openshift.io/{key}"));
-    Node {
+    let config = |key| {
+        meta.annotation(&format!("machineconfiguration.openshift.io/{key}"))
+            .unwrap_or_default()
+            .into()
+    };
+    Ok(Node {
         role,
         ready: raw.is("Ready"),
         since: Time::parse(raw.condition("Ready").text("/lastTransitionTime")).unwrap_or_default(),
         cordoned: raw.flag("/spec/unschedulable"),
-        updating: config("state") == Some("Working")
-            || config("currentConfig") != config("desiredConfig"),
+        config: NodeConfig {
+            state: config("state"),
+            reason: config("reason"),
+            current: config("currentConfig"),
+            desired: config("desiredConfig"),
+        },
+        controller_labels: controller_labels(raw),
+        storage_bytes: bytes(raw.text("/status/capacity/ephemeral-storage")),
+        gateway: openshift::gateway(&meta),
         addresses: raw.internal_addresses(),
         uuid: raw.text("/status/nodeInfo/systemUUID").parse().ok(),
         machine: machine_api::machine_of(&meta),
         host: metal3::host_in_provider_id(raw.text("/spec/providerID")),
         provider_id: raw.text("/spec/providerID").into(),
-        taints: raw.typed("/spec/taints"),
+        taints: raw.typed("/spec/taints")?,
         meta,
-    }
+    })
 }
 
 pub fn pod(raw: &Value) -> Pod {
@@ -63,10 +113,11 @@ pub fn pod(raw: &Value) -> Pod {
         running: phase == "Running",
         finished: matches!(phase, "Succeeded" | "Failed"),
         mirror: meta.annotations.contains_key("kubernetes.io/config.mirror"),
-        empty_dir: raw
-            .items("/spec/volumes")
-            .iter()
-            .any(|v| v["emptyDir"].is_object()),
+        ready: raw.is("Ready"),
+        empty_dirs: (raw.items("/spec/volumes").iter())
+            .filter(|volume| volume["emptyDir"].is_object())
+            .map(|volume| volume.text("/name").into())
+            .collect(),
         etcd_image: (raw.items("/spec/containers").iter())
             .find(|container| container["name"] == "etcd")
             .and_then(|container| container.some_text("/image")),
@@ -101,28 +152,19 @@ pub fn attachment(raw: &Value, node: &NodeName) -> Option<String> {
         .then(|| name.unwrap_or_else(|| raw.text("/metadata/name").into()))
 }
 
-/// A PersistentVolume that lives on named nodes.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct LocalVolume {
-    pub name: String,
-    pub claim: Option<String>,
-    pub nodes: Vec<String>,
+pub fn budget(raw: &Value) -> Parsed<Budget> {
+    Ok(Budget {
+        meta: raw.meta(),
+        selector: raw.typed("/spec/selector")?,
+        disruptions_allowed: raw.typed("/status/disruptionsAllowed")?,
+    })
 }
 
-pub fn local_volume(raw: &Value) -> LocalVolume {
-    let by_host = |key: &str| key == "kubernetes.io/hostname" || key.ends_with("/node");
-    let nodes = (raw
-        .items("/spec/nodeAffinity/required/nodeSelectorTerms")
-        .iter())
-    .flat_map(|term| term.items("/matchExpressions"))
-    .filter(|rule| by_host(rule.text("/key")) && rule["operator"] == "In")
-    .flat_map(|rule| rule.typed::<Vec<String>>("/values"))
-    .collect();
-    let claim = raw.at("/spec/claimRef");
-    LocalVolume {
-        name: raw.text("/metadata/name").into(),
-        claim: (claim.some_text("/name"))
-            .map(|name| format!("{}/{name}", claim.text("/namespace"))),
-        nodes,
-    }
+/// The labels that a CSINode says its drivers put on the Node.
+pub fn topology_keys(raw: &Value) -> Vec<String> {
+    let drivers = raw.items("/spec/drivers").iter();
+    drivers
+        .flat_map(|driver| driver.items("/topologyKeys"))
+        .map(|key| key.text("").into())
+        .collect()
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::json::Raw;
+use super::json::{Parsed, Raw};
 use super::kind::{HOSTS_NAMESPACE, resource};
 use super::metal3;
 use crate::model::labels::Labels;
-use crate::model::names::{MachineName, NodeName, RunId};
+use crate::model::names::{HostName, MachineName, NodeName, RunId};
 use crate::model::objects::{
     Autoscaler, HealthCheck, Machine, MachineSet, Meta, RUN_ANNOTATION, Role,
 };
@@ -49,14 +49,14 @@ pub fn machine_of(node: &Meta) -> Option<MachineName> {
         .ok()
 }
 
-pub fn machine(raw: &Value) -> Machine {
+pub fn machine(raw: &Value) -> Parsed<Machine> {
     let meta = raw.meta();
     let hooks = ["preDrain", "preTerminate"].iter().flat_map(|phase| {
         let hooks = raw.items(&format!("/spec/lifecycleHooks/{phase}")).iter();
         hooks.map(|hook| hook.text("/name").to_string())
     });
     let annotated = meta.annotation(metal3::HOST_ANNOTATION);
-    Machine {
+    Ok(Machine {
         role: match meta.labels.get(ROLE).map(String::as_str) {
             Some("master") => Role::Master,
             Some("arbiter") => Role::Arbiter,
@@ -74,54 +74,43 @@ pub fn machine(raw: &Value) -> Machine {
         marked: DELETE_MARKS
             .iter()
             .any(|key| meta.annotation(key).is_some_and(|v| !v.is_empty())),
-        node_labels: raw.typed("/spec/metadata/labels"),
-        node_annotations: raw.typed("/spec/metadata/annotations"),
-        taints: raw.typed("/spec/taints"),
+        node_labels: raw.typed("/spec/metadata/labels")?,
+        node_annotations: raw.typed("/spec/metadata/annotations")?,
+        taints: raw.typed("/spec/taints")?,
         meta,
-    }
+    })
 }
 
-pub fn machine_set(raw: &Value) -> MachineSet {
+pub fn machine_set(raw: &Value) -> Parsed<MachineSet> {
     let meta = raw.meta();
     let provider = raw.at("/spec/template/spec/providerSpec/value");
     let scaler = |key: &&str| Some((key.to_string(), meta.annotation(key)?.to_string()));
-    MachineSet {
-        replicas: raw.typed::<Option<u32>>("/spec/replicas").unwrap_or(1),
+    Ok(MachineSet {
+        replicas: raw.typed::<Option<u32>>("/spec/replicas")?.unwrap_or(1),
         scalers: SCALERS.iter().filter_map(scaler).collect(),
-        host_selector: provider.typed("/hostSelector"),
+        host_selector: provider.typed("/hostSelector")?,
         user_data: provider.text("/userData/name").into(),
         meta,
-    }
+    })
 }
 
-pub fn autoscaler(raw: &Value) -> Autoscaler {
-    Autoscaler {
+pub fn autoscaler(raw: &Value) -> Parsed<Autoscaler> {
+    Ok(Autoscaler {
         meta: raw.meta(),
         set: raw.text("/spec/scaleTargetRef/name").into(),
-        min: raw.typed("/spec/minReplicas"),
-        max: raw.typed("/spec/maxReplicas"),
-    }
+        min: raw.typed("/spec/minReplicas")?,
+        max: raw.typed("/spec/maxReplicas")?,
+    })
 }
 
-pub fn machine_health_check(raw: &Value) -> HealthCheck {
+pub fn machine_health_check(raw: &Value) -> Parsed<HealthCheck> {
     let meta = raw.meta();
-    HealthCheck {
-        target: meta.target(Kind::MachineHealthCheck),
-        selector: raw.typed("/spec/selector"),
-        paused_by: meta
-            .annotation(PAUSED)
-            .map(String::from)
-            .into_iter()
-            .collect(),
-    }
-}
-
-pub fn node_health_check(raw: &Value) -> HealthCheck {
-    HealthCheck {
-        target: raw.meta().target(Kind::NodeHealthCheck),
-        selector: raw.typed("/spec/selector"),
-        paused_by: raw.typed("/spec/pauseRequests"),
-    }
+    let paused_by = Vec::from_iter(meta.annotation(PAUSED).map(String::from));
+    Ok(HealthCheck::new(
+        meta.target(Kind::MachineHealthCheck),
+        raw.typed("/spec/selector")?,
+        paused_by,
+    ))
 }
 
 /// A host's `consumerRef` for the Machine of this name, which need not exist yet.
@@ -175,10 +164,7 @@ pub fn machine_manifest(
             "name": name,
             "namespace": HOSTS_NAMESPACE,
             "labels": labels,
-            "annotations": {
-                metal3::HOST_ANNOTATION: format!("{HOSTS_NAMESPACE}/{}", new.host),
-                RUN_ANNOTATION: run,
-            },
+            "annotations": {RUN_ANNOTATION: run},
         },
         "spec": {
             "metadata": {},
@@ -187,14 +173,22 @@ pub fn machine_manifest(
             "providerSpec": provider_spec(&new.user_data, json!({"matchLabels": {RUN_ANNOTATION: run}})),
         },
     });
-    if !new.labels.is_empty() {
-        manifest["spec"]["metadata"]["labels"] = json!(new.labels);
+    let (node_labels, taints) = new.machine_decoration();
+    if !node_labels.is_empty() {
+        manifest["spec"]["metadata"]["labels"] = json!(node_labels);
     }
     if !node_annotations.is_empty() {
         manifest["spec"]["metadata"]["annotations"] = json!(node_annotations);
     }
-    if !new.taints.is_empty() {
-        manifest["spec"]["taints"] = json!(new.taints);
+    if !taints.is_empty() {
+        manifest["spec"]["taints"] = json!(taints);
     }
+    pin(&mut manifest, &new.host);
     manifest
+}
+
+/// Ties a Machine's manifest to its host.
+pub fn pin(manifest: &mut Value, host: &HostName) {
+    manifest["metadata"]["annotations"][metal3::HOST_ANNOTATION] =
+        format!("{HOSTS_NAMESPACE}/{host}").into();
 }

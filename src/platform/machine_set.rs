@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::json::Raw;
+use super::json::{Parsed, Raw};
 use super::kind::{HOSTS_NAMESPACE, resource};
 use super::machine_api::{self, GROUP, machine_labels, provider_spec};
 use crate::model::group::PoolView;
@@ -19,20 +19,21 @@ fn node_template<'a>(raw: &'a Value, what: &str) -> impl Iterator<Item = (&'a st
     tags.filter_map(move |tag| Some((tag.text("/name").strip_prefix(&prefix)?, tag.text("/value"))))
 }
 
-pub fn pool(raw: &Value) -> PoolView {
-    let set = machine_api::machine_set(raw);
+pub fn pool(raw: &Value) -> Parsed<PoolView> {
+    let set = machine_api::machine_set(raw)?;
     let target = set.meta.target(Kind::MachineSet);
     // These tags only inform the autoscaler's simulation; they label nothing.
     let mut labels: Labels = node_template(raw, "label")
         .filter_map(|(key, value)| parse_label(&format!("{key}={value}")).ok())
         .collect();
-    labels.extend(raw.typed::<Labels>("/spec/template/spec/metadata/labels"));
+    labels.extend(raw.typed::<Labels>("/spec/template/spec/metadata/labels")?);
     let tagged = node_template(raw, "taint")
         .filter_map(|(key, value)| format!("{key}={value}").parse().ok());
     let bare_metal =
         raw.text("/spec/template/spec/providerSpec/value/kind") == "BareMetalMachineProviderSpec";
-    PoolView {
+    Ok(PoolView {
         owner: target.clone(),
+        stalled: None,
         target,
         control_plane: false,
         owns: vec![set.meta.uid.clone()],
@@ -44,12 +45,12 @@ pub fn pool(raw: &Value) -> PoolView {
         user_data: bare_metal.then_some(set.user_data),
         labels,
         taints: raw
-            .typed::<Vec<Taint>>("/spec/template/spec/taints")
+            .typed::<Vec<Taint>>("/spec/template/spec/taints")?
             .into_iter()
             .chain(tagged)
             .collect(),
         meta: set.meta,
-    }
+    })
 }
 
 /// Whether `manifest` is a MachineSet that the Machine API would act on.
@@ -62,8 +63,8 @@ pub fn check(manifest: &Value) -> Result<(), String> {
     if !["", HOSTS_NAMESPACE].contains(&manifest.text("/metadata/namespace")) {
         return Err(format!("its namespace must be {HOSTS_NAMESPACE}"));
     }
-    let selector: Labels = manifest.typed("/spec/selector/matchLabels");
-    let labels: Labels = manifest.typed("/spec/template/metadata/labels");
+    let selector: Labels = manifest.typed("/spec/selector/matchLabels")?;
+    let labels: Labels = manifest.typed("/spec/template/metadata/labels")?;
     if selector.is_empty()
         || !selector
             .iter()
@@ -71,7 +72,7 @@ pub fn check(manifest: &Value) -> Result<(), String> {
     {
         return Err("its selector must match its template's labels".into());
     }
-    Ok(())
+    pool(manifest).map(drop)
 }
 
 /// A set of workers. Its user data is the workers' own, never a copy of a master's.
@@ -112,7 +113,7 @@ mod tests {
             {"name": "k8s.io/cluster-autoscaler/node-template/taint/gpu", "value": "yes:NoSchedule"},
             {"name": "team", "value": "x"},
         ]});
-        let pool = pool(&set);
+        let pool = pool(&set).unwrap();
         assert_eq!(
             pool.labels.keys().collect::<Vec<_>>(),
             ["a", "node-role.kubernetes.io/infra"]

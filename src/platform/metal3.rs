@@ -2,17 +2,19 @@
 
 use serde_json::Value;
 
-use super::json::{Raw, ip};
+use super::json::{Parsed, Raw, ip};
 use crate::model::hardware::{Disk, RootHints};
 use crate::model::names::HostName;
+use crate::model::network::Nic;
 use crate::model::objects::{Hardware, Host, HostState, Meta};
 
 /// What the annotations that steer a host begin with.
 pub const CONTROLS: &str = "baremetalhost.metal3.io/";
 pub const DETACHED: &str = "baremetalhost.metal3.io/detached";
+pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
 pub const HOST_ANNOTATION: &str = "metal3.io/BareMetalHost";
 
-pub fn host(raw: &Value) -> Host {
+pub fn host(raw: &Value) -> Parsed<Host> {
     let meta = raw.meta();
     let (spec, status) = (raw.at("/spec"), raw.at("/status"));
     let state = match status.text("/provisioning/state") {
@@ -34,14 +36,31 @@ pub fn host(raw: &Value) -> Host {
         None if count > 0 => Some(format!("retrying after error {count}")),
         None => None,
     };
-    Host {
+    let hints = |holder: &Value| {
+        Parsed::Ok(
+            Some(holder.typed::<RootHints>("/rootDeviceHints")?).filter(|hints| !hints.is_empty()),
+        )
+    };
+    // Any other host has the default there, which says nothing of its disks.
+    let installed = state == HostState::Provisioned;
+    Ok(Host {
         state,
         bmc_address: spec.some_text("/bmc/address"),
         bmc_secret: spec.some_text("/bmc/credentialsName"),
         bmc_insecure: spec.flag("/bmc/disableCertificateVerification"),
         boot_mac: spec.text("/bootMACAddress").parse().ok(),
         boot_mode: spec.text("/bootMode").parse().ok(),
-        root: Some(spec.typed::<RootHints>("/rootDeviceHints")).filter(|hints| !hints.is_empty()),
+        root: hints(spec)?,
+        installed_root: hints(&status["provisioning"])?.filter(|_| installed),
+        meta_data_secret: spec.some_text("/metaData/name"),
+        architecture: spec.some_text("/architecture"),
+        disable_power_off: spec.flag("/disablePowerOff"),
+        has_raid: !spec["raid"].is_null(),
+        has_firmware: !spec["firmware"].is_null(),
+        paused: meta.annotations.contains_key(PAUSED),
+        detach_has_options: meta
+            .annotation(DETACHED)
+            .is_some_and(|value| !value.is_empty()),
         network_secret: spec.some_text("/preprovisioningNetworkDataName"),
         consumer: spec.some_text("/consumerRef/name"),
         externally_provisioned: spec.flag("/externallyProvisioned"),
@@ -53,13 +72,22 @@ pub fn host(raw: &Value) -> Host {
         error,
         hardware: hardware(status.at("/hardware")),
         meta,
-    }
+    })
 }
 
 fn hardware(raw: &Value) -> Hardware {
     let nics = raw.items("/nics");
     Hardware {
         hostname: raw.text("/hostname").into(),
+        model: raw.some_text("/systemVendor/productName"),
+        nics: nics
+            .iter()
+            .map(|nic| Nic {
+                name: nic.text("/name").into(),
+                mac: nic.text("/mac").parse().ok(),
+                address: ip(nic.text("/ip")),
+            })
+            .collect(),
         serial: raw.some_text("/systemVendor/serialNumber"),
         macs: nics
             .iter()

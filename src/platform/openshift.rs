@@ -1,13 +1,17 @@
 //! OpenShift's own resources: the cluster's identity, its operators and their rollouts.
 
+use std::str::FromStr;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 use x509_parser::pem::Pem;
 
-use super::json::Raw;
-use crate::model::names::NodeName;
-use crate::model::objects::{EtcdOperator, NodeRevision, Operator, Pod, Rollout};
+use super::json::{Parsed, Raw, ip};
+use crate::model::facts::Endpoints;
+use crate::model::names::{MemberId, NodeName};
+use crate::model::network::Gateway;
+use crate::model::objects::{ConfigPool, EtcdOperator, Meta, NodeRevision, Operator, Pod, Rollout};
 use crate::model::plan::ClusterIdentity;
 use crate::model::time::Time;
 
@@ -65,31 +69,78 @@ pub fn operator(raw: &Value) -> Operator {
     }
 }
 
-pub fn rollout(raw: &Value) -> Rollout {
-    let node = |status: &Value| NodeRevision {
-        node: NodeName::trusted(status.text("/nodeName")),
-        current: status.typed("/currentRevision"),
-        installing: status.typed::<u64>("/targetRevision") != 0,
+pub fn rollout(raw: &Value) -> Parsed<Rollout> {
+    let node = |status: &Value| {
+        Ok(NodeRevision {
+            node: NodeName::trusted(status.text("/nodeName")),
+            current: status.typed("/currentRevision")?,
+            installing: status.typed::<u64>("/targetRevision")? != 0,
+        })
     };
     let unsettled = ["NodeInstallerProgressing", "EtcdMembersDegraded"];
-    Rollout {
+    Ok(Rollout {
         component: raw.text("/kind").into(),
-        latest: raw.typed("/status/latestAvailableRevision"),
-        nodes: raw.items("/status/nodeStatuses").iter().map(node).collect(),
+        latest: raw.typed("/status/latestAvailableRevision")?,
+        nodes: raw
+            .items("/status/nodeStatuses")
+            .iter()
+            .map(node)
+            .collect::<Parsed<_>>()?,
         unsettled: unsettled.into_iter().find(|c| raw.is(c)).map(String::from),
+    })
+}
+
+/// An `etcd-endpoints` ConfigMap, which maps each voter's ID to its address.
+pub fn endpoints(raw: &Value) -> Endpoints {
+    let voter =
+        |(key, address): (String, String)| Some((MemberId::try_from(key).ok(), ip(&address)?));
+    Endpoints {
+        voters: raw.strings("/data").into_iter().filter_map(voter).collect(),
     }
 }
 
-pub fn etcd_operator(raw: &Value) -> EtcdOperator {
-    EtcdOperator {
+pub fn config_pool(raw: &Value) -> Parsed<ConfigPool> {
+    Ok(ConfigPool {
+        name: raw.text("/metadata/name").into(),
+        selector: raw.typed("/spec/nodeSelector")?,
+        paused: raw.flag("/spec/paused"),
+        config: raw.text("/spec/configuration/name").into(),
+    })
+}
+
+/// The annotations in which OVN describes a node's own network.
+pub const NETWORK_ANNOTATIONS: [&str; 4] = [
+    "k8s.ovn.org/l3-gateway-config",
+    "k8s.ovn.org/node-primary-ifaddr",
+    "k8s.ovn.org/host-cidrs",
+    "k8s.ovn.org/host-addresses",
+];
+
+pub fn gateway(node: &Meta) -> Gateway {
+    fn parsed<T: FromStr>(list: &[Value]) -> Vec<T> {
+        list.iter()
+            .filter_map(|item| item.text("").parse().ok())
+            .collect()
+    }
+    let text = node.annotation(NETWORK_ANNOTATIONS[0]).unwrap_or_default();
+    let config: Value = serde_json::from_str(text).unwrap_or_default();
+    Gateway {
+        mac: config.text("/default/mac-address").parse().ok(),
+        addresses: parsed(config.items("/default/ip-addresses")),
+        next_hops: parsed(config.items("/default/next-hops")),
+    }
+}
+
+pub fn etcd_operator(raw: &Value) -> Parsed<EtcdOperator> {
+    Ok(EtcdOperator {
         meta: raw.meta(),
-        rollout: rollout(raw),
+        rollout: rollout(raw)?,
         quorum_override: raw
             .at("/spec/unsupportedConfigOverrides")
             .get(QUORUM_OVERRIDE)
             .cloned(),
         redeployment_reason: raw.text("/spec/forceRedeploymentReason").into(),
-    }
+    })
 }
 
 /// The names of the three Secrets that the etcd operator keeps for a node.

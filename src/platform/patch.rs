@@ -27,15 +27,15 @@ pub fn pause_reason(run: &RunId) -> String {
     format!("replace-node {run}")
 }
 
-fn pause_requests(raw: &Value, run: &RunId, paused: bool) -> Value {
-    let mut requests: Vec<String> = raw.typed("/spec/pauseRequests");
+fn pause_requests(raw: &Value, run: &RunId, paused: bool) -> Patch {
+    let mut requests: Vec<String> = raw.typed("/spec/pauseRequests")?;
     requests.retain(|request| *request != pause_reason(run));
     requests.extend(paused.then(|| pause_reason(run)));
-    json!({"spec": {"pauseRequests": (!requests.is_empty()).then_some(requests)}})
+    Ok(json!({"spec": {"pauseRequests": (!requests.is_empty()).then_some(requests)}}))
 }
 
 pub fn replicas(raw: &Value, from: u32, to: u32) -> Patch {
-    match raw.typed::<u32>("/spec/replicas") {
+    match raw.typed::<u32>("/spec/replicas")? {
         now if now == from || now == to => Ok(json!({"spec": {"replicas": to}})),
         now => Err(format!("someone else has scaled it to {now}")),
     }
@@ -43,12 +43,8 @@ pub fn replicas(raw: &Value, from: u32, to: u32) -> Patch {
 
 /// Points a host at `to`, provided that it is free or reserved as `from`.
 pub fn consumer(raw: &Value, from: &str, to: Option<&str>) -> Patch {
-    match raw.text("/spec/consumerRef/name") {
-        now if now.is_empty() || now == from || Some(now) == to => {
-            Ok(json!({"spec": {"consumerRef": to.map(consumer_ref)}}))
-        }
-        now => Err(format!("{now} has claimed it")),
-    }
+    let patch = json!({"spec": {"consumerRef": to.map(consumer_ref)}});
+    if_unclaimed(raw, to, patch.clone()).or_else(|_| if_unclaimed(raw, Some(from), patch))
 }
 
 pub fn take(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
@@ -57,7 +53,7 @@ pub fn take(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
             json!({"spec": {"unsupportedConfigOverrides": {QUORUM_OVERRIDE: true}}})
         }
         Change::Paused if hold.target.kind == Kind::NodeHealthCheck => {
-            pause_requests(raw, run, true)
+            pause_requests(raw, run, true)?
         }
         Change::Paused => annotate(PAUSED, pause_reason(run)),
         Change::Reserved { consumer: name } => consumer(raw, name, Some(name))?,
@@ -79,7 +75,7 @@ pub fn release(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
             json!({"spec": {"unsupportedConfigOverrides": kept}})
         }
         Change::Paused if hold.target.kind == Kind::NodeHealthCheck => {
-            pause_requests(raw, run, false)
+            pause_requests(raw, run, false)?
         }
         Change::Paused => annotate(PAUSED, Value::Null),
         Change::Reserved { consumer: name } => consumer(raw, name, None)?,
@@ -97,8 +93,9 @@ pub fn release(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
 /// The object's taints with `wanted` added. A merge patch replaces the whole list.
 pub fn taints(raw: &Value, wanted: &[Taint]) -> Value {
     let kept = raw.items("/spec/taints").iter().filter(|taint| {
-        let taint: Taint = taint.typed("");
-        !wanted.iter().any(|wanted| wanted.replaces(&taint))
+        !wanted.iter().any(|wanted| {
+            taint["key"] == wanted.key.as_str() && taint["effect"] == wanted.effect.as_str()
+        })
     });
     kept.cloned()
         .chain(wanted.iter().map(|taint| json!(taint)))
@@ -124,6 +121,17 @@ pub fn disable_cleaning() -> Value {
     json!({"spec": {"automatedCleaningMode": "disabled"}})
 }
 
+pub fn clear_detach_options() -> Value {
+    annotate(DETACHED, "")
+}
+
+/// Passes `patch` only for a host that nobody has, or that is reserved as `reservation`.
+pub fn if_unclaimed(raw: &Value, reservation: Option<&str>, patch: Value) -> Patch {
+    match raw.text("/spec/consumerRef/name") {
+        now if now.is_empty() || Some(now) == reservation => Ok(patch),
+        now => Err(format!("{now} has claimed it")),
+    }
+}
 pub fn mark_for_deletion() -> Value {
     json!({"metadata": {"annotations": {DELETE_MARKS[0]: "true", DELETE_MARKS[1]: "true"}}})
 }
@@ -145,12 +153,12 @@ pub fn root_and_labels(raw: &Value, root: &RootHints, labels: &Labels) -> Value 
 }
 
 /// Sets what may still change on a host that has not been installed.
-pub fn configure_host(raw: &Value, new: &New) -> Value {
+pub fn configure_host(raw: &Value, new: &New) -> Patch {
     let mut patch = root_and_labels(raw, &new.root, &new.host_labels);
     if let Network::Data { .. } = new.network {
         patch["spec"]["preprovisioningNetworkDataName"] = json!(new.network_secret);
     }
-    patch
+    if_unclaimed(raw, new.reservation.as_deref(), patch)
 }
 
 /// What the Machine API would write on a host that it claims.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::json::Raw;
+use super::json::{Parsed, Raw};
 use super::kubernetes::secret_login;
 use super::metal3;
 use crate::model::bmc::Login;
@@ -19,7 +19,6 @@ pub struct SecretVersion {
 pub struct Registration {
     pub host: Host,
     pub online: bool,
-    pub paused: bool,
     /// An annotation that asks for a reboot, or for the server to be held off.
     pub reboot: Option<String>,
     pub accepted: SecretVersion,
@@ -29,30 +28,26 @@ pub struct Registration {
     pub rejected: bool,
 }
 
-pub fn registration(raw: &Value) -> Registration {
-    let host = metal3::host(raw);
+pub fn registration(raw: &Value) -> Parsed<Registration> {
+    let host = metal3::host(raw)?;
     let version = |record: &Value| SecretVersion {
         name: record.text("/credentials/name").into(),
         version: record.text("/credentialsVersion").into(),
     };
     let mut annotations = host.meta.annotations.keys();
-    Registration {
+    Ok(Registration {
         online: raw.flag("/spec/online"),
-        paused: host
-            .meta
-            .annotation("baremetalhost.metal3.io/paused")
-            .is_some(),
         reboot: annotations
             .find(|key| key.split('/').next() == Some("reboot.metal3.io"))
             .cloned(),
         accepted: version(raw.at("/status/goodCredentials")),
         tried: version(raw.at("/status/triedCredentials")),
-        errors: raw.typed("/status/errorCount"),
+        errors: raw.typed("/status/errorCount")?,
         rejected: raw
             .text("/status/errorType")
             .ends_with("registration error"),
         host,
-    }
+    })
 }
 
 pub fn secret_version(raw: &Value) -> SecretVersion {

@@ -1,7 +1,13 @@
-//! What a health check writes on the resource that it makes from a remediation template.
+//! medik8s: NodeHealthChecks, their Leases, and what a health check writes on the resource that
+//! it makes from a remediation template.
 
-use super::json::Raw;
-use crate::model::objects::Meta;
+use serde_json::Value;
+
+use super::json::{Parsed, Raw};
+use crate::model::names::NodeName;
+use crate::model::objects::{HealthCheck, Meta, Remediation, RemediationLease};
+use crate::model::target::Kind;
+use crate::model::time::Time;
 
 const NODE_NAME: &str = "remediation.medik8s.io/node-name";
 const TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";
@@ -29,4 +35,50 @@ pub fn node_of(machine: &serde_json::Value) -> Option<String> {
 /// A NodeHealthCheck has gone on to its next remediator.
 pub fn timed_out(meta: &Meta) -> bool {
     meta.annotation(TIMED_OUT).is_some()
+}
+
+pub const LEASE_NAMESPACE: &str = "medik8s-leases";
+
+pub fn node_health_check(raw: &Value) -> Parsed<HealthCheck> {
+    let of_node = |node: &Value| {
+        // One that has timed out has been told to stop.
+        let running = node
+            .items("/remediations")
+            .iter()
+            .filter(|entry| entry["timedOut"].is_null());
+        running
+            .map(|entry| Remediation {
+                node: NodeName::trusted(node.text("/name")),
+                kind: entry.text("/resource/kind").into(),
+                namespace: entry.text("/resource/namespace").into(),
+                name: entry.text("/resource/name").into(),
+            })
+            .collect::<Vec<_>>()
+    };
+    let target = raw.meta().target(Kind::NodeHealthCheck);
+    Ok(HealthCheck {
+        remediations: raw
+            .items("/status/unhealthyNodes")
+            .iter()
+            .flat_map(of_node)
+            .collect(),
+        ..HealthCheck::new(
+            target,
+            raw.typed("/spec/selector")?,
+            raw.typed("/spec/pauseRequests")?,
+        )
+    })
+}
+
+/// `None` for a Lease that is not on a node, or that nobody holds.
+pub fn lease(raw: &Value) -> Option<RemediationLease> {
+    let (name, spec) = (raw.text("/metadata/name"), raw.at("/spec"));
+    let renewed =
+        Time::parse(spec.text("/renewTime")).or(Time::parse(spec.text("/acquireTime")))?;
+    Some(RemediationLease {
+        name: format!("{LEASE_NAMESPACE}/{name}"),
+        node: NodeName::trusted(name.strip_prefix("node-")?),
+        holder: spec.some_text("/holderIdentity")?,
+        expires: Time(renewed.0 + spec["leaseDurationSeconds"].as_i64()?),
+    })
 }

@@ -1,31 +1,80 @@
 //! Whether an inspected server would become the node that the plan describes.
 
 use crate::model::action::{Decision, blocked, some_of, wait};
+use crate::model::disks::{distinct, is_by_path};
 use crate::model::finding::{Code, Finding};
 use crate::model::hardware::{Disk, RootHints};
 use crate::model::names::NodeName;
 use crate::model::objects::{Hardware, HostState, Node};
 use crate::model::situation::Situation;
 
-/// The one disk that `root` picks. `fix` is the command that takes a better hint.
-pub fn root_disk<'a>(root: &RootHints, disks: &'a [Disk], fix: &str) -> Result<&'a Disk, Finding> {
-    let matching: Vec<_> = disks.iter().filter(|disk| root.matches(disk)).collect();
-    if let [only] = matching[..] {
-        return Ok(only);
+pub const ISCSI_ARGUMENT: &str = "rd.iscsi.firmware=1";
+pub const MULTIPATH_ARGUMENT: &str = "rd.multipath=default";
+/// The one disk that `root` picks, or `None` if the disks lack the kind of name that it uses:
+/// many records have only by-path names, and Ironic honours `/dev/sdb` all the same. `fix` is the
+/// command that takes a better hint.
+pub fn root_disk<'a>(
+    root: &RootHints,
+    disks: &'a [Disk],
+    fix: &str,
+) -> Result<Option<&'a Disk>, Finding> {
+    let matching = distinct(disks.iter().filter(|disk| root.matches(disk)));
+    let nameless = RootHints {
+        device_name: None,
+        ..root.clone()
+    };
+    let may_have = |name: &str, disk: &Disk| {
+        disk.can_be_root()
+            && nameless.matches(disk)
+            && disk.names().all(|own| is_by_path(own) != is_by_path(name))
+    };
+    match (&matching[..], &root.device_name) {
+        ([only], _) => Ok(Some(only)),
+        ([], Some(name)) if disks.iter().any(|disk| may_have(name, disk)) => Ok(None),
+        _ => Err(Finding::blocker(
+            Code::RootDiskUnfit,
+            format!(
+                "The root device {root} matches {} of the server's disks, which are: {}.",
+                matching.len(),
+                listed(disks)
+            ),
+            format!("Name exactly one: {fix} --root-device serial=SERIAL"),
+        )),
     }
-    Err(Finding::blocker(
-        Code::RootDiskUnfit,
+}
+
+/// The kernel argument without which a system on `disk` does not boot.
+pub fn san_argument(disk: &Disk, disks: &[Disk]) -> Option<&'static str> {
+    if disk.names().any(|name| name.contains("-iscsi-")) {
+        Some(ISCSI_ARGUMENT)
+    } else {
+        (disks.iter().any(|other| other.is_other_path_to(disk))).then_some(MULTIPATH_ARGUMENT)
+    }
+}
+
+pub fn root_on_san(disk: &Disk, argument: &str) -> Finding {
+    Finding::blocker(
+        Code::RootOnSan,
         format!(
-            "The root device {root} matches {} of the server's disks, which are: {}.",
-            matching.len(),
-            listed(disks)
+            "The root disk {disk} is on a SAN, and Metal3 would install it without the kernel argument {argument}."
         ),
-        format!("Name exactly one: {fix} --root-device serial=SERIAL"),
-    ))
+        "Put the kernel arguments under coreos_append_karg in a Secret that the host's spec.metaData names, or choose a local disk with --root-device.",
+    )
+}
+
+/// What to do about a server that calls itself `actual`. `rename` is the command that accepts that.
+pub fn naming_advice(actual: &str, rename: &str) -> String {
+    let own = "the server its name in its DHCP reservation or in reverse DNS";
+    match actual.to_lowercase().parse::<NodeName>() {
+        Ok(name) if !NodeName::is_localhost(name.as_str()) => {
+            format!("If that name is right: {rename} --new-name {name}. If not, give {own}")
+        }
+        _ => format!("Give {own}"),
+    }
 }
 
 pub fn listed(disks: &[Disk]) -> String {
-    let all: Vec<_> = disks.iter().map(Disk::to_string).collect();
+    let all: Vec<_> = distinct(disks).into_iter().map(Disk::to_string).collect();
     if all.is_empty() {
         "none".into()
     } else {
@@ -49,9 +98,8 @@ pub fn name_and_address<'a>(
                 hardware.hostname
             ),
             format!(
-                "If that name is right: {fix} --new-name {}. If not, correct its DHCP reservation \
-                 and reverse DNS, and have the host inspected again.",
-                hardware.hostname
+                "{}, and have the host inspected again.",
+                naming_advice(&hardware.hostname, fix)
             ),
         ));
     }
@@ -85,14 +133,11 @@ pub fn ready_to_install(s: Situation) -> Decision {
     let Some(host) = s.new_host()? else {
         return wait(format!("host {} does not exist", new.host));
     };
+    super::host::still_free(s)?;
     if host.consumer != new.reservation {
-        let consumer = host.consumer.as_deref().unwrap_or("nobody");
         return blocked(
             Code::HostInUse,
-            format!(
-                "Host {} is now reserved for {consumer}, not for this run.",
-                new.host
-            ),
+            format!("Host {} is no longer reserved for this run.", new.host),
             "Put its consumerRef back and run `replace-node resume`, or run `replace-node abort`.",
         );
     }
@@ -107,6 +152,17 @@ pub fn ready_to_install(s: Situation) -> Decision {
         ));
     }
     let disk = root_disk(&new.root, &host.hardware.disks, FIX)?;
+    if let Some(disk) = disk.filter(|_| host.meta_data_secret.is_none())
+        && let Some(argument) = san_argument(disk, &host.hardware.disks)
+    {
+        return Err(root_on_san(disk, argument).into());
+    }
     let seen = name_and_address(&host.hardware, &new.name, s.facts.nodes.all()?.iter(), FIX)?;
-    Ok(format!("{seen}; the root disk is {disk}"))
+    Ok(match disk {
+        Some(disk) => format!("{seen}; the root disk is {disk}"),
+        None => format!(
+            "{seen}; inspection does not show which disk {} is",
+            new.root
+        ),
+    })
 }

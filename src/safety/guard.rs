@@ -1,7 +1,7 @@
 //! The conditions on which destructive actions depend. Each gives its evidence, which is empty
 //! where it does not apply to the plan.
 
-use super::{drain, fit, quorum};
+use super::{drain, fit, host, quorum};
 use crate::model::action::{Decision, blocked, wait};
 use crate::model::finding::{Code, Finding};
 use crate::model::objects::{Machine, Object, named};
@@ -31,6 +31,8 @@ pub enum Guard {
     OldGone,
     /// The new host is inspected, and would install the right disk under the right name.
     HostFit,
+    /// Nobody else has taken the host that is to be installed.
+    HostFree,
 }
 
 #[cfg(test)]
@@ -57,6 +59,7 @@ impl Guard {
             Self::OnlyVictim => only_victim(s),
             Self::OldGone => old_gone(s),
             Self::HostFit => fit::ready_to_install(s),
+            Self::HostFree => host::still_free(s),
         }
     }
 }
@@ -111,18 +114,26 @@ fn target_down(s: Situation) -> Decision {
                 format!("Member {} is healthy again.", member.label()),
                 "Run `replace-node abort`.",
             ),
+            Some(member) if quorum::may_serve(member, s.facts) => wait(format!(
+                "member {} did not answer, yet its pod is Ready",
+                member.label()
+            )),
             _ => Ok(format!("{} has no healthy member", old.name)),
         };
     }
+    // By then the name may be the new node's.
+    if s.old_server_retired() && s.returned_node()?.is_none() {
+        return Ok("the old server has no Node".into());
+    }
+    // A live node that is not Ready for a moment still runs its pods.
+    let live = old.drain.is_some() && !s.journal.passed(Step::RemoveMember);
     // By name: a kubelet whose Node was deleted comes back under a new UID.
-    match (named(s.facts.nodes.all()?, old.name.as_str()), &old.drain) {
+    match (named(s.facts.nodes.all()?, old.name.as_str()), live) {
         (None, _) => Ok(format!("there is no Node {}", old.name)),
-        (Some(node), _) if !node.ready => Ok(format!("{} is not Ready", old.name)),
+        (Some(node), true) => drain::drained(s, node),
+        (Some(node), false) if !node.ready => Ok(format!("{} is not Ready", old.name)),
         // Once its member is removed, a master that runs is about to be added again.
-        (Some(node), Some(options)) if !s.journal.passed(Step::RemoveMember) => {
-            drain::drained(s, node, options)
-        }
-        (Some(_), _) => recovered(format!("{} is Ready again.", old.name)),
+        (Some(_), false) => recovered(format!("{} is Ready again.", old.name)),
     }
 }
 

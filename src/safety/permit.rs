@@ -2,7 +2,9 @@
 
 use super::guard::Guard;
 use crate::model::action::{Action, Change, Pending};
+use crate::model::finding::Code::TargetDown;
 use crate::model::group::GroupAction;
+use crate::model::plan::Step;
 use crate::model::situation::Situation;
 use crate::model::target::Kind;
 
@@ -24,21 +26,30 @@ impl Permit {
     }
 }
 
-fn guards(action: &Action) -> &'static [Guard] {
+fn guards(action: &Action, s: Situation) -> &'static [Guard] {
     use Guard::*;
     match action {
-        Action::PowerOff => &[BackedUp, RightServer, TargetDown, Quorum],
+        // A server that has come on again goes off, whatever has become of its successor.
+        Action::PowerOff if s.journal.passed(Step::Fence) => {
+            &[BackedUp, RightServer, TargetDown, Quorum]
+        }
+        Action::PowerOff => &[BackedUp, HostFree, RightServer, TargetDown, Quorum],
         Action::StopEtcd(_) => &[BackedUp, TargetDown, Quorum],
-        Action::MoveLeader { .. } | Action::Evict(_) => &[Quorum],
-        Action::TaintOutOfService(_) | Action::ForceDelete(_) => &[BackedUp, Fenced],
-        Action::RemoveMember { .. } => &[BackedUp, Fenced, Quorum],
-        Action::DeleteEtcdSecret(_) => &[BackedUp, MemberGone],
-        Action::ForceRedeployment { .. } => &[BackedUp, Quorum],
+        Action::MoveLeader { .. } | Action::Evict(_) => &[HostFree, Quorum],
+        Action::TaintOutOfService(_) | Action::ForceDelete(_) => &[BackedUp, HostFree, Fenced],
+        Action::RemoveMember { .. } => &[BackedUp, HostFree, Fenced, Quorum],
+        Action::DeleteEtcdSecret(_) => &[BackedUp, HostFree, MemberGone],
+        Action::ForceRedeployment { .. } => &[BackedUp, HostFree, Quorum],
         // The Node's deletion lets the stalled rollout restart the survivors.
-        Action::DeleteOld(old) if old.kind == Kind::Node => &[BackedUp, Fenced, MemberGone, Quorum],
-        Action::DeleteOld(_) => &[BackedUp, Fenced, MemberGone, NoNamesake],
+        Action::DeleteOld(old) if old.kind == Kind::Node => {
+            &[BackedUp, HostFree, Fenced, MemberGone, Quorum]
+        }
+        Action::DeleteOld(_) => &[BackedUp, HostFree, Fenced, MemberGone, NoNamesake],
         Action::Take(hold) if matches!(hold.change, Change::ScaledDown { .. }) => {
-            &[Fenced, NoNamesake, OnlyVictim]
+            &[HostFree, Fenced, NoNamesake, OnlyVictim]
+        }
+        Action::ConfigureHost(_) | Action::DiscardHost(_) | Action::MarkForDeletion(_) => {
+            &[HostFree]
         }
         Action::CreateHost => &[OldGone],
         Action::CreateMachine | Action::AssignHost { .. } | Action::Deploy(_) => {
@@ -46,27 +57,38 @@ fn guards(action: &Action) -> &'static [Guard] {
         }
         Action::Group(
             GroupAction::Mark(_) | GroupAction::Shrink { .. } | GroupAction::DeleteMachine(_),
-        ) => &[TargetDown, NoNamesake],
-        Action::Group(GroupAction::Remediate(_)) => &[NoNamesake],
+        ) => &[HostFree, TargetDown, NoNamesake],
+        Action::Group(GroupAction::Remediate(_)) => &[HostFree, NoNamesake],
         Action::Group(_)
         | Action::Backup(_)
         | Action::ReadNetwork(_)
         | Action::Take(_)
         | Action::Release(_)
         | Action::DisableCleaning(_)
-        | Action::MarkForDeletion(_)
+        | Action::ClearDetachOptions(_)
         | Action::WriteBmcSecret(_)
         | Action::WriteNetworkSecret(_)
-        | Action::DiscardHost(_)
-        | Action::ConfigureHost(_)
+        | Action::WriteMetaDataSecret(_)
         | Action::Decorate(_)
         | Action::Approve(_) => &[],
     }
 }
 
+/// Whether the action deletes the old Node, or has a controller delete it.
+fn removes_node(action: &Action) -> bool {
+    use GroupAction::{DeleteMachine, Mark, Remediate, Shrink};
+    matches!(action, Action::DeleteOld(old) if old.kind == Kind::Node)
+        || matches!(
+            action,
+            Action::Group(Mark(_) | Shrink { .. } | DeleteMachine(_) | Remediate(_))
+        )
+}
+
 /// Asks every guard of `action`, on the facts of this very tick.
 pub fn permit(action: Action, situation: Situation) -> Result<Permit, Pending> {
-    let checked = guards(&action).iter().map(|guard| guard.check(situation));
+    let checked = guards(&action, situation)
+        .iter()
+        .map(|guard| guard.check(situation));
     let mut evidence: Vec<String> = checked.collect::<Result<_, _>>()?;
     match &action {
         Action::Group(GroupAction::Shrink { .. }) => {
@@ -75,6 +97,9 @@ pub fn permit(action: Action, situation: Situation) -> Result<Permit, Pending> {
         Action::Group(GroupAction::Remediate(_)) => evidence.push(super::pool::spared(situation)?),
         Action::Approve(csr) => evidence.push(super::csr::approvable(situation, csr)?),
         _ => {}
+    }
+    if removes_node(&action) {
+        super::storage::claims_kept(situation)?;
     }
     evidence.retain(|line| !line.is_empty());
     Ok(Permit { action, evidence })

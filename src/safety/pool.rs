@@ -5,8 +5,9 @@ use super::guard::{goes_first, rivalry};
 use crate::model::action::{Decision, wait};
 use crate::model::finding::{Code, Finding};
 use crate::model::group::PoolView;
-use crate::model::objects::{Machine, Node, named};
+use crate::model::objects::{HealthCheck, Machine, Node, named};
 use crate::model::situation::Situation;
+use crate::platform::cluster_api::SKIP_REMEDIATION;
 
 pub fn obstacle(pool: &PoolView) -> Option<Finding> {
     let evidence = format!(
@@ -21,6 +22,74 @@ pub fn obstacle(pool: &PoolView) -> Option<Finding> {
     ))
 }
 
+/// Whether a Machine that is deleted, or asked for, would really be made.
+pub fn stalled(pool: &PoolView) -> Option<Finding> {
+    let evidence = format!(
+        "{} would make no new Machine: {}.",
+        pool.target,
+        pool.stalled.as_ref()?
+    );
+    Some(Finding::blocker(
+        Code::PoolBusy,
+        evidence,
+        "Finish the upgrade first, of the control plane and then of this pool.",
+    ))
+}
+
+/// Why marking `machine` for remediation would not get it deleted by its control plane.
+pub fn not_remediated(
+    machine: &Machine,
+    machines: &[Machine],
+    checks: &[HealthCheck],
+) -> Option<Finding> {
+    let refuse = |evidence: String, next: &str| {
+        Some(Finding::blocker(Code::HealthCheckMissing, evidence, next))
+    };
+    let name = &machine.meta.name;
+    let selecting: Vec<_> = checks
+        .iter()
+        .filter(|check| check.paused_by.is_empty() && check.selector.matches(&machine.meta.labels))
+        .collect();
+    let allows = |check: &&HealthCheck| {
+        let selected = || {
+            machines
+                .iter()
+                .filter(|m| check.selector.matches(&m.meta.labels))
+        };
+        let unhealthy = selected().filter(|m| m.meta.uid == machine.meta.uid || m.error.is_some());
+        check.allows(unhealthy.count(), selected().count())
+    };
+    if machine.meta.annotations.contains_key(SKIP_REMEDIATION) {
+        refuse(
+            format!(
+                "Machine {name} has the annotation {SKIP_REMEDIATION}, so no health check would act on it."
+            ),
+            "Remove that annotation.",
+        )
+    } else if let Some(check) = selecting.iter().find(|check| check.external) {
+        refuse(
+            format!(
+                "{} hands Machine {name} to a remediation template, which would power-cycle its server undrained and not replace it.",
+                check.target
+            ),
+            "Pause that health check, and create one with no template for the control plane.",
+        )
+    } else if let [first, ..] = selecting[..] {
+        let evidence = format!(
+            "{} allows fewer unhealthy Machines than there would be with {name}, so it would do nothing.",
+            first.target
+        );
+        refuse(evidence, "Raise its limit of unhealthy Machines.")
+            .filter(|_| !selecting.iter().any(allows))
+    } else {
+        refuse(
+            format!(
+                "A control plane remediates only what a MachineHealthCheck selects, and none selects Machine {name}."
+            ),
+            "Create or unpause one for the control plane.",
+        )
+    }
+}
 /// Whether the pool has just the Machines that it wants, none of them on its way out.
 pub fn unsettled(pool: &PoolView, machines: &[Machine]) -> Option<Finding> {
     let own = || machines.iter().filter(|machine| pool.has(machine));
@@ -92,6 +161,12 @@ pub fn spared(s: Situation) -> Decision {
     let (pool, Some(victim)) = (s.pool()?, s.old_machine()?) else {
         return wait("the old Machine is gone");
     };
+    not_remediated(
+        victim,
+        s.facts.machines.all()?,
+        s.facts.health_checks.all()?,
+    )
+    .map_or(Ok(()), Err)?;
     match second_fault(pool, victim, s.facts.machines.all()?, s.facts.nodes.all()?) {
         Some(finding) => Err(finding.into()),
         None => Ok(format!("every other Machine of {} is Ready", pool.target)),

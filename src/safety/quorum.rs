@@ -2,15 +2,16 @@
 //! that loses quorum.
 
 use crate::model::action::{Decision, blocked, some_of, wait};
-use crate::model::facts::{Etcd, Member};
-use crate::model::finding::Code;
+use crate::model::facts::{Etcd, Facts, Member};
+use crate::model::finding::{Code, Finding};
 use crate::model::names::MemberId;
-use crate::model::objects::{Node, Role, Rollout};
+use crate::model::objects::{Node, Pod, Role, Rollout};
 use crate::model::plan::Step;
 use crate::model::situation::Situation;
 
 /// Whether the voters other than `leaving` are all healthy, and a majority of today's voters.
 pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {
+    etcd.alarmed().map_or(Ok(()), Err)?;
     let voters = || etcd.members.iter().filter(|member| !member.learner);
     let staying: Vec<_> = voters().filter(|m| !leaving.contains(&m.id)).collect();
     let troubles: Vec<_> = (staying.iter())
@@ -35,6 +36,30 @@ pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {
     ))
 }
 
+/// Whether a voter may be serving. One probe that failed does not show that it is broken; its
+/// Node or its pod has to say so too.
+pub fn may_serve(member: &Member, facts: &Facts) -> bool {
+    let (nodes, pods) = (facts.nodes.all(), facts.etcd_pods.all());
+    let runs = |node: &Node| {
+        let serves = |pods: &&[Pod]| pods.iter().any(|pod| pod.node == node.name() && pod.ready);
+        node.ready
+            && member.is_of(&node.name(), &node.addresses)
+            && pods.as_ref().ok().is_none_or(serves)
+    };
+    !member.learner
+        && (member.trouble.is_none() || nodes.ok().is_none_or(|nodes| nodes.iter().any(runs)))
+}
+
+pub fn alarm(etcd: &Etcd) -> Option<Finding> {
+    Some(Finding::blocker(
+        Code::EtcdAlarm,
+        format!(
+            "etcd has quorum but accepts no writes: {}.",
+            etcd.alarmed()?
+        ),
+        "For NOSPACE, follow OpenShift's \"Defragmenting etcd data\". For CORRUPT, stop that member. Then run `etcdctl alarm disarm`.",
+    ))
+}
 /// Whether every control-plane node runs the latest revision, so that none is about to restart.
 pub fn rolled_out(rollout: &Rollout, nodes: &[Node]) -> Decision {
     let (component, latest) = (&rollout.component, rollout.latest);
@@ -112,7 +137,7 @@ pub fn holds_without_old(s: Situation) -> Decision {
     if etcd
         .members
         .iter()
-        .any(|m| plan.remove.contains(&m.id) && m.healthy_voter())
+        .any(|m| plan.remove.contains(&m.id) && may_serve(m, s.facts))
     {
         rolled_out(&s.etcd_operator()?.rollout, s.facts.nodes.all()?)?;
     }

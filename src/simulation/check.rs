@@ -175,4 +175,5 @@ mutations! {
     without_only_victim: OnlyVictim, Setup::SET_WORKER, "a Machine other than the old one";
     without_old_gone: OldGone, Setup::DEAD_MASTER, "the name is reused";
     without_host_fit: HostFit, Setup::DEAD_MASTER, "MachineFailed";
+    without_host_free: HostFree, Setup::DEAD_MASTER.onto(Spare), "someone else's host";
 }

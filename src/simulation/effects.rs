@@ -2,7 +2,7 @@
 //!
 //! Harm is judged from the world itself, never from the journal or the facts.
 
-use super::parts::uid;
+use super::parts::{NOW, uid};
 use super::scene::{Scene, member_id};
 use super::setup::Setup;
 use super::world::{
@@ -34,8 +34,15 @@ impl Effect<'_> {
         )
     }
 
+    fn spare_free(&self) -> Result<(), Harm> {
+        forbid(
+            self.w.trouble.spare_claimed,
+            "the run goes on with someone else's host",
+        )
+    }
     fn may_destroy(&self) -> Result<(), Harm> {
         self.backed_up()?;
+        self.spare_free()?;
         let (w, replacing) = (&self.w, self.setup.job() == Job::Replace);
         let fenced = if replacing {
             !w.power || w.system == System::Replaced
@@ -191,8 +198,11 @@ impl Effect<'_> {
             Action::Backup(_) => {
                 self.w.backed_up = true;
                 return Ok(Some(Note::Backup(
-                    BackupRecord::default(),
-                    Some(Neighbour::default()),
+                    BackupRecord {
+                        taken: NOW,
+                        ..BackupRecord::default()
+                    },
+                    None,
                 )));
             }
             Action::ReadNetwork(_) => return Ok(Some(Note::Neighbour(Neighbour::default()))),
@@ -267,7 +277,10 @@ impl Effect<'_> {
             Action::DeleteOld(target) => self.delete_old(target)?,
             Action::WriteBmcSecret(None) => drop(self.w.bmc_secret.get_or_insert(Id::New)),
             Action::WriteBmcSecret(Some(target)) => drop(own(target, &[Id::New])?),
-            Action::WriteNetworkSecret(_) | Action::DiscardHost(_) => {
+            Action::WriteNetworkSecret(_)
+            | Action::WriteMetaDataSecret(_)
+            | Action::ClearDetachOptions(_)
+            | Action::DiscardHost(_) => {
                 return Err("an action is taken that nothing in this world calls for");
             }
             Action::CreateHost if self.w.new_host.is_some() || !self.w.metal3_runs() => {}
@@ -285,6 +298,7 @@ impl Effect<'_> {
                 });
             }
             Action::ConfigureHost(host) => {
+                self.spare_free()?;
                 self.edit_host(host, &[Id::New], |host| host.configured = true)?
             }
             Action::CreateMachine => self.create_machine()?,

@@ -1,8 +1,8 @@
 //! What can go wrong in the cluster. Crashes, lost replies and rival drivers are in `search`.
 
 use super::controllers::Turn;
-use super::setup::{Health, Setup};
-use super::world::{Id, Machine, Node, Phase, System, World};
+use super::setup::{Health, Replacement, Setup};
+use super::world::{Consumer, Id, Machine, Node, Phase, System, World};
 use crate::model::plan::Job;
 
 pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
@@ -62,6 +62,18 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
         setup.master() && !w.backed_up,
         "FAULT: the backup's disk fills",
         |w| w.trouble.backup_disk_full = true,
+    );
+    fault(
+        setup.replacement == Replacement::Spare
+            && w.new_host
+                .is_some_and(|host| host.consumer.is_none() && host.phase == Phase::Available),
+        "FAULT: someone else claims the spare",
+        |w| {
+            w.new_host
+                .iter_mut()
+                .for_each(|host| host.consumer = Some(Consumer::Stranger));
+            w.trouble.spare_claimed = true;
+        },
     );
     let uninspected = w
         .new_host

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::parts::{self, NOW, bmc_address, name, root_hint};
 use super::scene::Scene;
-use super::setup::{FREE, Health, Replacement, SPARE, Setup};
+use super::setup::{FREE, Health, PEER, Replacement, SIBLING, SPARE, Setup};
 use super::sight;
 use super::world::{Phase, World};
 use crate::engine::{Goal, Move, next};
@@ -20,7 +20,7 @@ use crate::model::version::Version;
 use crate::platform::openshift::{Profile, UserData};
 use crate::workflow::replace::Inputs;
 use crate::workflow::sources::{self, Endpoint, HostSecrets, Probe};
-use crate::workflow::survey::{Assessment, Survey};
+use crate::workflow::survey::{Assessment, NodeSurvey, Survey};
 use crate::workflow::{chain, repair};
 
 pub fn login() -> Login {
@@ -70,8 +70,8 @@ pub fn survey(scene: &Scene, world: &World) -> Survey {
         user_data: ["master", "worker"].map(user_data).into(),
         schemas: vec![crd("BareMetalHost", "v1alpha1"), crd("Machine", "v1beta1")],
         control_plane_machine_sets: Fact::Absent,
-        paused_pools: Fact::Absent,
-        volumes: Fact::Absent,
+        forced_wipes: Fact::Absent,
+        damaged: Vec::new(),
         open_runs: Vec::new(),
     }
 }
@@ -100,6 +100,8 @@ pub struct Fixture {
     pub request: Request,
     pub survey: Survey,
     pub secrets: HostSecrets,
+    /// Its pods are taken from the survey.
+    pub node: NodeSurvey,
 }
 
 impl Fixture {
@@ -123,9 +125,20 @@ impl Fixture {
         }
         let secrets = HostSecrets {
             login: Some(login()),
-            network: None,
+            ..HostSecrets::default()
+        };
+        let speaker = match (world.old_runs(), setup.master()) {
+            (true, _) => setup.old_server(),
+            (false, true) => PEER,
+            (false, false) => SIBLING,
         };
         Self {
+            node: NodeSurvey {
+                topology_keys: Fact::Absent,
+                network_state: Fact::Absent,
+                reports: vec![parts::report(speaker)],
+                ..NodeSurvey::default()
+            },
             survey: survey(&scene, &world),
             scene,
             world,
@@ -157,7 +170,12 @@ impl Fixture {
             survey,
             chain: &chain,
             named,
+            node: &NodeSurvey {
+                pods: survey.facts.pods.clone(),
+                ..self.node.clone()
+            },
             old_secrets: secrets,
+            spare_secrets: &HostSecrets::default(),
             old_bmc: old.as_ref(),
             new_bmc: new.as_ref(),
         }

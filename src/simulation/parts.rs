@@ -4,13 +4,17 @@ use std::fmt::Debug;
 use std::net::IpAddr;
 
 use super::setup::SPARE;
+use ipnet::IpNet;
+
 use crate::model::facts::Member;
 use crate::model::hardware::{BootMode, Disk, RootHints};
 use crate::model::labels::Labels;
 use crate::model::names::{HostName, MachineName, MemberId, NodeName, Uid};
+use crate::model::network::{Address, Nic, Port, Uplink};
 use crate::model::objects::{
     CertificateRequest, Csr, Hardware, Host, HostState, Machine, Meta, Node, Owner, Pod, Role,
 };
+use crate::model::report::{BlockDevice, NodeReport};
 use crate::model::system::{Power, System, SystemStatus};
 use crate::model::target::Kind;
 use crate::model::time::Time;
@@ -82,11 +86,12 @@ pub fn root_hint(server: usize) -> RootHints {
 /// A running pod of a ReplicaSet.
 pub fn pod(namespace: &str, name: &str, node: &NodeName, which: impl Debug) -> Pod {
     let mut meta = meta(Kind::Pod, namespace, name, which);
-    meta.owners.push(owner("ReplicaSet", Uid::default()));
+    meta.owners.push(owner("ReplicaSet", Uid::trusted(name)));
     Pod {
         meta,
         node: node.clone(),
         running: true,
+        ready: true,
         ..Pod::default()
     }
 }
@@ -190,6 +195,12 @@ impl Parts {
                     macs: vec![mac],
                     addresses: addresses.clone(),
                     disks,
+                    model: Some("Model 1".into()),
+                    nics: vec![Nic {
+                        name: "eno1".into(),
+                        mac: Some(mac),
+                        address: Some(addresses[0]),
+                    }],
                 },
                 ..Host::default()
             },
@@ -234,5 +245,41 @@ impl Parts {
                 trouble: None,
             },
         }
+    }
+}
+
+/// What a node says of itself when it is on DHCP, which gives it its name.
+pub fn report(server: usize) -> NodeReport {
+    let Parts { node, host, .. } = Parts::new(server, &name(server), Role::Worker, server);
+    let device = |(index, disk): (usize, Disk)| BlockDevice {
+        disk,
+        root: index == 0,
+        bootable: index == 0,
+        ..BlockDevice::default()
+    };
+    NodeReport {
+        node: node.name(),
+        uplink: Ok(Uplink {
+            ports: vec![Port {
+                name: "eno1".into(),
+                ..Port::default()
+            }],
+            addresses: vec![Address {
+                net: IpNet::new(node.addresses[0], 24).unwrap(),
+                dynamic: true,
+                gateway: Some([192, 0, 2, 254].into()),
+            }],
+            dns: vec!["192.0.2.253".into()],
+            ..Uplink::default()
+        }),
+        lease_name: Ok(Some(name(server))),
+        devices: Ok(host
+            .hardware
+            .disks
+            .into_iter()
+            .enumerate()
+            .map(device)
+            .collect()),
+        bridge_files: Vec::new(),
     }
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::parts::{self, NOW, Parts, labels, meta, name, owner, uid};
 use super::setup::{FREE, Health, PEER, RESTARTED, SIBLING, SPARE, Setup};
 use super::world::{self, Consumer, Id, Phase, Seat, Workload, World};
-use crate::model::facts::{Etcd, Fact, Facts, Member};
+use crate::model::facts::{Endpoints, Etcd, Fact, Facts, Member};
 use crate::model::labels::{Selector, Taint};
 use crate::model::names::{HostName, MemberId};
 use crate::model::objects::{
@@ -93,13 +93,13 @@ impl Scene {
         self.plan = Some(plan.clone());
         let Some(new) = &plan.new else { return };
         if let Some(manifest) = &new.host_manifest {
-            let mut host = metal3::host(manifest);
+            let mut host = metal3::host(manifest).unwrap();
             (host.meta.uid, host.meta.created) = (uid(Kind::BareMetalHost, Id::New), NOW);
             host.hardware = self.new.host.hardware.clone();
             self.new.host = host;
         }
         if let Some(manifest) = &new.machine_manifest {
-            let meta = machine_api::machine(manifest).meta;
+            let meta = machine_api::machine(manifest).unwrap().meta;
             self.new.machine.meta = Meta {
                 uid: uid(Kind::Machine, Id::New),
                 created: NOW,
@@ -179,6 +179,7 @@ impl Scene {
                 Consumer::OldMachine => Some(self.old.machine.meta.name.clone()),
                 Consumer::Reservation => self.successor()?.reservation.clone(),
                 Consumer::SetMachine => Some(SET_MACHINE.into()),
+                Consumer::Stranger => Some("someone-else".into()),
             }),
             externally_provisioned: matches!(state.phase, Phase::Unmanaged | Phase::External),
             deploying: matches!(state.phase, Phase::Provisioning | Phase::Provisioned),
@@ -252,7 +253,8 @@ impl Scene {
                 HostName::trusted(&parts.host.meta.name)
             });
             if let Some(new) = self.successor().filter(|_| state.decorated) {
-                (machine.node_labels, machine.taints) = (new.labels.clone(), new.taints.clone());
+                let (labels, taints) = new.machine_decoration();
+                (machine.node_labels, machine.taints) = (labels.clone(), taints.to_vec());
             }
             fail(&mut machine, state.failed);
             machine
@@ -300,9 +302,26 @@ impl Scene {
             .old_leads
             .then(|| member_id(self.setup, Id::Old))
             .or(healthy);
-        Etcd { members, leader }
+        Etcd {
+            members,
+            leader,
+            alarms: Vec::new(),
+        }
     }
 
+    /// A promoted member is listed from the next revision on.
+    fn endpoints(&self, w: &World) -> Endpoints {
+        let joined = [Id::Namesake, Id::New].map(|id| member_id(self.setup, id));
+        let listed = |member: &Member| {
+            !(member.learner || (w.etcd.revision_due && joined.contains(&member.id)))
+        };
+        let members = self.etcd(w).members.into_iter().filter(listed);
+        Endpoints {
+            voters: members
+                .map(|member| (Some(member.id), member.addresses[0]))
+                .collect(),
+        }
+    }
     fn rollout(&self, w: &World, component: &str, latest: u8, current: u8) -> Rollout {
         let entry = |parts: &Parts, current: u8| NodeRevision {
             node: parts.node.name(),
@@ -367,12 +386,12 @@ impl Scene {
             .iter()
             .filter(|_| w.paused)
             .map(|plan| pause_reason(&plan.run));
-        facts.health_checks = Fact::Present(vec![HealthCheck {
-            target: meta(Kind::MachineHealthCheck, HOSTS_NAMESPACE, "all", 0)
+        facts.health_checks = Fact::Present(vec![HealthCheck::new(
+            meta(Kind::MachineHealthCheck, HOSTS_NAMESPACE, "all", 0)
                 .target(Kind::MachineHealthCheck),
-            selector: Selector::default(),
-            paused_by: paused_by.collect(),
-        }]);
+            Selector::default(),
+            paused_by.collect(),
+        )]);
         if !self.setup.pool() {
             return;
         }
@@ -429,6 +448,10 @@ impl Scene {
         let with_pod = (self.masters().map(|(_, parts)| parts))
             .chain((etcd.old_entry && !etcd.aside).then_some(old))
             .chain(etcd.new_pod.then_some(&self.new));
+        let etcd_pod = |parts: &Parts| Pod {
+            ready: parts.etcd_pod.meta.uid != old.etcd_pod.meta.uid || w.old_etcd_runs(),
+            ..parts.etcd_pod.clone()
+        };
         let reason = self
             .plan
             .as_ref()
@@ -450,6 +473,11 @@ impl Scene {
             machine_sets: Fact::Absent,
             autoscalers: Fact::Absent,
             health_checks: Fact::Absent,
+            remediation_leases: Fact::Absent,
+            config_pools: Fact::Absent,
+            budgets: Fact::Absent,
+            volumes: Fact::Absent,
+            etcd_endpoints: Fact::Present(self.endpoints(w)),
             host_secrets: secrets(host_secret),
             etcd: Fact::Present(self.etcd(w)),
             etcd_operator: Fact::Present(EtcdOperator {
@@ -459,7 +487,7 @@ impl Scene {
                 redeployment_reason: reason.map(|plan| plan.reason.clone()).unwrap_or_default(),
             }),
             etcd_secrets: secrets(etcd_secret),
-            etcd_pods: Fact::Present(with_pod.map(|parts| parts.etcd_pod.clone()).collect()),
+            etcd_pods: Fact::Present(with_pod.map(etcd_pod).collect()),
             rollouts: Fact::Present(vec![self.rollout(w, "KubeAPIServer", 0, 0)]),
             operators: Fact::Present(vec![operator("baremetal"), operator("ingress")]),
             csrs: Fact::Present(self.csrs(w)),

@@ -2,11 +2,12 @@
 
 use std::mem::swap;
 
-use crate::engine::{Goal, needs_server};
+use crate::engine::{Goal, Wanted, needs_server};
 use crate::model::facts::Facts;
 use crate::model::journal::Journal;
 use crate::model::plan::Step::{self, *};
 use crate::model::situation::Situation;
+use crate::safety::storage::needs_volumes;
 
 /// One fact, by name, and a way to move it between two sets of facts.
 pub type Read = (&'static str, fn(&mut Facts, &mut Facts));
@@ -23,31 +24,33 @@ macro_rules! reads {
     };
 }
 
-/// Mirrors `engine::observe`.
+/// The observer's own list.
 pub fn reads(journal: &Journal, goal: Goal, facts: &Facts) -> Vec<Read> {
-    let driving = goal == Goal::Finish;
-    let at = |steps: &[Step]| driving && steps.contains(&journal.step());
-    let server = driving && needs_server(Situation { journal, facts });
-    let (control_plane, pool) = (journal.plan.etcd.is_some(), journal.plan.pool.is_some());
-    let quiet = at(&[Stage, Pause, ApproveCsrs]) || (at(&[CreateHost, Install]) && !server);
+    let (s, driving) = (Situation { journal, facts }, goal == Goal::Finish);
+    let wanted = Wanted::at(s, goal);
     let all = reads! {
         nodes if true,
         hosts if true,
         machines if true,
         health_checks if true,
-        server if server,
-        etcd if control_plane && driving && !quiet,
-        pods if at(&[Stage, Drain, Fence, ReleasePods]) || server,
-        attachments if at(&[ReleasePods]),
-        csrs if at(&[ApproveCsrs]),
-        operators if at(&[Finish]),
-        machine_sets if pool,
-        autoscalers if pool,
-        host_secrets if at(&[CreateHost]),
-        etcd_operator if control_plane,
-        etcd_secrets if control_plane && at(&[Redeploy, DeleteOld]),
-        etcd_pods if at(&[Backup, CheckNetwork, StopEtcd, AwaitVoter, Finish]),
-        rollouts if control_plane && at(&[DeleteOld, AwaitVoter, Finish]),
+        server if driving && (needs_server(s) || s.old_server_retired()),
+        etcd if wanted.etcd,
+        pods if wanted.pods,
+        budgets if wanted.budgets,
+        attachments if wanted.attachments,
+        csrs if wanted.csrs,
+        operators if wanted.operators,
+        remediation_leases if wanted.remediation_leases,
+        config_pools if wanted.config_pools,
+        machine_sets if wanted.pool,
+        autoscalers if wanted.pool,
+        host_secrets if wanted.host_secrets,
+        etcd_operator if wanted.etcd_operator,
+        etcd_endpoints if wanted.etcd_endpoints,
+        etcd_secrets if wanted.etcd_secrets,
+        etcd_pods if wanted.etcd_pods,
+        rollouts if wanted.rollouts,
+        volumes if driving && needs_volumes(s),
     };
     all.into_iter()
         .filter_map(|(wanted, read)| wanted.then_some(read))

@@ -64,7 +64,7 @@ pub fn explains_block(trouble: &Trouble, code: Code) -> bool {
         (Code::AddressUnfit, trouble.recreated || trouble.recovered),
         (Code::BmcWrongServer, trouble.bmc_moved),
         (Code::ScaleDownAmbiguous, trouble.sibling_failed),
-        (Code::HostInUse, trouble.remediated),
+        (Code::HostInUse, trouble.remediated || trouble.spare_claimed),
         (Code::RootDiskUnfit, trouble.disk_swapped),
     ];
     reasons.contains(&(code, true))

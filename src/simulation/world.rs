@@ -36,6 +36,8 @@ pub enum Consumer {
     /// The plan's reservation, which is also the name of a Machine that the run makes.
     Reservation,
     SetMachine,
+    /// Whoever has claimed the spare since the plan was made.
+    Stranger,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -141,6 +143,7 @@ pub struct Trouble {
     pub remediated: bool,
     pub backup_disk_full: bool,
     pub disk_swapped: bool,
+    pub spare_claimed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -1,23 +1,27 @@
 //! Lets the new node in: its client certificate first, then its serving certificate.
 
+use super::finish;
 use super::provision;
 use crate::model::action::{Action, Decision, act, blocked, wait};
 use crate::model::finding::Code;
+use crate::model::names::{NodeName, short};
 use crate::model::objects::{Csr, Node, Object};
 use crate::model::situation::Situation;
 use crate::model::time::minutes;
 use crate::safety::csr::{BOOTSTRAPPER, CLIENT_SIGNER, Expected, SERVING_SIGNER, asked_name};
+use crate::safety::fit::naming_advice;
 
 /// Whether `asked` is what a node called `name` says when DHCP or DNS is not as planned.
 fn misnamed(asked: &str, name: &str) -> bool {
-    let short = |name| str::split(name, '.').next();
-    asked != name && (short(asked) == short(name) || short(asked) == Some("localhost"))
+    asked != name && (short(asked) == short(name) || NodeName::is_localhost(asked))
 }
 
 pub fn approve(s: Situation) -> Decision {
     provision::machine_sound(s)?;
     let expected = Expected::of(s)?;
     let (name, node) = (expected.name.as_str(), s.new_node()?);
+    // Before it is Ready, so that its taints keep pods off it from the start.
+    node.map_or(Ok(()), |node| finish::decorate(s, node))?;
     let signer = if node.is_some() {
         SERVING_SIGNER
     } else {
@@ -77,9 +81,8 @@ pub fn approve(s: Situation) -> Decision {
                 "CSR {csr} asks for the name {asked}, but the new node is to be {name}. It is left pending."
             ),
             format!(
-                "The name comes from DHCP or reverse DNS: correct it there, reboot the server and \
-                 run `replace-node resume`. If {asked} is right, run `replace-node resume --amend \
-                 --new-name {asked}`."
+                "{}, reboot it, and run `replace-node resume`.",
+                naming_advice(asked, "replace-node resume --amend")
             ),
         );
     }
@@ -87,7 +90,7 @@ pub fn approve(s: Situation) -> Decision {
         .next()
         .map(|(csr, asked)| format!("; CSR {csr} is for {asked}, and is left pending"));
     wait(format!(
-        "waiting for {name} to boot and ask for a certificate{}",
+        "waiting for {name} to boot and ask for a certificate{}; if it never does, look at its console: an old RHCOS on another disk stops the first boot",
         other.unwrap_or_default()
     ))
 }

@@ -1,36 +1,53 @@
 //! Getting workloads off the old node: by eviction while it lives, by force once it is fenced.
 
 use super::{fence, holds};
-use crate::model::action::{Action, Change, Decision, act, some_of, wait};
+use crate::model::action::{Action, Change, Decision, Pending, act, some_of, wait};
+use crate::model::journal::Note;
 use crate::model::objects::Object;
 use crate::model::plan::Job;
 use crate::model::situation::Situation;
 use crate::platform::kubernetes::OUT_OF_SERVICE;
-use crate::safety::drain::{belongs_to_node, drained, objection, remaining};
+use crate::safety::drain::{
+    belongs_to_node, drained, evictee, is_installer, leaving, objections, remaining,
+};
 
 pub fn drain(s: Situation) -> Decision {
-    let node = s
-        .old_node()?
-        .filter(|node| node.ready || s.plan().job == Job::Drain);
-    let (Some(node), Some(options)) = (node, &s.old()?.drain) else {
-        return Ok("the node is not Ready, so its pods go once its server is off".into());
+    let (Some(node), Some(options)) = (s.old_node()?, &s.old()?.drain) else {
+        return Ok("the node is dead or gone, so its pods go once its server is off".into());
     };
-    let pods = remaining(s.facts.pods.all()?, options, s.facts.now);
-    if let Some(finding) = objection(&pods, options) {
+    let pods = leaving(s)?;
+    if let Some(finding) = objections(&pods, s.facts.budgets.all()?, options)
+        .into_iter()
+        .next()
+    {
         return Err(finding.into());
     }
     if !node.cordoned {
         holds::take(node, Change::Cordoned)?;
     }
-    let running: Vec<_> = pods
-        .iter()
-        .filter(|pod| !pod.meta.deleting)
-        .map(|pod| pod.target())
-        .collect();
-    if !running.is_empty() {
-        return act(Action::Evict(running));
+    // Its pods may still be running, so their budgets still count.
+    if !node.ready && !pods.is_empty() && s.plan().job != Job::Drain {
+        return wait(format!(
+            "{} was Ready when the plan was made, and is not now; if it has died, stop and run `replace-node resume --node-is-dead`",
+            node.meta.name
+        ));
     }
-    drained(s, node, options)
+    let running = || {
+        pods.iter()
+            .filter(|pod| !pod.meta.deleting && !is_installer(pod))
+    };
+    let unlisted: Vec<_> = running()
+        .map(|pod| evictee(pod))
+        .filter(|pod| !s.journal.evicting.contains(pod))
+        .collect();
+    if !unlisted.is_empty() {
+        return Err(Pending::Record(Note::Evicting(unlisted)));
+    }
+    let targets: Vec<_> = running().map(|pod| pod.target()).collect();
+    if !targets.is_empty() {
+        return act(Action::Evict(targets));
+    }
+    drained(s, node)
 }
 
 /// No budget is asked: these pods stopped running when their server did.

@@ -1,9 +1,11 @@
 //! Fencing: stop Metal3 from powering the old server on, power it off, and see that it is off.
 
+use crate::model::finding::Code;
+use crate::safety::host::paused;
 use std::time::Duration;
 
 use super::{drain, holds};
-use crate::model::action::{Action, Change, Decision, Hold, Pending, act, some_of, wait};
+use crate::model::action::{Action, Change, Decision, Hold, Pending, act, blocked, some_of, wait};
 use crate::model::facts::Fact;
 use crate::model::objects::{Host, HostState, Object};
 use crate::model::plan::{Fence, Step};
@@ -29,6 +31,31 @@ pub fn keep_off(s: Situation) -> Decision {
     Guard::Fenced.check(s)
 }
 
+/// Keeps a retired server out of the cluster until the run ends. By now it may have been
+/// unplugged, so a BMC that does not answer holds nothing up.
+pub fn watch(s: Situation) -> Result<(), Pending> {
+    if let Some(node) = s.returned_node()? {
+        let name = &node.meta.name;
+        let bmc = match &s.old()?.fence {
+            Fence::Redfish(server) => format!(" through its BMC at {}", server.bmc.authority()),
+            Fence::Attested { .. } | Fence::StopEtcd | Fence::Delegated => String::new(),
+        };
+        return blocked(
+            Code::ObjectRecreated,
+            format!(
+                "The old server has come on again, and has registered Node {name}, which has no host or Machine."
+            ),
+            format!(
+                "Power it off{bmc}, run `oc delete node {name}`, then run `replace-node resume`."
+            ),
+        );
+    }
+    let on = matches!(&s.facts.server, Fact::Present(server) if server.power == Power::On);
+    if on && s.old_server_retired() && Guard::RightServer.check(s).is_ok() {
+        return act(Action::PowerOff);
+    }
+    Ok(())
+}
 /// The old host, if Metal3 could power it. It never powers an unmanaged one, and cannot detach
 /// one that it is deleting.
 pub fn managed_host(s: Situation<'_>) -> Result<Option<&Host>, Pending> {
@@ -37,13 +64,14 @@ pub fn managed_host(s: Situation<'_>) -> Result<Option<&Host>, Pending> {
 }
 
 pub fn detach(host: &Host) -> Result<(), Pending> {
+    paused(host).map_or(Ok(()), Err)?;
     if !host.detach_asked {
         return holds::take(host, Change::Detached);
     }
     if host.state.can_detach() && !host.detached {
         return wait(format!(
-            "waiting for Metal3 to detach host {}",
-            host.meta.name
+            "waiting for Metal3 to detach the host; {}",
+            host.condition()
         ));
     }
     Ok(())
@@ -65,6 +93,7 @@ pub fn fence(s: Situation) -> Decision {
         if s.old()?.drain.is_some() {
             drain::drain(s)?;
         }
+        s.old_host()?.and_then(paused).map_or(Ok(()), Err)?;
         Guard::TargetDown.check(s)?;
     }
     let host = managed_host(s)?;

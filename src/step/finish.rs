@@ -6,14 +6,16 @@ use super::{etcd, holds};
 use crate::model::action::{Action, Decision, Pending, act, some_of, wait};
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::Note;
-use crate::model::objects::{Node, Object};
+use crate::model::objects::{ConfigPool, Node, Object};
 use crate::model::request::Redeploy;
 use crate::model::situation::Situation;
 use crate::model::time::minutes;
+use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::safety::quorum::{self, rolled_out};
 
-/// How long an operator that is not making progress gets to recover by itself.
-const OPERATOR_GRACE: Duration = Duration::from_secs(60);
+/// How long an operator that is not making progress gets to recover by itself. They report a
+/// change only after two minutes, and etcd's after ten.
+const OPERATOR_GRACE: Duration = minutes(10);
 /// How long `--redeploy if-needed` gives the new node's etcd pod to appear.
 const ETCD_POD_GRACE: Duration = minutes(10);
 
@@ -31,6 +33,17 @@ pub fn etcd_rolled_out(s: Situation) -> Decision {
 fn settled(s: Situation) -> Result<(), Pending> {
     etcd_rolled_out(s)?;
     let etcd = &s.etcd_operator()?.rollout;
+    // A promotion starts one more rollout, after a gap in which all looks settled.
+    let endpoints = s.facts.etcd_endpoints.known()?;
+    let mut voters = s.etcd()?.members.iter().filter(|member| !member.learner);
+    if let Some(member) =
+        voters.find(|member| !endpoints.is_some_and(|listed| listed.lists(member)))
+    {
+        return wait(format!(
+            "waiting for an etcd revision that lists member {}",
+            member.label()
+        ));
+    }
     for rollout in s.facts.rollouts.all()?.iter().chain([etcd]) {
         rolled_out(rollout, s.facts.nodes.all()?)?;
         if let Some(condition) = &rollout.unsettled {
@@ -43,6 +56,35 @@ fn settled(s: Situation) -> Result<(), Pending> {
     Ok(())
 }
 
+/// Puts the plan's labels and taints on the new Node. What others change afterwards stays changed.
+pub fn decorate(s: Situation, node: &Node) -> Result<(), Pending> {
+    let new = s.successor()?;
+    if node.wears(&new.labels, &new.taints) || s.journal.decorated.as_ref() == Some(&node.meta.uid)
+    {
+        return Ok(());
+    }
+    act(Action::Decorate(node.target()))
+}
+
+/// A node boots as a plain worker. A role label then moves it to its own pool, and reboots it.
+pub fn configured(s: Situation, node: &Node) -> Result<(), Pending> {
+    let pool = ConfigPool::of(s.facts.config_pools.all()?, &node.meta.labels);
+    let own = &node.config;
+    match pool.filter(|pool| !pool.paused) {
+        Some(pool)
+            if own.state != "Done" || own.current != pool.config || own.desired != pool.config =>
+        {
+            wait(format!(
+                "waiting for {} to run {} of MachineConfigPool {}; its machine-config daemon says: {}",
+                node.meta.name,
+                pool.config,
+                pool.name,
+                format!("{} {}", own.state, own.reason).trim()
+            ))
+        }
+        _ => Ok(()),
+    }
+}
 /// The node that the run leaves behind: Ready, and with the plan's labels and taints.
 fn ready_node(s: Situation<'_>) -> Result<&Node, Pending> {
     let node = if s.plan().new.is_some() {
@@ -54,18 +96,25 @@ fn ready_node(s: Situation<'_>) -> Result<&Node, Pending> {
         return wait("the Node does not exist");
     };
     if let Some(new) = &s.plan().new {
-        if !node.wears(&new.labels, &new.taints) {
-            return act(Action::Decorate(node.target()));
-        }
+        decorate(s, node)?;
         if let Some(machine) = s
             .new_machine()?
             .filter(|m| m.node.as_ref() != Some(&new.name))
         {
+            // nodelink remembers readiness by name, and links only when that changes.
+            let repair = if node.ready {
+                format!(
+                    "; if this lasts, restart nodelink: `oc -n {HOSTS_NAMESPACE} delete pod -l k8s-app=controller`"
+                )
+            } else {
+                String::new()
+            };
             return wait(format!(
-                "waiting for {} to be linked to the Node",
+                "waiting for {} to be linked to the Node{repair}",
                 machine.target()
             ));
         }
+        configured(s, node)?;
     }
     if !node.ready {
         return wait(format!("waiting for {} to be Ready", node.meta.name));

@@ -146,12 +146,15 @@ pub fn recreate(s: Situation) -> Decision {
     let (group, pool) = (s.group()?, s.pool()?);
     reserve_others(s)?;
     let Some(machine) = s.old_machine()? else {
+        offer_hosts(s)?;
         return Ok(format!("{} is gone", old_machine_target(s)?));
     };
     if machine.meta.deleting {
         return going(machine);
     }
-    pool::obstacle(pool).map_or(Ok(()), Err)?;
+    pool::obstacle(pool)
+        .or(pool::stalled(pool))
+        .map_or(Ok(()), Err)?;
     keep_drained(s)?;
     let reused = |host: &Host| {
         group
@@ -209,6 +212,14 @@ pub fn prepare_hosts(s: Situation) -> Decision {
                 "Run `replace-node abort --forget`.",
             );
         }
+        if host.claimable() {
+            holds::take(
+                host,
+                Change::Reserved {
+                    consumer: s.plan().run.placeholder(),
+                },
+            )?;
+        }
         let labelled = wanted
             .labels
             .iter()
@@ -234,20 +245,27 @@ pub fn prepare_hosts(s: Situation) -> Decision {
     ))
 }
 
-pub fn grow(s: Situation) -> Decision {
-    let group = s.group()?;
-    reserve_others(s)?;
+/// Lifts the reservation of the chosen hosts, so that the pool's new Machines can take them.
+fn offer_hosts(s: Situation) -> Result<(), Pending> {
     let (consumer, hosts) = (s.plan().run.placeholder(), s.facts.hosts.all()?);
-    let mut own = group
+    let mut own = s
+        .group()?
         .hosts
         .iter()
         .filter_map(|wanted| named(hosts, wanted.name.as_str()));
-    if let Some(host) = own.find(|host| host.consumer.as_ref() == Some(&consumer)) {
-        return act(Action::Release(Hold::new(
+    match own.find(|host| host.consumer.as_ref() == Some(&consumer)) {
+        Some(host) => act(Action::Release(Hold::new(
             host.target(),
             Change::Reserved { consumer },
-        )));
+        ))),
+        None => Ok(()),
     }
+}
+
+pub fn grow(s: Situation) -> Decision {
+    let group = s.group()?;
+    reserve_others(s)?;
+    offer_hosts(s)?;
     if group.set_manifest.is_some()
         && !s
             .facts
@@ -263,7 +281,9 @@ pub fn grow(s: Situation) -> Decision {
         count if count == group.to => Ok(format!("{} wants {count} Machines", pool.target)),
         count if count != group.from => resized_by_another(pool, group.from),
         _ => {
-            pool::obstacle(pool).map_or(Ok(()), Err)?;
+            pool::obstacle(pool)
+                .or(pool::stalled(pool))
+                .map_or(Ok(()), Err)?;
             ask(GroupAction::Grow {
                 owner: pool.owner.clone(),
                 entry: pool.entry.clone(),
@@ -330,6 +350,7 @@ pub fn await_nodes(s: Situation) -> Decision {
         .map(|node| &node.meta.name)
         .collect();
     if ready.len() >= group.arrivals as usize {
+        nodes().try_for_each(|node| super::finish::configured(s, node))?;
         return Ok(format!("Ready: {}", some_of(ready)));
     }
     if let Some((machine, _)) = arrived.iter().find(|(machine, _)| machine.failed()) {

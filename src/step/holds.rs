@@ -1,5 +1,6 @@
 //! Taking holds, keeping them in force, and closing them.
 
+use crate::safety::remediation::competitor;
 use std::collections::BTreeMap;
 
 use super::fence;
@@ -68,8 +69,41 @@ pub fn close(s: Situation, chosen: impl Fn(&Hold) -> bool) -> Result<(), Pending
     }
 }
 
-/// Takes again what an abort, another run or a person has released too early.
+/// Whether the host or Node that a hold was on has been deleted.
+fn has_gone(s: Situation, hold: &Hold) -> bool {
+    let target = &hold.target;
+    match target.kind {
+        Kind::BareMetalHost => s
+            .facts
+            .hosts
+            .all()
+            .is_ok_and(|all| pinned(all, target).is_none()),
+        Kind::Node => s
+            .facts
+            .nodes
+            .all()
+            .is_ok_and(|all| pinned(all, target).is_none()),
+        _ => false,
+    }
+}
+
+/// Drops holds that have lost their purpose, and takes again what an abort, another run or a
+/// person has released too early.
 pub fn keep(s: Situation) -> Result<(), Pending> {
+    close(s, |hold| has_gone(s, hold))?;
+    if let Some(new) = s.plan().new.as_ref().filter(|_| !s.installing()) {
+        // After an amendment. A MachineSet must not get the former spare either.
+        let former = |hold: &Hold| {
+            matches!(hold.change, Change::Reserved { .. })
+                && Some(&hold.target) != new.spare.as_ref()
+        };
+        close(s, |hold| former(hold) && s.plan().pool.is_none())?;
+        if s.journal.passed(Step::Fence)
+            || (s.journal.passed(Step::Stage) && s.old()?.drain.is_some())
+        {
+            reserve_spare(s)?;
+        }
+    }
     if s.journal.passed(Step::Pause) {
         pause(s)?;
     }
@@ -94,7 +128,7 @@ pub fn reserve_spare(s: Situation) -> Result<(), Pending> {
         return Ok(());
     };
     match (s.new_host()?, &new.reservation) {
-        (Some(host), Some(name)) if host.consumer.is_none() => take(
+        (Some(host), Some(name)) if host.claimable() => take(
             host,
             Change::Reserved {
                 consumer: name.clone(),
@@ -129,7 +163,16 @@ pub fn override_quorum_guard(s: Situation) -> Result<(), Pending> {
     }
 }
 
-pub fn pause(s: Situation) -> Decision {
+/// Nothing new begins once the health checks are paused, so what has begun is looked for then.
+pub fn pause_competitors(s: Situation) -> Decision {
+    let evidence = pause(s)?;
+    match competitor(&s.old()?.name, s.facts, s.plan().waivers)? {
+        Some(finding) if finding.blocks() => Err(finding.into()),
+        _ => Ok(evidence),
+    }
+}
+
+fn pause(s: Situation) -> Decision {
     let (old, reason) = (s.old()?, pause_reason(&s.plan().run));
     let by_node = |check: &HealthCheck| check.target.kind == Kind::NodeHealthCheck;
     let competes = |check: &&HealthCheck| {

@@ -20,12 +20,23 @@ pub use abort::decide as decide_abort;
 
 pub use prepare::foothold;
 
-use crate::model::action::Decision;
+use crate::model::action::{Decision, Pending};
 use crate::model::group::Phase;
 use crate::model::plan::Step;
 use crate::model::situation::Situation;
+use crate::safety::storage;
 
 pub fn decide(s: Situation) -> Decision {
+    match current_step(s) {
+        Err(Pending::Act(action)) if prepare::needs_new_backup(s, &action) => {
+            prepare::take_backup(s)
+        }
+        decision => decision,
+    }
+}
+
+fn current_step(s: Situation) -> Decision {
+    fence::watch(s)?;
     let step = s.journal.step();
     let closing = |last| step == last || s.journal.passed(last);
     if !closing(Step::Finish) && !closing(Step::Release) {
@@ -36,8 +47,10 @@ pub fn decide(s: Situation) -> Decision {
         Step::Stage => prepare::stage(s),
         Step::Backup => prepare::backup(s),
         Step::CheckNetwork => prepare::network(s),
-        Step::Pause => holds::pause(s),
-        Step::Drain => drain::drain(s),
+        Step::Pause => holds::pause_competitors(s),
+        Step::Drain => {
+            drain::drain(s).and_then(|evidence| storage::claims_kept(s).and(Ok(evidence)))
+        }
         Step::MoveLeader => etcd::move_leader(s),
         Step::Fence => fence::fence(s),
         Step::StopEtcd => etcd::stop(s),

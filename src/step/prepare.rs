@@ -13,6 +13,7 @@ use crate::safety::guard::Guard;
 /// The plan may have waited at a prompt for a long time.
 pub fn check(s: Situation) -> Decision {
     Guard::NoNamesake.check(s)?;
+    Guard::HostFree.check(s)?;
     let state = match s.old()?.drain {
         Some(_) => format!("{} will be drained", s.old()?.name),
         None => Guard::TargetDown.check(s)?,
@@ -26,6 +27,7 @@ pub fn stage(s: Situation) -> Decision {
     if s.plan().new.is_some() && (s.old()?.drain.is_some() || !fence::hosts_metal3(s)?) {
         holds::reserve_spare(s)?;
     }
+    Guard::HostFree.check(s)?;
     Ok(format!("run {}", s.plan().run))
 }
 
@@ -59,17 +61,27 @@ pub fn foothold_on(pods: &[Pod], node: &NodeName) -> Option<Foothold> {
     })
 }
 
+pub fn take_backup(s: Situation) -> Decision {
+    match foothold(
+        s.etcd()?,
+        s.facts.nodes.all()?,
+        s.facts.etcd_pods.all()?,
+        Some(&s.old()?.name),
+    ) {
+        Some(foothold) => act(Action::Backup(foothold)),
+        None => wait("no master has a healthy member to back up from"),
+    }
+}
+
+/// A run may be resumed days later. Powering a server off again never waits for this.
+pub fn needs_new_backup(s: Situation, action: &Action) -> bool {
+    let fencing = *action == Action::PowerOff && !s.journal.passed(Step::Fence);
+    (action.irreversible() || fencing) && s.journal.backup_is_stale(s.facts.now)
+}
+
 pub fn backup(s: Situation) -> Decision {
     let Ok(evidence) = Guard::BackedUp.check(s) else {
-        return match foothold(
-            s.etcd()?,
-            s.facts.nodes.all()?,
-            s.facts.etcd_pods.all()?,
-            Some(&s.old()?.name),
-        ) {
-            Some(foothold) => act(Action::Backup(foothold)),
-            None => wait("no master has a healthy member to back up from"),
-        };
+        return take_backup(s);
     };
     if s.plan().new.is_some() {
         network(s)?;
@@ -89,7 +101,7 @@ fn ready_master(s: Situation) -> Result<Foothold, Pending> {
     foothold.map_or_else(|| wait("no control-plane node is Ready"), Ok)
 }
 
-/// An Assisted node's static settings exist only on its own disk, so a neighbour has to tell.
+/// Only a stored plan can leave the network unstated; then a neighbour has to tell.
 pub fn network(s: Situation) -> Decision {
     match (&s.successor()?.network, &s.journal.neighbour) {
         (Network::Dhcp, _) => Ok("DHCP, as asked".into()),

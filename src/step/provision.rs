@@ -60,15 +60,11 @@ pub fn create_host(s: Situation) -> Decision {
     if let Network::Data { .. } = new.network {
         secret(s, &new.network_secret, Action::WriteNetworkSecret)?;
     }
+    if let Some(name) = &new.extras.meta_data_secret {
+        secret(s, name, Action::WriteMetaDataSecret)?;
+    }
     let Some(host) = host else {
-        if new.spare.is_some() {
-            let evidence = format!("The spare host {} has been deleted.", new.host);
-            return blocked(
-                Code::HostMissing,
-                evidence,
-                "Run `replace-node abort --forget`, and start again.",
-            );
-        }
+        Guard::HostFree.check(s)?;
         keep_old_off(s)?;
         return act(Action::CreateHost);
     };
@@ -86,13 +82,11 @@ pub fn create_host(s: Situation) -> Decision {
 }
 
 fn decorated(machine: &Machine, new: &New) -> bool {
-    new.labels
+    let (labels, taints) = new.machine_decoration();
+    labels
         .iter()
         .all(|(key, value)| machine.node_labels.get(key) == Some(value))
-        && new
-            .taints
-            .iter()
-            .all(|taint| machine.taints.contains(taint))
+        && taints.iter().all(|taint| machine.taints.contains(taint))
 }
 
 /// A MachineSet's new Machine takes any free host, so ours is made the only one it can get.
@@ -165,6 +159,9 @@ pub fn install(s: Situation) -> Decision {
     let Some(host) = s.new_host()? else {
         return wait(format!("host {} does not exist", new.host));
     };
+    if !s.installing() {
+        Guard::HostFree.check(s)?;
+    }
     if !host.deploying {
         if let (Some(machine), None) = (s.new_machine()?, &s.plan().pool) {
             return wait(format!(

@@ -9,6 +9,7 @@ use crate::model::plan::Pool;
 use crate::model::situation::{Situation, stranger};
 use crate::platform::openshift::etcd_secret_names;
 use crate::safety::guard::Guard;
+use crate::safety::host::paused;
 
 fn delete(s: Situation, object: &impl Object) -> Decision {
     fence::keep_off(s)?;
@@ -16,15 +17,20 @@ fn delete(s: Situation, object: &impl Object) -> Decision {
 }
 
 fn delete_host(s: Situation, host: &Host) -> Decision {
+    paused(host).map_or(Ok(()), Err)?;
     if host.meta.deleting {
         return wait(format!(
             "waiting for the old host to go; {}",
             host.condition()
         ));
     }
-    // Deprovisioning would erase every disk's metadata, data disks included.
-    if host.cleans_disks && !host.detached && host.state != HostState::Unmanaged {
+    // Deprovisioning would erase every disk's metadata, data disks included. A detached host is
+    // deprovisioned too, if someone attaches it before it has gone.
+    if host.cleans_disks && host.state != HostState::Unmanaged {
         return act(Action::DisableCleaning(host.target()));
+    }
+    if host.detach_has_options {
+        return act(Action::ClearDetachOptions(host.target()));
     }
     delete(s, host)
 }

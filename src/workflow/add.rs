@@ -1,5 +1,6 @@
 //! The plan for new workers: their hosts, the pool that takes them, and what their Nodes wear.
 
+use super::root_disk::{self, Installed};
 use serde_json::{Value, json};
 
 use super::chain::other_servers;
@@ -35,6 +36,20 @@ pub struct Addition {
 }
 
 impl Addition {
+    /// Whether `pool` is the one that `--pool` names, if that is given.
+    fn means(&self, pool: &PoolView) -> bool {
+        (self.pool.as_ref())
+            .is_none_or(|name| pool.target.name == *name || pool.entry.as_ref() == Some(name))
+    }
+
+    /// Whether an open run's `group` grows the pool that this one would.
+    pub fn concerns(&self, group: &Group, survey: &Survey) -> bool {
+        let mut pools = survey.facts.pools.all().unwrap_or_default().iter();
+        self.pool
+            .as_ref()
+            .is_none_or(|name| *name == group.pool.name)
+            || pools.any(|pool| pool.target == group.pool && self.means(pool))
+    }
     /// Whether an open run's `group` is what this asks for.
     pub fn is(&self, group: &Group, request: &Request) -> bool {
         let hosts = || group.hosts.iter();
@@ -91,10 +106,7 @@ impl Growth<'_> {
             .filter(|pool| !pool.control_plane)
             .collect();
         let wanted = self.addition.pool.as_deref();
-        let meant = |pool: &&&PoolView| {
-            wanted
-                .is_none_or(|name| pool.target.name == name || pool.entry.as_deref() == Some(name))
-        };
+        let meant = |pool: &&&PoolView| self.addition.means(pool);
         let names = some_of(pools.iter().map(|pool| &pool.target.name));
         let cluster = &self.survey.profile.identity.name;
         let manifest = match (
@@ -131,7 +143,12 @@ impl Growth<'_> {
                 ));
             }
         };
-        let pool = machine_set::pool(&manifest);
+        let pool = machine_set::pool(&manifest).map_err(|why| {
+            missing(
+                format!("The MachineSet cannot be used: {why}."),
+                "Correct the file.",
+            )
+        })?;
         if pools
             .iter()
             .any(|other| other.target.name == pool.target.name)
@@ -177,12 +194,22 @@ impl Growth<'_> {
             row: Some(row),
             host: None,
             chosen: &chosen,
+            version: profile.identity.version,
         };
         let hosts: Vec<_> = facts.hosts.all().ok()?.iter().collect();
-        let (boot_mac, root) = (server.boot_mac(out, &hosts), server.root(out, "add"));
-        let nmstate = out
-            .keep(network::of_row(row, boot_mac?, profile.identity.version))?
-            .filter(|_| !request.dhcp);
+        let (boot_mac, root) = (
+            server.boot_mac(out, &hosts, &[]),
+            root_disk::choose(out, &server, &Installed::default(), "add"),
+        );
+        let nmstate = match request.dhcp {
+            true => None,
+            false => out.keep(network::of_row(
+                row,
+                boot_mac?,
+                None,
+                profile.identity.version,
+            ))?,
+        };
         let spec = HostSpec {
             name: row.name.clone(),
             namespace: namespace.into(),
@@ -190,8 +217,8 @@ impl Growth<'_> {
             secret: bmc_secret_name(&row.name),
             insecure: chosen.trust == Trust::Insecure,
             boot_mac: boot_mac?,
-            boot_mode: server.boot_mode(),
-            root: Some(root?),
+            boot_mode: server.boot_mode(out),
+            root: Some(root?.hint),
             network_secret: nmstate.as_ref().map(|_| network_secret_name(&row.name)),
         };
         let mut secrets = vec![host::bmc_secret(
@@ -360,6 +387,7 @@ impl Growth<'_> {
         let machines = out.keep(survey.facts.machines.all())?;
         out.findings
             .extend(pool::obstacle(&pool).or(pool::unsettled(&pool, machines)));
+        out.findings.extend(pool::stalled(&pool));
         if let Some(name) = &pool.user_data {
             checks::user_data(out, survey, name, Role::Worker);
             checks::provisioning(out, survey);
@@ -384,6 +412,8 @@ impl Growth<'_> {
             .taints
             .retain(|taint| !request.taints.iter().any(|given| given.replaces(taint)));
         group.taints.extend(request.taints.clone());
+        out.needs
+            .extend(delegate::needs(Job::Add, &group, &pool, &survey.facts));
         let hosts = (!group.hosts.is_empty()).then_some(Step::PrepareHosts);
         let steps = [
             Some(Step::Stage),

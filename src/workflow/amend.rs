@@ -1,19 +1,28 @@
 //! Corrects a plan in mid-run, under the same checks that it passed at first.
 
+use super::batch::relaxed;
+use super::root_disk::{self, Installed};
+use super::{host_fields, naming, network};
+use crate::manifest::host::network_secret_name;
+use crate::model::facts::{Fact, Facts};
+use crate::model::names::{HostName, NodeName};
+use crate::platform::machine_api;
+use crate::platform::nmstate::desired;
+use crate::safety::fit;
 use secrecy::ExposeSecret;
 
 use super::chain::other_servers;
 use super::checks;
 use super::hardware::Described;
 use super::servers::{self, Chosen};
-use super::sources::{Endpoint, Probe};
+use super::sources::{Endpoint, HostSecrets, Probe};
 use super::survey::{Assessment, Survey};
 use crate::manifest::replacement;
 use crate::model::bmc::{BmcAddress, Login, Trust};
-use crate::model::finding::Code;
+use crate::model::finding::{Code, Finding};
 use crate::model::journal::Journal;
-use crate::model::objects::{Host, named};
-use crate::model::plan::{Fence, Network, New, Plan, Step};
+use crate::model::objects::{Host, Node, Object, named, pinned};
+use crate::model::plan::{Fence, HostExtras, Network, New, Plan, Step};
 use crate::model::request::{Credentials, Request};
 use crate::model::situation::Situation;
 use crate::model::system::System;
@@ -21,6 +30,26 @@ use crate::safety::identity::{Identity, Proof, compare, prove};
 
 const FIX: &str = "replace-node resume --amend";
 
+/// The host that `--with` names.
+pub fn spare<'a>(request: &Request, facts: &'a Facts) -> Option<&'a Host> {
+    named(facts.hosts.all().ok()?, request.with.as_ref()?.as_str())
+}
+
+/// Refuses `--node-is-dead` for a node that is Ready.
+pub fn not_dead(request: &Request, plan: &Plan, nodes: &Fact<Vec<Node>>) -> Option<Finding> {
+    let old = plan.old.as_ref().filter(|_| request.node_is_dead)?;
+    match nodes.all() {
+        Ok(nodes) => pinned(nodes, &old.node).filter(|node| node.ready).map(|_| {
+            let evidence = format!("--node-is-dead was given, but {} is Ready.", old.name);
+            Finding::blocker(
+                Code::AmendRefused,
+                evidence,
+                "Run `replace-node resume`, which drains it.",
+            )
+        }),
+        Err(unknown) => Some(unknown.into()),
+    }
+}
 /// The BMCs that have to be asked again: the old one, and the new one.
 pub fn endpoints(
     request: &Request,
@@ -56,12 +85,17 @@ pub fn endpoints(
         .old_login
         .as_ref()
         .or(request.login.as_ref().filter(|_| shared));
-    let old = (request.old_bmc_address.is_some() || old_login.is_some() || request.assume_off)
-        .then(|| endpoint(&request.old_bmc_address, old_login, proved, &staged.old));
+    let old = (request.old_bmc_address.is_some()
+        || old_login.is_some()
+        || request.assume_off
+        || request.trust.is_some())
+    .then(|| endpoint(&request.old_bmc_address, old_login, proved, &staged.old));
     let touches_new = request.bmc_address.is_some()
         || request.login.is_some()
         || request.boot_mac.is_some()
-        || request.trust.is_some();
+        || request.trust.is_some()
+// The BMC that cannot be used may be the one that Metal3 has to install through.
+|| (request.assume_off && shared);
     let new = (plan
         .new
         .as_ref()
@@ -82,24 +116,29 @@ pub struct Amendment<'a> {
     pub journal: &'a Journal,
     pub survey: &'a Survey,
     pub staged: &'a Credentials,
+    /// Of the host that `--with` names.
+    pub spare_secrets: &'a HostSecrets,
     pub old_bmc: Option<&'a Probe>,
     pub new_bmc: Option<&'a Probe>,
 }
 
-fn same_login(a: &Option<Login>, b: &Option<Login>) -> bool {
-    let open = |login: &Option<Login>| {
-        login
-            .as_ref()
-            .map(|l| (l.username.clone(), l.password.expose_secret().to_string()))
-    };
-    open(a) == open(b)
+fn certificate_check(trust: &Trust) -> &'static str {
+    match trust {
+        Trust::Verify => "on",
+        Trust::Insecure => "off",
+        Trust::Ca(_) => "by --bmc-ca",
+    }
 }
 
-/// What differs between two plans, in words.
+/// What differs between two plans, in words. It is empty only if nothing does.
 pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) -> Vec<String> {
     let describe = |plan: &Plan| {
         let fence = plan.old.as_ref().map(|old| match &old.fence {
-            Fence::Redfish(server) => format!("fence through {}", server.bmc),
+            Fence::Redfish(server) => format!(
+                "fence through {}, certificate check {}",
+                server.bmc,
+                certificate_check(&server.trust)
+            ),
             Fence::Attested { by, .. } => format!("old server off, on the word of {by}"),
             Fence::StopEtcd | Fence::Delegated => String::new(),
         });
@@ -112,15 +151,9 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
         let new = plan.new.iter().flat_map(|new| {
             [
                 format!("name {}", new.name),
+                format!("host {}", new.host),
                 format!("BMC {}", new.bmc),
-                format!(
-                    "certificate check {}",
-                    if new.trust == Trust::Insecure {
-                        "off"
-                    } else {
-                        "on"
-                    }
-                ),
+                format!("certificate check {}", certificate_check(&new.trust)),
                 format!("boot MAC {}", new.boot_mac),
                 format!(
                     "boot mode {}",
@@ -140,8 +173,17 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
                     .then(|| "unreachable servers taken to be off".into()),
             ]
         });
+        let dead = plan
+            .old
+            .as_ref()
+            .filter(|old| old.drain.is_none())
+            .map(|old| format!("{} is dead, and is not drained", old.name));
+        let waivers = (!plan.waivers.is_empty())
+            .then(|| format!("accepted {}", serde_json::json!(plan.waivers)));
         fence
             .into_iter()
+            .chain(dead)
+            .chain(waivers)
             .chain(drain)
             .chain(batch.flatten())
             .chain(new)
@@ -159,14 +201,8 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
             .map(|text| text.expose_secret().to_string())
     };
     let secrets = [
-        (
-            !same_login(&before.1.old, &after.1.old),
-            "the old BMC's login",
-        ),
-        (
-            !same_login(&before.1.new, &after.1.new),
-            "the new BMC's login",
-        ),
+        (before.1.old != after.1.old, "the old BMC's login"),
+        (before.1.new != after.1.new, "the new BMC's login"),
         (nmstate(before.1) != nmstate(after.1), "the network data"),
     ];
     changes.extend(
@@ -175,6 +211,9 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
             .filter(|(changed, _)| *changed)
             .map(|(_, what)| what.into()),
     );
+    if changes.is_empty() && before.0 != after.0 {
+        changes.push("a setting of the plan, such as a BMC's certificate".into());
+    }
     changes
 }
 
@@ -226,14 +265,28 @@ impl Amendment<'_> {
                 old.fence = servers::proved(probe, system, proof);
                 out.credentials.old = probe.endpoint.login.clone();
             }
+            Err(finding) if servers::leads_elsewhere(probe, others) => out.add(finding),
             Err(finding) if self.request.assume_off => {
-                old.fence = Fence::Attested {
-                    by: self.survey.user.clone(),
-                    why: finding.evidence,
-                };
+                if let Some(fence) = servers::attest(
+                    out,
+                    (old.name.as_str(), &self.survey.user),
+                    &finding,
+                    Some(probe),
+                ) {
+                    old.fence = fence;
+                }
             }
+            // The trust may be meant for the new BMC, and the old server may have gone since.
+            Err(finding)
+                if finding.code == Code::BmcUnreachable && !self.request.names_old_bmc() => {}
             Err(finding) => out.add(finding),
         }
+        let (host, version) = (
+            self.situation().old_host().ok().flatten(),
+            self.survey.profile.identity.version,
+        );
+        out.findings
+            .extend(servers::deletion_hazard(host, &old.fence, version));
     }
 
     fn server(
@@ -258,10 +311,11 @@ impl Amendment<'_> {
         let chosen: Chosen =
             servers::replacement(out, (&request, &self.survey.profile), probe, others, is_old)?;
         // Another server has other NICs and disks, so those must be named again.
-        if chosen.address.same_system(&new.bmc) || (chosen.same_server && new.same_server) {
+        let stays = chosen.address.same_system(&new.bmc) || (chosen.same_server && new.same_server);
+        if stays {
             request.trust_boot_mac |= request.boot_mac.is_none();
             request.boot_mac.get_or_insert(new.boot_mac);
-            request.root.get_or_insert(new.root.clone());
+
             request.boot_mode = request.boot_mode.or(new.boot_mode);
         }
         let own_hosts = self.own_hosts();
@@ -275,25 +329,114 @@ impl Amendment<'_> {
             row: None,
             host: None,
             chosen: &chosen,
+            version: self.survey.profile.identity.version,
         };
-        let (mac, root) = (server.boot_mac(out, &other_hosts), server.root(out, FIX));
-        (new.boot_mac, new.root, new.boot_mode) = (mac?, root?, server.boot_mode());
+        let mac = server.boot_mac(out, &other_hosts, &[]);
+        if !stays {
+            new.root = root_disk::choose(out, &server, &Installed::default(), FIX)?.hint;
+            (new.root_given, new.extras, out.credentials.meta_data) =
+                (None, HostExtras::default(), None);
+        }
+        (new.boot_mac, new.boot_mode) = (mac?, server.boot_mode(out));
         new.model = chosen.system.map(servers::model).unwrap_or_default();
         (new.bmc, new.trust, new.same_server) = (chosen.address, chosen.trust, chosen.same_server);
         out.credentials.new = probe.endpoint.login.clone();
         Some(())
     }
 
+    /// Puts an available host in the place of the planned server.
+    fn switch(&self, out: &mut Assessment, new: &mut New, with: &HostName) -> Option<()> {
+        let (request, survey, s) = (self.request, self.survey, self.situation());
+        let Some(spare) = spare(request, &survey.facts) else {
+            out.block(
+                Code::HostMissing,
+                format!("There is no host {with}."),
+                "Name one that is `available`.",
+            );
+            return None;
+        };
+        if new.spare == Some(spare.target()) {
+            return Some(());
+        }
+        if new.spare.is_none() && matches!(s.new_host(), Ok(Some(_))) {
+            let evidence = format!("This run has created host {} already.", new.host);
+            out.block(
+                Code::AmendRefused,
+                evidence,
+                "Delete that host first, or correct it with --bmc-address.",
+            );
+        }
+        out.keep(servers::free(spare))?;
+        let others = out.keep(other_servers(s.facts, None, &[spare]))?;
+        let chosen = servers::replacement(
+            out,
+            (request, &survey.profile),
+            self.new_bmc?,
+            &others,
+            |_| false,
+        )?;
+        let name = (request.new_name.clone()).unwrap_or_else(|| NodeName::trusted(with.as_str()));
+        out.keep(fit::name_and_address(
+            &spare.hardware,
+            &name,
+            self.staying_nodes(),
+            FIX,
+        ));
+        let server = Described {
+            request,
+            row: None,
+            host: Some(spare),
+            chosen: &chosen,
+            version: survey.profile.identity.version,
+        };
+        let (mac, root) = (
+            server.boot_mac(out, &[], &[]),
+            root_disk::choose(out, &server, &Installed::default(), FIX)?,
+        );
+        host_fields::check_san(out, &root, self.spare_secrets.meta_data.as_ref());
+        (new.boot_mac, new.boot_mode) = (mac?, server.boot_mode(out));
+        (new.root, new.root_given) = (root.hint, root.given);
+        // It was inspected with these settings, so they work.
+        new.network = if spare.network_secret.is_some() {
+            Network::Kept
+        } else {
+            Network::Dhcp
+        };
+        new.network_secret = format!("{}-{}", network_secret_name(with), survey.token);
+        (new.nmstate, new.extras, new.host_manifest) = (None, HostExtras::default(), None);
+        out.credentials = Credentials {
+            old: out.credentials.old.take(),
+            ..Credentials::default()
+        };
+        new.model = chosen.system.map(servers::model).unwrap_or_default();
+        (new.bmc, new.trust, new.same_server) = (chosen.address, chosen.trust, false);
+        (new.spare, new.host) = (Some(spare.target()), spare.name());
+        new.machine_manifest
+            .iter_mut()
+            .for_each(|manifest| machine_api::pin(manifest, with));
+        Some(())
+    }
+
+    /// The nodes that will be running when the new one comes up.
+    fn staying_nodes(&self) -> impl Iterator<Item = &Node> {
+        let plan = &self.journal.plan;
+        let leaving = plan
+            .old
+            .as_ref()
+            .filter(|_| !plan.steps.contains(&Step::AwaitVoter));
+        let nodes = self.survey.facts.nodes.all().unwrap_or_default().iter();
+        nodes.filter(move |node| leaving.is_none_or(|old| old.name != node.name()))
+    }
     fn draft(&self, out: &mut Assessment) -> Option<Plan> {
         let (request, s) = (self.request, self.situation());
-        let mut plan = self.journal.plan.clone();
+        let mut plan = relaxed(&self.journal.plan, request);
+        out.findings
+            .extend(not_dead(request, &plan, &s.facts.nodes));
         // The new Node, once there is one, is the run's own too.
         let own_node = s.old_node().ok().flatten().or(s.new_node().ok().flatten());
         let others = out.keep(other_servers(s.facts, own_node, &self.own_hosts()))?;
         self.fence(out, &mut plan, &others);
-        if let Some(options) = plan.old.as_mut().and_then(|old| old.drain.as_mut()) {
-            options.absorb(&request.drain);
-        }
+
         let Some(new) = &mut plan.new else {
             return Some(plan);
         };
@@ -309,17 +452,33 @@ impl Amendment<'_> {
                 "Abort, and start again with another replacement.",
             );
         }
-        if let Some(probe) = self.new_bmc {
-            self.server(out, new, probe, &others)?;
+        match (&request.with, self.new_bmc) {
+            (Some(with), _) => self.switch(out, new, with)?,
+            (None, Some(probe)) => self.server(out, new, probe, &others)?,
+            (None, None) => {}
         }
-        new.root = request.root.clone().unwrap_or(new.root.clone());
+        if let Some(root) = request.root.as_ref().filter(|root| !new.has_root(root)) {
+            (new.root, new.root_given) = (root.clone(), None);
+        }
         new.boot_mode = request.boot_mode.or(new.boot_mode);
+        new.nmstate
+            .take_if(|_| request.dhcp || request.network_data.is_some());
         if request.dhcp {
             (new.network, out.credentials.network) = (Network::Dhcp, None);
         } else if let Some(nmstate) = &request.network_data {
             new.network = Network::Data {
                 source: "--network-data".into(),
             };
+            let spare = new
+                .spare
+                .as_ref()
+                .and_then(|spare| pinned(s.facts.hosts.all().ok()?, spare));
+            network::check(
+                out,
+                &desired(nmstate.expose_secret()),
+                (spare, true),
+                self.staying_nodes().filter(|node| Some(*node) != own_node),
+            );
             out.credentials.network = Some(nmstate.clone());
         }
         if s.installing() && *new != before {
@@ -331,7 +490,11 @@ impl Amendment<'_> {
                 next,
             );
         }
-        if let Some(name) = request.new_name.as_ref().filter(|name| **name != new.name) {
+        let switched = request.with.as_ref().filter(|_| new.spare != before.spare);
+        let name =
+            (request.new_name.clone()).or(switched.map(|with| NodeName::trusted(with.as_str())));
+        if let Some(name) = name.as_ref().filter(|name| **name != new.name) {
+            out.findings.extend(naming::not_localhost(name));
             let taken = named(out.keep(s.facts.nodes.all())?, name.as_str()).is_some();
             let reused = s.old().is_ok_and(|old| old.name == *name)
                 && !plan.steps.contains(&Step::AwaitVoter);
@@ -347,6 +510,13 @@ impl Amendment<'_> {
         if *new != before && new.spare.is_none() {
             new.host_manifest = Some(replacement::host(new, &plan.run));
             checks::manifests(out, self.survey, new);
+        }
+        if switched.is_some() {
+            let mut survey = self.survey.clone();
+            survey.open_runs.retain(|other| {
+                other.plan.run != plan.run && Some(&other.plan.run) != plan.parent.as_ref()
+            });
+            checks::no_other_run(out, &survey, &plan);
         }
         Some(plan)
     }

@@ -5,6 +5,7 @@ use super::survey::{Assessment, Survey};
 use crate::model::finding::{Code, Finding};
 use crate::model::group::{Batch, Hooks, Item};
 use crate::model::names::NodeName;
+use crate::model::names::short;
 use crate::model::objects::Node;
 use crate::model::plan::{Job, Network, Plan, Step};
 use crate::model::request::Request;
@@ -35,6 +36,10 @@ pub fn assess(
     let mut out = Assessment::default();
     let mut complete = true;
     for (node, assessment) in each {
+        for need in assessment.needs {
+            out.needs
+                .extend((!out.needs.contains(&need)).then_some(need));
+        }
         let expected = |code| matches!(code, Code::TargetHealthy);
         assessment
             .findings
@@ -79,13 +84,23 @@ pub fn assess(
     out.conclude(complete.then_some(plan))
 }
 
-/// `plan` with what a later command allows: more of a drain, DHCP, or servers taken to be off.
+/// `plan` with what a later command allows: more of a drain, DHCP, accepted risks, a node that
+/// has died, or servers taken to be off.
 pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
     let mut plan = plan.clone();
     if let Some(batch) = &mut plan.batch {
         batch.drain.absorb(&request.drain);
         batch.dhcp |= request.dhcp;
         batch.assume_off |= request.assume_off;
+        batch.waivers.absorb(request.waivers);
+    }
+    plan.waivers.absorb(request.waivers);
+    if let Some(old) = plan
+        .old
+        .as_mut()
+        .filter(|_| request.node_is_dead && plan.job != Job::Drain)
+    {
+        old.drain = None;
     }
     if let Some(options) = plan.old.as_mut().and_then(|old| old.drain.as_mut()) {
         options.absorb(&request.drain);
@@ -102,7 +117,6 @@ pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
 
 /// The workers that no row stands for. Any likeness counts as a match, since a miss removes a node.
 pub fn workers_not_in(nodes: &[Node], listed: &[Listed]) -> Result<Vec<NodeName>, Finding> {
-    let short = |name: &str| name.split('.').next().unwrap_or_default().to_string();
     let is_listed = |node: &Node| {
         listed.iter().any(|row| {
             let name = row.name.as_str();

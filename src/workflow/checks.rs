@@ -4,17 +4,21 @@ use super::chain::Chain;
 use super::survey::{Assessment, Survey};
 use crate::manifest::schema;
 use crate::model::action::{Pending, some_of};
+use crate::model::facts::Facts;
 use crate::model::finding::{Code, Finding};
-use crate::model::objects::{Object, Role};
+use crate::model::objects::{NodeConfig, Object, Pod, Role};
 use crate::model::plan::{New, Plan};
-use crate::model::request::DrainOptions;
+use crate::model::request::{DrainOptions, Request};
+use crate::model::rights::Need;
+use crate::model::target::Kind;
 use crate::model::time::{minutes, span};
 use crate::model::version::Version;
 use crate::platform::json::Raw;
 use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::platform::metal3::gitops_owner;
 use crate::safety::drain;
-use crate::safety::quorum::rolled_out;
+use crate::safety::quorum::{may_serve, rolled_out};
+use crate::safety::remediation;
 
 /// The operators that were unwell before the run.
 pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<String> {
@@ -37,7 +41,11 @@ pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<Stri
         ));
     }
     if survey.profile.upgrading {
-        let finding = if chain.alive() {
+        // A node whose update is stuck may be just what the upgrade is waiting for.
+        let finding = if chain
+            .node
+            .is_some_and(|node| node.ready && !node.config.stuck())
+        {
             Finding::blocker
         } else {
             Finding::warning
@@ -71,14 +79,56 @@ pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<Stri
 }
 
 /// Whether the node is in a state to be taken out.
-pub fn target(out: &mut Assessment, chain: &Chain, survey: &Survey, options: &DrainOptions) {
+pub fn target(
+    out: &mut Assessment,
+    (chain, survey): (&Chain, &Survey),
+    pods: &[Pod],
+    request: &Request,
+) {
     let facts = &survey.facts;
+    let competitor = out.keep(remediation::competitor(&chain.name, facts, request.waivers));
+    out.findings.extend(competitor.flatten());
+    let pausable = facts
+        .health_checks
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .map(|check| check.target.kind);
+    let pinnable = facts
+        .autoscalers
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .map(|_| (Kind::MachineAutoscaler, HOSTS_NAMESPACE));
+    let held = pausable
+        .filter(|kind| *kind == Kind::NodeHealthCheck)
+        .map(|kind| (kind, ""))
+        .take(1)
+        .chain(pinnable.take(1));
+    out.needs
+        .extend(held.map(|(kind, namespace)| Need::new(&["get", "patch"], kind, namespace)));
     let Some(node) = chain.node else {
         return;
     };
     let name = &chain.name;
     let down_for = facts.now.since(node.since);
-    if node.updating && (node.ready || down_for < minutes(30)) {
+    if node.config.stuck() {
+        let NodeConfig { state, reason, .. } = &node.config;
+        let next = match state.as_str() {
+            "Unreconcilable" => {
+                "The fault is in a MachineConfig, so the new node may meet it too. See `oc get machineconfigpools`."
+            }
+            _ => {
+                "A reinstall clears this. If a disruption budget is the cause, it will hold this drain up too."
+            }
+        };
+        out.warn(
+            Code::MachineConfigStuck,
+            format!("The machine-config daemon of {name} is {state}: {reason}"),
+            next,
+        );
+    }
+    if node.config.updating() && (node.ready || down_for < minutes(30)) {
         let state = if node.ready {
             "is Ready".into()
         } else {
@@ -93,7 +143,7 @@ pub fn target(out: &mut Assessment, chain: &Chain, survey: &Survey, options: &Dr
     if !node.ready {
         return;
     }
-    let broken = chain.members.iter().any(|member| member.trouble.is_some());
+    let broken = chain.members.iter().any(|member| !may_serve(member, facts));
     let next = if broken {
         format!(
             "Only its etcd is broken, which `replace-node repair-etcd {name}` mends with no reinstall."
@@ -106,12 +156,7 @@ pub fn target(out: &mut Assessment, chain: &Chain, survey: &Survey, options: &Dr
         format!("{name} is Ready. It will be drained and powered off."),
         next,
     );
-    if let Some(pods) = out.keep(facts.pods.all()) {
-        out.findings.extend(drain::objection(
-            &drain::remaining(pods, options, facts.now),
-            options,
-        ));
-    }
+    drainable(out, pods, facts, &request.drain);
     if chain.role.runs_etcd() && !broken {
         let etcd = facts
             .etcd_operator
@@ -134,6 +179,14 @@ pub fn target(out: &mut Assessment, chain: &Chain, survey: &Survey, options: &Dr
     }
 }
 
+pub fn drainable(out: &mut Assessment, pods: &[Pod], facts: &Facts, options: &DrainOptions) {
+    let pods = drain::remaining(pods, options, facts.now);
+    let budgets = out.keep(facts.budgets.all()).unwrap_or_default();
+    out.findings
+        .extend(drain::objections(&pods, budgets, options));
+    out.findings
+        .extend(drain::exhausted_budgets(&pods, budgets));
+}
 pub fn provisioning(out: &mut Assessment, survey: &Survey) {
     if survey.profile.provisioning_network.is_none() {
         out.block(
@@ -145,7 +198,7 @@ pub fn provisioning(out: &mut Assessment, survey: &Survey) {
 }
 
 /// Whether Metal3 could install anything.
-pub fn metal3(out: &mut Assessment, chain: &Chain, survey: &Survey) {
+pub fn metal3(out: &mut Assessment, (chain, survey): (&Chain, &Survey), pods: &[Pod]) {
     provisioning(out, survey);
     let facts = &survey.facts;
     let baremetal = facts
@@ -155,7 +208,7 @@ pub fn metal3(out: &mut Assessment, chain: &Chain, survey: &Survey) {
         .iter()
         .find(|o| o.name == "baremetal");
     if let Some(operator) = baremetal.filter(|operator| !operator.healthy()) {
-        let stranded = facts.pods.all().unwrap_or_default().iter().any(|pod| {
+        let stranded = pods.iter().any(|pod| {
             pod.meta.namespace == HOSTS_NAMESPACE && pod.meta.name.starts_with("metal3")
         });
         let finding = if stranded && !chain.alive() {
@@ -220,7 +273,7 @@ pub fn manifests(out: &mut Assessment, survey: &Survey, new: &New) {
 }
 
 /// What will be lost, or needs a person.
-pub fn surroundings(out: &mut Assessment, chain: &Chain, survey: &Survey) {
+pub fn surroundings(out: &mut Assessment, (chain, survey): (&Chain, &Survey), pods: &[Pod]) {
     let name = &chain.name;
     let owned = [
         chain.host.map(Object::meta),
@@ -235,26 +288,7 @@ pub fn surroundings(out: &mut Assessment, chain: &Chain, survey: &Survey) {
              turn sync on again.",
         );
     }
-    let hostname = chain
-        .node
-        .and_then(|node| node.meta.labels.get("kubernetes.io/hostname"));
-    let here = |node: &String| node == name.as_str() || Some(node) == hostname;
-    let volumes = out
-        .keep(survey.volumes.all())
-        .unwrap_or_default()
-        .iter()
-        .filter(|v| v.nodes.iter().any(here));
-    let volumes: Vec<_> = volumes
-        .map(|v| format!("{} ({})", v.name, v.claim.as_deref().unwrap_or("unclaimed")))
-        .collect();
-    if !volumes.is_empty() {
-        out.warn(
-            Code::LocalVolumes,
-            format!("These volumes live on {name}: {}. Those on its root disk, or on a server that goes, are lost.", some_of(volumes)),
-            "Afterwards, delete the claims and volumes that are lost, so that their pods can start elsewhere.",
-        );
-    }
-    let pods = survey.facts.pods.all().unwrap_or_default();
+    out.findings.extend(drain::platform_losses(pods));
     let osds: Vec<_> = pods
         .iter()
         .filter_map(|pod| pod.meta.labels.get("ceph-osd-id"))
@@ -271,7 +305,9 @@ pub fn surroundings(out: &mut Assessment, chain: &Chain, survey: &Survey) {
             ),
         );
     }
-    let paused = out.keep(survey.paused_pools.all()).unwrap_or_default();
+    let pools = out
+        .keep(survey.facts.config_pools.all())
+        .unwrap_or_default();
     let has_role = |pool: &&String| {
         *pool == chain.role.as_str()
             || chain.node.is_some_and(|n| {
@@ -280,7 +316,12 @@ pub fn surroundings(out: &mut Assessment, chain: &Chain, survey: &Survey) {
                     .contains_key(&format!("node-role.kubernetes.io/{pool}"))
             })
     };
-    if let Some(pool) = paused.iter().find(has_role) {
+    if let Some(pool) = pools
+        .iter()
+        .filter(|pool| pool.paused)
+        .map(|pool| &pool.name)
+        .find(has_role)
+    {
         let finding = if chain.alive() && chain.role.runs_etcd() {
             Finding::blocker
         } else {
@@ -308,9 +349,16 @@ pub fn surroundings(out: &mut Assessment, chain: &Chain, survey: &Survey) {
     }
 }
 
+/// A journal that cannot be read stands in the way of its own slot alone.
+pub fn damaged(out: &mut Assessment, survey: &Survey, slot: &str) {
+    for record in &survey.damaged {
+        out.add(record.finding(record.slot.as_deref() == Some(slot)));
+    }
+}
 /// No two runs share a slot, a node or a host.
 pub fn no_other_run(out: &mut Assessment, survey: &Survey, plan: &Plan) {
     let names = plan.names();
+    damaged(out, survey, &plan.slot);
     for other in survey.open_runs.iter().filter(|other| !other.state.over()) {
         if other.plan.slot == plan.slot
             || other.plan.names().iter().any(|name| names.contains(name))

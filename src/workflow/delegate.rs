@@ -2,16 +2,22 @@
 
 use super::chain::Chain;
 use super::order::{old, slot};
+use super::root_disk::any_disk;
+use super::storage;
 use super::survey::{Assessment, Survey};
 use super::{checks, metadata};
+use crate::model::disks::distinct;
+use crate::model::facts::Facts;
 use crate::model::finding::{Code, Finding};
 use crate::model::group::{Group, PoolView, Scope, WantedHost};
 use crate::model::labels::Labels;
 use crate::model::objects::{HealthCheck, Host, HostState, Machine, Node, named};
 use crate::model::plan::{Fence, Job, Old, Plan, Step};
 use crate::model::request::Request;
+use crate::model::rights::Need;
 use crate::model::target::Kind;
 use crate::platform::cluster_api::{self, host_kind, quarantined};
+use crate::safety::host::paused;
 use crate::safety::{drain, fit, pool};
 
 pub struct Delegation<'a> {
@@ -101,7 +107,7 @@ pub fn free_host(
         .root
         .clone()
         .or(host.root.clone())
-        .or((disks.len() == 1).then(super::hardware::any_disk))
+        .or((distinct(disks).len() == 1).then(any_disk))
     else {
         let evidence = format!(
             "Host {} has no root hint. Its disks are: {}.",
@@ -115,6 +121,7 @@ pub fn free_host(
         );
         return None;
     };
+    out.keep(paused(host).map_or(Ok(()), Err))?;
     out.keep(fit::root_disk(&root, disks, "add"))?;
     let labels = pool.host_selector.match_labels.clone();
     selected(
@@ -137,6 +144,70 @@ pub fn free_host(
     })
 }
 
+/// The permissions that a run on `pool` needs for the objects that it changes, early or late.
+pub fn needs(job: Job, group: &Group, pool: &PoolView, facts: &Facts) -> Vec<Need> {
+    const EDIT: &[&str] = &["get", "patch"];
+    let namespace = &pool.target.namespace;
+    let machine = if group.scope == Scope::MachineApi {
+        Kind::Machine
+    } else {
+        Kind::CapiMachine
+    };
+    let hosts = facts.hosts.all().unwrap_or_default();
+    let edits_hosts = !group.hosts.is_empty() || (job == Job::Remove && !hosts.is_empty());
+    let creates_hosts = group.hosts.iter().any(|host| host.manifest.is_some());
+    let autoscaled = facts
+        .autoscalers
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .any(|own| own.set == pool.target.name);
+    let all = [
+        (
+            job == Job::Remove || pool.control_plane,
+            Need::new(EDIT, machine, namespace),
+        ),
+        (
+            job == Job::Replace && !pool.control_plane,
+            Need::new(&["delete"], machine, namespace),
+        ),
+        (
+            job != Job::Replace && group.set_manifest.is_none(),
+            Need::new(EDIT, pool.owner.kind, &pool.owner.namespace).named(&pool.owner.name),
+        ),
+        (
+            group.set_manifest.is_some(),
+            Need::new(&["create"], Kind::MachineSet, namespace),
+        ),
+        (
+            !pool.scalers.is_empty(),
+            Need::new(EDIT, pool.target.kind, namespace).named(&pool.target.name),
+        ),
+        (
+            autoscaled,
+            Need::new(EDIT, Kind::MachineAutoscaler, namespace),
+        ),
+        (
+            edits_hosts,
+            Need::new(
+                EDIT,
+                hosts.first().map_or(Kind::BareMetalHost, host_kind),
+                namespace,
+            ),
+        ),
+        (
+            creates_hosts,
+            Need::new(&["create"], Kind::BareMetalHost, namespace),
+        ),
+        (
+            creates_hosts,
+            Need::new(&["get", "create"], Kind::Secret, namespace),
+        ),
+    ];
+    all.into_iter()
+        .filter_map(|(needed, need)| needed.then_some(need))
+        .collect()
+}
 impl<'a> Delegation<'a> {
     fn machine(&self) -> Result<&'a Machine, Finding> {
         let name = self.node.name();
@@ -166,20 +237,12 @@ impl<'a> Delegation<'a> {
         machine: &Machine,
     ) -> Option<()> {
         let facts = &self.survey.facts;
-        let selects = |check: &HealthCheck| {
-            check.paused_by.is_empty() && check.selector.matches(&machine.meta.labels)
-        };
-        if !out.keep(facts.health_checks.all())?.iter().any(selects) {
-            let evidence = format!(
-                "{} remediates only what a MachineHealthCheck selects, and none selects this Machine.",
-                pool.target
-            );
-            out.block(
-                Code::HealthCheckMissing,
-                evidence,
-                "Create or unpause one for the control plane.",
-            );
-        }
+        let checks = out.keep(facts.health_checks.all())?;
+        out.findings.extend(pool::not_remediated(
+            machine,
+            facts.machines.all().ok()?,
+            checks,
+        ));
         out.findings.extend(pool::second_fault(
             pool,
             machine,
@@ -245,7 +308,12 @@ impl<'a> Delegation<'a> {
             }
         }
         group.arrivals = 1;
-        group.labels.extend(metadata::labels(chain, request, ""));
+        group.labels.extend(metadata::labels(
+            chain,
+            request,
+            "",
+            &metadata::left_labels(chain, &[]),
+        ));
         group.taints = metadata::taints(chain, request);
         Some(())
     }
@@ -288,6 +356,7 @@ impl<'a> Delegation<'a> {
             group.to = group.from.saturating_sub(1);
         } else {
             out.findings.extend(pool::unsettled(pool, machines));
+            out.findings.extend(pool::stalled(pool));
             if pool.control_plane {
                 self.control_plane(out, pool, machine);
             }
@@ -303,6 +372,8 @@ impl<'a> Delegation<'a> {
                 "To keep them, disable automated cleaning on its Metal3Machine.",
             );
         }
+        storage::taken_out(out, chain, self.survey, self.request.waivers);
+        out.needs.extend(needs(self.job, &group, pool, facts));
         Some((group, pool))
     }
 
@@ -349,12 +420,9 @@ impl<'a> Delegation<'a> {
         // Where nothing deletes the node afterwards, its pods have to go even if it is down.
         let evicts = node.ready || job == Job::Drain;
         if evicts && !control_plane {
-            let pods = drain::remaining(
-                out.keep(survey.facts.pods.all())?,
-                &request.drain,
-                survey.facts.now,
-            );
-            out.findings.extend(drain::objection(&pods, &request.drain));
+            let pods = out.keep(survey.facts.pods.all())?;
+            checks::drainable(out, pods, &survey.facts, &request.drain);
+            out.findings.extend(drain::platform_losses(pods));
         }
         let only = |wanted: bool, step| wanted.then_some(step);
         let has_spare = pooled
@@ -388,6 +456,7 @@ impl<'a> Delegation<'a> {
                 host: chain.host.map(|host| host.meta.target(host_kind(host))),
                 ..old(&chain, survey, Fence::Delegated)
             }),
+            waivers: request.waivers,
             group: pooled.map(|(group, _)| group),
             steps: steps.into_iter().flatten().collect(),
             ..survey.blank_plan(job, chain.name.as_str())

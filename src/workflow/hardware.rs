@@ -1,4 +1,6 @@
-//! The new host's boot NIC, boot mode and root disk, settled before anything is deleted.
+//! The new host's boot NIC and boot mode, settled before anything is deleted.
+
+use std::net::IpAddr;
 
 use super::servers::Chosen;
 use super::survey::{Assessment, Question};
@@ -8,6 +10,7 @@ use crate::model::hardware::{BootMode, Disk, Mac, RootHints};
 use crate::model::objects::Host;
 use crate::model::request::Request;
 use crate::model::server::Server;
+use crate::model::version::Version;
 use crate::safety::fit;
 
 /// Everything that describes the server to install. `host` is set only if it is this very
@@ -17,20 +20,33 @@ pub struct Described<'a> {
     pub row: Option<&'a Server>,
     pub host: Option<&'a Host>,
     pub chosen: &'a Chosen<'a>,
-}
-
-/// Any disk at all, which is unambiguous for as long as there is just the one.
-pub fn any_disk() -> RootHints {
-    RootHints {
-        min_size_gigabytes: Some(1),
-        ..RootHints::default()
-    }
+    pub version: Version,
 }
 
 impl Described<'_> {
-    pub fn boot_mac(&self, out: &mut Assessment, other_hosts: &[&Host]) -> Option<Mac> {
+    /// The NIC that this server's host says it boots from. An installer's record was never booted
+    /// from: it may name any NIC, or a dummy. There the one that had the node's address is better.
+    fn recorded_mac(&self, addresses: &[IpAddr]) -> Option<Mac> {
+        let host = self.host?;
+        let recorded = host.boot_mac.filter(|mac| host.hardware.macs.contains(mac));
+        let network_boot = self.chosen.address.check_for(self.version, false).is_err();
+        if !host.externally_provisioned || (network_boot && recorded.is_some()) {
+            return host.boot_mac;
+        }
+        let mut nics = host.hardware.nics.iter();
+        let addressed = nics.find(|nic| nic.address.is_some_and(|ip| addresses.contains(&ip)));
+        addressed.and_then(|nic| nic.mac).or(host.boot_mac)
+    }
+
+    /// `addresses` are the old node's.
+    pub fn boot_mac(
+        &self,
+        out: &mut Assessment,
+        other_hosts: &[&Host],
+        addresses: &[IpAddr],
+    ) -> Option<Mac> {
         let listed = self.chosen.system.map_or(&[][..], |system| &system.macs);
-        let known = self.host.and_then(|host| host.boot_mac);
+        let known = self.recorded_mac(addresses);
         let only = if let [only] = listed {
             Some(*only)
         } else {
@@ -64,7 +80,10 @@ impl Described<'_> {
             let evidence = format!("The BMC does not list MAC {mac}. It lists: {lists}.");
             let next = "Correct it with --boot-mac. If it is on a card that the BMC does not see, add --trust-boot-mac.";
             // One that the host has booted from is more likely unlisted than wrong.
-            let finding = if known == Some(mac) {
+            let seen = self.host.is_some_and(|host| {
+                !host.externally_provisioned || host.hardware.macs.contains(&mac)
+            });
+            let finding = if known == Some(mac) && seen {
                 Finding::warning
             } else {
                 Finding::blocker
@@ -74,74 +93,26 @@ impl Described<'_> {
         Some(mac)
     }
 
-    pub fn boot_mode(&self) -> Option<BootMode> {
-        // The Assisted Installer writes `legacy` whatever the firmware does.
-        let recorded = self.host.and_then(|host| {
-            host.boot_mode
-                .filter(|mode| !host.externally_provisioned || *mode != BootMode::Legacy)
-        });
+    pub fn boot_mode(&self, out: &mut Assessment) -> Option<BootMode> {
         let given = self
             .request
             .boot_mode
             .or(self.row.and_then(|row| row.boot_mode));
-        given
-            .or(recorded)
-            .or(self.chosen.system.and_then(|system| system.boot_mode))
-    }
-
-    /// Only inspection knows device names, so the hint is checked again before the install.
-    pub fn root(&self, out: &mut Assessment, fix: &str) -> Option<RootHints> {
-        let listed = self.chosen.system.map_or(&[][..], |system| &system.disks);
-        let inspected = self.host.map_or(&[][..], |host| &host.hardware.disks);
-        let known: &[Disk] = if inspected.is_empty() {
-            listed
-        } else {
-            inspected
-        };
-        let given = self
-            .request
-            .root
-            .as_ref()
-            .or(self.row.and_then(|row| row.root.as_ref()));
-        let hint = given
-            .or(self.host.and_then(|host| host.root.as_ref()))
-            .cloned();
-        let Some(hint) = hint.or_else(|| (known.len() == 1).then(any_disk)) else {
-            out.questions.push(Question::RootDisk(known.to_vec()));
+        // The Assisted Installer's `legacy` is measured: its discovery image booted without EFI.
+        let recorded = self.host.and_then(|host| host.boot_mode);
+        let reported = self.chosen.system.and_then(|system| system.boot_mode);
+        if let (None, Some(own), Some(theirs)) = (given, recorded, reported)
+            && (own == BootMode::Legacy) != (theirs == BootMode::Legacy)
+        {
             let evidence = format!(
-                "The disk to install on is not known. The disks are: {}.",
-                fit::listed(known)
+                "The host has boot mode {own}, which is kept, but the BMC reports {theirs}."
             );
-            out.block(
-                Code::RootDiskUnknown,
+            out.warn(
+                Code::BootModeMismatch,
                 evidence,
-                "Name it with --root-device /dev/NAME, serial=SERIAL or wwn=WWN.",
+                format!("If the firmware has been changed, add --boot-mode {theirs}."),
             );
-            return None;
-        };
-        let by_bmc =
-            hint.serial_number.is_some() && listed.iter().all(|disk| disk.serial.is_some());
-        let serial = RootHints {
-            serial_number: hint.serial_number.clone(),
-            ..RootHints::default()
-        };
-        let verdicts = [
-            (!inspected.is_empty()).then(|| fit::root_disk(&hint, inspected, fix)),
-            (by_bmc && !listed.is_empty()).then(|| fit::root_disk(&serial, listed, fix)),
-        ];
-        match verdicts {
-            // A disk that was swapped since inspection is known to the BMC alone.
-            [None, None] | [Some(Ok(_)), None] | [_, Some(Ok(_))] => {}
-            [Some(Ok(_)), Some(Err(_))] => out.warn(
-                Code::RootDiskUnfit,
-                format!("The BMC does not list {serial}, though inspection once saw it."),
-                "If that disk has been swapped, name the new one with --root-device.",
-            ),
-            [Some(Err(finding)), _] | [None, Some(Err(finding))] => {
-                out.questions.push(Question::RootDisk(known.to_vec()));
-                out.add(finding);
-            }
         }
-        Some(hint)
+        given.or(recorded).or(reported)
     }
 }

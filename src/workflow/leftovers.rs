@@ -1,10 +1,14 @@
-//! Holds that are in force with nobody working to release them.
+//! Holds that are in force with nobody working to release them, and Nodes that nothing manages.
 
+use std::collections::HashSet;
+
+use super::chain;
+use crate::model::action::some_of;
 use crate::model::facts::Facts;
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::{Journal, State};
 use crate::model::names::{RunId, Uid};
-use crate::model::objects::Object;
+use crate::model::objects::{Node, Object};
 use crate::platform::openshift::QUORUM_OVERRIDE;
 use crate::platform::patch::pause_reason;
 
@@ -94,10 +98,44 @@ pub fn orphaned(facts: &Facts, runs: &[Journal]) -> Vec<Finding> {
             );
             findings.push(left(
                 evidence,
-                "If that is not meant, and its node is not half replaced, remove the annotation."
+                "If that is not meant, remove the annotation. Never do so on a host that is being deleted, which would erase its disks."
                     .into(),
             ));
         }
     }
     findings
+}
+
+/// Nodes with neither a host nor a Machine, in a cluster that has those. That is how a server
+/// which was replaced comes back.
+pub fn unmanaged_nodes(facts: &Facts) -> Vec<Finding> {
+    let (Ok(nodes), Ok(hosts), Ok(machines)) =
+        (facts.nodes.all(), facts.hosts.all(), facts.machines.all())
+    else {
+        return Vec::new();
+    };
+    let alone = |node: &&Node| {
+        chain::resolve(&node.name(), facts)
+            .is_ok_and(|chain| chain.host.is_none() && chain.machine.is_none())
+    };
+    // Most Nodes name their Machine, which saves the search.
+    let known: HashSet<_> = machines
+        .iter()
+        .map(|machine| machine.meta.name.as_str())
+        .collect();
+    let unlinked = nodes.iter().filter(|node| {
+        !node
+            .machine
+            .as_ref()
+            .is_some_and(|own| known.contains(own.as_str()))
+    });
+    let names = some_of(unlinked.filter(alone).map(|node| &node.meta.name));
+    let managed = !hosts.is_empty() || !machines.is_empty();
+    Vec::from_iter((managed && !names.is_empty()).then(|| {
+        Finding::warning(
+            Code::NodeUnmanaged,
+            format!("These Nodes have no host and no Machine: {names}."),
+            "If one is a server that was replaced, power it off and run `oc delete node NAME`.",
+        )
+    }))
 }

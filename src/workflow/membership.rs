@@ -87,7 +87,9 @@ pub fn plan(
         .iter()
         .partition(|member| chain.members.contains(member) || stale(member));
     let remove: Vec<_> = leaving.iter().map(|member| member.id).collect();
-    if let Err(why) = quorum::without(etcd, &remove) {
+    if let Some(finding) = quorum::alarm(etcd) {
+        out.add(finding);
+    } else if let Err(why) = quorum::without(etcd, &remove) {
         out.block(
             Code::EtcdSecondFault,
             format!("etcd would not be safe without {}: {why}.", chain.name),

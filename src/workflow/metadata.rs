@@ -3,12 +3,16 @@
 use super::chain::Chain;
 use crate::model::labels::{Labels, Taint};
 use crate::model::objects::{Host, Node};
+use crate::model::plan::Decoration;
 use crate::model::request::Request;
 use crate::platform::machine_api::CONTROLLER_DOMAINS;
 
+/// Its `schedulable` label turns false when a node dies. Pinned so, the next would run no VM.
+const KUBEVIRT: &str = "kubevirt.io";
 /// Keys under these domains are set by the kubelet, a cloud, NFD, OVN, the machine config
-/// operator or a storage driver, each of which will describe the new node itself.
-const OWNED_DOMAINS: [&str; 9] = [
+/// operator, KubeVirt or a storage driver, each of which will describe the new node itself.
+const OWNED_DOMAINS: [&str; 10] = [
+    KUBEVIRT,
     "beta.kubernetes.io",
     "node.kubernetes.io",
     "volumes.kubernetes.io",
@@ -20,7 +24,8 @@ const OWNED_DOMAINS: [&str; 9] = [
     "replace-node.dev",
 ];
 
-const OWNED_KEYS: [&str; 11] = [
+const OWNED_KEYS: [&str; 12] = [
+    "cpumanager",
     "kubernetes.io/hostname",
     "kubernetes.io/os",
     "kubernetes.io/arch",
@@ -34,17 +39,19 @@ const OWNED_KEYS: [&str; 11] = [
     "topology.topolvm.io/node",
 ];
 
+fn is_under(key: &str, owner: &str) -> bool {
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    domain
+        .strip_suffix(owner)
+        .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
 fn carried(key: &str, node: Option<&Node>) -> bool {
     // People set this one, though it lies in OVN's domain.
     if key == "k8s.ovn.org/egress-assignable" {
         return true;
     }
-    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
-    let under = |owned: &&str| {
-        domain
-            .strip_suffix(owned)
-            .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-    };
+    let under = |owned: &&str| is_under(key, owned);
     let by_nfd = node.and_then(|node| {
         node.meta
             .annotation("nfd.node.kubernetes.io/feature-labels")
@@ -60,16 +67,75 @@ pub fn is_location(key: &str) -> bool {
     ["zone", "region", "rack", "row", "room", "chassis"].contains(&name)
 }
 
-pub fn labels(chain: &Chain, request: &Request, new_name: &str) -> Labels {
-    let mut labels = chain
-        .machine
-        .map(|machine| machine.node_labels.clone())
-        .unwrap_or_default();
+/// The old Node's labels that a controller or a storage driver wrote, beyond the known ones.
+pub fn left_labels(chain: &Chain, topology_keys: &[String]) -> Vec<String> {
+    let Some(node) = chain.node else {
+        return Vec::new();
+    };
+    let by_controller = |key: &String| {
+        // Whoever wrote a role or a place, it has to be the same on the next node.
+        let needed = is_under(key, "node-role.kubernetes.io") || key == "topology.rook.io/rack";
+        let by_driver = topology_keys.contains(key) && !is_under(key, "topology.kubernetes.io");
+        !needed && (by_driver || node.controller_labels.contains(key))
+    };
+    let keys = node.meta.labels.keys();
+    keys.filter(|key| carried(key, Some(node)) && by_controller(key))
+        .cloned()
+        .collect()
+}
+
+/// What the old Machine kept in force on its Node, as the request changes it. Nodelink writes
+/// these again at every change, so nothing else is put there.
+pub fn on_machine(chain: &Chain, request: &Request) -> Decoration {
+    let Some(machine) = chain.machine else {
+        return Decoration::default();
+    };
+    let kept = |key: &String| !request.drop_labels.contains(key) && !is_under(key, KUBEVIRT);
+    let label = |(key, value): (&String, &String)| {
+        (
+            key.clone(),
+            request.labels.get(key).unwrap_or(value).clone(),
+        )
+    };
+    let taint = |own: &Taint| {
+        request
+            .taints
+            .iter()
+            .find(|given| given.replaces(own))
+            .unwrap_or(own)
+            .clone()
+    };
+    Decoration {
+        labels: machine
+            .node_labels
+            .iter()
+            .filter(|(key, _)| kept(key))
+            .map(label)
+            .collect(),
+        taints: machine
+            .taints
+            .iter()
+            .filter(|own| kept(&own.key))
+            .map(taint)
+            .collect(),
+    }
+}
+
+/// All the new node's labels. `left` are those of [`left_labels`].
+pub fn labels(chain: &Chain, request: &Request, new_name: &str, left: &[String]) -> Labels {
     // A label that repeats the node's name is a driver's topology key, and would be wrong.
     let stale = |value: &String| new_name != chain.name.as_str() && value == chain.name.as_str();
-    let own = chain.node.iter().flat_map(|node| node.meta.labels.clone());
-    labels.extend(own.filter(|(key, value)| carried(key, chain.node) && !stale(value)));
-    labels.retain(|key, _| !request.drop_labels.contains(key));
+    let mut labels = chain
+        .node
+        .map(|node| node.meta.labels.clone())
+        .unwrap_or_default();
+    labels.retain(|key, value| {
+        carried(key, chain.node)
+            && !stale(value)
+            && !left.contains(key)
+            && !request.drop_labels.contains(key)
+    });
+    labels.extend(on_machine(chain, request).labels);
     labels.extend(request.labels.clone());
     labels
 }

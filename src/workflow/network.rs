@@ -1,7 +1,17 @@
-//! The new host's nmstate: given, built from an inventory's columns, or carried over.
+//! The new host's nmstate: given, built from an inventory's columns, carried over, or made from
+//! what the nodes show.
 
+use super::survey::{Assessment, NodeSurvey};
+use super::uplink::{self, Found};
+use crate::manifest::{nmstate, render};
+use crate::model::facts::Facts;
+use crate::model::network::{Address, NetworkRecord, Port, Uplink, Vlan};
+use crate::model::objects::{Host, Node};
+use crate::platform::nmstate::{Desired, desired};
+use crate::platform::openshift::NETWORK_ANNOTATIONS;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
@@ -59,22 +69,19 @@ fn prefix_length(netmask: &str, address: IpAddr) -> Option<u32> {
     Some(mask.leading_ones()).filter(|ones| *ones > 0 && *ones == mask.count_ones())
 }
 
+/// `nic` is the kernel's name for the boot NIC, if a host has recorded it.
 fn build(
     settings: &StaticNetwork,
     address: IpAddr,
-    mac: Mac,
+    (mac, nic): (Mac, Option<&str>),
     version: Version,
 ) -> Result<Value, Finding> {
-    if version < Version(4, 14) {
-        return Err(unfit(format!(
-            "OpenShift {version} cannot pick an interface by its MAC, and the inventory has no interface name."
-        )));
-    }
     let prefix = settings
         .netmask
         .as_deref()
         .and_then(|netmask| prefix_length(netmask, address));
-    let prefix = prefix.ok_or_else(|| {
+    let net = prefix.and_then(|prefix| IpNet::new(address, prefix.try_into().ok()?).ok());
+    let net = net.ok_or_else(|| {
         unfit(format!(
             "The inventory has no usable netmask for {address}."
         ))
@@ -87,45 +94,53 @@ fn build(
             "The inventory's gateway is of another family than {address}."
         )));
     }
-    let off = json!({"enabled": false});
-    let mut interfaces = vec![json!({
-        "name": "boot", "type": "ethernet", "state": "up",
-        "identifier": "mac-address", "mac-address": mac, "ipv4": off, "ipv6": off,
-    })];
-    interfaces.extend(settings.vlan.map(|id| {
-        json!({
-            "name": format!("vlan{id}"), "type": "vlan", "state": "up",
-            "vlan": {"base-iface": "boot", "id": id}, "ipv4": off, "ipv6": off,
-        })
-    }));
-    let (family, everywhere) = if address.is_ipv4() {
-        ("ipv4", "0.0.0.0/0")
-    } else {
-        ("ipv6", "::/0")
+    let uplink = Uplink {
+        ports: vec![Port {
+            name: nic.unwrap_or("boot").into(),
+            by_mac: nic.is_none().then_some(mac),
+            mtu: None,
+        }],
+        vlan: settings.vlan.map(|id| Vlan {
+            name: format!("vlan{id}"),
+            id,
+            mtu: None,
+        }),
+        addresses: vec![Address {
+            net,
+            dynamic: false,
+            gateway: settings.gateway,
+        }],
+        dns: settings.nameservers.clone(),
+        ..Uplink::default()
     };
-    let last = interfaces.len() - 1;
-    interfaces[last][family] = json!({"enabled": true, "dhcp": false, "address": [{"ip": address, "prefix-length": prefix}]});
-    let route = |gateway| json!({"destination": everywhere, "next-hop-address": gateway, "next-hop-interface": interfaces[last]["name"]});
-    Ok(json!({
-        "interfaces": interfaces,
-        "routes": {"config": Vec::from_iter(settings.gateway.map(route))},
-        "dns-resolver": {"config": {"server": settings.nameservers}},
-    }))
+    if nic.is_none() && !uplink::works_by_mac(&uplink, version) {
+        let what = if uplink.vlan.is_some() {
+            "a VLAN's"
+        } else {
+            "an"
+        };
+        return Err(unfit(format!(
+            "OpenShift {version} cannot pick {what} interface by its MAC, and the inventory has no interface name."
+        )));
+    }
+    Ok(nmstate::of(&uplink))
 }
 
 /// The nmstate that an inventory's row gives, with where it is from.
 pub fn of_row(
     row: &Server,
     mac: Mac,
+    host: Option<&Host>,
     version: Version,
 ) -> Result<Option<(&'static str, SecretString)>, Finding> {
     if let Some(given) = &row.network_data {
         return Ok(Some(("the inventory", given.clone())));
     }
+    let nic = host.and_then(|host| uplink::nic_named(&host.hardware.nics, mac));
     let built = row
         .network
         .address
-        .map(|address| build(&row.network, address, mac, version));
+        .map(|address| build(&row.network, address, (mac, nic), version));
     Ok(built.transpose()?.map(|nmstate| {
         (
             "the inventory's address columns",
@@ -134,70 +149,275 @@ pub fn of_row(
     }))
 }
 
-/// How the new host gets on the network, and the nmstate if it needs one. `carried` is the old
-/// host's; `beside_old` says that both nodes will be up at once.
-pub fn choose(
-    server: &Described,
-    chain: &Chain,
-    carried: Option<&SecretString>,
-    (mac, version, beside_old): (Mac, Version, bool),
-) -> Result<(Network, Option<SecretString>), Finding> {
-    let data = |source: &str, text: SecretString| {
-        Ok((
-            Network::Data {
+/// How the new host gets on the network.
+pub struct Settings {
+    pub network: Network,
+    pub data: Option<SecretString>,
+    /// The data, if it was made from what nodes show and so holds no key.
+    pub shown: Option<Value>,
+}
+
+impl Settings {
+    fn without_data(network: Network) -> Self {
+        Self {
+            network,
+            data: None,
+            shown: None,
+        }
+    }
+
+    fn data(source: &str, text: SecretString) -> Self {
+        Self {
+            network: Network::Data {
                 source: source.into(),
             },
-            Some(text),
-        ))
-    };
-    let Described {
-        request,
-        row,
-        host,
-        chosen,
-    } = server;
-    if request.dhcp {
-        return Ok((Network::Dhcp, None));
+            data: Some(text),
+            shown: None,
+        }
     }
-    if let Some(given) = &request.network_data {
-        return data("--network-data", given.clone());
+
+    pub fn desired(&self) -> Desired {
+        desired(self.data.as_ref().map_or("", |text| text.expose_secret()))
     }
-    let old_secret = chain.host.and_then(|host| host.network_secret.as_ref());
-    // What the same server was installed with says more than an inventory's columns can.
-    let reinstalled = chosen.same_server && old_secret.is_some();
-    if let Some(row) = row.filter(|row| row.network_data.is_some() || !reinstalled)
-        && let Some((source, nmstate)) = of_row(row, mac, version)?
-    {
-        return data(source, nmstate);
-    }
-    if !chosen.same_server && host.is_some_and(|spare| spare.network_secret.is_some()) {
-        return Ok((Network::Kept, None));
-    }
-    let Some(name) = old_secret else {
-        return Ok((Network::Unstated, None));
-    };
-    let carried = carried.ok_or_else(|| {
+}
+
+/// The old node, as far as its network goes.
+pub struct Predecessor<'a> {
+    pub chain: &'a Chain<'a>,
+    pub node: &'a NodeSurvey,
+    pub facts: &'a Facts,
+    /// The content of its host's network Secret.
+    pub secret: Option<&'a SecretString>,
+    /// Both nodes will be up at once.
+    pub stays_up: bool,
+}
+
+impl Predecessor<'_> {
+    fn keeps_its_address(&self) -> Finding {
         unfit(format!(
-            "The old host's Secret {name} is gone, or has no nmstate key."
-        ))
-    })?;
-    if beside_old {
-        return Err(unfit(format!(
             "{} keeps its static address until the new node has joined.",
-            chain.name
-        )));
+            self.chain.name
+        ))
     }
-    let old_mac = chain.host.and_then(|host| host.boot_mac);
-    let mut own = chosen
-        .system
-        .map(|system| system.macs.clone())
-        .unwrap_or_default();
-    own.extend(host.iter().flat_map(|host| &host.hardware.macs));
-    let mapped = match map_macs(carried.expose_secret(), old_mac, mac, &own) {
-        Err(_) if chosen.same_server && old_mac == Some(mac) => carried.clone(),
-        mapped => mapped?.into(),
+
+    fn carried(&self, name: &str, server: &Described, mac: Mac) -> Result<Settings, Finding> {
+        let text = self.secret.ok_or_else(|| {
+            unfit(format!(
+                "The old host's Secret {name} is gone, or has no nmstate key."
+            ))
+        })?;
+        if self.stays_up {
+            return Err(self.keeps_its_address());
+        }
+        let old_mac = self.chain.host.and_then(|host| host.boot_mac);
+        let mut own = (server.chosen.system)
+            .map(|system| system.macs.clone())
+            .unwrap_or_default();
+        own.extend(server.host.iter().flat_map(|host| &host.hardware.macs));
+        let mapped = match map_macs(text.expose_secret(), old_mac, mac, &own) {
+            Err(_) if server.chosen.same_server && old_mac == Some(mac) => text.clone(),
+            mapped => mapped?.into(),
+        };
+        Ok(Settings::data(&format!("Secret {name}"), mapped))
+    }
+
+    fn observed(
+        &self,
+        out: &mut Assessment,
+        server: &Described,
+        mac: Mac,
+    ) -> Result<Settings, Finding> {
+        let name = &self.chain.name;
+        let Found {
+            mut uplink,
+            source,
+            doubt,
+        } = uplink::of_old_node(self.chain, self.node, self.facts)?;
+        if let Some(doubt) = doubt {
+            let evidence = format!("The network settings of {name} are a guess: {doubt}.");
+            out.warn(
+                Code::NetworkUnknown,
+                evidence,
+                "If the plan has them wrong, give its nmstate with --network-data FILE.",
+            );
+        }
+        if uplink.is_plain_dhcp() {
+            return Ok(Settings::without_data(Network::Dhcp));
+        }
+        if self.stays_up && !uplink.is_dynamic() {
+            return Err(self.keeps_its_address());
+        }
+        let next = match self.chain.alive() {
+            true => format!("To record them while the node runs: `replace-node onboard {name}`."),
+            false => {
+                "Check the nmstate in the plan, or give your own with --network-data FILE.".into()
+            }
+        };
+        out.warn(
+            Code::NetworkDerived,
+            format!(
+                "{name} has no network Secret, and needs {uplink}. That is taken from {source}."
+            ),
+            next,
+        );
+        if !server.chosen.same_server {
+            uplink::move_to(&mut uplink, server, mac);
+        }
+        let shown = nmstate::of(&uplink);
+        let text = render::yaml(std::slice::from_ref(&shown));
+        Ok(Settings {
+            shown: Some(shown),
+            ..Settings::data(&source, text.into())
+        })
+    }
+
+    /// The old node's settings, for the server to install.
+    fn inherited(
+        &self,
+        out: &mut Assessment,
+        server: &Described,
+        mac: Mac,
+    ) -> Result<Settings, Finding> {
+        let settings = match self
+            .chain
+            .host
+            .and_then(|host| host.network_secret.as_ref())
+        {
+            Some(name) => self.carried(name, server, mac)?,
+            None => self.observed(out, server, mac)?,
+        };
+        let nics = settings.desired().nics;
+        let recorded = server
+            .host
+            .is_some_and(|host| !host.hardware.nics.is_empty());
+        if !nics.is_empty() && !recorded && !server.chosen.same_server {
+            let evidence = format!(
+                "The network settings name {}, and what the new server calls its NICs is not known until it is inspected.",
+                some_of(nics)
+            );
+            // Whoever wrote a Secret may have allowed for other servers; what we derive does not.
+            let finding = unfit(evidence);
+            let likely = settings.shown.is_none() || uplink::is_same_model(server, self.chain.host);
+            out.add(if likely {
+                finding.into_warning()
+            } else {
+                finding
+            });
+        }
+        Ok(settings)
+    }
+
+    pub fn choose(
+        &self,
+        out: &mut Assessment,
+        server: &Described,
+        mac: Mac,
+    ) -> Result<Settings, Finding> {
+        let Described {
+            request,
+            row,
+            host,
+            chosen,
+            version,
+        } = *server;
+        if request.dhcp {
+            return Ok(Settings::without_data(Network::Dhcp));
+        }
+        if let Some(given) = &request.network_data {
+            return Ok(Settings::data("--network-data", given.clone()));
+        }
+        // What the same server was installed with says more than an inventory's columns can.
+        let reinstalled =
+            chosen.same_server && host.is_some_and(|host| host.network_secret.is_some());
+        if let Some(row) = row.filter(|row| row.network_data.is_some() || !reinstalled)
+            && let Some((source, nmstate)) = of_row(row, mac, host, version)?
+        {
+            return Ok(Settings::data(source, nmstate));
+        }
+        if !chosen.same_server && host.is_some_and(|spare| spare.network_secret.is_some()) {
+            return Ok(Settings::without_data(Network::Kept));
+        }
+        self.inherited(out, server, mac)
+    }
+}
+
+/// What would keep a server with this network data from joining. `host` has its recorded NICs,
+/// and `inspected` says that it is a spare, which is not inspected again.
+pub fn check<'a>(
+    out: &mut Assessment,
+    desired: &Desired,
+    (host, inspected): (Option<&Host>, bool),
+    mut others: impl Iterator<Item = &'a Node>,
+) {
+    let wanted = &desired.static_addresses;
+    if let Some(node) = others.find(|node| node.addresses.iter().any(|ip| wanted.contains(ip))) {
+        let evidence = format!(
+            "The network data has an address that {} is using.",
+            node.meta.name
+        );
+        out.block(
+            Code::AddressUnfit,
+            evidence,
+            "Give other nmstate with --network-data FILE.",
+        );
+    }
+    let Some(host) = host.filter(|host| !host.hardware.nics.is_empty()) else {
+        return;
     };
-    data(&format!("Secret {name}"), mapped)
+    let has = |name: &&String| host.hardware.nics.iter().any(|nic| nic.name == **name);
+    let missing = some_of(desired.nics.iter().filter(|name| !has(name)));
+    if !missing.is_empty() {
+        let all = some_of(host.hardware.nics.iter().map(|nic| &nic.name));
+        let finding = unfit(format!(
+            "The network data names {missing}, and host {} has recorded only {all}.",
+            host.meta.name
+        ));
+        // A card may have been added since.
+        out.add(if desired.nics.iter().any(|name| has(&name)) {
+            finding.into_warning()
+        } else {
+            finding
+        });
+    }
+    // A Machine finds its Node, and a CSR is approved, by the addresses that inspection saw.
+    if inspected
+        && !desired.dynamic
+        && !wanted.iter().any(|ip| host.hardware.addresses.contains(ip))
+    {
+        let evidence = format!(
+            "Host {} was inspected at {}, and the network data would give it {}.",
+            host.meta.name,
+            some_of(&host.hardware.addresses),
+            some_of(wanted)
+        );
+        out.block(
+            Code::AddressUnfit,
+            evidence,
+            "Keep its own address with --dhcp, or have it inspected with that network data first.",
+        );
+    }
+}
+
+/// What the Node and the host say of the network, which goes when they do.
+pub fn record(chain: &Chain, node: &NodeSurvey) -> NetworkRecord {
+    let mut annotations = chain
+        .node
+        .map(|node| node.meta.annotations.clone())
+        .unwrap_or_default();
+    annotations.retain(|key, _| NETWORK_ANNOTATIONS.contains(&key.as_str()));
+    let own = node
+        .report_of(&chain.name)
+        .and_then(|own| own.uplink.as_ref().ok());
+    NetworkRecord {
+        annotations,
+        nics: chain
+            .host
+            .map(|host| host.hardware.nics.clone())
+            .unwrap_or_default(),
+        nmstate: own
+            .or(node.network_state.known().ok().flatten())
+            .map(nmstate::of),
+    }
 }
 
 #[cfg(test)]
@@ -242,7 +462,7 @@ mod tests {
             nameservers: vec!["2001:db8::53".into()],
             vlan: Some(30),
         };
-        let built = build(&settings, address, mac(1), Version::NEWEST).unwrap();
+        let built = build(&settings, address, (mac(1), None), Version::NEWEST).unwrap();
         assert_eq!(built["interfaces"][0]["ipv6"]["enabled"], false);
         assert_eq!(
             built["interfaces"][1]["ipv6"]["address"][0]["ip"],

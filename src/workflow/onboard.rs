@@ -1,5 +1,6 @@
 //! The rules of onboarding: which BMC to ask, what may be written, and when a host is done.
 
+mod record;
 mod subject;
 
 use serde_json::Value;
@@ -52,8 +53,11 @@ pub struct Change {
     pub secret_name: String,
     pub secret: Value,
     pub secret_write: Option<SecretWrite>,
-    /// The host's name with its new `spec.bmc`, unless that is right already.
+    /// The host's name with what is new in its spec, unless that is right already.
     pub patch: Option<Value>,
+    pub network_secret: Option<Value>,
+    /// What is recorded for a reinstall, in words.
+    pub recorded: Vec<String>,
     /// Whether Metal3 has accepted exactly this already.
     pub settled: bool,
     pub warnings: Vec<Finding>,
@@ -377,6 +381,8 @@ impl Fleet {
             proof,
             secret_name,
             secret_write,
+            network_secret: None,
+            recorded: Vec::new(),
             settled,
             warnings: findings,
         })

@@ -26,6 +26,7 @@ pub fn old(chain: &Chain, survey: &Survey, fence: Fence) -> Old {
             .map(|node| node.meta.labels.clone())
             .unwrap_or_default(),
         machine_labels: machine_labels(chain.machine, &survey.profile.identity.name, chain.role),
+        network: None,
     }
 }
 
@@ -62,16 +63,10 @@ pub fn take_out(chain: &Chain) -> Vec<Step> {
     ])
 }
 
-pub fn replacement(chain: &Chain, network: &Network, add_first: bool) -> Vec<Step> {
+pub fn replacement(chain: &Chain, add_first: bool) -> Vec<Step> {
     use Step::*;
     let etcd = chain.role.runs_etcd();
-    let prepare = wanted([
-        (true, Check),
-        (true, Stage),
-        (etcd, Backup),
-        (!etcd && *network == Network::Unstated, CheckNetwork),
-        (true, Pause),
-    ]);
+    let prepare = wanted([(true, Check), (true, Stage), (etcd, Backup), (true, Pause)]);
     let bring_in = vec![CreateHost, Install, ApproveCsrs];
     if add_first {
         [

@@ -23,8 +23,7 @@ impl Inputs<'_> {
             out.add(never_control_plane(chain.name.as_str()));
             return None;
         }
-        checks::target(out, chain, survey, &request.drain);
-        checks::surroundings(out, chain, survey);
+        self.check_old_node(out);
         let pool = self.pool(out);
         if let Some(machine) = chain
             .machine
@@ -50,11 +49,7 @@ impl Inputs<'_> {
             new: None,
         };
         let (fence, login) = servers::fence(out, (request, chain, survey), &probes, &others)?;
-        out.findings.extend(servers::deletion_hazard(
-            chain,
-            &fence,
-            survey.profile.identity.version,
-        ));
+        self.check_fence(out, &fence);
         out.credentials.old = login;
         let plan = Plan {
             slot: slot(chain, pool.as_ref().map(|pool| &pool.set)),
@@ -63,6 +58,7 @@ impl Inputs<'_> {
                 ..old(chain, survey, fence)
             }),
             pool,
+            waivers: request.waivers,
             steps: [
                 vec![Step::Check, Step::Stage, Step::Pause],
                 take_out(chain),

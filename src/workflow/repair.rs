@@ -6,6 +6,7 @@ use super::{checks, membership, order};
 use crate::model::finding::Code;
 use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Job, Plan, Step};
 use crate::model::request::Redeploy;
+use crate::safety::quorum::may_serve;
 
 fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     let name = &chain.name;
@@ -25,8 +26,18 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
             format!("If it is dead, run `replace-node {name}`."),
         );
     }
-    if let Some(member) = chain.members.iter().find(|member| member.healthy_voter()) {
-        let evidence = format!("Member {} is healthy.", member.label());
+    if let Some(member) = chain
+        .members
+        .iter()
+        .find(|member| may_serve(member, &survey.facts))
+    {
+        let evidence = match &member.trouble {
+            None => format!("Member {} is healthy.", member.label()),
+            Some(why) => format!(
+                "Member {} did not answer ({why}), yet its pod is Ready.",
+                member.label()
+            ),
+        };
         out.block(
             Code::TargetHealthy,
             evidence,

@@ -11,6 +11,7 @@ use crate::model::request::Request;
 use crate::model::system::{Power, System};
 use crate::model::version::Version;
 use crate::platform::openshift::Profile;
+use crate::safety::host::paused;
 use crate::safety::identity::{Identity, Proof, choose, compare, prove};
 
 pub type Others = [(String, Identity)];
@@ -113,14 +114,9 @@ pub fn fence(
         Ok::<_, Finding>((proved(probe, system, proof), probe.endpoint.login.clone()))
     };
     let by_old = probes.old.map(attempt);
-    let systems = || {
-        probes
-            .old
-            .iter()
-            .flat_map(|probe| probe.systems.iter().flatten())
-    };
-    // An address that leads to another node is a fault in itself, whatever else would work.
-    let foreign = systems().any(|system| owner(system, others).is_some());
+    let foreign = probes
+        .old
+        .is_some_and(|probe| leads_elsewhere(probe, others));
     let failure = match by_old {
         Some(Ok(fence)) => return Some(fence),
         Some(Err(finding)) if foreign => return out.keep(Err(finding)),
@@ -148,8 +144,25 @@ pub fn fence(
         out.block(failure.code, format!("{evidence}."), next);
         return None;
     }
-    if failure.code == Code::BmcUnproven
-        && systems().any(|system| system.status.power != Power::Off)
+    attest(out, (name, &survey.user), &failure, probes.old).map(|fence| (fence, None))
+}
+
+/// An address that leads to another node is a fault in itself, whatever else would work.
+pub fn leads_elsewhere(probe: &Probe, others: &Others) -> bool {
+    (probe.systems.iter().flatten()).any(|system| owner(system, others).is_some())
+}
+
+/// Takes `user`'s word that the server of node `name` is off, since its BMC has given `failure`.
+pub fn attest(
+    out: &mut Assessment,
+    (name, user): (&str, &str),
+    failure: &Finding,
+    probe: Option<&Probe>,
+) -> Option<Fence> {
+    let mut systems = probe
+        .iter()
+        .flat_map(|probe| probe.systems.iter().flatten());
+    if failure.code == Code::BmcUnproven && systems.any(|system| system.status.power != Power::Off)
     {
         let evidence = format!(
             "--assume-off was given, but the BMC given for {name} says that its server is on."
@@ -161,24 +174,22 @@ pub fn fence(
         );
         return None;
     }
+    let why = failure.evidence.trim_end_matches('.');
     out.warn(
         Code::FenceAttested,
-        format!("{name} is taken to be off on your word, which is recorded: {evidence}."),
+        format!("{name} is taken to be off on your word, which is recorded: {why}."),
         "If it can still come on, pull its power first: it would rejoin with stale data.",
     );
-    Some((
-        Fence::Attested {
-            by: survey.user.clone(),
-            why: evidence.into(),
-        },
-        None,
-    ))
+    Some(Fence::Attested {
+        by: user.into(),
+        why: why.into(),
+    })
 }
 
 /// On 4.14 and 4.15 Metal3 powers off an externally provisioned host as it deletes it, detached
 /// or not, through whatever address the host has.
-pub fn deletion_hazard(chain: &Chain, fence: &Fence, version: Version) -> Option<Finding> {
-    let host = chain.host.filter(|host| host.externally_provisioned)?;
+pub fn deletion_hazard(host: Option<&Host>, fence: &Fence, version: Version) -> Option<Finding> {
+    let host = host.filter(|host| host.externally_provisioned)?;
     let address = BmcAddress::from_cluster(host.bmc_address.as_ref()?).ok()?;
     if !(Version(4, 14)..=Version(4, 15)).contains(&version) {
         return None;
@@ -202,6 +213,7 @@ pub fn deletion_hazard(chain: &Chain, fence: &Fence, version: Version) -> Option
 /// Whether a host named by `--with` can be had. If not, the name is the mistake, whatever its
 /// BMC would say.
 pub fn free(spare: &Host) -> Result<(), Finding> {
+    paused(spare).map_or(Ok(()), Err)?;
     let idle = spare.state == HostState::Available && spare.error.is_none();
     if spare.claimable() && idle && !spare.detach_asked {
         return Ok(());

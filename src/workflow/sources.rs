@@ -1,6 +1,9 @@
 //! Which BMCs to ask, and with which login: flags first, then the inventory, then the cluster.
 
-use secrecy::SecretString;
+use std::net::IpAddr;
+
+use crate::platform::nmstate;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::chain::Chain;
 use crate::model::bmc::{BmcAddress, Login, Trust};
@@ -17,6 +20,7 @@ use crate::model::system::System;
 pub struct HostSecrets {
     pub login: Option<Login>,
     pub network: Option<SecretString>,
+    pub meta_data: Option<SecretString>,
 }
 
 #[derive(Clone)]
@@ -118,6 +122,36 @@ pub fn of_row(request: &Request, row: &Server) -> Endpoint {
     }
 }
 
+/// The BMC of a host that the cluster has, with its own login.
+pub fn of_host(request: &Request, host: &Host, secrets: &HostSecrets) -> Option<Endpoint> {
+    Some(Endpoint {
+        address: address_of(Some(host))?,
+        login: secrets.login.clone(),
+        trust: trust(request, None, Some(host)),
+    })
+}
+
+/// The main address of each set of network settings that the new host might get.
+pub fn static_addresses(request: &Request, named: Named, old: &HostSecrets) -> Vec<IpAddr> {
+    let rows = || {
+        named
+            .row
+            .into_iter()
+            .chain(row(request, request.node.as_str()))
+    };
+    let texts = (request.network_data.iter().chain(&old.network))
+        .chain(rows().flat_map(|row| &row.network_data));
+    let first = |text: &SecretString| {
+        nmstate::desired(text.expose_secret())
+            .static_addresses
+            .first()
+            .copied()
+    };
+    texts
+        .filter_map(first)
+        .chain(rows().filter_map(|row| row.network.address))
+        .collect()
+}
 fn same_bmc(a: &BmcAddress, b: &BmcAddress) -> bool {
     a.endpoint() == b.endpoint()
 }

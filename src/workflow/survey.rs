@@ -1,6 +1,7 @@
 //! What a plan is made from, and what comes of it.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde_json::Value;
 
@@ -8,12 +9,15 @@ use crate::model::facts::{Fact, Facts, Unknown};
 use crate::model::finding::{Code, Finding};
 use crate::model::group::Hooks;
 use crate::model::hardware::{Disk, Mac};
-use crate::model::journal::Journal;
-use crate::model::names::RunId;
-use crate::model::objects::Role;
+use crate::model::journal::{DamagedRecord, Journal};
+use crate::model::names::{NodeName, RunId};
+use crate::model::network::Uplink;
+use crate::model::objects::{Pod, Role};
 use crate::model::plan::{Job, PLAN_VERSION, Plan};
-use crate::model::request::Credentials;
-use crate::platform::kubernetes::LocalVolume;
+use crate::model::report::NodeReport;
+use crate::model::request::{Credentials, Waivers};
+use crate::model::rights::Need;
+use crate::model::storage::ForcedWipe;
 use crate::platform::openshift::{Profile, UserData};
 
 /// The cluster as it stood just before planning.
@@ -29,9 +33,29 @@ pub struct Survey {
     /// The CRDs that new objects have to fit.
     pub schemas: Vec<Value>,
     pub control_plane_machine_sets: Fact<Vec<String>>,
-    pub paused_pools: Fact<Vec<String>>,
-    pub volumes: Fact<Vec<LocalVolume>>,
+    pub forced_wipes: Fact<Vec<ForcedWipe>>,
     pub open_runs: Vec<Journal>,
+    /// The open journals that cannot be read.
+    pub damaged: Vec<DamagedRecord>,
+}
+
+/// What is known of the one node that a plan is for.
+#[derive(Clone, Debug, Default)]
+pub struct NodeSurvey {
+    pub pods: Fact<Vec<Pod>>,
+    /// The labels that storage drivers have put on it.
+    pub topology_keys: Fact<Vec<String>>,
+    /// From its NodeNetworkState, which outlives the server.
+    pub network_state: Fact<Uplink>,
+    /// Its own if it answers, and otherwise those of the nodes most like it, best first.
+    pub reports: Vec<NodeReport>,
+    pub reverse_names: BTreeMap<IpAddr, Result<Option<String>, String>>,
+}
+
+impl NodeSurvey {
+    pub fn report_of(&self, node: &NodeName) -> Option<&NodeReport> {
+        self.reports.iter().find(|report| report.node == *node)
+    }
 }
 
 impl Survey {
@@ -63,6 +87,7 @@ impl Survey {
             parent: None,
             hooks: Hooks::default(),
             workloads: Vec::new(),
+            waivers: Waivers::default(),
             unwell_operators: Vec::new(),
             warnings: Vec::new(),
             steps: Vec::new(),
@@ -79,6 +104,8 @@ pub struct Assessment {
     pub findings: Vec<Finding>,
     /// What an answer from a person could settle.
     pub questions: Vec<Question>,
+    /// The permissions that this plan needs, beyond those of every plan for its job.
+    pub needs: Vec<Need>,
 }
 
 impl Assessment {
@@ -146,4 +173,8 @@ pub enum Question {
     AssumeOff(String),
     BootMac(Vec<Mac>),
     RootDisk(Vec<Disk>),
+    /// Whether the node may take the name that the network gives its server.
+    Rename(NodeName),
+    /// Whether a server whose host has `disablePowerOff` may be powered off.
+    PowerOff,
 }

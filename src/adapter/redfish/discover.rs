@@ -277,24 +277,68 @@ impl Walk<'_> {
         Ok(false)
     }
 
+    /// The disks as Linux sees them: a RAID volume stands in place of its drives.
     async fn disks(&self, system: &Value) -> Result<Vec<Disk>, BmcError> {
         let storage = self.collection(&system["Storage"]).await;
-        let paths = (storage.iter().flatten()).flat_map(|controller| links(&controller["Drives"]));
-        let mut drives = self.each(&distinct(paths)).await?;
+        let controllers = storage.as_deref().unwrap_or_default();
+        let paths = distinct(
+            controllers
+                .iter()
+                .flat_map(|controller| links(&controller["Drives"])),
+        );
+        let mut drives = self.each(&paths).await?;
         if drives.is_empty() {
             let simple = self.collection(&system["SimpleStorage"]).await?;
             drives.extend(simple.iter().flat_map(|c| items(&c["Devices"])).cloned());
         }
         if drives.is_empty() {
-            storage?;
+            storage.as_ref().map_err(Clone::clone)?;
         }
-        let present = drives
+        let mut volumes = Vec::new();
+        for controller in controllers
             .iter()
-            .filter(|drive| drive["Status"]["State"] != "Absent");
-        Ok(present.map(disk).collect())
+            .filter(|c| items(&c["Drives"]).next().is_some())
+        {
+            for volume in self.collection(&controller["Volumes"]).await? {
+                // Dell also lists each drive that it passes through as a volume.
+                if volume["VolumeType"] == "RawDevice" || volume["RAIDType"] == "None" {
+                    continue;
+                }
+                let own = links(&volume["Links"]["Drives"]);
+                let is_own = |drive: &Value| {
+                    link(drive).is_some_and(|path| own.iter().any(|own| same_path(own, path)))
+                };
+                let members = drives
+                    .iter()
+                    .filter(|drive| is_own(drive))
+                    .filter_map(|drive| text(&drive["SerialNumber"]));
+                volumes.push((
+                    Disk {
+                        members: members.collect(),
+                        ..disk(&volume)
+                    },
+                    own,
+                ));
+            }
+        }
+        let in_volume = |path: &str| {
+            volumes
+                .iter()
+                .flat_map(|(_, own)| own)
+                .any(|own| same_path(own, path))
+        };
+        drives.retain(|drive| {
+            drive["Status"]["State"] != "Absent" && !link(drive).is_some_and(in_volume)
+        });
+        Ok((volumes.into_iter().map(|(volume, _)| volume))
+            .chain(drives.iter().map(disk))
+            .collect())
     }
 }
 
+fn same_path(a: &str, b: &str) -> bool {
+    a.trim_end_matches('/') == b.trim_end_matches('/')
+}
 fn disk(drive: &Value) -> Disk {
     // Spelt as Linux does, since that is what root device hints are compared with.
     let wwn = items(&drive["Identifiers"]).find_map(|id| {
@@ -303,6 +347,10 @@ fn disk(drive: &Value) -> Disk {
             .replace([':', '-'], "");
         match id["DurableNameFormat"].as_str()? {
             "NAA" => Some(format!("0x{}", name.trim_start_matches("0x"))),
+            // iLO 5 writes a volume's NAA name in the form of a UUID.
+            "UUID" if name.starts_with('6') && !drive["RAIDType"].is_null() => {
+                Some(format!("0x{name}"))
+            }
             "EUI" => Some(format!("eui.{name}")),
             _ => None,
         }
@@ -313,7 +361,7 @@ fn disk(drive: &Value) -> Disk {
         vendor: text(&drive["Manufacturer"]),
         size_bytes: drive["CapacityBytes"].as_u64().filter(|size| *size > 0),
         rotational: drive["MediaType"].as_str().map(|media| media == "HDD"),
-        wwn,
         ..Disk::default()
     }
+    .with_wwn(wwn)
 }

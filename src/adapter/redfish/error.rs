@@ -51,6 +51,10 @@ impl BmcError {
         }
     }
 
+    /// Whether the BMC has refused the login, or what it may do. Trying again could lock the account.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::LoginRefused | Self::Status { code: 403, .. })
+    }
     pub fn finding(&self, address: &BmcAddress) -> Finding {
         let bmc = address.authority();
         let (code, next) = match self {

@@ -3,6 +3,7 @@
 
 mod discover;
 mod error;
+mod reply;
 pub mod survey;
 mod tls;
 mod transport;

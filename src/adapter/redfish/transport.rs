@@ -1,5 +1,6 @@
 //! Single requests to a BMC: deadlines, redirects, size limits and the one-login rule.
 
+use super::reply::{Body, read};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ const SLOW_ANSWER: Duration = Duration::from_secs(60);
 /// How long a first request waits before the service root is asked for a sign of life.
 const PROBE_AFTER: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const MAX_REPLY_MIB: usize = 4;
+
 const MAX_REDIRECTS: usize = 5;
 const MAX_IN_FLIGHT: usize = 2;
 
@@ -81,19 +82,19 @@ impl Transport {
         };
         match within(deadline, self.exchange(ROOT, None, false)).await {
             Err(BmcError::Status { code: 401, .. }) => self.get(ROOT).await,
-            reply => object(ROOT, &reply?),
+            reply => reply?.object(ROOT),
         }
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, BmcError> {
-        object(path, &self.send(path, None).await?)
+        self.send(path, None).await?.object(path)
     }
 
     pub async fn post(&self, path: &str, body: &Value) -> Result<(), BmcError> {
         self.send(path, Some(body)).await.map(drop)
     }
 
-    async fn send(&self, path: &str, body: Option<&Value>) -> Result<Vec<u8>, BmcError> {
+    async fn send(&self, path: &str, body: Option<&Value>) -> Result<Body, BmcError> {
         let _slot = self.slots.acquire().await;
         let first = Some(self.accepted.lock().await).filter(|accepted| !**accepted);
         let reply = tokio::select! {
@@ -133,7 +134,7 @@ impl Transport {
         path: &str,
         body: Option<&Value>,
         log_in: bool,
-    ) -> Result<Vec<u8>, BmcError> {
+    ) -> Result<Body, BmcError> {
         let mut url = self.resolve(&self.origin, path)?;
         for _ in 0..=MAX_REDIRECTS {
             if self.refused.load(SeqCst) {
@@ -163,7 +164,7 @@ impl Transport {
                     let pause = Duration::from_secs(pause.unwrap_or(1)).min(LONGEST_PAUSE);
                     let body = read(response).await.unwrap_or_default();
                     // An iDRAC that is still starting says so with a 400.
-                    let starting = String::from_utf8_lossy(&body).contains("SWC0700");
+                    let starting = String::from_utf8_lossy(&body.bytes).contains("SWC0700");
                     let busy = (matches!(code, 429 | 503) || starting).then_some(pause);
                     let path = url.path().into();
                     return Err(BmcError::Status { code, path, busy });
@@ -181,25 +182,4 @@ async fn within<T>(
     request: impl Future<Output = Result<T, BmcError>>,
 ) -> Result<T, BmcError> {
     (timeout(deadline, request).await).unwrap_or(Err(BmcError::Silent(deadline.as_secs())))
-}
-
-async fn read(mut response: Response) -> Result<Vec<u8>, BmcError> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_REPLY_MIB << 20 {
-            return Err(BmcError::Limit(format!(
-                "a reply is over {MAX_REPLY_MIB} MiB"
-            )));
-        }
-    }
-    Ok(body)
-}
-
-fn object(path: &str, body: &[u8]) -> Result<Value, BmcError> {
-    // Firmware passes on whatever bytes a part's EEPROM holds.
-    let text = String::from_utf8_lossy(body);
-    let value = serde_json::from_str(text.trim_start_matches('\u{feff}'));
-    (value.ok().filter(Value::is_object))
-        .ok_or_else(|| BmcError::Reply(format!("{path} is not a JSON object")))
 }

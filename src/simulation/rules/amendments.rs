@@ -14,6 +14,7 @@ use crate::simulation::parts::{NOW, bmc_address};
 use crate::simulation::setup::{Replacement, SPARE, Setup};
 use crate::simulation::world::Phase;
 use crate::workflow::amend::{Amendment, differences, endpoints};
+use crate::workflow::sources::HostSecrets;
 use crate::workflow::survey::Assessment;
 
 const ONTO_NEW: Setup = Setup::DEAD_MASTER.onto(Replacement::NewServer);
@@ -42,6 +43,7 @@ fn assess(run: &Run, change: impl FnOnce(&mut Request)) -> Assessment {
         journal: &run.journal,
         survey: &survey,
         staged: &staged,
+        spare_secrets: &HostSecrets::default(),
         old_bmc: old.as_ref(),
         new_bmc: new.as_ref(),
     }

@@ -58,7 +58,7 @@ fn a_pod_with_no_controller_needs_force() {
 
 #[test]
 fn a_pod_with_an_empty_dir_needs_its_flag() {
-    let scratch = |pod: &mut Pod| pod.empty_dir = true;
+    let scratch = |pod: &mut Pod| pod.empty_dirs = vec!["cache".into()];
     mentions(
         &blocks(plain(scratch), Code::DrainBlocked).next,
         &["--delete-emptydir-data"],
@@ -75,7 +75,7 @@ fn a_pod_with_an_empty_dir_needs_its_flag() {
 #[test]
 fn a_finished_pod_goes_whatever_it_has() {
     evicts(plain(|pod| {
-        (pod.finished, pod.empty_dir) = (true, true);
+        (pod.finished, pod.empty_dirs) = (true, vec!["cache".into()]);
         pod.meta.owners.clear();
     }));
 }
@@ -111,7 +111,7 @@ fn a_terminating_pod_is_waited_for_until_the_skip_timeout() {
 #[test]
 fn a_drain_that_would_be_blocked_is_refused_before_any_change() {
     let mut f = Fixture::new(LIVE_WORKER);
-    object(&mut f.survey.facts.pods, "web").empty_dir = true;
+    object(&mut f.survey.facts.pods, "web").empty_dirs = vec!["cache".into()];
     mentions(&refusal(&f, Code::DrainBlocked).evidence, &["shop/web"]);
 }
 

@@ -9,11 +9,11 @@ use crate::model::facts::{Fact, Member};
 use crate::model::finding::Code;
 use crate::model::journal::{JOURNAL_VERSION, Journal};
 use crate::model::names::{MemberId, NodeName};
-use crate::model::objects::Role;
+use crate::model::objects::{ConfigPool, Role};
 use crate::model::plan::{PLAN_VERSION, Step};
+use crate::model::storage::LocalVolume;
 use crate::model::time::Time;
 use crate::platform::json::{ip, url_ip};
-use crate::platform::kubernetes::LocalVolume;
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{NOW, labels};
 use crate::simulation::setup::{Health, Replacement, Setup, Subject};
@@ -48,7 +48,7 @@ fn lost_quorum_is_refused_with_the_restore_procedure() {
 #[test]
 fn a_node_that_is_rebooting_for_an_update_is_refused_for_half_an_hour() {
     let mut f = dead_master();
-    object(&mut f.survey.facts.nodes, "master-2").updating = true;
+    object(&mut f.survey.facts.nodes, "master-2").config.state = "Working".into();
     f.plan();
     object(&mut f.survey.facts.nodes, "master-2").since = Time(NOW.0 - 29 * 60);
     refusal(&f, Code::TargetUpdating);
@@ -230,8 +230,9 @@ fn only_the_nodes_own_local_volumes_are_warned_of() {
         name: format!("pv-{node}"),
         claim: Some("db/data".into()),
         nodes: vec![node.into()],
+        ..LocalVolume::default()
     };
-    f.survey.volumes = Fact::Present(vec![on("master-2"), on("master-20")]);
+    f.survey.facts.volumes = Fact::Present(vec![on("master-2"), on("master-20")]);
     let evidence = warning(&f, Code::LocalVolumes).evidence;
     mentions(&evidence, &["pv-master-2 (db/data)"]);
     assert!(!evidence.contains("master-20"));
@@ -251,7 +252,12 @@ fn odf_osds_come_with_their_removal_command() {
 fn a_paused_pool_refuses_a_healthy_master_and_only_warns_for_a_dead_one() {
     let (mut healthy, mut dead) = (Fixture::new(Setup::HEALTHY_MASTER), dead_master());
     for f in [&mut healthy, &mut dead] {
-        f.survey.paused_pools = Fact::Present(vec!["infra".into(), "master".into()]);
+        let paused = |name: &str| ConfigPool {
+            name: name.into(),
+            paused: true,
+            ..ConfigPool::default()
+        };
+        f.survey.facts.config_pools = Fact::Present(vec![paused("infra"), paused("master")]);
     }
     refusal(&healthy, Code::PoolPaused);
     mentions(

@@ -104,10 +104,7 @@ pub fn hazards(registration: &Registration, has_node: bool) -> Vec<Finding> {
             oc("annotate", &format!("{key}-")),
         );
     }
-    for (applies, word) in [
-        (registration.paused, "paused"),
-        (host.detach_asked, "detached"),
-    ] {
+    for (applies, word) in [(host.paused, "paused"), (host.detach_asked, "detached")] {
         if applies {
             let undo = oc(
                 "annotate",
@@ -133,7 +130,11 @@ pub fn guarded_patch(subject: &Subject, patch: &Value, now: &Registration) -> Pa
     if address != subject.host().bmc_address.as_deref() && !ours {
         return Err("someone else has changed its BMC address".into());
     }
-    Ok(json!({"spec": {"bmc": patch["spec"]["bmc"]}}))
+    let mut guarded = json!({"spec": patch["spec"]});
+    if let Some(annotations) = patch["metadata"].get("annotations") {
+        guarded["metadata"]["annotations"] = annotations.clone();
+    }
+    Ok(guarded)
 }
 
 /// `operationalStatus` turns OK before the BMC has answered, so only the accepted version of the

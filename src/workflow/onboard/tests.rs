@@ -3,7 +3,7 @@ use serde_json::json;
 use super::*;
 use crate::model::system::SystemStatus;
 use crate::platform::kubernetes::node;
-use crate::platform::registration::{SecretVersion, registration, stored_login};
+use crate::platform::registration::{SecretVersion, stored_login};
 
 const UUID: &str = "00112233-4455-6677-8899-aabbccddeeff";
 const ADDRESS: &str = "redfish-virtualmedia://bmc-a/redfish/v1/Systems/1";
@@ -60,7 +60,7 @@ impl World {
         let nodes = [node(&json!({
             "metadata": {"name": "a"},
             "status": {"nodeInfo": {"systemUUID": UUID}, "conditions": [{"type": "Ready", "status": "True"}]},
-        }))];
+        })).unwrap()];
         let hosts = self.hosts.iter().map(registration).collect();
         Fleet::new(
             hosts,
@@ -212,4 +212,8 @@ fn only_the_present_login_ends_the_wait() {
         !has_failed(&registration(&host), &secret, 2),
         "that error was there before"
     );
+}
+
+fn registration(host: &Value) -> Registration {
+    crate::platform::registration::registration(host).unwrap()
 }

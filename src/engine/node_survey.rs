@@ -1,0 +1,106 @@
+//! Gathers what is known of one node alone: its pods, and what it or a node like it says of its
+//! disks, network and name. Nothing here writes.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures::future::join_all;
+use tokio::sync::OnceCell;
+
+use crate::adapter::cluster::Cluster;
+use crate::adapter::node_report::NodeReader;
+use crate::model::facts::{Fact, Facts};
+use crate::model::names::Uid;
+use crate::model::objects::{Node, named};
+use crate::model::report::NodeReport;
+use crate::model::target::Kind;
+use crate::platform::{kubernetes, nmstate};
+use crate::workflow::chain::Chain;
+use crate::workflow::survey::NodeSurvey;
+use crate::workflow::{naming, siblings};
+
+/// Each node is asked once, however many others it speaks for.
+#[derive(Default)]
+pub struct Reports(Mutex<HashMap<Uid, Arc<OnceCell<NodeReport>>>>);
+
+impl Reports {
+    async fn of(&self, cluster: &Cluster, node: &Node) -> NodeReport {
+        let cell = {
+            let mut cells = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            cells.entry(node.meta.uid.clone()).or_default().clone()
+        };
+        cell.get_or_init(|| cluster.node_report(node)).await.clone()
+    }
+
+    /// The node's own report if it gives one, and otherwise those of the nodes most like it.
+    async fn about(&self, cluster: &Cluster, chain: &Chain<'_>, facts: &Facts) -> Vec<NodeReport> {
+        let mut reports = Vec::new();
+        if let Some(node) = chain.node.filter(|node| node.ready) {
+            reports.push(self.of(cluster, node).await);
+        }
+        if reports
+            .iter()
+            .all(|own| own.devices.is_err() && own.uplink.is_err())
+        {
+            let others = siblings::nearest(chain, facts)
+                .into_iter()
+                .map(|node| self.of(cluster, node));
+            reports.extend(join_all(others).await);
+        }
+        reports
+    }
+
+    /// For a node that is only taken out. Pods that the survey has not read are read now.
+    pub async fn pods_only(cluster: &Cluster, chain: &Chain<'_>, facts: &Facts) -> NodeSurvey {
+        let pods = match &facts.pods {
+            Fact::Unknown(_) => cluster.pods(&chain.name).await,
+            known => known.clone(),
+        };
+        NodeSurvey {
+            pods,
+            ..NodeSurvey::default()
+        }
+    }
+
+    /// For a node that is installed again, perhaps at one of the `static_addresses`.
+    pub async fn survey(
+        &self,
+        cluster: &Cluster,
+        chain: &Chain<'_>,
+        facts: &Facts,
+        static_addresses: Vec<IpAddr>,
+    ) -> NodeSurvey {
+        let name = ("", chain.name.as_str());
+        let (survey, reports, topology_keys, network_state) = tokio::join!(
+            Self::pods_only(cluster, chain, facts),
+            self.about(cluster, chain, facts),
+            cluster.one(Kind::CsiNode, name, |raw| Ok(kubernetes::topology_keys(
+                raw
+            ))),
+            cluster.one(Kind::NodeNetworkState, name, |raw| nmstate::running_uplink(
+                raw,
+                &chain.addresses
+            )),
+        );
+        let mut survey = NodeSurvey {
+            reports,
+            topology_keys,
+            network_state,
+            ..survey
+        };
+        let answered = survey.reports.iter().find(|report| report.devices.is_ok());
+        let asked =
+            answered.and_then(|report| named(facts.nodes.all().ok()?, report.node.as_str()));
+        let addresses = naming::addresses_to_look_up(chain, &survey, static_addresses);
+        if let Some(node) = asked.filter(|_| !addresses.is_empty())
+            && let Ok(reader) = NodeReader::find(cluster, node).await
+        {
+            let lookups = addresses
+                .into_iter()
+                .map(async |address| (address, reader.reverse_name(address).await));
+            survey.reverse_names = join_all(lookups).await.into_iter().collect();
+        }
+        survey
+    }
+}

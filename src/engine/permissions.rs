@@ -1,0 +1,84 @@
+//! The permissions that every run of a job needs. A plan adds those of its own objects.
+
+use crate::model::objects::Role;
+use crate::model::plan::Job;
+use crate::model::rights::Need;
+use crate::model::target::Kind;
+use crate::model::version::Version;
+use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
+use crate::safety::csr::{CLIENT_SIGNER, SERVING_SIGNER};
+
+const OWN: &[&str] = &["create", "update", "delete"];
+
+/// For a job that we carry out ourselves, on a node of this role.
+pub fn needs(job: Job, role: Role, version: Version) -> Vec<Need> {
+    let mut needs = vec![
+        Need::new(OWN, Kind::ConfigMap, HOSTS_NAMESPACE),
+        Need::new(OWN, Kind::Secret, HOSTS_NAMESPACE),
+    ];
+    if role.runs_etcd() {
+        needs.extend(backup_needs(version));
+        needs.extend([
+            Need::new(&["patch"], Kind::Etcd, ""),
+            Need::new(&["delete"], Kind::Secret, ETCD_NAMESPACE),
+            Need::new(&["get"], Kind::ConfigMap, ETCD_NAMESPACE),
+        ]);
+    }
+    if job != Job::RepairEtcd {
+        needs.extend([
+            Need::new(
+                &["create", "patch", "delete"],
+                Kind::BareMetalHost,
+                HOSTS_NAMESPACE,
+            ),
+            Need::new(
+                &["create", "patch", "delete"],
+                Kind::Machine,
+                HOSTS_NAMESPACE,
+            ),
+            Need::new(&["patch"], Kind::MachineSet, HOSTS_NAMESPACE),
+            Need::new(&["patch"], Kind::MachineHealthCheck, HOSTS_NAMESPACE),
+            Need::new(&["get", "patch", "delete"], Kind::Node, ""),
+            Need::new(&["delete"], Kind::Pod, ""),
+            Need::new(&["create"], Kind::Pod, "").on("eviction"),
+            Need::new(&["list"], Kind::VolumeAttachment, ""),
+        ]);
+    }
+    if job == Job::Replace {
+        needs.extend([
+            Need::new(&["get", "list"], Kind::CertificateSigningRequest, ""),
+            Need::new(&["patch"], Kind::CertificateSigningRequest, "").on("approval"),
+        ]);
+        needs.extend(
+            [CLIENT_SIGNER, SERVING_SIGNER]
+                .map(|signer| Need::new(&["approve"], Kind::Signer, "").named(signer)),
+        );
+    }
+    needs
+}
+
+pub fn backup_needs(version: Version) -> [Need; 4] {
+    // From Kubernetes 1.35, a WebSocket to a pod needs both verbs.
+    let connect: &[_] = if version >= Version(4, 22) {
+        &["get", "create"]
+    } else {
+        &["get"]
+    };
+    [
+        Need::new(&["get"], Kind::Secret, ETCD_NAMESPACE).named("etcd-client"),
+        Need::new(&["create", "delete"], Kind::Pod, ETCD_NAMESPACE),
+        Need::new(connect, Kind::Pod, ETCD_NAMESPACE).on("exec"),
+        Need::new(connect, Kind::Pod, ETCD_NAMESPACE).on("portforward"),
+    ]
+}
+
+/// For a job that a pool's controller carries out, whose journal is in the namespace `home`.
+pub fn pool_needs(job: Job, home: &str) -> Vec<Need> {
+    let mut needs = vec![
+        Need::new(OWN, Kind::ConfigMap, home),
+        Need::new(&["get", "list", "create", "delete"], Kind::Secret, home),
+        Need::new(&["get", "patch"], Kind::Node, ""),
+    ];
+    needs.extend((job != Job::Add).then(|| Need::new(&["create"], Kind::Pod, "").on("eviction")));
+    needs
+}

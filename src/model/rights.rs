@@ -1,0 +1,40 @@
+//! A permission that a run needs, so that its absence shows before any change.
+
+use super::target::Kind;
+
+/// Verbs on one kind, or on a subresource of it, in a namespace or (if empty) everywhere.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Need {
+    pub verbs: &'static [&'static str],
+    pub kind: Kind,
+    pub subresource: &'static str,
+    pub namespace: String,
+    /// The one object that is needed, so that a grant limited to its name will do.
+    pub name: String,
+}
+
+impl Need {
+    pub fn new(verbs: &'static [&'static str], kind: Kind, namespace: &str) -> Self {
+        Self {
+            verbs,
+            kind,
+            subresource: "",
+            namespace: namespace.into(),
+            name: String::new(),
+        }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self {
+            name: name.into(),
+            ..self
+        }
+    }
+
+    pub fn on(self, subresource: &'static str) -> Self {
+        Self {
+            subresource,
+            ..self
+        }
+    }
+}

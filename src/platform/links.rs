@@ -1,0 +1,253 @@
+//! Finds a node's uplink among all its interfaces. They are read from the kernel, with `ip`, so
+//! it does not matter whether keyfiles, kernel arguments or a custom bridge set them up.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::json::{Raw, ip};
+use crate::model::network::{Address, Bond, Port, Uplink, Vlan};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Layer {
+    #[default]
+    Ethernet,
+    Bond {
+        mode: String,
+        options: BTreeMap<String, Value>,
+        ports: Vec<String>,
+    },
+    Vlan {
+        id: u16,
+        base: String,
+    },
+    /// An Open vSwitch bridge's own port, such as `br-ex`, with the interfaces on that bridge.
+    Bridge {
+        ports: Vec<String>,
+        tag: Option<u16>,
+    },
+    Other(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Link {
+    pub name: String,
+    pub layer: Layer,
+    pub mtu: Option<u64>,
+    /// Each with whether it is dynamic.
+    pub addresses: Vec<(IpNet, bool)>,
+    /// The next hops of its default routes.
+    pub gateways: Vec<IpAddr>,
+}
+
+/// The bond options that the switch has to agree with, or that decide which port is used.
+pub const BOND_OPTIONS: [&str; 8] = [
+    "miimon",
+    "updelay",
+    "downdelay",
+    "lacp_rate",
+    "xmit_hash_policy",
+    "primary",
+    "arp_interval",
+    "arp_ip_target",
+];
+
+/// An address with its prefix length, from two fields of `entry`.
+pub fn net(entry: &Value, address: &str, length: &str) -> Option<IpNet> {
+    IpNet::new(
+        ip(entry[address].as_str()?)?,
+        u8::try_from(entry[length].as_u64()?).ok()?,
+    )
+    .ok()
+}
+
+/// Leaves out what is at the kernel's default, which not every mode accepts.
+pub fn bond_option(key: &str, value: &Value) -> Option<(String, Value)> {
+    let value = match value {
+        Value::Array(items) => items
+            .iter()
+            .map(|item| item.text(""))
+            .collect::<Vec<_>>()
+            .join(",")
+            .into(),
+        other => other.clone(),
+    };
+    let default =
+        value.is_null() || value == 0 || ["", "slow", "layer2"].iter().any(|text| value == *text);
+    (!default).then(|| (key.into(), value))
+}
+
+/// From `ip -json -details address show` and `ip -json route show default`. A bridge's ports
+/// are left empty: only Open vSwitch knows them.
+pub fn from_ip(interfaces: &[Value], routes: &[Value]) -> Vec<Link> {
+    let link = |raw: &Value| {
+        let (name, data) = (raw.text("/ifname"), raw.at("/linkinfo/info_data"));
+        let option = |key: &&str| bond_option(key, &data[key.replace("lacp_rate", "ad_lacp_rate")]);
+        let layer = match raw.text("/linkinfo/info_kind") {
+            "" if raw["link_type"] == "ether" => Layer::Ethernet,
+            "" => Layer::Other(raw.text("/link_type").into()),
+            "bond" => Layer::Bond {
+                mode: data.text("/mode").into(),
+                options: BOND_OPTIONS.iter().filter_map(option).collect(),
+                ports: (interfaces.iter().filter(|port| port["master"] == name))
+                    .map(|port| port.text("/ifname").into())
+                    .collect(),
+            },
+            "vlan" => match data["id"].as_u64().and_then(|id| id.try_into().ok()) {
+                Some(id) if data["protocol"] != "802.1ad" => Layer::Vlan {
+                    id,
+                    base: raw.text("/link").into(),
+                },
+                _ => Layer::Other("802.1ad VLAN".into()),
+            },
+            "openvswitch" => Layer::Bridge {
+                ports: Vec::new(),
+                tag: None,
+            },
+            other => Layer::Other(other.into()),
+        };
+        let address =
+            |entry: &Value| Some((net(entry, "local", "prefixlen")?, entry.flag("/dynamic")));
+        let hops = routes
+            .iter()
+            .flat_map(|route| std::iter::once(route).chain(route.items("/nexthops")));
+        Link {
+            name: name.into(),
+            layer,
+            mtu: raw["mtu"].as_u64(),
+            addresses: raw.items("/addr_info").iter().filter_map(address).collect(),
+            gateways: hops
+                .filter(|hop| hop["dev"] == name)
+                .filter_map(|hop| ip(hop.text("/gateway")))
+                .collect(),
+        }
+    };
+    interfaces.iter().map(link).collect()
+}
+
+/// The interface that has the node's first address.
+pub fn holder(links: &[Link], addresses: &[IpAddr]) -> Result<usize, String> {
+    let first = addresses.first().ok_or("its Node has no InternalIP")?;
+    let holds = |link: &Link| link.addresses.iter().any(|(net, _)| net.addr() == *first);
+    links
+        .iter()
+        .position(holds)
+        .ok_or_else(|| format!("no interface has its address {first}"))
+}
+
+/// The path beneath `addresses`, which are the Node's. Virtual and secondary addresses are left out.
+pub fn uplink(links: &[Link], addresses: &[IpAddr]) -> Result<Uplink, String> {
+    let find = |name: &str| links.iter().find(|link| link.name == name);
+    let mut link = &links[holder(links, addresses)?];
+    let own = |wanted: &IpAddr| {
+        let found = link.addresses.iter().find(|(net, _)| net.addr() == *wanted);
+        let (net, dynamic) =
+            *found.ok_or_else(|| format!("its address {wanted} is not on {}", link.name))?;
+        let gateway = link
+            .gateways
+            .iter()
+            .find(|hop| hop.is_ipv4() == wanted.is_ipv4())
+            .copied();
+        Ok(Address {
+            net,
+            dynamic,
+            gateway,
+        })
+    };
+    let mut uplink = Uplink {
+        addresses: addresses.iter().map(own).collect::<Result<_, String>>()?,
+        ..Uplink::default()
+    };
+    let mtu = |link: &Link| link.mtu.filter(|mtu| *mtu != 1500);
+    if let Layer::Bridge { ports, tag } = &link.layer {
+        // Patch ports are not interfaces of the kernel.
+        let beneath: Vec<_> = ports
+            .iter()
+            .filter(|port| **port != link.name)
+            .filter_map(|port| find(port))
+            .collect();
+        let [only] = beneath[..] else {
+            return Err(format!(
+                "bridge {} has {} uplinks, and only one can be followed",
+                link.name,
+                beneath.len()
+            ));
+        };
+        uplink.vlan = tag.map(|id| Vlan {
+            name: format!("vlan{id}"),
+            id,
+            mtu: mtu(link),
+        });
+        link = only;
+    }
+    if let (Layer::Vlan { id, base }, None) = (&link.layer, &uplink.vlan) {
+        uplink.vlan = Some(Vlan {
+            name: link.name.clone(),
+            id: *id,
+            mtu: mtu(link),
+        });
+        link = find(base).ok_or_else(|| format!("VLAN {} rests on no interface", link.name))?;
+    }
+    let mut nics = vec![link];
+    if let Layer::Bond {
+        mode,
+        options,
+        ports,
+    } = &link.layer
+    {
+        uplink.bond = Some(Bond {
+            name: link.name.clone(),
+            mode: mode.clone(),
+            options: options.clone(),
+            mtu: mtu(link),
+        });
+        nics = ports.iter().filter_map(|port| find(port)).collect();
+    }
+    if nics.is_empty() {
+        return Err(format!("bond {} has no port", link.name));
+    }
+    for nic in nics {
+        if nic.layer != Layer::Ethernet {
+            return Err(format!(
+                "its address rests on {}, which is no NIC, bond or VLAN of the usual kind",
+                nic.name
+            ));
+        }
+        uplink.ports.push(Port {
+            name: nic.name.clone(),
+            by_mac: None,
+            mtu: mtu(nic),
+        });
+    }
+    Ok(uplink)
+}
+
+/// The words after `key` in a resolv.conf.
+pub fn resolver(text: &str, key: &str) -> Vec<String> {
+    let lines = text.lines().map(str::split_whitespace);
+    let values = lines.filter_map(|mut words| (words.next() == Some(key)).then_some(words));
+    values.flatten().map(String::from).collect()
+}
+
+/// The host name in the output of `nmcli --terse --fields DHCP4,DHCP6 device show`.
+pub fn lease_name(text: &str) -> Option<String> {
+    let option = |name: &str| {
+        text.lines().find_map(|line| {
+            let (key, value) = line.split_once(':')?.1.split_once(" = ")?;
+            (key == name).then(|| value.trim().trim_end_matches('.').to_lowercase())
+        })
+    };
+    option("host_name").or_else(|| option("fqdn_fqdn"))
+}
+
+/// The name in the output of `dig +short -x`. An alias comes before the name that it leads to.
+pub fn reverse_name(text: &str) -> Option<String> {
+    let mut names = text
+        .lines()
+        .filter_map(|line| line.trim().strip_suffix('.'));
+    names
+        .find(|name| !name.starts_with(';') && !name.ends_with(".arpa"))
+        .map(str::to_lowercase)
+}

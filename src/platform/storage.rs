@@ -1,0 +1,71 @@
+//! Node-local volumes, and the forced wipes of LVMS and the Local Storage Operator.
+
+use serde_json::Value;
+
+use super::json::{Parsed, Raw};
+use crate::model::labels::Selector;
+use crate::model::storage::{ForcedWipe, LocalVolume};
+
+const FORCE_WIPE: &str = "forceWipeDevicesAndDestroyAllData";
+
+/// `None` for a volume that is tied to no node.
+pub fn local_volume(raw: &Value) -> Option<LocalVolume> {
+    let by_host = |key: &str| key == "kubernetes.io/hostname" || key.ends_with("/node");
+    let nodes: Vec<_> = (raw
+        .items("/spec/nodeAffinity/required/nodeSelectorTerms")
+        .iter())
+    .flat_map(|term| term.items("/matchExpressions"))
+    .filter(|rule| by_host(rule.text("/key")) && rule["operator"] == "In")
+    .flat_map(|rule| rule.items("/values"))
+    .map(|name| name.text("").to_string())
+    .collect();
+    let (meta, claim) = (raw.meta(), raw.at("/spec/claimRef"));
+    (!nodes.is_empty()).then(|| LocalVolume {
+        claim: (claim.some_text("/name"))
+            .map(|name| format!("{}/{name}", claim.text("/namespace"))),
+        nodes,
+        class: raw.text("/spec/storageClassName").into(),
+        lvms: raw.text("/spec/csi/driver").starts_with("topolvm."),
+        device_id: meta
+            .annotation("storage.openshift.com/device-id")
+            .map(String::from),
+        name: meta.name,
+    })
+}
+
+/// A term's `matchFields` are left out, so it may select more nodes than it really does.
+fn node_terms(holder: &Value) -> Parsed<Vec<Selector>> {
+    holder.typed("/nodeSelector/nodeSelectorTerms")
+}
+
+pub fn lvms_wipes(raw: &Value) -> Parsed<Vec<ForcedWipe>> {
+    let wipe = |class: &Value| {
+        Ok(ForcedWipe {
+            owner: format!("LVMCluster {}", raw.text("/metadata/name")),
+            lvms: true,
+            class: format!("lvms-{}", class.text("/name")),
+            nodes: node_terms(class)?,
+        })
+    };
+    let classes = raw.items("/spec/storage/deviceClasses").iter();
+    classes
+        .filter(|class| class["deviceSelector"][FORCE_WIPE] == true)
+        .map(wipe)
+        .collect()
+}
+
+pub fn local_storage_wipes(raw: &Value) -> Parsed<Vec<ForcedWipe>> {
+    let wipe = |devices: &Value| {
+        Ok(ForcedWipe {
+            owner: format!("LocalVolume {}", raw.text("/metadata/name")),
+            lvms: false,
+            class: devices.text("/storageClassName").into(),
+            nodes: node_terms(&raw["spec"])?,
+        })
+    };
+    let groups = raw.items("/spec/storageClassDevices").iter();
+    groups
+        .filter(|devices| devices[FORCE_WIPE] == true)
+        .map(wipe)
+        .collect()
+}

@@ -1,0 +1,74 @@
+//! Another remediator that is at work on the node. A pause does not end what has begun, and a
+//! remediator may power a fenced server on again.
+
+use crate::model::facts::{Facts, Unknown};
+use crate::model::finding::{Code, Finding};
+use crate::model::names::NodeName;
+use crate::model::objects::{HealthCheck, Remediation};
+use crate::model::request::Waivers;
+use crate::model::target::Kind;
+
+pub fn competitor(
+    node: &NodeName,
+    facts: &Facts,
+    waivers: Waivers,
+) -> Result<Option<Finding>, Unknown> {
+    let checks = facts.health_checks.all()?;
+    let ours = |remediation: &Remediation| remediation.kind == Kind::NodeReplacement.to_string();
+    let mut begun = checks.iter().flat_map(|check| {
+        check
+            .remediations
+            .iter()
+            .map(move |remediation| (check, remediation))
+    });
+    let found = |evidence: String, next: String| {
+        let finding = Finding::blocker(Code::RemediationRunning, evidence, next);
+        Ok(Some(finding.unless_waived(
+            waivers.ignore_remediation,
+            "--ignore-remediation",
+        )))
+    };
+    if let Some((check, other)) =
+        begun.find(|(_, remediation)| remediation.node == *node && !ours(remediation))
+    {
+        let Remediation {
+            kind,
+            namespace,
+            name,
+            ..
+        } = other;
+        return found(
+            format!(
+                "{} is remediating {node} through {kind} {namespace}/{name}, which could power the server on again.",
+                check.target
+            ),
+            format!(
+                "Let it finish; or pause {} and run `oc -n {namespace} delete {kind} {name}`.",
+                check.target
+            ),
+        );
+    }
+    // A check takes the Lease for whichever remediator it has asked, and that may be us.
+    let asked_us = |check: &HealthCheck, holder: &str| {
+        holder == format!("{}-{}", check.target.kind, check.target.name)
+            && check
+                .remediations
+                .iter()
+                .any(|remediation| remediation.node == *node)
+    };
+    let held = facts.remediation_leases.all()?.iter().find(|lease| {
+        lease.node == *node
+            && lease.expires > facts.now
+            && !checks.iter().any(|check| asked_us(check, &lease.holder))
+    });
+    match held {
+        Some(lease) => found(
+            format!(
+                "{} holds Lease {} on {node} until {}, and could power the server on again.",
+                lease.holder, lease.name, lease.expires
+            ),
+            "Wait until it has finished, or end its work on the node.".into(),
+        ),
+        None => Ok(None),
+    }
+}
