@@ -38,6 +38,10 @@ pub const POD: Kind = kind("v1", "Pod", "pods");
 pub const SECRET: Kind = kind("v1", "Secret", "secrets");
 pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
 pub const EVENT: Kind = kind("v1", "Event", "events");
+pub const VOLUME: Kind = kind("v1", "PersistentVolume", "persistentvolumes");
+pub const CLAIM: Kind = kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+pub const CSI_NODE: Kind = kind("storage.k8s.io/v1", "CSINode", "csinodes");
+pub const DAEMON_SET: Kind = kind("apps/v1", "DaemonSet", "daemonsets");
 pub const DEPLOYMENT: Kind = kind("apps/v1", "Deployment", "deployments");
 pub const BUDGET: Kind = kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
 pub const LEASE: Kind = kind("coordination.k8s.io/v1", "Lease", "leases");
@@ -235,6 +239,22 @@ impl Api {
         self.send(request.json(object)).await
     }
 
+    /// Sends a merge patch under a field manager's name.
+    pub async fn merge(
+        &self,
+        kind: Kind,
+        object: &Value,
+        manager: &str,
+        patch: &Value,
+    ) -> Result<()> {
+        let path = format!("{}?fieldManager={manager}", kind.path_of(object));
+        let request = self
+            .request(Method::PATCH, &path)
+            .header("content-type", "application/merge-patch+json");
+        let stored = self.send(request.json(patch)).await?;
+        self.store.refresh(kind, &stored);
+        Ok(())
+    }
     /// Writes `new` whole; this fails if the object has changed since it was read.
     pub async fn put(&self, kind: Kind, new: &Value, subresource: &str) -> Result<Value> {
         let path = kind.path_of(new) + subresource;

@@ -2,7 +2,7 @@
 
 use crate::{
     fault::{self, Fault},
-    https,
+    https, install,
     knob::{self, Knob},
     pki,
     server::Server,
@@ -33,6 +33,7 @@ pub struct Contact {
 pub enum Request {
     Fault(Fault, String),
     Set(Knob),
+    Install(install::Order),
     Show,
     Tap,
 }
@@ -84,6 +85,7 @@ async fn converse(lab: Lab, stream: TcpStream) -> Result<()> {
     let answer = match request {
         Request::Fault(fault, node) => fault::inject(lab, fault, &node).await.map(|()| Value::Null),
         Request::Set(knob) => knob::turn(lab, knob).await.map(|()| Value::Null),
+        Request::Install(order) => install::run(lab, &order).map(|()| Value::Null),
         Request::Show => {
             Ok(json!({"servers": lab.servers.iter().map(Server::describe).collect::<Vec<_>>()}))
         }

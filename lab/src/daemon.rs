@@ -3,13 +3,13 @@
 use crate::{
     api, bmc, capi,
     control::{self, Contact},
-    control_plane, disruption, etcd, kubelet, machine, metal3,
+    control_plane, disruption, etcd, fault, kubelet, machine, metal3,
     object::Object,
-    openshift::{self, workloads},
+    openshift::{self, machine_config, workloads},
     options::{Optional, Options, Scheduler},
     power, process,
     reconcile::{self, pause, until},
-    seed, store, tap,
+    seed, storage, store, tap,
     world::{Lab, OPENSHIFT_ETCD, World},
 };
 use anyhow::{Context, Result, bail, ensure};
@@ -21,6 +21,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub fn run(dir: PathBuf, mut options: Options) -> Result<()> {
     options.crds = options.crds.map(std::path::absolute).transpose()?;
+    options.replay = options.replay.map(std::path::absolute).transpose()?;
+    if let Some(dir) = &options.replay {
+        (options.masters, options.workers) = seed::replay::size(dir)?;
+    }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()
@@ -64,6 +68,9 @@ async fn abandoned(lab: Lab) {
 async fn live(lab: Lab) -> Result<()> {
     let started = Instant::now();
     let reached = |stage| eprintln!("{:5.1} s: {stage}", started.elapsed().as_secs_f32());
+    for name in lab.options.quirky() {
+        fault::find(lab, name).context("--quirk")?;
+    }
     seed::files::write(lab)?;
     seed::install_servers(lab)?;
     etcd::start(lab).await?;
@@ -77,8 +84,16 @@ async fn live(lab: Lab) -> Result<()> {
         seed::crds::install(lab).await.context("installing CRDs")?;
         reached("CRDs are served");
         // Only now, as the garbage collector looks for new kinds just twice a minute.
-        let manager = control_plane::start_controller_manager(lab)?;
+        let start_manager = || control_plane::start_controller_manager(lab);
+        // A replay's owners must not count their pods before those are there.
+        let early = lab
+            .options
+            .replay
+            .is_none()
+            .then(start_manager)
+            .transpose()?;
         seed::objects(lab).await.context("seeding the cluster")?;
+        let manager = early.map_or_else(start_manager, Ok)?;
         reached("objects are seeded");
         start_controllers(lab).await?;
         ensure!(
@@ -113,7 +128,11 @@ async fn start_controllers(lab: Lab) -> Result<()> {
     } else {
         capi::watched(lab)
     });
+    kinds.extend(lab.options.storage.iter().flat_map(|_| storage::WATCHED));
     mirror(lab, &kinds).await?;
+    if lab.options.storage.is_some() {
+        storage::start(lab);
+    }
     reconcile::whole(lab, "disruptions", disruption::keep_score);
     kubelet::start(lab);
     openshift::start(lab);
@@ -177,8 +196,19 @@ fn unsettled(lab: Lab) -> Option<String> {
     if let Some(workload) = workloads::all(lab).find(|workload| !workload.works(lab)) {
         return Some(format!("the pod of {}", workload.name));
     }
-    let pods = store.all(api::POD);
+    let mut pods = store.all(api::POD);
+    pods.retain(|pod| {
+        pod.text("status.phase") != "Succeeded"
+            && !matches!(pod.label("app"), Some("installer" | "pruner"))
+    });
+    let daemons = pods
+        .iter()
+        .filter(|pod| pod.label("k8s-app") == Some(machine_config::DAEMON));
     let waiting = [
+        (
+            daemons.count() < store.all(api::NODE).len(),
+            "the machine-config daemons",
+        ),
         (pods.iter().any(|pod| !pod.is("Ready")), "pods"),
         (
             pods.iter()

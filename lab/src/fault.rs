@@ -3,6 +3,7 @@
 use crate::{
     api, etcd,
     object::Object,
+    openshift::machine_config,
     power,
     reconcile::until,
     server::{Os, Power, Server},
@@ -26,6 +27,10 @@ pub enum Fault {
     EtcdCrash,
     /// Stop the kubelet; etcd keeps working
     KubeletStop,
+    /// Leave the machine-config daemon Degraded, on a cordoned Node
+    ConfigDegraded,
+    /// Leave the machine-config daemon with a configuration that it cannot apply
+    ConfigUnreconcilable,
     /// Make the BMC stop answering
     BmcDown,
     /// Make the BMC answer again
@@ -51,6 +56,10 @@ pub async fn inject(lab: Lab, fault: Fault, name: &str) -> Result<()> {
         Fault::BmcDown | Fault::BmcUp => {
             server.state().bmc.down = matches!(fault, Fault::BmcDown);
             return Ok(());
+        }
+        Fault::ConfigDegraded | Fault::ConfigUnreconcilable => {
+            return machine_config::get_stuck(lab, &node, matches!(fault, Fault::ConfigDegraded))
+                .await;
         }
         Fault::Kill => power::halt(lab, server),
         Fault::Freeze => {

@@ -1,9 +1,9 @@
 //! The folder that stands for a server's root file system.
 
-use crate::{network, object::Object, openshift::images, pki, server::Server, world::Lab};
+use crate::{object::Object, openshift::images, options::Network, pki, server::Server, world::Lab};
 use anyhow::Result;
 use serde_json::{Value, json};
-use std::{fs, net::Ipv4Addr, path::PathBuf};
+use std::{fs, path::PathBuf};
 
 pub fn erase(server: &Server) -> Result<()> {
     if server.root.exists() {
@@ -12,20 +12,32 @@ pub fn erase(server: &Server) -> Result<()> {
     Ok(())
 }
 
-pub fn create(lab: Lab, server: &Server, ip: Option<Ipv4Addr>) -> Result<()> {
-    let connections = server.root.join("etc/NetworkManager/system-connections");
-    fs::create_dir_all(&connections)?;
+pub fn create(lab: Lab, server: &Server) -> Result<()> {
     for dir in [
         "etc/kubernetes/manifests",
         "home/core",
         "tmp",
         "var/lib",
+        "var/run/NetworkManager",
         "var/tmp",
     ] {
         fs::create_dir_all(server.root.join(dir))?;
     }
-    for (name, profile) in ip.into_iter().flat_map(|ip| network::profiles(lab, ip)) {
-        pki::write_private(&connections.join(format!("{name}.nmconnection")), &profile)?;
+    fs::write(
+        server.root.join("var/run/NetworkManager/resolv.conf"),
+        format!("search example.test\nnameserver {}\n", lab.ip),
+    )?;
+    // One MachineConfig holds the custom bridges of a whole pool, a file for each node.
+    if server.networks.contains(&Network::Bridge) {
+        let dir = server.root.join("etc/nmstate/openshift");
+        fs::create_dir_all(&dir)?;
+        let nodes = lab.servers.iter().filter(|other| other.pool.is_some());
+        for name in nodes
+            .map(|other| format!("{}.yml", other.name))
+            .chain(["applied".into()])
+        {
+            fs::write(dir.join(name), "")?;
+        }
     }
     Ok(())
 }

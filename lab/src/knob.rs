@@ -14,8 +14,19 @@ pub enum Knob {
     Approver { state: Switch },
     /// Whether the etcd operator promotes learners
     Promotion { state: Switch },
-    /// A server's DHCP name, which inspection reports and the next installed kubelet asks for
+    /// Whether the bare-metal provider reports new Machines' hosts as installed
+    Instances { state: Switch },
+    /// What DHCP and reverse DNS call a server
     Hostname { server: String, name: String },
+    /// What reverse DNS alone calls a server's address
+    Ptr { server: String, name: String },
+    /// How long a Node stays Ready after its kubelet goes silent, such as 40s
+    NodeGrace {
+        #[arg(value_parser = duration)]
+        time: Duration,
+    },
+    /// Count the loss of this server's volumes and pods as intended, and no harm
+    Consent { server: String },
     /// The name that only the next installed kubelet asks for
     KubeletHostname { server: String, name: String },
     /// Multiply the time that played things take
@@ -57,6 +68,9 @@ pub enum Switch {
 pub struct Settings {
     pub approver: Switch,
     pub promotion: Switch,
+    pub instances: Switch,
+    pub node_grace: Option<Duration>,
+    pub consent: HashSet<String>,
     pub pace: Option<f64>,
     pub bmc_delay: Duration,
     pub degraded: HashSet<String>,
@@ -80,7 +94,21 @@ pub async fn turn(lab: Lab, knob: Knob) -> Result<()> {
     match knob {
         Knob::Approver { state } => lab.memory().settings.approver = state,
         Knob::Promotion { state } => lab.memory().settings.promotion = state,
-        Knob::Hostname { server, name } => find(lab, &server)?.state().dhcp_name = Some(name),
+        Knob::Instances { state } => lab.memory().settings.instances = state,
+        Knob::Hostname { server, name } => {
+            let server = find(lab, &server)?;
+            lab.memory().pointers.insert(server.ip, name.clone());
+            server.state().dhcp_name = Some(name);
+        }
+        Knob::Ptr { server, name } => {
+            let ip = find(lab, &server)?.ip;
+            lab.memory().pointers.insert(ip, name);
+        }
+        Knob::NodeGrace { time } => lab.memory().settings.node_grace = Some(time),
+        Knob::Consent { server } => {
+            let name = find(lab, &server)?.name.clone();
+            lab.memory().settings.consent.insert(name);
+        }
         Knob::KubeletHostname { server, name } => {
             find(lab, &server)?.state().kubelet_hostname = Some(name)
         }

@@ -9,11 +9,13 @@ mod control;
 mod control_plane;
 mod daemon;
 mod delay;
+mod disks;
 mod disruption;
 mod etcd;
 mod fault;
 mod filesystem;
 mod https;
+mod install;
 mod knob;
 mod kubelet;
 mod machine;
@@ -28,6 +30,7 @@ mod process;
 mod reconcile;
 mod seed;
 mod server;
+mod storage;
 mod store;
 mod tap;
 mod world;
@@ -52,6 +55,8 @@ enum Command {
     Up(options::Options),
     /// Break or mend a server
     Fault { fault: fault::Fault, node: String },
+    /// Install a server as its host asks, and boot it
+    Install(install::Order),
     /// Change how the played parts behave
     #[command(subcommand)]
     Set(knob::Knob),
@@ -74,6 +79,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Up(options) => client::up(&dir, &options),
         Command::Fault { fault, node } => client::ask(&dir, Request::Fault(fault, node)),
         Command::Set(knob) => client::ask(&dir, Request::Set(knob)),
+        Command::Install(order) => client::ask(&dir, Request::Install(order)),
         Command::Show => client::ask(&dir, Request::Show),
         Command::Tap => client::tap(&dir),
         Command::Down => client::down(&dir),

@@ -1,117 +1,237 @@
-//! Host networking, as NetworkManager profiles on disk and as nmstate for Metal3.
+//! Host networking: what a server's nmstate comes to on the lab's switches, and what the network
+//! then calls the server.
 
 use crate::{object::Object, options::Network, server::Server, world::Lab};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-/// The names and contents of a server's connection profiles.
-pub fn profiles(lab: Lab, ip: Ipv4Addr) -> Vec<(&'static str, String)> {
-    let profile = |name: &'static str, kind: &str, rest: &str| {
-        (
-            name,
-            format!("[connection]\nid={name}\ntype={kind}\ninterface-name={name}\n{rest}"),
-        )
-    };
-    let manual = format!(
-        "\n[ipv4]\nmethod=manual\naddress1={ip}/24,{}\n\n[ipv6]\nmethod=disabled\n",
-        lab.ip
-    );
-    let port = "master=bond0\nslave-type=bond\n";
-    match lab.options.network {
-        Network::Dhcp => vec![profile(
-            "eno1",
-            "ethernet",
-            "\n[ipv4]\nmethod=auto\n\n[ipv6]\nmethod=auto\n",
-        )],
-        Network::Static | Network::StaticMac => vec![profile("eno1", "ethernet", &manual)],
-        Network::Bond => vec![
-            profile(
-                "bond0",
-                "bond",
-                &format!("\n[bond]\nmode=802.3ad\n{manual}"),
-            ),
-            profile("eno1", "ethernet", port),
-            profile("eno2", "ethernet", port),
-        ],
-        Network::Vlan => vec![profile(
-            "eno1.100",
-            "vlan",
-            &format!("\n[vlan]\nid=100\nparent=eno1\n{manual}"),
-        )],
+pub const NICS: [&str; 2] = ["eno1", "eno2"];
+const VLAN: u64 = 100;
+
+/// The path from a server's address down to its NICs.
+#[derive(Clone)]
+pub struct Uplink {
+    pub ports: Vec<&'static str>,
+    pub bond: Option<String>,
+    pub vlan: Option<(String, u64)>,
+    pub ip: Ipv4Addr,
+    /// It is reported, but nothing listens on it.
+    pub ipv6: Option<Ipv6Addr>,
+    pub dynamic: bool,
+    pub has_dns: bool,
+}
+
+impl Uplink {
+    /// The interface beneath the VLAN, or else the one that has the address.
+    pub fn base(&self) -> &str {
+        self.bond.as_deref().unwrap_or(self.ports[0])
+    }
+
+    pub fn top(&self) -> &str {
+        self.vlan.as_ref().map_or(self.base(), |(name, _)| name)
+    }
+
+    /// A bond and a VLAN take the MAC of the first NIC beneath them.
+    pub fn mac<'a>(&self, server: &'a Server) -> &'a str {
+        &server.macs[usize::from(self.ports[0] != NICS[0])]
+    }
+
+    pub fn addresses(&self) -> Vec<String> {
+        let second = self.ipv6.map(|ip| ip.to_string());
+        std::iter::once(self.ip.to_string()).chain(second).collect()
     }
 }
 
-pub fn nmstate(lab: Lab, server: &Server) -> String {
-    let (ip, mac) = (server.ip, server.macs[0].to_uppercase());
-    let by_mac =
-        format!("uplink\n  type: ethernet\n  identifier: mac-address\n  mac-address: \"{mac}\"");
-    let link = match lab.options.network {
-        Network::Dhcp | Network::Static => "eno1\n  type: ethernet",
-        Network::StaticMac => &by_mac,
-        Network::Bond => {
-            "bond0\n  type: bond\n  link-aggregation:\n    mode: 802.3ad\n    port: [eno1, eno2]"
-        }
-        Network::Vlan => "eno1.100\n  type: vlan\n  vlan:\n    base-iface: eno1\n    id: 100",
-    };
-    format!(
-        "interfaces:\n- name: {link}\n  state: up\n  ipv4:\n    enabled: true\n    dhcp: false\n    \
-         address:\n    - ip: {ip}\n      prefix-length: 24\n"
+fn layers(network: Network) -> (bool, bool) {
+    (
+        matches!(network, Network::Bond | Network::BondVlan),
+        matches!(network, Network::Vlan | Network::BondVlan),
     )
 }
 
-/// Whether the named interface rests on one of the server's NICs, at most `depth` links down.
-/// With `identifier: mac-address` the name is only a label (nmstate, `InterfaceIdentifier`).
-fn is_cabled(server: &Server, state: &Value, name: &str, depth: u8) -> bool {
-    let mut interfaces = state.items("interfaces").iter();
-    let interface = interfaces
-        .find(|i| i["name"] == name)
-        .unwrap_or(&Value::Null);
-    let below = |name: &str| depth > 0 && is_cabled(server, state, name, depth - 1);
-    match interface.text("type") {
-        "vlan" => below(interface.text("vlan.base-iface")),
-        "bond" => {
-            let ports = interface.items("link-aggregation.port");
-            ports.iter().filter_map(Value::as_str).any(below)
-        }
-        _ if interface["identifier"] == "mac-address" => {
-            let mac = interface.text("mac-address");
-            server.macs.iter().any(|own| own.eq_ignore_ascii_case(mac))
-        }
-        _ => matches!(name, "eno1" | "eno2"),
-    }
-}
-
-/// The address that a server ends up with, given its nmstate; None if it is off the network.
-pub fn address(lab: Lab, server: &Server, nmstate: &str) -> Option<Ipv4Addr> {
-    let state: Value = serde_saphyr::from_str(nmstate).unwrap_or_default();
-    let fits = |interface: &&Value| {
-        let switch_agrees = match lab.options.network {
-            Network::Dhcp | Network::Static | Network::StaticMac => interface["type"] != "vlan",
-            Network::Bond => interface["type"] == "bond",
-            Network::Vlan => interface.at("vlan.id") == 100,
-        };
-        switch_agrees && is_cabled(server, &state, interface.text("name"), 3)
+/// How the installer set a server up.
+pub fn installed(server: &Server) -> Uplink {
+    let (bonded, tagged) = layers(server.networks[0]);
+    let mut uplink = Uplink {
+        ports: NICS[..1 + usize::from(bonded)].to_vec(),
+        bond: bonded.then(|| "bond0".into()),
+        vlan: None,
+        ip: server.ip,
+        ipv6: None,
+        dynamic: server.networks[0] == Network::Dhcp,
+        has_dns: true,
     };
-    let mut fixed = state
-        .items("interfaces")
-        .iter()
-        .filter(fits)
-        .flat_map(|i| i.items("ipv4.address"));
-    match fixed.next() {
-        Some(address) => {
-            let ip: Ipv4Addr = address.text("ip").parse().ok()?;
-            (ip.octets()[..3] == lab.ip.octets()[..3] && ip != lab.ip).then_some(ip)
-        }
-        None => (lab.options.network == Network::Dhcp).then_some(server.ip),
-    }
+    uplink.vlan = tagged.then(|| (format!("{}.{VLAN}", uplink.base()), VLAN));
+    uplink
 }
 
-/// The first IPv6 address that the nmstate puts on one of the server's links.
-pub fn ipv6(server: &Server, nmstate: &str) -> Option<Ipv6Addr> {
-    let state: Value = serde_saphyr::from_str(nmstate).ok()?;
-    let interfaces = state.items("interfaces").iter();
+/// The nmstate for [`installed`].
+pub fn nmstate(lab: Lab, server: &Server) -> String {
+    let (uplink, gateway) = (installed(server), lab.ip);
+    let (mut top, mut interfaces) = (uplink.top(), Vec::new());
+    if let Some(bond) = &uplink.bond {
+        interfaces.push(format!(
+            "{bond}\n  type: bond\n  link-aggregation:\n    mode: 802.3ad\n    port: [eno1, eno2]"
+        ));
+    }
+    if let Some((name, id)) = &uplink.vlan {
+        interfaces.push(format!(
+            "{name}\n  type: vlan\n  vlan:\n    base-iface: {}\n    id: {id}",
+            uplink.base()
+        ));
+    }
+    if server.networks[0] == Network::StaticMac {
+        top = "uplink";
+        let mac = server.macs[0].to_uppercase();
+        interfaces.push(format!(
+            "{top}\n  type: ethernet\n  identifier: mac-address\n  mac-address: \"{mac}\""
+        ));
+    } else if interfaces.is_empty() {
+        interfaces.push(format!("{top}\n  type: ethernet"));
+    }
+    let interfaces: String = interfaces
+        .iter()
+        .map(|link| format!("- name: {link}\n  state: up\n"))
+        .collect();
+    format!(
+        "dns-resolver:\n  config:\n    server: [{gateway}]\n\
+         routes:\n  config:\n  - destination: 0.0.0.0/0\n    next-hop-address: {gateway}\n    next-hop-interface: {top}\n\
+         interfaces:\n{interfaces}  ipv4:\n    enabled: true\n    dhcp: false\n    address:\n    - ip: {}\n      prefix-length: 24\n",
+        server.ip
+    )
+}
+
+fn interface<'a>(state: &'a Value, name: &str) -> &'a Value {
+    let mut interfaces = state.items("interfaces").iter();
     interfaces
-        .filter(|i| i.flag("ipv6.enabled") && is_cabled(server, &state, i.text("name"), 3))
-        .flat_map(|i| i.items("ipv6.address"))
-        .find_map(|address| address.text("ip").parse().ok())
+        .find(|interface| interface["name"] == name)
+        .unwrap_or(&Value::Null)
+}
+
+/// With `identifier: mac-address` the name is only a label (nmstate, `InterfaceIdentifier`).
+fn nic(server: &Server, state: &Value, name: &str) -> Option<&'static str> {
+    let interface = interface(state, name);
+    let index = match interface.text("identifier") {
+        "mac-address" => server
+            .macs
+            .iter()
+            .position(|own| own.eq_ignore_ascii_case(interface.text("mac-address"))),
+        _ => NICS.iter().position(|own| *own == name),
+    };
+    Some(NICS[index?])
+}
+
+/// The uplink with `top` on top, if that has an address and the switch agrees with it.
+fn follow(lab: Lab, server: &Server, state: &Value, top: &Value) -> Option<Uplink> {
+    let vlan =
+        (top["type"] == "vlan").then(|| (top.text("name").to_owned(), top.number("vlan.id")));
+    let name = top.text(if vlan.is_some() {
+        "vlan.base-iface"
+    } else {
+        "name"
+    });
+    let base = interface(state, name);
+    // Older nmstate gives such a VLAN a parent that is no device (nmstate, `nm/settings/vlan.rs`).
+    if vlan.is_some() && base["identifier"] == "mac-address" && !lab.since(22) {
+        return None;
+    }
+    let bond = (base["type"] == "bond").then(|| name.to_owned());
+    let ports: Vec<_> = match bond {
+        Some(_) => (base.items("link-aggregation.port").iter())
+            .filter_map(|port| nic(server, state, port.as_str()?))
+            .collect(),
+        None => nic(server, state, name).into_iter().collect(),
+    };
+    let fixed = top.at("ipv4.address")[0]
+        .text("ip")
+        .parse::<Ipv4Addr>()
+        .ok();
+    let agrees = |network: &Network| {
+        let (bonded, tagged) = layers(*network);
+        bonded == (base.text("link-aggregation.mode") == "802.3ad")
+            && vlan.as_ref().map(|(_, id)| *id) == tagged.then_some(VLAN)
+            && (fixed.is_some() || (*network == Network::Dhcp && top.flag("ipv4.dhcp")))
+    };
+    let ip = fixed.unwrap_or(server.ip);
+    let on_subnet = ip.octets()[..3] == lab.ip.octets()[..3] && ip != lab.ip;
+    let ipv6 = top.at("ipv6.address")[0].text("ip").parse().ok();
+    (server.networks.iter().any(agrees) && on_subnet && !ports.is_empty()).then(|| Uplink {
+        ports,
+        bond,
+        vlan,
+        ip,
+        ipv6: ipv6.filter(|_| top.flag("ipv6.enabled")),
+        dynamic: fixed.is_none(),
+        has_dns: fixed.is_none() || !state.items("dns-resolver.config.server").is_empty(),
+    })
+}
+
+/// What a server ends up with, given its nmstate; None if it is off the network.
+pub fn bring_up(lab: Lab, server: &Server, nmstate: &str) -> Option<Uplink> {
+    let state: Value = serde_saphyr::from_str(nmstate).unwrap_or_default();
+    let mut interfaces = state.items("interfaces").iter();
+    // NetworkManager tries DHCP on a NIC that has no profile.
+    let unconfigured = json!({"name": NICS[0], "ipv4": {"dhcp": true}});
+    let configured = |i: &Value| nic(server, &state, i.text("name")) == Some(NICS[0]);
+    let fallback = (!interfaces.clone().any(configured)).then_some(&unconfigured);
+    interfaces
+        .by_ref()
+        .chain(fallback)
+        .find_map(|top| follow(lab, server, &state, top))
+}
+
+/// The name from DHCP, else from reverse DNS. From 4.12 a server with neither takes its host's
+/// (image-customization-controller, `IPA_DEFAULT_HOSTNAME`).
+pub fn hostname(lab: Lab, server: &Server, uplink: Option<&Uplink>) -> String {
+    let pointer = uplink
+        .filter(|uplink| uplink.has_dns)
+        .and_then(|uplink| lab.memory().pointers.get(&uplink.ip).cloned());
+    let state = server.state();
+    let leased = state
+        .dhcp_name
+        .clone()
+        .filter(|_| uplink.is_some_and(|uplink| uplink.dynamic));
+    let default = if lab.since(12) {
+        &state.default_name
+    } else {
+        "localhost.localdomain"
+    };
+    leased.or(pointer).unwrap_or(default.into())
+}
+
+/// `status.hardware.nics`. Inspection puts the addresses on the NIC, and lists one with two
+/// twice; the installer also lists the bond and the VLAN.
+pub fn nics(server: &Server, uplink: &Uplink, by_installer: bool) -> Vec<Value> {
+    let mut links: Vec<_> = NICS
+        .into_iter()
+        .zip(server.macs.iter().map(String::as_str))
+        .collect();
+    let holder = if by_installer {
+        uplink.top()
+    } else {
+        uplink.ports[0]
+    };
+    let upper = uplink
+        .bond
+        .iter()
+        .chain(uplink.vlan.iter().map(|(name, _)| name));
+    links.extend(
+        upper
+            .filter(|_| by_installer)
+            .map(|name| (name.as_str(), uplink.mac(server))),
+    );
+    let entries = |(name, mac): (&str, &str)| {
+        let nic = json!({"name": name, "mac": mac, "speedGbps": 25});
+        let with = |ip| {
+            let mut nic = nic.clone();
+            (nic["ip"], nic["pxe"]) = (json!(ip), json!(!by_installer));
+            nic
+        };
+        if name == holder {
+            uplink.addresses().into_iter().map(with).collect()
+        } else {
+            vec![nic]
+        }
+    };
+    links.into_iter().flat_map(entries).collect()
 }

@@ -13,7 +13,7 @@ pub struct Options {
     #[arg(long, default_value_t = 2, default_value_if("compact", "true", "0"),
           value_parser = clap::value_parser!(u8).range(..=220))]
     pub workers: u8,
-    /// What owns the workers [default: set for ipi, otherwise machines]
+    /// What owns the workers [default: machines for onboarded, otherwise set]
     #[arg(long)]
     workers_in: Option<WorkersIn>,
     /// The number of masters
@@ -57,8 +57,27 @@ pub struct Options {
     #[arg(long, value_delimiter = ',')]
     pub without: Vec<Optional>,
     /// How the servers get their addresses
-    #[arg(long, default_value = "dhcp")]
+    #[arg(
+        long,
+        default_value = "dhcp",
+        default_value_if("scenario", "telco", "bond-vlan")
+    )]
     pub network: Network,
+    /// The same for workers, if they differ from the masters
+    #[arg(long)]
+    worker_network: Option<Network>,
+    /// The nodes have fully qualified names, in this domain
+    #[arg(long)]
+    pub domain: Option<String>,
+    /// What is unusual about a server, in place of its default
+    #[arg(long, value_name = "SERVER=QUIRK", value_parser = quirk)]
+    quirk: Vec<(String, Quirk)>,
+    /// Each worker has a bound volume from this storage operator
+    #[arg(long)]
+    pub storage: Option<Storage>,
+    /// A folder with a real cluster's objects, to load onto the lab's nodes
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["workers", "masters", "compact", "arbiter"])]
+    pub replay: Option<PathBuf>,
     /// The master on which the operators' pods start
     #[arg(long, value_name = "NODE", default_value = "cu-master1",
           value_parser = ["cu-master1", "cu-master2", "cu-master3"])]
@@ -72,6 +91,8 @@ pub struct Options {
 pub enum Scenario {
     /// Hosts are `unmanaged`, with no BMC
     Assisted,
+    /// As assisted, on a VLAN over a bond, with no root device in the inventory
+    Telco,
     /// Hosts are `externally provisioned`
     Onboarded,
     /// Hosts are `provisioned`
@@ -110,6 +131,47 @@ pub enum Network {
     StaticMac,
     Bond,
     Vlan,
+    /// A VLAN over a bond
+    BondVlan,
+    /// Static, on a br-ex that a MachineConfig sets up
+    Bridge,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum Quirk {
+    None,
+    /// The root disk is a RAID volume of two drives
+    Raid,
+    /// The root disk is on a SAN, with two paths
+    Multipath,
+    /// Another disk holds an old RHCOS
+    Leftover,
+    /// It boots without UEFI, and its BMC reports no boot mode
+    Legacy,
+    /// The installer recorded a boot MAC that the server does not have
+    DummyMac,
+    Arm,
+    /// Its host has `disablePowerOff`
+    NoPowerOff,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum Storage {
+    Lvms,
+    /// The Local Storage Operator
+    Local,
+}
+
+fn quirk(text: &str) -> Result<(String, Quirk), String> {
+    let (server, name) = text.split_once('=').ok_or("it has no `=`")?;
+    let quirk = Quirk::from_str(name, false).map_err(|_| {
+        let names = Quirk::value_variants()
+            .iter()
+            .filter_map(Quirk::to_possible_value);
+        let names: Vec<_> = names.map(|value| value.get_name().to_owned()).collect();
+        format!("the quirks are {}", names.join(", "))
+    })?;
+    Ok((server.into(), quirk))
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
@@ -160,6 +222,10 @@ impl Options {
             || self.workers_in.is_some()
             || self.platform == Platform::None
             || self.network != Network::Dhcp
+            || self.worker_network.is_some()
+            || self.domain.is_some()
+            || self.storage.is_some()
+            || self.replay.is_some()
             || self.masters == 4;
         ensure!(
             self.scenario != Scenario::Capi || !openshift_only,
@@ -176,9 +242,40 @@ impl Options {
         self.workers_in
             .unwrap_or(match (self.platform, self.scenario) {
                 (Platform::None, _) => WorkersIn::None,
-                (_, Scenario::Ipi) => WorkersIn::Set,
-                _ => WorkersIn::Machines,
+                (_, Scenario::Onboarded | Scenario::Capi) => WorkersIn::Machines,
+                _ => WorkersIn::Set,
             })
+    }
+
+    /// What the switch ports of a server in this pool carry. A spare can stand in for any node.
+    pub fn networks(&self, pool: Option<&str>) -> Vec<Network> {
+        let workers = self.worker_network.unwrap_or(self.network);
+        match pool {
+            Some("worker") => vec![workers],
+            Some(_) => vec![self.network],
+            None => vec![workers, self.network],
+        }
+    }
+
+    pub fn quirk(&self, server: &str) -> Quirk {
+        let asked = self.quirk.iter().rfind(|(name, _)| name == server);
+        asked.map(|(_, quirk)| *quirk).unwrap_or(match server {
+            _ if self.scenario == Scenario::Capi => Quirk::None,
+            "cu-master3" => Quirk::Raid,
+            "cu-worker1" if self.is_assisted() => Quirk::DummyMac,
+            "cu-worker2" => Quirk::Legacy,
+            _ => Quirk::None,
+        })
+    }
+
+    /// The servers that `--quirk` names.
+    pub fn quirky(&self) -> impl Iterator<Item = &str> {
+        self.quirk.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// Whether the Assisted Installer, and not inspection, recorded the nodes' hardware.
+    pub fn is_assisted(&self) -> bool {
+        !matches!(self.scenario, Scenario::Ipi | Scenario::Capi)
     }
 
     /// The `y` of OpenShift 4.y.

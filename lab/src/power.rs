@@ -1,14 +1,17 @@
 //! Switching servers on and off and writing their disks, with the harm that this can do.
 
 use crate::{
-    api, disruption, etcd, filesystem, kubelet,
+    api,
+    disks::ROOT_DISK,
+    disruption, etcd, filesystem, kubelet,
+    network::{self, Uplink},
     object::Object,
+    options::Quirk,
     pki,
-    server::{Install, Os, Power, ROOT_DISK, Server, runs_etcd},
+    server::{Install, Os, Power, Server, runs_etcd},
     world::Lab,
 };
 use anyhow::Result;
-use std::net::Ipv4Addr;
 
 /// A healthy server that the cluster relies on: a Node that is not cordoned, or a voter that
 /// cannot be spared.
@@ -56,6 +59,7 @@ pub fn off(lab: Lab, server: &Server, cause: &str) {
             server.name
         ));
     }
+    disruption::judge_silent_node(lab, server, cause);
     halt(lab, server);
     server.state().power = Power::Off;
 }
@@ -74,7 +78,7 @@ pub fn boot(lab: Lab, server: &'static Server) {
     for other in lab.servers.iter().filter(|other| other.name != server.name) {
         // A frozen server can wake at any time, so it still holds its name and address.
         let twin = other.install().filter(|twin| {
-            twin.node == install.node || (twin.ip.is_some() && twin.ip == install.ip)
+            twin.node == install.node || (twin.ip().is_some() && twin.ip() == install.ip())
         });
         if twin.is_some() && other.state().os != Os::Down {
             lab.harm(format!(
@@ -86,7 +90,7 @@ pub fn boot(lab: Lab, server: &'static Server) {
     let mut state = server.state();
     state.os = Os::Running;
     state.boot_id = pki::uuid();
-    if let Some(ip) = install.ip {
+    if let Some(ip) = install.ip() {
         state.tasks.spawn(kubelet::run(lab, server, ip));
         if runs_etcd(&install.pool) {
             state.tasks.spawn(etcd::supervise(lab, server, ip));
@@ -105,16 +109,17 @@ pub fn clean(lab: Lab, server: &Server) -> Result<()> {
     boot_ramdisk(lab, server, "cleaning");
     lab.harm(format!("the data disks of {} were cleaned", server.name));
     server.state().install = None;
+    server.state().systems.clear();
     filesystem::erase(server)
 }
 
-/// Writes a fresh operating system to `disk`.
+/// Writes a fresh operating system to `disk`, and leaves the other disks as they are.
 pub fn install(
     lab: Lab,
     server: &Server,
     disk: &str,
     pool: &str,
-    ip: Option<Ipv4Addr>,
+    uplink: Option<Uplink>,
 ) -> Result<()> {
     if disk != ROOT_DISK {
         lab.harm(format!(
@@ -123,19 +128,25 @@ pub fn install(
         ));
     }
     filesystem::erase(server)?;
-    filesystem::create(lab, server, ip)?;
+    filesystem::create(lab, server)?;
+    let name = network::hostname(lab, server, uplink.as_ref());
     let mut state = server.state();
-    let node = state
-        .kubelet_hostname
-        .clone()
-        .unwrap_or_else(|| state.hostname());
+    let node = state.kubelet_hostname.clone().unwrap_or(name);
     // Under kubeadm a kubelet needs nobody's approval.
-    let hosts = [node.clone(), ip.unwrap_or(server.ip).to_string()];
+    let hosts = [
+        node.clone(),
+        uplink
+            .as_ref()
+            .map_or(server.ip, |uplink| uplink.ip)
+            .to_string(),
+    ];
     let serving = (!lab.is_openshift()).then(|| lab.ca.issue(&node, None, &hosts));
     state.etcd = etcd::Local::default();
+    state.systems.insert(disk.into());
     state.install = Some(Install {
         node,
-        ip,
+        uplink,
+        failure: None,
         pool: pool.into(),
         disk: disk.into(),
         chassis_id: pki::uuid(),
@@ -143,4 +154,16 @@ pub fn install(
         serving: serving.transpose()?,
     });
     Ok(())
+}
+
+/// Boots a new system, which stops in its initramfs if it cannot tell which disk it is on
+/// (fedora-coreos-config, `coreos-unique-boot.service`).
+pub fn first_boot(lab: Lab, server: &'static Server, kernel_arguments: &str) {
+    let two_paths =
+        server.quirk == Quirk::Multipath && !kernel_arguments.contains("rd.multipath=default");
+    let twice = two_paths || server.state().systems.len() > 1;
+    if let Some(install) = server.state().install.as_mut().filter(|_| twice) {
+        (install.uplink, install.failure) = (None, Some("two file systems are labelled boot"));
+    }
+    boot(lab, server);
 }

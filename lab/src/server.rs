@@ -1,19 +1,21 @@
 //! A physical server: its fixed hardware and its changing state.
 
 use crate::{
-    bmc, etcd,
-    options::Options,
+    bmc, disks,
+    disks::ROOT_DISK,
+    etcd,
+    network::Uplink,
+    options::{Network, Options, Quirk},
     pki::{self, Pair},
 };
 use serde_json::{Value, json};
 use std::{
-    net::{Ipv4Addr, Ipv6Addr},
+    collections::BTreeSet,
+    net::Ipv4Addr,
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard},
 };
 use tokio::task::JoinSet;
-
-pub const ROOT_DISK: &str = "/dev/sdb";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Vendor {
@@ -41,7 +43,12 @@ pub struct Server {
     pub name: String,
     /// The pool that the installer put it in; a spare has none.
     pub pool: Option<&'static str>,
+    /// The name that the installer gave its node.
+    pub node: String,
     pub vendor: Vendor,
+    pub quirk: Quirk,
+    /// What its switch ports carry. It was installed for the first.
+    pub networks: Vec<Network>,
     /// The address that DHCP gives it.
     pub ip: Ipv4Addr,
     pub bmc_ip: Ipv4Addr,
@@ -49,7 +56,7 @@ pub struct Server {
     pub serial: String,
     /// The boot NIC comes first.
     pub macs: [String; 2],
-    /// As inspection reports them.
+    /// As Linux sees them.
     pub disks: Vec<Value>,
     pub root: PathBuf,
     state: Mutex<State>,
@@ -59,8 +66,10 @@ pub struct Server {
 #[derive(Clone)]
 pub struct Install {
     pub node: String,
-    /// None if its network settings do not work.
-    pub ip: Option<Ipv4Addr>,
+    /// None if it does not boot, or its network settings do not work.
+    pub uplink: Option<Uplink>,
+    /// Why it does not boot.
+    pub failure: Option<&'static str>,
     pub pool: String,
     pub disk: String,
     pub chassis_id: String,
@@ -68,11 +77,18 @@ pub struct Install {
     pub serving: Option<Pair>,
 }
 
+impl Install {
+    pub fn ip(&self) -> Option<Ipv4Addr> {
+        self.uplink.as_ref().map(|uplink| uplink.ip)
+    }
+}
 #[derive(Default)]
 pub struct State {
     pub power: Power,
     pub os: Os,
     pub install: Option<Install>,
+    /// The disks that hold an operating system, running or not.
+    pub systems: BTreeSet<String>,
     /// The UID of the host that Ironic has deployed here.
     pub deployed_for: Option<String>,
     /// What its kubelet was told to register with.
@@ -86,8 +102,7 @@ pub struct State {
     /// The name of the host that Ironic last booted it for.
     pub default_name: String,
     pub kubelet_hostname: Option<String>,
-    /// A second address, from its network data. It is reported, but nothing listens on it.
-    pub ipv6: Option<Ipv6Addr>,
+
     pub etcd: etcd::Local,
     pub bmc: bmc::State,
 }
@@ -97,21 +112,12 @@ pub fn runs_etcd(pool: &str) -> bool {
 }
 
 impl State {
-    /// A server that would be `localhost` takes its host's name (image-customization-controller,
-    /// `IPA_DEFAULT_HOSTNAME`, which the agent sets on the ramdisk and the installed system).
-    pub fn hostname(&self) -> String {
-        self.dhcp_name
-            .as_ref()
-            .unwrap_or(&self.default_name)
-            .clone()
-    }
-
     pub fn runs_as(&self, node: &str) -> bool {
         self.os == Os::Running
             && self
                 .install
                 .as_ref()
-                .is_some_and(|i| i.node == node && i.ip.is_some())
+                .is_some_and(|i| i.node == node && i.uplink.is_some())
     }
 
     pub fn kubelet_reports(&self) -> bool {
@@ -119,7 +125,7 @@ impl State {
     }
 
     pub fn address(&self) -> Option<Ipv4Addr> {
-        self.install.as_ref()?.ip
+        self.install.as_ref()?.ip()
     }
 }
 
@@ -151,26 +157,40 @@ impl Server {
             (1..=options.workers).map(|n| (format!("cu-worker{n}"), Some("worker"), 30 + n));
         let spares = (1..=options.spares).map(|n| (format!("spare-{n}"), None, 20 + n));
         let [a, b, c, _] = lab_ip.octets();
-        let build = |(name, pool, slot): (String, Option<_>, u8)| Self {
-            vendor: if slot % 2 == 1 {
-                Vendor::Dell
-            } else {
-                Vendor::Hpe
-            },
-            ip: Ipv4Addr::new(a, b, c, slot),
-            bmc_ip: Ipv4Addr::new(a, b, c + 1, slot),
-            uuid: pki::uuid(),
-            serial: format!("LAB{slot:04}"),
-            macs: [1, 2].map(|port| format!("52:54:00:ab:{slot:02x}:{port:02x}")),
-            disks: (0..3).map(|bay| disk(slot, bay)).collect(),
-            root: dir.join("servers").join(&name),
-            state: Mutex::new(State {
-                dhcp_name: pool.map(|_| name.clone()),
-                bmc: bmc::State::new(&name),
-                ..State::default()
-            }),
-            name,
-            pool,
+        let build = |(name, pool, slot): (String, Option<_>, u8)| {
+            let quirk = options.quirk(&name);
+            let node = options
+                .domain
+                .as_ref()
+                .map_or(name.clone(), |domain| format!("{name}.{domain}"));
+            Self {
+                vendor: if slot % 2 == 1 {
+                    Vendor::Dell
+                } else {
+                    Vendor::Hpe
+                },
+                networks: options.networks(pool),
+                ip: Ipv4Addr::new(a, b, c, slot),
+                bmc_ip: Ipv4Addr::new(a, b, c + 1, slot),
+                uuid: pki::uuid(),
+                serial: format!("LAB{slot:04}"),
+                macs: [1, 2].map(|port| format!("52:54:00:ab:{slot:02x}:{port:02x}")),
+                disks: disks::of_server(slot, quirk),
+                root: dir.join("servers").join(&name),
+                state: Mutex::new(State {
+                    dhcp_name: pool.map(|_| node.clone()),
+                    systems: (quirk == Quirk::Leftover)
+                        .then(|| disks::LEFTOVER_DISK.into())
+                        .into_iter()
+                        .collect(),
+                    bmc: bmc::State::new(&name),
+                    ..State::default()
+                }),
+                name,
+                node,
+                pool,
+                quirk,
+            }
         };
         masters
             .chain(arbiter)
@@ -188,10 +208,13 @@ impl Server {
         self.state().install.clone()
     }
 
-    /// `ip`, and the IPv6 address if it has one.
-    pub fn addresses(&self, ip: Ipv4Addr) -> Vec<String> {
-        let second = self.state().ipv6.map(|ip| ip.to_string());
-        std::iter::once(ip.to_string()).chain(second).collect()
+    /// The processor, as Metal3 and as Kubernetes name it.
+    pub fn architecture(&self) -> (&'static str, &'static str) {
+        if self.quirk == Quirk::Arm {
+            ("aarch64", "arm64")
+        } else {
+            ("x86_64", "amd64")
+        }
     }
 
     pub fn describe(&self) -> Value {
@@ -203,24 +226,8 @@ impl Server {
             "disks": self.disks, "rootDisk": ROOT_DISK, "root": self.root,
             "power": format!("{:?}", state.power), "os": format!("{:?}", state.os),
             "node": install.map(|i| &i.node), "installedDisk": install.map(|i| &i.disk),
-            "etcdLeader": state.etcd.leads, "bmcAddress": bmc::address(self),
+            "bootFailure": install.map(|i| i.failure), "etcdLeader": state.etcd.leads, "bmcAddress": bmc::address(self),
             "bmcPeakRequests": state.bmc.peak,
         })
     }
-}
-
-/// The root disk is the second, so that Metal3's default of `/dev/sda` hits data.
-fn disk(slot: u8, bay: u8) -> Value {
-    let name = format!("/dev/sd{}", char::from(b'a' + bay));
-    let (model, gigabytes) = if name == ROOT_DISK {
-        ("MZ7L3480", 480u64)
-    } else {
-        ("MZ7L31T9", 1920)
-    };
-    json!({
-        "alternateNames": [name, format!("/dev/disk/by-path/pci-0000:18:00.0-scsi-0:0:{bay}:0")],
-        "name": name, "model": model, "vendor": "SAMSUNG", "type": "SSD", "rotational": false,
-        "hctl": format!("0:0:{bay}:0"), "serialNumber": format!("S6KL{slot:03}D{bay}"),
-        "wwn": format!("0x5002538f0000{slot:02x}{bay:02x}"), "sizeBytes": gigabytes * 1_000_000_000,
-    })
 }

@@ -14,7 +14,7 @@ use std::{
 use tokio::sync::watch;
 
 /// Objects with this label only add bulk: no played controller sees them.
-const SCENERY: &str = "lab.example.test/scenery";
+pub const SCENERY: &str = "lab.example.test/scenery";
 
 type Objects = BTreeMap<(String, String), Arc<Value>>;
 

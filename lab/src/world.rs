@@ -4,10 +4,12 @@ use crate::{
     api::{self, Api},
     etcd,
     knob::Settings,
+    machine,
     object::{ARBITER, MASTER, Object},
     options::{Options, Scenario},
     pki::{self, Authority, Pair},
     server::{Server, runs_etcd},
+    storage,
     tap::Tap,
 };
 use anyhow::Result;
@@ -59,7 +61,15 @@ pub struct Memory {
     /// By host UID: the inputs that failed, and when to try them again.
     pub host_backoff: HashMap<String, (String, Instant)>,
     /// By operand: the inputs of its latest revision.
-    pub revision_inputs: HashMap<&'static str, String>,
+    pub revision_inputs: HashMap<&'static str, Value>,
+    /// When etcd's endpoints came to list more members than its latest revision does.
+    pub endpoints_grew: Option<Instant>,
+    /// The site's reverse DNS.
+    pub pointers: HashMap<Ipv4Addr, String>,
+    pub nodelink: machine::NodelinkCache,
+    /// The pods that an operator makes again whenever they are missing.
+    pub returning: Vec<Value>,
+    pub volumes: Vec<storage::Volume>,
     /// By etcd revision: the nodes that have certificates in it.
     pub certified: HashMap<u64, Vec<String>>,
     /// The UIDs of hosts that a deleted Machine has let go.

@@ -2,15 +2,11 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
-use kube::api::AttachParams;
 use serde_json::{Value, json};
-use tokio::io::AsyncReadExt;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::cluster::{ApiError, Cluster};
+use super::cluster::Cluster;
 use super::exec::Ended;
 use crate::model::action::Foothold;
 use crate::model::journal::Neighbour;

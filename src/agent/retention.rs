@@ -9,7 +9,7 @@ use std::{fs, io};
 use serde_json::json;
 
 use super::{Agent, log};
-use crate::adapter::store::{Records, Stored};
+use crate::adapter::store::Records;
 use crate::model::journal::BackupRecord;
 
 const RECORD_FILE: &str = "backup.json";

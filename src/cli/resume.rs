@@ -13,7 +13,6 @@ use super::session::{Intent, Session};
 use super::ui::{self, Ui, wrap};
 use super::{audit, prompt};
 use crate::adapter::cluster::ApiError;
-use crate::adapter::process::now;
 use crate::adapter::store::{Records, StoreError, Stored};
 use crate::engine::intake::Intake;
 use crate::engine::{Event, Lease};

@@ -10,7 +10,6 @@ use futures::stream::FuturesUnordered;
 use super::driver::{Driver, Event, Stop};
 use super::lease::{Lease, LeaseError};
 use super::site::Site;
-use crate::adapter::process::now;
 use crate::adapter::store::{StoreError, Stored};
 use crate::model::finding::{Code, Finding};
 use crate::model::group::{Batch, Item};

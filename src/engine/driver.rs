@@ -12,7 +12,7 @@ use super::observe::{OldServer, observe, poll_interval, watched};
 use super::perform::{Fault, Hands, credentials_lost};
 use super::tick::{Goal, Move, next};
 use crate::adapter::etcd::EtcdAccess;
-use crate::adapter::process::{Moment, now};
+use crate::adapter::process::Moment;
 use crate::adapter::redfish::Bmc;
 use crate::adapter::watch::Waker;
 use crate::model::action::Action;

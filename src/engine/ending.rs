@@ -6,7 +6,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::driver::{Driver, Event, Stop};
 use super::tick::Goal;
-use crate::adapter::process::now;
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::{Journal, State};
 use crate::model::time::minutes;

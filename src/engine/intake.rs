@@ -11,7 +11,6 @@ use futures::future::{OptionFuture, join_all};
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep};
 
-use crate::adapter::access;
 use crate::adapter::cluster::{Cluster, Query};
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::process;

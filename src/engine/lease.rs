@@ -6,7 +6,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::adapter::cluster::ApiError;
-use crate::adapter::process::{Moment, now};
+use crate::adapter::process::Moment;
 use crate::adapter::store::{Store, StoreError, Stored};
 use crate::model::journal::{Holder, Journal};
 use crate::model::plan::Plan;

@@ -9,7 +9,6 @@ use crate::adapter::backup::{self, BackupError};
 use crate::adapter::cluster::{ApiError, Cluster};
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::node_shell::NodeShell;
-use crate::adapter::redfish::Bmc;
 use crate::manifest::replacement;
 use crate::model::action::{Action, Foothold, Pending, some_of};
 use crate::model::facts::Unknown;

@@ -2,7 +2,6 @@
 
 use super::guard::Guard;
 use crate::model::action::{Action, Change, Pending};
-use crate::model::finding::Code::TargetDown;
 use crate::model::group::GroupAction;
 use crate::model::plan::Step;
 use crate::model::situation::Situation;

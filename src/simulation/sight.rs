@@ -5,7 +5,6 @@ use std::mem::swap;
 use crate::engine::{Goal, Wanted, needs_server};
 use crate::model::facts::Facts;
 use crate::model::journal::Journal;
-use crate::model::plan::Step::{self, *};
 use crate::model::situation::Situation;
 use crate::safety::storage::needs_volumes;
 

@@ -7,9 +7,7 @@ use crate::model::objects::Object;
 use crate::model::plan::Job;
 use crate::model::situation::Situation;
 use crate::platform::kubernetes::OUT_OF_SERVICE;
-use crate::safety::drain::{
-    belongs_to_node, drained, evictee, is_installer, leaving, objections, remaining,
-};
+use crate::safety::drain::{belongs_to_node, drained, evictee, is_installer, leaving, objections};
 
 pub fn drain(s: Situation) -> Decision {
     let (Some(node), Some(options)) = (s.old_node()?, &s.old()?.drain) else {

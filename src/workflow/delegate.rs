@@ -11,7 +11,7 @@ use crate::model::facts::Facts;
 use crate::model::finding::{Code, Finding};
 use crate::model::group::{Group, PoolView, Scope, WantedHost};
 use crate::model::labels::Labels;
-use crate::model::objects::{HealthCheck, Host, HostState, Machine, Node, named};
+use crate::model::objects::{Host, HostState, Machine, Node, named};
 use crate::model::plan::{Fence, Job, Old, Plan, Step};
 use crate::model::request::Request;
 use crate::model::rights::Need;

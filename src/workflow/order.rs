@@ -3,7 +3,7 @@
 use super::chain::Chain;
 use super::survey::Survey;
 use crate::model::objects::Object;
-use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Network, Old, Step};
+use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Old, Step};
 use crate::model::target::Target;
 use crate::platform::machine_api::machine_labels;
 

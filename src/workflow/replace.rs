@@ -1,26 +1,16 @@
 //! The plan for replacing one node, dead or alive.
 
-use std::collections::BTreeMap;
-
 use super::chain::{Chain, other_servers};
-use super::hardware::Described;
-use super::servers::{self, Chosen, Probes};
-use super::sources::{self, HostSecrets, Named, Probe};
+use super::servers::{self, Probes};
+use super::sources::{HostSecrets, Named, Probe};
 use super::survey::{Assessment, NodeSurvey, Question, Side, Survey};
 use super::{checks, host_fields, membership, network, order, storage};
-use crate::manifest::host::{bmc_secret_name, network_secret_name};
-use crate::manifest::replacement;
-use crate::model::action::some_of;
 use crate::model::finding::Code;
-use crate::model::labels::Labels;
-use crate::model::names::{HostName, MachineName, NodeName, RunId};
-use crate::model::objects::{Host, MachineSet, Object, Owner, RUN_ANNOTATION, named};
-use crate::model::plan::{Fence, Job, New, Old, Plan, Pool};
+use crate::model::names::NodeName;
+use crate::model::objects::{Host, MachineSet, Object};
+use crate::model::plan::{Fence, Job, Old, Plan, Pool};
 use crate::model::request::Request;
-use crate::model::server::Server;
 use crate::model::system::System;
-use crate::platform::machine_api::{machine_labels, machine_manifest};
-use crate::safety::fit;
 use crate::safety::guard::rival;
 use crate::safety::identity::{Proof, compare};
 use crate::safety::quorum::may_serve;

@@ -2,7 +2,9 @@
 
 use super::system_path;
 use crate::{
-    object::Object,
+    disks,
+    object::{Object, unset},
+    options::Quirk,
     server::{Server, Vendor},
 };
 use serde_json::{Value, json};
@@ -36,7 +38,9 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
         format!("{system}/Storage"),
         format!("{manager}/VirtualMedia"),
     );
+    let in_bays = disks::drives(server);
     let controller = format!("{storage}/{}", pick("RAID.Integrated.1-1", "DE00A000"));
+    let volumes = format!("{controller}/Volumes");
     let cd = format!("{media}/{}", pick("CD", "2"));
     let nics: Vec<_> = (1..=server.macs.len())
         .map(|n| {
@@ -47,7 +51,7 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
             }
         })
         .collect();
-    let drives: Vec<_> = (0..server.disks.len())
+    let drives: Vec<_> = (0..in_bays.len())
         .map(|bay| format!("{controller}/Drives/{}{bay}", pick("Disk.Bay.", "")))
         .collect();
     let healthy = json!({"State": "Enabled", "Health": "OK"});
@@ -65,7 +69,7 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
     } else {
         (server.serial.clone(), "P05172-B21".into())
     };
-    let computer = json!({
+    let mut computer = json!({
         "@odata.type": "#ComputerSystem.v1_16_0.ComputerSystem", "Name": "System",
         "SystemType": "Physical", "Status": healthy, "SerialNumber": serial, "SKU": sku,
         "Manufacturer": server.vendor.manufacturer(), "Model": server.vendor.model(),
@@ -79,6 +83,9 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
             "ResetType@Redfish.AllowableValues": ["On", "ForceOff", "GracefulShutdown", "ForceRestart", "PushPowerButton"],
         }},
     });
+    if server.quirk == Quirk::Legacy {
+        unset(&mut computer["Boot"], "BootSourceOverrideMode");
+    }
     let bmc = json!({
         "Name": "Manager", "ManagerType": "BMC", "Model": pick("15G Monolithic", "iLO 5"),
         "FirmwareVersion": pick("6.10.30.00", "iLO 5 v2.72"), "VirtualMedia": link(&media),
@@ -106,7 +113,7 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
         (storage, collection(std::slice::from_ref(&controller))),
         (
             controller,
-            json!({"Name": "Storage Controller", "Drives": collection(&drives)["Members"]}),
+            json!({"Name": "Storage Controller", "Drives": collection(&drives)["Members"], "Volumes": link(&volumes)}),
         ),
     ];
     for (path, mac) in nics.into_iter().zip(&server.macs) {
@@ -119,13 +126,32 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
         let nic = json!({"Name": "System Ethernet Interface", "MACAddress": mac, "PermanentMACAddress": mac, "LinkStatus": null, "Status": healthy});
         all.push((path, nic));
     }
-    for (bay, (path, disk)) in drives.into_iter().zip(&server.disks).enumerate() {
-        let wwn = disk.text("wwn").trim_start_matches("0x").to_uppercase();
+    let identifiers = |disk: &Value| {
+        let name = disk
+            .text("wwnWithExtension")
+            .trim_start_matches("0x")
+            .to_uppercase();
+        json!([{"DurableNameFormat": "NAA", "DurableName": name}])
+    };
+    let mut listed = Vec::new();
+    if server.quirk == Quirk::Raid {
+        let root = disks::root(server);
+        // A volume has no serial number.
+        let volume = json!({
+            "Name": "Virtual Disk 0", "RAIDType": "RAID1", "Status": healthy,
+            "CapacityBytes": root["sizeBytes"], "Identifiers": identifiers(root),
+            "Links": {"Drives": collection(&drives[drives.len() - 2..])["Members"]},
+        });
+        listed.push(format!("{volumes}/1"));
+        all.push((listed[0].clone(), volume));
+    }
+    all.push((volumes, collection(&listed)));
+    for (bay, (path, disk)) in drives.into_iter().zip(&in_bays).enumerate() {
         let drive = json!({
             "Name": format!("Solid State Disk {bay}"), "MediaType": "SSD", "Protocol": "SATA", "Status": healthy,
             "Manufacturer": disk["vendor"], "Model": disk["model"],
             "SerialNumber": disk["serialNumber"], "CapacityBytes": disk["sizeBytes"],
-            "Identifiers": [{"DurableNameFormat": "NAA", "DurableName": wwn}],
+            "Identifiers": identifiers(disk),
         });
         all.push((path, drive));
     }

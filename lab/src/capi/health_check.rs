@@ -4,6 +4,7 @@ use super::{is_false, kinds, mark, paused};
 use crate::{
     machine::breaks_a_rule,
     object::{Object, selects, share},
+    power,
     world::Lab,
 };
 use anyhow::Result;
@@ -52,7 +53,19 @@ pub async fn reconcile(lab: Lab, check: Arc<Value>) -> Result<()> {
             fault.unwrap_or("Succeeded"),
             "",
         );
-        if fault.is_some() && allowed && !is_false(machine, "OwnerRemediated") {
+        let external =
+            check.has("spec.remediationTemplate") || check.has("spec.remediation.templateRef");
+        if fault.is_some() && allowed && external {
+            // Metal3's remediator power-cycles the server, with no drain.
+            let first = !is_false(machine, "HealthCheckSucceeded");
+            if let Some(server) = lab
+                .running(machine.text("status.nodeRef.name"))
+                .filter(|_| first)
+            {
+                power::off(lab, server, "Metal3's remediator");
+                power::on(lab, server);
+            }
+        } else if fault.is_some() && allowed && !is_false(machine, "OwnerRemediated") {
             mark(
                 lab,
                 &mut status,

@@ -42,7 +42,7 @@ async fn scale(lab: Lab, set: &Value, wanted: usize) -> Result<()> {
     let kind = kinds(lab).machine;
     let mut machines = lab.api.list(kind, set.namespace()).await?;
     machines.retain(|machine| machine.controlled_by(set));
-    for _ in machines.len()..wanted {
+    for _ in (machines.len()..wanted).filter(|_| passes_preflight(lab, set)) {
         machine::create(lab, set, set.at("spec.template")).await?;
     }
     // The list is in order of name, which breaks ties.
@@ -97,4 +97,23 @@ fn priority(lab: Lab, set: &Value, machine: &Value) -> (u8, i64) {
     } else {
         (0, seniority.unwrap_or_default())
     }
+}
+
+/// From 1.9, kubeadm may join only with the control plane's minor version (`machineset_preflight.go`).
+fn passes_preflight(lab: Lab, set: &Value) -> bool {
+    let minor = |version: &str| version.split('.').nth(1).map(String::from);
+    let skipped = set
+        .annotation("machineset.cluster.x-k8s.io/skip-preflight-checks")
+        .is_some();
+    let kubeadm =
+        set.text("spec.template.spec.bootstrap.configRef.kind") == "KubeadmConfigTemplate";
+    let fits = |plane: &Arc<Value>| {
+        let upgrading =
+            plane.has("status.version") && plane.at("status.version") != plane.at("spec.version");
+        !upgrading
+            && (!kubeadm
+                || minor(plane.text("spec.version"))
+                    == minor(set.text("spec.template.spec.version")))
+    };
+    is_v1beta1(lab) || skipped || lab.api.store.all(kinds(lab).control_plane).iter().all(fits)
 }

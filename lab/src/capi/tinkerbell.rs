@@ -2,7 +2,7 @@
 
 use super::{HARDWARE, kinds, kubeadm, machine::bootstrap_secret, paused};
 use crate::{
-    delay,
+    delay, network,
     object::{Object, selects, set_listed, unset},
     power,
     server::Server,
@@ -95,7 +95,7 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
             server,
             hardware.at("spec.disks")[0].text("device"),
             pool,
-            Some(server.ip),
+            Some(network::installed(server)),
         )?;
         server.state().provider_id = Some(provider_id(&hardware));
         server.state().deployed_for = Some(machine.uid().into());

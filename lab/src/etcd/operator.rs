@@ -2,17 +2,17 @@
 //! Sources are controllers in cluster-etcd-operator's `pkg/operator/`.
 
 pub use super::membership::hook;
-
 use super::{certificate, members, membership, voters};
 use crate::{
     api,
-    object::{Object, condition},
+    object::{Object, condition, entries},
     openshift::{rollout, workloads},
     reconcile,
     world::{Lab, OPENSHIFT_ETCD},
 };
 use anyhow::Result;
 use serde_json::{Map, Value, json};
+use std::time::{Duration, Instant};
 
 const SECRETS: [&str; 3] = ["etcd-peer", "etcd-serving", "etcd-serving-metrics"];
 const OVERRIDE: &str =
@@ -101,12 +101,12 @@ async fn operate(lab: Lab) -> Result<()> {
 
     let masters = lab.etcd_nodes();
     let certificates: Option<Vec<_>> = masters.iter().map(|node| secret_uids(lab, node)).collect();
-    let endpoints = endpoints(lab);
+    let endpoints = noticed_endpoints(lab);
     // `targetconfigcontroller`: any change to these makes a revision.
     let inputs = certificates
         .filter(|_| open && !endpoints.is_null())
         .map(|uids| {
-            json!([etcd.text("spec.forceRedeploymentReason"), uids, endpoints]).to_string()
+            json!({"reason": etcd.text("spec.forceRedeploymentReason"), "certificates": uids, "endpoints": endpoints})
         });
     rollout::advance(
         lab,
@@ -118,6 +118,22 @@ async fn operate(lab: Lab) -> Result<()> {
     .await
 }
 
+/// A promotion starts one more revision, after a gap in which all looks settled.
+fn noticed_endpoints(lab: Lab) -> Value {
+    let (now, mut memory) = (endpoints(lab), lab.memory());
+    let before = memory
+        .revision_inputs
+        .get(rollout::ETCD.name)
+        .map(|inputs| inputs["endpoints"].clone());
+    let Some(before) = before.filter(|before| entries(before).count() < entries(&now).count())
+    else {
+        memory.endpoints_grew = None;
+        return now;
+    };
+    let gap = Duration::from_secs(2).mul_f64(memory.settings.pace.unwrap_or(1.0));
+    let since = memory.endpoints_grew.get_or_insert_with(Instant::now);
+    if since.elapsed() < gap { before } else { now }
+}
 /// `etcdcertsigner`: the Secrets come back for as long as the Node exists.
 async fn sign_certificates(lab: Lab) -> Result<()> {
     for node in lab.etcd_nodes() {

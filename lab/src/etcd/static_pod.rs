@@ -136,7 +136,7 @@ fn initial_cluster(
     if members.is_empty() {
         let founders = lab.founders();
         let peers: Vec<_> = founders
-            .map(|s| format!("{}={}", s.name, peer_url(s.ip)))
+            .map(|s| format!("{}={}", s.node, peer_url(s.ip)))
             .collect();
         return Ok(Some(("new", peers.join(","))));
     }

@@ -120,7 +120,10 @@ async fn handle(lab: Lab, server: &'static Server, request: Request) -> Result<R
                 upgrade
                     .protocols(["v5.channel.k8s.io", "v4.channel.k8s.io"])
                     .on_upgrade(move |socket| async move {
-                        on_server(server, exec::run(server, pod, container, command, socket));
+                        on_server(
+                            server,
+                            exec::run(lab, server, pod, container, command, socket),
+                        );
                     })
             }
             ("exec", _) => (

@@ -1,8 +1,8 @@
-//! Exec of `chroot /host PROGRAM`, played by running the real program on the server's folder
+//! Exec of `chroot FOLDER PROGRAM`, played by running the real program on the server's folder
 //! (framing as in kubernetes/kubelet, `pkg/cri/streaming/remotecommand`).
 
 use super::endpoint::{close, frame};
-use crate::{object::Object, server::Server};
+use crate::{object::Object, server::Server, world::Lab};
 use anyhow::Result;
 use axum::extract::ws::WebSocket;
 use serde_json::{Value, json};
@@ -16,6 +16,7 @@ const STATUS: u8 = 3;
 type Failure = (i32, String);
 
 pub async fn run(
+    lab: Lab,
     server: &Server,
     pod: Arc<Value>,
     container: String,
@@ -23,7 +24,7 @@ pub async fn run(
     mut socket: WebSocket,
 ) -> Result<()> {
     socket.send(frame(STDOUT, &[])).await?;
-    let (code, stdout, stderr) = match execute(server, &pod, &container, &command).await {
+    let (code, stdout, stderr) = match execute(lab, server, &pod, &container, &command).await {
         Ok(output) => output,
         Err((code, message)) => (code, Vec::new(), format!("{message}\n").into_bytes()),
     };
@@ -46,15 +47,15 @@ pub async fn run(
     close(socket).await
 }
 
-/// Whether the container may write to the host's root, which it must have at `/host`.
-fn host_mount(pod: &Value, container: &str) -> Result<bool, Failure> {
+/// Whether the container may write to the host's root, which it must have at `folder`.
+fn host_mount(pod: &Value, container: &str, folder: &str) -> Result<bool, Failure> {
     let spec = pod
         .items("spec.containers")
         .iter()
         .find(|spec| spec["name"] == container)
         .unwrap_or(&Value::Null);
     let is_root = |mount: &&Value| {
-        mount["mountPath"] == "/host"
+        mount["mountPath"] == folder
             && pod
                 .items("spec.volumes")
                 .iter()
@@ -63,7 +64,7 @@ fn host_mount(pod: &Value, container: &str) -> Result<bool, Failure> {
     let refusal = |why| {
         (
             125,
-            format!("chroot: cannot change root directory to '/host': {why}"),
+            format!("chroot: cannot change root directory to '{folder}': {why}"),
         )
     };
     let mount = spec
@@ -78,19 +79,23 @@ fn host_mount(pod: &Value, container: &str) -> Result<bool, Failure> {
 }
 
 async fn execute(
+    lab: Lab,
     server: &Server,
     pod: &Value,
     container: &str,
     command: &[String],
 ) -> Result<(i32, Vec<u8>, Vec<u8>), Failure> {
     let words: Vec<&str> = command.iter().map(String::as_str).collect();
-    let ["chroot", "/host", program, args @ ..] = words.as_slice() else {
-        return Err((127, "the lab runs only `chroot /host PROGRAM`".into()));
+    let ["chroot", folder, program, args @ ..] = words.as_slice() else {
+        return Err((127, "the lab runs only `chroot FOLDER PROGRAM`".into()));
     };
-    let writable = host_mount(pod, container)?;
+    let writable = host_mount(pod, container, folder)?;
     let program = program
         .trim_start_matches("/usr")
         .trim_start_matches("/bin/");
+    if let Some(output) = super::programs::output(lab, server, program, args) {
+        return Ok((0, output.into_bytes(), Vec::new()));
+    }
     let root = server.root.to_string_lossy();
     if args
         .iter()

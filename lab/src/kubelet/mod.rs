@@ -6,9 +6,11 @@ mod exec;
 pub mod node;
 mod pods;
 mod port_forward;
+mod programs;
 
 use crate::{
     api, delay,
+    network::Uplink,
     reconcile::{self, pause},
     server::Server,
     world::Lab,
@@ -34,7 +36,7 @@ pub async fn run(lab: Lab, server: &'static Server, ip: Ipv4Addr) {
             return;
         }
         delay::play(lab, "booting", &server.name, 1000).await;
-        while let Err(error) = join(lab, server, ip).await {
+        while let Err(error) = join(lab, server).await {
             eprintln!("kubelet on {}: {error:#}", server.name);
             pause(1000).await;
         }
@@ -44,7 +46,7 @@ pub async fn run(lab: Lab, server: &'static Server, ip: Ipv4Addr) {
 
 /// Client certificate, Node, serving certificate (kubernetes, `pkg/kubelet/certificate`).
 /// A kubelet registers once per boot: it does not bring back a Node that is deleted later.
-async fn join(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
+async fn join(lab: Lab, server: &Server) -> Result<()> {
     let install = server.install().context("no operating system")?;
     let change =
         |change: &dyn Fn(&mut crate::server::Install)| server.state().install.as_mut().map(change);
@@ -61,7 +63,12 @@ async fn join(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
         lab.api.store.wake();
     }
     if install.serving.is_none() {
-        let pair = certificates::obtain(lab, &install.node, Some(server.addresses(ip))).await?;
+        let pair = certificates::obtain(
+            lab,
+            &install.node,
+            install.uplink.as_ref().map(Uplink::addresses),
+        )
+        .await?;
         change(&|install| install.serving = Some(pair.clone()));
     }
     Ok(())

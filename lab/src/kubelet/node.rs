@@ -1,9 +1,10 @@
 //! The Node object and its lease, as a kubelet and the daemons beside it keep them.
 
 use crate::{
-    api, capi, etcd,
+    api, capi, etcd, network,
+    network::Uplink,
     object::{ARBITER, MASTER, Object, condition, entries, owner_reference, set_condition},
-    openshift::{images, operators::rendered_config},
+    openshift::{images, machine_config},
     reconcile::pause,
     server::{Install, Server, runs_etcd},
     world::Lab,
@@ -21,18 +22,27 @@ pub fn object(lab: Lab, server: &Server, install: &Install, ready: bool) -> Valu
         return node;
     }
     let (name, pool) = (&install.node, &install.pool);
-    let ip = install.ip.unwrap_or(server.ip);
-    let config = rendered_config(pool);
+    let uplink = install
+        .uplink
+        .clone()
+        .unwrap_or_else(|| network::installed(server));
+    let (ip, (_, architecture)) = (uplink.ip, server.architecture());
+    let gateway = json!({"default": {
+        "mode": "shared", "bridge-id": "br-ex", "mac-address": uplink.mac(server),
+        "ip-addresses": [format!("{ip}/24")], "next-hops": [lab.ip],
+    }});
+    let config = machine_config::rendered(lab, pool);
     let mut node = json!({
         "metadata": {
             "labels": {
-                "beta.kubernetes.io/arch": "amd64", "beta.kubernetes.io/os": "linux",
-                "kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux",
+                "beta.kubernetes.io/arch": architecture, "beta.kubernetes.io/os": "linux",
+                "kubernetes.io/arch": architecture, "kubernetes.io/os": "linux",
                 "kubernetes.io/hostname": name, "node.openshift.io/os_id": "rhcos",
                 format!("node-role.kubernetes.io/{pool}"): "",
             },
             "annotations": {
                 CHASSIS: install.chassis_id,
+                "k8s.ovn.org/l3-gateway-config": gateway.to_string(),
                 "k8s.ovn.org/node-primary-ifaddr": json!({"ipv4": format!("{ip}/24")}).to_string(),
                 "k8s.ovn.org/node-subnets": json!({"default": [format!("10.128.{}.0/24", ip.octets()[3])]}).to_string(),
                 "machineconfiguration.openshift.io/currentConfig": config,
@@ -75,8 +85,14 @@ fn status(lab: Lab, server: &Server, install: &Install, old: &Value, ready: bool
         ),
         false => ("Ubuntu 24.04 LTS", "containerd://2.1.4".into()),
     };
-    let resources = json!({"cpu": "64", "memory": "256Gi", "pods": "250"});
-    let ips = install.ip.iter().flat_map(|ip| server.addresses(*ip));
+    // The root file system has all of its disk but the boot partitions.
+    let disk = server
+        .disks
+        .iter()
+        .find(|disk| disk["name"] == install.disk.as_str());
+    let storage = disk.map_or(0, |disk| (disk.number("sizeBytes") >> 10) - 760_000);
+    let resources = json!({"cpu": "64", "memory": "256Gi", "pods": "250", "ephemeral-storage": format!("{storage}Ki")});
+    let ips = install.uplink.iter().flat_map(Uplink::addresses);
     let mut addresses: Vec<_> = ips
         .map(|ip| json!({"type": "InternalIP", "address": ip}))
         .collect();
@@ -86,7 +102,7 @@ fn status(lab: Lab, server: &Server, install: &Install, old: &Value, ready: bool
         "capacity": resources, "allocatable": resources, "images": images::held(&install.pool),
         "daemonEndpoints": {"kubeletEndpoint": {"Port": super::PORT}},
         "nodeInfo": {
-            "architecture": "amd64", "operatingSystem": "linux", "kernelVersion": "5.14.0",
+            "architecture": server.architecture().1, "operatingSystem": "linux", "kernelVersion": "5.14.0",
             "bootID": server.state().boot_id, "machineID": install.chassis_id.replace('-', ""),
             "systemUUID": server.uuid, "osImage": system,
             "containerRuntimeVersion": runtime,

@@ -18,7 +18,10 @@ pub async fn run(lab: Lab, pod: Arc<Value>) -> Result<()> {
     };
     let is_workload = images::is_mirrored(&pod.at("spec.containers")[0]["image"]);
     if pod.deleting() {
-        if !is_workload {
+        // A router finishes its connections first, which takes about a minute.
+        if pod.at("spec.containers")[0]["name"] == "router" {
+            delay::play(lab, "router-stop", pod.name(), 3000).await;
+        } else if !is_workload {
             delay::play(lab, "pod-stop", pod.name(), 300).await;
         }
         lab.memory().stopped_pods.insert(pod.uid().into());
@@ -76,7 +79,7 @@ pub async fn run(lab: Lab, pod: Arc<Value>) -> Result<()> {
     lab.api.set_status(api::POD, &pod, status).await.map(drop)
 }
 
-/// How long the container runs, if its command is `sleep N`.
+/// How long the container runs, if it is one that ends.
 fn lifetime(spec: &Value) -> Option<i64> {
     let words: Vec<_> = spec
         .items("command")
@@ -86,7 +89,7 @@ fn lifetime(spec: &Value) -> Option<i64> {
         .collect();
     match words.as_slice() {
         [.., program, seconds] if program.ends_with("sleep") => seconds.parse().ok(),
-        _ => None,
+        _ => matches!(spec.text("name"), "installer" | "pruner").then_some(1),
     }
 }
 

@@ -182,7 +182,7 @@ async fn release_host(lab: Lab, machine: &Value) -> Result<bool> {
             deployment
                 .iter()
                 .for_each(|field| unset(&mut new["spec"], field));
-            new["spec"]["online"] = json!(false);
+            new["spec"]["online"] = json!(host.flag("spec.disablePowerOff"));
         };
         lab.api.edit(api::HOST, &host, clear).await?;
         return Ok(false);

@@ -4,15 +4,16 @@ pub mod approver;
 mod autoscaling;
 mod deletion;
 mod health_check;
+mod nodelink;
 mod provision;
 mod set;
 
-pub use deletion::drain;
-pub use health_check::breaks_a_rule;
-pub use provision::{addresses, provider_id, reference};
-
 use crate::{api, object::Object, openshift::workloads, pki, reconcile, world::Lab};
 use anyhow::Result;
+pub use deletion::drain;
+pub use health_check::breaks_a_rule;
+pub use nodelink::Cache as NodelinkCache;
+pub use provision::{addresses, provider_id, reference};
 use serde_json::Value;
 use std::sync::Arc;
 

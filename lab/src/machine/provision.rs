@@ -1,10 +1,12 @@
 //! A Machine's way to Running (cluster-api-provider-baremetal, `actuators/machine/actuator.go`;
-//! machine-api-operator, `pkg/controller/{machine,nodelink}`).
+//! machine-api-operator, `pkg/controller/machine`).
 
-use super::{FINALIZER, HOST_ANNOTATION, NODE_ANNOTATION, consumes, named_host};
+use super::{FINALIZER, HOST_ANNOTATION, consumes, named_host};
 use crate::{
     api,
-    object::{Object, condition, entries, now, selects, set_condition, set_listed, unset},
+    knob::Switch,
+    machine::nodelink,
+    object::{Object, condition, entries, now, selects, set_condition, unset},
     pki,
     world::Lab,
 };
@@ -35,7 +37,7 @@ pub fn reference(namespace: &str, machine: &str) -> Value {
     json!({"apiVersion": api::MACHINE.api_version, "kind": api::MACHINE.name, "name": machine, "namespace": namespace})
 }
 
-/// A Machine's addresses come only from its host's inspection.
+/// A Machine's addresses come only from its host's inspection. A NIC with none gives an empty one.
 pub fn addresses(host: &Value) -> Value {
     let ips = host
         .items("status.hardware.nics")
@@ -43,7 +45,7 @@ pub fn addresses(host: &Value) -> Value {
         .map(|nic| ("InternalIP", nic.text("ip")));
     let names =
         ["Hostname", "InternalDNS"].map(|kind| (kind, host.text("status.hardware.hostname")));
-    let known = ips.chain(names).filter(|(_, address)| !address.is_empty());
+    let known = ips.chain(names.into_iter().filter(|(_, name)| !name.is_empty()));
     known
         .map(|(kind, address)| json!({"type": kind, "address": address}))
         .collect()
@@ -76,13 +78,16 @@ pub async fn step(lab: Lab, machine: &Value) -> Result<()> {
             )
     };
     if let Some(host) = host.as_ref().filter(exists) {
+        if !machine.has("status.addresses") && lab.memory().settings.instances == Switch::Off {
+            return Ok(());
+        }
         if !machine.has("spec.providerID") {
             let change = |new: &mut Value| new["spec"]["providerID"] = json!(provider_id(host));
             return lab.api.edit(api::MACHINE, machine, change).await.map(drop);
         }
         set_condition(&mut status, condition("InstanceExists", true, "", ""));
         status["addresses"] = addresses(host);
-        link(lab, machine, &mut status).await?;
+        nodelink::link(lab, machine, &mut status).await?;
         status["phase"] = json!(if status.has("nodeRef") {
             "Running"
         } else {
@@ -190,51 +195,4 @@ async fn claim(lab: Lab, machine: &Value, host: &Value) -> Result<Value> {
             new["metadata"]["annotations"][HOST_ANNOTATION] = json!(key)
         })
         .await
-}
-
-/// A Node links by InternalIP, not by name, and Ready or not. A deleted one leaves a stale `nodeRef`.
-async fn link(lab: Lab, machine: &Value, status: &mut Value) -> Result<()> {
-    let ips = machine.addresses("InternalIP");
-    let shares_ip = |node: &Arc<Value>| {
-        node.addresses("InternalIP")
-            .iter()
-            .any(|ip| ips.contains(ip))
-    };
-    let node = match status.text("nodeRef.name") {
-        "" => lab.api.store.all(api::NODE).into_iter().find(shares_ip),
-        name => lab
-            .node(name)
-            .filter(|node| node.uid() == status.text("nodeRef.uid")),
-    };
-    let Some(node) = node else {
-        return Ok(());
-    };
-    let key = format!("{}/{}", machine.namespace(), machine.name());
-    let plain = machine.items("spec.taints").is_empty()
-        && entries(machine.at("spec.metadata")).next().is_none();
-    if !plain || node.annotation(NODE_ANNOTATION) != Some(&key) {
-        let change = |new: &mut Value| {
-            new["metadata"]["annotations"][NODE_ANNOTATION] = json!(key);
-            if !new.has("spec.providerID") {
-                new["spec"]["providerID"] = machine.at("spec.providerID").clone();
-            }
-            for field in ["labels", "annotations"] {
-                for (key, value) in entries(&machine.at("spec.metadata")[field]) {
-                    new["metadata"][field][key] = value.clone();
-                }
-            }
-            for taint in machine.items("spec.taints") {
-                let held = node
-                    .items("spec.taints")
-                    .iter()
-                    .any(|t| t["key"] == taint["key"] && t["effect"] == taint["effect"]);
-                if !held {
-                    set_listed(&mut new["spec"], "taints", taint.clone(), true);
-                }
-            }
-        };
-        lab.api.edit(api::NODE, &node, change).await?;
-    }
-    status["nodeRef"] = json!({"kind": "Node", "name": node.name(), "uid": node.uid()});
-    Ok(())
 }

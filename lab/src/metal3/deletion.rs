@@ -14,13 +14,14 @@ const POWERING_OFF: &str = "powering off before delete";
 pub async fn step(pass: &mut Pass) -> Result<()> {
     let (lab, host) = (pass.lab, pass.host.clone());
     // Power-off before deletion came with 4.14.
-    let last_stop = if lab.since(14) {
-        POWERING_OFF
-    } else {
-        "deleting"
-    };
-    let detached = pass.status["operationalStatus"] == "detached";
+    let powers_off = lab.since(14) && !host.flag("spec.disablePowerOff");
+    let last_stop = if powers_off { POWERING_OFF } else { "deleting" };
+    // Without its annotation it is attached again, and then deprovisioned (observed on baremetal-operator).
+    let annotation = host.annotation(super::DETACHED);
+    let detached = pass.status["operationalStatus"] == "detached" && annotation.is_some();
+    let arguments: Value = serde_json::from_str(annotation.unwrap_or_default()).unwrap_or_default();
     match pass.state() {
+        state if detached && arguments["deleteAction"] == "delay" && state != "deleting" => {}
         "deleting" => {
             delay::play(lab, "deleting", host.name(), 300).await;
             credentials::release(lab, &host).await?;

@@ -150,6 +150,20 @@ impl Pass {
             }
             return Ok(());
         }
+        // The Secret is read before the annotation is.
+        let login = host.text("spec.bmc.credentialsName");
+        if self
+            .lab
+            .api
+            .store
+            .get(api::SECRET, host.namespace(), login)
+            .is_none()
+        {
+            if !self.backing_off() {
+                self.register().await?;
+            }
+            return Ok(());
+        }
         let detached = self.status["operationalStatus"] == "detached";
         if host.annotation(DETACHED).is_some() && self.can_detach() {
             if !detached && self.spend("detaching", 300).await {
@@ -325,19 +339,14 @@ impl Pass {
         if !self.spend("inspecting", 1000).await {
             return Ok(());
         }
-        let mac = host.text("spec.bootMACAddress");
-        if !mac.is_empty() && !server.macs.iter().any(|own| own.eq_ignore_ascii_case(mac)) {
+        let Some(uplink) = ironic::ramdisk(lab, &host, server) else {
             self.fail(
                 "inspection error",
                 "timeout reached while inspecting the node",
             );
             return Ok(());
-        }
-        let hardware = ironic::hardware(
-            lab,
-            server,
-            ironic::apply_network(lab, &host, server).unwrap_or(server.ip),
-        );
+        };
+        let hardware = ironic::hardware(lab, server, &uplink, false);
         if lab.since(12) {
             let body = json!({"metadata": {"ownerReferences": [owner_reference(&host)]}, "spec": {"hardware": hardware}});
             lab.api
@@ -361,27 +370,10 @@ impl Pass {
             if !self.spend("provisioning", 1000).await {
                 return Ok(());
             }
-            let hints = ironic::hints(&host);
-            let no_disk = || {
-                format!(
-                    "Image provisioning failed: No suitable device was found for deployment using these hints {hints}"
-                )
-            };
-            let (disk, pool) = match (
-                ironic::root_disk(server, &hints).ok_or_else(no_disk),
-                ironic::pool(lab, &host),
-            ) {
-                (Ok(disk), Ok(pool)) => (disk, pool),
-                (Err(why), _) | (_, Err(why)) => {
-                    self.fail("provisioning error", &why);
-                    return Ok(());
-                }
-            };
-            // Without an Ignition stub the system never joins the cluster.
-            let ip = ironic::apply_network(lab, &host, server).filter(|_| pool.is_some());
-            power::install(lab, server, disk, &pool.unwrap_or_default(), ip)?;
-            server.state().deployed_for = Some(host.uid().into());
-            power::boot(lab, server);
+            if let Err(why) = ironic::deploy(lab, &host, server) {
+                self.fail("provisioning error", &why);
+                return Ok(());
+            }
         }
         self.status["provisioning"]["rootDeviceHints"] = ironic::hints(&host);
         if host.has("spec.customDeploy") {

@@ -1,13 +1,15 @@
 //! What Ironic does to a server. It reaches servers in-process, so `bmc.log` does not show it.
 
 use crate::{
-    api, bmc, capi, network,
-    object::{Object, entries, unset},
+    api, bmc, capi, disks, network,
+    network::Uplink,
+    object::Object,
+    options::Quirk,
+    power,
     server::{Server, Vendor},
     world::Lab,
 };
 use serde_json::{Value, json};
-use std::net::Ipv4Addr;
 
 const DRIVERS: [&str; 14] = [
     "ipmi",
@@ -110,38 +112,65 @@ pub fn connect(lab: Lab, host: &Value, secret: &Value) -> Result<&'static Server
     Ok(server)
 }
 
-/// Applies the host's network data to its server, and gives the IPv4 address that results.
-pub fn apply_network(lab: Lab, host: &Value, server: &Server) -> Option<Ipv4Addr> {
-    let secret = lab.api.store.get(
-        api::SECRET,
-        host.namespace(),
-        host.text("spec.preprovisioningNetworkDataName"),
-    );
-    let nmstate = secret.unwrap_or_default().secret("nmstate");
-    server.state().ipv6 = network::ipv6(server, &nmstate);
-    network::address(lab, server, &nmstate)
+/// What the host's network data comes to on its server.
+pub fn apply_network(lab: Lab, host: &Value, server: &Server) -> Option<Uplink> {
+    let name = host.text("spec.preprovisioningNetworkDataName");
+    let secret = lab.api.store.get(api::SECRET, host.namespace(), name);
+    network::bring_up(lab, server, &secret.unwrap_or_default().secret("nmstate"))
 }
 
-/// The result of inspection.
-pub fn hardware(lab: Lab, server: &Server, ip: Ipv4Addr) -> Value {
-    let mut disks = server.disks.clone();
-    if !lab.since(14) {
-        disks
-            .iter_mut()
-            .for_each(|disk| unset(disk, "alternateNames"));
-    }
-    // A NIC with two addresses is listed twice (baremetal-operator, `getNICDetails`).
-    let boot =
-        |ip| json!({"name": "eno1", "mac": server.macs[0], "ip": ip, "pxe": true, "speedGbps": 25});
-    let mut nics: Vec<_> = server.addresses(ip).into_iter().map(boot).collect();
-    nics.push(json!({"name": "eno2", "mac": server.macs[1], "speedGbps": 25}));
+/// Boots the ramdisk, and gives its uplink if it can then call Ironic.
+pub fn ramdisk(lab: Lab, host: &Value, server: &Server) -> Option<Uplink> {
+    let mac = host.text("spec.bootMACAddress");
+    let has_mac = mac.is_empty() || server.macs.iter().any(|own| own.eq_ignore_ascii_case(mac));
+    // Ironic sets the boot mode itself, where the BMC has such a setting.
+    let mode_fits = server.quirk != Quirk::Legacy || host.text("spec.bootMode") == "legacy";
+    let runs = host.at("spec.architecture").as_str().unwrap_or("x86_64") == server.architecture().0;
+    apply_network(lab, host, server).filter(|_| has_mac && mode_fits && runs)
+}
+
+/// Writes the system that the host asks for, and boots it. The error is what the host reports.
+pub fn deploy(lab: Lab, host: &Value, server: &'static Server) -> Result<(), String> {
+    let hints = hints(host);
+    let disk = disks::matching(server, &hints).ok_or_else(|| {
+        format!("Image provisioning failed: No suitable device was found for deployment using these hints {hints}")
+    })?;
+    let pool = pool(lab, host)?;
+    // Without an Ignition stub the system never joins the cluster.
+    let uplink = apply_network(lab, host, server).filter(|_| pool.is_some());
+    power::install(lab, server, disk, &pool.unwrap_or_default(), uplink)
+        .map_err(|error| error.to_string())?;
+    server.state().deployed_for = Some(host.uid().into());
+    let meta_data = lab.api.store.get(
+        api::SECRET,
+        host.namespace(),
+        host.text("spec.metaData.name"),
+    );
+    power::first_boot(
+        lab,
+        server,
+        &meta_data.unwrap_or_default().secret("metaData"),
+    );
+    Ok(())
+}
+
+/// What inspection, or else the Assisted Installer, records of a server.
+pub fn hardware(lab: Lab, server: &Server, uplink: &Uplink, by_installer: bool) -> Value {
+    let (hostname, storage) = match by_installer {
+        true => (server.node.clone(), disks::installer_record(lab, server)),
+        false => (
+            network::hostname(lab, server, Some(uplink)),
+            disks::inspected(lab, server),
+        ),
+    };
     json!({
-        "hostname": server.state().hostname(), "ramMebibytes": 262_144, "storage": disks,
-        "cpu": {"arch": "x86_64", "count": 64, "model": "Xeon Gold 6338"},
+        "hostname": hostname, "ramMebibytes": 262_144, "storage": storage,
+        "cpu": {"arch": server.architecture().0, "count": 64},
         "firmware": {"bios": {"vendor": server.vendor.manufacturer()}},
-        "nics": nics,
+        "nics": network::nics(server, uplink, by_installer),
         "systemVendor": {
-            "manufacturer": server.vendor.manufacturer(), "productName": server.vendor.model(),
+            "manufacturer": server.vendor.manufacturer(),
+            "productName": server.vendor.model(),
             "serialNumber": server.serial,
         },
     })
@@ -153,22 +182,6 @@ pub fn hints(host: &Value) -> Value {
         Value::Null => json!({"deviceName": "/dev/sda"}),
         hints => hints.clone(),
     }
-}
-
-/// The first disk that fits every hint (ironic-lib, `match_root_device_hints`).
-pub fn root_disk<'a>(server: &'a Server, hints: &Value) -> Option<&'a str> {
-    let fits = |disk: &&Value| {
-        entries(hints).all(|(key, hint)| match key.as_str() {
-            "deviceName" => disk.items("alternateNames").contains(hint),
-            "minSizeGigabytes" => {
-                disk.number("sizeBytes") >> 30 >= hint.as_u64().unwrap_or_default()
-            }
-            "model" | "vendor" => disk.text(key).contains(hint.as_str().unwrap_or_default()),
-            "wwnWithExtension" => disk["wwn"] == *hint,
-            _ => disk[key] == *hint,
-        })
-    };
-    server.disks.iter().find(fits).map(|disk| disk.text("name"))
 }
 
 /// The pool that the host's Ignition stub asks the machine-config server for.

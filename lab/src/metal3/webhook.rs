@@ -49,6 +49,9 @@ async fn review(lab: Lab, request: Request) -> Result<Response> {
         review.at("request.oldObject"),
         review.at("request.object"),
     );
+    if faults.is_empty() {
+        keep_score(lab, &review["request"]);
+    }
     let mut response = json!({"uid": review.at("request.uid"), "allowed": faults.is_empty()});
     if !faults.is_empty() {
         response["status"] =
@@ -86,6 +89,11 @@ fn faults(lab: Lab, old: &Value, new: &Value) -> Vec<String> {
     if lab.since(14) && !device.is_empty() && leaf.is_none_or(|leaf| leaf.contains('/')) {
         faults.push(format!("device name of root device hint must be path in /dev/ or /dev/disk/by-path/, not {device:?}"));
     }
+    if new.flag("spec.disablePowerOff") && !new.flag("spec.online") {
+        faults.push(
+            "node can't simultaneously have online set to false and have power off disabled".into(),
+        );
+    }
     if old.is_null() {
         return faults;
     }
@@ -112,4 +120,43 @@ fn faults(lab: Lab, old: &Value, new: &Value) -> Vec<String> {
         faults.push("externallyProvisioned can not be changed".into());
     }
     faults
+}
+
+/// The field managers that have written one field of a host's spec.
+fn writers<'a>(host: &'a Value, field: &str) -> Vec<&'a str> {
+    let entries = host.items("metadata.managedFields").iter();
+    let own = entries.filter(|entry| !entry["fieldsV1"]["f:spec"][format!("f:{field}")].is_null());
+    own.map(|entry| entry.text("manager")).collect()
+}
+
+/// Only the party that has claimed a host may say how it is installed, and for whom.
+fn keep_score(lab: Lab, request: &Value) {
+    let (old, new) = (&request["oldObject"], &request["object"]);
+    let claimed = old.has("spec.consumerRef") && !old.flag("spec.externallyProvisioned");
+    if !claimed || request.flag("dryRun") || request.text("userInfo.username") == "system:lab" {
+        return;
+    }
+    let claimants = writers(old, "consumerRef");
+    for field in [
+        "consumerRef",
+        "rootDeviceHints",
+        "preprovisioningNetworkDataName",
+    ] {
+        let mut authors = writers(new, field);
+        authors
+            .retain(|author| !writers(old, field).contains(author) || claimants.contains(author));
+        let author = request
+            .at("options.fieldManager")
+            .as_str()
+            .or(authors.last().copied());
+        if old["spec"][field] != new["spec"][field]
+            && author.is_none_or(|author| !claimants.contains(&author))
+        {
+            lab.harm(format!(
+                "{field} of host {} was rewritten while {} had claimed it",
+                old.name(),
+                old.text("spec.consumerRef.name")
+            ));
+        }
+    }
 }

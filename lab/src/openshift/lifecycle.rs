@@ -28,7 +28,11 @@ fn out_of_service(node: &Value) -> bool {
 
 pub async fn node(lab: Lab, node: Arc<Value>) -> Result<()> {
     if !silent(&node) && lab.kubelet(node.name()).is_none() {
-        delay::play(lab, "node-grace", node.name(), 1000).await;
+        let grace = lab.memory().settings.node_grace;
+        match grace {
+            Some(time) => delay::spend(lab, "node-grace", node.name(), time).await,
+            None => delay::play(lab, "node-grace", node.name(), 1000).await,
+        }
         // The real grace period outlasts an election, in which a write hangs until its deadline.
         until(5, || etcd::has_leader(lab)).await;
         if lab.kubelet(node.name()).is_none() {

@@ -1,9 +1,9 @@
-//! The status of ClusterOperators and MachineConfigPools.
+//! The status of ClusterOperators.
 
 use super::{rollout::OPERANDS, workloads};
 use crate::{
     api,
-    object::{MASTER, Object, condition, set_condition},
+    object::{Object, condition, set_condition},
     world::Lab,
 };
 use anyhow::Result;
@@ -121,40 +121,11 @@ pub async fn report(lab: Lab, operator: Arc<Value>) -> Result<()> {
     for kind in ["Available", "Upgradeable"] {
         set_condition(&mut status, condition(kind, true, "AsExpected", ""));
     }
+    if name == "baremetal" {
+        set_condition(&mut status, condition("Disabled", false, "", ""));
+    }
     lab.api
         .set_status(api::CLUSTER_OPERATOR, &operator, status)
         .await
         .map(drop)
-}
-
-pub fn rendered_config(pool: &str) -> String {
-    format!("rendered-{pool}-5f1c0d7be2a94c38")
-}
-
-/// An unready or cordoned node counts as unavailable and leaves its pool Updating
-/// (machine-config-operator, `pkg/controller/node/status.go`).
-pub async fn count_pool(lab: Lab, pool: Arc<Value>) -> Result<()> {
-    let role = format!("node-role.kubernetes.io/{}", pool.name());
-    let mut nodes = lab.api.store.all(api::NODE);
-    nodes.retain(|node| node.label(&role).is_some());
-    // A master that also has the worker role is in the master pool only.
-    nodes.retain(|node| pool.name() == "master" || node.label(MASTER).is_none());
-    let ready = nodes
-        .iter()
-        .filter(|node| node.is("Ready") && !node.flag("spec.unschedulable"))
-        .count();
-    let mut status = json!({
-        "conditions": pool.items("status.conditions"), "configuration": {"name": rendered_config(pool.name())},
-        "machineCount": nodes.len(), "updatedMachineCount": nodes.len(), "readyMachineCount": ready,
-        "unavailableMachineCount": nodes.len() - ready, "degradedMachineCount": 0,
-    });
-    let whole = ready == nodes.len();
-    for (kind, holds) in [
-        ("Updated", whole),
-        ("Updating", !whole && !pool.flag("spec.paused")),
-        ("Degraded", false),
-    ] {
-        set_condition(&mut status, condition(kind, holds, "", ""));
-    }
-    lab.api.set_status(api::POOL, &pool, status).await.map(drop)
 }

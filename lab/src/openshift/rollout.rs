@@ -5,7 +5,7 @@ use crate::{
     api::{self, Kind},
     delay, etcd, filesystem,
     object::{Object, condition, set_condition, unset},
-    world::Lab,
+    world::{Lab, OPENSHIFT_ETCD},
 };
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -61,7 +61,8 @@ pub async fn operate(lab: Lab, operand: &Operand) -> Result<()> {
         return Ok(());
     };
     let endpoints = (operand.kind == api::KUBE_APISERVER).then_some(endpoints);
-    let inputs = json!([resource.text("spec.forceRedeploymentReason"), endpoints]).to_string();
+    let inputs =
+        json!({"reason": resource.text("spec.forceRedeploymentReason"), "endpoints": endpoints});
     advance(lab, operand, &resource, Some(inputs), Vec::new()).await
 }
 
@@ -70,7 +71,7 @@ pub async fn advance(
     lab: Lab,
     operand: &Operand,
     resource: &Value,
-    inputs: Option<String>,
+    inputs: Option<Value>,
     conditions: Vec<Value>,
 ) -> Result<()> {
     let mut status = resource["status"].clone();
@@ -91,6 +92,15 @@ pub async fn advance(
         }
     }
 
+    if let Some(inputs) = inputs
+        .as_ref()
+        .filter(|inputs| operand.kind == api::ETCD && known.as_ref() != Some(inputs))
+    {
+        let name = format!("etcd-endpoints-{latest}");
+        let copy =
+            api::CONFIG_MAP.object(OPENSHIFT_ETCD, &name, json!({"data": inputs["endpoints"]}));
+        lab.api.apply(api::CONFIG_MAP, &copy).await?;
+    }
     // Entries are keyed by name, so a Node that is replaced unseen inherits the old one's.
     let mut nodes = status.items("nodeStatuses").to_vec();
     nodes.retain(|entry| masters.iter().any(|node| entry["nodeName"] == node.name()));

@@ -1,7 +1,7 @@
 //! A played scheduler: readiness, cordons, selectors, taints and anti-affinity by host.
 
 use crate::{
-    api,
+    api, object,
     object::{Object, entries},
     options::Scheduler,
     world::Lab,
@@ -22,7 +22,8 @@ pub async fn schedule(lab: Lab) -> Result<()> {
         }
         let starting = !lab.memory().ready;
         let load = |node: &Arc<Value>| {
-            let preferred = starting && node.name() == lab.options.operators_on;
+            let preferred =
+                starting && node.name().split('.').next() == Some(&lab.options.operators_on);
             (
                 !preferred,
                 pods.iter()
@@ -67,13 +68,19 @@ fn fits(pod: &Value, node: &Value, pods: &[Arc<Value>]) -> bool {
         let mut neighbours = pods
             .iter()
             .filter(|other| other.text("spec.nodeName") == node.name());
-        neighbours.any(|other| selects(term.at("labelSelector.matchLabels"), other))
+        neighbours.any(|other| {
+            other.namespace() == pod.namespace() && object::selects(&term["labelSelector"], other)
+        })
     };
     // A DaemonSet names its pod's node in a field term.
     let pins = pod.items("spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms");
     let mut pins = pins.iter().flat_map(|term| term.items("matchFields"));
-    node.is("Ready")
-        && !node.flag("spec.unschedulable")
+    // The taints for these two follow a moment later.
+    let bears = |key: &str| {
+        tolerated(&json!({"key": format!("node.kubernetes.io/{key}"), "effect": "NoSchedule"}))
+    };
+    (node.is("Ready") || bears("not-ready"))
+        && (!node.flag("spec.unschedulable") || bears("unschedulable"))
         && selects(pod.at("spec.nodeSelector"), node)
         && pins.all(|pin| pin.items("values").contains(&json!(node.name())))
         && node.items("spec.taints").iter().all(tolerated)

@@ -8,6 +8,7 @@ use crate::{
     world::{Lab, MACHINE_API, OPENSHIFT_ETCD},
 };
 use serde_json::{Map, Value, json};
+use std::sync::Arc;
 
 pub struct Workload {
     pub name: &'static str,
@@ -77,16 +78,19 @@ impl Workload {
     /// A pod on a dead node still shows Running, but does nothing. Outside OpenShift, Metal3 is
     /// played with no pods.
     pub fn works(&self, lab: Lab) -> bool {
-        !lab.is_openshift()
-            || lab.api.store.all(api::POD).iter().any(|pod| {
-                pod.namespace() == self.namespace
-                    && self
-                        .labels
-                        .iter()
-                        .all(|(key, value)| pod.label(key) == Some(value))
-                    && pod.text("status.phase") == "Running"
-                    && lab.running(pod.text("spec.nodeName")).is_some()
-            })
+        !lab.is_openshift() || self.pod(lab).is_some()
+    }
+
+    pub fn pod(&self, lab: Lab) -> Option<Arc<Value>> {
+        lab.api.store.all(api::POD).into_iter().find(|pod| {
+            pod.namespace() == self.namespace
+                && self
+                    .labels
+                    .iter()
+                    .all(|(key, value)| pod.label(key) == Some(value))
+                && pod.text("status.phase") == "Running"
+                && lab.running(pod.text("spec.nodeName")).is_some()
+        })
     }
 
     /// Tolerations as in cluster-baremetal-operator, `provisioning/baremetal_pod.go`.

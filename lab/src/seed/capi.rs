@@ -7,11 +7,12 @@ use crate::{
         self, CLUSTER_LABEL, DEPLOYMENT_LABEL, KUBERNETES, TOPOLOGY_LABEL, is_v1beta1, kinds,
         kubeadm, machine, metal3, reference, tinkerbell,
     },
+    disks::ROOT_DISK,
     kubelet,
     machine::HOST_ANNOTATION,
     object::{Object, controller_reference, encode, owner_reference},
     options::{Infrastructure, Owner},
-    server::{ROOT_DISK, Server},
+    server::Server,
     world::Lab,
 };
 use anyhow::{Context, Result};

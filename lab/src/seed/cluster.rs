@@ -1,12 +1,12 @@
 //! The objects that belong to no single node.
 
-use super::{put, put_status};
+use super::{patiently, put, put_status};
 use crate::{
     api::{self, Kind},
     kubelet::certificates::BOOTSTRAPPER,
     object::{Object, condition, encode, now, set_condition},
     openshift::{
-        images, operators,
+        images, machine_config, operators, returning, rollout,
         rollout::{OPERANDS, Operand},
         workloads,
     },
@@ -21,11 +21,7 @@ use serde_json::{Value, json};
 const DOMAIN: &str = "test-cluster.example.test";
 
 pub async fn namespaces(lab: Lab) -> Result<()> {
-    let privileged = [
-        OPENSHIFT_ETCD,
-        MACHINE_API,
-        "openshift-machine-config-operator",
-    ];
+    let privileged = [OPENSHIFT_ETCD, MACHINE_API, machine_config::NAMESPACE];
     let plain = [
         "openshift-etcd-operator",
         "openshift-cluster-machine-approver",
@@ -65,7 +61,27 @@ pub async fn seed(lab: Lab) -> Result<()> {
     let operands = OPERANDS
         .iter()
         .map(|operand| operand_resource(lab, operand));
-    tokio::try_join!(try_join_all(plain), try_join_all(operands), identity(lab)).map(drop)
+    tokio::try_join!(
+        try_join_all(plain),
+        try_join_all(operands),
+        identity(lab),
+        revision_pods(lab)
+    )
+    .map(drop)
+}
+
+/// What the last etcd rollout left on each master.
+async fn revision_pods(lab: Lab) -> Result<()> {
+    let name = format!("revision-status-{}", rollout::ETCD.first_revision);
+    let status = put(lab, api::CONFIG_MAP, OPENSHIFT_ETCD, &name, json!({})).await?;
+    for server in lab.founders() {
+        let installer = returning::revision_pod("installer", &status, &server.node);
+        patiently(|| lab.api.create(api::POD, &installer)).await?;
+        lab.memory()
+            .returning
+            .push(returning::revision_pod("pruner", &status, &server.node));
+    }
+    Ok(())
 }
 
 fn object(kind: Kind, namespace: &str, name: &str, body: Value) -> (Kind, Value) {
@@ -188,7 +204,7 @@ fn configuration(lab: Lab) -> Vec<(Kind, Value)> {
             json!({"data": data}),
         ));
         let spec = json!({
-            "paused": false, "configuration": {"name": operators::rendered_config(pool)},
+            "paused": false, "configuration": {"name": machine_config::rendered(lab, pool)},
             "nodeSelector": {"matchLabels": {format!("node-role.kubernetes.io/{pool}"): ""}},
         });
         all.push(object(api::POOL, "", pool, json!({"spec": spec})));
@@ -203,6 +219,7 @@ fn deployments(lab: Lab) -> Vec<(Kind, Value)> {
     let mut all: Vec<_> = workloads::all(lab)
         .map(|workload| (api::DEPLOYMENT, workload.deployment()))
         .collect();
+    all.push((api::DAEMON_SET, machine_config::daemon_set()));
     let (name, spec) = if lab.since(11) {
         (
             "etcd-guard-pdb",
@@ -237,7 +254,7 @@ async fn operand_resource(lab: Lab, operand: &Operand) -> Result<()> {
         .iter()
         .filter(|server| server.pool.is_some_and(|pool| operand.runs_on(pool)));
     let mut nodes: Vec<_> = masters
-        .map(|server| json!({"nodeName": server.name}))
+        .map(|server| json!({"nodeName": server.node}))
         .collect();
     let status = |nodes: &[Value]| json!({"latestAvailableRevision": operand.first_revision, "nodeStatuses": nodes});
     put_status(lab, operand.kind, &resource, status(&nodes)).await?;

@@ -17,6 +17,7 @@ const OWN: [&str; 3] = [
     include_str!("../../../fixtures/crds/schemaless.yaml"),
 ];
 
+const OPTIONAL: &str = include_str!("../../../fixtures/crds/optional.yaml");
 const CLUSTER_API: &str = include_str!("../../../fixtures/crds/cluster-api.yaml");
 
 pub async fn install(lab: Lab) -> Result<()> {
@@ -40,9 +41,11 @@ pub async fn install(lab: Lab) -> Result<()> {
         );
         create(lab, documents.iter().map(String::as_str)).await?;
     }
+    let optional = lab.options.storage.is_some() || lab.options.replay.is_some();
     let own = OWN
         .into_iter()
-        .chain((!lab.is_openshift()).then_some(CLUSTER_API));
+        .chain((!lab.is_openshift()).then_some(CLUSTER_API))
+        .chain(optional.then_some(OPTIONAL));
     create(lab, own.flat_map(|file| file.split("\n---\n"))).await?;
     // The controller manager finds kinds through discovery, which follows establishment.
     let path = api::CRD.path("");

@@ -1,11 +1,13 @@
 //! The files in the lab's folder: keys, kubeconfigs, `env`, `hosts.csv` and empty logs.
 
 use crate::{
-    bmc, capi, etcd,
+    bmc, capi,
+    disks::ROOT_DISK,
+    etcd,
     object::encode,
-    options::Infrastructure,
+    options::{Infrastructure, Scenario},
     pki::{self, write_private},
-    server::{ROOT_DISK, Server},
+    server::Server,
     tap,
     world::Lab,
 };
@@ -52,8 +54,13 @@ pub fn write(lab: Lab) -> Result<()> {
     for server in &lab.servers {
         let (address, user) = (bmc::address(server), bmc::username(server));
         let password = server.state().bmc.password.clone();
+        let root = if lab.options.scenario == Scenario::Telco {
+            ""
+        } else {
+            ROOT_DISK
+        };
         hosts += &format!(
-            "{},{address},{user},{password},{},{ROOT_DISK},true\n",
+            "{},{address},{user},{password},{},{root},true\n",
             server.name, server.macs[0]
         );
     }

@@ -3,12 +3,13 @@
 use super::{put, put_status};
 use crate::{
     api, bmc,
+    disks::ROOT_DISK,
     metal3::{self, ironic},
     network,
     object::{Object, encode, now},
-    options::{Network, Scenario},
+    options::{Network, Quirk, Scenario},
     pki,
-    server::{ROOT_DISK, Server},
+    server::Server,
     world::Lab,
 };
 use anyhow::Result;
@@ -17,7 +18,7 @@ use serde_json::{Value, json};
 /// The host of a running node. `body` says how it was installed and what consumes it.
 pub async fn installed(lab: Lab, namespace: &str, server: &Server, body: Value) -> Result<Value> {
     let state = match lab.options.scenario {
-        Scenario::Assisted => "unmanaged",
+        Scenario::Assisted | Scenario::Telco => "unmanaged",
         Scenario::Onboarded => "externally provisioned",
         Scenario::Ipi | Scenario::Capi => "provisioned",
     };
@@ -42,12 +43,25 @@ async fn seed(
     let login_name = format!("{name}-bmc-secret");
     let network_name = format!("{name}-network-config-secret");
     let (managed, online) = (state != "unmanaged", state != "available");
-    let has_network_data =
-        !body.flag("spec.externallyProvisioned") && lab.options.network != Network::Dhcp;
+    let by_installer = body.flag("spec.externallyProvisioned");
+    let has_network_data = !by_installer && server.networks[0] != Network::Dhcp;
+    let boot_mode = if server.quirk == Quirk::Legacy {
+        "legacy"
+    } else {
+        "UEFI"
+    };
     body["metadata"]["finalizers"] = json!([metal3::FINALIZER]);
     let spec = &mut body["spec"];
     spec["online"] = json!(online);
     spec["bootMACAddress"] = json!(server.macs[0]);
+    spec["bootMode"] = json!(boot_mode);
+    match server.quirk {
+        // assisted-service, `docs/user-guide/day2-master`.
+        Quirk::DummyMac => spec["bootMACAddress"] = json!("00:00:00:00:00:02"),
+        Quirk::Arm => spec["architecture"] = json!(server.architecture().0),
+        Quirk::NoPowerOff => spec["disablePowerOff"] = json!(true),
+        _ => {}
+    }
     spec["hardwareProfile"] = json!("unknown");
     spec["bmc"] = json!({"address": "", "credentialsName": ""});
     if managed {
@@ -76,7 +90,7 @@ async fn seed(
         .await?;
     }
     let mut status = ironic::blank_status();
-    status["hardware"] = ironic::hardware(lab, server, server.ip);
+    status["hardware"] = ironic::hardware(lab, server, &network::installed(server), by_installer);
     status["poweredOn"] = json!(online);
     status["lastUpdated"] = json!(now());
     status["provisioning"]["state"] = json!(state);
@@ -87,7 +101,7 @@ async fn seed(
         status["goodCredentials"] = ironic::login_record(&secret);
         status["triedCredentials"] = ironic::login_record(&secret);
         status["provisioning"]["ID"] = json!(pki::uuid());
-        status["provisioning"]["bootMode"] = json!("UEFI");
+        status["provisioning"]["bootMode"] = json!(boot_mode);
     }
     if state == "provisioned" {
         server.state().deployed_for = Some(host.uid().into());

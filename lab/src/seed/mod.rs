@@ -6,14 +6,18 @@ pub mod crds;
 pub mod files;
 mod hosts;
 mod nodes;
+pub mod replay;
 
 use crate::{
     api::Kind,
-    filesystem,
+    disks::ROOT_DISK,
+    filesystem, network,
+    object::Object,
     openshift::rollout::{self, OPERANDS},
     power,
     reconcile::pause,
-    server::{ROOT_DISK, Server},
+    server::Server,
+    storage,
     world::{Lab, MACHINE_API},
 };
 use anyhow::{Context, Result};
@@ -25,14 +29,25 @@ pub fn install_servers(lab: Lab) -> Result<()> {
     let masters = lab.founders();
     lab.memory().certified.insert(
         rollout::ETCD.first_revision,
-        masters.map(|server| server.name.clone()).collect(),
+        masters.map(|server| server.node.clone()).collect(),
     );
     for (server, pool) in lab
         .servers
         .iter()
         .filter_map(|server| Some((server, server.pool?)))
     {
-        power::install(lab, server, ROOT_DISK, pool, Some(server.ip))?;
+        server.state().default_name = server.node.clone();
+        // Metal3 could not have named such a node, so the site's DNS does.
+        if !lab.since(12) || lab.options.domain.is_some() {
+            lab.memory().pointers.insert(server.ip, server.node.clone());
+        }
+        power::install(
+            lab,
+            server,
+            ROOT_DISK,
+            pool,
+            Some(network::installed(server)),
+        )?;
         if !lab.is_openshift() && pool == "master" {
             filesystem::install_kubeadm_etcd(server)?;
         }
@@ -44,9 +59,9 @@ pub fn install_servers(lab: Lab) -> Result<()> {
                 filesystem::install_revision(lab, server, operand.name, revision)?;
             }
         }
-        let hosts = [server.name.clone(), server.ip.to_string()];
+        let hosts = [server.node.clone(), server.ip.to_string()];
         let serving = lab.ca.issue(
-            &format!("system:node:{}", server.name),
+            &format!("system:node:{}", server.node),
             Some("system:nodes"),
             &hosts,
         )?;
@@ -69,7 +84,19 @@ pub async fn objects(lab: Lab) -> Result<()> {
         .map(Ok)
         .try_for_each_concurrent(12, |server| nodes::seed(lab, server, set.as_ref()));
     let free = try_join_all(available(lab).map(|server| hosts::free(lab, MACHINE_API, server)));
-    tokio::try_join!(nodes, free, cluster::seed(lab)).map(drop)
+    tokio::try_join!(nodes, free, cluster::seed(lab))?;
+    for (kind, object) in lab
+        .options
+        .storage
+        .iter()
+        .flat_map(|kind| storage::objects(lab, *kind))
+    {
+        put(lab, kind, object.namespace(), object.name(), object.clone()).await?;
+    }
+    match &lab.options.replay {
+        Some(dir) => replay::load(lab, dir).await.context("--replay"),
+        None => Ok(()),
+    }
 }
 
 /// The spares that `--available` registers.

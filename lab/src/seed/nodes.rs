@@ -79,7 +79,7 @@ pub async fn seed(lab: Lab, server: &Server, set: Option<&Value>) -> Result<()> 
         node["spec"]["providerID"] = json!(machine::provider_id(&host));
     }
     let status = node["status"].clone();
-    let node = put(lab, api::NODE, "", &server.name, node).await?;
+    let node = put(lab, api::NODE, "", &server.node, node).await?;
     put_status(lab, api::NODE, &node, status).await?;
     if !has_machine {
         return Ok(());
@@ -114,7 +114,7 @@ fn host(lab: Lab, pool: &str) -> Value {
         host["spec"]["externallyProvisioned"] = json!(true);
         return host;
     }
-    host["spec"]["bootMode"] = json!("UEFI");
+
     host["spec"]["customDeploy"] = json!({"method": "install_coreos"});
     host["spec"]["userData"] =
         json!({"name": format!("{pool}-user-data-managed"), "namespace": MACHINE_API});

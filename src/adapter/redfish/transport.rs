@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, LOCATION, RETRY_AFTER};
-use reqwest::{Client, Response, Url, redirect};
+use reqwest::{Client, Url, redirect};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore};
