@@ -49,8 +49,14 @@ spec:
           spec:
             description: "What to replace, and with what. Only approvedPlan can be changed."
             properties:
+              acceptDataLoss:
+                description: "Go on though volumes on the node will be deleted or wiped."
+                type: boolean
               allowIpmi:
                 description: "Accept a new server whose BMC speaks only IPMI, and so cannot be identified."
+                type: boolean
+              allowPowerOff:
+                description: "Power the server off though its host has disablePowerOff."
                 type: boolean
               approvedPlan:
                 description: "Set this to status.planDigest to let the agent carry out that plan."
@@ -112,6 +118,9 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              ignoreRemediation:
+                description: "Go on though another remediator is working on the node."
+                type: boolean
               labels:
                 additionalProperties:
                   type: string
@@ -173,6 +182,9 @@ spec:
               trustBootMac:
                 description: "Accept a boot MAC that the BMC does not list."
                 type: boolean
+              trustName:
+                description: "Go on though DHCP or reverse DNS seems to give the server another name."
+                type: boolean
               with:
                 description: "An available host to install; with bmcAddress, the new server's name. By default the same server is reinstalled."
                 maxLength: 253
@@ -187,8 +199,12 @@ spec:
               rule: "has(self.oldBmcAddress) == has(self.oldBmcSecretRef)"
             - message: "give dhcp or networkDataSecretRef, not both"
               rule: "!(has(self.dhcp) && self.dhcp && has(self.networkDataSecretRef))"
+            - message: "acceptDataLoss is immutable; create another NodeReplacement"
+              rule: "has(self.acceptDataLoss) ? has(oldSelf.acceptDataLoss) && self.acceptDataLoss == oldSelf.acceptDataLoss : !has(oldSelf.acceptDataLoss)"
             - message: "allowIpmi is immutable; create another NodeReplacement"
               rule: "has(self.allowIpmi) ? has(oldSelf.allowIpmi) && self.allowIpmi == oldSelf.allowIpmi : !has(oldSelf.allowIpmi)"
+            - message: "allowPowerOff is immutable; create another NodeReplacement"
+              rule: "has(self.allowPowerOff) ? has(oldSelf.allowPowerOff) && self.allowPowerOff == oldSelf.allowPowerOff : !has(oldSelf.allowPowerOff)"
             - message: "assumeOff is immutable; create another NodeReplacement"
               rule: "has(self.assumeOff) ? has(oldSelf.assumeOff) && self.assumeOff == oldSelf.assumeOff : !has(oldSelf.assumeOff)"
             - message: "bmcAddress is immutable; create another NodeReplacement"
@@ -205,6 +221,8 @@ spec:
               rule: "has(self.drain) ? has(oldSelf.drain) && self.drain == oldSelf.drain : !has(oldSelf.drain)"
             - message: "dropLabels is immutable; create another NodeReplacement"
               rule: "has(self.dropLabels) ? has(oldSelf.dropLabels) && self.dropLabels == oldSelf.dropLabels : !has(oldSelf.dropLabels)"
+            - message: "ignoreRemediation is immutable; create another NodeReplacement"
+              rule: "has(self.ignoreRemediation) ? has(oldSelf.ignoreRemediation) && self.ignoreRemediation == oldSelf.ignoreRemediation : !has(oldSelf.ignoreRemediation)"
             - message: "labels is immutable; create another NodeReplacement"
               rule: "has(self.labels) ? has(oldSelf.labels) && self.labels == oldSelf.labels : !has(oldSelf.labels)"
             - message: "networkDataSecretRef is immutable; create another NodeReplacement"
@@ -225,6 +243,8 @@ spec:
               rule: "has(self.taints) ? has(oldSelf.taints) && self.taints == oldSelf.taints : !has(oldSelf.taints)"
             - message: "trustBootMac is immutable; create another NodeReplacement"
               rule: "has(self.trustBootMac) ? has(oldSelf.trustBootMac) && self.trustBootMac == oldSelf.trustBootMac : !has(oldSelf.trustBootMac)"
+            - message: "trustName is immutable; create another NodeReplacement"
+              rule: "has(self.trustName) ? has(oldSelf.trustName) && self.trustName == oldSelf.trustName : !has(oldSelf.trustName)"
             - message: "with is immutable; create another NodeReplacement"
               rule: "has(self.with) ? has(oldSelf.with) && self.with == oldSelf.with : !has(oldSelf.with)"
           status:
@@ -357,8 +377,14 @@ spec:
                   spec:
                     description: "Copied into each NodeReplacement that a health check makes."
                     properties:
+                      acceptDataLoss:
+                        description: "Go on though volumes on the node will be deleted or wiped."
+                        type: boolean
                       allowIpmi:
                         description: "Accept a new server whose BMC speaks only IPMI, and so cannot be identified."
+                        type: boolean
+                      allowPowerOff:
+                        description: "Power the server off though its host has disablePowerOff."
                         type: boolean
                       assumeOff:
                         description: "If the old BMC cannot be used, take it that the server is off. This is recorded."
@@ -416,6 +442,9 @@ spec:
                           type: string
                         maxItems: 64
                         type: array
+                      ignoreRemediation:
+                        description: "Go on though another remediator is working on the node."
+                        type: boolean
                       labels:
                         additionalProperties:
                           type: string
@@ -477,6 +506,9 @@ spec:
                         type: array
                       trustBootMac:
                         description: "Accept a boot MAC that the BMC does not list."
+                        type: boolean
+                      trustName:
+                        description: "Go on though DHCP or reverse DNS seems to give the server another name."
                         type: boolean
                       with:
                         description: "An available host to install; with bmcAddress, the new server's name. By default the same server is reinstalled."

@@ -26,6 +26,27 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  # Settings that would wipe the new node's disks.
+  - apiGroups: [lvm.topolvm.io]
+    resources: [lvmclusters]
+    verbs: [list]
+  - apiGroups: [local.storage.openshift.io]
+    resources: [localvolumes]
+    verbs: [list]
+  # A dead node's network settings.
+  - apiGroups: [nmstate.io]
+    resources: [nodenetworkstates]
+    verbs: [get]
+  # Other remediators' claims on the node. Their namespace may not exist, so this is no Role.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
   # The new kubelet's two certificates.
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]
@@ -142,18 +163,29 @@ rules:
     resources: [secrets]
     resourceNames: [etcd-client]
     verbs: [get]
+  # Its authority, and the members that each revision lists.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [etcd-ca-bundle]
     verbs: [get]
   # The old member's certificates.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, delete]
-  # The privileged pod that reads a node's static pods and network profiles.
+  # The privileged pod that reads a node's static pods.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, create]
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: replace-node-agent
+  namespace: openshift-machine-config-operator
+rules:
+  # Reads a node's disks, network and name through its machine-config-daemon pod.
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]
@@ -189,6 +221,15 @@ kind: RoleBinding
 metadata:
   name: replace-node-agent
   namespace: openshift-etcd
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: replace-node-agent}
+subjects:
+  - {kind: ServiceAccount, name: replace-node-agent, namespace: replace-node}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: replace-node-agent
+  namespace: openshift-machine-config-operator
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: replace-node-agent}
 subjects:
   - {kind: ServiceAccount, name: replace-node-agent, namespace: replace-node}

@@ -96,7 +96,23 @@ fn every_recorded_bmc_gives_its_expected_row() {
                     .iter()
                     .filter(|disk| disk["sizeBytes"].is_u64())
                     .count();
-                let counts = [disks.len(), sized].map(|count| count.to_string());
+                // A RAID volume is listed in place of its drives.
+                let volumes: Vec<_> = disks
+                    .iter()
+                    .filter(|disk| disk["members"].is_array())
+                    .collect();
+                let hidden: usize = volumes
+                    .iter()
+                    .map(|volume| volume["members"].as_array().unwrap().len() - 1)
+                    .sum();
+                let names: Vec<_> = volumes
+                    .iter()
+                    .map(|volume| &volume["wwnWithExtension"])
+                    .collect();
+                let known =
+                    (name == "hpe-dl385-ilo5").then_some("0x600508b1001c2f6607d327ae65e786c6");
+                assert_eq!(json!(names), json!(Vec::from_iter(known)), "{name}");
+                let counts = [disks.len(), sized].map(|count| (count + hidden).to_string());
                 assert_eq!(
                     json!(counts),
                     json!([row["distinct_drives"], row["drives_with_capacity"]]),

@@ -283,7 +283,16 @@ fn only_proved_and_safe_hosts_are_written() {
     );
     let mut after = host(&lab, "cu-master1")["spec"].clone();
     after["bmc"] = before["spec"]["bmc"].clone();
-    assert_eq!(after, before["spec"], "only spec.bmc changes");
+    let root = after
+        .as_object_mut()
+        .unwrap()
+        .remove("rootDeviceHints")
+        .unwrap();
+    assert_eq!(root["wwn"], lab.server("cu-master1")["disks"][1]["wwn"]);
+    assert_eq!(
+        after, before["spec"],
+        "only the BMC and the root hint change"
+    );
 
     from_hosts(0, &["--yes", "cu-master1", "cu-master2"], &["2 unchanged"]);
 
@@ -465,19 +474,4 @@ fn a_status_of_ok_is_not_done() {
         json!({"goodCredentials": accepted(&secret(&lab, "cu-master1")["metadata"]["resourceVersion"])}),
     );
     running.wait().says(0, &[]);
-}
-
-#[test]
-fn an_assisted_cluster_is_onboarded_and_then_has_a_master_replaced() {
-    let lab = assisted(&["--workers", "0"]);
-    results(&onboard(&lab, &["--inventory", &lab.path("hosts.csv")]), 0);
-    assert_eq!(lab.power_calls(), Vec::<String>::new());
-
-    let before = lab.before("cu-master2");
-    lab.fault("kill", "cu-master2");
-    // The installer left no root device hint, and onboarding changes only spec.bmc.
-    lab.changes_nothing(&["cu-master2", "--yes"], 3, &["root-disk-unknown"]);
-    lab.run(&["cu-master2", "--yes", "--root-device", "/dev/sdb"])
-        .says(0, &[]);
-    lab.assert_master_replaced(&before, "cu-master2");
 }

@@ -46,16 +46,11 @@ fn a_run_stops_for_what_only_a_person_knows_and_is_amended() {
     ];
 
     // The old host has no network Secret, and its neighbours have static addresses.
-    lab.run(&command).says(
-        1,
-        &[
-            "[network-unknown]",
-            "a static address",
-            "Nothing has been destroyed",
-        ],
+    lab.changes_nothing(
+        &[&command[..], &["--dry-run"]].concat(),
+        0,
+        &["[network-derived]", "static address"],
     );
-    assert_eq!((lab.power_calls().len(), lab.members().len()), (0, 3));
-    lab.changes_nothing(&["cu-master1", "--yes"], 3, &["BLOCKER"]);
 
     let address = lab.server("spare-1")["ip"].clone();
     let interface = json!({"name": "eno1", "type": "ethernet", "state": "up", "ipv4": {"enabled": true, "address": [{"ip": address, "prefix-length": 24}]}});

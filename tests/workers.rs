@@ -331,9 +331,15 @@ fn a_budget_stops_a_live_drain_and_a_dead_node_is_fenced_before_its_pods_go() {
         "k8s.ovn.org/egress-assignable": "", "node-role.kubernetes.io/infra": "",
         "example.test/db": "yes", "example.test/batch": "2",
     });
+    // KubeVirt's label was false on the dead node, and nodelink would have kept it so.
+    assert!(
+        machine_of(&lab, "cu-worker1")["spec"]["metadata"]["labels"]
+            .as_object()
+            .is_none_or(|labels| labels.is_empty())
+    );
     assert_eq!(
-        machine_of(&lab, "cu-worker1")["spec"]["metadata"]["labels"],
-        carried
+        node["metadata"]["labels"]["kubevirt.io/schedulable"],
+        "true"
     );
     let mut expected = lab.get(&["node", "cu-worker2"])["metadata"]["labels"].take();
     expected["kubernetes.io/hostname"] = json!("cu-worker1");

@@ -20,11 +20,15 @@ spec:
   unhealthyConditions:
     - {type: Ready, status: "False", duration: 15m}
     - {type: Ready, status: Unknown, duration: 15m}
-  remediationTemplate:
-    apiVersion: replace-node.dev/v1alpha1
-    kind: NodeReplacementTemplate
-    namespace: replace-node
-    name: reinstall
+  # With a plain remediationTemplate, a request that nobody has approved expires in about 30 minutes.
+  escalatingRemediations:
+    - order: 1
+      timeout: 168h
+      remediationTemplate:
+        apiVersion: replace-node.dev/v1alpha1
+        kind: NodeReplacementTemplate
+        namespace: replace-node
+        name: reinstall
 ---
 # The label adds these rights to the NodeHealthCheck operator's.
 apiVersion: rbac.authorization.k8s.io/v1

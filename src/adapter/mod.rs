@@ -16,4 +16,6 @@ pub mod read;
 pub mod redfish;
 mod routing;
 pub mod store;
+#[cfg(test)]
+mod tests;
 pub mod watch;

@@ -294,3 +294,34 @@ impl Replacement {
         RunId::trusted(format!("{short}-{created}-{}", self.token()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_its_health_check_timed_out_says_how_to_ask_again() {
+        let annotations =
+            serde_json::json!({"remediation.medik8s.io/nhc-timed-out": "2030-01-01T00:00:00Z"});
+        let raw = serde_json::json!({"metadata": {"name": "w1", "namespace": "ops", "annotations": annotations}, "spec": {}});
+        let request = Replacement::parse(&raw).unwrap();
+        let words = request.withdrawal();
+        assert!(
+            request.withdrawn() && words.contains("expired") && words.contains("oc -n ops delete"),
+            "{words}"
+        );
+    }
+
+    #[test]
+    fn the_example_health_check_leaves_days_for_an_approval() {
+        let example = include_str!("../../manifests/examples/node-health-check.yaml");
+        let documents: Vec<Value> = serde_saphyr::from_multiple(example).unwrap();
+        let spec = &documents[1]["spec"];
+        let hours = spec["escalatingRemediations"][0]["timeout"]
+            .as_str()
+            .unwrap()
+            .strip_suffix('h')
+            .unwrap();
+        assert!(spec["remediationTemplate"].is_null() && hours.parse::<u32>().unwrap() >= 48);
+    }
+}

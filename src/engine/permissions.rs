@@ -82,3 +82,25 @@ pub fn pool_needs(job: Job, home: &str) -> Vec<Need> {
     needs.extend((job != Job::Add).then(|| Need::new(&["create"], Kind::Pod, "").on("eviction")));
     needs
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn from_4_22_a_stream_to_a_pod_needs_create_as_well_as_get() {
+        for subresource in ["exec", "portforward"] {
+            let verbs = |minor| {
+                let all = needs(Job::Replace, Role::Master, Version(4, minor));
+                all.iter()
+                    .find(|need| need.subresource == subresource)
+                    .unwrap()
+                    .verbs
+            };
+            assert_eq!(
+                (verbs(21), verbs(22)),
+                (&["get"][..], &["get", "create"][..])
+            );
+        }
+    }
+}

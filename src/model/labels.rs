@@ -172,4 +172,23 @@ mod tests {
             assert!(bad.parse::<Taint>().is_err(), "{bad}");
         }
     }
+
+    #[test]
+    fn gt_and_lt_compare_numbers() {
+        let matches = |operator: &str, value: &str| {
+            let rule = json!({"key": "cores", "operator": operator, "values": ["32"]});
+            let selector: Selector =
+                serde_json::from_value(json!({"matchExpressions": [rule]})).unwrap();
+            selector.matches(&[("cores".into(), value.into())].into())
+        };
+        let values = ["8", "32", "128", "many"];
+        assert_eq!(
+            values.map(|value| matches("gt", value)),
+            [false, false, true, false]
+        );
+        assert_eq!(
+            values.map(|value| matches("Lt", value)),
+            [true, false, false, false]
+        );
+    }
 }

@@ -251,3 +251,68 @@ pub fn reverse_name(text: &str) -> Option<String> {
         .find(|name| !name.starts_with(';') && !name.ends_with(".arpa"))
         .map(str::to_lowercase)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A custom bridge that tags a bond's traffic, beside a storage VLAN and a virtual address.
+    fn bridged() -> Vec<Link> {
+        let address = |ip: &str, length: u8| json!({"local": ip, "prefixlen": length});
+        let kind = |kind: &str, data: Value| json!({"info_kind": kind, "info_data": data});
+        let interfaces = [
+            json!({"ifname": "eno1", "link_type": "ether", "mtu": 9000, "master": "bond0"}),
+            json!({"ifname": "eno2", "link_type": "ether", "mtu": 9000, "master": "bond0"}),
+            json!({"ifname": "bond0", "mtu": 9000, "linkinfo": kind("bond", json!({"mode": "802.3ad", "ad_lacp_rate": "fast", "updelay": 0}))}),
+            json!({"ifname": "bond0.200", "link": "bond0", "linkinfo": kind("vlan", json!({"id": 200})), "addr_info": [address("198.51.100.2", 24)]}),
+            json!({"ifname": "br-ex", "mtu": 1500, "linkinfo": kind("openvswitch", Value::Null), "addr_info": [address("192.0.2.100", 32), address("192.0.2.2", 24)]}),
+        ];
+        let mut links = from_ip(
+            &interfaces,
+            &[json!({"gateway": "192.0.2.1", "dev": "br-ex"})],
+        );
+        links[4].layer = Layer::Bridge {
+            ports: vec!["bond0".into(), "patch-br-int".into()],
+            tag: Some(100),
+        };
+        links
+    }
+
+    #[test]
+    fn only_the_path_to_the_nodes_address_is_taken() {
+        let found = uplink(&bridged(), &[[192, 0, 2, 2].into()]).unwrap();
+        assert_eq!(
+            found.to_string(),
+            "static address 192.0.2.2/24 on VLAN 100 over bond0 (eno1, eno2)"
+        );
+        assert_eq!(found.addresses[0].gateway, Some([192, 0, 2, 1].into()));
+        let bond = found.bond.unwrap();
+        assert_eq!(
+            (json!(bond.options), bond.mtu),
+            (json!({"lacp_rate": "fast"}), Some(9000))
+        );
+    }
+
+    #[test]
+    fn a_path_that_cannot_be_followed_is_an_error() {
+        let mut links = bridged();
+        links[2].layer = Layer::Other("team".into());
+        assert!(
+            uplink(&links, &[[192, 0, 2, 2].into()])
+                .unwrap_err()
+                .contains("rests on bond0")
+        );
+    }
+
+    #[test]
+    fn a_classless_delegation_gives_the_name_and_not_its_alias() {
+        let answer = "2.0/25.2.0.192.in-addr.arpa.\nMaster-2.example.test.\n";
+        assert_eq!(
+            reverse_name(answer).as_deref(),
+            Some("master-2.example.test")
+        );
+        assert_eq!(reverse_name(""), None);
+    }
+}

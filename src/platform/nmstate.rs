@@ -153,3 +153,35 @@ pub fn desired(text: &str) -> Desired {
         nics,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_node_network_state_gives_the_uplink_beneath_br_ex() {
+        let ipv4 = json!({"dhcp": false, "address": [{"ip": "192.0.2.2", "prefix-length": 24}]});
+        let raw = json!({"status": {"currentState": {
+            "interfaces": [
+                {"name": "br-ex", "type": "ovs-bridge", "bridge": {"port": [{"name": "br-ex"}, {"name": "eno1.7"}, {"name": "patch"}]}},
+                {"name": "br-ex", "type": "ovs-interface", "ipv4": ipv4},
+                {"name": "patch", "type": "ovs-interface", "patch": {"peer": "other"}},
+                {"name": "eno1.7", "type": "vlan", "vlan": {"id": 7, "base-iface": "eno1"}},
+                {"name": "eno1", "type": "ethernet"},
+            ],
+            "dns-resolver": {"running": {"server": ["192.0.2.2", "192.0.2.53"]}},
+        }}});
+        let found = running_uplink(&raw, &[[192, 0, 2, 2].into()]).unwrap();
+        assert_eq!(
+            found.to_string(),
+            "static address 192.0.2.2/24 on VLAN 7 over eno1"
+        );
+        assert_eq!(
+            found.dns,
+            ["192.0.2.53"],
+            "a ramdisk has no CoreDNS of its own"
+        );
+    }
+}

@@ -132,6 +132,7 @@ pub fn if_unclaimed(raw: &Value, reservation: Option<&str>, patch: Value) -> Pat
         now => Err(format!("{now} has claimed it")),
     }
 }
+
 pub fn mark_for_deletion() -> Value {
     json!({"metadata": {"annotations": {DELETE_MARKS[0]: "true", DELETE_MARKS[1]: "true"}}})
 }

@@ -44,6 +44,7 @@ pub fn still_free(s: Situation) -> Decision {
             let next = "Run `replace-node abort --forget`, and start again with another host.";
             match named(hosts, wanted.name.as_str()) {
                 Some(host) => unclaimed(host, Some(&placeholder), next)?,
+                None if wanted.manifest.is_some() => {}
                 None => {
                     return blocked(
                         Code::HostMissing,

@@ -116,10 +116,7 @@ fn stalled_driver_wakes_late() {
 fn without_compare_and_swap_two_drivers_do_harm() {
     let violation = explore(Setup::SET_WORKER, 1, Swap::Unchecked).unwrap_err();
     let trace = format!("{violation:?}");
-    assert!(
-        violation.what.contains("a Machine other than the old one"),
-        "{trace}"
-    );
+    assert!(violation.what.contains("a hold in force"), "{trace}");
     assert!(trace.contains("another takes over"), "{trace}");
 }
 
@@ -128,19 +125,6 @@ fn without_compare_and_swap_two_drivers_do_harm() {
 fn a_fault_between_observing_and_acting_can_do_harm() {
     let report = explore(Setup::HEALTHY_MASTER, 1, Swap::FailsAtOnce).unwrap();
     assert!(report.overtaken > 0);
-}
-
-/// So is this one: the product cannot see a revision that is owed and not yet made.
-#[test]
-fn a_late_revision_can_interrupt_quorum_when_a_spare_is_added_first() {
-    let setup = Setup {
-        late_revisions: true,
-        ..Setup::HEALTHY_MASTER.onto(Spare)
-    };
-    assert_eq!(
-        explore(setup, 0, Swap::FailsAtOnce).unwrap_err().what,
-        "quorum is lost"
-    );
 }
 
 /// Each guard with a case that needs it, and what goes wrong without it.

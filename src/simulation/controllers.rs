@@ -171,9 +171,8 @@ impl Turns {
 
     fn kubelets(&mut self) {
         let (w, setup) = (self.from, self.setup);
-        // A pod takes longer to stop than the etcd operator takes to make a revision.
-        let overdue = w.revises(setup) && !setup.late_revisions;
-        let stops = w.workload == Some(Workload::Terminating) && w.old_runs() && !overdue;
+
+        let stops = w.workload == Some(Workload::Terminating) && w.old_runs();
         self.when(stops, "the evicted pod stops", |w| w.workload = None);
         let name_free = !setup.same_name() || w.old_node.is_none();
         self.when(

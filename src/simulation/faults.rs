@@ -87,15 +87,12 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
 }
 
 /// The second master may come back at any time, though nothing may count on it.
-pub fn mend(w: &World, setup: Setup) -> Option<World> {
+pub fn mend(w: &World) -> Option<World> {
     if !w.trouble.peer_down {
         return None;
     }
     let mut world = *w;
     world.trouble.peer_down = false;
-    // The same assumption as for a drain: the revision that its absence held back comes promptly.
-    if setup.side_by_side() && world.revises(setup) && !setup.late_revisions {
-        world.revise();
-    }
+
     Some(world)
 }

@@ -16,6 +16,7 @@ use crate::model::names::{HostName, NodeName};
 use crate::model::plan::{ClusterIdentity, Job, Plan, Step};
 use crate::model::request::Request;
 use crate::model::situation::Situation;
+use crate::model::system::System;
 use crate::model::version::Version;
 use crate::platform::openshift::{Profile, UserData};
 use crate::workflow::replace::Inputs;
@@ -102,6 +103,8 @@ pub struct Fixture {
     pub secrets: HostSecrets,
     /// Its pods are taken from the survey.
     pub node: NodeSurvey,
+    /// Changes what the BMCs report.
+    pub at_bmc: fn(&mut System),
 }
 
 impl Fixture {
@@ -140,6 +143,7 @@ impl Fixture {
                 ..NodeSurvey::default()
             },
             survey: survey(&scene, &world),
+            at_bmc: |_| {},
             scene,
             world,
             request,
@@ -163,8 +167,11 @@ impl Fixture {
         }
         let named = sources::replacement(request, &chain, &survey.facts).unwrap();
         let (old, new) = sources::endpoints(request, &chain, named, (secrets, secrets));
-        let [old, new] =
-            [old, new].map(|endpoint| Some(probe(&self.scene, &self.world, endpoint?)));
+        let [old, new] = [old, new].map(|endpoint| {
+            let mut probe = probe(&self.scene, &self.world, endpoint?);
+            probe.systems.iter_mut().flatten().for_each(self.at_bmc);
+            Some(probe)
+        });
         Inputs {
             request,
             survey,

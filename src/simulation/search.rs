@@ -333,8 +333,7 @@ impl Search {
             let world = to.map_err(|harm| self.harm(Label(name, None), harm))?;
             self.edge(Cost::Progress, Label(name, None), State { world, ..state });
         }
-        if let Some(mended) = faults::mend(self.tables.world(state.world), self.tables.scene.setup)
-        {
+        if let Some(mended) = faults::mend(self.tables.world(state.world)) {
             let world = self.tables.world_id(mended);
             self.edge(
                 Cost::Luck,

@@ -51,8 +51,6 @@ pub struct Setup {
     pub health: Health,
     pub replacement: Replacement,
     pub host: Phase,
-    /// Drops the assumption that the etcd operator makes a revision promptly once it may.
-    pub late_revisions: bool,
 }
 
 impl Setup {
@@ -62,7 +60,6 @@ impl Setup {
         health: Health::Dead,
         replacement: Replacement::SameServer,
         host: Phase::Provisioned,
-        late_revisions: false,
     };
     pub const HEALTHY_MASTER: Self = Self::DEAD_MASTER.health(Health::Alive);
     pub const REPAIR: Self = Self::DEAD_MASTER.health(Health::EtcdBroken);

@@ -50,6 +50,7 @@ impl Addition {
             .is_none_or(|name| *name == group.pool.name)
             || pools.any(|pool| pool.target == group.pool && self.means(pool))
     }
+
     /// Whether an open run's `group` is what this asks for.
     pub fn is(&self, group: &Group, request: &Request) -> bool {
         let hosts = || group.hosts.iter();

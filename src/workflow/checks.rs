@@ -4,7 +4,7 @@ use super::chain::Chain;
 use super::survey::{Assessment, Survey};
 use crate::manifest::schema;
 use crate::model::action::{Pending, some_of};
-use crate::model::facts::Facts;
+use crate::model::facts::{Facts, Unknown};
 use crate::model::finding::{Code, Finding};
 use crate::model::objects::{NodeConfig, Object, Pod, Role};
 use crate::model::plan::{New, Plan};
@@ -181,7 +181,17 @@ pub fn target(
 
 pub fn drainable(out: &mut Assessment, pods: &[Pod], facts: &Facts, options: &DrainOptions) {
     let pods = drain::remaining(pods, options, facts.now);
-    let budgets = out.keep(facts.budgets.all()).unwrap_or_default();
+    // The API server enforces them whether or not they can be read.
+    let budgets = facts.budgets.all().unwrap_or_else(|Unknown(why)| {
+        let evidence =
+            format!("Whether a disruption budget will hold the drain up is not known: {why}.");
+        out.warn(
+            Code::DrainBlocked,
+            evidence,
+            "To know beforehand, use a login that may list poddisruptionbudgets.",
+        );
+        &[]
+    });
     out.findings
         .extend(drain::objections(&pods, budgets, options));
     out.findings

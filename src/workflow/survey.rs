@@ -155,7 +155,11 @@ impl Assessment {
 impl From<Unknown> for Finding {
     fn from(Unknown(why): Unknown) -> Self {
         let evidence = format!("Part of the cluster cannot be read: {why}.");
-        Self::blocker(Code::ClusterUnreadable, evidence, "Try again in a minute.")
+        Self::blocker(
+            Code::ClusterUnreadable,
+            evidence,
+            "Try again in a minute; or, if it is forbidden, with a login that may read it.",
+        )
     }
 }
 

@@ -8,7 +8,7 @@ use super::site::{requests, shipped};
 use crate::support::Lab;
 
 /// Grants that the audit log cannot be relied on to show, each with its reason.
-const EXPLAINED: [(&str, &str); 6] = [
+const EXPLAINED: [(&str, &str); 7] = [
     (
         "approve signers kubernetes.io/kube-apiserver-client-kubelet",
         "admission checks it when a CSR is approved, and it is no request of its own",
@@ -17,6 +17,10 @@ const EXPLAINED: [(&str, &str); 6] = [
     (
         "create pods/exec in openshift-etcd",
         "from Kubernetes 1.35 a WebSocket exec needs it as well as `get`",
+    ),
+    (
+        "create pods/exec in openshift-machine-config-operator",
+        "likewise",
     ),
     (
         "update secrets in openshift-machine-api",

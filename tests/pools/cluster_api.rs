@@ -238,6 +238,38 @@ fn workers_and_the_control_plane_are_replaced_under_a_topology() {
         assert!(is_ready(&node), "{node}");
         node
     };
+    // A right that only a late step needs.
+    let viewer = [
+        "remove",
+        "cu-worker3",
+        "--yes",
+        "--kubeconfig",
+        &lab.path("viewer.kubeconfig"),
+    ];
+    lab.changes_nothing(
+        &viewer,
+        3,
+        &[
+            "[permission-missing]",
+            "patch clusters",
+            "patch baremetalhosts",
+        ],
+    );
+
+    // While the control plane is upgraded, a deleted Machine would not be made again.
+    let upgrade = |version: &str| {
+        lab.patch(
+            &[CLUSTERS, "cluster/test-cluster"],
+            &json!({"spec": {"topology": {"version": version}}}),
+        )
+    };
+    upgrade("v1.35.0");
+    lab.changes_nothing(
+        &["cu-worker1", "--yes"],
+        3,
+        &["would make no new Machine", "being upgraded"],
+    );
+    upgrade("v1.34.1");
     let selector = json!({"hostSelector": {"matchLabels": {"pool": "general"}}});
     lab.patch(
         &[CLUSTERS, "metal3machinetemplate/test-cluster-worker"],

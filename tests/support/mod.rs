@@ -305,6 +305,16 @@ impl Lab {
         api.chain(self.power_calls()).collect()
     }
 
+    /// Empties the harm log, and gives its lines once it has `count` of them.
+    #[track_caller]
+    pub fn take_harm(&self, count: usize) -> String {
+        let log = eventually("the harm", || {
+            Some(self.read("harm.log")).filter(|log| log.lines().count() >= count)
+        });
+        assert_eq!(log.lines().count(), count, "{log}");
+        self.file("harm.log", "");
+        log
+    }
     pub fn power_calls(&self) -> Vec<String> {
         self.read("bmc.log")
             .lines()

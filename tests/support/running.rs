@@ -53,6 +53,20 @@ impl Running {
         });
     }
 
+    /// Waits for its end, and gives the most memory that it was seen to have.
+    pub fn peak_megabytes(&mut self) -> u64 {
+        let mut peak = 0;
+        while !self.ended() {
+            let status =
+                fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
+            let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+            peak = line.map_or(peak, |line| {
+                line.trim_end_matches("kB").trim().parse().unwrap()
+            });
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        peak / 1000
+    }
     /// Sends a signal, such as `TERM`.
     pub fn signal(&self, name: &str) {
         let kill = Command::new("sh")

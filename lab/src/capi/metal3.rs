@@ -104,7 +104,14 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
         .api
         .edit(kind, &machine, |new| new["spec"]["providerID"] = id)
         .await?;
-    let mut status = json!({"addresses": addresses(&host)});
+    // Unlike OpenShift's provider, this one leaves out a NIC with no address.
+    let all = addresses(&host);
+    let known = all
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry["address"] != "");
+    let mut status = json!({"addresses": known.collect::<Vec<_>>()});
     if is_v1beta1(lab) {
         status["ready"] = json!(true);
     } else {

@@ -228,13 +228,20 @@ pub async fn load(lab: Lab, dir: &Path) -> Result<()> {
     }
     for kind in KINDS {
         let recorded = read(dir, kind, &names)?;
-// A must-gather has some objects of namespaces that it leaves out.
-for name in recorded.iter().map(Object::namespace).filter(|name| !name.is_empty()) {
-    if owners.uid("", &json!({"kind": api::NAMESPACE.name, "name": name})).is_none() {
-        owners.add(&put(lab, api::NAMESPACE, "", name, json!({})).await?);
-    }
-}
-let created = create_all(lab, kind, &recorded, &owners).await?;
+        // A must-gather has some objects of namespaces that it leaves out.
+        for name in recorded
+            .iter()
+            .map(Object::namespace)
+            .filter(|name| !name.is_empty())
+        {
+            if owners
+                .uid("", &json!({"kind": api::NAMESPACE.name, "name": name}))
+                .is_none()
+            {
+                owners.add(&put(lab, api::NAMESPACE, "", name, json!({})).await?);
+            }
+        }
+        let created = create_all(lab, kind, &recorded, &owners).await?;
         created.iter().for_each(|object| owners.add(object));
     }
     // The recording has no ConfigMaps, and installer and pruner pods belong to some.

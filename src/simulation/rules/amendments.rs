@@ -3,7 +3,7 @@
 use super::{action, blocks, finding, mentions};
 use crate::engine::Move;
 use crate::model::action::Action;
-use crate::model::bmc::Login;
+use crate::model::bmc::{Login, Trust};
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::names::NodeName;
 use crate::model::plan::{Fence, Step};
@@ -11,7 +11,7 @@ use crate::model::request::{Credentials, Request};
 use crate::model::situation::Situation;
 use crate::simulation::fixture::{Fixture, Run, login, probe, survey};
 use crate::simulation::parts::{NOW, bmc_address};
-use crate::simulation::setup::{Replacement, SPARE, Setup};
+use crate::simulation::setup::{Health, Replacement, SPARE, Setup};
 use crate::simulation::world::Phase;
 use crate::workflow::amend::{Amendment, differences, endpoints};
 use crate::workflow::sources::HostSecrets;
@@ -166,7 +166,10 @@ fn assume_off_counts_only_if_the_bmc_cannot_say() {
     };
     amend(&mut run, |r| r.assume_off = true);
     assert!(!attested(&run));
+    // The first run refuses a BMC that answers for another node, and so does this.
     run.world.trouble.bmc_moved = true;
+    refused(&run, Code::BmcWrongServer, |r| r.assume_off = true);
+    run.scene.setup.health = Health::Unplugged;
     amend(&mut run, |r| r.assume_off = true);
     assert!(attested(&run));
 }
@@ -192,4 +195,30 @@ fn a_spares_own_bmc_cannot_be_amended() {
     refused(&run, Code::AmendRefused, |r| {
         r.bmc_address = bmc_address(SPARE).parse().ok()
     });
+}
+
+#[test]
+fn a_change_of_certificate_trust_alone_is_applied() {
+    let mut run = inspected(ONTO_NEW);
+    let changes = amend(&mut run, |r| r.trust = Some(Trust::Insecure));
+    mentions(&changes.join("; "), &["certificate check off"]);
+    let manifest = run.journal.plan.new.unwrap().host_manifest.unwrap();
+    assert_eq!(
+        manifest["spec"]["bmc"]["disableCertificateVerification"],
+        true
+    );
+}
+
+#[test]
+fn localhost_is_never_accepted_as_the_new_name() {
+    let run = inspected(ONTO_NEW);
+    refused(&run, Code::HostnameMismatch, |r| {
+        r.new_name = Some(NodeName::trusted("localhost.localdomain"))
+    });
+}
+
+#[test]
+fn a_node_that_is_ready_is_not_declared_dead() {
+    let run = Fixture::new(Setup::HEALTHY_MASTER).start().at(Step::Drain);
+    refused(&run, Code::AmendRefused, |r| r.node_is_dead = true);
 }

@@ -118,6 +118,12 @@ fn a_misnamed_node_is_left_pending_with_both_names() {
         let finding = blocks(chosen, Code::CsrNameMismatch);
         mentions(&finding.evidence, &[asked, "to be master-2"]);
         mentions(&finding.next, &["DHCP", "reverse DNS"]);
+        assert_eq!(
+            finding.next.contains("--new-name"),
+            !asked.starts_with("localhost"),
+            "{}",
+            finding.next
+        );
     }
 }
 

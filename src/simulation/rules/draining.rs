@@ -1,31 +1,38 @@
 //! kubectl's drain filters, and what becomes of a dead node's pods.
 
-use super::{action, blocks, mentions, object, refusal, waits};
+use super::super::world::System;
+use super::{action, blocks, mentions, no_finding, object, refusal, value, waits, warning};
 use crate::engine::Move;
 use crate::model::action::Action;
-use crate::model::facts::Fact;
+use crate::model::facts::{Fact, Facts};
 use crate::model::finding::Code;
-use crate::model::objects::Pod;
+use crate::model::labels::Selector;
+use crate::model::names::Uid;
+use crate::model::objects::{Budget, Pod};
 use crate::model::plan::Step;
 use crate::model::request::DrainOptions;
+use crate::model::situation::Situation;
+use crate::model::target::Kind;
 use crate::model::time::Time;
-use crate::simulation::fixture::Fixture;
-use crate::simulation::parts::{NOW, labels};
+use crate::safety::drain::in_grace_period;
+use crate::simulation::fixture::{Fixture, Run};
+use crate::simulation::parts::{NOW, labels, meta};
 use crate::simulation::setup::{Health, Setup};
 
 const LIVE_WORKER: Setup = Setup::SET_WORKER.health(Health::Alive);
 
-/// What the drain does about the node's one pod, once the node is cordoned.
-fn drain(options: DrainOptions, change: impl FnOnce(&mut Pod)) -> Move {
-    let mut f = Fixture::new(LIVE_WORKER);
+fn cordoned(setup: Setup, options: DrainOptions) -> Run {
+    let mut f = Fixture::new(setup);
     f.request.drain = options;
-    let run = f
-        .start()
-        .before(|action| matches!(action, Action::Evict(_)));
-    run.decide_if(|facts| change(object(&mut facts.pods, "web")))
+    f.start().until(|run| run.world.old_node.unwrap().cordoned)
 }
 
-fn plain(change: impl FnOnce(&mut Pod)) -> Move {
+/// What the drain does about the node's one pod, once the node is cordoned.
+fn drain(options: DrainOptions, change: impl Fn(&mut Pod)) -> Move {
+    cordoned(LIVE_WORKER, options).decide_past_notes(|facts| change(object(&mut facts.pods, "web")))
+}
+
+fn plain(change: impl Fn(&mut Pod)) -> Move {
     drain(DrainOptions::default(), change)
 }
 
@@ -81,11 +88,12 @@ fn a_finished_pod_goes_whatever_it_has() {
 }
 
 #[test]
-fn only_openshifts_own_guard_pods_need_no_force() {
+fn only_the_platforms_own_pods_need_no_flag() {
     let guard_in = |namespace: &str| {
         plain(|pod| {
             pod.meta.owners.clear();
             (pod.meta.namespace, pod.meta.labels) = (namespace.into(), labels(&[("app", "guard")]));
+            pod.empty_dirs = vec!["tmp".into()];
         })
     };
     assert!(matches!(
@@ -142,5 +150,119 @@ fn a_dead_nodes_pods_go_without_eviction_and_only_once_it_is_off() {
     waits(
         run.decide_if(|facts| facts.server = Fact::Unknown("BMC timeout".into())),
         "BMC timeout",
+    );
+}
+
+fn static_pod_job(pod: &mut Pod, app: &str, finished: bool) {
+    (pod.meta.namespace, pod.meta.labels) = ("openshift-etcd".into(), labels(&[("app", app)]));
+    (pod.meta.owners[0].kind, pod.meta.owners[0].controller) = ("ConfigMap".into(), false);
+    (pod.finished, pod.running) = (finished, !finished);
+}
+
+#[test]
+fn pruners_and_finished_installers_stay_and_a_running_installer_is_waited_for() {
+    for (app, finished) in [("pruner", true), ("pruner", false), ("installer", true)] {
+        assert!(
+            matches!(
+                plain(|pod| static_pod_job(pod, app, finished)),
+                Move::Done(_)
+            ),
+            "{app}"
+        );
+    }
+    waits(
+        plain(|pod| static_pod_job(pod, "installer", false)),
+        "openshift-etcd/web",
+    );
+}
+
+#[test]
+fn of_the_platforms_empty_dirs_only_the_two_real_losses_are_warned_of() {
+    for (volume, loss) in [
+        ("prometheus-k8s-db", Some("metrics history")),
+        ("registry-storage", Some("images")),
+        ("tmpfs", None),
+    ] {
+        let mut f = Fixture::new(LIVE_WORKER);
+        let pod = object(&mut f.survey.facts.pods, "web");
+        (pod.meta.namespace, pod.empty_dirs) = ("openshift-any".into(), vec![volume.into()]);
+        match loss {
+            Some(loss) => mentions(&warning(&f, Code::EmptyDirLost).evidence, &[loss]),
+            None => no_finding(&f, Code::EmptyDirLost),
+        }
+    }
+}
+
+#[test]
+fn a_pods_grace_period_does_not_count_against_the_deadline() {
+    let run = cordoned(LIVE_WORKER, DrainOptions::default());
+    for (due, excused) in [(3600, true), (-600, false)] {
+        let mut facts = run.scene.facts(&run.world);
+        object(&mut facts.pods, "web").deletion_due = Some(Time(NOW.0 + due));
+        assert_eq!(
+            in_grace_period(Situation {
+                journal: &run.journal,
+                facts: &facts
+            }),
+            excused
+        );
+    }
+}
+
+fn budget(name: &str) -> Budget {
+    Budget {
+        meta: meta(Kind::PodDisruptionBudget, "shop", name, name),
+        selector: Some(Selector::default()),
+        disruptions_allowed: 1,
+    }
+}
+
+#[test]
+fn a_pod_under_two_budgets_is_refused_before_any_change() {
+    let mut f = Fixture::new(LIVE_WORKER);
+    f.survey.facts.budgets = Fact::Present(vec![budget("first")]);
+    f.plan();
+    value(&mut f.survey.facts.budgets).push(budget("second"));
+    mentions(
+        &refusal(&f, Code::DrainBlocked).evidence,
+        &["shop/web", "shop/first", "shop/second"],
+    );
+}
+
+#[test]
+fn a_pod_that_comes_back_is_evicted_once_and_holds_the_drain_only_under_a_budget() {
+    let mut run = Fixture::new(LIVE_WORKER)
+        .start()
+        .before(|action| matches!(action, Action::Evict(_)));
+    let returned =
+        |facts: &mut Facts| object(&mut facts.pods, "web").meta.uid = Uid::trusted("successor");
+    match run.decide_past_notes(returned) {
+        Move::Done(evidence) => mentions(&evidence, &["shop/web came back"]),
+        other => panic!("{other:?}"),
+    }
+    let protected = run.decide_past_notes(|facts| {
+        returned(facts);
+        facts.budgets = Fact::Present(vec![budget("web")]);
+    });
+    mentions(
+        &blocks(protected, Code::DrainBlocked).evidence,
+        &["came back", "budget shop/web"],
+    );
+}
+
+#[test]
+fn a_live_node_that_goes_silent_in_its_drain_is_not_taken_for_dead() {
+    let mut run = cordoned(LIVE_WORKER, DrainOptions::default());
+    run.world.system = System::Crashed;
+    waits(run.decide(), "--node-is-dead");
+}
+
+#[test]
+fn pods_that_cannot_be_listed_are_not_no_pods() {
+    let mut f = Fixture::new(LIVE_WORKER);
+    f.survey.facts.pods = Fact::Unknown("pods is forbidden".into());
+    mentions(
+        &refusal(&f, Code::ClusterUnreadable).evidence,
+        &["pods is forbidden"],
     );
 }

@@ -1,6 +1,7 @@
 //! Which labels and taints come back on the new node.
 
 use super::{mentions, object, warning};
+use crate::model::facts::Fact;
 use crate::model::finding::Code;
 use crate::model::labels::Taint;
 use crate::simulation::fixture::Fixture;
@@ -81,20 +82,65 @@ fn a_label_that_repeats_the_old_name_does_not_pass_to_a_new_name() {
     assert_eq!(f.plan().new.unwrap().labels, labels(&[("tier", "a")]));
 }
 
+/// Nodelink would put anything on the Machine back on the Node at every change.
 #[test]
-fn they_are_on_the_machine_before_its_host_is_installed() {
-    let own = labelled(Setup::DEAD_MASTER.subject(Subject::MachineWorker))
+fn the_new_machine_gets_only_what_the_old_one_had() {
+    let with_tier = |setup| {
+        let mut f = labelled(setup);
+        let machine = object(&mut f.survey.facts.machines, "machine-6");
+        machine.node_labels = labels(&[("tier", "gold"), ("kubevirt.io/schedulable", "false")]);
+        f
+    };
+    let own = with_tier(Setup::DEAD_MASTER.subject(Subject::MachineWorker))
         .plan()
         .new
         .unwrap();
     let spec = &own.machine_manifest.unwrap()["spec"];
     assert_eq!(
-        spec["metadata"]["labels"]["topology.example.test/rack"],
-        "r4"
+        spec["metadata"]["labels"],
+        serde_json::json!({"tier": "gold"})
     );
-    assert_eq!(spec["taints"][0]["key"], "example.test/gpu");
-    let run = labelled(Setup::SET_WORKER)
+    assert_eq!(spec["taints"].as_array().map_or(0, Vec::len), 0);
+    assert_eq!(own.labels["topology.example.test/rack"], "r4");
+
+    let run = with_tier(Setup::SET_WORKER)
         .start()
         .until(|run| run.world.new_machine.is_some_and(|m| m.host.is_some()));
     assert!(run.world.new_machine.unwrap().decorated);
+}
+
+#[test]
+fn labels_that_a_controller_or_a_storage_driver_wrote_are_left_to_it() {
+    let written = [
+        ("virt-controller", "kubevirt.io/schedulable"),
+        ("ancient-changes", "cpu-model.node.kubevirt.io/Icelake"),
+        ("ancient-changes", "example.test/old"),
+        ("ancient-changes", "csi.example.test/pool"),
+        ("gpu-operator", "example.test/driver"),
+        ("gpu-operator", "example.test/shared"),
+        ("kubectl-label", "example.test/shared"),
+        ("nodelink-controller", "example.test/from-machine"),
+    ];
+    let entry = |(manager, key): (&str, &str)| {
+        serde_json::json!({
+            "manager": manager, "fieldsV1": {"f:metadata": {"f:labels": {format!("f:{key}"): {}}}},
+        })
+    };
+    let raw = serde_json::json!({"metadata": {"managedFields": written.map(entry)}});
+    let mut f = Fixture::new(Setup::SET_WORKER);
+    let node = object(&mut f.survey.facts.nodes, "worker-6");
+    node.meta.labels = labels(&written.map(|(_, key)| (key, "x")));
+    node.controller_labels = crate::platform::kubernetes::node(&raw)
+        .unwrap()
+        .controller_labels;
+    f.node.topology_keys = Fact::Present(vec!["csi.example.test/pool".into()]);
+    let carried: Vec<_> = f.plan().new.unwrap().labels.into_keys().collect();
+    assert_eq!(
+        carried,
+        [
+            "example.test/from-machine",
+            "example.test/old",
+            "example.test/shared"
+        ]
+    );
 }

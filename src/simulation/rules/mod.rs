@@ -2,18 +2,26 @@
 
 mod amendments;
 mod certificates;
+mod disks;
 mod draining;
+mod finishing;
+mod hosts;
 mod metadata;
+mod naming;
+mod network;
+mod pools;
 mod preflight;
 mod servers;
 mod steps;
+mod storage;
 
 use super::fixture::{Fixture, Run};
 use crate::engine::Move;
 use crate::model::action::Action;
 use crate::model::facts::{Fact, Facts, Member};
 use crate::model::finding::{Code, Finding, Severity};
-use crate::model::objects::Object;
+use crate::model::objects::{Host, Object};
+use crate::simulation::parts::NOW;
 use crate::workflow::survey::Assessment;
 
 fn value<T>(fact: &mut Fact<T>) -> &mut T {
@@ -64,6 +72,16 @@ fn warning(fixture: &Fixture, code: Code) -> Finding {
 }
 
 #[track_caller]
+fn no_finding(fixture: &Fixture, code: Code) {
+    let all = fixture.assess().findings;
+    assert!(all.iter().all(|finding| finding.code != code), "{all:#?}");
+}
+
+/// The host of the master that is replaced.
+fn old_host(fixture: &mut Fixture) -> &mut Host {
+    object(&mut fixture.survey.facts.hosts, "master-2")
+}
+#[track_caller]
 fn mentions(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in {text:?}");
@@ -95,6 +113,15 @@ fn action(chosen: Move) -> Action {
 }
 
 impl Run {
+    /// The first move that is more than a note in the journal, with `change` made to the facts.
+    fn decide_past_notes(&mut self, change: impl Fn(&mut Facts)) -> Move {
+        loop {
+            match self.decide_if(&change) {
+                note @ Move::Record(_) => note.record(&mut self.journal, NOW),
+                other => return other,
+            }
+        }
+    }
     #[track_caller]
     fn before(self, wanted: impl Fn(&Action) -> bool) -> Self {
         self.until(|run| matches!(run.decide(), Move::Act(permit) if wanted(permit.action())))

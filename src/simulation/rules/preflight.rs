@@ -4,16 +4,17 @@ use std::net::IpAddr;
 
 use serde_json::json;
 
-use super::{member, mentions, object, refusal, value, warning};
+use super::{member, mentions, no_finding, object, refusal, value, warning};
 use crate::model::facts::{Fact, Member};
 use crate::model::finding::Code;
 use crate::model::journal::{JOURNAL_VERSION, Journal};
 use crate::model::names::{MemberId, NodeName};
-use crate::model::objects::{ConfigPool, Role};
+use crate::model::objects::{ConfigPool, NodeConfig, Role};
 use crate::model::plan::{PLAN_VERSION, Step};
 use crate::model::storage::LocalVolume;
 use crate::model::time::Time;
 use crate::platform::json::{ip, url_ip};
+use crate::platform::remediation;
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{NOW, labels};
 use crate::simulation::setup::{Health, Replacement, Setup, Subject};
@@ -322,4 +323,74 @@ fn a_journal_or_plan_of_a_newer_version_is_refused() {
             &["newer replace-node"],
         );
     }
+}
+
+#[test]
+fn a_stuck_machine_config_daemon_is_quoted_and_is_no_update() {
+    for state in ["Degraded", "Unreconcilable"] {
+        let mut f = Fixture::new(Setup::HEALTHY_MASTER);
+        f.survey.profile.upgrading = true;
+        let node = object(&mut f.survey.facts.nodes, "master-2");
+        node.cordoned = true;
+        node.config = NodeConfig {
+            state: state.into(),
+            reason: "failed to drain".into(),
+            current: "a".into(),
+            desired: "b".into(),
+        };
+        mentions(
+            &warning(&f, Code::MachineConfigStuck).evidence,
+            &[state, "failed to drain"],
+        );
+    }
+}
+
+#[test]
+fn an_etcd_alarm_is_named_and_is_not_lost_quorum() {
+    let mut f = dead_master();
+    value(&mut f.survey.facts.etcd)
+        .alarms
+        .push(("NOSPACE".into(), MemberId(3)));
+    mentions(
+        &refusal(&f, Code::EtcdAlarm).evidence,
+        &["NOSPACE", "master-3"],
+    );
+    no_finding(&f, Code::EtcdNoQuorum);
+}
+
+#[test]
+fn a_remediation_that_has_begun_is_refused_unless_it_is_ours() {
+    let begun_by = |kind: &str| {
+        let resource = json!({"kind": kind, "namespace": "ops", "name": "master-2"});
+        let raw = json!({
+            "metadata": {"name": "all"},
+            "status": {"unhealthyNodes": [{"name": "master-2", "remediations": [{"resource": resource}]}]},
+        });
+        let mut f = dead_master();
+        f.survey.facts.health_checks =
+            Fact::Present(vec![remediation::node_health_check(&raw).unwrap()]);
+        f
+    };
+    let mut f = begun_by("FenceAgentsRemediation");
+    mentions(
+        &refusal(&f, Code::RemediationRunning).evidence,
+        &["FenceAgentsRemediation ops/master-2"],
+    );
+    f.request.waivers.ignore_remediation = true;
+    warning(&f, Code::RemediationRunning);
+    no_finding(&begun_by("NodeReplacement"), Code::RemediationRunning);
+}
+
+#[test]
+fn another_remediators_lease_is_refused_until_it_expires() {
+    let mut f = dead_master();
+    let spec = json!({"holderIdentity": "node-maintenance", "renewTime": NOW, "leaseDurationSeconds": 600});
+    let lease = remediation::lease(&json!({"metadata": {"name": "node-master-2"}, "spec": spec}));
+    f.survey.facts.remediation_leases = Fact::Present(vec![lease.unwrap()]);
+    mentions(
+        &refusal(&f, Code::RemediationRunning).evidence,
+        &["node-maintenance", "medik8s-leases/node-master-2"],
+    );
+    f.survey.facts.now = Time(NOW.0 + 601);
+    no_finding(&f, Code::RemediationRunning);
 }

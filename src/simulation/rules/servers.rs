@@ -9,7 +9,7 @@ use crate::model::finding::Code;
 use crate::model::hardware::RootHints;
 use crate::model::journal::Neighbour;
 use crate::model::names::{HostName, NodeName};
-use crate::model::plan::{Fence, Step};
+use crate::model::plan::{Fence, Network, Step};
 use crate::model::version::Version;
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{bmc_address, root_hint};
@@ -161,10 +161,10 @@ fn cleaning_is_turned_off_on_an_old_host_that_cannot_be_detached() {
 }
 
 #[test]
-fn a_static_network_with_no_network_data_stops_before_anything_is_destroyed() {
-    let mut run = Fixture::new(Setup::DEAD_MASTER)
-        .start()
-        .until(|run| run.journal.neighbour.is_some());
+fn a_stored_plan_with_no_network_data_stops_at_a_static_neighbour() {
+    let mut run = Fixture::new(Setup::DEAD_MASTER).start();
+    run.journal.plan.new.as_mut().unwrap().network = Network::Unstated;
+    let mut run = run.until(|run| run.journal.neighbour.is_some());
     run.journal.neighbour = Some(Neighbour {
         node: NodeName::trusted("master-1"),
         needs: vec!["a bond".into()],
@@ -172,6 +172,33 @@ fn a_static_network_with_no_network_data_stops_before_anything_is_destroyed() {
     let finding = blocks(run.decide(), Code::NetworkUnknown);
     mentions(&finding.evidence, &["a bond", "Nothing has been destroyed"]);
     assert!(run.world.power && !run.journal.committed);
+}
+
+#[test]
+fn an_old_server_that_comes_on_late_in_the_run_is_powered_off_again() {
+    for step in [Step::Install, Step::ApproveCsrs, Step::Finish] {
+        let mut run = Fixture::new(Setup::DEAD_MASTER.onto(Replacement::Spare))
+            .start()
+            .at(step);
+        run.world.power = true;
+        assert_eq!(super::action(run.decide()), Action::PowerOff, "{step:?}");
+    }
+}
+
+#[test]
+fn the_node_of_an_old_server_that_came_on_is_named() {
+    let mut run = Fixture::new(Setup::DEAD_MASTER.onto(Replacement::Spare))
+        .start()
+        .at(Step::Install);
+    run.world.old_node = Some(super::super::world::Node::new(
+        super::super::world::Id::Namesake,
+    ));
+    mentions(
+        &blocks(run.decide(), Code::ObjectRecreated).next,
+        &["oc delete node master-2"],
+    );
+    let reported = crate::workflow::leftovers::unmanaged_nodes(&run.scene.facts(&run.world));
+    mentions(&reported[0].evidence, &["no host and no Machine: master-2"]);
 }
 
 fn with_nmstate(setup: Setup, nmstate: &str) -> Fixture {

@@ -85,9 +85,10 @@ fn a_node_with_the_old_name_and_a_new_uid_is_never_deleted() {
 
 #[test]
 fn a_host_that_gitops_makes_again_stops_the_run() {
-    let run = dead_master().at(Step::DeleteOld);
-    let chosen = run
-        .decide_if(|facts| object(&mut facts.hosts, "master-2").meta.uid = Uid::trusted("other"));
+    let mut run = dead_master().at(Step::DeleteOld);
+    let chosen = run.decide_past_notes(|facts| {
+        object(&mut facts.hosts, "master-2").meta.uid = Uid::trusted("other")
+    });
     mentions(&blocks(chosen, Code::ObjectRecreated).next, &["Argo CD"]);
 }
 
@@ -167,11 +168,11 @@ fn there_is_no_success_until_the_new_member_votes_and_is_healthy() {
     );
 }
 
-fn ends_with_degraded_ingress(mut run: Run) -> Run {
+fn degraded_ingress(mut run: Run, minutes: i64) -> Run {
     run = run
         .at(Step::Finish)
         .until(|run| matches!(run.decide(), Move::Done(_)));
-    for minute in 0..10 {
+    for minute in 0..minutes {
         let now = Time(NOW.0 + 60 * minute);
         let degrade =
             |facts: &mut Facts| (facts.now, value(&mut facts.operators)[1].degraded) = (now, true);
@@ -184,7 +185,7 @@ fn ends_with_degraded_ingress(mut run: Run) -> Run {
 
 #[test]
 fn an_operator_that_was_well_and_is_not_withholds_a_clean_success() {
-    let journal = ends_with_degraded_ingress(dead_master()).journal;
+    let journal = degraded_ingress(dead_master(), 13).journal;
     assert_eq!(journal.state, State::Degraded);
     mentions(&journal.finding.unwrap().evidence, &["ingress"]);
 }
@@ -194,7 +195,7 @@ fn an_operator_that_was_unwell_before_does_not_count() {
     let mut f = Fixture::new(Setup::DEAD_MASTER);
     value(&mut f.survey.facts.operators)[1].degraded = true;
     assert_eq!(
-        ends_with_degraded_ingress(f.start()).journal.state,
+        degraded_ingress(f.start(), 13).journal.state,
         State::Succeeded
     );
 }
@@ -206,4 +207,31 @@ fn a_set_is_scaled_down_so_that_it_takes_no_host_but_the_chosen_one() {
     let world = run.until(|run| run.journal.state.over()).world;
     assert_eq!(world.new_machine.unwrap().host, Some(Id::New));
     assert!(!world.scaled_down && world.free_host.unwrap().consumer.is_none());
+}
+
+#[test]
+fn an_operator_that_recovers_after_some_minutes_does_not_count() {
+    let run = degraded_ingress(dead_master(), 9).until(|run| run.journal.state.over());
+    assert_eq!(run.journal.state, State::Succeeded);
+}
+
+#[test]
+fn a_backup_over_an_hour_old_is_taken_again_before_an_irreversible_step() {
+    let run = dead_master().before(removes);
+    let after =
+        |minutes: i64| action(run.decide_if(|facts| facts.now = Time(NOW.0 + 60 * minutes)));
+    assert!(removes(&after(59)));
+    assert!(matches!(after(61), Action::Backup(_)));
+}
+
+#[test]
+fn one_failed_probe_of_a_live_member_does_not_skip_the_rollout_check() {
+    let run = Fixture::new(Setup::HEALTHY_MASTER)
+        .start()
+        .before(|action| *action == Action::PowerOff);
+    let chosen = run.decide_if(|facts| {
+        member(facts, "master-2").trouble = Some("timed out".into());
+        value(&mut facts.etcd_operator).rollout.latest += 1;
+    });
+    waits(chosen, "has yet to reach");
 }

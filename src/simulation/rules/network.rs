@@ -1,0 +1,193 @@
+//! The network settings of a node that has no network Secret.
+
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use super::super::fixture::Fixture;
+use super::super::parts::report;
+use super::super::setup::{Replacement, Setup};
+use super::{mentions, no_finding, old_host, refusal, warning};
+use crate::model::facts::Fact;
+use crate::model::finding::Code;
+use crate::model::names::HostName;
+use crate::model::network::{Bond, Nic, Port, Uplink, Vlan};
+use crate::model::server::{Server, StaticNetwork};
+use crate::model::version::Version;
+
+fn make_static(uplink: &mut Uplink) {
+    uplink.addresses[0].dynamic = false;
+}
+
+fn bond_and_vlan(uplink: &mut Uplink) {
+    make_static(uplink);
+    uplink.ports.push(Port {
+        name: "eno2".into(),
+        ..Port::default()
+    });
+    uplink.bond = Some(Bond {
+        name: "bond0".into(),
+        mode: "802.3ad".into(),
+        ..Bond::default()
+    });
+    uplink.vlan = Some(Vlan {
+        name: "bond0.100".into(),
+        id: 100,
+        mtu: None,
+    });
+}
+
+/// The one node that answers has this uplink.
+fn speaking(setup: Setup, change: fn(&mut Uplink)) -> Fixture {
+    let mut f = Fixture::new(setup);
+    change(f.node.reports[0].uplink.as_mut().unwrap());
+    f.node.reverse_names.insert([192, 0, 2, 2].into(), Ok(None));
+    old_host(&mut f).hardware.nics.push(Nic {
+        name: "eno2".into(),
+        ..Nic::default()
+    });
+    f
+}
+
+fn shown(f: &Fixture) -> Value {
+    f.plan().new.unwrap().nmstate.unwrap()
+}
+
+#[test]
+fn a_dead_node_gets_a_siblings_bond_and_vlan_with_its_own_address() {
+    let f = speaking(Setup::DEAD_MASTER, bond_and_vlan);
+    mentions(
+        &warning(&f, Code::NetworkDerived).evidence,
+        &["192.0.2.2/24 on VLAN 100 over bond0", "master-1"],
+    );
+    let nmstate = shown(&f);
+    assert_eq!(
+        nmstate["interfaces"][2]["link-aggregation"]["port"],
+        json!(["eno1", "eno2"])
+    );
+    let top = &nmstate["interfaces"][3];
+    assert_eq!(top["vlan"], json!({"base-iface": "bond0", "id": 100}));
+    assert_eq!(
+        top["ipv4"]["address"],
+        json!([{"ip": "192.0.2.2", "prefix-length": 24}])
+    );
+    assert_eq!(
+        nmstate["routes"]["config"][0]["next-hop-interface"],
+        "bond0.100"
+    );
+    assert_eq!(
+        nmstate["dns-resolver"]["config"]["server"],
+        json!(["192.0.2.253"])
+    );
+    assert!(
+        !nmstate.to_string().contains("mac-address"),
+        "nmstate would clone it"
+    );
+    assert!(f.assess().credentials.network.is_some());
+}
+
+#[test]
+fn a_live_node_and_a_node_network_state_outrank_a_sibling() {
+    let live = speaking(Setup::HEALTHY_MASTER, bond_and_vlan);
+    mentions(
+        &warning(&live, Code::NetworkDerived).evidence,
+        &["the node itself"],
+    );
+    let mut dead = speaking(Setup::DEAD_MASTER, |_| {});
+    dead.node.network_state = Fact::Present(live.node.reports[0].uplink.clone().unwrap());
+    mentions(
+        &warning(&dead, Code::NetworkDerived).evidence,
+        &["NodeNetworkState"],
+    );
+}
+
+#[test]
+fn a_worker_takes_after_a_worker_and_not_after_a_master_on_dhcp() {
+    let mut f = Fixture::new(Setup::SET_WORKER);
+    make_static(f.node.reports[0].uplink.as_mut().unwrap());
+    f.node.reports.insert(0, report(1));
+    assert_eq!(
+        shown(&f)["interfaces"][0]["ipv4"]["address"][0]["ip"],
+        "192.0.2.6"
+    );
+    f.node.reports.pop();
+    refusal(&f, Code::NetworkUnknown);
+}
+
+#[test]
+fn a_sibling_on_another_subnet_or_other_nics_is_no_guide() {
+    let elsewhere = speaking(Setup::DEAD_MASTER, |uplink| {
+        make_static(uplink);
+        uplink.addresses[0].net = "198.51.100.1/24".parse().unwrap();
+    });
+    mentions(
+        &refusal(&elsewhere, Code::NetworkUnknown).evidence,
+        &["198.51.100.0/24"],
+    );
+    let mut recabled = speaking(Setup::DEAD_MASTER, bond_and_vlan);
+    old_host(&mut recabled).hardware.nics[0].name = "ens5f0".into();
+    mentions(
+        &refusal(&recabled, Code::NetworkUnknown).evidence,
+        &["no port ens5f0"],
+    );
+}
+
+#[test]
+fn a_node_that_no_other_can_speak_for_is_refused_at_preflight() {
+    let mut f = Fixture::new(Setup::DEAD_MASTER);
+    f.node.reports[0].uplink = Err("pods/exec is forbidden".into());
+    mentions(
+        &refusal(&f, Code::NetworkUnknown).evidence,
+        &["master-1: pods/exec is forbidden"],
+    );
+    f.request.dhcp = true;
+    no_finding(&f, Code::NetworkUnknown);
+}
+
+#[test]
+fn before_4_22_a_vlan_from_an_inventory_needs_its_nics_kernel_name() {
+    let with_vlan = |setup, minor| {
+        let mut f = Fixture::new(setup);
+        f.survey.profile.identity.version = Version(4, minor);
+        let mut row = Server::new(
+            HostName::trusted("master-2"),
+            super::super::parts::bmc_address(2).parse().unwrap(),
+        );
+        row.network = StaticNetwork {
+            address: Some([192, 0, 2, 2].into()),
+            netmask: Some("24".into()),
+            vlan: Some(100),
+            ..StaticNetwork::default()
+        };
+        f.request.inventory = vec![row];
+        f
+    };
+    let recorded = with_vlan(Setup::DEAD_MASTER, 14)
+        .assess()
+        .credentials
+        .network
+        .unwrap();
+    let nmstate: Value = serde_json::from_str(recorded.expose_secret()).unwrap();
+    assert_eq!(nmstate["interfaces"][1]["vlan"]["base-iface"], "eno1");
+
+    let mut unrecorded = with_vlan(Setup::DEAD_MASTER, 14);
+    old_host(&mut unrecorded).hardware.nics.clear();
+    mentions(
+        &refusal(&unrecorded, Code::NetworkUnfit).evidence,
+        &["a VLAN's interface by its MAC"],
+    );
+    unrecorded.survey.profile.identity.version = Version(4, 22);
+    unrecorded.plan();
+}
+
+#[test]
+fn on_another_server_a_single_nic_is_chosen_by_its_own_mac() {
+    let nmstate = shown(&speaking(
+        Setup::DEAD_MASTER.onto(Replacement::NewServer),
+        make_static,
+    ));
+    let nic = &nmstate["interfaces"][0];
+    assert_eq!(
+        (&nic["identifier"], &nic["mac-address"]),
+        (&json!("mac-address"), &json!("00:00:5e:00:53:08"))
+    );
+}

@@ -1,0 +1,78 @@
+//! Whether a pool's own controller would do what is asked of it.
+
+use serde_json::{Value, json};
+
+use super::super::fixture::Fixture;
+use super::super::parts::{Parts, name};
+use super::super::setup::Setup;
+use super::mentions;
+use crate::model::group::{Group, Scope};
+use crate::model::labels::Labels;
+use crate::model::objects::{Machine, Role};
+use crate::model::target::Kind;
+use crate::platform::cluster_api;
+use crate::safety::pool::not_remediated;
+use crate::workflow::add::Addition;
+
+/// Why the first of three Machines would not be replaced under a health check with this spec.
+fn objection(spec: Value, change: fn(&mut Machine)) -> Option<String> {
+    let mut machines = [1, 2, 3].map(|n| Parts::new(n, &name(n), Role::Master, n).machine);
+    change(&mut machines[0]);
+    let check =
+        cluster_api::health_check(&json!({"metadata": {"name": "masters"}, "spec": spec})).unwrap();
+    not_remediated(&machines[0], &machines, &[check]).map(|finding| finding.evidence)
+}
+
+#[test]
+fn a_health_check_that_would_not_delete_the_machine_is_refused() {
+    assert_eq!(objection(json!({"maxUnhealthy": "40%"}), |_| {}), None);
+    let template = json!({"kind": "Metal3RemediationTemplate", "name": "reboot"});
+    for (spec, why) in [
+        (json!({"remediationTemplate": template}), "power-cycle"),
+        (
+            json!({"remediation": {"templateRef": template}}),
+            "power-cycle",
+        ),
+        (json!({"maxUnhealthy": "30%"}), "fewer unhealthy"),
+        (
+            json!({"remediation": {"triggerIf": {"unhealthyLessThanOrEqualTo": 0}}}),
+            "fewer unhealthy",
+        ),
+    ] {
+        mentions(&objection(spec, |_| {}).unwrap(), &[why]);
+    }
+    let skipped = objection(json!({}), |machine| {
+        machine
+            .meta
+            .annotations
+            .insert("cluster.x-k8s.io/skip-remediation".into(), String::new());
+    });
+    mentions(&skipped.unwrap(), &["skip-remediation"]);
+}
+
+#[test]
+fn an_open_run_on_a_pool_with_a_longer_name_is_not_this_ones() {
+    let group = Group {
+        scope: Scope::MachineApi,
+        pool: super::super::parts::meta(Kind::MachineSet, "", "gpu-large", 0)
+            .target(Kind::MachineSet),
+        owner: String::new(),
+        from: 1,
+        to: 2,
+        staying: Vec::new(),
+        arrivals: 1,
+        hosts: Vec::new(),
+        set_manifest: None,
+        labels: Labels::new(),
+        taints: Vec::new(),
+    };
+    let survey = Fixture::new(Setup::SET_WORKER).survey;
+    let concerns = |pool: &str| {
+        Addition {
+            pool: Some(pool.into()),
+            ..Addition::default()
+        }
+        .concerns(&group, &survey)
+    };
+    assert_eq!([concerns("gpu-large"), concerns("gpu")], [true, false]);
+}

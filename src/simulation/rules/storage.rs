@@ -1,0 +1,128 @@
+//! Volumes that a replacement would delete or wipe, though their disks are sound.
+
+use serde_json::{Value, json};
+
+use super::super::fixture::Fixture;
+use super::super::setup::{Health, Setup};
+use super::{blocks, mentions, no_finding, refusal, warning};
+use crate::model::action::Action;
+use crate::model::facts::Fact;
+use crate::model::finding::Code;
+use crate::model::names::NodeName;
+use crate::model::plan::Step;
+use crate::model::storage::LocalVolume;
+use crate::model::target::Kind;
+use crate::model::version::Version;
+use crate::platform::storage::{local_storage_wipes, local_volume, lvms_wipes};
+
+fn volume(key: &str, class: &str, more: Value) -> Fact<Vec<LocalVolume>> {
+    let here =
+        json!({"matchExpressions": [{"key": key, "operator": "In", "values": ["worker-6"]}]});
+    let raw = json!({
+        "metadata": {"name": "pv-1", "annotations": more["annotations"]},
+        "spec": {
+            "claimRef": {"namespace": "db", "name": "data"}, "storageClassName": class, "csi": more["csi"],
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
+        },
+    });
+    Fact::Present(vec![local_volume(&raw).unwrap()])
+}
+
+fn lvms_volume() -> Fact<Vec<LocalVolume>> {
+    volume(
+        "topology.topolvm.io/node",
+        "lvms-vg1",
+        json!({"csi": {"driver": "topolvm.io"}}),
+    )
+}
+
+#[track_caller]
+fn needs_consent(f: &mut Fixture, phrases: &[&str]) {
+    let finding = refusal(f, Code::DataLoss);
+    mentions(&finding.evidence, phrases);
+    mentions(&finding.next, &["--accept-data-loss"]);
+    f.request.waivers.accept_data_loss = true;
+    mentions(&warning(f, Code::DataLoss).evidence, phrases);
+}
+
+#[test]
+fn lvms_claims_are_listed_and_need_consent() {
+    let mut f = Fixture::new(Setup::SET_WORKER);
+    f.survey.facts.volumes = lvms_volume();
+    needs_consent(&mut f, &["pv-1 (db/data)", "LVMS"]);
+}
+
+#[test]
+fn a_claim_that_comes_after_the_plan_stops_the_run_before_the_node_goes() {
+    let live = Fixture::new(Setup::SET_WORKER.health(Health::Alive))
+        .start()
+        .at(Step::Drain)
+        .until(|run| run.world.workload.is_none());
+    blocks(
+        live.decide_if(|facts| facts.volumes = lvms_volume()),
+        Code::DataLoss,
+    );
+    let dead = Fixture::new(Setup::SET_WORKER)
+        .start()
+        .before(|action| matches!(action, Action::DeleteOld(old) if old.kind == Kind::Node));
+    blocks(
+        dead.decide_if(|facts| facts.volumes = lvms_volume()),
+        Code::DataLoss,
+    );
+}
+
+#[test]
+fn volumes_that_cannot_be_read_are_not_no_volumes() {
+    let mut f = Fixture::new(Setup::SET_WORKER);
+    f.survey.facts.volumes = Fact::Unknown("persistentvolumes is forbidden".into());
+    refusal(&f, Code::ClusterUnreadable);
+}
+
+#[test]
+fn an_lvms_wipe_fires_again_from_4_20_or_under_a_new_name() {
+    let class =
+        json!({"name": "vg1", "deviceSelector": {"forceWipeDevicesAndDestroyAllData": true}});
+    let raw =
+        json!({"metadata": {"name": "disks"}, "spec": {"storage": {"deviceClasses": [class]}}});
+    let mut f = Fixture::new(Setup::SET_WORKER);
+    f.survey.forced_wipes = Fact::Present(lvms_wipes(&raw).unwrap());
+    refusal(&f, Code::DataLoss);
+    f.survey.profile.identity.version = Version(4, 19);
+    no_finding(&f, Code::DataLoss);
+    (f.request.new_name, f.request.waivers.trust_name) =
+        (Some(NodeName::trusted("worker-60")), true);
+    needs_consent(&mut f, &["LVMCluster disks", "worker-60"]);
+}
+
+#[test]
+fn a_local_volumes_wipe_is_refused_on_the_nodes_that_it_selects() {
+    let selecting = |node: &str| {
+        let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
+        let raw = json!({"metadata": {"name": "disks"}, "spec": {
+            "nodeSelector": {"nodeSelectorTerms": [term]},
+            "storageClassDevices": [{"storageClassName": "local", "forceWipeDevicesAndDestroyAllData": true}],
+        }});
+        let mut f = Fixture::new(Setup::SET_WORKER);
+        f.survey.facts.volumes = volume("kubernetes.io/hostname", "local", Value::Null);
+        f.survey.forced_wipes = Fact::Present(local_storage_wipes(&raw).unwrap());
+        f
+    };
+    no_finding(&selecting("worker-7"), Code::DataLoss);
+    needs_consent(
+        &mut selecting("worker-6"),
+        &["LocalVolume disks", "pv-1 (db/data)"],
+    );
+}
+
+#[test]
+fn a_root_hint_for_a_volumes_disk_is_refused() {
+    let mut f = Fixture::new(Setup::SET_WORKER);
+    let id = json!({"annotations": {"storage.openshift.com/device-id": "ata-SAMSUNG_DATA6"}});
+    f.survey.facts.volumes = volume("kubernetes.io/hostname", "local", id);
+    mentions(
+        &warning(&f, Code::LocalVolumes).next,
+        &["released volume is erased"],
+    );
+    f.request.root = "serial=DATA6".parse().ok();
+    needs_consent(&mut f, &["serial=DATA6", "pv-1"]);
+}
