@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Starts a lab, kills a master, replaces it with the real program, and cleans up.
+# Starts a lab like a telco site, onboards it, kills a master, replaces it with the real program, and cleans up.
 set -euo pipefail
 
 bin=$(cd "${1:?usage: demo.sh FOLDER-WITH-THE-PROGRAMS}" && pwd)
@@ -12,15 +12,17 @@ show() {
 }
 
 export PATH=$bin:$PATH XDG_STATE_HOME=$dir
-show lab up --dir "$dir/lab" --owner-pid $$
+show lab up --dir "$dir/lab" --scenario telco --owner-pid $$
 # shellcheck disable=SC1091
 source "$dir/lab/env"
 
+show replace-node onboard --inventory "$dir/lab/hosts.csv" --yes
+show replace-node check
 show lab fault kill cu-master2
 show replace-node status
 show replace-node cu-master2 --yes
 show replace-node status
-show kubectl get nodes
+show kubectl get nodes --output wide
 show etcdctl endpoint health
 
 if [ -s "$dir/lab/harm.log" ]; then

@@ -303,7 +303,7 @@ mod tests {
     fn a_request_that_its_health_check_timed_out_says_how_to_ask_again() {
         let annotations =
             serde_json::json!({"remediation.medik8s.io/nhc-timed-out": "2030-01-01T00:00:00Z"});
-        let raw = serde_json::json!({"metadata": {"name": "w1", "namespace": "ops", "annotations": annotations}, "spec": {}});
+        let raw = serde_json::json!({"metadata": {"name": "w1", "namespace": "ops", "annotations": annotations}, "spec": {"nodeName": "w1"}});
         let request = Replacement::parse(&raw).unwrap();
         let words = request.withdrawal();
         assert!(
