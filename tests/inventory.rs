@@ -75,6 +75,7 @@ fn one_stray_latin_1_byte_in_utf_8_is_named_and_changes_no_password() {
     let stray = format!("line {}", clean.lines().count() + 1);
     read([clean.as_bytes(), b"# caf\xe9\n"].concat()).says(2, &[&stray, "another encoding"]);
 }
+
 #[test]
 fn a_sloppy_table_equals_a_clean_one() {
     let sloppy = "Rack 1; servers;;\n\n\

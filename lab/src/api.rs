@@ -255,6 +255,7 @@ impl Api {
         self.store.refresh(kind, &stored);
         Ok(())
     }
+
     /// Writes `new` whole; this fails if the object has changed since it was read.
     pub async fn put(&self, kind: Kind, new: &Value, subresource: &str) -> Result<Value> {
         let path = kind.path_of(new) + subresource;

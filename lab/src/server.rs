@@ -82,6 +82,7 @@ impl Install {
         self.uplink.as_ref().map(|uplink| uplink.ip)
     }
 }
+
 #[derive(Default)]
 pub struct State {
     pub power: Power,

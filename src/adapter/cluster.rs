@@ -74,6 +74,7 @@ impl ApiError {
         matches!(self, Self::Forbidden(_) | Self::Rejected(_))
     }
 }
+
 /// Where to find the cluster, as kubectl's flags say it.
 #[derive(Clone, Debug, Default)]
 pub struct Source {
@@ -171,6 +172,7 @@ pub fn viewed<T>(
 ) -> Result<T, ApiError> {
     view(raw).map_err(|why| ApiError::Malformed(format!("{}: {why}", raw.meta().target(kind))))
 }
+
 fn encode(text: &str) -> String {
     let escape = |byte: u8| match byte {
         b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b'_' | b'~' => {
@@ -252,6 +254,7 @@ impl Cluster {
                 .store(offset.unwrap_or(0), Ordering::Relaxed);
         }
     }
+
     /// Whether the last answer was a 401.
     pub fn login_refused(&self) -> bool {
         self.0.refused.load(Ordering::Relaxed)
@@ -468,6 +471,7 @@ impl Cluster {
             .await?;
         listed.into_iter().collect()
     }
+
     pub async fn create(&self, kind: Kind, object: &Value) -> Result<Value, ApiError> {
         let namespace = object.text("/metadata/namespace");
         let (cluster, resource) = self.route(kind, namespace).await?;

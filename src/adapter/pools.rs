@@ -41,6 +41,7 @@ pub fn watched(scope: &Scope) -> Vec<Query> {
 fn whole(raw: &Value) -> Parsed<Value> {
     Ok(raw.clone())
 }
+
 impl Cluster {
     async fn cluster_api_pools(
         &self,

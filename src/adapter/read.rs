@@ -26,6 +26,7 @@ fn both<T: Clone>(one: Fact<Vec<T>>, other: Fact<Vec<T>>) -> Fact<Vec<T>> {
         (Err(unknown), _) | (_, Err(unknown)) => Fact::Unknown(unknown.0),
     }
 }
+
 impl Cluster {
     /// A kind that every supported cluster has: if it is not served, the API is in trouble.
     async fn required<T>(&self, query: Query, view: impl Fn(&Value) -> Parsed<T>) -> Fact<Vec<T>> {
@@ -240,6 +241,7 @@ impl Cluster {
         })
         .await
     }
+
     pub async fn csrs(&self) -> Fact<Vec<Csr>> {
         self.required(Query::all(Kind::CertificateSigningRequest, ""), csr::csr)
             .await

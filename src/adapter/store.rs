@@ -116,6 +116,7 @@ impl Stored {
             || (secret.annotation(RECORD) == Some(&plan.slot) && secret.created <= self.created)
     }
 }
+
 impl Store {
     async fn list(&self, record: &str) -> Result<Records, StoreError> {
         let query = records(self.0.home().await?, Kind::ConfigMap, record);

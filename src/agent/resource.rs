@@ -263,6 +263,7 @@ impl Replacement {
             "The request expired before it was approved: its NodeHealthCheck timed it out. Nothing was changed. To have it ask again, run `oc -n {namespace} delete nodereplacement {name}`."
         )
     }
+
     /// A health check's resource is deleted by the run's own success: it goes with the old
     /// Machine, or once the new Node is Ready. So that calls off only what can still be undone.
     pub fn calls_off(&self, journal: &Journal) -> bool {

@@ -58,6 +58,7 @@ pub fn readable(records: Records, ui: Ui) -> Vec<Stored> {
     }
     records.runs
 }
+
 impl Session {
     pub async fn open(args: &ClusterArgs, run: RunArgs, ui: Ui) -> Result<Self, Failure> {
         Ok(Self {

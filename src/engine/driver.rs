@@ -191,6 +191,7 @@ impl Driver<'_> {
     pub(super) fn now(&self) -> Time {
         self.lease.store().0.now()
     }
+
     /// Drives the run to `goal`, renewing its lease all the while.
     pub(super) async fn drive(&self, goal: Goal) -> Result<(), Stop> {
         tokio::select! {

@@ -342,7 +342,7 @@ impl Intake {
             match job {
                 Job::Remove => Reports::pods_only(cluster, chain, facts).await,
                 _ => {
-                    let addresses = sources::static_addresses(request, named, &old_secrets);
+                    let addresses = sources::static_addresses(request, chain, named, &old_secrets);
                     self.reports.survey(cluster, chain, facts, addresses).await
                 }
             }

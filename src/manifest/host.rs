@@ -51,6 +51,7 @@ pub fn meta_data_secret(name: &str, namespace: &str, text: &SecretString) -> Val
         json!({"metaData": STANDARD.encode(text.expose_secret())}),
     )
 }
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HostSpec {

@@ -40,6 +40,7 @@ pub fn meta_data_secret(plan: &Plan, new: &New, text: &SecretString) -> Option<V
         plan,
     ))
 }
+
 /// The new host, reserved from its first moment so that no waiting Machine takes it.
 pub fn host(new: &New, run: &RunId) -> Value {
     let mut manifest = host::host(&HostSpec {

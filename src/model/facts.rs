@@ -121,6 +121,7 @@ impl Endpoints {
         })
     }
 }
+
 /// Everything a step may decide on. What the step does not need stays Unknown.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {

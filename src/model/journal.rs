@@ -135,6 +135,7 @@ pub struct Evictee {
     /// Its owner, or else its name: what a pod that comes back in its place has in common with it.
     pub origin: String,
 }
+
 /// A journal, or a finished run's record, that cannot be read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DamagedRecord {
@@ -176,6 +177,7 @@ impl DamagedRecord {
         )
     }
 }
+
 /// Something learned that cannot be observed again.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Note {
@@ -275,6 +277,7 @@ impl Journal {
             .as_ref()
             .is_some_and(|backup| now.since(backup.taken) > minutes(60))
     }
+
     pub fn held(&self, hold: &Hold) -> Option<&OpenHold> {
         self.holds.iter().find(|open| open.hold == *hold)
     }

@@ -88,6 +88,7 @@ impl NodeName {
 pub fn short(name: &str) -> &str {
     name.split('.').next().unwrap_or(name)
 }
+
 impl RunId {
     /// The `consumerRef` name under which the run keeps Machines off a host.
     pub fn placeholder(&self) -> String {

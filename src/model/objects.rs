@@ -208,6 +208,7 @@ impl ConfigPool {
             })
     }
 }
+
 impl Node {
     pub fn name(&self) -> NodeName {
         NodeName::trusted(&self.meta.name)

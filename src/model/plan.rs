@@ -260,6 +260,7 @@ impl New {
     pub fn has_root(&self, root: &RootHints) -> bool {
         self.root == *root || self.root_given.as_ref() == Some(root)
     }
+
     pub fn machine_decoration(&self) -> (&Labels, &[Taint]) {
         match &self.on_machine {
             Some(own) => (&own.labels, &own.taints),

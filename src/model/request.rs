@@ -46,6 +46,7 @@ impl Request {
     pub fn names_old_bmc(&self) -> bool {
         self.old_bmc_address.is_some() || self.old_login.is_some() || self.login.is_some()
     }
+
     /// Whether it says how to install a server, which only we could act on.
     pub fn describes_server(&self) -> bool {
         let bmc = self.bmc_address.is_some() || self.old_bmc_address.is_some();
@@ -97,6 +98,7 @@ impl Waivers {
         self.trust_name |= more.trust_name;
     }
 }
+
 /// kubectl drain's options, under its names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -90,6 +90,7 @@ pub fn not_remediated(
         )
     }
 }
+
 /// Whether the pool has just the Machines that it wants, none of them on its way out.
 pub fn unsettled(pool: &PoolView, machines: &[Machine]) -> Option<Finding> {
     let own = || machines.iter().filter(|machine| pool.has(machine));

@@ -60,6 +60,7 @@ pub fn alarm(etcd: &Etcd) -> Option<Finding> {
         "For NOSPACE, follow OpenShift's \"Defragmenting etcd data\". For CORRUPT, stop that member. Then run `etcdctl alarm disarm`.",
     ))
 }
+
 /// Whether every control-plane node runs the latest revision, so that none is about to restart.
 pub fn rolled_out(rollout: &Rollout, nodes: &[Node]) -> Decision {
     let (component, latest) = (&rollout.component, rollout.latest);

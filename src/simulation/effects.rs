@@ -40,6 +40,7 @@ impl Effect<'_> {
             "the run goes on with someone else's host",
         )
     }
+
     fn may_destroy(&self) -> Result<(), Harm> {
         self.backed_up()?;
         self.spare_free()?;

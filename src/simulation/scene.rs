@@ -322,6 +322,7 @@ impl Scene {
                 .collect(),
         }
     }
+
     fn rollout(&self, w: &World, component: &str, latest: u8, current: u8) -> Rollout {
         let entry = |parts: &Parts, current: u8| NodeRevision {
             node: parts.node.name(),

@@ -56,6 +56,7 @@ pub fn watch(s: Situation) -> Result<(), Pending> {
     }
     Ok(())
 }
+
 /// The old host, if Metal3 could power it. It never powers an unmanaged one, and cannot detach
 /// one that it is deleting.
 pub fn managed_host(s: Situation<'_>) -> Result<Option<&Host>, Pending> {

@@ -85,6 +85,7 @@ pub fn configured(s: Situation, node: &Node) -> Result<(), Pending> {
         _ => Ok(()),
     }
 }
+
 /// The node that the run leaves behind: Ready, and with the plan's labels and taints.
 fn ready_node(s: Situation<'_>) -> Result<&Node, Pending> {
     let node = if s.plan().new.is_some() {

@@ -50,6 +50,7 @@ pub fn not_dead(request: &Request, plan: &Plan, nodes: &Fact<Vec<Node>>) -> Opti
         Err(unknown) => Some(unknown.into()),
     }
 }
+
 /// The BMCs that have to be asked again: the old one, and the new one.
 pub fn endpoints(
     request: &Request,
@@ -427,6 +428,7 @@ impl Amendment<'_> {
         let nodes = self.survey.facts.nodes.all().unwrap_or_default().iter();
         nodes.filter(move |node| leaving.is_none_or(|old| old.name != node.name()))
     }
+
     fn draft(&self, out: &mut Assessment) -> Option<Plan> {
         let (request, s) = (self.request, self.situation());
         let mut plan = relaxed(&self.journal.plan, request);

@@ -197,6 +197,7 @@ pub fn drainable(out: &mut Assessment, pods: &[Pod], facts: &Facts, options: &Dr
     out.findings
         .extend(drain::exhausted_budgets(&pods, budgets));
 }
+
 pub fn provisioning(out: &mut Assessment, survey: &Survey) {
     if survey.profile.provisioning_network.is_none() {
         out.block(
@@ -365,6 +366,7 @@ pub fn damaged(out: &mut Assessment, survey: &Survey, slot: &str) {
         out.add(record.finding(record.slot.as_deref() == Some(slot)));
     }
 }
+
 /// No two runs share a slot, a node or a host.
 pub fn no_other_run(out: &mut Assessment, survey: &Survey, plan: &Plan) {
     let names = plan.names();

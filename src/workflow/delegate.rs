@@ -208,6 +208,7 @@ pub fn needs(job: Job, group: &Group, pool: &PoolView, facts: &Facts) -> Vec<Nee
         .filter_map(|(needed, need)| needed.then_some(need))
         .collect()
 }
+
 impl<'a> Delegation<'a> {
     fn machine(&self) -> Result<&'a Machine, Finding> {
         let name = self.node.name();

@@ -51,6 +51,11 @@ pub fn row<'a>(request: &'a Request, name: &str) -> Option<&'a Server> {
         .find(|row| row.name.as_str() == name)
 }
 
+/// The old node's row, which may have its host's name: a node's is often fully qualified.
+pub fn own_row<'a>(request: &'a Request, chain: &Chain) -> Option<&'a Server> {
+    row(request, chain.name.as_str()).or_else(|| row(request, &chain.host?.meta.name))
+}
+
 /// Whether the request names a server to install, as opposed to leaving it at the old one.
 pub fn names_replacement(request: &Request) -> bool {
     request.bmc_address.is_some()
@@ -132,13 +137,13 @@ pub fn of_host(request: &Request, host: &Host, secrets: &HostSecrets) -> Option<
 }
 
 /// The main address of each set of network settings that the new host might get.
-pub fn static_addresses(request: &Request, named: Named, old: &HostSecrets) -> Vec<IpAddr> {
-    let rows = || {
-        named
-            .row
-            .into_iter()
-            .chain(row(request, request.node.as_str()))
-    };
+pub fn static_addresses(
+    request: &Request,
+    chain: &Chain,
+    named: Named,
+    old: &HostSecrets,
+) -> Vec<IpAddr> {
+    let rows = || named.row.into_iter().chain(own_row(request, chain));
     let texts = (request.network_data.iter().chain(&old.network))
         .chain(rows().flat_map(|row| &row.network_data));
     let first = |text: &SecretString| {
@@ -152,6 +157,7 @@ pub fn static_addresses(request: &Request, named: Named, old: &HostSecrets) -> V
         .chain(rows().filter_map(|row| row.network.address))
         .collect()
 }
+
 fn same_bmc(a: &BmcAddress, b: &BmcAddress) -> bool {
     a.endpoint() == b.endpoint()
 }
@@ -164,7 +170,7 @@ pub fn endpoints(
     named: Named,
     (old_secrets, spare_secrets): (&HostSecrets, &HostSecrets),
 ) -> (Option<Endpoint>, Option<Endpoint>) {
-    let old_row = row(request, request.node.as_str());
+    let old_row = own_row(request, chain);
     let describe = |address: BmcAddress, given: Option<&Login>| {
         let rows = [named.row, old_row].into_iter().flatten();
         let row = { rows }.find(|row| same_bmc(&row.bmc, &address));

@@ -221,7 +221,7 @@ impl Inputs<'_> {
         if spare.is_none() {
             servers::warn_if_on(out, chosen);
         }
-        let row = row.or(sources::row(request, chain.name.as_str()).filter(|_| chosen.same_server));
+        let row = row.or(sources::own_row(request, chain).filter(|_| chosen.same_server));
         let server = Described {
             request,
             row,

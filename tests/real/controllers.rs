@@ -112,7 +112,7 @@ fn a_denied_write_stops_the_run_at_once(lab: &Lab) {
         json!({"policyName": "freeze", "validationActions": ["Deny"]}),
     ));
     let allowed = || {
-        lab.try_kubectl(&["cordon", "cu-worker1", "--dry-run=server"])
+        lab.try_kubectl(&["label", "node", "cu-worker1", "a=b", "--dry-run=server"])
             .is_some()
     };
     eventually("the policy", || (!allowed()).then_some(()));

@@ -315,6 +315,7 @@ impl Lab {
         self.file("harm.log", "");
         log
     }
+
     pub fn power_calls(&self) -> Vec<String> {
         self.read("bmc.log")
             .lines()

@@ -67,6 +67,7 @@ impl Running {
         }
         peak / 1000
     }
+
     /// Sends a signal, such as `TERM`.
     pub fn signal(&self, name: &str) {
         let kill = Command::new("sh")

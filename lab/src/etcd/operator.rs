@@ -134,6 +134,7 @@ fn noticed_endpoints(lab: Lab) -> Value {
     let since = memory.endpoints_grew.get_or_insert_with(Instant::now);
     if since.elapsed() < gap { before } else { now }
 }
+
 /// `etcdcertsigner`: the Secrets come back for as long as the Node exists.
 async fn sign_certificates(lab: Lab) -> Result<()> {
     for node in lab.etcd_nodes() {

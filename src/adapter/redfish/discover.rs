@@ -339,6 +339,7 @@ impl Walk<'_> {
 fn same_path(a: &str, b: &str) -> bool {
     a.trim_end_matches('/') == b.trim_end_matches('/')
 }
+
 fn disk(drive: &Value) -> Disk {
     // Spelt as Linux does, since that is what root device hints are compared with.
     let wwn = items(&drive["Identifiers"]).find_map(|id| {

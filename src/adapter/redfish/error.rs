@@ -55,6 +55,7 @@ impl BmcError {
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::LoginRefused | Self::Status { code: 403, .. })
     }
+
     pub fn finding(&self, address: &BmcAddress) -> Finding {
         let bmc = address.authority();
         let (code, next) = match self {

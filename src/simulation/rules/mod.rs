@@ -81,6 +81,7 @@ fn no_finding(fixture: &Fixture, code: Code) {
 fn old_host(fixture: &mut Fixture) -> &mut Host {
     object(&mut fixture.survey.facts.hosts, "master-2")
 }
+
 #[track_caller]
 fn mentions(text: &str, parts: &[&str]) {
     for part in parts {
@@ -122,6 +123,7 @@ impl Run {
             }
         }
     }
+
     #[track_caller]
     fn before(self, wanted: impl Fn(&Action) -> bool) -> Self {
         self.until(|run| matches!(run.decide(), Move::Act(permit) if wanted(permit.action())))
