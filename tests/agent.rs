@@ -48,7 +48,7 @@ fn let_go(lab: &Lab, node: &str) {
     lab.kubectl(&["delete", "pdb", &format!("{node}-budget")]);
 }
 
-const HELD_UP: &str = "-budget";
+const HELD_UP: &str = "cannot yet evict";
 
 /// What kubectl says as the API server refuses.
 fn refusal(lab: &Lab, args: &[&str]) -> String {

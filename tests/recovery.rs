@@ -60,7 +60,11 @@ fn a_run_stops_for_what_only_a_person_knows_and_is_amended() {
     );
     lab.control(&["set", "kubelet-hostname", "spare-1", "spare-1.example.test"]);
     let stopped = lab.run(&[&command[..], &["--network-data", &nmstate]].concat());
-    stopped.says(1, &["[root-disk-unfit]", "/dev/sdb", "Open holds"]);
+    let root = lab.server("spare-1")["disks"][1]["serialNumber"].take();
+    stopped.says(
+        1,
+        &["[root-disk-unfit]", root.as_str().unwrap(), "Open holds"],
+    );
     assert_eq!(lab.server("spare-1")["installedDisk"], Value::Null);
     assert!(paused(&lab) && overridden(&lab));
     lab.changes_nothing(
@@ -224,7 +228,12 @@ fn a_target_that_recovers_is_left_alone_and_a_manual_attempt_is_finished() {
     });
     // That starts a rollout, and a run is refused while one of the two voters restarts.
     let mut run = eventually("a cluster steady enough to plan on", || {
-        let mut run = lab.spawn(&["cu-master2", "--yes"]);
+        let mut run = lab.spawn(&[
+            "cu-master2",
+            "--yes",
+            "--kubeconfig",
+            &lab.path("tap.kubeconfig"),
+        ]);
         let begun = eventually("a verdict", || {
             let (ended, begun) = (run.ended(), run.progress().contains("[ 1/12]"));
             (ended || begun).then_some(begun)
@@ -238,6 +247,9 @@ fn a_target_that_recovers_is_left_alone_and_a_manual_attempt_is_finished() {
     run.wait_for("Install the new node");
     lab.control(&["set", "degraded", "network", "on"]);
 
+    // It gets ten minutes, by the API server's clock.
+    run.wait_for("waiting for operators to recover: network");
+    lab.control(&["set", "clock-ahead", "610s"]);
     // etcd is whole, but that is no clean success.
     let ran = run.wait();
     ran.says(1, &["[manual-attempt]", "its Node is gone"]);

@@ -53,6 +53,11 @@ pub enum Knob {
         #[arg(value_parser = ["401", "500", "ok"])]
         answer: String,
     },
+    /// How far ahead the clock in the replies through tap.kubeconfig is, such as 600s
+    ClockAhead {
+        #[arg(value_parser = duration)]
+        time: Duration,
+    },
     /// Submit a bootstrap CSR for a machine that is not in the lab
     ForeignCsr { name: String },
 }
@@ -75,6 +80,7 @@ pub struct Settings {
     pub bmc_delay: Duration,
     pub degraded: HashSet<String>,
     pub api_failure: Option<u16>,
+    pub clock_ahead: Duration,
 }
 
 fn duration(text: &str) -> Result<Duration> {
@@ -140,6 +146,7 @@ pub async fn turn(lab: Lab, knob: Knob) -> Result<()> {
         }
         Knob::EtcdSize { megabytes } => etcd::fill(lab, i64::from(megabytes) * 1_000_000).await?,
         Knob::Api { answer } => lab.memory().settings.api_failure = answer.parse().ok(),
+        Knob::ClockAhead { time } => lab.memory().settings.clock_ahead = time,
         Knob::ForeignCsr { name } => certificates::submit_foreign(lab, &name).await?,
     }
     lab.api.store.wake();

@@ -5,6 +5,7 @@ use crate::model::action::{Decision, Pending, blocked, some_of, wait};
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::Evictee;
 use crate::model::objects::{Budget, Node, Object, Pod};
+use crate::model::plan::Job;
 use crate::model::request::DrainOptions;
 use crate::model::situation::Situation;
 use crate::model::time::Time;
@@ -220,7 +221,9 @@ pub fn drained(s: Situation, node: &Node) -> Decision {
     }
     let pods = some_of(returned.iter().map(|pod| pod.target()));
     let mut budgets = s.facts.budgets.all()?.iter();
-    match budgets.find(|budget| node.ready && returned.iter().any(|pod| budget.covers(pod))) {
+    // A node that is silent may still run it. Only a drain that powers nothing off can pass that by.
+    let serves = node.ready || s.plan().job != Job::Drain;
+    match budgets.find(|budget| serves && returned.iter().any(|pod| budget.covers(pod))) {
         Some(budget) => blocked(
             Code::DrainBlocked,
             format!(

@@ -30,7 +30,11 @@ pub fn root_disk<'a>(
     };
     match (&matching[..], &root.device_name) {
         ([only], _) => Ok(Some(only)),
-        ([], Some(name)) if disks.iter().any(|disk| may_have(name, disk)) => Ok(None),
+        ([], Some(name))
+            if within_reach(name, disks) && disks.iter().any(|disk| may_have(name, disk)) =>
+        {
+            Ok(None)
+        }
         _ => Err(Finding::blocker(
             Code::RootDiskUnfit,
             format!(
@@ -43,6 +47,13 @@ pub fn root_disk<'a>(
     }
 }
 
+/// Linux gives out `/dev/sdX` in order. A BMC's virtual drives may take two of the letters.
+fn within_reach(name: &str, disks: &[Disk]) -> bool {
+    match name.strip_prefix("/dev/sd").map(str::as_bytes) {
+        Some([letter @ b'a'..=b'z']) => usize::from(letter - b'a') < disks.len() + 2,
+        _ => true,
+    }
+}
 /// The kernel argument without which a system on `disk` does not boot.
 pub fn san_argument(disk: &Disk, disks: &[Disk]) -> Option<&'static str> {
     if disk.names().any(|name| name.contains("-iscsi-")) {

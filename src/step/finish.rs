@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{etcd, holds};
-use crate::model::action::{Action, Decision, Pending, act, some_of, wait};
+use crate::model::action::{Action, Change, Decision, Pending, act, some_of, wait};
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::Note;
 use crate::model::objects::{ConfigPool, Node, Object};
@@ -115,7 +115,6 @@ fn ready_node(s: Situation<'_>) -> Result<&Node, Pending> {
                 machine.target()
             ));
         }
-        configured(s, node)?;
     }
     if !node.ready {
         return wait(format!("waiting for {} to be Ready", node.meta.name));
@@ -216,6 +215,13 @@ pub fn finish(s: Situation) -> Decision {
         }
         decision => decision?,
     };
+    // Health checks stay paused for the second reboot, but etcd gets its guard back at once.
+    holds::close(s, |hold| {
+        matches!(hold.change, Change::QuorumOverride { .. })
+    })?;
+    if s.plan().new.is_some() {
+        configured(s, ready_node(s)?)?;
+    }
     holds::close(s, |_| true)?;
     if s.plan().etcd.is_some() {
         settled(s)?;

@@ -18,12 +18,7 @@ fn delete(s: Situation, object: &impl Object) -> Decision {
 
 fn delete_host(s: Situation, host: &Host) -> Decision {
     paused(host).map_or(Ok(()), Err)?;
-    if host.meta.deleting {
-        return wait(format!(
-            "waiting for the old host to go; {}",
-            host.condition()
-        ));
-    }
+
     // Deprovisioning would erase every disk's metadata, data disks included. A detached host is
     // deprovisioned too, if someone attaches it before it has gone.
     if host.cleans_disks && host.state != HostState::Unmanaged {
@@ -31,6 +26,12 @@ fn delete_host(s: Situation, host: &Host) -> Decision {
     }
     if host.detach_has_options {
         return act(Action::ClearDetachOptions(host.target()));
+    }
+    if host.meta.deleting {
+        return wait(format!(
+            "waiting for the old host to go; {}",
+            host.condition()
+        ));
     }
     delete(s, host)
 }

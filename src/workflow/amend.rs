@@ -16,6 +16,7 @@ use super::checks;
 use super::hardware::Described;
 use super::servers::{self, Chosen};
 use super::sources::{Endpoint, HostSecrets, Probe};
+use super::storage;
 use super::survey::{Assessment, Survey};
 use crate::manifest::replacement;
 use crate::model::bmc::{BmcAddress, Login, Trust};
@@ -23,7 +24,7 @@ use crate::model::finding::{Code, Finding};
 use crate::model::journal::Journal;
 use crate::model::objects::{Host, Node, Object, named, pinned};
 use crate::model::plan::{Fence, HostExtras, Network, New, Plan, Step};
-use crate::model::request::{Credentials, Request};
+use crate::model::request::{Credentials, Request, Waivers};
 use crate::model::situation::Situation;
 use crate::model::system::System;
 use crate::safety::identity::{Identity, Proof, compare, prove};
@@ -418,6 +419,31 @@ impl Amendment<'_> {
         Some(())
     }
 
+    /// Checks what the new node would overwrite or wipe, with its root disk and name as they now are.
+    fn check_data(&self, out: &mut Assessment, new: &New, waivers: Waivers) -> Option<()> {
+        let s = self.situation();
+        let hosts = out.keep(s.facts.hosts.all())?;
+        let own = pinned(hosts, new.spare.as_ref()).or(s.new_host().ok().flatten());
+        let inspected = own
+            .filter(|host| host.boot_mac == Some(new.boot_mac) && !host.hardware.disks.is_empty());
+        let former = s.old_host().ok().flatten().filter(|_| new.same_server);
+        let root = match inspected {
+            Some(host) => out.keep(fit::root_disk(&new.root, &host.hardware.disks, FIX))?,
+            // The old record does not have a disk that was swapped since.
+            None => {
+                former.and_then(|host| fit::root_disk(&new.root, &host.hardware.disks, FIX).ok()?)
+            }
+        };
+        let old = s.old().ok()?;
+        storage::installed(
+            out,
+            self.survey,
+            (&old.name, &old.node_labels),
+            (new, root),
+            waivers,
+        );
+        Some(())
+    }
     /// The nodes that will be running when the new one comes up.
     fn staying_nodes(&self) -> impl Iterator<Item = &Node> {
         let plan = &self.journal.plan;
@@ -508,6 +534,9 @@ impl Amendment<'_> {
                 );
             }
             new.name = name.clone();
+        }
+        if (&new.root, &new.name, &new.host) != (&before.root, &before.name, &before.host) {
+            self.check_data(out, new, plan.waivers);
         }
         if *new != before && new.spare.is_none() {
             new.host_manifest = Some(replacement::host(new, &plan.run));

@@ -59,16 +59,31 @@ pub struct Installed {
     /// Empty unless the node is running.
     devices: Vec<BlockDevice>,
     root: Option<OldRoot>,
+    /// Why a running node did not list its disks.
+    unreadable: Option<String>,
 }
 
 /// A running node's disk, with what only its host's record says of it.
 fn with_record(device: &BlockDevice, records: &[Disk]) -> BlockDevice {
-    let same = || records.iter().filter(|record| is_one(record, &device.disk));
-    let paths = same().flat_map(Disk::names).filter(|name| is_by_path(name));
+    let mut same: Vec<_> = records
+        .iter()
+        .filter(|record| is_one(record, &device.disk))
+        .collect();
+    // An enclosure's disks, or a drive's namespaces, may share a serial number.
+    if distinct(same.iter().copied()).len() > 1 {
+        same.retain(|record| record.size_bytes == device.disk.size_bytes);
+    }
+    if distinct(same.iter().copied()).len() > 1 {
+        return device.clone();
+    }
+    let paths = same
+        .iter()
+        .flat_map(|record| record.names())
+        .filter(|name| is_by_path(name));
     let disk = Disk {
         name: device.disk.name.clone(),
         alternate_names: paths.cloned().collect(),
-        ..same().next().unwrap_or(&device.disk).clone()
+        ..same.first().copied().unwrap_or(&device.disk).clone()
     };
     BlockDevice {
         disk,
@@ -93,21 +108,30 @@ impl Installed {
                 .map(|device| with_record(device, records)))
             .collect(),
             root: report.root().map(seen),
+            unreadable: None,
         }
     }
 
     pub fn of(chain: &Chain, node: &NodeSurvey, facts: &Facts) -> Self {
-        match node
-            .report_of(&chain.name)
-            .filter(|own| own.devices.is_ok())
-        {
-            Some(own) => Self::running(chain.host, own),
-            None => Self {
-                devices: Vec::new(),
-                root: chain
-                    .host
-                    .and_then(|host| recorded(host).or_else(|| inferred(chain, host, node, facts))),
-            },
+        let unreadable = match node.report_of(&chain.name).map(|own| (own, &own.devices)) {
+            Some((own, Ok(_))) => return Self::running(chain.host, own),
+            Some((_, Err(why))) => Some(why.clone()),
+            None => None,
+        };
+        let root = chain.host.and_then(|host| {
+            match (recorded(host), inferred(chain, host, node, facts)) {
+                // With what a sibling says of its kernel name.
+                (Some(own), Some(other)) if own.disk.name == other.disk.name => Some(OldRoot {
+                    disk: other.disk,
+                    ..own
+                }),
+                (own, other) => own.or(other),
+            }
+        });
+        Self {
+            devices: Vec::new(),
+            root,
+            unreadable,
         }
     }
 
@@ -128,11 +152,15 @@ impl Installed {
 }
 
 fn recorded(host: &Host) -> Option<OldRoot> {
-    let disk = fit::root_disk(host.installed_root.as_ref()?, &host.hardware.disks, "").ok()??;
+    let (hint, evidence) = match &host.installed_root {
+        Some(hint) => (hint, "Metal3 installed on it"),
+        None => (host.root.as_ref()?, "its host's root hint names it"),
+    };
+    let disk = fit::root_disk(hint, &host.hardware.disks, "").ok()??;
     Some(OldRoot {
         disk: disk.clone(),
         certainty: Certainty::Seen,
-        evidence: "Metal3 installed on it".into(),
+        evidence: evidence.into(),
     })
 }
 
@@ -269,7 +297,13 @@ impl Search<'_> {
             ));
         };
         let hint = hint_for(&old.disk, known);
-        match old.certainty {
+        // A disk that has only a kernel name may have another after the reboot.
+        let unsteady = hint.has_kernel_name() && self.live();
+        match if unsteady {
+            Certainty::Guessed
+        } else {
+            old.certainty
+        } {
             Certainty::Seen => {}
             Certainty::Inferred => out.warn(
                 Code::RootDiskInferred,
@@ -419,6 +453,25 @@ impl Search<'_> {
             );
             out.warn(Code::RootDiskMoved, evidence, "Wipe or remove the other disk before the installation, or choose it with --root-device.");
         }
+        if let Some(why) = self
+            .installed
+            .unreadable
+            .as_ref()
+            .filter(|_| distinct(self.known()).len() > 1)
+            && self
+                .installed
+                .root_disk()
+                .is_none_or(|root| elsewhere(&root))
+        {
+            let evidence = format!(
+                "The node did not say what {disk} holds, and is not known to run from it: {why}."
+            );
+            out.add(data_loss(
+                evidence,
+                "Check --root-device.",
+                self.server.request.waivers,
+            ));
+        }
         let own = self
             .installed
             .devices
@@ -451,13 +504,35 @@ impl Search<'_> {
             .root
             .as_ref()
             .or(row.and_then(|row| row.root.as_ref()));
-        let hint = match given
+        let mut hint = match given
             .or(host.and_then(|host| host.root.as_ref().or(host.installed_root.as_ref())))
         {
             Some(hint) => hint.clone(),
             None => self.unnamed(out)?,
         };
-        let disk = self.resolve(&hint)?;
+        let mut disk = self.resolve(&hint)?;
+        // A name that nothing ties to a disk is a poor bet against the disk that the node ran from.
+        if let Some(old) = self
+            .installed
+            .root_disk()
+            .filter(|_| disk.is_none() && hint.has_kernel_name())
+        {
+            let own = hint_for(old, self.known());
+            let evidence =
+                format!("Nothing shows which disk {hint} is, and the old root disk is {old}.");
+            if request.root.is_some() {
+                let next = format!(
+                    "Name it with --root-device {own}, or another by its serial number or WWN."
+                );
+                return Err(Finding::blocker(Code::RootDiskUnknown, evidence, next));
+            }
+            out.warn(
+                Code::RootDiskInferred,
+                format!("{evidence} That is used."),
+                "If it is another, name that with --root-device.",
+            );
+            (hint, disk) = (own, Some(old.clone()));
+        }
         let san_argument = disk.as_ref().and_then(|disk| self.san_argument(disk));
         // A BMC does not see a SAN.
         let present = san_argument.is_some() || self.present(out, &hint, disk.as_ref())?;

@@ -6,13 +6,14 @@ use crate::model::action::some_of;
 use crate::model::finding::Code;
 use crate::model::hardware::Disk;
 use crate::model::labels::Labels;
+use crate::model::names::NodeName;
 use crate::model::plan::New;
 use crate::model::request::Waivers;
 use crate::model::storage::LocalVolume;
 use crate::model::version::Version;
 use crate::safety::storage::{data_loss, listed, lvms_claims};
 
-fn labels(chain: &Chain) -> Labels {
+pub fn labels(chain: &Chain) -> Labels {
     chain
         .node
         .map(|node| node.meta.labels.clone())
@@ -51,21 +52,35 @@ pub fn taken_out(out: &mut Assessment, chain: &Chain, survey: &Survey, waivers: 
     }
 }
 
-/// What a new node, installed on `root`, would wipe.
+/// Whether a name under `/dev/disk/by-id` is that of the disk with this serial number or WWN, or
+/// of a partition or namespace on it.
+fn is_on_disk(device_id: &str, identifier: &str) -> bool {
+    let (id, identifier) = (device_id.to_lowercase(), identifier.to_lowercase());
+    let disk = id
+        .rsplit_once("-part")
+        .map_or(id.as_str(), |(disk, _)| disk);
+    let drive = disk.rsplit_once('_').map_or(disk, |(drive, _)| drive);
+    [disk, drive]
+        .iter()
+        .any(|name| name.ends_with(identifier.trim_start_matches("0x")))
+}
+
+/// What a new node, installed on `root`, would wipe of the volumes of node `old`.
 pub fn installed(
     out: &mut Assessment,
-    (chain, survey): (&Chain, &Survey),
-    new: &New,
-    root: Option<&Disk>,
+    survey: &Survey,
+    (old, labels): (&NodeName, &Labels),
+    (new, root): (&New, Option<&Disk>),
     waivers: Waivers,
 ) {
-    let own = volumes(chain, survey);
+    let all = survey.facts.volumes.all().unwrap_or_default().iter();
+    let own: Vec<_> = all.filter(|volume| volume.is_on(old, labels)).collect();
     // A selector may pick the node by its old labels, which come back, or by its new name.
-    let mut coming = labels(chain);
+    let mut coming = labels.clone();
     coming.extend(new.labels.clone());
     coming.insert("kubernetes.io/hostname".into(), new.name.to_string());
     // LVMS notes by name which nodes it has wiped, and from 4.20 forgets one whose Node is deleted.
-    let forgotten = new.name != chain.name || survey.profile.identity.version >= Version(4, 20);
+    let forgotten = new.name != *old || survey.profile.identity.version >= Version(4, 20);
     let wipes = out.keep(survey.forced_wipes.all()).unwrap_or_default();
     for wipe in wipes
         .iter()
@@ -89,26 +104,25 @@ pub fn installed(
             waivers,
         ));
     }
-    let identifiers = root
+
+    let hint = &new.root;
+    let recorded = root
         .into_iter()
-        .flat_map(|disk| [disk.serial.as_deref(), disk.full_wwn()])
-        .flatten();
-    let identifiers: Vec<_> = identifiers
-        .map(|id| id.trim_start_matches("0x").to_lowercase())
-        .collect();
+        .flat_map(|disk| [disk.serial.as_deref(), disk.full_wwn()]);
+    let named = [&hint.serial_number, &hint.wwn, &hint.wwn_with_extension].map(Option::as_deref);
+    let identifiers: Vec<_> = recorded.chain(named).flatten().collect();
+    let unidentified = new.same_server && identifiers.is_empty() && hint.device_name.is_some();
     let on_root = |volume: &&LocalVolume| {
-        (volume.device_id.as_ref()).is_some_and(|id| {
-            identifiers
-                .iter()
-                .any(|own| id.to_lowercase().ends_with(own))
-        })
+        (volume.device_id.as_ref())
+            .is_some_and(|id| unidentified || identifiers.iter().any(|own| is_on_disk(id, own)))
     };
     let overwritten = listed(own.iter().copied().filter(on_root));
     if !overwritten.is_empty() {
-        let evidence = format!("The root device {} is the disk of {overwritten}.", new.root);
+        let verb = if unidentified { "may be" } else { "is" };
+        let evidence = format!("The root device {hint} {verb} the disk of {overwritten}.");
         out.add(data_loss(
             evidence,
-            "Name another with --root-device.",
+            "Name the root disk by its serial number or WWN, with --root-device.",
             waivers,
         ));
     }

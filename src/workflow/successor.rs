@@ -320,11 +320,12 @@ impl Inputs<'_> {
             .as_ref()
             .map(|name| machine_manifest(name, &new, &labels, &annotations, run));
         checks::manifests(out, survey, &new);
+        let old = (&chain.name, &storage::labels(chain));
         storage::installed(
             out,
-            (chain, survey),
-            &new,
-            root.disk.as_ref(),
+            survey,
+            old,
+            (&new, root.disk.as_ref()),
             request.waivers,
         );
         Some(new)

@@ -134,7 +134,7 @@ fn a_denied_write_stops_the_run_at_once(lab: &Lab) {
 fn a_refused_bmc_login_is_tried_once(lab: &Lab) -> String {
     deploy(lab, "db", &["cu-worker1"], 1, 1);
     let mut run = lab.spawn(&["resume", "--yes"]);
-    run.wait_for("db-budget");
+    run.wait_for("cannot yet evict");
     let rotated = lab.file("rotated", "lab-secret-rotated");
     lab.control(&["set", "bmc-password", "cu-worker1", &rotated]);
     let logins = || {

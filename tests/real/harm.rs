@@ -66,7 +66,7 @@ fn a_claimed_host_is_not_rewritten_and_a_live_nodes_budget_is_not_bypassed() {
     deploy(&lab, "db", &["cu-worker1"], 1, 1);
     let pods = pods_on(&lab, "cu-worker1");
     let mut run = lab.spawn(&["resume", "--yes", "--amend", "--with=spare-2"]);
-    run.wait_for("db-budget");
+    run.wait_for("cannot yet evict");
     lab.fault("kubelet-stop", "cu-worker1");
     run.wait_for("--node-is-dead");
     assert_eq!(

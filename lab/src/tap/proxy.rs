@@ -96,6 +96,9 @@ async fn handle(lab: Lab, mut request: Request) -> Result<Response> {
     *response.status_mut() = answer.status();
     *response.headers_mut() = answer.headers().clone();
     response.headers_mut().remove(header::TRANSFER_ENCODING);
+    let now = k8s_openapi::jiff::Timestamp::now().checked_add(lab.memory().settings.clock_ahead)?;
+    let date = now.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
+    response.headers_mut().insert(header::DATE, date.parse()?);
     match upgrade {
         Some(client) if answer.status() == StatusCode::SWITCHING_PROTOCOLS => {
             tokio::spawn(async move {

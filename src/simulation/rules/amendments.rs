@@ -37,7 +37,8 @@ fn assess(run: &Run, change: impl FnOnce(&mut Request)) -> Assessment {
     let (request, staged) = (request(change), staged());
     let (old, new) = endpoints(&request, &run.journal.plan, &staged);
     let [old, new] = [old, new].map(|endpoint| Some(probe(&run.scene, &run.world, endpoint?)));
-    let survey = survey(&run.scene, &run.world);
+    let mut survey = survey(&run.scene, &run.world);
+    survey.facts.volumes = super::storage::on_device("ata-SAMSUNG_DATA6");
     Amendment {
         request: &request,
         journal: &run.journal,
@@ -221,4 +222,16 @@ fn localhost_is_never_accepted_as_the_new_name() {
 fn a_node_that_is_ready_is_not_declared_dead() {
     let run = Fixture::new(Setup::HEALTHY_MASTER).start().at(Step::Drain);
     refused(&run, Code::AmendRefused, |r| r.node_is_dead = true);
+}
+
+#[test]
+fn an_amended_root_disk_is_checked_for_volumes_like_the_first() {
+    let mut run = inspected(Setup::SET_WORKER);
+    refused(&run, Code::DataLoss, |r| r.root = "/dev/sdb".parse().ok());
+    refused(&run, Code::RootDiskUnfit, |r| {
+        r.root = "serial=NONE".parse().ok()
+    });
+    amend(&mut run, |r| {
+        (r.root, r.waivers.accept_data_loss) = ("/dev/sdb".parse().ok(), true)
+    });
 }

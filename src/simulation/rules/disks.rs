@@ -7,12 +7,14 @@ use super::{blocks, mentions, no_finding, object, old_host, refusal, warning};
 use crate::model::action::Action;
 use crate::model::finding::Code;
 use crate::model::hardware::{Disk, RootHints};
+use crate::model::names::HostName;
+use crate::model::server::Server;
 use crate::model::system::System;
 
 const VOLUME: &str = "0x6f4ee080123456f02c9a41b7d30e000d";
 
 /// As the Assisted Installer and 4.14 record them.
-fn by_path(disks: &mut [Disk]) {
+pub(super) fn by_path(disks: &mut [Disk]) {
     for (bay, disk) in disks.iter_mut().enumerate() {
         disk.name = Some(format!(
             "/dev/disk/by-path/pci-0000:18:00.0-scsi-0:0:{bay}:0"
@@ -182,4 +184,69 @@ fn a_san_root_that_only_inspection_shows_stops_the_install() {
         run.decide_if(|facts| two_paths(&mut object(&mut facts.hosts, "master-2").hardware.disks)),
         Code::RootOnSan,
     );
+}
+
+#[test]
+fn a_kernel_name_past_the_last_disk_is_wrong() {
+    let mut f = assisted(Setup::DEAD_MASTER);
+    f.request.root = "/dev/sdz".parse().ok();
+    refusal(&f, Code::RootDiskUnfit);
+}
+
+#[test]
+fn a_kernel_name_that_nothing_confirms_does_not_outrank_the_recorded_root() {
+    let mut f = assisted(Setup::DEAD_MASTER);
+    old_host(&mut f).root = Some(root_hint(2));
+    let mut row = Server::new(
+        HostName::trusted("master-2"),
+        super::super::parts::bmc_address(2).parse().unwrap(),
+    );
+    row.root = "/dev/sdb".parse().ok();
+    f.request.inventory = vec![row];
+    // A sibling runs from /dev/sda, so /dev/sdb is not known to be any disk.
+    mentions(
+        &warning(&f, Code::RootDiskInferred).evidence,
+        &["/dev/sdb", "ROOT2"],
+    );
+    assert_eq!(planned(&f), root_hint(2));
+    f.request.root = "/dev/sdb".parse().ok();
+    mentions(&refusal(&f, Code::RootDiskUnknown).next, &["serial=ROOT2"]);
+    f.request.root = "serial=DATA2".parse().ok();
+    warning(&f, Code::RootDiskMoved);
+}
+
+#[test]
+fn a_live_node_that_does_not_list_its_disks_may_hold_data_on_any_but_its_root() {
+    let mut f = Fixture::new(Setup::HEALTHY_MASTER);
+    f.node.reports[0].devices = Err("`lsblk` failed".into());
+    f.plan();
+    f.request.root = "serial=DATA2".parse().ok();
+    mentions(
+        &refusal(&f, Code::DataLoss).evidence,
+        &["DATA2", "`lsblk` failed"],
+    );
+}
+
+#[test]
+fn of_two_disks_with_one_serial_number_the_root_is_told_by_its_size_or_not_at_all() {
+    let twins = |root_size: u64| {
+        let mut f = assisted(Setup::HEALTHY_MASTER);
+        let shared = |disk: &mut Disk, size| {
+            (disk.serial, disk.size_bytes) = (Some("SHARED".into()), Some(size))
+        };
+        for (bay, size) in [1920 << 30, root_size].into_iter().enumerate() {
+            shared(&mut old_host(&mut f).hardware.disks[bay], size);
+            let device = &mut f.node.reports[0].devices.as_mut().unwrap()[bay];
+            shared(&mut device.disk, size);
+            (device.root, device.bootable) = (bay == 1, bay == 1);
+        }
+        f
+    };
+    assert!(
+        planned(&twins(480 << 30))
+            .device_name
+            .unwrap()
+            .ends_with("0:0:1:0")
+    );
+    refusal(&twins(1920 << 30), Code::RootDiskUnknown);
 }

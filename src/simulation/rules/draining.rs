@@ -243,6 +243,7 @@ fn a_pod_that_comes_back_is_evicted_once_and_holds_the_drain_only_under_a_budget
     let protected = run.decide_past_notes(|facts| {
         returned(facts);
         facts.budgets = Fact::Present(vec![budget("web")]);
+        object(&mut facts.nodes, "worker-6").ready = false;
     });
     mentions(
         &blocks(protected, Code::DrainBlocked).evidence,

@@ -4,7 +4,7 @@ use super::super::fixture::{Fixture, Run};
 use super::super::setup::Setup;
 use super::{object, value, waits};
 use crate::engine::Move;
-use crate::model::action::Action;
+use crate::model::action::{Action, Change};
 use crate::model::facts::Fact;
 use crate::model::labels::Selector;
 use crate::model::objects::{ConfigPool, NodeConfig};
@@ -59,5 +59,22 @@ fn a_machine_that_is_never_linked_has_its_repair_named() {
     waits(
         run.decide_if(|facts| object(&mut facts.machines, "workers-fresh").node = None),
         "restart nodelink",
+    );
+}
+
+#[test]
+fn etcd_gets_its_guard_back_though_the_pool_never_settles() {
+    let run = ready(Setup::DEAD_MASTER);
+    let stuck = run.decide_if(|facts| {
+        let pool = ConfigPool {
+            name: "master".into(),
+            selector: Some(Selector::default()),
+            paused: false,
+            config: "never".into(),
+        };
+        facts.config_pools = Fact::Present(vec![pool]);
+    });
+    assert!(
+        matches!(super::action(stuck), Action::Release(hold) if matches!(hold.change, Change::QuorumOverride { .. }))
     );
 }

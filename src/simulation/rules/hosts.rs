@@ -63,6 +63,11 @@ fn a_detached_host_has_cleaning_turned_off_and_its_delay_cleared_before_it_is_de
     let delayed =
         run.decide_if(|facts| object(&mut facts.hosts, "master-2").detach_has_options = true);
     assert!(matches!(action(delayed), Action::ClearDetachOptions(_)));
+    // Someone else has deleted it.
+    run.world.old_host.as_mut().unwrap().deleting = true;
+    let held =
+        run.decide_if(|facts| object(&mut facts.hosts, "master-2").detach_has_options = true);
+    assert!(matches!(action(held), Action::ClearDetachOptions(_)));
 }
 
 #[test]

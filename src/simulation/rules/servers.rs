@@ -193,6 +193,9 @@ fn the_node_of_an_old_server_that_came_on_is_named() {
     run.world.old_node = Some(super::super::world::Node::new(
         super::super::world::Id::Namesake,
     ));
+    (run.world.power, run.world.system) = (true, super::super::world::System::Sound);
+    run.tick();
+    assert!(!run.world.power);
     mentions(
         &blocks(run.decide(), Code::ObjectRecreated).next,
         &["oc delete node master-2"],

@@ -114,15 +114,38 @@ fn a_local_volumes_wipe_is_refused_on_the_nodes_that_it_selects() {
     );
 }
 
+pub(super) fn on_device(id: &str) -> Fact<Vec<LocalVolume>> {
+    volume(
+        "kubernetes.io/hostname",
+        "local",
+        json!({"annotations": {"storage.openshift.com/device-id": id}}),
+    )
+}
+
 #[test]
-fn a_root_hint_for_a_volumes_disk_is_refused() {
+fn a_root_hint_for_the_disk_of_a_volume_is_refused() {
+    for id in [
+        "ata-SAMSUNG_DATA6",
+        "ata-SAMSUNG_DATA6-part5",
+        "nvme-SAMSUNG_DATA6_1",
+    ] {
+        let mut f = Fixture::new(Setup::SET_WORKER);
+        f.survey.facts.volumes = on_device(id);
+        mentions(
+            &warning(&f, Code::LocalVolumes).next,
+            &["released volume is erased"],
+        );
+        f.request.root = "serial=DATA6".parse().ok();
+        needs_consent(&mut f, &["serial=DATA6 is the disk of pv-1"]);
+    }
+}
+
+#[test]
+fn a_name_that_could_be_any_disk_is_refused_on_a_node_with_volumes() {
     let mut f = Fixture::new(Setup::SET_WORKER);
-    let id = json!({"annotations": {"storage.openshift.com/device-id": "ata-SAMSUNG_DATA6"}});
-    f.survey.facts.volumes = volume("kubernetes.io/hostname", "local", id);
-    mentions(
-        &warning(&f, Code::LocalVolumes).next,
-        &["released volume is erased"],
-    );
-    f.request.root = "serial=DATA6".parse().ok();
-    needs_consent(&mut f, &["serial=DATA6", "pv-1"]);
+    f.survey.facts.volumes = on_device("ata-SAMSUNG_DATA6");
+    let host = super::object(&mut f.survey.facts.hosts, "worker-6");
+    host.root = "/dev/sdb".parse().ok();
+    super::disks::by_path(&mut host.hardware.disks);
+    needs_consent(&mut f, &["/dev/sdb may be the disk of pv-1"]);
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{Change, Fleet, Subject, hazards, is_done};
 use crate::manifest::host::{network_secret, network_secret_name};
 use crate::manifest::{nmstate, render};
+use crate::model::disks::distinct;
 use crate::model::finding::{Code, Finding};
 use crate::model::hardware::RootHints;
 use crate::model::objects::DHCP_ANNOTATION;
@@ -74,9 +75,21 @@ fn root(
         return given.cloned();
     };
     let own = hint_for(running, &disks);
+    if own.has_kernel_name() && given.is_none() && distinct(&disks).len() > 1 {
+        let evidence = format!(
+            "the root disk of {name} is not recorded: nothing but its name {own} tells it from the others"
+        );
+        warnings.push(Finding::warning(
+            Code::RootDiskUnknown,
+            evidence,
+            "give its /dev/disk/by-path name in an inventory, and run this again",
+        ));
+        return None;
+    }
     match given.map(|given| (given, fit::root_disk(given, &disks, ""))) {
         Some((given, Ok(Some(disk)))) if disk == running && !given.has_kernel_name() => return Some(given.clone()),
         Some((_, Ok(Some(disk)))) if disk == running => {}
+Some((given, Ok(None))) if own.has_kernel_name() => return Some(given.clone()),
         Some((given, _)) => warnings.push(Finding::warning(
             Code::RootDiskMoved,
             format!("the inventory gives {given} as the root disk of {name}, but it runs from {running}, which is recorded instead"),
