@@ -34,14 +34,10 @@ pub fn keep_off(s: Situation) -> Decision {
 /// Keeps a retired server out of the cluster until the run ends. By now it may have been
 /// unplugged, so a BMC that does not answer holds nothing up.
 pub fn watch(s: Situation) -> Result<(), Pending> {
-    let on = matches!(&s.facts.server, Fact::Present(server) if server.power == Power::On);
-    if on && s.old_server_retired() && Guard::RightServer.check(s).is_ok() {
-        return act(Action::PowerOff);
-    }
     if let Some(node) = s.returned_node()? {
         let name = &node.meta.name;
         let bmc = match &s.old()?.fence {
-            Fence::Redfish(server) => format!(", at its BMC {}", server.bmc.authority()),
+            Fence::Redfish(server) => format!(" through its BMC at {}", server.bmc.authority()),
             Fence::Attested { .. } | Fence::StopEtcd | Fence::Delegated => String::new(),
         };
         return blocked(
@@ -50,11 +46,14 @@ pub fn watch(s: Situation) -> Result<(), Pending> {
                 "The old server has come on again, and has registered Node {name}, which has no host or Machine."
             ),
             format!(
-                "See that it is off{bmc}, run `oc delete node {name}`, then run `replace-node resume`."
+                "Power it off{bmc}, run `oc delete node {name}`, then run `replace-node resume`."
             ),
         );
     }
-
+    let on = matches!(&s.facts.server, Fact::Present(server) if server.power == Power::On);
+    if on && s.old_server_retired() && Guard::RightServer.check(s).is_ok() {
+        return act(Action::PowerOff);
+    }
     Ok(())
 }
 

@@ -177,7 +177,7 @@ fn huge_replies_from_many_bmcs_take_bounded_memory(lab: &Lab) {
     assert!(huge.len() > 3_900_000);
     let bmc = |_| {
         let huge = huge.clone();
-        Scripted::start(move |request| match request.path.ends_with("/Systems/A") {
+        Scripted::start(move |request| match request.path.contains("/Systems/A") {
             true => Reply::ok(&huge),
             false => enclosure(request),
         })
@@ -198,7 +198,7 @@ fn huge_replies_from_many_bmcs_take_bounded_memory(lab: &Lab) {
     assert!(bmcs.iter().all(|bmc| {
         bmc.requests()
             .iter()
-            .any(|request| request.path.ends_with("/Systems/A"))
+            .any(|request| request.path.contains("/Systems/A"))
     }));
     assert!((1..128).contains(&peak), "{peak} MB");
 }

@@ -194,11 +194,9 @@ fn the_node_of_an_old_server_that_came_on_is_named() {
         super::super::world::Id::Namesake,
     ));
     (run.world.power, run.world.system) = (true, super::super::world::System::Sound);
-    run.tick();
-    assert!(!run.world.power);
     mentions(
         &blocks(run.decide(), Code::ObjectRecreated).next,
-        &["oc delete node master-2"],
+        &["Power it off", "oc delete node master-2"],
     );
     let reported = crate::workflow::leftovers::unmanaged_nodes(&run.scene.facts(&run.world));
     mentions(&reported[0].evidence, &["no host and no Machine: master-2"]);
