@@ -83,7 +83,6 @@ fn every_combination() {
                         health,
                         replacement,
                         host,
-                        ..Setup::DEAD_MASTER
                     };
                     let faults = if subject == Master { 1 } else { FAULTS };
                     match explore(setup, faults, Swap::FailsAtOnce) {
