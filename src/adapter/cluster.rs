@@ -1,32 +1,30 @@
 //! The Kubernetes API, with a deadline on every call and no retries of its own.
 
-use super::kubeconfig::Deadline;
-use crate::model::time::Time;
-use crate::platform::json::Parsed;
-use crate::platform::kind::resource;
-use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
-use kube::client::AuthError;
-use kube::core::Status;
-use std::path::PathBuf;
-use std::sync::atomic::AtomicI64;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
-use tokio::time::{sleep, timeout};
 
 use http::{Method, Request, header};
+use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
 use kube::Client;
+use kube::core::Status;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 
-use super::kubeconfig::{Loaded, load};
-pub use super::query::Query;
-use super::routing::Routes;
+use crate::adapter::api_error::ApiError;
+use crate::adapter::kubeconfig::{Deadline, Loaded, Source, load};
+use crate::adapter::query::Query;
 use crate::model::facts::Fact;
 use crate::model::target::{Kind, Target};
-use crate::platform::json::Raw;
+use crate::model::time::Time;
+use crate::platform::cluster_api;
+use crate::platform::json::{Parsed, Raw};
+use crate::platform::kind::{CAPI_GROUP, CAPI_VERSIONS, HOSTS_NAMESPACE, Resource, resource};
 use crate::platform::patch::Patch;
 
 /// A call that reaches a frozen etcd member hangs for 40 s, so it is better made again.
@@ -38,53 +36,11 @@ const PLUGIN_DEADLINE: Duration = Duration::from_secs(120);
 /// As client-go does, a read that is told to wait is made again this many times.
 const THROTTLED_RETRIES: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// Where runs are kept on a cluster that is not OpenShift.
+const PLAIN_HOME: &str = "kube-system";
 const PAGE: usize = 100;
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const WRITE_OPTIONS: &str = "fieldManager=replace-node&fieldValidation=Strict";
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("the API server does not accept the login (401)")]
-    Unauthorized,
-    #[error("{0}")]
-    Forbidden(String),
-    /// The API server says that this object does not exist.
-    #[error("{0}")]
-    NotFound(String),
-    /// Nothing is served at that path, which says nothing about any object.
-    #[error("the cluster does not serve {0}")]
-    NotServed(String),
-    #[error("{0}")]
-    Conflict(String),
-    #[error("{0}")]
-    Rejected(String),
-    #[error("{0}")]
-    Throttled(String),
-    /// An object that this release cannot make sense of.
-    #[error("{0}")]
-    Malformed(String),
-    /// No usable answer. A write may or may not have happened.
-    #[error("the API server is not answering: {0}")]
-    Unavailable(String),
-}
-
-impl ApiError {
-    /// Whether the same request would only be refused again.
-    pub fn is_final(&self) -> bool {
-        matches!(self, Self::Forbidden(_) | Self::Rejected(_))
-    }
-}
-
-/// Where to find the cluster, as kubectl's flags say it.
-#[derive(Clone, Debug, Default)]
-pub struct Source {
-    pub kubeconfig: Option<PathBuf>,
-    pub context: Option<String>,
-    pub impersonate: Option<String>,
-    pub impersonate_groups: Vec<String>,
-    /// The kubeconfig of the cluster that holds this one's Cluster API objects.
-    pub management: Option<PathBuf>,
-}
 
 #[derive(Clone)]
 pub struct Cluster(Arc<Inner>);
@@ -99,54 +55,10 @@ struct Inner {
     unanswered: AtomicU64,
     /// How many seconds the API server's clock is ahead of this machine's.
     clock_offset: AtomicI64,
-    routes: Routes,
-}
-
-/// An error with its causes, without the repeats that wrappers add.
-pub fn explain(error: &dyn std::error::Error) -> String {
-    let mut text = error.to_string();
-    let mut cause = error.source();
-    while let Some(error) = cause {
-        let more = error.to_string();
-        if !text.contains(&more) {
-            text = format!("{text}: {more}");
-        }
-        cause = error.source();
-    }
-    text
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        let status = match error {
-            kube::Error::Api(status) => status,
-            // A credential plugin's failure quotes its output, which may hold a token.
-            kube::Error::Auth(_) => return Self::Unauthorized,
-            kube::Error::Service(cause) if cause.is::<AuthError>() => return Self::Unauthorized,
-            kube::Error::Service(cause) => return Self::Unavailable(explain(&*cause)),
-            other => return Self::Unavailable(explain(&other)),
-        };
-        let message = status.message.clone();
-        let details = status.details.as_ref();
-        let mut causes = details.iter().flat_map(|details| &details.causes);
-        match status.code {
-            401 => Self::Unauthorized,
-            // Its pods are being deleted anyway.
-            403 if causes.any(|cause| cause.reason == "NamespaceTerminating") => {
-                Self::Throttled(message)
-            }
-            403 => Self::Forbidden(message),
-            404 if details.is_some_and(|d| !d.name.is_empty()) => Self::NotFound(message),
-            404 => Self::NotServed("that resource".into()),
-            409 => Self::Conflict(message),
-            400 | 405 | 413 | 415 | 422 => Self::Rejected(message),
-            429 => {
-                let cause = details.and_then(|details| details.causes.first());
-                Self::Throttled(cause.map_or(message, |cause| cause.message.clone()))
-            }
-            code => Self::Unavailable(format!("{code} {message}")),
-        }
-    }
+    management: Option<Cluster>,
+    /// By API group, since a provider moves to a new version in its own time.
+    versions: Mutex<BTreeMap<&'static str, &'static str>>,
+    home: OnceLock<&'static str>,
 }
 
 /// Its items stay text until each is looked at: as trees, a page of them takes megabytes.
@@ -173,14 +85,13 @@ pub fn viewed<T>(
     view(raw).map_err(|why| ApiError::Malformed(format!("{}: {why}", raw.meta().target(kind))))
 }
 
-fn encode(text: &str) -> String {
-    let escape = |byte: u8| match byte {
-        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b'_' | b'~' => {
-            char::from(byte).into()
-        }
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(escape).collect()
+fn encode(text: &str) -> PercentEncode<'_> {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
+    utf8_percent_encode(text, ESCAPED)
 }
 
 /// A failed read is Unknown, unless the cluster is allowed not to have the kind at all.
@@ -222,7 +133,9 @@ impl Cluster {
             refused: AtomicBool::new(false),
             unanswered: AtomicU64::new(0),
             clock_offset: AtomicI64::new(0),
-            routes: Routes::new(management),
+            management,
+            versions: Mutex::default(),
+            home: OnceLock::new(),
         })))
     }
 
@@ -230,8 +143,82 @@ impl Cluster {
         self.0.server.trim_end_matches('/')
     }
 
-    pub(super) fn routes(&self) -> &Routes {
-        &self.0.routes
+    /// The cluster that holds a kind, and the API version under which it serves it.
+    pub(super) async fn route(
+        &self,
+        kind: Kind,
+        namespace: &str,
+    ) -> Result<(&Self, Resource), ApiError> {
+        let mut resource = resource(kind);
+        let beside_machines = matches!(kind, Kind::BareMetalHost | Kind::Secret)
+            && namespace != PLAIN_HOME
+            && !namespace.starts_with("openshift-");
+        let managed = beside_machines || cluster_api::is_managed(kind);
+        let cluster = self
+            .0
+            .management
+            .as_ref()
+            .filter(|_| managed)
+            .unwrap_or(self);
+        if resource.group.ends_with(CAPI_GROUP) {
+            let versions = || {
+                self.0
+                    .versions
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+            };
+            let known = versions().get(resource.group).copied();
+            resource.version = match known {
+                Some(version) => version,
+                None => {
+                    let served = cluster.raw(&format!("/apis/{}", resource.group)).await?;
+                    let serves = |version: &&str| {
+                        served
+                            .items("/versions")
+                            .iter()
+                            .any(|item| item["version"] == *version)
+                    };
+                    let unknown = || {
+                        ApiError::NotServed(
+                            "a version of Cluster API that this release knows".into(),
+                        )
+                    };
+                    let version = CAPI_VERSIONS.into_iter().find(serves).ok_or_else(unknown)?;
+                    versions().insert(resource.group, version);
+                    version
+                }
+            };
+        }
+        Ok((cluster, resource))
+    }
+
+    /// Whether the kind's API group is installed. Anyone may ask, whereas a user with few
+    /// rights is refused a kind even if there is no such thing.
+    pub async fn serves(&self, kind: Kind, namespace: &str) -> Result<bool, ApiError> {
+        let (cluster, resource) = self.route(kind, namespace).await?;
+        match cluster.raw(&format!("/apis/{}", resource.group)).await {
+            Ok(_) => Ok(true),
+            Err(ApiError::NotServed(_)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Saves [`Cluster::home`] its question.
+    pub fn note_openshift(&self) {
+        self.0.home.get_or_init(|| HOSTS_NAMESPACE);
+    }
+
+    /// The namespace that holds journals and records.
+    pub async fn home(&self) -> Result<&'static str, ApiError> {
+        if let Some(home) = self.0.home.get() {
+            return Ok(home);
+        }
+        let home = if self.serves(Kind::ClusterVersion, "").await? {
+            HOSTS_NAMESPACE
+        } else {
+            PLAIN_HOME
+        };
+        Ok(self.0.home.get_or_init(|| home))
     }
 
     pub fn client(&self) -> Client {
@@ -241,13 +228,13 @@ impl Cluster {
 
     /// The time by the API server's clock, which stamps every object. A laptop's may be far off.
     pub fn now(&self) -> Time {
-        Time(super::process::now().0 + self.0.clock_offset.load(Ordering::Relaxed))
+        Time(crate::adapter::process::now().0 + self.0.clock_offset.load(Ordering::Relaxed))
     }
 
     fn note_clock(&self, date: &str) {
         if let Ok(theirs) = DateTimeParser::new().parse_timestamp(date) {
             // The header has whole seconds, and is as old as the reply.
-            let offset = Some(theirs.as_second() - super::process::now().0)
+            let offset = Some(theirs.as_second() - crate::adapter::process::now().0)
                 .filter(|offset| offset.abs() > 2);
             self.0
                 .clock_offset

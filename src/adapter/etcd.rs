@@ -1,12 +1,11 @@
 //! etcd, reached through the API server's port-forward or directly, one client to a member.
 
-use etcd_client::{AlarmAction, AlarmType};
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use etcd_client::{Channel, Client, SnapshotStreaming};
+use etcd_client::{AlarmAction, AlarmType, Channel, Client, SnapshotStreaming};
 use futures::future::join_all;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
@@ -14,7 +13,8 @@ use kube::Api;
 use tokio::sync::OnceCell;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
-use super::cluster::{ApiError, Cluster, explain};
+use crate::adapter::api_error::{ApiError, explain};
+use crate::adapter::cluster::Cluster;
 use crate::model::facts::{Etcd, Fact, Member};
 use crate::model::names::{MemberId, NodeName, Uid};
 use crate::model::objects::Node;

@@ -5,7 +5,8 @@ use kube::Api;
 use kube::api::AttachParams;
 use tokio::io::AsyncReadExt;
 
-use super::cluster::{ApiError, Cluster};
+use crate::adapter::api_error::ApiError;
+use crate::adapter::cluster::Cluster;
 use crate::model::target::Target;
 
 const OUTPUT_LIMIT: u64 = 256 << 20;

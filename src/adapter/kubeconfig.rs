@@ -14,8 +14,8 @@ use kube::{Client, Config};
 use tower::timeout::Timeout;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
-use super::cluster::{Source, explain};
-use super::proxy::{self, Protocol, Proxy};
+use crate::adapter::api_error::explain;
+use crate::adapter::proxy::{self, Protocol, Proxy};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -179,4 +179,15 @@ pub async fn load(source: &Source) -> Result<Loaded, String> {
         server,
         user: user.unwrap_or_else(|| "service account".into()),
     })
+}
+
+/// Where to find the cluster, as kubectl's flags say it.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub impersonate: Option<String>,
+    pub impersonate_groups: Vec<String>,
+    /// The kubeconfig of the cluster that holds this one's Cluster API objects.
+    pub management: Option<PathBuf>,
 }

@@ -1,20 +1,20 @@
 //! The outside world: the cluster, etcd and BMCs.
 
 pub mod access;
+pub mod api_error;
 pub mod backup;
 pub mod cluster;
 pub mod etcd;
 mod exec;
-mod kubeconfig;
+pub mod kubeconfig;
 pub mod node_report;
 pub mod node_shell;
 pub mod pools;
 pub mod process;
 pub mod proxy;
-mod query;
+pub mod query;
 pub mod read;
 pub mod redfish;
-mod routing;
 pub mod store;
 #[cfg(test)]
 mod tests;

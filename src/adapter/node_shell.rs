@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::cluster::Cluster;
-use super::exec::Ended;
-use crate::model::action::Foothold;
-use crate::model::journal::Neighbour;
+use crate::adapter::cluster::Cluster;
+use crate::adapter::exec::Ended;
+use crate::model::action::HelperPod;
 use crate::model::names::{NodeName, RunId};
+use crate::model::note::PeerNetwork;
 use crate::model::objects::{Object, RUN_ANNOTATION};
 use crate::model::target::{Kind, Target};
 use crate::model::time::minutes;
@@ -34,7 +34,7 @@ fn pod_name(run: &RunId) -> String {
 
 /// `openshift-etcd` allows privileged pods, and a namespace of our own could hang while
 /// aggregated APIs are down. The node has the image, so no registry is needed.
-fn manifest(on: &Foothold, run: &RunId, writable: bool) -> Value {
+fn manifest(on: &HelperPod, run: &RunId, writable: bool) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -80,7 +80,7 @@ impl<'a> NodeShell<'a> {
     /// Creates the pod; the first program waits until it runs. The caller ends with [`NodeShell::close`].
     pub async fn open(
         cluster: &'a Cluster,
-        on: &Foothold,
+        on: &HelperPod,
         run: &RunId,
         writable: bool,
     ) -> Result<Self, String> {
@@ -149,7 +149,7 @@ impl<'a> NodeShell<'a> {
     }
 
     /// Reads the node's NetworkManager profiles. They may hold keys, so none is kept.
-    pub async fn neighbour(&self) -> Result<Neighbour, String> {
+    pub async fn network(&self) -> Result<PeerNetwork, String> {
         let tar = self
             .run(&[
                 "tar",
@@ -172,7 +172,7 @@ impl<'a> NodeShell<'a> {
         }
         needs.sort_unstable();
         needs.dedup();
-        Ok(Neighbour {
+        Ok(PeerNetwork {
             node: self.node.clone(),
             needs: needs.into_iter().map(String::from).collect(),
         })

@@ -3,7 +3,9 @@
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::cluster::{ApiError, Cluster, Query, fact, viewed};
+use crate::adapter::api_error::ApiError;
+use crate::adapter::cluster::{Cluster, fact, viewed};
+use crate::adapter::query::Query;
 use crate::model::facts::{Endpoints, Fact};
 use crate::model::names::NodeName;
 use crate::model::objects::{

@@ -6,8 +6,10 @@ use base64::engine::general_purpose::STANDARD;
 use secrecy::ExposeSecret;
 use serde_json::{Map, Value, json};
 
-use super::cluster::{ApiError, Cluster, Query};
-use super::node_shell;
+use crate::adapter::api_error::ApiError;
+use crate::adapter::cluster::Cluster;
+use crate::adapter::node_shell;
+use crate::adapter::query::Query;
 use crate::model::journal::{DamagedRecord, Journal};
 use crate::model::names::RunId;
 use crate::model::objects::{Meta, RUN_ANNOTATION};

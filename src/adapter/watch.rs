@@ -10,7 +10,9 @@ use kube::api::{Api, ApiResource, DynamicObject, WatchParams};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use super::cluster::{ApiError, Cluster, Query};
+use crate::adapter::api_error::ApiError;
+use crate::adapter::cluster::Cluster;
+use crate::adapter::query::Query;
 
 /// The watches end when it is dropped.
 pub struct Waker {

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
-use super::{Agent, log};
 use crate::adapter::process::now;
+use crate::agent::{Agent, log};
 use crate::model::finding::Finding;
 use crate::model::journal::State;
 use crate::model::time::{Time, minutes};

@@ -13,9 +13,9 @@ use kube::runtime::watcher;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
-use super::resource::FINALIZER;
-use super::{Agent, log};
 use crate::adapter::cluster::Cluster;
+use crate::agent::resource::FINALIZER;
+use crate::agent::{Agent, log};
 use crate::model::target::Kind;
 use crate::platform::json::Raw;
 use crate::platform::kind::resource;

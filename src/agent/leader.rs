@@ -8,10 +8,10 @@ use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
-use super::controller::{api, watching};
-use super::{Agent, log};
-use crate::adapter::cluster::ApiError;
+use crate::adapter::api_error::ApiError;
 use crate::adapter::process;
+use crate::agent::controller::{api, watching};
+use crate::agent::{Agent, log};
 use crate::model::target::Kind;
 use crate::platform::json::Raw;
 use crate::platform::kind::resource;

@@ -9,12 +9,14 @@ use kube::api::DynamicObject;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Event, watcher};
 
-use super::controller::{api, watching};
-use super::{Agent, log};
 use crate::adapter::store::{KEY, RECORD};
-use crate::model::journal::{EntryKind, Journal, OpenHold, State};
+use crate::agent::controller::{api, watching};
+use crate::agent::{Agent, log};
+use crate::model::hold::OpenHold;
+use crate::model::journal::{EntryKind, Journal, State};
 use crate::model::names::RunId;
-use crate::model::plan::{Job, Step};
+use crate::model::plan::Step;
+use crate::model::request::Job;
 use crate::model::target::Kind;
 use crate::model::time::Time;
 use crate::platform::json::Raw;

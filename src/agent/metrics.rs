@@ -9,10 +9,11 @@ use kube::api::DynamicObject;
 use kube::runtime::reflector::Store;
 use serde_json::json;
 
-use super::check::Checked;
-use super::ledger::Record;
+use crate::agent::check::Checked;
+use crate::agent::ledger::Record;
 use crate::model::journal::State;
-use crate::model::plan::{Job, Step};
+use crate::model::plan::Step;
+use crate::model::request::Job;
 use crate::platform::json::Raw;
 
 #[derive(Default)]

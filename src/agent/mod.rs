@@ -30,15 +30,15 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::LocalSet;
 use tokio::time::{Instant, sleep, timeout};
 
-pub use crd::crds;
-pub use policy::Policy;
-
 use crate::adapter::cluster::Cluster;
 use crate::adapter::store::Store;
 use crate::engine::Options;
 use crate::model::names::{NodeName, RunId, Uid};
 use crate::model::plan::Plan;
 use crate::platform::kind::HOSTS_NAMESPACE;
+
+pub use crd::crds;
+pub use policy::Policy;
 
 /// Well inside a pod's grace period.
 const SHUTDOWN: Duration = Duration::from_secs(5);

@@ -1,6 +1,6 @@
 //! Which plans may start without a person's approval.
 
-use super::resource::{Replacement, Spec};
+use crate::agent::resource::{Replacement, Spec};
 use crate::model::finding::Code;
 use crate::model::journal::Journal;
 use crate::model::objects::Role;

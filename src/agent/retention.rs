@@ -8,9 +8,9 @@ use std::{fs, io};
 
 use serde_json::json;
 
-use super::{Agent, log};
 use crate::adapter::store::Records;
-use crate::model::journal::BackupRecord;
+use crate::agent::{Agent, log};
+use crate::model::note::BackupRecord;
 
 const RECORD_FILE: &str = "backup.json";
 
@@ -84,7 +84,7 @@ impl Agent {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::journal::BackupFile;
+    use crate::model::note::BackupFile;
     use crate::model::time::Time;
 
     fn backup(parent: &Path, taken: i64) -> BackupRecord {

@@ -9,10 +9,10 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::resource::Replacement;
-use super::{Agent, log};
 use crate::adapter::process;
 use crate::adapter::store::Stored;
+use crate::agent::resource::Replacement;
+use crate::agent::{Agent, log};
 use crate::engine::{Driver, Event, Lease, LeaseError, Stop};
 use crate::model::journal::Holder;
 use crate::model::names::{RunId, Uid};
@@ -73,7 +73,7 @@ impl Driven {
         sleep(SETTLE).await;
         // The renewal settles whether the last intent was stored.
         while let Err(error) = driver.lease.write(None, |_| {}).await {
-            if !error.passing() {
+            if !error.is_transient() {
                 return Err(Halt::Engine(Stop::Lost(error)));
             }
             sleep(SETTLE).await;

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::planning::Proposal;
-use super::resource::{Condition, Phase, RETRY, Remark, Replacement, Status};
+use crate::agent::planning::Proposal;
+use crate::agent::resource::{Condition, Phase, RETRY, Remark, Replacement, Status};
 use crate::model::action::some_of;
 use crate::model::finding::Finding;
 use crate::model::journal::{Journal, State};

@@ -8,10 +8,10 @@ use std::time::Duration;
 use clap::Args;
 use tokio::net::TcpListener;
 
-use super::connect::ClusterArgs;
-use super::failure::{Exit, Failure, Outcome};
-use super::session::interrupted;
 use crate::agent::{self, Policy, Settings};
+use crate::cli::connect::ClusterArgs;
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::session::interrupted;
 use crate::engine::Options;
 use crate::model::names::{NodeName, check_name};
 use crate::model::time::parse_span;

@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::plan_text::{pool_change, row};
-use super::session::Session;
-use super::ui::{self, wrap};
+use crate::cli::plan_text::{pool_change, row};
+use crate::cli::session::Session;
+use crate::cli::ui::{self, wrap};
 use crate::model::action::some_of;
 use crate::model::finding::Finding;
-use crate::model::journal::{BackupFile, BackupRecord, Entry, EntryKind, Journal, OpenHold, State};
+use crate::model::hold::OpenHold;
+use crate::model::journal::{Entry, EntryKind, Journal, State};
 use crate::model::names::RunId;
-use crate::model::plan::{Fence, Job, Plan, Step};
+use crate::model::note::{BackupFile, BackupRecord};
+use crate::model::plan::{Fence, Plan, Step};
+use crate::model::request::Job;
 use crate::model::time::{Time, span};
 
 #[derive(Serialize)]

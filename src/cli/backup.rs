@@ -5,22 +5,22 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
-use super::connect::ClusterArgs;
-use super::failure::{Exit, Failure, Outcome};
-use super::launch::refusal;
-use super::request_args::EtcdArgs;
-use super::session::interrupted;
-use super::ui::{Ui, wrap};
 use crate::adapter::backup::{self, Verified};
 use crate::adapter::node_shell::NodeShell;
 use crate::adapter::{access, process};
+use crate::cli::connect::ClusterArgs;
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::launch::refusal;
+use crate::cli::request_args::EtcdArgs;
+use crate::cli::session::interrupted;
+use crate::cli::ui::{Ui, wrap};
 use crate::engine::intake::Intake;
 use crate::engine::permissions::backup_needs;
 use crate::model::finding::{Code, Finding};
-use crate::model::journal::BackupFile;
 use crate::model::names::RunId;
+use crate::model::note::BackupFile;
 use crate::model::objects::named;
-use crate::step::foothold;
+use crate::step::helper_pod;
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -106,7 +106,7 @@ pub async fn run(args: BackupArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let (facts, missing) = tokio::join!(intake.outline(), access::check(&cluster, &needs));
     let source = || {
         missing.map_or(Ok(()), Err)?;
-        let on = foothold(
+        let on = helper_pod(
             facts.etcd.present("etcd")?,
             facts.nodes.all()?,
             facts.etcd_pods.all()?,

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use secrecy::ExposeSecret;
 
-use super::failure::Failure;
-use super::prompt;
-use super::text_file::read_text;
+use crate::cli::failure::Failure;
+use crate::cli::prompt;
+use crate::cli::text_file::read_text;
 use crate::model::bmc::{Login, Trust};
 
 #[derive(Args, Clone, Debug, Default)]

@@ -1,25 +1,24 @@
 //! `check`: could each node be replaced right now? Changes nothing.
 
-use crate::adapter::access;
 use std::path::PathBuf;
 
 use clap::Args;
 use futures::{StreamExt, stream};
 use serde::Serialize;
 
-use super::bmc_args::BmcArgs;
-use super::connect::{ClusterArgs, unreadable_store};
-use super::failure::{Exit, Failure, Outcome};
-use super::inventory_file;
-use super::launch::backup_possible;
-use super::request_args::EtcdArgs;
-use super::ui::{self, Ui, table};
+use crate::adapter::access;
+use crate::cli::bmc_args::BmcArgs;
+use crate::cli::connect::{ClusterArgs, unreadable_store};
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::inventory_file;
+use crate::cli::launch::backup_possible;
+use crate::cli::request_args::EtcdArgs;
+use crate::cli::ui::{self, Ui, table};
 use crate::engine::intake::Intake;
 use crate::model::finding::{Code, Finding};
 use crate::model::names::NodeName;
 use crate::model::objects::Node;
-use crate::model::plan::Job;
-use crate::model::request::{Request, Waivers};
+use crate::model::request::{Job, Request, Waivers};
 use crate::workflow::leftovers;
 
 const BMCS_AT_ONCE: usize = 32;
@@ -124,7 +123,7 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         .facts
         .nodes
         .all()
-        .map_err(|unknown| super::launch::refusal(vec![unknown.into()]))?;
+        .map_err(|unknown| crate::cli::launch::refusal(vec![unknown.into()]))?;
     let names = if args.nodes.is_empty() {
         known.iter().map(Node::name).collect()
     } else {

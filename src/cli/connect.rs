@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::failure::Failure;
-use crate::adapter::cluster::{ApiError, Cluster, Source};
+use crate::adapter::api_error::ApiError;
+use crate::adapter::cluster::Cluster;
+use crate::adapter::kubeconfig::Source;
 use crate::adapter::store::StoreError;
+use crate::cli::failure::Failure;
 use crate::engine::site::openshift_profile;
 use crate::platform::openshift::Profile;
 

@@ -3,10 +3,10 @@
 use clap::Args;
 use serde::Serialize;
 
-use super::bmc_args::{BmcArgs, ask_login};
-use super::failure::{Exit, Failure, Outcome};
-use super::ui::{self, Ui};
 use crate::adapter::redfish::{Bmc, BmcError};
+use crate::cli::bmc_args::{BmcArgs, ask_login};
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::ui::{self, Ui};
 use crate::model::bmc::{BmcAddress, Trust};
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::hardware::{BootMode, Disk, Mac, SystemUuid};

@@ -1,9 +1,9 @@
 //! The guided run: asks a person for what planning found missing, one thing at a time.
 
-use super::bmc_args::ask_login;
-use super::failure::Failure;
-use super::prompt;
-use super::ui::{Ui, wrap};
+use crate::cli::bmc_args::ask_login;
+use crate::cli::failure::Failure;
+use crate::cli::prompt;
+use crate::cli::ui::{Ui, wrap};
 use crate::model::bmc::Trust;
 use crate::model::finding::{Code, sentence};
 use crate::model::hardware::{Disk, RootHints};

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::failure::Failure;
-use super::text_file::{read_text, read_unnamed};
-use super::ui::{Format, Ui, wrap};
+use crate::cli::failure::Failure;
+use crate::cli::text_file::{read_text, read_unnamed};
+use crate::cli::ui::{Format, Ui, wrap};
 use crate::inventory::{self, Inventory, Problem, References};
 use crate::model::server::{Listed, Server};
 

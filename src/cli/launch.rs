@@ -3,19 +3,19 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::failure::{Exit, Failure, Outcome};
-use super::request_args::DryRunArgs;
-use super::session::Session;
-use super::{guided, plan_text, prompt, resume, save, ui};
 use crate::adapter::backup::check_writable;
 use crate::adapter::store::Stored;
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::request_args::DryRunArgs;
+use crate::cli::session::Session;
+use crate::cli::{guided, plan_text, prompt, resume, save, ui};
 use crate::manifest::{render, replacement};
 use crate::model::finding::{Code, Finding};
 use crate::model::group::arrival;
 use crate::model::journal::{Journal, State};
 use crate::model::names::NodeName;
-use crate::model::plan::{Job, Plan};
-use crate::model::request::Request;
+use crate::model::plan::Plan;
+use crate::model::request::{Job, Request};
 use crate::model::time::{Time, minutes, span};
 use crate::workflow::batch::add_hooks;
 use crate::workflow::survey::{Assessment, Survey};

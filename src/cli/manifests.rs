@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::bmc_args::BmcArgs;
-use super::failure::{Exit, Failure, Outcome};
-use super::ui::{Format, Ui, wrap};
-use super::{inventory_file, save};
+use crate::cli::bmc_args::BmcArgs;
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::ui::{Format, Ui, wrap};
+use crate::cli::{inventory_file, save};
 use crate::inventory::Problem;
 use crate::manifest::{host, render};
 use crate::model::bmc::{BmcAddress, Login};

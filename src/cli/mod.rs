@@ -38,8 +38,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use failure::{Exit, Failure, Outcome};
-use ui::{Format, Ui};
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::ui::{Format, Ui};
 
 const EXIT_STATUS: &str = "Exit status: 0 done; 1 stopped or failed; 2 bad arguments or input; \
                            3 refused, nothing changed.";

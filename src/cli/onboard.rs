@@ -2,21 +2,21 @@
 //!
 //! Every BMC is asked before anything is written, so that swapped addresses stop both hosts.
 
-use super::onboard_record;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 
-use super::bmc_args::BmcArgs;
-use super::connect::{ClusterArgs, unreadable};
-use super::failure::{Failure, Outcome};
-use super::onboard_plan::Planner;
-use super::onboard_report::{Report, Status};
-use super::ui::Ui;
-use super::{inventory_file, onboard_write, prompt, save};
 use crate::adapter::access;
-use crate::adapter::cluster::{Cluster, Query};
+use crate::adapter::cluster::Cluster;
+use crate::adapter::query::Query;
+use crate::cli::bmc_args::BmcArgs;
+use crate::cli::connect::{ClusterArgs, unreadable};
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::onboard_plan::Planner;
+use crate::cli::onboard_report::{Report, Status};
+use crate::cli::ui::Ui;
+use crate::cli::{inventory_file, onboard_record, onboard_write, prompt, save};
 use crate::model::bmc::BmcAddress;
 use crate::model::finding::{Code, Finding};
 use crate::model::names::HostName;

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::bmc_args::ask_login;
-use super::failure::Failure;
-use super::onboard::OnboardArgs;
-use super::onboard_report::{Row, Status};
-use super::prompt;
-use super::ui::{Ui, wrap};
 use crate::adapter::redfish::BmcError;
 use crate::adapter::redfish::survey::{Answer, Question, survey};
+use crate::cli::bmc_args::ask_login;
+use crate::cli::failure::Failure;
+use crate::cli::onboard::OnboardArgs;
+use crate::cli::onboard_report::{Row, Status};
+use crate::cli::prompt;
+use crate::cli::ui::{Ui, wrap};
 use crate::model::bmc::{BmcAddress, Login, Trust};
 use crate::model::finding::{Code, Finding};
 use crate::model::names::nearest;

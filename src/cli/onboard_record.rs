@@ -3,8 +3,8 @@
 use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
 
-use super::onboard_report::{Row, Status};
 use crate::adapter::cluster::Cluster;
+use crate::cli::onboard_report::{Row, Status};
 use crate::model::server::Server;
 use crate::workflow::onboard::Fleet;
 

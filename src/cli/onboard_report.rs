@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::failure::Exit;
-use super::ui::{self, Format, Ui};
+use crate::cli::failure::Exit;
+use crate::cli::ui::{self, Format, Ui};
 use crate::manifest::render;
 use crate::model::bmc::BmcAddress;
 use crate::model::finding::Finding;

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 use futures::stream::{self, StreamExt};
 use serde_json::{Value, json};
 
-use super::onboard_report::{Row, Status};
-use super::ui::{Ui, wrap};
-use crate::adapter::cluster::{ApiError, Cluster, Query, viewed};
+use crate::adapter::api_error::ApiError;
+use crate::adapter::cluster::{Cluster, viewed};
+use crate::adapter::query::Query;
+use crate::cli::onboard_report::{Row, Status};
+use crate::cli::ui::{Ui, wrap};
 use crate::model::finding::{Code, Finding};
 use crate::model::objects::Object;
 use crate::model::target::Kind;

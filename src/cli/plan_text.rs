@@ -1,13 +1,14 @@
 //! A plan as a person reads it.
 
-use super::session::Session;
-use super::ui::{self, wrap};
+use crate::cli::session::Session;
+use crate::cli::ui::{self, wrap};
 use crate::manifest::render;
 use crate::model::action::some_of;
 use crate::model::finding::Finding;
 use crate::model::group::{Batch, Group};
 use crate::model::labels::{Labels, Taint};
-use crate::model::plan::{Fence, Job, New, Old, Plan};
+use crate::model::plan::{Fence, New, Old, Plan};
+use crate::model::request::Job;
 use crate::model::target::Target;
 use crate::platform::json::Raw;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use console::{Term, measure_text_width};
 
-use super::ui::{self, Ui, printable, wrap};
+use crate::cli::ui::{self, Ui, printable, wrap};
 use crate::engine::Event;
 use crate::model::time::span;
 

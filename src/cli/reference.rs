@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Arg, Args, Command};
 use clap_complete::Shell;
 
-use super::failure::{Exit, Failure, Outcome};
-use super::ui::Ui;
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::ui::Ui;
 
 #[derive(Args)]
 pub struct CompletionArgs {

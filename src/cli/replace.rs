@@ -4,17 +4,16 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::connect::ClusterArgs;
-use super::failure::Outcome;
-use super::inventory_file;
-use super::launch::start;
-use super::request_args::{DrainArgs, DryRunArgs, RunArgs, ServerArgs};
-use super::session::Session;
-use super::ui::Ui;
+use crate::cli::connect::ClusterArgs;
+use crate::cli::failure::Outcome;
+use crate::cli::inventory_file;
+use crate::cli::launch::start;
+use crate::cli::request_args::{DrainArgs, DryRunArgs, RunArgs, ServerArgs};
+use crate::cli::session::Session;
+use crate::cli::ui::Ui;
 use crate::model::labels::{Taint, parse_label};
 use crate::model::names::{HostName, NodeName};
-use crate::model::plan::Job;
-use crate::model::request::{Redeploy, Request, Waivers};
+use crate::model::request::{Job, Redeploy, Request, Waivers};
 
 #[derive(Args)]
 pub struct ReplaceArgs {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use clap::Args;
 use secrecy::SecretString;
 
-use super::bmc_args::{BmcArgs, read_login};
-use super::failure::Failure;
-use super::text_file::read_text;
+use crate::cli::bmc_args::{BmcArgs, read_login};
+use crate::cli::failure::Failure;
+use crate::cli::text_file::read_text;
 use crate::engine::Options;
 use crate::model::bmc::BmcAddress;
 use crate::model::group::Hooks;

@@ -4,16 +4,16 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 
-use super::connect::{self, ClusterArgs, unreadable_store};
-use super::failure::{Exit, Failure, Outcome};
-use super::launch::refusal;
-use super::progress::Progress;
-use super::request_args::{DrainArgs, RunArgs, ServerArgs};
-use super::session::{Intent, Session};
-use super::ui::{self, Ui, wrap};
-use super::{audit, prompt};
-use crate::adapter::cluster::ApiError;
+use crate::adapter::api_error::ApiError;
 use crate::adapter::store::{Records, StoreError, Stored};
+use crate::cli::connect::{self, ClusterArgs, unreadable_store};
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::launch::refusal;
+use crate::cli::progress::Progress;
+use crate::cli::request_args::{DrainArgs, RunArgs, ServerArgs};
+use crate::cli::session::{Intent, Session};
+use crate::cli::ui::{self, Ui, wrap};
+use crate::cli::{audit, prompt};
 use crate::engine::intake::Intake;
 use crate::engine::{Event, Lease};
 use crate::model::action::some_of;

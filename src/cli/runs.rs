@@ -3,12 +3,12 @@
 use clap::Args;
 use serde::Serialize;
 
-use super::audit::{Overview, Record, markdown};
-use super::connect::{ClusterArgs, unreadable_store};
-use super::failure::{Exit, Failure, Outcome};
-use super::session::readable;
-use super::ui::{Ui, table};
 use crate::adapter::store::Store;
+use crate::cli::audit::{Overview, Record, markdown};
+use crate::cli::connect::{ClusterArgs, unreadable_store};
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::session::readable;
+use crate::cli::ui::{Ui, table};
 use crate::model::journal::Journal;
 
 #[derive(Args)]

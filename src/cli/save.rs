@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::failure::Failure;
+use crate::cli::failure::Failure;
 use crate::manifest::render::yaml;
 use crate::model::names::check_name;
 

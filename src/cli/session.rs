@@ -3,22 +3,22 @@
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::audit;
-use super::connect::{ClusterArgs, not_openshift, quoted, unreadable, unreadable_store};
-use super::failure::{Exit, Failure, Outcome};
-use super::progress::Progress;
-use super::request_args::RunArgs;
-use super::ui::Ui;
 use crate::adapter::cluster::Cluster;
 use crate::adapter::process;
 use crate::adapter::store::{Records, Store, Stored};
+use crate::cli::audit;
+use crate::cli::connect::{ClusterArgs, not_openshift, quoted, unreadable, unreadable_store};
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::progress::Progress;
+use crate::cli::request_args::RunArgs;
+use crate::cli::ui::Ui;
 use crate::engine::site::Site;
 use crate::engine::{Driver, Event, Lease, LeaseError, Stop};
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::{Holder, Journal, State};
 use crate::model::names::NodeName;
-use crate::model::plan::{Job, Plan};
-use crate::model::request::Credentials;
+use crate::model::plan::Plan;
+use crate::model::request::{Credentials, Job};
 use crate::workflow::survey::Survey;
 
 pub struct Session {
@@ -54,7 +54,7 @@ pub fn interrupted() -> impl Future<Output = ()> {
 /// The runs that can be read, with a warning for each that cannot.
 pub fn readable(records: Records, ui: Ui) -> Vec<Stored> {
     for damaged in &records.damaged {
-        ui.note(&super::ui::findings(&[damaged.finding(false)]));
+        ui.note(&crate::cli::ui::findings(&[damaged.finding(false)]));
     }
     records.runs
 }
@@ -158,7 +158,7 @@ impl Session {
         };
         taken.map_err(|error| match error {
             LeaseError::Store(error) => unreadable_store(&self.cluster, &error),
-            held => super::launch::refusal(vec![Finding::blocker(
+            held => crate::cli::launch::refusal(vec![Finding::blocker(
                 Code::RunInProgress,
                 format!("{} cannot be worked on: {held}.", plan.subject()),
                 "Leave it to them; `replace-node status` shows how far it is.",

@@ -1,20 +1,20 @@
 //! `status`: nodes with their hosts, Machines and members; open runs; holds.
 
-use crate::safety::quorum;
 use clap::Args;
 use serde::Serialize;
 
-use super::audit::Overview;
-use super::connect::{ClusterArgs, unreadable_store};
-use super::failure::{Exit, Outcome};
-use super::ui::{self, Ui, table, wrap};
 use crate::adapter::store::{Records, Store};
+use crate::cli::audit::Overview;
+use crate::cli::connect::{ClusterArgs, unreadable_store};
+use crate::cli::failure::{Exit, Outcome};
+use crate::cli::ui::{self, Ui, table, wrap};
 use crate::engine::intake::Intake;
 use crate::model::facts::{Facts, Member};
 use crate::model::finding::Finding;
 use crate::model::names::{MemberId, NodeName};
 use crate::model::objects::{Host, Node, Role};
 use crate::model::plan::ClusterIdentity;
+use crate::safety::quorum;
 use crate::workflow::chain::{self, Chain};
 use crate::workflow::leftovers;
 

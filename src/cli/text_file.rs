@@ -1,11 +1,10 @@
 //! Reads a file that a person saved, up to a limit.
 
-use encoding_rs::Encoding;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{UTF_8, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 
 const MAX_MIB: u64 = 32;
 

@@ -7,8 +7,8 @@ use clap::ValueEnum;
 use console::{Term, measure_text_width};
 use serde::Serialize;
 
-use super::failure::Failure;
-use super::invocation::reword;
+use crate::cli::failure::Failure;
+use crate::cli::invocation::reword;
 use crate::model::finding::{Finding, Severity, sentence};
 
 /// The version of every JSON and YAML result, apart from Kubernetes manifests.

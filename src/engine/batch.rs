@@ -7,23 +7,24 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-use super::driver::{Driver, Event, Stop};
-use super::lease::{Lease, LeaseError};
-use super::site::Site;
 use crate::adapter::store::{StoreError, Stored};
+use crate::engine::driver::{Driver, Event, Stop};
+use crate::engine::lease::{Lease, LeaseError};
+use crate::engine::site::Site;
 use crate::model::finding::{Code, Finding};
 use crate::model::group::{Batch, Item};
-use crate::model::journal::{Journal, Note, State};
+use crate::model::journal::{Journal, State};
 use crate::model::names::NodeName;
+use crate::model::note::Note;
 use crate::model::objects::named;
-use crate::model::plan::{Job, Plan, Step};
-use crate::model::request::Request;
+use crate::model::plan::{Plan, Step};
+use crate::model::request::{Job, Request};
 use crate::workflow::batch::{add_hooks, relaxed};
 
 /// Why a node's run did not succeed.
 enum Setback {
     /// The API is away; the batch tries again.
-    Passing(String),
+    Transient(String),
     Stopped(Finding),
 }
 
@@ -35,8 +36,8 @@ impl From<StoreError> for Setback {
 
 impl From<LeaseError> for Setback {
     fn from(error: LeaseError) -> Self {
-        if error.passing() {
-            return Self::Passing(error.to_string());
+        if error.is_transient() {
+            return Self::Transient(error.to_string());
         }
         Self::Stopped(Finding::blocker(
             Code::RunInProgress,
@@ -53,7 +54,7 @@ impl From<Finding> for Setback {
             Code::ClusterUnreadable
             | Code::PoolBusy
             | Code::EtcdSecondFault
-            | Code::UpgradeInProgress => Self::Passing(finding.evidence),
+            | Code::UpgradeInProgress => Self::Transient(finding.evidence),
             _ => Self::Stopped(finding),
         }
     }
@@ -93,13 +94,13 @@ impl Driver<'_> {
         let assessed = site
             .assess(batch.each, &request(batch, &item.name), &survey)
             .await;
-        let assessment = assessed.map_err(|bad| Setback::Passing(bad.0))?;
+        let assessment = assessed.map_err(|bad| Setback::Transient(bad.0))?;
         if let Some(blocker) = assessment.findings.iter().find(|finding| finding.blocks()) {
             return Err(blocker.clone().into());
         }
         let mut plan = assessment
             .plan
-            .ok_or_else(|| Setback::Passing("no plan could be made".into()))?;
+            .ok_or_else(|| Setback::Transient("no plan could be made".into()))?;
         plan.parent = Some(parent.run.clone());
         let pods = survey.facts.pods.all().map_err(Finding::from)?;
         plan.workloads = store
@@ -255,7 +256,7 @@ impl Driver<'_> {
                 .await?;
                 suspended |= !lease.stored().await.journal.state.over();
             }
-            self.insist(|journal| journal.committed = suspended).await
+            self.record(|journal| journal.committed = suspended).await
         };
         tokio::select! { result = work => result, lost = self.lease.keep_alive() => Err(Stop::Lost(lost)), }
     }
@@ -299,7 +300,7 @@ impl Driver<'_> {
                     if halted.get() {
                         return (
                             item,
-                            Err(Setback::Passing("another node has stopped".into())),
+                            Err(Setback::Transient("another node has stopped".into())),
                         );
                     }
                     let tally = format!("({} of {})", index + 1, batch.nodes.len());
@@ -318,7 +319,7 @@ impl Driver<'_> {
             delay = Duration::from_secs(batch.delay_seconds);
             match result {
                 Ok(()) => {
-                    self.insist(|journal| {
+                    self.record(|journal| {
                         journal.note(Note::Done(item.name.to_string()), self.now())
                     })
                     .await?
@@ -330,12 +331,12 @@ impl Driver<'_> {
                         ..finding
                     }));
                 }
-                Err(passing) => setback = setback.or(Some(passing)),
+                Err(transient) => setback = setback.or(Some(transient)),
             }
         }
         match setback {
             None => Ok(None),
-            Some(Setback::Passing(why)) => Ok(Some(why)),
+            Some(Setback::Transient(why)) => Ok(Some(why)),
             Some(Setback::Stopped(finding)) => Err(finding.into()),
         }
     }

@@ -1,28 +1,27 @@
 //! Runs ticks until the run is over, blocked, out of time or lost to another holder.
 
-use crate::safety::drain::in_grace_period;
-use std::path::PathBuf;
 use std::time::Duration;
-use tokio::time::timeout;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::lease::{Lease, LeaseError};
-use super::observe::{OldServer, observe, poll_interval, watched};
-use super::perform::{Fault, Hands, credentials_lost};
-use super::tick::{Goal, Move, next};
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::process::Moment;
 use crate::adapter::redfish::Bmc;
 use crate::adapter::watch::Waker;
+use crate::engine::lease::{Lease, LeaseError};
+use crate::engine::observe::{OldServer, observe, poll_interval, watched};
+use crate::engine::options::Options;
+use crate::engine::perform::{Executor, Fault, credentials_lost};
+use crate::engine::tick::{Goal, Move, next};
 use crate::model::action::Action;
 use crate::model::finding::{Code, Finding};
-use crate::model::group::{GroupAction, Hooks};
+use crate::model::group::GroupAction;
 use crate::model::journal::Journal;
 use crate::model::plan::{Fence, Step};
 use crate::model::request::Credentials;
 use crate::model::situation::Situation;
 use crate::model::time::{Time, minutes, span};
+use crate::safety::drain::in_grace_period;
 use crate::safety::permit::Permit;
 
 /// Older facts permit nothing.
@@ -32,15 +31,6 @@ const LOGIN_PATIENCE: Duration = minutes(15);
 const REFUSALS_TOLERATED: u32 = 5;
 /// What an action gets that begins just before its step's deadline.
 const LAST_ACTION: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub backup_dir: PathBuf,
-    /// Replaces each step's own deadline, and counts API outages too.
-    pub timeout: Option<Duration>,
-    pub etcd_direct: bool,
-    pub hooks: Hooks,
-}
 
 /// Progress, for whoever shows it.
 #[derive(Clone, Debug, PartialEq)]
@@ -265,7 +255,7 @@ impl Driver<'_> {
                             .await,
                         chosen,
                     ) {
-                        (Err(error), _) if !error.passing() => return Err(Stop::Lost(error)),
+                        (Err(error), _) if !error.is_transient() => return Err(Stop::Lost(error)),
                         (Err(error), _) => {
                             pause = Duration::from_millis(250);
                             format!("the journal cannot be written: {error}")
@@ -282,7 +272,7 @@ impl Driver<'_> {
                             why
                         }
                         (Ok(renewed), Move::Act(permit)) => {
-                            let hands = Hands {
+                            let executor = Executor {
                                 cluster,
                                 etcd: &etcd,
                                 old_server,
@@ -291,7 +281,7 @@ impl Driver<'_> {
                             };
                             let left = clock.left(step, self.options.timeout);
                             self.act(
-                                &hands,
+                                &executor,
                                 &permit,
                                 situation,
                                 (seen, renewed, left),
@@ -335,9 +325,9 @@ impl Driver<'_> {
     }
 
     /// Stores `edit`, however long the API server takes to come back.
-    pub(super) async fn insist(&self, edit: impl Fn(&mut Journal)) -> Result<(), Stop> {
+    pub(super) async fn record(&self, edit: impl Fn(&mut Journal)) -> Result<(), Stop> {
         while let Err(error) = self.lease.write(None, &edit).await {
-            if !error.passing() {
+            if !error.is_transient() {
                 return Err(Stop::Lost(error));
             }
             (self.report)(Event::Waiting(error.to_string()));
@@ -349,7 +339,7 @@ impl Driver<'_> {
     /// Performs an action whose intent is on record, unless its permit has expired meanwhile.
     async fn act(
         &self,
-        hands: &Hands<'_>,
+        executor: &Executor<'_>,
         permit: &Permit,
         situation: Situation<'_>,
         (seen, renewed, left): (Moment, Moment, Duration),
@@ -377,16 +367,16 @@ impl Driver<'_> {
         } else {
             left.max(LAST_ACTION)
         };
-        let performed = timeout(limit, hands.perform(permit, situation)).await;
+        let performed = timeout(limit, executor.perform(permit, situation)).await;
         let error = match performed.unwrap_or_else(|_| {
-            Err(Fault::Passing(
+            Err(Fault::Transient(
                 "it was cut off at the step's deadline".into(),
             ))
         }) {
             Ok(note) => {
                 // What was learned cannot be observed again, so it is worth waiting to store.
                 if let Some(note) = note {
-                    self.insist(|journal| journal.note(note.clone(), self.now()))
+                    self.record(|journal| journal.note(note.clone(), self.now()))
                         .await?;
                 }
                 None
@@ -410,7 +400,7 @@ impl Driver<'_> {
                 )
                 .into());
             }
-            Err(Fault::Refused(_, why) | Fault::Passing(why)) => Some(why),
+            Err(Fault::Refused(_, why) | Fault::Transient(why)) => Some(why),
         };
         *last = Some(Attempt {
             action,

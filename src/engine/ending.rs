@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::driver::{Driver, Event, Stop};
-use super::tick::Goal;
+use crate::engine::driver::{Driver, Event, Stop};
+use crate::engine::tick::Goal;
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::{Journal, State};
 use crate::model::time::minutes;
@@ -25,7 +25,7 @@ impl Driver<'_> {
     pub async fn abort(&self, forget: bool) -> Result<(), Stop> {
         Box::pin(self.abort_children(forget)).await?;
         self.drive(Goal::Abort).await?;
-        self.insist(|journal| {
+        self.record(|journal| {
             let state = if journal.committed && !forget {
                 State::Suspended
             } else {
@@ -54,7 +54,7 @@ impl Driver<'_> {
         };
         let record = async {
             self.free_children(why).await;
-            if self.insist(edit).await.is_ok() {
+            if self.record(edit).await.is_ok() {
                 self.announce().await;
             }
         };

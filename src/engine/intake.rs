@@ -1,8 +1,6 @@
 //! Gathers what a plan is made from: the cluster, the Secrets that are needed, and the BMCs.
 //! Nothing here writes.
 
-use super::node_survey::Reports;
-use super::permissions;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,18 +9,20 @@ use futures::future::{OptionFuture, join_all};
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep};
 
-use crate::adapter::cluster::{Cluster, Query};
+use crate::adapter::cluster::Cluster;
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::process;
+use crate::adapter::query::Query;
 use crate::adapter::redfish::Bmc;
 use crate::adapter::store::{Store, StoreError};
+use crate::engine::node_survey::Reports;
+use crate::engine::permissions;
 use crate::model::facts::{Fact, Facts, Unknown};
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::Journal;
 use crate::model::names::{NodeName, nearest};
 use crate::model::objects::{Host, Node, Role, Secret};
-use crate::model::plan::Job;
-use crate::model::request::{Credentials, Request};
+use crate::model::request::{Credentials, Job, Request};
 use crate::model::rights::Need;
 use crate::model::system::System;
 use crate::model::target::Kind;

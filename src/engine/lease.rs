@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::adapter::cluster::ApiError;
+use crate::adapter::api_error::ApiError;
 use crate::adapter::process::Moment;
 use crate::adapter::store::{Store, StoreError, Stored};
 use crate::model::journal::{Holder, Journal};
@@ -31,7 +31,7 @@ pub enum LeaseError {
 
 impl LeaseError {
     /// Whether trying again could help.
-    pub fn passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Outdated => true,
             Self::Store(StoreError::Api(error)) => !error.is_final(),
@@ -258,7 +258,7 @@ impl Lease {
             let age = self.held.lock().await.renewed.age();
             if age >= period
                 && let Err(error) = self.write(None, |_| {}).await
-                && !error.passing()
+                && !error.is_transient()
             {
                 return error;
             }

@@ -7,14 +7,16 @@ pub mod intake;
 mod lease;
 mod node_survey;
 mod observe;
+mod options;
 mod perform;
 mod perform_group;
 pub mod permissions;
 pub mod site;
 mod tick;
 
-pub use driver::{Driver, Event, Options, Stop};
+pub use driver::{Driver, Event, Stop};
 pub use lease::{Lease, LeaseError};
+pub use options::Options;
 #[cfg(test)]
 pub use {
     observe::{Wanted, needs_server},

@@ -6,18 +6,20 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 
-use super::tick::Goal;
-use crate::adapter::cluster::{Cluster, Query};
+use crate::adapter::cluster::Cluster;
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::pools;
 use crate::adapter::process::Moment;
+use crate::adapter::query::Query;
 use crate::adapter::read::pods_on;
 use crate::adapter::redfish::{Bmc, BmcError};
+use crate::engine::tick::Goal;
 use crate::model::facts::{Fact, Facts};
 use crate::model::finding::Finding;
 use crate::model::group::Scope;
 use crate::model::journal::Journal;
-use crate::model::plan::{Job, Plan, ProvedServer, Step};
+use crate::model::plan::{Plan, ProvedServer, Step};
+use crate::model::request::Job;
 use crate::model::situation::Situation;
 use crate::model::system::{Power, SystemStatus};
 use crate::model::target::Kind;

@@ -3,19 +3,20 @@
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::driver::Options;
-use super::observe::OldServer;
+use crate::adapter::api_error::ApiError;
 use crate::adapter::backup::{self, BackupError};
-use crate::adapter::cluster::{ApiError, Cluster};
+use crate::adapter::cluster::Cluster;
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::node_shell::NodeShell;
+use crate::engine::observe::OldServer;
+use crate::engine::options::Options;
 use crate::manifest::replacement;
-use crate::model::action::{Action, Foothold, Pending, some_of};
+use crate::model::action::{Action, HelperPod, Pending, some_of};
 use crate::model::facts::Unknown;
 use crate::model::finding::{Code, Finding};
-use crate::model::journal::Note;
 use crate::model::labels::Taint;
 use crate::model::names::NodeName;
+use crate::model::note::Note;
 use crate::model::objects::{Node, named};
 use crate::model::plan::Network;
 use crate::model::request::Credentials;
@@ -29,7 +30,7 @@ const PODS_AT_ONCE: usize = 32;
 
 pub enum Fault {
     /// It may pass, or may even have worked.
-    Passing(String),
+    Transient(String),
     /// It will not pass by itself. After a few more tries the run stops with this code.
     Refused(Code, String),
     /// The API server has answered 403 or 422, and would do so again.
@@ -41,7 +42,7 @@ impl From<ApiError> for Fault {
     fn from(error: ApiError) -> Self {
         match error.is_final() {
             true => Self::Rejected(error.to_string()),
-            false => Self::Passing(error.to_string()),
+            false => Self::Transient(error.to_string()),
         }
     }
 }
@@ -50,18 +51,18 @@ impl From<Pending> for Fault {
     fn from(pending: Pending) -> Self {
         match pending {
             Pending::Blocked(finding) => Self::Final(finding),
-            other => Self::Passing(format!("{other:?}")),
+            other => Self::Transient(format!("{other:?}")),
         }
     }
 }
 
 impl From<Unknown> for Fault {
     fn from(Unknown(why): Unknown) -> Self {
-        Self::Passing(why)
+        Self::Transient(why)
     }
 }
 
-pub struct Hands<'a> {
+pub struct Executor<'a> {
     pub cluster: &'a Cluster,
     pub etcd: &'a EtcdAccess,
     pub old_server: Option<&'a OldServer>,
@@ -79,10 +80,10 @@ pub fn credentials_lost(what: &str, flags: &str) -> Finding {
 
 fn node<'a>(s: Situation<'a>, name: &NodeName) -> Result<&'a Node, Fault> {
     named(s.facts.nodes.all()?, name.as_str())
-        .ok_or_else(|| Fault::Passing(format!("there is no Node {name}")))
+        .ok_or_else(|| Fault::Transient(format!("there is no Node {name}")))
 }
 
-impl Hands<'_> {
+impl Executor<'_> {
     pub(super) async fn edit(
         &self,
         target: &Target,
@@ -144,11 +145,11 @@ impl Hands<'_> {
         match failures[..] {
             [] => Ok(()),
             _ if is_final => Err(Fault::Rejected(why)),
-            _ => Err(Fault::Passing(why)),
+            _ => Err(Fault::Transient(why)),
         }
     }
 
-    async fn backup(&self, s: Situation<'_>, on: &Foothold) -> Result<Note, Fault> {
+    async fn backup(&self, s: Situation<'_>, on: &HelperPod) -> Result<Note, Fault> {
         let failed = |why| Fault::Refused(Code::BackupFailed, why);
         let node = node(s, &on.node)?;
         let shell = NodeShell::open(self.cluster, on, &s.plan().run, false)
@@ -168,14 +169,14 @@ impl Hands<'_> {
             .new
             .as_ref()
             .is_some_and(|new| new.network == Network::Unstated);
-        let neighbour = if unstated {
-            shell.neighbour().await.ok()
+        let peer_network = if unstated {
+            shell.network().await.ok()
         } else {
             None
         };
         shell.close().await;
         match taken {
-            Ok(record) => Ok(Note::Backup(record, neighbour)),
+            Ok(record) => Ok(Note::Backup(record, peer_network)),
             Err(BackupError::Source(why)) => Err(failed(why)),
             Err(BackupError::Disk(why)) => Err(Fault::Final(Finding::blocker(
                 Code::BackupFailed,
@@ -189,7 +190,7 @@ impl Hands<'_> {
     async fn on_node(
         &self,
         s: Situation<'_>,
-        on: &Foothold,
+        on: &HelperPod,
         stop_etcd: bool,
     ) -> Result<Note, Fault> {
         let run = &s.plan().run;
@@ -204,7 +205,7 @@ impl Hands<'_> {
         let note = if stop_etcd {
             shell.set_etcd_aside(run).await.map(|()| Note::EtcdStopped)
         } else {
-            shell.neighbour().await.map(Note::Neighbour)
+            shell.network().await.map(Note::PeerNetwork)
         };
         shell.close().await;
         note.map_err(|why| Fault::Refused(code, why))
@@ -242,23 +243,23 @@ impl Hands<'_> {
                 .etcd
                 .move_leader(node(s, from)?, *to)
                 .await
-                .map_err(Fault::Passing)?,
+                .map_err(Fault::Transient)?,
             Action::RemoveMember { id, via } => self
                 .etcd
                 .remove(node(s, via)?, *id)
                 .await
-                .map_err(Fault::Passing)?,
+                .map_err(Fault::Transient)?,
             Action::PowerOff => {
                 let old = self
                     .old_server
-                    .ok_or_else(|| Fault::Passing("there is no BMC to ask".into()))?;
+                    .ok_or_else(|| Fault::Transient("there is no BMC to ask".into()))?;
                 let asked = old
                     .bmc
                     .force_off(s.facts.server.present("the old server")?)
                     .await;
                 asked.map_err(|error| match error.is_refusal() {
                     true => Fault::Final(old.refused(&error)),
-                    false => Fault::Passing(format!("the BMC {error}")),
+                    false => Fault::Transient(format!("the BMC {error}")),
                 })?;
             }
             Action::TaintOutOfService(node) => {

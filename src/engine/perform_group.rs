@@ -4,19 +4,19 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use super::perform::{Fault, Hands, credentials_lost};
-use crate::adapter::cluster::ApiError;
+use crate::adapter::api_error::ApiError;
+use crate::engine::perform::{Executor, Fault, credentials_lost};
 use crate::manifest::replacement::staged_secrets;
 use crate::model::finding::{Code, Finding};
 use crate::model::group::{GroupAction, Phase};
-use crate::model::journal::Note;
+use crate::model::note::Note;
 use crate::model::plan::Step;
 use crate::model::situation::Situation;
 use crate::model::target::Kind;
 use crate::platform::json::Raw;
 use crate::platform::{cluster_api, patch};
 
-impl Hands<'_> {
+impl Executor<'_> {
     /// The program comes from this process's own flags. One that only the journal names is never
     /// run, since whoever can write a ConfigMap would then run code on this machine.
     async fn hook(
@@ -101,7 +101,7 @@ impl Hands<'_> {
             .group()?
             .hosts
             .get(index)
-            .ok_or_else(|| Fault::Passing("the plan has no such host".into()))?;
+            .ok_or_else(|| Fault::Transient("the plan has no such host".into()))?;
         let secrets = staged_secrets(self.credentials, &wanted.name);
         let lost = || {
             Fault::Final(credentials_lost(

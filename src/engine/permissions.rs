@@ -1,7 +1,7 @@
 //! The permissions that every run of a job needs. A plan adds those of its own objects.
 
 use crate::model::objects::Role;
-use crate::model::plan::Job;
+use crate::model::request::Job;
 use crate::model::rights::Need;
 use crate::model::target::Kind;
 use crate::model::version::Version;

@@ -1,21 +1,21 @@
 //! What kind of cluster this is, and so which way a job is planned on it.
 
-use super::permissions;
 use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
 
-use super::intake::{BadRequest, Intake, unknown_node};
-use crate::adapter::access;
-use crate::adapter::cluster::{ApiError, Cluster};
-use crate::adapter::process;
+use crate::adapter::api_error::ApiError;
+use crate::adapter::cluster::Cluster;
 use crate::adapter::store::{Store, StoreError};
+use crate::adapter::{access, process};
+use crate::engine::intake::{BadRequest, Intake, unknown_node};
+use crate::engine::permissions;
 use crate::model::facts::Fact;
 use crate::model::finding::Finding;
 use crate::model::group::Scope;
 use crate::model::names::NodeName;
 use crate::model::objects::named;
-use crate::model::plan::{ClusterIdentity, Job};
-use crate::model::request::Request;
+use crate::model::plan::ClusterIdentity;
+use crate::model::request::{Job, Request};
 use crate::model::rights::Need;
 use crate::model::target::Kind;
 use crate::platform::cluster_api;

@@ -2,7 +2,8 @@
 
 use crate::model::action::Pending;
 use crate::model::finding::Finding;
-use crate::model::journal::{Journal, Note};
+use crate::model::journal::Journal;
+use crate::model::note::Note;
 use crate::model::situation::Situation;
 use crate::model::time::Time;
 use crate::safety::permit::{Permit, permit};

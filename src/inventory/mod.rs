@@ -8,32 +8,19 @@ mod hosts;
 mod manifests;
 #[cfg(test)]
 mod properties;
+mod report;
 mod row;
 mod table;
 mod tree;
 mod unique;
 
-use crate::model::names::nearest;
+pub use report::Problem;
+pub use row::References;
+
+use crate::inventory::report::Report;
+use crate::inventory::row::Row;
+use crate::inventory::tree::Node;
 use crate::model::server::{Listed, Server};
-use row::Row;
-use tree::Node;
-
-const MAX_HOSTS: usize = 10_000;
-const MAX_PROBLEMS: usize = 1_000;
-const MAX_COPIED_MIB: usize = 64;
-
-/// What an inventory can refer to instead of holding. Errors do not repeat the reference.
-pub trait References {
-    fn file(&self, path: &str) -> Result<String, String>;
-    fn variable(&self, name: &str) -> Result<String, String>;
-}
-
-/// Something about a line of the file, with the likely fix.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Problem {
-    pub line: usize,
-    pub text: String,
-}
 
 #[derive(Debug)]
 pub struct Inventory {
@@ -41,81 +28,6 @@ pub struct Inventory {
     pub warnings: Vec<Problem>,
     /// Settings of a manifest that a `Server` cannot carry into a new one.
     pub dropped: Vec<Problem>,
-}
-
-#[derive(Default)]
-struct Report {
-    errors: Vec<Problem>,
-    warnings: Vec<Problem>,
-    dropped: Vec<Problem>,
-    copied: usize,
-    /// Only names are wanted, so a host needs no BMC.
-    names_only: bool,
-}
-
-impl Report {
-    /// Whether reading on is pointless.
-    fn is_full(&self) -> bool {
-        self.errors.len() > MAX_PROBLEMS || self.copied > MAX_COPIED_MIB << 20
-    }
-
-    /// Whether a row may have this much more. Defaults, a shared Secret or a referenced file can
-    /// be copied into every row, and so make a small file enormous.
-    fn affords(&mut self, bytes: impl FnOnce() -> usize, line: usize) -> bool {
-        if !self.is_full() {
-            self.copied += bytes();
-            if self.is_full() {
-                let text =
-                    format!("the limit is {MAX_COPIED_MIB} MiB of settings for all hosts together");
-                self.errors.push(Problem { line, text });
-            }
-        }
-        !self.is_full()
-    }
-
-    fn error(&mut self, line: usize, text: impl Into<String>) {
-        let text = match self.errors.len() {
-            _ if self.is_full() => return,
-            MAX_PROBLEMS => format!("stopped after {MAX_PROBLEMS} errors"),
-            _ => text.into(),
-        };
-        self.errors.push(Problem { line, text });
-    }
-
-    fn warn(&mut self, line: usize, text: impl Into<String>) {
-        if self.warnings.len() < MAX_PROBLEMS {
-            let text = text.into();
-            self.warnings.push(Problem { line, text });
-        }
-    }
-
-    /// Whether a file with this many hosts is refused.
-    fn too_many(&mut self, hosts: usize, line: usize) -> bool {
-        if hosts > MAX_HOSTS {
-            self.error(
-                line,
-                format!("the limit is {MAX_HOSTS} hosts in a file; split it"),
-            );
-        }
-        hosts > MAX_HOSTS
-    }
-}
-
-/// The known word that `word` is a slip of, if any.
-fn slip_of<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
-    if word.len() > 64 {
-        return None;
-    }
-    let word = word.to_lowercase();
-    let distance = |known: &&str| strsim::damerau_levenshtein(&word, &known.to_lowercase());
-    let best = known.iter().copied().min_by_key(distance)?;
-    (distance(&best) <= (best.len() / 4).max(1)).then_some(best)
-}
-
-/// "; did you mean X?" for the nearest of `known`.
-fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let near = nearest(word, known);
-    (near.first().map(|near| format!("; did you mean {near}?"))).unwrap_or_default()
 }
 
 fn yaml_rows(documents: &[Node], report: &mut Report) -> Vec<Row> {

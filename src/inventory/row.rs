@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
-use super::{References, Report};
+use crate::inventory::report::Report;
 use crate::manifest::host::network_secret_name;
 use crate::model::bmc::{BmcAddress, Login};
 use crate::model::hardware::RootHints;
@@ -396,4 +396,10 @@ pub fn check_label(key: &str, value: &str) -> Result<(), String> {
         return Ok(());
     }
     Err("a label's key and value are at most 63 letters, digits, '-', '_' and '.'".into())
+}
+
+/// What an inventory can refer to instead of holding. Errors do not repeat the reference.
+pub trait References {
+    fn file(&self, path: &str) -> Result<String, String>;
+    fn variable(&self, name: &str) -> Result<String, String>;
 }

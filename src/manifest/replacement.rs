@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::host::{self, HostSpec};
+use crate::manifest::host::{self, HostSpec};
 use crate::model::bmc::{Login, Trust};
 use crate::model::group::{Group, WantedHost};
 use crate::model::names::{HostName, RunId};

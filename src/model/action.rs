@@ -2,15 +2,13 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
-use super::facts::Unknown;
-use super::finding::{Code, Finding};
-use super::group::GroupAction;
-use super::journal::Note;
-use super::names::{MachineName, MemberId, NodeName};
-use super::target::Target;
+use crate::model::facts::Unknown;
+use crate::model::finding::{Code, Finding};
+use crate::model::group::GroupAction;
+use crate::model::hold::Hold;
+use crate::model::names::{MachineName, MemberId, NodeName};
+use crate::model::note::Note;
+use crate::model::target::Target;
 
 /// A step's verdict: done, with the evidence, or what it needs first.
 pub type Decision = Result<String, Pending>;
@@ -51,9 +49,9 @@ pub fn blocked<T>(
     Err(Finding::blocker(code, evidence, next).into())
 }
 
-/// A node on which a short-lived pod can run, and an image that it already has.
+/// A short-lived pod: the node for it, and an image that the node already has.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Foothold {
+pub struct HelperPod {
     pub node: NodeName,
     pub image: String,
 }
@@ -61,9 +59,9 @@ pub struct Foothold {
 /// One change. Each survives being repeated, and having its reply lost.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    Backup(Foothold),
-    ReadNetwork(Foothold),
-    StopEtcd(Foothold),
+    Backup(HelperPod),
+    ReadNetwork(HelperPod),
+    StopEtcd(HelperPod),
     Take(Hold),
     Release(Hold),
     Evict(Vec<Target>),
@@ -187,51 +185,6 @@ impl fmt::Display for Action {
             Self::Group(action) => action.fmt(f),
             Self::Approve(csr) => write!(f, "approve CSR {}", csr.name),
             Self::Decorate(target) => write!(f, "put the labels and taints on {target}"),
-        }
-    }
-}
-
-/// A temporary change to one key of one object, with what is needed to put it back.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
-    pub target: Target,
-    #[serde(flatten)]
-    pub change: Change,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "change", rename_all = "kebab-case")]
-pub enum Change {
-    QuorumOverride { prior: Option<Value> },
-    Paused,
-    Reserved { consumer: String },
-    Detached,
-    Cordoned,
-    Annotated { key: String },
-    AnnotationRemoved { key: String, prior: String },
-    LimitsPinned { at: u32, min: u32, max: u32 },
-    ScaledDown { prior: u32 },
-}
-
-impl Hold {
-    pub fn new(target: Target, change: Change) -> Self {
-        Self { target, change }
-    }
-}
-
-impl fmt::Display for Hold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let target = &self.target;
-        match &self.change {
-            Change::QuorumOverride { .. } => write!(f, "etcd quorum guard overridden"),
-            Change::Paused => write!(f, "{target} paused"),
-            Change::Reserved { .. } => write!(f, "{target} reserved"),
-            Change::Detached => write!(f, "{target} detached"),
-            Change::Cordoned => write!(f, "{target} cordoned"),
-            Change::Annotated { key } => write!(f, "{target} with {key}"),
-            Change::AnnotationRemoved { key, .. } => write!(f, "{target} without {key}"),
-            Change::LimitsPinned { min, max, .. } => write!(f, "{target} pinned (was {min}-{max})"),
-            Change::ScaledDown { prior } => write!(f, "{target} scaled down from {prior}"),
         }
     }
 }

@@ -2,15 +2,15 @@
 
 use std::net::IpAddr;
 
-use super::group::{PoolView, Workload};
-use super::names::{MemberId, NodeName};
-use super::objects::{
+use crate::model::group::{PoolView, Workload};
+use crate::model::names::{MemberId, NodeName};
+use crate::model::objects::{
     Autoscaler, Budget, ConfigPool, Csr, EtcdOperator, HealthCheck, Host, Machine, MachineSet,
     Node, Operator, Pod, RemediationLease, Rollout, Secret,
 };
-use super::storage::LocalVolume;
-use super::system::SystemStatus;
-use super::time::Time;
+use crate::model::storage::LocalVolume;
+use crate::model::system::SystemStatus;
+use crate::model::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fact<T> {

@@ -6,13 +6,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::hardware::RootHints;
-use super::labels::{Labels, Selector, Taint};
-use super::names::{HostName, NodeName, Uid};
-use super::objects::{Machine, Meta, Role};
-use super::plan::Job;
-use super::request::{DrainOptions, Waivers};
-use super::target::Target;
+use crate::model::hardware::RootHints;
+use crate::model::labels::{Labels, Selector, Taint};
+use crate::model::names::{HostName, NodeName, Uid};
+use crate::model::objects::{Machine, Meta, Role};
+use crate::model::request::{DrainOptions, Job, Waivers};
+use crate::model::target::Target;
 
 /// Where a cluster's Machines are.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::action::{Action, Change, Hold};
-use super::finding::{Code, Finding};
-use super::names::{NodeName, RunId, Uid};
-use super::plan::{PLAN_VERSION, Plan, Step};
-use super::target::Target;
-use super::time::{Time, minutes};
+use crate::model::action::Action;
+use crate::model::finding::{Code, Finding};
+use crate::model::hold::{Change, Hold, OpenHold};
+use crate::model::names::{RunId, Uid};
+use crate::model::note::{BackupRecord, Evictee, Note, PeerNetwork};
+use crate::model::plan::{PLAN_VERSION, Plan, Step};
+use crate::model::target::Target;
+use crate::model::time::{Time, minutes};
 
 pub const JOURNAL_VERSION: u32 = 1;
 /// Keeps the journal well inside a ConfigMap's megabyte.
@@ -33,7 +35,8 @@ pub struct Journal {
     /// Those that had grown too old to rely on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_backups: Vec<BackupRecord>,
-    pub neighbour: Option<Neighbour>,
+    #[serde(rename = "neighbour")]
+    pub peer_network: Option<PeerNetwork>,
     /// The pods that the drain has taken on since the node was cordoned.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evicting: Vec<Evictee>,
@@ -96,46 +99,6 @@ pub struct Holder {
     pub lease_seconds: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct OpenHold {
-    #[serde(flatten)]
-    pub hold: Hold,
-    pub since: Time,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct BackupRecord {
-    /// The computer whose disk holds it.
-    pub machine: String,
-    pub folder: String,
-    pub node: NodeName,
-    pub taken: Time,
-    pub files: Vec<BackupFile>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BackupFile {
-    pub name: String,
-    pub bytes: u64,
-    pub sha256: String,
-}
-
-/// What a surviving node's NetworkManager profiles say about the network.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Neighbour {
-    pub node: NodeName,
-    /// What plain DHCP would not give a new node. Empty if it would do.
-    pub needs: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Evictee {
-    pub uid: Uid,
-    /// Its owner, or else its name: what a pod that comes back in its place has in common with it.
-    pub origin: String,
-}
-
 /// A journal, or a finished run's record, that cannot be read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DamagedRecord {
@@ -178,20 +141,6 @@ impl DamagedRecord {
     }
 }
 
-/// Something learned that cannot be observed again.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Note {
-    Backup(BackupRecord, Option<Neighbour>),
-    Neighbour(Neighbour),
-    EtcdStopped,
-    Evicting(Vec<Evictee>),
-    Decorated(Uid),
-    Done(String),
-    HoldClosed(Hold),
-    Settled,
-    Spoiled(Finding),
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub at: Time,
@@ -228,7 +177,7 @@ impl Journal {
             committed: false,
             backup: None,
             earlier_backups: Vec::new(),
-            neighbour: None,
+            peer_network: None,
             evicting: Vec::new(),
             decorated: None,
             etcd_stopped: false,
@@ -336,17 +285,17 @@ impl Journal {
 
     pub fn note(&mut self, note: Note, now: Time) {
         match note {
-            Note::Backup(backup, neighbour) => {
+            Note::Backup(backup, peer_network) => {
                 self.earlier_backups.extend(
                     self.backup
                         .replace(backup.clone())
                         .filter(|old| *old != backup),
                 );
-                self.neighbour = neighbour.or(self.neighbour.take());
+                self.peer_network = peer_network.or(self.peer_network.take());
             }
             Note::Evicting(pods) => self.evicting.extend(pods),
             Note::Decorated(node) => self.decorated = Some(node),
-            Note::Neighbour(neighbour) => self.neighbour = Some(neighbour),
+            Note::PeerNetwork(peer_network) => self.peer_network = Some(peer_network),
             Note::EtcdStopped => self.etcd_stopped = true,
             Note::Done(what) if self.done.contains(&what) => {}
             Note::Done(what) => self.done.push(what),

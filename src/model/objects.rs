@@ -7,12 +7,12 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::hardware::{BootMode, Disk, Mac, RootHints, SystemUuid};
-use super::labels::{Labels, Selector, Taint};
-use super::names::{HostName, MachineName, NodeName, RunId, Uid};
-use super::network::{Gateway, Nic};
-use super::target::{Kind, Target};
-use super::time::Time;
+use crate::model::hardware::{BootMode, Disk, Mac, RootHints, SystemUuid};
+use crate::model::labels::{Labels, Selector, Taint};
+use crate::model::names::{HostName, MachineName, NodeName, RunId, Uid};
+use crate::model::network::{Gateway, Nic};
+use crate::model::target::{Kind, Target};
+use crate::model::time::Time;
 
 /// Marks an object as made by a run, so that the run knows it after a lost reply.
 pub const RUN_ANNOTATION: &str = "replace-node.dev/run";

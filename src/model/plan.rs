@@ -7,18 +7,18 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::bmc::{BmcAddress, Trust};
-use super::finding::Finding;
-use super::group::{Batch, Group, Hooks, Scope, Workload};
-use super::hardware::{BootMode, Mac, RootHints, SystemUuid};
-use super::labels::{Labels, Taint};
-use super::names::{HostName, MachineName, MemberId, NodeName, RunId, Uid};
-use super::network::NetworkRecord;
-use super::objects::Role;
-use super::request::{DrainOptions, Redeploy, Waivers};
-use super::target::Target;
-use super::time::minutes;
-use super::version::Version;
+use crate::model::bmc::{BmcAddress, Trust};
+use crate::model::finding::Finding;
+use crate::model::group::{Batch, Group, Hooks, Scope, Workload};
+use crate::model::hardware::{BootMode, Mac, RootHints, SystemUuid};
+use crate::model::labels::{Labels, Taint};
+use crate::model::names::{HostName, MachineName, MemberId, NodeName, RunId, Uid};
+use crate::model::network::NetworkRecord;
+use crate::model::objects::Role;
+use crate::model::request::{DrainOptions, Job, Redeploy, Waivers};
+use crate::model::target::Target;
+use crate::model::time::minutes;
+use crate::model::version::Version;
 
 pub const PLAN_VERSION: u32 = 1;
 pub const CONTROL_PLANE_SLOT: &str = "control-plane";
@@ -124,32 +124,6 @@ impl Plan {
             .flat_map(|batch| &batch.nodes)
             .map(|item| item.name.as_str());
         old.chain(new).chain(hosts).chain(items).collect()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Job {
-    Replace,
-    RepairEtcd,
-    Remove,
-    Add,
-    Recycle,
-    /// One node of `recycle --drain-only`.
-    Drain,
-}
-
-impl Job {
-    /// Its name, which but for a drain is the subcommand that starts it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Replace => "replace",
-            Self::RepairEtcd => "repair-etcd",
-            Self::Remove => "remove",
-            Self::Add => "add",
-            Self::Recycle => "recycle",
-            Self::Drain => "drain",
-        }
     }
 }
 

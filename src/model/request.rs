@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use super::bmc::{BmcAddress, Login, Trust};
-use super::hardware::{BootMode, Mac, RootHints};
-use super::labels::{Labels, Taint};
-use super::names::{HostName, NodeName};
-use super::server::Server;
+use crate::model::bmc::{BmcAddress, Login, Trust};
+use crate::model::hardware::{BootMode, Mac, RootHints};
+use crate::model::labels::{Labels, Taint};
+use crate::model::names::{HostName, NodeName};
+use crate::model::server::Server;
 
 #[derive(Clone, Default)]
 pub struct Request {
@@ -131,4 +131,30 @@ pub struct Credentials {
     pub meta_data: Option<SecretString>,
     /// The Secrets of each host that `add` creates, as a JSON list.
     pub secrets: BTreeMap<HostName, SecretString>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Job {
+    Replace,
+    RepairEtcd,
+    Remove,
+    Add,
+    Recycle,
+    /// One node of `recycle --drain-only`.
+    Drain,
+}
+
+impl Job {
+    /// Its name, which but for a drain is the subcommand that starts it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Replace => "replace",
+            Self::RepairEtcd => "repair-etcd",
+            Self::Remove => "remove",
+            Self::Add => "add",
+            Self::Recycle => "recycle",
+            Self::Drain => "drain",
+        }
+    }
 }

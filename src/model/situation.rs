@@ -1,13 +1,13 @@
 //! A journal and fresh facts side by side: which of the objects seen are the run's own.
 
-use super::action::{Pending, blocked};
-use super::facts::{Etcd, Facts, Member};
-use super::finding::{Code, Finding};
-use super::group::{Group, PoolView};
-use super::journal::Journal;
-use super::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
-use super::plan::{EtcdPlan, Fence, New, Old, Plan, Step};
-use super::target::Target;
+use crate::model::action::{Pending, blocked};
+use crate::model::facts::{Etcd, Facts, Member};
+use crate::model::finding::{Code, Finding};
+use crate::model::group::{Group, PoolView};
+use crate::model::journal::Journal;
+use crate::model::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
+use crate::model::plan::{EtcdPlan, Fence, New, Old, Plan, Step};
+use crate::model::target::Target;
 
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {

@@ -2,17 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::json::{Parsed, Raw};
-use super::patch::Patch;
 use crate::model::group::{PoolView, Scope};
 use crate::model::labels::{Labels, Selector, parse_label};
 use crate::model::names::{HostName, NodeName};
 use crate::model::objects::{HealthCheck, Host, HostState, Machine, Meta, Node, Role};
 use crate::model::target::Kind;
+use crate::platform::json::{Parsed, Raw};
+use crate::platform::kind::CAPI_GROUP;
+use crate::platform::patch::Patch;
 
-pub const GROUP: &str = "cluster.x-k8s.io";
-/// Best first.
-pub const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
 pub const DELETE_MARK: &str = "cluster.x-k8s.io/delete-machine";
 pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
 pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
@@ -34,7 +32,9 @@ const EKSA_GROUPS: &str = "/spec/workerNodeGroupConfigurations";
 /// Whether the kind lives in the management cluster.
 pub fn is_managed(kind: Kind) -> bool {
     matches!(kind, Kind::EksaCluster | Kind::Hardware)
-        || super::kind::resource(kind).group.ends_with(GROUP)
+        || crate::platform::kind::resource(kind)
+            .group
+            .ends_with(CAPI_GROUP)
 }
 
 /// The cluster that these Nodes point back to, if Cluster API made them.
@@ -163,7 +163,7 @@ pub fn quarantine(kind: Kind, raw: &Value) -> Patch {
 pub fn unmark(kind: Kind) -> Value {
     let keys = match kind {
         Kind::BareMetalHost => UNHEALTHY,
-        Kind::Machine => super::machine_api::DELETE_MARKS,
+        Kind::Machine => crate::platform::machine_api::DELETE_MARKS,
         _ => [DELETE_MARK, REMEDIATE],
     };
     json!({"metadata": {"annotations": {keys[0]: null, keys[1]: null}}})
@@ -429,7 +429,7 @@ fn declared_labels(raw: &Value) -> Labels {
 /// Changes a pool's count from `from` to `to`, on the pool itself or in its owner's list.
 pub fn resize(kind: Kind, raw: &Value, entry: Option<&str>, from: u32, to: u32) -> Patch {
     let Some(entry) = entry else {
-        return super::patch::replicas(raw, from, to);
+        return crate::platform::patch::replicas(raw, from, to);
     };
     if !listed_count(kind, raw, entry).is_some_and(|now| now == from || now == to) {
         return Err(format!("someone else has changed the count of {entry}"));

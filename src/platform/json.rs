@@ -1,11 +1,11 @@
 //! Forgiving reads from raw objects, by JSON pointer.
 
-use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

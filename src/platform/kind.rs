@@ -1,6 +1,5 @@
 //! Where the API server keeps each kind.
 
-use super::{cluster_api, machine_api};
 use crate::model::target::Kind;
 
 /// Holds hosts, Machines, their Secrets, and our journals.
@@ -8,6 +7,11 @@ pub const HOSTS_NAMESPACE: &str = "openshift-machine-api";
 pub const ETCD_NAMESPACE: &str = "openshift-etcd";
 /// Holds the machine-config-daemon pod of every node.
 pub const MACHINE_CONFIG_NAMESPACE: &str = "openshift-machine-config-operator";
+
+pub const MACHINE_GROUP: &str = "machine.openshift.io";
+pub const CAPI_GROUP: &str = "cluster.x-k8s.io";
+/// Best first. Which of them is served is asked at run time.
+pub const CAPI_VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
 
 pub struct Resource {
     pub group: &'static str,
@@ -18,23 +22,20 @@ pub struct Resource {
 pub fn resource(kind: Kind) -> Resource {
     const CONFIG: &str = "config.openshift.io";
     const OPERATOR: &str = "operator.openshift.io";
-    const MACHINE: &str = machine_api::GROUP;
-    // Which of its versions is served is asked at run time.
-    const CAPI: &str = cluster_api::GROUP;
-    const LATEST: &str = cluster_api::VERSIONS[0];
+    const LATEST: &str = CAPI_VERSIONS[0];
     let (group, version, plural) = match kind {
         Kind::BareMetalHost => ("metal3.io", "v1alpha1", "baremetalhosts"),
-        Kind::CapiCluster => (CAPI, LATEST, "clusters"),
-        Kind::CapiHealthCheck => (CAPI, LATEST, "machinehealthchecks"),
-        Kind::CapiMachine => (CAPI, LATEST, "machines"),
-        Kind::CapiMachineSet => (CAPI, LATEST, "machinesets"),
+        Kind::CapiCluster => (CAPI_GROUP, LATEST, "clusters"),
+        Kind::CapiHealthCheck => (CAPI_GROUP, LATEST, "machinehealthchecks"),
+        Kind::CapiMachine => (CAPI_GROUP, LATEST, "machines"),
+        Kind::CapiMachineSet => (CAPI_GROUP, LATEST, "machinesets"),
         Kind::CertificateSigningRequest => {
             ("certificates.k8s.io", "v1", "certificatesigningrequests")
         }
         Kind::ClusterOperator => (CONFIG, "v1", "clusteroperators"),
         Kind::ClusterVersion => (CONFIG, "v1", "clusterversions"),
         Kind::ConfigMap => ("", "v1", "configmaps"),
-        Kind::ControlPlaneMachineSet => (MACHINE, "v1", "controlplanemachinesets"),
+        Kind::ControlPlaneMachineSet => (MACHINE_GROUP, "v1", "controlplanemachinesets"),
         Kind::CsiNode => ("storage.k8s.io", "v1", "csinodes"),
         Kind::CustomResourceDefinition => {
             ("apiextensions.k8s.io", "v1", "customresourcedefinitions")
@@ -55,16 +56,16 @@ pub fn resource(kind: Kind) -> Resource {
         Kind::Lease => ("coordination.k8s.io", "v1", "leases"),
         Kind::LocalVolume => ("local.storage.openshift.io", "v1", "localvolumes"),
         Kind::LvmCluster => ("lvm.topolvm.io", "v1alpha1", "lvmclusters"),
-        Kind::Machine => (MACHINE, "v1beta1", "machines"),
+        Kind::Machine => (MACHINE_GROUP, "v1beta1", "machines"),
         Kind::MachineAutoscaler => ("autoscaling.openshift.io", "v1beta1", "machineautoscalers"),
         Kind::MachineConfigPool => (
             "machineconfiguration.openshift.io",
             "v1",
             "machineconfigpools",
         ),
-        Kind::MachineDeployment => (CAPI, LATEST, "machinedeployments"),
-        Kind::MachineHealthCheck => (MACHINE, "v1beta1", "machinehealthchecks"),
-        Kind::MachineSet => (MACHINE, "v1beta1", "machinesets"),
+        Kind::MachineDeployment => (CAPI_GROUP, LATEST, "machinedeployments"),
+        Kind::MachineHealthCheck => (MACHINE_GROUP, "v1beta1", "machinehealthchecks"),
+        Kind::MachineSet => (MACHINE_GROUP, "v1beta1", "machinesets"),
         Kind::Metal3MachineTemplate => (
             "infrastructure.cluster.x-k8s.io",
             LATEST,

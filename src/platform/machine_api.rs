@@ -4,9 +4,6 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::json::{Parsed, Raw};
-use super::kind::{HOSTS_NAMESPACE, resource};
-use super::metal3;
 use crate::model::labels::Labels;
 use crate::model::names::{HostName, MachineName, NodeName, RunId};
 use crate::model::objects::{
@@ -14,8 +11,10 @@ use crate::model::objects::{
 };
 use crate::model::plan::New;
 use crate::model::target::Kind;
+use crate::platform::json::{Parsed, Raw};
+use crate::platform::kind::{HOSTS_NAMESPACE, MACHINE_GROUP, resource};
+use crate::platform::metal3;
 
-pub const GROUP: &str = "machine.openshift.io";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// The second is the only one that 4.10 and 4.11 know.
 pub const DELETE_MARKS: [&str; 2] = [
@@ -23,8 +22,12 @@ pub const DELETE_MARKS: [&str; 2] = [
     "machine.openshift.io/cluster-api-delete-machine",
 ];
 /// Prefixes of the Node labels and taints that machine controllers own.
-pub const CONTROLLER_DOMAINS: [&str; 4] =
-    [GROUP, "cluster.x-k8s.io", "metal3.io", "eks.amazonaws.com"];
+pub const CONTROLLER_DOMAINS: [&str; 4] = [
+    MACHINE_GROUP,
+    "cluster.x-k8s.io",
+    "metal3.io",
+    "eks.amazonaws.com",
+];
 
 const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
 pub const SCALERS: [&str; 3] = [
@@ -126,9 +129,12 @@ pub fn consumer_ref(machine: &str) -> Value {
 /// The labels of a new Machine: its predecessor's, with the three that are required.
 pub fn machine_labels(old: Option<&Machine>, cluster: &str, role: Role) -> Labels {
     let mut labels = old.map(|old| old.meta.labels.clone()).unwrap_or_default();
-    labels.insert(format!("{GROUP}/cluster-api-cluster"), cluster.into());
     labels.insert(
-        format!("{GROUP}/cluster-api-machine-type"),
+        format!("{MACHINE_GROUP}/cluster-api-cluster"),
+        cluster.into(),
+    );
+    labels.insert(
+        format!("{MACHINE_GROUP}/cluster-api-machine-type"),
         role.as_str().into(),
     );
     labels

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::json::{Parsed, Raw};
-use super::kind::{HOSTS_NAMESPACE, resource};
-use super::machine_api::{self, GROUP, machine_labels, provider_spec};
 use crate::model::group::PoolView;
 use crate::model::labels::{Labels, Taint, parse_label};
 use crate::model::objects::Role;
 use crate::model::target::Kind;
+use crate::platform::json::{Parsed, Raw};
+use crate::platform::kind::{HOSTS_NAMESPACE, MACHINE_GROUP, resource};
+use crate::platform::machine_api::{self, machine_labels, provider_spec};
 
 /// The values of tags such as `k8s.io/cluster-autoscaler/node-template/label/KEY`, by key.
 fn node_template<'a>(raw: &'a Value, what: &str) -> impl Iterator<Item = (&'a str, &'a str)> {
@@ -78,7 +78,10 @@ pub fn check(manifest: &Value) -> Result<(), String> {
 /// A set of workers. Its user data is the workers' own, never a copy of a master's.
 pub fn manifest(name: &str, cluster: &str, labels: &Labels, taints: &[Taint]) -> Value {
     let mut template = machine_labels(None, cluster, Role::Worker);
-    template.insert(format!("{GROUP}/cluster-api-machineset"), name.into());
+    template.insert(
+        format!("{MACHINE_GROUP}/cluster-api-machineset"),
+        name.into(),
+    );
     let mut selector = template.clone();
     selector.retain(|key, _| key.ends_with("-cluster") || key.ends_with("-machineset"));
     json!({

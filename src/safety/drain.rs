@@ -3,10 +3,9 @@
 
 use crate::model::action::{Decision, Pending, blocked, some_of, wait};
 use crate::model::finding::{Code, Finding};
-use crate::model::journal::Evictee;
+use crate::model::note::Evictee;
 use crate::model::objects::{Budget, Node, Object, Pod};
-use crate::model::plan::Job;
-use crate::model::request::DrainOptions;
+use crate::model::request::{DrainOptions, Job};
 use crate::model::situation::Situation;
 use crate::model::time::Time;
 

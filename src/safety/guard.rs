@@ -1,14 +1,15 @@
 //! The conditions on which destructive actions depend. Each gives its evidence, which is empty
 //! where it does not apply to the plan.
 
-use super::{drain, fit, host, quorum};
 use crate::model::action::{Decision, blocked, wait};
 use crate::model::finding::{Code, Finding};
 use crate::model::objects::{Machine, Object, named};
-use crate::model::plan::{Fence, Job, Step};
+use crate::model::plan::{Fence, Step};
+use crate::model::request::Job;
 use crate::model::situation::{Situation, stranger};
 use crate::model::system::Power;
 use crate::model::target::Target;
+use crate::safety::{drain, fit, host, quorum};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guard {

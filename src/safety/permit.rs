@@ -1,11 +1,12 @@
 //! The permit: the only way from an action that a step wants to one that is performed.
 
-use super::guard::Guard;
-use crate::model::action::{Action, Change, Pending};
+use crate::model::action::{Action, Pending};
 use crate::model::group::GroupAction;
+use crate::model::hold::Change;
 use crate::model::plan::Step;
 use crate::model::situation::Situation;
 use crate::model::target::Kind;
+use crate::safety::guard::Guard;
 
 /// Its fields are private, so only [`permit`] can make one.
 #[derive(Clone, Debug, PartialEq)]
@@ -91,14 +92,16 @@ pub fn permit(action: Action, situation: Situation) -> Result<Permit, Pending> {
     let mut evidence: Vec<String> = checked.collect::<Result<_, _>>()?;
     match &action {
         Action::Group(GroupAction::Shrink { .. }) => {
-            evidence.push(super::pool::only_choice(situation)?)
+            evidence.push(crate::safety::pool::only_choice(situation)?)
         }
-        Action::Group(GroupAction::Remediate(_)) => evidence.push(super::pool::spared(situation)?),
-        Action::Approve(csr) => evidence.push(super::csr::approvable(situation, csr)?),
+        Action::Group(GroupAction::Remediate(_)) => {
+            evidence.push(crate::safety::pool::spared(situation)?)
+        }
+        Action::Approve(csr) => evidence.push(crate::safety::csr::approvable(situation, csr)?),
         _ => {}
     }
     if removes_node(&action) {
-        super::storage::claims_kept(situation)?;
+        crate::safety::storage::claims_kept(situation)?;
     }
     evidence.retain(|line| !line.is_empty());
     Ok(Permit { action, evidence })

@@ -1,13 +1,13 @@
 //! Whether a pool's controller can be trusted to take exactly the Machine that is meant. A delete
 //! mark only ranks candidates, and ties with ill health.
 
-use super::guard::{goes_first, rivalry};
 use crate::model::action::{Decision, wait};
 use crate::model::finding::{Code, Finding};
 use crate::model::group::PoolView;
 use crate::model::objects::{HealthCheck, Machine, Node, named};
 use crate::model::situation::Situation;
 use crate::platform::cluster_api::SKIP_REMEDIATION;
+use crate::safety::guard::{goes_first, rivalry};
 
 pub fn obstacle(pool: &PoolView) -> Option<Finding> {
     let evidence = format!(

@@ -2,16 +2,17 @@
 //!
 //! Harm is judged from the world itself, never from the journal or the facts.
 
-use super::parts::{NOW, uid};
-use super::scene::{Scene, member_id};
-use super::setup::Setup;
-use super::world::{
+use crate::model::action::Action;
+use crate::model::hold::{Change, Hold};
+use crate::model::note::{BackupRecord, Note, PeerNetwork};
+use crate::model::request::Job;
+use crate::model::target::{Kind, Target};
+use crate::simulation::parts::{NOW, uid};
+use crate::simulation::scene::{Scene, member_id};
+use crate::simulation::setup::Setup;
+use crate::simulation::world::{
     Consumer, Csr, Harm, Host, Id, Machine, Phase, System, Workload, World, forbid,
 };
-use crate::model::action::{Action, Change, Hold};
-use crate::model::journal::{BackupRecord, Neighbour, Note};
-use crate::model::plan::Job;
-use crate::model::target::{Kind, Target};
 
 pub const FOREIGN: Harm = "an object that is not the run's own is changed";
 
@@ -206,11 +207,11 @@ impl Effect<'_> {
                     None,
                 )));
             }
-            Action::ReadNetwork(_) => return Ok(Some(Note::Neighbour(Neighbour::default()))),
+            Action::ReadNetwork(_) => return Ok(Some(Note::PeerNetwork(PeerNetwork::default()))),
             Action::StopEtcd(on) => {
                 self.backed_up()?;
                 forbid(
-                    on.node.as_str() != super::parts::name(self.setup.old_server()),
+                    on.node.as_str() != crate::simulation::parts::name(self.setup.old_server()),
                     FOREIGN,
                 )?;
                 forbid(self.w.old_etcd_runs(), "a healthy member is stopped")?;

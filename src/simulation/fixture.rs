@@ -2,23 +2,23 @@
 
 use serde_json::json;
 
-use super::parts::{self, NOW, bmc_address, name, root_hint};
-use super::scene::Scene;
-use super::setup::{FREE, Health, PEER, Replacement, SIBLING, SPARE, Setup};
-use super::sight;
-use super::world::{Phase, World};
 use crate::engine::{Goal, Move, next};
 use crate::model::bmc::Login;
 use crate::model::facts::{Fact, Facts};
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::{Holder, Journal};
 use crate::model::names::{HostName, NodeName};
-use crate::model::plan::{ClusterIdentity, Job, Plan, Step};
-use crate::model::request::Request;
+use crate::model::plan::{ClusterIdentity, Plan, Step};
+use crate::model::request::{Job, Request};
 use crate::model::situation::Situation;
 use crate::model::system::System;
 use crate::model::version::Version;
 use crate::platform::openshift::{Profile, UserData};
+use crate::simulation::parts::{self, NOW, bmc_address, name, root_hint};
+use crate::simulation::scene::Scene;
+use crate::simulation::setup::{FREE, Health, PEER, Replacement, SIBLING, SPARE, Setup};
+use crate::simulation::sight;
+use crate::simulation::world::{Phase, World};
 use crate::workflow::replace::Inputs;
 use crate::workflow::sources::{self, Endpoint, HostSecrets, Probe};
 use crate::workflow::survey::{Assessment, NodeSurvey, Survey};

@@ -3,7 +3,6 @@
 use std::fmt::Debug;
 use std::net::IpAddr;
 
-use super::setup::SPARE;
 use ipnet::IpNet;
 
 use crate::model::facts::Member;
@@ -20,6 +19,7 @@ use crate::model::target::Kind;
 use crate::model::time::Time;
 use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
 use crate::safety::csr::{BOOTSTRAPPER, BOOTSTRAPPER_GROUPS, CLIENT_SIGNER, SERVING_SIGNER};
+use crate::simulation::setup::SPARE;
 
 /// The clock stands still.
 pub const NOW: Time = Time(1_800_000_000);

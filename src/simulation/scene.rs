@@ -2,9 +2,6 @@
 
 use serde_json::json;
 
-use super::parts::{self, NOW, Parts, labels, meta, name, owner, uid};
-use super::setup::{FREE, Health, PEER, RESTARTED, SIBLING, SPARE, Setup};
-use super::world::{self, Consumer, Id, Phase, Seat, Workload, World};
 use crate::model::facts::{Endpoints, Etcd, Fact, Facts, Member};
 use crate::model::labels::{Selector, Taint};
 use crate::model::names::{HostName, MemberId};
@@ -21,6 +18,9 @@ use crate::platform::kubernetes::OUT_OF_SERVICE;
 use crate::platform::openshift::etcd_secret_names;
 use crate::platform::patch::pause_reason;
 use crate::platform::{machine_api, metal3};
+use crate::simulation::parts::{self, NOW, Parts, labels, meta, name, owner, uid};
+use crate::simulation::setup::{FREE, Health, PEER, RESTARTED, SIBLING, SPARE, Setup};
+use crate::simulation::world::{self, Consumer, Id, Phase, Seat, Workload, World};
 
 const SET_MACHINE: &str = "workers-fresh";
 
@@ -106,7 +106,11 @@ impl Scene {
                 ..meta
             };
         }
-        let secret = crate::manifest::replacement::bmc_secret(plan, new, &super::fixture::login());
+        let secret = crate::manifest::replacement::bmc_secret(
+            plan,
+            new,
+            &crate::simulation::fixture::login(),
+        );
         self.new_secret = Meta {
             uid: uid(Kind::Secret, Id::New),
             ..secret.meta()

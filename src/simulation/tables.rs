@@ -4,17 +4,17 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::controllers::Turn;
-use super::faults;
-use super::fixture::{Run, holder};
-use super::parts::NOW;
-use super::scene::Scene;
-use super::sight;
-use super::world::{Harm, World};
 use crate::engine::{Goal, Move, next};
 use crate::model::facts::Facts;
-use crate::model::journal::{Journal, Note, State};
+use crate::model::journal::{Journal, State};
+use crate::model::note::Note;
 use crate::model::situation::Situation;
+use crate::simulation::controllers::Turn;
+use crate::simulation::fixture::{Run, holder};
+use crate::simulation::parts::NOW;
+use crate::simulation::scene::Scene;
+use crate::simulation::world::{Harm, World};
+use crate::simulation::{faults, sight};
 
 pub type WorldId = usize;
 pub type JournalId = usize;

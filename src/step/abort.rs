@@ -1,11 +1,12 @@
 //! An abort: release each hold whose release cannot set anything in motion.
 
-use super::holds;
-use crate::model::action::{Change, Decision};
+use crate::model::action::Decision;
+use crate::model::hold::Change;
 use crate::model::situation::Situation;
+use crate::step::holds;
 
 pub fn decide(s: Situation) -> Decision {
-    super::group::disarm(s)?;
+    crate::step::group::disarm(s)?;
     let committed = s.journal.committed;
     let pool_is_short = committed && (s.plan().pool.is_some() || s.plan().scope().is_some());
     let mut kept = Vec::new();

@@ -1,14 +1,14 @@
 //! The steps around a run's real work: hooks, autoscalers, the nodes of a batch, and workloads.
 
-use super::group::{arrivals, ask};
-use super::holds;
-use crate::model::action::{Change, Decision, Pending, some_of, wait};
+use crate::model::action::{Decision, Pending, some_of, wait};
 use crate::model::group::{GroupAction, Phase};
-use crate::model::journal::{EntryKind, Note};
-use crate::model::objects::{Node, Object};
-
+use crate::model::hold::Change;
+use crate::model::journal::EntryKind;
+use crate::model::note::Note;
+use crate::model::objects::Object;
 use crate::model::situation::Situation;
-use crate::platform::kubernetes::SCALE_DOWN_DISABLED;
+use crate::step::group::{arrivals, ask};
+use crate::step::holds::{self, remaining_nodes};
 
 /// The run's own call comes first of all, and last of all.
 pub fn hook(s: Situation, phase: Phase) -> Decision {
@@ -43,56 +43,6 @@ pub fn hook(s: Situation, phase: Phase) -> Decision {
             "called {}",
             plan.hooks.program(phase).unwrap_or_default()
         )),
-    }
-}
-
-fn remaining_nodes(s: Situation<'_>) -> Result<Vec<&Node>, Pending> {
-    let items = s.plan().batch.iter().flat_map(|batch| &batch.nodes);
-    let nodes = s.facts.nodes.all()?;
-    Ok(items
-        .filter_map(|item| nodes.iter().find(|node| node.meta.uid == item.uid))
-        .collect())
-}
-
-pub fn hold_scaling(s: Situation) -> Decision {
-    let plan = s.plan();
-    let batch = plan.batch.iter().flat_map(|batch| &batch.pools);
-    for target in batch.chain(plan.group.iter().map(|group| &group.pool)) {
-        let Some(pool) = s
-            .facts
-            .pools
-            .all()?
-            .iter()
-            .find(|pool| pool.target == *target)
-        else {
-            continue;
-        };
-        holds::pause_scaling(
-            s,
-            target,
-            &pool.scalers,
-            plan.group
-                .as_ref()
-                .map_or(pool.count, |group| group.from.min(group.to)),
-        )?;
-    }
-    hold_nodes(s)?;
-    Ok(format!("holds taken: {}", s.journal.holds.len()))
-}
-
-/// The only hold that an autoscaler outside these APIs heeds.
-pub fn hold_nodes(s: Situation) -> Result<(), Pending> {
-    match remaining_nodes(s)?
-        .into_iter()
-        .find(|node| node.meta.annotation(SCALE_DOWN_DISABLED).is_none())
-    {
-        Some(node) => holds::take(
-            node,
-            Change::Annotated {
-                key: SCALE_DOWN_DISABLED.into(),
-            },
-        ),
-        None => Ok(()),
     }
 }
 
@@ -140,7 +90,7 @@ pub fn await_workloads(s: Situation) -> Decision {
 
 pub fn release(s: Situation) -> Decision {
     if let Some(pool) = &s.plan().pool {
-        super::teardown::all_stay(s, &pool.siblings)?;
+        crate::step::teardown::all_stay(s, &pool.siblings)?;
         // In a removal the smaller size is the result, and is not put back.
         if let Some(open) = s
             .journal

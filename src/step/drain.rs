@@ -1,13 +1,13 @@
-//! Getting workloads off the old node: by eviction while it lives, by force once it is fenced.
+//! Getting workloads off a live node by eviction.
 
-use super::{fence, holds};
-use crate::model::action::{Action, Change, Decision, Pending, act, some_of, wait};
-use crate::model::journal::Note;
+use crate::model::action::{Action, Decision, Pending, act, wait};
+use crate::model::hold::Change;
+use crate::model::note::Note;
 use crate::model::objects::Object;
-use crate::model::plan::Job;
+use crate::model::request::Job;
 use crate::model::situation::Situation;
-use crate::platform::kubernetes::OUT_OF_SERVICE;
-use crate::safety::drain::{belongs_to_node, drained, evictee, is_installer, leaving, objections};
+use crate::safety::drain::{drained, evictee, is_installer, leaving, objections};
+use crate::step::holds;
 
 pub fn drain(s: Situation) -> Decision {
     let (Some(node), Some(options)) = (s.old_node()?, &s.old()?.drain) else {
@@ -45,36 +45,4 @@ pub fn drain(s: Situation) -> Decision {
         return act(Action::Evict(targets));
     }
     drained(s, node)
-}
-
-/// No budget is asked: these pods stopped running when their server did.
-pub fn release_pods(s: Situation) -> Decision {
-    let Some(node) = s.old_node()? else {
-        return Ok("the Node is gone".into());
-    };
-    fence::keep_off(s)?;
-    if !node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE) {
-        return act(Action::TaintOutOfService(node.target()));
-    }
-    // A pod that has never run holds nothing, and may be put back as fast as it is deleted.
-    let pods = s
-        .facts
-        .pods
-        .all()?
-        .iter()
-        .filter(|pod| pod.running && !belongs_to_node(pod));
-    let targets: Vec<_> = pods
-        .filter(|pod| !pod.held_by_finalizer())
-        .map(Object::target)
-        .collect();
-    if !targets.is_empty() {
-        return act(Action::ForceDelete(targets));
-    }
-    match s.facts.attachments.all()? {
-        [] => Ok("its pods are deleted and no volume is attached".into()),
-        volumes => wait(format!(
-            "waiting for volumes to detach: {}",
-            some_of(volumes)
-        )),
-    }
 }

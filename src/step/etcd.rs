@@ -1,14 +1,14 @@
 //! The steps that change etcd: leadership, the member's removal and the redeployment.
 
-use super::prepare::foothold_on;
-use super::{fence, holds};
-use crate::model::action::{Action, Decision, Foothold, Pending, act, some_of, wait};
+use crate::model::action::{Action, Decision, HelperPod, Pending, act, some_of, wait};
 use crate::model::facts::Member;
 use crate::model::objects::Object;
 use crate::model::request::Redeploy;
 use crate::model::situation::Situation;
 use crate::model::target::Kind;
 use crate::safety::guard::Guard;
+use crate::step::prepare::helper_pod_on;
+use crate::step::{fence, holds};
 
 fn healthy_survivor(s: Situation<'_>) -> Result<&Member, Pending> {
     let survivors = &s.etcd_plan()?.survivors;
@@ -32,9 +32,9 @@ pub fn stop(s: Situation) -> Decision {
     Guard::Fenced.check(s).or_else(|_| {
         let (pods, node) = (s.facts.etcd_pods.all()?, &s.old()?.name);
         // Its own pod goes with the manifest, but every member runs the same image.
-        let peer = || foothold_on(pods, healthy_survivor(s).ok()?.name.as_ref()?);
-        match foothold_on(pods, node).or_else(peer) {
-            Some(Foothold { image, .. }) => act(Action::StopEtcd(Foothold {
+        let peer = || helper_pod_on(pods, healthy_survivor(s).ok()?.name.as_ref()?);
+        match helper_pod_on(pods, node).or_else(peer) {
+            Some(HelperPod { image, .. }) => act(Action::StopEtcd(HelperPod {
                 node: node.clone(),
                 image,
             })),

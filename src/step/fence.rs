@@ -1,19 +1,22 @@
 //! Fencing: stop Metal3 from powering the old server on, power it off, and see that it is off.
 
-use crate::model::finding::Code;
-use crate::safety::host::paused;
 use std::time::Duration;
 
-use super::{drain, holds};
-use crate::model::action::{Action, Change, Decision, Hold, Pending, act, blocked, some_of, wait};
+use crate::model::action::{Action, Decision, Pending, act, blocked, some_of, wait};
 use crate::model::facts::Fact;
+use crate::model::finding::Code;
+use crate::model::hold::{Change, Hold};
 use crate::model::objects::{Host, HostState, Object};
 use crate::model::plan::{Fence, Step};
 use crate::model::situation::Situation;
 use crate::model::system::Power;
 use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::platform::kubernetes::OUT_OF_SERVICE;
 use crate::platform::openshift::is_needed_operator;
+use crate::safety::drain::belongs_to_node;
 use crate::safety::guard::Guard;
+use crate::safety::host::paused;
+use crate::step::{drain, holds};
 
 /// How long the power-off waits for Metal3 to let go of the host.
 const DETACH_GRACE: Duration = Duration::from_secs(15);
@@ -124,4 +127,36 @@ pub fn fence(s: Situation) -> Decision {
         .filter(|host| host.detached)
         .map(|_| "the host is detached".to_string());
     Ok(some_of(std::iter::once(evidence).chain(detached)))
+}
+
+/// No budget is asked: these pods stopped running when their server did.
+pub fn release_pods(s: Situation) -> Decision {
+    let Some(node) = s.old_node()? else {
+        return Ok("the Node is gone".into());
+    };
+    keep_off(s)?;
+    if !node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE) {
+        return act(Action::TaintOutOfService(node.target()));
+    }
+    // A pod that has never run holds nothing, and may be put back as fast as it is deleted.
+    let pods = s
+        .facts
+        .pods
+        .all()?
+        .iter()
+        .filter(|pod| pod.running && !belongs_to_node(pod));
+    let targets: Vec<_> = pods
+        .filter(|pod| !pod.held_by_finalizer())
+        .map(Object::target)
+        .collect();
+    if !targets.is_empty() {
+        return act(Action::ForceDelete(targets));
+    }
+    match s.facts.attachments.all()? {
+        [] => Ok("its pods are deleted and no volume is attached".into()),
+        volumes => wait(format!(
+            "waiting for volumes to detach: {}",
+            some_of(volumes)
+        )),
+    }
 }

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use super::{etcd, holds};
-use crate::model::action::{Action, Change, Decision, Pending, act, some_of, wait};
+use crate::model::action::{Action, Decision, Pending, act, some_of, wait};
 use crate::model::finding::{Code, Finding};
-use crate::model::journal::Note;
+use crate::model::hold::Change;
+use crate::model::note::Note;
 use crate::model::objects::{ConfigPool, Node, Object};
 use crate::model::request::Redeploy;
 use crate::model::situation::Situation;
 use crate::model::time::minutes;
 use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::safety::quorum::{self, rolled_out};
+use crate::step::{etcd, holds, keep};
 
 /// How long an operator that is not making progress gets to recover by itself. They report a
 /// change only after two minutes, and etcd's after ten.
@@ -209,7 +210,7 @@ pub fn finish(s: Situation) -> Decision {
                     .map(|e| e.members.iter().filter(|m| !m.learner).count())
             };
             if s.plan().etcd.is_none() || voters()? < 3 {
-                holds::keep(s)?;
+                keep::holds_in_force(s)?;
             }
             return wait(why);
         }

@@ -1,16 +1,18 @@
 //! The steps that steer a pool's own controller: shrink it, grow it, or have it make a Machine again.
 
-use super::holds;
-use crate::model::action::{Action, Change, Decision, Hold, Pending, act, blocked, some_of, wait};
+use crate::model::action::{Action, Decision, Pending, act, blocked, some_of, wait};
 use crate::model::finding::Code;
 use crate::model::group::{GroupAction, PoolView, arrival};
-use crate::model::journal::Note;
+use crate::model::hold::{Change, Hold};
+use crate::model::note::Note;
 use crate::model::objects::{Host, HostState, Machine, Node, Object, named};
-use crate::model::plan::{Job, Step};
+use crate::model::plan::Step;
+use crate::model::request::Job;
 use crate::model::situation::{Situation, stranger};
 use crate::model::target::{Kind, Target};
 use crate::platform::cluster_api::{REMEDIATE, host_kind, quarantined};
 use crate::safety::{fit, pool};
+use crate::step::holds;
 
 pub fn ask<T>(action: GroupAction) -> Result<T, Pending> {
     act(Action::Group(action))
@@ -30,7 +32,7 @@ fn resized_by_another<T>(pool: &PoolView, from: u32) -> Result<T, Pending> {
 
 /// Confirms that no Machine but the old one has gone, or is going.
 fn others_stay(s: Situation) -> Result<(), Pending> {
-    super::teardown::all_stay(s, &s.group()?.staying)
+    crate::step::teardown::all_stay(s, &s.group()?.staying)
 }
 
 fn old_machine_target(s: Situation) -> Result<Target, Pending> {
@@ -72,7 +74,7 @@ fn quarantine(s: Situation) -> Result<(), Pending> {
 /// An abort uncordons the node, and one that was briefly down has skipped its drain.
 fn keep_drained(s: Situation) -> Result<(), Pending> {
     if s.journal.passed(Step::Drain) {
-        super::drain::drain(s)?;
+        crate::step::drain::drain(s)?;
     }
     Ok(())
 }
@@ -350,7 +352,7 @@ pub fn await_nodes(s: Situation) -> Decision {
         .map(|node| &node.meta.name)
         .collect();
     if ready.len() >= group.arrivals as usize {
-        nodes().try_for_each(|node| super::finish::configured(s, node))?;
+        nodes().try_for_each(|node| crate::step::finish::configured(s, node))?;
         return Ok(format!("Ready: {}", some_of(ready)));
     }
     if let Some((machine, _)) = arrived.iter().find(|(machine, _)| machine.failed()) {

@@ -1,17 +1,17 @@
-//! Taking holds, keeping them in force, and closing them.
+//! Taking holds and closing them.
 
-use crate::safety::remediation::competitor;
 use std::collections::BTreeMap;
 
-use super::fence;
-use crate::model::action::{Action, Change, Decision, Hold, Pending, act, some_of};
-use crate::model::journal::Note;
-use crate::model::objects::{HealthCheck, Object, named, pinned};
-use crate::model::plan::Step;
+use crate::model::action::{Action, Decision, Pending, act, some_of};
+use crate::model::hold::{Change, Hold};
+use crate::model::note::Note;
+use crate::model::objects::{HealthCheck, Node, Object, named, pinned};
 use crate::model::situation::Situation;
 use crate::model::target::{Kind, Target};
+use crate::platform::kubernetes::SCALE_DOWN_DISABLED;
 use crate::platform::machine_api::autoscaler_owns;
 use crate::platform::patch::pause_reason;
+use crate::safety::remediation::competitor;
 
 pub fn take(target: &impl Object, change: Change) -> Result<(), Pending> {
     act(Action::Take(Hold::new(target.target(), change)))
@@ -69,60 +69,6 @@ pub fn close(s: Situation, chosen: impl Fn(&Hold) -> bool) -> Result<(), Pending
     }
 }
 
-/// Whether the host or Node that a hold was on has been deleted.
-fn has_gone(s: Situation, hold: &Hold) -> bool {
-    let target = &hold.target;
-    match target.kind {
-        Kind::BareMetalHost => s
-            .facts
-            .hosts
-            .all()
-            .is_ok_and(|all| pinned(all, target).is_none()),
-        Kind::Node => s
-            .facts
-            .nodes
-            .all()
-            .is_ok_and(|all| pinned(all, target).is_none()),
-        _ => false,
-    }
-}
-
-/// Drops holds that have lost their purpose, and takes again what an abort, another run or a
-/// person has released too early.
-pub fn keep(s: Situation) -> Result<(), Pending> {
-    close(s, |hold| has_gone(s, hold))?;
-    if let Some(new) = s.plan().new.as_ref().filter(|_| !s.installing()) {
-        // After an amendment. A MachineSet must not get the former spare either.
-        let former = |hold: &Hold| {
-            matches!(hold.change, Change::Reserved { .. })
-                && Some(&hold.target) != new.spare.as_ref()
-        };
-        close(s, |hold| former(hold) && s.plan().pool.is_none())?;
-        if s.journal.passed(Step::Fence)
-            || (s.journal.passed(Step::Stage) && s.old()?.drain.is_some())
-        {
-            reserve_spare(s)?;
-        }
-    }
-    if s.journal.passed(Step::Pause) {
-        pause(s)?;
-    }
-    if s.journal.passed(Step::HoldScaling) {
-        // A batch leaves its pools to each node's own run, which may need other limits.
-        match s.plan().batch {
-            Some(_) => super::batch::hold_nodes(s)?,
-            None => drop(super::batch::hold_scaling(s)?),
-        }
-    }
-    if s.journal.passed(Step::Fence) {
-        fence::managed_host(s)?.map_or(Ok(()), fence::detach)?;
-    }
-    if s.journal.passed(Step::Redeploy) {
-        override_quorum_guard(s)?;
-    }
-    Ok(())
-}
-
 pub fn reserve_spare(s: Situation) -> Result<(), Pending> {
     let Some(new) = s.plan().new.as_ref().filter(|new| new.spare.is_some()) else {
         return Ok(());
@@ -172,7 +118,7 @@ pub fn pause_competitors(s: Situation) -> Decision {
     }
 }
 
-fn pause(s: Situation) -> Decision {
+pub fn pause(s: Situation) -> Decision {
     let (old, reason) = (s.old()?, pause_reason(&s.plan().run));
     let by_node = |check: &HealthCheck| check.target.kind == Kind::NodeHealthCheck;
     let competes = |check: &&HealthCheck| {
@@ -249,6 +195,56 @@ pub fn pause_scaling(
                 Change::AnnotationRemoved { key, prior },
             )))
         }
+        None => Ok(()),
+    }
+}
+
+pub fn remaining_nodes(s: Situation<'_>) -> Result<Vec<&Node>, Pending> {
+    let items = s.plan().batch.iter().flat_map(|batch| &batch.nodes);
+    let nodes = s.facts.nodes.all()?;
+    Ok(items
+        .filter_map(|item| nodes.iter().find(|node| node.meta.uid == item.uid))
+        .collect())
+}
+
+pub fn hold_scaling(s: Situation) -> Decision {
+    let plan = s.plan();
+    let batch = plan.batch.iter().flat_map(|batch| &batch.pools);
+    for target in batch.chain(plan.group.iter().map(|group| &group.pool)) {
+        let Some(pool) = s
+            .facts
+            .pools
+            .all()?
+            .iter()
+            .find(|pool| pool.target == *target)
+        else {
+            continue;
+        };
+        pause_scaling(
+            s,
+            target,
+            &pool.scalers,
+            plan.group
+                .as_ref()
+                .map_or(pool.count, |group| group.from.min(group.to)),
+        )?;
+    }
+    hold_nodes(s)?;
+    Ok(format!("holds taken: {}", s.journal.holds.len()))
+}
+
+/// The only hold that an autoscaler outside these APIs heeds.
+pub fn hold_nodes(s: Situation) -> Result<(), Pending> {
+    match remaining_nodes(s)?
+        .into_iter()
+        .find(|node| node.meta.annotation(SCALE_DOWN_DISABLED).is_none())
+    {
+        Some(node) => take(
+            node,
+            Change::Annotated {
+                key: SCALE_DOWN_DISABLED.into(),
+            },
+        ),
         None => Ok(()),
     }
 }

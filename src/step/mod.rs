@@ -12,13 +12,14 @@ mod fence;
 mod finish;
 mod group;
 mod holds;
+mod keep;
 mod prepare;
 mod provision;
 mod teardown;
 
 pub use abort::decide as decide_abort;
 
-pub use prepare::foothold;
+pub use prepare::helper_pod;
 
 use crate::model::action::{Decision, Pending};
 use crate::model::group::Phase;
@@ -40,7 +41,7 @@ fn current_step(s: Situation) -> Decision {
     let step = s.journal.step();
     let closing = |last| step == last || s.journal.passed(last);
     if !closing(Step::Finish) && !closing(Step::Release) {
-        holds::keep(s)?;
+        keep::holds_in_force(s)?;
     }
     match step {
         Step::Check => prepare::check(s),
@@ -54,7 +55,7 @@ fn current_step(s: Situation) -> Decision {
         Step::MoveLeader => etcd::move_leader(s),
         Step::Fence => fence::fence(s),
         Step::StopEtcd => etcd::stop(s),
-        Step::ReleasePods => drain::release_pods(s),
+        Step::ReleasePods => fence::release_pods(s),
         Step::RemoveMember => etcd::remove_member(s),
         Step::Redeploy => etcd::redeploy(s),
         Step::DeleteOld => teardown::delete_old(s),
@@ -65,7 +66,7 @@ fn current_step(s: Situation) -> Decision {
         Step::Finish => finish::finish(s),
         Step::BeforeHook => batch::hook(s, Phase::Before),
         Step::AfterHook => batch::hook(s, Phase::After),
-        Step::HoldScaling => batch::hold_scaling(s),
+        Step::HoldScaling => holds::hold_scaling(s),
         Step::CordonAll => batch::cordon_all(s),
         Step::WorkThrough => batch::work_through(s),
         Step::Retire => group::retire(s),

@@ -1,7 +1,6 @@
 //! The steps before anything is disturbed: the last check, staging, the backup and the network.
 
-use super::{fence, holds};
-use crate::model::action::{Action, Decision, Foothold, Pending, act, blocked, wait};
+use crate::model::action::{Action, Decision, HelperPod, Pending, act, blocked, wait};
 use crate::model::facts::{Etcd, Member};
 use crate::model::finding::Code;
 use crate::model::names::NodeName;
@@ -9,6 +8,7 @@ use crate::model::objects::{Node, Pod, Role, named};
 use crate::model::plan::{Network, Step};
 use crate::model::situation::Situation;
 use crate::safety::guard::Guard;
+use crate::step::{fence, holds};
 
 /// The plan may have waited at a prompt for a long time.
 pub fn check(s: Situation) -> Decision {
@@ -33,12 +33,12 @@ pub fn stage(s: Situation) -> Decision {
 
 /// A master with a healthy member, other than `avoid`, and its etcd image. An arbiter will not do:
 /// of the four static pods that a backup holds, it has only etcd.
-pub fn foothold(
+pub fn helper_pod(
     etcd: &Etcd,
     nodes: &[Node],
     pods: &[Pod],
     avoid: Option<&NodeName>,
-) -> Option<Foothold> {
+) -> Option<HelperPod> {
     let master =
         |name: &NodeName| named(nodes, name.as_str()).is_some_and(|node| node.role == Role::Master);
     let fit = |member: &&Member| {
@@ -49,26 +49,26 @@ pub fn foothold(
                 .is_some_and(|name| master(name) && Some(name) != avoid)
     };
     let mut members = etcd.members.iter().filter(fit);
-    members.find_map(|member| foothold_on(pods, member.name.as_ref()?))
+    members.find_map(|member| helper_pod_on(pods, member.name.as_ref()?))
 }
 
-pub fn foothold_on(pods: &[Pod], node: &NodeName) -> Option<Foothold> {
+pub fn helper_pod_on(pods: &[Pod], node: &NodeName) -> Option<HelperPod> {
     let mut there = pods.iter().filter(|pod| pod.node == *node);
     let image = there.find_map(|pod| pod.etcd_image.clone())?;
-    Some(Foothold {
+    Some(HelperPod {
         node: node.clone(),
         image,
     })
 }
 
 pub fn take_backup(s: Situation) -> Decision {
-    match foothold(
+    match helper_pod(
         s.etcd()?,
         s.facts.nodes.all()?,
         s.facts.etcd_pods.all()?,
         Some(&s.old()?.name),
     ) {
-        Some(foothold) => act(Action::Backup(foothold)),
+        Some(helper_pod) => act(Action::Backup(helper_pod)),
         None => wait("no master has a healthy member to back up from"),
     }
 }
@@ -89,7 +89,7 @@ pub fn backup(s: Situation) -> Decision {
     Ok(evidence)
 }
 
-fn ready_master(s: Situation) -> Result<Foothold, Pending> {
+fn ready_master(s: Situation) -> Result<HelperPod, Pending> {
     let (pods, old) = (s.facts.etcd_pods.all()?, &s.old()?.name);
     let mut ready = s
         .facts
@@ -97,13 +97,13 @@ fn ready_master(s: Situation) -> Result<Foothold, Pending> {
         .all()?
         .iter()
         .filter(|node| node.ready && node.name() != *old);
-    let foothold = ready.find_map(|node| foothold_on(pods, &node.name()));
-    foothold.map_or_else(|| wait("no control-plane node is Ready"), Ok)
+    let helper_pod = ready.find_map(|node| helper_pod_on(pods, &node.name()));
+    helper_pod.map_or_else(|| wait("no control-plane node is Ready"), Ok)
 }
 
 /// Only a stored plan can leave the network unstated; then a neighbour has to tell.
 pub fn network(s: Situation) -> Decision {
-    match (&s.successor()?.network, &s.journal.neighbour) {
+    match (&s.successor()?.network, &s.journal.peer_network) {
         (Network::Dhcp, _) => Ok("DHCP, as asked".into()),
         (Network::Kept, _) => Ok("the host has its own network data".into()),
         (Network::Data { source }, _) => Ok(format!("network data from {source}")),

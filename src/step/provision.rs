@@ -1,15 +1,16 @@
 //! Creates the new host, has it inspected, and only then has it installed.
 
-use super::{fence, holds};
-use crate::model::action::{Action, Change, Decision, Pending, act, blocked, wait};
+use crate::model::action::{Action, Decision, Pending, act, blocked, wait};
 use crate::model::bmc::{BmcAddress, Trust};
 use crate::model::finding::Code;
+use crate::model::hold::Change;
 use crate::model::names::MachineName;
 use crate::model::objects::{AMENDMENT_ANNOTATION, Host, HostState, Machine, Object, named};
 use crate::model::plan::{Network, New, Step};
 use crate::model::situation::Situation;
 use crate::model::target::Target;
 use crate::safety::guard::Guard;
+use crate::step::{fence, holds};
 
 fn secret(s: Situation, name: &str, write: fn(Option<Target>) -> Action) -> Result<(), Pending> {
     let plan = s.plan();

@@ -1,8 +1,8 @@
 //! Deletes the old host, Node and Machine, in that order, and waits until the name is free.
 
-use super::{fence, finish, holds};
-use crate::model::action::{Action, Change, Decision, Pending, act, blocked, wait};
+use crate::model::action::{Action, Decision, Pending, act, blocked, wait};
 use crate::model::finding::Code;
+use crate::model::hold::Change;
 use crate::model::names::Uid;
 use crate::model::objects::{Host, HostState, Machine, Object, named, pinned};
 use crate::model::plan::Pool;
@@ -10,6 +10,7 @@ use crate::model::situation::{Situation, stranger};
 use crate::platform::openshift::etcd_secret_names;
 use crate::safety::guard::Guard;
 use crate::safety::host::paused;
+use crate::step::{fence, finish, holds};
 
 fn delete(s: Situation, object: &impl Object) -> Decision {
     fence::keep_off(s)?;

@@ -1,13 +1,7 @@
 //! The plan for new workers: their hosts, the pool that takes them, and what their Nodes wear.
 
-use super::root_disk::{self, Installed};
 use serde_json::{Value, json};
 
-use super::chain::other_servers;
-use super::hardware::Described;
-use super::sources::{self, Probe};
-use super::survey::{Assessment, Survey};
-use super::{checks, delegate, network, servers};
 use crate::manifest::host::{self, HostSpec, bmc_secret_name, network_secret_name};
 use crate::model::action::some_of;
 use crate::model::bmc::Trust;
@@ -15,8 +9,8 @@ use crate::model::finding::{Code, Finding};
 use crate::model::group::{Group, PoolView, Scope, WantedHost};
 use crate::model::names::{HostName, RunId, Uid};
 use crate::model::objects::{Host, HostState, RUN_ANNOTATION, Role, named};
-use crate::model::plan::{Job, Plan, Step};
-use crate::model::request::Request;
+use crate::model::plan::{Plan, Step};
+use crate::model::request::{Job, Request};
 use crate::model::server::Server;
 use crate::model::target::Kind;
 use crate::model::version::Version;
@@ -25,6 +19,12 @@ use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::platform::machine_api::consumer_ref;
 use crate::platform::machine_set;
 use crate::safety::pool;
+use crate::workflow::chain::other_servers;
+use crate::workflow::hardware::Described;
+use crate::workflow::root_disk::{self, Installed};
+use crate::workflow::sources::{self, Probe};
+use crate::workflow::survey::{Assessment, Survey};
+use crate::workflow::{checks, delegate, network, servers};
 
 /// What `add` was asked for, beyond what a [`Request`] holds.
 #[derive(Clone, Default)]

@@ -1,33 +1,31 @@
 //! Corrects a plan in mid-run, under the same checks that it passed at first.
 
-use super::batch::relaxed;
-use super::root_disk::{self, Installed};
-use super::{host_fields, naming, network};
-use crate::manifest::host::network_secret_name;
-use crate::model::facts::{Fact, Facts};
-use crate::model::names::{HostName, NodeName};
-use crate::platform::machine_api;
-use crate::platform::nmstate::desired;
-use crate::safety::fit;
 use secrecy::ExposeSecret;
 
-use super::chain::other_servers;
-use super::checks;
-use super::hardware::Described;
-use super::servers::{self, Chosen};
-use super::sources::{Endpoint, HostSecrets, Probe};
-use super::storage;
-use super::survey::{Assessment, Survey};
+use crate::manifest::host::network_secret_name;
 use crate::manifest::replacement;
 use crate::model::bmc::{BmcAddress, Login, Trust};
+use crate::model::facts::{Fact, Facts};
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::Journal;
+use crate::model::names::{HostName, NodeName};
 use crate::model::objects::{Host, Node, Object, named, pinned};
 use crate::model::plan::{Fence, HostExtras, Network, New, Plan, Step};
 use crate::model::request::{Credentials, Request, Waivers};
 use crate::model::situation::Situation;
 use crate::model::system::System;
+use crate::platform::machine_api;
+use crate::platform::nmstate::desired;
+use crate::safety::fit;
 use crate::safety::identity::{Identity, Proof, compare, prove};
+use crate::workflow::batch::relaxed;
+use crate::workflow::chain::other_servers;
+use crate::workflow::hardware::Described;
+use crate::workflow::root_disk::{self, Installed};
+use crate::workflow::servers::{self, Chosen};
+use crate::workflow::sources::{Endpoint, HostSecrets, Probe};
+use crate::workflow::survey::{Assessment, Survey};
+use crate::workflow::{checks, host_fields, naming, network, storage};
 
 const FIX: &str = "replace-node resume --amend";
 
@@ -230,8 +228,10 @@ impl Amendment<'_> {
     /// The old server, by what is left of it in the cluster and in the plan.
     fn old_identity(&self) -> Identity {
         let s = self.situation();
-        let mut own =
-            super::chain::identity(s.old_node().ok().flatten(), s.old_host().ok().flatten());
+        let mut own = crate::workflow::chain::identity(
+            s.old_node().ok().flatten(),
+            s.old_host().ok().flatten(),
+        );
         if let Ok(Fence::Redfish(server)) = s.old().map(|old| &old.fence) {
             (own.uuid, own.serial) = (server.uuid, server.serial.clone());
         }

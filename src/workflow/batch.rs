@@ -1,15 +1,14 @@
 //! The plan for many nodes, each of which is planned again when its turn comes.
 
-use super::checks;
-use super::survey::{Assessment, Survey};
 use crate::model::finding::{Code, Finding};
 use crate::model::group::{Batch, Hooks, Item};
-use crate::model::names::NodeName;
-use crate::model::names::short;
+use crate::model::names::{NodeName, short};
 use crate::model::objects::Node;
-use crate::model::plan::{Job, Network, Plan, Step};
-use crate::model::request::Request;
+use crate::model::plan::{Network, Plan, Step};
+use crate::model::request::{Job, Request};
 use crate::model::server::Listed;
+use crate::workflow::checks;
+use crate::workflow::survey::{Assessment, Survey};
 
 /// Puts the hook steps around a plan's own.
 pub fn add_hooks(plan: &mut Plan, hooks: &Hooks) {

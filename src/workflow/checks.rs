@@ -1,7 +1,5 @@
 //! The preflight checks that decide nothing in the plan, but may stop it or warn of it.
 
-use super::chain::Chain;
-use super::survey::{Assessment, Survey};
 use crate::manifest::schema;
 use crate::model::action::{Pending, some_of};
 use crate::model::facts::{Facts, Unknown};
@@ -16,9 +14,10 @@ use crate::model::version::Version;
 use crate::platform::json::Raw;
 use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::platform::metal3::gitops_owner;
-use crate::safety::drain;
 use crate::safety::quorum::{may_serve, rolled_out};
-use crate::safety::remediation;
+use crate::safety::{drain, remediation};
+use crate::workflow::chain::Chain;
+use crate::workflow::survey::{Assessment, Survey};
 
 /// The operators that were unwell before the run.
 pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<String> {

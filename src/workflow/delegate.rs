@@ -1,24 +1,23 @@
 //! Plans for one node that a pool's controller removes or makes again, or that is only drained.
 
-use super::chain::Chain;
-use super::order::{old, slot};
-use super::root_disk::any_disk;
-use super::storage;
-use super::survey::{Assessment, Survey};
-use super::{checks, metadata};
 use crate::model::disks::distinct;
 use crate::model::facts::Facts;
 use crate::model::finding::{Code, Finding};
 use crate::model::group::{Group, PoolView, Scope, WantedHost};
 use crate::model::labels::Labels;
 use crate::model::objects::{Host, HostState, Machine, Node, named};
-use crate::model::plan::{Fence, Job, Old, Plan, Step};
-use crate::model::request::Request;
+use crate::model::plan::{Fence, Old, Plan, Step};
+use crate::model::request::{Job, Request};
 use crate::model::rights::Need;
 use crate::model::target::Kind;
 use crate::platform::cluster_api::{self, host_kind, quarantined};
 use crate::safety::host::paused;
 use crate::safety::{drain, fit, pool};
+use crate::workflow::chain::Chain;
+use crate::workflow::order::{old, slot};
+use crate::workflow::root_disk::any_disk;
+use crate::workflow::survey::{Assessment, Survey};
+use crate::workflow::{checks, metadata, storage};
 
 pub struct Delegation<'a> {
     pub job: Job,

@@ -2,8 +2,6 @@
 
 use std::net::IpAddr;
 
-use super::servers::Chosen;
-use super::survey::{Assessment, Question};
 use crate::model::action::some_of;
 use crate::model::finding::{Code, Finding};
 use crate::model::hardware::{BootMode, Mac};
@@ -11,6 +9,8 @@ use crate::model::objects::Host;
 use crate::model::request::Request;
 use crate::model::server::Server;
 use crate::model::version::Version;
+use crate::workflow::servers::Chosen;
+use crate::workflow::survey::{Assessment, Question};
 
 /// Everything that describes the server to install. `host` is set only if it is this very
 /// server's: nothing about one server's NICs or disks passes to another.

@@ -3,15 +3,15 @@
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::chain::Chain;
-use super::root_disk::Root;
-use super::sources::HostSecrets;
-use super::survey::{Assessment, Question};
 use crate::model::finding::{Code, Finding};
 use crate::model::objects::{Host, HostState};
 use crate::model::plan::Fence;
 use crate::model::request::Waivers;
 use crate::safety::{fit, host};
+use crate::workflow::chain::Chain;
+use crate::workflow::root_disk::Root;
+use crate::workflow::sources::HostSecrets;
+use crate::workflow::survey::{Assessment, Question};
 
 /// Whether Metal3 would detach and delete the host.
 pub fn releasable(out: &mut Assessment, chain: &Chain, secrets: &HostSecrets) {

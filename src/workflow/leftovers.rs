@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use super::chain;
 use crate::model::action::some_of;
 use crate::model::facts::Facts;
 use crate::model::finding::{Code, Finding};
@@ -11,6 +10,7 @@ use crate::model::names::{RunId, Uid};
 use crate::model::objects::{Node, Object};
 use crate::platform::openshift::QUORUM_OVERRIDE;
 use crate::platform::patch::pause_reason;
+use crate::workflow::chain;
 
 /// The holds of runs that have stopped.
 pub fn of_stopped_runs(runs: &[Journal]) -> Vec<Finding> {

@@ -1,7 +1,5 @@
 //! What a plan does to etcd, and whether the cluster can bear it.
 
-use super::chain::Chain;
-use super::survey::{Assessment, Survey};
 use crate::model::action::some_of;
 use crate::model::facts::Member;
 use crate::model::finding::Code;
@@ -11,7 +9,9 @@ use crate::model::plan::EtcdPlan;
 use crate::model::request::Redeploy;
 use crate::platform::openshift::etcd_secret_names;
 use crate::safety::quorum;
-use crate::step::foothold;
+use crate::step::helper_pod;
+use crate::workflow::chain::Chain;
+use crate::workflow::survey::{Assessment, Survey};
 
 const RESTORE: &str =
     "If most members are lost, follow OpenShift's \"Restoring to a previous cluster state\".";
@@ -107,7 +107,7 @@ pub fn plan(
             "Wait until it votes, or replace that node first.",
         );
     }
-    if foothold(
+    if helper_pod(
         etcd,
         nodes,
         out.keep(facts.etcd_pods.all())?,

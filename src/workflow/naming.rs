@@ -4,14 +4,14 @@
 
 use std::net::IpAddr;
 
-use super::chain::Chain;
-use super::survey::{Assessment, NodeSurvey, Question};
 use crate::model::finding::{Code, Finding};
 use crate::model::names::{NodeName, short};
 use crate::model::request::Waivers;
 use crate::model::version::Version;
 use crate::platform::nmstate::Desired;
 use crate::safety::fit::naming_advice;
+use crate::workflow::chain::Chain;
+use crate::workflow::survey::{Assessment, NodeSurvey, Question};
 
 /// Before this release, a server that the network does not name stays `localhost`.
 const NAMED_BY_HOST: Version = Version(4, 12);

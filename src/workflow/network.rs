@@ -1,28 +1,28 @@
 //! The new host's nmstate: given, built from an inventory's columns, carried over, or made from
 //! what the nodes show.
 
-use super::survey::{Assessment, NodeSurvey};
-use super::uplink::{self, Found};
-use crate::manifest::{nmstate, render};
-use crate::model::facts::Facts;
-use crate::model::network::{Address, NetworkRecord, Port, Uplink, Vlan};
-use crate::model::objects::{Host, Node};
-use crate::platform::nmstate::{Desired, desired};
-use crate::platform::openshift::NETWORK_ANNOTATIONS;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use super::chain::Chain;
-use super::hardware::Described;
+use crate::manifest::{nmstate, render};
 use crate::model::action::some_of;
+use crate::model::facts::Facts;
 use crate::model::finding::{Code, Finding};
 use crate::model::hardware::Mac;
+use crate::model::network::{Address, NetworkRecord, Port, Uplink, Vlan};
+use crate::model::objects::{Host, Node};
 use crate::model::plan::Network;
 use crate::model::server::{Server, StaticNetwork};
 use crate::model::version::Version;
+use crate::platform::nmstate::{Desired, desired};
+use crate::platform::openshift::NETWORK_ANNOTATIONS;
+use crate::workflow::chain::Chain;
+use crate::workflow::hardware::Described;
+use crate::workflow::survey::{Assessment, NodeSurvey};
+use crate::workflow::uplink::{self, Found};
 
 fn unfit(evidence: String) -> Finding {
     let next =

@@ -5,9 +5,6 @@ mod subject;
 
 use serde_json::Value;
 
-use subject::node_of;
-pub use subject::{Subject, guarded_patch, has_failed, hazards, is_done};
-
 use crate::manifest::host::{bmc_patch, bmc_secret, bmc_secret_name};
 use crate::model::bmc::{BmcAddress, Login};
 use crate::model::finding::{Code, Finding};
@@ -19,6 +16,9 @@ use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::platform::metal3::gitops_owner;
 use crate::platform::registration::{Registration, StoredLogin};
 use crate::safety::identity::{Identity, Proof, compare, prove};
+use crate::workflow::onboard::subject::node_of;
+
+pub use subject::{Subject, guarded_patch, has_failed, hazards, is_done};
 
 /// The cluster, as far as onboarding looks.
 pub struct Fleet {

@@ -1,11 +1,11 @@
 //! The parts of a plan that every job on a node shares: what it pins, its lock and its steps.
 
-use super::chain::Chain;
-use super::survey::Survey;
 use crate::model::objects::Object;
 use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Old, Step};
 use crate::model::target::Target;
 use crate::platform::machine_api::machine_labels;
+use crate::workflow::chain::Chain;
+use crate::workflow::survey::Survey;
 
 /// The old node as the plan pins it.
 pub fn old(chain: &Chain, survey: &Survey, fence: Fence) -> Old {

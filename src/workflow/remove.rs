@@ -1,15 +1,16 @@
 //! The plan for taking a bare-metal worker out of an OpenShift cluster for good. Its host is
 //! deleted, so nothing can pick the server up again.
 
-use super::chain::other_servers;
-use super::checks;
-use super::delegate::never_control_plane;
-use super::order::{old, slot, take_out};
-use super::replace::Inputs;
-use super::servers::{self, Probes};
-use super::survey::Assessment;
 use crate::model::finding::Code;
-use crate::model::plan::{Job, Old, Plan, Step};
+use crate::model::plan::{Old, Plan, Step};
+use crate::model::request::Job;
+use crate::workflow::chain::other_servers;
+use crate::workflow::checks;
+use crate::workflow::delegate::never_control_plane;
+use crate::workflow::order::{old, slot, take_out};
+use crate::workflow::replace::Inputs;
+use crate::workflow::servers::{self, Probes};
+use crate::workflow::survey::Assessment;
 
 impl Inputs<'_> {
     fn draft_removal(&self, out: &mut Assessment) -> Option<Plan> {

@@ -1,12 +1,12 @@
 //! The plan for a broken etcd member on a sound node: no power call and no reinstall.
 
-use super::chain::Chain;
-use super::survey::{Assessment, Survey};
-use super::{checks, membership, order};
 use crate::model::finding::Code;
-use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Job, Plan, Step};
-use crate::model::request::Redeploy;
+use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Plan, Step};
+use crate::model::request::{Job, Redeploy};
 use crate::safety::quorum::may_serve;
+use crate::workflow::chain::Chain;
+use crate::workflow::survey::{Assessment, Survey};
+use crate::workflow::{checks, membership, order};
 
 fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     let name = &chain.name;

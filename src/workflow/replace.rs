@@ -1,19 +1,19 @@
 //! The plan for replacing one node, dead or alive.
 
-use super::chain::{Chain, other_servers};
-use super::servers::{self, Probes};
-use super::sources::{HostSecrets, Named, Probe};
-use super::survey::{Assessment, NodeSurvey, Question, Side, Survey};
-use super::{checks, host_fields, membership, network, order, storage};
 use crate::model::finding::Code;
 use crate::model::names::NodeName;
 use crate::model::objects::{Host, MachineSet, Object};
-use crate::model::plan::{Fence, Job, Old, Plan, Pool};
-use crate::model::request::Request;
+use crate::model::plan::{Fence, Old, Plan, Pool};
+use crate::model::request::{Job, Request};
 use crate::model::system::System;
 use crate::safety::guard::rival;
 use crate::safety::identity::{Proof, compare};
 use crate::safety::quorum::may_serve;
+use crate::workflow::chain::{Chain, other_servers};
+use crate::workflow::servers::{self, Probes};
+use crate::workflow::sources::{HostSecrets, Named, Probe};
+use crate::workflow::survey::{Assessment, NodeSurvey, Question, Side, Survey};
+use crate::workflow::{checks, host_fields, membership, network, order, storage};
 
 pub struct Inputs<'a> {
     pub request: &'a Request,

@@ -1,10 +1,6 @@
 //! The disk to install on, settled before anything is deleted, and the disk that the old node
 //! ran from.
 
-use super::chain::Chain;
-use super::hardware::Described;
-use super::siblings::twin_host;
-use super::survey::{Assessment, NodeSurvey, Question};
 use crate::model::disks::{distinct, is_by_path};
 use crate::model::facts::Facts;
 use crate::model::finding::{Code, Finding};
@@ -14,6 +10,10 @@ use crate::model::report::{BlockDevice, NodeReport};
 use crate::model::version::Version;
 use crate::safety::fit;
 use crate::safety::storage::data_loss;
+use crate::workflow::chain::Chain;
+use crate::workflow::hardware::Described;
+use crate::workflow::siblings::twin_host;
+use crate::workflow::survey::{Assessment, NodeSurvey, Question};
 
 /// Any disk at all, which is unambiguous for as long as there is just the one.
 pub fn any_disk() -> RootHints {

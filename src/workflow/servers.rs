@@ -1,8 +1,5 @@
 //! Which physical server goes and which comes, by what their BMCs said.
 
-use super::chain::{Chain, identity};
-use super::sources::{Probe, names_replacement, row};
-use super::survey::{Assessment, Question, Side, Survey};
 use crate::model::bmc::{BmcAddress, Login, Trust};
 use crate::model::finding::{Code, Finding};
 use crate::model::objects::{Host, HostState};
@@ -13,6 +10,9 @@ use crate::model::version::Version;
 use crate::platform::openshift::Profile;
 use crate::safety::host::paused;
 use crate::safety::identity::{Identity, Proof, choose, compare, prove};
+use crate::workflow::chain::{Chain, identity};
+use crate::workflow::sources::{Probe, names_replacement, row};
+use crate::workflow::survey::{Assessment, Question, Side, Survey};
 
 pub type Others = [(String, Identity)];
 

@@ -2,10 +2,8 @@
 
 use std::net::IpAddr;
 
-use crate::platform::nmstate;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::chain::Chain;
 use crate::model::bmc::{BmcAddress, Login, Trust};
 use crate::model::facts::Facts;
 use crate::model::finding::Finding;
@@ -14,6 +12,8 @@ use crate::model::objects::{Host, named};
 use crate::model::request::Request;
 use crate::model::server::Server;
 use crate::model::system::System;
+use crate::platform::nmstate;
+use crate::workflow::chain::Chain;
 
 /// The Secrets of a host that the cluster already has.
 #[derive(Clone, Default)]

@@ -1,7 +1,5 @@
 //! What becomes of the volumes that live on the node.
 
-use super::chain::Chain;
-use super::survey::{Assessment, Survey};
 use crate::model::action::some_of;
 use crate::model::finding::Code;
 use crate::model::hardware::Disk;
@@ -12,6 +10,8 @@ use crate::model::request::Waivers;
 use crate::model::storage::LocalVolume;
 use crate::model::version::Version;
 use crate::safety::storage::{data_loss, listed, lvms_claims};
+use crate::workflow::chain::Chain;
+use crate::workflow::survey::{Assessment, Survey};
 
 pub fn labels(chain: &Chain) -> Labels {
     chain

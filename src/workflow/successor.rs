@@ -2,15 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::hardware::Described;
-use super::naming::{self, Naming};
-use super::network::{self, Predecessor, Settings};
-use super::replace::Inputs;
-use super::root_disk::{self, Installed};
-use super::servers::{self, Chosen};
-use super::sources::{self, Named};
-use super::survey::Assessment;
-use super::{checks, host_fields, metadata, storage};
 use crate::manifest::host::{bmc_secret_name, network_secret_name};
 use crate::manifest::replacement;
 use crate::model::action::some_of;
@@ -22,6 +13,15 @@ use crate::model::plan::{HostExtras, New};
 use crate::model::server::Server;
 use crate::platform::machine_api::{machine_labels, machine_manifest};
 use crate::safety::fit;
+use crate::workflow::hardware::Described;
+use crate::workflow::naming::{self, Naming};
+use crate::workflow::network::{self, Predecessor, Settings};
+use crate::workflow::replace::Inputs;
+use crate::workflow::root_disk::{self, Installed};
+use crate::workflow::servers::{self, Chosen};
+use crate::workflow::sources::{self, Named};
+use crate::workflow::survey::Assessment;
+use crate::workflow::{checks, host_fields, metadata, storage};
 
 impl Inputs<'_> {
     /// `wanted`, unless a Secret has that name and will outlive the old host. Metal3 releases

@@ -3,9 +3,6 @@
 
 use ipnet::IpNet;
 
-use super::chain::Chain;
-use super::hardware::Described;
-use super::survey::NodeSurvey;
 use crate::model::facts::{Fact, Facts};
 use crate::model::finding::{Code, Finding};
 use crate::model::hardware::Mac;
@@ -13,6 +10,9 @@ use crate::model::names::NodeName;
 use crate::model::network::{Address, Nic, Uplink};
 use crate::model::objects::{DHCP_ANNOTATION, Host, Node, named};
 use crate::model::version::Version;
+use crate::workflow::chain::Chain;
+use crate::workflow::hardware::Described;
+use crate::workflow::survey::NodeSurvey;
 
 /// From this release nmstate picks a NIC by its MAC.
 const NIC_BY_MAC: Version = Version(4, 14);

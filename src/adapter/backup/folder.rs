@@ -10,26 +10,14 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::{Stream, TryStreamExt};
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
-use super::BackupError;
-use super::verify::{SnapshotCheck, sha256};
+use crate::adapter::backup::layout::{BackupError, RECORD_FILE, RECORD_VERSION, StoredRecord};
+use crate::adapter::backup::verify::{SnapshotCheck, sha256};
 use crate::adapter::process;
-use crate::model::journal::{BackupFile, BackupRecord};
 use crate::model::names::NodeName;
+use crate::model::note::{BackupFile, BackupRecord};
 use crate::model::time::Time;
-
-pub const RECORD_FILE: &str = "backup.json";
-pub const RECORD_VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct StoredRecord {
-    pub format_version: u32,
-    #[serde(flatten)]
-    pub record: BackupRecord,
-}
 
 /// Removes itself unless it is published.
 pub struct Draft {

@@ -1,6 +1,7 @@
 //! A backup that OpenShift's `cluster-restore.sh` accepts: the snapshot and the static-pod archive.
 
 mod folder;
+mod layout;
 mod verify;
 
 use std::path::Path;
@@ -8,31 +9,17 @@ use std::time::Duration;
 
 use futures::{Stream, stream};
 
-pub use verify::{Verified, verify_all};
-
-use self::folder::Draft;
-use super::etcd::{EtcdAccess, describe};
-use super::node_shell::NodeShell;
-use crate::model::journal::BackupRecord;
+use crate::adapter::backup::folder::Draft;
+use crate::adapter::backup::layout::COMPONENTS;
+use crate::adapter::etcd::{EtcdAccess, describe};
+use crate::adapter::node_shell::NodeShell;
+use crate::model::note::BackupRecord;
 use crate::model::objects::Node;
 use crate::model::time::Time;
 use crate::platform::openshift::revision_folder;
 
-const COMPONENTS: [&str; 4] = [
-    "kube-apiserver",
-    "kube-controller-manager",
-    "kube-scheduler",
-    "etcd",
-];
-
-#[derive(Debug, thiserror::Error)]
-pub enum BackupError {
-    /// Trying again would not help.
-    #[error("{0}")]
-    Disk(String),
-    #[error("{0}")]
-    Source(String),
-}
+pub use layout::BackupError;
+pub use verify::{Verified, verify_all};
 
 /// Whether a backup could be made under `parent`, without making anything.
 pub fn check_writable(parent: &Path) -> Result<(), String> {

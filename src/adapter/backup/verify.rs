@@ -8,9 +8,8 @@ use aws_lc_rs::digest::{Context, SHA256, digest};
 use flate2::read::GzDecoder;
 use serde::Serialize;
 
-use super::COMPONENTS;
-use super::folder::{RECORD_FILE, RECORD_VERSION, StoredRecord};
-use crate::model::journal::BackupFile;
+use crate::adapter::backup::layout::{COMPONENTS, RECORD_FILE, RECORD_VERSION, StoredRecord};
+use crate::model::note::BackupFile;
 
 const TRAILER: usize = 32;
 

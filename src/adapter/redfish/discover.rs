@@ -1,14 +1,15 @@
 //! Walks a BMC's Redfish tree by its links, assuming nothing about vendors' paths.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::BmcError;
-use super::transport::{ROOT, Transport};
+use crate::adapter::redfish::error::BmcError;
+use crate::adapter::redfish::transport::{ROOT, Transport};
 use crate::model::hardware::{Disk, Mac, text_of};
 use crate::model::system::{Power, System, SystemStatus};
 

@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::time::Duration;
 
+use rustls::CertificateError;
+
 use crate::model::bmc::BmcAddress;
 use crate::model::finding::{Code, Finding};
 
@@ -110,7 +112,7 @@ impl From<reqwest::Error> for BmcError {
         loop {
             match cause.downcast_ref() {
                 Some(rustls::Error::InvalidCertificate(why)) => {
-                    return Self::Certificate(super::tls::explain(why));
+                    return Self::Certificate(explain(why));
                 }
                 Some(other) => return Self::Handshake(other.to_string()),
                 None => {}
@@ -123,4 +125,12 @@ impl From<reqwest::Error> for BmcError {
             }
         }
     }
+}
+
+fn explain(error: &CertificateError) -> String {
+    let text = error.to_string();
+    if *error == CertificateError::UnknownIssuer || text.contains("CaUsedAsEndEntity") {
+        return "it is self-signed, or signed by an unknown authority".into();
+    }
+    text
 }

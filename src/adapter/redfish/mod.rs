@@ -12,11 +12,11 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-pub use error::BmcError;
-use transport::Transport;
-
+use crate::adapter::redfish::transport::Transport;
 use crate::model::bmc::{BmcAddress, Login, Trust};
 use crate::model::system::{System, SystemStatus};
+
+pub use error::BmcError;
 
 /// One BMC and one login. Clones share the request limit and the memory of a refusal.
 #[derive(Clone)]

@@ -7,11 +7,9 @@ use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
-};
+use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-use super::BmcError;
+use crate::adapter::redfish::error::BmcError;
 use crate::model::bmc::Trust;
 
 pub fn configure(builder: ClientBuilder, trust: &Trust) -> Result<ClientBuilder, BmcError> {
@@ -85,12 +83,4 @@ impl ServerCertVerifier for Pinned {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.chain.supported_verify_schemes()
     }
-}
-
-pub fn explain(error: &CertificateError) -> String {
-    let text = error.to_string();
-    if *error == CertificateError::UnknownIssuer || text.contains("CaUsedAsEndEntity") {
-        return "it is self-signed, or signed by an unknown authority".into();
-    }
-    text
 }

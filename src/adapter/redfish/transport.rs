@@ -1,7 +1,7 @@
 //! Single requests to a BMC: deadlines, redirects, size limits and the one-login rule.
 
-use super::reply::{Body, read};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, LOCATION, RETRY_AFTER};
@@ -11,8 +11,10 @@ use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{sleep, timeout};
 
-use super::{BmcError, tls};
 use crate::adapter::proxy::{self, BmcRoute};
+use crate::adapter::redfish::error::BmcError;
+use crate::adapter::redfish::reply::{Body, read};
+use crate::adapter::redfish::tls;
 use crate::model::bmc::{BmcAddress, Login, Trust};
 
 pub const ROOT: &str = "/redfish/v1/";

@@ -1,6 +1,5 @@
 //! What `resume --amend` may correct, and when.
 
-use super::{action, blocks, finding, mentions};
 use crate::engine::Move;
 use crate::model::action::Action;
 use crate::model::bmc::{Login, Trust};
@@ -11,6 +10,7 @@ use crate::model::request::{Credentials, Request};
 use crate::model::situation::Situation;
 use crate::simulation::fixture::{Fixture, Run, login, probe, survey};
 use crate::simulation::parts::{NOW, bmc_address};
+use crate::simulation::rules::{action, blocks, finding, mentions};
 use crate::simulation::setup::{Health, Replacement, SPARE, Setup};
 use crate::simulation::world::Phase;
 use crate::workflow::amend::{Amendment, differences, endpoints};
@@ -38,7 +38,7 @@ fn assess(run: &Run, change: impl FnOnce(&mut Request)) -> Assessment {
     let (old, new) = endpoints(&request, &run.journal.plan, &staged);
     let [old, new] = [old, new].map(|endpoint| Some(probe(&run.scene, &run.world, endpoint?)));
     let mut survey = survey(&run.scene, &run.world);
-    survey.facts.volumes = super::storage::on_device("ata-SAMSUNG_DATA6");
+    survey.facts.volumes = crate::simulation::rules::storage::on_device("ata-SAMSUNG_DATA6");
     Amendment {
         request: &request,
         journal: &run.journal,
@@ -91,7 +91,9 @@ fn rewrite_secret(run: &mut Run) -> Move {
     ));
     let amendment = run.journal.plan.amendment.to_string();
     run.decide_if(|facts| {
-        let annotations = &mut super::value(&mut facts.host_secrets)[0].meta.annotations;
+        let annotations = &mut crate::simulation::rules::value(&mut facts.host_secrets)[0]
+            .meta
+            .annotations;
         annotations.insert(
             crate::model::objects::AMENDMENT_ANNOTATION.into(),
             amendment,

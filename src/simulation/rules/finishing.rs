@@ -1,14 +1,15 @@
 //! When a run is really finished.
 
-use super::super::fixture::{Fixture, Run};
-use super::super::setup::Setup;
-use super::{object, value, waits};
 use crate::engine::Move;
-use crate::model::action::{Action, Change};
+use crate::model::action::Action;
 use crate::model::facts::Fact;
+use crate::model::hold::Change;
 use crate::model::labels::Selector;
 use crate::model::objects::{ConfigPool, NodeConfig};
 use crate::model::plan::Step;
+use crate::simulation::fixture::{Fixture, Run};
+use crate::simulation::rules::{object, value, waits};
+use crate::simulation::setup::Setup;
 
 /// The new node is Ready, and the holds are about to go.
 fn ready(setup: Setup) -> Run {
@@ -75,6 +76,6 @@ fn etcd_gets_its_guard_back_though_the_pool_never_settles() {
         facts.config_pools = Fact::Present(vec![pool]);
     });
     assert!(
-        matches!(super::action(stuck), Action::Release(hold) if matches!(hold.change, Change::QuorumOverride { .. }))
+        matches!(crate::simulation::rules::action(stuck), Action::Release(hold) if matches!(hold.change, Change::QuorumOverride { .. }))
     );
 }

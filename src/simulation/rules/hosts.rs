@@ -1,14 +1,16 @@
 //! The old host's own fields and Secrets, and hosts that Metal3 or someone else holds on to.
 
-use super::super::fixture::Fixture;
-use super::super::setup::{Replacement, Setup};
-use super::super::world::{Consumer, Phase};
-use super::{action, blocks, mentions, no_finding, object, old_host, refusal, warning};
 use crate::engine::Move;
 use crate::model::action::Action;
 use crate::model::finding::Code;
 use crate::model::hardware::BootMode;
 use crate::model::plan::Step;
+use crate::simulation::fixture::Fixture;
+use crate::simulation::rules::{
+    action, blocks, mentions, no_finding, object, old_host, refusal, warning,
+};
+use crate::simulation::setup::{Replacement, Setup};
+use crate::simulation::world::{Consumer, Phase};
 
 fn dead_master() -> Fixture {
     Fixture::new(Setup::DEAD_MASTER)
@@ -147,7 +149,7 @@ fn the_nic_with_the_nodes_address_outranks_a_dummy_boot_mac() {
 
 #[test]
 fn a_spare_that_someone_else_claims_stops_the_run_at_any_step_before_it_is_installed() {
-    let live_worker = Setup::SET_WORKER.health(super::super::setup::Health::Alive);
+    let live_worker = Setup::SET_WORKER.health(crate::simulation::setup::Health::Alive);
     for (setup, step) in [
         (live_worker, Step::Stage),
         (live_worker, Step::Fence),

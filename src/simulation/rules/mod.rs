@@ -15,12 +15,12 @@ mod servers;
 mod steps;
 mod storage;
 
-use super::fixture::{Fixture, Run};
 use crate::engine::Move;
 use crate::model::action::Action;
 use crate::model::facts::{Fact, Facts, Member};
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::objects::{Host, Object};
+use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::parts::NOW;
 use crate::workflow::survey::Assessment;
 

@@ -3,16 +3,16 @@
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::super::fixture::Fixture;
-use super::super::parts::report;
-use super::super::setup::{Replacement, Setup};
-use super::{mentions, no_finding, old_host, refusal, warning};
 use crate::model::facts::Fact;
 use crate::model::finding::Code;
 use crate::model::names::HostName;
 use crate::model::network::{Bond, Nic, Port, Uplink, Vlan};
 use crate::model::server::{Server, StaticNetwork};
 use crate::model::version::Version;
+use crate::simulation::fixture::Fixture;
+use crate::simulation::parts::report;
+use crate::simulation::rules::{mentions, no_finding, old_host, refusal, warning};
+use crate::simulation::setup::{Replacement, Setup};
 
 fn make_static(uplink: &mut Uplink) {
     uplink.addresses[0].dynamic = false;
@@ -150,7 +150,7 @@ fn before_4_22_a_vlan_from_an_inventory_needs_its_nics_kernel_name() {
         f.survey.profile.identity.version = Version(4, minor);
         let mut row = Server::new(
             HostName::trusted("master-2"),
-            super::super::parts::bmc_address(2).parse().unwrap(),
+            crate::simulation::parts::bmc_address(2).parse().unwrap(),
         );
         row.network = StaticNetwork {
             address: Some([192, 0, 2, 2].into()),

@@ -2,16 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::super::fixture::Fixture;
-use super::super::parts::{Parts, name};
-use super::super::setup::Setup;
-use super::mentions;
 use crate::model::group::{Group, Scope};
 use crate::model::labels::Labels;
 use crate::model::objects::{Machine, Role};
 use crate::model::target::Kind;
 use crate::platform::cluster_api;
 use crate::safety::pool::not_remediated;
+use crate::simulation::fixture::Fixture;
+use crate::simulation::parts::{Parts, name};
+use crate::simulation::rules::mentions;
+use crate::simulation::setup::Setup;
 use crate::workflow::add::Addition;
 
 /// Why the first of three Machines would not be replaced under a health check with this spec.
@@ -54,7 +54,7 @@ fn a_health_check_that_would_not_delete_the_machine_is_refused() {
 fn an_open_run_on_a_pool_with_a_longer_name_is_not_this_ones() {
     let group = Group {
         scope: Scope::MachineApi,
-        pool: super::super::parts::meta(Kind::MachineSet, "", "gpu-large", 0)
+        pool: crate::simulation::parts::meta(Kind::MachineSet, "", "gpu-large", 0)
             .target(Kind::MachineSet),
         owner: String::new(),
         from: 1,

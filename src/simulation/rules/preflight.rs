@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use serde_json::json;
 
-use super::{member, mentions, no_finding, object, refusal, value, warning};
 use crate::model::facts::{Fact, Member};
 use crate::model::finding::Code;
 use crate::model::journal::{JOURNAL_VERSION, Journal};
@@ -17,6 +16,7 @@ use crate::platform::json::{ip, url_ip};
 use crate::platform::remediation;
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{NOW, labels};
+use crate::simulation::rules::{member, mentions, no_finding, object, refusal, value, warning};
 use crate::simulation::setup::{Health, Replacement, Setup, Subject};
 
 fn dead_master() -> Fixture {

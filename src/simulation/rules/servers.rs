@@ -2,17 +2,17 @@
 
 use secrecy::ExposeSecret;
 
-use super::{blocks, mentions, object, refusal, value, waits, warning};
 use crate::model::action::Action;
 use crate::model::facts::Fact;
 use crate::model::finding::Code;
 use crate::model::hardware::RootHints;
-use crate::model::journal::Neighbour;
 use crate::model::names::{HostName, NodeName};
+use crate::model::note::PeerNetwork;
 use crate::model::plan::{Fence, Network, Step};
 use crate::model::version::Version;
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{bmc_address, root_hint};
+use crate::simulation::rules::{blocks, mentions, object, refusal, value, waits, warning};
 use crate::simulation::setup::{Health, Replacement, SPARE, Setup};
 use crate::simulation::world::Phase;
 
@@ -90,7 +90,10 @@ fn the_name_is_not_reused_until_the_old_server_is_seen_off() {
         "BMC timeout",
     );
     run.world.power = true;
-    assert_eq!(super::action(run.decide()), Action::PowerOff);
+    assert_eq!(
+        crate::simulation::rules::action(run.decide()),
+        Action::PowerOff
+    );
 }
 
 #[test]
@@ -157,15 +160,18 @@ fn cleaning_is_turned_off_on_an_old_host_that_cannot_be_detached() {
         let host = object(&mut facts.hosts, "master-2");
         (host.detached, host.state) = (false, crate::model::objects::HostState::Provisioning);
     });
-    assert!(matches!(super::action(chosen), Action::DisableCleaning(_)));
+    assert!(matches!(
+        crate::simulation::rules::action(chosen),
+        Action::DisableCleaning(_)
+    ));
 }
 
 #[test]
 fn a_stored_plan_with_no_network_data_stops_at_a_static_neighbour() {
     let mut run = Fixture::new(Setup::DEAD_MASTER).start();
     run.journal.plan.new.as_mut().unwrap().network = Network::Unstated;
-    let mut run = run.until(|run| run.journal.neighbour.is_some());
-    run.journal.neighbour = Some(Neighbour {
+    let mut run = run.until(|run| run.journal.peer_network.is_some());
+    run.journal.peer_network = Some(PeerNetwork {
         node: NodeName::trusted("master-1"),
         needs: vec!["a bond".into()],
     });
@@ -181,7 +187,11 @@ fn an_old_server_that_comes_on_late_in_the_run_is_powered_off_again() {
             .start()
             .at(step);
         run.world.power = true;
-        assert_eq!(super::action(run.decide()), Action::PowerOff, "{step:?}");
+        assert_eq!(
+            crate::simulation::rules::action(run.decide()),
+            Action::PowerOff,
+            "{step:?}"
+        );
     }
 }
 
@@ -190,10 +200,10 @@ fn the_node_of_an_old_server_that_came_on_is_named() {
     let mut run = Fixture::new(Setup::DEAD_MASTER.onto(Replacement::Spare))
         .start()
         .at(Step::Install);
-    run.world.old_node = Some(super::super::world::Node::new(
-        super::super::world::Id::Namesake,
+    run.world.old_node = Some(crate::simulation::world::Node::new(
+        crate::simulation::world::Id::Namesake,
     ));
-    (run.world.power, run.world.system) = (true, super::super::world::System::Sound);
+    (run.world.power, run.world.system) = (true, crate::simulation::world::System::Sound);
     mentions(
         &blocks(run.decide(), Code::ObjectRecreated).next,
         &["Power it off", "oc delete node master-2"],

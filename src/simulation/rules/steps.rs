@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::{action, blocks, member, mentions, object, value, waits};
 use crate::engine::Move;
-use crate::model::action::{Action, Change};
+use crate::model::action::Action;
 use crate::model::facts::{Fact, Facts};
 use crate::model::finding::Code;
+use crate::model::hold::Change;
 use crate::model::journal::State;
 use crate::model::names::Uid;
 use crate::model::plan::Step;
@@ -15,6 +15,7 @@ use crate::platform::openshift::QUORUM_OVERRIDE;
 use crate::platform::patch;
 use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::parts::NOW;
+use crate::simulation::rules::{action, blocks, member, mentions, object, value, waits};
 use crate::simulation::setup::{Health, Setup};
 use crate::simulation::world::{Id, Seat, System};
 

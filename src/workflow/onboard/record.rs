@@ -3,7 +3,6 @@
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
-use super::{Change, Fleet, Subject, hazards, is_done};
 use crate::manifest::host::{network_secret, network_secret_name};
 use crate::manifest::{nmstate, render};
 use crate::model::disks::distinct;
@@ -16,6 +15,7 @@ use crate::model::target::Kind;
 use crate::platform::kind::{HOSTS_NAMESPACE, resource};
 use crate::safety::fit;
 use crate::workflow::network;
+use crate::workflow::onboard::{Change, Fleet, Subject, hazards, is_done};
 use crate::workflow::root_disk::{Installed, hint_for};
 
 enum Settings {
@@ -140,7 +140,7 @@ impl Fleet {
     /// The Secret for a host's network data. The host owns it, so that they are deleted together.
     fn network_secret(&self, subject: &Subject, text: &SecretString) -> Result<Value, Finding> {
         let (host, name) = (subject.host(), network_secret_name(&subject.host().name()));
-        let is_own = |stored: &&super::StoredLogin| {
+        let is_own = |stored: &&crate::platform::registration::StoredLogin| {
             stored
                 .meta
                 .owners

@@ -1,0 +1,33 @@
+//! What a backup holds, and how taking one can fail.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::note::BackupRecord;
+
+pub const COMPONENTS: [&str; 4] = [
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "etcd",
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum BackupError {
+    /// Trying again would not help.
+    #[error("{0}")]
+    Disk(String),
+    #[error("{0}")]
+    Source(String),
+}
+
+pub const RECORD_FILE: &str = "backup.json";
+
+pub const RECORD_VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredRecord {
+    pub format_version: u32,
+    #[serde(flatten)]
+    pub record: BackupRecord,
+}

@@ -1,0 +1,91 @@
+//! What is wrong with a file, and the limits on reading one.
+
+use crate::model::names::nearest;
+
+pub const MAX_HOSTS: usize = 10_000;
+
+pub const MAX_PROBLEMS: usize = 1_000;
+
+pub const MAX_COPIED_MIB: usize = 64;
+
+/// Something about a line of the file, with the likely fix.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Problem {
+    pub line: usize,
+    pub text: String,
+}
+
+#[derive(Default)]
+pub struct Report {
+    pub errors: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+    pub dropped: Vec<Problem>,
+    pub copied: usize,
+    /// Only names are wanted, so a host needs no BMC.
+    pub names_only: bool,
+}
+
+impl Report {
+    /// Whether reading on is pointless.
+    pub fn is_full(&self) -> bool {
+        self.errors.len() > MAX_PROBLEMS || self.copied > MAX_COPIED_MIB << 20
+    }
+
+    /// Whether a row may have this much more. Defaults, a shared Secret or a referenced file can
+    /// be copied into every row, and so make a small file enormous.
+    pub fn affords(&mut self, bytes: impl FnOnce() -> usize, line: usize) -> bool {
+        if !self.is_full() {
+            self.copied += bytes();
+            if self.is_full() {
+                let text =
+                    format!("the limit is {MAX_COPIED_MIB} MiB of settings for all hosts together");
+                self.errors.push(Problem { line, text });
+            }
+        }
+        !self.is_full()
+    }
+
+    pub fn error(&mut self, line: usize, text: impl Into<String>) {
+        let text = match self.errors.len() {
+            _ if self.is_full() => return,
+            MAX_PROBLEMS => format!("stopped after {MAX_PROBLEMS} errors"),
+            _ => text.into(),
+        };
+        self.errors.push(Problem { line, text });
+    }
+
+    pub fn warn(&mut self, line: usize, text: impl Into<String>) {
+        if self.warnings.len() < MAX_PROBLEMS {
+            let text = text.into();
+            self.warnings.push(Problem { line, text });
+        }
+    }
+
+    /// Whether a file with this many hosts is refused.
+    pub fn too_many(&mut self, hosts: usize, line: usize) -> bool {
+        if hosts > MAX_HOSTS {
+            self.error(
+                line,
+                format!("the limit is {MAX_HOSTS} hosts in a file; split it"),
+            );
+        }
+        hosts > MAX_HOSTS
+    }
+}
+
+/// The known word that `word` is a slip of, if any.
+pub fn slip_of<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+    if word.len() > 64 {
+        return None;
+    }
+    let word = word.to_lowercase();
+    let distance = |known: &&str| strsim::damerau_levenshtein(&word, &known.to_lowercase());
+    let best = known.iter().copied().min_by_key(distance)?;
+    (distance(&best) <= (best.len() / 4).max(1)).then_some(best)
+}
+
+/// "; did you mean X?" for the nearest of `known`.
+pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let near = nearest(word, known);
+    (near.first().map(|near| format!("; did you mean {near}?"))).unwrap_or_default()
+}

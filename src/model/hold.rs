@@ -1,0 +1,61 @@
+//! Temporary changes that a run makes, and puts back.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::target::Target;
+use crate::model::time::Time;
+
+/// A temporary change to one key of one object, with what is needed to put it back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub target: Target,
+    #[serde(flatten)]
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "change", rename_all = "kebab-case")]
+pub enum Change {
+    QuorumOverride { prior: Option<Value> },
+    Paused,
+    Reserved { consumer: String },
+    Detached,
+    Cordoned,
+    Annotated { key: String },
+    AnnotationRemoved { key: String, prior: String },
+    LimitsPinned { at: u32, min: u32, max: u32 },
+    ScaledDown { prior: u32 },
+}
+
+impl Hold {
+    pub fn new(target: Target, change: Change) -> Self {
+        Self { target, change }
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let target = &self.target;
+        match &self.change {
+            Change::QuorumOverride { .. } => write!(f, "etcd quorum guard overridden"),
+            Change::Paused => write!(f, "{target} paused"),
+            Change::Reserved { .. } => write!(f, "{target} reserved"),
+            Change::Detached => write!(f, "{target} detached"),
+            Change::Cordoned => write!(f, "{target} cordoned"),
+            Change::Annotated { key } => write!(f, "{target} with {key}"),
+            Change::AnnotationRemoved { key, .. } => write!(f, "{target} without {key}"),
+            Change::LimitsPinned { min, max, .. } => write!(f, "{target} pinned (was {min}-{max})"),
+            Change::ScaledDown { prior } => write!(f, "{target} scaled down from {prior}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OpenHold {
+    #[serde(flatten)]
+    pub hold: Hold,
+    pub since: Time,
+}

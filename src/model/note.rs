@@ -1,0 +1,55 @@
+//! What a run learns that cannot be observed again, and so is kept in its journal.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::finding::Finding;
+use crate::model::hold::Hold;
+use crate::model::names::{NodeName, Uid};
+use crate::model::time::Time;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupRecord {
+    /// The computer whose disk holds it.
+    pub machine: String,
+    pub folder: String,
+    pub node: NodeName,
+    pub taken: Time,
+    pub files: Vec<BackupFile>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BackupFile {
+    pub name: String,
+    pub bytes: u64,
+    pub sha256: String,
+}
+
+/// What a surviving node's NetworkManager profiles say about the network.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeerNetwork {
+    pub node: NodeName,
+    /// What plain DHCP would not give a new node. Empty if it would do.
+    pub needs: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evictee {
+    pub uid: Uid,
+    /// Its owner, or else its name: what a pod that comes back in its place has in common with it.
+    pub origin: String,
+}
+
+/// Something learned that cannot be observed again.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Note {
+    Backup(BackupRecord, Option<PeerNetwork>),
+    PeerNetwork(PeerNetwork),
+    EtcdStopped,
+    Evicting(Vec<Evictee>),
+    Decorated(Uid),
+    Done(String),
+    HoldClosed(Hold),
+    Settled,
+    Spoiled(Finding),
+}
