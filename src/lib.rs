@@ -9,10 +9,12 @@ mod agent;
 mod cli;
 mod engine;
 mod inventory;
+mod journal;
 mod manifest;
 mod model;
 mod platform;
 mod safety;
+mod service;
 #[cfg(test)]
 mod simulation;
 mod step;

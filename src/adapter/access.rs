@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use futures::future::join_all;
 use serde_json::json;
 
-use crate::adapter::api_error::ApiError;
-use crate::adapter::cluster::Cluster;
+use super::api_error::ApiError;
+use super::cluster::Cluster;
 use crate::model::finding::{Code, Finding};
 use crate::model::rights::Need;
 use crate::model::target::Kind;

@@ -29,6 +29,10 @@ pub enum ApiError {
 }
 
 impl ApiError {
+    /// Whether the API server gave no answer, or asked for patience.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Throttled(_))
+    }
     /// Whether the same request would only be refused again.
     pub fn is_final(&self) -> bool {
         matches!(self, Self::Forbidden(_) | Self::Rejected(_))

@@ -16,9 +16,9 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use crate::adapter::api_error::ApiError;
-use crate::adapter::kubeconfig::{Deadline, Loaded, Source, load};
-use crate::adapter::query::Query;
+use super::api_error::ApiError;
+use super::kubeconfig::{Deadline, Loaded, Source, load};
+use super::query::Query;
 use crate::model::facts::Fact;
 use crate::model::target::{Kind, Target};
 use crate::model::time::Time;
@@ -228,13 +228,13 @@ impl Cluster {
 
     /// The time by the API server's clock, which stamps every object. A laptop's may be far off.
     pub fn now(&self) -> Time {
-        Time(crate::adapter::process::now().0 + self.0.clock_offset.load(Ordering::Relaxed))
+        Time(super::process::now().0 + self.0.clock_offset.load(Ordering::Relaxed))
     }
 
     fn note_clock(&self, date: &str) {
         if let Ok(theirs) = DateTimeParser::new().parse_timestamp(date) {
             // The header has whole seconds, and is as old as the reply.
-            let offset = Some(theirs.as_second() - crate::adapter::process::now().0)
+            let offset = Some(theirs.as_second() - super::process::now().0)
                 .filter(|offset| offset.abs() > 2);
             self.0
                 .clock_offset

@@ -13,8 +13,8 @@ use kube::Api;
 use tokio::sync::OnceCell;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
-use crate::adapter::api_error::{ApiError, explain};
-use crate::adapter::cluster::Cluster;
+use super::api_error::{ApiError, explain};
+use super::cluster::Cluster;
 use crate::model::facts::{Etcd, Fact, Member};
 use crate::model::names::{MemberId, NodeName, Uid};
 use crate::model::objects::Node;

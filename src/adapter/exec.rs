@@ -5,8 +5,8 @@ use kube::Api;
 use kube::api::AttachParams;
 use tokio::io::AsyncReadExt;
 
-use crate::adapter::api_error::ApiError;
-use crate::adapter::cluster::Cluster;
+use super::api_error::ApiError;
+use super::cluster::Cluster;
 use crate::model::target::Target;
 
 const OUTPUT_LIMIT: u64 = 256 << 20;

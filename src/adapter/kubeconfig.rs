@@ -14,8 +14,8 @@ use kube::{Client, Config};
 use tower::timeout::Timeout;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
-use crate::adapter::api_error::explain;
-use crate::adapter::proxy::{self, Protocol, Proxy};
+use super::api_error::explain;
+use super::proxy::{self, Protocol, Proxy};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 

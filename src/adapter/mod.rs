@@ -15,7 +15,7 @@ pub mod proxy;
 pub mod query;
 pub mod read;
 pub mod redfish;
-pub mod store;
+pub mod retry;
 #[cfg(test)]
 mod tests;
 pub mod watch;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::adapter::cluster::Cluster;
-use crate::adapter::exec::Ended;
-use crate::adapter::query::Query;
+use super::cluster::Cluster;
+use super::exec::Ended;
+use super::query::Query;
 use crate::model::network::Uplink;
 use crate::model::objects::{Node, Object};
 use crate::model::report::NodeReport;

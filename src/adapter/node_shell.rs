@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::adapter::cluster::Cluster;
-use crate::adapter::exec::Ended;
+use super::cluster::Cluster;
+use super::exec::Ended;
 use crate::model::action::HelperPod;
 use crate::model::names::{NodeName, RunId};
 use crate::model::note::PeerNetwork;

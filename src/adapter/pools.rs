@@ -1,55 +1,25 @@
-//! Reads a cluster's pools, Machines and hosts, from whichever API has them.
+//! Reads the pools, Machines and hosts of Cluster API, and the workloads of a node.
 
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use crate::adapter::api_error::ApiError;
-use crate::adapter::cluster::{Cluster, fact, viewed};
-use crate::adapter::query::Query;
+use super::api_error::ApiError;
+use super::cluster::{Cluster, fact, viewed};
+use super::query::Query;
 use crate::model::facts::{Fact, Facts};
-use crate::model::group::{PoolView, Scope, Workload};
+use crate::model::group::{Pool, Workload};
 use crate::model::objects::{Host, Pod};
 use crate::model::target::{Kind, Target};
 use crate::platform::cluster_api::{self, Owners, of_cluster};
 use crate::platform::json::{Parsed, Raw};
-use crate::platform::kind::HOSTS_NAMESPACE;
-use crate::platform::{machine_set, metal3};
-
-/// What a change in a pool shows in.
-pub fn watched(scope: &Scope) -> Vec<Query> {
-    let (namespace, kinds): (&str, &[Kind]) = match scope {
-        Scope::Unmanaged => ("", &[]),
-        Scope::MachineApi => (
-            HOSTS_NAMESPACE,
-            &[Kind::BareMetalHost, Kind::Machine, Kind::MachineSet],
-        ),
-        Scope::ClusterApi { namespace, .. } => (
-            namespace,
-            &[
-                Kind::BareMetalHost,
-                Kind::Hardware,
-                Kind::CapiMachine,
-                Kind::MachineDeployment,
-            ],
-        ),
-    };
-    kinds
-        .iter()
-        .map(|kind| Query::all(*kind, namespace))
-        .chain([Query::all(Kind::Node, "")])
-        .collect()
-}
+use crate::platform::metal3;
 
 fn whole(raw: &Value) -> Parsed<Value> {
     Ok(raw.clone())
 }
 
 impl Cluster {
-    async fn cluster_api_pools(
-        &self,
-        namespace: &str,
-        name: &str,
-    ) -> Result<Vec<PoolView>, ApiError> {
+    async fn cluster_api_pools(&self, namespace: &str, name: &str) -> Result<Vec<Pool>, ApiError> {
         let own = |kind| Query::all(kind, namespace).labels(of_cluster(name));
         let (deployments, sets) = (own(Kind::MachineDeployment), own(Kind::CapiMachineSet));
         let (cluster, deployments, sets, control_planes, eks_anywhere, templates) = tokio::try_join!(
@@ -89,69 +59,40 @@ impl Cluster {
         Ok([hosts, hardware].concat())
     }
 
-    /// The Nodes, and all that `scope` has above and beneath them.
-    pub async fn estate(&self, scope: &Scope) -> Facts {
+    /// The Machines of one cluster, with their hosts, pools and health checks.
+    pub async fn cluster_api(&self, namespace: &str, cluster: &str) -> Facts {
         let mut facts = Facts::default();
-        match scope {
-            Scope::Unmanaged => {
-                facts.nodes = self.nodes().await;
-                (facts.machines, facts.hosts, facts.pools, facts.autoscalers) =
-                    (Fact::Absent, Fact::Absent, Fact::Absent, Fact::Absent);
+        let machines = Query::all(Kind::CapiMachine, namespace).labels(of_cluster(cluster));
+        let checks = Query::all(Kind::CapiHealthCheck, namespace);
+        let own_check = |raw: &Value| {
+            (raw.text("/spec/clusterName") == cluster)
+                .then(|| cluster_api::health_check(raw))
+                .transpose()
+        };
+        let (machines, hosts, pools, checks) = tokio::join!(
+            self.list(&machines, cluster_api::machine),
+            self.cluster_api_hosts(namespace),
+            self.cluster_api_pools(namespace, cluster),
+            self.if_served(checks, own_check),
+        );
+        facts.pools = match pools {
+            Err(error @ (ApiError::NotServed(_) | ApiError::NotFound(_))) => {
+                Fact::Unknown(format!(
+                    "{error}; if another cluster manages this one, give --management-kubeconfig"
+                ))
             }
-            Scope::MachineApi => {
-                let sets = Query::all(Kind::MachineSet, HOSTS_NAMESPACE);
-                let pools = async { fact(self.read(&sets, machine_set::pool).await, false) };
-                (
-                    facts.nodes,
-                    facts.machines,
-                    facts.hosts,
-                    facts.pools,
-                    facts.autoscalers,
-                ) = tokio::join!(
-                    self.nodes(),
-                    self.machines(false),
-                    self.hosts(true),
-                    pools,
-                    self.autoscalers()
-                );
-            }
-            Scope::ClusterApi { namespace, cluster } => {
-                let machines = Query::all(Kind::CapiMachine, namespace).labels(of_cluster(cluster));
-                let checks = Query::all(Kind::CapiHealthCheck, namespace);
-                let own_check = |raw: &Value| {
-                    (raw.text("/spec/clusterName") == cluster)
-                        .then(|| cluster_api::health_check(raw))
-                        .transpose()
-                };
-                let (nodes, machines, hosts, pools, checks) = tokio::join!(
-                    self.nodes(),
-                    self.list(&machines, cluster_api::machine),
-                    self.cluster_api_hosts(namespace),
-                    self.cluster_api_pools(namespace, cluster),
-                    self.if_served(checks, own_check),
-                );
-                facts.pools = match pools {
-                    Err(error @ (ApiError::NotServed(_) | ApiError::NotFound(_))) => {
-                        Fact::Unknown(format!(
-                            "{error}; if another cluster manages this one, give --management-kubeconfig"
-                        ))
-                    }
-                    pools => fact(pools, false),
-                };
-                (facts.nodes, facts.machines, facts.hosts) =
-                    (nodes, fact(machines, false), fact(hosts, false));
-                // In the wrong cluster, "no hosts" would read as "nothing is reserved".
-                if let Err(unknown) = facts.pools.all() {
-                    facts.hosts = Fact::Unknown(unknown.0);
-                }
-                facts.health_checks = fact(
-                    checks.map(|checks| checks.into_iter().flatten().collect()),
-                    false,
-                );
-                facts.autoscalers = Fact::Absent;
-            }
+            pools => fact(pools, false),
+        };
+        (facts.machines, facts.hosts) = (fact(machines, false), fact(hosts, false));
+        // In the wrong cluster, "no hosts" would read as "nothing is reserved".
+        if let Err(unknown) = facts.pools.all() {
+            facts.hosts = Fact::Unknown(unknown.0);
         }
-        facts.now = self.now();
+        facts.health_checks = fact(
+            checks.map(|checks| checks.into_iter().flatten().collect()),
+            false,
+        );
+        facts.autoscalers = Fact::Absent;
         facts
     }
 

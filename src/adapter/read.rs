@@ -3,20 +3,23 @@
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use crate::adapter::api_error::ApiError;
-use crate::adapter::cluster::{Cluster, fact, viewed};
-use crate::adapter::query::Query;
+use super::api_error::ApiError;
+use super::cluster::{Cluster, fact, viewed};
+use super::query::Query;
 use crate::model::facts::{Endpoints, Fact};
+use crate::model::group::Pool;
 use crate::model::names::NodeName;
 use crate::model::objects::{
-    Autoscaler, Budget, ConfigPool, Csr, EtcdOperator, HealthCheck, Host, Machine, MachineSet,
-    Node, Operator, Pod, RemediationLease, Rollout, Secret,
+    Autoscaler, Budget, ConfigPool, Csr, EtcdOperator, HealthCheck, Host, Machine, Node, Operator,
+    Pod, RemediationLease, Rollout, Secret,
 };
 use crate::model::storage::{ForcedWipe, LocalVolume};
 use crate::model::target::Kind;
 use crate::platform::json::Parsed;
 use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
-use crate::platform::{csr, kubernetes, machine_api, metal3, openshift, remediation, storage};
+use crate::platform::{
+    csr, kubernetes, machine_api, machine_set, metal3, openshift, remediation, storage,
+};
 
 pub fn pods_on(node: &NodeName) -> Query {
     Query::all(Kind::Pod, "").fields(format!("spec.nodeName={node}"))
@@ -95,15 +98,9 @@ impl Cluster {
         )
     }
 
-    pub async fn machine_sets(&self, optional: bool) -> Fact<Vec<MachineSet>> {
-        fact(
-            self.read(
-                &Query::all(Kind::MachineSet, HOSTS_NAMESPACE),
-                machine_api::machine_set,
-            )
-            .await,
-            optional,
-        )
+    pub async fn machine_sets(&self, optional: bool) -> Fact<Vec<Pool>> {
+        let sets = Query::all(Kind::MachineSet, HOSTS_NAMESPACE);
+        fact(self.read(&sets, machine_set::pool).await, optional)
     }
 
     pub async fn autoscalers(&self) -> Fact<Vec<Autoscaler>> {

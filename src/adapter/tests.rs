@@ -8,10 +8,10 @@ use http::StatusCode;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::adapter::api_error::ApiError;
-use crate::adapter::cluster::Cluster;
-use crate::adapter::kubeconfig::Source;
-use crate::adapter::store::{Store, Stored};
+use super::api_error::ApiError;
+use super::cluster::Cluster;
+use super::kubeconfig::Source;
+use crate::journal::store::{Store, Stored};
 use crate::model::facts::Fact;
 use crate::model::objects::Meta;
 use crate::model::target::Kind;
@@ -93,7 +93,7 @@ fn plugin(renewal: &'static str) -> impl FnOnce(&std::path::Path) -> Value {
         let credential = |seconds| {
             json!({
             "apiVersion": version, "kind": "ExecCredential",
-            "status": {"token": "hunter2", "expirationTimestamp": Time(crate::adapter::process::now().0 + seconds)},
+            "status": {"token": "hunter2", "expirationTimestamp": Time(super::process::now().0 + seconds)},
         }).to_string()
         };
         let script = format!(r#"if [ -e "$0" ]; then {renewal}; else : >"$0"; echo "$DUE"; fi"#);
@@ -203,11 +203,11 @@ async fn of_forbidden_evictions_only_that_in_a_terminating_namespace_is_tried_ag
 #[tokio::test]
 async fn closing_a_run_leaves_the_credentials_of_the_next_in_its_slot() {
     let text = include_str!("../../fixtures/journals/v1-dead-master.json");
-    let journal = crate::model::journal::Journal::parse(text).unwrap();
+    let journal = crate::journal::v1::read(text).unwrap();
     let secret = |name: &str, created: i64| {
         json!({"metadata": {
             "name": format!("replace-node-{name}"), "namespace": "ns", "uid": format!("uid-{created}"),
-            "creationTimestamp": Time(created), "annotations": {crate::adapter::store::RECORD: journal.plan.slot},
+            "creationTimestamp": Time(created), "annotations": {crate::journal::store::RECORD: journal.plan.slot},
         }})
     };
     let secrets = json!({"items": [secret(journal.plan.run.as_str(), 1001), secret("next", 2000)]});

@@ -2,7 +2,7 @@
 //! time and nothing else.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -10,25 +10,34 @@ use kube::api::{Api, ApiResource, DynamicObject, WatchParams};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use crate::adapter::api_error::ApiError;
-use crate::adapter::cluster::Cluster;
-use crate::adapter::query::Query;
+use super::api_error::ApiError;
+use super::cluster::Cluster;
+use super::query::Query;
+use crate::model::facts::{Read, Reads};
+use crate::model::target::Kind;
+use crate::platform::kind::Resource;
 
+#[derive(Default)]
+struct Changed(Mutex<Reads>, Notify);
+
+impl Changed {
+    fn reads(&self) -> MutexGuard<'_, Reads> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 /// The watches end when it is dropped.
 pub struct Waker {
-    changed: Arc<Notify>,
+    changed: Arc<Changed>,
     _watches: JoinSet<()>,
 }
 
-async fn watch(cluster: &Cluster, query: &Query, changed: &Notify) -> Result<(), ApiError> {
+async fn watch(
+    cluster: &Cluster,
+    (read, query): &(Read, Query),
+    changed: &Changed,
+) -> Result<(), ApiError> {
     let (cluster, served) = cluster.route(query.kind, &query.namespace).await?;
-    let resource = ApiResource {
-        group: served.group.into(),
-        version: served.version.into(),
-        api_version: served.api_version(),
-        kind: query.kind.to_string(),
-        plural: served.plural.into(),
-    };
+    let resource = dynamic(query.kind, &served);
     let api = match query.namespace.as_str() {
         "" => Api::<DynamicObject>::all_with(cluster.client(), &resource),
         namespace => Api::namespaced_with(cluster.client(), namespace, &resource),
@@ -39,14 +48,15 @@ async fn watch(cluster: &Cluster, query: &Query, changed: &Notify) -> Result<(),
         .disable_bookmarks();
     let mut events = pin!(api.watch_metadata(&params, "0").await?);
     while events.try_next().await?.is_some() {
-        changed.notify_one();
+        changed.reads().insert(*read);
+        changed.1.notify_one();
     }
     Ok(())
 }
 
 impl Waker {
-    pub fn new(cluster: &Cluster, queries: Vec<Query>) -> Self {
-        let changed = Arc::new(Notify::new());
+    pub fn new(cluster: &Cluster, queries: Vec<(Read, Query)>) -> Self {
+        let changed = Arc::new(Changed::default());
         let mut watches = JoinSet::new();
         for query in queries {
             let (cluster, changed) = (cluster.clone(), changed.clone());
@@ -71,8 +81,24 @@ impl Waker {
         }
     }
 
-    /// Returns when something has changed since the last call, or after `at_most`.
-    pub async fn changed(&self, at_most: Duration) {
-        let _ = tokio::time::timeout(at_most, self.changed.notified()).await;
+    /// The facts that have changed since the last call.
+    pub fn take(&self) -> Reads {
+        std::mem::take(&mut self.changed.reads())
+    }
+
+    /// As `take`, after waiting for an event.
+    pub async fn next(&self) -> Reads {
+        self.changed.1.notified().await;
+        self.take()
+    }
+}
+
+pub fn dynamic(kind: Kind, served: &Resource) -> ApiResource {
+    ApiResource {
+        group: served.group.into(),
+        version: served.version.into(),
+        api_version: served.api_version(),
+        kind: kind.to_string(),
+        plural: served.plural.into(),
     }
 }

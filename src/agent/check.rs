@@ -5,15 +5,17 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
 
+use super::metrics::Checked;
+use super::replica::Agent;
 use crate::adapter::process::now;
-use crate::agent::{Agent, log};
 use crate::model::finding::Finding;
 use crate::model::journal::State;
-use crate::model::time::{Time, minutes};
+use crate::model::time::minutes;
 use crate::platform::json::Raw;
 
 #[derive(Deserialize)]
@@ -23,17 +25,11 @@ struct Verdict {
     findings: Vec<Finding>,
 }
 
-pub struct Checked {
-    pub at: Time,
-    /// Each node that could not be replaced, with the code of its first blocker.
-    pub failing: Vec<(String, &'static str)>,
-}
-
 impl Agent {
     async fn check(&self) -> Result<Checked, Box<dyn std::error::Error>> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["check", "--output=json", "--etcd-direct", "--backup-dir"]);
-        command.arg(&self.settings.run.backup_dir);
+        command.arg(&self.service.options.backup_dir);
         for (flag, value) in &self.settings.cluster_args {
             command.arg(format!("{flag}={value}"));
         }
@@ -78,13 +74,10 @@ impl Agent {
             pause = interval;
             match self.check().await {
                 Ok(checked) => {
-                    log::info(
-                        "checked every node",
-                        json!({"failing": checked.failing.len()}),
-                    );
+                    info!(failing = checked.failing.len(), "checked every node");
                     self.metrics.update(|m| m.checked = Some(checked));
                 }
-                Err(error) => log::warn(&format!("the check failed: {error}"), json!({})),
+                Err(error) => warn!("the check failed: {error}"),
             }
         }
     }

@@ -10,12 +10,14 @@ use futures::{StreamExt, stream};
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::watcher;
-use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
+use tracing::warn;
 
+use super::log;
+use super::replica::Agent;
+use super::resource::FINALIZER;
 use crate::adapter::cluster::Cluster;
-use crate::agent::resource::FINALIZER;
-use crate::agent::{Agent, log};
+use crate::adapter::watch::dynamic;
 use crate::model::target::Kind;
 use crate::platform::json::Raw;
 use crate::platform::kind::resource;
@@ -32,14 +34,7 @@ pub fn watching() -> watcher::Config {
 }
 
 pub fn api(cluster: &Cluster, kind: Kind, namespace: &str) -> (Api<DynamicObject>, ApiResource) {
-    let served = resource(kind);
-    let resource = ApiResource {
-        group: served.group.into(),
-        version: served.version.into(),
-        api_version: served.api_version(),
-        kind: kind.to_string(),
-        plural: served.plural.into(),
-    };
+    let resource = dynamic(kind, &resource(kind));
     (
         Api::namespaced_with(cluster.client(), namespace, &resource),
         resource,
@@ -71,10 +66,7 @@ impl Agent {
     ) {
         let next = Box::pin(self.reconcile(&namespace, &name)).await;
         let next = next.unwrap_or_else(|trouble| {
-            log::warn(
-                &trouble.to_string(),
-                json!({"resource": format!("{namespace}/{name}")}),
-            );
+            warn!(resource = format!("{namespace}/{name}"), "{trouble}");
             Some(AFTER_ERROR)
         });
         let _ = reply.send(next.map_or(Action::await_change(), Action::requeue));

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use crate::agent::resource::{FROM_HEALTH_CHECK, Spec, Status};
+use super::resource::{FROM_HEALTH_CHECK, Spec, Status};
 use crate::manifest::render;
 use crate::model::target::Kind;
 use crate::platform::kind::resource;

@@ -6,7 +6,7 @@ use axum::routing::get;
 use http::{StatusCode, header};
 use tokio::net::TcpListener;
 
-use crate::agent::metrics::Metrics;
+use super::metrics::Metrics;
 
 /// Health does not depend on the API server, which a replacement takes away for minutes.
 pub async fn serve(listener: TcpListener, metrics: Metrics) -> std::io::Result<()> {

@@ -7,11 +7,13 @@ use futures::StreamExt;
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
+use tracing::{info, warn};
 
+use super::controller::{api, watching};
+use super::log;
+use super::replica::Agent;
 use crate::adapter::api_error::ApiError;
 use crate::adapter::process;
-use crate::agent::controller::{api, watching};
-use crate::agent::{Agent, log};
 use crate::model::target::Kind;
 use crate::platform::json::Raw;
 use crate::platform::kind::resource;
@@ -48,7 +50,7 @@ impl Agent {
             "metadata": {"name": NAME, "namespace": namespace, "resourceVersion": version},
             "spec": {
                 "holderIdentity": holder,
-                "leaseDurationSeconds": self.settings.lease.as_secs(),
+                "leaseDurationSeconds": self.service.lease.as_secs(),
                 "renewTime": process::now().format("%Y-%m-%dT%H:%M:%S.000000Z"),
             },
         });
@@ -67,10 +69,7 @@ impl Agent {
             Err(error) => {
                 // The leader cannot renew during an outage either, so that time does not count.
                 seen.since = Instant::now();
-                log::warn(
-                    &format!("the leader's Lease cannot be written: {error}"),
-                    json!({}),
-                );
+                warn!("the leader's Lease cannot be written: {error}");
             }
         }
     }
@@ -78,14 +77,14 @@ impl Agent {
     fn lead(&self, leading: bool) {
         let led = (self.metrics).update(|m| std::mem::replace(&mut m.leading, leading));
         if led != leading {
-            log::info(if leading { "leading" } else { "standing by" }, json!({}));
+            info!("{}", if leading { "leading" } else { "standing by" });
             self.wake.send_replace(());
         }
     }
 
     /// Takes part in the election until the agent stops. A follower only watches.
     pub(super) async fn elect(&self) {
-        let (node, duration) = (&self.settings.node, self.settings.lease);
+        let (node, duration) = (&self.settings.node, self.service.lease);
         let me = format!("{node}_{}_{}", process::hostname(), process::token());
         let (leases, _) = api(self.cluster(), Kind::Lease, &self.settings.namespace);
         let config = watching().fields(&format!("metadata.name={NAME}"));

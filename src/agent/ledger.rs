@@ -9,36 +9,19 @@ use kube::api::DynamicObject;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Event, watcher};
 
-use crate::adapter::store::{KEY, RECORD};
-use crate::agent::controller::{api, watching};
-use crate::agent::{Agent, log};
-use crate::model::hold::OpenHold;
-use crate::model::journal::{EntryKind, Journal, State};
-use crate::model::names::RunId;
-use crate::model::plan::Step;
-use crate::model::request::Job;
+use super::controller::{api, watching};
+use super::log;
+use super::metrics::Record;
+use super::replica::Agent;
+use crate::journal::store::{KEY, RECORD};
+use crate::journal::v1;
+use crate::model::journal::EntryKind;
 use crate::model::target::Kind;
-use crate::model::time::Time;
 use crate::platform::json::Raw;
 use crate::platform::kind::HOSTS_NAMESPACE;
 
-pub struct Record {
-    pub run: RunId,
-    pub job: Job,
-    pub node: String,
-    pub state: State,
-    /// It is in the archive, as opposed to a slot.
-    pub filed: bool,
-    pub step: Step,
-    pub step_started: Time,
-    /// The seconds that each finished step took.
-    pub steps: Vec<(Step, u64)>,
-    pub holds: Vec<OpenHold>,
-    pub backup: Option<Time>,
-}
-
 fn record(object: &DynamicObject) -> Option<(String, Record)> {
-    let journal = Journal::parse(object.data.at("/data")[KEY].as_str()?).ok()?;
+    let journal = v1::read(object.data.at("/data")[KEY].as_str()?).ok()?;
     let (mut steps, mut step_started) = (Vec::new(), journal.started);
     for done in journal.entries.iter().filter(|e| e.kind == EntryKind::Done) {
         steps.push((done.step, done.at.since(step_started).as_secs()));
@@ -47,8 +30,8 @@ fn record(object: &DynamicObject) -> Option<(String, Record)> {
     let record = Record {
         node: journal.plan.subject().into(),
         step: journal.step(),
+        job: journal.plan.job(),
         run: journal.plan.run,
-        job: journal.plan.job,
         state: journal.state,
         filed: object
             .labels()

@@ -1,25 +1,53 @@
 //! One JSON object a line, on stderr.
 
+use std::fmt::Debug;
 use std::io::Write;
 
 use kube::runtime::watcher;
 use serde_json::{Value, json};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Metadata};
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::{Layer, Registry};
 
 use crate::adapter::process::now;
 
-fn write(level: &str, message: &str, mut fields: Value) {
-    (fields["time"], fields["level"]) = (json!(now()), json!(level));
-    fields["message"] = json!(message);
-    // A closed pipe must not stop a run.
-    let _ = std::io::stderr().write_all(format!("{fields}\n").as_bytes());
+struct Fields(Value);
+
+impl Visit for Fields {
+    /// A value that is written as JSON, such as a number or a list, stays one.
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        let text = format!("{value:?}");
+        let json = serde_json::from_str(&text)
+            .ok()
+            .filter(|_| field.name() != "message");
+        self.0[field.name()] = json.unwrap_or(Value::String(text));
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.0[field.name()] = value.into();
+    }
 }
 
-pub fn info(message: &str, fields: Value) {
-    write("info", message, fields);
+struct JsonLines;
+
+impl Layer<Registry> for JsonLines {
+    /// Other crates' events may quote a credential.
+    fn enabled(&self, event: &Metadata, _: Context<Registry>) -> bool {
+        event.target().starts_with(env!("CARGO_CRATE_NAME"))
+    }
+
+    fn on_event(&self, event: &Event, _: Context<Registry>) {
+        let level = event.metadata().level().as_str().to_lowercase();
+        let mut fields = Fields(json!({"time": now(), "level": level}));
+        event.record(&mut fields);
+        // A closed pipe must not stop a run.
+        let _ = std::io::stderr().write_all(format!("{}\n", fields.0).as_bytes());
+    }
 }
 
-pub fn warn(message: &str, fields: Value) {
-    write("warn", message, fields);
+pub fn start() {
+    let _ = tracing::subscriber::set_global_default(Registry::default().with(JsonLines));
 }
 
 pub fn watch_failed(error: &watcher::Error) {
@@ -31,5 +59,5 @@ pub fn watch_failed(error: &watcher::Error) {
         | WatchFailed(kube::Error::Auth(_)) => "the credentials cannot be used".into(),
         other => other.to_string(),
     };
-    warn(&format!("a watch will be restarted: {why}"), json!({}));
+    tracing::warn!("a watch will be restarted: {why}");
 }

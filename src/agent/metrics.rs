@@ -9,11 +9,12 @@ use kube::api::DynamicObject;
 use kube::runtime::reflector::Store;
 use serde_json::json;
 
-use crate::agent::check::Checked;
-use crate::agent::ledger::Record;
+use crate::model::hold::OpenHold;
 use crate::model::journal::State;
+use crate::model::names::RunId;
 use crate::model::plan::Step;
 use crate::model::request::Job;
+use crate::model::time::Time;
 use crate::platform::json::Raw;
 
 #[derive(Default)]
@@ -125,7 +126,7 @@ fn open_runs(page: &mut Page, open: &[&Record]) {
         let due = record
             .step_started
             .0
-            .saturating_add_unsigned(record.step.deadline().as_secs());
+            .saturating_add_unsigned(record.step.declared().deadline.as_secs());
         page.sample(DUE, &labels, due);
     }
     let holds: usize = open.iter().map(|record| record.holds.len()).sum();
@@ -214,4 +215,25 @@ impl Known {
         }
         page.0
     }
+}
+
+pub struct Record {
+    pub run: RunId,
+    pub job: Job,
+    pub node: String,
+    pub state: State,
+    /// It is in the archive, as opposed to a slot.
+    pub filed: bool,
+    pub step: Step,
+    pub step_started: Time,
+    /// The seconds that each finished step took.
+    pub steps: Vec<(Step, u64)>,
+    pub holds: Vec<OpenHold>,
+    pub backup: Option<Time>,
+}
+
+pub struct Checked {
+    pub at: Time,
+    /// Each node that could not be replaced, with the code of its first blocker.
+    pub failing: Vec<(String, &'static str)>,
 }

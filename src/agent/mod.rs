@@ -4,93 +4,43 @@
 mod check;
 mod controller;
 mod crd;
+mod driven;
 mod http;
 mod leader;
 mod ledger;
 mod log;
 mod metrics;
 mod planning;
-mod policy;
 mod reconcile;
+mod replica;
 mod request;
 mod resource;
-mod retention;
 mod runs;
 mod status;
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use serde_json::json;
+use replica::Agent;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::LocalSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
+use tracing::info;
 
-use crate::adapter::cluster::Cluster;
-use crate::adapter::store::Store;
-use crate::engine::Options;
-use crate::model::names::{NodeName, RunId, Uid};
-use crate::model::plan::Plan;
 use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::service::context::Service;
 
 pub use crd::crds;
-pub use policy::Policy;
+pub use replica::Settings;
 
 /// Well inside a pod's grace period.
 const SHUTDOWN: Duration = Duration::from_secs(5);
 
-pub struct Settings {
-    pub namespace: String,
-    /// The node that this replica runs on.
-    pub node: NodeName,
-    pub policy: Policy,
-    /// Of both the leader's Lease and a run's journal.
-    pub lease: Duration,
-    pub run: Options,
-    pub backup_claim: Option<String>,
-    pub keep_backups: usize,
-    pub check_interval: Option<Duration>,
-    /// The flags that chose the cluster, for the periodic `check`.
-    pub cluster_args: Vec<(&'static str, String)>,
-}
-
-/// One replica. Nothing in it has to outlive the process.
-struct Agent {
-    settings: Settings,
-    store: Store,
-    metrics: metrics::Metrics,
-    runs: RefCell<HashMap<RunId, Rc<runs::Driven>>>,
-    /// For each slot, its journal's version and when that was first seen.
-    seen: RefCell<HashMap<String, (String, Instant)>>,
-    planned: RefCell<HashMap<Uid, reconcile::Planned>>,
-    planning: Mutex<()>,
-    /// Has every resource looked at again.
-    wake: watch::Sender<()>,
-    resign: Notify,
-    stop: watch::Sender<bool>,
-}
-
 impl Agent {
-    fn cluster(&self) -> &Cluster {
-        &self.store.0
-    }
-
-    fn leading(&self) -> bool {
-        self.metrics.update(|m| m.leading)
-    }
-
-    fn runs_on(&self, plan: &Plan) -> bool {
-        plan.names().contains(&self.settings.node.as_str())
-    }
-
-    async fn stopping(&self) {
-        let _ = self.stop.subscribe().wait_for(|stop| *stop).await;
-    }
-
     async fn work(self: &Rc<Self>) {
         // A MachineHealthCheck makes its resources beside the Machines, and nowhere else.
         let namespaces = BTreeSet::from([self.settings.namespace.as_str(), HOSTS_NAMESPACE]);
@@ -102,20 +52,17 @@ impl Agent {
 
 /// Runs until `shutdown`, then frees its runs and the leadership for another replica.
 pub async fn run(
-    cluster: Cluster,
+    service: Service,
     settings: Settings,
     listener: TcpListener,
     shutdown: impl Future<Output = ()>,
 ) -> std::io::Result<()> {
-    let fields = json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "node": settings.node,
-        "listen": listener.local_addr()?.to_string(),
-    });
-    log::info("started", fields);
+    let (version, listen) = (env!("CARGO_PKG_VERSION"), listener.local_addr()?);
+    log::start();
+    info!(version, node = settings.node.as_str(), %listen, "started");
     let agent = Rc::new(Agent {
         settings,
-        store: Store(cluster),
+        service,
         metrics: metrics::Metrics::default(),
         runs: RefCell::default(),
         seen: RefCell::default(),
@@ -141,7 +88,7 @@ pub async fn run(
             }
         };
         let _ = timeout(SHUTDOWN, freed).await;
-        log::info("stopped", json!({}));
+        info!("stopped");
         ended
     };
     LocalSet::new().run_until(life).await

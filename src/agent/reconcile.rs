@@ -1,21 +1,21 @@
 //! One look at one resource: plan it, start its run, or follow the run that it has.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use tracing::info;
 
+use super::planning;
+use super::replica::{Agent, Planned};
+use super::resource::{FINALIZER, Phase, RETRY, Replacement, Status};
+use super::status::{Approval, difference};
 use crate::adapter::api_error::ApiError;
 use crate::adapter::process::now;
-use crate::adapter::store::{Records, StoreError, Stored};
-use crate::agent::planning::{self, Proposal};
-use crate::agent::resource::{FINALIZER, Phase, RETRY, Replacement, Status};
-use crate::agent::status::{Approval, difference};
-use crate::agent::{Agent, log};
-use crate::engine::{Lease, LeaseError};
-use crate::model::finding::{Code, Finding};
+use crate::journal::lease::LeaseError;
+use crate::journal::store::{Records, StoreError, Stored};
+use crate::model::finding::Code;
 use crate::model::journal::{Journal, State};
 use crate::model::names::NodeName;
 use crate::model::plan::Plan;
@@ -23,6 +23,7 @@ use crate::model::request::Job;
 use crate::model::target::Kind;
 use crate::model::time::minutes;
 use crate::platform::json::Raw;
+use crate::service::approval::{Proposal, digest, on_target};
 
 const FOLLOW: Duration = Duration::from_secs(5);
 
@@ -41,16 +42,9 @@ pub enum Trouble {
 /// When to look again, if nothing changes before then.
 pub type Next = Result<Option<Duration>, Trouble>;
 
-/// Keeps our own status writes from setting off another planning, and so another BMC login.
-pub struct Planned {
-    generation: i64,
-    annotations: BTreeMap<String, String>,
-    until: Instant,
-}
-
 fn replaces(journal: &Journal, node: &NodeName) -> bool {
-    let old = journal.plan.old.as_ref();
-    journal.plan.job == Job::Replace
+    let old = journal.plan.old();
+    journal.plan.job() == Job::Replace
         && journal.plan.parent.is_none()
         && old.is_some_and(|old| old.name == *node)
 }
@@ -81,9 +75,8 @@ impl Agent {
             .edit(&resource.target(), Some("status"), patch)
             .await?;
         if (stored.phase, &stored.plan_digest) != (status.phase, &status.plan_digest) {
-            let fields =
-                json!({"resource": resource.key(), "phase": status.phase, "run": status.run});
-            log::info(&status.message, fields);
+            let (phase, run) = (&after["phase"], &after["run"]);
+            info!(resource = resource.key(), %phase, %run, "{}", status.message);
         }
         Ok(())
     }
@@ -119,19 +112,9 @@ impl Agent {
 
     /// If the plan is for this replica's own node, says so, and makes way for another replica.
     fn stands_aside(&self, plan: &Plan, status: &mut Status) -> bool {
-        let own = self.runs_on(plan);
-        if own {
-            let finding = Finding::blocker(
-                Code::AgentOnTarget,
-                format!(
-                    "The leading replica runs on {}, which it will not fence.",
-                    self.settings.node
-                ),
-                "It hands over once it has no other run. See that a replica runs on another node.",
-            );
-            status.block("AgentOnTarget", &finding, now());
-        }
-        own
+        let own = on_target(plan, &self.settings.node);
+        own.inspect(|finding| status.block("AgentOnTarget", finding, now()))
+            .is_some()
     }
 
     async fn make_way(&self, resource: &Replacement, status: &Status) -> Next {
@@ -139,7 +122,7 @@ impl Agent {
         if self.runs.borrow().is_empty() {
             self.resign.notify_waiters();
         }
-        Ok(Some(self.settings.lease))
+        Ok(Some(self.service.lease))
     }
 
     pub(super) async fn reconcile(self: &Rc<Self>, namespace: &str, name: &str) -> Next {
@@ -192,7 +175,7 @@ impl Agent {
         let Records {
             runs: open,
             damaged,
-        } = self.store.open_runs().await?;
+        } = self.service.store().open_runs().await?;
         // Its run is not over just because the journal cannot be read.
         if let Some(own) = damaged
             .into_iter()
@@ -210,7 +193,7 @@ impl Agent {
         {
             return Ok(Some(left));
         }
-        let past = self.store.finished_runs().await?.runs;
+        let past = self.service.store().finished_runs().await?.runs;
         let past: Vec<_> = past.into_iter().map(|run| run.journal).collect();
         let own = past.iter().find(|run| is_tied(run));
         if let Some(run) = own.or(past.iter().find(|run| answers(run))) {
@@ -258,7 +241,11 @@ impl Agent {
         let _turn = self.planning.lock().await;
         let proposal = self.propose(resource, node).await;
         let plan = (proposal.assessment.plan.as_ref()).filter(|_| proposal.digest.is_some());
-        let allowed = |plan| self.settings.policy.allows(resource, plan, past, now());
+        let allowed = |plan| {
+            self.settings
+                .policy
+                .allows(resource.plain(), plan, past, now())
+        };
         let approval = match Approval::of(resource, proposal.digest.as_deref()) {
             Approval::Awaited if plan.is_some_and(allowed) => Approval::ByPolicy,
             approval => approval,
@@ -273,29 +260,19 @@ impl Agent {
             return Ok(None);
         }
         if self.stands_aside(plan, &mut status) {
-            self.remember(resource, self.settings.lease);
+            self.remember(resource, self.service.lease);
             return self.make_way(resource, &status).await;
         }
         self.guard(resource, true).await?;
         self.save(resource, &status).await?;
-        if let Some(over) = self
-            .store
-            .read(&plan.slot)
-            .await?
-            .filter(|run| run.journal.state.over())
-        {
-            self.store.close(&over).await?;
-        }
-        let (store, credentials) = (self.store.clone(), &proposal.assessment.credentials);
-        let open = Lease::open(
-            store,
-            plan.clone(),
-            credentials,
-            self.holder(resource),
-            &|_| {},
+        let open = self.service.start(
+            plan,
+            &proposal.assessment.credentials,
+            self.who(resource),
+            &drop,
         );
         // Waiting out an outage here would start the run from a plan that is no longer fresh.
-        let lease = tokio::time::timeout(self.settings.lease.max(minutes(1)), open).await;
+        let lease = tokio::time::timeout(self.service.lease.max(minutes(1)), open).await;
         let lease =
             lease.map_err(|_| Trouble::Other("the journal could not be opened".into()))??;
         self.start(resource, plan.run.clone(), async move { Ok(lease) });
@@ -316,13 +293,13 @@ impl Agent {
             if driven.is_some() {
                 return Ok(Some(FOLLOW));
             }
-            self.store.close(run).await?;
+            self.service.store().close(run).await?;
             status.mirror(journal, None, now());
             return self.conclude(resource, &status).await;
         }
         status.mirror(journal, driven.as_ref().and_then(|run| run.doing()), now());
         if *id != resource.run_id(node) {
-            let digest = planning::digest(resource, &journal.plan, &Value::Null);
+            let digest = digest(&resource.meta.uid, &journal.plan, &Value::Null);
             let approval = Approval::of(resource, Some(&digest));
             status.approval(approval, now());
             status.plan_digest = Some(digest.clone());
@@ -361,9 +338,8 @@ impl Agent {
                     status.observed_retry = resource.status.observed_retry.clone();
                     return self.make_way(resource, &status).await;
                 }
-                let (store, seen, holder) =
-                    (self.store.clone(), run.clone(), self.holder(resource));
-                let acquire = async move { Lease::acquire(store, seen, holder, &|_| {}).await };
+                let (agent, seen, who) = (self.clone(), run.clone(), self.who(resource));
+                let acquire = async move { agent.service.take_up(seen, who, &drop).await };
                 let driven = self.start(resource, id.clone(), acquire);
                 if abort {
                     driven.call_off(resource);

@@ -8,8 +8,8 @@ use std::str::FromStr;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
+use super::resource::{self, Replacement, SecretRef, Spec};
 use crate::adapter::cluster::Cluster;
-use crate::agent::resource::{self, Replacement, SecretRef, Spec};
 use crate::model::bmc::BmcAddress;
 use crate::model::facts::Unknown;
 use crate::model::finding::{Code, Finding};

@@ -270,6 +270,14 @@ impl Replacement {
         self.withdrawn() && !(self.by_health_check() && journal.committed)
     }
 
+    /// Whether its author has chosen nothing but the node.
+    pub fn plain(&self) -> bool {
+        self.spec
+            == Spec {
+                node_name: self.spec.node_name.clone(),
+                ..Spec::default()
+            }
+    }
     pub fn guarded(&self) -> bool {
         self.meta.finalizers.iter().any(|name| name == FINALIZER)
     }
@@ -289,10 +297,7 @@ impl Replacement {
 
     /// The ID of the only run that this resource can ever start.
     pub fn run_id(&self, node: &NodeName) -> RunId {
-        let letters = node.as_str().chars().take_while(|c| *c != '.');
-        let short: String = letters.take(36).collect();
-        let created = self.meta.created.format("%Y%m%d-%H%M%S");
-        RunId::trusted(format!("{short}-{created}-{}", self.token()))
+        RunId::of(node.as_str(), self.meta.created, &self.token())
     }
 }
 

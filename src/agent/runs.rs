@@ -8,94 +8,22 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
 
+use super::driven::{Driven, Halt, SETTLE};
+use super::replica::Agent;
+use super::resource::Replacement;
 use crate::adapter::process;
-use crate::adapter::store::Stored;
-use crate::agent::resource::Replacement;
-use crate::agent::{Agent, log};
-use crate::engine::{Driver, Event, Lease, LeaseError, Stop};
-use crate::model::journal::Holder;
-use crate::model::names::{RunId, Uid};
-
-/// For a write that was on its way when the run was called off, and between tries that fail.
-const SETTLE: Duration = Duration::from_secs(2);
-
-enum Halt {
-    Engine(Stop),
-    OwnNode,
-}
-
-pub struct Driven {
-    resource: Uid,
-    doing: RefCell<Option<String>>,
-    /// The resource as it stood when it called the run off.
-    caller: RefCell<Option<Replacement>>,
-    called: Notify,
-}
-
-impl Driven {
-    pub fn doing(&self) -> Option<String> {
-        self.doing.borrow().clone()
-    }
-
-    pub fn serves(&self, resource: &Replacement) -> bool {
-        self.resource == resource.meta.uid
-    }
-
-    pub fn call_off(&self, resource: &Replacement) {
-        self.caller.replace(Some(resource.clone()));
-        self.called.notify_one();
-    }
-
-    fn report(&self, run: &RunId, event: Event) {
-        let (kind, text) = match event {
-            Event::Started { index, of, step } => {
-                ("step", format!("[{index}/{of}] {}", step.title()))
-            }
-            Event::Waiting(why) => ("waiting", why),
-            Event::Acting(action) => ("acting", action),
-            Event::Done(evidence) => ("done", evidence),
-        };
-        if self.doing.replace(Some(text.clone())).as_ref() != Some(&text) {
-            log::info(&text, json!({"run": run, "event": kind}));
-        }
-    }
-
-    /// `own` says that the run is for this replica's node, so that it may only be aborted.
-    async fn drive(&self, driver: &Driver<'_>, own: bool) -> Result<(), Halt> {
-        if !own {
-            tokio::select! {
-                biased;
-                () = self.called.notified() => {}
-                result = driver.finish() => return result.map_err(Halt::Engine),
-            }
-        }
-        sleep(SETTLE).await;
-        // The renewal settles whether the last intent was stored.
-        while let Err(error) = driver.lease.write(None, |_| {}).await {
-            if !error.is_transient() {
-                return Err(Halt::Engine(Stop::Lost(error)));
-            }
-            sleep(SETTLE).await;
-        }
-        let journal = driver.lease.stored().await.journal;
-        let called_off = (self.caller.borrow().as_ref()).is_some_and(|by| by.calls_off(&journal));
-        match (called_off, own) {
-            (true, _) => driver.abort(false).await.map_err(Halt::Engine),
-            (false, false) => driver.finish().await.map_err(Halt::Engine),
-            (false, true) => Err(Halt::OwnNode),
-        }
-    }
-}
+use crate::engine::{Driver, Stop};
+use crate::journal::lease::{Lease, LeaseError};
+use crate::journal::store::Stored;
+use crate::model::names::RunId;
+use crate::service::approval::on_target;
 
 impl Agent {
-    pub(super) fn holder(&self, resource: &Replacement) -> Holder {
+    pub(super) fn who(&self, resource: &Replacement) -> String {
         let (pod, node) = (process::hostname(), &self.settings.node);
-        Holder {
-            id: process::token() + &process::token(),
-            who: format!("NodeReplacement {} on {node} ({pod})", resource.key()),
-            lease_seconds: self.settings.lease.as_secs(),
-        }
+        format!("NodeReplacement {} on {node} ({pod})", resource.key())
     }
 
     /// Whether a run has no holder, or one that has missed a renewal. Taking over polls for a
@@ -121,10 +49,10 @@ impl Agent {
     async fn hold(&self, run: &RunId, driven: &Driven, lease: &Lease) -> Result<(), String> {
         let driver = Driver {
             lease,
-            options: &self.settings.run,
+            options: &self.service.options,
             report: &|event| driven.report(run, event),
         };
-        let own = self.runs_on(&lease.stored().await.journal.plan);
+        let own = on_target(&lease.stored().await.journal.plan, &self.settings.node).is_some();
         let (why, finding) = tokio::select! {
             result = driven.drive(&driver, own) => match result {
                 Ok(()) => return Ok(()),
@@ -165,9 +93,17 @@ impl Agent {
                 Err(why) => Err(why.clone()),
             };
             match result {
-                Ok(()) => agent.prune_backups().await,
+                Ok(()) => match agent
+                    .service
+                    .prune_backups(agent.settings.keep_backups)
+                    .await
+                {
+                    Ok(folders) if folders.is_empty() => {}
+                    Ok(folders) => info!(folders = %json!(folders), "deleted old backups"),
+                    Err(error) => warn!("old backups were kept: {error}"),
+                },
                 Err(why) => {
-                    log::warn(&format!("stopped driving: {why}"), json!({"run": run}));
+                    warn!(run = run.as_str(), "stopped driving: {why}");
                     tokio::select! {
                         () = sleep(SETTLE) => {}
                         () = agent.stopping() => {}

@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::agent::planning::Proposal;
-use crate::agent::resource::{Condition, Phase, RETRY, Remark, Replacement, Status};
+use super::resource::{Condition, Phase, RETRY, Remark, Replacement, Status};
+use crate::journal::v1::StoredPlan;
 use crate::model::action::some_of;
 use crate::model::finding::Finding;
 use crate::model::journal::{Journal, State};
 use crate::model::plan::{Fence, Plan};
 use crate::model::time::Time;
+use crate::service::approval::Proposal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Approval {
@@ -35,7 +36,7 @@ impl Approval {
 
 fn summary(plan: &Plan) -> Vec<String> {
     let mut lines = Vec::new();
-    if let Some(old) = &plan.old {
+    if let Some(old) = plan.old() {
         let state = match old.drain {
             Some(_) => "Ready, and will be drained",
             None => "not Ready",
@@ -52,10 +53,10 @@ fn summary(plan: &Plan) -> Vec<String> {
             lines.push(format!("Powers off: {model} at {bmc}; {}", server.proof));
         }
     }
-    if let Some(etcd) = plan.etcd.as_ref().filter(|etcd| !etcd.remove.is_empty()) {
+    if let Some(etcd) = plan.etcd().filter(|etcd| !etcd.remove.is_empty()) {
         lines.push(format!("Removes: etcd member {}", some_of(&etcd.remove)));
     }
-    if let Some(new) = &plan.new {
+    if let Some(new) = plan.successor() {
         let server = if new.same_server {
             "the same"
         } else {
@@ -69,7 +70,7 @@ fn summary(plan: &Plan) -> Vec<String> {
         lines.push(format!("Network: {}", new.network));
     }
     lines.extend(plan.steps.iter().enumerate().map(|(index, step)| {
-        let mark = if step.irreversible() {
+        let mark = if step.declared().irreversible {
             " (irreversible)"
         } else {
             ""
@@ -82,7 +83,7 @@ fn summary(plan: &Plan) -> Vec<String> {
 impl Status {
     fn show(&mut self, plan: Option<&Plan>) {
         self.summary = plan.map(summary).unwrap_or_default();
-        self.plan = plan.map(|plan| json!(plan));
+        self.plan = plan.map(|plan| json!(StoredPlan::from(plan)));
     }
 
     fn set(&mut self, kind: &str, status: Option<bool>, reason: &str, message: &str, now: Time) {

@@ -1,15 +1,18 @@
 //! The guided run: asks a person for what planning found missing, one thing at a time.
 
-use crate::cli::bmc_args::ask_login;
-use crate::cli::failure::Failure;
-use crate::cli::prompt;
-use crate::cli::ui::{Ui, wrap};
-use crate::model::bmc::Trust;
+use std::cell::RefCell;
+
+use super::args::bmc::ask_login;
+use super::prompt;
+use super::render::ui::{Ui, wrap};
+use crate::model::bmc::{BmcAddress, Login, Trust};
 use crate::model::finding::{Code, sentence};
 use crate::model::hardware::{Disk, RootHints};
 use crate::model::request::Request;
-use crate::workflow::sources::names_replacement;
-use crate::workflow::survey::{Assessment, Question, Side};
+use crate::service::failure::Failure;
+use crate::service::onboard::plan::Person;
+use crate::workflow::shared::sources::names_replacement;
+use crate::workflow::shared::survey::{Assessment, Question, Side};
 
 /// Picks one of `choices`, or has it typed. `None` gives up.
 fn choose<T: std::str::FromStr<Err = String>>(
@@ -161,4 +164,52 @@ pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<boo
             request.root.is_some()
         }
     })
+}
+
+/// Answers what onboarding asks.
+pub struct AtTerminal {
+    ui: Ui,
+    /// The last login that was typed.
+    typed: RefCell<Option<Login>>,
+}
+
+impl AtTerminal {
+    pub fn new(ui: Ui) -> Self {
+        Self {
+            ui,
+            typed: RefCell::default(),
+        }
+    }
+}
+
+impl Person for AtTerminal {
+    fn address(&self, host: &str) -> Result<Option<BmcAddress>, Failure> {
+        prompt::parsed(self.ui, &format!("BMC of {host} (Enter skips it)"))
+    }
+
+    fn login(&self, bmc: &str) -> Result<Login, Failure> {
+        let mut typed = self.typed.borrow_mut();
+        match &*typed {
+            Some(last)
+                if prompt::yes(&format!(
+                    "Log in as {} with the same password?",
+                    last.username
+                ))? =>
+            {
+                Ok(last.clone())
+            }
+            _ => Ok(typed.insert(ask_login(bmc)?).clone()),
+        }
+    }
+
+    fn another_login(&self, bmc: &str) -> Result<Option<Login>, Failure> {
+        let again = prompt::yes(&format!("{bmc} refused the login. Type another?"))?;
+        again.then(|| ask_login(bmc)).transpose()
+    }
+
+    fn accepts_unverified(&self, bmcs: &[String]) -> Result<bool, Failure> {
+        let text = format!("No certificate could be verified for {}.", bmcs.join(", "));
+        self.ui.note(&wrap("", &text));
+        prompt::yes("Go on unverified, here and in Metal3?")
+    }
 }

@@ -1,45 +1,27 @@
 //! The command line: arguments, prompts and rendering. Only this module prints.
 
-mod agent;
-mod argv;
-mod audit;
-mod backup;
-mod bmc_args;
-mod check;
-mod connect;
-mod discover;
-mod failure;
+mod args;
+mod command;
+mod files;
 mod guided;
-mod inventory_file;
-mod invocation;
 mod launch;
-mod manifests;
-mod onboard;
-mod onboard_plan;
-mod onboard_record;
-mod onboard_report;
-mod onboard_write;
-mod plan_text;
-mod pools;
-mod progress;
 mod prompt;
-mod reference;
-mod replace;
-mod request_args;
-mod resume;
-mod runs;
-mod save;
+mod render;
 mod session;
-mod status;
-mod text_file;
-mod ui;
 
 use std::process::ExitCode;
 
+use args::argv;
+use args::cluster::ClusterArgs;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use command::{
+    add, agent, backup, check, discover, manifests, onboard, recycle, reference, remove, replace,
+    resume, runs, status,
+};
+use render::invocation;
+use render::ui::{Format, Ui};
 
-use crate::cli::failure::{Exit, Failure, Outcome};
-use crate::cli::ui::{Format, Ui};
+use crate::service::failure::{Exit, Failure, Outcome};
 
 const EXIT_STATUS: &str = "Exit status: 0 done; 1 stopped or failed; 2 bad arguments or input; \
                            3 refused, nothing changed.";
@@ -53,7 +35,7 @@ struct Cli {
     #[arg(short, long, global = true, value_enum, default_value_t)]
     output: Format,
     #[command(flatten)]
-    cluster: connect::ClusterArgs,
+    cluster: ClusterArgs,
 }
 
 #[derive(Subcommand)]
@@ -73,11 +55,11 @@ enum Command {
     /// Give a sound node a new etcd member, with no reinstall
     RepairEtcd(replace::RepairArgs),
     /// Add workers, from an inventory or from available hosts
-    Add(Box<pools::AddArgs>),
+    Add(Box<add::AddArgs>),
     /// Take exactly these workers out, and shrink their pool
-    Remove(Box<pools::RemoveArgs>),
+    Remove(Box<remove::RemoveArgs>),
     /// Replace or drain the selected nodes in turn, oldest first
-    Recycle(Box<pools::RecycleArgs>),
+    Recycle(Box<recycle::RecycleArgs>),
     /// List the runs, open and finished
     Runs,
     /// Print a run's record, as Markdown or with -o json
@@ -100,7 +82,7 @@ fn command() -> clap::Command {
     invocation::rename(Cli::command())
 }
 
-async fn dispatch(command: Command, cluster: &connect::ClusterArgs, ui: Ui) -> Outcome {
+async fn dispatch(command: Command, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     // Later, a mistyped proxy would pass for a dead BMC.
     crate::adapter::proxy::for_bmcs().map_err(Failure::bad_input)?;
     match command {
@@ -111,9 +93,9 @@ async fn dispatch(command: Command, cluster: &connect::ClusterArgs, ui: Ui) -> O
         Command::Abort(args) => resume::abort(args, cluster, ui).await,
         Command::Backup(args) => backup::run(args, cluster, ui).await,
         Command::RepairEtcd(args) => replace::repair(args, cluster, ui).await,
-        Command::Add(args) => pools::add(*args, cluster, ui).await,
-        Command::Remove(args) => pools::remove(*args, cluster, ui).await,
-        Command::Recycle(args) => pools::recycle(*args, cluster, ui).await,
+        Command::Add(args) => add::run(*args, cluster, ui).await,
+        Command::Remove(args) => remove::run(*args, cluster, ui).await,
+        Command::Recycle(args) => recycle::run(*args, cluster, ui).await,
         Command::Runs => runs::list(cluster, ui).await,
         Command::Audit(args) => runs::audit(args, cluster, ui).await,
         Command::Onboard(args) => onboard::run(args, cluster, ui).await,

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use dialoguer::{Confirm, Input, Password, Select};
 use secrecy::SecretString;
 
-use crate::cli::failure::Failure;
-use crate::cli::ui::{Ui, printable};
+use super::render::ui::{Ui, printable};
+use crate::service::failure::Failure;
 
 fn unanswered(error: impl Display) -> Failure {
     // A menu hides the cursor, and an interrupted one does not bring it back.
@@ -36,7 +36,7 @@ pub fn parsed<T: FromStr<Err: Display>>(ui: Ui, question: &str) -> Result<Option
         }
         match answer.parse() {
             Ok(value) => return Ok(Some(value)),
-            Err(why) => ui.note(&crate::cli::ui::wrap("  ", &why.to_string())),
+            Err(why) => ui.note(&super::render::ui::wrap("  ", &why.to_string())),
         }
     }
 }
@@ -61,7 +61,7 @@ pub fn pick(question: &str, items: &[String]) -> Result<usize, Failure> {
     // The menu's own report repeats the keys, and breaks a long answer in mid-word.
     let input = input.items(&items).report(false);
     let picked = input.interact().map_err(unanswered)?;
-    let report = crate::cli::ui::wrap(&format!("{question}: "), &items[picked]);
+    let report = super::render::ui::wrap(&format!("{question}: "), &items[picked]);
     let _ = console::Term::stderr().write_str(&report);
     Ok(picked)
 }

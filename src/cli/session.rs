@@ -1,30 +1,31 @@
 //! Drives one run in the foreground: takes its lease, shows its progress, heeds signals, and says
 //! how it ended.
 
+use std::time::Duration;
+
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::adapter::cluster::Cluster;
+use super::args::cluster::{ClusterArgs, quoted};
+use super::args::run::RunArgs;
+use super::render::audit;
+use super::render::progress::Progress;
+use super::render::ui::Ui;
 use crate::adapter::process;
-use crate::adapter::store::{Records, Store, Stored};
-use crate::cli::audit;
-use crate::cli::connect::{ClusterArgs, not_openshift, quoted, unreadable, unreadable_store};
-use crate::cli::failure::{Exit, Failure, Outcome};
-use crate::cli::progress::Progress;
-use crate::cli::request_args::RunArgs;
-use crate::cli::ui::Ui;
-use crate::engine::site::Site;
-use crate::engine::{Driver, Event, Lease, LeaseError, Stop};
+use crate::engine::{Driver, Event, Stop};
+use crate::journal::lease::{Lease, LeaseError};
+use crate::journal::store::Stored;
 use crate::model::finding::{Code, Finding};
-use crate::model::journal::{Holder, Journal, State};
-use crate::model::names::NodeName;
+use crate::model::journal::{Journal, State};
 use crate::model::plan::Plan;
-use crate::model::request::{Credentials, Job};
-use crate::workflow::survey::Survey;
+use crate::model::request::Credentials;
+use crate::service::context::Service;
+use crate::service::failure::{Exit, Failure, Outcome, unreadable_store};
+use crate::service::record::Record;
 
 pub struct Session {
     pub ui: Ui,
-    pub cluster: Cluster,
-    pub run: RunArgs,
+    pub service: Service,
+    pub yes: bool,
     /// The flags that chose the cluster, for commands that we print.
     cluster_flags: String,
 }
@@ -51,54 +52,17 @@ pub fn interrupted() -> impl Future<Output = ()> {
     })
 }
 
-/// The runs that can be read, with a warning for each that cannot.
-pub fn readable(records: Records, ui: Ui) -> Vec<Stored> {
-    for damaged in &records.damaged {
-        ui.note(&crate::cli::ui::findings(&[damaged.finding(false)]));
-    }
-    records.runs
-}
-
 impl Session {
     pub async fn open(args: &ClusterArgs, run: RunArgs, ui: Ui) -> Result<Self, Failure> {
         Ok(Self {
             ui,
-            cluster: args.open().await?,
-            run,
+            service: Service {
+                lease: run.lease_duration,
+                ..args.service(run.options(), ui).await?
+            },
+            yes: run.yes,
             cluster_flags: args.as_flags(),
         })
-    }
-
-    pub fn store(&self) -> Store {
-        Store(self.cluster.clone())
-    }
-
-    pub async fn finished_runs(&self) -> Result<Vec<Stored>, Failure> {
-        let finished = self.store().finished_runs().await;
-        Ok(readable(
-            finished.map_err(|error| unreadable_store(&self.cluster, &error))?,
-            self.ui,
-        ))
-    }
-
-    /// What kind of cluster this is, and how it stands for `job`.
-    pub async fn survey(
-        &self,
-        job: Job,
-        node: Option<&NodeName>,
-    ) -> Result<(Site, Survey), Failure> {
-        let cluster = &self.cluster;
-        let site = Site::find(cluster, self.run.etcd.etcd_direct)
-            .await
-            .map_err(|error| unreadable(cluster, &error))?;
-        if !site.serves(job) {
-            return Err(not_openshift(cluster));
-        }
-        let survey = site
-            .survey(job, node)
-            .await
-            .map_err(|error| unreadable_store(cluster, &error))?;
-        Ok((site, survey))
     }
 
     /// `replace-node VERB NODE`, for this cluster.
@@ -120,24 +84,11 @@ impl Session {
         )
     }
 
-    async fn holder(&self) -> Holder {
-        Holder {
-            id: process::token() + &process::token(),
-            who: format!(
-                "{} on {} (pid {})",
-                self.cluster.user().await,
-                process::hostname(),
-                std::process::id()
-            ),
-            lease_seconds: self.run.lease_duration.as_secs(),
-        }
-    }
-
     /// Waits for a lease, for as long as the operator is willing to.
     async fn lease(
         &self,
         plan: &Plan,
-        take: impl AsyncFnOnce(Holder, &dyn Fn(String)) -> Result<Lease, LeaseError>,
+        take: impl AsyncFnOnce(String, &dyn Fn(String)) -> Result<Lease, LeaseError>,
     ) -> Result<Lease, Failure> {
         let progress = Progress::new(self.ui);
         let waiting = |why| progress.show(Event::Waiting(why));
@@ -145,58 +96,67 @@ impl Session {
             Failure::stopped(format!("{why} before taking up the run"))
                 .hint("`replace-node status` shows how it stands")
         };
-        let patience = self
-            .run
+        let Service {
+            cluster,
+            options,
+            lease,
+            ..
+        } = &self.service;
+        let patience = options
             .timeout
-            .map_or(std::time::Duration::MAX, |timeout| {
-                timeout + self.run.lease_duration * 2
-            });
+            .map_or(Duration::MAX, |timeout| timeout + *lease * 2);
+        let who = async {
+            format!(
+                "{} on {} (pid {})",
+                cluster.user().await,
+                process::hostname(),
+                std::process::id()
+            )
+        };
         let taken = tokio::select! {
-            taken = async { take(self.holder().await, &waiting).await } => taken,
+            taken = async { take(who.await, &waiting).await } => taken,
             () = interrupted() => return Err(gave_up("interrupted")),
             () = tokio::time::sleep(patience) => return Err(gave_up("timed out")),
         };
         taken.map_err(|error| match error {
-            LeaseError::Store(error) => unreadable_store(&self.cluster, &error),
-            held => crate::cli::launch::refusal(vec![Finding::blocker(
+            LeaseError::Store(error) => unreadable_store(cluster, &error),
+            held => Finding::blocker(
                 Code::RunInProgress,
                 format!("{} cannot be worked on: {held}.", plan.subject()),
                 "Leave it to them; `replace-node status` shows how far it is.",
-            )]),
+            )
+            .into(),
         })
     }
 
-    pub async fn start(&self, plan: Plan, credentials: &Credentials) -> Outcome {
-        let store = self.store();
-        // A run that ended without being filed still holds the slot.
-        if let Ok(Some(over)) = store.read(&plan.slot).await
-            && over.journal.state.over()
-        {
-            store
-                .close(&over)
-                .await
-                .map_err(|error| unreadable_store(&self.cluster, &error.into()))?;
-        }
-        let open = async |holder, waiting: &dyn Fn(String)| {
-            Lease::open(store, plan.clone(), credentials, holder, waiting).await
+    pub async fn start(&self, plan: &Plan, credentials: &Credentials) -> Outcome {
+        let open = async |who, waiting: &dyn Fn(String)| {
+            self.service.start(plan, credentials, who, waiting).await
         };
-        self.drive(&self.lease(&plan, open).await?, Intent::Finish)
+        self.drive(&self.lease(plan, open).await?, Intent::Finish)
+            .await
+    }
+
+    /// The one open run that is meant.
+    pub async fn find(&self, wanted: Option<&str>) -> Result<Option<Stored>, Failure> {
+        let progress = Progress::new(self.ui);
+        self.service
+            .open_run(wanted, &|why| progress.show(Event::Waiting(why)))
             .await
     }
 
     pub async fn take_up(&self, stored: Stored) -> Result<Lease, Failure> {
         let plan = stored.journal.plan.clone();
-        let acquire = async |holder, waiting: &dyn Fn(String)| {
-            Lease::acquire(self.store(), stored, holder, waiting).await
-        };
+        let acquire =
+            async |who, waiting: &dyn Fn(String)| self.service.take_up(stored, who, waiting).await;
         self.lease(&plan, acquire).await
     }
 
     pub async fn drive(&self, lease: &Lease, intent: Intent) -> Outcome {
-        let (progress, options) = (Progress::new(self.ui), self.run.options());
+        let progress = Progress::new(self.ui);
         let driver = Driver {
             lease,
-            options: &options,
+            options: &self.service.options,
             report: &|event| progress.show(event),
         };
         let work = async {
@@ -252,9 +212,11 @@ impl Session {
         let saved = journal
             .state
             .over()
-            .then(|| audit::save(journal, &self.run.etcd.backup_dir()));
-        self.ui.result(&audit::Record::of(journal), || {
-            audit::summary(journal, saved.flatten().as_deref(), self)
+            .then(|| audit::save(journal, &self.service.options.backup_dir));
+        self.ui.result(&Record::of(journal), || {
+            audit::summary(journal, saved.flatten().as_deref(), |verb| {
+                self.command(verb, &journal.plan)
+            })
         });
         Ok(match (journal.state, intent) {
             (State::Succeeded, _) | (State::Aborted | State::Suspended, Intent::Abort { .. }) => {

@@ -7,18 +7,17 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-use crate::adapter::store::{StoreError, Stored};
-use crate::engine::driver::{Driver, Event, Stop};
-use crate::engine::lease::{Lease, LeaseError};
-use crate::engine::site::Site;
+use super::driver::{Driver, Event, Stop};
+use super::planner::Planner;
+use crate::journal::lease::{Lease, LeaseError};
+use crate::journal::store::{StoreError, Stored};
 use crate::model::finding::{Code, Finding};
 use crate::model::group::{Batch, Item};
 use crate::model::journal::{Journal, State};
-use crate::model::names::NodeName;
-use crate::model::note::Note;
+use crate::model::note::{Done, Note};
 use crate::model::objects::named;
 use crate::model::plan::{Plan, Step};
-use crate::model::request::{Job, Request};
+use crate::model::request::Job;
 use crate::workflow::batch::{add_hooks, relaxed};
 
 /// Why a node's run did not succeed.
@@ -60,18 +59,6 @@ impl From<Finding> for Setback {
     }
 }
 
-/// What one node of a batch is asked for.
-pub fn request(batch: &Batch, node: &NodeName) -> Request {
-    Request {
-        node: node.clone(),
-        drain: batch.drain.clone(),
-        assume_off: batch.assume_off,
-        dhcp: batch.dhcp,
-        waivers: batch.waivers,
-        ..Request::default()
-    }
-}
-
 impl Driver<'_> {
     /// Opens the node's run. `None` if the node has gone since the batch was planned.
     async fn begin(
@@ -82,17 +69,20 @@ impl Driver<'_> {
         waiting: &dyn Fn(String),
     ) -> Result<Option<Lease>, Setback> {
         let store = self.lease.store();
-        let site = Site::find(&store.0, self.options.etcd_direct)
+        let planner = Planner::find(&store.0, self.options.etcd_direct)
             .await
             .map_err(StoreError::from)?;
-        let mut survey = site.survey(batch.each, Some(&item.name)).await?;
+        let mut survey = planner
+            .surveyor
+            .survey(batch.each, Some(&item.name))
+            .await?;
         survey.open_runs.retain(|run| run.plan.run != parent.run);
         let nodes = survey.facts.nodes.all().map_err(Finding::from)?;
         if named(nodes, item.name.as_str()).is_none_or(|node| node.meta.uid != item.uid) {
             return Ok(None);
         }
-        let assessed = site
-            .assess(batch.each, &request(batch, &item.name), &survey)
+        let assessed = planner
+            .assess(batch.each, &batch.request(&item.name), &survey)
             .await;
         let assessment = assessed.map_err(|bad| Setback::Transient(bad.0))?;
         if let Some(blocker) = assessment.findings.iter().find(|finding| finding.blocks()) {
@@ -160,7 +150,7 @@ impl Driver<'_> {
             .find(|open| its(&open.journal))
         {
             Some(open) => {
-                let plan = relaxed(&open.journal.plan, &request(batch, &item.name));
+                let plan = relaxed(&open.journal.plan, &batch.request(&item.name));
                 let changed = plan != open.journal.plan;
                 let lease =
                     Lease::acquire(store.clone(), open, self.lease.holder().clone(), &waiting)
@@ -208,7 +198,7 @@ impl Driver<'_> {
     /// The open runs of this one's nodes.
     async fn children(&self) -> Result<Vec<Stored>, StoreError> {
         let plan = self.lease.stored().await.journal.plan;
-        if plan.batch.is_none() {
+        if plan.batch().is_none() {
             return Ok(Vec::new());
         }
         let mut open = self.lease.store().open_runs().await?.runs;
@@ -229,7 +219,7 @@ impl Driver<'_> {
 
     /// A batch has gone too far to be undone only if one of its nodes' runs has.
     pub(super) async fn abort_children(&self, forget: bool) -> Result<(), Stop> {
-        if self.lease.stored().await.journal.plan.batch.is_none() {
+        if self.lease.stored().await.journal.plan.batch().is_none() {
             return Ok(());
         }
         let work = async {
@@ -264,12 +254,12 @@ impl Driver<'_> {
     /// Returns when every node is done or, with the reason, when the batch should be tried again.
     /// After a failure no further node is begun, and those under way are seen through.
     pub(super) async fn work_through(&self, journal: &Journal) -> Result<Option<String>, Stop> {
-        let Some(batch) = &journal.plan.batch else {
+        let Some(batch) = journal.plan.batch() else {
             return Ok(None);
         };
         let numbered = batch.nodes.iter().enumerate();
         let mut pending: Vec<_> = numbered
-            .filter(|(_, item)| !journal.done.contains(&item.name.to_string()))
+            .filter(|(_, item)| !journal.finished_with(&item.name))
             .collect();
         // A node that is half done comes before any that has not been begun.
         let begun = match self.children().await {
@@ -320,7 +310,7 @@ impl Driver<'_> {
             match result {
                 Ok(()) => {
                     self.record(|journal| {
-                        journal.note(Note::Done(item.name.to_string()), self.now())
+                        journal.note(Note::Done(Done::Node(item.name.clone())), self.now())
                     })
                     .await?
                 }

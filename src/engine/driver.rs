@@ -2,32 +2,31 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
-use crate::adapter::etcd::EtcdAccess;
+use super::clock::{Attempt, Clock};
+use super::observe::Observer;
+use super::old_server;
+use super::options::Options;
+use super::perform::{Executor, Fault};
+use super::reader::Reader;
+use super::tick::{Move, next};
 use crate::adapter::process::Moment;
-use crate::adapter::redfish::Bmc;
-use crate::adapter::watch::Waker;
-use crate::engine::lease::{Lease, LeaseError};
-use crate::engine::observe::{OldServer, observe, poll_interval, watched};
-use crate::engine::options::Options;
-use crate::engine::perform::{Executor, Fault, credentials_lost};
-use crate::engine::tick::{Goal, Move, next};
+use crate::adapter::retry::retry;
+use crate::journal::lease::{Lease, LeaseError};
 use crate::model::action::Action;
 use crate::model::finding::{Code, Finding};
-use crate::model::group::GroupAction;
 use crate::model::journal::Journal;
-use crate::model::plan::{Fence, Step};
-use crate::model::request::Credentials;
+use crate::model::plan::Step;
 use crate::model::situation::Situation;
-use crate::model::time::{Time, minutes, span};
+use crate::model::time::Time;
 use crate::safety::drain::in_grace_period;
 use crate::safety::permit::Permit;
+use crate::step::Goal;
 
 /// Older facts permit nothing.
 const FACTS_EXPIRE: Duration = Duration::from_secs(20);
-/// OAuth tokens fail while the control plane is unsteady, and work again afterwards.
-const LOGIN_PATIENCE: Duration = minutes(15);
+
 const REFUSALS_TOLERATED: u32 = 5;
 /// What an action gets that begins just before its step's deadline.
 const LAST_ACTION: Duration = Duration::from_secs(2);
@@ -60,123 +59,6 @@ pub struct Driver<'a> {
     pub report: &'a dyn Fn(Event),
 }
 
-/// The last action, so that asking again is paced and its error can be shown meanwhile.
-struct Attempt {
-    action: Action,
-    at: Instant,
-    tries: u32,
-    error: Option<String>,
-}
-
-impl Attempt {
-    fn pause_left(&self) -> Duration {
-        let pause = match self.error {
-            Some(_) => Duration::from_millis(250 << self.tries.min(5)).min(Duration::from_secs(5)),
-            None => Duration::from_secs(10),
-        };
-        pause.saturating_sub(self.at.elapsed())
-    }
-
-    fn status(&self) -> String {
-        match &self.error {
-            Some(error) => format!("cannot yet {}: {error}", self.action),
-            None => format!("waiting for this to take effect: {}", self.action),
-        }
-    }
-}
-
-/// The time spent on one step.
-struct Clock {
-    cursor: usize,
-    started: Instant,
-    checked: Instant,
-    /// Leaves out the time for which the API gave no answer.
-    counted: Duration,
-    accepted: Instant,
-}
-
-impl Clock {
-    fn new(cursor: usize) -> Self {
-        let now = Instant::now();
-        Self {
-            cursor,
-            started: now,
-            checked: now,
-            counted: Duration::ZERO,
-            accepted: now,
-        }
-    }
-
-    /// How long the step may still take.
-    fn left(&self, step: Step, limit: Option<Duration>) -> Duration {
-        match limit {
-            Some(limit) => limit.saturating_sub(self.started.elapsed()),
-            None => step.deadline().saturating_sub(self.counted),
-        }
-    }
-
-    /// Notes that the step is still waiting for `why`, and stops it once its time is up. The time
-    /// since the last call goes against the step's own deadline only if it `counts`.
-    fn check(
-        &mut self,
-        step: Step,
-        why: &str,
-        counts: bool,
-        refused: bool,
-        limit: Option<Duration>,
-    ) -> Result<(), Finding> {
-        if counts {
-            self.counted += self.checked.elapsed();
-        }
-        self.checked = Instant::now();
-        if !refused {
-            self.accepted = self.checked;
-        }
-        let overdue = self.left(step, limit).is_zero();
-        if refused && (overdue || self.accepted.elapsed() > LOGIN_PATIENCE) {
-            let evidence = format!(
-                "The API server has refused the login for {}.",
-                span(self.accepted.elapsed())
-            );
-            let next =
-                "Log in again, or use the installer's kubeconfig, and run `replace-node resume`.";
-            return Err(Finding::blocker(Code::LoginLost, evidence, next));
-        }
-        if overdue {
-            let evidence = format!(
-                "\"{}\" has not finished in {}: {why}",
-                step.title(),
-                span(self.started.elapsed())
-            );
-            let next = "Mend that if it is stuck, then run `replace-node resume`; --timeout allows longer.";
-            return Err(Finding::blocker(Code::TimedOut, evidence, next));
-        }
-        Ok(())
-    }
-}
-
-fn old_server(journal: &Journal, credentials: &Credentials) -> Result<Option<OldServer>, Finding> {
-    let Some(Fence::Redfish(server)) = journal.plan.old.as_ref().map(|old| &old.fence) else {
-        return Ok(None);
-    };
-    let lost = || {
-        credentials_lost(
-            "the old BMC's login",
-            "--old-bmc-username and --old-bmc-password-file",
-        )
-    };
-    let login = credentials.old.clone().ok_or_else(lost);
-    let bmc = login.and_then(|login| {
-        Bmc::new(&server.bmc, login, &server.trust).map_err(|error| error.finding(&server.bmc))
-    });
-    match bmc {
-        Ok(bmc) => Ok(Some(OldServer::new(bmc, (**server).clone()))),
-        // By then it is only watched.
-        Err(_) if journal.passed(Step::Install) && journal.passed(Step::DeleteOld) => Ok(None),
-        Err(finding) => Err(finding),
-    }
-}
-
 impl Driver<'_> {
     pub(super) fn now(&self) -> Time {
         self.lease.store().0.now()
@@ -193,8 +75,8 @@ impl Driver<'_> {
     async fn ticks(&self, goal: Goal) -> Result<(), Stop> {
         let store = self.lease.store();
         let cluster = &store.0;
-        let etcd = EtcdAccess::new(cluster.clone(), self.options.etcd_direct);
-        let waker = Waker::new(cluster, watched(&self.lease.stored().await.journal.plan));
+        let reader = Reader::new(cluster, self.options.etcd_direct);
+        let observer = Observer::new(reader, &self.lease.stored().await.journal.plan, goal);
         let (mut staged, mut attempt) = (None, None::<Attempt>);
         let mut clock = Clock::new(usize::MAX);
         loop {
@@ -217,20 +99,23 @@ impl Driver<'_> {
                 && let Ok(credentials) = store.credentials(&journal.plan).await
             {
                 let server = if goal == Goal::Finish {
-                    old_server(&journal, &credentials)?
+                    old_server::of(&journal, &credentials)?
                 } else {
                     None
                 };
                 staged = Some((credentials, server));
             }
             let old_server = staged.as_ref().and_then(|(_, server)| server.as_ref());
-            let (facts, seen) = observe(cluster, &etcd, old_server, &journal, goal).await?;
+            let (facts, seen) = observer.observe(&journal, old_server).await?;
             let situation = Situation {
                 journal: &journal,
                 facts: &facts,
             };
-            let since_action = attempt.as_ref().map_or(Duration::MAX, |a| a.at.elapsed());
-            let mut pause = poll_interval(step, since_action);
+            let mut pause = step.declared().poll;
+            // etcd and BMCs are asked more often just after they were told to act.
+            if let Some(last) = attempt.as_ref().filter(|_| pause < Duration::from_secs(1)) {
+                pause = (last.at.elapsed() / 5).clamp(pause / 10, pause);
+            }
             let why = match (facts.nodes.all(), &staged) {
                 (Err(unknown), _) => {
                     pause = Duration::from_millis(500);
@@ -260,9 +145,7 @@ impl Driver<'_> {
                             pause = Duration::from_millis(250);
                             format!("the journal cannot be written: {error}")
                         }
-                        (Ok(_), Move::Act(permit))
-                            if *permit.action() == Action::Group(GroupAction::WorkThrough) =>
-                        {
+                        (Ok(_), Move::Act(permit)) if *permit.action() == Action::WorkThrough => {
                             let Some(why) = Box::pin(self.work_through(&journal)).await? else {
                                 continue;
                             };
@@ -274,7 +157,7 @@ impl Driver<'_> {
                         (Ok(renewed), Move::Act(permit)) => {
                             let executor = Executor {
                                 cluster,
-                                etcd: &etcd,
+                                etcd: &observer.reader.etcd,
                                 old_server,
                                 credentials,
                                 options: self.options,
@@ -320,20 +203,17 @@ impl Driver<'_> {
                 self.options.timeout,
             )?;
             (self.report)(Event::Waiting(why));
-            waker.changed(pause).await;
+            observer.wait(&journal, facts, pause).await;
         }
     }
 
     /// Stores `edit`, however long the API server takes to come back.
-    pub(super) async fn record(&self, edit: impl Fn(&mut Journal)) -> Result<(), Stop> {
-        while let Err(error) = self.lease.write(None, &edit).await {
-            if !error.is_transient() {
-                return Err(Stop::Lost(error));
-            }
-            (self.report)(Event::Waiting(error.to_string()));
-            sleep(Duration::from_millis(500)).await;
-        }
-        Ok(())
+    pub async fn record(&self, edit: impl Fn(&mut Journal)) -> Result<(), Stop> {
+        let write = async || self.lease.write(None, &edit).await.map(drop);
+        let waiting = |why| (self.report)(Event::Waiting(why));
+        retry(Duration::MAX, LeaseError::is_transient, &waiting, write)
+            .await
+            .map_err(Stop::Lost)
     }
 
     /// Performs an action whose intent is on record, unless its permit has expired meanwhile.
@@ -361,7 +241,7 @@ impl Driver<'_> {
             (self.report)(Event::Acting(action.to_string()));
         }
         // Every action survives being cut off. A hook has a deadline of its own.
-        let is_hook = matches!(action, Action::Group(GroupAction::Hook(..)));
+        let is_hook = matches!(action, Action::Hook(..));
         let limit = if is_hook {
             Duration::MAX
         } else {

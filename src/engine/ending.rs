@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
-use crate::engine::driver::{Driver, Event, Stop};
-use crate::engine::tick::Goal;
+use super::driver::{Driver, Event, Stop};
+use crate::adapter::api_error::ApiError;
+use crate::adapter::retry::retry;
 use crate::model::finding::{Code, Finding};
 use crate::model::journal::{Journal, State};
 use crate::model::time::minutes;
+use crate::step::Goal;
 
 /// Ctrl-C has to feel immediate. If the API does not answer in time, the lease runs out instead.
 const LAST_WRITE: Duration = Duration::from_secs(1);
@@ -64,27 +66,27 @@ impl Driver<'_> {
     async fn close(&self) -> Result<(), Stop> {
         self.announce().await;
         let (store, stored) = (self.lease.store(), self.lease.stored().await);
-        let deadline = Instant::now() + self.options.timeout.unwrap_or(minutes(30));
-        while stored.journal.state.over()
-            && let Err(error) = store.close(&stored).await
-        {
-            if error.is_final() || Instant::now() > deadline {
-                let evidence = format!("The run is over, but could not be filed: {error}");
-                return Err(Finding::blocker(
-                    if error.is_final() {
-                        Code::WriteRejected
-                    } else {
-                        Code::TimedOut
-                    },
-                    evidence,
-                    "Run `replace-node resume`.",
-                )
-                .into());
-            }
-            (self.report)(Event::Waiting(error.to_string()));
-            sleep(Duration::from_millis(500)).await;
+        if !stored.journal.state.over() {
+            return Ok(());
         }
-        Ok(())
+        let (limit, waiting) = (self.options.timeout.unwrap_or(minutes(30)), |why| {
+            (self.report)(Event::Waiting(why))
+        });
+        let filed = retry(
+            limit,
+            |error: &ApiError| !error.is_final(),
+            &waiting,
+            async || store.close(&stored).await,
+        );
+        filed.await.map_err(|error| {
+            let code = if error.is_final() {
+                Code::WriteRejected
+            } else {
+                Code::TimedOut
+            };
+            let evidence = format!("The run is over, but could not be filed: {error}");
+            Finding::blocker(code, evidence, "Run `replace-node resume`.").into()
+        })
     }
 
     /// Leaves a Kubernetes Event that says how the run stands.

@@ -1,24 +1,24 @@
 //! The journalled engine: observe, decide, record the intent, act. Resuming is the same loop.
 
 pub mod batch;
+mod clock;
 mod driver;
 mod ending;
-pub mod intake;
-mod lease;
+mod hook;
 mod node_survey;
 mod observe;
+mod old_server;
 mod options;
 mod perform;
-mod perform_group;
 pub mod permissions;
-pub mod site;
+pub mod planner;
+mod probes;
+pub mod reader;
+pub mod surveyor;
 mod tick;
 
 pub use driver::{Driver, Event, Stop};
-pub use lease::{Lease, LeaseError};
+
 pub use options::Options;
 #[cfg(test)]
-pub use {
-    observe::{Wanted, needs_server},
-    tick::{Goal, Move, next},
-};
+pub use tick::{Move, next};

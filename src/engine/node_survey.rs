@@ -16,9 +16,9 @@ use crate::model::objects::{Node, named};
 use crate::model::report::NodeReport;
 use crate::model::target::Kind;
 use crate::platform::{kubernetes, nmstate};
-use crate::workflow::chain::Chain;
-use crate::workflow::survey::NodeSurvey;
-use crate::workflow::{naming, siblings};
+use crate::workflow::shared::chain::Chain;
+use crate::workflow::shared::survey::NodeSurvey;
+use crate::workflow::shared::{naming, siblings};
 
 /// Each node is asked once, however many others it speaks for.
 #[derive(Default)]

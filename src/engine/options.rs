@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::model::group::Hooks;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     pub backup_dir: PathBuf,
     /// Replaces each step's own deadline, and counts API outages too.

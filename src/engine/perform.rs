@@ -3,25 +3,28 @@
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
+use super::hook;
+use super::old_server::{OldServer, credentials_lost};
+use super::options::Options;
 use crate::adapter::api_error::ApiError;
 use crate::adapter::backup::{self, BackupError};
 use crate::adapter::cluster::Cluster;
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::node_shell::NodeShell;
-use crate::engine::observe::OldServer;
-use crate::engine::options::Options;
-use crate::manifest::replacement;
+use crate::manifest::replacement::{self, staged_secrets};
 use crate::model::action::{Action, HelperPod, Pending, some_of};
 use crate::model::facts::Unknown;
 use crate::model::finding::{Code, Finding};
 use crate::model::labels::Taint;
 use crate::model::names::NodeName;
-use crate::model::note::Note;
+use crate::model::note::{Done, Note};
 use crate::model::objects::{Node, named};
 use crate::model::plan::Network;
 use crate::model::request::Credentials;
 use crate::model::situation::Situation;
 use crate::model::target::{Kind, Target};
+use crate::platform::cluster_api;
+use crate::platform::json::Raw;
 use crate::platform::kubernetes::OUT_OF_SERVICE;
 use crate::platform::patch::{self, Patch};
 use crate::safety::permit::Permit;
@@ -70,29 +73,17 @@ pub struct Executor<'a> {
     pub options: &'a Options,
 }
 
-pub fn credentials_lost(what: &str, flags: &str) -> Finding {
-    Finding::blocker(
-        Code::CredentialsLost,
-        format!("The run's Secret no longer holds {what}."),
-        format!("Run `replace-node resume` with {flags}."),
-    )
-}
-
 fn node<'a>(s: Situation<'a>, name: &NodeName) -> Result<&'a Node, Fault> {
     named(s.facts.nodes.all()?, name.as_str())
         .ok_or_else(|| Fault::Transient(format!("there is no Node {name}")))
 }
 
 impl Executor<'_> {
-    pub(super) async fn edit(
-        &self,
-        target: &Target,
-        edit: impl Fn(&Value) -> Patch,
-    ) -> Result<(), Fault> {
+    async fn edit(&self, target: &Target, edit: impl Fn(&Value) -> Patch) -> Result<(), Fault> {
         Ok(self.cluster.edit(target, None, edit).await.map(drop)?)
     }
 
-    pub(super) async fn create(&self, kind: Kind, manifest: &Option<Value>) -> Result<(), Fault> {
+    async fn create(&self, kind: Kind, manifest: &Option<Value>) -> Result<(), Fault> {
         let missing = || {
             Fault::Refused(
                 Code::PlanInvalid,
@@ -166,8 +157,7 @@ impl Executor<'_> {
         // If this fails, the step asks for it again by itself.
         let unstated = s
             .plan()
-            .new
-            .as_ref()
+            .successor()
             .is_some_and(|new| new.network == Network::Unstated);
         let peer_network = if unstated {
             shell.network().await.ok()
@@ -211,6 +201,41 @@ impl Executor<'_> {
         note.map_err(|why| Fault::Refused(code, why))
     }
 
+    async fn create_host(&self, s: Situation<'_>, index: usize) -> Result<(), Fault> {
+        let wanted = s
+            .group()?
+            .hosts
+            .get(index)
+            .ok_or_else(|| Fault::Transient("the plan has no such host".into()))?;
+        let secrets = staged_secrets(self.credentials, &wanted.name);
+        let lost = || {
+            Fault::Final(credentials_lost(
+                &format!("the login of {}", wanted.name),
+                "`abort --forget` instead, and add it again",
+            ))
+        };
+        for secret in secrets.ok_or_else(lost)? {
+            let meta = secret.meta();
+            match self
+                .cluster
+                .get(Kind::Secret, &meta.namespace, &meta.name)
+                .await?
+            {
+                None => drop(self.cluster.create(Kind::Secret, &secret).await?),
+                Some(existing) if existing.meta().made_by(&s.plan().run) => {}
+                Some(_) => {
+                    let evidence = format!("Secret {} exists, and is not this run's.", meta.name);
+                    return Err(Fault::Final(Finding::blocker(
+                        Code::NameTaken,
+                        evidence,
+                        "If nothing uses it, delete it and run `replace-node resume`.",
+                    )));
+                }
+            }
+        }
+        self.create(Kind::BareMetalHost, &wanted.manifest).await
+    }
+
     pub async fn perform(&self, permit: &Permit, s: Situation<'_>) -> Result<Option<Note>, Fault> {
         let (cluster, plan) = (self.cluster, s.plan());
         let run = &plan.run;
@@ -218,7 +243,6 @@ impl Executor<'_> {
             Action::Backup(on) => return self.backup(s, on).await.map(Some),
             Action::ReadNetwork(on) => return self.on_node(s, on, false).await.map(Some),
             Action::StopEtcd(on) => return self.on_node(s, on, true).await.map(Some),
-            Action::Group(action) => return self.perform_group(action, s).await,
             Action::Take(hold) => {
                 self.edit(&hold.target, |raw| patch::take(hold, raw, run))
                     .await?
@@ -275,7 +299,8 @@ impl Executor<'_> {
             }
             Action::DeleteEtcdSecret(target)
             | Action::DeleteOld(target)
-            | Action::DiscardHost(target) => {
+            | Action::DiscardHost(target)
+            | Action::DeleteMachine(target) => {
                 cluster.delete(target, None).await?;
             }
             Action::ForceRedeployment { operator, .. } => {
@@ -290,10 +315,7 @@ impl Executor<'_> {
                 self.edit(host, |_| Ok(patch::clear_detach_options()))
                     .await?
             }
-            Action::MarkForDeletion(machine) => {
-                self.edit(machine, |_| Ok(patch::mark_for_deletion()))
-                    .await?
-            }
+
             Action::WriteBmcSecret(existing) => {
                 let lost = || {
                     Fault::Final(credentials_lost(
@@ -374,6 +396,84 @@ impl Executor<'_> {
                 })
                 .await?;
                 return Ok(is_node.then(|| Note::Decorated(target.uid.clone())));
+            }
+
+            Action::Hook(phase, node) => {
+                hook::call(self.options, plan, *phase, node.as_deref())
+                    .await
+                    .map_err(Fault::Final)?;
+                return Ok(Some(Note::Done(Done::Hook(*phase, node.clone()))));
+            }
+            Action::WorkThrough => {
+                return Err(ApiError::Rejected("only a driver can run a batch".into()).into());
+            }
+            Action::Cordon(node) => {
+                self.edit(node, |_| Ok(json!({"spec": {"unschedulable": true}})))
+                    .await?
+            }
+            Action::Quarantine(host) => {
+                self.edit(host, |raw| cluster_api::quarantine(host.kind, raw))
+                    .await?
+            }
+            Action::MarkForDeletion(machine) | Action::MarkInPool(machine) => {
+                let mark = match machine.kind {
+                    Kind::Machine => patch::mark_for_deletion(),
+                    _ => patch::annotate(cluster_api::DELETE_MARK, "true"),
+                };
+                self.edit(machine, |_| Ok(mark.clone())).await?
+            }
+            Action::Unmark(target) => {
+                self.edit(target, |_| Ok(cluster_api::unmark(target.kind)))
+                    .await?
+            }
+            Action::Remediate(machine) => {
+                self.edit(machine, |_| {
+                    Ok(patch::annotate(cluster_api::REMEDIATE, "true"))
+                })
+                .await?
+            }
+            Action::Shrink { owner, entry } | Action::Grow { owner, entry } => {
+                let group = s.group()?;
+                self.edit(owner, |raw| {
+                    cluster_api::resize(owner.kind, raw, entry.as_deref(), group.from, group.to)
+                })
+                .await?;
+            }
+
+            Action::CreatePoolHost(index) => self.create_host(s, *index).await?,
+            Action::ConfigurePoolHost(index, host) => {
+                if let Some((wanted, Some(root))) = s
+                    .group()?
+                    .hosts
+                    .get(*index)
+                    .map(|wanted| (wanted, &wanted.root))
+                {
+                    let placeholder = s.plan().run.placeholder();
+                    self.edit(host, |raw| {
+                        patch::if_unclaimed(
+                            raw,
+                            Some(&placeholder),
+                            patch::root_and_labels(raw, root, &wanted.labels),
+                        )
+                    })
+                    .await?;
+                }
+            }
+            Action::CreateSet => {
+                self.create(Kind::MachineSet, &s.group()?.set_manifest)
+                    .await?
+            }
+            Action::DecorateArrival(node) => {
+                let group = s.group()?;
+                self.edit(node, |raw| {
+                    Ok(patch::decorate(
+                        node.kind,
+                        raw,
+                        &group.labels,
+                        &group.taints,
+                    ))
+                })
+                .await?;
             }
         }
         Ok(None)

@@ -7,14 +7,7 @@ use crate::model::note::Note;
 use crate::model::situation::Situation;
 use crate::model::time::Time;
 use crate::safety::permit::{Permit, permit};
-use crate::step;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Goal {
-    Finish,
-    /// Release the holds that are safe to release, and do nothing else.
-    Abort,
-}
+use crate::step::{self, Goal};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Move {
@@ -27,10 +20,7 @@ pub enum Move {
 }
 
 pub fn next(situation: Situation, goal: Goal) -> Move {
-    let mut decision = match goal {
-        Goal::Finish => step::decide(situation),
-        Goal::Abort => step::decide_abort(situation),
-    };
+    let mut decision = step::decide(situation, goal);
     loop {
         decision = match decision {
             Ok(evidence) => return Move::Done(evidence),
@@ -53,7 +43,7 @@ impl Move {
             Self::Wait(_) | Self::Blocked(_) => {}
             Self::Done(evidence) => journal.advance(evidence.clone(), now),
             Self::Record(note) => journal.note(note.clone(), now),
-            Self::Act(permit) => journal.intend(permit.action(), permit.evidence(), now),
+            Self::Act(permit) => permit.record(journal, now),
         }
     }
 }

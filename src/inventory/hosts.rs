@@ -1,8 +1,8 @@
 //! YAML lists of hosts: our own, and the one in `install-config.yaml`.
 
-use crate::inventory::report::Report;
-use crate::inventory::row::{Field, Row, check_label};
-use crate::inventory::tree::{Entry, Node};
+use super::report::Report;
+use super::row::{Field, Row, check_label};
+use super::tree::{Entry, Node};
 use crate::manifest::render::yaml;
 use crate::model::hardware::RootHints;
 

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::inventory::hosts::{LOGIN, METAL3_BMC, METAL3_HOST, fill_from};
-use crate::inventory::report::{Problem, Report, slip_of, suggestion};
-use crate::inventory::row::{Field, Row};
-use crate::inventory::tree::Node;
+use super::hosts::{LOGIN, METAL3_BMC, METAL3_HOST, fill_from};
+use super::report::{Problem, Report, slip_of, suggestion};
+use super::row::{Field, Row};
+use super::tree::Node;
 use crate::manifest::render::WITHHELD;
 use crate::model::names::check_name;
 use crate::model::target::Kind;

@@ -17,9 +17,10 @@ mod unique;
 pub use report::Problem;
 pub use row::References;
 
-use crate::inventory::report::Report;
-use crate::inventory::row::Row;
-use crate::inventory::tree::Node;
+use report::Report;
+use row::Row;
+use tree::Node;
+
 use crate::model::server::{Listed, Server};
 
 #[derive(Debug)]

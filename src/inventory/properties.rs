@@ -7,8 +7,8 @@ use proptest::test_runner::RngSeed;
 use secrecy::ExposeSecret;
 use serde_json::json;
 
-use crate::inventory::parse;
-use crate::inventory::row::References;
+use super::parse;
+use super::row::References;
 use crate::manifest::{host, render};
 use crate::model::bmc::{BmcAddress, Login};
 use crate::model::hardware::{Mac, RootHints, SystemUuid};

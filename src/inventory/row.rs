@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
-use crate::inventory::report::Report;
+use super::report::Report;
 use crate::manifest::host::network_secret_name;
 use crate::model::bmc::{BmcAddress, Login};
 use crate::model::hardware::RootHints;

@@ -3,8 +3,8 @@
 //! Cells are split here because CSV libraries repair bad quoting in silence, and so would
 //! change a password such as `"a"b`.
 
-use crate::inventory::report::{Report, slip_of};
-use crate::inventory::row::{Field, Row};
+use super::report::{Report, slip_of};
+use super::row::{Field, Row};
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// How many lines of titles and notes may stand above the header.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span};
 
-use crate::inventory::report::{Report, slip_of};
+use super::report::{Report, slip_of};
 
 const MAX_DEPTH: usize = 64;
 /// Both count what aliases expand to.

@@ -6,8 +6,8 @@ use std::hash::Hash;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use crate::inventory::report::Report;
-use crate::inventory::row::{Field, Row};
+use super::report::Report;
+use super::row::{Field, Row};
 use crate::model::hardware::Mac;
 use crate::model::names::HostName;
 

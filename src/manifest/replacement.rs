@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use crate::manifest::host::{self, HostSpec};
+use super::host::{self, HostSpec};
 use crate::model::bmc::{Login, Trust};
 use crate::model::group::{Group, WantedHost};
 use crate::model::names::{HostName, RunId};
@@ -94,10 +94,10 @@ fn of_group(group: &Group, credentials: &Credentials) -> Vec<Value> {
 
 /// Everything that `plan` would create, in order.
 pub fn all(plan: &Plan, credentials: &Credentials) -> Vec<Value> {
-    let Some(new) = &plan.new else {
+    let Some(new) = plan.successor() else {
         return plan
-            .group
-            .iter()
+            .group()
+            .into_iter()
             .flat_map(|group| of_group(group, credentials))
             .collect();
     };

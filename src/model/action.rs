@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use crate::model::facts::Unknown;
-use crate::model::finding::{Code, Finding};
-use crate::model::group::GroupAction;
-use crate::model::hold::Hold;
-use crate::model::names::{MachineName, MemberId, NodeName};
-use crate::model::note::Note;
-use crate::model::target::Target;
+use super::facts::Unknown;
+use super::finding::{Code, Finding};
+use super::group::Phase;
+use super::hold::Hold;
+use super::names::{MachineName, MemberId, NodeName};
+use super::note::Note;
+use super::target::Target;
 
 /// A step's verdict: done, with the evidence, or what it needs first.
 pub type Decision = Result<String, Pending>;
@@ -103,44 +103,31 @@ pub enum Action {
     Approve(Target),
     /// Puts the plan's labels and taints on a Machine or a Node.
     Decorate(Target),
-    Group(GroupAction),
-}
-
-impl Action {
-    /// Once one of these has been tried, a run only goes forward.
-    pub fn irreversible(&self) -> bool {
-        match self {
-            Self::StopEtcd(_)
-            | Self::TaintOutOfService(_)
-            | Self::RemoveMember { .. }
-            | Self::DeleteEtcdSecret(_)
-            | Self::ForceRedeployment { .. }
-            | Self::MarkForDeletion(_)
-            | Self::DeleteOld(_)
-            | Self::WriteBmcSecret(_)
-            | Self::CreateHost
-            | Self::CreateMachine
-            | Self::AssignHost { .. }
-            | Self::Deploy(_) => true,
-            Self::Backup(_)
-            | Self::ReadNetwork(_)
-            | Self::Take(_)
-            | Self::Release(_)
-            | Self::Evict(_)
-            | Self::MoveLeader { .. }
-            | Self::PowerOff
-            | Self::ForceDelete(_)
-            | Self::DisableCleaning(_)
-            | Self::ClearDetachOptions(_)
-            | Self::WriteNetworkSecret(_)
-            | Self::WriteMetaDataSecret(_)
-            | Self::DiscardHost(_)
-            | Self::ConfigureHost(_)
-            | Self::Approve(_)
-            | Self::Decorate(_) => false,
-            Self::Group(action) => action.irreversible(),
-        }
-    }
+    /// Calls a hook for one node, or with `None` for the run.
+    Hook(Phase, Option<String>),
+    WorkThrough,
+    /// Cordons for good.
+    Cordon(Target),
+    /// Keeps a released server from being chosen again.
+    Quarantine(Target),
+    MarkInPool(Target),
+    /// Undoes a mark or a quarantine that has had no effect yet.
+    Unmark(Target),
+    Shrink {
+        owner: Target,
+        entry: Option<String>,
+    },
+    Grow {
+        owner: Target,
+        entry: Option<String>,
+    },
+    DeleteMachine(Target),
+    Remediate(Target),
+    /// Creates the host at this index of the plan, after its Secrets.
+    CreatePoolHost(usize),
+    ConfigurePoolHost(usize, Target),
+    CreateSet,
+    DecorateArrival(Target),
 }
 
 /// The first few of a list, for a line that a person reads.
@@ -154,6 +141,12 @@ pub fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+impl Action {
+    /// Whether `text` tells of taking or releasing a hold. Only what is shown depends on this.
+    pub fn is_hold(text: &str) -> bool {
+        text.contains(" hold: ")
+    }
+}
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -173,7 +166,9 @@ impl fmt::Display for Action {
             Self::DisableCleaning(host) => write!(f, "turn off disk cleaning on {host}"),
             Self::ClearDetachOptions(host) => write!(f, "empty the detach annotation of {host}"),
             Self::WriteMetaDataSecret(_) => write!(f, "write the new host's metaData Secret"),
-            Self::MarkForDeletion(machine) => write!(f, "mark {machine} to go first"),
+            Self::MarkForDeletion(machine) | Self::MarkInPool(machine) => {
+                write!(f, "mark {machine} to go first")
+            }
             Self::WriteBmcSecret(_) => write!(f, "write the new host's BMC Secret"),
             Self::WriteNetworkSecret(_) => write!(f, "write the new host's network Secret"),
             Self::CreateHost => write!(f, "create the new BareMetalHost"),
@@ -182,9 +177,32 @@ impl fmt::Display for Action {
             Self::CreateMachine => write!(f, "create the new Machine"),
             Self::AssignHost { host, machine } => write!(f, "give {host} to Machine {machine}"),
             Self::Deploy(host) => write!(f, "install {host}"),
-            Self::Group(action) => action.fmt(f),
+
+            Self::Hook(phase, node) => {
+                write!(
+                    f,
+                    "call the {} hook for {}",
+                    phase.as_str(),
+                    node.as_deref().unwrap_or("the run")
+                )
+            }
+            Self::WorkThrough => write!(f, "give each node its own run"),
+            Self::Cordon(node) => write!(f, "cordon {node}"),
+            Self::Quarantine(host) => write!(f, "keep {host} from being chosen again"),
+            Self::Unmark(target) => write!(f, "take this run's marks off {target}"),
+            Self::Shrink { owner, .. } => write!(f, "lower the count on {owner}"),
+            Self::Grow { owner, .. } => write!(f, "raise the count on {owner}"),
+            Self::DeleteMachine(machine) => write!(f, "delete {machine}"),
+            Self::Remediate(machine) => write!(f, "ask for {machine} to be remediated"),
+            Self::CreatePoolHost(index) => {
+                write!(f, "create new host {} and its Secrets", index + 1)
+            }
+            Self::ConfigurePoolHost(_, host) => write!(f, "bring {host} in line with the plan"),
+            Self::CreateSet => write!(f, "create the MachineSet"),
             Self::Approve(csr) => write!(f, "approve CSR {}", csr.name),
-            Self::Decorate(target) => write!(f, "put the labels and taints on {target}"),
+            Self::Decorate(target) | Self::DecorateArrival(target) => {
+                write!(f, "put the labels and taints on {target}")
+            }
         }
     }
 }

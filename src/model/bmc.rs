@@ -7,8 +7,8 @@ use std::str::FromStr;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
-use crate::model::names::{check_name, nearest};
-use crate::model::version::Version;
+use super::names::{check_name, nearest};
+use super::version::Version;
 
 /// One of Metal3's BMC drivers.
 #[derive(Debug, PartialEq, Eq, Hash)]

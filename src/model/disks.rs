@@ -1,7 +1,7 @@
 //! Telling disks apart across inspection, the installer, Linux and a BMC, which each know a
 //! different part of them.
 
-use crate::model::hardware::{Disk, RootHints};
+use super::hardware::{Disk, RootHints};
 
 /// `0x` and 16 digits. The volumes of one RAID controller can share this much of their WWN.
 const SHORT_WWN: usize = 18;

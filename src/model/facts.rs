@@ -1,16 +1,17 @@
 //! What was observed at one moment. A failed read is Unknown, and Unknown proves nothing.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::model::group::{PoolView, Workload};
-use crate::model::names::{MemberId, NodeName};
-use crate::model::objects::{
-    Autoscaler, Budget, ConfigPool, Csr, EtcdOperator, HealthCheck, Host, Machine, MachineSet,
-    Node, Operator, Pod, RemediationLease, Rollout, Secret,
+use super::group::{Pool, Workload};
+use super::names::{MemberId, NodeName};
+use super::objects::{
+    Autoscaler, Budget, ConfigPool, Csr, EtcdOperator, HealthCheck, Host, Machine, Node, Operator,
+    Pod, RemediationLease, Rollout, Secret,
 };
-use crate::model::storage::LocalVolume;
-use crate::model::system::SystemStatus;
-use crate::model::time::Time;
+use super::storage::LocalVolume;
+use super::system::SystemStatus;
+use super::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fact<T> {
@@ -122,39 +123,63 @@ impl Endpoints {
     }
 }
 
-/// Everything a step may decide on. What the step does not need stays Unknown.
-#[derive(Clone, Debug, Default)]
-pub struct Facts {
-    pub now: Time,
-    pub nodes: Fact<Vec<Node>>,
-    pub hosts: Fact<Vec<Host>>,
-    pub machines: Fact<Vec<Machine>>,
-    pub machine_sets: Fact<Vec<MachineSet>>,
-    pub pools: Fact<Vec<PoolView>>,
-    pub workloads: Fact<Vec<Workload>>,
-    pub autoscalers: Fact<Vec<Autoscaler>>,
-    pub health_checks: Fact<Vec<HealthCheck>>,
+macro_rules! facts {
+    ($($(#[$doc:meta])* $read:ident $field:ident: $value:ty,)*) => {
+        /// Everything a step may decide on. What the step does not declare stays Unknown.
+        #[derive(Clone, Debug, Default)]
+        pub struct Facts {
+            pub now: Time,
+            $($(#[$doc])* pub $field: Fact<$value>,)*
+        }
+
+        /// Names one of the [`Facts`].
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Read {
+            $($read,)*
+        }
+
+        impl Facts {
+            /// Exchanges one fact with that of `other`.
+            pub fn swap(&mut self, read: Read, other: &mut Self) {
+                match read {
+                    $(Read::$read => std::mem::swap(&mut self.$field, &mut other.$field),)*
+                }
+            }
+        }
+    };
+}
+
+pub type Reads = BTreeSet<Read>;
+
+facts! {
+    Nodes nodes: Vec<Node>,
+    Hosts hosts: Vec<Host>,
+    Machines machines: Vec<Machine>,
+    Pools pools: Vec<Pool>,
+    Workloads workloads: Vec<Workload>,
+    Autoscalers autoscalers: Vec<Autoscaler>,
+    HealthChecks health_checks: Vec<HealthCheck>,
     /// The Leases by which remediators claim a node.
-    pub remediation_leases: Fact<Vec<RemediationLease>>,
-    pub config_pools: Fact<Vec<ConfigPool>>,
-    pub budgets: Fact<Vec<Budget>>,
-    pub volumes: Fact<Vec<LocalVolume>>,
+    RemediationLeases remediation_leases: Vec<RemediationLease>,
+    ConfigPools config_pools: Vec<ConfigPool>,
+    Budgets budgets: Vec<Budget>,
+    Volumes volumes: Vec<LocalVolume>,
     /// The Secrets beside the hosts.
-    pub host_secrets: Fact<Vec<Secret>>,
-    pub etcd: Fact<Etcd>,
-    pub etcd_operator: Fact<EtcdOperator>,
+    HostSecrets host_secrets: Vec<Secret>,
+    Etcd etcd: Etcd,
+    EtcdOperator etcd_operator: EtcdOperator,
     /// Of the operator's latest revision.
-    pub etcd_endpoints: Fact<Endpoints>,
-    pub etcd_secrets: Fact<Vec<Secret>>,
-    pub etcd_pods: Fact<Vec<Pod>>,
+    EtcdEndpoints etcd_endpoints: Endpoints,
+    EtcdSecrets etcd_secrets: Vec<Secret>,
+    EtcdPods etcd_pods: Vec<Pod>,
     /// Of the API server, the controller manager and the scheduler.
-    pub rollouts: Fact<Vec<Rollout>>,
-    pub operators: Fact<Vec<Operator>>,
-    pub csrs: Fact<Vec<Csr>>,
+    Rollouts rollouts: Vec<Rollout>,
+    Operators operators: Vec<Operator>,
+    Csrs csrs: Vec<Csr>,
     /// The pods on the old node.
-    pub pods: Fact<Vec<Pod>>,
+    Pods pods: Vec<Pod>,
     /// The volumes attached to the old node.
-    pub attachments: Fact<Vec<String>>,
+    Attachments attachments: Vec<String>,
     /// What the old server's BMC says.
-    pub server: Fact<SystemStatus>,
+    Server server: SystemStatus,
 }

@@ -1,17 +1,16 @@
 //! Work that is handed to a pool's own controller, and work that goes through many nodes.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::hardware::RootHints;
-use crate::model::labels::{Labels, Selector, Taint};
-use crate::model::names::{HostName, NodeName, Uid};
-use crate::model::objects::{Machine, Meta, Role};
-use crate::model::request::{DrainOptions, Job, Waivers};
-use crate::model::target::Target;
+use super::hardware::RootHints;
+use super::labels::{Labels, Selector, Taint};
+use super::names::{HostName, NodeName, Uid};
+use super::objects::{Machine, Meta, Object, Role};
+use super::request::{DrainOptions, Job, Request, Waivers};
+use super::target::{Kind, Target};
 
 /// Where a cluster's Machines are.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +27,7 @@ pub enum Scope {
 
 /// A MachineSet, a MachineDeployment or a KubeadmControlPlane.
 #[derive(Clone, Debug, PartialEq)]
-pub struct PoolView {
+pub struct Pool {
     pub target: Target,
     pub meta: Meta,
     pub control_plane: bool,
@@ -46,13 +45,24 @@ pub struct PoolView {
     /// Annotations through which an autoscaler resizes it.
     pub scalers: BTreeMap<String, String>,
     pub host_selector: Selector,
-    pub user_data: Option<String>,
+    /// The Machine API installs its Machines on Metal3 hosts.
+    pub bare_metal: bool,
+    pub user_data: String,
     /// What its template declares for a Node, including what would never get there by itself.
     pub labels: Labels,
     pub taints: Vec<Taint>,
 }
 
-impl PoolView {
+impl Object for Pool {
+    fn kind(&self) -> Kind {
+        self.target.kind
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+impl Pool {
     pub fn has(&self, machine: &Machine) -> bool {
         machine
             .meta
@@ -114,6 +124,25 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// What one of its nodes is asked for.
+    pub fn request(&self, node: &NodeName) -> Request {
+        Request {
+            node: node.clone(),
+            drain: self.drain.clone(),
+            assume_off: self.assume_off,
+            dhcp: self.dhcp,
+            waivers: self.waivers,
+            ..Request::default()
+        }
+    }
+    /// The command that starts it.
+    pub fn job(&self) -> Job {
+        if self.each == Job::Remove {
+            Job::Remove
+        } else {
+            Job::Recycle
+        }
+    }
     /// One node at a time, with none chosen yet.
     pub fn of(each: Job, drain: DrainOptions) -> Self {
         Self {
@@ -181,88 +210,4 @@ pub struct Workload {
     pub target: Target,
     pub replicas: u32,
     pub ready: u32,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum GroupAction {
-    /// Calls a hook for one node, or with `None` for the run.
-    Hook(Phase, Option<String>),
-    WorkThrough,
-    /// Cordons for good.
-    Cordon(Target),
-    /// Keeps a released server from being chosen again.
-    Quarantine(Target),
-    Mark(Target),
-    /// Undoes a mark or a quarantine that has had no effect yet.
-    Unmark(Target),
-    Shrink {
-        owner: Target,
-        entry: Option<String>,
-    },
-    Grow {
-        owner: Target,
-        entry: Option<String>,
-    },
-    DeleteMachine(Target),
-    Remediate(Target),
-    /// Creates the host at this index of the plan, after its Secrets.
-    CreateHost(usize),
-    ConfigureHost(usize, Target),
-    CreateSet,
-    Decorate(Target),
-}
-
-impl GroupAction {
-    pub fn irreversible(&self) -> bool {
-        match self {
-            Self::Quarantine(_)
-            | Self::Mark(_)
-            | Self::Shrink { .. }
-            | Self::Grow { .. }
-            | Self::DeleteMachine(_)
-            | Self::Remediate(_)
-            | Self::CreateHost(_)
-            | Self::CreateSet => true,
-            // Each node's own run keeps track of how far it has gone.
-            Self::Hook(..)
-            | Self::WorkThrough
-            | Self::Cordon(_)
-            | Self::Unmark(_)
-            | Self::ConfigureHost(..)
-            | Self::Decorate(_) => false,
-        }
-    }
-}
-
-impl fmt::Display for GroupAction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Hook(phase, node) => {
-                write!(
-                    f,
-                    "call the {} hook for {}",
-                    phase.as_str(),
-                    node.as_deref().unwrap_or("the run")
-                )
-            }
-            Self::WorkThrough => write!(f, "give each node its own run"),
-            Self::Cordon(node) => write!(f, "cordon {node}"),
-            Self::Quarantine(host) => write!(f, "keep {host} from being chosen again"),
-            Self::Mark(machine) => write!(f, "mark {machine} to go first"),
-            Self::Unmark(target) => write!(f, "take this run's marks off {target}"),
-            Self::Shrink { owner, .. } => write!(f, "lower the count on {owner}"),
-            Self::Grow { owner, .. } => write!(f, "raise the count on {owner}"),
-            Self::DeleteMachine(machine) => write!(f, "delete {machine}"),
-            Self::Remediate(machine) => write!(f, "ask for {machine} to be remediated"),
-            Self::CreateHost(index) => write!(f, "create new host {} and its Secrets", index + 1),
-            Self::ConfigureHost(_, host) => write!(f, "bring {host} in line with the plan"),
-            Self::CreateSet => write!(f, "create the MachineSet"),
-            Self::Decorate(node) => write!(f, "put the labels and taints on {node}"),
-        }
-    }
-}
-
-/// How a journal records a node that a pool has made for it.
-pub fn arrival(node: &NodeName) -> String {
-    format!("made {node}")
 }

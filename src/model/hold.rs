@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::target::Target;
-use crate::model::time::Time;
+use super::target::Target;
+use super::time::Time;
 
 /// A temporary change to one key of one object, with what is needed to put it back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

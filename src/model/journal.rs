@@ -1,24 +1,23 @@
 //! The journal: a run's plan, its place in it, its holds and its history. Also its lock.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use crate::model::action::Action;
-use crate::model::finding::{Code, Finding};
-use crate::model::hold::{Change, Hold, OpenHold};
-use crate::model::names::{RunId, Uid};
-use crate::model::note::{BackupRecord, Evictee, Note, PeerNetwork};
-use crate::model::plan::{PLAN_VERSION, Plan, Step};
-use crate::model::target::Target;
-use crate::model::time::{Time, minutes};
+use super::action::Action;
+use super::finding::{Code, Finding};
+use super::hold::{Change, Hold, OpenHold};
+use super::names::{NodeName, RunId, Uid};
+use super::note::{BackupRecord, Done, Evictee, Mark, Note, PeerNetwork};
+use super::plan::{Plan, Step};
+use super::target::Target;
+use super::time::{Time, minutes};
 
-pub const JOURNAL_VERSION: u32 = 1;
 /// Keeps the journal well inside a ConfigMap's megabyte.
 const MAX_ENTRIES: usize = 600;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Journal {
-    pub format_version: u32,
     pub plan: Plan,
     pub state: State,
     /// The index of the current step.
@@ -33,20 +32,16 @@ pub struct Journal {
     pub committed: bool,
     pub backup: Option<BackupRecord>,
     /// Those that had grown too old to rely on.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_backups: Vec<BackupRecord>,
-    #[serde(rename = "neighbour")]
     pub peer_network: Option<PeerNetwork>,
     /// The pods that the drain has taken on since the node was cordoned.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evicting: Vec<Evictee>,
     /// The Node that has been given the plan's labels and taints. That is done only once.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decorated: Option<Uid>,
     pub etcd_stopped: bool,
-    /// The hook calls that have been made, and the nodes of a batch that are finished.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub done: Vec<String>,
+    pub done: Vec<Done>,
+    /// Those that the run has tried to put on.
+    pub marks: BTreeSet<Mark>,
     /// The latest etcd revision when the redeployment was forced.
     pub forced_at_revision: Option<u64>,
     /// When nothing was left to wait for but other operators.
@@ -165,7 +160,7 @@ pub enum EntryKind {
 impl Journal {
     pub fn open(plan: Plan, holder: Holder, now: Time) -> Self {
         Self {
-            format_version: JOURNAL_VERSION,
+            marks: BTreeSet::new(),
             plan,
             state: State::Running,
             cursor: 0,
@@ -190,25 +185,6 @@ impl Journal {
         }
     }
 
-    /// Reads a stored journal, and refuses one from a newer release.
-    pub fn parse(json: &str) -> Result<Self, String> {
-        let unreadable = |error| format!("the journal cannot be read: {error}");
-        let raw: serde_json::Value = serde_json::from_str(json).map_err(unreadable)?;
-        let versions = [
-            ("journal", &raw["formatVersion"], JOURNAL_VERSION),
-            ("plan", &raw["plan"]["formatVersion"], PLAN_VERSION),
-        ];
-        for (what, found, known) in versions {
-            if found.as_u64().is_some_and(|found| found > known.into()) {
-                return Err(format!(
-                    "the {what} has format version {found}, and this release knows only {known}; \
-                     use a newer replace-node"
-                ));
-            }
-        }
-        serde_json::from_value(raw).map_err(unreadable)
-    }
-
     /// The current step, or the last one once all are done.
     pub fn step(&self) -> Step {
         let steps = &self.plan.steps;
@@ -227,6 +203,14 @@ impl Journal {
             .is_some_and(|backup| now.since(backup.taken) > minutes(60))
     }
 
+    pub fn finished_with(&self, node: &NodeName) -> bool {
+        self.done.contains(&Done::Node(node.clone()))
+    }
+
+    /// When it was last written to, but for its lease.
+    pub fn last_entry(&self) -> Time {
+        self.entries.last().map_or(self.started, |entry| entry.at)
+    }
     pub fn held(&self, hold: &Hold) -> Option<&OpenHold> {
         self.holds.iter().find(|open| open.hold == *hold)
     }
@@ -261,7 +245,12 @@ impl Journal {
 
     /// Records that `action` is about to be tried.
     pub fn intend(&mut self, action: &Action, evidence: &[String], now: Time) {
-        self.committed |= action.irreversible();
+        self.marks.extend(match action {
+            Action::MarkForDeletion(_) | Action::MarkInPool(_) => Some(Mark::Delete),
+            Action::Remediate(_) => Some(Mark::Remediate),
+            Action::Quarantine(_) => Some(Mark::Quarantine),
+            _ => None,
+        });
         if let Action::Take(hold) = action
             && self.held(hold).is_none()
         {

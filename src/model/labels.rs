@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::model::names::check_name;
+use super::names::check_name;
 
 pub type Labels = BTreeMap<String, String>;
 

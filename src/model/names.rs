@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::time::Time;
+
 /// Checks a name against Kubernetes' rule for DNS subdomains.
 pub fn check_name(name: &str) -> Result<(), String> {
     let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
@@ -90,6 +92,14 @@ pub fn short(name: &str) -> &str {
 }
 
 impl RunId {
+    /// Short enough to be a label's value.
+    pub fn of(subject: &str, time: Time, token: &str) -> Self {
+        let subject: String = short(subject).chars().take(36).collect();
+        Self(format!(
+            "{subject}-{}-{token}",
+            time.format("%Y%m%d-%H%M%S")
+        ))
+    }
     /// The `consumerRef` name under which the run keeps Machines off a host.
     pub fn placeholder(&self) -> String {
         format!("reserved-{self}")

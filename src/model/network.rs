@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::hardware::Mac;
+use super::hardware::Mac;
 
 /// An interface as inspection, or the installer, recorded it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

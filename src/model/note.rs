@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::finding::Finding;
-use crate::model::hold::Hold;
-use crate::model::names::{NodeName, Uid};
-use crate::model::time::Time;
+use super::finding::Finding;
+use super::group::Phase;
+use super::hold::Hold;
+use super::names::{NodeName, Uid};
+use super::time::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,8 +49,28 @@ pub enum Note {
     EtcdStopped,
     Evicting(Vec<Evictee>),
     Decorated(Uid),
-    Done(String),
+    Done(Done),
     HoldClosed(Hold),
     Settled,
     Spoiled(Finding),
+}
+
+/// Work that leaves no trace in the cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Done {
+    /// A hook was called for one node, or with `None` for the run.
+    Hook(Phase, Option<String>),
+    /// A batch has finished with this node.
+    Node(NodeName),
+    /// A pool has made this node for the run.
+    Made(NodeName),
+}
+
+/// What a run puts on the old Machine or host, and an abort has to take off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mark {
+    Delete,
+    Remediate,
+    Quarantine,
 }

@@ -7,12 +7,12 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::hardware::{BootMode, Disk, Mac, RootHints, SystemUuid};
-use crate::model::labels::{Labels, Selector, Taint};
-use crate::model::names::{HostName, MachineName, NodeName, RunId, Uid};
-use crate::model::network::{Gateway, Nic};
-use crate::model::target::{Kind, Target};
-use crate::model::time::Time;
+use super::hardware::{BootMode, Disk, Mac, RootHints, SystemUuid};
+use super::labels::{Labels, Selector, Taint};
+use super::names::{HostName, MachineName, NodeName, RunId, Uid};
+use super::network::{Gateway, Nic};
+use super::target::{Kind, Target};
+use super::time::Time;
 
 /// Marks an object as made by a run, so that the run knows it after a lost reply.
 pub const RUN_ANNOTATION: &str = "replace-node.dev/run";
@@ -93,7 +93,6 @@ objects! {
     Node => Node,
     Host => BareMetalHost,
     Machine => Machine,
-    MachineSet => MachineSet,
     Autoscaler => MachineAutoscaler,
     Pod => Pod,
     Secret => Secret,
@@ -353,16 +352,6 @@ impl Machine {
     pub fn belongs_to(&self, set: &Target) -> bool {
         self.meta.owners.iter().any(|owner| owner.uid == set.uid)
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct MachineSet {
-    pub meta: Meta,
-    pub replicas: u32,
-    /// Annotations through which something else sets `replicas`.
-    pub scalers: BTreeMap<String, String>,
-    pub host_selector: Selector,
-    pub user_data: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

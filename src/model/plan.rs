@@ -2,54 +2,38 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::time::Duration;
 
+use Work::*;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::bmc::{BmcAddress, Trust};
-use crate::model::finding::Finding;
-use crate::model::group::{Batch, Group, Hooks, Scope, Workload};
-use crate::model::hardware::{BootMode, Mac, RootHints, SystemUuid};
-use crate::model::labels::{Labels, Taint};
-use crate::model::names::{HostName, MachineName, MemberId, NodeName, RunId, Uid};
-use crate::model::network::NetworkRecord;
-use crate::model::objects::Role;
-use crate::model::request::{DrainOptions, Job, Redeploy, Waivers};
-use crate::model::target::Target;
-use crate::model::time::minutes;
-use crate::model::version::Version;
+use super::bmc::{BmcAddress, Trust};
+use super::finding::Finding;
+use super::group::{Batch, Group, Hooks, Item, Scope, Workload};
+use super::hardware::{BootMode, Mac, RootHints, SystemUuid};
+use super::labels::{Labels, Taint};
+use super::names::{HostName, MachineName, MemberId, NodeName, RunId, Uid};
+use super::network::NetworkRecord;
+use super::objects::Role;
+use super::request::{DrainOptions, Job, Redeploy, Waivers};
+use super::target::Target;
+use super::version::Version;
 
-pub const PLAN_VERSION: u32 = 1;
 pub const CONTROL_PLANE_SLOT: &str = "control-plane";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
-    pub format_version: u32,
     pub run: RunId,
-    pub job: Job,
     /// The lock that the run takes: the control plane, a MachineSet or a lone worker.
     pub slot: String,
     pub cluster: ClusterIdentity,
     pub role: Role,
-    pub old: Option<Old>,
-    pub new: Option<New>,
-    pub etcd: Option<EtcdPlan>,
-    pub pool: Option<Pool>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub group: Option<Group>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub batch: Option<Batch>,
+    pub work: Work,
     /// The batch that this run is a part of.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<RunId>,
-    #[serde(default, skip_serializing_if = "Hooks::is_empty")]
     pub hooks: Hooks,
     /// What had pods on the old node, and has to be Ready again before the batch moves on.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<Workload>,
-    #[serde(default, skip_serializing_if = "Waivers::is_empty")]
     pub waivers: Waivers,
     /// Operators that were already unwell, and so do not count against the result.
     pub unwell_operators: Vec<String>,
@@ -59,16 +43,102 @@ pub struct Plan {
     pub amendment: u32,
 }
 
+/// A workflow, with exactly the parts that it needs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Work {
+    ReplaceMaster {
+        old: Old,
+        new: New,
+        set: Option<OwningSet>,
+        etcd: EtcdPlan,
+    },
+    ReplaceWorker {
+        old: Old,
+        new: New,
+        set: Option<OwningSet>,
+    },
+    RemoveWorker {
+        old: Old,
+        set: Option<OwningSet>,
+    },
+    RepairEtcd {
+        old: Old,
+        etcd: EtcdPlan,
+    },
+    /// One node of `recycle --drain-only`.
+    Drain {
+        old: Old,
+    },
+    /// A pool's controller makes the node again.
+    ReplaceInPool {
+        old: Old,
+        group: Group,
+    },
+    /// A pool's controller takes the node out.
+    RemoveFromPool {
+        old: Old,
+        group: Group,
+    },
+    Add {
+        group: Group,
+    },
+    /// Each node gets a run of its own.
+    Batch(Batch),
+}
+
+/// Defines the getters of a part that several workflows have.
+macro_rules! part {
+    ($get:ident $(and $get_mut:ident)?: $part:ty = $pattern:pat => $found:ident) => {
+        pub fn $get(&self) -> Option<&$part> {
+            if let $pattern = &self.work { Some($found) } else { None }
+        }
+
+        $(pub fn $get_mut(&mut self) -> Option<&mut $part> {
+            if let $pattern = &mut self.work { Some($found) } else { None }
+        })?
+    };
+}
+
 impl Plan {
+    part!(old and old_mut: Old = ReplaceMaster { old, .. } | ReplaceWorker { old, .. }
+        | RemoveWorker { old, .. } | RepairEtcd { old, .. } | Drain { old }
+        | ReplaceInPool { old, .. } | RemoveFromPool { old, .. } => old);
+    part!(successor and successor_mut: New =
+        ReplaceMaster { new, .. } | ReplaceWorker { new, .. } => new);
+    part!(set: OwningSet = ReplaceMaster { set: Some(set), .. }
+        | ReplaceWorker { set: Some(set), .. } | RemoveWorker { set: Some(set), .. } => set);
+    part!(group: Group =
+        ReplaceInPool { group, .. } | RemoveFromPool { group, .. } | Add { group } => group);
+    part!(batch and batch_mut: Batch = Work::Batch(batch) => batch);
+
+    /// The etcd guards apply to every workflow that has this, so each one has to say.
+    pub fn etcd(&self) -> Option<&EtcdPlan> {
+        match &self.work {
+            ReplaceMaster { etcd, .. } | RepairEtcd { etcd, .. } => Some(etcd),
+            ReplaceWorker { .. } | RemoveWorker { .. } | Drain { .. } | Add { .. } => None,
+            // The control plane's controller, or each node's own run, looks after etcd.
+            ReplaceInPool { .. } | RemoveFromPool { .. } | Work::Batch(_) => None,
+        }
+    }
+
+    pub fn job(&self) -> Job {
+        match &self.work {
+            ReplaceMaster { .. } | ReplaceWorker { .. } | ReplaceInPool { .. } => Job::Replace,
+            RemoveWorker { .. } | RemoveFromPool { .. } => Job::Remove,
+            RepairEtcd { .. } => Job::RepairEtcd,
+            Drain { .. } => Job::Drain,
+            Add { .. } => Job::Add,
+            Work::Batch(batch) => batch.job(),
+        }
+    }
+
     /// The name that the operator knows the run by.
     pub fn subject(&self) -> &str {
-        let old = self.old.as_ref().map(|old| &old.name);
-        let new = self.new.as_ref().map(|new| &new.name);
-        let pool = self.group.as_ref().map(|group| group.pool.name.as_str());
-        old.or(new)
-            .map(NodeName::as_str)
+        let pool = self.group().map(|group| group.pool.name.as_str());
+        self.old()
+            .map(|old| old.name.as_str())
             .or(pool)
-            .unwrap_or(self.job.as_str())
+            .unwrap_or(self.job().as_str())
     }
 
     /// What the run does, in a few words.
@@ -77,17 +147,18 @@ impl Plan {
             1 => "1 node".into(),
             count => format!("{count} nodes"),
         };
-        match (&self.batch, &self.group) {
-            (Some(batch), _) if batch.each == Job::Drain => {
+        let job = self.job().as_str();
+        match &self.work {
+            Work::Batch(batch) if batch.each == Job::Drain => {
                 format!("drain {}", nodes(batch.nodes.len()))
             }
-            (Some(batch), _) => format!("{} {}", self.job.as_str(), nodes(batch.nodes.len())),
-            (_, Some(group)) if self.job == Job::Add => format!(
+            Work::Batch(batch) => format!("{job} {}", nodes(batch.nodes.len())),
+            Add { group } => format!(
                 "add {} to {}",
                 nodes(group.arrivals as usize),
                 group.pool.name
             ),
-            _ => format!("{} {}", self.job.as_str(), self.subject()),
+            _ => format!("{job} {}", self.subject()),
         }
     }
 
@@ -97,33 +168,35 @@ impl Plan {
             self.cluster.version.is_openshift()
                 && batch.nodes.iter().any(|item| item.role.runs_etcd())
         };
-        self.steps.contains(&Step::Backup) || self.batch.as_ref().is_some_and(of_master)
+        self.steps.contains(&Step::Backup) || self.batch().is_some_and(of_master)
     }
 
     /// Where its Machines are, unless the run fences and installs by itself.
     pub fn scope(&self) -> Option<&Scope> {
-        let batch = self.batch.as_ref().map(|batch| &batch.scope);
-        let group = self.group.as_ref().map(|group| &group.scope);
+        let batch = self.batch().map(|batch| &batch.scope);
         batch
-            .or(group)
-            .or((self.job == Job::Drain).then_some(&Scope::Unmanaged))
+            .or(self.group().map(|group| &group.scope))
+            .or((self.job() == Job::Drain).then_some(&Scope::Unmanaged))
     }
 
     /// Every node and host name that the run needs for itself.
     pub fn names(&self) -> Vec<&str> {
-        let old = self.old.iter().map(|old| old.name.as_str());
-        let new = (self.new.iter()).flat_map(|new| [new.name.as_str(), new.host.as_str()]);
-        let hosts = self
-            .group
-            .iter()
-            .flat_map(|group| &group.hosts)
-            .map(|host| host.name.as_str());
-        let items = self
-            .batch
-            .iter()
-            .flat_map(|batch| &batch.nodes)
-            .map(|item| item.name.as_str());
-        old.chain(new).chain(hosts).chain(items).collect()
+        let old = self.old().map(|old| old.name.as_str());
+        let new = self
+            .successor()
+            .map(|new| [new.name.as_str(), new.host.as_str()]);
+        let hosts = self.group().map_or(&[][..], |group| &group.hosts);
+        let items = self.items().iter().map(|item| item.name.as_str());
+        let hosts = hosts.iter().map(|host| host.name.as_str());
+        (old.into_iter().chain(new.into_iter().flatten()))
+            .chain(hosts)
+            .chain(items)
+            .collect()
+    }
+
+    /// The nodes of a batch.
+    pub fn items(&self) -> &[Item] {
+        self.batch().map_or(&[], |batch| &batch.nodes)
     }
 }
 
@@ -306,7 +379,7 @@ pub struct EtcdPlan {
 /// The MachineSet that owns the old Machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Pool {
+pub struct OwningSet {
     pub set: Target,
     pub replicas: u32,
     /// Its other Machines, which must all be there at the end.
@@ -346,98 +419,4 @@ pub enum Step {
     AwaitNodes,
     AwaitWorkloads,
     Release,
-}
-
-impl Step {
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Check => "Check the node and the cluster",
-            Self::Stage => "Open the journal and stage credentials",
-            Self::Backup => "Back up etcd",
-            Self::CheckNetwork => "Check that DHCP will do",
-            Self::Pause => "Pause competing remediation",
-            Self::Drain => "Drain the node",
-            Self::MoveLeader => "Move etcd leadership off the node",
-            Self::Fence => "Fence the old server",
-            Self::StopEtcd => "Stop the member and move its data aside",
-            Self::ReleasePods => "Release the node's pods and volumes",
-            Self::RemoveMember => "Remove the etcd member",
-            Self::Redeploy => "Delete its Secrets and redeploy etcd",
-            Self::DeleteOld => "Delete the old host, Node and Machine",
-            Self::CreateHost => "Create and inspect the new host",
-            Self::Install => "Install the new node",
-            Self::ApproveCsrs => "Approve the node's certificates",
-            Self::AwaitVoter => "Wait for the new member to vote",
-            Self::Finish => "Restore labels and verify",
-            Self::BeforeHook => "Call the before hook",
-            Self::AfterHook => "Call the after hook",
-            Self::HoldScaling => "Hold autoscalers off",
-            Self::CordonAll => "Cordon the nodes",
-            Self::WorkThrough => "Work through the nodes",
-            Self::Retire => "Mark the Machine and shrink its pool",
-            Self::Recreate => "Have the pool make the Machine again",
-            Self::PrepareHosts => "Prepare and inspect the hosts",
-            Self::Grow => "Grow the pool",
-            Self::AwaitNodes => "Wait for the new nodes",
-            Self::AwaitWorkloads => "Wait for evicted workloads",
-            Self::Release => "Release the holds",
-        }
-    }
-
-    pub fn irreversible(self) -> bool {
-        match self {
-            Self::StopEtcd
-            | Self::ReleasePods
-            | Self::RemoveMember
-            | Self::Redeploy
-            | Self::DeleteOld
-            | Self::WorkThrough
-            | Self::Retire
-            | Self::Recreate
-            | Self::Grow
-            | Self::Install => true,
-            Self::Check
-            | Self::Stage
-            | Self::Backup
-            | Self::CheckNetwork
-            | Self::Pause
-            | Self::Drain
-            | Self::MoveLeader
-            | Self::Fence
-            | Self::CreateHost
-            | Self::ApproveCsrs
-            | Self::AwaitVoter
-            | Self::BeforeHook
-            | Self::AfterHook
-            | Self::HoldScaling
-            | Self::CordonAll
-            | Self::PrepareHosts
-            | Self::AwaitNodes
-            | Self::AwaitWorkloads
-            | Self::Release
-            | Self::Finish => false,
-        }
-    }
-
-    /// How long the step may take on real hardware, not counting API outages.
-    pub fn deadline(self) -> Duration {
-        minutes(match self {
-            Self::Check | Self::Stage | Self::Pause | Self::MoveLeader => 5,
-            Self::CheckNetwork | Self::StopEtcd | Self::ReleasePods => 10,
-            Self::RemoveMember | Self::Redeploy => 10,
-            Self::HoldScaling | Self::CordonAll | Self::Grow | Self::Release => 10,
-            Self::Fence => 15,
-            Self::BeforeHook | Self::AfterHook | Self::AwaitWorkloads => 30,
-            // Counts only while no node can be begun.
-            Self::WorkThrough => 30,
-            Self::Retire | Self::Recreate | Self::PrepareHosts | Self::AwaitNodes => 60,
-            Self::Backup | Self::Drain => 30,
-            // A host whose BMC is dead takes 24 minutes to go on 4.14, and a rollout follows.
-            Self::DeleteOld => 50,
-            Self::CreateHost | Self::ApproveCsrs => 45,
-            Self::Install | Self::AwaitVoter => 60,
-            // A reboot into the node's own pool, two rollouts, and the operators' recovery.
-            Self::Finish => 90,
-        })
-    }
 }

@@ -1,8 +1,8 @@
 //! What a running node says about itself, when it is asked through its machine-config-daemon pod.
 
-use crate::model::hardware::Disk;
-use crate::model::names::NodeName;
-use crate::model::network::Uplink;
+use super::hardware::Disk;
+use super::names::NodeName;
+use super::network::Uplink;
 
 /// A whole disk, as Linux sees it now.
 #[derive(Clone, Debug, Default, PartialEq)]

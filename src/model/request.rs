@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use crate::model::bmc::{BmcAddress, Login, Trust};
-use crate::model::hardware::{BootMode, Mac, RootHints};
-use crate::model::labels::{Labels, Taint};
-use crate::model::names::{HostName, NodeName};
-use crate::model::server::Server;
+use super::bmc::{BmcAddress, Login, Trust};
+use super::hardware::{BootMode, Mac, RootHints};
+use super::labels::{Labels, Taint};
+use super::names::{HostName, NodeName};
+use super::server::Server;
 
 #[derive(Clone, Default)]
 pub struct Request {

@@ -1,6 +1,6 @@
 //! A permission that a run needs, so that its absence shows before any change.
 
-use crate::model::target::Kind;
+use super::target::Kind;
 
 /// Verbs on one kind, or on a subresource of it, in a namespace or (if empty) everywhere.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 
 use secrecy::SecretString;
 
-use crate::model::bmc::{BmcAddress, Login};
-use crate::model::hardware::{BootMode, Mac, RootHints};
-use crate::model::names::HostName;
+use super::bmc::{BmcAddress, Login};
+use super::hardware::{BootMode, Mac, RootHints};
+use super::names::HostName;
 
 #[derive(Clone, Debug)]
 pub struct Server {

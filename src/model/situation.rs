@@ -1,13 +1,13 @@
 //! A journal and fresh facts side by side: which of the objects seen are the run's own.
 
-use crate::model::action::{Pending, blocked};
-use crate::model::facts::{Etcd, Facts, Member};
-use crate::model::finding::{Code, Finding};
-use crate::model::group::{Group, PoolView};
-use crate::model::journal::Journal;
-use crate::model::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
-use crate::model::plan::{EtcdPlan, Fence, New, Old, Plan, Step};
-use crate::model::target::Target;
+use super::action::{Pending, blocked};
+use super::facts::{Etcd, Facts, Member};
+use super::finding::{Code, Finding};
+use super::group::{Group, Pool};
+use super::journal::Journal;
+use super::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
+use super::plan::{EtcdPlan, Fence, New, Old, Plan, Step};
+use super::target::Target;
 
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
@@ -15,8 +15,8 @@ pub struct Situation<'a> {
     pub facts: &'a Facts,
 }
 
-fn part<'a, T>(part: &'a Option<T>, name: &str) -> Result<&'a T, Pending> {
-    part.as_ref().ok_or_else(|| {
+fn part<'a, T>(part: Option<&'a T>, name: &str) -> Result<&'a T, Pending> {
+    part.ok_or_else(|| {
         let evidence = format!("The plan has a step that needs `{name}`, but no such part.");
         Finding::blocker(
             Code::PlanInvalid,
@@ -47,25 +47,25 @@ impl<'a> Situation<'a> {
     }
 
     pub fn old(self) -> Result<&'a Old, Pending> {
-        part(&self.plan().old, "old")
+        part(self.plan().old(), "old")
     }
 
     pub fn successor(self) -> Result<&'a New, Pending> {
-        part(&self.plan().new, "new")
+        part(self.plan().successor(), "new")
     }
 
     pub fn etcd_plan(self) -> Result<&'a EtcdPlan, Pending> {
-        part(&self.plan().etcd, "etcd")
+        part(self.plan().etcd(), "etcd")
     }
 
     pub fn group(self) -> Result<&'a Group, Pending> {
-        part(&self.plan().group, "group")
+        part(self.plan().group(), "group")
     }
 
     /// The group's pool: the one in the plan, or the one that this run made.
-    pub fn pool(self) -> Result<&'a PoolView, Pending> {
+    pub fn pool(self) -> Result<&'a Pool, Pending> {
         let target = &self.group()?.pool;
-        let own = |pool: &&PoolView| {
+        let own = |pool: &&Pool| {
             pool.target == *target
                 || (pool.target.name == target.name && pool.meta.made_by(&self.plan().run))
         };
@@ -103,8 +103,8 @@ impl<'a> Situation<'a> {
         let same = |target: &Target| target.uid == object.meta().uid;
         let olds = self
             .plan()
-            .old
-            .iter()
+            .old()
+            .into_iter()
             .flat_map(|old| [&old.node, &old.host, &old.machine]);
         olds.flatten().any(same)
     }
@@ -132,7 +132,7 @@ impl<'a> Situation<'a> {
     pub fn new_machine(self) -> Result<Option<&'a Machine>, Pending> {
         let new = self.successor()?;
         let machines = self.facts.machines.all()?;
-        if let Some(pool) = &self.plan().pool {
+        if let Some(pool) = self.plan().set() {
             let fresh = machines.iter().filter(|machine| {
                 machine.belongs_to(&pool.set)
                     && !machine.meta.deleting
@@ -169,13 +169,13 @@ impl<'a> Situation<'a> {
         };
         self.journal.passed(Step::Install)
             || host.is_some_and(given)
-            || (self.plan().pool.is_none() && machine.is_some())
+            || (self.plan().set().is_none() && machine.is_some())
     }
 
     /// Whether the old server is out of the cluster and has to stay off, since another takes its place.
     pub fn old_server_retired(self) -> bool {
         self.journal.passed(Step::DeleteOld)
-            && self.plan().new.as_ref().is_some_and(|new| !new.same_server)
+            && self.plan().successor().is_some_and(|new| !new.same_server)
     }
 
     /// The Node that a retired server has registered again.

@@ -1,7 +1,7 @@
 //! Volumes that live on one node, and the settings that would erase them.
 
-use crate::model::labels::{Labels, Selector};
-use crate::model::names::NodeName;
+use super::labels::{Labels, Selector};
+use super::names::NodeName;
 
 /// A PersistentVolume that lives on named nodes.
 #[derive(Clone, Debug, Default, PartialEq)]

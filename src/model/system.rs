@@ -4,10 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::bmc::BmcAddress;
-use crate::model::finding::{Code, Finding};
-use crate::model::hardware::{BootMode, Disk, Mac, SystemUuid};
-use crate::model::version::Version;
+use super::bmc::BmcAddress;
+use super::finding::{Code, Finding};
+use super::hardware::{BootMode, Disk, Mac, SystemUuid};
+use super::version::Version;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Power {

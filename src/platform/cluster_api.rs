@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::model::group::{PoolView, Scope};
+use super::json::{Parsed, Raw};
+use super::kind::CAPI_GROUP;
+use super::patch::Patch;
+use crate::model::group::{Pool, Scope};
 use crate::model::labels::{Labels, Selector, parse_label};
 use crate::model::names::{HostName, NodeName};
 use crate::model::objects::{HealthCheck, Host, HostState, Machine, Meta, Node, Role};
 use crate::model::target::Kind;
-use crate::platform::json::{Parsed, Raw};
-use crate::platform::kind::CAPI_GROUP;
-use crate::platform::patch::Patch;
 
 pub const DELETE_MARK: &str = "cluster.x-k8s.io/delete-machine";
 pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
@@ -32,9 +32,7 @@ const EKSA_GROUPS: &str = "/spec/workerNodeGroupConfigurations";
 /// Whether the kind lives in the management cluster.
 pub fn is_managed(kind: Kind) -> bool {
     matches!(kind, Kind::EksaCluster | Kind::Hardware)
-        || crate::platform::kind::resource(kind)
-            .group
-            .ends_with(CAPI_GROUP)
+        || super::kind::resource(kind).group.ends_with(CAPI_GROUP)
 }
 
 /// The cluster that these Nodes point back to, if Cluster API made them.
@@ -163,7 +161,7 @@ pub fn quarantine(kind: Kind, raw: &Value) -> Patch {
 pub fn unmark(kind: Kind) -> Value {
     let keys = match kind {
         Kind::BareMetalHost => UNHEALTHY,
-        Kind::Machine => crate::platform::machine_api::DELETE_MARKS,
+        Kind::Machine => super::machine_api::DELETE_MARKS,
         _ => [DELETE_MARK, REMEDIATE],
     };
     json!({"metadata": {"annotations": {keys[0]: null, keys[1]: null}}})
@@ -291,7 +289,7 @@ impl Owners<'_> {
         })
     }
 
-    fn pool(&self, kind: Kind, raw: &Value) -> Parsed<PoolView> {
+    fn pool(&self, kind: Kind, raw: &Value) -> Parsed<Pool> {
         let meta = raw.meta();
         let named = |why| format!("{}: {why}", meta.target(kind));
         let paused = |meta: &Meta| meta.annotations.contains_key(PAUSED);
@@ -301,7 +299,7 @@ impl Owners<'_> {
         } else {
             paused(&meta).then(|| "it is paused".into())
         };
-        Ok(PoolView {
+        Ok(Pool {
             target: meta.target(kind),
             // A MachineDeployment passes its version and annotations on to its set.
             stalled: self
@@ -318,7 +316,8 @@ impl Owners<'_> {
             obstacle,
             scalers: SCALERS.iter().filter_map(scaler).collect(),
             host_selector: self.host_selector(raw).map_err(named)?,
-            user_data: None,
+            bare_metal: false,
+            user_data: String::new(),
             labels: declared_labels(raw),
             taints: Vec::new(),
             meta,
@@ -343,7 +342,7 @@ impl Owners<'_> {
         Some((Kind::EksaCluster, eksa, entry.into()))
     }
 
-    fn deployment(&self, raw: &Value) -> Parsed<PoolView> {
+    fn deployment(&self, raw: &Value) -> Parsed<Pool> {
         let mut pool = self.pool(Kind::MachineDeployment, raw)?;
         let owned = |set: &&Value| {
             set.meta()
@@ -397,7 +396,7 @@ impl Owners<'_> {
         Ok(pool)
     }
 
-    pub fn pools(&self) -> Parsed<Vec<PoolView>> {
+    pub fn pools(&self) -> Parsed<Vec<Pool>> {
         let lone_sets = self.sets.iter().filter(|set| {
             set.meta()
                 .controller()
@@ -429,7 +428,7 @@ fn declared_labels(raw: &Value) -> Labels {
 /// Changes a pool's count from `from` to `to`, on the pool itself or in its owner's list.
 pub fn resize(kind: Kind, raw: &Value, entry: Option<&str>, from: u32, to: u32) -> Patch {
     let Some(entry) = entry else {
-        return crate::platform::patch::replicas(raw, from, to);
+        return super::patch::replicas(raw, from, to);
     };
     if !listed_count(kind, raw, entry).is_some_and(|now| now == from || now == to) {
         return Err(format!("someone else has changed the count of {entry}"));

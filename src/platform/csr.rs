@@ -8,8 +8,8 @@ use x509_parser::prelude::{
     parse_x509_pem,
 };
 
+use super::json::{Parsed, Raw};
 use crate::model::objects::{CertificateRequest, Csr};
-use crate::platform::json::{Parsed, Raw};
 
 pub fn csr(raw: &Value) -> Parsed<Csr> {
     Ok(Csr {

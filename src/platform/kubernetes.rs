@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use secrecy::SecretString;
 use serde_json::Value;
 
+use super::json::{Parsed, Raw};
+use super::{machine_api, metal3, openshift};
 use crate::model::bmc::Login;
 use crate::model::names::NodeName;
 use crate::model::objects::{Budget, Node, NodeConfig, Pod, Role, Secret};
 use crate::model::time::Time;
-use crate::platform::json::{Parsed, Raw};
-use crate::platform::{machine_api, metal3, openshift};
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";

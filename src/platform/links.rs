@@ -7,8 +7,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::Value;
 
+use super::json::{Raw, ip};
 use crate::model::network::{Address, Bond, Port, Uplink, Vlan};
-use crate::platform::json::{Raw, ip};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Layer {

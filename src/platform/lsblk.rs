@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
+use super::json::Raw;
 use crate::model::hardware::{Disk, text_of};
 use crate::model::report::BlockDevice;
-use crate::platform::json::Raw;
 
 /// Columns that RHEL 8 has too.
 pub const COMMAND: [&str; 5] = [

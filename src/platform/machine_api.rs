@@ -4,16 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::json::{Parsed, Raw};
+use super::kind::{HOSTS_NAMESPACE, MACHINE_GROUP, resource};
+use super::metal3;
 use crate::model::labels::Labels;
 use crate::model::names::{HostName, MachineName, NodeName, RunId};
-use crate::model::objects::{
-    Autoscaler, HealthCheck, Machine, MachineSet, Meta, RUN_ANNOTATION, Role,
-};
+use crate::model::objects::{Autoscaler, HealthCheck, Machine, Meta, RUN_ANNOTATION, Role};
 use crate::model::plan::New;
 use crate::model::target::Kind;
-use crate::platform::json::{Parsed, Raw};
-use crate::platform::kind::{HOSTS_NAMESPACE, MACHINE_GROUP, resource};
-use crate::platform::metal3;
 
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// The second is the only one that 4.10 and 4.11 know.
@@ -80,19 +78,6 @@ pub fn machine(raw: &Value) -> Parsed<Machine> {
         node_labels: raw.typed("/spec/metadata/labels")?,
         node_annotations: raw.typed("/spec/metadata/annotations")?,
         taints: raw.typed("/spec/taints")?,
-        meta,
-    })
-}
-
-pub fn machine_set(raw: &Value) -> Parsed<MachineSet> {
-    let meta = raw.meta();
-    let provider = raw.at("/spec/template/spec/providerSpec/value");
-    let scaler = |key: &&str| Some((key.to_string(), meta.annotation(key)?.to_string()));
-    Ok(MachineSet {
-        replicas: raw.typed::<Option<u32>>("/spec/replicas")?.unwrap_or(1),
-        scalers: SCALERS.iter().filter_map(scaler).collect(),
-        host_selector: provider.typed("/hostSelector")?,
-        user_data: provider.text("/userData/name").into(),
         meta,
     })
 }

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::model::group::PoolView;
+use super::json::{Parsed, Raw};
+use super::kind::{HOSTS_NAMESPACE, MACHINE_GROUP, resource};
+use super::machine_api::{self, machine_labels, provider_spec};
+use crate::model::group::Pool;
 use crate::model::labels::{Labels, Taint, parse_label};
 use crate::model::objects::Role;
 use crate::model::target::Kind;
-use crate::platform::json::{Parsed, Raw};
-use crate::platform::kind::{HOSTS_NAMESPACE, MACHINE_GROUP, resource};
-use crate::platform::machine_api::{self, machine_labels, provider_spec};
 
 /// The values of tags such as `k8s.io/cluster-autoscaler/node-template/label/KEY`, by key.
 fn node_template<'a>(raw: &'a Value, what: &str) -> impl Iterator<Item = (&'a str, &'a str)> {
@@ -19,9 +19,10 @@ fn node_template<'a>(raw: &'a Value, what: &str) -> impl Iterator<Item = (&'a st
     tags.filter_map(move |tag| Some((tag.text("/name").strip_prefix(&prefix)?, tag.text("/value"))))
 }
 
-pub fn pool(raw: &Value) -> Parsed<PoolView> {
-    let set = machine_api::machine_set(raw)?;
-    let target = set.meta.target(Kind::MachineSet);
+pub fn pool(raw: &Value) -> Parsed<Pool> {
+    let (meta, provider) = (raw.meta(), raw.at("/spec/template/spec/providerSpec/value"));
+    let target = meta.target(Kind::MachineSet);
+    let scaler = |key: &&str| Some((key.to_string(), meta.annotation(key)?.to_string()));
     // These tags only inform the autoscaler's simulation; they label nothing.
     let mut labels: Labels = node_template(raw, "label")
         .filter_map(|(key, value)| parse_label(&format!("{key}={value}")).ok())
@@ -29,27 +30,27 @@ pub fn pool(raw: &Value) -> Parsed<PoolView> {
     labels.extend(raw.typed::<Labels>("/spec/template/spec/metadata/labels")?);
     let tagged = node_template(raw, "taint")
         .filter_map(|(key, value)| format!("{key}={value}").parse().ok());
-    let bare_metal =
-        raw.text("/spec/template/spec/providerSpec/value/kind") == "BareMetalMachineProviderSpec";
-    Ok(PoolView {
+
+    Ok(Pool {
         owner: target.clone(),
         stalled: None,
         target,
         control_plane: false,
-        owns: vec![set.meta.uid.clone()],
+        owns: vec![meta.uid.clone()],
         entry: None,
-        count: set.replicas,
-        obstacle: set.meta.deleting.then(|| "it is being deleted".into()),
-        scalers: set.scalers,
-        host_selector: set.host_selector,
-        user_data: bare_metal.then_some(set.user_data),
+        count: raw.typed::<Option<u32>>("/spec/replicas")?.unwrap_or(1),
+        obstacle: meta.deleting.then(|| "it is being deleted".into()),
+        scalers: machine_api::SCALERS.iter().filter_map(scaler).collect(),
+        host_selector: provider.typed("/hostSelector")?,
+        bare_metal: provider["kind"] == "BareMetalMachineProviderSpec",
+        user_data: provider.text("/userData/name").into(),
         labels,
         taints: raw
             .typed::<Vec<Taint>>("/spec/template/spec/taints")?
             .into_iter()
             .chain(tagged)
             .collect(),
-        meta: set.meta,
+        meta,
     })
 }
 
@@ -122,6 +123,6 @@ mod tests {
             ["a", "node-role.kubernetes.io/infra"]
         );
         assert_eq!(pool.taints, ["gpu=yes:NoSchedule".parse().unwrap()]);
-        assert_eq!(pool.user_data, None);
+        assert!(!pool.bare_metal);
     }
 }

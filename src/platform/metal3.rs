@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
+use super::json::{Parsed, Raw, ip};
 use crate::model::hardware::{Disk, RootHints};
 use crate::model::names::HostName;
 use crate::model::network::Nic;
 use crate::model::objects::{Hardware, Host, HostState, Meta};
-use crate::platform::json::{Parsed, Raw, ip};
 
 /// What the annotations that steer a host begin with.
 pub const CONTROLS: &str = "baremetalhost.metal3.io/";

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
+use super::json::{Raw, ip};
+use super::links::{self, BOND_OPTIONS, Layer, Link, bond_option, net};
 use crate::model::network::Uplink;
-use crate::platform::json::{Raw, ip};
-use crate::platform::links::{self, BOND_OPTIONS, Layer, Link, bond_option, net};
 
 fn texts(list: &[Value]) -> Vec<String> {
     list.iter().map(|item| item.text("").into()).collect()

@@ -7,13 +7,13 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 use x509_parser::pem::Pem;
 
+use super::json::{Parsed, Raw, ip};
 use crate::model::facts::Endpoints;
 use crate::model::names::{MemberId, NodeName};
 use crate::model::network::Gateway;
 use crate::model::objects::{ConfigPool, EtcdOperator, Meta, NodeRevision, Operator, Pod, Rollout};
 use crate::model::plan::ClusterIdentity;
 use crate::model::time::Time;
-use crate::platform::json::{Parsed, Raw, ip};
 
 pub const QUORUM_OVERRIDE: &str = "useUnsupportedUnsafeNonHANonProductionUnstableEtcd";
 

@@ -3,22 +3,22 @@
 
 use serde_json::{Value, json};
 
+use super::json::Raw;
+use super::kind::HOSTS_NAMESPACE;
+use super::machine_api::{DELETE_MARKS, PAUSED, consumer_ref};
+use super::metal3::DETACHED;
+use super::openshift::QUORUM_OVERRIDE;
 use crate::model::hardware::RootHints;
 use crate::model::hold::{Change, Hold};
 use crate::model::labels::{Labels, Taint};
 use crate::model::names::RunId;
 use crate::model::plan::{Network, New};
 use crate::model::target::Kind;
-use crate::platform::json::Raw;
-use crate::platform::kind::HOSTS_NAMESPACE;
-use crate::platform::machine_api::{DELETE_MARKS, PAUSED, consumer_ref};
-use crate::platform::metal3::DETACHED;
-use crate::platform::openshift::QUORUM_OVERRIDE;
 
 /// A patch, or why the object is no longer fit for it.
 pub type Patch = Result<Value, String>;
 
-fn annotate(key: &str, value: impl Into<Value>) -> Value {
+pub fn annotate(key: &str, value: impl Into<Value>) -> Value {
     json!({"metadata": {"annotations": {key: value.into()}}})
 }
 

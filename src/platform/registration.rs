@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
+use super::json::{Parsed, Raw};
+use super::kubernetes::secret_login;
+use super::metal3;
 use crate::model::bmc::Login;
 use crate::model::objects::{Host, Meta};
-use crate::platform::json::{Parsed, Raw};
-use crate::platform::kubernetes::secret_login;
-use crate::platform::metal3;
 
 /// One version of a Secret, as a host's status names it.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
+use super::json::{Parsed, Raw};
 use crate::model::labels::Selector;
 use crate::model::storage::{ForcedWipe, LocalVolume};
-use crate::platform::json::{Parsed, Raw};
 
 const FORCE_WIPE: &str = "forceWipeDevicesAndDestroyAllData";
 

@@ -221,7 +221,7 @@ pub fn drained(s: Situation, node: &Node) -> Decision {
     let pods = some_of(returned.iter().map(|pod| pod.target()));
     let mut budgets = s.facts.budgets.all()?.iter();
     // A node that is silent may still run it. Only a drain that powers nothing off can pass that by.
-    let serves = node.ready || s.plan().job != Job::Drain;
+    let serves = node.ready || s.plan().job() != Job::Drain;
     match budgets.find(|budget| serves && returned.iter().any(|pod| budget.covers(pod))) {
         Some(budget) => blocked(
             Code::DrainBlocked,

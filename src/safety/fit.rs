@@ -144,7 +144,7 @@ pub fn ready_to_install(s: Situation) -> Decision {
     let Some(host) = s.new_host()? else {
         return wait(format!("host {} does not exist", new.host));
     };
-    crate::safety::host::still_free(s)?;
+    super::host::still_free(s)?;
     if host.consumer != new.reservation {
         return blocked(
             Code::HostInUse,

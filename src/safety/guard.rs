@@ -1,15 +1,14 @@
 //! The conditions on which destructive actions depend. Each gives its evidence, which is empty
 //! where it does not apply to the plan.
 
+use super::{drain, fit, host, pool, quorum, storage};
 use crate::model::action::{Decision, blocked, wait};
-use crate::model::finding::{Code, Finding};
-use crate::model::objects::{Machine, Object, named};
-use crate::model::plan::{Fence, Step};
+use crate::model::finding::Code;
+use crate::model::objects::{Object, named};
+use crate::model::plan::{EtcdPlan, Fence, Step};
 use crate::model::request::Job;
 use crate::model::situation::{Situation, stranger};
 use crate::model::system::Power;
-use crate::model::target::Target;
-use crate::safety::{drain, fit, host, quorum};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guard {
@@ -34,6 +33,12 @@ pub enum Guard {
     HostFit,
     /// Nobody else has taken the host that is to be installed.
     HostFree,
+    /// A pool that shrinks can only choose the old Machine.
+    OnlyChoice,
+    /// A control plane would remediate the old Machine, and can do without it.
+    Spared,
+    /// No LVMS claim has come to the node since the plan was made.
+    ClaimsKept,
 }
 
 #[cfg(test)]
@@ -48,16 +53,23 @@ impl Guard {
         if TAKEN_OUT.get() == Some(self) {
             return Ok(String::new());
         }
+        let of_etcd = |check: fn(Situation, &EtcdPlan) -> Decision| {
+            s.plan()
+                .etcd()
+                .map_or(Ok(String::new()), |etcd| check(s, etcd))
+        };
         match self {
-            Self::BackedUp => backed_up(s),
+            Self::BackedUp => of_etcd(backed_up),
+            Self::OnlyChoice => pool::only_choice(s),
+            Self::Spared => pool::spared(s),
+            Self::ClaimsKept => storage::claims_kept(s),
             Self::RightServer => right_server(s),
             Self::TargetDown => target_down(s),
             Self::Fenced => fenced(s),
-            Self::Quorum | Self::MemberGone if s.plan().etcd.is_none() => Ok(String::new()),
-            Self::Quorum => quorum::holds_without_old(s),
-            Self::MemberGone => quorum::member_gone(s),
+            Self::Quorum => of_etcd(quorum::holds_without_old),
+            Self::MemberGone => of_etcd(quorum::member_gone),
             Self::NoNamesake => no_namesake(s),
-            Self::OnlyVictim => only_victim(s),
+            Self::OnlyVictim => pool::only_victim(s),
             Self::OldGone => old_gone(s),
             Self::HostFit => fit::ready_to_install(s),
             Self::HostFree => host::still_free(s),
@@ -65,10 +77,10 @@ impl Guard {
     }
 }
 
-fn backed_up(s: Situation) -> Decision {
+fn backed_up(s: Situation, _: &EtcdPlan) -> Decision {
     match &s.journal.backup {
         Some(backup) => Ok(format!("backup verified in {}", backup.folder)),
-        None if s.plan().etcd.is_none() => Ok(String::new()),
+
         None => wait("no backup is on record"),
     }
 }
@@ -107,7 +119,7 @@ fn recovered(what: String) -> Decision {
 
 fn target_down(s: Situation) -> Decision {
     let old = s.old()?;
-    if s.plan().job == Job::RepairEtcd {
+    if s.plan().job() == Job::RepairEtcd {
         let members = &s.etcd()?.members;
         return match members.iter().find(|m| m.is_of(&old.name, &old.addresses)) {
             Some(member) if member.healthy_voter() => blocked(
@@ -170,52 +182,6 @@ fn no_namesake(s: Situation) -> Decision {
     match named(s.facts.nodes.all()?, s.old()?.name.as_str()) {
         Some(node) if s.old_node()?.is_none() => stranger(node),
         _ => Ok(String::new()),
-    }
-}
-
-/// A Machine of `set`, other than `victim`, that a scale-down could take instead.
-pub fn rival(machines: &[Machine], set: &Target, victim: &Machine) -> Option<Finding> {
-    let others = machines
-        .iter()
-        .filter(|m| m.belongs_to(set) && m.meta.uid != victim.meta.uid);
-    let rivals = others.filter_map(|machine| Some((machine, goes_first(machine)?)));
-    // A deletion explains the error of the successor that waits for a host.
-    let (machine, why) = rivals.min_by_key(|(machine, _)| !machine.meta.deleting)?;
-    Some(rivalry(&machine.meta.name, &why, set))
-}
-
-/// Why a shrinking set would rank this Machine as high as a marked one.
-pub fn goes_first(machine: &Machine) -> Option<String> {
-    Some(if machine.meta.deleting {
-        "is being deleted".into()
-    } else if machine.marked {
-        "has the delete mark".into()
-    } else {
-        format!("has an error ({})", machine.error.as_ref()?)
-    })
-}
-
-pub fn rivalry(machine: &str, why: &str, pool: &Target) -> Finding {
-    Finding::blocker(
-        Code::ScaleDownAmbiguous,
-        format!("Machine {machine} {why}, so scaling down {pool} could take it instead."),
-        "Let that Machine go, remove its mark or mend it, and try again.",
-    )
-}
-
-fn only_victim(s: Situation) -> Decision {
-    let (Some(pool), Some(victim)) = (&s.plan().pool, s.old_machine()?) else {
-        return wait("the old Machine is not there to be chosen");
-    };
-    if !victim.marked {
-        return wait("the old Machine does not have the delete mark");
-    }
-    match rival(s.facts.machines.all()?, &pool.set, victim) {
-        Some(finding) => Err(finding.into()),
-        None => Ok(format!(
-            "no other Machine of {} is marked, failed or deleting",
-            pool.set
-        )),
     }
 }
 

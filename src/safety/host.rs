@@ -38,7 +38,7 @@ fn unclaimed(host: &Host, reservation: Option<&str>, next: &str) -> Result<(), P
 
 /// Whether the hosts that the plan is to install can still be had.
 pub fn still_free(s: Situation) -> Decision {
-    if let Some(group) = &s.plan().group {
+    if let Some(group) = s.plan().group() {
         let (hosts, placeholder) = (s.facts.hosts.all()?, s.plan().run.placeholder());
         for wanted in group.hosts.iter().filter(|wanted| wanted.root.is_some()) {
             let next = "Run `replace-node abort --forget`, and start again with another host.";
@@ -55,7 +55,7 @@ pub fn still_free(s: Situation) -> Decision {
             }
         }
     }
-    let Some(new) = s.plan().new.as_ref().filter(|_| !s.installing()) else {
+    let Some(new) = s.plan().successor().filter(|_| !s.installing()) else {
         return Ok(String::new());
     };
     let next = "Choose another available host with `replace-node resume --amend --with HOST`, or run `replace-node abort`.";

@@ -1,17 +1,22 @@
-//! The permit: the only way from an action that a step wants to one that is performed.
+//! The permit: the only way from an action that a step wants to one that is performed. Each
+//! action is declared here once, with its guards and whether it can be undone.
 
+use super::csr;
+use super::guard::Guard;
 use crate::model::action::{Action, Pending};
-use crate::model::group::GroupAction;
 use crate::model::hold::Change;
+use crate::model::journal::Journal;
 use crate::model::plan::Step;
 use crate::model::situation::Situation;
 use crate::model::target::Kind;
-use crate::safety::guard::Guard;
+use crate::model::time::Time;
 
 /// Its fields are private, so only [`permit`] can make one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Permit {
     action: Action,
+    irreversible: bool,
+    /// What each guard saw.
     evidence: Vec<String>,
 }
 
@@ -20,89 +25,104 @@ impl Permit {
         &self.action
     }
 
-    /// What each guard saw.
-    pub fn evidence(&self) -> &[String] {
-        &self.evidence
+    #[cfg(test)]
+    pub fn irreversible(&self) -> bool {
+        self.irreversible
+    }
+
+    /// Records that the action is about to be tried.
+    pub fn record(&self, journal: &mut Journal, now: Time) {
+        journal.committed |= self.irreversible;
+        journal.intend(&self.action, &self.evidence, now);
     }
 }
 
-fn guards(action: &Action, s: Situation) -> &'static [Guard] {
+pub struct Declared {
+    /// Once one of these has been tried, a run only goes forward.
+    pub irreversible: bool,
+    guards: &'static [Guard],
+}
+
+pub fn declared(action: &Action, s: Situation) -> Declared {
+    use Action::*;
     use Guard::*;
+    let reversible = |guards| Declared {
+        irreversible: false,
+        guards,
+    };
+    let irreversible = |guards| Declared {
+        irreversible: true,
+        guards,
+    };
     match action {
         // A server that has come on again goes off, whatever has become of its successor.
-        Action::PowerOff if s.journal.passed(Step::Fence) => {
-            &[BackedUp, RightServer, TargetDown, Quorum]
+        PowerOff if s.journal.passed(Step::Fence) => {
+            reversible(&[BackedUp, RightServer, TargetDown, Quorum])
         }
-        Action::PowerOff => &[BackedUp, HostFree, RightServer, TargetDown, Quorum],
-        Action::StopEtcd(_) => &[BackedUp, TargetDown, Quorum],
-        Action::MoveLeader { .. } | Action::Evict(_) => &[HostFree, Quorum],
-        Action::TaintOutOfService(_) | Action::ForceDelete(_) => &[BackedUp, HostFree, Fenced],
-        Action::RemoveMember { .. } => &[BackedUp, HostFree, Fenced, Quorum],
-        Action::DeleteEtcdSecret(_) => &[BackedUp, HostFree, MemberGone],
-        Action::ForceRedeployment { .. } => &[BackedUp, HostFree, Quorum],
+        PowerOff => reversible(&[BackedUp, HostFree, RightServer, TargetDown, Quorum]),
+        StopEtcd(_) => irreversible(&[BackedUp, TargetDown, Quorum]),
+        MoveLeader { .. } | Evict(_) => reversible(&[HostFree, Quorum]),
+        TaintOutOfService(_) => irreversible(&[BackedUp, HostFree, Fenced]),
+        ForceDelete(_) => reversible(&[BackedUp, HostFree, Fenced]),
+        RemoveMember { .. } => irreversible(&[BackedUp, HostFree, Fenced, Quorum]),
+        DeleteEtcdSecret(_) => irreversible(&[BackedUp, HostFree, MemberGone]),
+        ForceRedeployment { .. } => irreversible(&[BackedUp, HostFree, Quorum]),
         // The Node's deletion lets the stalled rollout restart the survivors.
-        Action::DeleteOld(old) if old.kind == Kind::Node => {
-            &[BackedUp, HostFree, Fenced, MemberGone, Quorum]
+        DeleteOld(old) if old.kind == Kind::Node => {
+            irreversible(&[BackedUp, HostFree, Fenced, MemberGone, Quorum, ClaimsKept])
         }
-        Action::DeleteOld(_) => &[BackedUp, HostFree, Fenced, MemberGone, NoNamesake],
-        Action::Take(hold) if matches!(hold.change, Change::ScaledDown { .. }) => {
-            &[HostFree, Fenced, NoNamesake, OnlyVictim]
+        DeleteOld(_) => irreversible(&[BackedUp, HostFree, Fenced, MemberGone, NoNamesake]),
+        Take(hold) if matches!(hold.change, Change::ScaledDown { .. }) => {
+            reversible(&[HostFree, Fenced, NoNamesake, OnlyVictim])
         }
-        Action::ConfigureHost(_) | Action::DiscardHost(_) | Action::MarkForDeletion(_) => {
-            &[HostFree]
+        CreateHost => irreversible(&[OldGone]),
+        CreateMachine | AssignHost { .. } | Deploy(_) => irreversible(&[OldGone, HostFit]),
+        MarkInPool(_) | DeleteMachine(_) => {
+            irreversible(&[HostFree, TargetDown, NoNamesake, ClaimsKept])
         }
-        Action::CreateHost => &[OldGone],
-        Action::CreateMachine | Action::AssignHost { .. } | Action::Deploy(_) => {
-            &[OldGone, HostFit]
+        Shrink { .. } => irreversible(&[HostFree, TargetDown, NoNamesake, OnlyChoice, ClaimsKept]),
+        Remediate(_) => irreversible(&[HostFree, NoNamesake, Spared, ClaimsKept]),
+        MarkForDeletion(_) | Quarantine(_) | CreatePoolHost(_) | Grow { .. } | CreateSet => {
+            irreversible(&[HostFree])
         }
-        Action::Group(
-            GroupAction::Mark(_) | GroupAction::Shrink { .. } | GroupAction::DeleteMachine(_),
-        ) => &[HostFree, TargetDown, NoNamesake],
-        Action::Group(GroupAction::Remediate(_)) => &[HostFree, NoNamesake],
-        Action::Group(_)
-        | Action::Backup(_)
-        | Action::ReadNetwork(_)
-        | Action::Take(_)
-        | Action::Release(_)
-        | Action::DisableCleaning(_)
-        | Action::ClearDetachOptions(_)
-        | Action::WriteBmcSecret(_)
-        | Action::WriteNetworkSecret(_)
-        | Action::WriteMetaDataSecret(_)
-        | Action::Decorate(_)
-        | Action::Approve(_) => &[],
+        ConfigureHost(_)
+        | ConfigurePoolHost(..)
+        | DiscardHost(_)
+        | DisableCleaning(_)
+        | ClearDetachOptions(_) => reversible(&[HostFree]),
+        WriteBmcSecret(_) => irreversible(&[]),
+        // A hold's patch has its own precondition. Each node of a batch has its own run.
+        Take(_)
+        | Release(_)
+        | WorkThrough
+        | Backup(_)
+        | ReadNetwork(_)
+        | Hook(..)
+        | Cordon(_)
+        | Unmark(_)
+        | WriteNetworkSecret(_)
+        | WriteMetaDataSecret(_)
+        | Decorate(_)
+        | DecorateArrival(_)
+        | Approve(_) => reversible(&[]),
     }
-}
-
-/// Whether the action deletes the old Node, or has a controller delete it.
-fn removes_node(action: &Action) -> bool {
-    use GroupAction::{DeleteMachine, Mark, Remediate, Shrink};
-    matches!(action, Action::DeleteOld(old) if old.kind == Kind::Node)
-        || matches!(
-            action,
-            Action::Group(Mark(_) | Shrink { .. } | DeleteMachine(_) | Remediate(_))
-        )
 }
 
 /// Asks every guard of `action`, on the facts of this very tick.
-pub fn permit(action: Action, situation: Situation) -> Result<Permit, Pending> {
-    let checked = guards(&action, situation)
-        .iter()
-        .map(|guard| guard.check(situation));
+pub fn permit(action: Action, s: Situation) -> Result<Permit, Pending> {
+    let Declared {
+        irreversible,
+        guards,
+    } = declared(&action, s);
+    let checked = guards.iter().map(|guard| guard.check(s));
     let mut evidence: Vec<String> = checked.collect::<Result<_, _>>()?;
-    match &action {
-        Action::Group(GroupAction::Shrink { .. }) => {
-            evidence.push(crate::safety::pool::only_choice(situation)?)
-        }
-        Action::Group(GroupAction::Remediate(_)) => {
-            evidence.push(crate::safety::pool::spared(situation)?)
-        }
-        Action::Approve(csr) => evidence.push(crate::safety::csr::approvable(situation, csr)?),
-        _ => {}
-    }
-    if removes_node(&action) {
-        crate::safety::storage::claims_kept(situation)?;
+    if let Action::Approve(request) = &action {
+        evidence.push(csr::approvable(s, request)?);
     }
     evidence.retain(|line| !line.is_empty());
-    Ok(Permit { action, evidence })
+    Ok(Permit {
+        action,
+        irreversible,
+        evidence,
+    })
 }

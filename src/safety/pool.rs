@@ -3,13 +3,13 @@
 
 use crate::model::action::{Decision, wait};
 use crate::model::finding::{Code, Finding};
-use crate::model::group::PoolView;
+use crate::model::group::Pool;
 use crate::model::objects::{HealthCheck, Machine, Node, named};
 use crate::model::situation::Situation;
+use crate::model::target::Target;
 use crate::platform::cluster_api::SKIP_REMEDIATION;
-use crate::safety::guard::{goes_first, rivalry};
 
-pub fn obstacle(pool: &PoolView) -> Option<Finding> {
+pub fn obstacle(pool: &Pool) -> Option<Finding> {
     let evidence = format!(
         "{} cannot be changed now: {}.",
         pool.target,
@@ -23,7 +23,7 @@ pub fn obstacle(pool: &PoolView) -> Option<Finding> {
 }
 
 /// Whether a Machine that is deleted, or asked for, would really be made.
-pub fn stalled(pool: &PoolView) -> Option<Finding> {
+pub fn stalled(pool: &Pool) -> Option<Finding> {
     let evidence = format!(
         "{} would make no new Machine: {}.",
         pool.target,
@@ -92,7 +92,7 @@ pub fn not_remediated(
 }
 
 /// Whether the pool has just the Machines that it wants, none of them on its way out.
-pub fn unsettled(pool: &PoolView, machines: &[Machine]) -> Option<Finding> {
+pub fn unsettled(pool: &Pool, machines: &[Machine]) -> Option<Finding> {
     let own = || machines.iter().filter(|machine| pool.has(machine));
     let why = match own().find(|machine| machine.meta.deleting) {
         Some(machine) => format!("Machine {} is being deleted", machine.meta.name),
@@ -110,7 +110,7 @@ pub fn unsettled(pool: &PoolView, machines: &[Machine]) -> Option<Finding> {
 
 /// Another Machine of the pool that is marked, unwell or going, and what is the matter with it.
 fn ailing<'a>(
-    pool: &PoolView,
+    pool: &Pool,
     victim: &Machine,
     machines: &'a [Machine],
     nodes: &[Node],
@@ -131,7 +131,7 @@ fn ailing<'a>(
 
 /// Another Machine of the pool that its controller could prefer to `victim`.
 pub fn rival(
-    pool: &PoolView,
+    pool: &Pool,
     victim: &Machine,
     machines: &[Machine],
     nodes: &[Node],
@@ -141,7 +141,7 @@ pub fn rival(
 
 /// Why a control plane could not do without `victim`.
 pub fn second_fault(
-    pool: &PoolView,
+    pool: &Pool,
     victim: &Machine,
     machines: &[Machine],
     nodes: &[Node],
@@ -187,6 +187,52 @@ pub fn only_choice(s: Situation) -> Decision {
         None => Ok(format!(
             "every other Machine of {} is Ready and unmarked",
             pool.target
+        )),
+    }
+}
+
+/// Why a shrinking set would rank this Machine as high as a marked one.
+pub fn goes_first(machine: &Machine) -> Option<String> {
+    Some(if machine.meta.deleting {
+        "is being deleted".into()
+    } else if machine.marked {
+        "has the delete mark".into()
+    } else {
+        format!("has an error ({})", machine.error.as_ref()?)
+    })
+}
+
+pub fn rivalry(machine: &str, why: &str, pool: &Target) -> Finding {
+    Finding::blocker(
+        Code::ScaleDownAmbiguous,
+        format!("Machine {machine} {why}, so scaling down {pool} could take it instead."),
+        "Let that Machine go, remove its mark or mend it, and try again.",
+    )
+}
+
+/// A Machine of `set`, other than `victim`, that a scale-down could take instead.
+pub fn rival_in_set(machines: &[Machine], set: &Target, victim: &Machine) -> Option<Finding> {
+    let others = machines
+        .iter()
+        .filter(|m| m.belongs_to(set) && m.meta.uid != victim.meta.uid);
+    let rivals = others.filter_map(|machine| Some((machine, goes_first(machine)?)));
+    // A deletion explains the error of the successor that waits for a host.
+    let (machine, why) = rivals.min_by_key(|(machine, _)| !machine.meta.deleting)?;
+    Some(rivalry(&machine.meta.name, &why, set))
+}
+
+pub fn only_victim(s: Situation) -> Decision {
+    let (Some(pool), Some(victim)) = (s.plan().set(), s.old_machine()?) else {
+        return wait("the old Machine is not there to be chosen");
+    };
+    if !victim.marked {
+        return wait("the old Machine does not have the delete mark");
+    }
+    match rival_in_set(s.facts.machines.all()?, &pool.set, victim) {
+        Some(finding) => Err(finding.into()),
+        None => Ok(format!(
+            "no other Machine of {} is marked, failed or deleting",
+            pool.set
         )),
     }
 }

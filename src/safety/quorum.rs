@@ -6,7 +6,7 @@ use crate::model::facts::{Etcd, Facts, Member};
 use crate::model::finding::{Code, Finding};
 use crate::model::names::MemberId;
 use crate::model::objects::{Node, Pod, Role, Rollout};
-use crate::model::plan::Step;
+use crate::model::plan::{EtcdPlan, Step};
 use crate::model::situation::Situation;
 
 /// Whether the voters other than `leaving` are all healthy, and a majority of today's voters.
@@ -105,8 +105,8 @@ fn changed(evidence: String) -> Decision {
 }
 
 /// Stops the run if the old node has a member that the plan does not know.
-fn no_unplanned_member(s: Situation) -> Decision {
-    let (old, plan) = (s.old()?, s.etcd_plan()?);
+fn no_unplanned_member(s: Situation, plan: &EtcdPlan) -> Decision {
+    let old = s.old()?;
     let unplanned =
         |m: &&Member| m.is_of(&old.name, &old.addresses) && !plan.remove.contains(&m.id);
     match s.etcd()?.members.iter().find(unplanned) {
@@ -118,9 +118,9 @@ fn no_unplanned_member(s: Situation) -> Decision {
     }
 }
 
-pub fn holds_without_old(s: Situation) -> Decision {
-    let (etcd, plan) = (s.etcd()?, s.etcd_plan()?);
-    no_unplanned_member(s)?;
+pub fn holds_without_old(s: Situation, plan: &EtcdPlan) -> Decision {
+    let etcd = s.etcd()?;
+    no_unplanned_member(s, plan)?;
     let listed = |id: &&MemberId| etcd.members.iter().any(|member| member.id == **id);
     if let Some(missing) = plan.survivors.iter().find(|id| !listed(id)) {
         return changed(format!(
@@ -145,9 +145,9 @@ pub fn holds_without_old(s: Situation) -> Decision {
     without(etcd, &plan.remove).or_else(wait)
 }
 
-pub fn member_gone(s: Situation) -> Decision {
-    no_unplanned_member(s)?;
-    let remove = &s.etcd_plan()?.remove;
+pub fn member_gone(s: Situation, plan: &EtcdPlan) -> Decision {
+    no_unplanned_member(s, plan)?;
+    let remove = &plan.remove;
     match s
         .etcd()?
         .members

@@ -1,5 +1,6 @@
 //! Data that taking a node out, or installing it again, would destroy although its disks are sound.
 
+use super::drain;
 use crate::model::action::Decision;
 use crate::model::finding::{Code, Finding};
 use crate::model::labels::Labels;
@@ -8,7 +9,6 @@ use crate::model::plan::Step;
 use crate::model::request::{Job, Waivers};
 use crate::model::situation::Situation;
 use crate::model::storage::LocalVolume;
-use crate::safety::drain;
 
 /// Every one, however many: this is the list that the operator accepts.
 pub fn listed<'a>(volumes: impl IntoIterator<Item = &'a LocalVolume>) -> String {
@@ -54,7 +54,7 @@ pub fn needs_volumes(s: Situation) -> bool {
 }
 
 fn applies(s: Situation) -> bool {
-    s.plan().job != Job::Drain
+    s.plan().job() != Job::Drain
         && !s.plan().waivers.accept_data_loss
         && !matches!(s.old_node(), Ok(None))
 }

@@ -1,12 +1,12 @@
 //! The model check itself, and the mutations that show that it can fail.
 
+use super::search::{Swap, explore};
+use super::setup::Health::{Alive, Dead, DeadWithMetal3, HalfRemoved, Unplugged};
+use super::setup::Replacement::{NewServer, SameServer, Spare};
+use super::setup::Setup;
+use super::setup::Subject::{BareWorker, MachineWorker, Master, SetWorker};
+use super::world::Phase::{External, Provisioned, Unmanaged};
 use crate::safety::guard::{Guard, TAKEN_OUT};
-use crate::simulation::search::{Swap, explore};
-use crate::simulation::setup::Health::{Alive, Dead, DeadWithMetal3, HalfRemoved, Unplugged};
-use crate::simulation::setup::Replacement::{NewServer, SameServer, Spare};
-use crate::simulation::setup::Setup;
-use crate::simulation::setup::Subject::{BareWorker, MachineWorker, Master, SetWorker};
-use crate::simulation::world::Phase::{External, Provisioned, Unmanaged};
 
 const FAULTS: usize = 2;
 
@@ -132,6 +132,8 @@ macro_rules! mutations {
         /// Does not compile until a new guard has its mutation.
         const _: fn(Guard) = |guard| match guard {
             $(Guard::$guard => {})*
+            // These have tests in `rules`.
+            Guard::OnlyChoice | Guard::Spared | Guard::ClaimsKept => {}
         };
         $(
             #[test]

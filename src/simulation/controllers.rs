@@ -1,7 +1,7 @@
 //! How the cluster moves by itself. Nothing here knows what the run intends.
 
-use crate::simulation::setup::{Health, Setup};
-use crate::simulation::world::{
+use super::setup::{Health, Setup};
+use super::world::{
     Consumer, Csr, Harm, Host, Id, Machine, Node, Phase, Seat, System, Workload, World, forbid,
 };
 

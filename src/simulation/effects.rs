@@ -2,17 +2,17 @@
 //!
 //! Harm is judged from the world itself, never from the journal or the facts.
 
+use super::parts::{NOW, uid};
+use super::scene::{Scene, member_id};
+use super::setup::Setup;
+use super::world::{
+    Consumer, Csr, Harm, Host, Id, Machine, Phase, System, Workload, World, forbid,
+};
 use crate::model::action::Action;
 use crate::model::hold::{Change, Hold};
 use crate::model::note::{BackupRecord, Note, PeerNetwork};
 use crate::model::request::Job;
 use crate::model::target::{Kind, Target};
-use crate::simulation::parts::{NOW, uid};
-use crate::simulation::scene::{Scene, member_id};
-use crate::simulation::setup::Setup;
-use crate::simulation::world::{
-    Consumer, Csr, Harm, Host, Id, Machine, Phase, System, Workload, World, forbid,
-};
 
 pub const FOREIGN: Harm = "an object that is not the run's own is changed";
 
@@ -195,7 +195,20 @@ impl Effect<'_> {
 
     fn apply(&mut self, action: &Action) -> Result<Option<Note>, Harm> {
         match action {
-            Action::Group(_) => unreachable!("no pool's controller is steered here"),
+            Action::Hook(..)
+            | Action::WorkThrough
+            | Action::Cordon(_)
+            | Action::Quarantine(_)
+            | Action::MarkInPool(_)
+            | Action::Unmark(_)
+            | Action::Shrink { .. }
+            | Action::Grow { .. }
+            | Action::DeleteMachine(_)
+            | Action::Remediate(_)
+            | Action::CreatePoolHost(_)
+            | Action::ConfigurePoolHost(..)
+            | Action::CreateSet
+            | Action::DecorateArrival(_) => unreachable!("no pool's controller is steered here"),
             Action::Backup(_) if self.w.trouble.backup_disk_full => {}
             Action::Backup(_) => {
                 self.w.backed_up = true;
@@ -211,7 +224,7 @@ impl Effect<'_> {
             Action::StopEtcd(on) => {
                 self.backed_up()?;
                 forbid(
-                    on.node.as_str() != crate::simulation::parts::name(self.setup.old_server()),
+                    on.node.as_str() != super::parts::name(self.setup.old_server()),
                     FOREIGN,
                 )?;
                 forbid(self.w.old_etcd_runs(), "a healthy member is stopped")?;

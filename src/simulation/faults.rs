@@ -1,9 +1,9 @@
 //! What can go wrong in the cluster. Crashes, lost replies and rival drivers are in `search`.
 
+use super::controllers::Turn;
+use super::setup::{Health, Replacement, Setup};
+use super::world::{Consumer, Id, Machine, Node, Phase, System, World};
 use crate::model::request::Job;
-use crate::simulation::controllers::Turn;
-use crate::simulation::setup::{Health, Replacement, Setup};
-use crate::simulation::world::{Consumer, Id, Machine, Node, Phase, System, World};
 
 pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
     let mut all = Vec::new();

@@ -2,7 +2,12 @@
 
 use serde_json::json;
 
-use crate::engine::{Goal, Move, next};
+use super::parts::{self, NOW, bmc_address, name, root_hint};
+use super::scene::Scene;
+use super::setup::{FREE, Health, PEER, Replacement, SIBLING, SPARE, Setup};
+use super::sight;
+use super::world::{Phase, World};
+use crate::engine::{Move, next};
 use crate::model::bmc::Login;
 use crate::model::facts::{Fact, Facts};
 use crate::model::finding::{Code, Finding};
@@ -14,15 +19,12 @@ use crate::model::situation::Situation;
 use crate::model::system::System;
 use crate::model::version::Version;
 use crate::platform::openshift::{Profile, UserData};
-use crate::simulation::parts::{self, NOW, bmc_address, name, root_hint};
-use crate::simulation::scene::Scene;
-use crate::simulation::setup::{FREE, Health, PEER, Replacement, SIBLING, SPARE, Setup};
-use crate::simulation::sight;
-use crate::simulation::world::{Phase, World};
+use crate::step::Goal;
+use crate::workflow::repair;
 use crate::workflow::replace::Inputs;
-use crate::workflow::sources::{self, Endpoint, HostSecrets, Probe};
-use crate::workflow::survey::{Assessment, NodeSurvey, Survey};
-use crate::workflow::{chain, repair};
+use crate::workflow::shared::chain;
+use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, Probe};
+use crate::workflow::shared::survey::{Assessment, NodeSurvey, Survey};
 
 pub fn login() -> Login {
     Login::new("admin", "simulated").unwrap()
@@ -68,6 +70,7 @@ pub fn survey(scene: &Scene, world: &World) -> Survey {
         facts: scene.facts(world),
         user: "operator".into(),
         token: "abcde".into(),
+        asked: NOW,
         user_data: ["master", "worker"].map(user_data).into(),
         schemas: vec![crd("BareMetalHost", "v1alpha1"), crd("Machine", "v1beta1")],
         control_plane_machine_sets: Fact::Absent,

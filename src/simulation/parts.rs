@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::setup::SPARE;
 use crate::model::facts::Member;
 use crate::model::hardware::{BootMode, Disk, RootHints};
 use crate::model::labels::Labels;
@@ -19,7 +20,6 @@ use crate::model::target::Kind;
 use crate::model::time::Time;
 use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
 use crate::safety::csr::{BOOTSTRAPPER, BOOTSTRAPPER_GROUPS, CLIENT_SIGNER, SERVING_SIGNER};
-use crate::simulation::setup::SPARE;
 
 /// The clock stands still.
 pub const NOW: Time = Time(1_800_000_000);

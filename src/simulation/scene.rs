@@ -2,12 +2,16 @@
 
 use serde_json::json;
 
+use super::parts::{self, NOW, Parts, labels, meta, name, owner, uid};
+use super::setup::{FREE, Health, PEER, RESTARTED, SIBLING, SPARE, Setup};
+use super::world::{self, Consumer, Id, Phase, Seat, Workload, World};
 use crate::model::facts::{Endpoints, Etcd, Fact, Facts, Member};
-use crate::model::labels::{Selector, Taint};
+use crate::model::group::Pool;
+use crate::model::labels::{Labels, Selector, Taint};
 use crate::model::names::{HostName, MemberId};
 use crate::model::objects::{
-    Autoscaler, Csr, EtcdOperator, Hardware, HealthCheck, Host, HostState, Machine, MachineSet,
-    Meta, Node, NodeRevision, Operator, Pod, Role, Rollout, Secret,
+    Autoscaler, Csr, EtcdOperator, Hardware, HealthCheck, Host, HostState, Machine, Meta, Node,
+    NodeRevision, Operator, Pod, Role, Rollout, Secret,
 };
 use crate::model::plan::{New, Plan};
 use crate::model::system::{Power, System};
@@ -17,10 +21,7 @@ use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
 use crate::platform::kubernetes::OUT_OF_SERVICE;
 use crate::platform::openshift::etcd_secret_names;
 use crate::platform::patch::pause_reason;
-use crate::platform::{machine_api, metal3};
-use crate::simulation::parts::{self, NOW, Parts, labels, meta, name, owner, uid};
-use crate::simulation::setup::{FREE, Health, PEER, RESTARTED, SIBLING, SPARE, Setup};
-use crate::simulation::world::{self, Consumer, Id, Phase, Seat, Workload, World};
+use crate::platform::{machine_api, machine_set, metal3};
 
 const SET_MACHINE: &str = "workers-fresh";
 
@@ -91,7 +92,7 @@ impl Scene {
     /// From here on, what the run creates is read back from the plan's own manifests.
     pub fn follow(&mut self, plan: &Plan) {
         self.plan = Some(plan.clone());
-        let Some(new) = &plan.new else { return };
+        let Some(new) = plan.successor() else { return };
         if let Some(manifest) = &new.host_manifest {
             let mut host = metal3::host(manifest).unwrap();
             (host.meta.uid, host.meta.created) = (uid(Kind::BareMetalHost, Id::New), NOW);
@@ -106,11 +107,7 @@ impl Scene {
                 ..meta
             };
         }
-        let secret = crate::manifest::replacement::bmc_secret(
-            plan,
-            new,
-            &crate::simulation::fixture::login(),
-        );
+        let secret = crate::manifest::replacement::bmc_secret(plan, new, &super::fixture::login());
         self.new_secret = Meta {
             uid: uid(Kind::Secret, Id::New),
             ..secret.meta()
@@ -118,7 +115,7 @@ impl Scene {
     }
 
     fn successor(&self) -> Option<&New> {
-        self.plan.as_ref()?.new.as_ref()
+        self.plan.as_ref()?.successor()
     }
 
     /// What answers at the BMC address that was given for `server`.
@@ -401,12 +398,12 @@ impl Scene {
             return;
         }
         let scaler = [(crate::platform::machine_api::SCALERS[0], "yes")];
-        facts.machine_sets = Fact::Present(vec![MachineSet {
-            meta: meta(Kind::MachineSet, HOSTS_NAMESPACE, "workers", 0),
-            replicas: 2 - u32::from(w.scaled_down),
+        let mut manifest = machine_set::manifest("workers", "test", &Labels::new(), &[]);
+        manifest["metadata"]["uid"] = json!(uid(Kind::MachineSet, 0));
+        facts.pools = Fact::Present(vec![Pool {
+            count: 2 - u32::from(w.scaled_down),
             scalers: labels(if w.scaler_removed { &[] } else { &scaler }),
-            host_selector: Selector::default(),
-            user_data: "worker-user-data-managed".into(),
+            ..machine_set::pool(&manifest).unwrap()
         }]);
         let (min, max) = if w.limits_pinned { (1, 1) } else { (2, 5) };
         let meta = meta(Kind::MachineAutoscaler, HOSTS_NAMESPACE, "workers", 0);
@@ -460,7 +457,7 @@ impl Scene {
         let reason = self
             .plan
             .as_ref()
-            .and_then(|plan| plan.etcd.as_ref())
+            .and_then(|plan| plan.etcd())
             .filter(|_| etcd.forced);
         let operator = |name: &str| Operator {
             name: name.into(),
@@ -470,12 +467,12 @@ impl Scene {
         let server = self.bmc(w, self.setup.old_server());
         let mut facts = Facts {
             now: NOW,
-            pools: Fact::default(),
+
             workloads: Fact::default(),
             nodes: Fact::Present(self.nodes(w)),
             hosts: Fact::Present(self.hosts(w)),
             machines: Fact::Absent,
-            machine_sets: Fact::Absent,
+            pools: Fact::Absent,
             autoscalers: Fact::Absent,
             health_checks: Fact::Absent,
             remediation_leases: Fact::Absent,

@@ -6,16 +6,17 @@
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
 
-use crate::engine::{Goal, Move};
+use super::effects::FOREIGN;
+use super::fixture::Fixture;
+use super::setup::Setup;
+use super::state::{Driver, Stage, State, Window};
+use super::tables::{ChoiceId, Tables};
+use super::world::Harm;
+use super::{faults, verdict};
+use crate::engine::Move;
 use crate::model::action::Action;
 use crate::model::journal::State as RunState;
-use crate::simulation::effects::FOREIGN;
-use crate::simulation::fixture::Fixture;
-use crate::simulation::setup::Setup;
-use crate::simulation::state::{Driver, Stage, State, Window};
-use crate::simulation::tables::{ChoiceId, Tables};
-use crate::simulation::world::Harm;
-use crate::simulation::{faults, verdict};
+use crate::step::Goal;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Swap {

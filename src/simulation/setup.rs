@@ -1,7 +1,7 @@
 //! The situations that a run starts from. Servers are known by number.
 
+use super::world::Phase;
 use crate::model::request::Job;
-use crate::simulation::world::Phase;
 
 /// The master that can fail second.
 pub const PEER: usize = 1;

@@ -1,7 +1,7 @@
 //! One state of the search: a world, the stored journal, and how far each driver is in its tick.
 
-use crate::engine::Goal;
-use crate::simulation::tables::{ChoiceId, JournalId, WorldId};
+use super::tables::{ChoiceId, JournalId, WorldId};
+use crate::step::Goal;
 
 /// What has happened since a driver observed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -4,17 +4,18 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::engine::{Goal, Move, next};
-use crate::model::facts::Facts;
+use super::controllers::Turn;
+use super::fixture::{Run, holder};
+use super::parts::NOW;
+use super::scene::Scene;
+use super::world::{Harm, World};
+use super::{faults, sight};
+use crate::engine::{Move, next};
+use crate::model::facts::{Facts, Reads};
 use crate::model::journal::{Journal, State};
 use crate::model::note::Note;
 use crate::model::situation::Situation;
-use crate::simulation::controllers::Turn;
-use crate::simulation::fixture::{Run, holder};
-use crate::simulation::parts::NOW;
-use crate::simulation::scene::Scene;
-use crate::simulation::world::{Harm, World};
-use crate::simulation::{faults, sight};
+use crate::step::Goal;
 
 pub type WorldId = usize;
 pub type JournalId = usize;
@@ -152,7 +153,7 @@ impl Tables {
     fn observe<T>(
         &mut self,
         (world, journal, goal): (WorldId, JournalId, Goal),
-        ask: impl FnOnce(&dyn Fn(&Facts) -> Move, &mut Facts, &[sight::Read]) -> T,
+        ask: impl FnOnce(&dyn Fn(&Facts) -> Move, &mut Facts, &Reads) -> T,
     ) -> T {
         let (known, journal) = (&mut self.worlds[world], &self.journals[journal]);
         let all = known
@@ -193,10 +194,10 @@ impl Tables {
         }
         let moves = self.observe((world, journal, goal), |decide, facts, reads| {
             let (mut moves, mut unknown) = (Vec::new(), Facts::default());
-            for (name, swap) in reads {
-                swap(facts, &mut unknown);
-                moves.push((*name, decide(facts)));
-                swap(facts, &mut unknown);
+            for read in reads {
+                facts.swap(*read, &mut unknown);
+                moves.push(("FAULT: one fact is Unknown", decide(facts)));
+                facts.swap(*read, &mut unknown);
             }
             facts.now.0 += 90;
             moves.push((

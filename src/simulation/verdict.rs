@@ -1,10 +1,10 @@
 //! How a run may end: what success has to mean, and which fault explains which stop.
 
+use super::setup::Setup;
+use super::world::{Harm, Seat, Trouble, World, forbid};
 use crate::model::finding::Code;
 use crate::model::journal::{Journal, State};
 use crate::model::request::Job;
-use crate::simulation::setup::Setup;
-use crate::simulation::world::{Harm, Seat, Trouble, World, forbid};
 
 /// Checks the world against a journal that has just been closed.
 pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
@@ -37,7 +37,7 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
         Job::RepairEtcd => (true, w.etcd.rejoined),
         Job::Remove | Job::Add | Job::Recycle | Job::Drain => unreachable!("it is not simulated"),
         Job::Replace => {
-            let certified = w.serving_csr == Some(crate::simulation::world::Csr::Approved);
+            let certified = w.serving_csr == Some(super::world::Csr::Approved);
             let gone = w.old_host.is_none() && w.old_machine.is_none();
             (
                 gone && certified

@@ -1,6 +1,6 @@
 //! All that can change in the simulated cluster. Whatever never changes is in `scene`.
 
-use crate::simulation::setup::{Health, Replacement, Setup};
+use super::setup::{Health, Replacement, Setup};
 
 /// Which incarnation an object is. Each has a UID of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,14 +1,14 @@
 //! An abort: release each hold whose release cannot set anything in motion.
 
+use super::holds;
 use crate::model::action::Decision;
 use crate::model::hold::Change;
 use crate::model::situation::Situation;
-use crate::step::holds;
 
 pub fn decide(s: Situation) -> Decision {
-    crate::step::group::disarm(s)?;
+    super::group::disarm(s)?;
     let committed = s.journal.committed;
-    let pool_is_short = committed && (s.plan().pool.is_some() || s.plan().scope().is_some());
+    let pool_is_short = committed && (s.plan().set().is_some() || s.plan().scope().is_some());
     let mut kept = Vec::new();
     for open in &s.journal.holds {
         let unsafe_to_release = match open.hold.change {
@@ -26,7 +26,7 @@ pub fn decide(s: Situation) -> Decision {
         };
         // A node's run may have pinned other limits over its batch's, and will put those back.
         let covered =
-            s.plan().batch.is_some() && matches!(open.hold.change, Change::LimitsPinned { .. });
+            s.plan().batch().is_some() && matches!(open.hold.change, Change::LimitsPinned { .. });
         if unsafe_to_release && (covered || holds::in_force(s, &open.hold)?) {
             kept.push(&open.hold);
         }

@@ -1,19 +1,19 @@
 //! The steps around a run's real work: hooks, autoscalers, the nodes of a batch, and workloads.
 
-use crate::model::action::{Decision, Pending, some_of, wait};
-use crate::model::group::{GroupAction, Phase};
+use super::group::arrivals;
+use super::holds::{self, remaining_nodes};
+use crate::model::action::{Action, Decision, Pending, act, some_of, wait};
+use crate::model::group::Phase;
 use crate::model::hold::Change;
 use crate::model::journal::EntryKind;
-use crate::model::note::Note;
+use crate::model::note::{Done, Note};
 use crate::model::objects::Object;
 use crate::model::situation::Situation;
-use crate::step::group::{arrivals, ask};
-use crate::step::holds::{self, remaining_nodes};
 
 /// The run's own call comes first of all, and last of all.
 pub fn hook(s: Situation, phase: Phase) -> Decision {
     let plan = s.plan();
-    let nodes: Vec<String> = match (&plan.old, &plan.group, phase) {
+    let nodes: Vec<String> = match (plan.old(), plan.group(), phase) {
         (Some(old), ..) => vec![old.name.to_string()],
         (None, Some(group), Phase::Before) => group
             .hosts
@@ -36,9 +36,9 @@ pub fn hook(s: Situation, phase: Phase) -> Decision {
     if phase == Phase::After {
         calls.reverse();
     }
-    let mut calls = calls.into_iter().map(|node| GroupAction::Hook(phase, node));
-    match calls.find(|call| !s.journal.done.contains(&call.to_string())) {
-        Some(call) => ask(call),
+    let done = |node: &Option<String>| s.journal.done.contains(&Done::Hook(phase, node.clone()));
+    match calls.into_iter().find(|node| !done(node)) {
+        Some(node) => act(Action::Hook(phase, node)),
         None => Ok(format!(
             "called {}",
             plan.hooks.program(phase).unwrap_or_default()
@@ -50,23 +50,17 @@ pub fn hook(s: Situation, phase: Phase) -> Decision {
 pub fn cordon_all(s: Situation) -> Decision {
     let nodes = remaining_nodes(s)?;
     match nodes.iter().find(|node| !node.cordoned) {
-        Some(node) => ask(GroupAction::Cordon(node.target())),
+        Some(node) => act(Action::Cordon(node.target())),
         None => Ok(format!("{} nodes are cordoned", nodes.len())),
     }
 }
 
 pub fn work_through(s: Situation) -> Decision {
-    let names: Vec<_> = s
-        .plan()
-        .batch
-        .iter()
-        .flat_map(|batch| &batch.nodes)
-        .map(|item| item.name.to_string())
-        .collect();
-    if names.iter().all(|name| s.journal.done.contains(name)) {
-        return Ok(format!("finished with {}", some_of(names)));
+    let names = || s.plan().items().iter().map(|item| &item.name);
+    if names().all(|name| s.journal.finished_with(name)) {
+        return Ok(format!("finished with {}", some_of(names())));
     }
-    ask(GroupAction::WorkThrough)
+    act(Action::WorkThrough)
 }
 
 /// Each workload that had pods on the node has as many Ready as before, or as it now wants.
@@ -89,8 +83,8 @@ pub fn await_workloads(s: Situation) -> Decision {
 }
 
 pub fn release(s: Situation) -> Decision {
-    if let Some(pool) = &s.plan().pool {
-        crate::step::teardown::all_stay(s, &pool.siblings)?;
+    if let Some(pool) = s.plan().set() {
+        super::teardown::all_stay(s, &pool.siblings)?;
         // In a removal the smaller size is the result, and is not put back.
         if let Some(open) = s
             .journal

@@ -1,5 +1,6 @@
 //! Lets the new node in: its client certificate first, then its serving certificate.
 
+use super::{finish, provision};
 use crate::model::action::{Action, Decision, act, blocked, wait};
 use crate::model::finding::Code;
 use crate::model::names::{NodeName, short};
@@ -8,7 +9,6 @@ use crate::model::situation::Situation;
 use crate::model::time::minutes;
 use crate::safety::csr::{BOOTSTRAPPER, CLIENT_SIGNER, Expected, SERVING_SIGNER, asked_name};
 use crate::safety::fit::naming_advice;
-use crate::step::{finish, provision};
 
 /// Whether `asked` is what a node called `name` says when DHCP or DNS is not as planned.
 fn misnamed(asked: &str, name: &str) -> bool {

@@ -1,5 +1,6 @@
 //! Getting workloads off a live node by eviction.
 
+use super::holds;
 use crate::model::action::{Action, Decision, Pending, act, wait};
 use crate::model::hold::Change;
 use crate::model::note::Note;
@@ -7,7 +8,7 @@ use crate::model::objects::Object;
 use crate::model::request::Job;
 use crate::model::situation::Situation;
 use crate::safety::drain::{drained, evictee, is_installer, leaving, objections};
-use crate::step::holds;
+use crate::safety::guard::Guard;
 
 pub fn drain(s: Situation) -> Decision {
     let (Some(node), Some(options)) = (s.old_node()?, &s.old()?.drain) else {
@@ -23,7 +24,7 @@ pub fn drain(s: Situation) -> Decision {
         holds::take(node, Change::Cordoned)?;
     }
     // Its pods may still be running, so their budgets still count.
-    if !node.ready && !pods.is_empty() && s.plan().job != Job::Drain {
+    if !node.ready && !pods.is_empty() && s.plan().job() != Job::Drain {
         return wait(format!(
             "{} was Ready when the plan was made, and is not now; if it has died, stop and run `replace-node resume --node-is-dead`",
             node.meta.name
@@ -45,4 +46,9 @@ pub fn drain(s: Situation) -> Decision {
         return act(Action::Evict(targets));
     }
     drained(s, node)
+}
+
+pub fn drain_and_keep_claims(s: Situation) -> Decision {
+    let evidence = drain(s)?;
+    Guard::ClaimsKept.check(s).and(Ok(evidence))
 }

@@ -1,5 +1,7 @@
 //! The steps that change etcd: leadership, the member's removal and the redeployment.
 
+use super::prepare::helper_pod_on;
+use super::{fence, holds};
 use crate::model::action::{Action, Decision, HelperPod, Pending, act, some_of, wait};
 use crate::model::facts::Member;
 use crate::model::objects::Object;
@@ -7,8 +9,6 @@ use crate::model::request::Redeploy;
 use crate::model::situation::Situation;
 use crate::model::target::Kind;
 use crate::safety::guard::Guard;
-use crate::step::prepare::helper_pod_on;
-use crate::step::{fence, holds};
 
 fn healthy_survivor(s: Situation<'_>) -> Result<&Member, Pending> {
     let survivors = &s.etcd_plan()?.survivors;

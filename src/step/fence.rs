@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::{drain, holds};
 use crate::model::action::{Action, Decision, Pending, act, blocked, some_of, wait};
 use crate::model::facts::Fact;
 use crate::model::finding::Code;
@@ -16,7 +17,6 @@ use crate::platform::openshift::is_needed_operator;
 use crate::safety::drain::belongs_to_node;
 use crate::safety::guard::Guard;
 use crate::safety::host::paused;
-use crate::step::{drain, holds};
 
 /// How long the power-off waits for Metal3 to let go of the host.
 const DETACH_GRACE: Duration = Duration::from_secs(15);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::{etcd, holds, keep};
 use crate::model::action::{Action, Decision, Pending, act, some_of, wait};
 use crate::model::finding::{Code, Finding};
 use crate::model::hold::Change;
@@ -12,7 +13,6 @@ use crate::model::situation::Situation;
 use crate::model::time::minutes;
 use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::safety::quorum::{self, rolled_out};
-use crate::step::{etcd, holds, keep};
 
 /// How long an operator that is not making progress gets to recover by itself. They report a
 /// change only after two minutes, and etcd's after ten.
@@ -89,7 +89,7 @@ pub fn configured(s: Situation, node: &Node) -> Result<(), Pending> {
 
 /// The node that the run leaves behind: Ready, and with the plan's labels and taints.
 fn ready_node(s: Situation<'_>) -> Result<&Node, Pending> {
-    let node = if s.plan().new.is_some() {
+    let node = if s.plan().successor().is_some() {
         s.new_node()?
     } else {
         s.old_node()?
@@ -97,7 +97,7 @@ fn ready_node(s: Situation<'_>) -> Result<&Node, Pending> {
     let Some(node) = node else {
         return wait("the Node does not exist");
     };
-    if let Some(new) = &s.plan().new {
+    if let Some(new) = s.plan().successor() {
         decorate(s, node)?;
         if let Some(machine) = s
             .new_machine()?
@@ -165,7 +165,7 @@ pub fn await_voter(s: Situation) -> Decision {
 fn back(s: Situation) -> Decision {
     let node = ready_node(s)?;
     let ready = format!("{} is Ready", node.meta.name);
-    match s.plan().etcd {
+    match s.plan().etcd() {
         Some(_) => Ok(format!("{ready}; {}", voting(s, node)?)),
         None => Ok(ready),
     }
@@ -209,7 +209,7 @@ pub fn finish(s: Situation) -> Decision {
                 s.etcd()
                     .map(|e| e.members.iter().filter(|m| !m.learner).count())
             };
-            if s.plan().etcd.is_none() || voters()? < 3 {
+            if s.plan().etcd().is_none() || voters()? < 3 {
                 keep::holds_in_force(s)?;
             }
             return wait(why);
@@ -220,11 +220,11 @@ pub fn finish(s: Situation) -> Decision {
     holds::close(s, |hold| {
         matches!(hold.change, Change::QuorumOverride { .. })
     })?;
-    if s.plan().new.is_some() {
+    if s.plan().successor().is_some() {
         configured(s, ready_node(s)?)?;
     }
     holds::close(s, |_| true)?;
-    if s.plan().etcd.is_some() {
+    if s.plan().etcd().is_some() {
         settled(s)?;
     }
     operators(s)?;

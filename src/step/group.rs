@@ -1,10 +1,11 @@
 //! The steps that steer a pool's own controller: shrink it, grow it, or have it make a Machine again.
 
+use super::holds;
 use crate::model::action::{Action, Decision, Pending, act, blocked, some_of, wait};
 use crate::model::finding::Code;
-use crate::model::group::{GroupAction, PoolView, arrival};
+use crate::model::group::Pool;
 use crate::model::hold::{Change, Hold};
-use crate::model::note::Note;
+use crate::model::note::{Done, Mark, Note};
 use crate::model::objects::{Host, HostState, Machine, Node, Object, named};
 use crate::model::plan::Step;
 use crate::model::request::Job;
@@ -12,13 +13,8 @@ use crate::model::situation::{Situation, stranger};
 use crate::model::target::{Kind, Target};
 use crate::platform::cluster_api::{REMEDIATE, host_kind, quarantined};
 use crate::safety::{fit, pool};
-use crate::step::holds;
 
-pub fn ask<T>(action: GroupAction) -> Result<T, Pending> {
-    act(Action::Group(action))
-}
-
-fn resized_by_another<T>(pool: &PoolView, from: u32) -> Result<T, Pending> {
+fn resized_by_another<T>(pool: &Pool, from: u32) -> Result<T, Pending> {
     let evidence = format!(
         "Someone has changed the count of {} from {from} to {}.",
         pool.target, pool.count
@@ -32,7 +28,7 @@ fn resized_by_another<T>(pool: &PoolView, from: u32) -> Result<T, Pending> {
 
 /// Confirms that no Machine but the old one has gone, or is going.
 fn others_stay(s: Situation) -> Result<(), Pending> {
-    crate::step::teardown::all_stay(s, &s.group()?.staying)
+    super::teardown::all_stay(s, &s.group()?.staying)
 }
 
 fn old_machine_target(s: Situation) -> Result<Target, Pending> {
@@ -67,14 +63,14 @@ fn quarantine(s: Situation) -> Result<(), Pending> {
             format!("{owner} took {target} as soon as it was free."),
             "Run `replace-node abort --forget`, and remove that node once no Machine is waiting.",
         ),
-        _ => ask(GroupAction::Quarantine(target.clone())),
+        _ => act(Action::Quarantine(target.clone())),
     }
 }
 
 /// An abort uncordons the node, and one that was briefly down has skipped its drain.
 fn keep_drained(s: Situation) -> Result<(), Pending> {
     if s.journal.passed(Step::Drain) {
-        crate::step::drain::drain(s)?;
+        super::drain::drain(s)?;
     }
     Ok(())
 }
@@ -97,8 +93,8 @@ pub fn retire(s: Situation) -> Decision {
             machine.target()
         )),
         Some(_) if pool.count != group.from => resized_by_another(pool, group.from),
-        Some(machine) if !machine.marked => ask(GroupAction::Mark(old_machine_target(s)?)),
-        Some(_) => ask(GroupAction::Shrink {
+        Some(machine) if !machine.marked => act(Action::MarkInPool(old_machine_target(s)?)),
+        Some(_) => act(Action::Shrink {
             owner: pool.owner.clone(),
             entry: pool.entry.clone(),
         }),
@@ -168,11 +164,11 @@ pub fn recreate(s: Situation) -> Decision {
         quarantine(s)?;
     }
     if !pool.control_plane {
-        return ask(GroupAction::DeleteMachine(old_machine_target(s)?));
+        return act(Action::DeleteMachine(old_machine_target(s)?));
     }
     // KubeadmControlPlane checks quorum, moves leadership and removes the member itself.
     if !machine.meta.annotations.contains_key(REMEDIATE) {
-        return ask(GroupAction::Remediate(old_machine_target(s)?));
+        return act(Action::Remediate(old_machine_target(s)?));
     }
     let why = machine
         .error
@@ -193,7 +189,7 @@ pub fn prepare_hosts(s: Situation) -> Decision {
         let host = match (named(hosts, wanted.name.as_str()), &wanted.manifest) {
             (Some(host), Some(_)) if !host.meta.made_by(&s.plan().run) => return stranger(host),
             (Some(host), _) => host,
-            (None, Some(_)) => return ask(GroupAction::CreateHost(index)),
+            (None, Some(_)) => return act(Action::CreatePoolHost(index)),
             (None, None) => {
                 return blocked(
                     Code::HostMissing,
@@ -227,7 +223,7 @@ pub fn prepare_hosts(s: Situation) -> Decision {
             .iter()
             .all(|(key, value)| host.meta.labels.get(key) == Some(value));
         if host.root.as_ref() != Some(root) || !labelled {
-            return ask(GroupAction::ConfigureHost(index, host.target()));
+            return act(Action::ConfigurePoolHost(index, host.target()));
         }
         found.push((host, root));
     }
@@ -276,7 +272,7 @@ pub fn grow(s: Situation) -> Decision {
             .iter()
             .any(|pool| pool.target.name == group.pool.name)
     {
-        return ask(GroupAction::CreateSet);
+        return act(Action::CreateSet);
     }
     let pool = s.pool()?;
     match pool.count {
@@ -286,7 +282,7 @@ pub fn grow(s: Situation) -> Decision {
             pool::obstacle(pool)
                 .or(pool::stalled(pool))
                 .map_or(Ok(()), Err)?;
-            ask(GroupAction::Grow {
+            act(Action::Grow {
                 owner: pool.owner.clone(),
                 entry: pool.entry.clone(),
             })
@@ -297,7 +293,7 @@ pub fn grow(s: Situation) -> Decision {
 /// The pool's Machines that were not there when the plan was made, each with its Node.
 pub fn arrivals(s: Situation<'_>) -> Result<Vec<(&Machine, Option<&Node>)>, Pending> {
     let (group, pool, nodes) = (s.group()?, s.pool()?, s.facts.nodes.all()?);
-    let old = s.plan().old.as_ref().and_then(|old| old.machine.as_ref());
+    let old = s.plan().old().and_then(|old| old.machine.as_ref());
     let fresh = |m: &&Machine| {
         pool.has(m)
             && !m.meta.deleting
@@ -339,20 +335,20 @@ pub fn await_nodes(s: Situation) -> Decision {
     }
     let nodes = || arrived.iter().filter_map(|(_, node)| *node);
     if let Some(made) = nodes()
-        .map(|node| arrival(&node.name()))
-        .find(|made| s.plan().job == Job::Replace && !s.journal.done.contains(made))
+        .map(|node| Done::Made(node.name()))
+        .find(|made| s.plan().job() == Job::Replace && !s.journal.done.contains(made))
     {
         return Err(Pending::Record(Note::Done(made)));
     }
     if let Some(node) = nodes().find(|node| !node.wears(&group.labels, &group.taints)) {
-        return ask(GroupAction::Decorate(node.target()));
+        return act(Action::DecorateArrival(node.target()));
     }
     let ready: Vec<_> = nodes()
         .filter(|node| node.ready)
         .map(|node| &node.meta.name)
         .collect();
     if ready.len() >= group.arrivals as usize {
-        nodes().try_for_each(|node| crate::step::finish::configured(s, node))?;
+        nodes().try_for_each(|node| super::finish::configured(s, node))?;
         return Ok(format!("Ready: {}", some_of(ready)));
     }
     if let Some((machine, _)) = arrived.iter().find(|(machine, _)| machine.failed()) {
@@ -399,7 +395,7 @@ pub fn await_nodes(s: Situation) -> Decision {
 
 /// A mark that an abort left would have the Machine deleted later, with nobody watching.
 pub fn disarm(s: Situation) -> Result<(), Pending> {
-    let (Some(group), Some(old)) = (&s.plan().group, &s.plan().old) else {
+    let (Some(group), Some(old)) = (s.plan().group(), s.plan().old()) else {
         return Ok(());
     };
     let unchanged = s
@@ -414,22 +410,13 @@ pub fn disarm(s: Situation) -> Result<(), Pending> {
     ) else {
         return Ok(());
     };
-    let tried = |action: GroupAction| {
-        s.journal
-            .entries
-            .iter()
-            .any(|entry| entry.text == action.to_string())
-    };
+    let tried = |mark| s.journal.marks.contains(&mark);
     let condemned = machine.meta.annotations.contains_key(REMEDIATE);
-    if (machine.marked && tried(GroupAction::Mark(target.clone())))
-        || (condemned && tried(GroupAction::Remediate(target.clone())))
-    {
-        return ask(GroupAction::Unmark(target.clone()));
+    if (machine.marked && tried(Mark::Delete)) || (condemned && tried(Mark::Remediate)) {
+        return act(Action::Unmark(target.clone()));
     }
     match s.old_host()?.filter(|host| quarantined(host)) {
-        Some(host) if tried(GroupAction::Quarantine(host.target())) => {
-            ask(GroupAction::Unmark(host.target()))
-        }
+        Some(host) if tried(Mark::Quarantine) => act(Action::Unmark(host.target())),
         _ => Ok(()),
     }
 }

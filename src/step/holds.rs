@@ -20,7 +20,7 @@ pub fn take(target: &impl Object, change: Change) -> Result<(), Pending> {
 /// Whether the change that `hold` stands for is in the cluster now.
 pub fn in_force(s: Situation, hold: &Hold) -> Result<bool, Pending> {
     let (facts, target) = (s.facts, &hold.target);
-    let set = || facts.machine_sets.all().map(|sets| pinned(sets, target));
+    let pool = || facts.pools.all().map(|pools| pinned(pools, target));
     Ok(match &hold.change {
         Change::QuorumOverride { .. } => s.etcd_operator()?.overridden(),
         Change::Paused => facts.health_checks.all()?.iter().any(|check| {
@@ -38,18 +38,13 @@ pub fn in_force(s: Situation, hold: &Hold) -> Result<bool, Pending> {
         Change::Cordoned => pinned(facts.nodes.all()?, target).is_some_and(|node| node.cordoned),
         Change::Annotated { key } => pinned(facts.nodes.all()?, target)
             .is_some_and(|node| node.meta.annotation(key).is_some()),
-        Change::AnnotationRemoved { key, .. } if s.plan().scope().is_some() => facts
-            .pools
-            .all()?
-            .iter()
-            .any(|pool| pool.target == *target && !pool.scalers.contains_key(key)),
         Change::AnnotationRemoved { key, .. } => {
-            set()?.is_some_and(|set| !set.scalers.contains_key(key))
+            pool()?.is_some_and(|pool| !pool.scalers.contains_key(key))
         }
         Change::LimitsPinned { at, .. } => {
             pinned(facts.autoscalers.all()?, target).is_some_and(|a| (a.min, a.max) == (*at, *at))
         }
-        Change::ScaledDown { prior } => set()?.is_some_and(|set| set.replicas + 1 == *prior),
+        Change::ScaledDown { prior } => pool()?.is_some_and(|pool| pool.count + 1 == *prior),
     })
 }
 
@@ -70,7 +65,7 @@ pub fn close(s: Situation, chosen: impl Fn(&Hold) -> bool) -> Result<(), Pending
 }
 
 pub fn reserve_spare(s: Situation) -> Result<(), Pending> {
-    let Some(new) = s.plan().new.as_ref().filter(|new| new.spare.is_some()) else {
+    let Some(new) = s.plan().successor().filter(|new| new.spare.is_some()) else {
         return Ok(());
     };
     match (s.new_host()?, &new.reservation) {
@@ -145,8 +140,8 @@ pub fn pause(s: Situation) -> Decision {
             Change::Paused,
         )));
     }
-    if let Some(pool) = &s.plan().pool
-        && let Some(set) = pinned(s.facts.machine_sets.all()?, &pool.set)
+    if let Some(pool) = s.plan().set()
+        && let Some(set) = pinned(s.facts.pools.all()?, &pool.set)
     {
         // At the size of the set while it is scaled down, so that it is not grown for pending pods.
         pause_scaling(s, &pool.set, &set.scalers, pool.replicas.saturating_sub(1))?;
@@ -200,7 +195,7 @@ pub fn pause_scaling(
 }
 
 pub fn remaining_nodes(s: Situation<'_>) -> Result<Vec<&Node>, Pending> {
-    let items = s.plan().batch.iter().flat_map(|batch| &batch.nodes);
+    let items = s.plan().items().iter();
     let nodes = s.facts.nodes.all()?;
     Ok(items
         .filter_map(|item| nodes.iter().find(|node| node.meta.uid == item.uid))
@@ -209,8 +204,8 @@ pub fn remaining_nodes(s: Situation<'_>) -> Result<Vec<&Node>, Pending> {
 
 pub fn hold_scaling(s: Situation) -> Decision {
     let plan = s.plan();
-    let batch = plan.batch.iter().flat_map(|batch| &batch.pools);
-    for target in batch.chain(plan.group.iter().map(|group| &group.pool)) {
+    let batch = plan.batch().into_iter().flat_map(|batch| &batch.pools);
+    for target in batch.chain(plan.group().into_iter().map(|group| &group.pool)) {
         let Some(pool) = s
             .facts
             .pools
@@ -224,8 +219,7 @@ pub fn hold_scaling(s: Situation) -> Decision {
             s,
             target,
             &pool.scalers,
-            plan.group
-                .as_ref()
+            plan.group()
                 .map_or(pool.count, |group| group.from.min(group.to)),
         )?;
     }

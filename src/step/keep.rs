@@ -1,15 +1,13 @@
 //! Keeps the holds of the steps that have passed in force.
 
+use super::fence;
+use super::holds::{close, hold_nodes, hold_scaling, override_quorum_guard, pause, reserve_spare};
 use crate::model::action::Pending;
 use crate::model::hold::{Change, Hold};
 use crate::model::objects::pinned;
 use crate::model::plan::Step;
 use crate::model::situation::Situation;
 use crate::model::target::Kind;
-use crate::step::fence;
-use crate::step::holds::{
-    close, hold_nodes, hold_scaling, override_quorum_guard, pause, reserve_spare,
-};
 
 /// Whether the host or Node that a hold was on has been deleted.
 fn has_gone(s: Situation, hold: &Hold) -> bool {
@@ -33,13 +31,13 @@ fn has_gone(s: Situation, hold: &Hold) -> bool {
 /// person has released too early.
 pub fn holds_in_force(s: Situation) -> Result<(), Pending> {
     close(s, |hold| has_gone(s, hold))?;
-    if let Some(new) = s.plan().new.as_ref().filter(|_| !s.installing()) {
+    if let Some(new) = s.plan().successor().filter(|_| !s.installing()) {
         // After an amendment. A MachineSet must not get the former spare either.
         let former = |hold: &Hold| {
             matches!(hold.change, Change::Reserved { .. })
                 && Some(&hold.target) != new.spare.as_ref()
         };
-        close(s, |hold| former(hold) && s.plan().pool.is_none())?;
+        close(s, |hold| former(hold) && s.plan().set().is_none())?;
         if s.journal.passed(Step::Fence)
             || (s.journal.passed(Step::Stage) && s.old()?.drain.is_some())
         {
@@ -51,7 +49,7 @@ pub fn holds_in_force(s: Situation) -> Result<(), Pending> {
     }
     if s.journal.passed(Step::HoldScaling) {
         // A batch leaves its pools to each node's own run, which may need other limits.
-        match s.plan().batch {
+        match s.plan().batch() {
             Some(_) => hold_nodes(s)?,
             None => drop(hold_scaling(s)?),
         }

@@ -1,5 +1,6 @@
 //! The steps before anything is disturbed: the last check, staging, the backup and the network.
 
+use super::{fence, holds};
 use crate::model::action::{Action, Decision, HelperPod, Pending, act, blocked, wait};
 use crate::model::facts::{Etcd, Member};
 use crate::model::finding::Code;
@@ -8,7 +9,7 @@ use crate::model::objects::{Node, Pod, Role, named};
 use crate::model::plan::{Network, Step};
 use crate::model::situation::Situation;
 use crate::safety::guard::Guard;
-use crate::step::{fence, holds};
+use crate::safety::permit::declared;
 
 /// The plan may have waited at a prompt for a long time.
 pub fn check(s: Situation) -> Decision {
@@ -24,7 +25,7 @@ pub fn check(s: Situation) -> Decision {
 
 pub fn stage(s: Situation) -> Decision {
     // No host can be edited while Metal3's webhook is on a dead node; a later step reserves it.
-    if s.plan().new.is_some() && (s.old()?.drain.is_some() || !fence::hosts_metal3(s)?) {
+    if s.plan().successor().is_some() && (s.old()?.drain.is_some() || !fence::hosts_metal3(s)?) {
         holds::reserve_spare(s)?;
     }
     Guard::HostFree.check(s)?;
@@ -76,14 +77,14 @@ pub fn take_backup(s: Situation) -> Decision {
 /// A run may be resumed days later. Powering a server off again never waits for this.
 pub fn needs_new_backup(s: Situation, action: &Action) -> bool {
     let fencing = *action == Action::PowerOff && !s.journal.passed(Step::Fence);
-    (action.irreversible() || fencing) && s.journal.backup_is_stale(s.facts.now)
+    (declared(action, s).irreversible || fencing) && s.journal.backup_is_stale(s.facts.now)
 }
 
 pub fn backup(s: Situation) -> Decision {
     let Ok(evidence) = Guard::BackedUp.check(s) else {
         return take_backup(s);
     };
-    if s.plan().new.is_some() {
+    if s.plan().successor().is_some() {
         network(s)?;
     }
     Ok(evidence)

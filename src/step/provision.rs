@@ -1,5 +1,6 @@
 //! Creates the new host, has it inspected, and only then has it installed.
 
+use super::{fence, holds};
 use crate::model::action::{Action, Decision, Pending, act, blocked, wait};
 use crate::model::bmc::{BmcAddress, Trust};
 use crate::model::finding::Code;
@@ -10,7 +11,6 @@ use crate::model::plan::{Network, New, Step};
 use crate::model::situation::Situation;
 use crate::model::target::Target;
 use crate::safety::guard::Guard;
-use crate::step::{fence, holds};
 
 fn secret(s: Situation, name: &str, write: fn(Option<Target>) -> Action) -> Result<(), Pending> {
     let plan = s.plan();
@@ -164,7 +164,7 @@ pub fn install(s: Situation) -> Decision {
         Guard::HostFree.check(s)?;
     }
     if !host.deploying {
-        if let (Some(machine), None) = (s.new_machine()?, &s.plan().pool) {
+        if let (Some(machine), None) = (s.new_machine()?, s.plan().set()) {
             return wait(format!(
                 "waiting for {} to claim the host",
                 machine.target()
@@ -172,7 +172,7 @@ pub fn install(s: Situation) -> Decision {
         }
         holds::reserve_spare(s)?;
         keep_old_off(s)?;
-        match (&s.plan().pool, &new.reservation) {
+        match (s.plan().set(), &new.reservation) {
             (Some(_), Some(placeholder)) => claim_through_set(s, host, placeholder)?,
             _ if new.machine.is_some() => return act(Action::CreateMachine),
             _ => return act(Action::Deploy(host.target())),

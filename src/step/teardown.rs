@@ -1,16 +1,16 @@
 //! Deletes the old host, Node and Machine, in that order, and waits until the name is free.
 
+use super::{fence, finish, holds};
 use crate::model::action::{Action, Decision, Pending, act, blocked, wait};
 use crate::model::finding::Code;
 use crate::model::hold::Change;
 use crate::model::names::Uid;
 use crate::model::objects::{Host, HostState, Machine, Object, named, pinned};
-use crate::model::plan::Pool;
+use crate::model::plan::OwningSet;
 use crate::model::situation::{Situation, stranger};
 use crate::platform::openshift::etcd_secret_names;
 use crate::safety::guard::Guard;
 use crate::safety::host::paused;
-use crate::step::{fence, finish, holds};
 
 fn delete(s: Situation, object: &impl Object) -> Decision {
     fence::keep_off(s)?;
@@ -38,14 +38,14 @@ fn delete_host(s: Situation, host: &Host) -> Decision {
 }
 
 /// A deleted Machine would be replaced at once, and by any host; a smaller set makes none.
-fn scale_down(s: Situation, pool: &Pool, machine: &Machine) -> Result<(), Pending> {
-    let Some(set) = pinned(s.facts.machine_sets.all()?, &pool.set) else {
+fn scale_down(s: Situation, pool: &OwningSet, machine: &Machine) -> Result<(), Pending> {
+    let Some(set) = pinned(s.facts.pools.all()?, &pool.set) else {
         return act(Action::DeleteOld(machine.target()));
     };
     if !machine.marked {
         return act(Action::MarkForDeletion(machine.target()));
     }
-    if set.replicas == pool.replicas {
+    if set.count == pool.replicas {
         fence::keep_off(s)?;
         return holds::take(
             set,
@@ -54,7 +54,7 @@ fn scale_down(s: Situation, pool: &Pool, machine: &Machine) -> Result<(), Pendin
             },
         );
     }
-    if set.replicas + 1 == pool.replicas {
+    if set.count + 1 == pool.replicas {
         return wait(format!(
             "waiting for {} to delete {}",
             pool.set,
@@ -65,7 +65,7 @@ fn scale_down(s: Situation, pool: &Pool, machine: &Machine) -> Result<(), Pendin
         Code::ScaleDownAmbiguous,
         format!(
             "Someone has scaled {} from {} to {}.",
-            pool.set, pool.replicas, set.replicas
+            pool.set, pool.replicas, set.count
         ),
         format!(
             "Scale it back to {} and run `replace-node resume`.",
@@ -76,7 +76,7 @@ fn scale_down(s: Situation, pool: &Pool, machine: &Machine) -> Result<(), Pendin
 
 fn delete_machine(s: Situation, machine: &Machine) -> Decision {
     if !machine.meta.deleting {
-        match &s.plan().pool {
+        match s.plan().set() {
             Some(pool) => scale_down(s, pool, machine)?,
             None => return delete(s, machine),
         }
@@ -141,7 +141,7 @@ pub fn delete_old(s: Situation) -> Decision {
     if let Some(machine) = s.old_machine()? {
         return delete_machine(s, machine);
     }
-    if s.plan().etcd.is_none() {
+    if s.plan().etcd().is_none() {
         return Ok("all are gone".into());
     }
     let names = etcd_secret_names(&old.name);

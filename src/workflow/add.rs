@@ -2,14 +2,22 @@
 
 use serde_json::{Value, json};
 
+use super::delegate;
+use super::shared::chain::other_servers;
+use super::shared::hardware::Described;
+use super::shared::order::wanted;
+use super::shared::root_disk::{self, Installed};
+use super::shared::sources::{self, Probe};
+use super::shared::survey::{Assessment, Survey};
+use super::shared::{checks, network, servers};
 use crate::manifest::host::{self, HostSpec, bmc_secret_name, network_secret_name};
 use crate::model::action::some_of;
 use crate::model::bmc::Trust;
 use crate::model::finding::{Code, Finding};
-use crate::model::group::{Group, PoolView, Scope, WantedHost};
+use crate::model::group::{Group, Pool, Scope, WantedHost};
 use crate::model::names::{HostName, RunId, Uid};
 use crate::model::objects::{Host, HostState, RUN_ANNOTATION, Role, named};
-use crate::model::plan::{Plan, Step};
+use crate::model::plan::{Plan, Step, Work};
 use crate::model::request::{Job, Request};
 use crate::model::server::Server;
 use crate::model::target::Kind;
@@ -19,12 +27,6 @@ use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::platform::machine_api::consumer_ref;
 use crate::platform::machine_set;
 use crate::safety::pool;
-use crate::workflow::chain::other_servers;
-use crate::workflow::hardware::Described;
-use crate::workflow::root_disk::{self, Installed};
-use crate::workflow::sources::{self, Probe};
-use crate::workflow::survey::{Assessment, Survey};
-use crate::workflow::{checks, delegate, network, servers};
 
 /// What `add` was asked for, beyond what a [`Request`] holds.
 #[derive(Clone, Default)]
@@ -37,7 +39,7 @@ pub struct Addition {
 
 impl Addition {
     /// Whether `pool` is the one that `--pool` names, if that is given.
-    fn means(&self, pool: &PoolView) -> bool {
+    fn means(&self, pool: &Pool) -> bool {
         (self.pool.as_ref())
             .is_none_or(|name| pool.target.name == *name || pool.entry.as_ref() == Some(name))
     }
@@ -95,7 +97,7 @@ pub struct Growth<'a> {
 
 impl Growth<'_> {
     /// The pool to grow, with its manifest if it has to be made.
-    fn pool(&self) -> Result<(PoolView, Option<Value>), Finding> {
+    fn pool(&self) -> Result<(Pool, Option<Value>), Finding> {
         let missing =
             |evidence: String, next: &str| Finding::blocker(Code::PoolMissing, evidence, next);
         let pools: Vec<_> = self
@@ -107,7 +109,7 @@ impl Growth<'_> {
             .filter(|pool| !pool.control_plane)
             .collect();
         let wanted = self.addition.pool.as_deref();
-        let meant = |pool: &&&PoolView| self.addition.means(pool);
+        let meant = |pool: &&&Pool| self.addition.means(pool);
         let names = some_of(pools.iter().map(|pool| &pool.target.name));
         let cluster = &self.survey.profile.identity.name;
         let manifest = match (
@@ -174,7 +176,7 @@ impl Growth<'_> {
         &self,
         out: &mut Assessment,
         (row, probe): &(&Server, Probe),
-        pool: &PoolView,
+        pool: &Pool,
         run: &RunId,
     ) -> Option<WantedHost> {
         let (facts, namespace) = (&self.survey.facts, self.namespace());
@@ -256,7 +258,7 @@ impl Growth<'_> {
     fn hosts(
         &self,
         out: &mut Assessment,
-        pool: &PoolView,
+        pool: &Pool,
         count: u32,
         run: &RunId,
     ) -> Option<Vec<WantedHost>> {
@@ -282,7 +284,7 @@ impl Growth<'_> {
                 ),
             }
         }
-        let chooses_hosts = pool.user_data.is_some()
+        let chooses_hosts = pool.bare_metal
             || (*self.scope != Scope::MachineApi
                 && all
                     .iter()
@@ -359,7 +361,7 @@ impl Growth<'_> {
             return None;
         }
         let (mut pool, mut manifest) = out.keep(self.pool())?;
-        let plan = survey.blank_plan(Job::Add, "add");
+        let run = survey.run_id("add");
         let count = match (addition.names.len(), self.probed.len(), &addition.set_file) {
             (0, 0, _) if !request.inventory.is_empty() && addition.count.is_none() => {
                 out.block(
@@ -381,7 +383,7 @@ impl Growth<'_> {
             (pool.count, pool.target.namespace, pool.target.uid) =
                 (0, HOSTS_NAMESPACE.into(), Uid::default());
             manifest["metadata"] = json!({"name": pool.target.name, "namespace": HOSTS_NAMESPACE, "labels": pool.meta.labels, "annotations": pool.meta.annotations});
-            manifest["metadata"]["annotations"][RUN_ANNOTATION] = json!(plan.run);
+            manifest["metadata"]["annotations"][RUN_ANNOTATION] = json!(run);
             manifest["spec"]["replicas"] = count.into();
             manifest.as_object_mut()?.remove("status");
         }
@@ -389,12 +391,12 @@ impl Growth<'_> {
         out.findings
             .extend(pool::obstacle(&pool).or(pool::unsettled(&pool, machines)));
         out.findings.extend(pool::stalled(&pool));
-        if let Some(name) = &pool.user_data {
-            checks::user_data(out, survey, name, Role::Worker);
+        if pool.bare_metal {
+            checks::user_data(out, survey, &pool.user_data, Role::Worker);
             checks::provisioning(out, survey);
         }
         let mut group = delegate::group(scope, &pool, machines);
-        group.hosts = self.hosts(out, &pool, count, &plan.run)?;
+        group.hosts = self.hosts(out, &pool, count, &run)?;
         if let Some(waiting) = machines.iter().find(|m| {
             m.host.is_none() && m.node.is_none() && !m.meta.deleting && !group.hosts.is_empty()
         }) {
@@ -415,28 +417,19 @@ impl Growth<'_> {
         group.taints.extend(request.taints.clone());
         out.needs
             .extend(delegate::needs(Job::Add, &group, &pool, &survey.facts));
-        let hosts = (!group.hosts.is_empty()).then_some(Step::PrepareHosts);
-        let steps = [
-            Some(Step::Stage),
-            Some(Step::HoldScaling),
-            hosts,
-            Some(Step::Grow),
-            Some(Step::AwaitNodes),
-            Some(Step::Release),
-        ];
-        let plan = Plan {
-            slot: delegate::slot_of(&group),
-            group: Some(group),
-            steps: steps.into_iter().flatten().collect(),
-            ..plan
-        };
-        checks::no_other_run(out, survey, &plan);
-        Some(plan)
+        use Step::*;
+        let steps = wanted([
+            (true, Stage),
+            (true, HoldScaling),
+            (!group.hosts.is_empty(), PrepareHosts),
+            (true, Grow),
+            (true, AwaitNodes),
+            (true, Release),
+        ]);
+        Some(survey.plan("add", delegate::slot_of(&group), Work::Add { group }, steps))
     }
 
     pub fn assess(&self) -> Assessment {
-        let mut out = Assessment::default();
-        let plan = self.draft(&mut out);
-        out.conclude(plan)
+        Assessment::of(self.survey, |out| self.draft(out))
     }
 }

@@ -1,14 +1,14 @@
 //! The plan for many nodes, each of which is planned again when its turn comes.
 
+use super::shared::order::wanted;
+use super::shared::survey::{Assessment, Survey};
 use crate::model::finding::{Code, Finding};
 use crate::model::group::{Batch, Hooks, Item};
 use crate::model::names::{NodeName, short};
 use crate::model::objects::Node;
-use crate::model::plan::{Network, Plan, Step};
+use crate::model::plan::{Network, Plan, Step, Work};
 use crate::model::request::{Job, Request};
 use crate::model::server::Listed;
-use crate::workflow::checks;
-use crate::workflow::survey::{Assessment, Survey};
 
 /// Puts the hook steps around a plan's own.
 pub fn add_hooks(plan: &mut Plan, hooks: &Hooks) {
@@ -26,13 +26,16 @@ pub fn add_hooks(plan: &mut Plan, hooks: &Hooks) {
 }
 
 /// `batch` has every setting but its nodes and pools, which come from `each`.
-pub fn assess(
-    job: Job,
+pub fn assess(batch: Batch, survey: &Survey, each: Vec<(&Node, Assessment)>) -> Assessment {
+    Assessment::of(survey, |out| draft(out, batch, survey, each))
+}
+
+fn draft(
+    out: &mut Assessment,
     mut batch: Batch,
     survey: &Survey,
     each: Vec<(&Node, Assessment)>,
-) -> Assessment {
-    let mut out = Assessment::default();
+) -> Option<Plan> {
     let mut complete = true;
     for (node, assessment) in each {
         for need in assessment.needs {
@@ -50,9 +53,10 @@ pub fn assess(
             continue;
         };
         let pool = plan
-            .pool
-            .map(|pool| pool.set)
-            .or(plan.group.map(|group| group.pool));
+            .set()
+            .map(|own| &own.set)
+            .or(plan.group().map(|group| &group.pool))
+            .cloned();
         batch
             .pools
             .extend(pool.filter(|pool| !batch.pools.contains(pool)));
@@ -64,49 +68,37 @@ pub fn assess(
         });
     }
     // Each removal holds its own pool, whose size it changes.
-    let hold = (job != Job::Remove).then_some(Step::HoldScaling);
-    let cordon = (batch.each == Job::Drain).then_some(Step::CordonAll);
-    let steps = [
-        Some(Step::Stage),
-        hold,
-        cordon,
-        Some(Step::WorkThrough),
-        Some(Step::Release),
-    ];
-    let plan = Plan {
-        slot: format!("batch-{}", job.as_str()),
-        batch: Some(batch),
-        steps: steps.into_iter().flatten().collect(),
-        ..survey.blank_plan(job, job.as_str())
-    };
-    checks::no_other_run(&mut out, survey, &plan);
-    out.conclude(complete.then_some(plan))
+    let steps = wanted([
+        (true, Step::Stage),
+        (batch.each != Job::Remove, Step::HoldScaling),
+        (batch.each == Job::Drain, Step::CordonAll),
+        (true, Step::WorkThrough),
+        (true, Step::Release),
+    ]);
+    let job = batch.job().as_str();
+    complete.then(|| survey.plan(job, format!("batch-{job}"), Work::Batch(batch), steps))
 }
 
 /// `plan` with what a later command allows: more of a drain, DHCP, accepted risks, a node that
 /// has died, or servers taken to be off.
 pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
     let mut plan = plan.clone();
-    if let Some(batch) = &mut plan.batch {
+    if let Some(batch) = plan.batch_mut() {
         batch.drain.absorb(&request.drain);
         batch.dhcp |= request.dhcp;
         batch.assume_off |= request.assume_off;
         batch.waivers.absorb(request.waivers);
     }
     plan.waivers.absorb(request.waivers);
-    if let Some(old) = plan
-        .old
-        .as_mut()
-        .filter(|_| request.node_is_dead && plan.job != Job::Drain)
-    {
+    let dead = request.node_is_dead && plan.job() != Job::Drain;
+    if let Some(old) = plan.old_mut().filter(|_| dead) {
         old.drain = None;
     }
-    if let Some(options) = plan.old.as_mut().and_then(|old| old.drain.as_mut()) {
+    if let Some(options) = plan.old_mut().and_then(|old| old.drain.as_mut()) {
         options.absorb(&request.drain);
     }
     if let Some(new) = plan
-        .new
-        .as_mut()
+        .successor_mut()
         .filter(|new| request.dhcp && new.network == Network::Unstated)
     {
         new.network = Network::Dhcp;

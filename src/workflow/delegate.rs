@@ -1,23 +1,23 @@
 //! Plans for one node that a pool's controller removes or makes again, or that is only drained.
 
+use super::shared::chain::Chain;
+use super::shared::order::{old, slot, wanted};
+use super::shared::root_disk::any_disk;
+use super::shared::survey::{Assessment, Survey};
+use super::shared::{checks, metadata, storage};
 use crate::model::disks::distinct;
 use crate::model::facts::Facts;
 use crate::model::finding::{Code, Finding};
-use crate::model::group::{Group, PoolView, Scope, WantedHost};
+use crate::model::group::{Group, Pool, Scope, WantedHost};
 use crate::model::labels::Labels;
 use crate::model::objects::{Host, HostState, Machine, Node, named};
-use crate::model::plan::{Fence, Old, Plan, Step};
+use crate::model::plan::{Fence, Old, Plan, Step, Work};
 use crate::model::request::{Job, Request};
 use crate::model::rights::Need;
 use crate::model::target::Kind;
 use crate::platform::cluster_api::{self, host_kind, quarantined};
 use crate::safety::host::paused;
 use crate::safety::{drain, fit, pool};
-use crate::workflow::chain::Chain;
-use crate::workflow::order::{old, slot};
-use crate::workflow::root_disk::any_disk;
-use crate::workflow::survey::{Assessment, Survey};
-use crate::workflow::{checks, metadata, storage};
 
 pub struct Delegation<'a> {
     pub job: Job,
@@ -37,7 +37,7 @@ pub fn never_control_plane(node: &str) -> Finding {
 }
 
 /// A group that changes nothing yet.
-pub fn group(scope: &Scope, pool: &PoolView, machines: &[Machine]) -> Group {
+pub fn group(scope: &Scope, pool: &Pool, machines: &[Machine]) -> Group {
     Group {
         scope: scope.clone(),
         pool: pool.target.clone(),
@@ -67,7 +67,7 @@ pub fn slot_of(group: &Group) -> String {
     }
 }
 
-pub fn selected(out: &mut Assessment, host: &str, labels: &Labels, pool: &PoolView) {
+pub fn selected(out: &mut Assessment, host: &str, labels: &Labels, pool: &Pool) {
     if !pool.host_selector.matches(labels) {
         let evidence = format!(
             "Host {host} would not match the hostSelector of {}.",
@@ -85,7 +85,7 @@ pub fn selected(out: &mut Assessment, host: &str, labels: &Labels, pool: &PoolVi
 pub fn free_host(
     out: &mut Assessment,
     host: &Host,
-    pool: &PoolView,
+    pool: &Pool,
     request: &Request,
 ) -> Option<WantedHost> {
     if !host.claimable()
@@ -144,7 +144,7 @@ pub fn free_host(
 }
 
 /// The permissions that a run on `pool` needs for the objects that it changes, early or late.
-pub fn needs(job: Job, group: &Group, pool: &PoolView, facts: &Facts) -> Vec<Need> {
+pub fn needs(job: Job, group: &Group, pool: &Pool, facts: &Facts) -> Vec<Need> {
     const EDIT: &[&str] = &["get", "patch"];
     let namespace = &pool.target.namespace;
     let machine = if group.scope == Scope::MachineApi {
@@ -230,12 +230,7 @@ impl<'a> Delegation<'a> {
         })
     }
 
-    fn control_plane(
-        &self,
-        out: &mut Assessment,
-        pool: &PoolView,
-        machine: &Machine,
-    ) -> Option<()> {
+    fn control_plane(&self, out: &mut Assessment, pool: &Pool, machine: &Machine) -> Option<()> {
         let facts = &self.survey.facts;
         let checks = out.keep(facts.health_checks.all())?;
         out.findings.extend(pool::not_remediated(
@@ -261,7 +256,7 @@ impl<'a> Delegation<'a> {
         &self,
         out: &mut Assessment,
         chain: &Chain,
-        pool: &PoolView,
+        pool: &Pool,
         group: &mut Group,
     ) -> Option<()> {
         let request = self.request;
@@ -318,7 +313,7 @@ impl<'a> Delegation<'a> {
         Some(())
     }
 
-    fn pooled(&self, out: &mut Assessment, chain: &mut Chain<'a>) -> Option<(Group, &'a PoolView)> {
+    fn pooled(&self, out: &mut Assessment, chain: &mut Chain<'a>) -> Option<(Group, &'a Pool)> {
         let facts = &self.survey.facts;
         let pools = out.keep(facts.pools.all())?;
         let (machine, machines) = (out.keep(self.machine())?, facts.machines.all().ok()?);
@@ -424,50 +419,48 @@ impl<'a> Delegation<'a> {
             checks::drainable(out, pods, &survey.facts, &request.drain);
             out.findings.extend(drain::platform_losses(pods));
         }
-        let only = |wanted: bool, step| wanted.then_some(step);
+
         let has_spare = pooled
             .as_ref()
             .is_some_and(|(group, _)| group.hosts.iter().any(|host| host.root.is_some()));
-        let steps = [
-            Some(Step::Check),
-            only(job != Job::Drain, Step::HoldScaling),
-            only(has_spare, Step::PrepareHosts),
-            only(evicts && !control_plane, Step::Drain),
-            only(job == Job::Remove, Step::Retire),
-            only(job == Job::Replace, Step::Recreate),
-            only(job == Job::Replace, Step::AwaitNodes),
-            Some(Step::Release),
-        ];
+        let steps = wanted([
+            (true, Step::Check),
+            (job != Job::Drain, Step::HoldScaling),
+            (has_spare, Step::PrepareHosts),
+            (evicts && !control_plane, Step::Drain),
+            (job == Job::Remove, Step::Retire),
+            (job == Job::Replace, Step::Recreate),
+            (job == Job::Replace, Step::AwaitNodes),
+            (true, Step::Release),
+        ]);
         let machine_kind = if *self.scope == Scope::MachineApi {
             Kind::Machine
         } else {
             Kind::CapiMachine
         };
-        let plan = Plan {
-            slot: pooled
-                .as_ref()
-                .map_or_else(|| slot(&chain, None), |(group, _)| slot_of(group)),
-            role: node.role,
-            old: Some(Old {
-                drain: evicts.then(|| request.drain.clone()),
-                machine: chain
-                    .machine
-                    .map(|machine| machine.meta.target(machine_kind)),
-                host: chain.host.map(|host| host.meta.target(host_kind(host))),
-                ..old(&chain, survey, Fence::Delegated)
-            }),
-            waivers: request.waivers,
-            group: pooled.map(|(group, _)| group),
-            steps: steps.into_iter().flatten().collect(),
-            ..survey.blank_plan(job, chain.name.as_str())
+        let old = Old {
+            drain: evicts.then(|| request.drain.clone()),
+            machine: chain
+                .machine
+                .map(|machine| machine.meta.target(machine_kind)),
+            host: chain.host.map(|host| host.meta.target(host_kind(host))),
+            ..old(&chain, survey, Fence::Delegated)
         };
-        checks::no_other_run(out, survey, &plan);
-        Some(plan)
+        let (slot, work) = match pooled {
+            None => (slot(&chain, None), Work::Drain { old }),
+            Some((group, _)) if job == Job::Remove => {
+                (slot_of(&group), Work::RemoveFromPool { old, group })
+            }
+            Some((group, _)) => (slot_of(&group), Work::ReplaceInPool { old, group }),
+        };
+        Some(Plan {
+            role: node.role,
+            waivers: request.waivers,
+            ..survey.plan(chain.name.as_str(), slot, work, steps)
+        })
     }
 
     pub fn assess(&self) -> Assessment {
-        let mut out = Assessment::default();
-        let plan = self.draft(&mut out);
-        out.conclude(plan)
+        Assessment::of(self.survey, |out| self.draft(out))
     }
 }

@@ -1,16 +1,14 @@
 //! The plan for taking a bare-metal worker out of an OpenShift cluster for good. Its host is
 //! deleted, so nothing can pick the server up again.
 
+use super::delegate::never_control_plane;
+use super::replace::Inputs;
+use super::shared::chain::other_servers;
+use super::shared::order::{old, slot, take_out};
+use super::shared::servers::{self, Probes};
+use super::shared::survey::Assessment;
 use crate::model::finding::Code;
-use crate::model::plan::{Old, Plan, Step};
-use crate::model::request::Job;
-use crate::workflow::chain::other_servers;
-use crate::workflow::checks;
-use crate::workflow::delegate::never_control_plane;
-use crate::workflow::order::{old, slot, take_out};
-use crate::workflow::replace::Inputs;
-use crate::workflow::servers::{self, Probes};
-use crate::workflow::survey::Assessment;
+use crate::model::plan::{Old, Plan, Step, Work};
 
 impl Inputs<'_> {
     fn draft_removal(&self, out: &mut Assessment) -> Option<Plan> {
@@ -52,29 +50,24 @@ impl Inputs<'_> {
         let (fence, login) = servers::fence(out, (request, chain, survey), &probes, &others)?;
         self.check_fence(out, &fence);
         out.credentials.old = login;
-        let plan = Plan {
-            slot: slot(chain, pool.as_ref().map(|pool| &pool.set)),
-            old: Some(Old {
-                drain: chain.alive().then(|| request.drain.clone()),
-                ..old(chain, survey, fence)
-            }),
-            pool,
-            waivers: request.waivers,
-            steps: [
-                vec![Step::Check, Step::Stage, Step::Pause],
-                take_out(chain),
-                vec![Step::Release],
-            ]
-            .concat(),
-            ..survey.blank_plan(Job::Remove, chain.name.as_str())
+        let slot = slot(chain, pool.as_ref().map(|pool| &pool.set));
+        let old = Old {
+            drain: chain.alive().then(|| request.drain.clone()),
+            ..old(chain, survey, fence)
         };
-        checks::no_other_run(out, survey, &plan);
-        Some(plan)
+        let steps = [
+            vec![Step::Check, Step::Stage, Step::Pause],
+            take_out(chain),
+            vec![Step::Release],
+        ];
+        let work = Work::RemoveWorker { old, set: pool };
+        Some(Plan {
+            waivers: request.waivers,
+            ..survey.plan(chain.name.as_str(), slot, work, steps.concat())
+        })
     }
 
     pub fn assess_removal(&self) -> Assessment {
-        let mut out = Assessment::default();
-        let plan = self.draft_removal(&mut out);
-        out.conclude(plan)
+        Assessment::of(self.survey, |out| self.draft_removal(out))
     }
 }

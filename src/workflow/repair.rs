@@ -1,12 +1,12 @@
 //! The plan for a broken etcd member on a sound node: no power call and no reinstall.
 
+use super::shared::chain::Chain;
+use super::shared::survey::{Assessment, Survey};
+use super::shared::{checks, membership, order};
 use crate::model::finding::Code;
-use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Plan, Step};
-use crate::model::request::{Job, Redeploy};
+use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Plan, Step, Work};
+use crate::model::request::Redeploy;
 use crate::safety::quorum::may_serve;
-use crate::workflow::chain::Chain;
-use crate::workflow::survey::{Assessment, Survey};
-use crate::workflow::{checks, membership, order};
 
 fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     let name = &chain.name;
@@ -48,33 +48,26 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     let unwell_operators = checks::cluster(out, chain, survey);
     // The redeployment is what puts the manifest back.
     let etcd = membership::plan(out, (chain, survey, &run), Redeploy::Always, false)?;
-    let plan = Plan {
-        slot: CONTROL_PLANE_SLOT.into(),
-
-        role: chain.role,
-        old: Some(order::old(chain, survey, Fence::StopEtcd)),
-
-        etcd: Some(etcd),
-
-        unwell_operators,
-
-        steps: vec![
-            Step::Check,
-            Step::Stage,
-            Step::Backup,
-            Step::StopEtcd,
-            Step::RemoveMember,
-            Step::Redeploy,
-            Step::Finish,
-        ],
-        ..survey.blank_plan(Job::RepairEtcd, name.as_str())
+    let steps = vec![
+        Step::Check,
+        Step::Stage,
+        Step::Backup,
+        Step::StopEtcd,
+        Step::RemoveMember,
+        Step::Redeploy,
+        Step::Finish,
+    ];
+    let work = Work::RepairEtcd {
+        old: order::old(chain, survey, Fence::StopEtcd),
+        etcd,
     };
-    checks::no_other_run(out, survey, &plan);
-    Some(plan)
+    Some(Plan {
+        role: chain.role,
+        unwell_operators,
+        ..survey.plan(name.as_str(), CONTROL_PLANE_SLOT.into(), work, steps)
+    })
 }
 
 pub fn assess(chain: &Chain, survey: &Survey) -> Assessment {
-    let mut out = Assessment::default();
-    let plan = draft(&mut out, chain, survey);
-    out.conclude(plan)
+    Assessment::of(survey, |out| draft(out, chain, survey))
 }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use futures::{Stream, TryStreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
-use crate::adapter::backup::layout::{BackupError, RECORD_FILE, RECORD_VERSION, StoredRecord};
-use crate::adapter::backup::verify::{SnapshotCheck, sha256};
+use super::layout::{BackupError, RECORD_FILE, RECORD_VERSION, StoredRecord};
+use super::verify::{SnapshotCheck, sha256};
 use crate::adapter::process;
 use crate::model::names::NodeName;
 use crate::model::note::{BackupFile, BackupRecord};

@@ -7,18 +7,18 @@ mod verify;
 use std::path::Path;
 use std::time::Duration;
 
+use folder::Draft;
 use futures::{Stream, stream};
+use layout::COMPONENTS;
 
-use crate::adapter::backup::folder::Draft;
-use crate::adapter::backup::layout::COMPONENTS;
-use crate::adapter::etcd::{EtcdAccess, describe};
-use crate::adapter::node_shell::NodeShell;
+use super::etcd::{EtcdAccess, describe};
+use super::node_shell::NodeShell;
 use crate::model::note::BackupRecord;
 use crate::model::objects::Node;
 use crate::model::time::Time;
 use crate::platform::openshift::revision_folder;
 
-pub use layout::BackupError;
+pub use layout::{BackupError, RECORD_FILE};
 pub use verify::{Verified, verify_all};
 
 /// Whether a backup could be made under `parent`, without making anything.

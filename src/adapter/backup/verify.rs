@@ -8,7 +8,7 @@ use aws_lc_rs::digest::{Context, SHA256, digest};
 use flate2::read::GzDecoder;
 use serde::Serialize;
 
-use crate::adapter::backup::layout::{COMPONENTS, RECORD_FILE, RECORD_VERSION, StoredRecord};
+use super::layout::{COMPONENTS, RECORD_FILE, RECORD_VERSION, StoredRecord};
 use crate::model::note::BackupFile;
 
 const TRAILER: usize = 32;

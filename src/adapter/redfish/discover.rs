@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use serde_json::Value;
 
-use crate::adapter::redfish::error::BmcError;
-use crate::adapter::redfish::transport::{ROOT, Transport};
+use super::error::BmcError;
+use super::transport::{ROOT, Transport};
 use crate::model::hardware::{Disk, Mac, text_of};
 use crate::model::system::{Power, System, SystemStatus};
 

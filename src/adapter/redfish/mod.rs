@@ -11,8 +11,8 @@ mod transport;
 use std::sync::Arc;
 
 use serde_json::json;
+use transport::Transport;
 
-use crate::adapter::redfish::transport::Transport;
 use crate::model::bmc::{BmcAddress, Login, Trust};
 use crate::model::system::{System, SystemStatus};
 

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::adapter::redfish::error::BmcError;
+use super::error::BmcError;
 
 const MAX_REPLY_MIB: usize = 4;
 /// Nearly every real reply is smaller.

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use futures::stream::{self, StreamExt};
 
-use crate::adapter::redfish::Bmc;
-use crate::adapter::redfish::error::BmcError;
+use super::Bmc;
+use super::error::BmcError;
 use crate::model::bmc::{BmcAddress, Login, Trust};
 use crate::model::system::System;
 

@@ -3,9 +3,9 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::servers::scripted::{Reply, Scripted, enclosure};
+use super::servers::sushy::{PASSWORD, Sushy, UUIDS};
 use super::*;
-use crate::adapter::redfish::servers::scripted::{Reply, Scripted, enclosure};
-use crate::adapter::redfish::servers::sushy::{PASSWORD, Sushy, UUIDS};
 use crate::model::system::Power;
 use crate::safety::identity::{Identity, prove};
 

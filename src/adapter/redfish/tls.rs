@@ -9,7 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-use crate::adapter::redfish::error::BmcError;
+use super::error::BmcError;
 use crate::model::bmc::Trust;
 
 pub fn configure(builder: ClientBuilder, trust: &Trust) -> Result<ClientBuilder, BmcError> {

@@ -11,10 +11,10 @@ use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{sleep, timeout};
 
+use super::error::BmcError;
+use super::reply::{Body, read};
+use super::tls;
 use crate::adapter::proxy::{self, BmcRoute};
-use crate::adapter::redfish::error::BmcError;
-use crate::adapter::redfish::reply::{Body, read};
-use crate::adapter::redfish::tls;
 use crate::model::bmc::{BmcAddress, Login, Trust};
 
 pub const ROOT: &str = "/redfish/v1/";

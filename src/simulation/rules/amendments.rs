@@ -1,5 +1,6 @@
 //! What `resume --amend` may correct, and when.
 
+use super::{action, blocks, finding, mentions};
 use crate::engine::Move;
 use crate::model::action::Action;
 use crate::model::bmc::{Login, Trust};
@@ -10,12 +11,11 @@ use crate::model::request::{Credentials, Request};
 use crate::model::situation::Situation;
 use crate::simulation::fixture::{Fixture, Run, login, probe, survey};
 use crate::simulation::parts::{NOW, bmc_address};
-use crate::simulation::rules::{action, blocks, finding, mentions};
 use crate::simulation::setup::{Health, Replacement, SPARE, Setup};
 use crate::simulation::world::Phase;
-use crate::workflow::amend::{Amendment, differences, endpoints};
-use crate::workflow::sources::HostSecrets;
-use crate::workflow::survey::Assessment;
+use crate::workflow::replace::amend::{Amendment, differences, endpoints};
+use crate::workflow::shared::sources::HostSecrets;
+use crate::workflow::shared::survey::Assessment;
 
 const ONTO_NEW: Setup = Setup::DEAD_MASTER.onto(Replacement::NewServer);
 
@@ -38,7 +38,7 @@ fn assess(run: &Run, change: impl FnOnce(&mut Request)) -> Assessment {
     let (old, new) = endpoints(&request, &run.journal.plan, &staged);
     let [old, new] = [old, new].map(|endpoint| Some(probe(&run.scene, &run.world, endpoint?)));
     let mut survey = survey(&run.scene, &run.world);
-    survey.facts.volumes = crate::simulation::rules::storage::on_device("ata-SAMSUNG_DATA6");
+    survey.facts.volumes = super::storage::on_device("ata-SAMSUNG_DATA6");
     Amendment {
         request: &request,
         journal: &run.journal,
@@ -91,9 +91,7 @@ fn rewrite_secret(run: &mut Run) -> Move {
     ));
     let amendment = run.journal.plan.amendment.to_string();
     run.decide_if(|facts| {
-        let annotations = &mut crate::simulation::rules::value(&mut facts.host_secrets)[0]
-            .meta
-            .annotations;
+        let annotations = &mut super::value(&mut facts.host_secrets)[0].meta.annotations;
         annotations.insert(
             crate::model::objects::AMENDMENT_ANNOTATION.into(),
             amendment,
@@ -131,7 +129,14 @@ fn a_corrected_mac_has_the_host_made_again() {
         (r.boot_mac, r.trust_boot_mac) = ("00:00:5e:00:53:aa".parse().ok(), true)
     });
     assert!(matches!(action(run.decide()), Action::DiscardHost(_)));
-    let manifest = run.journal.plan.new.unwrap().host_manifest.unwrap();
+    let manifest = run
+        .journal
+        .plan
+        .successor()
+        .cloned()
+        .unwrap()
+        .host_manifest
+        .unwrap();
     assert_eq!(manifest["spec"]["bootMACAddress"], "00:00:5e:00:53:aa");
 }
 
@@ -163,7 +168,7 @@ fn assume_off_counts_only_if_the_bmc_cannot_say() {
     let mut run = Fixture::new(ONTO_NEW).start().at(Step::Fence);
     let attested = |run: &Run| {
         matches!(
-            run.journal.plan.old.as_ref().unwrap().fence,
+            run.journal.plan.old().unwrap().fence,
             Fence::Attested { .. }
         )
     };
@@ -205,7 +210,14 @@ fn a_change_of_certificate_trust_alone_is_applied() {
     let mut run = inspected(ONTO_NEW);
     let changes = amend(&mut run, |r| r.trust = Some(Trust::Insecure));
     mentions(&changes.join("; "), &["certificate check off"]);
-    let manifest = run.journal.plan.new.unwrap().host_manifest.unwrap();
+    let manifest = run
+        .journal
+        .plan
+        .successor()
+        .cloned()
+        .unwrap()
+        .host_manifest
+        .unwrap();
     assert_eq!(
         manifest["spec"]["bmc"]["disableCertificateVerification"],
         true

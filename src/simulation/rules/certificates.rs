@@ -1,5 +1,6 @@
 //! Which certificate requests are approved.
 
+use super::{action, blocks, mentions, object, waits};
 use crate::model::action::Action;
 use crate::model::finding::Code;
 use crate::model::names::NodeName;
@@ -8,7 +9,6 @@ use crate::model::time::Time;
 use crate::safety::csr::Expected;
 use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::parts::{NOW, client_csr, serving_csr};
-use crate::simulation::rules::{action, blocks, mentions, object, waits};
 use crate::simulation::setup::Setup;
 
 /// The run as it is about to approve the CSR called `name`.

@@ -1,5 +1,6 @@
 //! Which disk is installed on, when records, Linux and the BMC each know it in another way.
 
+use super::{blocks, mentions, no_finding, object, old_host, refusal, warning};
 use crate::model::action::Action;
 use crate::model::finding::Code;
 use crate::model::hardware::{Disk, RootHints};
@@ -8,7 +9,6 @@ use crate::model::server::Server;
 use crate::model::system::System;
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{disk, root_hint};
-use crate::simulation::rules::{blocks, mentions, no_finding, object, old_host, refusal, warning};
 use crate::simulation::setup::{Replacement, Setup};
 
 const VOLUME: &str = "0x6f4ee080123456f02c9a41b7d30e000d";
@@ -25,7 +25,7 @@ pub(super) fn by_path(disks: &mut [Disk]) {
 /// Hosts as the Assisted Installer leaves them: by-path names, no hint, and a larger data disk.
 fn assisted(setup: Setup) -> Fixture {
     let mut f = Fixture::new(setup);
-    for host in crate::simulation::rules::value(&mut f.survey.facts.hosts) {
+    for host in super::value(&mut f.survey.facts.hosts) {
         by_path(&mut host.hardware.disks);
         (host.root, host.hardware.disks[1].size_bytes) = (None, Some(1920 << 30));
     }
@@ -33,7 +33,7 @@ fn assisted(setup: Setup) -> Fixture {
 }
 
 fn planned(f: &Fixture) -> RootHints {
-    f.plan().new.unwrap().root
+    f.plan().successor().cloned().unwrap().root
 }
 
 #[test]
@@ -47,10 +47,7 @@ fn a_kernel_name_that_no_record_has_is_unknown_and_not_wrong() {
     let run = f.start().before(|action| *action == Action::CreateMachine);
     let inspected =
         run.decide_if(|facts| by_path(&mut object(&mut facts.hosts, "master-2").hardware.disks));
-    assert_eq!(
-        crate::simulation::rules::action(inspected),
-        Action::CreateMachine
-    );
+    assert_eq!(super::action(inspected), Action::CreateMachine);
 }
 
 #[test]

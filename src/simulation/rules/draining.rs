@@ -1,5 +1,6 @@
 //! kubectl's drain filters, and what becomes of a dead node's pods.
 
+use super::{action, blocks, mentions, no_finding, object, refusal, value, waits, warning};
 use crate::engine::Move;
 use crate::model::action::Action;
 use crate::model::facts::{Fact, Facts};
@@ -15,9 +16,6 @@ use crate::model::time::Time;
 use crate::safety::drain::in_grace_period;
 use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::parts::{NOW, labels, meta};
-use crate::simulation::rules::{
-    action, blocks, mentions, no_finding, object, refusal, value, waits, warning,
-};
 use crate::simulation::setup::{Health, Setup};
 use crate::simulation::world::System;
 

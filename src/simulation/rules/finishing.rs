@@ -1,5 +1,6 @@
 //! When a run is really finished.
 
+use super::{object, value, waits};
 use crate::engine::Move;
 use crate::model::action::Action;
 use crate::model::facts::Fact;
@@ -8,7 +9,6 @@ use crate::model::labels::Selector;
 use crate::model::objects::{ConfigPool, NodeConfig};
 use crate::model::plan::Step;
 use crate::simulation::fixture::{Fixture, Run};
-use crate::simulation::rules::{object, value, waits};
 use crate::simulation::setup::Setup;
 
 /// The new node is Ready, and the holds are about to go.
@@ -76,6 +76,6 @@ fn etcd_gets_its_guard_back_though_the_pool_never_settles() {
         facts.config_pools = Fact::Present(vec![pool]);
     });
     assert!(
-        matches!(crate::simulation::rules::action(stuck), Action::Release(hold) if matches!(hold.change, Change::QuorumOverride { .. }))
+        matches!(super::action(stuck), Action::Release(hold) if matches!(hold.change, Change::QuorumOverride { .. }))
     );
 }

@@ -1,14 +1,12 @@
 //! The old host's own fields and Secrets, and hosts that Metal3 or someone else holds on to.
 
+use super::{action, blocks, mentions, no_finding, object, old_host, refusal, warning};
 use crate::engine::Move;
 use crate::model::action::Action;
 use crate::model::finding::Code;
 use crate::model::hardware::BootMode;
 use crate::model::plan::Step;
 use crate::simulation::fixture::Fixture;
-use crate::simulation::rules::{
-    action, blocks, mentions, no_finding, object, old_host, refusal, warning,
-};
 use crate::simulation::setup::{Replacement, Setup};
 use crate::simulation::world::{Consumer, Phase};
 
@@ -17,7 +15,13 @@ fn dead_master() -> Fixture {
 }
 
 fn new_spec(f: &Fixture) -> serde_json::Value {
-    f.plan().new.unwrap().host_manifest.unwrap()["spec"].take()
+    f.plan()
+        .successor()
+        .cloned()
+        .unwrap()
+        .host_manifest
+        .unwrap()["spec"]
+        .take()
 }
 
 #[test]
@@ -50,7 +54,7 @@ fn a_bmc_secrets_name_is_reused_only_if_the_host_names_it_now() {
     let planned = |current: &str| {
         let mut f = dead_master();
         old_host(&mut f).bmc_secret = Some(current.into());
-        f.plan().new.unwrap().bmc_secret
+        f.plan().successor().cloned().unwrap().bmc_secret
     };
     assert_eq!(planned("master-2-bmc-secret"), "master-2-bmc-secret");
     assert_eq!(planned("rotated"), "master-2-bmc-secret-abcde");

@@ -1,11 +1,11 @@
 //! Which labels and taints come back on the new node.
 
+use super::{mentions, object, warning};
 use crate::model::facts::Fact;
 use crate::model::finding::Code;
 use crate::model::labels::Taint;
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::labels;
-use crate::simulation::rules::{mentions, object, warning};
 use crate::simulation::setup::{Replacement, Setup, Subject};
 
 const ADMINISTRATORS: [(&str, &str); 5] = [
@@ -48,7 +48,11 @@ fn labelled(setup: Setup) -> Fixture {
 
 #[test]
 fn the_administrators_labels_and_taints_come_back_and_no_others() {
-    let new = labelled(Setup::SET_WORKER).plan().new.unwrap();
+    let new = labelled(Setup::SET_WORKER)
+        .plan()
+        .successor()
+        .cloned()
+        .unwrap();
     assert_eq!(new.labels, labels(&ADMINISTRATORS));
     assert_eq!(new.taints, taints(&["example.test/gpu=a:NoSchedule"]));
 }
@@ -59,7 +63,7 @@ fn flags_add_replace_and_drop() {
     f.request.labels = labels(&[("topology.example.test/rack", "r5")]);
     f.request.taints = taints(&["example.test/gpu=b:NoSchedule"]);
     f.request.drop_labels = vec!["node-role.kubernetes.io/infra".into()];
-    let new = f.plan().new.unwrap();
+    let new = f.plan().successor().cloned().unwrap();
     assert_eq!(new.labels["topology.example.test/rack"], "r5");
     assert!(!new.labels.contains_key("node-role.kubernetes.io/infra"));
     assert_eq!(new.taints, f.request.taints);
@@ -79,7 +83,10 @@ fn a_label_that_repeats_the_old_name_does_not_pass_to_a_new_name() {
     let mut f = Fixture::new(Setup::SET_WORKER.onto(Replacement::Spare));
     object(&mut f.survey.facts.nodes, "worker-6").meta.labels =
         labels(&[("csi.example.test/id", "worker-6"), ("tier", "a")]);
-    assert_eq!(f.plan().new.unwrap().labels, labels(&[("tier", "a")]));
+    assert_eq!(
+        f.plan().successor().cloned().unwrap().labels,
+        labels(&[("tier", "a")])
+    );
 }
 
 /// Nodelink would put anything on the Machine back on the Node at every change.
@@ -93,7 +100,8 @@ fn the_new_machine_gets_only_what_the_old_one_had() {
     };
     let own = with_tier(Setup::DEAD_MASTER.subject(Subject::MachineWorker))
         .plan()
-        .new
+        .successor()
+        .cloned()
         .unwrap();
     let spec = &own.machine_manifest.unwrap()["spec"];
     assert_eq!(
@@ -134,7 +142,14 @@ fn labels_that_a_controller_or_a_storage_driver_wrote_are_left_to_it() {
         .unwrap()
         .controller_labels;
     f.node.topology_keys = Fact::Present(vec!["csi.example.test/pool".into()]);
-    let carried: Vec<_> = f.plan().new.unwrap().labels.into_keys().collect();
+    let carried: Vec<_> = f
+        .plan()
+        .successor()
+        .cloned()
+        .unwrap()
+        .labels
+        .into_keys()
+        .collect();
     assert_eq!(
         carried,
         [

@@ -15,14 +15,14 @@ mod servers;
 mod steps;
 mod storage;
 
+use super::fixture::{Fixture, Run};
+use super::parts::NOW;
 use crate::engine::Move;
 use crate::model::action::Action;
 use crate::model::facts::{Fact, Facts, Member};
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::objects::{Host, Object};
-use crate::simulation::fixture::{Fixture, Run};
-use crate::simulation::parts::NOW;
-use crate::workflow::survey::Assessment;
+use crate::workflow::shared::survey::Assessment;
 
 fn value<T>(fact: &mut Fact<T>) -> &mut T {
     match fact {

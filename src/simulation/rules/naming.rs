@@ -1,12 +1,12 @@
 //! What the new node will call itself, known before the old one is deleted.
 
+use super::{mentions, no_finding, old_host, refusal, warning};
 use crate::model::finding::Code;
 use crate::model::names::{HostName, NodeName};
 use crate::model::version::Version;
 use crate::simulation::fixture::Fixture;
-use crate::simulation::rules::{mentions, no_finding, old_host, refusal, warning};
 use crate::simulation::setup::Setup;
-use crate::workflow::survey::Question;
+use crate::workflow::shared::survey::Question;
 
 const FQDN: &str = "master-2.site.example.test";
 
@@ -52,11 +52,14 @@ fn a_siblings_lease_shows_what_dhcp_calls_the_node() {
 fn a_server_that_nothing_names_gets_a_host_with_the_nodes_name() {
     let mut f = with_pointer(Ok(None));
     old_host(&mut f).meta.name = "rack-4-unit-7".into();
-    crate::simulation::rules::object(&mut f.survey.facts.nodes, "master-2").host =
+    super::object(&mut f.survey.facts.nodes, "master-2").host =
         Some(HostName::trusted("rack-4-unit-7"));
-    crate::simulation::rules::object(&mut f.survey.facts.machines, "machine-2").host =
+    super::object(&mut f.survey.facts.machines, "machine-2").host =
         Some(HostName::trusted("rack-4-unit-7"));
-    assert_eq!(f.plan().new.unwrap().host.as_str(), "master-2");
+    assert_eq!(
+        f.plan().successor().cloned().unwrap().host.as_str(),
+        "master-2"
+    );
 }
 
 #[test]

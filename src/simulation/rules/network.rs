@@ -3,6 +3,7 @@
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
+use super::{mentions, no_finding, old_host, refusal, warning};
 use crate::model::facts::Fact;
 use crate::model::finding::Code;
 use crate::model::names::HostName;
@@ -11,7 +12,6 @@ use crate::model::server::{Server, StaticNetwork};
 use crate::model::version::Version;
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::report;
-use crate::simulation::rules::{mentions, no_finding, old_host, refusal, warning};
 use crate::simulation::setup::{Replacement, Setup};
 
 fn make_static(uplink: &mut Uplink) {
@@ -49,7 +49,7 @@ fn speaking(setup: Setup, change: fn(&mut Uplink)) -> Fixture {
 }
 
 fn shown(f: &Fixture) -> Value {
-    f.plan().new.unwrap().nmstate.unwrap()
+    f.plan().successor().cloned().unwrap().nmstate.unwrap()
 }
 
 #[test]

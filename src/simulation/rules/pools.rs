@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::mentions;
 use crate::model::group::{Group, Scope};
 use crate::model::labels::Labels;
 use crate::model::objects::{Machine, Role};
@@ -10,7 +11,6 @@ use crate::platform::cluster_api;
 use crate::safety::pool::not_remediated;
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{Parts, name};
-use crate::simulation::rules::mentions;
 use crate::simulation::setup::Setup;
 use crate::workflow::add::Addition;
 

@@ -4,19 +4,19 @@ use std::net::IpAddr;
 
 use serde_json::json;
 
+use super::{member, mentions, no_finding, object, refusal, value, warning};
+use crate::journal::v1;
 use crate::model::facts::{Fact, Member};
 use crate::model::finding::Code;
-use crate::model::journal::{JOURNAL_VERSION, Journal};
 use crate::model::names::{MemberId, NodeName};
 use crate::model::objects::{ConfigPool, NodeConfig, Role};
-use crate::model::plan::{PLAN_VERSION, Step};
+use crate::model::plan::Step;
 use crate::model::storage::LocalVolume;
 use crate::model::time::Time;
 use crate::platform::json::{ip, url_ip};
 use crate::platform::remediation;
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{NOW, labels};
-use crate::simulation::rules::{member, mentions, no_finding, object, refusal, value, warning};
 use crate::simulation::setup::{Health, Replacement, Setup, Subject};
 
 fn dead_master() -> Fixture {
@@ -103,7 +103,10 @@ fn with_arbiter(name: &str) -> Fixture {
 #[test]
 fn an_arbiter_counts_as_a_voter() {
     let mut f = with_arbiter("master-3");
-    assert_eq!(f.plan().etcd.unwrap().survivors, [MemberId(1), MemberId(3)]);
+    assert_eq!(
+        f.plan().etcd().cloned().unwrap().survivors,
+        [MemberId(1), MemberId(3)]
+    );
     member(&mut f.survey.facts, "master-3").trouble = Some("no answer".into());
     refusal(&f, Code::EtcdSecondFault);
 }
@@ -118,7 +121,14 @@ fn the_arbiter_itself_is_not_replaced() {
 
 #[test]
 fn the_override_is_planned_only_if_under_three_voters_remain() {
-    let overrides = |setup| Fixture::new(setup).plan().etcd.unwrap().quorum_override;
+    let overrides = |setup| {
+        Fixture::new(setup)
+            .plan()
+            .etcd()
+            .cloned()
+            .unwrap()
+            .quorum_override
+    };
     assert!(overrides(Setup::DEAD_MASTER));
     assert!(!overrides(Setup::DEAD_MASTER.masters(4)));
     assert!(!overrides(Setup::HEALTHY_MASTER.onto(Replacement::Spare)));
@@ -175,7 +185,10 @@ fn an_unstarted_member_at_nobodys_address_is_removed_too() {
     value(&mut f.survey.facts.etcd)
         .members
         .push(unstarted([192, 0, 2, 99].into()));
-    assert_eq!(f.plan().etcd.unwrap().remove, [MemberId(2), MemberId(0x99)]);
+    assert_eq!(
+        f.plan().etcd().cloned().unwrap().remove,
+        [MemberId(2), MemberId(0x99)]
+    );
 }
 
 /// A dual-stack cluster whose only member for the target has no name, just `peer_url`.
@@ -195,7 +208,7 @@ fn dual_stack(peer_url: &str) -> Fixture {
 #[test]
 fn a_bracketed_peer_address_matches_the_nodes_other_spelling() {
     let f = dual_stack("https://[2001:db8::2]:2380");
-    assert_eq!(f.plan().etcd.unwrap().remove, [MemberId(0x99)]);
+    assert_eq!(f.plan().etcd().cloned().unwrap().remove, [MemberId(0x99)]);
 }
 
 #[test]
@@ -271,7 +284,7 @@ fn a_paused_pool_refuses_a_healthy_master_and_only_warns_for_a_dead_one() {
 fn platform_none_warns_of_the_load_balancer_and_makes_no_machine() {
     let f = Fixture::new(Setup::DEAD_MASTER.subject(Subject::BareWorker));
     warning(&f, Code::LoadBalancer);
-    assert_eq!(f.plan().new.unwrap().machine, None);
+    assert_eq!(f.plan().successor().cloned().unwrap().machine, None);
 }
 
 #[test]
@@ -306,23 +319,9 @@ fn a_second_run_on_the_control_plane_is_refused() {
 }
 
 #[test]
-fn a_journal_or_plan_of_a_newer_version_is_refused() {
+fn a_journal_is_read_as_it_was_written() {
     let journal = dead_master().start().at(Step::DeleteOld).journal;
-    assert_eq!(
-        Journal::parse(&json!(journal).to_string()).as_ref(),
-        Ok(&journal)
-    );
-    for (pointer, known) in [
-        ("/formatVersion", JOURNAL_VERSION),
-        ("/plan/formatVersion", PLAN_VERSION),
-    ] {
-        let mut newer = json!(journal);
-        *newer.pointer_mut(pointer).unwrap() = json!(known + 1);
-        mentions(
-            &Journal::parse(&newer.to_string()).unwrap_err(),
-            &["newer replace-node"],
-        );
-    }
+    assert_eq!(v1::read(&v1::write(&journal)), Ok(journal));
 }
 
 #[test]

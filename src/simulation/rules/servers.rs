@@ -2,6 +2,7 @@
 
 use secrecy::ExposeSecret;
 
+use super::{blocks, mentions, object, refusal, value, waits, warning};
 use crate::model::action::Action;
 use crate::model::facts::Fact;
 use crate::model::finding::Code;
@@ -12,7 +13,6 @@ use crate::model::plan::{Fence, Network, Step};
 use crate::model::version::Version;
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{bmc_address, root_hint};
-use crate::simulation::rules::{blocks, mentions, object, refusal, value, waits, warning};
 use crate::simulation::setup::{Health, Replacement, SPARE, Setup};
 use crate::simulation::world::Phase;
 
@@ -29,7 +29,9 @@ fn a_silent_bmc_is_refused_with_the_offer_of_assume_off() {
 fn assume_off_is_recorded_and_the_host_is_detached_before_it_is_deleted() {
     let f = Fixture::new(ONTO_NEW.health(Health::Unplugged));
     warning(&f, Code::FenceAttested);
-    assert!(matches!(f.plan().old.unwrap().fence, Fence::Attested { by, .. } if by == "operator"));
+    assert!(
+        matches!(f.plan().old().cloned().unwrap().fence, Fence::Attested { by, .. } if by == "operator")
+    );
     let run = f
         .start()
         .before(|action| matches!(action, Action::DeleteOld(_)));
@@ -90,10 +92,7 @@ fn the_name_is_not_reused_until_the_old_server_is_seen_off() {
         "BMC timeout",
     );
     run.world.power = true;
-    assert_eq!(
-        crate::simulation::rules::action(run.decide()),
-        Action::PowerOff
-    );
+    assert_eq!(super::action(run.decide()), Action::PowerOff);
 }
 
 #[test]
@@ -149,7 +148,13 @@ fn a_hint_that_inspection_does_not_bear_out_stops_the_install() {
 fn the_new_host_does_not_inherit_disk_cleaning() {
     let mut f = Fixture::new(Setup::DEAD_MASTER);
     assert!(object(&mut f.survey.facts.hosts, "master-2").cleans_disks);
-    let manifest = f.plan().new.unwrap().host_manifest.unwrap();
+    let manifest = f
+        .plan()
+        .successor()
+        .cloned()
+        .unwrap()
+        .host_manifest
+        .unwrap();
     assert_eq!(manifest["spec"]["automatedCleaningMode"], "disabled");
 }
 
@@ -160,16 +165,13 @@ fn cleaning_is_turned_off_on_an_old_host_that_cannot_be_detached() {
         let host = object(&mut facts.hosts, "master-2");
         (host.detached, host.state) = (false, crate::model::objects::HostState::Provisioning);
     });
-    assert!(matches!(
-        crate::simulation::rules::action(chosen),
-        Action::DisableCleaning(_)
-    ));
+    assert!(matches!(super::action(chosen), Action::DisableCleaning(_)));
 }
 
 #[test]
 fn a_stored_plan_with_no_network_data_stops_at_a_static_neighbour() {
     let mut run = Fixture::new(Setup::DEAD_MASTER).start();
-    run.journal.plan.new.as_mut().unwrap().network = Network::Unstated;
+    run.journal.plan.successor_mut().unwrap().network = Network::Unstated;
     let mut run = run.until(|run| run.journal.peer_network.is_some());
     run.journal.peer_network = Some(PeerNetwork {
         node: NodeName::trusted("master-1"),
@@ -187,11 +189,7 @@ fn an_old_server_that_comes_on_late_in_the_run_is_powered_off_again() {
             .start()
             .at(step);
         run.world.power = true;
-        assert_eq!(
-            crate::simulation::rules::action(run.decide()),
-            Action::PowerOff,
-            "{step:?}"
-        );
+        assert_eq!(super::action(run.decide()), Action::PowerOff, "{step:?}");
     }
 }
 
@@ -208,7 +206,8 @@ fn the_node_of_an_old_server_that_came_on_is_named() {
         &blocks(run.decide(), Code::ObjectRecreated).next,
         &["Power it off", "oc delete node master-2"],
     );
-    let reported = crate::workflow::leftovers::unmanaged_nodes(&run.scene.facts(&run.world));
+    let reported =
+        crate::workflow::shared::leftovers::unmanaged_nodes(&run.scene.facts(&run.world));
     mentions(&reported[0].evidence, &["no host and no Machine: master-2"]);
 }
 

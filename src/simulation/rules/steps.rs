@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::{action, blocks, member, mentions, object, value, waits};
 use crate::engine::Move;
 use crate::model::action::Action;
 use crate::model::facts::{Fact, Facts};
@@ -15,7 +16,6 @@ use crate::platform::openshift::QUORUM_OVERRIDE;
 use crate::platform::patch;
 use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::parts::NOW;
-use crate::simulation::rules::{action, blocks, member, mentions, object, value, waits};
 use crate::simulation::setup::{Health, Setup};
 use crate::simulation::world::{Id, Seat, System};
 
@@ -97,7 +97,7 @@ fn a_host_that_gitops_makes_again_stops_the_run() {
 fn the_same_server_comes_back_only_once_its_old_host_has_gone() {
     let mut f = Fixture::new(Setup::DEAD_MASTER);
     f.request.boot_mac = "00-00-5E-00-53-02".parse().ok();
-    assert!(f.plan().new.unwrap().same_server);
+    assert!(f.plan().successor().cloned().unwrap().same_server);
     let run = f
         .start()
         .until(|run| run.world.old_host.is_some_and(|host| host.deleting));

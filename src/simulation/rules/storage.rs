@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::{blocks, mentions, no_finding, refusal, warning};
 use crate::model::action::Action;
 use crate::model::facts::Fact;
 use crate::model::finding::Code;
@@ -12,7 +13,6 @@ use crate::model::target::Kind;
 use crate::model::version::Version;
 use crate::platform::storage::{local_storage_wipes, local_volume, lvms_wipes};
 use crate::simulation::fixture::Fixture;
-use crate::simulation::rules::{blocks, mentions, no_finding, refusal, warning};
 use crate::simulation::setup::{Health, Setup};
 
 fn volume(key: &str, class: &str, more: Value) -> Fact<Vec<LocalVolume>> {
@@ -144,8 +144,8 @@ fn a_root_hint_for_the_disk_of_a_volume_is_refused() {
 fn a_name_that_could_be_any_disk_is_refused_on_a_node_with_volumes() {
     let mut f = Fixture::new(Setup::SET_WORKER);
     f.survey.facts.volumes = on_device("ata-SAMSUNG_DATA6");
-    let host = crate::simulation::rules::object(&mut f.survey.facts.hosts, "worker-6");
+    let host = super::object(&mut f.survey.facts.hosts, "worker-6");
     host.root = "/dev/sdb".parse().ok();
-    crate::simulation::rules::disks::by_path(&mut host.hardware.disks);
+    super::disks::by_path(&mut host.hardware.disks);
     needs_consent(&mut f, &["/dev/sdb may be the disk of pv-1"]);
 }

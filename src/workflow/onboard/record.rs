@@ -3,6 +3,7 @@
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
+use super::{Change, Fleet, Subject, hazards, is_done};
 use crate::manifest::host::{network_secret, network_secret_name};
 use crate::manifest::{nmstate, render};
 use crate::model::disks::distinct;
@@ -14,9 +15,8 @@ use crate::model::server::Server;
 use crate::model::target::Kind;
 use crate::platform::kind::{HOSTS_NAMESPACE, resource};
 use crate::safety::fit;
-use crate::workflow::network;
-use crate::workflow::onboard::{Change, Fleet, Subject, hazards, is_done};
-use crate::workflow::root_disk::{Installed, hint_for};
+use crate::workflow::shared::network;
+use crate::workflow::shared::root_disk::{Installed, hint_for};
 
 enum Settings {
     Dhcp,

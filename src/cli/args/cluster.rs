@@ -1,0 +1,103 @@
+//! From kubectl's flags to a cluster.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::adapter::cluster::Cluster;
+use crate::adapter::kubeconfig::Source;
+use crate::cli::render::ui::{Ui, findings, wrap};
+use crate::engine::Options;
+use crate::service::context::{Notice, Service};
+use crate::service::failure::Failure;
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterArgs {
+    /// The kubeconfig to use [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The user to impersonate
+    #[arg(long = "as", global = true, value_name = "USER")]
+    impersonate: Option<String>,
+    /// A group to impersonate; may be repeated
+    #[arg(
+        long = "as-group",
+        global = true,
+        value_name = "GROUP",
+        requires = "impersonate"
+    )]
+    impersonate_groups: Vec<String>,
+    /// The kubeconfig of a separate Cluster API management cluster
+    #[arg(long, global = true, value_name = "FILE")]
+    management_kubeconfig: Option<PathBuf>,
+}
+
+impl ClusterArgs {
+    /// Each flag that was given, with its value.
+    pub fn given(&self) -> Vec<(&'static str, String)> {
+        let path = (self.kubeconfig.as_ref()).map(|path| path.display().to_string());
+        let groups = (self.impersonate_groups.iter()).map(|g| ("--as-group", Some(g.clone())));
+        let management =
+            (self.management_kubeconfig.as_ref()).map(|path| path.display().to_string());
+        let flags = [
+            ("--kubeconfig", path),
+            ("--management-kubeconfig", management),
+            ("--context", self.context.clone()),
+            ("--as", self.impersonate.clone()),
+        ];
+        let flags = flags.into_iter().chain(groups);
+        flags.filter_map(|(f, value)| Some((f, value?))).collect()
+    }
+
+    /// The flags as they were given, for a command that the operator can paste.
+    pub fn as_flags(&self) -> String {
+        (self.given().iter())
+            .map(|(flag, value)| format!(" {flag} {}", quoted(value)))
+            .collect()
+    }
+
+    /// Reads the kubeconfig, and dials nothing.
+    pub async fn open(&self) -> Result<Cluster, Failure> {
+        let source = Source {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            impersonate: self.impersonate.clone(),
+            impersonate_groups: self.impersonate_groups.clone(),
+            management: self.management_kubeconfig.clone(),
+        };
+        Cluster::open(source).await.map_err(|why| {
+            Failure::bad_input(format!("the kubeconfig cannot be used: {why}"))
+                .hint("log in with `oc login`, or pass --kubeconfig FILE and --context NAME")
+        })
+    }
+
+    /// The service on that cluster, with its notices on stderr.
+    pub async fn service(&self, options: Options, ui: Ui) -> Result<Service, Failure> {
+        let notify = Box::new(move |notice| match notice {
+            Notice::Text(text) => ui.note(&wrap("", &text)),
+            Notice::Findings(all) => ui.note(&findings(&all)),
+        });
+        Ok(Service {
+            cluster: self.open().await?,
+            options,
+            lease: Duration::ZERO,
+            notify,
+        })
+    }
+}
+
+/// `value` as one word for a shell.
+pub fn quoted(value: &str) -> String {
+    match value
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "/._-:@".contains(c))
+    {
+        true => value.into(),
+        false => format!("'{}'", value.replace('\'', r"'\''")),
+    }
+}

@@ -1,0 +1,104 @@
+//! The flags that say how a run is driven.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::engine::Options;
+use crate::model::group::Hooks;
+use crate::model::time::parse_span;
+use crate::service::plan::Purpose;
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "etcd")]
+pub struct EtcdArgs {
+    /// Where backups go, each in a folder of its own [default: ~/.local/state/replace-node]
+    #[arg(long, value_name = "DIR")]
+    backup_dir: Option<PathBuf>,
+    /// Dial the members, instead of going through the API server
+    #[arg(long)]
+    pub etcd_direct: bool,
+}
+
+impl EtcdArgs {
+    pub fn options(&self) -> Options {
+        Options {
+            backup_dir: self.backup_dir(),
+            etcd_direct: self.etcd_direct,
+            ..Options::default()
+        }
+    }
+    fn backup_dir(&self) -> PathBuf {
+        let variable = |name| {
+            std::env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
+        let state =
+            variable("XDG_STATE_HOME").or(variable("HOME").map(|home| home.join(".local/state")));
+        let default = state.map_or("replace-node-backups".into(), |state| {
+            state.join("replace-node")
+        });
+        self.backup_dir.clone().unwrap_or(default)
+    }
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Running")]
+pub struct RunArgs {
+    /// Ask no questions
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Stop, resumably, if a step takes longer [default: 5m to 90m by step, outages not counted]
+    #[arg(long, value_name = "DURATION", value_parser = parse_span)]
+    pub timeout: Option<Duration>,
+    /// How long a run's holder must be silent before another may take over
+    #[arg(long, value_name = "DURATION", value_parser = parse_span, default_value = "30s")]
+    pub lease_duration: Duration,
+    /// A program to call before the run, and before each node
+    #[arg(long, value_name = "PROGRAM")]
+    before_hook: Option<String>,
+    /// A program to call after each node, and after the run
+    #[arg(long, value_name = "PROGRAM")]
+    after_hook: Option<String>,
+    #[command(flatten)]
+    pub etcd: EtcdArgs,
+}
+
+impl RunArgs {
+    pub fn options(&self) -> Options {
+        let hooks = Hooks {
+            before: self.before_hook.clone(),
+            after: self.after_hook.clone(),
+        };
+        Options {
+            timeout: self.timeout,
+            hooks,
+            ..self.etcd.options()
+        }
+    }
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Dry run")]
+pub struct DryRunArgs {
+    /// Print the plan and the manifests, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Also save the manifests there, with a kustomization
+    #[arg(long, value_name = "DIR", requires = "dry_run")]
+    pub output_dir: Option<PathBuf>,
+    /// Put the Secrets' values in the manifests
+    #[arg(long, requires = "dry_run")]
+    pub show_secrets: bool,
+}
+
+impl DryRunArgs {
+    pub fn purpose(&self, again: bool) -> Purpose {
+        Purpose {
+            dry_run: self.dry_run,
+            again,
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! One file a command: its arguments, its call to the service, and its result as text.
+
+pub mod add;
+pub mod agent;
+pub mod backup;
+pub mod check;
+pub mod discover;
+pub mod manifests;
+pub mod onboard;
+pub mod recycle;
+pub mod reference;
+pub mod remove;
+pub mod replace;
+pub mod resume;
+pub mod runs;
+pub mod status;

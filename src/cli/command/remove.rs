@@ -1,0 +1,76 @@
+//! `remove`: takes workers out for good.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::cli::args::cluster::ClusterArgs;
+use crate::cli::args::request::DrainArgs;
+use crate::cli::args::run::{DryRunArgs, RunArgs};
+use crate::cli::files::inventory_file;
+use crate::cli::launch::{many_nodes, one_node};
+use crate::cli::render::ui::Ui;
+use crate::cli::session::Session;
+use crate::model::group::Batch;
+use crate::model::names::NodeName;
+use crate::model::request::{Job, Request, Waivers};
+use crate::service::failure::{Failure, Outcome};
+
+#[derive(Args)]
+pub struct RemoveArgs {
+    /// The workers to take out
+    #[arg(required_unless_present = "not_in")]
+    nodes: Vec<NodeName>,
+    /// Take out the workers that this inventory does not list
+    #[arg(long, value_name = "FILE", conflicts_with = "nodes")]
+    not_in: Option<PathBuf>,
+    /// Where the BMC of a single node is, if its host does not say
+    #[arg(long, value_name = "FILE", conflicts_with = "not_in")]
+    inventory: Option<PathBuf>,
+    /// If a BMC cannot be used, take your word that its server is off
+    #[arg(long)]
+    assume_off: bool,
+    #[command(flatten)]
+    dry_run: DryRunArgs,
+    #[command(flatten)]
+    drain: DrainArgs,
+    #[command(flatten)]
+    waivers: Waivers,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+pub async fn run(args: RemoveArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let listed = args
+        .not_in
+        .as_deref()
+        .map(inventory_file::load_names)
+        .transpose()?;
+    let session = Session::open(cluster, args.run, ui).await?;
+    let mut names = Vec::new();
+    for name in args.nodes {
+        names.extend((!names.contains(&name)).then_some(name));
+    }
+    if let Some(listed) = &listed {
+        names = session.service.workers_not_in(listed).await?;
+    }
+    let batch = Batch {
+        assume_off: args.assume_off,
+        waivers: args.waivers,
+        ..Batch::of(Job::Remove, args.drain.options())
+    };
+    match (&names[..], &listed) {
+        ([only], None) => {
+            let request = Request {
+                inventory: inventory_file::load_given(&args.inventory)?,
+                ..batch.request(only)
+            };
+            one_node(&session, Job::Remove, request, &args.dry_run, true).await
+        }
+        _ if args.inventory.is_some() => {
+            Err(Failure::bad_input("--inventory serves one node at a time")
+                .hint("run `replace-node onboard` for these hosts first"))
+        }
+        _ => many_nodes(&session, batch, names, &args.dry_run, true).await,
+    }
+}

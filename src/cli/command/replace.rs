@@ -1,0 +1,89 @@
+//! `replace` and `repair-etcd`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::cli::args::cluster::ClusterArgs;
+use crate::cli::args::request::{DrainArgs, ServerArgs};
+use crate::cli::args::run::{DryRunArgs, RunArgs};
+use crate::cli::files::inventory_file;
+use crate::cli::launch::one_node;
+use crate::cli::render::ui::Ui;
+use crate::cli::session::Session;
+use crate::model::labels::{Taint, parse_label};
+use crate::model::names::{HostName, NodeName};
+use crate::model::request::{Job, Redeploy, Request, Waivers};
+use crate::service::failure::Outcome;
+
+#[derive(Args)]
+pub struct ReplaceArgs {
+    /// The Node to replace, dead or alive
+    node: NodeName,
+    /// The replacement: an inventory row or an available host [default: the same server]
+    #[arg(long, value_name = "NAME")]
+    with: Option<HostName>,
+    /// A file that describes servers; NODE's row is the server behind it now
+    #[arg(long, value_name = "FILE")]
+    inventory: Option<PathBuf>,
+    /// When to force an etcd redeployment
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
+    redeploy: Redeploy,
+    /// Replace a Ready node even though a run has only just made it
+    #[arg(long)]
+    again: bool,
+    #[command(flatten)]
+    dry_run: DryRunArgs,
+    #[command(flatten)]
+    server: ServerArgs,
+    /// Add or change a label; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label, help_heading = "The new node")]
+    label: Vec<(String, String)>,
+    /// Add or change a taint; may be repeated
+    #[arg(long, value_name = "KEY=VALUE:EFFECT", help_heading = "The new node")]
+    taint: Vec<Taint>,
+    /// Do not carry this label or taint over; may be repeated
+    #[arg(long, value_name = "KEY", help_heading = "The new node")]
+    drop_label: Vec<String>,
+    #[command(flatten)]
+    drain: DrainArgs,
+    #[command(flatten)]
+    waivers: Waivers,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+#[derive(Args)]
+pub struct RepairArgs {
+    /// The Ready node whose etcd member is broken
+    node: NodeName,
+    #[command(flatten)]
+    dry_run: DryRunArgs,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+pub async fn replace(args: ReplaceArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let request = Request {
+        inventory: inventory_file::load_given(&args.inventory)?,
+        with: args.with,
+        redeploy: args.redeploy,
+        drain: args.drain.options(),
+        waivers: args.waivers,
+        labels: args.label.into_iter().collect(),
+        taints: args.taint,
+        drop_labels: args.drop_label,
+        ..args.server.request(args.node)?
+    };
+    let session = Session::open(cluster, args.run, ui).await?;
+    one_node(&session, Job::Replace, request, &args.dry_run, args.again).await
+}
+
+pub async fn repair(args: RepairArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let session = Session::open(cluster, args.run, ui).await?;
+    let request = Request {
+        node: args.node,
+        ..Request::default()
+    };
+    one_node(&session, Job::RepairEtcd, request, &args.dry_run, false).await
+}

@@ -1,0 +1,69 @@
+//! `runs` and `audit`: the records that the cluster keeps.
+
+use clap::Args;
+use serde::Serialize;
+
+use crate::cli::args::cluster::ClusterArgs;
+use crate::cli::render::audit::markdown;
+use crate::cli::render::ui::{Ui, table};
+use crate::engine::Options;
+use crate::model::journal::Journal;
+use crate::service::failure::{Exit, Failure, Outcome};
+use crate::service::record::{Overview, Record};
+
+#[derive(Args)]
+pub struct AuditArgs {
+    /// A run's ID, or a node for its latest run [default: the latest of all]
+    run: Option<String>,
+}
+
+pub async fn list(cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    #[derive(Serialize)]
+    struct Report<'a> {
+        runs: Vec<Overview<'a>>,
+    }
+    let journals = cluster
+        .service(Options::default(), ui)
+        .await?
+        .runs()
+        .await?;
+    let report = Report {
+        runs: journals.iter().map(Overview::of).collect(),
+    };
+    ui.result(&report, || {
+        let row = |run: &Overview| {
+            let user = run.started_by.split(" on ").next().unwrap_or_default();
+            [
+                run.run.as_str(),
+                run.job.as_str(),
+                run.outcome.as_str(),
+                user,
+            ]
+            .map(String::from)
+        };
+        table(
+            ["RUN", "JOB", "OUTCOME", "BY"],
+            &report.runs.iter().map(row).collect::<Vec<_>>(),
+        )
+    });
+    Ok(Exit::Done)
+}
+
+pub async fn audit(args: AuditArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let journals = cluster
+        .service(Options::default(), ui)
+        .await?
+        .runs()
+        .await?;
+    let meant = |journal: &&Journal| {
+        let plan = &journal.plan;
+        args.run
+            .as_deref()
+            .is_none_or(|name| plan.run.as_str() == name || plan.names().contains(&name))
+    };
+    let missing =
+        || Failure::bad_input("there is no such run").hint("`replace-node runs` lists them");
+    let journal = journals.iter().rfind(meant).ok_or_else(missing)?;
+    ui.result(&Record::of(journal), || markdown(journal));
+    Ok(Exit::Done)
+}

@@ -1,0 +1,5 @@
+//! Files that a command reads or saves.
+
+pub mod inventory_file;
+pub mod save;
+pub mod text_file;

@@ -1,0 +1,7 @@
+//! What a person reads.
+
+pub mod audit;
+pub mod invocation;
+pub mod plan_text;
+pub mod progress;
+pub mod ui;

@@ -1,0 +1,241 @@
+//! A plan as a person reads it.
+
+use super::ui::{self, wrap};
+use crate::manifest::render;
+use crate::model::action::some_of;
+use crate::model::finding::Finding;
+use crate::model::group::{Batch, Group};
+use crate::model::labels::{Labels, Taint};
+use crate::model::plan::{Fence, New, Old, Plan};
+use crate::model::request::Job;
+use crate::model::target::Target;
+use crate::platform::json::Raw;
+use crate::service::context::Service;
+
+pub fn row(label: &str, text: impl AsRef<str>) -> String {
+    wrap(&format!("  {label:<9} "), text.as_ref())
+}
+
+fn old_side(plan: &Plan, old: &Old) -> String {
+    let name = |target: &Option<Target>| {
+        target
+            .as_ref()
+            .map_or("none", |target| &target.name)
+            .to_string()
+    };
+    let state = match (&old.node, &old.drain, plan.job()) {
+        (None, ..) => "already deleted",
+        (_, Some(_), _) | (_, _, Job::RepairEtcd) => "Ready",
+        (Some(_), None, _) => "not Ready",
+    };
+    let addresses = old.addresses.iter().map(ToString::to_string);
+    let facts: Vec<_> = [plan.role.as_str().into(), state.into()]
+        .into_iter()
+        .chain(addresses)
+        .collect();
+    let mut text = row("Node", format!("{} ({})", old.name, facts.join(", ")));
+    if plan.job() == Job::Drain {
+        return text;
+    }
+    text += &row("Host", name(&old.host));
+    text += &row("Machine", name(&old.machine));
+    if let Some(pool) = plan.set() {
+        text += &row("Pool", format!("{} ({} replicas)", pool.set, pool.replicas));
+    }
+    if let Some(etcd) = plan.etcd() {
+        let member = if etcd.remove.is_empty() {
+            "no member".into()
+        } else {
+            format!("member {}", some_of(&etcd.remove))
+        };
+        text += &row(
+            "etcd",
+            format!("{member}; {} healthy voters stay", etcd.survivors.len()),
+        );
+    }
+    match &old.fence {
+        Fence::Redfish(server) => {
+            text += &row(
+                "Server",
+                format!("{}, BMC {}", server.model, server.bmc.authority()),
+            );
+            text += &row("Proof", &server.proof);
+        }
+        Fence::Attested { by, .. } => text += &row("Server", format!("off, on the word of {by}")),
+        Fence::StopEtcd | Fence::Delegated => {}
+    }
+    text
+}
+
+fn new_side(plan: &Plan, new: &New) -> String {
+    let server = match (new.same_server, new.model.as_str()) {
+        (true, _) => "the same one, reinstalled",
+        (false, "") => "another one",
+        (false, model) => model,
+    };
+    let machine = match (&new.machine, plan.set()) {
+        (Some(name), _) => name.to_string(),
+        (None, Some(pool)) => format!("made by {}", pool.set),
+        (None, None) => "none".into(),
+    };
+    let mode = new
+        .boot_mode
+        .map(|mode| format!(", {mode}"))
+        .unwrap_or_default();
+    let mut text = row("Node", new.name.as_str());
+    text += &row(
+        "Host",
+        format!(
+            "{}{}",
+            new.host,
+            if new.spare.is_some() {
+                " (available)"
+            } else {
+                ""
+            }
+        ),
+    );
+    text += &row("Machine", machine);
+    text += &row("Server", server);
+    text += &row("BMC", new.bmc.to_string());
+    text += &row("Boot NIC", format!("{}{mode}", new.boot_mac));
+    let given = new
+        .root_given
+        .as_ref()
+        .map(|given| format!(", which is {given}"))
+        .unwrap_or_default();
+    text += &row(
+        "Root disk",
+        format!("{}{given} (will be overwritten)", new.root),
+    );
+    text += &row("Network", new.network.to_string());
+    text.extend(
+        render::yaml(new.nmstate.as_slice())
+            .lines()
+            .map(|line| format!("{:12}{line}\n", "")),
+    );
+    text += &metadata(&new.labels, &new.taints);
+    if !new.left_labels.is_empty() {
+        text += &row(
+            "Left out",
+            format!(
+                "{} (labels that controllers wrote)",
+                new.left_labels.join(" ")
+            ),
+        );
+    }
+    text
+}
+
+fn metadata(labels: &Labels, taints: &[Taint]) -> String {
+    let labels: Vec<_> = labels
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    let taints: Vec<_> = taints.iter().map(ToString::to_string).collect();
+    let rows = [("Labels", labels), ("Taints", taints)]
+        .into_iter()
+        .filter(|(_, items)| !items.is_empty());
+    rows.map(|(label, items)| row(label, items.join(" ")))
+        .collect()
+}
+
+pub fn pool_change(group: &Group) -> String {
+    match (&group.set_manifest, group.from, group.to) {
+        (Some(_), _, to) => format!("{} is created, with a count of {to}", group.pool),
+        (None, from, to) if from == to => format!("{} stays at {to}", group.pool),
+        (None, from, to) => format!("{} goes from {from} to {to}", group.owner),
+    }
+}
+
+fn group_side(group: &Group) -> String {
+    let mut text = format!("Pool\n{}", row("Count", pool_change(group)));
+    if group.arrivals == 0 {
+        return text;
+    }
+    text += "Comes\n";
+    for host in &group.hosts {
+        let origin = match &host.manifest {
+            Some(manifest) => format!("new, at {}", manifest.text("/spec/bmc/address")),
+            None => "available".into(),
+        };
+        text += &row(
+            "Host",
+            match &host.root {
+                Some(root) => format!(
+                    "{} ({origin}); root disk {root} will be overwritten",
+                    host.name
+                ),
+                None => format!("{}, reinstalled", host.name),
+            },
+        );
+    }
+    if group.hosts.is_empty() {
+        text += &row(
+            "Servers",
+            format!("{}, chosen by the pool's provider", group.arrivals),
+        );
+    }
+    text + &metadata(&group.labels, &group.taints)
+}
+
+fn batch_side(batch: &Batch) -> String {
+    let mut text = format!(
+        "Nodes, in this order and at most {} at a time\n",
+        batch.max_unavailable
+    );
+    for (index, item) in batch.nodes.iter().enumerate() {
+        text += &format!(
+            "  {:>2}  {} ({})\n",
+            index + 1,
+            item.name,
+            item.role.as_str()
+        );
+    }
+    text
+}
+
+pub fn plan(plan: &Plan, service: &Service, findings: &[Finding]) -> String {
+    let cluster = &plan.cluster;
+    let mut text = format!("Plan: {}\n", plan.title());
+    text += &row(
+        "Cluster",
+        format!(
+            "{}, {}, {}",
+            cluster.name,
+            cluster.version.titled(),
+            service.cluster.server()
+        ),
+    );
+    if plan.backs_up() {
+        text += &row(
+            "Backup in",
+            service.options.backup_dir.display().to_string(),
+        );
+    }
+    if let Some(old) = plan.old() {
+        text += if plan.job() == Job::RepairEtcd {
+            "Stays\n"
+        } else {
+            "Goes\n"
+        };
+        text += &old_side(plan, old);
+    }
+    if let Some(new) = plan.successor() {
+        text += "Comes\n";
+        text += &new_side(plan, new);
+    }
+    text.extend(plan.group().map(group_side));
+    text.extend(plan.batch().map(batch_side));
+    text += "Steps\n";
+    for (index, step) in plan.steps.iter().enumerate() {
+        let mark = if step.declared().irreversible {
+            "irreversible"
+        } else {
+            ""
+        };
+        text += format!("  {:>2}  {:<42}{mark}", index + 1, step.title()).trim_end();
+        text.push('\n');
+    }
+    text + &ui::findings(findings)
+}

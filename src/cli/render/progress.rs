@@ -1,0 +1,135 @@
+//! Shows a run as it goes, so that slow can be told from stuck: on a terminal a line that is
+//! drawn again with its time, and otherwise plain lines.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use console::{Term, measure_text_width};
+
+use super::ui::{self, Ui, printable, wrap};
+use crate::engine::Event;
+use crate::model::time::span;
+
+const INDENT: &str = "        ";
+/// A log gets a line this often even if nothing has changed.
+const REMINDER: Duration = Duration::from_secs(60);
+
+pub struct Progress {
+    ui: Ui,
+    /// The terminal's width, if there is one.
+    width: Option<usize>,
+    state: RefCell<State>,
+}
+
+struct State {
+    heading: Option<String>,
+    started: Instant,
+    status: String,
+    printed: Instant,
+    /// How many lines at the bottom of the terminal are ours to erase.
+    drawn: usize,
+}
+
+impl Progress {
+    pub fn new(ui: Ui) -> Self {
+        let now = Instant::now();
+        let state = State {
+            heading: None,
+            started: now,
+            status: String::new(),
+            printed: now,
+            drawn: 0,
+        };
+        let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        Self {
+            ui,
+            width: ui::width().filter(|_| !dumb),
+            state: RefCell::new(state),
+        }
+    }
+
+    fn timed(state: &State) -> Option<String> {
+        Some(format!(
+            "{:<50} {:>6}",
+            state.heading.as_ref()?,
+            span(state.started.elapsed())
+        ))
+    }
+
+    fn erase(state: &mut State) {
+        let _ = Term::stderr().clear_last_lines(std::mem::take(&mut state.drawn));
+    }
+
+    fn draw(&self, state: &mut State) {
+        let Some(width) = self.width else {
+            return;
+        };
+        Self::erase(state);
+        let status = (!state.status.is_empty()).then(|| wrap(INDENT, &printable(&state.status)));
+        let lines: Vec<_> = Self::timed(state).into_iter().chain(status).collect();
+        if !lines.is_empty() {
+            let text = lines.join("\n");
+            let columns = Term::stderr()
+                .size_checked()
+                .map_or(width, |(_, columns)| columns.into());
+            state.drawn = text
+                .lines()
+                .map(|line| measure_text_width(line).div_ceil(columns.max(1)).max(1))
+                .sum();
+            self.ui.note(&text);
+        }
+    }
+
+    fn log(&self, state: &mut State, text: &str) {
+        state.printed = Instant::now();
+        self.ui
+            .note(&format!("{:>7} {text}", span(state.started.elapsed())));
+    }
+
+    pub fn show(&self, event: Event) {
+        let state = &mut *self.state.borrow_mut();
+        match event {
+            Event::Started { index, of, step } => {
+                let heading = format!("[{index:>2}/{of}] {}", step.title());
+                if self.width.is_none() {
+                    self.ui.note(&heading);
+                }
+                (state.heading, state.started, state.status) =
+                    (Some(heading), Instant::now(), String::new());
+            }
+            Event::Waiting(text) | Event::Acting(text) if text == state.status => return,
+            Event::Waiting(text) | Event::Acting(text) => {
+                if self.width.is_none() {
+                    self.log(state, &text);
+                }
+                state.status = text;
+            }
+            Event::Done(evidence) => {
+                match (self.width, Self::timed(state)) {
+                    (Some(_), Some(line)) => {
+                        Self::erase(state);
+                        self.ui
+                            .note(&format!("{line}  done\n{}", wrap(INDENT, &evidence)));
+                    }
+                    _ => self.log(state, &format!("done: {evidence}")),
+                }
+                (state.heading, state.status) = (None, String::new());
+            }
+        }
+        self.draw(state);
+    }
+
+    /// Keeps the time on show moving. Never returns.
+    pub async fn animate(&self) -> std::convert::Infallible {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let state = &mut *self.state.borrow_mut();
+            if self.width.is_some() {
+                self.draw(state);
+            } else if state.printed.elapsed() >= REMINDER && !state.status.is_empty() {
+                let reminder = format!("still: {}", state.status);
+                self.log(state, &reminder);
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Asks the old server's BMC how the server stands.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use crate::adapter::process::Moment;
+use crate::adapter::redfish::{Bmc, BmcError};
+use crate::model::facts::Fact;
+use crate::model::finding::{Code, Finding};
+use crate::model::journal::Journal;
+use crate::model::plan::{Fence, ProvedServer, Step};
+use crate::model::request::Credentials;
+use crate::model::system::{Power, SystemStatus};
+
+/// The old server's BMC, and what it last said while it was only being watched.
+pub struct OldServer {
+    pub bmc: Bmc,
+    pub server: ProvedServer,
+    last: RefCell<Option<(Moment, Fact<SystemStatus>)>>,
+}
+
+impl OldServer {
+    pub fn new(bmc: Bmc, server: ProvedServer) -> Self {
+        Self {
+            bmc,
+            server,
+            last: RefCell::default(),
+        }
+    }
+
+    pub fn refused(&self, error: &BmcError) -> Finding {
+        Finding {
+            next: "It was not tried again, since that could lock the account. Give the right login with `replace-node resume --amend --old-bmc-username NAME --old-bmc-password-file FILE`.".into(),
+            ..error.finding(&self.server.bmc)
+        }
+    }
+
+    pub async fn status(&self) -> Result<Fact<SystemStatus>, Finding> {
+        match self.bmc.status(&self.server.system).await {
+            Ok(status) => Ok(Fact::Present(status)),
+            Err(error) if error.is_refusal() => Err(self.refused(&error)),
+            Err(error) => Ok(Fact::Unknown(format!(
+                "the old BMC {error}; if the server is off, stop and resume with --assume-off"
+            ))),
+        }
+    }
+
+    /// As `status`, but seldom and briefly: nothing waits for the answer, and the server may have
+    /// been taken away.
+    pub async fn glance(&self) -> Fact<SystemStatus> {
+        let good_for = |fact: &Fact<SystemStatus>| {
+            Duration::from_secs(match fact {
+                Fact::Present(status) if status.power == Power::On => 0,
+                Fact::Present(_) => 5,
+                Fact::Absent | Fact::Unknown(_) => 60,
+            })
+        };
+        if let Some((at, fact)) = self.last.borrow().clone()
+            && at.age() < good_for(&fact)
+        {
+            return fact;
+        }
+        let asked = tokio::time::timeout(Duration::from_secs(8), self.status()).await;
+        let fact = asked.ok().and_then(Result::ok).unwrap_or_default();
+        self.last.replace(Some((Moment::now(), fact.clone())));
+        fact
+    }
+}
+
+pub fn credentials_lost(what: &str, flags: &str) -> Finding {
+    Finding::blocker(
+        Code::CredentialsLost,
+        format!("The run's Secret no longer holds {what}."),
+        format!("Run `replace-node resume` with {flags}."),
+    )
+}
+
+pub fn of(journal: &Journal, credentials: &Credentials) -> Result<Option<OldServer>, Finding> {
+    let Some(Fence::Redfish(server)) = journal.plan.old().map(|old| &old.fence) else {
+        return Ok(None);
+    };
+    let lost = || {
+        credentials_lost(
+            "the old BMC's login",
+            "--old-bmc-username and --old-bmc-password-file",
+        )
+    };
+    let login = credentials.old.clone().ok_or_else(lost);
+    let bmc = login.and_then(|login| {
+        Bmc::new(&server.bmc, login, &server.trust).map_err(|error| error.finding(&server.bmc))
+    });
+    match bmc {
+        Ok(bmc) => Ok(Some(OldServer::new(bmc, (**server).clone()))),
+        // By then it is only watched.
+        Err(_) if journal.passed(Step::Install) && journal.passed(Step::DeleteOld) => Ok(None),
+        Err(finding) => Err(finding),
+    }
+}

@@ -1,0 +1,255 @@
+//! The one door to planning: from a request and a survey to an assessment, reading the Secrets,
+//! nodes and BMCs that it takes. Nothing here writes.
+
+use std::borrow::Cow;
+
+use futures::{StreamExt, stream};
+
+use super::node_survey::Reports;
+use super::permissions;
+use super::probes::BmcProbes;
+use super::surveyor::Surveyor;
+use crate::adapter::api_error::ApiError;
+use crate::adapter::cluster::Cluster;
+use crate::model::facts::{Fact, Unknown};
+use crate::model::finding::Finding;
+use crate::model::journal::Journal;
+use crate::model::names::{NodeName, nearest};
+use crate::model::objects::{Host, Node, Role, named};
+use crate::model::request::{Credentials, Job, Request};
+use crate::model::rights::Need;
+use crate::model::target::Kind;
+use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::platform::kubernetes;
+use crate::workflow::add::{Addition, Growth};
+use crate::workflow::delegate::Delegation;
+use crate::workflow::repair;
+use crate::workflow::replace::Inputs;
+use crate::workflow::replace::amend::{self, Amendment};
+use crate::workflow::shared::chain::{self, Chain};
+use crate::workflow::shared::sources::{self, HostSecrets};
+use crate::workflow::shared::survey::{Assessment, Survey};
+
+/// A request that names something which does not exist.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadRequest(pub String);
+
+pub fn unknown_node(name: &NodeName, nodes: &[Node]) -> BadRequest {
+    let known = nearest(
+        name.as_str(),
+        nodes.iter().map(|node| node.meta.name.as_str()),
+    );
+    BadRequest(format!(
+        "there is no node {name}; the nearest names are {}",
+        known.join(", ")
+    ))
+}
+
+pub struct Planner {
+    pub surveyor: Surveyor,
+    probes: BmcProbes,
+    reports: Reports,
+}
+
+impl Planner {
+    pub async fn find(cluster: &Cluster, etcd_direct: bool) -> Result<Self, ApiError> {
+        Ok(Self {
+            surveyor: Surveyor::find(cluster, etcd_direct).await?,
+            probes: BmcProbes::default(),
+            reports: Reports::default(),
+        })
+    }
+
+    fn cluster(&self) -> &Cluster {
+        &self.surveyor.reader.cluster
+    }
+
+    async fn secrets_of(&self, host: Option<&Host>) -> Result<HostSecrets, Finding> {
+        let read = async |name: fn(&Host) -> &Option<String>| match host
+            .and_then(|host| name(host).as_ref())
+        {
+            Some(name) => {
+                self.cluster()
+                    .get(Kind::Secret, HOSTS_NAMESPACE, name)
+                    .await
+            }
+            None => Ok(None),
+        };
+        let read = tokio::try_join!(
+            read(|host| &host.bmc_secret),
+            read(|host| &host.network_secret),
+            read(|host| &host.meta_data_secret)
+        );
+        let (login, network, meta_data) = read.map_err(|error| Unknown(error.to_string()))?;
+        Ok(HostSecrets {
+            login: login.and_then(|raw| kubernetes::secret_login(&raw, "")),
+            network: network.and_then(|raw| kubernetes::secret_text(&raw, "nmstate")),
+            // Metal3 takes either key.
+            meta_data: meta_data.and_then(|raw| {
+                ["metaData", "value"]
+                    .iter()
+                    .find_map(|key| kubernetes::secret_text(&raw, key))
+            }),
+        })
+    }
+
+    async fn take_out(
+        &self,
+        job: Job,
+        request: &Request,
+        chain: &Chain<'_>,
+        survey: &Survey,
+    ) -> Result<Assessment, BadRequest> {
+        let named = sources::replacement(request, chain, &survey.facts).map_err(BadRequest)?;
+        let (old_secrets, spare_secrets) =
+            match tokio::try_join!(self.secrets_of(chain.host), self.secrets_of(named.spare)) {
+                Ok(secrets) => secrets,
+                Err(finding) => return Ok(Assessment::refusal(finding)),
+            };
+        let endpoints = sources::endpoints(request, chain, named, (&old_secrets, &spare_secrets));
+        let (cluster, facts) = (self.cluster(), &survey.facts);
+        let node = async {
+            match job {
+                Job::Remove => Reports::pods_only(cluster, chain, facts).await,
+                _ => {
+                    let addresses = sources::static_addresses(request, chain, named, &old_secrets);
+                    self.reports.survey(cluster, chain, facts, addresses).await
+                }
+            }
+        };
+        let ((old, new), node) = tokio::join!(self.probes.both(endpoints), node);
+        let (old_bmc, new_bmc) = (old.as_ref(), new.as_ref());
+        let inputs = Inputs {
+            request,
+            survey,
+            chain,
+            named,
+            node: &node,
+            old_secrets: &old_secrets,
+            spare_secrets: &spare_secrets,
+            old_bmc,
+            new_bmc,
+        };
+        Ok(if job == Job::Remove {
+            inputs.assess_removal()
+        } else {
+            inputs.assess()
+        })
+    }
+
+    /// Plans `job` on one node, leaving out the review of permissions.
+    pub async fn assess(
+        &self,
+        job: Job,
+        request: &Request,
+        survey: &Survey,
+    ) -> Result<Assessment, BadRequest> {
+        if !self.surveyor.hands_on(job) {
+            let (nodes, scope) = match survey.facts.nodes.all() {
+                Ok(nodes) => (nodes, &self.surveyor.scope),
+                Err(unknown) => return Ok(Assessment::refusal(unknown.into())),
+            };
+            let node = named(nodes, request.node.as_str())
+                .ok_or_else(|| unknown_node(&request.node, nodes))?;
+            let mut survey = Cow::Borrowed(survey);
+            if let Fact::Unknown(_) = survey.facts.pods {
+                survey.to_mut().facts.pods = self.cluster().pods(&request.node).await;
+            }
+            return Ok(Delegation {
+                job,
+                request,
+                survey: &survey,
+                scope,
+                node,
+            }
+            .assess());
+        }
+        let mut chain = match chain::resolve(&request.node, &survey.facts) {
+            Ok(chain) => chain,
+            Err(finding) => return Ok(Assessment::refusal(finding)),
+        };
+        if !chain.is_known() {
+            // A manual attempt may have deleted every trace of a master, leaving only a gap.
+            let nodes = survey.facts.nodes.all().unwrap_or_default();
+            let gap = nodes.iter().filter(|node| node.role.runs_etcd()).count() == 2;
+            let described = sources::names_replacement(request)
+                || sources::row(request, request.node.as_str()).is_some();
+            if !(gap && described && job == Job::Replace) {
+                return Err(unknown_node(&request.node, nodes));
+            }
+            chain.role = Role::Master;
+        }
+        match job {
+            Job::RepairEtcd => Ok(repair::assess(&chain, survey)),
+            _ => self.take_out(job, request, &chain, survey).await,
+        }
+    }
+
+    pub async fn assess_addition(
+        &self,
+        addition: &Addition,
+        request: &Request,
+        survey: &Survey,
+    ) -> Assessment {
+        let probe = async |row| {
+            Some((
+                row,
+                self.probes.one(Some(sources::of_row(request, row))).await?,
+            ))
+        };
+        let probed: Vec<_> = stream::iter(addition.rows(request, survey))
+            .map(probe)
+            .buffered(32)
+            .collect()
+            .await;
+        let probed: Vec<_> = probed.into_iter().flatten().collect();
+        Growth {
+            addition,
+            request,
+            survey,
+            scope: &self.surveyor.scope,
+            probed: &probed,
+        }
+        .assess()
+    }
+
+    /// What `job` on `node` needs, whatever its plan.
+    pub async fn needs(&self, job: Job, node: &NodeName, survey: &Survey) -> Vec<Need> {
+        if !self.surveyor.hands_on(job) {
+            let home = self.cluster().home().await;
+            return home.map_or(Vec::new(), |home| permissions::pool_needs(job, home));
+        }
+        let role = chain::resolve(node, &survey.facts).map_or(Role::Master, |chain| chain.role);
+        permissions::needs(job, role, survey.profile.identity.version)
+    }
+
+    pub async fn amend(
+        &self,
+        request: &Request,
+        journal: &Journal,
+        staged: &Credentials,
+        survey: &Survey,
+    ) -> Assessment {
+        let spare = amend::spare(request, &survey.facts);
+        let spare_secrets = match self.secrets_of(spare).await {
+            Ok(secrets) => secrets,
+            Err(finding) => return Assessment::refusal(finding),
+        };
+        let (old, new) = amend::endpoints(request, &journal.plan, staged);
+        let new = spare
+            .and_then(|spare| sources::of_host(request, spare, &spare_secrets))
+            .or(new);
+        let (old, new) = self.probes.both((old, new)).await;
+        Amendment {
+            request,
+            journal,
+            survey,
+            staged,
+            spare_secrets: &spare_secrets,
+            old_bmc: old.as_ref(),
+            new_bmc: new.as_ref(),
+        }
+        .assess()
+    }
+}

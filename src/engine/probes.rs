@@ -1,0 +1,78 @@
+//! Asks BMCs which servers they control. Nothing here writes.
+
+use std::cell::RefCell;
+
+use secrecy::ExposeSecret;
+
+use crate::adapter::redfish::Bmc;
+use crate::model::finding::{Code, Finding};
+use crate::model::system::System;
+use crate::workflow::shared::sources::{Endpoint, Probe};
+
+fn same_endpoint(a: &Endpoint, b: &Endpoint) -> bool {
+    let logins = match (&a.login, &b.login) {
+        (Some(a), Some(b)) => {
+            a.username == b.username && a.password.expose_secret() == b.password.expose_secret()
+        }
+        (a, b) => a.is_none() && b.is_none(),
+    };
+    a.address.endpoint() == b.address.endpoint() && a.trust == b.trust && logins
+}
+
+async fn ask(endpoint: &Endpoint) -> Result<Vec<System>, Finding> {
+    let address = &endpoint.address;
+    let Some(login) = endpoint.login.clone() else {
+        return Err(Finding::blocker(
+            Code::BmcLoginMissing,
+            format!("No login is known for the BMC at {}", address.authority()),
+            "Give --bmc-username with --bmc-password-file or BMC_PASSWORD; for an old server that is not reinstalled, their --old- forms",
+        ));
+    };
+    let systems = async { Bmc::new(address, login, &endpoint.trust)?.discover().await };
+    systems.await.map_err(|error| error.finding(address))
+}
+
+/// A BMC is asked once: it is slow, and a second wrong login counts towards a lock-out.
+#[derive(Default)]
+pub struct BmcProbes(RefCell<Vec<Probe>>);
+
+impl BmcProbes {
+    pub async fn one(&self, endpoint: Option<Endpoint>) -> Option<Probe> {
+        let endpoint = endpoint?;
+        let reusable = |known: &&Probe| {
+            let same_path = known.endpoint.address.system_path() == endpoint.address.system_path();
+            let refused = known
+                .systems
+                .as_ref()
+                .is_err_and(|f| f.code == Code::BmcLoginRefused);
+            same_endpoint(&known.endpoint, &endpoint) && (same_path || refused)
+        };
+        let known = self
+            .0
+            .borrow()
+            .iter()
+            .find(reusable)
+            .map(|known| known.systems.clone());
+        let systems = match known {
+            Some(systems) => systems,
+            None => ask(&endpoint).await,
+        };
+        let probe = Probe { endpoint, systems };
+        self.0.borrow_mut().push(probe.clone());
+        Some(probe)
+    }
+
+    pub async fn both(
+        &self,
+        (old, new): (Option<Endpoint>, Option<Endpoint>),
+    ) -> (Option<Probe>, Option<Probe>) {
+        if old
+            .as_ref()
+            .zip(new.as_ref())
+            .is_some_and(|(old, new)| same_endpoint(old, new))
+        {
+            return (self.one(old).await, self.one(new).await);
+        }
+        tokio::join!(self.one(old), self.one(new))
+    }
+}

@@ -1,0 +1,138 @@
+//! Reads facts by name, for a survey and for a tick alike.
+
+use crate::adapter::cluster::Cluster;
+use crate::adapter::etcd::EtcdAccess;
+use crate::model::facts::{Fact, Facts, Read, Reads};
+use crate::model::group::{Scope, Workload};
+use crate::model::names::NodeName;
+use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
+
+/// What a pool's API has, and so what is read together where that is not the Machine API.
+const POOLED: [Read; 5] = [
+    Read::Hosts,
+    Read::Machines,
+    Read::Pools,
+    Read::Autoscalers,
+    Read::HealthChecks,
+];
+
+/// The Nodes, their hosts and Machines, and etcd.
+pub const OUTLINE: [Read; 7] = [
+    Read::Nodes,
+    Read::Hosts,
+    Read::Machines,
+    Read::HealthChecks,
+    Read::Etcd,
+    Read::EtcdOperator,
+    Read::EtcdPods,
+];
+
+pub struct Reader {
+    pub cluster: Cluster,
+    pub etcd: EtcdAccess,
+}
+
+/// Whose facts are meant.
+#[derive(Default)]
+pub struct Focus<'a> {
+    /// `None` where we fence and install by ourselves.
+    pub scope: Option<&'a Scope>,
+    pub node: NodeName,
+    pub workloads: &'a [Workload],
+    /// A kind that a plan relies on cannot vanish, so "not served" must not read as "gone".
+    pub relied_on: Reads,
+}
+
+impl Reader {
+    pub fn new(cluster: &Cluster, etcd_direct: bool) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            etcd: EtcdAccess::new(cluster.clone(), etcd_direct),
+        }
+    }
+
+    pub async fn outline(&self) -> Facts {
+        let mut facts = Facts::default();
+        self.read(&mut facts, &OUTLINE.into(), &Focus::default())
+            .await;
+        facts
+    }
+
+    /// Reads the `wanted` facts afresh, and leaves the others. The old server is not among them.
+    pub async fn read(&self, facts: &mut Facts, wanted: &Reads, focus: &Focus<'_>) {
+        let (cluster, node) = (&self.cluster, &focus.node);
+        let optional = |read| !focus.relied_on.contains(&read);
+        let mut wanted = wanted.clone();
+        let elsewhere = focus.scope.filter(|scope| **scope != Scope::MachineApi);
+        let pooled = elsewhere.filter(|_| POOLED.iter().any(|read| wanted.contains(read)));
+        if elsewhere.is_some() {
+            wanted.retain(|read| !POOLED.contains(read) && *read != Read::ConfigPools);
+            facts.config_pools = Fact::Absent;
+        }
+        macro_rules! fill {
+            ($($read:ident $field:ident = $value:expr;)*) => {
+                tokio::join!($(async {
+                    if wanted.contains(&Read::$read) {
+                        facts.$field = $value.await;
+                    }
+                },)*)
+            };
+        }
+        let members = async {
+            fill!(Nodes nodes = cluster.nodes(););
+            match facts.nodes.all() {
+                Ok(nodes) => drop(fill!(Etcd etcd = self.etcd.observe(nodes);)),
+                Err(unknown) => facts.etcd = Fact::Unknown(unknown.0),
+            }
+        };
+        let operator = async {
+            fill!(EtcdOperator etcd_operator = cluster.etcd_operator(););
+            if let Fact::Present(operator) = &facts.etcd_operator {
+                fill!(EtcdEndpoints etcd_endpoints = cluster.etcd_endpoints(operator.rollout.latest););
+            }
+        };
+        let rest = async {
+            fill! {
+                Hosts hosts = cluster.hosts(optional(Read::Hosts));
+                Machines machines = cluster.machines(optional(Read::Machines));
+                Pools pools = cluster.machine_sets(optional(Read::Pools));
+                Autoscalers autoscalers = cluster.autoscalers();
+                HealthChecks health_checks = cluster.health_checks();
+                Workloads workloads = cluster.workloads(focus.workloads.iter().map(|w| w.target.clone()));
+                RemediationLeases remediation_leases = cluster.remediation_leases();
+                ConfigPools config_pools = cluster.config_pools();
+                Budgets budgets = cluster.budgets();
+                Volumes volumes = cluster.volumes();
+                HostSecrets host_secrets = cluster.secrets(HOSTS_NAMESPACE);
+                EtcdSecrets etcd_secrets = cluster.secrets(ETCD_NAMESPACE);
+                EtcdPods etcd_pods = cluster.etcd_pods();
+                Rollouts rollouts = cluster.rollouts();
+                Operators operators = cluster.operators();
+                Csrs csrs = cluster.csrs();
+                Pods pods = cluster.pods(node);
+                Attachments attachments = cluster.attachments(node);
+            }
+        };
+        let pooled = async {
+            Some(match pooled? {
+                Scope::ClusterApi {
+                    namespace,
+                    cluster: name,
+                } => cluster.cluster_api(namespace, name).await,
+                Scope::Unmanaged | Scope::MachineApi => Facts {
+                    hosts: Fact::Absent,
+                    machines: Fact::Absent,
+                    pools: Fact::Absent,
+                    autoscalers: Fact::Absent,
+                    ..Facts::default()
+                },
+            })
+        };
+        if let (Some(mut pooled), ..) = tokio::join!(pooled, members, operator, Box::pin(rest)) {
+            POOLED
+                .into_iter()
+                .for_each(|read| facts.swap(read, &mut pooled));
+        }
+        facts.now = cluster.now();
+    }
+}

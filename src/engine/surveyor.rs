@@ -1,0 +1,236 @@
+//! Finds what kind of cluster this is, and reads what a plan is made from. Nothing here writes.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use futures::future::{OptionFuture, join_all};
+use tokio::time::sleep;
+
+use super::reader::{Focus, OUTLINE, Reader};
+use crate::adapter::api_error::ApiError;
+use crate::adapter::cluster::Cluster;
+use crate::adapter::process;
+use crate::adapter::query::Query;
+use crate::adapter::retry::retry;
+use crate::journal::store::{Store, StoreError};
+use crate::model::facts::{Fact, Facts, Read, Reads};
+use crate::model::group::Scope;
+use crate::model::names::NodeName;
+use crate::model::objects::Secret;
+use crate::model::plan::ClusterIdentity;
+use crate::model::request::Job;
+use crate::model::target::Kind;
+use crate::platform::cluster_api;
+use crate::platform::json::Raw;
+use crate::platform::kind::{HOSTS_NAMESPACE, resource};
+use crate::platform::openshift::{self, Profile, UserData};
+use crate::workflow::shared::survey::Survey;
+
+pub struct Surveyor {
+    pub reader: Reader,
+    pub profile: Profile,
+    pub scope: Scope,
+}
+
+/// The profile of an OpenShift cluster, or `None` for any other.
+pub async fn openshift_profile(cluster: &Cluster) -> Result<Option<Profile>, ApiError> {
+    let optional = async |kind, name| {
+        let get = async || cluster.get(kind, "", name).await;
+        match retry(Duration::ZERO, ApiError::is_outage, &drop, get).await {
+            Err(ApiError::NotServed(_)) => Ok(None),
+            Err(ApiError::Forbidden(_)) if !cluster.serves(kind, "").await? => Ok(None),
+            read => read,
+        }
+    };
+    let (version, infrastructure, provisioning) = tokio::join!(
+        optional(Kind::ClusterVersion, "version"),
+        optional(Kind::Infrastructure, "cluster"),
+        optional(Kind::Provisioning, "provisioning-configuration"),
+    );
+    let (Some(version), Some(infrastructure)) = (version?, infrastructure?) else {
+        return Ok(None);
+    };
+    cluster.note_openshift();
+    let profile = openshift::profile(&version, &infrastructure, provisioning?.as_ref());
+    let unknown = |why| ApiError::Rejected(format!("the cluster's version is unknown: {why}"));
+    profile.map(Some).map_err(unknown)
+}
+
+impl Surveyor {
+    pub async fn find(cluster: &Cluster, etcd_direct: bool) -> Result<Self, ApiError> {
+        let (profile, scope) = match openshift_profile(cluster).await? {
+            Some(profile) if ["None", "External"].contains(&profile.platform.as_str()) => {
+                (profile, Scope::Unmanaged)
+            }
+            Some(profile) => (profile, Scope::MachineApi),
+            None => {
+                let (nodes, version) = tokio::join!(cluster.nodes(), cluster.raw("/version"));
+                let nodes = nodes
+                    .all()
+                    .map_err(|unknown| ApiError::Unavailable(unknown.0))?;
+                let scope = cluster_api::scope(nodes).unwrap_or(Scope::Unmanaged);
+                let name = match &scope {
+                    Scope::ClusterApi { cluster, .. } => cluster.clone(),
+                    Scope::Unmanaged | Scope::MachineApi => "cluster".into(),
+                };
+                let version = version?
+                    .text("/gitVersion")
+                    .trim_start_matches('v')
+                    .parse()
+                    .map_err(ApiError::Rejected)?;
+                let identity = ClusterIdentity {
+                    id: cluster.server().into(),
+                    name,
+                    version,
+                };
+                (
+                    Profile {
+                        identity,
+                        platform: String::new(),
+                        topology: String::new(),
+                        upgrading: false,
+                        provisioning_network: None,
+                    },
+                    scope,
+                )
+            }
+        };
+        Ok(Self {
+            reader: Reader::new(cluster, etcd_direct),
+            profile,
+            scope,
+        })
+    }
+
+    /// Without OpenShift or Cluster API, a node can only be drained.
+    pub fn serves(&self, job: Job) -> bool {
+        self.profile.identity.version.is_openshift()
+            || job == Job::Drain
+            || (self.scope != Scope::Unmanaged && job != Job::RepairEtcd)
+    }
+
+    /// Whether we fence and install by ourselves, as opposed to steering a pool's controller.
+    pub fn hands_on(&self, job: Job) -> bool {
+        let metal = ["BareMetal", "None", "External"].contains(&self.profile.platform.as_str());
+        match job {
+            // A hosted cluster's Machines are elsewhere, which that way of planning explains.
+            Job::Replace | Job::Remove => metal || self.profile.topology == "External",
+            Job::RepairEtcd => true,
+            Job::Add | Job::Recycle | Job::Drain => false,
+        }
+    }
+
+    /// The Secrets beside the hosts, and what those that boot a node say.
+    async fn user_data(
+        &self,
+    ) -> (
+        Fact<Vec<Secret>>,
+        BTreeMap<String, Result<UserData, String>>,
+    ) {
+        let cluster = &self.reader.cluster;
+        let secrets = cluster.secrets(HOSTS_NAMESPACE).await;
+        let names = secrets
+            .all()
+            .unwrap_or_default()
+            .iter()
+            .map(|s| s.meta.name.clone());
+        let user_data = join_all(names.filter(|name| name.contains("user-data")).map(
+            async |name| {
+                let read = cluster
+                    .get(Kind::Secret, HOSTS_NAMESPACE, &name)
+                    .await
+                    .map_err(|e| e.to_string());
+                (
+                    name,
+                    read.and_then(|raw| openshift::user_data(&raw.unwrap_or_default())),
+                )
+            },
+        ));
+        let user_data = user_data.await.into_iter().collect();
+        (secrets, user_data)
+    }
+
+    async fn survey_once(&self, job: Job, node: Option<&NodeName>) -> Result<Survey, StoreError> {
+        use Read::*;
+        let (cluster, hands_on) = (&self.reader.cluster, self.hands_on(job));
+        let mut wanted = Reads::from([Nodes, Hosts, Machines, Pools, Autoscalers]);
+        let mut focus = Focus {
+            node: node.cloned().unwrap_or_default(),
+            ..Focus::default()
+        };
+        wanted.extend(node.map(|_| Pods));
+        wanted.extend((job != Job::Add).then_some(Budgets));
+        wanted.extend((!matches!(job, Job::Add | Job::Drain)).then_some(Volumes));
+        if hands_on {
+            wanted.extend(OUTLINE);
+            wanted.extend([
+                EtcdSecrets,
+                Rollouts,
+                Operators,
+                ConfigPools,
+                RemediationLeases,
+            ]);
+        } else {
+            (focus.scope, focus.relied_on) = (Some(&self.scope), [Machines, Pools].into());
+        }
+        let installing = async {
+            let schemas = join_all([Kind::BareMetalHost, Kind::Machine].map(async |kind| {
+                cluster
+                    .get(
+                        Kind::CustomResourceDefinition,
+                        "",
+                        &resource(kind).crd_name(),
+                    )
+                    .await
+            }));
+            let sets = Query::all(Kind::ControlPlaneMachineSet, HOSTS_NAMESPACE);
+            tokio::join!(
+                schemas,
+                cluster.optional(sets, |raw| Ok(raw.meta().name)),
+                cluster.forced_wipes()
+            )
+        };
+        let (mut facts, store) = (Facts::default(), Store(cluster.clone()));
+        let ((), runs, user, user_data, installing) = tokio::join!(
+            self.reader.read(&mut facts, &wanted, &focus),
+            store.open_runs(),
+            cluster.user(),
+            OptionFuture::from(
+                (hands_on || self.scope == Scope::MachineApi).then(|| self.user_data())
+            ),
+            OptionFuture::from(hands_on.then_some(installing)),
+        );
+        let (runs, (host_secrets, user_data)) = (runs?, user_data.unwrap_or_default());
+        let (schemas, control_plane_machine_sets, forced_wipes) = installing.unwrap_or_default();
+        Ok(Survey {
+            profile: self.profile.clone(),
+            asked: facts.now,
+            facts: Facts {
+                host_secrets,
+                ..facts
+            },
+            user,
+            token: process::token(),
+            user_data,
+            schemas: schemas.into_iter().flatten().flatten().collect(),
+            control_plane_machine_sets,
+            forced_wipes,
+            open_runs: runs.runs.into_iter().map(|stored| stored.journal).collect(),
+            damaged: runs.damaged,
+        })
+    }
+
+    /// Reads the cluster, with the pods of `node`. For 40 s after a master freezes a third of
+    /// all calls hang, so a survey with such gaps is made again.
+    pub async fn survey(&self, job: Job, node: Option<&NodeName>) -> Result<Survey, StoreError> {
+        let (cluster, started) = (&self.reader.cluster, Instant::now());
+        loop {
+            let before = cluster.unanswered_calls();
+            let survey = self.survey_once(job, node).await;
+            if cluster.unanswered_calls() == before || started.elapsed() > Duration::from_secs(60) {
+                return survey;
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! Where runs are kept: a ConfigMap for each slot, one for each finished run, and a Secret for
+//! the credentials that a resume needs.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use secrecy::ExposeSecret;
+use serde_json::{Map, Value, json};
+
+use super::v1;
+use crate::adapter::api_error::ApiError;
+use crate::adapter::cluster::Cluster;
+use crate::adapter::node_shell;
+use crate::adapter::query::Query;
+use crate::model::journal::{DamagedRecord, Journal};
+use crate::model::names::RunId;
+use crate::model::objects::{Meta, RUN_ANNOTATION};
+use crate::model::plan::Plan;
+use crate::model::request::Credentials;
+use crate::model::target::{Kind, Target};
+use crate::model::time::Time;
+use crate::platform::json::Raw;
+use crate::platform::kubernetes::{secret_login, secret_text};
+
+pub const RECORD: &str = "replace-node.dev/record";
+pub const KEY: &str = "journal.json";
+const HOST: &str = "host.";
+
+/// A journal with what is needed to replace exactly this version of it.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub journal: Journal,
+    pub object: Target,
+    pub version: String,
+    /// When the slot was taken, by the API server's clock.
+    pub created: Time,
+}
+
+/// One damaged record must not hide the others.
+#[derive(Clone, Debug, Default)]
+pub struct Records {
+    /// Oldest first.
+    pub runs: Vec<Stored>,
+    pub damaged: Vec<DamagedRecord>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("{}", .0.finding(true).evidence)]
+    Unreadable(Box<DamagedRecord>),
+}
+
+impl StoreError {
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Api(error) if error.is_outage())
+    }
+}
+#[derive(Clone)]
+pub struct Store(pub Cluster);
+
+fn metadata(home: &str, name: String, record: &str, plan: &Plan) -> Value {
+    json!({
+        "name": name,
+        "namespace": home,
+        "labels": {"app.kubernetes.io/managed-by": "replace-node", RECORD: record, RUN_ANNOTATION: plan.run},
+    })
+}
+
+fn config_map(home: &str, name: String, record: &str, journal: &Journal) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": metadata(home, name, record, &journal.plan),
+        "data": {KEY: v1::write(journal)},
+    })
+}
+
+fn slot_name(slot: &str) -> String {
+    format!("replace-node-{slot}")
+}
+
+fn secret_name(plan: &Plan) -> String {
+    format!("replace-node-{}", plan.run)
+}
+
+fn stored(raw: &Value) -> Result<Stored, StoreError> {
+    parsed(raw).map_err(StoreError::Unreadable)
+}
+
+fn parsed(raw: &Value) -> Result<Stored, Box<DamagedRecord>> {
+    let meta = raw.meta();
+    let object = meta.target(Kind::ConfigMap);
+    let open = meta
+        .labels
+        .get(RECORD)
+        .is_none_or(|record| record != "audit");
+    match v1::read(raw.at("/data")[KEY].as_str().unwrap_or_default()) {
+        Ok(journal) => Ok(Stored {
+            journal,
+            object,
+            version: raw.text("/metadata/resourceVersion").into(),
+            created: meta.created,
+        }),
+        Err(why) => Err(Box::new(DamagedRecord {
+            object,
+            slot: open.then(|| meta.name.trim_start_matches(&slot_name("")).into()),
+            run: meta.labels.get(RUN_ANNOTATION).map(RunId::trusted),
+            why,
+        })),
+    }
+}
+
+fn records(home: &str, kind: Kind, record: &str) -> Query {
+    Query::all(kind, home).labels(format!("{RECORD}={record}"))
+}
+
+impl Stored {
+    /// Whether a credentials Secret goes with this run: its own, or that of an earlier one which
+    /// died before it had a journal. A later one may be the next run's.
+    fn leaves(&self, secret: &Meta) -> bool {
+        let plan = &self.journal.plan;
+        secret.name == secret_name(plan)
+            || (secret.annotation(RECORD) == Some(&plan.slot) && secret.created <= self.created)
+    }
+}
+
+impl Store {
+    async fn list(&self, record: &str) -> Result<Records, StoreError> {
+        let query = records(self.0.home().await?, Kind::ConfigMap, record);
+        let mut all = Records::default();
+        for listed in self.0.list(&query, parsed).await? {
+            match listed {
+                Ok(run) => all.runs.push(run),
+                Err(damaged) => all.damaged.push(*damaged),
+            }
+        }
+        all.runs.sort_by_key(|stored| stored.journal.started);
+        Ok(all)
+    }
+
+    /// The runs that hold a slot.
+    pub async fn open_runs(&self) -> Result<Records, StoreError> {
+        self.list("journal").await
+    }
+
+    pub async fn finished_runs(&self) -> Result<Records, StoreError> {
+        self.list("audit").await
+    }
+
+    pub async fn read(&self, slot: &str) -> Result<Option<Stored>, StoreError> {
+        let raw = self
+            .0
+            .get(Kind::ConfigMap, self.0.home().await?, &slot_name(slot))
+            .await?;
+        raw.as_ref().map(stored).transpose()
+    }
+
+    /// Takes the slot. `Conflict` means that it has a journal already.
+    pub async fn create(&self, journal: &Journal) -> Result<Stored, StoreError> {
+        let object = config_map(
+            self.0.home().await?,
+            slot_name(&journal.plan.slot),
+            "journal",
+            journal,
+        );
+        stored(&self.0.create(Kind::ConfigMap, &object).await?)
+    }
+
+    /// Compare-and-swap: writes `journal` only if `previous` is still what is stored.
+    pub async fn swap(&self, previous: &Stored, journal: &Journal) -> Result<Stored, StoreError> {
+        let mut object = config_map(
+            &previous.object.namespace,
+            previous.object.name.clone(),
+            "journal",
+            journal,
+        );
+        object["metadata"]["resourceVersion"] = json!(previous.version);
+        object["metadata"]["uid"] = json!(previous.object.uid);
+        stored(&self.0.replace(Kind::ConfigMap, &object).await?)
+    }
+
+    /// Files a run that is over and frees its slot. Anyone may do so, any number of times.
+    pub async fn close(&self, over: &Stored) -> Result<(), ApiError> {
+        let (plan, home) = (&over.journal.plan, &over.object.namespace);
+        let record = config_map(
+            home,
+            format!("replace-node-run-{}", plan.run),
+            "audit",
+            &over.journal,
+        );
+        match self.0.create(Kind::ConfigMap, &record).await {
+            Ok(_) | Err(ApiError::Conflict(_)) => {}
+            Err(error) => return Err(error),
+        }
+        if plan.scope().is_none() {
+            node_shell::sweep(&self.0, &plan.run)
+                .await
+                .map_err(ApiError::Unavailable)?;
+        }
+
+        let staged = self
+            .0
+            .list(
+                &records(home, Kind::Secret, "credentials").metadata_only(),
+                Raw::meta,
+            )
+            .await?;
+        for secret in staged.iter().filter(|secret| over.leaves(secret)) {
+            self.0.delete(&secret.target(Kind::Secret), None).await?;
+        }
+        self.0.delete(&over.object, None).await
+    }
+
+    /// Writes the run's Secret. Metal3 deletes a host's own Secrets along with it.
+    pub async fn stage(&self, plan: &Plan, credentials: &Credentials) -> Result<Target, ApiError> {
+        let mut data = Map::new();
+        let mut put = |key: String, value: &str| data.insert(key, STANDARD.encode(value).into());
+        for (side, login) in [("old", &credentials.old), ("new", &credentials.new)] {
+            if let Some(login) = login {
+                put(format!("{side}-username"), &login.username);
+                put(format!("{side}-password"), login.password.expose_secret());
+            }
+        }
+        if let Some(network) = &credentials.network {
+            put("nmstate".into(), network.expose_secret());
+        }
+        if let Some(meta_data) = &credentials.meta_data {
+            put("metaData".into(), meta_data.expose_secret());
+        }
+        for (host, secrets) in &credentials.secrets {
+            put(format!("{HOST}{host}"), secrets.expose_secret());
+        }
+        let mut metadata = metadata(self.0.home().await?, secret_name(plan), "credentials", plan);
+        metadata["annotations"] = json!({RECORD: plan.slot});
+        let secret =
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
+        let written = match self.0.create(Kind::Secret, &secret).await {
+            Err(ApiError::Conflict(_)) => self.0.replace(Kind::Secret, &secret).await,
+            created => created,
+        };
+        Ok(written?.meta().target(Kind::Secret))
+    }
+
+    pub async fn credentials(&self, plan: &Plan) -> Result<Credentials, ApiError> {
+        let secret = self
+            .0
+            .get(Kind::Secret, self.0.home().await?, &secret_name(plan))
+            .await?;
+        Ok(secret.map_or_else(Credentials::default, |raw| Credentials {
+            old: secret_login(&raw, "old-"),
+            new: secret_login(&raw, "new-"),
+            network: secret_text(&raw, "nmstate"),
+            meta_data: secret_text(&raw, "metaData"),
+            secrets: (raw["data"].as_object().into_iter().flat_map(Map::keys))
+                .filter_map(|key| {
+                    Some((
+                        key.strip_prefix(HOST)?.parse().ok()?,
+                        secret_text(&raw, key)?,
+                    ))
+                })
+                .collect(),
+        }))
+    }
+
+    /// Leaves a Kubernetes Event on the journal. The audit record does not depend on it.
+    pub async fn announce(
+        &self,
+        run: &Stored,
+        reason: &str,
+        message: &str,
+        warning: bool,
+        now: Time,
+    ) {
+        let plan = &run.journal.plan;
+        let event = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": metadata(&run.object.namespace, format!("replace-node-{}.{}.{}", plan.run, run.journal.beat, reason.to_lowercase()), "event", plan),
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": "ConfigMap",
+                "namespace": run.object.namespace,
+                "name": run.object.name,
+                "uid": run.object.uid,
+            },
+            "type": if warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": format!("{}: {message}", plan.title()),
+            "source": {"component": "replace-node"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        let _ = tokio::time::timeout(
+            std::time::Duration::from_secs(2),
+            self.0.create(Kind::Event, &event),
+        )
+        .await;
+    }
+}

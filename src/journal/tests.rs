@@ -1,0 +1,142 @@
+//! What the first release stored. `scripts/record-runs.py` recorded it, and it is never recorded again.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::v1;
+use crate::engine::{Move, next};
+use crate::model::facts::Facts;
+use crate::model::group::Phase;
+use crate::model::names::NodeName;
+use crate::model::note::{Done, Mark};
+use crate::model::situation::Situation;
+use crate::step::Goal;
+
+const RUNS: [&str; 11] = [
+    "aborted",
+    "add",
+    "cluster-api-remove",
+    "cluster-api-replace",
+    "dead-master",
+    "dead-worker",
+    "drain",
+    "live-master",
+    "recycle",
+    "remove",
+    "repair-etcd",
+];
+
+fn recorded(name: &str) -> Vec<String> {
+    let path = format!(
+        "{}/fixtures/stored/v1/{name}.jsonl",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    std::fs::read_to_string(path)
+        .unwrap()
+        .lines()
+        .map(String::from)
+        .collect()
+}
+
+fn last(name: &str) -> Value {
+    serde_json::from_str(&recorded(name).pop().unwrap()).unwrap()
+}
+
+#[test]
+fn every_recorded_journal_is_written_back_byte_for_byte() {
+    let mut kinds = Vec::new();
+    for name in RUNS {
+        let mut reached = BTreeSet::new();
+        for text in recorded(name) {
+            let journal = v1::read(&text).unwrap();
+            assert_eq!(v1::write(&journal), text, "{name}");
+            reached.insert((journal.plan.run.clone(), journal.cursor));
+            let kind = std::mem::discriminant(&journal.plan.work);
+            kinds.extend((!kinds.contains(&kind)).then_some(kind));
+            assert!(
+                journal.cursor == 0 || reached.contains(&(journal.plan.run, journal.cursor - 1)),
+                "{name} skips a step"
+            );
+        }
+    }
+    assert_eq!(kinds.len(), 9, "one for each workflow of that release");
+}
+
+#[test]
+fn no_recorded_run_is_blocked_or_destroys_anything_while_the_cluster_is_unknown() {
+    for text in RUNS.into_iter().flat_map(recorded) {
+        let (journal, facts) = (v1::read(&text).unwrap(), &Facts::default());
+        for goal in [Goal::Finish, Goal::Abort] {
+            match next(
+                Situation {
+                    journal: &journal,
+                    facts,
+                },
+                goal,
+            ) {
+                Move::Blocked(finding) => panic!("{finding:?} in {text}"),
+                Move::Act(permit) => assert!(!permit.irreversible(), "{permit:?} in {text}"),
+                Move::Wait(_) | Move::Done(_) | Move::Record(_) => {}
+            }
+        }
+    }
+}
+
+#[test]
+fn the_sentences_of_format_1_are_read_as_values() {
+    let read = |name| v1::read(&last(name).to_string()).unwrap();
+    let (node, hook) = (NodeName::trusted, |phase, node: Option<&str>| {
+        Done::Hook(phase, node.map(String::from))
+    });
+    let (before, after, worker) = (Phase::Before, Phase::After, Some("cu-worker1"));
+    assert_eq!(
+        read("dead-worker").done,
+        [
+            hook(before, None),
+            hook(before, worker),
+            hook(after, worker),
+            hook(after, None)
+        ]
+    );
+    assert_eq!(
+        read("remove").done,
+        ["cu-worker3", "cu-worker4"].map(node).map(Done::Node)
+    );
+    assert!(matches!(
+        read("cluster-api-replace").done[..],
+        [Done::Made(_)]
+    ));
+    assert_eq!(
+        read("cluster-api-remove").marks,
+        [Mark::Delete, Mark::Quarantine].into()
+    );
+}
+
+#[test]
+fn a_mark_outlives_the_rewording_of_its_entry() {
+    let mut journal = v1::read(&last("cluster-api-remove").to_string()).unwrap();
+    journal
+        .entries
+        .iter_mut()
+        .for_each(|entry| entry.text = "in other words".into());
+    assert_eq!(v1::read(&v1::write(&journal)), Ok(journal));
+}
+
+#[test]
+fn a_plan_that_is_newer_or_lacks_a_part_is_refused() {
+    for (pointer, value, why) in [
+        ("/formatVersion", json!(2), "newer replace-node"),
+        ("/plan/formatVersion", json!(2), "newer replace-node"),
+        ("/plan/etcd", Value::Null, "do not fit its job"),
+        ("/plan/old", Value::Null, "do not fit its job"),
+        ("/plan/job", json!("remove"), "do not fit its job"),
+    ] {
+        let mut changed = last("dead-master");
+        *changed.pointer_mut(pointer).unwrap() = value;
+        assert!(
+            v1::read(&changed.to_string()).unwrap_err().contains(why),
+            "{pointer}"
+        );
+    }
+}

@@ -1,0 +1,229 @@
+//! Plans that wait for approval: the same cluster gives the same plan and the same digest, and a
+//! policy says which may start with none. Nothing here writes to the cluster.
+
+use aws_lc_rs::digest::{SHA256, digest as sha256};
+use serde_json::{Value, json};
+
+use super::context::Service;
+use super::plan::Purpose;
+use crate::adapter::cluster::Cluster;
+use crate::engine::surveyor::openshift_profile;
+use crate::journal::v1::StoredPlan;
+use crate::model::facts::Unknown;
+use crate::model::finding::{Code, Finding};
+use crate::model::journal::Journal;
+use crate::model::names::{NodeName, Uid};
+use crate::model::objects::{Meta, Role, named, pinned};
+use crate::model::plan::{Fence, Plan};
+use crate::model::request::{Job, Request};
+use crate::model::target::Kind;
+use crate::model::time::{Time, minutes};
+use crate::platform::json::Raw;
+use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::workflow::shared::survey::{Assessment, Survey};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Policy {
+    /// Every plan needs approval
+    #[default]
+    Never,
+    /// Reinstall a worker that is not Ready
+    DeadWorkers,
+    /// Reinstall any node that is not Ready
+    DeadNodes,
+}
+
+impl Policy {
+    /// Only a plain reinstall qualifies: the author has chosen nothing but the node, no data is
+    /// known to be lost, and no run has ended on that node for a day.
+    pub fn allows(self, plain: bool, plan: &Plan, past: &[Journal], now: Time) -> bool {
+        let in_scope = match self {
+            Self::Never => false,
+            Self::DeadWorkers => plan.role == Role::Worker,
+            Self::DeadNodes => true,
+        };
+
+        let dead = (plan.old()).is_some_and(|old| old.node.is_some() && old.drain.is_none());
+        let recent = |run: &Journal| {
+            run.plan.names().contains(&plan.subject())
+                && now.since(run.last_entry()) < minutes(24 * 60)
+        };
+        in_scope
+            && dead
+            && plain
+            && plan.warnings.iter().all(|w| w.code == Code::OperatorUnwell)
+            && !past.iter().any(recent)
+    }
+}
+
+pub struct Proposal {
+    pub assessment: Assessment,
+    /// `None` if the plan is blocked, so that there is nothing to approve.
+    pub digest: Option<String>,
+}
+
+impl From<Finding> for Proposal {
+    fn from(finding: Finding) -> Self {
+        Self {
+            assessment: Assessment::refusal(finding),
+            digest: None,
+        }
+    }
+}
+
+/// Covers what would be done, and what the approver was warned of. Which operators are unwell,
+/// and how an error was worded, change by the minute around a dead node, and are left out.
+/// `premises` are what the approval rests on besides the plan.
+pub fn digest(resource: &Uid, plan: &Plan, premises: &Value) -> String {
+    let mut plan = plan.clone();
+    plan.unwell_operators.clear();
+    plan.warnings
+        .retain(|w| !matches!(w.code, Code::OperatorUnwell | Code::DrainBlocked));
+    // It is only a record, and lists virtual addresses that move.
+    plan.old_mut()
+        .into_iter()
+        .for_each(|old| old.network = None);
+    for warning in &mut plan.warnings {
+        warning.next.clear();
+        if !matches!(
+            warning.code,
+            Code::LocalVolumes | Code::OdfOsds | Code::DataLoss
+        ) {
+            warning.evidence.clear();
+        }
+    }
+    if let Some(Fence::Attested { why, .. }) = plan.old_mut().map(|old| &mut old.fence) {
+        why.clear();
+    }
+    let covered = json!([resource, StoredPlan::from(&plan), premises]).to_string();
+    let hash = sha256(&SHA256, covered.as_bytes());
+    (hash
+        .as_ref()
+        .iter()
+        .take(12)
+        .map(|byte| format!("{byte:02x}")))
+    .collect()
+}
+
+/// Which version of its Secret the nmstate came from. A hash of the text would let a key in it
+/// be guessed.
+async fn network_version(
+    cluster: &Cluster,
+    given: &Value,
+    plan: &Plan,
+    survey: &Survey,
+) -> Result<String, Finding> {
+    let version = |secret: &Value| secret.text("/metadata/resourceVersion").to_string();
+    let old = plan.old().and_then(|old| old.host.as_ref());
+    let host = pinned(survey.facts.hosts.all()?, old);
+    match host.and_then(|host| host.network_secret.as_ref()) {
+        Some(name) if given.is_null() => {
+            let carried = cluster.get(Kind::Secret, HOSTS_NAMESPACE, name).await;
+            Ok(version(
+                &carried
+                    .map_err(|error| Unknown(error.to_string()))?
+                    .unwrap_or_default(),
+            ))
+        }
+        _ => Ok(version(given)),
+    }
+}
+
+/// The resource that asks for a plan, and the process that would carry it out.
+pub struct Asker<'a> {
+    pub resource: &'a Meta,
+    /// Stands in for a plan's random token.
+    pub token: String,
+    pub user: String,
+    /// The Secret that the request's nmstate came from, or null.
+    pub network_secret: &'a Value,
+    pub runs_on: &'a NodeName,
+    /// The claim behind the backup folder, as NAMESPACE/NAME.
+    pub backup_claim: Option<String>,
+}
+
+/// A process never fences the node that it runs on.
+pub fn on_target(plan: &Plan, runs_on: &NodeName) -> Option<Finding> {
+    plan.names().contains(&runs_on.as_str()).then(|| {
+        Finding::blocker(
+            Code::AgentOnTarget,
+            format!("The leading replica runs on {runs_on}, which it will not fence."),
+            "It hands over once it has no other run. See that a replica runs on another node.",
+        )
+    })
+}
+
+const BACKUP_ADVICE: &str = "Give the agent a writable volume that is on no node's own disk.";
+
+fn backup_on_node(asker: &Asker, plan: &Plan, survey: &Survey) -> Option<Finding> {
+    let unfit = |node: &String| node == plan.subject() || node == asker.runs_on.as_str();
+    let claim = asker.backup_claim.as_ref().filter(|_| plan.backs_up())?;
+    let mut volumes = survey.facts.volumes.all().ok()?.iter();
+    let volume = volumes.find(|v| v.claim.as_ref() == Some(claim) && v.nodes.iter().any(unfit))?;
+    let evidence = format!(
+        "The backup could not be kept: volume {} is a disk of {}.",
+        volume.name,
+        volume.nodes.join(", ")
+    );
+    Some(Finding::blocker(
+        Code::BackupImpossible,
+        evidence,
+        BACKUP_ADVICE,
+    ))
+}
+
+impl Service {
+    pub async fn propose(&self, request: &Request, asker: Asker<'_>) -> Result<Proposal, Finding> {
+        let (node, unsupported) = (&request.node, || {
+            Finding::blocker(
+                Code::TopologyUnsupported,
+                "The agent works only on OpenShift, on bare metal.",
+                "Use the command line.",
+            )
+        });
+        let mut planning = match self
+            .planning(Job::Replace, Some(node), Purpose::default())
+            .await
+        {
+            Ok(planning) if planning.planner.surveyor.hands_on(Job::Replace) => planning,
+            Err(failure) if !matches!(openshift_profile(&self.cluster).await, Ok(None)) => {
+                return Err(Unknown(failure.message).into());
+            }
+            Ok(_) | Err(_) => return Err(unsupported()),
+        };
+        let survey = &mut planning.survey;
+        (survey.token, survey.user, survey.asked) = (
+            asker.token.clone(),
+            asker.user.clone(),
+            asker.resource.created,
+        );
+        planning.backup_advice = BACKUP_ADVICE;
+        let mut assessment = planning.assess(request).await.map_err(|bad| {
+            let evidence = format!("The request cannot be met: {bad}.");
+            Finding::blocker(
+                Code::RequestInvalid,
+                evidence,
+                "Create another NodeReplacement.",
+            )
+        })?;
+        let (mut digested, survey) = (None, &planning.survey);
+        if let Some(plan) = &assessment.plan {
+            assessment
+                .findings
+                .extend(planning.permissions(node, &assessment.needs).await);
+            assessment
+                .findings
+                .extend(backup_on_node(&asker, plan, survey));
+            let network =
+                network_version(&self.cluster, asker.network_secret, plan, survey).await?;
+            // An approval given during one outage must not come alive in the node's next one.
+            let since = named(survey.facts.nodes.all()?, node.as_str()).map(|node| node.since);
+            digested = (!assessment.blocked())
+                .then(|| digest(&asker.resource.uid, plan, &json!([network, since])));
+        }
+        Ok(Proposal {
+            assessment,
+            digest: digested,
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! A backup that is no part of a run.
+
+use super::context::Service;
+use super::failure::Failure;
+use crate::adapter::node_shell::NodeShell;
+use crate::adapter::{access, backup, process};
+use crate::engine::permissions::backup_needs;
+use crate::model::finding::{Code, Finding};
+use crate::model::names::RunId;
+use crate::model::note::BackupRecord;
+use crate::model::objects::named;
+use crate::step::helper_pod;
+
+impl Service {
+    /// Saves a backup, unless `interrupted` ends first. That is called once there is a pod to clean up.
+    pub async fn back_up<F: Future<Output = ()>>(
+        &self,
+        interrupted: impl FnOnce() -> F,
+    ) -> Result<BackupRecord, Failure> {
+        let folder = &self.options.backup_dir;
+        let (reader, needs) = (
+            self.reader(),
+            backup_needs(self.profile().await?.identity.version),
+        );
+        let (facts, missing) = tokio::join!(reader.outline(), access::check(&self.cluster, &needs));
+        missing.map_or(Ok(()), Err)?;
+        let nodes = facts.nodes.all()?;
+        let on = helper_pod(
+            facts.etcd.present("etcd")?,
+            nodes,
+            facts.etcd_pods.all()?,
+            None,
+        );
+        let Some((node, on)) = on.and_then(|on| Some((named(nodes, on.node.as_str())?, on))) else {
+            let evidence = "No node has a healthy member and an etcd pod.";
+            return Err(Finding::blocker(
+                Code::BackupImpossible,
+                evidence,
+                "Run `replace-node status`.",
+            )
+            .into());
+        };
+        self.tell(format!("Backing up from {}", on.node));
+        let failed = |why: String| Failure::stopped(format!("no backup was saved: {why}"));
+        let (run, interrupted) = (
+            RunId::trusted(format!("backup-{}", process::token())),
+            interrupted(),
+        );
+        let shell = NodeShell::open(&self.cluster, &on, &run, false)
+            .await
+            .map_err(failed)?;
+        let taken = tokio::select! {
+            taken = backup::take(&reader.etcd, &shell, node, folder, facts.now) => taken.map_err(|error| error.to_string()),
+            () = interrupted => Err("interrupted".into()),
+        };
+        shell.close().await;
+        taken.map_err(failed)
+    }
+}

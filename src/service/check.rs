@@ -1,0 +1,83 @@
+//! Could each node be replaced right now? Changes nothing.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use super::context::Service;
+use super::failure::Failure;
+use super::plan::Purpose;
+use crate::engine::planner::BadRequest;
+use crate::model::finding::{Code, Finding};
+use crate::model::names::NodeName;
+use crate::model::objects::Node;
+use crate::model::request::{Job, Request};
+use crate::workflow::shared::leftovers;
+use crate::workflow::shared::survey::Survey;
+
+const BMCS_AT_ONCE: usize = 32;
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub name: NodeName,
+    pub replaceable: bool,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub nodes: Vec<Verdict>,
+    /// About the cluster, and no one node.
+    pub findings: Vec<Finding>,
+}
+
+impl Service {
+    /// Plans the replacement of each of `names`, or else of every node, as `template` asks.
+    pub async fn check(
+        &self,
+        template: &Request,
+        mut names: Vec<NodeName>,
+    ) -> Result<Report, Failure> {
+        self.profile().await?;
+        let purpose = Purpose {
+            dry_run: true,
+            again: true,
+        };
+        let planning = self.planning(Job::Replace, None, purpose).await?;
+        let Survey {
+            facts, open_runs, ..
+        } = &planning.survey;
+        let known = facts.nodes.all()?;
+        if names.is_empty() {
+            names.extend(known.iter().map(Node::name));
+        }
+        let verdict = async |name: &NodeName| {
+            let mut assessment = planning
+                .assess(&Request {
+                    node: name.clone(),
+                    ..template.clone()
+                })
+                .await?;
+            // That a node is alive is why it is being checked.
+            assessment
+                .findings
+                .retain(|finding| finding.code != Code::TargetHealthy);
+            Ok::<_, BadRequest>(Verdict {
+                name: name.clone(),
+                replaceable: !assessment.blocked(),
+                findings: assessment.findings,
+            })
+        };
+        let nodes = stream::iter(&names)
+            .map(verdict)
+            .buffered(BMCS_AT_ONCE)
+            .try_collect()
+            .await?;
+        let mut findings = leftovers::of_stopped_runs(open_runs);
+        findings.extend(leftovers::orphaned(facts, open_runs));
+        findings.extend(leftovers::unmanaged_nodes(facts));
+        if let Some(node) = planning.hardest(&names) {
+            findings.extend(planning.permissions(&node, &[]).await);
+        }
+        Ok(Report { nodes, findings })
+    }
+}

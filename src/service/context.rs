@@ -1,0 +1,70 @@
+//! The cluster and the settings that every request works with.
+
+use std::time::Duration;
+
+use super::failure::{Failure, not_openshift, unreadable_store};
+use crate::adapter::cluster::Cluster;
+use crate::engine::Options;
+use crate::engine::reader::Reader;
+use crate::engine::surveyor::openshift_profile;
+use crate::journal::store::{Records, Store, StoreError};
+use crate::model::finding::Finding;
+use crate::model::journal::Journal;
+use crate::platform::openshift::Profile;
+
+/// Something to tell the user on the way, which is no part of the result.
+pub enum Notice {
+    Text(String),
+    Findings(Vec<Finding>),
+}
+
+pub struct Service {
+    pub cluster: Cluster,
+    pub options: Options,
+    /// How long a run's holder must be silent before another may take over.
+    pub lease: Duration,
+    pub notify: Box<dyn Fn(Notice)>,
+}
+
+impl Service {
+    pub fn store(&self) -> Store {
+        Store(self.cluster.clone())
+    }
+
+    pub(super) fn reader(&self) -> Reader {
+        Reader::new(&self.cluster, self.options.etcd_direct)
+    }
+
+    pub(super) fn tell(&self, text: impl Into<String>) {
+        (self.notify)(Notice::Text(text.into()));
+    }
+
+    /// A failed read, before anything has been changed.
+    pub(super) fn unreadable(&self, error: impl Into<StoreError>) -> Failure {
+        unreadable_store(&self.cluster, &error.into())
+    }
+
+    /// Of an OpenShift cluster that answers and accepts the login.
+    pub(super) async fn profile(&self) -> Result<Profile, Failure> {
+        let profile = openshift_profile(&self.cluster).await;
+        profile
+            .map_err(|error| self.unreadable(error))?
+            .ok_or_else(|| not_openshift(&self.cluster))
+    }
+
+    /// The runs that can be read, with a warning for each that cannot.
+    pub(super) fn readable(
+        &self,
+        read: Result<Records, StoreError>,
+    ) -> Result<Vec<Journal>, Failure> {
+        let Records { runs, damaged } = read.map_err(|error| self.unreadable(error))?;
+        for record in damaged {
+            (self.notify)(Notice::Findings(vec![record.finding(false)]));
+        }
+        Ok(runs.into_iter().map(|stored| stored.journal).collect())
+    }
+
+    pub(super) async fn finished_runs(&self) -> Result<Vec<Journal>, Failure> {
+        self.readable(self.store().finished_runs().await)
+    }
+}

@@ -1,0 +1,126 @@
+//! Why a request was not carried out, and the exit status that says so.
+
+use serde::Serialize;
+
+use crate::adapter::api_error::ApiError;
+use crate::adapter::cluster::Cluster;
+use crate::engine::planner::BadRequest;
+use crate::journal::store::StoreError;
+use crate::model::facts::Unknown;
+use crate::model::finding::Finding;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Exit {
+    Done = 0,
+    Stopped = 1,
+    BadInput = 2,
+    /// Nothing was changed.
+    Refused = 3,
+}
+
+/// What a command returns. `Ok` means that it has printed its own result.
+pub type Outcome = Result<Exit, Failure>;
+
+#[derive(Debug, Serialize)]
+pub struct Failure {
+    #[serde(rename = "outcome")]
+    pub exit: Exit,
+    /// What failed, and why.
+    #[serde(rename = "error")]
+    pub message: String,
+    pub findings: Vec<Finding>,
+    /// What to do about it.
+    pub hints: Vec<String>,
+}
+
+impl Failure {
+    fn new(exit: Exit, message: impl Into<String>) -> Self {
+        Self {
+            exit,
+            message: message.into(),
+            findings: Vec::new(),
+            hints: Vec::new(),
+        }
+    }
+
+    pub fn stopped(message: impl Into<String>) -> Self {
+        Self::new(Exit::Stopped, message)
+    }
+
+    pub fn bad_input(message: impl Into<String>) -> Self {
+        Self::new(Exit::BadInput, message)
+    }
+
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self::new(Exit::Refused, message)
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hints.push(hint.into());
+        self
+    }
+
+    pub fn findings(mut self, findings: impl IntoIterator<Item = Finding>) -> Self {
+        self.findings.extend(findings);
+        self
+    }
+}
+
+pub fn not_openshift(cluster: &Cluster) -> Failure {
+    let why = format!(
+        "{} is not an OpenShift cluster: it has no ClusterVersion",
+        cluster.server()
+    );
+    Failure::refused(why).hint("choose another cluster with --context or --kubeconfig")
+}
+
+pub fn unreadable_store(cluster: &Cluster, error: &StoreError) -> Failure {
+    match error {
+        StoreError::Api(error) => unreadable(cluster, error),
+        StoreError::Unreadable(record) => {
+            Failure::refused("nothing was changed").findings([record.finding(true)])
+        }
+    }
+}
+
+/// A failed read, before anything has been changed.
+pub fn unreadable(cluster: &Cluster, error: &ApiError) -> Failure {
+    let server = cluster.server();
+    match error {
+        ApiError::Unauthorized => {
+            Failure::refused(format!("{server} does not accept the login; it may have expired"))
+                .hint("log in again with `oc login`. If OAuth is down, pass the installer's kubeconfig with --kubeconfig")
+        }
+        ApiError::Forbidden(why) => Failure::refused(format!("a permission is missing: {why}"))
+            .hint("log in as a cluster administrator"),
+        ApiError::Unavailable(why) => Failure::refused(format!("cannot reach {server}: {why}"))
+            .hint("check the network and the context. If etcd has lost quorum, follow OpenShift's \"Restoring to a previous cluster state\""),
+        ApiError::NotFound(_)
+        | ApiError::NotServed(_)
+        | ApiError::Conflict(_)
+        | ApiError::Rejected(_) | ApiError::Malformed(_) | ApiError::Throttled(_) => Failure::refused(format!("cannot read {server}: {error}")),
+    }
+}
+
+pub fn refusal(findings: Vec<Finding>) -> Failure {
+    Failure::refused("refused; nothing was changed").findings(findings)
+}
+
+impl From<Finding> for Failure {
+    fn from(finding: Finding) -> Self {
+        refusal(vec![finding])
+    }
+}
+
+impl From<Unknown> for Failure {
+    fn from(unknown: Unknown) -> Self {
+        Finding::from(unknown).into()
+    }
+}
+
+impl From<BadRequest> for Failure {
+    fn from(BadRequest(why): BadRequest) -> Self {
+        Self::bad_input(why).hint("`replace-node status` lists the nodes and hosts")
+    }
+}

@@ -1,0 +1,167 @@
+//! The result of `onboard`: a row for each host.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::manifest::render;
+use crate::model::bmc::BmcAddress;
+use crate::model::finding::Finding;
+use crate::service::failure::Exit;
+use crate::workflow::onboard::{Change, SecretWrite};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Planned,
+    Onboarded,
+    Updated,
+    Unchanged,
+    Skipped,
+    Refused,
+    Failed,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    /// The host, or a BMC that `--match` could not pair.
+    pub name: String,
+    #[serde(rename = "result")]
+    pub status: Status,
+    pub detail: String,
+    pub address: Option<BmcAddress>,
+    pub proof: Option<String>,
+    /// What is recorded on the host for a reinstall.
+    pub recorded: Vec<String>,
+    /// Whether anything was, or may have been, written.
+    pub changed: bool,
+    pub findings: Vec<Finding>,
+    #[serde(skip)]
+    pub change: Option<Change>,
+}
+
+impl Row {
+    pub fn new(name: &str, status: Status, detail: &str) -> Self {
+        Self {
+            name: name.into(),
+            status,
+            detail: detail.into(),
+            address: None,
+            proof: None,
+            recorded: Vec::new(),
+            changed: false,
+            findings: Vec::new(),
+            change: None,
+        }
+    }
+
+    pub fn refused(name: &str, findings: Vec<Finding>) -> Self {
+        let first = findings.iter().find(|finding| finding.blocks());
+        let row = Self::new(
+            name,
+            Status::Refused,
+            first.map_or("", |finding| finding.code.as_str()),
+        );
+        Self { findings, ..row }
+    }
+
+    pub fn planned(name: &str, change: Change) -> Self {
+        let bmc = change
+            .patch
+            .as_ref()
+            .and_then(|patch| patch["spec"].get("bmc"));
+        let (status, detail) = match (change.secret_write, bmc) {
+            _ if change.settled => (Status::Unchanged, "login accepted"),
+            (Some(SecretWrite::Create), Some(_)) => (Status::Planned, "new Secret, spec.bmc"),
+            (Some(SecretWrite::Create), None) => (Status::Planned, "new Secret"),
+            (Some(SecretWrite::Update), Some(_)) => (Status::Planned, "new login, spec.bmc"),
+            (Some(SecretWrite::Update), None) => (Status::Planned, "new login"),
+            (None, Some(_)) => (Status::Planned, "spec.bmc"),
+            (None, None) if !change.recorded.is_empty() => (Status::Planned, "record settings"),
+            (None, None) => (Status::Planned, "wait for Metal3"),
+        };
+        Self {
+            address: Some(change.address.clone()),
+            proof: change.proof.clone(),
+            recorded: change.recorded.clone(),
+            findings: change.warnings.clone(),
+            change: Some(change),
+            ..Self::new(name, status, detail)
+        }
+    }
+
+    pub fn fail(&mut self, finding: Finding) {
+        self.status = Status::Failed;
+        self.detail = finding.code.to_string();
+        self.findings.push(finding);
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    outcome: Exit,
+    pub dry_run: bool,
+    pub hosts: Vec<Row>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub manifests: Vec<Value>,
+}
+
+impl Report {
+    pub fn new(mut hosts: Vec<Row>, dry_run: bool) -> Self {
+        hosts.sort_by(|a, b| a.name.cmp(&b.name));
+        Self {
+            outcome: Exit::Done,
+            dry_run,
+            hosts,
+            manifests: Vec::new(),
+        }
+    }
+
+    pub fn count(&self, status: Status) -> usize {
+        self.hosts.iter().filter(|row| row.status == status).count()
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.hosts.iter().filter_map(|row| row.change.as_ref())
+    }
+
+    /// The Secrets and the patches that would be written.
+    pub fn manifests(&self, show_secrets: bool) -> (Vec<Value>, Vec<Value>) {
+        let shown = |secret: &Value| {
+            let mut secret = if show_secrets {
+                secret.clone()
+            } else {
+                render::withhold(secret)
+            };
+            // A UID means nothing in Git.
+            secret["metadata"]
+                .as_object_mut()
+                .map(|metadata| metadata.remove("ownerReferences"));
+            secret
+        };
+        let secrets = self.changes().flat_map(|change| {
+            change
+                .secret_write
+                .map(|_| &change.secret)
+                .into_iter()
+                .chain(&change.network_secret)
+        });
+        (
+            secrets.map(shown).collect(),
+            self.changes()
+                .filter_map(|change| change.patch.clone())
+                .collect(),
+        )
+    }
+
+    /// "Refused" promises that nothing changed, so a refusal among successes is a stop.
+    pub fn conclude(&mut self) -> Exit {
+        let changed = self.hosts.iter().any(|row| row.changed);
+        self.outcome = match (self.count(Status::Failed), self.count(Status::Refused)) {
+            (0, 0) => Exit::Done,
+            (0, _) if !changed => Exit::Refused,
+            _ => Exit::Stopped,
+        };
+        self.outcome
+    }
+}

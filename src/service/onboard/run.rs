@@ -1,0 +1,122 @@
+//! The two halves of onboarding: a plan for each host, and then the writes.
+
+use std::time::Duration;
+
+use super::plan::{OnboardRequest, Pairing, Person};
+use super::record::record;
+use super::report::Report;
+use super::write::{wait, write};
+use crate::adapter::access;
+use crate::adapter::cluster::Cluster;
+use crate::adapter::query::Query;
+use crate::model::finding::{Code, Finding};
+use crate::model::rights::Need;
+use crate::model::target::Kind;
+use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::platform::kubernetes::node;
+use crate::platform::openshift::Profile;
+use crate::platform::registration::{registration, stored_login};
+use crate::service::context::Service;
+use crate::service::failure::{Failure, unreadable};
+use crate::workflow::onboard::Fleet;
+
+async fn observe(cluster: &Cluster, profile: &Profile) -> Result<Fleet, Failure> {
+    let Some(provisioning_network) = profile.provisioning_network else {
+        return Err(Failure::refused("nothing was changed").findings([Finding::blocker(
+            Code::Metal3Unavailable,
+            "the cluster has no Provisioning resource, so Metal3 is not running and would never register a host",
+            "create the Provisioning named provisioning-configuration, with provisioningNetwork: Disabled",
+        )]));
+    };
+    let hosts = Query::all(Kind::BareMetalHost, HOSTS_NAMESPACE);
+    let (nodes, secrets) = (
+        Query::all(Kind::Node, ""),
+        Query::all(Kind::Secret, HOSTS_NAMESPACE),
+    );
+    let (hosts, nodes, secrets) = tokio::try_join!(
+        cluster.read(&hosts, registration),
+        cluster.read(&nodes, node),
+        cluster.list(&secrets, stored_login),
+    )
+    .map_err(|error| unreadable(cluster, &error))?;
+    Ok(Fleet::new(
+        hosts,
+        &nodes,
+        secrets,
+        profile.identity.version,
+        provisioning_network,
+    ))
+}
+
+pub struct Onboarding {
+    pub cluster_name: String,
+    fleet: Fleet,
+    pub report: Report,
+}
+
+impl Service {
+    /// Asks every BMC and node, and writes nothing.
+    pub async fn plan_onboarding(
+        &self,
+        request: &OnboardRequest,
+        person: Option<&dyn Person>,
+    ) -> Result<Onboarding, Failure> {
+        let (cluster, profile) = (&self.cluster, self.profile().await?);
+        let fleet = observe(cluster, &profile).await?;
+        let needs = [
+            Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
+            Need::new(&["get", "create", "patch"], Kind::Secret, HOSTS_NAMESPACE),
+        ];
+        if let Some(missing) = access::check(cluster, &needs).await {
+            return Err(Failure::refused("nothing was changed").findings([missing]));
+        }
+        let OnboardRequest {
+            hosts,
+            servers,
+            matches,
+            ..
+        } = request;
+        let pairing = Pairing {
+            service: self,
+            request,
+            fleet: &fleet,
+            login: request.login.clone(),
+            person,
+        };
+        let mut rows = match matches[..] {
+            [] => pairing.by_name(servers.as_deref()).await?,
+            _ => {
+                pairing
+                    .by_identity(matches, servers.as_deref().unwrap_or_default())
+                    .await?
+            }
+        };
+        // With --match an inventory's names mean nothing, so it lends only its logins.
+        let listed = servers.as_deref().filter(|_| matches.is_empty());
+        let everyone = hosts.is_empty() && servers.is_none() && matches.is_empty();
+        record(
+            cluster,
+            &fleet,
+            &mut rows,
+            listed.unwrap_or_default(),
+            everyone,
+        )
+        .await;
+        Ok(Onboarding {
+            cluster_name: profile.identity.name,
+            fleet,
+            report: Report::new(rows, request.dry_run),
+        })
+    }
+
+    /// Writes what is planned, and waits for Metal3's verdict on each host.
+    pub async fn onboard(
+        &self,
+        Onboarding { fleet, report, .. }: &mut Onboarding,
+        parallel: usize,
+        timeout: Duration,
+    ) {
+        write(&self.cluster, fleet, &mut report.hosts, parallel).await;
+        wait(self, fleet, &mut report.hosts, timeout).await;
+    }
+}

@@ -1,0 +1,330 @@
+//! Planning, as `check`, a dry run, a real run and the agent all do it. Nothing here writes.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::sync::OnceCell;
+
+use super::context::Service;
+use super::failure::{Failure, not_openshift};
+use crate::adapter::access;
+use crate::adapter::api_error::ApiError;
+use crate::adapter::backup::check_writable;
+use crate::adapter::query::Query;
+use crate::engine::planner::{BadRequest, Planner, unknown_node};
+use crate::model::action::some_of;
+use crate::model::finding::{Code, Finding};
+use crate::model::group::Batch;
+use crate::model::journal::{Journal, State};
+use crate::model::names::{NodeName, RunId};
+use crate::model::note::Done;
+use crate::model::objects::{Node, named};
+use crate::model::plan::{Plan, Work};
+use crate::model::request::{Job, Request};
+use crate::model::rights::Need;
+use crate::model::server::Listed;
+use crate::model::target::Kind;
+use crate::model::time::{Time, minutes, span};
+use crate::platform::kubernetes;
+use crate::workflow::add::Addition;
+use crate::workflow::batch;
+use crate::workflow::shared::repeat::supplied;
+use crate::workflow::shared::survey::{Assessment, Survey, run_in_progress};
+
+/// A script that repeats its command after a lost exit status must not wipe the node twice.
+fn just_replaced(finished: &[Journal], node: &NodeName, now: Time) -> Option<Finding> {
+    finished.iter().rev().find_map(|journal| {
+        let (plan, age) = (&journal.plan, now.since(journal.last_entry()));
+        let made = match plan.successor() {
+            Some(new) => new.name == *node,
+            None => journal.done.contains(&Done::Made(node.clone())),
+        };
+        (made && journal.state != State::Aborted && age < minutes(60)).then(|| {
+            let evidence = format!(
+                "{node} is Ready, and run {} made it {} ago.",
+                plan.run,
+                span(age)
+            );
+            Finding::blocker(
+                Code::JustReplaced,
+                evidence,
+                "To replace it once more, add --again.",
+            )
+        })
+    })
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Purpose {
+    /// Nothing will be started.
+    pub dry_run: bool,
+    /// A node that a run has only just made may be replaced.
+    pub again: bool,
+}
+
+pub enum Planned {
+    New(Box<Assessment>),
+    /// The command stands for a run that is open, and may add something to it.
+    Open(RunId, Option<Box<Request>>),
+}
+
+/// One look at the cluster, from which several plans can be made. A BMC is asked only once.
+pub struct Planning<'a> {
+    service: &'a Service,
+    job: Job,
+    purpose: Purpose,
+    pub(super) planner: Planner,
+    pub(super) survey: Survey,
+    pub(super) backup_advice: &'static str,
+    backup_folder: OnceCell<Result<(), String>>,
+}
+
+/// A network volume may hang while a node is dead, and leases must be renewed meanwhile.
+async fn writable(folder: PathBuf) -> Result<(), String> {
+    let tried = tokio::task::spawn_blocking(move || check_writable(&folder));
+    match tokio::time::timeout(Duration::from_secs(20), tried).await {
+        Ok(Ok(result)) => result,
+        Ok(Err(_)) | Err(_) => Err("its volume does not answer".into()),
+    }
+}
+
+impl Service {
+    /// Surveys the cluster for `job`, with the pods of `node`.
+    pub async fn planning(
+        &self,
+        job: Job,
+        node: Option<&NodeName>,
+        purpose: Purpose,
+    ) -> Result<Planning<'_>, Failure> {
+        let planner = Planner::find(&self.cluster, self.options.etcd_direct)
+            .await
+            .map_err(|error| self.unreadable(error))?;
+        if !planner.surveyor.serves(job) {
+            return Err(not_openshift(&self.cluster));
+        }
+        let survey = planner
+            .surveyor
+            .survey(job, node)
+            .await
+            .map_err(|error| self.unreadable(error))?;
+        Ok(Planning {
+            service: self,
+            job,
+            purpose,
+            planner,
+            survey,
+            backup_advice: "Choose another folder with --backup-dir.",
+            backup_folder: OnceCell::new(),
+        })
+    }
+
+    /// The nodes that a label selector matches, oldest first.
+    pub async fn select(&self, selector: &str) -> Result<Vec<Node>, Failure> {
+        let query = Query::all(Kind::Node, "").labels(selector);
+        let mut nodes = self
+            .cluster
+            .read(&query, kubernetes::node)
+            .await
+            .map_err(|error| match error {
+                ApiError::Rejected(why) => Failure::bad_input(format!("--selector: {why}")),
+                error => self.unreadable(error),
+            })?;
+        nodes.sort_by_key(|node| (node.meta.created, node.name()));
+        Ok(nodes)
+    }
+
+    pub async fn workers_not_in(&self, listed: &[Listed]) -> Result<Vec<NodeName>, Failure> {
+        let mut names = batch::workers_not_in(&self.select("").await?, listed)?;
+        names.sort();
+        Ok(names)
+    }
+}
+
+impl Planning<'_> {
+    /// The open run that a repeated command stands for. `concerns` picks the runs in its way, and
+    /// `same` says whether such a run does just what is asked now.
+    fn open_run(
+        &self,
+        job: Job,
+        request: &Request,
+        concerns: impl Fn(&Plan) -> bool,
+        same: impl Fn(&Plan) -> bool,
+    ) -> Result<Option<Planned>, Failure> {
+        let mut runs = self.survey.open_runs.iter();
+        let Some(open) = runs.find(|open| open.state != State::Aborted && concerns(&open.plan))
+        else {
+            return Ok(None);
+        };
+        let plan = &open.plan;
+        if self.purpose.dry_run || plan.job() != job || !same(plan) {
+            let (state, step) = (open.state.as_str(), open.step().title());
+            let evidence = format!(
+                "Run {} ({}) is {state}, at \"{step}\".",
+                plan.run,
+                plan.title()
+            );
+            return Err(run_in_progress(evidence, plan).into());
+        }
+        Ok(Some(Planned::Open(
+            plan.run.clone(),
+            supplied(request, plan)?.map(Box::new),
+        )))
+    }
+
+    /// Adds what depends on this process: its hooks and its backup folder.
+    async fn settle(&self, mut assessment: Assessment) -> Assessment {
+        let options = &self.service.options;
+        if let Some(plan) = &mut assessment.plan {
+            batch::add_hooks(plan, &options.hooks);
+            if plan.backs_up()
+                && let Err(why) = self
+                    .backup_folder
+                    .get_or_init(|| writable(options.backup_dir.clone()))
+                    .await
+            {
+                let evidence = format!("The backup could not be saved: {why}.");
+                assessment.block(Code::BackupImpossible, evidence, self.backup_advice);
+            }
+        }
+        assessment
+    }
+
+    /// The plan for one node, with every finding but those on permissions.
+    pub(super) async fn assess(&self, request: &Request) -> Result<Assessment, BadRequest> {
+        Ok(self
+            .settle(self.planner.assess(self.job, request, &self.survey).await?)
+            .await)
+    }
+
+    /// What this login may not do, of the job on `node` and of a plan's own needs.
+    pub(super) async fn permissions(&self, node: &NodeName, planned: &[Need]) -> Option<Finding> {
+        let mut needs = [
+            &self.planner.needs(self.job, node, &self.survey).await,
+            planned,
+        ]
+        .concat();
+        needs.retain(|need| {
+            !(self.service.options.etcd_direct && need.subresource == "portforward")
+        });
+        let missing = access::check(&self.service.cluster, &needs).await?;
+        // A dry run needs none of them, and whoever runs the real thing may be someone else.
+        Some(if self.purpose.dry_run {
+            missing.into_warning()
+        } else {
+            missing
+        })
+    }
+
+    async fn conclude(&self, mut assessment: Assessment, node: &NodeName) -> Planned {
+        assessment
+            .findings
+            .extend(self.permissions(node, &assessment.needs).await);
+        Planned::New(Box::new(assessment))
+    }
+
+    /// The one of `names` that takes the most permissions.
+    pub(super) fn hardest(&self, names: &[NodeName]) -> Option<NodeName> {
+        let nodes = self.survey.facts.nodes.all().ok()?.iter();
+        nodes
+            .filter(|node| names.contains(&node.name()))
+            .max_by_key(|node| node.role.runs_etcd())
+            .map(Node::name)
+    }
+
+    pub async fn node(&self, request: &Request) -> Result<Planned, Failure> {
+        let concerns = |plan: &Plan| plan.names().contains(&request.node.as_str());
+        if let Some(open) =
+            self.open_run(self.job, request, concerns, |plan| plan.batch().is_none())?
+        {
+            return Ok(open);
+        }
+        let mut assessment = self.assess(request).await?;
+        let old = assessment.plan.as_ref().and_then(Plan::old);
+        if !self.purpose.again && old.is_some_and(|old| old.drain.is_some()) {
+            let finished = self.service.finished_runs().await?;
+            assessment.findings.extend(just_replaced(
+                &finished,
+                &request.node,
+                self.survey.facts.now,
+            ));
+        }
+        Ok(self.conclude(assessment, &request.node).await)
+    }
+
+    pub async fn addition(
+        &self,
+        addition: &Addition,
+        request: &Request,
+    ) -> Result<Planned, Failure> {
+        let concerns = |plan: &Plan| matches!(&plan.work, Work::Add { group } if addition.concerns(group, &self.survey));
+        let same = |plan: &Plan| {
+            plan.group()
+                .is_some_and(|group| addition.is(group, request))
+        };
+        if let Some(open) = self.open_run(Job::Add, &Request::default(), concerns, same)? {
+            return Ok(open);
+        }
+        let assessment = self
+            .planner
+            .assess_addition(addition, request, &self.survey)
+            .await;
+        Ok(self
+            .conclude(self.settle(assessment).await, &request.node)
+            .await)
+    }
+
+    /// Plans each node now, so that every finding shows before the first is touched. `None` if
+    /// no node is left to work on.
+    pub async fn batch(
+        mut self,
+        mut batch: Batch,
+        mut names: Vec<NodeName>,
+    ) -> Result<Option<Planned>, Failure> {
+        let known = self.survey.facts.nodes.all()?.to_vec();
+        let concerns = |plan: &Plan| plan.batch().is_some_and(|open| open.job() == batch.job());
+        let same = |plan: &Plan| {
+            plan.batch().is_some_and(|open| {
+                open.each == batch.each && batch::stands_for(open, &names, &known)
+            })
+        };
+        if let Some(open) = self.open_run(
+            batch.job(),
+            &batch.request(&NodeName::default()),
+            concerns,
+            same,
+        )? {
+            return Ok(Some(open));
+        }
+        if batch.each == Job::Replace && !self.purpose.again {
+            let finished = self.service.finished_runs().await?;
+            let fresh = |name: &mut NodeName| {
+                named(&known, name.as_str()).is_some_and(|node| node.ready)
+                    && just_replaced(&finished, name, self.survey.facts.now).is_some()
+            };
+            let left_out = some_of(names.extract_if(.., fresh).collect::<Vec<_>>());
+            if !left_out.is_empty() {
+                self.service.tell(format!(
+                    "Left out, as made in the last hour (--again takes them too): {left_out}"
+                ));
+            }
+        }
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let mut each = Vec::new();
+        for name in &names {
+            let node = named(&known, name.as_str()).ok_or_else(|| unknown_node(name, &known))?;
+            self.survey.facts.pods = self.service.cluster.pods(name).await;
+            each.push((
+                node,
+                self.planner
+                    .assess(self.job, &batch.request(name), &self.survey)
+                    .await?,
+            ));
+        }
+        batch.scope = self.planner.surveyor.scope.clone();
+        let assessment = self.settle(batch::assess(batch, &self.survey, each)).await;
+        let hardest = self.hardest(&names).unwrap_or_default();
+        Ok(Some(self.conclude(assessment, &hardest).await))
+    }
+}

@@ -1,0 +1,124 @@
+//! Deletes old backups. Only one that a finished run recorded, and that still holds just what
+//! was recorded, is ever a candidate.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::context::Service;
+use crate::adapter::backup::RECORD_FILE;
+use crate::journal::store::Records;
+use crate::model::note::BackupRecord;
+
+/// The backup's files, if it lies directly in `parent` and nobody has added to it.
+fn files(parent: &Path, record: &BackupRecord) -> Option<Vec<PathBuf>> {
+    let folder = Path::new(&record.folder);
+    if folder.parent()? != parent || !folder.symlink_metadata().ok()?.is_dir() {
+        return None;
+    }
+    let stored = fs::read(folder.join(RECORD_FILE)).ok()?;
+    let stored: BackupRecord = serde_json::from_slice(&stored).ok()?;
+    let entries = fs::read_dir(folder)
+        .ok()?
+        .map(|entry| Some(entry.ok()?.file_name()));
+    let found: BTreeSet<_> = entries.collect::<Option<_>>()?;
+    let recorded = record.files.iter().map(|file| file.name.as_str());
+    let recorded: BTreeSet<_> = recorded.chain([RECORD_FILE]).map(OsString::from).collect();
+    (stored == *record && found == recorded)
+        .then(|| found.iter().map(|name| folder.join(name)).collect())
+}
+
+/// Deletes all but the newest `keep` of `finished`, and gives the folders that went.
+fn prune(
+    parent: &Path,
+    mut finished: Vec<BackupRecord>,
+    in_use: &[BackupRecord],
+    keep: usize,
+) -> io::Result<Vec<String>> {
+    let parent = std::path::absolute(parent)?;
+    finished.retain(|record| in_use.iter().all(|used| used.folder != record.folder));
+    finished.sort_by_key(|record| std::cmp::Reverse(record.taken));
+    let whole = finished
+        .into_iter()
+        .filter_map(|record| Some((files(&parent, &record)?, record.folder)));
+    let mut deleted = Vec::new();
+    for (files, folder) in whole.skip(keep) {
+        files.iter().try_for_each(fs::remove_file)?;
+        fs::remove_dir(&folder)?;
+        deleted.push(folder);
+    }
+    Ok(deleted)
+}
+
+impl Service {
+    /// Keeps the newest `keep` backups of finished runs, and gives the folders that went.
+    pub async fn prune_backups(
+        &self,
+        keep: usize,
+    ) -> Result<Vec<String>, Box<dyn std::error::Error>> {
+        let backups = |records: Records| -> Vec<_> {
+            let journals = records.runs.into_iter().map(|run| run.journal);
+            journals
+                .flat_map(|journal| journal.earlier_backups.into_iter().chain(journal.backup))
+                .collect()
+        };
+        let finished = backups(self.store().finished_runs().await?);
+        let in_use = backups(self.store().open_runs().await?);
+        let parent = self.options.backup_dir.clone();
+        // A network volume may hang, and the leases must be renewed meanwhile.
+        Ok(tokio::task::spawn_blocking(move || prune(&parent, finished, &in_use, keep)).await??)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::note::BackupFile;
+    use crate::model::time::Time;
+
+    fn backup(parent: &Path, taken: i64) -> BackupRecord {
+        let folder = parent.join(format!("etcd-backup_{taken}"));
+        let record = BackupRecord {
+            folder: folder.display().to_string(),
+            taken: Time(taken),
+            files: vec![BackupFile {
+                name: "snapshot.db".into(),
+                ..BackupFile::default()
+            }],
+            ..BackupRecord::default()
+        };
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join("snapshot.db"), "data").unwrap();
+        fs::write(folder.join(RECORD_FILE), json!(record).to_string()).unwrap();
+        record
+    }
+
+    #[test]
+    fn only_an_old_untouched_backup_of_a_finished_run_goes() {
+        let (volume, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let [unrecorded, in_use, added_to, old, newest] =
+            [1, 2, 3, 4, 5].map(|at| backup(volume.path(), at));
+        let elsewhere = backup(other.path(), 0);
+        fs::write(Path::new(&added_to.folder).join("notes"), "keep").unwrap();
+        let finished = [&newest, &elsewhere, &in_use, &old, &added_to].map(Clone::clone);
+
+        let deleted = prune(
+            volume.path(),
+            finished.into(),
+            std::slice::from_ref(&in_use),
+            1,
+        );
+        assert!(!Path::new(&old.folder).exists());
+        assert_eq!(deleted.unwrap(), [old.folder]);
+        for kept in [unrecorded, in_use, added_to, newest, elsewhere] {
+            assert!(
+                Path::new(&kept.folder).join("snapshot.db").exists(),
+                "{}",
+                kept.folder
+            );
+        }
+    }
+}

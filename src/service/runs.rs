@@ -1,0 +1,131 @@
+//! Finding runs, starting one, and taking one up.
+
+use std::time::Duration;
+
+use super::context::Service;
+use super::failure::{Failure, refusal};
+use crate::adapter::process;
+use crate::adapter::retry::retry;
+use crate::journal::lease::{Lease, LeaseError};
+use crate::journal::store::{Records, StoreError, Stored};
+use crate::model::action::some_of;
+use crate::model::journal::{Holder, Journal};
+use crate::model::plan::Plan;
+use crate::model::request::Credentials;
+
+fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
+    wanted.is_none_or(|name| {
+        journal.plan.subject() == name
+            || journal.plan.names().contains(&name)
+            || journal.plan.run.as_str() == name
+    })
+}
+
+pub fn nothing_open(wanted: Option<&str>) -> Failure {
+    let scope = wanted
+        .map(|name| format!(" for {name}"))
+        .unwrap_or_default();
+    Failure::refused(format!("no run is open{scope}"))
+        .hint("`replace-node runs` lists the finished ones")
+}
+
+impl Service {
+    /// Every run, open or finished, oldest first.
+    pub async fn runs(&self) -> Result<Vec<Journal>, Failure> {
+        let store = self.store();
+        let (finished, open) = tokio::join!(store.finished_runs(), store.open_runs());
+        let mut runs = [self.readable(finished)?, self.readable(open)?].concat();
+        runs.sort_by_key(|journal| (journal.started, journal.plan.run.clone()));
+        runs.dedup_by(|a, b| a.plan.run == b.plan.run);
+        Ok(runs)
+    }
+
+    /// The one open run that is meant. An API outage is waited out, since runs cause them.
+    pub async fn open_run(
+        &self,
+        wanted: Option<&str>,
+        waiting: &dyn Fn(String),
+    ) -> Result<Option<Stored>, Failure> {
+        let waiting = |why| waiting(format!("{}: {why}", self.cluster.server()));
+        let (limit, list) = (self.options.timeout.unwrap_or(Duration::MAX), async || {
+            self.store().open_runs().await
+        });
+        let read = retry(limit, StoreError::is_outage, &waiting, list).await;
+        let Records {
+            runs: mut open,
+            damaged,
+        } = read.map_err(|error| self.unreadable(error))?;
+        open.retain(|stored| concerns(&stored.journal, wanted));
+        // A batch takes up its nodes' runs itself, unless one of those is asked for by name.
+        let plans = open.iter().map(|stored| &stored.journal.plan);
+        let runs: Vec<_> = plans
+            .map(|plan| (plan.run.clone(), plan.parent.clone()))
+            .collect();
+        open.retain(|Stored { journal, .. }| match wanted {
+            None => runs
+                .iter()
+                .all(|(run, _)| Some(run) != journal.plan.parent.as_ref()),
+            Some(_) => runs
+                .iter()
+                .all(|(_, parent)| parent.as_ref() != Some(&journal.plan.run)),
+        });
+        if open.len() > 1 {
+            let names = some_of(open.iter().map(|stored| stored.journal.plan.subject()));
+            return Err(
+                Failure::bad_input(format!("several runs are open: {names}"))
+                    .hint("name the node of the one that you mean"),
+            );
+        }
+        // The run that is meant may be the one that cannot be read.
+        if open.is_empty() && !damaged.is_empty() {
+            return Err(refusal(
+                damaged.iter().map(|record| record.finding(true)).collect(),
+            ));
+        }
+        Ok(open.pop())
+    }
+
+    /// The latest finished run that is meant.
+    pub async fn last_run(&self, wanted: Option<&str>) -> Result<Option<Journal>, Failure> {
+        Ok(self
+            .finished_runs()
+            .await?
+            .into_iter()
+            .rfind(|journal| concerns(journal, wanted)))
+    }
+
+    fn holder(&self, who: String) -> Holder {
+        Holder {
+            id: process::token() + &process::token(),
+            who,
+            lease_seconds: self.lease.as_secs(),
+        }
+    }
+
+    /// Opens the journal of a new run, for `who` to drive.
+    pub async fn start(
+        &self,
+        plan: &Plan,
+        credentials: &Credentials,
+        who: String,
+        waiting: &dyn Fn(String),
+    ) -> Result<Lease, LeaseError> {
+        let store = self.store();
+        // A run that ended without being filed still holds the slot.
+        if let Ok(Some(over)) = store.read(&plan.slot).await
+            && over.journal.state.over()
+        {
+            store.close(&over).await.map_err(StoreError::from)?;
+        }
+        Lease::open(store, plan.clone(), credentials, self.holder(who), waiting).await
+    }
+
+    pub async fn take_up(
+        &self,
+        run: Stored,
+        who: String,
+        waiting: &dyn Fn(String),
+    ) -> Result<Lease, LeaseError> {
+        Lease::acquire(self.store(), run, self.holder(who), waiting).await
+    }
+}

@@ -1,0 +1,177 @@
+//! How the cluster stands: nodes with their hosts, Machines and members; open runs; holds.
+
+use serde::Serialize;
+
+use super::context::Service;
+use super::failure::Failure;
+use super::record::Overview;
+use crate::journal::store::Records;
+use crate::model::facts::{Facts, Member};
+use crate::model::finding::Finding;
+use crate::model::journal::{DamagedRecord, Journal};
+use crate::model::names::{MemberId, NodeName};
+use crate::model::objects::{Host, Node, Role};
+use crate::model::plan::ClusterIdentity;
+use crate::safety::quorum;
+use crate::workflow::shared::chain::{self, Chain};
+use crate::workflow::shared::leftovers;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeRow<'a> {
+    pub name: &'a str,
+    pub role: Role,
+    pub ready: bool,
+    pub cordoned: bool,
+    pub host: Option<&'a str>,
+    pub host_state: Option<String>,
+    pub machine: Option<&'a str>,
+    pub member: Option<MemberId>,
+}
+
+#[derive(Serialize)]
+pub struct MemberRow<'a> {
+    pub id: MemberId,
+    pub name: &'a Option<NodeName>,
+    pub learner: bool,
+    pub leader: bool,
+    pub healthy: bool,
+    pub trouble: &'a Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct HostRow<'a> {
+    pub name: &'a str,
+    pub state: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report<'a> {
+    pub cluster: &'a ClusterIdentity,
+    pub nodes: Vec<NodeRow<'a>>,
+    pub members: Vec<MemberRow<'a>>,
+    /// Hosts that belong to no Node.
+    pub other_hosts: Vec<HostRow<'a>>,
+    pub runs: Vec<Overview<'a>>,
+    pub findings: Vec<Finding>,
+}
+
+fn host_state(host: &Host) -> String {
+    let notes = [
+        (host.detached, ", detached"),
+        (host.error.is_some(), ", error"),
+        (host.meta.deleting, ", deleting"),
+    ];
+    notes
+        .iter()
+        .filter(|(holds, _)| *holds)
+        .fold(host.state.to_string(), |text, (_, note)| text + note)
+}
+
+fn node_row<'a>(node: &'a Node, chain: Option<&Chain<'a>>) -> NodeRow<'a> {
+    let host = chain.and_then(|chain| chain.host);
+    NodeRow {
+        name: &node.meta.name,
+        role: node.role,
+        ready: node.ready,
+        cordoned: node.cordoned,
+        host: host.map(|host| host.meta.name.as_str()),
+        host_state: host.map(host_state),
+        machine: chain
+            .and_then(|chain| chain.machine)
+            .map(|machine| machine.meta.name.as_str()),
+        member: chain
+            .and_then(|chain| chain.members.first())
+            .map(|member| member.id),
+    }
+}
+
+impl<'a> Report<'a> {
+    fn fill(&mut self, facts: &'a Facts) -> Result<(), Finding> {
+        for node in facts.nodes.all()? {
+            let chain = chain::resolve(&node.name(), facts);
+            self.nodes.push(node_row(node, chain.as_ref().ok()));
+            self.findings.extend(
+                chain
+                    .err()
+                    .filter(|finding| !self.findings.contains(finding)),
+            );
+        }
+        let linked: std::collections::HashSet<_> =
+            self.nodes.iter().filter_map(|row| row.host).collect();
+        let others = facts
+            .hosts
+            .all()?
+            .iter()
+            .filter(|host| !linked.contains(host.meta.name.as_str()));
+        self.other_hosts = others
+            .map(|host| HostRow {
+                name: &host.meta.name,
+                state: host_state(host),
+            })
+            .collect();
+        let etcd = facts.etcd.present("etcd")?;
+        let row = |member: &'a Member| MemberRow {
+            id: member.id,
+            name: &member.name,
+            learner: member.learner,
+            leader: etcd.leader == Some(member.id),
+            healthy: member.trouble.is_none(),
+            trouble: &member.trouble,
+        };
+        self.members = etcd.members.iter().map(row).collect();
+        Ok(())
+    }
+}
+
+/// What a [`Report`] is made from.
+pub struct Standing {
+    cluster: ClusterIdentity,
+    facts: Facts,
+    runs: Vec<Journal>,
+    damaged: Vec<DamagedRecord>,
+}
+
+impl Standing {
+    /// The report, and whether all of it could be read.
+    pub fn report(&self) -> (Report<'_>, bool) {
+        let Self {
+            cluster,
+            facts,
+            runs,
+            damaged,
+        } = self;
+        let mut findings = leftovers::orphaned(facts, runs);
+        findings.extend(leftovers::unmanaged_nodes(facts));
+        findings.extend(damaged.iter().map(|record| record.finding(false)));
+        findings.extend(facts.etcd.known().ok().flatten().and_then(quorum::alarm));
+        let mut report = Report {
+            cluster,
+            runs: runs.iter().map(Overview::of).collect(),
+            findings,
+            nodes: Vec::new(),
+            members: Vec::new(),
+            other_hosts: Vec::new(),
+        };
+        let gap = report.fill(facts).err();
+        let whole = gap.is_none();
+        report.findings.extend(gap);
+        (report, whole)
+    }
+}
+
+impl Service {
+    pub async fn status(&self) -> Result<Standing, Failure> {
+        let (cluster, reader, store) =
+            (self.profile().await?.identity, self.reader(), self.store());
+        let (facts, runs) = tokio::join!(reader.outline(), store.open_runs());
+        let Records { runs, damaged } = runs.map_err(|error| self.unreadable(error))?;
+        Ok(Standing {
+            cluster,
+            facts,
+            runs: runs.into_iter().map(|run| run.journal).collect(),
+            damaged,
+        })
+    }
+}

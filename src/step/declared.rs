@@ -1,0 +1,268 @@
+//! Each step, declared once. The observer, the watches, the model check and the plan's text all
+//! go by these declarations.
+
+use std::time::Duration;
+
+use super::{batch, csrs, drain, etcd, fence, finish, group, holds, prepare, provision, teardown};
+use crate::model::action::Decision;
+use crate::model::facts::{Fact, Read, Reads};
+use crate::model::group::{Phase, Scope};
+use crate::model::plan::{Plan, Step};
+use crate::model::request::Job;
+use crate::model::situation::Situation;
+use crate::model::system::Power;
+use crate::model::time::minutes;
+use crate::safety::storage::needs_volumes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Finish,
+    /// Release the holds that are safe to release, and do nothing else.
+    Abort,
+}
+
+pub struct Declared {
+    pub title: &'static str,
+    /// How long it may take on real hardware, not counting API outages.
+    pub deadline: Duration,
+    /// How long it waits without an event. etcd and BMCs have no watch.
+    pub poll: Duration,
+    /// Whether it may take an action that commits the run.
+    pub irreversible: bool,
+    /// What it has done to the cluster once it has passed.
+    pub leaves: Option<&'static str>,
+    /// Beyond what [`reads`] gives every step.
+    pub reads: &'static [Read],
+    pub(super) decide: fn(Situation) -> Decision,
+}
+
+impl Declared {
+    fn reads(self, reads: &'static [Read]) -> Self {
+        Self { reads, ..self }
+    }
+
+    fn polls(self, milliseconds: u64) -> Self {
+        Self {
+            poll: Duration::from_millis(milliseconds),
+            ..self
+        }
+    }
+
+    fn irreversible(self) -> Self {
+        Self {
+            irreversible: true,
+            ..self
+        }
+    }
+
+    fn leaves(self, what: &'static str) -> Self {
+        Self {
+            leaves: Some(what),
+            ..self
+        }
+    }
+}
+
+impl Step {
+    pub fn title(self) -> &'static str {
+        self.declared().title
+    }
+
+    pub fn declared(self) -> Declared {
+        use Read::*;
+        let step = |title, limit, decide| Declared {
+            title,
+            deadline: minutes(limit),
+            poll: Duration::from_secs(2),
+            irreversible: false,
+            leaves: None,
+            reads: &[],
+            decide,
+        };
+        match self {
+            Self::Check => step("Check the node and the cluster", 5, prepare::check).reads(&[Etcd]),
+            Self::Stage => {
+                step("Open the journal and stage credentials", 5, prepare::stage).reads(&[Pods])
+            }
+            Self::Backup => step("Back up etcd", 30, prepare::backup).reads(&[Etcd, EtcdPods]),
+            Self::CheckNetwork => {
+                step("Check that DHCP will do", 10, prepare::network).reads(&[EtcdPods])
+            }
+            Self::Pause => step("Pause competing remediation", 5, holds::pause_competitors)
+                .reads(&[RemediationLeases]),
+            Self::Drain => step("Drain the node", 30, drain::drain_and_keep_claims)
+                .reads(&[Etcd, Pods])
+                .polls(5000)
+                .leaves("the node is drained"),
+            Self::MoveLeader => step("Move etcd leadership off the node", 5, etcd::move_leader)
+                .reads(&[Etcd])
+                .polls(500),
+            Self::Fence => step("Fence the old server", 15, fence::fence)
+                .reads(&[Etcd, Pods])
+                .polls(500)
+                .leaves("the old server was powered off"),
+            Self::StopEtcd => step("Stop the member and move its data aside", 10, etcd::stop)
+                .reads(&[Etcd])
+                .irreversible()
+                .leaves("its etcd is stopped"),
+            Self::ReleasePods => step(
+                "Release the node's pods and volumes",
+                10,
+                fence::release_pods,
+            )
+            .reads(&[Pods, Attachments])
+            .irreversible(),
+            Self::RemoveMember => step("Remove the etcd member", 10, etcd::remove_member)
+                .reads(&[Etcd])
+                .polls(500)
+                .irreversible()
+                .leaves("its etcd member is removed"),
+            Self::Redeploy => step("Delete its Secrets and redeploy etcd", 10, etcd::redeploy)
+                .reads(&[Etcd, EtcdSecrets])
+                .irreversible(),
+            // A host whose BMC is dead takes 24 minutes to go on 4.14, and a rollout follows.
+            Self::DeleteOld => step(
+                "Delete the old host, Node and Machine",
+                50,
+                teardown::delete_old,
+            )
+            .reads(&[Etcd, EtcdSecrets, Rollouts])
+            .irreversible()
+            .leaves("its host, Node and Machine are deleted"),
+            Self::CreateHost => step(
+                "Create and inspect the new host",
+                45,
+                provision::create_host,
+            )
+            .reads(&[HostSecrets])
+            .polls(5000)
+            .irreversible()
+            .leaves("the new host exists"),
+            Self::Install => step("Install the new node", 60, provision::install)
+                .polls(5000)
+                .irreversible()
+                .leaves("the new server is installed"),
+            Self::ApproveCsrs => step("Approve the node's certificates", 45, csrs::approve)
+                .reads(&[Csrs])
+                .polls(5000)
+                .leaves("the new Node has joined"),
+            Self::AwaitVoter => step("Wait for the new member to vote", 60, finish::await_voter)
+                .reads(&[Etcd, EtcdPods, EtcdEndpoints, Rollouts]),
+            // A reboot into the node's own pool, two rollouts, and the operators' recovery.
+            Self::Finish => step("Restore labels and verify", 90, finish::finish).reads(&[
+                Etcd,
+                EtcdPods,
+                EtcdEndpoints,
+                Rollouts,
+                ConfigPools,
+                Operators,
+            ]),
+            Self::BeforeHook => step("Call the before hook", 30, |s| {
+                batch::hook(s, Phase::Before)
+            }),
+            Self::AfterHook => step("Call the after hook", 30, |s| batch::hook(s, Phase::After)),
+            Self::HoldScaling => step("Hold autoscalers off", 10, holds::hold_scaling),
+            Self::CordonAll => {
+                step("Cordon the nodes", 10, batch::cordon_all).leaves("the nodes are cordoned")
+            }
+            // Its time counts only while no node can be begun.
+            Self::WorkThrough => {
+                step("Work through the nodes", 30, batch::work_through).irreversible()
+            }
+            Self::Retire => step("Mark the Machine and shrink its pool", 60, group::retire)
+                .reads(&[Pods])
+                .irreversible()
+                .leaves("its Machine is deleted"),
+            Self::Recreate => step("Have the pool make the Machine again", 60, group::recreate)
+                .reads(&[Pods])
+                .irreversible()
+                .leaves("its Machine is deleted"),
+            Self::PrepareHosts => {
+                step("Prepare and inspect the hosts", 60, group::prepare_hosts).irreversible()
+            }
+            Self::Grow => step("Grow the pool", 10, group::grow)
+                .irreversible()
+                .leaves("the pool has grown"),
+            Self::AwaitNodes => {
+                step("Wait for the new nodes", 60, group::await_nodes).reads(&[ConfigPools])
+            }
+            Self::AwaitWorkloads => {
+                step("Wait for evicted workloads", 30, batch::await_workloads).reads(&[Workloads])
+            }
+            Self::Release => step("Release the holds", 10, batch::release),
+        }
+    }
+}
+
+/// BMCs are slow, so the old one is waited for only while something still depends on its answer.
+pub fn waits_on_server(s: Situation) -> bool {
+    let fenced = s.journal.passed(Step::Fence);
+    match s.journal.step() {
+        Step::Fence | Step::ReleasePods | Step::RemoveMember => true,
+        Step::DeleteOld => !matches!(
+            (s.old_host(), s.old_node(), s.old_machine()),
+            (Ok(None), Ok(None), Ok(None))
+        ),
+        Step::CreateHost => fenced && !matches!(s.new_host(), Ok(Some(_))),
+        Step::Install => {
+            let other_server = s.successor().is_ok_and(|new| !new.same_server);
+            fenced && other_server && !matches!(s.new_host(), Ok(Some(host)) if host.deploying)
+        }
+        _ => false,
+    }
+}
+
+/// The facts that this tick may use. Some are needed only in view of others, so the observer asks
+/// again as it learns more.
+pub fn reads(s: Situation, goal: Goal) -> Reads {
+    use Read::*;
+    let plan = s.plan();
+    // These tell the run's own objects from others, and show its holds.
+    let mut reads = Reads::from([
+        Nodes,
+        Hosts,
+        Machines,
+        Pools,
+        Autoscalers,
+        HealthChecks,
+        EtcdOperator,
+    ]);
+    if goal == Goal::Finish {
+        let server_on =
+            matches!(&s.facts.server, Fact::Present(server) if server.power == Power::On);
+        let (waits, retired) = (waits_on_server(s), s.old_server_retired());
+        let live = plan.old().is_some_and(|old| old.drain.is_some());
+        reads.extend(s.journal.step().declared().reads);
+        reads.extend((waits || retired).then_some(Server));
+        // What guards a power-off, and what a new backup needs.
+        if waits || (retired && server_on) {
+            reads.extend([Etcd, Pods]);
+        }
+        if s.journal.backup_is_stale(s.facts.now) {
+            reads.extend([Etcd, EtcdPods]);
+        }
+        let may_serve = plan.etcd().is_some() && (live || plan.job() == Job::RepairEtcd);
+        reads.extend((may_serve && reads.contains(&Etcd)).then_some(EtcdPods));
+        reads.extend((live && reads.contains(&Pods)).then_some(Budgets));
+        reads.extend((plan.old().is_some() && needs_volumes(s)).then_some(Volumes));
+    }
+    reads.retain(|read| read.concerns(plan));
+    reads
+}
+
+impl Read {
+    /// Whether a plan of this workflow has any use for the fact.
+    pub fn concerns(self, plan: &Plan) -> bool {
+        match self {
+            Self::Etcd
+            | Self::EtcdOperator
+            | Self::EtcdEndpoints
+            | Self::EtcdSecrets
+            | Self::Rollouts => plan.etcd().is_some(),
+            Self::Pools | Self::Autoscalers => plan.set().is_some() || plan.scope().is_some(),
+            Self::HealthChecks => plan.scope() != Some(&Scope::MachineApi),
+            Self::Pods => plan.old().is_some(),
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,585 @@
+//! Corrects a plan in mid-run, under the same checks that it passed at first.
+
+use secrecy::ExposeSecret;
+
+use crate::manifest::host::network_secret_name;
+use crate::manifest::replacement;
+use crate::model::bmc::{BmcAddress, Login, Trust};
+use crate::model::facts::{Fact, Facts};
+use crate::model::finding::{Code, Finding};
+use crate::model::journal::Journal;
+use crate::model::names::{HostName, NodeName};
+use crate::model::objects::{Host, Node, Object, named, pinned};
+use crate::model::plan::{Fence, HostExtras, Network, New, Plan, Step};
+use crate::model::request::{Credentials, Request, Waivers};
+use crate::model::situation::Situation;
+use crate::model::system::System;
+use crate::platform::machine_api;
+use crate::platform::nmstate::desired;
+use crate::safety::fit;
+use crate::safety::identity::{Identity, Proof, compare, prove};
+use crate::workflow::batch::relaxed;
+use crate::workflow::shared::chain::other_servers;
+use crate::workflow::shared::hardware::Described;
+use crate::workflow::shared::root_disk::{self, Installed};
+use crate::workflow::shared::servers::{self, Chosen};
+use crate::workflow::shared::sources::{Endpoint, HostSecrets, Probe};
+use crate::workflow::shared::survey::{Assessment, Survey, no_other_run};
+use crate::workflow::shared::{checks, host_fields, naming, network, storage};
+
+const FIX: &str = "replace-node resume --amend";
+
+/// The host that `--with` names.
+pub fn spare<'a>(request: &Request, facts: &'a Facts) -> Option<&'a Host> {
+    named(facts.hosts.all().ok()?, request.with.as_ref()?.as_str())
+}
+
+/// Refuses `--node-is-dead` for a node that is Ready.
+fn not_dead(request: &Request, plan: &Plan, nodes: &Fact<Vec<Node>>) -> Option<Finding> {
+    let old = plan.old().filter(|_| request.node_is_dead)?;
+    match nodes.all() {
+        Ok(nodes) => pinned(nodes, &old.node).filter(|node| node.ready).map(|_| {
+            let evidence = format!("--node-is-dead was given, but {} is Ready.", old.name);
+            Finding::blocker(
+                Code::AmendRefused,
+                evidence,
+                "Run `replace-node resume`, which drains it.",
+            )
+        }),
+        Err(unknown) => Some(unknown.into()),
+    }
+}
+
+/// The BMCs that have to be asked again: the old one, and the new one.
+pub fn endpoints(
+    request: &Request,
+    plan: &Plan,
+    staged: &Credentials,
+) -> (Option<Endpoint>, Option<Endpoint>) {
+    let shared =
+        plan.successor().is_some_and(|new| new.same_server) && request.bmc_address.is_none();
+    // A staged login goes only to the BMC that it was staged for.
+    let endpoint = |given: &Option<_>,
+                    login: Option<&Login>,
+                    planned: Option<(_, &Trust)>,
+                    kept: &Option<Login>| {
+        let address: BmcAddress = given
+            .clone()
+            .or(planned.map(|(bmc, _)| Clone::clone(bmc)))?;
+        let same = planned.filter(|(bmc, _)| BmcAddress::endpoint(bmc) == address.endpoint());
+        Some(Endpoint {
+            login: login.or(same.and(kept.as_ref())).cloned(),
+            trust: request
+                .trust
+                .clone()
+                .or(same.map(|(_, trust)| trust.clone()))
+                .unwrap_or(Trust::Verify),
+            address,
+        })
+    };
+    let proved = plan.old().and_then(|old| match &old.fence {
+        Fence::Redfish(server) => Some((&server.bmc, &server.trust)),
+        Fence::Attested { .. } | Fence::StopEtcd | Fence::Delegated => None,
+    });
+    let old_login = request
+        .old_login
+        .as_ref()
+        .or(request.login.as_ref().filter(|_| shared));
+    let old = (request.old_bmc_address.is_some()
+        || old_login.is_some()
+        || request.assume_off
+        || request.trust.is_some())
+    .then(|| endpoint(&request.old_bmc_address, old_login, proved, &staged.old));
+    let touches_new = request.bmc_address.is_some()
+        || request.login.is_some()
+        || request.boot_mac.is_some()
+        || request.trust.is_some()
+// The BMC that cannot be used may be the one that Metal3 has to install through.
+|| (request.assume_off && shared);
+    let new = (plan
+        .successor()
+        .filter(|new| touches_new && new.spare.is_none()))
+    .map(|new| {
+        endpoint(
+            &request.bmc_address,
+            request.login.as_ref(),
+            Some((&new.bmc, &new.trust)),
+            &staged.new,
+        )
+    });
+    (old.flatten(), new.flatten())
+}
+
+pub struct Amendment<'a> {
+    pub request: &'a Request,
+    pub journal: &'a Journal,
+    pub survey: &'a Survey,
+    pub staged: &'a Credentials,
+    /// Of the host that `--with` names.
+    pub spare_secrets: &'a HostSecrets,
+    pub old_bmc: Option<&'a Probe>,
+    pub new_bmc: Option<&'a Probe>,
+}
+
+fn certificate_check(trust: &Trust) -> &'static str {
+    match trust {
+        Trust::Verify => "on",
+        Trust::Insecure => "off",
+        Trust::Ca(_) => "by --bmc-ca",
+    }
+}
+
+/// What differs between two plans, in words. It is empty only if nothing does.
+pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) -> Vec<String> {
+    let describe = |plan: &Plan| {
+        let fence = plan.old().map(|old| match &old.fence {
+            Fence::Redfish(server) => format!(
+                "fence through {}, certificate check {}",
+                server.bmc,
+                certificate_check(&server.trust)
+            ),
+            Fence::Attested { by, .. } => format!("old server off, on the word of {by}"),
+            Fence::StopEtcd | Fence::Delegated => String::new(),
+        });
+        let drain = plan
+            .old()
+            .into_iter()
+            .flat_map(|old| &old.drain)
+            .chain(plan.batch().into_iter().map(|batch| &batch.drain))
+            .map(|options| format!("drain {}", serde_json::json!(options)));
+        let new = plan.successor().into_iter().flat_map(|new| {
+            [
+                format!("name {}", new.name),
+                format!("host {}", new.host),
+                format!("BMC {}", new.bmc),
+                format!("certificate check {}", certificate_check(&new.trust)),
+                format!("boot MAC {}", new.boot_mac),
+                format!(
+                    "boot mode {}",
+                    new.boot_mode
+                        .map(|mode| mode.to_string())
+                        .unwrap_or_default()
+                ),
+                format!("root device {}", new.root),
+                format!("network {}", new.network),
+            ]
+        });
+        let batch = plan.batch().into_iter().flat_map(|batch| {
+            [
+                batch.dhcp.then(|| "network DHCP".into()),
+                batch
+                    .assume_off
+                    .then(|| "unreachable servers taken to be off".into()),
+            ]
+        });
+        let dead = plan
+            .old()
+            .filter(|old| old.drain.is_none())
+            .map(|old| format!("{} is dead, and is not drained", old.name));
+        let waivers = (!plan.waivers.is_empty())
+            .then(|| format!("accepted {}", serde_json::json!(plan.waivers)));
+        fence
+            .into_iter()
+            .chain(dead)
+            .chain(waivers)
+            .chain(drain)
+            .chain(batch.flatten())
+            .chain(new)
+            .collect::<Vec<_>>()
+    };
+    let earlier = describe(before.0);
+    let mut changes: Vec<_> = describe(after.0)
+        .into_iter()
+        .filter(|line| !earlier.contains(line))
+        .collect();
+    let nmstate = |credentials: &Credentials| {
+        credentials
+            .network
+            .as_ref()
+            .map(|text| text.expose_secret().to_string())
+    };
+    let secrets = [
+        (before.1.old != after.1.old, "the old BMC's login"),
+        (before.1.new != after.1.new, "the new BMC's login"),
+        (nmstate(before.1) != nmstate(after.1), "the network data"),
+    ];
+    changes.extend(
+        secrets
+            .into_iter()
+            .filter(|(changed, _)| *changed)
+            .map(|(_, what)| what.into()),
+    );
+    if changes.is_empty() && before.0 != after.0 {
+        changes.push("a setting of the plan, such as a BMC's certificate".into());
+    }
+    changes
+}
+
+impl Amendment<'_> {
+    fn situation(&self) -> Situation<'_> {
+        Situation {
+            journal: self.journal,
+            facts: &self.survey.facts,
+        }
+    }
+
+    /// The old server, by what is left of it in the cluster and in the plan.
+    fn old_identity(&self) -> Identity {
+        let s = self.situation();
+        let mut own = crate::workflow::shared::chain::identity(
+            s.old_node().ok().flatten(),
+            s.old_host().ok().flatten(),
+        );
+        if let Ok(Fence::Redfish(server)) = s.old().map(|old| &old.fence) {
+            (own.uuid, own.serial) = (server.uuid, server.serial.clone());
+        }
+        own
+    }
+
+    fn own_hosts(&self) -> Vec<&Host> {
+        let s = self.situation();
+        [s.old_host(), s.new_host()]
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect()
+    }
+
+    fn fence(&self, out: &mut Assessment, plan: &mut Plan, others: &servers::Others) {
+        let (Some(old), Some(probe)) = (plan.old_mut(), self.old_bmc) else {
+            return;
+        };
+        let own = self.old_identity();
+        let systems = probe.systems.as_ref().map_err(Clone::clone);
+        match systems.and_then(|systems| {
+            prove(
+                old.name.as_str(),
+                &own,
+                others,
+                &probe.endpoint.address,
+                systems,
+            )
+        }) {
+            // A BMC that answers is better evidence than anyone's word.
+            Ok((system, proof)) => {
+                old.fence = servers::proved(probe, system, proof);
+                out.credentials.old = probe.endpoint.login.clone();
+            }
+            Err(finding) if servers::leads_elsewhere(probe, others) => out.add(finding),
+            Err(finding) if self.request.assume_off => {
+                if let Some(fence) = servers::attest(
+                    out,
+                    (old.name.as_str(), &self.survey.user),
+                    &finding,
+                    Some(probe),
+                ) {
+                    old.fence = fence;
+                }
+            }
+            // The trust may be meant for the new BMC, and the old server may have gone since.
+            Err(finding)
+                if finding.code == Code::BmcUnreachable && !self.request.names_old_bmc() => {}
+            Err(finding) => out.add(finding),
+        }
+        let (host, version) = (
+            self.situation().old_host().ok().flatten(),
+            self.survey.profile.identity.version,
+        );
+        out.findings
+            .extend(servers::deletion_hazard(host, &old.fence, version));
+    }
+
+    fn server(
+        &self,
+        out: &mut Assessment,
+        new: &mut New,
+        probe: &Probe,
+        others: &servers::Others,
+    ) -> Option<()> {
+        let own = self.old_identity();
+        let unmoved = probe.endpoint.address.endpoint() == new.bmc.endpoint();
+        let is_old = |system: Option<&System>| match system.map(|system| compare(&own, system)) {
+            Some(Proof::Same(_)) => true,
+            Some(Proof::Different(_)) => false,
+            Some(Proof::Unproven) | None => unmoved && new.same_server,
+        };
+        let mut request = Request {
+            bmc_address: Some(probe.endpoint.address.clone()),
+            allow_ipmi: self.request.allow_ipmi || unmoved,
+            ..self.request.clone()
+        };
+        let chosen: Chosen =
+            servers::replacement(out, (&request, &self.survey.profile), probe, others, is_old)?;
+        // Another server has other NICs and disks, so those must be named again.
+        let stays = chosen.address.same_system(&new.bmc) || (chosen.same_server && new.same_server);
+        if stays {
+            request.trust_boot_mac |= request.boot_mac.is_none();
+            request.boot_mac.get_or_insert(new.boot_mac);
+
+            request.boot_mode = request.boot_mode.or(new.boot_mode);
+        }
+        let own_hosts = self.own_hosts();
+        let hosts = out.keep(self.survey.facts.hosts.all())?;
+        let other_hosts: Vec<_> = hosts
+            .iter()
+            .filter(|host| !own_hosts.contains(host))
+            .collect();
+        let server = Described {
+            request: &request,
+            row: None,
+            host: None,
+            chosen: &chosen,
+            version: self.survey.profile.identity.version,
+        };
+        let mac = server.boot_mac(out, &other_hosts, &[]);
+        if !stays {
+            new.root = root_disk::choose(out, &server, &Installed::default(), FIX)?.hint;
+            (new.root_given, new.extras, out.credentials.meta_data) =
+                (None, HostExtras::default(), None);
+        }
+        (new.boot_mac, new.boot_mode) = (mac?, server.boot_mode(out));
+        new.model = chosen.system.map(servers::model).unwrap_or_default();
+        (new.bmc, new.trust, new.same_server) = (chosen.address, chosen.trust, chosen.same_server);
+        out.credentials.new = probe.endpoint.login.clone();
+        Some(())
+    }
+
+    /// Puts an available host in the place of the planned server.
+    fn switch(&self, out: &mut Assessment, new: &mut New, with: &HostName) -> Option<()> {
+        let (request, survey, s) = (self.request, self.survey, self.situation());
+        let Some(spare) = spare(request, &survey.facts) else {
+            out.block(
+                Code::HostMissing,
+                format!("There is no host {with}."),
+                "Name one that is `available`.",
+            );
+            return None;
+        };
+        if new.spare == Some(spare.target()) {
+            return Some(());
+        }
+        if new.spare.is_none() && matches!(s.new_host(), Ok(Some(_))) {
+            let evidence = format!("This run has created host {} already.", new.host);
+            out.block(
+                Code::AmendRefused,
+                evidence,
+                "Delete that host first, or correct it with --bmc-address.",
+            );
+        }
+        out.keep(servers::free(spare))?;
+        let others = out.keep(other_servers(s.facts, None, &[spare]))?;
+        let chosen = servers::replacement(
+            out,
+            (request, &survey.profile),
+            self.new_bmc?,
+            &others,
+            |_| false,
+        )?;
+        let name = (request.new_name.clone()).unwrap_or_else(|| NodeName::trusted(with.as_str()));
+        out.keep(fit::name_and_address(
+            &spare.hardware,
+            &name,
+            self.staying_nodes(),
+            FIX,
+        ));
+        let server = Described {
+            request,
+            row: None,
+            host: Some(spare),
+            chosen: &chosen,
+            version: survey.profile.identity.version,
+        };
+        let (mac, root) = (
+            server.boot_mac(out, &[], &[]),
+            root_disk::choose(out, &server, &Installed::default(), FIX)?,
+        );
+        host_fields::check_san(out, &root, self.spare_secrets.meta_data.as_ref());
+        (new.boot_mac, new.boot_mode) = (mac?, server.boot_mode(out));
+        (new.root, new.root_given) = (root.hint, root.given);
+        // It was inspected with these settings, so they work.
+        new.network = if spare.network_secret.is_some() {
+            Network::Kept
+        } else {
+            Network::Dhcp
+        };
+        new.network_secret = format!("{}-{}", network_secret_name(with), survey.token);
+        (new.nmstate, new.extras, new.host_manifest) = (None, HostExtras::default(), None);
+        out.credentials = Credentials {
+            old: out.credentials.old.take(),
+            ..Credentials::default()
+        };
+        new.model = chosen.system.map(servers::model).unwrap_or_default();
+        (new.bmc, new.trust, new.same_server) = (chosen.address, chosen.trust, false);
+        (new.spare, new.host) = (Some(spare.target()), spare.name());
+        new.machine_manifest
+            .iter_mut()
+            .for_each(|manifest| machine_api::pin(manifest, with));
+        Some(())
+    }
+
+    /// Checks what the new node would overwrite or wipe, with its root disk and name as they now are.
+    fn check_data(&self, out: &mut Assessment, new: &New, waivers: Waivers) -> Option<()> {
+        let s = self.situation();
+        let hosts = out.keep(s.facts.hosts.all())?;
+        let own = pinned(hosts, new.spare.as_ref()).or(s.new_host().ok().flatten());
+        let inspected = own
+            .filter(|host| host.boot_mac == Some(new.boot_mac) && !host.hardware.disks.is_empty());
+        let former = s.old_host().ok().flatten().filter(|_| new.same_server);
+        let root = match inspected {
+            Some(host) => out.keep(fit::root_disk(&new.root, &host.hardware.disks, FIX))?,
+            // The old record does not have a disk that was swapped since.
+            None => {
+                former.and_then(|host| fit::root_disk(&new.root, &host.hardware.disks, FIX).ok()?)
+            }
+        };
+        let old = s.old().ok()?;
+        storage::installed(
+            out,
+            self.survey,
+            (&old.name, &old.node_labels),
+            (new, root),
+            waivers,
+        );
+        Some(())
+    }
+    /// The nodes that will be running when the new one comes up.
+    fn staying_nodes(&self) -> impl Iterator<Item = &Node> {
+        let plan = &self.journal.plan;
+        let leaving = plan
+            .old()
+            .filter(|_| !plan.steps.contains(&Step::AwaitVoter));
+        let nodes = self.survey.facts.nodes.all().unwrap_or_default().iter();
+        nodes.filter(move |node| leaving.is_none_or(|old| old.name != node.name()))
+    }
+
+    fn draft(&self, out: &mut Assessment) -> Option<Plan> {
+        let (request, s) = (self.request, self.situation());
+        let mut plan = relaxed(&self.journal.plan, request);
+        out.findings
+            .extend(not_dead(request, &plan, &s.facts.nodes));
+        // The new Node, once there is one, is the run's own too.
+        let own_node = s.old_node().ok().flatten().or(s.new_node().ok().flatten());
+        let others = out.keep(other_servers(s.facts, own_node, &self.own_hosts()))?;
+        self.fence(out, &mut plan, &others);
+
+        let Some(before) = plan.successor().cloned() else {
+            return Some(plan);
+        };
+        let new = &mut before.clone();
+        if new.spare.is_some() && (request.bmc_address.is_some() || request.boot_mac.is_some()) {
+            let evidence = format!(
+                "Host {} was there before the run, and its BMC and MAC are its own.",
+                new.host
+            );
+            out.block(
+                Code::AmendRefused,
+                evidence,
+                "Abort, and start again with another replacement.",
+            );
+        }
+        match (&request.with, self.new_bmc) {
+            (Some(with), _) => self.switch(out, new, with)?,
+            (None, Some(probe)) => self.server(out, new, probe, &others)?,
+            (None, None) => {}
+        }
+        if let Some(root) = request.root.as_ref().filter(|root| !new.has_root(root)) {
+            (new.root, new.root_given) = (root.clone(), None);
+        }
+        new.boot_mode = request.boot_mode.or(new.boot_mode);
+        new.nmstate
+            .take_if(|_| request.dhcp || request.network_data.is_some());
+        if request.dhcp {
+            (new.network, out.credentials.network) = (Network::Dhcp, None);
+        } else if let Some(nmstate) = &request.network_data {
+            new.network = Network::Data {
+                source: "--network-data".into(),
+            };
+            let spare = new
+                .spare
+                .as_ref()
+                .and_then(|spare| pinned(s.facts.hosts.all().ok()?, spare));
+            network::check(
+                out,
+                &desired(nmstate.expose_secret()),
+                (spare, true),
+                self.staying_nodes().filter(|node| Some(*node) != own_node),
+            );
+            out.credentials.network = Some(nmstate.clone());
+        }
+        if s.installing() && *new != before {
+            let next =
+                "Let it finish, or run `replace-node abort --forget` and replace the node again.";
+            out.block(
+                Code::AmendRefused,
+                "The installation has begun, so only the node's name can still change.",
+                next,
+            );
+        }
+        let switched = request.with.as_ref().filter(|_| new.spare != before.spare);
+        let name =
+            (request.new_name.clone()).or(switched.map(|with| NodeName::trusted(with.as_str())));
+        if let Some(name) = name.as_ref().filter(|name| **name != new.name) {
+            out.findings.extend(naming::not_localhost(name));
+            let taken = named(out.keep(s.facts.nodes.all())?, name.as_str()).is_some();
+            let reused = s.old().is_ok_and(|old| old.name == *name)
+                && !plan.steps.contains(&Step::AwaitVoter);
+            if (taken && !reused) || matches!(s.new_node(), Ok(Some(_))) {
+                out.block(
+                    Code::NameTaken,
+                    format!("A Node called {name} or {} exists.", new.name),
+                    "Choose a name that is free.",
+                );
+            }
+            new.name = name.clone();
+        }
+        if (&new.root, &new.name, &new.host) != (&before.root, &before.name, &before.host) {
+            self.check_data(out, new, plan.waivers);
+        }
+        if *new != before && new.spare.is_none() {
+            new.host_manifest = Some(replacement::host(new, &plan.run));
+            checks::manifests(out, self.survey, new);
+        }
+        *plan.successor_mut()? = new.clone();
+        if switched.is_some() {
+            let mut survey = self.survey.clone();
+            survey.open_runs.retain(|other| {
+                other.plan.run != plan.run && Some(&other.plan.run) != plan.parent.as_ref()
+            });
+            no_other_run(out, &survey, &plan);
+        }
+        Some(plan)
+    }
+
+    pub fn assess(&self) -> Assessment {
+        let mut out = Assessment {
+            credentials: self.staged.clone(),
+            ..Assessment::default()
+        };
+        out.plan = self.draft(&mut out);
+        out
+    }
+}
+
+/// A run that installs no server by itself can only be allowed more.
+pub fn of_pool(
+    request: &Request,
+    plan: &Plan,
+    staged: &Credentials,
+    nodes: &Fact<Vec<Node>>,
+) -> Assessment {
+    let mut out = Assessment {
+        plan: Some(relaxed(plan, request)),
+        credentials: staged.clone(),
+        ..Assessment::default()
+    };
+    if request.describes_server() || request.with.is_some() {
+        let evidence = "This run installs no server by itself, so it has none to correct.";
+        out.block(
+            Code::AmendRefused,
+            evidence,
+            "In a batch, name the node whose run you mean.",
+        );
+    }
+    out.findings.extend(not_dead(request, plan, nodes));
+    out
+}

@@ -1,0 +1,333 @@
+//! The node that comes: its name, host, Machine, disk, network and labels.
+
+use std::collections::BTreeMap;
+
+use super::Inputs;
+use crate::manifest::host::{bmc_secret_name, network_secret_name};
+use crate::manifest::replacement;
+use crate::model::action::some_of;
+use crate::model::finding::Code;
+use crate::model::labels::Labels;
+use crate::model::names::{HostName, MachineName, NodeName, RunId};
+use crate::model::objects::{Host, Node, Object, Owner, RUN_ANNOTATION, named};
+use crate::model::plan::{HostExtras, New};
+use crate::model::server::Server;
+use crate::platform::machine_api::{machine_labels, machine_manifest};
+use crate::safety::fit;
+use crate::workflow::shared::hardware::Described;
+use crate::workflow::shared::naming::{self, Naming};
+use crate::workflow::shared::network::{self, Predecessor, Settings};
+use crate::workflow::shared::root_disk::{self, Installed};
+use crate::workflow::shared::servers::{self, Chosen};
+use crate::workflow::shared::sources::{self, Named};
+use crate::workflow::shared::survey::Assessment;
+use crate::workflow::shared::{checks, host_fields, metadata, storage};
+
+impl Inputs<'_> {
+    /// `wanted`, unless a Secret has that name and will outlive the old host. Metal3 releases
+    /// only the Secret that a host names `now`, and keeps its finalizer on any that it once named.
+    fn secret_name(
+        &self,
+        wanted: String,
+        now: fn(&Host) -> &Option<String>,
+        add_first: bool,
+    ) -> String {
+        let secrets = self.survey.facts.host_secrets.all().unwrap_or_default();
+        let goes_with_host = |owners: &[_]| match (owners, self.chain.host) {
+            ([Owner { uid, .. }], Some(host)) => {
+                *uid == host.meta.uid && now(host).as_ref() == Some(&wanted) && !add_first
+            }
+            _ => false,
+        };
+        match named(secrets, &wanted) {
+            Some(secret) if !goes_with_host(&secret.meta.owners) => {
+                format!("{wanted}-{}", self.survey.token)
+            }
+            _ => wanted,
+        }
+    }
+
+    /// The nodes that will be running when the new one comes up.
+    fn other_nodes(&self, add_first: bool) -> impl Iterator<Item = &Node> {
+        let nodes = self.survey.facts.nodes.all().unwrap_or_default();
+        nodes
+            .iter()
+            .filter(move |node| add_first || node.name() != self.chain.name)
+    }
+
+    /// Checks that the server will take `name`, and gives the name of its host.
+    fn host_name(
+        &self,
+        out: &mut Assessment,
+        name: &NodeName,
+        (settings, chosen): (Option<&Settings>, &Chosen),
+        add_first: bool,
+    ) -> HostName {
+        let (chain, version) = (self.chain, self.survey.profile.identity.version);
+        out.findings.extend(naming::not_localhost(name));
+        out.findings
+            .extend(naming::bridge_file(self.node, &chain.name, name));
+        if let Some(spare) = self.named.spare {
+            out.keep(fit::name_and_address(
+                &spare.hardware,
+                name,
+                self.other_nodes(add_first),
+                "add",
+            ));
+            return spare.name();
+        }
+        let predicted = settings.map(|settings| {
+            naming::predict(chain, self.node, &settings.desired(), chosen.same_server)
+        });
+        let naming = predicted.unwrap_or(Naming::Unknown(None));
+        naming::check(out, &naming, name, version, self.request.waivers);
+        // Unless the network names the server, it takes its host's name.
+        match (chain.host, naming) {
+            (Some(old), Naming::ByNetwork { .. }) if *name == chain.name => old.name(),
+            _ => HostName::trusted(name.as_str()),
+        }
+    }
+
+    fn check_names(
+        &self,
+        out: &mut Assessment,
+        name: &NodeName,
+        host: &HostName,
+        other_hosts: &[&Host],
+    ) {
+        let node = self
+            .other_nodes(false)
+            .find(|node| node.name() == *name)
+            .map(Object::target);
+        let host = other_hosts
+            .iter()
+            .find(|other| other.meta.name == host.as_str())
+            .map(|host| host.target());
+        if let Some(taken) = node.or(host) {
+            out.block(
+                Code::NameTaken,
+                format!("{taken} exists, and is not the one being replaced."),
+                "Choose another name with --new-name.",
+            );
+        }
+    }
+
+    fn host_labels(&self, out: &mut Assessment, row: Option<&Server>, run: &RunId) -> Labels {
+        let mut labels = metadata::host_labels(self.chain.host);
+        labels.extend(row.into_iter().flat_map(|row| row.labels.clone()));
+        labels.insert(RUN_ANNOTATION.into(), run.to_string());
+        if let Some(set) = self.machine_set() {
+            labels.extend(set.host_selector.match_labels.clone());
+            if !set.host_selector.matches(&labels) {
+                let evidence = format!(
+                    "The new host would not match the hostSelector of {}.",
+                    set.target()
+                );
+                out.block(
+                    Code::ManifestRejected,
+                    evidence,
+                    "Give it the labels that are needed, in the inventory.",
+                );
+            }
+        }
+        labels
+    }
+
+    /// The new node's labels, and those that are left to the controllers that wrote them.
+    fn node_labels(
+        &self,
+        out: &mut Assessment,
+        name: &NodeName,
+        chosen: &Chosen,
+    ) -> (Labels, Vec<String>) {
+        let Self { request, chain, .. } = *self;
+        let mut left = metadata::left_labels(
+            chain,
+            out.keep(self.node.topology_keys.all()).unwrap_or_default(),
+        );
+        let labels = metadata::labels(chain, request, name.as_str(), &left);
+        left.retain(|key| !labels.contains_key(key));
+        let located = some_of(
+            labels
+                .keys()
+                .filter(|key| metadata::is_location(key) && !request.labels.contains_key(*key)),
+        );
+        if !chosen.same_server && !located.is_empty() {
+            let evidence =
+                format!("The new node gets the old one's {located}, though it is another server.");
+            out.warn(
+                Code::LabelsLocated,
+                evidence,
+                "If it stands elsewhere, use --label KEY=VALUE or --drop-label KEY.",
+            );
+        }
+        (labels, left)
+    }
+
+    fn extras(&self, out: &mut Assessment, chosen: &Chosen, host: &HostName) -> HostExtras {
+        let Some(old) = self.chain.host else {
+            return HostExtras::default();
+        };
+        if !chosen.same_server {
+            host_fields::left_behind(out, old);
+            return HostExtras::default();
+        }
+        out.credentials.meta_data = self.old_secrets.meta_data.clone();
+        if let (Some(name), None) = (&old.meta_data_secret, &self.old_secrets.meta_data) {
+            let evidence = format!(
+                "The old host's metaData Secret {name} is gone, so the new host gets none."
+            );
+            out.warn(
+                Code::HostSettingsLost,
+                evidence,
+                "If it held kernel arguments that the server needs, restore it first.",
+            );
+        }
+        HostExtras {
+            architecture: old.architecture.clone(),
+            disable_power_off: old.disable_power_off,
+            meta_data_secret: (self.old_secrets.meta_data.as_ref())
+                .map(|_| format!("{host}-metadata-{}", self.survey.token)),
+        }
+    }
+
+    pub fn successor(
+        &self,
+        out: &mut Assessment,
+        chosen: &Chosen,
+        run: &RunId,
+        add_first: bool,
+    ) -> Option<New> {
+        let Self {
+            request,
+            survey,
+            chain,
+            node,
+            named: Named { spare, row },
+            ..
+        } = *self;
+        let (identity, facts, name) = (&survey.profile.identity, &survey.facts, self.new_name());
+        let own = |h: &Host| {
+            [spare, chain.host.filter(|_| !add_first)]
+                .iter()
+                .flatten()
+                .any(|o| o.meta.uid == h.meta.uid)
+        };
+        let other_hosts: Vec<_> = out
+            .keep(facts.hosts.all())?
+            .iter()
+            .filter(|h| !own(h))
+            .collect();
+        if spare.is_none() {
+            servers::warn_if_on(out, chosen);
+        }
+        let row = row.or(sources::own_row(request, chain).filter(|_| chosen.same_server));
+        let server = Described {
+            request,
+            row,
+            host: spare.or(chain.host.filter(|_| chosen.same_server)),
+            chosen,
+            version: identity.version,
+        };
+        let installed = chosen
+            .same_server
+            .then(|| Installed::of(chain, node, facts));
+        let boot_mac = server.boot_mac(out, &other_hosts, &chain.addresses);
+        let root = root_disk::choose(out, &server, &installed.unwrap_or_default(), "add");
+        let old = Predecessor {
+            chain,
+            node,
+            facts,
+            secret: self.old_secrets.network.as_ref(),
+            stays_up: add_first,
+        };
+        let settings = boot_mac
+            .map(|mac| old.choose(out, &server, mac))
+            .and_then(|chosen| out.keep(chosen));
+        let host = self.host_name(out, &name, (settings.as_ref(), chosen), add_first);
+        self.check_names(out, &name, &host, &other_hosts);
+        let (boot_mac, root, settings) = (boot_mac?, root?, settings?);
+        network::check(
+            out,
+            &settings.desired(),
+            (server.host, spare.is_some()),
+            self.other_nodes(add_first),
+        );
+        out.credentials.network = settings.data;
+        let extras = self.extras(out, chosen, &host);
+        let meta_data = out
+            .credentials
+            .meta_data
+            .clone()
+            .or(self.spare_secrets.meta_data.clone());
+        host_fields::check_san(out, &root, meta_data.as_ref());
+
+        let (labels, left_labels) = self.node_labels(out, &name, chosen);
+        let set = self.machine_set();
+        let has_machines = chain.machine.is_some() || survey.profile.platform == "BareMetal";
+        let machine = (has_machines && set.is_none()).then(|| {
+            MachineName::trusted(format!(
+                "{}-{}-{}",
+                identity.name,
+                chain.role.as_str(),
+                survey.token
+            ))
+        });
+        let placeholder = set.map(|_| run.placeholder());
+        let mut new = New {
+            spare: spare.map(Object::target),
+            reservation: machine.as_ref().map(MachineName::to_string).or(placeholder),
+            machine,
+            same_server: chosen.same_server,
+            model: chosen.system.map(servers::model).unwrap_or_default(),
+            bmc: chosen.address.clone(),
+            trust: chosen.trust.clone(),
+            boot_mac,
+            boot_mode: server.boot_mode(out),
+            root: root.hint,
+            root_given: root.given,
+            network: settings.network,
+            nmstate: settings.shown,
+            extras,
+            bmc_secret: self.secret_name(
+                bmc_secret_name(&host),
+                |host| &host.bmc_secret,
+                add_first,
+            ),
+            network_secret: self.secret_name(
+                network_secret_name(&host),
+                |host| &host.network_secret,
+                add_first,
+            ),
+            user_data: self.user_data(),
+            host_labels: self.host_labels(out, row, run),
+            labels,
+            taints: metadata::taints(chain, request),
+            on_machine: Some(metadata::on_machine(chain, request)),
+            left_labels,
+            host_manifest: None,
+            machine_manifest: None,
+            name,
+            host,
+        };
+        new.host_manifest = spare.is_none().then(|| replacement::host(&new, run));
+        let annotations = chain
+            .machine
+            .map_or_else(BTreeMap::new, |m| m.node_annotations.clone());
+        let labels = machine_labels(chain.machine, &identity.name, chain.role);
+        new.machine_manifest = new
+            .machine
+            .as_ref()
+            .map(|name| machine_manifest(name, &new, &labels, &annotations, run));
+        checks::manifests(out, survey, &new);
+        let old = (&chain.name, &storage::labels(chain));
+        storage::installed(
+            out,
+            survey,
+            old,
+            (&new, root.disk.as_ref()),
+            request.waivers,
+        );
+        Some(new)
+    }
+}

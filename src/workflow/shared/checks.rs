@@ -1,0 +1,360 @@
+//! The preflight checks that decide nothing in the plan, but may stop it or warn of it.
+
+use super::chain::Chain;
+use super::survey::{Assessment, Survey};
+use crate::manifest::schema;
+use crate::model::action::{Pending, some_of};
+use crate::model::facts::{Facts, Unknown};
+use crate::model::finding::{Code, Finding};
+use crate::model::objects::{NodeConfig, Object, Pod, Role};
+use crate::model::plan::New;
+use crate::model::request::{DrainOptions, Request};
+use crate::model::rights::Need;
+use crate::model::target::Kind;
+use crate::model::time::{minutes, span};
+use crate::model::version::Version;
+use crate::platform::json::Raw;
+use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::platform::metal3::gitops_owner;
+use crate::safety::quorum::{may_serve, rolled_out};
+use crate::safety::{drain, remediation};
+
+/// The operators that were unwell before the run.
+pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<String> {
+    let version = survey.profile.identity.version;
+    if !(Version::OLDEST..=Version::NEWEST).contains(&version) {
+        let finding = if version < Version::OLDEST {
+            Finding::blocker
+        } else {
+            Finding::warning
+        };
+        let evidence = format!(
+            "This is OpenShift {version}; this release knows {} to {}.",
+            Version::OLDEST,
+            Version::NEWEST
+        );
+        out.add(finding(
+            Code::VersionUntested,
+            evidence,
+            "Check that release's own procedure for changes.",
+        ));
+    }
+    if survey.profile.upgrading {
+        // A node whose update is stuck may be just what the upgrade is waiting for.
+        let finding = if chain
+            .node
+            .is_some_and(|node| node.ready && !node.config.stuck())
+        {
+            Finding::blocker
+        } else {
+            Finding::warning
+        };
+        let next = "Let it finish first, unless this node is what holds it up.";
+        out.add(finding(
+            Code::UpgradeInProgress,
+            "The cluster is being upgraded.",
+            next,
+        ));
+    }
+    let operators = out.keep(survey.facts.operators.all()).unwrap_or_default();
+    let unwell: Vec<_> = operators
+        .iter()
+        .filter(|o| !o.healthy())
+        .map(|o| o.name.clone())
+        .collect();
+    if !unwell.is_empty() {
+        let next = if chain.alive() {
+            "Look at `oc get clusteroperators`."
+        } else {
+            "A dead node usually explains this."
+        };
+        out.warn(
+            Code::OperatorUnwell,
+            format!("Degraded or unavailable: {}.", some_of(&unwell)),
+            next,
+        );
+    }
+    unwell
+}
+
+/// Whether the node is in a state to be taken out.
+pub fn target(
+    out: &mut Assessment,
+    (chain, survey): (&Chain, &Survey),
+    pods: &[Pod],
+    request: &Request,
+) {
+    let facts = &survey.facts;
+    let competitor = out.keep(remediation::competitor(&chain.name, facts, request.waivers));
+    out.findings.extend(competitor.flatten());
+    let pausable = facts
+        .health_checks
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .map(|check| check.target.kind);
+    let pinnable = facts
+        .autoscalers
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .map(|_| (Kind::MachineAutoscaler, HOSTS_NAMESPACE));
+    let held = pausable
+        .filter(|kind| *kind == Kind::NodeHealthCheck)
+        .map(|kind| (kind, ""))
+        .take(1)
+        .chain(pinnable.take(1));
+    out.needs
+        .extend(held.map(|(kind, namespace)| Need::new(&["get", "patch"], kind, namespace)));
+    let Some(node) = chain.node else {
+        return;
+    };
+    let name = &chain.name;
+    let down_for = facts.now.since(node.since);
+    if node.config.stuck() {
+        let NodeConfig { state, reason, .. } = &node.config;
+        let next = match state.as_str() {
+            "Unreconcilable" => {
+                "The fault is in a MachineConfig, so the new node may meet it too. See `oc get machineconfigpools`."
+            }
+            _ => {
+                "A reinstall clears this. If a disruption budget is the cause, it will hold this drain up too."
+            }
+        };
+        out.warn(
+            Code::MachineConfigStuck,
+            format!("The machine-config daemon of {name} is {state}: {reason}"),
+            next,
+        );
+    }
+    if node.config.updating() && (node.ready || down_for < minutes(30)) {
+        let state = if node.ready {
+            "is Ready".into()
+        } else {
+            format!("has been down for {}", span(down_for))
+        };
+        out.block(
+            Code::TargetUpdating,
+            format!("The machine config operator is updating {name}, which includes a reboot. It {state}."),
+            "Wait for it. A node that stays down for 30 minutes is taken to be dead.",
+        );
+    }
+    if !node.ready {
+        return;
+    }
+    let broken = chain.members.iter().any(|member| !may_serve(member, facts));
+    let next = if broken {
+        format!(
+            "Only its etcd is broken, which `replace-node repair-etcd {name}` mends with no reinstall."
+        )
+    } else {
+        "Go on only if this is planned work.".into()
+    };
+    out.warn(
+        Code::TargetHealthy,
+        format!("{name} is Ready. It will be drained and powered off."),
+        next,
+    );
+    drainable(out, pods, facts, &request.drain);
+    if chain.role.runs_etcd() && !broken {
+        let etcd = facts
+            .etcd_operator
+            .known()
+            .ok()
+            .flatten()
+            .map(|operator| &operator.rollout);
+        let nodes = facts.nodes.all().unwrap_or_default();
+        for rollout in facts.rollouts.all().unwrap_or_default().iter().chain(etcd) {
+            if let Err(Pending::Wait(why)) = rolled_out(rollout, nodes) {
+                let evidence =
+                    format!("The control plane is restarting its members in turn: {why}.");
+                out.block(
+                    Code::UpgradeInProgress,
+                    evidence,
+                    "Wait for the rollout to finish.",
+                );
+            }
+        }
+    }
+}
+
+pub fn drainable(out: &mut Assessment, pods: &[Pod], facts: &Facts, options: &DrainOptions) {
+    let pods = drain::remaining(pods, options, facts.now);
+    // The API server enforces them whether or not they can be read.
+    let budgets = facts.budgets.all().unwrap_or_else(|Unknown(why)| {
+        let evidence =
+            format!("Whether a disruption budget will hold the drain up is not known: {why}.");
+        out.warn(
+            Code::DrainBlocked,
+            evidence,
+            "To know beforehand, use a login that may list poddisruptionbudgets.",
+        );
+        &[]
+    });
+    out.findings
+        .extend(drain::objections(&pods, budgets, options));
+    out.findings
+        .extend(drain::exhausted_budgets(&pods, budgets));
+}
+
+pub fn provisioning(out: &mut Assessment, survey: &Survey) {
+    if survey.profile.provisioning_network.is_none() {
+        out.block(
+            Code::Metal3Unavailable,
+            "There is no Provisioning called provisioning-configuration, so Metal3 is not running.",
+            "Create one with `provisioningNetwork: Disabled`, which allows virtual media.",
+        );
+    }
+}
+
+/// Whether Metal3 could install anything.
+pub fn metal3(out: &mut Assessment, (chain, survey): (&Chain, &Survey), pods: &[Pod]) {
+    provisioning(out, survey);
+    let facts = &survey.facts;
+    let baremetal = facts
+        .operators
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .find(|o| o.name == "baremetal");
+    if let Some(operator) = baremetal.filter(|operator| !operator.healthy()) {
+        let stranded = pods.iter().any(|pod| {
+            pod.meta.namespace == HOSTS_NAMESPACE && pod.meta.name.starts_with("metal3")
+        });
+        let finding = if stranded && !chain.alive() {
+            Finding::warning
+        } else {
+            Finding::blocker
+        };
+        let evidence = format!(
+            "The baremetal operator is not healthy: {}",
+            operator.message
+        );
+        out.add(finding(Code::Metal3Unavailable, evidence, "Look at `oc get pods -n openshift-machine-api`. Pods on a dead node are moved once it is fenced."));
+    }
+}
+
+pub fn user_data(out: &mut Assessment, survey: &Survey, name: &str, role: Role) {
+    let problem = match survey.user_data.get(name) {
+        None => "it does not exist".into(),
+        Some(Err(why)) => why.clone(),
+        // A worker may have a pool of its own, but a master's configuration makes a master.
+        Some(Ok(data)) if (data.pool == Role::Master.as_str()) != (role == Role::Master) => {
+            format!("it fetches the configuration of pool {:?}", data.pool)
+        }
+        Some(Ok(data)) => match data.expires.filter(|expires| *expires < survey.facts.now) {
+            Some(expired) => format!("the authority that it trusts expired at {expired}"),
+            None => return,
+        },
+    };
+    out.block(
+        Code::UserDataUnfit,
+        format!("Secret {HOSTS_NAMESPACE}/{name} cannot boot a {}: {problem}.", role.as_str()),
+        "The machine config operator keeps it; see `oc adm ocp-certificates update-ignition-ca-bundle-for-machine-config-server`.",
+    );
+}
+
+pub fn manifests(out: &mut Assessment, survey: &Survey, new: &New) {
+    for manifest in [&new.host_manifest, &new.machine_manifest]
+        .into_iter()
+        .flatten()
+    {
+        let kind = manifest.text("/kind");
+        let problems = match survey
+            .schemas
+            .iter()
+            .find(|crd| crd.text("/spec/names/kind") == kind)
+        {
+            Some(crd) => schema::problems(crd, manifest),
+            None => vec!["its CRD cannot be read".into()],
+        };
+        if !problems.is_empty() {
+            let evidence = format!(
+                "This cluster would not keep the new {kind} as written: {}.",
+                problems.join("; ")
+            );
+            out.block(
+                Code::ManifestRejected,
+                evidence,
+                "Leave out the option that needs that field.",
+            );
+        }
+    }
+}
+
+/// What will be lost, or needs a person.
+pub fn surroundings(out: &mut Assessment, (chain, survey): (&Chain, &Survey), pods: &[Pod]) {
+    let name = &chain.name;
+    let owned = [
+        chain.host.map(Object::meta),
+        chain.machine.map(Object::meta),
+    ];
+    if let Some(owner) = owned.into_iter().flatten().find_map(gitops_owner) {
+        out.warn(
+            Code::GitopsOwner,
+            format!("{owner} owns this node's host or Machine, and would create it again. That would stop the run."),
+            "In Git, in this order: 1. turn off self-heal and pruning; 2. remove the old host and its \
+             Secret; 3. after the run, add the new ones as `--dry-run --output-dir` writes them; 4. \
+             turn sync on again.",
+        );
+    }
+    out.findings.extend(drain::platform_losses(pods));
+    let osds: Vec<_> = pods
+        .iter()
+        .filter_map(|pod| pod.meta.labels.get("ceph-osd-id"))
+        .map(String::as_str)
+        .collect();
+    if !osds.is_empty() {
+        out.warn(
+            Code::OdfOsds,
+            format!("{name} has ODF OSDs {}.", osds.join(", ")),
+            format!(
+                "If their disks do not come back, remove them one at a time: `oc process -n openshift-storage \
+                 ocs-osd-removal -p FAILED_OSD_IDS={} | oc create -n openshift-storage -f -`",
+                osds[0]
+            ),
+        );
+    }
+    let pools = out
+        .keep(survey.facts.config_pools.all())
+        .unwrap_or_default();
+    let has_role = |pool: &&String| {
+        *pool == chain.role.as_str()
+            || chain.node.is_some_and(|n| {
+                n.meta
+                    .labels
+                    .contains_key(&format!("node-role.kubernetes.io/{pool}"))
+            })
+    };
+    if let Some(pool) = pools
+        .iter()
+        .filter(|pool| pool.paused)
+        .map(|pool| &pool.name)
+        .find(has_role)
+    {
+        let finding = if chain.alive() && chain.role.runs_etcd() {
+            Finding::blocker
+        } else {
+            Finding::warning
+        };
+        let evidence = format!(
+            "MachineConfigPool {pool} is paused, so the new node may get another configuration than its peers."
+        );
+        out.add(finding(
+            Code::PoolPaused,
+            evidence,
+            format!("See `oc get machineconfigpool {pool}`, and unpause it if you can."),
+        ));
+    }
+    if survey.profile.platform != "BareMetal" {
+        let evidence = format!(
+            "On platform {}, the load balancer and DNS are yours to keep.",
+            survey.profile.platform
+        );
+        out.warn(
+            Code::LoadBalancer,
+            evidence,
+            format!("If the address or name of {name} changes, update both."),
+        );
+    }
+}

@@ -1,0 +1,88 @@
+//! The old host's own settings: those that would stall the run, those that pass to the same
+//! server's new host, and those that are left behind.
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::chain::Chain;
+use super::root_disk::Root;
+use super::sources::HostSecrets;
+use super::survey::{Assessment, Question};
+use crate::model::finding::{Code, Finding};
+use crate::model::objects::{Host, HostState};
+use crate::model::plan::Fence;
+use crate::model::request::Waivers;
+use crate::safety::{fit, host};
+
+/// Whether Metal3 would detach and delete the host.
+pub fn releasable(out: &mut Assessment, chain: &Chain, secrets: &HostSecrets) {
+    let Some(old) = chain.host else { return };
+    out.findings.extend(host::paused(old));
+    let managed = old.state != HostState::Unmanaged && !old.detached && !old.meta.deleting;
+    // Metal3 looks for the login before it looks at the detach annotation.
+    if managed && secrets.login.is_none() {
+        let (name, secret) = (
+            &old.meta.name,
+            old.bmc_secret.as_deref().unwrap_or_default(),
+        );
+        out.block(
+            Code::HostError,
+            format!("Host {name} names BMC Secret {secret:?}, which is missing or has no login, so Metal3 would never detach it."),
+            format!("Correct its spec.bmc.credentialsName, or restore the Secret with `replace-node onboard {name} --inventory FILE`."),
+        );
+    }
+}
+
+pub fn power_off(out: &mut Assessment, chain: &Chain, fence: &Fence, waivers: Waivers) {
+    if let (Some(host), Fence::Redfish(_)) =
+        (chain.host.filter(|host| host.disable_power_off), fence)
+    {
+        out.questions
+            .extend((!waivers.allow_power_off).then_some(Question::PowerOff));
+        let finding = Finding::blocker(
+            Code::PowerOffDisabled,
+            format!(
+                "Host {} has disablePowerOff, and fencing powers it off. Its BMC may go off with it.",
+                host.meta.name
+            ),
+            "Make sure that someone could power it on again.",
+        );
+        out.add(finding.unless_waived(waivers.allow_power_off, "--allow-power-off"));
+    }
+}
+
+/// A new host with `raid` would delete the volumes and build them again, so it is never copied.
+pub fn left_behind(out: &mut Assessment, old: &Host) {
+    let fields = [
+        (old.has_raid, "raid"),
+        (old.has_firmware, "firmware"),
+        (old.meta_data_secret.is_some(), "metaData"),
+        (
+            old.architecture.as_ref().is_some_and(|own| own != "x86_64"),
+            "architecture",
+        ),
+    ];
+    let set: Vec<_> = fields
+        .iter()
+        .filter(|(set, _)| *set)
+        .map(|(_, name)| format!("spec.{name}"))
+        .collect();
+    if !set.is_empty() {
+        let evidence = format!(
+            "Host {} has {}, which another server does not get.",
+            old.meta.name,
+            set.join(" and ")
+        );
+        out.warn(Code::HostSettingsLost, evidence, "Set the new server up by hand, or make it an available host with those settings and name it with --with.");
+    }
+}
+
+pub fn check_san(out: &mut Assessment, root: &Root, meta_data: Option<&SecretString>) {
+    let (Some(disk), Some(argument)) = (&root.disk, root.san_argument) else {
+        return;
+    };
+    let text = meta_data.map_or("", |text| text.expose_secret());
+    let name = argument.split('=').next().unwrap_or(argument);
+    if !(text.contains("coreos_append_karg") && text.contains(name)) {
+        out.add(fit::root_on_san(disk, argument));
+    }
+}

@@ -1,0 +1,141 @@
+//! Holds that are in force with nobody working to release them, and Nodes that nothing manages.
+
+use std::collections::HashSet;
+
+use super::chain;
+use crate::model::action::some_of;
+use crate::model::facts::Facts;
+use crate::model::finding::{Code, Finding};
+use crate::model::journal::{Journal, State};
+use crate::model::names::{RunId, Uid};
+use crate::model::objects::{Node, Object};
+use crate::platform::openshift::QUORUM_OVERRIDE;
+use crate::platform::patch::pause_reason;
+
+/// The holds of runs that have stopped.
+pub fn of_stopped_runs(runs: &[Journal]) -> Vec<Finding> {
+    let idle = runs
+        .iter()
+        .filter(|run| run.state != State::Running && !run.holds.is_empty());
+    let finding = |run: &Journal| {
+        let holds: Vec<_> = run.holds.iter().map(|open| open.hold.to_string()).collect();
+        let subject = run.plan.subject();
+        Finding::warning(
+            Code::HoldLeftBehind,
+            format!(
+                "Run {} is {}, and holds: {}.",
+                run.plan.run,
+                run.state.as_str(),
+                holds.join("; ")
+            ),
+            format!("Run `replace-node resume {subject}` or `replace-node abort {subject}`."),
+        )
+    };
+    idle.map(finding).collect()
+}
+
+/// Changes that look like holds, and that no open run accounts for.
+pub fn orphaned(facts: &Facts, runs: &[Journal]) -> Vec<Finding> {
+    let held = |uid: &Uid| {
+        runs.iter()
+            .flat_map(|run| &run.holds)
+            .any(|open| open.hold.target.uid == *uid)
+    };
+    let left =
+        |evidence: String, next: String| Finding::warning(Code::HoldLeftBehind, evidence, next);
+    let mut findings = Vec::new();
+    if let Ok(Some(operator)) = facts.etcd_operator.known()
+        && operator.overridden()
+        && !held(&operator.meta.uid)
+    {
+        findings.push(left(
+            "etcd's quorum guard is overridden, and no run holds it.".into(),
+            format!("With three healthy voters, remove spec.unsupportedConfigOverrides.{QUORUM_OVERRIDE} by `oc edit etcd cluster`."),
+        ));
+    }
+    let ours = pause_reason(&RunId::default());
+    for check in facts.health_checks.all().unwrap_or_default() {
+        if let Some(reason) = check
+            .paused_by
+            .iter()
+            .find(|by| by.starts_with(&ours) && !held(&check.target.uid))
+        {
+            findings.push(left(
+                format!("{} is still paused by {reason}.", check.target),
+                "Remove that pause from it.".into(),
+            ));
+        }
+    }
+    for host in facts
+        .hosts
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .filter(|host| !held(&host.meta.uid))
+    {
+        let unused = !host.deploying
+            && runs
+                .iter()
+                .all(|run| !run.plan.names().contains(&host.meta.name.as_str()));
+        if host
+            .consumer
+            .as_ref()
+            .is_some_and(|name| name.starts_with("reserved-"))
+            && unused
+        {
+            findings.push(left(
+                format!(
+                    "{} is still reserved by a run that has ended.",
+                    host.target()
+                ),
+                "Remove its spec.consumerRef.".into(),
+            ));
+        }
+        if host.detach_asked {
+            let evidence = format!(
+                "{} is detached, so Metal3 does not manage it.",
+                host.target()
+            );
+            findings.push(left(
+                evidence,
+                "If that is not meant, remove the annotation. Never do so on a host that is being deleted, which would erase its disks."
+                    .into(),
+            ));
+        }
+    }
+    findings
+}
+
+/// Nodes with neither a host nor a Machine, in a cluster that has those. That is how a server
+/// which was replaced comes back.
+pub fn unmanaged_nodes(facts: &Facts) -> Vec<Finding> {
+    let (Ok(nodes), Ok(hosts), Ok(machines)) =
+        (facts.nodes.all(), facts.hosts.all(), facts.machines.all())
+    else {
+        return Vec::new();
+    };
+    let alone = |node: &&Node| {
+        chain::resolve(&node.name(), facts)
+            .is_ok_and(|chain| chain.host.is_none() && chain.machine.is_none())
+    };
+    // Most Nodes name their Machine, which saves the search.
+    let known: HashSet<_> = machines
+        .iter()
+        .map(|machine| machine.meta.name.as_str())
+        .collect();
+    let unlinked = nodes.iter().filter(|node| {
+        !node
+            .machine
+            .as_ref()
+            .is_some_and(|own| known.contains(own.as_str()))
+    });
+    let names = some_of(unlinked.filter(alone).map(|node| &node.meta.name));
+    let managed = !hosts.is_empty() || !machines.is_empty();
+    Vec::from_iter((managed && !names.is_empty()).then(|| {
+        Finding::warning(
+            Code::NodeUnmanaged,
+            format!("These Nodes have no host and no Machine: {names}."),
+            "If one is a server that was replaced, power it off and run `oc delete node NAME`.",
+        )
+    }))
+}

@@ -1,0 +1,187 @@
+//! What a plan does to etcd, and whether the cluster can bear it.
+
+use super::chain::Chain;
+use super::survey::{Assessment, Survey};
+use crate::model::action::some_of;
+use crate::model::facts::Member;
+use crate::model::finding::Code;
+use crate::model::names::RunId;
+use crate::model::objects::Role;
+use crate::model::plan::EtcdPlan;
+use crate::model::request::Redeploy;
+use crate::platform::openshift::etcd_secret_names;
+use crate::safety::quorum;
+use crate::step::helper_pod;
+
+const RESTORE: &str =
+    "If most members are lost, follow OpenShift's \"Restoring to a previous cluster state\".";
+
+fn topology(out: &mut Assessment, chain: &Chain, survey: &Survey) {
+    let refusal = match survey.profile.topology.as_str() {
+        "HighlyAvailable" | "HighlyAvailableArbiter" if chain.role == Role::Arbiter => Some((
+            "This is the arbiter, whose replacement has never been tried.",
+            "Follow OpenShift's \"Replacing an unhealthy etcd member\" by hand.",
+        )),
+        "HighlyAvailable" | "HighlyAvailableArbiter" => None,
+        "SingleReplica" => Some((
+            "This is a single-node cluster: no member would be left.",
+            "Reinstall it, or follow OpenShift's \"Restoring to a previous cluster state\".",
+        )),
+        "DualReplica" => Some((
+            "This is a two-node cluster with fencing: Pacemaker owns etcd's membership.",
+            "Follow OpenShift's \"Replacing control plane nodes in a two-node OpenShift cluster with fencing\".",
+        )),
+        "External" => Some((
+            "This cluster's control plane is hosted, and has no nodes here.",
+            "Recover its etcd from the management cluster, as \"Hosted control planes\" describes.",
+        )),
+        _ => Some((
+            "The control plane has a topology that this release does not know.",
+            "Use a newer replace-node.",
+        )),
+    };
+    if let Some((evidence, next)) = refusal {
+        out.block(Code::TopologyUnsupported, evidence, next);
+    }
+    if let Some([set, ..]) = out.keep(survey.control_plane_machine_sets.all()) {
+        out.block(
+            Code::TopologyUnsupported,
+            format!("ControlPlaneMachineSet {set} manages the control plane's Machines."),
+            "Follow OpenShift's \"Managing control plane machines\", or delete the set: it does not support bare metal.",
+        );
+    }
+}
+
+/// `add_first` says that the successor votes before the old member goes.
+pub fn plan(
+    out: &mut Assessment,
+    (chain, survey, run): (&Chain, &Survey, &RunId),
+    redeploy: Redeploy,
+    add_first: bool,
+) -> Option<EtcdPlan> {
+    let facts = &survey.facts;
+    topology(out, chain, survey);
+    let etcd = match facts.etcd.present("etcd") {
+        Ok(etcd) => etcd,
+        Err(unknown) => {
+            out.block(
+                Code::EtcdNoQuorum,
+                format!("etcd cannot be changed safely: {}.", unknown.0),
+                format!("With two voters, one restart is enough for this: if `oc get clusteroperator etcd` is Progressing, try again in a few minutes. {RESTORE}"),
+            );
+            return None;
+        }
+    };
+    let nodes = out.keep(facts.nodes.all())?;
+    let machines = out.keep(facts.machines.all())?;
+    // A member that never started, at an address that nobody has, would keep the new one out.
+    let stale = |member: &Member| {
+        let mut known = nodes
+            .iter()
+            .flat_map(|n| &n.addresses)
+            .chain(machines.iter().flat_map(|m| &m.addresses));
+        member.name.is_none() && !known.any(|address| member.addresses.contains(address))
+    };
+    let (leaving, staying): (Vec<_>, Vec<_>) = etcd
+        .members
+        .iter()
+        .partition(|member| chain.members.contains(member) || stale(member));
+    let remove: Vec<_> = leaving.iter().map(|member| member.id).collect();
+    if let Some(finding) = quorum::alarm(etcd) {
+        out.add(finding);
+    } else if let Err(why) = quorum::without(etcd, &remove) {
+        out.block(
+            Code::EtcdSecondFault,
+            format!("etcd would not be safe without {}: {why}.", chain.name),
+            format!("Mend that first; `replace-node status` shows every member. {RESTORE}"),
+        );
+    }
+    if let Some(learner) = staying.iter().find(|member| member.learner) {
+        let evidence = format!(
+            "Member {} is still joining, and etcd takes one learner at a time.",
+            learner.label()
+        );
+        out.block(
+            Code::EtcdSecondFault,
+            evidence,
+            "Wait until it votes, or replace that node first.",
+        );
+    }
+    if helper_pod(
+        etcd,
+        nodes,
+        out.keep(facts.etcd_pods.all())?,
+        Some(&chain.name),
+    )
+    .is_none()
+    {
+        let evidence = "No other master has a healthy member and an etcd pod to back up from.";
+        out.block(
+            Code::BackupImpossible,
+            evidence,
+            "Look at `oc get pods -n openshift-etcd`.",
+        );
+    }
+
+    let operator = out.keep(facts.etcd_operator.present("the Etcd resource"))?;
+    let unstarted = leaving
+        .iter()
+        .filter(|member| member.name.is_none())
+        .map(|member| member.id);
+    let leftovers = [
+        (
+            operator.overridden(),
+            "the quorum override is set, and will be taken off at the end".into(),
+        ),
+        (
+            unstarted.clone().count() > 0,
+            format!(
+                "member {} never started, and will be removed",
+                some_of(unstarted)
+            ),
+        ),
+        (
+            chain.members.is_empty(),
+            format!("{} has no etcd member", chain.name),
+        ),
+        (chain.node.is_none(), "its Node is gone".into()),
+        (
+            chain.machine.is_some_and(|machine| machine.meta.deleting),
+            "its Machine is being deleted".into(),
+        ),
+    ];
+    let leftovers: Vec<String> = leftovers
+        .into_iter()
+        .filter_map(|(found, text)| found.then_some(text))
+        .collect();
+    if !leftovers.is_empty() {
+        let evidence = format!(
+            "Someone seems to have begun this by hand: {}.",
+            leftovers.join("; ")
+        );
+        out.warn(
+            Code::ManualAttempt,
+            evidence,
+            "Make sure that they have stopped. This run does what is left.",
+        );
+    }
+
+    let names = etcd_secret_names(&chain.name);
+    let secrets = out
+        .keep(facts.etcd_secrets.all())?
+        .iter()
+        .filter(|s| names.contains(&s.meta.name));
+    let survivors: Vec<_> = staying
+        .iter()
+        .filter(|member| !member.learner)
+        .map(|member| member.id)
+        .collect();
+    Some(EtcdPlan {
+        remove,
+        secrets: secrets.map(|secret| secret.meta.uid.clone()).collect(),
+        quorum_override: survivors.len() + usize::from(add_first) < 3 || operator.overridden(),
+        survivors,
+        redeploy,
+        reason: format!("replace-node-{run}"),
+    })
+}

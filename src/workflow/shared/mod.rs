@@ -1,0 +1,20 @@
+//! What several workflows check and decide in the same way.
+
+pub mod chain;
+pub mod checks;
+pub mod hardware;
+pub mod host_fields;
+pub mod leftovers;
+pub mod membership;
+pub mod metadata;
+pub mod naming;
+pub mod network;
+pub mod order;
+pub mod repeat;
+pub mod root_disk;
+pub mod servers;
+pub mod siblings;
+pub mod sources;
+pub mod storage;
+pub mod survey;
+pub mod uplink;

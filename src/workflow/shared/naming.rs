@@ -1,0 +1,177 @@
+//! Predicts what the new node will call itself. Metal3's ramdisk takes its name from DHCP, else
+//! from reverse DNS, else from its BareMetalHost, and the installed system keeps it. The old node
+//! is no guide: the Assisted Installer wrote its name to its disk.
+
+use std::net::IpAddr;
+
+use super::chain::Chain;
+use super::survey::{Assessment, NodeSurvey, Question};
+use crate::model::finding::{Code, Finding};
+use crate::model::names::{NodeName, short};
+use crate::model::request::Waivers;
+use crate::model::version::Version;
+use crate::platform::nmstate::Desired;
+use crate::safety::fit::naming_advice;
+
+/// Before this release, a server that the network does not name stays `localhost`.
+const NAMED_BY_HOST: Version = Version(4, 12);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Naming {
+    ByNetwork {
+        name: String,
+        evidence: String,
+    },
+    ByHost,
+    /// With the reason, if it is one that a person could do something about.
+    Unknown(Option<String>),
+}
+
+/// The name that DHCP gives the old server, or `None` if it gives none.
+fn by_dhcp(chain: &Chain, node: &NodeSurvey) -> Option<Naming> {
+    let leases = node.reports.iter().filter(|report| {
+        report
+            .uplink
+            .as_ref()
+            .is_ok_and(|uplink| uplink.is_dynamic())
+    });
+    let Some((other, lease)) =
+        { leases }.find_map(|report| Some((&report.node, report.lease_name.as_ref().ok()?)))
+    else {
+        return Some(Naming::Unknown(Some("no node showed a DHCP lease".into())));
+    };
+    let lease = lease.as_ref()?;
+    let name = match lease.strip_prefix(short(other.as_str())) {
+        _ if *other == chain.name => lease.clone(),
+        _ if lease == other.as_str() => chain.name.to_string(),
+        Some(domain) if domain.is_empty() || domain.starts_with('.') => {
+            format!("{}{domain}", short(chain.name.as_str()))
+        }
+        _ => {
+            return Some(Naming::Unknown(Some(format!(
+                "DHCP calls {other} {lease}, so it does not give out the nodes' names"
+            ))));
+        }
+    };
+    Some(Naming::ByNetwork {
+        name,
+        evidence: format!("DHCP calls {other} {lease}"),
+    })
+}
+
+fn by_dns(node: &NodeSurvey, address: Option<&IpAddr>) -> Naming {
+    match address.and_then(|address| Some((address, node.reverse_names.get(address)?))) {
+        Some((address, Ok(Some(name)))) => Naming::ByNetwork {
+            name: name.clone(),
+            evidence: format!("the PTR record of {address} says so"),
+        },
+        Some((_, Ok(None))) => Naming::ByHost,
+        Some((_, Err(why))) => Naming::Unknown(Some(why.clone())),
+        None => Naming::Unknown(Some(
+            "no node could be asked for the reverse DNS of its address".into(),
+        )),
+    }
+}
+
+/// The addresses whose PTR records [`predict`] may need.
+pub fn addresses_to_look_up(
+    chain: &Chain,
+    node: &NodeSurvey,
+    mut addresses: Vec<IpAddr>,
+) -> Vec<IpAddr> {
+    let leased = matches!(by_dhcp(chain, node), Some(Naming::ByNetwork { .. }));
+    addresses.extend(
+        chain
+            .addresses
+            .first()
+            .filter(|_| !leased || node.report_of(&chain.name).is_none()),
+    );
+    addresses.sort();
+    addresses.dedup();
+    addresses
+}
+
+pub fn predict(chain: &Chain, node: &NodeSurvey, network: &Desired, same_server: bool) -> Naming {
+    match (network.dynamic, same_server) {
+        (false, _) if !network.has_dns => Naming::ByHost,
+        (false, _) => by_dns(node, network.static_addresses.first()),
+        (true, true) => {
+            by_dhcp(chain, node).unwrap_or_else(|| by_dns(node, chain.addresses.first()))
+        }
+        // Its reservation is known only to the DHCP server, until it is inspected.
+        (true, false) => Naming::Unknown(None),
+    }
+}
+
+pub fn not_localhost(name: &NodeName) -> Option<Finding> {
+    NodeName::is_localhost(name.as_str()).then(|| {
+        let evidence = format!(
+            "{name} is what a server with no name calls itself, and cannot be a node's name."
+        );
+        Finding::blocker(
+            Code::HostnameMismatch,
+            evidence,
+            format!("{}.", naming_advice(name.as_str(), "")),
+        )
+    })
+}
+
+pub fn check(
+    out: &mut Assessment,
+    naming: &Naming,
+    wanted: &NodeName,
+    version: Version,
+    waivers: Waivers,
+) {
+    let (actual, evidence) = match naming {
+        Naming::ByNetwork { name, .. } if name == wanted.as_str() => return,
+        Naming::ByNetwork { name, evidence } => (name.as_str(), evidence.clone()),
+        Naming::ByHost if version >= NAMED_BY_HOST => return,
+        Naming::ByHost => (
+            "localhost",
+            format!(
+                "neither DHCP nor reverse DNS names it, and OpenShift {version} does not use its host's name"
+            ),
+        ),
+        Naming::Unknown(None) => return,
+        Naming::Unknown(Some(why)) => {
+            let evidence = format!(
+                "Whether the server will call itself {wanted} cannot be told before it is inspected: {why}."
+            );
+            return out.warn(
+                Code::HostnameMismatch,
+                evidence,
+                "Check its DHCP reservation and the PTR record of its address.",
+            );
+        }
+    };
+    let offer = actual
+        .parse()
+        .ok()
+        .filter(|_| !NodeName::is_localhost(actual) && !waivers.trust_name);
+    out.questions.extend(offer.map(Question::Rename));
+    let evidence = format!("The server would call itself {actual}, not {wanted}: {evidence}.");
+    let finding = Finding::blocker(
+        Code::HostnameMismatch,
+        evidence,
+        format!("{}.", naming_advice(actual, "add")),
+    );
+    out.add(finding.unless_waived(waivers.trust_name, "--trust-name"));
+}
+
+/// A MachineConfig sets up a custom `br-ex` from a file that has the node's short name.
+pub fn bridge_file(node: &NodeSurvey, old: &NodeName, new: &NodeName) -> Option<Finding> {
+    let file = |name: &NodeName| format!("{}.yml", short(name.as_str()));
+    let has = |name| {
+        node.reports
+            .iter()
+            .any(|report| report.bridge_files.contains(&file(name)))
+    };
+    (has(old) && !has(new)).then(|| {
+        Finding::blocker(
+            Code::NetworkUnfit,
+            format!("/etc/nmstate/openshift/{} sets up br-ex for {old}, and there is no such file for {new}.", file(old)),
+            format!("Add {} to the MachineConfig that holds those files, or keep the old name with --new-name {old}.", file(new)),
+        )
+    })
+}

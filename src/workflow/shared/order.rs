@@ -1,0 +1,83 @@
+//! The parts of a plan that every job on a node shares: what it pins, its lock and its steps.
+
+use super::chain::Chain;
+use super::survey::Survey;
+use crate::model::objects::Object;
+use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Old, Step};
+use crate::model::target::Target;
+use crate::platform::machine_api::machine_labels;
+
+/// The old node as the plan pins it.
+pub fn old(chain: &Chain, survey: &Survey, fence: Fence) -> Old {
+    Old {
+        name: chain.name.clone(),
+        addresses: chain.addresses.clone(),
+        provider_id: chain
+            .node
+            .map(|node| node.provider_id.clone())
+            .unwrap_or_default(),
+        node: chain.node.map(Object::target),
+        host: chain.host.map(Object::target),
+        machine: chain.machine.map(Object::target),
+        drain: None,
+        fence,
+        node_labels: chain
+            .node
+            .map(|node| node.meta.labels.clone())
+            .unwrap_or_default(),
+        machine_labels: machine_labels(chain.machine, &survey.profile.identity.name, chain.role),
+        network: None,
+    }
+}
+
+pub fn slot(chain: &Chain, pool: Option<&Target>) -> String {
+    match pool {
+        _ if chain.role.runs_etcd() => CONTROL_PLANE_SLOT.into(),
+        Some(pool) => format!("pool-{}", pool.name),
+        None => format!("node-{}", chain.name),
+    }
+}
+
+pub fn wanted<const N: usize>(steps: [(bool, Step); N]) -> Vec<Step> {
+    steps
+        .into_iter()
+        .filter_map(|(wanted, step)| wanted.then_some(step))
+        .collect()
+}
+
+pub fn take_out(chain: &Chain) -> Vec<Step> {
+    use Step::*;
+    let (etcd, alive) = (chain.role.runs_etcd(), chain.alive());
+    let workloads = !etcd
+        || chain
+            .node
+            .is_some_and(|n| n.meta.labels.contains_key("node-role.kubernetes.io/worker"));
+    wanted([
+        (alive, Drain),
+        (alive && etcd, MoveLeader),
+        (true, Fence),
+        (workloads, ReleasePods),
+        (etcd, RemoveMember),
+        (etcd, Redeploy),
+        (true, DeleteOld),
+    ])
+}
+
+pub fn replacement(chain: &Chain, add_first: bool) -> Vec<Step> {
+    use Step::*;
+    let etcd = chain.role.runs_etcd();
+    let prepare = wanted([(true, Check), (true, Stage), (etcd, Backup), (true, Pause)]);
+    let bring_in = vec![CreateHost, Install, ApproveCsrs];
+    if add_first {
+        [
+            prepare,
+            bring_in,
+            vec![AwaitVoter],
+            take_out(chain),
+            vec![Finish],
+        ]
+        .concat()
+    } else {
+        [prepare, take_out(chain), bring_in, vec![Finish]].concat()
+    }
+}

@@ -1,0 +1,595 @@
+//! The disk to install on, settled before anything is deleted, and the disk that the old node
+//! ran from.
+
+use super::chain::Chain;
+use super::hardware::Described;
+use super::siblings::twin_host;
+use super::survey::{Assessment, NodeSurvey, Question};
+use crate::model::disks::{distinct, is_by_path};
+use crate::model::facts::Facts;
+use crate::model::finding::{Code, Finding};
+use crate::model::hardware::{Disk, RootHints};
+use crate::model::objects::{Host, named};
+use crate::model::report::{BlockDevice, NodeReport};
+use crate::model::version::Version;
+use crate::safety::fit;
+use crate::safety::storage::data_loss;
+
+/// Any disk at all, which is unambiguous for as long as there is just the one.
+pub fn any_disk() -> RootHints {
+    RootHints {
+        min_size_gigabytes: Some(1),
+        ..RootHints::default()
+    }
+}
+
+/// The steadiest hint that picks `disk` out of `all`.
+pub fn hint_for(disk: &Disk, all: &[Disk]) -> RootHints {
+    let name = disk
+        .names()
+        .find(|name| is_by_path(name))
+        .or(disk.name.as_ref());
+    (disk.stable_hint(all)).unwrap_or(RootHints {
+        device_name: name.cloned(),
+        ..RootHints::default()
+    })
+}
+
+fn is_one(a: &Disk, b: &Disk) -> bool {
+    a.compare(b).unwrap_or(a.name == b.name)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Certainty {
+    Seen,
+    /// Two independent signs agree on it, and no other disk fits.
+    Inferred,
+    Guessed,
+}
+
+struct OldRoot {
+    disk: Disk,
+    certainty: Certainty,
+    evidence: String,
+}
+
+/// What is known of the system that is on the server now. Nothing, for another server.
+#[derive(Default)]
+pub struct Installed {
+    /// Empty unless the node is running.
+    devices: Vec<BlockDevice>,
+    root: Option<OldRoot>,
+    /// Why a running node did not list its disks.
+    unreadable: Option<String>,
+}
+
+/// A running node's disk, with what only its host's record says of it.
+fn with_record(device: &BlockDevice, records: &[Disk]) -> BlockDevice {
+    let mut same: Vec<_> = records
+        .iter()
+        .filter(|record| is_one(record, &device.disk))
+        .collect();
+    // An enclosure's disks, or a drive's namespaces, may share a serial number.
+    if distinct(same.iter().copied()).len() > 1 {
+        same.retain(|record| record.size_bytes == device.disk.size_bytes);
+    }
+    if distinct(same.iter().copied()).len() > 1 {
+        return device.clone();
+    }
+    let paths = same
+        .iter()
+        .flat_map(|record| record.names())
+        .filter(|name| is_by_path(name));
+    let disk = Disk {
+        name: device.disk.name.clone(),
+        alternate_names: paths.cloned().collect(),
+        ..same.first().copied().unwrap_or(&device.disk).clone()
+    };
+    BlockDevice {
+        disk,
+        ..device.clone()
+    }
+}
+
+impl Installed {
+    /// By the word of the node itself.
+    pub fn running(host: Option<&Host>, report: &NodeReport) -> Self {
+        let records = host.map_or(&[][..], |host| &host.hardware.disks);
+        let seen = |root| OldRoot {
+            disk: with_record(root, records).disk,
+            certainty: Certainty::Seen,
+            evidence: "the node runs from it".into(),
+        };
+        Self {
+            devices: (report
+                .devices
+                .iter()
+                .flatten()
+                .map(|device| with_record(device, records)))
+            .collect(),
+            root: report.root().map(seen),
+            unreadable: None,
+        }
+    }
+
+    pub fn of(chain: &Chain, node: &NodeSurvey, facts: &Facts) -> Self {
+        let unreadable = match node.report_of(&chain.name).map(|own| (own, &own.devices)) {
+            Some((own, Ok(_))) => return Self::running(chain.host, own),
+            Some((_, Err(why))) => Some(why.clone()),
+            None => None,
+        };
+        let root = chain.host.and_then(|host| {
+            match (recorded(host), inferred(chain, host, node, facts)) {
+                // With what a sibling says of its kernel name.
+                (Some(own), Some(other)) if own.disk.name == other.disk.name => Some(OldRoot {
+                    disk: other.disk,
+                    ..own
+                }),
+                (own, other) => own.or(other),
+            }
+        });
+        Self {
+            devices: Vec::new(),
+            root,
+            unreadable,
+        }
+    }
+
+    pub fn disks(&self) -> Vec<Disk> {
+        self.devices
+            .iter()
+            .map(|device| device.disk.clone())
+            .collect()
+    }
+
+    pub fn root_disk(&self) -> Option<&Disk> {
+        let known = self
+            .root
+            .as_ref()
+            .filter(|root| root.certainty != Certainty::Guessed);
+        known.map(|root| &root.disk)
+    }
+}
+
+fn recorded(host: &Host) -> Option<OldRoot> {
+    let (hint, evidence) = match &host.installed_root {
+        Some(hint) => (hint, "Metal3 installed on it"),
+        None => (host.root.as_ref()?, "its host's root hint names it"),
+    };
+    let disk = fit::root_disk(hint, &host.hardware.disks, "").ok()??;
+    Some(OldRoot {
+        disk: disk.clone(),
+        certainty: Certainty::Seen,
+        evidence: evidence.into(),
+    })
+}
+
+/// The Assisted Installer records no root disk. Alone, the size could be that of a separate
+/// `/var`, and a sibling could have been installed on another of two like disks.
+fn inferred(chain: &Chain, host: &Host, node: &NodeSurvey, facts: &Facts) -> Option<OldRoot> {
+    let own = distinct(&host.hardware.disks);
+    let fills = |disk: &&Disk| {
+        let sizes = disk
+            .size_bytes
+            .zip(chain.node.and_then(|node| node.storage_bytes));
+        sizes.is_some_and(|(size, used)| used <= size && size - used < (size / 50).max(2 << 30))
+    };
+    let sized: Vec<_> = own.iter().copied().filter(fills).collect();
+    let in_slot = node.reports.iter().find_map(|report| {
+        let twin = twin_host(
+            named(facts.nodes.all().ok()?, report.node.as_str())?,
+            host,
+            facts,
+        )?;
+        let root = &report.root()?.disk;
+        let slot = twin
+            .hardware
+            .disks
+            .iter()
+            .find(|record| is_one(record, root))?;
+        let disk = own
+            .iter()
+            .find(|disk| (&disk.name, disk.size_bytes) == (&slot.name, slot.size_bytes))?;
+        // The sibling's kernel name for it is the best clue to what a hint of that kind means.
+        let mut disk = (*disk).clone();
+        disk.alternate_names.extend(root.name.clone());
+        Some((
+            disk,
+            format!(
+                "{}, of the same model, runs from the disk in that place",
+                report.node
+            ),
+        ))
+    });
+    const SIZE: &str = "the Node's ephemeral storage has its size and no other disk's";
+    let (disk, certainty, evidence) = match (in_slot, &sized[..]) {
+        (Some((disk, why)), [only]) if disk.name == only.name => {
+            (disk, Certainty::Inferred, format!("{why}, and {SIZE}"))
+        }
+        (Some((disk, why)), _) => (disk, Certainty::Guessed, why),
+        (None, [only]) => ((*only).clone(), Certainty::Guessed, SIZE.into()),
+        (None, _) => return None,
+    };
+    Some(OldRoot {
+        disk,
+        certainty,
+        evidence,
+    })
+}
+
+/// What the BMC says of a disk.
+enum AtBmc<'a> {
+    Listed,
+    Missing,
+    InVolume(&'a Disk),
+    /// It lists no disks, or not by an identifier that is known of this one.
+    Unknown,
+}
+
+fn at_bmc<'a>(disk: &Disk, listed: &'a [Disk]) -> AtBmc<'a> {
+    let is_serial = |serial: &String| {
+        disk.serial
+            .as_ref()
+            .is_some_and(|own| own.eq_ignore_ascii_case(serial))
+    };
+    if listed
+        .iter()
+        .any(|other| other.is_same(disk) || other.serial.as_ref().is_some_and(is_serial))
+    {
+        AtBmc::Listed
+    } else if let Some(volume) = listed
+        .iter()
+        .find(|volume| volume.members.iter().any(is_serial))
+    {
+        AtBmc::InVolume(volume)
+    } else if !listed.is_empty() && listed.iter().all(|other| other.compare(disk).is_some()) {
+        AtBmc::Missing
+    } else {
+        AtBmc::Unknown
+    }
+}
+
+pub struct Root {
+    pub hint: RootHints,
+    /// The kernel name that `hint` stands in for.
+    pub given: Option<RootHints>,
+    pub disk: Option<Disk>,
+    /// The kernel argument that a system on it needs.
+    pub san_argument: Option<&'static str>,
+}
+
+struct Search<'a> {
+    server: &'a Described<'a>,
+    installed: &'a Installed,
+    /// As the running node or else the host's record has them.
+    disks: Vec<Disk>,
+    listed: &'a [Disk],
+    fix: &'a str,
+}
+
+impl Search<'_> {
+    fn known(&self) -> &[Disk] {
+        if self.disks.is_empty() {
+            self.listed
+        } else {
+            &self.disks
+        }
+    }
+
+    fn live(&self) -> bool {
+        !self.installed.devices.is_empty()
+    }
+
+    fn unnamed(&self, out: &mut Assessment) -> Result<RootHints, Finding> {
+        let (known, old) = (self.known(), self.installed.root.as_ref());
+        if distinct(known).len() == 1 {
+            return Ok(any_disk());
+        }
+        let evidence = format!(
+            "The disk to install on is not known. The disks are: {}.",
+            fit::listed(known)
+        );
+        let Some(old) = old else {
+            return Err(Finding::blocker(
+                Code::RootDiskUnknown,
+                evidence,
+                "Name it with --root-device /dev/NAME, serial=SERIAL or wwn=WWN.",
+            ));
+        };
+        let hint = hint_for(&old.disk, known);
+        // A disk that has only a kernel name may have another after the reboot.
+        let unsteady = hint.has_kernel_name() && self.live();
+        match if unsteady {
+            Certainty::Guessed
+        } else {
+            old.certainty
+        } {
+            Certainty::Seen => {}
+            Certainty::Inferred => out.warn(
+                Code::RootDiskInferred,
+                format!(
+                    "The root disk is taken to be {}: {}.",
+                    old.disk, old.evidence
+                ),
+                "If it is another, name that with --root-device.",
+            ),
+            Certainty::Guessed => {
+                let next = format!(
+                    "It may be {}, since {}. If so, add --root-device {hint}",
+                    old.disk, old.evidence
+                );
+                return Err(Finding::blocker(Code::RootDiskUnknown, evidence, next));
+            }
+        }
+        Ok(hint)
+    }
+
+    /// The disk that `hint` picks, as far as that can be told.
+    fn resolve(&self, hint: &RootHints) -> Result<Option<Disk>, Finding> {
+        let identifiers = hint.identifiers();
+        let by_bmc = || {
+            let any =
+                !identifiers.is_empty() && self.listed.iter().any(|disk| identifiers.matches(disk));
+            (any && !self.live()).then(|| fit::root_disk(&identifiers, self.listed, self.fix))
+        };
+        // Linux is not asked for these, so without a record they cannot be compared.
+        let from_record = hint.hctl.is_some()
+            || hint.vendor.is_some()
+            || hint.rotational.is_some()
+            || hint.wwn_vendor_extension.is_some();
+        let recorded = self
+            .server
+            .host
+            .is_some_and(|host| !host.hardware.disks.is_empty());
+        let verdict = match fit::root_disk(hint, &self.disks, self.fix) {
+            _ if self.disks.is_empty() || (from_record && !recorded) => {
+                by_bmc().unwrap_or(Ok(None))
+            }
+            // A disk that was swapped since inspection is known to the BMC alone.
+            Err(finding) if !self.disks.iter().any(|disk| hint.matches(disk)) => {
+                by_bmc().unwrap_or(Err(finding))
+            }
+            Ok(None) => Ok(self.installed.root_disk().filter(|disk| hint.matches(disk))),
+            verdict => verdict,
+        };
+        Ok(verdict?.cloned())
+    }
+
+    /// Whether the disk is still in the server. Gives `true` if that is certain.
+    fn present(
+        &self,
+        out: &mut Assessment,
+        hint: &RootHints,
+        disk: Option<&Disk>,
+    ) -> Result<bool, Finding> {
+        let named = Disk {
+            serial: hint.serial_number.clone(),
+            ..Disk::default()
+        };
+        let named = named.with_wwn(hint.wwn_with_extension.clone().or(hint.wwn.clone()));
+        let listed = fit::listed(self.listed);
+        let unfit = |evidence, next| Err(Finding::blocker(Code::RootDiskUnfit, evidence, next));
+        match at_bmc(disk.unwrap_or(&named), self.listed) {
+            _ if self.live() => Ok(true),
+            AtBmc::Listed => Ok(true),
+            AtBmc::Unknown => Ok(false),
+            AtBmc::InVolume(volume) => unfit(
+                format!(
+                    "The root device {hint} is a drive of a RAID volume, and Linux sees only the volume: {volume}."
+                ),
+                match volume.stable_hint(self.listed) {
+                    Some(own) => format!("Name the volume: {} --root-device {own}", self.fix),
+                    None => {
+                        "Name the volume by its /dev/disk/by-path name, with --root-device.".into()
+                    }
+                },
+            ),
+            AtBmc::Missing if hint.identifiers().is_empty() => {
+                let evidence = format!(
+                    "The BMC does not list the disk that {hint} once was. It lists: {listed}."
+                );
+                out.warn(
+                    Code::RootDiskUnfit,
+                    evidence,
+                    "If it has been swapped, the disk that has its name now is overwritten.",
+                );
+                Ok(false)
+            }
+            AtBmc::Missing => unfit(
+                format!(
+                    "The root device {hint} is not among the BMC's disks, which are: {listed}."
+                ),
+                format!(
+                    "If the disk has been swapped: {} --root-device serial=SERIAL. If the BMC cannot see it, give its /dev/disk/by-path name instead.",
+                    self.fix
+                ),
+            ),
+        }
+    }
+
+    fn san_argument(&self, disk: &Disk) -> Option<&'static str> {
+        let device = self
+            .installed
+            .devices
+            .iter()
+            .find(|device| is_one(&device.disk, disk));
+        match device {
+            Some(device) if device.iscsi => Some(fit::ISCSI_ARGUMENT),
+            Some(device) if device.multipath => Some(fit::MULTIPATH_ARGUMENT),
+            _ => fit::san_argument(disk, &self.disks),
+        }
+    }
+
+    /// Metal3 wipes no other disk, and RHCOS does not boot beside another installation.
+    fn check_others(&self, out: &mut Assessment, disk: &Disk) {
+        let elsewhere = |other: &&Disk| !is_one(other, disk);
+        let old = self
+            .installed
+            .root
+            .as_ref()
+            .filter(|old| elsewhere(&&old.disk));
+        let old = old
+            .filter(|old| self.live() || !matches!(at_bmc(&old.disk, self.listed), AtBmc::Missing));
+        let mut bootable = self
+            .installed
+            .devices
+            .iter()
+            .filter(|device| device.bootable)
+            .map(|device| &device.disk);
+        let found = old.map(|old| {
+            format!(
+                "The old system seems to be on {} ({})",
+                old.disk, old.evidence
+            )
+        });
+        if let Some(found) = found.or_else(|| {
+            Some(format!(
+                "There is another RHCOS on {}",
+                bootable.find(elsewhere)?
+            ))
+        }) {
+            let evidence = format!(
+                "{found}, and the new one goes on {disk}. It will not boot while both are there."
+            );
+            out.warn(Code::RootDiskMoved, evidence, "Wipe or remove the other disk before the installation, or choose it with --root-device.");
+        }
+        if let Some(why) = self
+            .installed
+            .unreadable
+            .as_ref()
+            .filter(|_| distinct(self.known()).len() > 1)
+            && self
+                .installed
+                .root_disk()
+                .is_none_or(|root| elsewhere(&root))
+        {
+            let evidence = format!(
+                "The node did not say what {disk} holds, and is not known to run from it: {why}."
+            );
+            out.add(data_loss(
+                evidence,
+                "Check --root-device.",
+                self.server.request.waivers,
+            ));
+        }
+        let own = self
+            .installed
+            .devices
+            .iter()
+            .find(|device| is_one(&device.disk, disk));
+        if let Some(content) = own
+            .filter(|own| !own.bootable && !own.root)
+            .and_then(|own| own.content.as_ref())
+        {
+            let evidence = format!(
+                "The disk to install on, {disk}, holds data ({content}), and the node does not run from it."
+            );
+            out.add(data_loss(
+                evidence,
+                "Check --root-device.",
+                self.server.request.waivers,
+            ));
+        }
+    }
+
+    fn root(&self, out: &mut Assessment) -> Result<Root, Finding> {
+        let Described {
+            request,
+            row,
+            host,
+            version,
+            ..
+        } = *self.server;
+        let given = request
+            .root
+            .as_ref()
+            .or(row.and_then(|row| row.root.as_ref()));
+        let mut hint = match given
+            .or(host.and_then(|host| host.root.as_ref().or(host.installed_root.as_ref())))
+        {
+            Some(hint) => hint.clone(),
+            None => self.unnamed(out)?,
+        };
+        let mut disk = self.resolve(&hint)?;
+        // A name that nothing ties to a disk is a poor bet against the disk that the node ran from.
+        if let Some(old) = self
+            .installed
+            .root_disk()
+            .filter(|_| disk.is_none() && hint.has_kernel_name())
+        {
+            let own = hint_for(old, self.known());
+            let evidence =
+                format!("Nothing shows which disk {hint} is, and the old root disk is {old}.");
+            if request.root.is_some() {
+                let next = format!(
+                    "Name it with --root-device {own}, or another by its serial number or WWN."
+                );
+                return Err(Finding::blocker(Code::RootDiskUnknown, evidence, next));
+            }
+            out.warn(
+                Code::RootDiskInferred,
+                format!("{evidence} That is used."),
+                "If it is another, name that with --root-device.",
+            );
+            (hint, disk) = (own, Some(old.clone()));
+        }
+        let san_argument = disk.as_ref().and_then(|disk| self.san_argument(disk));
+        // A BMC does not see a SAN.
+        let present = san_argument.is_some() || self.present(out, &hint, disk.as_ref())?;
+        // These releases record no kernel names, so inspection will not tell either.
+        let nameless =
+            !self.disks.is_empty() || (Version(4, 13)..=Version(4, 14)).contains(&version);
+        match &disk {
+            Some(disk) => self.check_others(out, disk),
+            None if hint.device_name.is_some() && nameless => {
+                let evidence = format!(
+                    "Nothing shows which disk {hint} is, so it is used as it stands. The disks are: {}.",
+                    fit::listed(self.known())
+                );
+                out.warn(
+                    Code::RootDiskUnknown,
+                    evidence,
+                    "To be certain, name it with --root-device serial=SERIAL or wwn=WWN.",
+                );
+            }
+            None => {}
+        }
+        let settled = disk
+            .as_ref()
+            .filter(|_| present && hint.has_kernel_name())
+            .and_then(|disk| disk.stable_hint(self.known()));
+        Ok(Root {
+            given: settled.as_ref().map(|_| hint.clone()),
+            hint: settled.unwrap_or(hint),
+            disk,
+            san_argument,
+        })
+    }
+}
+
+/// `fix` is the command that takes a better hint.
+pub fn choose(
+    out: &mut Assessment,
+    server: &Described,
+    installed: &Installed,
+    fix: &str,
+) -> Option<Root> {
+    let recorded = server.host.map(|host| host.hardware.disks.clone());
+    let search = Search {
+        server,
+        installed,
+        disks: Some(installed.disks())
+            .filter(|disks| !disks.is_empty())
+            .or(recorded)
+            .unwrap_or_default(),
+        listed: server.chosen.system.map_or(&[][..], |system| &system.disks),
+        fix,
+    };
+    let root = search.root(out);
+    if root.is_err() {
+        out.questions.push(Question::RootDisk(
+            distinct(search.known()).into_iter().cloned().collect(),
+        ));
+    }
+    out.keep(root)
+}

@@ -1,0 +1,332 @@
+//! Which physical server goes and which comes, by what their BMCs said.
+
+use super::chain::{Chain, identity};
+use super::sources::{Probe, names_replacement, row};
+use super::survey::{Assessment, Question, Side, Survey};
+use crate::model::bmc::{BmcAddress, Login, Trust};
+use crate::model::finding::{Code, Finding};
+use crate::model::objects::{Host, HostState};
+use crate::model::plan::{Fence, ProvedServer};
+use crate::model::request::Request;
+use crate::model::system::{Power, System};
+use crate::model::version::Version;
+use crate::platform::openshift::Profile;
+use crate::safety::host::paused;
+use crate::safety::identity::{Identity, Proof, choose, compare, prove};
+
+pub type Others = [(String, Identity)];
+
+/// The server to install.
+pub struct Chosen<'a> {
+    pub address: BmcAddress,
+    pub trust: Trust,
+    /// `None` for a BMC that cannot be asked.
+    pub system: Option<&'a System>,
+    pub same_server: bool,
+}
+
+pub fn model(system: &System) -> String {
+    let parts = [&system.vendor, &system.model, &system.status.serial];
+    parts
+        .into_iter()
+        .flatten()
+        .cloned()
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+pub fn warn_if_on(out: &mut Assessment, chosen: &Chosen) {
+    if !chosen.same_server
+        && chosen
+            .system
+            .is_some_and(|system| system.status.power != Power::Off)
+    {
+        let evidence = format!(
+            "The new server at {} is powered on, and its root disk will be overwritten.",
+            chosen.address.authority()
+        );
+        out.warn(
+            Code::ServerPoweredOn,
+            evidence,
+            "Make sure that nothing is using it.",
+        );
+    }
+}
+
+pub fn proved(probe: &Probe, system: &System, proof: String) -> Fence {
+    Fence::Redfish(Box::new(ProvedServer {
+        bmc: probe.endpoint.address.clone(),
+        system: system.path.clone(),
+        trust: probe.endpoint.trust.clone(),
+        model: model(system),
+        uuid: system.status.uuid,
+        serial: system.status.serial.clone(),
+        proof,
+    }))
+}
+
+/// What the old server is known by. A row's MAC counts only where the cluster has forgotten it.
+pub fn own_identity(request: &Request, chain: &Chain) -> Identity {
+    let mut own = identity(chain.node, chain.host);
+    if own == Identity::default() {
+        own.macs
+            .extend(row(request, request.node.as_str()).and_then(|row| row.boot_mac));
+    }
+    own
+}
+
+fn owner<'a>(system: &System, others: &'a Others) -> Option<(&'a str, String)> {
+    others
+        .iter()
+        .find_map(|(name, identity)| match compare(identity, system) {
+            Proof::Same(evidence) => Some((name.as_str(), evidence)),
+            Proof::Different(_) | Proof::Unproven => None,
+        })
+}
+
+fn question(side: Side, probe: &Probe, finding: &Finding) -> Option<Question> {
+    let bmc = probe.endpoint.address.authority();
+    match finding.code {
+        Code::BmcLoginMissing | Code::BmcLoginRefused => Some(Question::Login(side, bmc)),
+        Code::BmcCertificate if probe.endpoint.trust == Trust::Verify => {
+            Some(Question::Certificate(finding.evidence.clone()))
+        }
+        _ => None,
+    }
+}
+
+pub struct Probes<'a> {
+    pub old: Option<&'a Probe>,
+    pub new: Option<&'a Probe>,
+}
+
+/// How the old server will be fenced, and the login for it.
+pub fn fence(
+    out: &mut Assessment,
+    (request, chain, survey): (&Request, &Chain, &Survey),
+    probes: &Probes,
+    others: &Others,
+) -> Option<(Fence, Option<Login>)> {
+    let (name, own) = (chain.name.as_str(), own_identity(request, chain));
+    let attempt = |probe: &Probe| {
+        let systems = probe.systems.as_ref().map_err(Clone::clone)?;
+        let (system, proof) = prove(name, &own, others, &probe.endpoint.address, systems)?;
+        Ok::<_, Finding>((proved(probe, system, proof), probe.endpoint.login.clone()))
+    };
+    let by_old = probes.old.map(attempt);
+    let foreign = probes
+        .old
+        .is_some_and(|probe| leads_elsewhere(probe, others));
+    let failure = match by_old {
+        Some(Ok(fence)) => return Some(fence),
+        Some(Err(finding)) if foreign => return out.keep(Err(finding)),
+        Some(Err(finding)) => finding,
+        None => Finding::blocker(
+            Code::BmcMissing,
+            format!("Neither the cluster nor an inventory says where the BMC of {name} is"),
+            "Give it with --old-bmc-address or --inventory, or with --bmc-address to reinstall the same server",
+        ),
+    };
+    if let Some(Ok(fence)) = probes.new.map(attempt) {
+        return Some(fence);
+    }
+    let evidence = failure.evidence.trim_end_matches('.');
+    if !request.assume_off {
+        out.questions.extend(match probes.old {
+            None => Some(Question::Address(Side::Old)),
+            Some(probe) => question(Side::Old, probe, &failure)
+                .or(Some(Question::AssumeOff(format!("{evidence}.")))),
+        });
+        let next = format!(
+            "{}. If you have seen for yourself that the server is off, add --assume-off.",
+            failure.next
+        );
+        out.block(failure.code, format!("{evidence}."), next);
+        return None;
+    }
+    attest(out, (name, &survey.user), &failure, probes.old).map(|fence| (fence, None))
+}
+
+/// An address that leads to another node is a fault in itself, whatever else would work.
+pub fn leads_elsewhere(probe: &Probe, others: &Others) -> bool {
+    (probe.systems.iter().flatten()).any(|system| owner(system, others).is_some())
+}
+
+/// Takes `user`'s word that the server of node `name` is off, since its BMC has given `failure`.
+pub fn attest(
+    out: &mut Assessment,
+    (name, user): (&str, &str),
+    failure: &Finding,
+    probe: Option<&Probe>,
+) -> Option<Fence> {
+    let mut systems = probe
+        .iter()
+        .flat_map(|probe| probe.systems.iter().flatten());
+    if failure.code == Code::BmcUnproven && systems.any(|system| system.status.power != Power::Off)
+    {
+        let evidence = format!(
+            "--assume-off was given, but the BMC given for {name} says that its server is on."
+        );
+        out.block(
+            Code::ServerPoweredOn,
+            evidence,
+            "Check which server that is, and power it off.",
+        );
+        return None;
+    }
+    let why = failure.evidence.trim_end_matches('.');
+    out.warn(
+        Code::FenceAttested,
+        format!("{name} is taken to be off on your word, which is recorded: {why}."),
+        "If it can still come on, pull its power first: it would rejoin with stale data.",
+    );
+    Some(Fence::Attested {
+        by: user.into(),
+        why: why.into(),
+    })
+}
+
+/// On 4.14 and 4.15 Metal3 powers off an externally provisioned host as it deletes it, detached
+/// or not, through whatever address the host has.
+pub fn deletion_hazard(host: Option<&Host>, fence: &Fence, version: Version) -> Option<Finding> {
+    let host = host.filter(|host| host.externally_provisioned)?;
+    let address = BmcAddress::from_cluster(host.bmc_address.as_ref()?).ok()?;
+    if !(Version(4, 14)..=Version(4, 15)).contains(&version) {
+        return None;
+    }
+    match fence {
+        Fence::Redfish(server) if server.bmc.endpoint() == address.endpoint() => None,
+        Fence::Redfish(_) | Fence::Attested { .. } | Fence::StopEtcd | Fence::Delegated => {
+            Some(Finding::warning(
+                Code::SlowDeletion,
+                format!(
+                    "OpenShift {version} powers off whatever answers at {} as it deletes the host. If \
+                 nothing does, it keeps trying for about 25 minutes.",
+                    address.authority()
+                ),
+                "Make sure that no other server has that address, and allow 30 minutes for the deletion.",
+            ))
+        }
+    }
+}
+
+/// Whether a host named by `--with` can be had. If not, the name is the mistake, whatever its
+/// BMC would say.
+pub fn free(spare: &Host) -> Result<(), Finding> {
+    paused(spare).map_or(Ok(()), Err)?;
+    let idle = spare.state == HostState::Available && spare.error.is_none();
+    if spare.claimable() && idle && !spare.detach_asked {
+        return Ok(());
+    }
+    let user = spare
+        .consumer
+        .as_ref()
+        .map(|name| format!(", and belongs to {name}"))
+        .unwrap_or_default();
+    Err(Finding::blocker(
+        Code::HostInUse,
+        format!(
+            "The replacement is not free to use: {}{user}.",
+            spare.condition()
+        ),
+        "Name a host that is `available`, or an inventory row that has no host yet.",
+    ))
+}
+
+/// Checks that the server behind `probe` may be installed. `is_old` says whether a system is
+/// the old node's own.
+pub fn replacement<'a>(
+    out: &mut Assessment,
+    (request, profile): (&Request, &Profile),
+    probe: &'a Probe,
+    others: &Others,
+    is_old: impl Fn(Option<&System>) -> bool,
+) -> Option<Chosen<'a>> {
+    let (given, trust) = (&probe.endpoint.address, probe.endpoint.trust.clone());
+    let (version, network) = (
+        profile.identity.version,
+        profile.provisioning_network == Some(true),
+    );
+    let systems = match &probe.systems {
+        Ok(systems) => systems,
+        Err(finding) if finding.code == Code::BmcIpmi && request.allow_ipmi => {
+            let unfit = |why| Finding::blocker(Code::BmcScheme, why, "Use a Redfish address.");
+            out.keep(given.check_for(version, network).map_err(unfit))?;
+            out.warn(
+                Code::BmcIpmi,
+                format!("Nothing proves which server {given} controls, and it will be installed."),
+                "Check the address twice.",
+            );
+            return Some(Chosen {
+                address: given.clone(),
+                trust,
+                system: None,
+                same_server: is_old(None),
+            });
+        }
+        Err(finding) => {
+            let reported =
+                |known: &Finding| known.blocks() && known.evidence.starts_with(&finding.evidence);
+            if !out.findings.iter().any(reported) {
+                out.questions.extend(
+                    question(Side::New, probe, finding).or(Some(Question::Address(Side::New))),
+                );
+                let next = format!(
+                    "{}. Metal3 installs through this BMC; to install another server, name it with --with or --bmc-address.",
+                    finding.next
+                );
+                out.add(Finding {
+                    next,
+                    ..finding.clone()
+                });
+            }
+            return None;
+        }
+    };
+    let own = systems
+        .iter()
+        .find(|system| system.is_manageable() && is_old(Some(system)));
+    let system = out.keep(own.map_or_else(|| choose(given, systems), Ok))?;
+    if own.is_none() {
+        if !names_replacement(request) {
+            // The fence has said why, unless it was attested.
+            if !out.findings.iter().any(Finding::blocks) {
+                let evidence = format!(
+                    "Nothing proves that the server at {} is the one that {} ran on.",
+                    given.authority(),
+                    request.node
+                );
+                out.block(
+                    Code::BmcUnproven,
+                    evidence,
+                    "To install it all the same, name it with --bmc-address.",
+                );
+            }
+            return None;
+        }
+        if let Some((owner, evidence)) = owner(system, others) {
+            let evidence = format!(
+                "The BMC at {} belongs to {owner} ({evidence}), which would be wiped.",
+                given.authority()
+            );
+            out.block(
+                Code::BmcWrongServer,
+                evidence,
+                format!(
+                    "Correct the address. If {owner} is an available host, use --with {owner}."
+                ),
+            );
+            return None;
+        }
+    }
+    let address = out.keep(system.address(given, version, network))?;
+    if let Trust::Ca(_) = trust {
+        out.warn(Code::BmcCertificate, "--bmc-ca is used by this tool alone; Metal3 will verify the BMC with its own authorities.", "If it does not trust this one, use --bmc-insecure.");
+    }
+    Some(Chosen {
+        address,
+        trust,
+        system: Some(system),
+        same_server: own.is_some(),
+    })
+}

@@ -1,0 +1,53 @@
+//! Which running nodes are most like one that cannot speak for itself.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::chain::{self, Chain};
+use crate::model::facts::Facts;
+use crate::model::objects::{Host, Node};
+
+/// The second stands in if the first does not answer.
+const FOR_NETWORK: usize = 2;
+
+fn shares_subnet(node: &Node, addresses: &[IpAddr]) -> bool {
+    // Without OVN's annotation the prefix is not known, and this only sets the order.
+    let usual = |ip: &IpAddr| IpNet::new(*ip, if ip.is_ipv4() { 24 } else { 64 }).ok();
+    let subnets = match node.gateway.addresses[..] {
+        [] => node.addresses.iter().filter_map(usual).collect(),
+        _ => node.gateway.addresses.clone(),
+    };
+    subnets
+        .iter()
+        .any(|subnet| addresses.iter().any(|ip| subnet.contains(ip)))
+}
+
+/// The host of `sibling`, if that is a server of the same model as `own`.
+pub fn twin_host<'a>(sibling: &Node, own: &Host, facts: &'a Facts) -> Option<&'a Host> {
+    let host = chain::resolve(&sibling.name(), facts).ok()?.host?;
+    (own.hardware.model.is_some() && host.hardware.model == own.hardware.model).then_some(host)
+}
+
+/// Those of its role and subnet, for the network, then one of its model, for the disks.
+pub fn nearest<'a>(chain: &Chain, facts: &'a Facts) -> Vec<&'a Node> {
+    let nodes = facts.nodes.all().unwrap_or_default().iter();
+    let mut ready: Vec<_> = nodes
+        .filter(|node| node.ready && node.name() != chain.name)
+        .collect();
+    ready.sort_by_key(|node| {
+        (
+            node.role != chain.role,
+            !shares_subnet(node, &chain.addresses),
+        )
+    });
+    let is_twin = |node: &&Node| {
+        chain
+            .host
+            .is_some_and(|own| twin_host(node, own, facts).is_some())
+    };
+    let twin = ready.iter().copied().find(is_twin);
+    ready.truncate(FOR_NETWORK);
+    ready.extend(twin.filter(|twin| !ready.contains(twin)));
+    ready
+}

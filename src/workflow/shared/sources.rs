@@ -1,0 +1,213 @@
+//! Which BMCs to ask, and with which login: flags first, then the inventory, then the cluster.
+
+use std::net::IpAddr;
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::chain::Chain;
+use crate::model::bmc::{BmcAddress, Login, Trust};
+use crate::model::facts::Facts;
+use crate::model::finding::Finding;
+use crate::model::names::nearest;
+use crate::model::objects::{Host, named};
+use crate::model::request::Request;
+use crate::model::server::Server;
+use crate::model::system::System;
+use crate::platform::nmstate;
+
+/// The Secrets of a host that the cluster already has.
+#[derive(Clone, Default)]
+pub struct HostSecrets {
+    pub login: Option<Login>,
+    pub network: Option<SecretString>,
+    pub meta_data: Option<SecretString>,
+}
+
+#[derive(Clone)]
+pub struct Endpoint {
+    pub address: BmcAddress,
+    pub login: Option<Login>,
+    pub trust: Trust,
+}
+
+/// A BMC, and what it answered.
+#[derive(Clone)]
+pub struct Probe {
+    pub endpoint: Endpoint,
+    pub systems: Result<Vec<System>, Finding>,
+}
+
+/// The replacement as it was named: by an existing host, an inventory row, or neither.
+#[derive(Clone, Copy, Default)]
+pub struct Named<'a> {
+    pub spare: Option<&'a Host>,
+    pub row: Option<&'a Server>,
+}
+
+pub fn row<'a>(request: &'a Request, name: &str) -> Option<&'a Server> {
+    request
+        .inventory
+        .iter()
+        .find(|row| row.name.as_str() == name)
+}
+
+/// The old node's row, which may have its host's name: a node's is often fully qualified.
+pub fn own_row<'a>(request: &'a Request, chain: &Chain) -> Option<&'a Server> {
+    row(request, chain.name.as_str()).or_else(|| row(request, &chain.host?.meta.name))
+}
+
+/// Whether the request names a server to install, as opposed to leaving it at the old one.
+pub fn names_replacement(request: &Request) -> bool {
+    request.bmc_address.is_some()
+        || request
+            .with
+            .as_ref()
+            .is_some_and(|with| with.as_str() != request.node.as_str())
+}
+
+/// Looks up `--with`. The error is for bad input.
+pub fn replacement<'a>(
+    request: &'a Request,
+    chain: &Chain,
+    facts: &'a Facts,
+) -> Result<Named<'a>, String> {
+    let Some(with) = request
+        .with
+        .as_ref()
+        .filter(|with| with.as_str() != request.node.as_str())
+    else {
+        return Ok(Named::default());
+    };
+    let hosts = facts.hosts.all().unwrap_or_default();
+    let spare = named(hosts, with.as_str())
+        .filter(|h| chain.host.is_none_or(|old| old.meta.uid != h.meta.uid));
+    let row = row(request, with.as_str());
+    if spare.is_some() || row.is_some() || request.bmc_address.is_some() {
+        return Ok(Named { spare, row });
+    }
+    let free = hosts
+        .iter()
+        .filter(|host| host.claimable())
+        .map(|host| host.meta.name.as_str());
+    let known = nearest(
+        with.as_str(),
+        free.chain(request.inventory.iter().map(|row| row.name.as_str())),
+    );
+    Err(match known[..] {
+        [] => format!("--with {with} names no available host, and no inventory was given"),
+        _ => format!(
+            "--with {with} names no available host or inventory row; the nearest are {}",
+            known.join(", ")
+        ),
+    })
+}
+
+fn address_of(host: Option<&Host>) -> Option<BmcAddress> {
+    BmcAddress::from_cluster(host?.bmc_address.as_ref()?).ok()
+}
+
+fn trust(request: &Request, row: Option<&Server>, host: Option<&Host>) -> Trust {
+    let insecure = row
+        .and_then(|row| row.insecure)
+        .or(host.map(|host| host.bmc_insecure));
+    let otherwise = if insecure == Some(true) {
+        Trust::Insecure
+    } else {
+        Trust::Verify
+    };
+    request.trust.clone().unwrap_or(otherwise)
+}
+
+/// The BMC of a server that only the inventory knows.
+pub fn of_row(request: &Request, row: &Server) -> Endpoint {
+    Endpoint {
+        address: row.bmc.clone(),
+        login: row.login.clone().or(request.login.clone()),
+        trust: trust(request, Some(row), None),
+    }
+}
+
+/// The BMC of a host that the cluster has, with its own login.
+pub fn of_host(request: &Request, host: &Host, secrets: &HostSecrets) -> Option<Endpoint> {
+    Some(Endpoint {
+        address: address_of(Some(host))?,
+        login: secrets.login.clone(),
+        trust: trust(request, None, Some(host)),
+    })
+}
+
+/// The main address of each set of network settings that the new host might get.
+pub fn static_addresses(
+    request: &Request,
+    chain: &Chain,
+    named: Named,
+    old: &HostSecrets,
+) -> Vec<IpAddr> {
+    let rows = || named.row.into_iter().chain(own_row(request, chain));
+    let texts = (request.network_data.iter().chain(&old.network))
+        .chain(rows().flat_map(|row| &row.network_data));
+    let first = |text: &SecretString| {
+        nmstate::desired(text.expose_secret())
+            .static_addresses
+            .first()
+            .copied()
+    };
+    texts
+        .filter_map(first)
+        .chain(rows().filter_map(|row| row.network.address))
+        .collect()
+}
+
+fn same_bmc(a: &BmcAddress, b: &BmcAddress) -> bool {
+    a.endpoint() == b.endpoint()
+}
+
+/// The old server's BMC and the replacement's. A stored login, and a stored waiver of the
+/// certificate check, only ever go to the address that they were stored with.
+pub fn endpoints(
+    request: &Request,
+    chain: &Chain,
+    named: Named,
+    (old_secrets, spare_secrets): (&HostSecrets, &HostSecrets),
+) -> (Option<Endpoint>, Option<Endpoint>) {
+    let old_row = own_row(request, chain);
+    let describe = |address: BmcAddress, given: Option<&Login>| {
+        let rows = [named.row, old_row].into_iter().flatten();
+        let row = { rows }.find(|row| same_bmc(&row.bmc, &address));
+        let hosts = [(named.spare, spare_secrets), (chain.host, old_secrets)];
+        let host = hosts
+            .into_iter()
+            .find(|(host, _)| address_of(*host).is_some_and(|own| same_bmc(&own, &address)));
+        let login = (given.or(row.and_then(|row| row.login.as_ref())))
+            .or(host.and_then(|(_, secrets)| secrets.login.as_ref()))
+            .or(request.login.as_ref());
+        Endpoint {
+            login: login.cloned(),
+            trust: trust(request, row, host.and_then(|(host, _)| host)),
+            address,
+        }
+    };
+    let old = (request.old_bmc_address.clone())
+        .or(address_of(chain.host))
+        .or(old_row.map(|row| row.bmc.clone()));
+    let new = if names_replacement(request) {
+        (address_of(named.spare).or(request.bmc_address.clone()))
+            .or(named.row.map(|row| row.bmc.clone()))
+    } else {
+        old.clone()
+    };
+    let shared = old
+        .as_ref()
+        .zip(new.as_ref())
+        .is_some_and(|(old, new)| same_bmc(old, new));
+    let for_both = request.login.as_ref().or(request.old_login.as_ref());
+    let (old_login, new_login) = if shared {
+        (for_both, for_both)
+    } else {
+        (request.old_login.as_ref(), request.login.as_ref())
+    };
+    (
+        old.map(|address| describe(address, old_login)),
+        new.map(|address| describe(address, new_login)),
+    )
+}
