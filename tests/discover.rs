@@ -33,10 +33,9 @@ fn except(
 }
 
 #[test]
+#[ignore = "needs REPLACE_NODE_UPSTREAM"]
 fn every_recorded_bmc_gives_its_expected_row() {
-    let Some(trees) = upstream("redfish") else {
-        return;
-    };
+    let trees = upstream("redfish");
     let expected = tsv(&trees.join("expected.tsv"));
     let mut checked = 0;
     for tree in fs::read_dir(&trees)

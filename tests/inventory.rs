@@ -285,10 +285,9 @@ fn a_hardware_csv_needs_its_addresses_completed() {
 }
 
 #[test]
+#[ignore = "needs REPLACE_NODE_UPSTREAM"]
 fn eks_anywheres_own_samples_are_read() {
-    let Some(dir) = upstream("inventories") else {
-        return;
-    };
+    let dir = upstream("inventories");
     let list = manifests(
         &dir.join("eksa-hardware.csv"),
         &["--bmc-scheme", "redfish", "--bmc-system", "1"],
@@ -314,10 +313,9 @@ fn eks_anywheres_own_samples_are_read() {
 }
 
 #[test]
+#[ignore = "needs REPLACE_NODE_UPSTREAM"]
 fn the_sample_mistakes_get_their_answers() {
-    let Some(dir) = upstream("../inputs") else {
-        return;
-    };
+    let dir = upstream("../inputs");
     let read = |name| manifests(&dir.join(name), &[]);
     read("host-two-typos.yaml").says(
         2,
@@ -363,10 +361,9 @@ fn an_address_with_no_scheme_in_a_manifest_is_ipmi() {
 }
 
 #[test]
+#[ignore = "needs REPLACE_NODE_UPSTREAM"]
 fn sample_addresses_are_accepted_or_rejected_as_advised() {
-    let Some(file) = upstream("../inputs/bmc-addresses.tsv") else {
-        return;
-    };
+    let file = upstream("../inputs/bmc-addresses.tsv");
     for row in tsv(&file) {
         let address: String = serde_json::from_str(row["address_json"].as_str().unwrap()).unwrap();
         // Stray spaces are trimmed from a file, so only the parser's own test sees these.

@@ -10,6 +10,7 @@ mod offline;
 mod onboard;
 mod planned;
 mod pools;
+mod prompts;
 mod real;
 mod recovery;
 mod refusals;

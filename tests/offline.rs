@@ -1,6 +1,5 @@
 //! Runs the commands that need no cluster, in an empty environment.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -67,18 +66,11 @@ pub fn fixture(name: &str) -> PathBuf {
         .join(name)
 }
 
-/// A path in the data that is not ours to ship, if that is there.
-pub fn upstream(path: &str) -> Option<PathBuf> {
-    let root = std::env::var_os("REPLACE_NODE_UPSTREAM");
-    let found = root
-        .map(|root| Path::new(&root).join(path))
-        .filter(|path| path.exists());
-    if found.is_none() {
-        let _ = writeln!(
-            std::io::stderr(),
-            "skipped: REPLACE_NODE_UPSTREAM has no {path}"
-        );
-    }
+/// A path in the data that is not ours to ship. A test that needs it is marked `ignore`.
+pub fn upstream(path: &str) -> PathBuf {
+    let root = std::env::var_os("REPLACE_NODE_UPSTREAM").expect("REPLACE_NODE_UPSTREAM is set");
+    let found = Path::new(&root).join(path);
+    assert!(found.exists(), "REPLACE_NODE_UPSTREAM has no {path}");
     found
 }
 

@@ -44,7 +44,7 @@ fn workload(lab: &Lab, kind: &str, app: &str, replicas: u8, mut spec: Value) {
     }));
 }
 
-fn program(lab: &Lab, name: &str, script: &str) -> String {
+pub fn program(lab: &Lab, name: &str, script: &str) -> String {
     let path = lab.file(name, script);
     fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
     path

@@ -6,8 +6,9 @@ use crate::offline::run;
 use crate::servers::sushy::{PASSWORD, Sushy, UUIDS};
 
 #[test]
+#[ignore = "needs SUSHY_EMULATOR"]
 fn sushy_tools_is_discovered_over_verified_tls() {
-    let Some(sushy) = Sushy::start() else { return };
+    let sushy = Sushy::start();
     let ca = sushy.dir.path().join("cert.pem");
     let args = [
         "discover",

@@ -51,7 +51,7 @@ pub fn spawn(program: &Path, args: &[String], log: &Path) -> Result<Child> {
         // The caller's ETCD_* and proxy settings must not reach the cluster.
         .env_clear()
         // Trades memory for processor time, which is the scarcer in a test run.
-        .env("GOGC", "200")
+        .env("GOGC", "400")
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log)

@@ -19,13 +19,11 @@ use tokio::time::{sleep, timeout};
 use super::api_error::ApiError;
 use super::kubeconfig::{Deadline, Loaded, Source, load};
 use super::query::Query;
-use crate::model::facts::Fact;
-use crate::model::target::{Kind, Target};
-use crate::model::time::Time;
-use crate::platform::cluster_api;
-use crate::platform::json::{Parsed, Raw};
-use crate::platform::kind::{CAPI_GROUP, CAPI_VERSIONS, HOSTS_NAMESPACE, Resource, resource};
+use crate::model::{Fact, Kind, Target, Time};
 use crate::platform::patch::Patch;
+use crate::platform::{
+    CAPI_GROUP, CAPI_VERSIONS, HOSTS_NAMESPACE, Parsed, Raw, Resource, cluster_api, resource,
+};
 
 /// A call that reaches a frozen etcd member hangs for 40 s, so it is better made again.
 const READ_DEADLINE: Duration = Duration::from_secs(8);

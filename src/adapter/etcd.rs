@@ -15,12 +15,8 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use super::api_error::{ApiError, explain};
 use super::cluster::Cluster;
-use crate::model::facts::{Etcd, Fact, Member};
-use crate::model::names::{MemberId, NodeName, Uid};
-use crate::model::objects::Node;
-use crate::model::target::Kind;
-use crate::platform::json::{Raw, url_ip};
-use crate::platform::kind::ETCD_NAMESPACE;
+use crate::model::{Etcd, Fact, Kind, Member, MemberId, Node, NodeName, Uid};
+use crate::platform::{ETCD_NAMESPACE, Raw, url_ip};
 
 const PORT: u16 = 2379;
 /// Without quorum a linearizable read fails only after 7 s.

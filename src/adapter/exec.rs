@@ -7,7 +7,7 @@ use tokio::io::AsyncReadExt;
 
 use super::api_error::ApiError;
 use super::cluster::Cluster;
-use crate::model::target::Target;
+use crate::model::Target;
 
 const OUTPUT_LIMIT: u64 = 256 << 20;
 

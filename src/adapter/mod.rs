@@ -1,9 +1,9 @@
 //! The outside world: the cluster, etcd and BMCs.
 
 pub mod access;
-pub mod api_error;
+mod api_error;
 pub mod backup;
-pub mod cluster;
+mod cluster;
 pub mod etcd;
 mod exec;
 pub mod kubeconfig;
@@ -12,10 +12,12 @@ pub mod node_shell;
 pub mod pools;
 pub mod process;
 pub mod proxy;
-pub mod query;
+mod query;
 pub mod read;
 pub mod redfish;
-pub mod retry;
+mod retry;
 #[cfg(test)]
 mod tests;
 pub mod watch;
+
+pub use self::{api_error::*, cluster::*, query::*, retry::*};

@@ -10,14 +10,9 @@ use tokio::time::timeout;
 use super::cluster::Cluster;
 use super::exec::Ended;
 use super::query::Query;
-use crate::model::network::Uplink;
-use crate::model::objects::{Node, Object};
-use crate::model::report::NodeReport;
-use crate::model::target::{Kind, Target};
-use crate::platform::json::Raw;
-use crate::platform::kind::MACHINE_CONFIG_NAMESPACE;
+use crate::model::{Kind, Node, NodeReport, Object, Target, Uplink};
 use crate::platform::links::{self, Layer, Link};
-use crate::platform::{kubernetes, lsblk};
+use crate::platform::{MACHINE_CONFIG_NAMESPACE, Raw, kubernetes, lsblk};
 
 const DAEMON: &str = "machine-config-daemon";
 const DEADLINE: Duration = Duration::from_secs(15);

@@ -8,15 +8,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::cluster::Cluster;
 use super::exec::Ended;
-use crate::model::action::HelperPod;
-use crate::model::names::{NodeName, RunId};
-use crate::model::note::PeerNetwork;
-use crate::model::objects::{Object, RUN_ANNOTATION};
-use crate::model::target::{Kind, Target};
-use crate::model::time::minutes;
-use crate::platform::json::Raw;
-use crate::platform::kind::ETCD_NAMESPACE;
-use crate::platform::{kubernetes, network_manager};
+use crate::model::{
+    HelperPod, Kind, NodeName, Object, PeerNetwork, RUN_ANNOTATION, RunId, Target, minutes,
+};
+use crate::platform::{ETCD_NAMESPACE, Raw, kubernetes, network_manager};
 
 /// The pod ends by itself after this long, should its run be killed.
 const LIFETIME_SECONDS: u32 = 1800;

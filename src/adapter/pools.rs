@@ -6,13 +6,9 @@ use serde_json::Value;
 use super::api_error::ApiError;
 use super::cluster::{Cluster, fact, viewed};
 use super::query::Query;
-use crate::model::facts::{Fact, Facts};
-use crate::model::group::{Pool, Workload};
-use crate::model::objects::{Host, Pod};
-use crate::model::target::{Kind, Target};
+use crate::model::{Fact, Facts, Host, Kind, Pod, Pool, Target, Workload};
 use crate::platform::cluster_api::{self, Owners, of_cluster};
-use crate::platform::json::{Parsed, Raw};
-use crate::platform::metal3;
+use crate::platform::{Parsed, Raw, metal3};
 
 fn whole(raw: &Value) -> Parsed<Value> {
     Ok(raw.clone())

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::model::time::Time;
+use crate::model::Time;
 
 pub fn now() -> Time {
     Time(k8s_openapi::jiff::Timestamp::now().as_second())

@@ -1,6 +1,6 @@
 //! Which objects of a kind to list or watch.
 
-use crate::model::target::Kind;
+use crate::model::Kind;
 
 #[derive(Clone, Debug)]
 pub struct Query {

@@ -1,4 +1,4 @@
-//! One read for each fact, shared by the preflight, the engine and `status`.
+//! Reads of the API whose failure is an unknown fact, and no error.
 
 use futures::future::try_join_all;
 use serde_json::Value;
@@ -6,19 +6,13 @@ use serde_json::Value;
 use super::api_error::ApiError;
 use super::cluster::{Cluster, fact, viewed};
 use super::query::Query;
-use crate::model::facts::{Endpoints, Fact};
-use crate::model::group::Pool;
-use crate::model::names::NodeName;
-use crate::model::objects::{
-    Autoscaler, Budget, ConfigPool, Csr, EtcdOperator, HealthCheck, Host, Machine, Node, Operator,
-    Pod, RemediationLease, Rollout, Secret,
+use crate::model::{
+    Endpoints, EtcdOperator, Fact, ForcedWipe, HealthCheck, Kind, LocalVolume, Node, NodeName, Pod,
+    RemediationLease, Rollout, Secret,
 };
-use crate::model::storage::{ForcedWipe, LocalVolume};
-use crate::model::target::Kind;
-use crate::platform::json::Parsed;
-use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
 use crate::platform::{
-    csr, kubernetes, machine_api, machine_set, metal3, openshift, remediation, storage,
+    ETCD_NAMESPACE, HOSTS_NAMESPACE, Parsed, Raw, kubernetes, machine_api, openshift, remediation,
+    storage,
 };
 
 pub fn pods_on(node: &NodeName) -> Query {
@@ -33,17 +27,15 @@ fn both<T: Clone>(one: Fact<Vec<T>>, other: Fact<Vec<T>>) -> Fact<Vec<T>> {
 }
 
 impl Cluster {
-    /// A kind that every supported cluster has: if it is not served, the API is in trouble.
-    async fn required<T>(&self, query: Query, view: impl Fn(&Value) -> Parsed<T>) -> Fact<Vec<T>> {
-        fact(self.read(&query, view).await, false)
-    }
-
-    pub async fn optional<T>(
+    /// Every object that `query` selects. Unless the kind is `optional`, that it is not served
+    /// means that the API is in trouble.
+    pub async fn every<T>(
         &self,
         query: Query,
+        optional: bool,
         view: impl Fn(&Value) -> Parsed<T>,
     ) -> Fact<Vec<T>> {
-        fact(self.read(&query, view).await, true)
+        fact(self.read(&query, view).await, optional)
     }
 
     /// What `view` makes of each object, which may be nothing or several things.
@@ -72,64 +64,24 @@ impl Cluster {
     }
 
     pub async fn nodes(&self) -> Fact<Vec<Node>> {
-        self.required(Query::all(Kind::Node, ""), kubernetes::node)
+        self.every(Query::all(Kind::Node, ""), false, kubernetes::node)
             .await
     }
 
-    pub async fn hosts(&self, optional: bool) -> Fact<Vec<Host>> {
-        fact(
-            self.read(
-                &Query::all(Kind::BareMetalHost, HOSTS_NAMESPACE),
-                metal3::host,
-            )
-            .await,
-            optional,
-        )
-    }
-
-    pub async fn machines(&self, optional: bool) -> Fact<Vec<Machine>> {
-        fact(
-            self.read(
-                &Query::all(Kind::Machine, HOSTS_NAMESPACE),
-                machine_api::machine,
-            )
-            .await,
-            optional,
-        )
-    }
-
-    pub async fn machine_sets(&self, optional: bool) -> Fact<Vec<Pool>> {
-        let sets = Query::all(Kind::MachineSet, HOSTS_NAMESPACE);
-        fact(self.read(&sets, machine_set::pool).await, optional)
-    }
-
-    pub async fn autoscalers(&self) -> Fact<Vec<Autoscaler>> {
-        self.optional(
-            Query::all(Kind::MachineAutoscaler, HOSTS_NAMESPACE),
-            machine_api::autoscaler,
-        )
-        .await
-    }
-
     pub async fn health_checks(&self) -> Fact<Vec<HealthCheck>> {
-        let (machine, node) = tokio::join!(
-            self.optional(
-                Query::all(Kind::MachineHealthCheck, HOSTS_NAMESPACE),
-                machine_api::machine_health_check
-            ),
-            self.optional(
-                Query::all(Kind::NodeHealthCheck, ""),
-                remediation::node_health_check
-            ),
+        let machines = Query::all(Kind::MachineHealthCheck, HOSTS_NAMESPACE);
+        let nodes = Query::all(Kind::NodeHealthCheck, "");
+        let (machines, nodes) = tokio::join!(
+            self.every(machines, true, machine_api::machine_health_check),
+            self.every(nodes, true, remediation::node_health_check)
         );
-        both(machine, node)
+        both(machines, nodes)
     }
 
     pub async fn secrets(&self, namespace: &str) -> Fact<Vec<Secret>> {
-        self.required(Query::all(Kind::Secret, namespace).metadata_only(), |raw| {
-            Ok(kubernetes::secret(raw))
-        })
-        .await
+        let query = Query::all(Kind::Secret, namespace).metadata_only();
+        self.every(query, false, |raw| Ok(Secret { meta: raw.meta() }))
+            .await
     }
 
     async fn singleton(&self, kind: Kind) -> Result<Value, ApiError> {
@@ -156,40 +108,9 @@ impl Cluster {
         fact(try_join_all(kinds.map(read)).await, false)
     }
 
-    pub async fn etcd_pods(&self) -> Fact<Vec<Pod>> {
-        self.required(
-            Query::all(Kind::Pod, ETCD_NAMESPACE).labels("app=etcd"),
-            |raw| Ok(kubernetes::pod(raw)),
-        )
-        .await
-    }
-
     pub async fn pods(&self, node: &NodeName) -> Fact<Vec<Pod>> {
-        self.required(pods_on(node), |raw| Ok(kubernetes::pod(raw)))
+        self.every(pods_on(node), false, |raw| Ok(kubernetes::pod(raw)))
             .await
-    }
-
-    pub async fn operators(&self) -> Fact<Vec<Operator>> {
-        self.required(Query::all(Kind::ClusterOperator, ""), |raw| {
-            Ok(openshift::operator(raw))
-        })
-        .await
-    }
-
-    pub async fn budgets(&self) -> Fact<Vec<Budget>> {
-        self.required(
-            Query::all(Kind::PodDisruptionBudget, ""),
-            kubernetes::budget,
-        )
-        .await
-    }
-
-    pub async fn config_pools(&self) -> Fact<Vec<ConfigPool>> {
-        self.optional(
-            Query::all(Kind::MachineConfigPool, ""),
-            openshift::config_pool,
-        )
-        .await
     }
 
     pub async fn volumes(&self) -> Fact<Vec<LocalVolume>> {
@@ -239,11 +160,6 @@ impl Cluster {
             Ok(openshift::endpoints(raw))
         })
         .await
-    }
-
-    pub async fn csrs(&self) -> Fact<Vec<Csr>> {
-        self.required(Query::all(Kind::CertificateSigningRequest, ""), csr::csr)
-            .await
     }
 
     pub async fn attachments(&self, node: &NodeName) -> Fact<Vec<String>> {

@@ -11,11 +11,8 @@ use tempfile::TempDir;
 use super::api_error::ApiError;
 use super::cluster::Cluster;
 use super::kubeconfig::Source;
-use crate::journal::store::{Store, Stored};
-use crate::model::facts::Fact;
-use crate::model::objects::Meta;
-use crate::model::target::Kind;
-use crate::model::time::Time;
+use crate::journal::{Store, Stored};
+use crate::model::{Fact, Kind, Meta, Time};
 
 #[derive(Clone, Debug)]
 struct Asked {
@@ -207,7 +204,7 @@ async fn closing_a_run_leaves_the_credentials_of_the_next_in_its_slot() {
     let secret = |name: &str, created: i64| {
         json!({"metadata": {
             "name": format!("replace-node-{name}"), "namespace": "ns", "uid": format!("uid-{created}"),
-            "creationTimestamp": Time(created), "annotations": {crate::journal::store::RECORD: journal.plan.slot},
+            "creationTimestamp": Time(created), "annotations": {crate::journal::RECORD: journal.plan.slot},
         }})
     };
     let secrets = json!({"items": [secret(journal.plan.run.as_str(), 1001), secret("next", 2000)]});

@@ -13,9 +13,8 @@ use tokio::task::JoinSet;
 use super::api_error::ApiError;
 use super::cluster::Cluster;
 use super::query::Query;
-use crate::model::facts::{Read, Reads};
-use crate::model::target::Kind;
-use crate::platform::kind::Resource;
+use crate::model::{Kind, Read, Reads};
+use crate::platform::Resource;
 
 #[derive(Default)]
 struct Changed(Mutex<Reads>, Notify);

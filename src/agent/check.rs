@@ -13,17 +13,9 @@ use tracing::{info, warn};
 use super::metrics::Checked;
 use super::replica::Agent;
 use crate::adapter::process::now;
-use crate::model::finding::Finding;
-use crate::model::journal::State;
-use crate::model::time::minutes;
-use crate::platform::json::Raw;
-
-#[derive(Deserialize)]
-struct Verdict {
-    name: String,
-    replaceable: bool,
-    findings: Vec<Finding>,
-}
+use crate::model::{State, minutes};
+use crate::platform::Raw;
+use crate::service::Verdict;
 
 impl Agent {
     async fn check(&self) -> Result<Checked, Box<dyn std::error::Error>> {
@@ -45,7 +37,7 @@ impl Agent {
             .map(|node| {
                 let blocker = node.findings.iter().find(|finding| finding.blocks());
                 (
-                    node.name,
+                    node.name.to_string(),
                     blocker.map_or("", |finding| finding.code.as_str()),
                 )
             });

@@ -16,11 +16,10 @@ use tracing::warn;
 use super::log;
 use super::replica::Agent;
 use super::resource::FINALIZER;
-use crate::adapter::cluster::Cluster;
+use crate::adapter::Cluster;
 use crate::adapter::watch::dynamic;
-use crate::model::target::Kind;
-use crate::platform::json::Raw;
-use crate::platform::kind::resource;
+use crate::model::Kind;
+use crate::platform::{Raw, resource};
 
 const AFTER_ERROR: Duration = Duration::from_secs(10);
 /// A run writes its journal several times a second.

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::resource::{FROM_HEALTH_CHECK, Spec, Status};
 use crate::manifest::render;
-use crate::model::target::Kind;
-use crate::platform::kind::resource;
+use crate::model::Kind;
+use crate::platform::resource;
 
 /// Takes out what a structural schema may not have, and the defaults, which would be stored.
 fn tidy(schema: &mut Value) {

@@ -8,8 +8,8 @@ use tokio::time::sleep;
 use tracing::info;
 
 use super::resource::Replacement;
-use crate::engine::{Driver, Event, Stop};
-use crate::model::names::{RunId, Uid};
+use crate::model::{RunId, Uid};
+use crate::service::{Driver, Event, Stop};
 
 /// For a write that was on its way when the run was called off, and between tries that fail.
 pub const SETTLE: Duration = Duration::from_secs(2);

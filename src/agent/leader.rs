@@ -12,11 +12,9 @@ use tracing::{info, warn};
 use super::controller::{api, watching};
 use super::log;
 use super::replica::Agent;
-use crate::adapter::api_error::ApiError;
-use crate::adapter::process;
-use crate::model::target::Kind;
-use crate::platform::json::Raw;
-use crate::platform::kind::resource;
+use crate::adapter::{ApiError, process};
+use crate::model::Kind;
+use crate::platform::{Raw, resource};
 
 const NAME: &str = "replace-node-agent";
 

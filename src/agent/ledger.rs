@@ -13,12 +13,9 @@ use super::controller::{api, watching};
 use super::log;
 use super::metrics::Record;
 use super::replica::Agent;
-use crate::journal::store::{KEY, RECORD};
-use crate::journal::v1;
-use crate::model::journal::EntryKind;
-use crate::model::target::Kind;
-use crate::platform::json::Raw;
-use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::journal::{KEY, RECORD, v1};
+use crate::model::{EntryKind, Kind};
+use crate::platform::{HOSTS_NAMESPACE, Raw};
 
 fn record(object: &DynamicObject) -> Option<(String, Record)> {
     let journal = v1::read(object.data.at("/data")[KEY].as_str()?).ok()?;

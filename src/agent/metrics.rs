@@ -9,13 +9,8 @@ use kube::api::DynamicObject;
 use kube::runtime::reflector::Store;
 use serde_json::json;
 
-use crate::model::hold::OpenHold;
-use crate::model::journal::State;
-use crate::model::names::RunId;
-use crate::model::plan::Step;
-use crate::model::request::Job;
-use crate::model::time::Time;
-use crate::platform::json::Raw;
+use crate::model::{Job, OpenHold, RunId, State, Step, Time};
+use crate::platform::Raw;
 
 #[derive(Default)]
 pub struct Known {

@@ -31,8 +31,8 @@ use tokio::task::LocalSet;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use crate::platform::kind::HOSTS_NAMESPACE;
-use crate::service::context::Service;
+use crate::platform::HOSTS_NAMESPACE;
+use crate::service::Service;
 
 pub use crd::crds;
 pub use replica::Settings;

@@ -1,16 +1,13 @@
 //! Finds a resource's node, and has its request planned.
 
-use super::replica::{Agent, Settings};
+use super::replica::Agent;
 use super::request::{Secrets, invalid, request};
 use super::resource::Replacement;
-use crate::adapter::cluster::Cluster;
-use crate::model::facts::Unknown;
-use crate::model::finding::Finding;
-use crate::model::names::NodeName;
-use crate::model::target::Kind;
-use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::adapter::Cluster;
+use crate::model::{Finding, Kind, NodeName, Unknown};
+use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::remediation::{self, Subject};
-use crate::service::approval::{Asker, Proposal};
+use crate::service::{Asker, Proposal};
 
 fn unknown(error: impl ToString) -> Finding {
     Unknown(error.to_string()).into()
@@ -39,12 +36,10 @@ pub async fn node(cluster: &Cluster, resource: &Replacement) -> Result<NodeName,
 
 impl Agent {
     pub(super) async fn propose(&self, resource: &Replacement, node: &NodeName) -> Proposal {
-        let Settings {
-            namespace,
-            node: runs_on,
-            backup_claim,
-            ..
-        } = &self.settings;
+        let (namespace, claim) = (
+            &self.settings.namespace,
+            self.settings.backup_claim.as_ref(),
+        );
         let proposal = async {
             let secrets = Secrets::read(self.cluster(), resource).await?;
             let asker = Asker {
@@ -52,10 +47,8 @@ impl Agent {
                 token: resource.token(),
                 user: format!("NodeReplacement {}", resource.key()),
                 network_secret: &secrets.network,
-                runs_on,
-                backup_claim: backup_claim
-                    .as_ref()
-                    .map(|claim| format!("{namespace}/{claim}")),
+                runs_on: &self.settings.node,
+                backup_claim: claim.map(|claim| format!("{namespace}/{claim}")),
             };
             self.service
                 .propose(&request(&resource.spec, node, &secrets)?, asker)

@@ -11,19 +11,12 @@ use super::planning;
 use super::replica::{Agent, Planned};
 use super::resource::{FINALIZER, Phase, RETRY, Replacement, Status};
 use super::status::{Approval, difference};
-use crate::adapter::api_error::ApiError;
+use crate::adapter::ApiError;
 use crate::adapter::process::now;
-use crate::journal::lease::LeaseError;
-use crate::journal::store::{Records, StoreError, Stored};
-use crate::model::finding::Code;
-use crate::model::journal::{Journal, State};
-use crate::model::names::NodeName;
-use crate::model::plan::Plan;
-use crate::model::request::Job;
-use crate::model::target::Kind;
-use crate::model::time::minutes;
-use crate::platform::json::Raw;
-use crate::service::approval::{Proposal, digest, on_target};
+use crate::journal::{LeaseError, Records, StoreError, Stored};
+use crate::model::{Code, Job, Journal, Kind, NodeName, Plan, State, minutes};
+use crate::platform::Raw;
+use crate::service::{Proposal, digest, on_target};
 
 const FOLLOW: Duration = Duration::from_secs(5);
 
@@ -158,11 +151,7 @@ impl Agent {
         status.node_name = Some(node.to_string());
         let tied = (status.run.clone()).unwrap_or_else(|| resource.run_id(&node).to_string());
         let is_tied = |journal: &Journal| journal.plan.run.as_str() == tied;
-        let ended_since = |run: &Journal| {
-            run.entries
-                .last()
-                .is_some_and(|e| e.at >= resource.meta.created)
-        };
+        let ended_since = |run: &Journal| run.last_entry() >= resource.meta.created;
         // Another's replacement of this node answers this request too.
         let answers = |run: &Journal| {
             resource.status.run.is_none()
@@ -172,10 +161,8 @@ impl Agent {
         };
 
         // A run is filed before its slot is freed, so in this order it cannot be missed.
-        let Records {
-            runs: open,
-            damaged,
-        } = self.service.store().open_runs().await?;
+        let store = self.service.store();
+        let Records { runs, damaged } = store.open_runs().await?;
         // Its run is not over just because the journal cannot be read.
         if let Some(own) = damaged
             .into_iter()
@@ -183,8 +170,8 @@ impl Agent {
         {
             return Err(StoreError::Unreadable(Box::new(own)).into());
         }
-        let own = open.iter().find(|run| is_tied(&run.journal));
-        if let Some(run) = own.or(open.iter().find(|run| answers(&run.journal))) {
+        let own = runs.iter().find(|run| is_tied(&run.journal));
+        if let Some(run) = own.or(runs.iter().find(|run| answers(&run.journal))) {
             return self.follow(resource, status, &node, run).await;
         }
         if let Some(left) = self
@@ -193,7 +180,7 @@ impl Agent {
         {
             return Ok(Some(left));
         }
-        let past = self.service.store().finished_runs().await?.runs;
+        let past = store.finished_runs().await?.runs;
         let past: Vec<_> = past.into_iter().map(|run| run.journal).collect();
         let own = past.iter().find(|run| is_tied(run));
         if let Some(run) = own.or(past.iter().find(|run| answers(run))) {
@@ -306,8 +293,7 @@ impl Agent {
             if !approval.granted() && driven.as_ref().is_none_or(|run| !run.serves(resource)) {
                 let message = format!(
                     "Run {id}, started by {}, is {}. To let the agent finish it, set spec.approvedPlan to {digest}.",
-                    journal.started_by,
-                    journal.state.as_str(),
+                    journal.started_by, journal.state,
                 );
                 status.enter(Phase::Planned, "AwaitingApproval", message, now());
                 return self.conclude(resource, &status).await;

@@ -10,10 +10,9 @@ use tokio::time::Instant;
 
 use super::driven::Driven;
 use super::metrics::Metrics;
-use crate::adapter::cluster::Cluster;
-use crate::model::names::{NodeName, RunId, Uid};
-use crate::service::approval::Policy;
-use crate::service::context::Service;
+use crate::adapter::Cluster;
+use crate::model::{NodeName, RunId, Uid};
+use crate::service::{Policy, Service};
 
 pub struct Settings {
     pub namespace: String,

@@ -9,16 +9,12 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use super::resource::{self, Replacement, SecretRef, Spec};
-use crate::adapter::cluster::Cluster;
-use crate::model::bmc::BmcAddress;
-use crate::model::facts::Unknown;
-use crate::model::finding::{Code, Finding};
-use crate::model::labels::parse_label;
-use crate::model::names::{HostName, NodeName, check_name};
-use crate::model::request::{DrainOptions, Redeploy, Request, Waivers};
-use crate::model::server::Server;
-use crate::model::target::Kind;
-use crate::platform::json::Raw;
+use crate::adapter::Cluster;
+use crate::model::{
+    BmcAddress, Code, DrainOptions, Finding, HostName, Kind, NodeName, Redeploy, Request, Server,
+    Unknown, Waivers, check_name, parse_label,
+};
+use crate::platform::Raw;
 use crate::platform::kubernetes::{secret_login, secret_text};
 
 const LOGIN_TYPE: &str = "replace-node.dev/bmc-login";

@@ -7,13 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::finding::Finding;
-use crate::model::journal::Journal;
-use crate::model::names::{NodeName, RunId};
-use crate::model::objects::Meta;
-use crate::model::target::{Kind, Target};
-use crate::platform::json::Raw;
-use crate::platform::remediation;
+use crate::model::{Finding, Journal, Kind, Meta, NodeName, RunId, Target};
+use crate::platform::{Raw, remediation};
 
 pub const FINALIZER: &str = "replace-node.dev/abort";
 pub const RETRY: &str = "replace-node.dev/retry";
@@ -186,12 +181,7 @@ impl From<&Finding> for Remark {
     fn from(finding: &Finding) -> Self {
         Self {
             code: finding.code.to_string(),
-            severity: if finding.blocks() {
-                "blocker"
-            } else {
-                "warning"
-            }
-            .into(),
+            severity: finding.severity.to_string(),
             evidence: finding.evidence.clone(),
             next: finding.next.clone(),
         }
@@ -329,5 +319,27 @@ mod tests {
             .strip_suffix('h')
             .unwrap();
         assert!(spec["remediationTemplate"].is_null() && hours.parse::<u32>().unwrap() >= 48);
+    }
+
+    #[test]
+    fn the_first_release_s_resources_are_read_whole() {
+        let recorded = crate::journal::tests::recorded("node-replacement");
+        assert_eq!(recorded.len(), 4);
+        for text in recorded {
+            let raw: Value = serde_json::from_str(&text).unwrap();
+            let resource = Replacement::parse(&raw).unwrap();
+            assert!(resource.spec.dhcp && resource.spec.labels["example.test/rack"] == "r7");
+            let status = serde_json::json!(resource.status);
+            for (key, stored) in raw["status"].as_object().into_iter().flatten() {
+                assert_eq!(status[key], *stored, "{key}");
+            }
+            let run = resource.run_id(&NodeName::trusted("cu-worker1"));
+            assert!(
+                resource
+                    .status
+                    .run
+                    .is_none_or(|stored| stored == run.as_str())
+            );
+        }
     }
 }

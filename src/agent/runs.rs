@@ -14,11 +14,9 @@ use super::driven::{Driven, Halt, SETTLE};
 use super::replica::Agent;
 use super::resource::Replacement;
 use crate::adapter::process;
-use crate::engine::{Driver, Stop};
-use crate::journal::lease::{Lease, LeaseError};
-use crate::journal::store::Stored;
-use crate::model::names::RunId;
-use crate::service::approval::on_target;
+use crate::journal::{Lease, LeaseError, Stored};
+use crate::model::RunId;
+use crate::service::{Driver, Stop, on_target};
 
 impl Agent {
     pub(super) fn who(&self, resource: &Replacement) -> String {

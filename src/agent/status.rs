@@ -4,12 +4,8 @@ use serde_json::{Value, json};
 
 use super::resource::{Condition, Phase, RETRY, Remark, Replacement, Status};
 use crate::journal::v1::StoredPlan;
-use crate::model::action::some_of;
-use crate::model::finding::Finding;
-use crate::model::journal::{Journal, State};
-use crate::model::plan::{Fence, Plan};
-use crate::model::time::Time;
-use crate::service::approval::Proposal;
+use crate::model::{Fence, Finding, Journal, Plan, State, Time, some_of};
+use crate::service::Proposal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Approval {
@@ -41,11 +37,7 @@ fn summary(plan: &Plan) -> Vec<String> {
             Some(_) => "Ready, and will be drained",
             None => "not Ready",
         };
-        lines.push(format!(
-            "Goes: {} {}, {state}",
-            plan.role.as_str(),
-            old.name
-        ));
+        lines.push(format!("Goes: {} {}, {state}", plan.role, old.name));
         let objects = [&old.node, &old.host, &old.machine].into_iter().flatten();
         lines.extend(objects.map(|object| format!("Deletes: {object}")));
         if let Fence::Redfish(server) = &old.fence {

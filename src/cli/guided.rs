@@ -2,17 +2,12 @@
 
 use std::cell::RefCell;
 
-use super::args::bmc::ask_login;
+use super::args::ask_login;
 use super::prompt;
 use super::render::ui::{Ui, wrap};
-use crate::model::bmc::{BmcAddress, Login, Trust};
-use crate::model::finding::{Code, sentence};
-use crate::model::hardware::{Disk, RootHints};
-use crate::model::request::Request;
-use crate::service::failure::Failure;
+use crate::model::{BmcAddress, Code, Disk, Login, Request, RootHints, Trust, sentence};
 use crate::service::onboard::plan::Person;
-use crate::workflow::shared::sources::names_replacement;
-use crate::workflow::shared::survey::{Assessment, Question, Side};
+use crate::service::{Assessment, Failure, Question, Side, names_replacement};
 
 /// Picks one of `choices`, or has it typed. `None` gives up.
 fn choose<T: std::str::FromStr<Err = String>>(

@@ -3,24 +3,17 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::args::run::DryRunArgs;
+use super::args::DryRunArgs;
 use super::files::save;
 use super::render::plan_text;
 use super::render::ui::{self, wrap};
 use super::session::{Intent, Session};
 use super::{guided, prompt};
-use crate::journal::store::Stored;
+use crate::journal::Stored;
 use crate::journal::v1::StoredPlan;
 use crate::manifest::{render, replacement};
-use crate::model::finding::Finding;
-use crate::model::group::Batch;
-use crate::model::journal::Journal;
-use crate::model::names::NodeName;
-use crate::model::request::{Job, Request};
-use crate::service::failure::{Exit, Failure, Outcome, refusal};
-use crate::service::plan::Planned;
-use crate::service::runs::nothing_open;
-use crate::workflow::shared::survey::Assessment;
+use crate::model::{Batch, Finding, Job, Journal, NodeName, Request};
+use crate::service::{Assessment, Exit, Failure, Outcome, Planned, nothing_open, refusal};
 
 /// Plans and runs a job on one node, asking a person for whatever is missing.
 pub async fn one_node(
@@ -89,7 +82,7 @@ pub async fn launch(session: &Session, planned: Planned, dry: &DryRunArgs) -> Ou
     };
     session.ui.note(&plan_text::plan(
         plan,
-        &session.service,
+        session.place(),
         &assessment.findings,
     ));
     prompt::require_consent(session.ui, session.yes)?;
@@ -107,26 +100,18 @@ fn dry_run(session: &Session, assessment: &Assessment, args: &DryRunArgs) -> Out
         findings: &'a [Finding],
         manifests: &'a [Value],
     }
-    let Assessment {
-        plan,
-        findings,
-        credentials,
-        ..
-    } = assessment;
-    let mut manifests = plan
-        .as_ref()
-        .map(|plan| replacement::all(plan, credentials))
-        .unwrap_or_default();
+    let (plan, findings) = (&assessment.plan, &assessment.findings);
+    let created = |plan| replacement::all(plan, &assessment.credentials);
+    let mut manifests = plan.as_ref().map(created).unwrap_or_default();
     if !args.show_secrets {
         manifests = manifests.iter().map(render::withhold).collect();
     }
     if let Some(folder) = args.output_dir.as_ref().filter(|_| !assessment.blocked()) {
         save::save(folder, &manifests)?;
     }
-    let outcome = if assessment.blocked() {
-        Exit::Refused
-    } else {
-        Exit::Done
+    let (outcome, verdict) = match assessment.blocked() {
+        true => (Exit::Refused, "A real run would be refused."),
+        false => (Exit::Done, "Nothing stands in the way."),
     };
     session.ui.result(
         &Report {
@@ -136,20 +121,16 @@ fn dry_run(session: &Session, assessment: &Assessment, args: &DryRunArgs) -> Out
             manifests: &manifests,
         },
         || match plan {
-            Some(plan) if manifests.is_empty() => plan_text::plan(plan, &session.service, findings),
+            Some(plan) if manifests.is_empty() => plan_text::plan(plan, session.place(), findings),
             Some(plan) => format!(
                 "{}\nWould create:\n{}",
-                plan_text::plan(plan, &session.service, findings),
+                plan_text::plan(plan, session.place(), findings),
                 render::yaml(&manifests)
             ),
             None => ui::findings(findings),
         },
     );
-    let verdict = if assessment.blocked() {
-        "A real run would be refused."
-    } else {
-        "Nothing stands in the way."
-    };
+
     session
         .ui
         .note(&format!("Dry run: nothing was changed. {verdict}"));
@@ -170,7 +151,7 @@ pub fn confirm(
             plan.run,
             plan.title(),
             journal.started_by,
-            journal.state.as_str(),
+            journal.state,
             journal.step().title(),
         ),
     );

@@ -11,8 +11,7 @@ mod session;
 
 use std::process::ExitCode;
 
-use args::argv;
-use args::cluster::ClusterArgs;
+use args::{ClusterArgs, argv};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use command::{
     add, agent, backup, check, discover, manifests, onboard, recycle, reference, remove, replace,
@@ -21,7 +20,7 @@ use command::{
 use render::invocation;
 use render::ui::{Format, Ui};
 
-use crate::service::failure::{Exit, Failure, Outcome};
+use crate::service::{Exit, Failure, Outcome};
 
 const EXIT_STATUS: &str = "Exit status: 0 done; 1 stopped or failed; 2 bad arguments or input; \
                            3 refused, nothing changed.";

@@ -7,7 +7,7 @@ use dialoguer::{Confirm, Input, Password, Select};
 use secrecy::SecretString;
 
 use super::render::ui::{Ui, printable};
-use crate::service::failure::Failure;
+use crate::service::Failure;
 
 fn unanswered(error: impl Display) -> Failure {
     // A menu hides the cursor, and an interrupted one does not bring it back.

@@ -1,26 +1,19 @@
 //! Drives one run in the foreground: takes its lease, shows its progress, heeds signals, and says
 //! how it ended.
 
+use std::path::Path;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::args::cluster::{ClusterArgs, quoted};
-use super::args::run::RunArgs;
+use super::args::{ClusterArgs, RunArgs, quoted};
 use super::render::audit;
 use super::render::progress::Progress;
 use super::render::ui::Ui;
 use crate::adapter::process;
-use crate::engine::{Driver, Event, Stop};
-use crate::journal::lease::{Lease, LeaseError};
-use crate::journal::store::Stored;
-use crate::model::finding::{Code, Finding};
-use crate::model::journal::{Journal, State};
-use crate::model::plan::Plan;
-use crate::model::request::Credentials;
-use crate::service::context::Service;
-use crate::service::failure::{Exit, Failure, Outcome, unreadable_store};
-use crate::service::record::Record;
+use crate::journal::{Lease, LeaseError, Stored};
+use crate::model::{Code, Credentials, Finding, Journal, Plan, State};
+use crate::service::{Driver, Event, Exit, Failure, Outcome, Record, Service, Stop, unreadable};
 
 pub struct Session {
     pub ui: Ui,
@@ -65,6 +58,13 @@ impl Session {
         })
     }
 
+    /// The API server's address, and the folder for backups.
+    pub fn place(&self) -> (&str, &Path) {
+        (
+            self.service.cluster.server(),
+            &self.service.options.backup_dir,
+        )
+    }
     /// `replace-node VERB NODE`, for this cluster.
     pub fn command(&self, verb: &str, plan: &Plan) -> String {
         let yes = if self.ui.interactive() { "" } else { " --yes" };
@@ -96,15 +96,8 @@ impl Session {
             Failure::stopped(format!("{why} before taking up the run"))
                 .hint("`replace-node status` shows how it stands")
         };
-        let Service {
-            cluster,
-            options,
-            lease,
-            ..
-        } = &self.service;
-        let patience = options
-            .timeout
-            .map_or(Duration::MAX, |timeout| timeout + *lease * 2);
+        let (cluster, limit) = (&self.service.cluster, self.service.options.timeout);
+        let patience = limit.map_or(Duration::MAX, |limit| limit + self.service.lease * 2);
         let who = async {
             format!(
                 "{} on {} (pid {})",
@@ -119,7 +112,7 @@ impl Session {
             () = tokio::time::sleep(patience) => return Err(gave_up("timed out")),
         };
         taken.map_err(|error| match error {
-            LeaseError::Store(error) => unreadable_store(cluster, &error),
+            LeaseError::Store(error) => unreadable(cluster, &error),
             held => Finding::blocker(
                 Code::RunInProgress,
                 format!("{} cannot be worked on: {held}.", plan.subject()),
@@ -183,28 +176,9 @@ impl Session {
         }
         driver.stop(&why, finding.as_ref()).await;
         let journal = lease.stored().await.journal;
-        let cause = if finding.is_some() {
-            "stopped"
-        } else {
-            "interrupted"
-        };
-        let message = format!(
-            "{cause} at step {} of {}, \"{}\"\n{}",
-            (journal.cursor + 1).min(journal.plan.steps.len()),
-            journal.plan.steps.len(),
-            journal.step().title(),
-            audit::standing(&journal).join("\n"),
-        );
-        Err(Failure::stopped(message)
-            .findings(finding)
-            .hint(format!(
-                "to continue: {}",
-                self.command("resume", &journal.plan)
-            ))
-            .hint(format!(
-                "to give up: {}",
-                self.command("abort", &journal.plan)
-            )))
+        Err(audit::stopped(&journal, finding, |verb| {
+            self.command(verb, &journal.plan)
+        }))
     }
 
     /// Reports a run that is over, or that an abort has suspended.

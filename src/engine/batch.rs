@@ -9,15 +9,10 @@ use futures::stream::FuturesUnordered;
 
 use super::driver::{Driver, Event, Stop};
 use super::planner::Planner;
-use crate::journal::lease::{Lease, LeaseError};
-use crate::journal::store::{StoreError, Stored};
-use crate::model::finding::{Code, Finding};
-use crate::model::group::{Batch, Item};
-use crate::model::journal::{Journal, State};
-use crate::model::note::{Done, Note};
-use crate::model::objects::named;
-use crate::model::plan::{Plan, Step};
-use crate::model::request::Job;
+use crate::journal::{Lease, LeaseError, StoreError, Stored};
+use crate::model::{
+    Batch, Code, Done, Finding, Item, Job, Journal, Note, Plan, State, Step, Unknown, named,
+};
 use crate::workflow::batch::{add_hooks, relaxed};
 
 /// Why a node's run did not succeed.
@@ -46,6 +41,11 @@ impl From<LeaseError> for Setback {
     }
 }
 
+impl From<Unknown> for Setback {
+    fn from(unknown: Unknown) -> Self {
+        Finding::from(unknown).into()
+    }
+}
 impl From<Finding> for Setback {
     fn from(finding: Finding) -> Self {
         match finding.code {
@@ -77,7 +77,7 @@ impl Driver<'_> {
             .survey(batch.each, Some(&item.name))
             .await?;
         survey.open_runs.retain(|run| run.plan.run != parent.run);
-        let nodes = survey.facts.nodes.all().map_err(Finding::from)?;
+        let nodes = survey.facts.nodes.all()?;
         if named(nodes, item.name.as_str()).is_none_or(|node| node.meta.uid != item.uid) {
             return Ok(None);
         }
@@ -92,29 +92,16 @@ impl Driver<'_> {
             .plan
             .ok_or_else(|| Setback::Transient("no plan could be made".into()))?;
         plan.parent = Some(parent.run.clone());
-        let pods = survey.facts.pods.all().map_err(Finding::from)?;
-        plan.workloads = store
-            .0
-            .workloads_of(pods)
-            .await
-            .all()
-            .map_err(Finding::from)?
-            .to_vec();
+        let pods = survey.facts.pods.all()?;
+        plan.workloads = store.0.workloads_of(pods).await.all()?.to_vec();
         plan.steps.extend(
             (!plan.workloads.is_empty() || batch.each == Job::Drain)
                 .then_some(Step::AwaitWorkloads),
         );
         add_hooks(&mut plan, &parent.hooks);
-        Ok(Some(
-            Lease::open(
-                store.clone(),
-                plan,
-                &assessment.credentials,
-                self.lease.holder().clone(),
-                waiting,
-            )
-            .await?,
-        ))
+        let (store, holder) = (store.clone(), self.lease.holder().clone());
+        let opened = Lease::open(store, plan, &assessment.credentials, holder, waiting);
+        Ok(Some(opened.await?))
     }
 
     /// Sees one node through, from wherever its run stands.
@@ -152,9 +139,7 @@ impl Driver<'_> {
             Some(open) => {
                 let plan = relaxed(&open.journal.plan, &batch.request(&item.name));
                 let changed = plan != open.journal.plan;
-                let lease =
-                    Lease::acquire(store.clone(), open, self.lease.holder().clone(), &waiting)
-                        .await?;
+                let lease = self.lease.beside(open, &waiting).await?;
                 if changed {
                     lease
                         .write(None, |journal| {
@@ -177,8 +162,8 @@ impl Driver<'_> {
         };
         let driver = Driver {
             lease: &lease,
-            options: self.options,
             report: &report,
+            ..*self
         };
         match Box::pin(driver.finish()).await {
             Ok(()) => lease
@@ -230,14 +215,11 @@ impl Driver<'_> {
                 .map_err(|error| Stop::Lost(error.into()))?
             {
                 let waiting = |why| (self.report)(Event::Waiting(why));
-                let lease = Lease::acquire(
-                    self.lease.store().clone(),
-                    child,
-                    self.lease.holder().clone(),
-                    &waiting,
-                )
-                .await
-                .map_err(Stop::Lost)?;
+                let lease = self
+                    .lease
+                    .beside(child, &waiting)
+                    .await
+                    .map_err(Stop::Lost)?;
                 Driver {
                     lease: &lease,
                     ..*self

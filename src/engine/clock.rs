@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::model::action::Action;
-use crate::model::finding::{Code, Finding};
-use crate::model::plan::Step;
-use crate::model::time::{minutes, span};
+use crate::model::{Action, Code, Finding, Step, minutes, span};
 
 /// OAuth tokens fail while the control plane is unsteady, and work again afterwards.
 const LOGIN_PATIENCE: Duration = minutes(15);
@@ -104,5 +101,64 @@ impl Clock {
             return Err(Finding::blocker(Code::TimedOut, evidence, next));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STEP: Step = Step::Check;
+
+    /// A clock that was last looked at `ago`.
+    fn idle(ago: Duration) -> Clock {
+        let then = Instant::now() - ago;
+        Clock {
+            started: then,
+            checked: then,
+            accepted: then,
+            ..Clock::new(0)
+        }
+    }
+
+    fn code(result: Result<(), Finding>) -> Option<Code> {
+        result.err().map(|finding| finding.code)
+    }
+
+    #[test]
+    fn an_outage_counts_only_against_a_limit_that_was_given() {
+        let late = STEP.declared().deadline * 2;
+        assert_eq!(
+            code(idle(late).check(STEP, "", true, false, None)),
+            Some(Code::TimedOut)
+        );
+        assert_eq!(code(idle(late).check(STEP, "", false, false, None)), None);
+        assert_eq!(
+            code(idle(late).check(STEP, "", false, false, Some(late / 2))),
+            Some(Code::TimedOut)
+        );
+    }
+
+    #[test]
+    fn a_refused_login_is_borne_for_a_while() {
+        let check = |ago| code(idle(ago).check(STEP, "", false, true, None));
+        assert_eq!(
+            [check(LOGIN_PATIENCE / 2), check(LOGIN_PATIENCE * 2)],
+            [None, Some(Code::LoginLost)]
+        );
+    }
+
+    #[test]
+    fn a_failing_action_is_tried_ever_more_slowly_up_to_five_seconds() {
+        let pause = |tries| {
+            let attempt = Attempt {
+                action: Action::PowerOff,
+                at: Instant::now(),
+                tries,
+                error: Some(String::new()),
+            };
+            attempt.pause_left().as_secs_f64()
+        };
+        assert!(pause(1) <= 0.5 && pause(3) > 1.0 && (4.0..=5.0).contains(&pause(40)));
     }
 }

@@ -12,16 +12,11 @@ use super::perform::{Executor, Fault};
 use super::reader::Reader;
 use super::tick::{Move, next};
 use crate::adapter::process::Moment;
-use crate::adapter::retry::retry;
-use crate::journal::lease::{Lease, LeaseError};
-use crate::model::action::Action;
-use crate::model::finding::{Code, Finding};
-use crate::model::journal::Journal;
-use crate::model::plan::Step;
-use crate::model::situation::Situation;
-use crate::model::time::Time;
+use crate::adapter::retry;
+use crate::journal::{Lease, LeaseError};
+use crate::model::{Action, Code, Finding, Journal, Situation, Step, Time};
+use crate::safety::Permit;
 use crate::safety::drain::in_grace_period;
-use crate::safety::permit::Permit;
 use crate::step::Goal;
 
 /// Older facts permit nothing.
@@ -107,10 +102,7 @@ impl Driver<'_> {
             }
             let old_server = staged.as_ref().and_then(|(_, server)| server.as_ref());
             let (facts, seen) = observer.observe(&journal, old_server).await?;
-            let situation = Situation {
-                journal: &journal,
-                facts: &facts,
-            };
+            let situation = Situation::new(&journal, &facts);
             let mut pause = step.declared().poll;
             // etcd and BMCs are asked more often just after they were told to act.
             if let Some(last) = attempt.as_ref().filter(|_| pause < Duration::from_secs(1)) {

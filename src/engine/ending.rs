@@ -5,11 +5,8 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::driver::{Driver, Event, Stop};
-use crate::adapter::api_error::ApiError;
-use crate::adapter::retry::retry;
-use crate::model::finding::{Code, Finding};
-use crate::model::journal::{Journal, State};
-use crate::model::time::minutes;
+use crate::adapter::{ApiError, retry};
+use crate::model::{Code, Finding, Journal, State, minutes};
 use crate::step::Goal;
 
 /// Ctrl-C has to feel immediate. If the API does not answer in time, the lease runs out instead.

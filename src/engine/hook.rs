@@ -3,9 +3,7 @@
 use std::process::Stdio;
 
 use super::options::Options;
-use crate::model::finding::{Code, Finding};
-use crate::model::group::Phase;
-use crate::model::plan::{Plan, Step};
+use crate::model::{Code, Finding, Phase, Plan, Step};
 
 /// The program comes from this process's own flags. One that only the journal names is never
 /// run, since whoever can write a ConfigMap would then run code on this machine.
@@ -15,7 +13,7 @@ pub async fn call(
     phase: Phase,
     node: Option<&str>,
 ) -> Result<(), Finding> {
-    let flag = format!("--{}-hook", phase.as_str());
+    let flag = format!("--{}-hook", phase);
     let Some(program) = options.hooks.program(phase) else {
         let evidence = format!(
             "The run was started with {flag} {}.",

@@ -11,10 +11,10 @@ mod old_server;
 mod options;
 mod perform;
 pub mod permissions;
-pub mod planner;
+mod planner;
 mod probes;
-pub mod reader;
-pub mod surveyor;
+mod reader;
+mod surveyor;
 mod tick;
 
 pub use driver::{Driver, Event, Stop};
@@ -22,3 +22,5 @@ pub use driver::{Driver, Event, Stop};
 pub use options::Options;
 #[cfg(test)]
 pub use tick::{Move, next};
+
+pub use self::{planner::*, reader::*, surveyor::*};

@@ -8,16 +8,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use futures::future::join_all;
 use tokio::sync::OnceCell;
 
-use crate::adapter::cluster::Cluster;
+use crate::adapter::Cluster;
 use crate::adapter::node_report::NodeReader;
-use crate::model::facts::{Fact, Facts};
-use crate::model::names::Uid;
-use crate::model::objects::{Node, named};
-use crate::model::report::NodeReport;
-use crate::model::target::Kind;
+use crate::model::{Fact, Facts, Kind, Node, NodeReport, Uid, named};
 use crate::platform::{kubernetes, nmstate};
+use crate::workflow::NodeSurvey;
 use crate::workflow::shared::chain::Chain;
-use crate::workflow::shared::survey::NodeSurvey;
 use crate::workflow::shared::{naming, siblings};
 
 /// Each node is asked once, however many others it speaks for.

@@ -6,18 +6,12 @@ use std::time::Duration;
 use super::old_server::OldServer;
 use super::reader::{Focus, Reader};
 use super::tick::next;
+use crate::adapter::Query;
 use crate::adapter::process::Moment;
-use crate::adapter::query::Query;
 use crate::adapter::read::pods_on;
 use crate::adapter::watch::Waker;
-use crate::model::facts::{Facts, Read, Reads};
-use crate::model::finding::Finding;
-use crate::model::group::Scope;
-use crate::model::journal::Journal;
-use crate::model::plan::Plan;
-use crate::model::situation::Situation;
-use crate::model::target::Kind;
-use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::model::{Facts, Finding, Journal, Kind, Plan, Read, Reads, Scope, Situation};
+use crate::platform::HOSTS_NAMESPACE;
 use crate::step::{Goal, reads, waits_on_server};
 
 /// Each fact of the plan's steps that is worth waking up for, with where a change to it shows.
@@ -134,10 +128,7 @@ impl Observer {
         }
         // After the host, so that an `Off` is seen after the host's detachment.
         if let Some(old_server) = old_server {
-            let s = Situation {
-                journal,
-                facts: &facts,
-            };
+            let s = Situation::new(journal, &facts);
             if waits_on_server(s) {
                 facts.server = old_server.status().await?;
             } else if reads(s, self.goal).contains(&Read::Server) {
@@ -149,13 +140,7 @@ impl Observer {
             }
         }
         loop {
-            let missing = &reads(
-                Situation {
-                    journal,
-                    facts: &facts,
-                },
-                self.goal,
-            ) - &read;
+            let missing = &reads(Situation::new(journal, &facts), self.goal) - &read;
             if missing.is_empty() {
                 return Ok((facts, moment));
             }
@@ -167,15 +152,9 @@ impl Observer {
     /// Returns once the next move would be another, or after `at_most`. Only the kinds that have
     /// changed are read meanwhile, and nothing is done on such a mix of old and new facts.
     pub async fn wait(&self, journal: &Journal, mut facts: Facts, at_most: Duration) {
-        let choose = |facts: &Facts| next(Situation { journal, facts }, self.goal);
+        let choose = |facts: &Facts| next(Situation::new(journal, facts), self.goal);
         let (before, focus) = (choose(&facts), focus(&journal.plan));
-        let wanted = reads(
-            Situation {
-                journal,
-                facts: &facts,
-            },
-            self.goal,
-        );
+        let wanted = reads(Situation::new(journal, &facts), self.goal);
         let unchanged = async {
             while choose(&facts) == before {
                 let changed = &self.waker.next().await & &wanted;

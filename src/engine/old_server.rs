@@ -5,12 +5,9 @@ use std::time::Duration;
 
 use crate::adapter::process::Moment;
 use crate::adapter::redfish::{Bmc, BmcError};
-use crate::model::facts::Fact;
-use crate::model::finding::{Code, Finding};
-use crate::model::journal::Journal;
-use crate::model::plan::{Fence, ProvedServer, Step};
-use crate::model::request::Credentials;
-use crate::model::system::{Power, SystemStatus};
+use crate::model::{
+    Code, Credentials, Fact, Fence, Finding, Journal, Power, ProvedServer, Step, SystemStatus,
+};
 
 /// The old server's BMC, and what it last said while it was only being watched.
 pub struct OldServer {
@@ -20,14 +17,6 @@ pub struct OldServer {
 }
 
 impl OldServer {
-    pub fn new(bmc: Bmc, server: ProvedServer) -> Self {
-        Self {
-            bmc,
-            server,
-            last: RefCell::default(),
-        }
-    }
-
     pub fn refused(&self, error: &BmcError) -> Finding {
         Finding {
             next: "It was not tried again, since that could lock the account. Give the right login with `replace-node resume --amend --old-bmc-username NAME --old-bmc-password-file FILE`.".into(),
@@ -67,32 +56,53 @@ impl OldServer {
     }
 }
 
-pub fn credentials_lost(what: &str, flags: &str) -> Finding {
-    Finding::blocker(
-        Code::CredentialsLost,
-        format!("The run's Secret no longer holds {what}."),
-        format!("Run `replace-node resume` with {flags}."),
-    )
+/// A part of the run's Secret, which `flags` can supply again.
+pub fn staged<T>(part: Option<T>, what: &str, flags: &str) -> Result<T, Finding> {
+    let evidence = format!("The run's Secret no longer holds {what}.");
+    let next = format!("Run `replace-node resume` with {flags}.");
+    part.ok_or(Finding::blocker(Code::CredentialsLost, evidence, next))
 }
 
 pub fn of(journal: &Journal, credentials: &Credentials) -> Result<Option<OldServer>, Finding> {
     let Some(Fence::Redfish(server)) = journal.plan.old().map(|old| &old.fence) else {
         return Ok(None);
     };
-    let lost = || {
-        credentials_lost(
-            "the old BMC's login",
-            "--old-bmc-username and --old-bmc-password-file",
-        )
-    };
-    let login = credentials.old.clone().ok_or_else(lost);
+    let flags = "--old-bmc-username and --old-bmc-password-file";
+    let login = staged(credentials.old.clone(), "the old BMC's login", flags);
     let bmc = login.and_then(|login| {
         Bmc::new(&server.bmc, login, &server.trust).map_err(|error| error.finding(&server.bmc))
     });
     match bmc {
-        Ok(bmc) => Ok(Some(OldServer::new(bmc, (**server).clone()))),
+        Ok(bmc) => Ok(Some(OldServer {
+            bmc,
+            server: (**server).clone(),
+            last: RefCell::default(),
+        })),
         // By then it is only watched.
         Err(_) if journal.passed(Step::Install) && journal.passed(Step::DeleteOld) => Ok(None),
         Err(finding) => Err(finding),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulation::fixture::Fixture;
+    use crate::simulation::setup::Setup;
+
+    #[test]
+    fn a_lost_login_stops_a_run_until_the_old_server_is_only_watched() {
+        let run = Fixture::new(Setup::DEAD_MASTER).start();
+        assert_eq!(
+            of(&run.journal, &Credentials::default())
+                .err()
+                .unwrap()
+                .code,
+            Code::CredentialsLost
+        );
+        assert!(matches!(
+            of(&run.at(Step::Finish).journal, &Credentials::default()),
+            Ok(None)
+        ));
     }
 }

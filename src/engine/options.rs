@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::model::group::Hooks;
+use crate::model::Hooks;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {

@@ -4,30 +4,21 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::hook;
-use super::old_server::{OldServer, credentials_lost};
+use super::old_server::{OldServer, staged};
 use super::options::Options;
-use crate::adapter::api_error::ApiError;
 use crate::adapter::backup::{self, BackupError};
-use crate::adapter::cluster::Cluster;
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::node_shell::NodeShell;
+use crate::adapter::{ApiError, Cluster};
 use crate::manifest::replacement::{self, staged_secrets};
-use crate::model::action::{Action, HelperPod, Pending, some_of};
-use crate::model::facts::Unknown;
-use crate::model::finding::{Code, Finding};
-use crate::model::labels::Taint;
-use crate::model::names::NodeName;
-use crate::model::note::{Done, Note};
-use crate::model::objects::{Node, named};
-use crate::model::plan::Network;
-use crate::model::request::Credentials;
-use crate::model::situation::Situation;
-use crate::model::target::{Kind, Target};
-use crate::platform::cluster_api;
-use crate::platform::json::Raw;
+use crate::model::{
+    Action, Code, Credentials, Done, Finding, HelperPod, Kind, Node, NodeName, Note, Pending,
+    Situation, Taint, Target, Unknown, named, some_of,
+};
 use crate::platform::kubernetes::OUT_OF_SERVICE;
 use crate::platform::patch::{self, Patch};
-use crate::safety::permit::Permit;
+use crate::platform::{Raw, cluster_api};
+use crate::safety::Permit;
 
 const PODS_AT_ONCE: usize = 32;
 
@@ -59,6 +50,11 @@ impl From<Pending> for Fault {
     }
 }
 
+impl From<Finding> for Fault {
+    fn from(finding: Finding) -> Self {
+        Self::Final(finding)
+    }
+}
 impl From<Unknown> for Fault {
     fn from(Unknown(why): Unknown) -> Self {
         Self::Transient(why)
@@ -83,6 +79,10 @@ impl Executor<'_> {
         Ok(self.cluster.edit(target, None, edit).await.map(drop)?)
     }
 
+    /// For a patch that does not depend on how the object stands.
+    async fn set(&self, target: &Target, patch: Value) -> Result<(), Fault> {
+        self.edit(target, |_| Ok(patch.clone())).await
+    }
     async fn create(&self, kind: Kind, manifest: &Option<Value>) -> Result<(), Fault> {
         let missing = || {
             Fault::Refused(
@@ -99,7 +99,7 @@ impl Executor<'_> {
 
     async fn write_secret(&self, existing: &Option<Target>, secret: Value) -> Result<(), Fault> {
         match existing {
-            Some(target) => self.edit(target, |_| Ok(secret.clone())).await,
+            Some(target) => self.set(target, secret).await,
             None => self.create(Kind::Secret, &Some(secret)).await,
         }
     }
@@ -154,19 +154,9 @@ impl Executor<'_> {
             s.facts.now,
         )
         .await;
-        // If this fails, the step asks for it again by itself.
-        let unstated = s
-            .plan()
-            .successor()
-            .is_some_and(|new| new.network == Network::Unstated);
-        let peer_network = if unstated {
-            shell.network().await.ok()
-        } else {
-            None
-        };
         shell.close().await;
         match taken {
-            Ok(record) => Ok(Note::Backup(record, peer_network)),
+            Ok(record) => Ok(Note::Backup(record)),
             Err(BackupError::Source(why)) => Err(failed(why)),
             Err(BackupError::Disk(why)) => Err(Fault::Final(Finding::blocker(
                 Code::BackupFailed,
@@ -208,13 +198,8 @@ impl Executor<'_> {
             .get(index)
             .ok_or_else(|| Fault::Transient("the plan has no such host".into()))?;
         let secrets = staged_secrets(self.credentials, &wanted.name);
-        let lost = || {
-            Fault::Final(credentials_lost(
-                &format!("the login of {}", wanted.name),
-                "`abort --forget` instead, and add it again",
-            ))
-        };
-        for secret in secrets.ok_or_else(lost)? {
+        let flags = "`abort --forget` instead, and add it again";
+        for secret in staged(secrets, &format!("the login of {}", wanted.name), flags)? {
             let meta = secret.meta();
             match self
                 .cluster
@@ -225,11 +210,8 @@ impl Executor<'_> {
                 Some(existing) if existing.meta().made_by(&s.plan().run) => {}
                 Some(_) => {
                     let evidence = format!("Secret {} exists, and is not this run's.", meta.name);
-                    return Err(Fault::Final(Finding::blocker(
-                        Code::NameTaken,
-                        evidence,
-                        "If nothing uses it, delete it and run `replace-node resume`.",
-                    )));
+                    let next = "If nothing uses it, delete it and run `replace-node resume`.";
+                    return Err(Finding::blocker(Code::NameTaken, evidence, next).into());
                 }
             }
         }
@@ -305,52 +287,35 @@ impl Executor<'_> {
             }
             Action::ForceRedeployment { operator, .. } => {
                 let reason = &s.etcd_plan()?.reason;
-                self.edit(operator, |_| Ok(patch::force_redeployment(reason)))
+                self.set(operator, patch::force_redeployment(reason))
                     .await?;
             }
-            Action::DisableCleaning(host) => {
-                self.edit(host, |_| Ok(patch::disable_cleaning())).await?
-            }
+            Action::DisableCleaning(host) => self.set(host, patch::disable_cleaning()).await?,
             Action::ClearDetachOptions(host) => {
-                self.edit(host, |_| Ok(patch::clear_detach_options()))
-                    .await?
+                self.set(host, patch::clear_detach_options()).await?
             }
 
             Action::WriteBmcSecret(existing) => {
-                let lost = || {
-                    Fault::Final(credentials_lost(
-                        "the new BMC's login",
-                        "--bmc-username and --bmc-password-file",
-                    ))
-                };
-                let login = self.credentials.new.as_ref().ok_or_else(lost)?;
-                self.write_secret(
-                    existing,
-                    replacement::bmc_secret(plan, s.successor()?, login),
-                )
-                .await?;
+                let login = self.credentials.new.as_ref();
+                let login = staged(
+                    login,
+                    "the new BMC's login",
+                    "--bmc-username and --bmc-password-file",
+                )?;
+                let secret = replacement::bmc_secret(plan, s.successor()?, login);
+                self.write_secret(existing, secret).await?;
             }
             Action::WriteNetworkSecret(existing) => {
-                let lost =
-                    || Fault::Final(credentials_lost("the network data", "--network-data FILE"));
-                let nmstate = self.credentials.network.as_ref().ok_or_else(lost)?;
-                self.write_secret(
-                    existing,
-                    replacement::network_secret(plan, s.successor()?, nmstate),
-                )
-                .await?;
+                let nmstate = self.credentials.network.as_ref();
+                let nmstate = staged(nmstate, "the network data", "--network-data FILE")?;
+                let secret = replacement::network_secret(plan, s.successor()?, nmstate);
+                self.write_secret(existing, secret).await?;
             }
             Action::WriteMetaDataSecret(existing) => {
                 let (new, text) = (s.successor()?, self.credentials.meta_data.as_ref());
                 let secret = text.and_then(|text| replacement::meta_data_secret(plan, new, text));
-                let lost = || {
-                    Fault::Final(credentials_lost(
-                        "the host's metaData",
-                        "--amend --with HOST",
-                    ))
-                };
-                self.write_secret(existing, secret.ok_or_else(lost)?)
-                    .await?;
+                let secret = staged(secret, "the host's metaData", "--amend --with HOST")?;
+                self.write_secret(existing, secret).await?;
             }
             Action::CreateHost => {
                 self.create(Kind::BareMetalHost, &s.successor()?.host_manifest)
@@ -399,16 +364,14 @@ impl Executor<'_> {
             }
 
             Action::Hook(phase, node) => {
-                hook::call(self.options, plan, *phase, node.as_deref())
-                    .await
-                    .map_err(Fault::Final)?;
+                hook::call(self.options, plan, *phase, node.as_deref()).await?;
                 return Ok(Some(Note::Done(Done::Hook(*phase, node.clone()))));
             }
             Action::WorkThrough => {
                 return Err(ApiError::Rejected("only a driver can run a batch".into()).into());
             }
             Action::Cordon(node) => {
-                self.edit(node, |_| Ok(json!({"spec": {"unschedulable": true}})))
+                self.set(node, json!({"spec": {"unschedulable": true}}))
                     .await?
             }
             Action::Quarantine(host) => {
@@ -420,17 +383,12 @@ impl Executor<'_> {
                     Kind::Machine => patch::mark_for_deletion(),
                     _ => patch::annotate(cluster_api::DELETE_MARK, "true"),
                 };
-                self.edit(machine, |_| Ok(mark.clone())).await?
+                self.set(machine, mark).await?
             }
-            Action::Unmark(target) => {
-                self.edit(target, |_| Ok(cluster_api::unmark(target.kind)))
-                    .await?
-            }
+            Action::Unmark(target) => self.set(target, cluster_api::unmark(target.kind)).await?,
             Action::Remediate(machine) => {
-                self.edit(machine, |_| {
-                    Ok(patch::annotate(cluster_api::REMEDIATE, "true"))
-                })
-                .await?
+                self.set(machine, patch::annotate(cluster_api::REMEDIATE, "true"))
+                    .await?
             }
             Action::Shrink { owner, entry } | Action::Grow { owner, entry } => {
                 let group = s.group()?;

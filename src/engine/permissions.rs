@@ -1,11 +1,7 @@
 //! The permissions that every run of a job needs. A plan adds those of its own objects.
 
-use crate::model::objects::Role;
-use crate::model::request::Job;
-use crate::model::rights::Need;
-use crate::model::target::Kind;
-use crate::model::version::Version;
-use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
+use crate::model::{Job, Kind, Need, Role, Version};
+use crate::platform::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
 use crate::safety::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 
 const OWN: &[&str] = &["create", "update", "delete"];

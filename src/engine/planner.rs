@@ -9,26 +9,19 @@ use super::node_survey::Reports;
 use super::permissions;
 use super::probes::BmcProbes;
 use super::surveyor::Surveyor;
-use crate::adapter::api_error::ApiError;
-use crate::adapter::cluster::Cluster;
-use crate::model::facts::{Fact, Unknown};
-use crate::model::finding::Finding;
-use crate::model::journal::Journal;
-use crate::model::names::{NodeName, nearest};
-use crate::model::objects::{Host, Node, Role, named};
-use crate::model::request::{Credentials, Job, Request};
-use crate::model::rights::Need;
-use crate::model::target::Kind;
-use crate::platform::kind::HOSTS_NAMESPACE;
-use crate::platform::kubernetes;
+use crate::adapter::{ApiError, Cluster};
+use crate::model::{
+    Credentials, Fact, Finding, Host, Job, Journal, Kind, Need, Node, NodeName, Request, Role,
+    Unknown, named, nearest,
+};
+use crate::platform::{HOSTS_NAMESPACE, kubernetes};
 use crate::workflow::add::{Addition, Growth};
 use crate::workflow::delegate::Delegation;
-use crate::workflow::repair;
 use crate::workflow::replace::Inputs;
 use crate::workflow::replace::amend::{self, Amendment};
 use crate::workflow::shared::chain::{self, Chain};
 use crate::workflow::shared::sources::{self, HostSecrets};
-use crate::workflow::shared::survey::{Assessment, Survey};
+use crate::workflow::{Assessment, Survey, repair};
 
 /// A request that names something which does not exist.
 #[derive(Debug, thiserror::Error)]

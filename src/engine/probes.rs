@@ -2,21 +2,12 @@
 
 use std::cell::RefCell;
 
-use secrecy::ExposeSecret;
-
 use crate::adapter::redfish::Bmc;
-use crate::model::finding::{Code, Finding};
-use crate::model::system::System;
+use crate::model::{Code, Finding, System};
 use crate::workflow::shared::sources::{Endpoint, Probe};
 
 fn same_endpoint(a: &Endpoint, b: &Endpoint) -> bool {
-    let logins = match (&a.login, &b.login) {
-        (Some(a), Some(b)) => {
-            a.username == b.username && a.password.expose_secret() == b.password.expose_secret()
-        }
-        (a, b) => a.is_none() && b.is_none(),
-    };
-    a.address.endpoint() == b.address.endpoint() && a.trust == b.trust && logins
+    a.address.endpoint() == b.address.endpoint() && a.trust == b.trust && a.login == b.login
 }
 
 async fn ask(endpoint: &Endpoint) -> Result<Vec<System>, Finding> {
@@ -74,5 +65,22 @@ impl BmcProbes {
             return (self.one(old).await, self.one(new).await);
         }
         tokio::join!(self.one(old), self.one(new))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Trust;
+
+    #[tokio::test]
+    async fn a_bmc_with_no_login_is_not_dialled() {
+        let endpoint = Endpoint {
+            address: "127.0.0.1:1".parse().unwrap(),
+            login: None,
+            trust: Trust::Verify,
+        };
+        let probe = BmcProbes::default().one(Some(endpoint)).await.unwrap();
+        assert_eq!(probe.systems.unwrap_err().code, Code::BmcLoginMissing);
     }
 }

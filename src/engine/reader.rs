@@ -1,11 +1,11 @@
 //! Reads facts by name, for a survey and for a tick alike.
 
-use crate::adapter::cluster::Cluster;
 use crate::adapter::etcd::EtcdAccess;
-use crate::model::facts::{Fact, Facts, Read, Reads};
-use crate::model::group::{Scope, Workload};
-use crate::model::names::NodeName;
-use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
+use crate::adapter::{Cluster, Query};
+use crate::model::{Fact, Facts, Kind, NodeName, Read, Reads, Scope, Workload};
+use crate::platform::{
+    ETCD_NAMESPACE, HOSTS_NAMESPACE, csr, kubernetes, machine_api, machine_set, metal3, openshift,
+};
 
 /// What a pool's API has, and so what is read together where that is not the Machine API.
 const POOLED: [Read; 5] = [
@@ -91,24 +91,29 @@ impl Reader {
                 fill!(EtcdEndpoints etcd_endpoints = cluster.etcd_endpoints(operator.rollout.latest););
             }
         };
+        let (all, beside) = (
+            |kind| Query::all(kind, ""),
+            |kind| Query::all(kind, HOSTS_NAMESPACE),
+        );
+        let etcd_pods = Query::all(Kind::Pod, ETCD_NAMESPACE).labels("app=etcd");
         let rest = async {
             fill! {
-                Hosts hosts = cluster.hosts(optional(Read::Hosts));
-                Machines machines = cluster.machines(optional(Read::Machines));
-                Pools pools = cluster.machine_sets(optional(Read::Pools));
-                Autoscalers autoscalers = cluster.autoscalers();
+                Hosts hosts = cluster.every(beside(Kind::BareMetalHost), optional(Read::Hosts), metal3::host);
+                Machines machines = cluster.every(beside(Kind::Machine), optional(Read::Machines), machine_api::machine);
+                Pools pools = cluster.every(beside(Kind::MachineSet), optional(Read::Pools), machine_set::pool);
+                Autoscalers autoscalers = cluster.every(beside(Kind::MachineAutoscaler), true, machine_api::autoscaler);
                 HealthChecks health_checks = cluster.health_checks();
                 Workloads workloads = cluster.workloads(focus.workloads.iter().map(|w| w.target.clone()));
                 RemediationLeases remediation_leases = cluster.remediation_leases();
-                ConfigPools config_pools = cluster.config_pools();
-                Budgets budgets = cluster.budgets();
+                ConfigPools config_pools = cluster.every(all(Kind::MachineConfigPool), true, openshift::config_pool);
+                Budgets budgets = cluster.every(all(Kind::PodDisruptionBudget), false, kubernetes::budget);
                 Volumes volumes = cluster.volumes();
                 HostSecrets host_secrets = cluster.secrets(HOSTS_NAMESPACE);
                 EtcdSecrets etcd_secrets = cluster.secrets(ETCD_NAMESPACE);
-                EtcdPods etcd_pods = cluster.etcd_pods();
+                EtcdPods etcd_pods = cluster.every(etcd_pods, false, |raw| Ok(kubernetes::pod(raw)));
                 Rollouts rollouts = cluster.rollouts();
-                Operators operators = cluster.operators();
-                Csrs csrs = cluster.csrs();
+                Operators operators = cluster.every(all(Kind::ClusterOperator), false, |raw| Ok(openshift::operator(raw)));
+                Csrs csrs = cluster.every(all(Kind::CertificateSigningRequest), false, csr::csr);
                 Pods pods = cluster.pods(node);
                 Attachments attachments = cluster.attachments(node);
             }

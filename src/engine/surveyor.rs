@@ -7,24 +7,12 @@ use futures::future::{OptionFuture, join_all};
 use tokio::time::sleep;
 
 use super::reader::{Focus, OUTLINE, Reader};
-use crate::adapter::api_error::ApiError;
-use crate::adapter::cluster::Cluster;
-use crate::adapter::process;
-use crate::adapter::query::Query;
-use crate::adapter::retry::retry;
-use crate::journal::store::{Store, StoreError};
-use crate::model::facts::{Fact, Facts, Read, Reads};
-use crate::model::group::Scope;
-use crate::model::names::NodeName;
-use crate::model::objects::Secret;
-use crate::model::plan::ClusterIdentity;
-use crate::model::request::Job;
-use crate::model::target::Kind;
-use crate::platform::cluster_api;
-use crate::platform::json::Raw;
-use crate::platform::kind::{HOSTS_NAMESPACE, resource};
+use crate::adapter::{ApiError, Cluster, Query, process, retry};
+use crate::journal::{Store, StoreError};
+use crate::model::{ClusterIdentity, Fact, Facts, Job, Kind, NodeName, Read, Reads, Scope, Secret};
 use crate::platform::openshift::{self, Profile, UserData};
-use crate::workflow::shared::survey::Survey;
+use crate::platform::{HOSTS_NAMESPACE, Raw, cluster_api, resource};
+use crate::workflow::Survey;
 
 pub struct Surveyor {
     pub reader: Reader,
@@ -186,7 +174,7 @@ impl Surveyor {
             let sets = Query::all(Kind::ControlPlaneMachineSet, HOSTS_NAMESPACE);
             tokio::join!(
                 schemas,
-                cluster.optional(sets, |raw| Ok(raw.meta().name)),
+                cluster.every(sets, true, |raw| Ok(raw.meta().name)),
                 cluster.forced_wipes()
             )
         };

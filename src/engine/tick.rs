@@ -1,12 +1,7 @@
 //! The pure half of a tick: from a journal and facts to at most one move.
 
-use crate::model::action::Pending;
-use crate::model::finding::Finding;
-use crate::model::journal::Journal;
-use crate::model::note::Note;
-use crate::model::situation::Situation;
-use crate::model::time::Time;
-use crate::safety::permit::{Permit, permit};
+use crate::model::{Finding, Journal, Note, Pending, Situation, Time};
+use crate::safety::{Permit, permit};
 use crate::step::{self, Goal};
 
 #[derive(Clone, Debug, PartialEq)]

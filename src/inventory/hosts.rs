@@ -4,7 +4,7 @@ use super::report::Report;
 use super::row::{Field, Row, check_label};
 use super::tree::{Entry, Node};
 use crate::manifest::render::yaml;
-use crate::model::hardware::RootHints;
+use crate::model::RootHints;
 
 const HINTS: &[&str] = &[
     "deviceName",

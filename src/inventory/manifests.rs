@@ -10,9 +10,8 @@ use super::report::{Problem, Report, slip_of, suggestion};
 use super::row::{Field, Row};
 use super::tree::Node;
 use crate::manifest::render::WITHHELD;
-use crate::model::names::check_name;
-use crate::model::target::Kind;
-use crate::platform::kind::resource;
+use crate::model::{Kind, check_name};
+use crate::platform::resource;
 
 const HOST: &[&str] = &["apiVersion", "kind", "metadata", "spec", "status"];
 const SECRET: &[&str] = &[

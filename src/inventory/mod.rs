@@ -21,7 +21,7 @@ use report::Report;
 use row::Row;
 use tree::Node;
 
-use crate::model::server::{Listed, Server};
+use crate::model::{Listed, Server};
 
 #[derive(Debug)]
 pub struct Inventory {

@@ -10,9 +10,7 @@ use serde_json::json;
 use super::parse;
 use super::row::References;
 use crate::manifest::{host, render};
-use crate::model::bmc::{BmcAddress, Login};
-use crate::model::hardware::{Mac, RootHints, SystemUuid};
-use crate::model::server::Server;
+use crate::model::{BmcAddress, Login, Mac, RootHints, Server, SystemUuid};
 
 struct Nothing;
 

@@ -1,6 +1,6 @@
 //! What is wrong with a file, and the limits on reading one.
 
-use crate::model::names::nearest;
+use crate::model::nearest;
 
 pub const MAX_HOSTS: usize = 10_000;
 

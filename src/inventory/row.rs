@@ -6,10 +6,9 @@ use std::str::FromStr;
 
 use super::report::Report;
 use crate::manifest::host::network_secret_name;
-use crate::model::bmc::{BmcAddress, Login};
-use crate::model::hardware::RootHints;
-use crate::model::names::{HostName, check_name};
-use crate::model::server::{Listed, Server, StaticNetwork};
+use crate::model::{
+    BmcAddress, HostName, Listed, Login, RootHints, Server, StaticNetwork, check_name,
+};
 
 const MAX_PASSWORD: usize = 1024;
 /// The most that a Secret holds.

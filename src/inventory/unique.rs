@@ -8,8 +8,7 @@ use std::str::FromStr;
 
 use super::report::Report;
 use super::row::{Field, Row};
-use crate::model::hardware::Mac;
-use crate::model::names::HostName;
+use crate::model::{HostName, Mac};
 
 fn line(row: &Row, field: Field) -> usize {
     row.cell(field).map_or(row.line, |cell| cell.line)

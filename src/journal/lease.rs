@@ -6,12 +6,9 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::store::{Store, StoreError, Stored};
-use crate::adapter::api_error::ApiError;
 use crate::adapter::process::Moment;
-use crate::adapter::retry::retry;
-use crate::model::journal::{Holder, Journal};
-use crate::model::plan::Plan;
-use crate::model::request::Credentials;
+use crate::adapter::{ApiError, retry};
+use crate::model::{Credentials, Holder, Journal, Plan};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -166,6 +163,10 @@ impl Lease {
         }
     }
 
+    /// Takes up another run for the same holder.
+    pub async fn beside(&self, run: Stored, waiting: &dyn Fn(String)) -> Result<Self, LeaseError> {
+        Self::acquire(self.store.clone(), run, self.holder.clone(), waiting).await
+    }
     pub fn store(&self) -> &Store {
         &self.store
     }

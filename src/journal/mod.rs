@@ -1,7 +1,9 @@
 //! Where a run is kept, in what form, and who may write it.
 
-pub mod lease;
-pub mod store;
+mod lease;
+mod store;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 pub mod v1;
+
+pub use self::{lease::*, store::*};

@@ -7,18 +7,11 @@ use secrecy::ExposeSecret;
 use serde_json::{Map, Value, json};
 
 use super::v1;
-use crate::adapter::api_error::ApiError;
-use crate::adapter::cluster::Cluster;
-use crate::adapter::node_shell;
-use crate::adapter::query::Query;
-use crate::model::journal::{DamagedRecord, Journal};
-use crate::model::names::RunId;
-use crate::model::objects::{Meta, RUN_ANNOTATION};
-use crate::model::plan::Plan;
-use crate::model::request::Credentials;
-use crate::model::target::{Kind, Target};
-use crate::model::time::Time;
-use crate::platform::json::Raw;
+use crate::adapter::{ApiError, Cluster, Query, node_shell};
+use crate::model::{
+    Credentials, DamagedRecord, Journal, Kind, Meta, Plan, RUN_ANNOTATION, RunId, Target, Time,
+};
+use crate::platform::Raw;
 use crate::platform::kubernetes::{secret_login, secret_text};
 
 pub const RECORD: &str = "replace-node.dev/record";

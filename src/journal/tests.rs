@@ -6,14 +6,11 @@ use serde_json::{Value, json};
 
 use super::v1;
 use crate::engine::{Move, next};
-use crate::model::facts::Facts;
-use crate::model::group::Phase;
-use crate::model::names::NodeName;
-use crate::model::note::{Done, Mark};
-use crate::model::situation::Situation;
+use crate::model::{Done, Facts, Mark, NodeName, Phase, Situation};
+use crate::safety::declared;
 use crate::step::Goal;
 
-const RUNS: [&str; 11] = [
+pub const RUNS: [&str; 11] = [
     "aborted",
     "add",
     "cluster-api-remove",
@@ -27,7 +24,7 @@ const RUNS: [&str; 11] = [
     "repair-etcd",
 ];
 
-fn recorded(name: &str) -> Vec<String> {
+pub fn recorded(name: &str) -> Vec<String> {
     let path = format!(
         "{}/fixtures/stored/v1/{name}.jsonl",
         env!("CARGO_MANIFEST_DIR")
@@ -68,15 +65,15 @@ fn no_recorded_run_is_blocked_or_destroys_anything_while_the_cluster_is_unknown(
     for text in RUNS.into_iter().flat_map(recorded) {
         let (journal, facts) = (v1::read(&text).unwrap(), &Facts::default());
         for goal in [Goal::Finish, Goal::Abort] {
-            match next(
-                Situation {
-                    journal: &journal,
-                    facts,
-                },
-                goal,
-            ) {
+            let s = Situation {
+                journal: &journal,
+                facts,
+            };
+            match next(s, goal) {
                 Move::Blocked(finding) => panic!("{finding:?} in {text}"),
-                Move::Act(permit) => assert!(!permit.irreversible(), "{permit:?} in {text}"),
+                Move::Act(permit) => {
+                    assert!(!declared(permit.action(), s).irreversible, "{permit:?}")
+                }
                 Move::Wait(_) | Move::Done(_) | Move::Record(_) => {}
             }
         }

@@ -6,16 +6,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::model::finding::Finding;
-use crate::model::group::{Batch, Group, Hooks, Phase, Workload};
-use crate::model::hold::OpenHold;
-use crate::model::journal::{Entry, Holder, Journal, State};
-use crate::model::names::{NodeName, RunId, Uid};
-use crate::model::note::{BackupRecord, Done, Evictee, Mark, PeerNetwork};
-use crate::model::objects::Role;
-use crate::model::plan::{ClusterIdentity, EtcdPlan, New, Old, OwningSet, Plan, Step, Work};
-use crate::model::request::{Job, Waivers};
-use crate::model::time::Time;
+use crate::model::{
+    BackupRecord, Batch, ClusterIdentity, Done, Entry, EtcdPlan, Evictee, Finding, Group, Holder,
+    Hooks, Job, Journal, Mark, New, NodeName, Old, OpenHold, OwningSet, PeerNetwork, Phase, Plan,
+    Role, RunId, State, Step, Time, Uid, Waivers, Work, Workload,
+};
 
 const VERSION: u32 = 1;
 
@@ -155,7 +150,7 @@ fn done_text(done: &Done) -> String {
         Done::Hook(phase, node) => {
             format!(
                 "call the {} hook for {}",
-                phase.as_str(),
+                phase,
                 node.as_deref().unwrap_or("the run")
             )
         }

@@ -6,11 +6,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::model::bmc::{BmcAddress, Login};
-use crate::model::hardware::{BootMode, Mac, RootHints};
-use crate::model::names::HostName;
-use crate::model::target::Kind;
-use crate::platform::kind::resource;
+use crate::model::{BmcAddress, BootMode, HostName, Kind, Login, Mac, RootHints};
+use crate::platform::resource;
 
 /// Each host has a Secret of its own: on 4.10 only one host can own a Secret.
 pub fn bmc_secret_name(host: &HostName) -> String {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::network::Uplink;
+use crate::model::Uplink;
 
 fn interface(name: &str, kind: &str, mtu: Option<u64>) -> Value {
     let off = json!({"enabled": false});

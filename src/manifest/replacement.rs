@@ -4,13 +4,11 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::host::{self, HostSpec};
-use crate::model::bmc::{Login, Trust};
-use crate::model::group::{Group, WantedHost};
-use crate::model::names::{HostName, RunId};
-use crate::model::objects::{AMENDMENT_ANNOTATION, RUN_ANNOTATION};
-use crate::model::plan::{Network, New, Plan};
-use crate::model::request::Credentials;
-use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::model::{
+    AMENDMENT_ANNOTATION, Credentials, Group, HostName, Login, Network, New, Plan, RUN_ANNOTATION,
+    RunId, Trust, WantedHost,
+};
+use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::machine_api::consumer_ref;
 
 fn marked(mut secret: Value, plan: &Plan) -> Value {

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::platform::json::Raw;
+use crate::platform::Raw;
 
 fn walk(schema: &Value, value: &Value, path: &str, problems: &mut Vec<String>) {
     let allowed = schema.items("/enum");

@@ -8,6 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
 use super::names::{check_name, nearest};
+use super::text::as_text;
 use super::version::Version;
 
 /// One of Metal3's BMC drivers.
@@ -74,12 +75,10 @@ const DRIVERS: &[Driver] = &[
 ];
 
 /// A Metal3 address, or a bare `HOST[:PORT]` whose scheme and system are yet to be discovered.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct BmcAddress {
     driver: Option<&'static Driver>,
-    // Keeps serde from borrowing this field; the whole address is read as one string.
-    #[serde(skip)]
+
     transport: Option<&'static str>,
     /// Without brackets.
     host: String,
@@ -361,26 +360,8 @@ impl fmt::Display for BmcAddress {
     }
 }
 
-impl fmt::Debug for BmcAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl From<BmcAddress> for String {
-    fn from(address: BmcAddress) -> Self {
-        address.to_string()
-    }
-}
-
-impl TryFrom<String> for BmcAddress {
-    type Error = String;
-
-    /// Lenient, so that an address that was read from a cluster survives a journal.
-    fn try_from(text: String) -> Result<Self, String> {
-        Self::split(&text)
-    }
-}
+// Lenient, so that an address that was read from a cluster survives a journal.
+as_text!(BmcAddress, Self::split);
 
 #[derive(Clone, Debug)]
 pub struct Login {

@@ -1,31 +1,12 @@
 //! What a check found: a stable code, the evidence and what to do next.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-macro_rules! codes {
-    ($($variant:ident = $text:literal,)*) => {
-        /// Scripts match on these, so a code never changes. Each is in docs/findings.md.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-        pub enum Code {
-            $(#[serde(rename = $text)] $variant,)*
-        }
+use super::text::named_enum;
 
-        impl Code {
-            #[cfg(test)]
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $text,)*
-                }
-            }
-        }
-    };
-}
-
-codes! {
+named_enum! {
+/// Scripts match on these, so a code never changes. Each is in docs/findings.md.
+Code {
     AddressUnfit = "address-unfit",
     AgentOnTarget = "agent-on-target",
     AmendRefused = "amend-refused",
@@ -117,20 +98,12 @@ codes! {
     UserDataUnfit = "user-data-unfit",
     VersionUntested = "version-untested",
     WriteRejected = "write-rejected",
-}
+}}
 
-impl fmt::Display for Code {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    Blocker,
-    Warning,
-}
+named_enum!(Severity {
+    Blocker = "blocker",
+    Warning = "warning",
+});
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Finding {
@@ -143,21 +116,32 @@ pub struct Finding {
 
 impl Finding {
     pub fn blocker(code: Code, evidence: impl Into<String>, next: impl Into<String>) -> Self {
+        Self::new(true, code, evidence, next)
+    }
+
+    pub fn warning(code: Code, evidence: impl Into<String>, next: impl Into<String>) -> Self {
+        Self::new(false, code, evidence, next)
+    }
+
+    /// A blocker if it `blocks`, and otherwise a warning.
+    pub fn new(
+        blocks: bool,
+        code: Code,
+        evidence: impl Into<String>,
+        next: impl Into<String>,
+    ) -> Self {
+        let severity = if blocks {
+            Severity::Blocker
+        } else {
+            Severity::Warning
+        };
         Self {
             code,
-            severity: Severity::Blocker,
+            severity,
             evidence: evidence.into(),
             next: next.into(),
         }
     }
-
-    pub fn warning(code: Code, evidence: impl Into<String>, next: impl Into<String>) -> Self {
-        Self {
-            severity: Severity::Warning,
-            ..Self::blocker(code, evidence, next)
-        }
-    }
-
     pub fn into_warning(self) -> Self {
         Self::warning(self.code, self.evidence, self.next)
     }

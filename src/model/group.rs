@@ -11,6 +11,7 @@ use super::names::{HostName, NodeName, Uid};
 use super::objects::{Machine, Meta, Object, Role};
 use super::request::{DrainOptions, Job, Request, Waivers};
 use super::target::{Kind, Target};
+use super::text::named_enum;
 
 /// Where a cluster's Machines are.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -176,20 +177,10 @@ pub struct Hooks {
     pub after: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
-    Before,
-    After,
-}
-
-impl Phase {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Before => "before",
-            Self::After => "after",
-        }
-    }
-}
+named_enum!(Phase {
+    Before = "before",
+    After = "after",
+});
 
 impl Hooks {
     pub fn is_empty(&self) -> bool {

@@ -6,24 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Gives a type that has `FromStr` and `Display` the conversions that serde needs.
-macro_rules! as_text {
-    ($name:ident) => {
-        impl From<$name> for String {
-            fn from(value: $name) -> Self {
-                value.to_string()
-            }
-        }
-
-        impl TryFrom<String> for $name {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                text.parse()
-            }
-        }
-    };
-}
+use super::text::{as_text, named_enum};
 
 fn hex_bytes<const N: usize>(digits: &str) -> Option<[u8; N]> {
     if digits.len() != 2 * N || !digits.bytes().all(|b| b.is_ascii_hexdigit()) {
@@ -34,10 +17,9 @@ fn hex_bytes<const N: usize>(digits: &str) -> Option<[u8; N]> {
 }
 
 /// The 48-bit address of a network interface.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Mac([u8; 6]);
-as_text!(Mac);
+as_text!(Mac, Self::from_str);
 
 impl FromStr for Mac {
     type Err = String;
@@ -67,17 +49,10 @@ impl fmt::Display for Mac {
     }
 }
 
-impl fmt::Debug for Mac {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
 /// A server's SMBIOS UUID. Compare with [`SystemUuid::same`], which allows for byte order.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SystemUuid([u8; 16]);
-as_text!(SystemUuid);
+as_text!(SystemUuid, Self::from_str);
 
 impl SystemUuid {
     /// What many boards ship with when the vendor never set one.
@@ -111,12 +86,6 @@ impl fmt::Display for SystemUuid {
         let hex = format!("{:032x}", u128::from_be_bytes(self.0));
         let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|range| &hex[range]);
         f.pad(&groups.join("-"))
-    }
-}
-
-impl fmt::Debug for SystemUuid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 
@@ -336,36 +305,19 @@ impl fmt::Display for RootHints {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum BootMode {
-    #[serde(rename = "UEFI")]
-    Uefi,
-    #[serde(rename = "UEFISecureBoot")]
-    UefiSecureBoot,
-    #[serde(rename = "legacy")]
-    Legacy,
-}
+named_enum!(BootMode {
+    Uefi = "UEFI",
+    UefiSecureBoot = "UEFISecureBoot",
+    Legacy = "legacy",
+});
 
 impl FromStr for BootMode {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().to_lowercase().as_str() {
-            "uefi" => Ok(Self::Uefi),
-            "uefisecureboot" => Ok(Self::UefiSecureBoot),
-            "legacy" => Ok(Self::Legacy),
-            _ => Err("a boot mode is UEFI, UEFISecureBoot or legacy".into()),
-        }
-    }
-}
-
-impl fmt::Display for BootMode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Uefi => "UEFI",
-            Self::UefiSecureBoot => "UEFISecureBoot",
-            Self::Legacy => "legacy",
-        })
+        let is_it = |mode: &&Self| mode.as_str().eq_ignore_ascii_case(text.trim());
+        let found = Self::ALL.iter().find(is_it).copied();
+        found.ok_or("a boot mode is UEFI, UEFISecureBoot or legacy".into())
     }
 }
 

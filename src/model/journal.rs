@@ -11,6 +11,7 @@ use super::names::{NodeName, RunId, Uid};
 use super::note::{BackupRecord, Done, Evictee, Mark, Note, PeerNetwork};
 use super::plan::{Plan, Step};
 use super::target::Target;
+use super::text::named_enum;
 use super::time::{Time, minutes};
 
 /// Keeps the journal well inside a ConfigMap's megabyte.
@@ -53,33 +54,20 @@ pub struct Journal {
     pub entries: Vec<Entry>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum State {
-    Running,
-    Stopped,
+named_enum!(State {
+    Running = "running",
+    Stopped = "stopped",
     /// Aborted too late to be undone. It can still be resumed.
-    Suspended,
-    Succeeded,
+    Suspended = "suspended",
+    Succeeded = "succeeded",
     /// The node is back, but an operator that was well is not.
-    Degraded,
-    Aborted,
-}
+    Degraded = "degraded",
+    Aborted = "aborted",
+});
 
 impl State {
     pub fn over(self) -> bool {
         matches!(self, Self::Succeeded | Self::Degraded | Self::Aborted)
-    }
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Stopped => "stopped",
-            Self::Suspended => "suspended",
-            Self::Succeeded => "succeeded",
-            Self::Degraded => "degraded",
-            Self::Aborted => "aborted",
-        }
     }
 }
 
@@ -123,12 +111,9 @@ impl DamagedRecord {
                 format!("To be rid of it, run {delete}."),
             ),
         };
-        let finding = if blocks {
-            Finding::blocker
-        } else {
-            Finding::warning
-        };
-        finding(
+
+        Finding::new(
+            blocks,
             Code::RecordDamaged,
             format!("ConfigMap {namespace}/{name}: {}. {effect}.", self.why),
             next,
@@ -274,13 +259,10 @@ impl Journal {
 
     pub fn note(&mut self, note: Note, now: Time) {
         match note {
-            Note::Backup(backup, peer_network) => {
-                self.earlier_backups.extend(
-                    self.backup
-                        .replace(backup.clone())
-                        .filter(|old| *old != backup),
-                );
-                self.peer_network = peer_network.or(self.peer_network.take());
+            Note::Backup(backup) => {
+                let earlier = self.backup.replace(backup.clone());
+                self.earlier_backups
+                    .extend(earlier.filter(|old| *old != backup));
             }
             Note::Evicting(pods) => self.evicting.extend(pods),
             Note::Decorated(node) => self.decorated = Some(node),
@@ -335,7 +317,7 @@ impl Journal {
 
     /// Gives up the lock, so that the next holder need not wait for the lease.
     pub fn let_go(&mut self, state: State, why: &str, now: Time) {
-        self.remark(now, format!("{}: {why}", state.as_str()));
+        self.remark(now, format!("{}: {why}", state));
         self.state = state;
         self.holder = None;
     }

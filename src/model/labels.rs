@@ -125,8 +125,7 @@ impl TryFrom<String> for Relation {
 
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        let equal = |(key, value)| labels.get(key) == Some(value);
-        self.match_labels.iter().all(equal)
+        includes(labels, &self.match_labels)
             && self.match_expressions.iter().all(|requirement| {
                 let value = labels.get(&requirement.key);
                 let listed = value.is_some_and(|value| requirement.values.contains(value));
@@ -142,6 +141,12 @@ impl Selector {
                 }
             })
     }
+}
+
+pub fn includes(all: &Labels, wanted: &Labels) -> bool {
+    wanted
+        .iter()
+        .all(|(key, value)| all.get(key) == Some(value))
 }
 
 #[cfg(test)]

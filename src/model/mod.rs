@@ -1,27 +1,34 @@
 //! The vocabulary that every other module shares. Pure.
 
-pub mod action;
-pub mod bmc;
-pub mod disks;
-pub mod facts;
-pub mod finding;
-pub mod group;
-pub mod hardware;
-pub mod hold;
-pub mod journal;
-pub mod labels;
-pub mod names;
-pub mod network;
-pub mod note;
-pub mod objects;
-pub mod plan;
-pub mod report;
-pub mod request;
-pub mod rights;
-pub mod server;
-pub mod situation;
-pub mod storage;
-pub mod system;
-pub mod target;
-pub mod time;
-pub mod version;
+mod action;
+mod bmc;
+mod disks;
+mod facts;
+mod finding;
+mod group;
+mod hardware;
+mod hold;
+mod journal;
+mod labels;
+mod names;
+mod network;
+mod note;
+mod objects;
+mod plan;
+mod report;
+mod request;
+mod rights;
+mod server;
+mod situation;
+mod storage;
+mod system;
+mod target;
+pub mod text;
+mod time;
+mod version;
+
+pub use self::{
+    action::*, bmc::*, disks::*, facts::*, finding::*, group::*, hardware::*, hold::*, journal::*,
+    labels::*, names::*, network::*, note::*, objects::*, plan::*, report::*, request::*,
+    rights::*, server::*, situation::*, storage::*, system::*, target::*, time::*, version::*,
+};

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::text::as_text;
 use super::time::Time;
 
 /// Checks a name against Kubernetes' rule for DNS subdomains.
@@ -24,8 +25,11 @@ pub fn check_name(name: &str) -> Result<(), String> {
     }
 }
 
-macro_rules! text_identity {
-    ($(#[$doc:meta])* $name:ident) => {
+pub fn checked_name(name: &str) -> Result<String, String> {
+    check_name(name).map(|()| name.into())
+}
+macro_rules! text_identities {
+    ($($(#[$doc:meta])* $name:ident)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(transparent)]
@@ -46,7 +50,7 @@ macro_rules! text_identity {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                check_name(text).map(|()| Self(text.into()))
+                checked_name(text).map(Self)
             }
         }
 
@@ -55,29 +59,21 @@ macro_rules! text_identity {
                 f.pad(&self.0)
             }
         }
-    };
+    )*};
 }
 
-text_identity!(
+text_identities! {
     /// The name of a Node, which is also the name of its etcd member.
     NodeName
-);
-text_identity!(
     /// The name of a BareMetalHost.
     HostName
-);
-text_identity!(
     /// The name of a Machine.
     MachineName
-);
-text_identity!(
     /// One incarnation of an object. Names are reused; UIDs are not.
     Uid
-);
-text_identity!(
     /// One run of the tool, from its plan to its audit record.
     RunId
-);
+}
 
 impl NodeName {
     /// What a server calls itself when nothing has given it a name.
@@ -107,8 +103,7 @@ impl RunId {
 }
 
 /// An etcd member's ID, written in hex as etcdctl does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MemberId(pub u64);
 
 impl fmt::Display for MemberId {
@@ -117,19 +112,7 @@ impl fmt::Display for MemberId {
     }
 }
 
-impl From<MemberId> for String {
-    fn from(id: MemberId) -> Self {
-        id.to_string()
-    }
-}
-
-impl TryFrom<String> for MemberId {
-    type Error = std::num::ParseIntError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        u64::from_str_radix(&text, 16).map(Self)
-    }
-}
+as_text!(MemberId, |text| u64::from_str_radix(text, 16).map(Self));
 
 /// Up to three of `known` that are nearest to a mistyped `name`, best first.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {

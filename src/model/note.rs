@@ -44,7 +44,7 @@ pub struct Evictee {
 /// Something learned that cannot be observed again.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Note {
-    Backup(BackupRecord, Option<PeerNetwork>),
+    Backup(BackupRecord),
     PeerNetwork(PeerNetwork),
     EtcdStopped,
     Evicting(Vec<Evictee>),

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::hardware::{BootMode, Disk, Mac, RootHints, SystemUuid};
-use super::labels::{Labels, Selector, Taint};
+use super::labels::{Labels, Selector, Taint, includes};
 use super::names::{HostName, MachineName, NodeName, RunId, Uid};
 use super::network::{Gateway, Nic};
 use super::target::{Kind, Target};
+use super::text::named_enum;
 use super::time::Time;
 
 /// Marks an object as made by a run, so that the run knows it after a lost reply.
@@ -112,27 +112,20 @@ pub fn pinned<'a, 'b, T: Object>(
     objects.iter().find(|object| object.meta().uid == *uid)
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    Master,
-    Arbiter,
-    #[default]
-    Worker,
+named_enum! {
+    /// Its name is also that of its MachineConfigPool.
+    #[derive(Default)]
+    Role {
+        Master = "master",
+        Arbiter = "arbiter",
+        #[default]
+        Worker = "worker",
+    }
 }
 
 impl Role {
     pub fn runs_etcd(self) -> bool {
         self != Self::Worker
-    }
-
-    /// Also the name of the role's MachineConfigPool.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Master => "master",
-            Self::Arbiter => "arbiter",
-            Self::Worker => "worker",
-        }
     }
 }
 
@@ -214,9 +207,7 @@ impl Node {
     }
 
     pub fn wears(&self, labels: &Labels, taints: &[Taint]) -> bool {
-        labels
-            .iter()
-            .all(|(key, value)| self.meta.labels.get(key) == Some(value))
+        includes(&self.meta.labels, labels)
             && taints.iter().all(|taint| self.taints.contains(taint))
     }
 }

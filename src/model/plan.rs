@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::bmc::{BmcAddress, Trust};
 use super::finding::Finding;
-use super::group::{Batch, Group, Hooks, Item, Scope, Workload};
+use super::group::{Batch, Group, Hooks, Item, Scope, WantedHost, Workload};
 use super::hardware::{BootMode, Mac, RootHints, SystemUuid};
 use super::labels::{Labels, Taint};
 use super::names::{HostName, MachineName, MemberId, NodeName, RunId, Uid};
@@ -185,15 +185,19 @@ impl Plan {
         let new = self
             .successor()
             .map(|new| [new.name.as_str(), new.host.as_str()]);
-        let hosts = self.group().map_or(&[][..], |group| &group.hosts);
+
         let items = self.items().iter().map(|item| item.name.as_str());
-        let hosts = hosts.iter().map(|host| host.name.as_str());
+        let hosts = self.hosts().iter().map(|host| host.name.as_str());
         (old.into_iter().chain(new.into_iter().flatten()))
             .chain(hosts)
             .chain(items)
             .collect()
     }
 
+    /// The hosts that a pool is to install.
+    pub fn hosts(&self) -> &[WantedHost] {
+        self.group().map_or(&[], |group| &group.hosts)
+    }
     /// The nodes of a batch.
     pub fn items(&self) -> &[Item] {
         self.batch().map_or(&[], |batch| &batch.nodes)

@@ -10,6 +10,7 @@ use super::hardware::{BootMode, Mac, RootHints};
 use super::labels::{Labels, Taint};
 use super::names::{HostName, NodeName};
 use super::server::Server;
+use super::text::named_enum;
 
 #[derive(Clone, Default)]
 pub struct Request {
@@ -133,28 +134,15 @@ pub struct Credentials {
     pub secrets: BTreeMap<HostName, SecretString>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Job {
-    Replace,
-    RepairEtcd,
-    Remove,
-    Add,
-    Recycle,
-    /// One node of `recycle --drain-only`.
-    Drain,
-}
-
-impl Job {
-    /// Its name, which but for a drain is the subcommand that starts it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Replace => "replace",
-            Self::RepairEtcd => "repair-etcd",
-            Self::Remove => "remove",
-            Self::Add => "add",
-            Self::Recycle => "recycle",
-            Self::Drain => "drain",
-        }
+named_enum! {
+    /// But for a drain, its name is the subcommand that starts it.
+    Job {
+        Replace = "replace",
+        RepairEtcd = "repair-etcd",
+        Remove = "remove",
+        Add = "add",
+        Recycle = "recycle",
+        /// One node of `recycle --drain-only`.
+        Drain = "drain",
     }
 }

@@ -42,6 +42,9 @@ pub fn stranger<T>(object: &impl Object) -> Result<T, Pending> {
 }
 
 impl<'a> Situation<'a> {
+    pub fn new(journal: &'a Journal, facts: &'a Facts) -> Self {
+        Self { journal, facts }
+    }
     pub fn plan(self) -> &'a Plan {
         &self.journal.plan
     }
@@ -101,12 +104,13 @@ impl<'a> Situation<'a> {
 
     fn is_old(self, object: &impl Object) -> bool {
         let same = |target: &Target| target.uid == object.meta().uid;
-        let olds = self
-            .plan()
-            .old()
-            .into_iter()
-            .flat_map(|old| [&old.node, &old.host, &old.machine]);
-        olds.flatten().any(same)
+        let is_own = |old: &Old| {
+            [&old.node, &old.host, &old.machine]
+                .into_iter()
+                .flatten()
+                .any(same)
+        };
+        self.plan().old().is_some_and(is_own)
     }
 
     /// The spare that the plan names, or the host that this run made.

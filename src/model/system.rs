@@ -7,21 +7,18 @@ use serde::{Deserialize, Serialize};
 use super::bmc::BmcAddress;
 use super::finding::{Code, Finding};
 use super::hardware::{BootMode, Disk, Mac, SystemUuid};
+use super::text::named_enum;
 use super::version::Version;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Power {
-    On,
-    Off,
-    PoweringOn,
-    PoweringOff,
-    #[default]
-    Unknown,
-}
-
-impl fmt::Display for Power {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}"))
+named_enum! {
+    #[derive(Default)]
+    Power {
+        On = "On",
+        Off = "Off",
+        PoweringOn = "PoweringOn",
+        PoweringOff = "PoweringOff",
+        #[default]
+        Unknown = "Unknown",
     }
 }
 

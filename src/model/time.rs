@@ -4,11 +4,11 @@ use std::fmt;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+
+use super::text::as_text;
 
 /// Seconds since the Unix epoch, written as RFC 3339.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub i64);
 
 impl Time {
@@ -34,19 +34,7 @@ impl fmt::Display for Time {
     }
 }
 
-impl From<Time> for String {
-    fn from(time: Time) -> Self {
-        time.to_string()
-    }
-}
-
-impl TryFrom<String> for Time {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        Self::parse(&text).ok_or_else(|| format!("{text:?} is not a time"))
-    }
-}
+as_text!(Time, |text| Self::parse(text).ok_or("that is not a time"));
 
 pub const fn minutes(count: u64) -> Duration {
     Duration::from_secs(count * 60)

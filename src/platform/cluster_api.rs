@@ -5,11 +5,10 @@ use serde_json::{Value, json};
 use super::json::{Parsed, Raw};
 use super::kind::CAPI_GROUP;
 use super::patch::Patch;
-use crate::model::group::{Pool, Scope};
-use crate::model::labels::{Labels, Selector, parse_label};
-use crate::model::names::{HostName, NodeName};
-use crate::model::objects::{HealthCheck, Host, HostState, Machine, Meta, Node, Role};
-use crate::model::target::Kind;
+use crate::model::{
+    HealthCheck, Host, HostName, HostState, Kind, Labels, Machine, Meta, Node, NodeName, Pool,
+    Role, Scope, Selector, parse_label,
+};
 
 pub const DELETE_MARK: &str = "cluster.x-k8s.io/delete-machine";
 pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";

@@ -9,7 +9,7 @@ use x509_parser::prelude::{
 };
 
 use super::json::{Parsed, Raw};
-use crate::model::objects::{CertificateRequest, Csr};
+use crate::model::{CertificateRequest, Csr};
 
 pub fn csr(raw: &Value) -> Parsed<Csr> {
     Ok(Csr {

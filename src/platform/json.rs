@@ -9,9 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::model::names::Uid;
-use crate::model::objects::{Meta, Owner};
-use crate::model::time::Time;
+use crate::model::{Meta, Owner, Time, Uid};
 
 /// A view of an object, or the field that does not have the form that this release knows.
 pub type Parsed<T> = Result<T, String>;

@@ -1,6 +1,6 @@
 //! Where the API server keeps each kind.
 
-use crate::model::target::Kind;
+use crate::model::Kind;
 
 /// Holds hosts, Machines, their Secrets, and our journals.
 pub const HOSTS_NAMESPACE: &str = "openshift-machine-api";

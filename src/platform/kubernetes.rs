@@ -7,10 +7,7 @@ use serde_json::Value;
 
 use super::json::{Parsed, Raw};
 use super::{machine_api, metal3, openshift};
-use crate::model::bmc::Login;
-use crate::model::names::NodeName;
-use crate::model::objects::{Budget, Node, NodeConfig, Pod, Role, Secret};
-use crate::model::time::Time;
+use crate::model::{Budget, Login, Node, NodeConfig, NodeName, Pod, Role, Time};
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
@@ -124,10 +121,6 @@ pub fn pod(raw: &Value) -> Pod {
         waiting,
         meta,
     }
-}
-
-pub fn secret(raw: &Value) -> Secret {
-    Secret { meta: raw.meta() }
 }
 
 /// One value of a Secret, as text.

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::json::{Raw, ip};
-use crate::model::network::{Address, Bond, Port, Uplink, Vlan};
+use crate::model::{Address, Bond, Port, Uplink, Vlan};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Layer {

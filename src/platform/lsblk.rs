@@ -3,8 +3,7 @@
 use serde_json::Value;
 
 use super::json::Raw;
-use crate::model::hardware::{Disk, text_of};
-use crate::model::report::BlockDevice;
+use crate::model::{BlockDevice, Disk, text_of};
 
 /// Columns that RHEL 8 has too.
 pub const COMMAND: [&str; 5] = [

@@ -7,11 +7,10 @@ use serde_json::{Value, json};
 use super::json::{Parsed, Raw};
 use super::kind::{HOSTS_NAMESPACE, MACHINE_GROUP, resource};
 use super::metal3;
-use crate::model::labels::Labels;
-use crate::model::names::{HostName, MachineName, NodeName, RunId};
-use crate::model::objects::{Autoscaler, HealthCheck, Machine, Meta, RUN_ANNOTATION, Role};
-use crate::model::plan::New;
-use crate::model::target::Kind;
+use crate::model::{
+    Autoscaler, HealthCheck, HostName, Kind, Labels, Machine, MachineName, Meta, New, NodeName,
+    RUN_ANNOTATION, Role, RunId,
+};
 
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// The second is the only one that 4.10 and 4.11 know.

@@ -5,10 +5,7 @@ use serde_json::{Value, json};
 use super::json::{Parsed, Raw};
 use super::kind::{HOSTS_NAMESPACE, MACHINE_GROUP, resource};
 use super::machine_api::{self, machine_labels, provider_spec};
-use crate::model::group::Pool;
-use crate::model::labels::{Labels, Taint, parse_label};
-use crate::model::objects::Role;
-use crate::model::target::Kind;
+use crate::model::{Kind, Labels, Pool, Role, Taint, includes, parse_label};
 
 /// The values of tags such as `k8s.io/cluster-autoscaler/node-template/label/KEY`, by key.
 fn node_template<'a>(raw: &'a Value, what: &str) -> impl Iterator<Item = (&'a str, &'a str)> {
@@ -60,17 +57,13 @@ pub fn check(manifest: &Value) -> Result<(), String> {
     if manifest["kind"] != "MachineSet" || manifest["apiVersion"] != wanted.as_str() {
         return Err(format!("it is not a MachineSet of {wanted}"));
     }
-    crate::model::names::check_name(manifest.text("/metadata/name"))?;
+    crate::model::check_name(manifest.text("/metadata/name"))?;
     if !["", HOSTS_NAMESPACE].contains(&manifest.text("/metadata/namespace")) {
         return Err(format!("its namespace must be {HOSTS_NAMESPACE}"));
     }
     let selector: Labels = manifest.typed("/spec/selector/matchLabels")?;
     let labels: Labels = manifest.typed("/spec/template/metadata/labels")?;
-    if selector.is_empty()
-        || !selector
-            .iter()
-            .all(|(key, value)| labels.get(key) == Some(value))
-    {
+    if selector.is_empty() || !includes(&labels, &selector) {
         return Err("its selector must match its template's labels".into());
     }
     pool(manifest).map(drop)

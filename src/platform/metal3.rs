@@ -3,10 +3,7 @@
 use serde_json::Value;
 
 use super::json::{Parsed, Raw, ip};
-use crate::model::hardware::{Disk, RootHints};
-use crate::model::names::HostName;
-use crate::model::network::Nic;
-use crate::model::objects::{Hardware, Host, HostState, Meta};
+use crate::model::{Disk, Hardware, Host, HostName, HostState, Meta, Nic, RootHints};
 
 /// What the annotations that steer a host begin with.
 pub const CONTROLS: &str = "baremetalhost.metal3.io/";

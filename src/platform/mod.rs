@@ -3,8 +3,8 @@
 
 pub mod cluster_api;
 pub mod csr;
-pub mod json;
-pub mod kind;
+mod json;
+mod kind;
 pub mod kubernetes;
 pub mod links;
 pub mod lsblk;
@@ -18,3 +18,5 @@ pub mod patch;
 pub mod registration;
 pub mod remediation;
 pub mod storage;
+
+pub use self::{json::*, kind::*};

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::json::{Raw, ip};
 use super::links::{self, BOND_OPTIONS, Layer, Link, bond_option, net};
-use crate::model::network::Uplink;
+use crate::model::Uplink;
 
 fn texts(list: &[Value]) -> Vec<String> {
     list.iter().map(|item| item.text("").into()).collect()

@@ -8,12 +8,10 @@ use serde_json::Value;
 use x509_parser::pem::Pem;
 
 use super::json::{Parsed, Raw, ip};
-use crate::model::facts::Endpoints;
-use crate::model::names::{MemberId, NodeName};
-use crate::model::network::Gateway;
-use crate::model::objects::{ConfigPool, EtcdOperator, Meta, NodeRevision, Operator, Pod, Rollout};
-use crate::model::plan::ClusterIdentity;
-use crate::model::time::Time;
+use crate::model::{
+    ClusterIdentity, ConfigPool, Endpoints, EtcdOperator, Gateway, MemberId, Meta, NodeName,
+    NodeRevision, Operator, Pod, Rollout, Time,
+};
 
 pub const QUORUM_OVERRIDE: &str = "useUnsupportedUnsafeNonHANonProductionUnstableEtcd";
 
@@ -92,8 +90,12 @@ pub fn rollout(raw: &Value) -> Parsed<Rollout> {
 
 /// An `etcd-endpoints` ConfigMap, which maps each voter's ID to its address.
 pub fn endpoints(raw: &Value) -> Endpoints {
-    let voter =
-        |(key, address): (String, String)| Some((MemberId::try_from(key).ok(), ip(&address)?));
+    let voter = |(key, address): (String, String)| {
+        Some((
+            u64::from_str_radix(&key, 16).ok().map(MemberId),
+            ip(&address)?,
+        ))
+    };
     Endpoints {
         voters: raw.strings("/data").into_iter().filter_map(voter).collect(),
     }

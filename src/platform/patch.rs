@@ -8,12 +8,7 @@ use super::kind::HOSTS_NAMESPACE;
 use super::machine_api::{DELETE_MARKS, PAUSED, consumer_ref};
 use super::metal3::DETACHED;
 use super::openshift::QUORUM_OVERRIDE;
-use crate::model::hardware::RootHints;
-use crate::model::hold::{Change, Hold};
-use crate::model::labels::{Labels, Taint};
-use crate::model::names::RunId;
-use crate::model::plan::{Network, New};
-use crate::model::target::Kind;
+use crate::model::{Change, Hold, Kind, Labels, Network, New, RootHints, RunId, Taint};
 
 /// A patch, or why the object is no longer fit for it.
 pub type Patch = Result<Value, String>;
@@ -191,7 +186,7 @@ pub fn approve(raw: &Value, run: &RunId) -> Patch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::objects::Meta;
+    use crate::model::Meta;
 
     fn released(kind: Kind, change: Change, spec: Value) -> Patch {
         let hold = Hold::new(Meta::default().target(kind), change);

@@ -5,8 +5,7 @@ use serde_json::Value;
 use super::json::{Parsed, Raw};
 use super::kubernetes::secret_login;
 use super::metal3;
-use crate::model::bmc::Login;
-use crate::model::objects::{Host, Meta};
+use crate::model::{Host, Login, Meta};
 
 /// One version of a Secret, as a host's status names it.
 #[derive(Clone, Debug, Default, PartialEq)]

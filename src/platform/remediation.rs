@@ -4,10 +4,7 @@
 use serde_json::Value;
 
 use super::json::{Parsed, Raw};
-use crate::model::names::NodeName;
-use crate::model::objects::{HealthCheck, Meta, Remediation, RemediationLease};
-use crate::model::target::Kind;
-use crate::model::time::Time;
+use crate::model::{HealthCheck, Kind, Meta, NodeName, Remediation, RemediationLease, Time};
 
 const NODE_NAME: &str = "remediation.medik8s.io/node-name";
 const TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";

@@ -3,8 +3,7 @@
 use serde_json::Value;
 
 use super::json::{Parsed, Raw};
-use crate::model::labels::Selector;
-use crate::model::storage::{ForcedWipe, LocalVolume};
+use crate::model::{ForcedWipe, LocalVolume, Selector};
 
 const FORCE_WIPE: &str = "forceWipeDevicesAndDestroyAllData";
 

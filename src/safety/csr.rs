@@ -2,12 +2,9 @@
 
 use std::net::IpAddr;
 
-use crate::model::action::{Decision, Pending, wait};
-use crate::model::names::NodeName;
-use crate::model::objects::{Csr, pinned};
-use crate::model::situation::Situation;
-use crate::model::target::Target;
-use crate::model::time::{Time, minutes};
+use crate::model::{
+    Csr, Decision, NodeName, Pending, Situation, Target, Time, minutes, pinned, wait,
+};
 
 pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 pub const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";

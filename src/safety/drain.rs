@@ -1,13 +1,10 @@
 //! Which pods a drain evicts, leaves or will not touch: kubectl's filters for users' pods, and
 //! those of OpenShift's own drains for the platform's.
 
-use crate::model::action::{Decision, Pending, blocked, some_of, wait};
-use crate::model::finding::{Code, Finding};
-use crate::model::note::Evictee;
-use crate::model::objects::{Budget, Node, Object, Pod};
-use crate::model::request::{DrainOptions, Job};
-use crate::model::situation::Situation;
-use crate::model::time::Time;
+use crate::model::{
+    Budget, Code, Decision, DrainOptions, Evictee, Finding, Job, Node, Object, Pending, Pod,
+    Situation, Time, blocked, some_of, wait,
+};
 
 /// Every update of the cluster evicts these, emptyDir and all, and their operators bring them back.
 fn is_platform(pod: &Pod) -> bool {

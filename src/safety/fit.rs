@@ -1,12 +1,9 @@
 //! Whether an inspected server would become the node that the plan describes.
 
-use crate::model::action::{Decision, blocked, some_of, wait};
-use crate::model::disks::{distinct, is_by_path};
-use crate::model::finding::{Code, Finding};
-use crate::model::hardware::{Disk, RootHints};
-use crate::model::names::NodeName;
-use crate::model::objects::{Hardware, HostState, Node};
-use crate::model::situation::Situation;
+use crate::model::{
+    Code, Decision, Disk, Finding, Hardware, HostState, Node, NodeName, RootHints, Situation,
+    blocked, distinct, is_by_path, some_of, wait,
+};
 
 pub const ISCSI_ARGUMENT: &str = "rd.iscsi.firmware=1";
 pub const MULTIPATH_ARGUMENT: &str = "rd.multipath=default";

@@ -2,13 +2,10 @@
 //! where it does not apply to the plan.
 
 use super::{drain, fit, host, pool, quorum, storage};
-use crate::model::action::{Decision, blocked, wait};
-use crate::model::finding::Code;
-use crate::model::objects::{Object, named};
-use crate::model::plan::{EtcdPlan, Fence, Step};
-use crate::model::request::Job;
-use crate::model::situation::{Situation, stranger};
-use crate::model::system::Power;
+use crate::model::{
+    Code, Decision, EtcdPlan, Fence, Job, Object, Power, Situation, Step, blocked, named, stranger,
+    wait,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guard {

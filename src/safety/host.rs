@@ -1,11 +1,9 @@
 //! Hosts that Metal3 would not let go of, and hosts that someone else has taken.
 
-use crate::model::action::{Decision, Pending, blocked, wait};
-use crate::model::finding::{Code, Finding};
-use crate::model::objects::{Host, HostState, named};
-use crate::model::plan::Step;
-use crate::model::situation::Situation;
-use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::model::{
+    Code, Decision, Finding, Host, HostState, Pending, Situation, Step, blocked, named, wait,
+};
+use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::metal3::PAUSED;
 
 pub fn paused(host: &Host) -> Option<Finding> {

@@ -2,10 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::bmc::BmcAddress;
-use crate::model::finding::{Code, Finding};
-use crate::model::hardware::{Mac, SystemUuid};
-use crate::model::system::System;
+use crate::model::{BmcAddress, Code, Finding, Mac, System, SystemUuid};
 
 /// What the cluster knows of a node's hardware.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -218,7 +215,7 @@ pub fn choose<'a>(address: &BmcAddress, systems: &'a [System]) -> Result<&'a Sys
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::system::SystemStatus;
+    use crate::model::SystemStatus;
 
     fn identity(n: u8) -> Identity {
         Identity {

@@ -3,11 +3,13 @@
 pub mod csr;
 pub mod drain;
 pub mod fit;
-pub mod guard;
+mod guard;
 pub mod host;
 pub mod identity;
-pub mod permit;
+mod permit;
 pub mod pool;
 pub mod quorum;
 pub mod remediation;
 pub mod storage;
+
+pub use self::{guard::*, permit::*};

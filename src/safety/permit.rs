@@ -3,13 +3,7 @@
 
 use super::csr;
 use super::guard::Guard;
-use crate::model::action::{Action, Pending};
-use crate::model::hold::Change;
-use crate::model::journal::Journal;
-use crate::model::plan::Step;
-use crate::model::situation::Situation;
-use crate::model::target::Kind;
-use crate::model::time::Time;
+use crate::model::{Action, Change, Journal, Kind, Pending, Situation, Step, Time};
 
 /// Its fields are private, so only [`permit`] can make one.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,11 +17,6 @@ pub struct Permit {
 impl Permit {
     pub fn action(&self) -> &Action {
         &self.action
-    }
-
-    #[cfg(test)]
-    pub fn irreversible(&self) -> bool {
-        self.irreversible
     }
 
     /// Records that the action is about to be tried.

@@ -1,12 +1,9 @@
 //! Whether a pool's controller can be trusted to take exactly the Machine that is meant. A delete
 //! mark only ranks candidates, and ties with ill health.
 
-use crate::model::action::{Decision, wait};
-use crate::model::finding::{Code, Finding};
-use crate::model::group::Pool;
-use crate::model::objects::{HealthCheck, Machine, Node, named};
-use crate::model::situation::Situation;
-use crate::model::target::Target;
+use crate::model::{
+    Code, Decision, Finding, HealthCheck, Machine, Node, Pool, Situation, Target, named, wait,
+};
 use crate::platform::cluster_api::SKIP_REMEDIATION;
 
 pub fn obstacle(pool: &Pool) -> Option<Finding> {

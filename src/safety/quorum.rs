@@ -1,13 +1,10 @@
 //! Our own quorum guard. etcd 3.5 counts a silent member as active, and so accepts a removal
 //! that loses quorum.
 
-use crate::model::action::{Decision, blocked, some_of, wait};
-use crate::model::facts::{Etcd, Facts, Member};
-use crate::model::finding::{Code, Finding};
-use crate::model::names::MemberId;
-use crate::model::objects::{Node, Pod, Role, Rollout};
-use crate::model::plan::{EtcdPlan, Step};
-use crate::model::situation::Situation;
+use crate::model::{
+    Code, Decision, Etcd, EtcdPlan, Facts, Finding, Member, MemberId, Node, Pod, Role, Rollout,
+    Situation, Step, blocked, some_of, wait,
+};
 
 /// Whether the voters other than `leaving` are all healthy, and a majority of today's voters.
 pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {

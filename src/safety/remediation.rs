@@ -1,12 +1,9 @@
 //! Another remediator that is at work on the node. A pause does not end what has begun, and a
 //! remediator may power a fenced server on again.
 
-use crate::model::facts::{Facts, Unknown};
-use crate::model::finding::{Code, Finding};
-use crate::model::names::NodeName;
-use crate::model::objects::{HealthCheck, Remediation};
-use crate::model::request::Waivers;
-use crate::model::target::Kind;
+use crate::model::{
+    Code, Facts, Finding, HealthCheck, Kind, NodeName, Remediation, Unknown, Waivers,
+};
 
 pub fn competitor(
     node: &NodeName,

@@ -1,14 +1,9 @@
 //! Data that taking a node out, or installing it again, would destroy although its disks are sound.
 
 use super::drain;
-use crate::model::action::Decision;
-use crate::model::finding::{Code, Finding};
-use crate::model::labels::Labels;
-use crate::model::names::NodeName;
-use crate::model::plan::Step;
-use crate::model::request::{Job, Waivers};
-use crate::model::situation::Situation;
-use crate::model::storage::LocalVolume;
+use crate::model::{
+    Code, Decision, Finding, Job, Labels, LocalVolume, NodeName, Situation, Step, Waivers,
+};
 
 /// Every one, however many: this is the list that the operator accepts.
 pub fn listed<'a>(volumes: impl IntoIterator<Item = &'a LocalVolume>) -> String {

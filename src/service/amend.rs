@@ -3,13 +3,9 @@
 use super::context::{Notice, Service};
 use super::failure::{Failure, refusal};
 use super::plan::{Planning, Purpose};
-use crate::journal::lease::Lease;
-use crate::model::journal::Journal;
-use crate::model::plan::Plan;
-use crate::model::request::{Credentials, Request};
-use crate::model::situation::Situation;
+use crate::journal::Lease;
+use crate::model::{Credentials, Journal, Plan, Request, Situation};
 use crate::workflow::replace::amend;
-use crate::workflow::shared::survey::Assessment;
 
 pub struct Amended {
     pub plan: Plan,
@@ -36,29 +32,19 @@ impl Service {
                 true,
             )
         } else {
+            let planning = self.planning(journal.plan.job(), None, Purpose::default());
             let Planning {
                 planner, survey, ..
-            } = self
-                .planning(journal.plan.job(), None, Purpose::default())
-                .await?;
-            let installing = Situation {
-                journal,
-                facts: &survey.facts,
-            }
-            .installing();
+            } = planning.await?;
+            let installing = Situation::new(journal, &survey.facts).installing();
             (
                 planner.amend(request, journal, &staged, &survey).await,
                 installing,
             )
         };
         let blocked = assessment.blocked();
-        let Assessment {
-            plan,
-            credentials,
-            findings,
-            ..
-        } = assessment;
-        let Some(plan) = plan.filter(|_| !blocked) else {
+        let (credentials, findings) = (assessment.credentials, assessment.findings);
+        let Some(plan) = assessment.plan.filter(|_| !blocked) else {
             return Err(refusal(findings));
         };
         if !findings.is_empty() {
@@ -88,21 +74,12 @@ impl Service {
         if (current.cursor, &current.plan) != (seen.cursor, &seen.plan) {
             return Err(unsaved("the run has moved on since it was checked".into()));
         }
-        let Amended {
-            plan,
-            credentials,
-            changes,
-            installing,
-        } = amended;
-        self.store()
-            .stage(&plan, &credentials)
-            .await
-            .map_err(|error| unsaved(error.to_string()))?;
-        let written = lease
-            .write(None, |journal| {
-                journal.amend(plan, &changes.join("; "), installing, self.cluster.now())
-            })
-            .await;
+        let (store, plan, changes) = (self.store(), amended.plan, amended.changes.join("; "));
+        let staged = store.stage(&plan, &amended.credentials).await;
+        staged.map_err(|error| unsaved(error.to_string()))?;
+        let now = self.cluster.now();
+        let amend = |journal: &mut Journal| journal.amend(plan, &changes, amended.installing, now);
+        let written = lease.write(None, amend).await;
         written
             .map(drop)
             .map_err(|error| unsaved(error.to_string()))

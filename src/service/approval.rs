@@ -1,26 +1,20 @@
 //! Plans that wait for approval: the same cluster gives the same plan and the same digest, and a
 //! policy says which may start with none. Nothing here writes to the cluster.
 
-use aws_lc_rs::digest::{SHA256, digest as sha256};
 use serde_json::{Value, json};
 
 use super::context::Service;
 use super::plan::Purpose;
-use crate::adapter::cluster::Cluster;
-use crate::engine::surveyor::openshift_profile;
+use crate::adapter::Cluster;
+use crate::adapter::backup::sha256;
+use crate::engine::openshift_profile;
 use crate::journal::v1::StoredPlan;
-use crate::model::facts::Unknown;
-use crate::model::finding::{Code, Finding};
-use crate::model::journal::Journal;
-use crate::model::names::{NodeName, Uid};
-use crate::model::objects::{Meta, Role, named, pinned};
-use crate::model::plan::{Fence, Plan};
-use crate::model::request::{Job, Request};
-use crate::model::target::Kind;
-use crate::model::time::{Time, minutes};
-use crate::platform::json::Raw;
-use crate::platform::kind::HOSTS_NAMESPACE;
-use crate::workflow::shared::survey::{Assessment, Survey};
+use crate::model::{
+    Code, Fence, Finding, Job, Journal, Kind, Meta, NodeName, Plan, Request, Role, Time, Uid,
+    Unknown, minutes, named, pinned,
+};
+use crate::platform::{HOSTS_NAMESPACE, Raw};
+use crate::workflow::{Assessment, Survey};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Policy {
@@ -96,13 +90,7 @@ pub fn digest(resource: &Uid, plan: &Plan, premises: &Value) -> String {
         why.clear();
     }
     let covered = json!([resource, StoredPlan::from(&plan), premises]).to_string();
-    let hash = sha256(&SHA256, covered.as_bytes());
-    (hash
-        .as_ref()
-        .iter()
-        .take(12)
-        .map(|byte| format!("{byte:02x}")))
-    .collect()
+    sha256(covered.as_bytes()).chars().take(24).collect()
 }
 
 /// Which version of its Secret the nmstate came from. A hash of the text would let a key in it

@@ -5,10 +5,7 @@ use super::failure::Failure;
 use crate::adapter::node_shell::NodeShell;
 use crate::adapter::{access, backup, process};
 use crate::engine::permissions::backup_needs;
-use crate::model::finding::{Code, Finding};
-use crate::model::names::RunId;
-use crate::model::note::BackupRecord;
-use crate::model::objects::named;
+use crate::model::{BackupRecord, Code, Finding, RunId, named};
 use crate::step::helper_pod;
 
 impl Service {

@@ -1,22 +1,19 @@
 //! Could each node be replaced right now? Changes nothing.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::context::Service;
 use super::failure::Failure;
 use super::plan::Purpose;
-use crate::engine::planner::BadRequest;
-use crate::model::finding::{Code, Finding};
-use crate::model::names::NodeName;
-use crate::model::objects::Node;
-use crate::model::request::{Job, Request};
+use crate::engine::BadRequest;
+use crate::model::{Code, Finding, Job, Node, NodeName, Request};
+use crate::workflow::Survey;
 use crate::workflow::shared::leftovers;
-use crate::workflow::shared::survey::Survey;
 
 const BMCS_AT_ONCE: usize = 32;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Verdict {
     pub name: NodeName,
     pub replaceable: bool,
@@ -24,7 +21,7 @@ pub struct Verdict {
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct CheckReport {
     pub nodes: Vec<Verdict>,
     /// About the cluster, and no one node.
     pub findings: Vec<Finding>,
@@ -36,7 +33,7 @@ impl Service {
         &self,
         template: &Request,
         mut names: Vec<NodeName>,
-    ) -> Result<Report, Failure> {
+    ) -> Result<CheckReport, Failure> {
         self.profile().await?;
         let purpose = Purpose {
             dry_run: true,
@@ -78,6 +75,6 @@ impl Service {
         if let Some(node) = planning.hardest(&names) {
             findings.extend(planning.permissions(&node, &[]).await);
         }
-        Ok(Report { nodes, findings })
+        Ok(CheckReport { nodes, findings })
     }
 }

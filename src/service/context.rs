@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use super::failure::{Failure, not_openshift, unreadable_store};
-use crate::adapter::cluster::Cluster;
-use crate::engine::Options;
-use crate::engine::reader::Reader;
-use crate::engine::surveyor::openshift_profile;
-use crate::journal::store::{Records, Store, StoreError};
-use crate::model::finding::Finding;
-use crate::model::journal::Journal;
+use super::failure::{Failure, not_openshift, unreadable};
+use crate::adapter::Cluster;
+use crate::engine::{Options, Reader, openshift_profile};
+use crate::journal::{Records, Store, StoreError};
+use crate::model::{Finding, Journal};
 use crate::platform::openshift::Profile;
 
 /// Something to tell the user on the way, which is no part of the result.
@@ -41,7 +38,7 @@ impl Service {
 
     /// A failed read, before anything has been changed.
     pub(super) fn unreadable(&self, error: impl Into<StoreError>) -> Failure {
-        unreadable_store(&self.cluster, &error.into())
+        unreadable(&self.cluster, &error.into())
     }
 
     /// Of an OpenShift cluster that answers and accepts the login.

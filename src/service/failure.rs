@@ -2,12 +2,10 @@
 
 use serde::Serialize;
 
-use crate::adapter::api_error::ApiError;
-use crate::adapter::cluster::Cluster;
-use crate::engine::planner::BadRequest;
-use crate::journal::store::StoreError;
-use crate::model::facts::Unknown;
-use crate::model::finding::Finding;
+use crate::adapter::{ApiError, Cluster};
+use crate::engine::BadRequest;
+use crate::journal::StoreError;
+use crate::model::{Finding, Unknown};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -75,18 +73,15 @@ pub fn not_openshift(cluster: &Cluster) -> Failure {
     Failure::refused(why).hint("choose another cluster with --context or --kubeconfig")
 }
 
-pub fn unreadable_store(cluster: &Cluster, error: &StoreError) -> Failure {
-    match error {
-        StoreError::Api(error) => unreadable(cluster, error),
-        StoreError::Unreadable(record) => {
-            Failure::refused("nothing was changed").findings([record.finding(true)])
-        }
-    }
-}
-
 /// A failed read, before anything has been changed.
-pub fn unreadable(cluster: &Cluster, error: &ApiError) -> Failure {
+pub fn unreadable(cluster: &Cluster, error: &StoreError) -> Failure {
     let server = cluster.server();
+    let error = match error {
+        StoreError::Api(error) => error,
+        StoreError::Unreadable(record) => {
+            return Failure::refused("nothing was changed").findings([record.finding(true)]);
+        }
+    };
     match error {
         ApiError::Unauthorized => {
             Failure::refused(format!("{server} does not accept the login; it may have expired"))
@@ -96,10 +91,7 @@ pub fn unreadable(cluster: &Cluster, error: &ApiError) -> Failure {
             .hint("log in as a cluster administrator"),
         ApiError::Unavailable(why) => Failure::refused(format!("cannot reach {server}: {why}"))
             .hint("check the network and the context. If etcd has lost quorum, follow OpenShift's \"Restoring to a previous cluster state\""),
-        ApiError::NotFound(_)
-        | ApiError::NotServed(_)
-        | ApiError::Conflict(_)
-        | ApiError::Rejected(_) | ApiError::Malformed(_) | ApiError::Throttled(_) => Failure::refused(format!("cannot read {server}: {error}")),
+        _ => Failure::refused(format!("cannot read {server}: {error}")),
     }
 }
 

@@ -1,15 +1,24 @@
 //! What a user can ask for. The command line and the agent both come in here. Nothing in it
 //! prints or prompts.
 
-pub mod amend;
-pub mod approval;
-pub mod backup;
-pub mod check;
-pub mod context;
-pub mod failure;
+mod amend;
+mod approval;
+mod backup;
+mod check;
+mod context;
+mod failure;
 pub mod onboard;
-pub mod plan;
-pub mod record;
-pub mod retention;
-pub mod runs;
-pub mod status;
+mod plan;
+mod record;
+mod retention;
+mod runs;
+mod status;
+
+pub use self::{
+    approval::*, check::*, context::*, failure::*, plan::*, record::*, runs::*, status::*,
+};
+
+// What requests and results are made of.
+pub use crate::engine::{Driver, Event, Options, Stop};
+pub use crate::workflow::shared::sources::names_replacement;
+pub use crate::workflow::{Assessment, Question, Side, add::Addition};

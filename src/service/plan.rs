@@ -7,29 +7,17 @@ use tokio::sync::OnceCell;
 
 use super::context::Service;
 use super::failure::{Failure, not_openshift};
-use crate::adapter::access;
-use crate::adapter::api_error::ApiError;
 use crate::adapter::backup::check_writable;
-use crate::adapter::query::Query;
-use crate::engine::planner::{BadRequest, Planner, unknown_node};
-use crate::model::action::some_of;
-use crate::model::finding::{Code, Finding};
-use crate::model::group::Batch;
-use crate::model::journal::{Journal, State};
-use crate::model::names::{NodeName, RunId};
-use crate::model::note::Done;
-use crate::model::objects::{Node, named};
-use crate::model::plan::{Plan, Work};
-use crate::model::request::{Job, Request};
-use crate::model::rights::Need;
-use crate::model::server::Listed;
-use crate::model::target::Kind;
-use crate::model::time::{Time, minutes, span};
+use crate::adapter::{ApiError, Query, access};
+use crate::engine::{BadRequest, Planner, unknown_node};
+use crate::model::{
+    Batch, Code, Done, Finding, Job, Journal, Kind, Listed, Need, Node, NodeName, Plan, Request,
+    RunId, State, Time, Work, minutes, named, some_of, span,
+};
 use crate::platform::kubernetes;
 use crate::workflow::add::Addition;
-use crate::workflow::batch;
 use crate::workflow::shared::repeat::supplied;
-use crate::workflow::shared::survey::{Assessment, Survey, run_in_progress};
+use crate::workflow::{Assessment, Survey, batch, run_in_progress};
 
 /// A script that repeats its command after a lost exit status must not wipe the node twice.
 fn just_replaced(finished: &[Journal], node: &NodeName, now: Time) -> Option<Finding> {

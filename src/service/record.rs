@@ -3,14 +3,9 @@
 use serde::Serialize;
 
 use crate::journal::v1::StoredPlan;
-use crate::model::finding::Finding;
-use crate::model::hold::OpenHold;
-use crate::model::journal::{Entry, Journal, State};
-use crate::model::names::RunId;
-use crate::model::note::BackupRecord;
-use crate::model::plan::Step;
-use crate::model::request::Job;
-use crate::model::time::Time;
+use crate::model::{
+    BackupRecord, Entry, Finding, Job, Journal, OpenHold, RunId, State, Step, Time,
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,11 +34,7 @@ impl<'a> Overview<'a> {
             step: journal.step(),
             started: journal.started,
             started_by: &journal.started_by,
-            ended: journal
-                .entries
-                .last()
-                .filter(|_| over)
-                .map(|entry| entry.at),
+            ended: over.then(|| journal.last_entry()),
             holder: journal
                 .holder
                 .as_ref()

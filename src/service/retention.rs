@@ -8,8 +8,8 @@ use std::{fs, io};
 
 use super::context::Service;
 use crate::adapter::backup::RECORD_FILE;
-use crate::journal::store::Records;
-use crate::model::note::BackupRecord;
+use crate::journal::Records;
+use crate::model::BackupRecord;
 
 /// The backup's files, if it lies directly in `parent` and nobody has added to it.
 fn files(parent: &Path, record: &BackupRecord) -> Option<Vec<PathBuf>> {
@@ -76,8 +76,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::note::BackupFile;
-    use crate::model::time::Time;
+    use crate::model::{BackupFile, Time};
 
     fn backup(parent: &Path, taken: i64) -> BackupRecord {
         let folder = parent.join(format!("etcd-backup_{taken}"));

@@ -4,14 +4,9 @@ use std::time::Duration;
 
 use super::context::Service;
 use super::failure::{Failure, refusal};
-use crate::adapter::process;
-use crate::adapter::retry::retry;
-use crate::journal::lease::{Lease, LeaseError};
-use crate::journal::store::{Records, StoreError, Stored};
-use crate::model::action::some_of;
-use crate::model::journal::{Holder, Journal};
-use crate::model::plan::Plan;
-use crate::model::request::Credentials;
+use crate::adapter::{process, retry};
+use crate::journal::{Lease, LeaseError, Records, StoreError, Stored};
+use crate::model::{Credentials, Holder, Journal, Plan, some_of};
 
 fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
     wanted.is_none_or(|name| {

@@ -5,13 +5,11 @@ use serde::Serialize;
 use super::context::Service;
 use super::failure::Failure;
 use super::record::Overview;
-use crate::journal::store::Records;
-use crate::model::facts::{Facts, Member};
-use crate::model::finding::Finding;
-use crate::model::journal::{DamagedRecord, Journal};
-use crate::model::names::{MemberId, NodeName};
-use crate::model::objects::{Host, Node, Role};
-use crate::model::plan::ClusterIdentity;
+use crate::journal::Records;
+use crate::model::{
+    ClusterIdentity, DamagedRecord, Facts, Finding, Host, Journal, Member, MemberId, Node,
+    NodeName, Role,
+};
 use crate::safety::quorum;
 use crate::workflow::shared::chain::{self, Chain};
 use crate::workflow::shared::leftovers;
@@ -47,7 +45,7 @@ pub struct HostRow<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report<'a> {
+pub struct StatusReport<'a> {
     pub cluster: &'a ClusterIdentity,
     pub nodes: Vec<NodeRow<'a>>,
     pub members: Vec<MemberRow<'a>>,
@@ -87,7 +85,7 @@ fn node_row<'a>(node: &'a Node, chain: Option<&Chain<'a>>) -> NodeRow<'a> {
     }
 }
 
-impl<'a> Report<'a> {
+impl<'a> StatusReport<'a> {
     fn fill(&mut self, facts: &'a Facts) -> Result<(), Finding> {
         for node in facts.nodes.all()? {
             let chain = chain::resolve(&node.name(), facts);
@@ -125,7 +123,7 @@ impl<'a> Report<'a> {
     }
 }
 
-/// What a [`Report`] is made from.
+/// What a [`StatusReport`] is made from.
 pub struct Standing {
     cluster: ClusterIdentity,
     facts: Facts,
@@ -135,18 +133,13 @@ pub struct Standing {
 
 impl Standing {
     /// The report, and whether all of it could be read.
-    pub fn report(&self) -> (Report<'_>, bool) {
-        let Self {
-            cluster,
-            facts,
-            runs,
-            damaged,
-        } = self;
+    pub fn report(&self) -> (StatusReport<'_>, bool) {
+        let (cluster, facts, runs) = (&self.cluster, &self.facts, &self.runs);
         let mut findings = leftovers::orphaned(facts, runs);
         findings.extend(leftovers::unmanaged_nodes(facts));
-        findings.extend(damaged.iter().map(|record| record.finding(false)));
+        findings.extend(self.damaged.iter().map(|record| record.finding(false)));
         findings.extend(facts.etcd.known().ok().flatten().and_then(quorum::alarm));
-        let mut report = Report {
+        let mut report = StatusReport {
             cluster,
             runs: runs.iter().map(Overview::of).collect(),
             findings,

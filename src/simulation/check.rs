@@ -6,7 +6,8 @@ use super::setup::Replacement::{NewServer, SameServer, Spare};
 use super::setup::Setup;
 use super::setup::Subject::{BareWorker, MachineWorker, Master, SetWorker};
 use super::world::Phase::{External, Provisioned, Unmanaged};
-use crate::safety::guard::{Guard, TAKEN_OUT};
+use crate::model::Job;
+use crate::safety::{Guard, TAKEN_OUT};
 
 const FAULTS: usize = 2;
 
@@ -24,7 +25,9 @@ fn holds(case: &str, setup: Setup, faults: usize, swap: Swap) {
     let report = explore(setup, faults, swap).unwrap_or_else(|violation| panic!("{violation:?}"));
     println!("{case}: {report:?} in {:.1?}", started.elapsed());
     assert!(
-        report.successes > 0 && report.aborts > 0 && report.stops > 0,
+        report.successes > 0
+            && report.aborts > 0
+            && (report.stops > 0 || setup.job == Job::Recycle),
         "{report:?}"
     );
     assert!(report.states >= documented_states(case), "{report:?}");
@@ -54,6 +57,10 @@ cases! {
     live_worker_in_set: Setup::SET_WORKER.health(Alive).onto(Spare),
     dead_worker_with_machine: Setup::DEAD_MASTER.subject(MachineWorker).onto(NewServer),
     live_worker_without_machine: Setup::HEALTHY_MASTER.subject(BareWorker).onto(NewServer),
+    dead_worker_removed_from_set: Setup::SET_WORKER.doing(Job::Remove),
+    live_worker_removed_from_set: Setup::LIVE_SET.doing(Job::Remove),
+    worker_added_to_set: Setup::ADD,
+    worker_recycled: Setup::LIVE_SET.doing(Job::Recycle),
 }
 
 #[test]
@@ -83,6 +90,7 @@ fn every_combination() {
                         health,
                         replacement,
                         host,
+                        job: Job::Replace,
                     };
                     let faults = if subject == Master { 1 } else { FAULTS };
                     match explore(setup, faults, Swap::FailsAtOnce) {

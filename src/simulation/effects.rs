@@ -8,11 +8,9 @@ use super::setup::Setup;
 use super::world::{
     Consumer, Csr, Harm, Host, Id, Machine, Phase, System, Workload, World, forbid,
 };
-use crate::model::action::Action;
-use crate::model::hold::{Change, Hold};
-use crate::model::note::{BackupRecord, Note, PeerNetwork};
-use crate::model::request::Job;
-use crate::model::target::{Kind, Target};
+use crate::model::{
+    Action, BackupRecord, Change, Done, Hold, Kind, NodeName, Note, PeerNetwork, Target,
+};
 
 pub const FOREIGN: Harm = "an object that is not the run's own is changed";
 
@@ -45,7 +43,7 @@ impl Effect<'_> {
     fn may_destroy(&self) -> Result<(), Harm> {
         self.backed_up()?;
         self.spare_free()?;
-        let (w, replacing) = (&self.w, self.setup.job() == Job::Replace);
+        let (w, replacing) = (&self.w, self.setup.fences());
         let fenced = if replacing {
             !w.power || w.system == System::Replaced
         } else {
@@ -130,7 +128,14 @@ impl Effect<'_> {
                     node.cordoned = on;
                 }
             }
-            Change::Annotated { .. } => unreachable!("no batch is simulated"),
+            Change::Annotated { .. } => {
+                let id = own(target, &[Id::Old])?;
+                self.w
+                    .old_node
+                    .iter_mut()
+                    .filter(|node| node.id == id)
+                    .for_each(|node| node.kept = on);
+            }
             Change::AnnotationRemoved { .. } => self.w.scaler_removed = on,
             Change::LimitsPinned { .. } => self.w.limits_pinned = on,
             Change::ScaledDown { .. } => {
@@ -193,32 +198,48 @@ impl Effect<'_> {
         Ok(())
     }
 
+    /// A node's own run is a case by itself, so here it is one step.
+    fn work_through(&mut self) -> Result<Note, Harm> {
+        let w = &mut self.w;
+        if let Some(node) = w.old_node.take_if(|node| node.id == Id::Old) {
+            forbid(
+                !node.kept,
+                "a node is worked on while an autoscaler may remove it",
+            )?;
+            (w.old_host, w.old_machine, w.system) = (None, None, System::Replaced);
+            w.new_machine = Some(Machine {
+                host: Some(Id::New),
+                ..Machine::default()
+            });
+            w.new_node = Some(super::world::Node::new(Id::New));
+        }
+        let name = super::parts::name(self.setup.old_server());
+        Ok(Note::Done(Done::Node(NodeName::trusted(name))))
+    }
     fn apply(&mut self, action: &Action) -> Result<Option<Note>, Harm> {
         match action {
+            Action::WorkThrough => return self.work_through().map(Some),
+            Action::Grow { .. } => {
+                self.spare_free()?;
+                self.w.grown = true;
+            }
             Action::Hook(..)
-            | Action::WorkThrough
             | Action::Cordon(_)
             | Action::Quarantine(_)
             | Action::MarkInPool(_)
             | Action::Unmark(_)
             | Action::Shrink { .. }
-            | Action::Grow { .. }
             | Action::DeleteMachine(_)
             | Action::Remediate(_)
             | Action::CreatePoolHost(_)
-            | Action::ConfigurePoolHost(..)
-            | Action::CreateSet
-            | Action::DecorateArrival(_) => unreachable!("no pool's controller is steered here"),
+            | Action::CreateSet => unreachable!("it is not simulated"),
             Action::Backup(_) if self.w.trouble.backup_disk_full => {}
             Action::Backup(_) => {
                 self.w.backed_up = true;
-                return Ok(Some(Note::Backup(
-                    BackupRecord {
-                        taken: NOW,
-                        ..BackupRecord::default()
-                    },
-                    None,
-                )));
+                return Ok(Some(Note::Backup(BackupRecord {
+                    taken: NOW,
+                    ..BackupRecord::default()
+                })));
             }
             Action::ReadNetwork(_) => return Ok(Some(Note::PeerNetwork(PeerNetwork::default()))),
             Action::StopEtcd(on) => {
@@ -312,7 +333,7 @@ impl Effect<'_> {
                     ..Host::default()
                 });
             }
-            Action::ConfigureHost(host) => {
+            Action::ConfigureHost(host) | Action::ConfigurePoolHost(_, host) => {
                 self.spare_free()?;
                 self.edit_host(host, &[Id::New], |host| host.configured = true)?
             }
@@ -338,7 +359,7 @@ impl Effect<'_> {
                 self.w.serving_csr = Some(Csr::Approved)
             }
             Action::Approve(_) => return Err("a stranger's CSR is approved"),
-            Action::Decorate(target) => {
+            Action::Decorate(target) | Action::DecorateArrival(target) => {
                 own(target, &[Id::New])?;
                 if target.kind == Kind::Node {
                     self.w

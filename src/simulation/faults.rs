@@ -3,7 +3,7 @@
 use super::controllers::Turn;
 use super::setup::{Health, Replacement, Setup};
 use super::world::{Consumer, Id, Machine, Node, Phase, System, World};
-use crate::model::request::Job;
+use crate::model::Job;
 
 pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
     let mut all = Vec::new();
@@ -16,7 +16,7 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
             }
         }
     };
-    let replacing = setup.job() == Job::Replace;
+    let replacing = setup.fences();
     let taken_over = setup.same_server() && w.new_host.is_some();
     fault(
         replacing && !w.old_runs() && w.system != System::Replaced,
@@ -79,7 +79,7 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
         .new_host
         .is_none_or(|host| host.phase == Phase::Registering);
     fault(
-        replacing && uninspected,
+        setup.job == Job::Replace && uninspected,
         "FAULT: the root disk is swapped for one that the hint does not fit",
         |w| w.trouble.disk_swapped = true,
     );

@@ -8,23 +8,17 @@ use super::setup::{FREE, Health, PEER, Replacement, SIBLING, SPARE, Setup};
 use super::sight;
 use super::world::{Phase, World};
 use crate::engine::{Move, next};
-use crate::model::bmc::Login;
-use crate::model::facts::{Fact, Facts};
-use crate::model::finding::{Code, Finding};
-use crate::model::journal::{Holder, Journal};
-use crate::model::names::{HostName, NodeName};
-use crate::model::plan::{ClusterIdentity, Plan, Step};
-use crate::model::request::{Job, Request};
-use crate::model::situation::Situation;
-use crate::model::system::System;
-use crate::model::version::Version;
+use crate::model::{
+    Batch, ClusterIdentity, Code, Fact, Facts, Finding, Holder, HostName, Job, Journal, Login,
+    NodeName, Plan, Request, Scope, Situation, Step, System, Version,
+};
 use crate::platform::openshift::{Profile, UserData};
 use crate::step::Goal;
-use crate::workflow::repair;
+use crate::workflow::add::{Addition, Growth};
 use crate::workflow::replace::Inputs;
 use crate::workflow::shared::chain;
 use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, Probe};
-use crate::workflow::shared::survey::{Assessment, NodeSurvey, Survey};
+use crate::workflow::{Assessment, NodeSurvey, Survey, batch, repair};
 
 pub fn login() -> Login {
     Login::new("admin", "simulated").unwrap()
@@ -165,8 +159,27 @@ impl Fixture {
             Ok(chain) => chain,
             Err(finding) => return Assessment::refusal(finding),
         };
-        if self.scene.setup.job() == Job::RepairEtcd {
+        let job = self.scene.setup.job;
+        if job == Job::RepairEtcd {
             return repair::assess(&chain, survey);
+        }
+        if job == Job::Add {
+            let addition = &Addition {
+                names: Vec::from_iter(request.with.clone()),
+                ..Addition::default()
+            };
+            let request = &Request {
+                labels: parts::labels(&[("example.test/rack", "r7")]),
+                ..request.clone()
+            };
+            return Growth {
+                addition,
+                request,
+                survey,
+                scope: &Scope::MachineApi,
+                probed: &[],
+            }
+            .assess();
         }
         let named = sources::replacement(request, &chain, &survey.facts).unwrap();
         let (old, new) = sources::endpoints(request, &chain, named, (secrets, secrets));
@@ -175,7 +188,7 @@ impl Fixture {
             probe.systems.iter_mut().flatten().for_each(self.at_bmc);
             Some(probe)
         });
-        Inputs {
+        let inputs = Inputs {
             request,
             survey,
             chain: &chain,
@@ -188,8 +201,18 @@ impl Fixture {
             spare_secrets: &HostSecrets::default(),
             old_bmc: old.as_ref(),
             new_bmc: new.as_ref(),
+        };
+        match job {
+            Job::Remove => inputs.assess_removal(),
+            Job::Recycle => {
+                let all = Batch {
+                    scope: Scope::MachineApi,
+                    ..Batch::of(Job::Replace, request.drain.clone())
+                };
+                batch::assess(all, survey, vec![(chain.node.unwrap(), inputs.assess())])
+            }
+            _ => inputs.assess(),
         }
-        .assess()
     }
 
     #[track_caller]

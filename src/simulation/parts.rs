@@ -6,19 +6,12 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::setup::SPARE;
-use crate::model::facts::Member;
-use crate::model::hardware::{BootMode, Disk, RootHints};
-use crate::model::labels::Labels;
-use crate::model::names::{HostName, MachineName, MemberId, NodeName, Uid};
-use crate::model::network::{Address, Nic, Port, Uplink};
-use crate::model::objects::{
-    CertificateRequest, Csr, Hardware, Host, HostState, Machine, Meta, Node, Owner, Pod, Role,
+use crate::model::{
+    Address, BlockDevice, BootMode, CertificateRequest, Csr, Disk, Hardware, Host, HostName,
+    HostState, Kind, Labels, Machine, MachineName, Member, MemberId, Meta, Nic, Node, NodeName,
+    NodeReport, Owner, Pod, Port, Power, Role, RootHints, System, SystemStatus, Time, Uid, Uplink,
 };
-use crate::model::report::{BlockDevice, NodeReport};
-use crate::model::system::{Power, System, SystemStatus};
-use crate::model::target::Kind;
-use crate::model::time::Time;
-use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
+use crate::platform::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
 use crate::safety::csr::{BOOTSTRAPPER, BOOTSTRAPPER_GROUPS, CLIENT_SIGNER, SERVING_SIGNER};
 
 /// The clock stands still.

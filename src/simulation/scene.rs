@@ -5,23 +5,15 @@ use serde_json::json;
 use super::parts::{self, NOW, Parts, labels, meta, name, owner, uid};
 use super::setup::{FREE, Health, PEER, RESTARTED, SIBLING, SPARE, Setup};
 use super::world::{self, Consumer, Id, Phase, Seat, Workload, World};
-use crate::model::facts::{Endpoints, Etcd, Fact, Facts, Member};
-use crate::model::group::Pool;
-use crate::model::labels::{Labels, Selector, Taint};
-use crate::model::names::{HostName, MemberId};
-use crate::model::objects::{
-    Autoscaler, Csr, EtcdOperator, Hardware, HealthCheck, Host, HostState, Machine, Meta, Node,
-    NodeRevision, Operator, Pod, Role, Rollout, Secret,
+use crate::model::{
+    Autoscaler, Csr, Endpoints, Etcd, EtcdOperator, Fact, Facts, Group, Hardware, HealthCheck,
+    Host, HostName, HostState, Kind, Labels, Machine, Member, MemberId, Meta, New, Node,
+    NodeRevision, Operator, Plan, Pod, Pool, Power, Role, Rollout, Secret, Selector, System, Taint,
 };
-use crate::model::plan::{New, Plan};
-use crate::model::system::{Power, System};
-use crate::model::target::Kind;
-use crate::platform::json::Raw;
-use crate::platform::kind::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
-use crate::platform::kubernetes::OUT_OF_SERVICE;
+use crate::platform::kubernetes::{OUT_OF_SERVICE, SCALE_DOWN_DISABLED};
 use crate::platform::openshift::etcd_secret_names;
 use crate::platform::patch::pause_reason;
-use crate::platform::{machine_api, machine_set, metal3};
+use crate::platform::{ETCD_NAMESPACE, HOSTS_NAMESPACE, Raw, machine_api, machine_set, metal3};
 
 const SET_MACHINE: &str = "workers-fresh";
 
@@ -114,6 +106,9 @@ impl Scene {
         };
     }
 
+    fn group(&self) -> Option<&Group> {
+        self.plan.as_ref()?.group()
+    }
     fn successor(&self) -> Option<&New> {
         self.plan.as_ref()?.successor()
     }
@@ -155,6 +150,14 @@ impl Scene {
                 key: OUT_OF_SERVICE.into(),
                 ..Taint::default()
             }));
+            node.meta.annotations.extend(
+                state
+                    .kept
+                    .then(|| (SCALE_DOWN_DISABLED.into(), "true".into())),
+            );
+            if let Some(group) = self.group().filter(|_| state.decorated) {
+                node.meta.labels.extend(group.labels.clone());
+            }
             if let Some(new) = self.successor().filter(|_| state.decorated) {
                 node.meta.labels.extend(new.labels.clone());
                 node.taints.extend(new.taints.clone());
@@ -178,7 +181,10 @@ impl Scene {
             },
             consumer: state.consumer.and_then(|consumer| match consumer {
                 Consumer::OldMachine => Some(self.old.machine.meta.name.clone()),
-                Consumer::Reservation => self.successor()?.reservation.clone(),
+                Consumer::Reservation => match self.successor() {
+                    Some(new) => new.reservation.clone(),
+                    None => Some(self.plan.as_ref()?.run.placeholder()),
+                },
                 Consumer::SetMachine => Some(SET_MACHINE.into()),
                 Consumer::Stranger => Some("someone-else".into()),
             }),
@@ -401,11 +407,16 @@ impl Scene {
         let mut manifest = machine_set::manifest("workers", "test", &Labels::new(), &[]);
         manifest["metadata"]["uid"] = json!(uid(Kind::MachineSet, 0));
         facts.pools = Fact::Present(vec![Pool {
-            count: 2 - u32::from(w.scaled_down),
+            count: 2 + u32::from(w.grown) - u32::from(w.scaled_down),
             scalers: labels(if w.scaler_removed { &[] } else { &scaler }),
             ..machine_set::pool(&manifest).unwrap()
         }]);
-        let (min, max) = if w.limits_pinned { (1, 1) } else { (2, 5) };
+        let pinned = if self.setup.fences() { 1 } else { 2 };
+        let (min, max) = if w.limits_pinned {
+            (pinned, pinned)
+        } else {
+            (2, 5)
+        };
         let meta = meta(Kind::MachineAutoscaler, HOSTS_NAMESPACE, "workers", 0);
         facts.autoscalers = Fact::Present(vec![Autoscaler {
             meta,

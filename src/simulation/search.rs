@@ -14,8 +14,7 @@ use super::tables::{ChoiceId, Tables};
 use super::world::Harm;
 use super::{faults, verdict};
 use crate::engine::Move;
-use crate::model::action::Action;
-use crate::model::journal::State as RunState;
+use crate::model::{Action, State as RunState};
 use crate::step::Goal;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -147,6 +146,14 @@ impl Search {
             Move::Blocked(_) => true,
             Move::Wait(_) => verdict::explains_wait(&world),
             chosen => {
+                let journal = &self.tables.journals[self.tables.choices[choice].journal];
+                let steps = &journal.plan.steps[..journal.plan.steps.len().min(journal.cursor + 1)];
+                if journal.committed && !steps.iter().any(|step| step.declared().irreversible) {
+                    return Err(self.harm(
+                        label,
+                        "the run is committed before any step that its plan calls irreversible",
+                    ));
+                }
                 let backup = matches!(chosen, Move::Act(permit) if matches!(permit.action(), Action::Backup(_)));
                 self.edge(
                     cost,

@@ -1,7 +1,7 @@
 //! The situations that a run starts from. Servers are known by number.
 
 use super::world::Phase;
-use crate::model::request::Job;
+use crate::model::Job;
 
 /// The master that can fail second.
 pub const PEER: usize = 1;
@@ -51,6 +51,7 @@ pub struct Setup {
     pub health: Health,
     pub replacement: Replacement,
     pub host: Phase,
+    pub job: Job,
 }
 
 impl Setup {
@@ -60,10 +61,19 @@ impl Setup {
         health: Health::Dead,
         replacement: Replacement::SameServer,
         host: Phase::Provisioned,
+        job: Job::Replace,
     };
     pub const HEALTHY_MASTER: Self = Self::DEAD_MASTER.health(Health::Alive);
-    pub const REPAIR: Self = Self::DEAD_MASTER.health(Health::EtcdBroken);
+    pub const REPAIR: Self = Self::DEAD_MASTER
+        .health(Health::EtcdBroken)
+        .doing(Job::RepairEtcd);
     pub const SET_WORKER: Self = Self::DEAD_MASTER.subject(Subject::SetWorker);
+    pub const LIVE_SET: Self = Self::SET_WORKER.health(Health::Alive);
+    pub const ADD: Self = Self::LIVE_SET.onto(Replacement::Spare).doing(Job::Add);
+
+    pub const fn doing(self, job: Job) -> Self {
+        Self { job, ..self }
+    }
 
     pub const fn masters(self, masters: usize) -> Self {
         Self { masters, ..self }
@@ -110,15 +120,12 @@ impl Setup {
 
     /// Whether the old node is meant to be running while the new one is installed.
     pub fn side_by_side(self) -> bool {
-        self.master() && self.health == Health::Alive && !self.same_name()
+        self.job == Job::Add || (self.master() && self.health == Health::Alive && !self.same_name())
     }
 
-    pub fn job(self) -> Job {
-        if self.health == Health::EtcdBroken {
-            Job::RepairEtcd
-        } else {
-            Job::Replace
-        }
+    /// Whether the run fences the old server by itself.
+    pub fn fences(self) -> bool {
+        matches!(self.job, Job::Replace | Job::Remove)
     }
 
     pub fn old_server(self) -> usize {

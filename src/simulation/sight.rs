@@ -1,8 +1,6 @@
 //! Shows a step only the facts that it declares, as the observer does.
 
-use crate::model::facts::{Facts, Reads};
-use crate::model::journal::Journal;
-use crate::model::situation::Situation;
+use crate::model::{Facts, Journal, Reads, Situation};
 use crate::step::{self, Goal};
 
 pub fn reads(journal: &Journal, goal: Goal, facts: &Facts) -> Reads {

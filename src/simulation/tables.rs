@@ -11,10 +11,7 @@ use super::scene::Scene;
 use super::world::{Harm, World};
 use super::{faults, sight};
 use crate::engine::{Move, next};
-use crate::model::facts::{Facts, Reads};
-use crate::model::journal::{Journal, State};
-use crate::model::note::Note;
-use crate::model::situation::Situation;
+use crate::model::{Facts, Journal, Note, Reads, Situation, State};
 use crate::step::Goal;
 
 pub type WorldId = usize;

@@ -1,10 +1,8 @@
 //! How a run may end: what success has to mean, and which fault explains which stop.
 
 use super::setup::Setup;
-use super::world::{Harm, Seat, Trouble, World, forbid};
-use crate::model::finding::Code;
-use crate::model::journal::{Journal, State};
-use crate::model::request::Job;
+use super::world::{Harm, Id, Seat, Trouble, World, forbid};
+use crate::model::{Code, Job, Journal, State};
 
 /// Checks the world against a journal that has just been closed.
 pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
@@ -17,15 +15,16 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
     // An override that was there before is left by an abort, and taken off by a success.
     let overridden = w.etcd.overridden && !(aborted && start.etcd.overridden);
     forbid(
-        w.held() || overridden,
+        w.held(setup) || overridden,
         "the run is over with a hold in force",
     )?;
     if aborted {
         let lost = w.etcd.old_member != start.etcd.old_member
             || w.etcd.aside
             || w.old_host.is_none_or(|host| host.deleting);
+        // A batch has nothing left to undo once its node's run is over.
         return forbid(
-            lost,
+            (lost || w.grown) && setup.job != Job::Recycle,
             "the run is closed as aborted after it has destroyed something",
         );
     }
@@ -33,9 +32,20 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
         journal.state != State::Succeeded,
         "the run is degraded, though no operator is",
     )?;
-    let (back, seat) = match setup.job() {
+    let (back, seat) = match setup.job {
         Job::RepairEtcd => (true, w.etcd.rejoined),
-        Job::Remove | Job::Add | Job::Recycle | Job::Drain => unreachable!("it is not simulated"),
+        Job::Drain => unreachable!("it is not simulated"),
+        Job::Remove => {
+            let gone = w.old_host.is_none()
+                && w.old_machine.is_none()
+                && w.old_node.is_none_or(|node| node.id != Id::Old);
+            return forbid(
+                !gone || (setup.pool() && !w.scaled_down),
+                "the run succeeds, but the pool is no smaller",
+            );
+        }
+        Job::Add => (w.new_node.is_some_and(|node| node.decorated), None),
+        Job::Recycle => (w.old_node.is_none_or(|node| node.id != Id::Old), None),
         Job::Replace => {
             let certified = w.serving_csr == Some(super::world::Csr::Approved);
             let gone = w.old_host.is_none() && w.old_machine.is_none();
@@ -63,7 +73,10 @@ pub fn explains_block(trouble: &Trouble, code: Code) -> bool {
         // The Node that has come back has the address that the new server was inspected with.
         (Code::AddressUnfit, trouble.recreated || trouble.recovered),
         (Code::BmcWrongServer, trouble.bmc_moved),
-        (Code::ScaleDownAmbiguous, trouble.sibling_failed),
+        (
+            Code::ScaleDownAmbiguous,
+            trouble.sibling_failed || trouble.remediated,
+        ),
         (Code::HostInUse, trouble.remediated || trouble.spare_claimed),
         (Code::RootDiskUnfit, trouble.disk_swapped),
     ];

@@ -1,6 +1,7 @@
 //! All that can change in the simulated cluster. Whatever never changes is in `scene`.
 
 use super::setup::{Health, Replacement, Setup};
+use crate::model::Job;
 
 /// Which incarnation an object is. Each has a UID of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +57,8 @@ pub struct Node {
     pub id: Id,
     pub cordoned: bool,
     pub out_of_service: bool,
+    /// It has the annotation that keeps an autoscaler from removing it.
+    pub kept: bool,
     pub decorated: bool,
 }
 
@@ -65,6 +68,7 @@ impl Node {
             id,
             cordoned: false,
             out_of_service: false,
+            kept: false,
             decorated: false,
         }
     }
@@ -168,6 +172,7 @@ pub struct World {
     pub etcd: Etcd,
     pub paused: bool,
     pub scaled_down: bool,
+    pub grown: bool,
     pub scaler_removed: bool,
     pub limits_pinned: bool,
     pub backed_up: bool,
@@ -262,16 +267,17 @@ impl World {
     }
 
     /// Whether any temporary change of the run's is in the cluster, the override aside.
-    pub fn held(&self) -> bool {
+    pub fn held(&self, setup: Setup) -> bool {
+        let removed = setup.job == Job::Remove && self.old_machine.is_none();
         let reserved = |host: Option<Host>| {
             host.is_some_and(|host| host.consumer == Some(Consumer::Reservation))
         };
         self.paused
-            || self.scaled_down
+            || (self.scaled_down && !removed)
             || self.scaler_removed
             || self.limits_pinned
             || self.old_host.is_some_and(|host| host.detach_asked)
-            || self.old_node.is_some_and(|node| node.cordoned)
+            || self.old_node.is_some_and(|node| node.cordoned || node.kept)
             || reserved(self.free_host)
             || (reserved(self.new_host) && self.new_machine.is_none())
     }

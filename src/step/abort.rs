@@ -1,9 +1,7 @@
 //! An abort: release each hold whose release cannot set anything in motion.
 
 use super::holds;
-use crate::model::action::Decision;
-use crate::model::hold::Change;
-use crate::model::situation::Situation;
+use crate::model::{Change, Decision, Situation};
 
 pub fn decide(s: Situation) -> Decision {
     super::group::disarm(s)?;

@@ -2,13 +2,10 @@
 
 use super::group::arrivals;
 use super::holds::{self, remaining_nodes};
-use crate::model::action::{Action, Decision, Pending, act, some_of, wait};
-use crate::model::group::Phase;
-use crate::model::hold::Change;
-use crate::model::journal::EntryKind;
-use crate::model::note::{Done, Note};
-use crate::model::objects::Object;
-use crate::model::situation::Situation;
+use crate::model::{
+    Action, Change, Decision, Done, EntryKind, Note, Object, Pending, Phase, Situation, act,
+    some_of, wait,
+};
 
 /// The run's own call comes first of all, and last of all.
 pub fn hook(s: Situation, phase: Phase) -> Decision {

@@ -1,12 +1,10 @@
 //! Lets the new node in: its client certificate first, then its serving certificate.
 
 use super::{finish, provision};
-use crate::model::action::{Action, Decision, act, blocked, wait};
-use crate::model::finding::Code;
-use crate::model::names::{NodeName, short};
-use crate::model::objects::{Csr, Node, Object};
-use crate::model::situation::Situation;
-use crate::model::time::minutes;
+use crate::model::{
+    Action, Code, Csr, Decision, Node, NodeName, Object, Situation, act, blocked, minutes, short,
+    wait,
+};
 use crate::safety::csr::{BOOTSTRAPPER, CLIENT_SIGNER, Expected, SERVING_SIGNER, asked_name};
 use crate::safety::fit::naming_advice;
 

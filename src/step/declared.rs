@@ -4,14 +4,9 @@
 use std::time::Duration;
 
 use super::{batch, csrs, drain, etcd, fence, finish, group, holds, prepare, provision, teardown};
-use crate::model::action::Decision;
-use crate::model::facts::{Fact, Read, Reads};
-use crate::model::group::{Phase, Scope};
-use crate::model::plan::{Plan, Step};
-use crate::model::request::Job;
-use crate::model::situation::Situation;
-use crate::model::system::Power;
-use crate::model::time::minutes;
+use crate::model::{
+    Decision, Fact, Job, Phase, Plan, Power, Read, Reads, Scope, Situation, Step, minutes,
+};
 use crate::safety::storage::needs_volumes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,14 +1,9 @@
 //! Getting workloads off a live node by eviction.
 
 use super::holds;
-use crate::model::action::{Action, Decision, Pending, act, wait};
-use crate::model::hold::Change;
-use crate::model::note::Note;
-use crate::model::objects::Object;
-use crate::model::request::Job;
-use crate::model::situation::Situation;
+use crate::model::{Action, Change, Decision, Job, Note, Object, Pending, Situation, act, wait};
+use crate::safety::Guard;
 use crate::safety::drain::{drained, evictee, is_installer, leaving, objections};
-use crate::safety::guard::Guard;
 
 pub fn drain(s: Situation) -> Decision {
     let (Some(node), Some(options)) = (s.old_node()?, &s.old()?.drain) else {

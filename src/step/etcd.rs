@@ -2,13 +2,11 @@
 
 use super::prepare::helper_pod_on;
 use super::{fence, holds};
-use crate::model::action::{Action, Decision, HelperPod, Pending, act, some_of, wait};
-use crate::model::facts::Member;
-use crate::model::objects::Object;
-use crate::model::request::Redeploy;
-use crate::model::situation::Situation;
-use crate::model::target::Kind;
-use crate::safety::guard::Guard;
+use crate::model::{
+    Action, Decision, HelperPod, Kind, Member, Object, Pending, Redeploy, Situation, act, some_of,
+    wait,
+};
+use crate::safety::Guard;
 
 fn healthy_survivor(s: Situation<'_>) -> Result<&Member, Pending> {
     let survivors = &s.etcd_plan()?.survivors;

@@ -3,19 +3,15 @@
 use std::time::Duration;
 
 use super::{drain, holds};
-use crate::model::action::{Action, Decision, Pending, act, blocked, some_of, wait};
-use crate::model::facts::Fact;
-use crate::model::finding::Code;
-use crate::model::hold::{Change, Hold};
-use crate::model::objects::{Host, HostState, Object};
-use crate::model::plan::{Fence, Step};
-use crate::model::situation::Situation;
-use crate::model::system::Power;
-use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::model::{
+    Action, Change, Code, Decision, Fact, Fence, Hold, Host, HostState, Object, Pending, Power,
+    Situation, Step, act, blocked, some_of, wait,
+};
+use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::kubernetes::OUT_OF_SERVICE;
 use crate::platform::openshift::is_needed_operator;
+use crate::safety::Guard;
 use crate::safety::drain::belongs_to_node;
-use crate::safety::guard::Guard;
 use crate::safety::host::paused;
 
 /// How long the power-off waits for Metal3 to let go of the host.

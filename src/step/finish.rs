@@ -3,15 +3,11 @@
 use std::time::Duration;
 
 use super::{etcd, holds, keep};
-use crate::model::action::{Action, Decision, Pending, act, some_of, wait};
-use crate::model::finding::{Code, Finding};
-use crate::model::hold::Change;
-use crate::model::note::Note;
-use crate::model::objects::{ConfigPool, Node, Object};
-use crate::model::request::Redeploy;
-use crate::model::situation::Situation;
-use crate::model::time::minutes;
-use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::model::{
+    Action, Change, Code, ConfigPool, Decision, Finding, Node, Note, Object, Pending, Redeploy,
+    Situation, act, minutes, some_of, wait,
+};
+use crate::platform::HOSTS_NAMESPACE;
 use crate::safety::quorum::{self, rolled_out};
 
 /// How long an operator that is not making progress gets to recover by itself. They report a

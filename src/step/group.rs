@@ -1,16 +1,11 @@
 //! The steps that steer a pool's own controller: shrink it, grow it, or have it make a Machine again.
 
 use super::holds;
-use crate::model::action::{Action, Decision, Pending, act, blocked, some_of, wait};
-use crate::model::finding::Code;
-use crate::model::group::Pool;
-use crate::model::hold::{Change, Hold};
-use crate::model::note::{Done, Mark, Note};
-use crate::model::objects::{Host, HostState, Machine, Node, Object, named};
-use crate::model::plan::Step;
-use crate::model::request::Job;
-use crate::model::situation::{Situation, stranger};
-use crate::model::target::{Kind, Target};
+use crate::model::{
+    Action, Change, Code, Decision, Done, Hold, Host, HostState, Job, Kind, Machine, Mark, Node,
+    Note, Object, Pending, Pool, Scope, Situation, Step, Target, act, blocked, includes, named,
+    pinned, some_of, stranger, wait,
+};
 use crate::platform::cluster_api::{REMEDIATE, host_kind, quarantined};
 use crate::safety::{fit, pool};
 
@@ -103,14 +98,7 @@ pub fn retire(s: Situation) -> Decision {
             old_machine_target(s)?,
             group.staying.len()
         )),
-        None => blocked(
-            Code::ScaleDownAmbiguous,
-            format!(
-                "The Machine is gone, but {} still wants {}, so it is being replaced.",
-                pool.target, pool.count
-            ),
-            "Run `replace-node abort --forget`, and remove its successor if that is what you want.",
-        ),
+        None => super::teardown::being_replaced(pool),
     }
 }
 
@@ -181,6 +169,14 @@ pub fn recreate(s: Situation) -> Decision {
     ))
 }
 
+fn claimed(host: &Host) -> Result<(), Pending> {
+    let evidence = format!("Host {} has been claimed.", host.meta.name);
+    blocked(
+        Code::HostInUse,
+        evidence,
+        "Run `replace-node abort --forget`.",
+    )
+}
 pub fn prepare_hosts(s: Situation) -> Decision {
     let (group, hosts) = (s.group()?, s.facts.hosts.all()?);
     reserve_others(s)?;
@@ -204,11 +200,7 @@ pub fn prepare_hosts(s: Situation) -> Decision {
             .as_ref()
             .is_some_and(|consumer| *consumer != s.plan().run.placeholder())
         {
-            return blocked(
-                Code::HostInUse,
-                format!("Host {} has been claimed.", wanted.name),
-                "Run `replace-node abort --forget`.",
-            );
+            claimed(host)?;
         }
         if host.claimable() {
             holds::take(
@@ -218,11 +210,8 @@ pub fn prepare_hosts(s: Situation) -> Decision {
                 },
             )?;
         }
-        let labelled = wanted
-            .labels
-            .iter()
-            .all(|(key, value)| host.meta.labels.get(key) == Some(value));
-        if host.root.as_ref() != Some(root) || !labelled {
+
+        if host.root.as_ref() != Some(root) || !includes(&host.meta.labels, &wanted.labels) {
             return act(Action::ConfigurePoolHost(index, host.target()));
         }
         found.push((host, root));
@@ -333,6 +322,20 @@ pub fn await_nodes(s: Situation) -> Decision {
             "Run `replace-node abort --forget`, and remove that node if it should not stay.",
         );
     }
+    // Under Cluster API a host's consumer is not the Machine itself.
+    if group.scope == Scope::MachineApi && arrived.len() >= group.arrivals as usize {
+        let own = |name: &String| {
+            arrived
+                .iter()
+                .any(|(machine, _)| machine.meta.name == *name)
+        };
+        let lost = |host: &&Host| !host.consumer.as_ref().is_none_or(own);
+        let mut wanted = group
+            .hosts
+            .iter()
+            .filter_map(|wanted| named(hosts, wanted.name.as_str()));
+        wanted.find(lost).map_or(Ok(()), claimed)?;
+    }
     let nodes = || arrived.iter().filter_map(|(_, node)| *node);
     if let Some(made) = nodes()
         .map(|node| Done::Made(node.name()))
@@ -398,12 +401,8 @@ pub fn disarm(s: Situation) -> Result<(), Pending> {
     let (Some(group), Some(old)) = (s.plan().group(), s.plan().old()) else {
         return Ok(());
     };
-    let unchanged = s
-        .facts
-        .pools
-        .all()?
-        .iter()
-        .any(|pool| pool.target == group.pool && pool.count == group.from);
+    let pool = pinned(s.facts.pools.all()?, &group.pool);
+    let unchanged = pool.is_some_and(|pool| pool.count == group.from);
     let (Some(machine), Some(target)) = (
         s.old_machine()?.filter(|m| unchanged && !m.meta.deleting),
         &old.machine,

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::action::{Action, Decision, Pending, act, some_of};
-use crate::model::hold::{Change, Hold};
-use crate::model::note::Note;
-use crate::model::objects::{HealthCheck, Node, Object, named, pinned};
-use crate::model::situation::Situation;
-use crate::model::target::{Kind, Target};
+use crate::model::{
+    Action, Change, Decision, HealthCheck, Hold, Kind, Node, Note, Object, Pending, Situation,
+    Target, act, named, pinned, some_of,
+};
 use crate::platform::kubernetes::SCALE_DOWN_DISABLED;
 use crate::platform::machine_api::autoscaler_owns;
 use crate::platform::patch::pause_reason;
@@ -204,15 +202,9 @@ pub fn remaining_nodes(s: Situation<'_>) -> Result<Vec<&Node>, Pending> {
 
 pub fn hold_scaling(s: Situation) -> Decision {
     let plan = s.plan();
-    let batch = plan.batch().into_iter().flat_map(|batch| &batch.pools);
-    for target in batch.chain(plan.group().into_iter().map(|group| &group.pool)) {
-        let Some(pool) = s
-            .facts
-            .pools
-            .all()?
-            .iter()
-            .find(|pool| pool.target == *target)
-        else {
+    let pools = plan.batch().map_or(&[][..], |batch| &batch.pools).iter();
+    for target in pools.chain(plan.group().map(|group| &group.pool)) {
+        let Some(pool) = pinned(s.facts.pools.all()?, target) else {
             continue;
         };
         pause_scaling(

@@ -2,12 +2,7 @@
 
 use super::fence;
 use super::holds::{close, hold_nodes, hold_scaling, override_quorum_guard, pause, reserve_spare};
-use crate::model::action::Pending;
-use crate::model::hold::{Change, Hold};
-use crate::model::objects::pinned;
-use crate::model::plan::Step;
-use crate::model::situation::Situation;
-use crate::model::target::Kind;
+use crate::model::{Change, Hold, Kind, Pending, Situation, Step, pinned};
 
 /// Whether the host or Node that a hold was on has been deleted.
 fn has_gone(s: Situation, hold: &Hold) -> bool {

@@ -22,9 +22,7 @@ pub use declared::{Goal, reads, waits_on_server};
 
 pub use prepare::helper_pod;
 
-use crate::model::action::{Decision, Pending};
-use crate::model::plan::Step;
-use crate::model::situation::Situation;
+use crate::model::{Decision, Pending, Situation, Step};
 
 pub fn decide(s: Situation, goal: Goal) -> Decision {
     if goal == Goal::Abort {

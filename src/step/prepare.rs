@@ -1,15 +1,11 @@
 //! The steps before anything is disturbed: the last check, staging, the backup and the network.
 
 use super::{fence, holds};
-use crate::model::action::{Action, Decision, HelperPod, Pending, act, blocked, wait};
-use crate::model::facts::{Etcd, Member};
-use crate::model::finding::Code;
-use crate::model::names::NodeName;
-use crate::model::objects::{Node, Pod, Role, named};
-use crate::model::plan::{Network, Step};
-use crate::model::situation::Situation;
-use crate::safety::guard::Guard;
-use crate::safety::permit::declared;
+use crate::model::{
+    Action, Code, Decision, Etcd, HelperPod, Member, Network, Node, NodeName, Pending, Pod, Role,
+    Situation, Step, act, blocked, named, wait,
+};
+use crate::safety::{Guard, declared};
 
 /// The plan may have waited at a prompt for a long time.
 pub fn check(s: Situation) -> Decision {

@@ -1,16 +1,12 @@
 //! Creates the new host, has it inspected, and only then has it installed.
 
 use super::{fence, holds};
-use crate::model::action::{Action, Decision, Pending, act, blocked, wait};
-use crate::model::bmc::{BmcAddress, Trust};
-use crate::model::finding::Code;
-use crate::model::hold::Change;
-use crate::model::names::MachineName;
-use crate::model::objects::{AMENDMENT_ANNOTATION, Host, HostState, Machine, Object, named};
-use crate::model::plan::{Network, New, Step};
-use crate::model::situation::Situation;
-use crate::model::target::Target;
-use crate::safety::guard::Guard;
+use crate::model::{
+    AMENDMENT_ANNOTATION, Action, BmcAddress, Change, Code, Decision, Host, HostState, Machine,
+    MachineName, Network, New, Object, Pending, Situation, Step, Target, Trust, act, blocked,
+    includes, named, wait,
+};
+use crate::safety::Guard;
 
 fn secret(s: Situation, name: &str, write: fn(Option<Target>) -> Action) -> Result<(), Pending> {
     let plan = s.plan();
@@ -70,10 +66,7 @@ pub fn create_host(s: Situation) -> Decision {
         return act(Action::CreateHost);
     };
     holds::reserve_spare(s)?;
-    let labelled = new
-        .host_labels
-        .iter()
-        .all(|(key, value)| host.meta.labels.get(key) == Some(value));
+    let labelled = includes(&host.meta.labels, &new.host_labels);
     let networked = !matches!(new.network, Network::Data { .. })
         || host.network_secret.as_ref() == Some(&new.network_secret);
     if host.root.as_ref() != Some(&new.root) || !labelled || !networked {
@@ -84,9 +77,7 @@ pub fn create_host(s: Situation) -> Decision {
 
 fn decorated(machine: &Machine, new: &New) -> bool {
     let (labels, taints) = new.machine_decoration();
-    labels
-        .iter()
-        .all(|(key, value)| machine.node_labels.get(key) == Some(value))
+    includes(&machine.node_labels, labels)
         && taints.iter().all(|taint| machine.taints.contains(taint))
 }
 

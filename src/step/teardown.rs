@@ -1,15 +1,12 @@
 //! Deletes the old host, Node and Machine, in that order, and waits until the name is free.
 
 use super::{fence, finish, holds};
-use crate::model::action::{Action, Decision, Pending, act, blocked, wait};
-use crate::model::finding::Code;
-use crate::model::hold::Change;
-use crate::model::names::Uid;
-use crate::model::objects::{Host, HostState, Machine, Object, named, pinned};
-use crate::model::plan::OwningSet;
-use crate::model::situation::{Situation, stranger};
+use crate::model::{
+    Action, Change, Code, Decision, Host, HostState, Machine, Object, OwningSet, Pending, Pool,
+    Situation, Uid, Work, act, blocked, named, pinned, stranger, wait,
+};
 use crate::platform::openshift::etcd_secret_names;
-use crate::safety::guard::Guard;
+use crate::safety::Guard;
 use crate::safety::host::paused;
 
 fn delete(s: Situation, object: &impl Object) -> Decision {
@@ -141,6 +138,13 @@ pub fn delete_old(s: Situation) -> Decision {
     if let Some(machine) = s.old_machine()? {
         return delete_machine(s, machine);
     }
+    // A health check, or a person, may have deleted it before the set was scaled down.
+    if let Work::RemoveWorker { set: Some(own), .. } = &s.plan().work
+        && let Some(set) =
+            pinned(s.facts.pools.all()?, &own.set).filter(|set| set.count == own.replicas)
+    {
+        return being_replaced(set);
+    }
     if s.plan().etcd().is_none() {
         return Ok("all are gone".into());
     }
@@ -162,4 +166,13 @@ pub fn delete_old(s: Situation) -> Decision {
     }
     let revision = finish::etcd_rolled_out(s)?;
     Ok(format!("all are gone; {revision}"))
+}
+
+pub fn being_replaced(pool: &Pool) -> Decision {
+    let (target, count) = (&pool.target, pool.count);
+    blocked(
+        Code::ScaleDownAmbiguous,
+        format!("The Machine is gone, but {target} still wants {count}, so it is being replaced."),
+        "Run `replace-node abort --forget`, and remove its successor if that is what you want.",
+    )
 }

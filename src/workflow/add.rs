@@ -11,21 +11,14 @@ use super::shared::sources::{self, Probe};
 use super::shared::survey::{Assessment, Survey};
 use super::shared::{checks, network, servers};
 use crate::manifest::host::{self, HostSpec, bmc_secret_name, network_secret_name};
-use crate::model::action::some_of;
-use crate::model::bmc::Trust;
-use crate::model::finding::{Code, Finding};
-use crate::model::group::{Group, Pool, Scope, WantedHost};
-use crate::model::names::{HostName, RunId, Uid};
-use crate::model::objects::{Host, HostState, RUN_ANNOTATION, Role, named};
-use crate::model::plan::{Plan, Step, Work};
-use crate::model::request::{Job, Request};
-use crate::model::server::Server;
-use crate::model::target::Kind;
-use crate::model::version::Version;
+use crate::model::{
+    Code, Finding, Group, Host, HostName, HostState, Job, Kind, Plan, Pool, RUN_ANNOTATION,
+    Request, Role, RunId, Scope, Server, Step, Trust, Uid, Version, WantedHost, Work, named,
+    some_of,
+};
 use crate::platform::cluster_api::{host_kind, quarantined};
-use crate::platform::kind::HOSTS_NAMESPACE;
 use crate::platform::machine_api::consumer_ref;
-use crate::platform::machine_set;
+use crate::platform::{HOSTS_NAMESPACE, machine_set};
 use crate::safety::pool;
 
 /// What `add` was asked for, beyond what a [`Request`] holds.
@@ -345,13 +338,8 @@ impl Growth<'_> {
     }
 
     fn draft(&self, out: &mut Assessment) -> Option<Plan> {
-        let Self {
-            addition,
-            request,
-            survey,
-            scope,
-            ..
-        } = *self;
+        let (addition, request) = (self.addition, self.request);
+        let (survey, scope) = (self.survey, self.scope);
         if *scope == Scope::Unmanaged {
             out.block(
                 Code::PoolMissing,

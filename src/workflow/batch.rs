@@ -2,13 +2,10 @@
 
 use super::shared::order::wanted;
 use super::shared::survey::{Assessment, Survey};
-use crate::model::finding::{Code, Finding};
-use crate::model::group::{Batch, Hooks, Item};
-use crate::model::names::{NodeName, short};
-use crate::model::objects::Node;
-use crate::model::plan::{Network, Plan, Step, Work};
-use crate::model::request::{Job, Request};
-use crate::model::server::Listed;
+use crate::model::{
+    Batch, Code, Finding, Hooks, Item, Job, Listed, Network, Node, NodeName, Plan, Request, Step,
+    Work, short,
+};
 
 /// Puts the hook steps around a plan's own.
 pub fn add_hooks(plan: &mut Plan, hooks: &Hooks) {

@@ -5,16 +5,10 @@ use super::shared::order::{old, slot, wanted};
 use super::shared::root_disk::any_disk;
 use super::shared::survey::{Assessment, Survey};
 use super::shared::{checks, metadata, storage};
-use crate::model::disks::distinct;
-use crate::model::facts::Facts;
-use crate::model::finding::{Code, Finding};
-use crate::model::group::{Group, Pool, Scope, WantedHost};
-use crate::model::labels::Labels;
-use crate::model::objects::{Host, HostState, Machine, Node, named};
-use crate::model::plan::{Fence, Old, Plan, Step, Work};
-use crate::model::request::{Job, Request};
-use crate::model::rights::Need;
-use crate::model::target::Kind;
+use crate::model::{
+    Code, Facts, Fence, Finding, Group, Host, HostState, Job, Kind, Labels, Machine, Need, Node,
+    Old, Plan, Pool, Request, Scope, Step, WantedHost, Work, distinct, named,
+};
 use crate::platform::cluster_api::{self, host_kind, quarantined};
 use crate::safety::host::paused;
 use crate::safety::{drain, fit, pool};
@@ -373,13 +367,7 @@ impl<'a> Delegation<'a> {
     }
 
     fn draft(&self, out: &mut Assessment) -> Option<Plan> {
-        let Self {
-            job,
-            request,
-            survey,
-            node,
-            ..
-        } = *self;
+        let (job, request, survey, node) = (self.job, self.request, self.survey, self.node);
         let mut chain = Chain {
             name: node.name(),
             role: node.role,

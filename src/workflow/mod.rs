@@ -8,3 +8,5 @@ mod remove;
 pub mod repair;
 pub mod replace;
 pub mod shared;
+
+pub use self::shared::survey::*;

@@ -7,17 +7,11 @@ use super::shared::chain::other_servers;
 use super::shared::order::{old, slot, take_out};
 use super::shared::servers::{self, Probes};
 use super::shared::survey::Assessment;
-use crate::model::finding::Code;
-use crate::model::plan::{Old, Plan, Step, Work};
+use crate::model::{Code, Old, Plan, Step, Work};
 
 impl Inputs<'_> {
     fn draft_removal(&self, out: &mut Assessment) -> Option<Plan> {
-        let Self {
-            request,
-            survey,
-            chain,
-            ..
-        } = *self;
+        let (request, survey, chain) = (self.request, self.survey, self.chain);
         if chain.role.runs_etcd() {
             out.add(never_control_plane(chain.name.as_str()));
             return None;

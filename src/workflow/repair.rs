@@ -3,9 +3,7 @@
 use super::shared::chain::Chain;
 use super::shared::survey::{Assessment, Survey};
 use super::shared::{checks, membership, order};
-use crate::model::finding::Code;
-use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Plan, Step, Work};
-use crate::model::request::Redeploy;
+use crate::model::{CONTROL_PLANE_SLOT, Code, Fence, Plan, Redeploy, Step, Work};
 use crate::safety::quorum::may_serve;
 
 fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {

@@ -80,7 +80,11 @@ impl Grant {
 
 fn grants(lab: &Lab) -> Vec<Grant> {
     let mut grants = Vec::new();
-    for role in lab.list(&["-k", &shipped("")]) {
+    let applied: Value = lab
+        .kubectl(&["get", "-o=json", "-k", &shipped("")])
+        .parse()
+        .unwrap();
+    for role in applied["items"].as_array().unwrap() {
         for rule in role["rules"].as_array().into_iter().flatten() {
             for group in texts(&rule["apiGroups"]) {
                 for resource in texts(&rule["resources"]) {

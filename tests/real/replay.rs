@@ -5,10 +5,9 @@ use crate::offline::upstream;
 use crate::support::{Lab, eventually};
 
 #[test]
+#[ignore = "needs REPLACE_NODE_UPSTREAM"]
 fn on_metal_6_every_node_is_replaceable_with_no_flag() {
-    let Some(recording) = upstream("clusters/metal-6") else {
-        return;
-    };
+    let recording = upstream("clusters/metal-6");
     let lab = Lab::up(&["--replay", recording.to_str().unwrap()]);
     let running = || {
         lab.list(&[

@@ -1,6 +1,5 @@
 //! OpenStack's Redfish emulator, a server that we did not write. `make test` installs it.
 
-use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -25,11 +24,8 @@ pub struct Sushy {
 
 impl Sushy {
     /// Two powered-on systems behind TLS, for the user `admin`.
-    pub fn start() -> Option<Self> {
-        let Some(program) = env::var_os("SUSHY_EMULATOR") else {
-            let _ = writeln!(std::io::stderr(), "skipped: SUSHY_EMULATOR is not set");
-            return None;
-        };
+    pub fn start() -> Self {
+        let program = env::var_os("SUSHY_EMULATOR").expect("`make test` sets SUSHY_EMULATOR");
         let dir = TempDir::new().unwrap();
         let signed = rcgen::generate_simple_self_signed(["127.0.0.1".to_string()]).unwrap();
         fs::write(dir.path().join("cert.pem"), signed.cert.pem()).unwrap();
@@ -87,7 +83,7 @@ SUSHY_EMULATOR_FAKE_SYSTEMS = [
             );
             thread::sleep(Duration::from_millis(100));
         }
-        Some(sushy)
+        sushy
     }
 }
 

@@ -1,6 +1,7 @@
-//! A lab for one test. It is judged with kubectl and etcdctl alone, and its harm log must be
+//! A lab for one test. It is judged through the API and etcdctl alone, and its harm log must be
 //! empty when the test ends.
 
+mod api;
 mod running;
 mod tap;
 
@@ -25,6 +26,7 @@ pub struct Lab {
     dir: TempDir,
     /// The variables of the lab's `env` file, as a shell reads them.
     variables: Vec<(String, String)>,
+    api: api::Api,
 }
 
 fn lab_program() -> Command {
@@ -79,8 +81,8 @@ impl Lab {
         ])
         .arg(dir.path())
         .args(options);
-        if let Some(crds) = upstream("crds") {
-            up.arg("--crds").arg(crds);
+        if std::env::var_os("REPLACE_NODE_UPSTREAM").is_some() {
+            up.arg("--crds").arg(upstream("crds"));
         }
         succeed(&mut up);
         let exported = succeed(
@@ -88,13 +90,21 @@ impl Lab {
                 .args(["-c", ". \"$0\" && env"])
                 .arg(dir.path().join("env")),
         );
-        let variables = (exported.lines().filter_map(|line| line.split_once('=')))
-            .filter(|(name, _)| {
-                ["PATH", "KUBECONFIG"].contains(name) || name.starts_with("ETCDCTL_")
-            })
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect();
-        Self { dir, variables }
+        let variables: Vec<(String, String)> = (exported
+            .lines()
+            .filter_map(|line| line.split_once('=')))
+        .filter(|(name, _)| ["PATH", "KUBECONFIG"].contains(name) || name.starts_with("ETCDCTL_"))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
+        let (_, kubeconfig) = variables
+            .iter()
+            .find(|(name, _)| name == "KUBECONFIG")
+            .unwrap();
+        Self {
+            api: api::Api::new(kubeconfig),
+            dir,
+            variables,
+        }
     }
 
     /// A path in the lab's folder, as text for a command line.
@@ -176,9 +186,7 @@ impl Lab {
     /// `kubectl get ARGS -o json`; null for an object that does not exist.
     #[track_caller]
     pub fn get(&self, args: &[&str]) -> Value {
-        let args = [&["get", "-o", "json", "--ignore-not-found"], args].concat();
-        serde_json::from_str(&eventually("kubectl get", || self.try_kubectl(&args)))
-            .unwrap_or_default()
+        eventually(&format!("get {args:?}"), || self.api.get(args))
     }
 
     #[track_caller]

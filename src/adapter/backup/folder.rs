@@ -15,9 +15,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use super::layout::{BackupError, RECORD_FILE, RECORD_VERSION, StoredRecord};
 use super::verify::{SnapshotCheck, sha256};
 use crate::adapter::process;
-use crate::model::names::NodeName;
-use crate::model::note::{BackupFile, BackupRecord};
-use crate::model::time::Time;
+use crate::model::{BackupFile, BackupRecord, NodeName, Time};
 
 /// Removes itself unless it is published.
 pub struct Draft {

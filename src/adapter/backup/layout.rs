@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::note::BackupRecord;
+use crate::model::BackupRecord;
 
 pub const COMPONENTS: [&str; 4] = [
     "kube-apiserver",
@@ -30,4 +30,20 @@ pub struct StoredRecord {
     pub format_version: u32,
     #[serde(flatten)]
     pub record: BackupRecord,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_release_s_record_is_read_whole() {
+        let text = include_str!("../../../fixtures/stored/v1/backup.json");
+        let stored: StoredRecord = serde_json::from_str(text).unwrap();
+        assert!(stored.format_version <= RECORD_VERSION);
+        assert_eq!(
+            serde_json::json!(stored),
+            text.parse::<serde_json::Value>().unwrap()
+        );
+    }
 }

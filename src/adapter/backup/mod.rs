@@ -13,13 +13,11 @@ use layout::COMPONENTS;
 
 use super::etcd::{EtcdAccess, describe};
 use super::node_shell::NodeShell;
-use crate::model::note::BackupRecord;
-use crate::model::objects::Node;
-use crate::model::time::Time;
+use crate::model::{BackupRecord, Node, Time};
 use crate::platform::openshift::revision_folder;
 
 pub use layout::{BackupError, RECORD_FILE};
-pub use verify::{Verified, verify_all};
+pub use verify::{Verified, sha256, verify_all};
 
 /// Whether a backup could be made under `parent`, without making anything.
 pub fn check_writable(parent: &Path) -> Result<(), String> {

@@ -9,7 +9,7 @@ use flate2::read::GzDecoder;
 use serde::Serialize;
 
 use super::layout::{COMPONENTS, RECORD_FILE, RECORD_VERSION, StoredRecord};
-use crate::model::note::BackupFile;
+use crate::model::BackupFile;
 
 const TRAILER: usize = 32;
 

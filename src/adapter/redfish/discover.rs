@@ -10,8 +10,7 @@ use serde_json::Value;
 
 use super::error::BmcError;
 use super::transport::{ROOT, Transport};
-use crate::model::hardware::{Disk, Mac, text_of};
-use crate::model::system::{Power, System, SystemStatus};
+use crate::model::{Disk, Mac, Power, System, SystemStatus, text_of};
 
 const MAX_PAGES: usize = 100;
 const MAX_MEMBERS: usize = 1024;

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use rustls::CertificateError;
 
-use crate::model::bmc::BmcAddress;
-use crate::model::finding::{Code, Finding};
+use crate::model::{BmcAddress, Code, Finding};
 
 /// Each message reads on from "the BMC at HOST".
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

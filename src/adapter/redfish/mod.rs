@@ -13,8 +13,7 @@ use std::sync::Arc;
 use serde_json::json;
 use transport::Transport;
 
-use crate::model::bmc::{BmcAddress, Login, Trust};
-use crate::model::system::{System, SystemStatus};
+use crate::model::{BmcAddress, Login, System, SystemStatus, Trust};
 
 pub use error::BmcError;
 

@@ -6,8 +6,7 @@ use futures::stream::{self, StreamExt};
 
 use super::Bmc;
 use super::error::BmcError;
-use crate::model::bmc::{BmcAddress, Login, Trust};
-use crate::model::system::System;
+use crate::model::{BmcAddress, Login, System, Trust};
 
 pub struct Question<'a> {
     pub address: &'a BmcAddress,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::servers::scripted::{Reply, Scripted, enclosure};
 use super::servers::sushy::{PASSWORD, Sushy, UUIDS};
 use super::*;
-use crate::model::system::Power;
+use crate::model::Power;
 use crate::safety::identity::{Identity, prove};
 
 const SLED: &str = "/redfish/v1/Systems/A";
@@ -17,8 +17,9 @@ fn client(address: &str) -> Bmc {
 }
 
 #[tokio::test]
+#[ignore = "needs SUSHY_EMULATOR"]
 async fn fencing_powers_off_the_proved_system_of_sushy_tools_and_no_other() {
-    let Some(sushy) = Sushy::start() else { return };
+    let sushy = Sushy::start();
     let bmc = client(&sushy.address);
     let systems = bmc.identify().await.unwrap();
     let node = Identity {

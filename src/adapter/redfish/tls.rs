@@ -10,7 +10,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 use super::error::BmcError;
-use crate::model::bmc::Trust;
+use crate::model::Trust;
 
 pub fn configure(builder: ClientBuilder, trust: &Trust) -> Result<ClientBuilder, BmcError> {
     Ok(match trust {

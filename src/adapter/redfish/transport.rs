@@ -15,7 +15,7 @@ use super::error::BmcError;
 use super::reply::{Body, read};
 use super::tls;
 use crate::adapter::proxy::{self, BmcRoute};
-use crate::model::bmc::{BmcAddress, Login, Trust};
+use crate::model::{BmcAddress, Login, Trust};
 
 pub const ROOT: &str = "/redfish/v1/";
 /// How long a BMC has to show any sign of life.

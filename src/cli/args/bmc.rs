@@ -8,8 +8,8 @@ use secrecy::ExposeSecret;
 
 use crate::cli::files::text_file::read_text;
 use crate::cli::prompt;
-use crate::model::bmc::{Login, Trust};
-use crate::service::failure::Failure;
+use crate::model::{BmcAddress, Login, Trust};
+use crate::service::Failure;
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "BMC access")]
@@ -118,4 +118,10 @@ pub fn ask_login(label: &str) -> Result<Login, Failure> {
     }
     let password = prompt::password("Password")?;
     Login::new(&username, password.expose_secret()).map_err(Failure::bad_input)
+}
+
+/// Parsed here and not by clap, whose error would repeat a password written into the address.
+pub fn address(flag: &str, text: &str) -> Result<BmcAddress, Failure> {
+    let parsed = text.trim().parse();
+    parsed.map_err(|why| Failure::bad_input(format!("{flag}: {why}")))
 }

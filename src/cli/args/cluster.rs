@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use clap::Args;
 
-use crate::adapter::cluster::Cluster;
+use crate::adapter::Cluster;
 use crate::adapter::kubeconfig::Source;
 use crate::cli::render::ui::{Ui, findings, wrap};
-use crate::engine::Options;
-use crate::service::context::{Notice, Service};
-use crate::service::failure::Failure;
+use crate::service::{Failure, Notice, Options, Service};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Cluster")]

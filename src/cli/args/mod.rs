@@ -1,7 +1,9 @@
 //! Groups of flags that several commands share.
 
 pub mod argv;
-pub mod bmc;
-pub mod cluster;
-pub mod request;
-pub mod run;
+mod bmc;
+mod cluster;
+mod request;
+mod run;
+
+pub use self::{bmc::*, cluster::*, request::*, run::*};

@@ -5,13 +5,10 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use secrecy::SecretString;
 
-use super::bmc::{BmcArgs, read_login};
+use super::bmc::{BmcArgs, address, read_login};
 use crate::cli::files::text_file::read_text;
-use crate::model::bmc::BmcAddress;
-use crate::model::hardware::{BootMode, Mac, RootHints};
-use crate::model::names::NodeName;
-use crate::model::request::{DrainOptions, Request};
-use crate::service::failure::Failure;
+use crate::model::{BootMode, DrainOptions, Mac, NodeName, Request, RootHints};
+use crate::service::Failure;
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "The new server")]
@@ -62,12 +59,6 @@ pub struct ServerArgs {
     assume_off: bool,
 }
 
-/// Parsed here and not by clap, whose error would repeat a password written into the address.
-fn address(flag: &str, text: &Option<String>) -> Result<Option<BmcAddress>, Failure> {
-    let parsed = text.as_deref().map(str::parse).transpose();
-    parsed.map_err(|why: String| Failure::bad_input(format!("{flag}: {why}")))
-}
-
 fn nmstate(path: &Path) -> Result<SecretString, Failure> {
     let text = read_text(path).map_err(Failure::bad_input)?;
     let parsed = serde_saphyr::from_str::<serde_json::Value>(&text).ok();
@@ -83,6 +74,9 @@ fn nmstate(path: &Path) -> Result<SecretString, Failure> {
 
 impl ServerArgs {
     pub fn request(&self, node: NodeName) -> Result<Request, Failure> {
+        let address = |flag, text: &Option<String>| {
+            text.as_deref().map(|text| address(flag, text)).transpose()
+        };
         let old_password = self.old_bmc_password_file.as_deref();
         Ok(Request {
             node,

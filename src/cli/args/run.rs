@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use clap::Args;
 
-use crate::engine::Options;
-use crate::model::group::Hooks;
-use crate::model::time::parse_span;
-use crate::service::plan::Purpose;
+use crate::model::{Hooks, parse_span};
+use crate::service::{Options, Purpose};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "etcd")]

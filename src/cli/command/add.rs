@@ -5,21 +5,15 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::Value;
 
-use crate::cli::args::bmc::BmcArgs;
-use crate::cli::args::cluster::ClusterArgs;
-use crate::cli::args::run::{DryRunArgs, RunArgs};
+use crate::cli::args::{BmcArgs, ClusterArgs, DryRunArgs, RunArgs};
 use crate::cli::files::inventory_file;
 use crate::cli::files::text_file::read_text;
 use crate::cli::launch::launch;
 use crate::cli::render::ui::Ui;
 use crate::cli::session::Session;
-use crate::model::hardware::RootHints;
-use crate::model::labels::{Taint, parse_label};
-use crate::model::names::{HostName, NodeName};
-use crate::model::request::{Job, Request};
+use crate::model::{HostName, Job, NodeName, Request, RootHints, Taint, parse_label};
 use crate::platform::machine_set;
-use crate::service::failure::{Failure, Outcome};
-use crate::workflow::add::Addition;
+use crate::service::{Addition, Failure, Outcome};
 
 #[derive(Args)]
 pub struct AddArgs {

@@ -9,14 +9,10 @@ use clap::Args;
 use tokio::net::TcpListener;
 
 use crate::agent::{self, Settings};
-use crate::cli::args::cluster::ClusterArgs;
+use crate::cli::args::ClusterArgs;
 use crate::cli::session::interrupted;
-use crate::engine::Options;
-use crate::model::names::{NodeName, check_name};
-use crate::model::time::parse_span;
-use crate::service::approval::Policy;
-use crate::service::context::Service;
-use crate::service::failure::{Exit, Failure, Outcome};
+use crate::model::{NodeName, checked_name, parse_span};
+use crate::service::{Exit, Failure, Options, Outcome, Policy, Service};
 
 #[derive(Args)]
 pub struct AgentArgs {
@@ -29,7 +25,7 @@ pub struct AgentArgs {
     )]
     node_name: Option<NodeName>,
     /// The namespace of its NodeReplacements and its Lease
-    #[arg(long, value_name = "NAME", env = "POD_NAMESPACE", default_value = "replace-node", value_parser = name)]
+    #[arg(long, value_name = "NAME", env = "POD_NAMESPACE", default_value = "replace-node", value_parser = checked_name)]
     namespace: String,
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
@@ -41,7 +37,7 @@ pub struct AgentArgs {
     #[arg(long, value_name = "DIR", default_value = "/backups")]
     backup_dir: PathBuf,
     /// The claim behind that folder, which is checked not to be a node's own disk
-    #[arg(long, value_name = "NAME", value_parser = name)]
+    #[arg(long, value_name = "NAME", value_parser = checked_name)]
     backup_claim: Option<String>,
     /// How many backups of finished runs to keep
     #[arg(long, value_name = "COUNT", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -61,10 +57,6 @@ pub struct AgentArgs {
     /// Print the CustomResourceDefinitions, and exit
     #[arg(long)]
     print_crds: bool,
-}
-
-fn name(text: &str) -> Result<String, String> {
-    check_name(text).map(|()| text.into())
 }
 
 pub async fn run(args: AgentArgs, cluster: &ClusterArgs) -> Outcome {

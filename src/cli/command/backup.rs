@@ -6,12 +6,11 @@ use clap::{Args, Subcommand};
 use serde::Serialize;
 
 use crate::adapter::backup::{self, Verified};
-use crate::cli::args::cluster::ClusterArgs;
-use crate::cli::args::run::EtcdArgs;
+use crate::cli::args::{ClusterArgs, EtcdArgs};
 use crate::cli::render::ui::{Ui, wrap};
 use crate::cli::session::interrupted;
-use crate::model::note::BackupFile;
-use crate::service::failure::{Exit, Failure, Outcome};
+use crate::model::BackupFile;
+use crate::service::{Exit, Failure, Outcome};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]

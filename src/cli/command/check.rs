@@ -4,16 +4,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::cli::args::bmc::BmcArgs;
-use crate::cli::args::cluster::ClusterArgs;
-use crate::cli::args::run::EtcdArgs;
+use crate::cli::args::{BmcArgs, ClusterArgs, EtcdArgs};
 use crate::cli::files::inventory_file;
 use crate::cli::render::ui::{self, Ui, table};
-use crate::model::finding::Finding;
-use crate::model::names::NodeName;
-use crate::model::request::{Request, Waivers};
-use crate::service::check::{Report, Verdict};
-use crate::service::failure::{Exit, Outcome};
+use crate::model::{Finding, NodeName, Request, Waivers};
+use crate::service::{CheckReport, Exit, Outcome, Verdict};
 
 #[derive(Args)]
 pub struct CheckArgs {
@@ -52,7 +47,7 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     })
 }
 
-fn text(report: &Report) -> String {
+fn text(report: &CheckReport) -> String {
     let row = |node: &Verdict| {
         let mut codes: Vec<_> = node
             .findings

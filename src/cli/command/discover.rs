@@ -4,14 +4,13 @@ use clap::Args;
 use serde::Serialize;
 
 use crate::adapter::redfish::{Bmc, BmcError};
-use crate::cli::args::bmc::{BmcArgs, ask_login};
+use crate::cli::args::{BmcArgs, ask_login};
 use crate::cli::render::ui::{self, Ui};
-use crate::model::bmc::{BmcAddress, Trust};
-use crate::model::finding::{Code, Finding, Severity};
-use crate::model::hardware::{BootMode, Disk, Mac, SystemUuid};
-use crate::model::system::{Power, System};
-use crate::model::version::Version;
-use crate::service::failure::{Exit, Failure, Outcome};
+use crate::model::{
+    BmcAddress, BootMode, Code, Disk, Finding, Mac, Power, Severity, System, SystemUuid, Trust,
+    Version,
+};
+use crate::service::{Exit, Failure, Outcome};
 
 #[derive(Args)]
 pub struct DiscoverArgs {

@@ -5,15 +5,13 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::cli::args::bmc::BmcArgs;
+use crate::cli::args::BmcArgs;
 use crate::cli::files::{inventory_file, save};
 use crate::cli::render::ui::{Format, Ui, wrap};
 use crate::inventory::Problem;
 use crate::manifest::{host, render};
-use crate::model::bmc::{BmcAddress, Login};
-use crate::model::names::{HostName, check_name, nearest};
-use crate::model::server::Server;
-use crate::service::failure::{Exit, Failure, Outcome};
+use crate::model::{BmcAddress, HostName, Login, Server, checked_name, nearest};
+use crate::service::{Exit, Failure, Outcome};
 
 #[derive(Args)]
 pub struct ManifestsArgs {
@@ -33,7 +31,7 @@ pub struct ManifestsArgs {
     #[arg(long)]
     show_secrets: bool,
     /// Put the objects in this namespace [default: the inventory's, or openshift-machine-api]
-    #[arg(short, long, value_parser = |name: &str| check_name(name).map(|()| name.to_string()))]
+    #[arg(short, long, value_parser = checked_name)]
     namespace: Option<String>,
     /// Complete bare addresses with this scheme, such as idrac-virtualmedia
     #[arg(long, value_name = "SCHEME")]

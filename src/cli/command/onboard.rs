@@ -5,20 +5,16 @@ use std::time::Duration;
 
 use clap::Args;
 
-use crate::cli::args::bmc::BmcArgs;
-use crate::cli::args::cluster::ClusterArgs;
+use crate::cli::args::{BmcArgs, ClusterArgs, address};
 use crate::cli::files::{inventory_file, save};
 use crate::cli::guided::AtTerminal;
 use crate::cli::prompt;
 use crate::cli::render::ui::{self, Format, Ui};
-use crate::engine::Options;
 use crate::manifest::render;
-use crate::model::bmc::BmcAddress;
-use crate::model::names::HostName;
-use crate::model::time::parse_span;
-use crate::service::failure::{Failure, Outcome};
+use crate::model::{BmcAddress, HostName, parse_span};
 use crate::service::onboard::plan::OnboardRequest;
 use crate::service::onboard::report::{Report, Row, Status};
+use crate::service::{Failure, Options, Outcome};
 
 #[derive(Args)]
 pub struct OnboardArgs {
@@ -55,12 +51,6 @@ pub struct OnboardArgs {
     pub timeout: Duration,
     #[command(flatten)]
     pub bmc: BmcArgs,
-}
-
-fn address(flag: &str, text: &str) -> Result<BmcAddress, Failure> {
-    text.trim()
-        .parse()
-        .map_err(|why| Failure::bad_input(format!("{flag}: {why}")))
 }
 
 pub async fn run(args: OnboardArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
@@ -140,22 +130,6 @@ pub async fn run(args: OnboardArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     Ok(exit)
 }
 
-impl Status {
-    const ALL: [Self; 7] = [
-        Self::Planned,
-        Self::Onboarded,
-        Self::Updated,
-        Self::Unchanged,
-        Self::Skipped,
-        Self::Refused,
-        Self::Failed,
-    ];
-
-    fn word(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
-
 impl Report {
     fn text(&self) -> String {
         if self.hosts.is_empty() {
@@ -166,7 +140,12 @@ impl Report {
                 .address
                 .as_ref()
                 .map_or("-".into(), BmcAddress::authority);
-            [row.name.clone(), row.status.word(), bmc, row.detail.clone()]
+            [
+                row.name.clone(),
+                row.status.to_string(),
+                bmc,
+                row.detail.clone(),
+            ]
         };
         let mut text = ui::table(
             ["HOST", "RESULT", "BMC", "DETAIL"],
@@ -195,8 +174,10 @@ impl Report {
             text.extend(row.recorded.iter().map(|line| ui::wrap("  ", line)));
             text += &ui::findings(&row.findings);
         }
-        let counts = Status::ALL.map(|status| (self.count(status), status.word()));
-        let counts: Vec<_> = (counts.iter().filter(|(count, _)| *count > 0))
+        let counts = Status::ALL
+            .iter()
+            .map(|&status| (self.count(status), status));
+        let counts: Vec<_> = (counts.filter(|(count, _)| *count > 0))
             .map(|(count, word)| format!("{count} {word}"))
             .collect();
         let dry = if self.dry_run {

@@ -4,17 +4,12 @@ use std::time::Duration;
 
 use clap::Args;
 
-use crate::cli::args::cluster::ClusterArgs;
-use crate::cli::args::request::DrainArgs;
-use crate::cli::args::run::{DryRunArgs, RunArgs};
+use crate::cli::args::{ClusterArgs, DrainArgs, DryRunArgs, RunArgs};
 use crate::cli::launch::many_nodes;
 use crate::cli::render::ui::Ui;
 use crate::cli::session::Session;
-use crate::model::group::Batch;
-use crate::model::objects::Node;
-use crate::model::request::{Job, Waivers};
-use crate::model::time::parse_span;
-use crate::service::failure::{Failure, Outcome};
+use crate::model::{Batch, Job, Node, Waivers, parse_span};
+use crate::service::{Failure, Outcome};
 
 #[derive(Args)]
 pub struct RecycleArgs {
@@ -47,10 +42,9 @@ pub struct RecycleArgs {
 }
 
 fn parse_delay(text: &str) -> Result<Duration, String> {
-    if ["0", "0s"].contains(&text) {
-        Ok(Duration::ZERO)
-    } else {
-        parse_span(text)
+    match text {
+        "0" | "0s" => Ok(Duration::ZERO),
+        _ => parse_span(text),
     }
 }
 

@@ -6,7 +6,7 @@ use clap::{Arg, Args, Command};
 use clap_complete::Shell;
 
 use crate::cli::render::ui::Ui;
-use crate::service::failure::{Exit, Failure, Outcome};
+use crate::service::{Exit, Failure, Outcome};
 
 #[derive(Args)]
 pub struct CompletionArgs {

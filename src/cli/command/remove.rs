@@ -4,17 +4,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::cli::args::cluster::ClusterArgs;
-use crate::cli::args::request::DrainArgs;
-use crate::cli::args::run::{DryRunArgs, RunArgs};
+use crate::cli::args::{ClusterArgs, DrainArgs, DryRunArgs, RunArgs};
 use crate::cli::files::inventory_file;
 use crate::cli::launch::{many_nodes, one_node};
 use crate::cli::render::ui::Ui;
 use crate::cli::session::Session;
-use crate::model::group::Batch;
-use crate::model::names::NodeName;
-use crate::model::request::{Job, Request, Waivers};
-use crate::service::failure::{Failure, Outcome};
+use crate::model::{Batch, Job, NodeName, Request, Waivers};
+use crate::service::{Failure, Outcome};
 
 #[derive(Args)]
 pub struct RemoveArgs {

@@ -4,17 +4,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::cli::args::cluster::ClusterArgs;
-use crate::cli::args::request::{DrainArgs, ServerArgs};
-use crate::cli::args::run::{DryRunArgs, RunArgs};
+use crate::cli::args::{ClusterArgs, DrainArgs, DryRunArgs, RunArgs, ServerArgs};
 use crate::cli::files::inventory_file;
 use crate::cli::launch::one_node;
 use crate::cli::render::ui::Ui;
 use crate::cli::session::Session;
-use crate::model::labels::{Taint, parse_label};
-use crate::model::names::{HostName, NodeName};
-use crate::model::request::{Job, Redeploy, Request, Waivers};
-use crate::service::failure::Outcome;
+use crate::model::{HostName, Job, NodeName, Redeploy, Request, Taint, Waivers, parse_label};
+use crate::service::Outcome;
 
 #[derive(Args)]
 pub struct ReplaceArgs {

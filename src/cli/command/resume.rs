@@ -2,19 +2,13 @@
 
 use clap::Args;
 
-use crate::cli::args::cluster::ClusterArgs;
-use crate::cli::args::request::{DrainArgs, ServerArgs};
-use crate::cli::args::run::RunArgs;
+use crate::cli::args::{ClusterArgs, DrainArgs, RunArgs, ServerArgs};
 use crate::cli::launch::{carry_on, confirm};
 use crate::cli::render::audit;
 use crate::cli::render::ui::Ui;
 use crate::cli::session::{Intent, Session};
-use crate::model::journal::State;
-use crate::model::names::{HostName, NodeName};
-use crate::model::request::{DrainOptions, Request, Waivers};
-use crate::service::failure::{Exit, Failure, Outcome};
-use crate::service::record::Record;
-use crate::service::runs::nothing_open;
+use crate::model::{DrainOptions, HostName, NodeName, Request, State, Waivers};
+use crate::service::{Exit, Failure, Outcome, Record, nothing_open};
 
 #[derive(Args)]
 pub struct ResumeArgs {

@@ -3,13 +3,11 @@
 use clap::Args;
 use serde::Serialize;
 
-use crate::cli::args::cluster::ClusterArgs;
+use crate::cli::args::ClusterArgs;
 use crate::cli::render::audit::markdown;
 use crate::cli::render::ui::{Ui, table};
-use crate::engine::Options;
-use crate::model::journal::Journal;
-use crate::service::failure::{Exit, Failure, Outcome};
-use crate::service::record::{Overview, Record};
+use crate::model::Journal;
+use crate::service::{Exit, Failure, Options, Outcome, Overview, Record};
 
 #[derive(Args)]
 pub struct AuditArgs {

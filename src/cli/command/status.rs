@@ -2,12 +2,10 @@
 
 use clap::Args;
 
-use crate::cli::args::cluster::ClusterArgs;
+use crate::cli::args::ClusterArgs;
 use crate::cli::render::ui::{self, Ui, table, wrap};
-use crate::engine::Options;
-use crate::model::names::NodeName;
-use crate::service::failure::{Exit, Outcome};
-use crate::service::status::{MemberRow, NodeRow, Report};
+use crate::model::NodeName;
+use crate::service::{Exit, MemberRow, NodeRow, Options, Outcome, StatusReport};
 
 #[derive(Args)]
 pub struct StatusArgs {
@@ -27,7 +25,7 @@ pub async fn run(args: StatusArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     Ok(if whole { Exit::Done } else { Exit::Stopped })
 }
 
-fn text(report: &Report) -> String {
+fn text(report: &StatusReport) -> String {
     let node = |row: &NodeRow| {
         let ready = if row.ready { "Ready" } else { "NotReady" };
         let cordoned = if row.cordoned { ",cordoned" } else { "" };
@@ -89,7 +87,7 @@ fn text(report: &Report) -> String {
             &format!(
                 "Run {} is {} at \"{}\".",
                 run.run,
-                run.outcome.as_str(),
+                run.outcome,
                 run.step.title()
             ),
         );

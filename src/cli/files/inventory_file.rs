@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::text_file::{read_text, read_unnamed};
 use crate::cli::render::ui::{Format, Ui, wrap};
 use crate::inventory::{self, Inventory, Problem, References};
-use crate::model::server::{Listed, Server};
-use crate::service::failure::Failure;
+use crate::model::{Listed, Server};
+use crate::service::Failure;
 
 /// Resolves paths against the inventory's own folder.
 struct Beside<'a>(&'a Path);

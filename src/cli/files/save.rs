@@ -9,8 +9,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::manifest::render::yaml;
-use crate::model::names::check_name;
-use crate::service::failure::Failure;
+use crate::model::check_name;
+use crate::service::Failure;
 
 /// The first line of every file that we may overwrite.
 const MARK: &str = "# Written by replace-node, which overwrites files that start with this line.\n";

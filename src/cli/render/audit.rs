@@ -5,17 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::plan_text::{pool_change, row};
 use super::ui::{self, wrap};
-use crate::model::action::{Action, some_of};
-use crate::model::journal::{EntryKind, Journal, State};
-use crate::model::names::RunId;
-use crate::model::note::BackupFile;
-use crate::model::plan::{Fence, Step};
-use crate::model::request::Job;
-use crate::model::time::span;
-use crate::service::record::{Overview, Record};
+use crate::model::{
+    Action, BackupFile, EntryKind, Fence, Finding, Job, Journal, RunId, State, Step, some_of, span,
+};
+use crate::service::{Failure, Overview, Record};
 
 /// What a run that has not finished has done to the cluster so far.
-pub fn standing(journal: &Journal) -> Vec<String> {
+fn standing(journal: &Journal) -> Vec<String> {
     let attested =
         (journal.plan.old()).is_some_and(|old| matches!(old.fence, Fence::Attested { .. }));
     let changes = |step: Step| match step {
@@ -73,6 +69,26 @@ pub fn standing(journal: &Journal) -> Vec<String> {
     lines.into_iter().flatten().collect()
 }
 
+/// What is said of a run that has stopped short, for a `finding` or else on a signal.
+pub fn stopped(
+    journal: &Journal,
+    finding: Option<Finding>,
+    command: impl Fn(&str) -> String,
+) -> Failure {
+    let cause = if finding.is_some() {
+        "stopped"
+    } else {
+        "interrupted"
+    };
+    let (steps, title) = (journal.plan.steps.len(), journal.step().title());
+    let (at, standing) = (steps.min(journal.cursor + 1), standing(journal).join("\n"));
+    Failure::stopped(format!(
+        "{cause} at step {at} of {steps}, \"{title}\"\n{standing}"
+    ))
+    .findings(finding)
+    .hint(format!("to continue: {}", command("resume")))
+    .hint(format!("to give up: {}", command("abort")))
+}
 /// The last lines of a run.
 pub fn summary(
     journal: &Journal,
@@ -91,7 +107,7 @@ pub fn summary(
     let mut text = match journal.state {
         State::Succeeded => format!("Done: {title}, in {took}.\n"),
         State::Degraded => format!("Finished, but not cleanly: {title}, in {took}.\n"),
-        state => format!("The run on {} is {}.\n", plan.subject(), state.as_str()),
+        state => format!("The run on {} is {}.\n", plan.subject(), state),
     };
     if matches!(journal.state, State::Succeeded | State::Degraded) {
         let result = journal.entries.iter().rfind(|entry| {
@@ -197,15 +213,13 @@ pub fn markdown(journal: &Journal) -> String {
             .map(|group| ("Pool", pool_change(group))),
     );
     facts.extend(
-        plan.group()
-            .into_iter()
-            .flat_map(|group| &group.hosts)
+        plan.hosts()
+            .iter()
             .map(|host| ("Host to install", host.name.to_string())),
     );
     facts.extend(
-        plan.batch()
-            .into_iter()
-            .flat_map(|batch| &batch.nodes)
+        plan.items()
+            .iter()
             .map(|item| ("Node", format!("{}, UID {}", item.name, item.uid))),
     );
     if let Some(new) = plan.successor() {

@@ -4,4 +4,6 @@ pub mod audit;
 pub mod invocation;
 pub mod plan_text;
 pub mod progress;
+#[cfg(test)]
+mod tests;
 pub mod ui;

@@ -1,16 +1,13 @@
 //! A plan as a person reads it.
 
+use std::path::Path;
+
 use super::ui::{self, wrap};
 use crate::manifest::render;
-use crate::model::action::some_of;
-use crate::model::finding::Finding;
-use crate::model::group::{Batch, Group};
-use crate::model::labels::{Labels, Taint};
-use crate::model::plan::{Fence, New, Old, Plan};
-use crate::model::request::Job;
-use crate::model::target::Target;
-use crate::platform::json::Raw;
-use crate::service::context::Service;
+use crate::model::{
+    Batch, Fence, Finding, Group, Job, Labels, New, Old, Plan, Taint, Target, some_of,
+};
+use crate::platform::Raw;
 
 pub fn row(label: &str, text: impl AsRef<str>) -> String {
     wrap(&format!("  {label:<9} "), text.as_ref())
@@ -185,33 +182,20 @@ fn batch_side(batch: &Batch) -> String {
         batch.max_unavailable
     );
     for (index, item) in batch.nodes.iter().enumerate() {
-        text += &format!(
-            "  {:>2}  {} ({})\n",
-            index + 1,
-            item.name,
-            item.role.as_str()
-        );
+        text += &format!("  {:>2}  {} ({})\n", index + 1, item.name, item.role);
     }
     text
 }
 
-pub fn plan(plan: &Plan, service: &Service, findings: &[Finding]) -> String {
+pub fn plan(plan: &Plan, (server, backup_dir): (&str, &Path), findings: &[Finding]) -> String {
     let cluster = &plan.cluster;
     let mut text = format!("Plan: {}\n", plan.title());
     text += &row(
         "Cluster",
-        format!(
-            "{}, {}, {}",
-            cluster.name,
-            cluster.version.titled(),
-            service.cluster.server()
-        ),
+        format!("{}, {}, {}", cluster.name, cluster.version.titled(), server),
     );
     if plan.backs_up() {
-        text += &row(
-            "Backup in",
-            service.options.backup_dir.display().to_string(),
-        );
+        text += &row("Backup in", backup_dir.display().to_string());
     }
     if let Some(old) = plan.old() {
         text += if plan.job() == Job::RepairEtcd {

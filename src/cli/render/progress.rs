@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use console::{Term, measure_text_width};
 
 use super::ui::{self, Ui, printable, wrap};
-use crate::engine::Event;
-use crate::model::time::span;
+use crate::model::span;
+use crate::service::Event;
 
 const INDENT: &str = "        ";
 /// A log gets a line this often even if nothing has changed.

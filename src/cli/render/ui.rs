@@ -8,8 +8,8 @@ use console::{Term, measure_text_width};
 use serde::Serialize;
 
 use super::invocation::reword;
-use crate::model::finding::{Finding, Severity, sentence};
-use crate::service::failure::Failure;
+use crate::model::{Finding, sentence};
+use crate::service::Failure;
 
 /// The version of every JSON and YAML result, apart from Kubernetes manifests.
 const OUTPUT_VERSION: u32 = 1;
@@ -70,14 +70,7 @@ impl Ui {
     }
 
     pub fn failure(self, failure: &Failure) {
-        let mut text = findings(&failure.findings);
-        for (index, line) in failure.message.lines().enumerate() {
-            text += &wrap(if index == 0 { "error: " } else { "       " }, line);
-        }
-        for hint in &failure.hints {
-            text += &wrap("  next: ", hint);
-        }
-        self.note(&text);
+        self.note(&failed(failure));
         if self.format != Format::Text {
             self.result(failure, String::new);
         }
@@ -119,7 +112,7 @@ pub fn printable(text: &str) -> String {
 
 /// The terminal's width, or `None` when stderr goes to a log, whose lines stay whole.
 pub fn width() -> Option<usize> {
-    let (_, columns) = Term::stderr().size_checked()?;
+    let (_, columns) = Term::stderr().size_checked().filter(|_| !cfg!(test))?;
     Some(usize::from(columns).clamp(40, 110))
 }
 
@@ -139,15 +132,24 @@ pub fn wrap(label: &str, text: &str) -> String {
     textwrap::fill(text, options) + "\n"
 }
 
+pub fn failed(failure: &Failure) -> String {
+    let mut text = findings(&failure.findings);
+    for (index, line) in failure.message.lines().enumerate() {
+        text += &wrap(if index == 0 { "error: " } else { "       " }, line);
+    }
+    text.extend(failure.hints.iter().map(|hint| wrap("  next: ", hint)));
+    text
+}
 /// Findings as text, blockers first.
 pub fn findings(findings: &[Finding]) -> String {
     let mut sorted: Vec<_> = findings.iter().collect();
     sorted.sort_by_key(|finding| finding.severity);
     let mut text = String::new();
     for finding in sorted {
-        let severity = match finding.severity {
-            Severity::Blocker => "BLOCKER",
-            Severity::Warning => "warning",
+        let severity = if finding.blocks() {
+            "BLOCKER"
+        } else {
+            "warning"
         };
         text += &format!("{severity} [{}]\n", finding.code);
         text += &wrap("  ", &sentence(&finding.evidence));

@@ -60,18 +60,10 @@ fn a_scheme_must_suit_the_cluster() {
 
 /// The table holds what baremetal-operator's own parser made of each address, by release.
 #[test]
+#[ignore = "needs REPLACE_NODE_UPSTREAM"]
 fn addresses_are_read_as_metal3_reads_them() {
-    use std::io::Write;
-
-    let root = std::env::var("REPLACE_NODE_UPSTREAM").ok();
-    let file = root.map(|root| std::fs::read_to_string(root + "/../inputs/bmc-addresses.tsv"));
-    let Some(Ok(table)) = file else {
-        let _ = writeln!(
-            std::io::stderr(),
-            "skipped: REPLACE_NODE_UPSTREAM has no bmc-addresses.tsv"
-        );
-        return;
-    };
+    let root = std::env::var("REPLACE_NODE_UPSTREAM").unwrap();
+    let table = std::fs::read_to_string(root + "/../inputs/bmc-addresses.tsv").unwrap();
     let rows: Vec<Vec<_>> = (table.lines().filter(|line| line.starts_with('"')))
         .map(|line| line.split('\t').collect())
         .collect();

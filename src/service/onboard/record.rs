@@ -4,8 +4,8 @@ use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
 
 use super::report::{Row, Status};
-use crate::adapter::cluster::Cluster;
-use crate::model::server::Server;
+use crate::adapter::Cluster;
+use crate::model::Server;
 use crate::workflow::onboard::Fleet;
 
 const NODES_AT_ONCE: usize = 16;

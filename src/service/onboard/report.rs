@@ -4,24 +4,23 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::manifest::render;
-use crate::model::bmc::BmcAddress;
-use crate::model::finding::Finding;
+use crate::model::text::named_enum;
+use crate::model::{BmcAddress, Finding};
 use crate::service::failure::Exit;
 use crate::workflow::onboard::{Change, SecretWrite};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Planned,
-    Onboarded,
-    Updated,
-    Unchanged,
-    Skipped,
-    Refused,
-    Failed,
-}
+named_enum!(#[derive(Default)] Status {
+    #[default]
+    Planned = "planned",
+    Onboarded = "onboarded",
+    Updated = "updated",
+    Unchanged = "unchanged",
+    Skipped = "skipped",
+    Refused = "refused",
+    Failed = "failed",
+});
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Row {
     /// The host, or a BMC that `--match` could not pair.
     pub name: String,
@@ -45,12 +44,7 @@ impl Row {
             name: name.into(),
             status,
             detail: detail.into(),
-            address: None,
-            proof: None,
-            recorded: Vec::new(),
-            changed: false,
-            findings: Vec::new(),
-            change: None,
+            ..Self::default()
         }
     }
 

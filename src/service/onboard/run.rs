@@ -6,13 +6,9 @@ use super::plan::{OnboardRequest, Pairing, Person};
 use super::record::record;
 use super::report::Report;
 use super::write::{wait, write};
-use crate::adapter::access;
-use crate::adapter::cluster::Cluster;
-use crate::adapter::query::Query;
-use crate::model::finding::{Code, Finding};
-use crate::model::rights::Need;
-use crate::model::target::Kind;
-use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::adapter::{Cluster, Query, access};
+use crate::model::{Code, Finding, Kind, Need};
+use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::kubernetes::node;
 use crate::platform::openshift::Profile;
 use crate::platform::registration::{registration, stored_login};
@@ -38,7 +34,7 @@ async fn observe(cluster: &Cluster, profile: &Profile) -> Result<Fleet, Failure>
         cluster.read(&nodes, node),
         cluster.list(&secrets, stored_login),
     )
-    .map_err(|error| unreadable(cluster, &error))?;
+    .map_err(|error| unreadable(cluster, &error.into()))?;
     Ok(Fleet::new(
         hosts,
         &nodes,
@@ -70,12 +66,7 @@ impl Service {
         if let Some(missing) = access::check(cluster, &needs).await {
             return Err(Failure::refused("nothing was changed").findings([missing]));
         }
-        let OnboardRequest {
-            hosts,
-            servers,
-            matches,
-            ..
-        } = request;
+        let (hosts, servers, matches) = (&request.hosts, &request.servers, &request.matches);
         let pairing = Pairing {
             service: self,
             request,

@@ -7,17 +7,10 @@ use futures::stream::{self, StreamExt};
 use serde_json::{Value, json};
 
 use super::report::{Row, Status};
-use crate::adapter::api_error::ApiError;
-use crate::adapter::cluster::{Cluster, viewed};
-use crate::adapter::query::Query;
-use crate::adapter::retry::retry;
-use crate::model::finding::{Code, Finding};
-use crate::model::objects::Object;
-use crate::model::target::Kind;
-use crate::model::time::span;
-use crate::platform::json::Raw;
-use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::adapter::{ApiError, Cluster, Query, retry, viewed};
+use crate::model::{Code, Finding, Kind, Object, span};
 use crate::platform::registration::{registration, secret_version};
+use crate::platform::{HOSTS_NAMESPACE, Raw};
 use crate::service::context::Service;
 use crate::workflow::onboard::{
     Change, Fleet, SecretWrite, Subject, guarded_patch, has_failed, hazards, is_done,

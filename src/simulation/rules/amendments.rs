@@ -2,20 +2,17 @@
 
 use super::{action, blocks, finding, mentions};
 use crate::engine::Move;
-use crate::model::action::Action;
-use crate::model::bmc::{Login, Trust};
-use crate::model::finding::{Code, Finding, Severity};
-use crate::model::names::NodeName;
-use crate::model::plan::{Fence, Step};
-use crate::model::request::{Credentials, Request};
-use crate::model::situation::Situation;
+use crate::model::{
+    Action, Code, Credentials, Fence, Finding, Login, NodeName, Request, Severity, Situation, Step,
+    Trust,
+};
 use crate::simulation::fixture::{Fixture, Run, login, probe, survey};
 use crate::simulation::parts::{NOW, bmc_address};
 use crate::simulation::setup::{Health, Replacement, SPARE, Setup};
 use crate::simulation::world::Phase;
+use crate::workflow::Assessment;
 use crate::workflow::replace::amend::{Amendment, differences, endpoints};
 use crate::workflow::shared::sources::HostSecrets;
-use crate::workflow::shared::survey::Assessment;
 
 const ONTO_NEW: Setup = Setup::DEAD_MASTER.onto(Replacement::NewServer);
 
@@ -92,10 +89,7 @@ fn rewrite_secret(run: &mut Run) -> Move {
     let amendment = run.journal.plan.amendment.to_string();
     run.decide_if(|facts| {
         let annotations = &mut super::value(&mut facts.host_secrets)[0].meta.annotations;
-        annotations.insert(
-            crate::model::objects::AMENDMENT_ANNOTATION.into(),
-            amendment,
-        );
+        annotations.insert(crate::model::AMENDMENT_ANNOTATION.into(), amendment);
     })
 }
 

@@ -1,11 +1,7 @@
 //! Which certificate requests are approved.
 
 use super::{action, blocks, mentions, object, waits};
-use crate::model::action::Action;
-use crate::model::finding::Code;
-use crate::model::names::NodeName;
-use crate::model::objects::{CertificateRequest, Csr};
-use crate::model::time::Time;
+use crate::model::{Action, CertificateRequest, Code, Csr, NodeName, Time};
 use crate::safety::csr::Expected;
 use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::parts::{NOW, client_csr, serving_csr};

@@ -1,12 +1,7 @@
 //! Which disk is installed on, when records, Linux and the BMC each know it in another way.
 
 use super::{blocks, mentions, no_finding, object, old_host, refusal, warning};
-use crate::model::action::Action;
-use crate::model::finding::Code;
-use crate::model::hardware::{Disk, RootHints};
-use crate::model::names::HostName;
-use crate::model::server::Server;
-use crate::model::system::System;
+use crate::model::{Action, Code, Disk, HostName, RootHints, Server, System};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{disk, root_hint};
 use crate::simulation::setup::{Replacement, Setup};

@@ -2,17 +2,10 @@
 
 use super::{action, blocks, mentions, no_finding, object, refusal, value, waits, warning};
 use crate::engine::Move;
-use crate::model::action::Action;
-use crate::model::facts::{Fact, Facts};
-use crate::model::finding::Code;
-use crate::model::labels::Selector;
-use crate::model::names::Uid;
-use crate::model::objects::{Budget, Pod};
-use crate::model::plan::Step;
-use crate::model::request::DrainOptions;
-use crate::model::situation::Situation;
-use crate::model::target::Kind;
-use crate::model::time::Time;
+use crate::model::{
+    Action, Budget, Code, DrainOptions, Fact, Facts, Kind, Pod, Selector, Situation, Step, Time,
+    Uid,
+};
 use crate::safety::drain::in_grace_period;
 use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::parts::{NOW, labels, meta};

@@ -2,12 +2,7 @@
 
 use super::{object, value, waits};
 use crate::engine::Move;
-use crate::model::action::Action;
-use crate::model::facts::Fact;
-use crate::model::hold::Change;
-use crate::model::labels::Selector;
-use crate::model::objects::{ConfigPool, NodeConfig};
-use crate::model::plan::Step;
+use crate::model::{Action, Change, ConfigPool, Fact, NodeConfig, Selector, Step};
 use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::setup::Setup;
 

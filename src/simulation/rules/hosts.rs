@@ -2,10 +2,7 @@
 
 use super::{action, blocks, mentions, no_finding, object, old_host, refusal, warning};
 use crate::engine::Move;
-use crate::model::action::Action;
-use crate::model::finding::Code;
-use crate::model::hardware::BootMode;
-use crate::model::plan::Step;
+use crate::model::{Action, BootMode, Code, Step};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::setup::{Replacement, Setup};
 use crate::simulation::world::{Consumer, Phase};

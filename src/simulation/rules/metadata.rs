@@ -1,9 +1,7 @@
 //! Which labels and taints come back on the new node.
 
 use super::{mentions, object, warning};
-use crate::model::facts::Fact;
-use crate::model::finding::Code;
-use crate::model::labels::Taint;
+use crate::model::{Code, Fact, Taint};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::labels;
 use crate::simulation::setup::{Replacement, Setup, Subject};

@@ -2,6 +2,7 @@
 
 mod amendments;
 mod certificates;
+mod codes;
 mod disks;
 mod draining;
 mod finishing;
@@ -18,11 +19,8 @@ mod storage;
 use super::fixture::{Fixture, Run};
 use super::parts::NOW;
 use crate::engine::Move;
-use crate::model::action::Action;
-use crate::model::facts::{Fact, Facts, Member};
-use crate::model::finding::{Code, Finding, Severity};
-use crate::model::objects::{Host, Object};
-use crate::workflow::shared::survey::Assessment;
+use crate::model::{Action, Code, Fact, Facts, Finding, Host, Member, Object, Severity};
+use crate::workflow::Assessment;
 
 fn value<T>(fact: &mut Fact<T>) -> &mut T {
     match fact {

@@ -1,12 +1,10 @@
 //! What the new node will call itself, known before the old one is deleted.
 
 use super::{mentions, no_finding, old_host, refusal, warning};
-use crate::model::finding::Code;
-use crate::model::names::{HostName, NodeName};
-use crate::model::version::Version;
+use crate::model::{Code, HostName, NodeName, Version};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::setup::Setup;
-use crate::workflow::shared::survey::Question;
+use crate::workflow::Question;
 
 const FQDN: &str = "master-2.site.example.test";
 

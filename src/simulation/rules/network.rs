@@ -4,12 +4,9 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::{mentions, no_finding, old_host, refusal, warning};
-use crate::model::facts::Fact;
-use crate::model::finding::Code;
-use crate::model::names::HostName;
-use crate::model::network::{Bond, Nic, Port, Uplink, Vlan};
-use crate::model::server::{Server, StaticNetwork};
-use crate::model::version::Version;
+use crate::model::{
+    Bond, Code, Fact, HostName, Nic, Port, Server, StaticNetwork, Uplink, Version, Vlan,
+};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::report;
 use crate::simulation::setup::{Replacement, Setup};

@@ -3,10 +3,7 @@
 use serde_json::{Value, json};
 
 use super::mentions;
-use crate::model::group::{Group, Scope};
-use crate::model::labels::Labels;
-use crate::model::objects::{Machine, Role};
-use crate::model::target::Kind;
+use crate::model::{Group, Kind, Labels, Machine, Role, Scope};
 use crate::platform::cluster_api;
 use crate::safety::pool::not_remediated;
 use crate::simulation::fixture::Fixture;

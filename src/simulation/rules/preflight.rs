@@ -6,15 +6,10 @@ use serde_json::json;
 
 use super::{member, mentions, no_finding, object, refusal, value, warning};
 use crate::journal::v1;
-use crate::model::facts::{Fact, Member};
-use crate::model::finding::Code;
-use crate::model::names::{MemberId, NodeName};
-use crate::model::objects::{ConfigPool, NodeConfig, Role};
-use crate::model::plan::Step;
-use crate::model::storage::LocalVolume;
-use crate::model::time::Time;
-use crate::platform::json::{ip, url_ip};
-use crate::platform::remediation;
+use crate::model::{
+    Code, ConfigPool, Fact, LocalVolume, Member, MemberId, NodeConfig, NodeName, Role, Step, Time,
+};
+use crate::platform::{ip, remediation, url_ip};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{NOW, labels};
 use crate::simulation::setup::{Health, Replacement, Setup, Subject};

@@ -3,14 +3,9 @@
 use secrecy::ExposeSecret;
 
 use super::{blocks, mentions, object, refusal, value, waits, warning};
-use crate::model::action::Action;
-use crate::model::facts::Fact;
-use crate::model::finding::Code;
-use crate::model::hardware::RootHints;
-use crate::model::names::{HostName, NodeName};
-use crate::model::note::PeerNetwork;
-use crate::model::plan::{Fence, Network, Step};
-use crate::model::version::Version;
+use crate::model::{
+    Action, Code, Fact, Fence, HostName, Network, NodeName, PeerNetwork, RootHints, Step, Version,
+};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{bmc_address, root_hint};
 use crate::simulation::setup::{Health, Replacement, SPARE, Setup};
@@ -163,7 +158,7 @@ fn cleaning_is_turned_off_on_an_old_host_that_cannot_be_detached() {
     let run = Fixture::new(Setup::DEAD_MASTER).start().at(Step::DeleteOld);
     let chosen = run.decide_if(|facts| {
         let host = object(&mut facts.hosts, "master-2");
-        (host.detached, host.state) = (false, crate::model::objects::HostState::Provisioning);
+        (host.detached, host.state) = (false, crate::model::HostState::Provisioning);
     });
     assert!(matches!(super::action(chosen), Action::DisableCleaning(_)));
 }

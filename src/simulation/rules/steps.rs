@@ -4,14 +4,7 @@ use serde_json::json;
 
 use super::{action, blocks, member, mentions, object, value, waits};
 use crate::engine::Move;
-use crate::model::action::Action;
-use crate::model::facts::{Fact, Facts};
-use crate::model::finding::Code;
-use crate::model::hold::Change;
-use crate::model::journal::State;
-use crate::model::names::Uid;
-use crate::model::plan::Step;
-use crate::model::time::Time;
+use crate::model::{Action, Change, Code, Fact, Facts, State, Step, Time, Uid};
 use crate::platform::openshift::QUORUM_OVERRIDE;
 use crate::platform::patch;
 use crate::simulation::fixture::{Fixture, Run};

@@ -3,14 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{blocks, mentions, no_finding, refusal, warning};
-use crate::model::action::Action;
-use crate::model::facts::Fact;
-use crate::model::finding::Code;
-use crate::model::names::NodeName;
-use crate::model::plan::Step;
-use crate::model::storage::LocalVolume;
-use crate::model::target::Kind;
-use crate::model::version::Version;
+use crate::model::{Action, Code, Fact, Kind, LocalVolume, NodeName, Step, Version};
 use crate::platform::storage::{local_storage_wipes, local_volume, lvms_wipes};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::setup::{Health, Setup};

@@ -7,13 +7,10 @@ use serde_json::Value;
 use subject::node_of;
 
 use crate::manifest::host::{bmc_patch, bmc_secret, bmc_secret_name};
-use crate::model::bmc::{BmcAddress, Login};
-use crate::model::finding::{Code, Finding};
-use crate::model::names::HostName;
-use crate::model::objects::{Host, HostState, Node};
-use crate::model::system::{Power, System};
-use crate::model::version::Version;
-use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::model::{
+    BmcAddress, Code, Finding, Host, HostName, HostState, Login, Node, Power, System, Version,
+};
+use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::metal3::gitops_owner;
 use crate::platform::registration::{Registration, StoredLogin};
 use crate::safety::identity::{Identity, Proof, compare, prove};

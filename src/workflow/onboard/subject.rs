@@ -2,10 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::model::bmc::BmcAddress;
-use crate::model::finding::{Code, Finding};
-use crate::model::objects::{Host, HostState, Node};
-use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::model::{BmcAddress, Code, Finding, Host, HostState, Node};
+use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::patch::Patch;
 use crate::platform::registration::{Registration, SecretVersion};
 use crate::safety::identity::Identity;

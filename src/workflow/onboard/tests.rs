@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::system::SystemStatus;
+use crate::model::SystemStatus;
 use crate::platform::kubernetes::node;
 use crate::platform::registration::{SecretVersion, stored_login};
 

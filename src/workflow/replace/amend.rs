@@ -4,16 +4,11 @@ use secrecy::ExposeSecret;
 
 use crate::manifest::host::network_secret_name;
 use crate::manifest::replacement;
-use crate::model::bmc::{BmcAddress, Login, Trust};
-use crate::model::facts::{Fact, Facts};
-use crate::model::finding::{Code, Finding};
-use crate::model::journal::Journal;
-use crate::model::names::{HostName, NodeName};
-use crate::model::objects::{Host, Node, Object, named, pinned};
-use crate::model::plan::{Fence, HostExtras, Network, New, Plan, Step};
-use crate::model::request::{Credentials, Request, Waivers};
-use crate::model::situation::Situation;
-use crate::model::system::System;
+use crate::model::{
+    BmcAddress, Code, Credentials, Fact, Facts, Fence, Finding, Host, HostExtras, HostName,
+    Journal, Login, Network, New, Node, NodeName, Object, Plan, Request, Situation, Step, System,
+    Trust, Waivers, named, pinned,
+};
 use crate::platform::machine_api;
 use crate::platform::nmstate::desired;
 use crate::safety::fit;
@@ -217,10 +212,7 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
 
 impl Amendment<'_> {
     fn situation(&self) -> Situation<'_> {
-        Situation {
-            journal: self.journal,
-            facts: &self.survey.facts,
-        }
+        Situation::new(self.journal, &self.survey.facts)
     }
 
     /// The old server, by what is left of it in the cluster and in the plan.

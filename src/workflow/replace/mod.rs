@@ -8,13 +8,9 @@ use super::shared::servers::{self, Probes};
 use super::shared::sources::{HostSecrets, Named, Probe};
 use super::shared::survey::{Assessment, NodeSurvey, Question, Side, Survey, damaged};
 use super::shared::{checks, host_fields, membership, network, order, storage};
-use crate::model::finding::Code;
-use crate::model::group::Pool;
-use crate::model::names::NodeName;
-use crate::model::objects::{Host, Object};
-use crate::model::plan::{Fence, Old, OwningSet, Plan, Work};
-use crate::model::request::Request;
-use crate::model::system::System;
+use crate::model::{
+    Code, Fence, Host, NodeName, Object, Old, OwningSet, Plan, Pool, Request, System, Work,
+};
 use crate::safety::identity::{Proof, compare};
 use crate::safety::pool::rival_in_set;
 use crate::safety::quorum::may_serve;
@@ -94,12 +90,7 @@ impl<'a> Inputs<'a> {
 
     /// The checks of a node that is taken out, whether or not another comes.
     pub fn check_old_node(&self, out: &mut Assessment) {
-        let Self {
-            request,
-            survey,
-            chain,
-            ..
-        } = *self;
+        let (request, survey, chain) = (self.request, self.survey, self.chain);
         let pods = out.keep(self.node.pods.all()).unwrap_or_default();
         checks::target(out, (chain, survey), pods, request);
         checks::surroundings(out, (chain, survey), pods);
@@ -118,16 +109,11 @@ impl<'a> Inputs<'a> {
 
     pub fn user_data(&self) -> String {
         let of_set = self.machine_set().map(|set| set.user_data.clone());
-        of_set.unwrap_or_else(|| format!("{}-user-data-managed", self.chain.role.as_str()))
+        of_set.unwrap_or_else(|| format!("{}-user-data-managed", self.chain.role))
     }
 
     fn draft(&self, out: &mut Assessment) -> Option<Plan> {
-        let Self {
-            request,
-            survey,
-            chain,
-            ..
-        } = *self;
+        let (request, survey, chain) = (self.request, self.survey, self.chain);
         let run = survey.run_id(chain.name.as_str());
         let unwell_operators = checks::cluster(out, chain, survey);
         self.check_old_node(out);

@@ -5,13 +5,10 @@ use std::collections::BTreeMap;
 use super::Inputs;
 use crate::manifest::host::{bmc_secret_name, network_secret_name};
 use crate::manifest::replacement;
-use crate::model::action::some_of;
-use crate::model::finding::Code;
-use crate::model::labels::Labels;
-use crate::model::names::{HostName, MachineName, NodeName, RunId};
-use crate::model::objects::{Host, Node, Object, Owner, RUN_ANNOTATION, named};
-use crate::model::plan::{HostExtras, New};
-use crate::model::server::Server;
+use crate::model::{
+    Code, Host, HostExtras, HostName, Labels, MachineName, New, Node, NodeName, Object, Owner,
+    RUN_ANNOTATION, RunId, Server, named, some_of,
+};
 use crate::platform::machine_api::{machine_labels, machine_manifest};
 use crate::safety::fit;
 use crate::workflow::shared::hardware::Described;
@@ -266,12 +263,7 @@ impl Inputs<'_> {
         let set = self.machine_set();
         let has_machines = chain.machine.is_some() || survey.profile.platform == "BareMetal";
         let machine = (has_machines && set.is_none()).then(|| {
-            MachineName::trusted(format!(
-                "{}-{}-{}",
-                identity.name,
-                chain.role.as_str(),
-                survey.token
-            ))
+            MachineName::trusted(format!("{}-{}-{}", identity.name, chain.role, survey.token))
         });
         let placeholder = set.map(|_| run.placeholder());
         let mut new = New {

@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::model::action::some_of;
-use crate::model::facts::{Fact, Facts, Member};
-use crate::model::finding::{Code, Finding};
-use crate::model::names::NodeName;
-use crate::model::objects::{Host, Machine, Node, Role, named};
+use crate::model::{
+    Code, Fact, Facts, Finding, Host, Machine, Member, Node, NodeName, Role, named, some_of,
+};
 use crate::platform::openshift::etcd_secret_names;
 use crate::safety::identity::Identity;
 

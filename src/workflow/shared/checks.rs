@@ -3,19 +3,12 @@
 use super::chain::Chain;
 use super::survey::{Assessment, Survey};
 use crate::manifest::schema;
-use crate::model::action::{Pending, some_of};
-use crate::model::facts::{Facts, Unknown};
-use crate::model::finding::{Code, Finding};
-use crate::model::objects::{NodeConfig, Object, Pod, Role};
-use crate::model::plan::New;
-use crate::model::request::{DrainOptions, Request};
-use crate::model::rights::Need;
-use crate::model::target::Kind;
-use crate::model::time::{minutes, span};
-use crate::model::version::Version;
-use crate::platform::json::Raw;
-use crate::platform::kind::HOSTS_NAMESPACE;
+use crate::model::{
+    Code, DrainOptions, Facts, Finding, Kind, Need, New, NodeConfig, Object, Pending, Pod, Request,
+    Role, Unknown, Version, minutes, some_of, span,
+};
 use crate::platform::metal3::gitops_owner;
+use crate::platform::{HOSTS_NAMESPACE, Raw};
 use crate::safety::quorum::{may_serve, rolled_out};
 use crate::safety::{drain, remediation};
 
@@ -23,17 +16,14 @@ use crate::safety::{drain, remediation};
 pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<String> {
     let version = survey.profile.identity.version;
     if !(Version::OLDEST..=Version::NEWEST).contains(&version) {
-        let finding = if version < Version::OLDEST {
-            Finding::blocker
-        } else {
-            Finding::warning
-        };
+        let blocks = version < Version::OLDEST;
         let evidence = format!(
             "This is OpenShift {version}; this release knows {} to {}.",
             Version::OLDEST,
             Version::NEWEST
         );
-        out.add(finding(
+        out.add(Finding::new(
+            blocks,
             Code::VersionUntested,
             evidence,
             "Check that release's own procedure for changes.",
@@ -41,16 +31,12 @@ pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<Stri
     }
     if survey.profile.upgrading {
         // A node whose update is stuck may be just what the upgrade is waiting for.
-        let finding = if chain
+        let blocks = chain
             .node
-            .is_some_and(|node| node.ready && !node.config.stuck())
-        {
-            Finding::blocker
-        } else {
-            Finding::warning
-        };
+            .is_some_and(|node| node.ready && !node.config.stuck());
         let next = "Let it finish first, unless this node is what holds it up.";
-        out.add(finding(
+        out.add(Finding::new(
+            blocks,
             Code::UpgradeInProgress,
             "The cluster is being upgraded.",
             next,
@@ -221,16 +207,12 @@ pub fn metal3(out: &mut Assessment, (chain, survey): (&Chain, &Survey), pods: &[
         let stranded = pods.iter().any(|pod| {
             pod.meta.namespace == HOSTS_NAMESPACE && pod.meta.name.starts_with("metal3")
         });
-        let finding = if stranded && !chain.alive() {
-            Finding::warning
-        } else {
-            Finding::blocker
-        };
+        let bearable = stranded && !chain.alive();
         let evidence = format!(
             "The baremetal operator is not healthy: {}",
             operator.message
         );
-        out.add(finding(Code::Metal3Unavailable, evidence, "Look at `oc get pods -n openshift-machine-api`. Pods on a dead node are moved once it is fenced."));
+        out.add(Finding::new(!bearable, Code::Metal3Unavailable, evidence, "Look at `oc get pods -n openshift-machine-api`. Pods on a dead node are moved once it is fenced."));
     }
 }
 
@@ -249,7 +231,7 @@ pub fn user_data(out: &mut Assessment, survey: &Survey, name: &str, role: Role) 
     };
     out.block(
         Code::UserDataUnfit,
-        format!("Secret {HOSTS_NAMESPACE}/{name} cannot boot a {}: {problem}.", role.as_str()),
+        format!("Secret {HOSTS_NAMESPACE}/{name} cannot boot a {}: {problem}.", role),
         "The machine config operator keeps it; see `oc adm ocp-certificates update-ignition-ca-bundle-for-machine-config-server`.",
     );
 }
@@ -332,15 +314,12 @@ pub fn surroundings(out: &mut Assessment, (chain, survey): (&Chain, &Survey), po
         .map(|pool| &pool.name)
         .find(has_role)
     {
-        let finding = if chain.alive() && chain.role.runs_etcd() {
-            Finding::blocker
-        } else {
-            Finding::warning
-        };
+        let blocks = chain.alive() && chain.role.runs_etcd();
         let evidence = format!(
             "MachineConfigPool {pool} is paused, so the new node may get another configuration than its peers."
         );
-        out.add(finding(
+        out.add(Finding::new(
+            blocks,
             Code::PoolPaused,
             evidence,
             format!("See `oc get machineconfigpool {pool}`, and unpause it if you can."),

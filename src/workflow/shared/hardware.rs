@@ -4,13 +4,7 @@ use std::net::IpAddr;
 
 use super::servers::Chosen;
 use super::survey::{Assessment, Question};
-use crate::model::action::some_of;
-use crate::model::finding::{Code, Finding};
-use crate::model::hardware::{BootMode, Mac};
-use crate::model::objects::Host;
-use crate::model::request::Request;
-use crate::model::server::Server;
-use crate::model::version::Version;
+use crate::model::{BootMode, Code, Finding, Host, Mac, Request, Server, Version, some_of};
 
 /// Everything that describes the server to install. `host` is set only if it is this very
 /// server's: nothing about one server's NICs or disks passes to another.
@@ -82,12 +76,13 @@ impl Described<'_> {
             let seen = self.host.is_some_and(|host| {
                 !host.externally_provisioned || host.hardware.macs.contains(&mac)
             });
-            let finding = if known == Some(mac) && seen {
-                Finding::warning
-            } else {
-                Finding::blocker
-            };
-            out.add(finding(Code::BootMacUnknown, evidence, next));
+            let bearable = known == Some(mac) && seen;
+            out.add(Finding::new(
+                !bearable,
+                Code::BootMacUnknown,
+                evidence,
+                next,
+            ));
         }
         Some(mac)
     }

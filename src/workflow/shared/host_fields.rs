@@ -7,10 +7,7 @@ use super::chain::Chain;
 use super::root_disk::Root;
 use super::sources::HostSecrets;
 use super::survey::{Assessment, Question};
-use crate::model::finding::{Code, Finding};
-use crate::model::objects::{Host, HostState};
-use crate::model::plan::Fence;
-use crate::model::request::Waivers;
+use crate::model::{Code, Fence, Finding, Host, HostState, Waivers};
 use crate::safety::{fit, host};
 
 /// Whether Metal3 would detach and delete the host.

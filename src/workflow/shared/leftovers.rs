@@ -3,12 +3,7 @@
 use std::collections::HashSet;
 
 use super::chain;
-use crate::model::action::some_of;
-use crate::model::facts::Facts;
-use crate::model::finding::{Code, Finding};
-use crate::model::journal::{Journal, State};
-use crate::model::names::{RunId, Uid};
-use crate::model::objects::{Node, Object};
+use crate::model::{Code, Facts, Finding, Journal, Node, Object, RunId, State, Uid, some_of};
 use crate::platform::openshift::QUORUM_OVERRIDE;
 use crate::platform::patch::pause_reason;
 
@@ -25,7 +20,7 @@ pub fn of_stopped_runs(runs: &[Journal]) -> Vec<Finding> {
             format!(
                 "Run {} is {}, and holds: {}.",
                 run.plan.run,
-                run.state.as_str(),
+                run.state,
                 holds.join("; ")
             ),
             format!("Run `replace-node resume {subject}` or `replace-node abort {subject}`."),

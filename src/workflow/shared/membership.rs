@@ -2,13 +2,7 @@
 
 use super::chain::Chain;
 use super::survey::{Assessment, Survey};
-use crate::model::action::some_of;
-use crate::model::facts::Member;
-use crate::model::finding::Code;
-use crate::model::names::RunId;
-use crate::model::objects::Role;
-use crate::model::plan::EtcdPlan;
-use crate::model::request::Redeploy;
+use crate::model::{Code, EtcdPlan, Member, Redeploy, Role, RunId, some_of};
 use crate::platform::openshift::etcd_secret_names;
 use crate::safety::quorum;
 use crate::step::helper_pod;

@@ -1,10 +1,7 @@
 //! Which labels and taints were the administrator's, and so come back on the new node.
 
 use super::chain::Chain;
-use crate::model::labels::{Labels, Taint};
-use crate::model::objects::{Host, Node};
-use crate::model::plan::Decoration;
-use crate::model::request::Request;
+use crate::model::{Decoration, Host, Labels, Node, Request, Taint};
 use crate::platform::machine_api::CONTROLLER_DOMAINS;
 
 /// Its `schedulable` label turns false when a node dies. Pinned so, the next would run no VM.

@@ -6,10 +6,7 @@ use std::net::IpAddr;
 
 use super::chain::Chain;
 use super::survey::{Assessment, NodeSurvey, Question};
-use crate::model::finding::{Code, Finding};
-use crate::model::names::{NodeName, short};
-use crate::model::request::Waivers;
-use crate::model::version::Version;
+use crate::model::{Code, Finding, NodeName, Version, Waivers, short};
 use crate::platform::nmstate::Desired;
 use crate::safety::fit::naming_advice;
 

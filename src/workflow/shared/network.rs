@@ -12,15 +12,10 @@ use super::hardware::Described;
 use super::survey::{Assessment, NodeSurvey};
 use super::uplink::{self, Found};
 use crate::manifest::{nmstate, render};
-use crate::model::action::some_of;
-use crate::model::facts::Facts;
-use crate::model::finding::{Code, Finding};
-use crate::model::hardware::Mac;
-use crate::model::network::{Address, NetworkRecord, Port, Uplink, Vlan};
-use crate::model::objects::{Host, Node};
-use crate::model::plan::Network;
-use crate::model::server::{Server, StaticNetwork};
-use crate::model::version::Version;
+use crate::model::{
+    Address, Code, Facts, Finding, Host, Mac, Network, NetworkRecord, Node, Port, Server,
+    StaticNetwork, Uplink, Version, Vlan, some_of,
+};
 use crate::platform::nmstate::{Desired, desired};
 use crate::platform::openshift::NETWORK_ANNOTATIONS;
 

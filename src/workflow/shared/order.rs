@@ -2,9 +2,7 @@
 
 use super::chain::Chain;
 use super::survey::Survey;
-use crate::model::objects::Object;
-use crate::model::plan::{CONTROL_PLANE_SLOT, Fence, Old, Step};
-use crate::model::target::Target;
+use crate::model::{CONTROL_PLANE_SLOT, Fence, Object, Old, Step, Target};
 use crate::platform::machine_api::machine_labels;
 
 /// The old node as the plan pins it.

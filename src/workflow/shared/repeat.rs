@@ -1,9 +1,6 @@
 //! The original command, given again while its run is open.
 
-use crate::model::finding::{Code, Finding};
-use crate::model::names::NodeName;
-use crate::model::plan::{Fence, Network, Plan};
-use crate::model::request::Request;
+use crate::model::{Code, Fence, Finding, Network, NodeName, Plan, Request};
 
 /// What `request` adds to the open run, if anything. The run's plan stands.
 pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Finding> {

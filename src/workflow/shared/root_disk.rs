@@ -5,13 +5,10 @@ use super::chain::Chain;
 use super::hardware::Described;
 use super::siblings::twin_host;
 use super::survey::{Assessment, NodeSurvey, Question};
-use crate::model::disks::{distinct, is_by_path};
-use crate::model::facts::Facts;
-use crate::model::finding::{Code, Finding};
-use crate::model::hardware::{Disk, RootHints};
-use crate::model::objects::{Host, named};
-use crate::model::report::{BlockDevice, NodeReport};
-use crate::model::version::Version;
+use crate::model::{
+    BlockDevice, Code, Disk, Facts, Finding, Host, NodeReport, RootHints, Version, distinct,
+    is_by_path, named,
+};
 use crate::safety::fit;
 use crate::safety::storage::data_loss;
 

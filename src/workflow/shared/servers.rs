@@ -3,13 +3,10 @@
 use super::chain::{Chain, identity};
 use super::sources::{Probe, names_replacement, row};
 use super::survey::{Assessment, Question, Side, Survey};
-use crate::model::bmc::{BmcAddress, Login, Trust};
-use crate::model::finding::{Code, Finding};
-use crate::model::objects::{Host, HostState};
-use crate::model::plan::{Fence, ProvedServer};
-use crate::model::request::Request;
-use crate::model::system::{Power, System};
-use crate::model::version::Version;
+use crate::model::{
+    BmcAddress, Code, Fence, Finding, Host, HostState, Login, Power, ProvedServer, Request, System,
+    Trust, Version,
+};
 use crate::platform::openshift::Profile;
 use crate::safety::host::paused;
 use crate::safety::identity::{Identity, Proof, choose, compare, prove};

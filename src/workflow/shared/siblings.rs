@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::chain::{self, Chain};
-use crate::model::facts::Facts;
-use crate::model::objects::{Host, Node};
+use crate::model::{Facts, Host, Node};
 
 /// The second stands in if the first does not answer.
 const FOR_NETWORK: usize = 2;

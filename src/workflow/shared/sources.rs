@@ -5,14 +5,9 @@ use std::net::IpAddr;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::chain::Chain;
-use crate::model::bmc::{BmcAddress, Login, Trust};
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
-use crate::model::names::nearest;
-use crate::model::objects::{Host, named};
-use crate::model::request::Request;
-use crate::model::server::Server;
-use crate::model::system::System;
+use crate::model::{
+    BmcAddress, Facts, Finding, Host, Login, Request, Server, System, Trust, named, nearest,
+};
 use crate::platform::nmstate;
 
 /// The Secrets of a host that the cluster already has.

@@ -2,15 +2,7 @@
 
 use super::chain::Chain;
 use super::survey::{Assessment, Survey};
-use crate::model::action::some_of;
-use crate::model::finding::Code;
-use crate::model::hardware::Disk;
-use crate::model::labels::Labels;
-use crate::model::names::NodeName;
-use crate::model::plan::New;
-use crate::model::request::Waivers;
-use crate::model::storage::LocalVolume;
-use crate::model::version::Version;
+use crate::model::{Code, Disk, Labels, LocalVolume, New, NodeName, Version, Waivers, some_of};
 use crate::safety::storage::{data_loss, listed, lvms_claims};
 
 pub fn labels(chain: &Chain) -> Labels {

@@ -5,20 +5,10 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use crate::model::facts::{Fact, Facts, Unknown};
-use crate::model::finding::{Code, Finding};
-use crate::model::group::Hooks;
-use crate::model::hardware::{Disk, Mac};
-use crate::model::journal::{DamagedRecord, Journal};
-use crate::model::names::{NodeName, RunId};
-use crate::model::network::Uplink;
-use crate::model::objects::{Pod, Role};
-use crate::model::plan::{Plan, Step, Work};
-use crate::model::report::NodeReport;
-use crate::model::request::{Credentials, Waivers};
-use crate::model::rights::Need;
-use crate::model::storage::ForcedWipe;
-use crate::model::time::Time;
+use crate::model::{
+    Code, Credentials, DamagedRecord, Disk, Fact, Facts, Finding, ForcedWipe, Hooks, Journal, Mac,
+    Need, NodeName, NodeReport, Plan, Pod, Role, RunId, Step, Time, Unknown, Uplink, Waivers, Work,
+};
 use crate::platform::openshift::{Profile, UserData};
 
 /// The cluster as it stood just before planning.

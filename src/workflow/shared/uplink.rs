@@ -6,13 +6,10 @@ use ipnet::IpNet;
 use super::chain::Chain;
 use super::hardware::Described;
 use super::survey::NodeSurvey;
-use crate::model::facts::{Fact, Facts};
-use crate::model::finding::{Code, Finding};
-use crate::model::hardware::Mac;
-use crate::model::names::NodeName;
-use crate::model::network::{Address, Nic, Uplink};
-use crate::model::objects::{DHCP_ANNOTATION, Host, Node, named};
-use crate::model::version::Version;
+use crate::model::{
+    Address, Code, DHCP_ANNOTATION, Fact, Facts, Finding, Host, Mac, Nic, Node, NodeName, Uplink,
+    Version, named,
+};
 
 /// From this release nmstate picks a NIC by its MAC.
 const NIC_BY_MAC: Version = Version(4, 14);
@@ -121,8 +118,7 @@ fn from_sibling(theirs: &Uplink, sibling: &Node, chain: &Chain) -> Result<Found,
     let mut doubt = (sibling.role != chain.role).then(|| {
         format!(
             "no other {} is running, and {name} is a {}",
-            chain.role.as_str(),
-            sibling.role.as_str()
+            chain.role, sibling.role
         )
     });
     match readdress(theirs, chain) {
