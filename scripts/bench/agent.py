@@ -7,10 +7,9 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
-from datetime import datetime
 from pathlib import Path
 
-from harness import PROGRAM, lab, line, target
+from harness import PROGRAM, lab, line, target, until
 from scale import MODEL, NAMESPACE, copies
 
 NODES = int(os.environ.get("NODES", 500))
@@ -21,15 +20,6 @@ DEAD = "cu-worker2"
 HEARTBEAT = "update leases"
 
 
-def until(what, probe):
-    deadline = time.time() + 900
-    while not (found := probe()):
-        if time.time() > deadline:
-            raise SystemExit(f"gave up waiting for {what}")
-        time.sleep(0.1)
-    return found
-
-
 def megabytes(pid, field):
     rows = dict(row.split(":", 1) for row in Path(f"/proc/{pid}/status").read_text().splitlines())
     return int(rows[field].split()[0]) * 1024 / 1e6
@@ -38,13 +28,12 @@ def megabytes(pid, field):
 def fill(cluster):
     """The copies keep their model's BMC, so that the check dials nothing but this lab."""
     bmc = cluster.api("GET", f"/apis/metal3.io/v1alpha1/{NAMESPACE}/baremetalhosts/{MODEL}")["spec"]["bmc"]
-    count = lambda: len(cluster.output("kubectl", "get", "nodes", "-o", "name").split())
-    objects = list(copies(cluster, range(count(), NODES)))
+    objects = list(copies(cluster, range(len(cluster.nodes()), NODES)))
     for _, copy in objects:
         if copy["kind"] == "BareMetalHost":
             copy["spec"]["bmc"]["address"] = bmc["address"]
     cluster.create(objects)
-    assert count() == NODES
+    assert len(cluster.nodes()) == NODES
 
 
 def install(cluster):
@@ -100,10 +89,8 @@ def replace(cluster):
 def requests(cluster, since):
     """The account's requests since a time, by verb and resource. A watch is logged twice."""
     found = {}
-    for text in (cluster.dir / "audit.log").read_text().split("\n")[:-1]:
-        entry = json.loads(text)
-        began = datetime.fromisoformat(entry["requestReceivedTimestamp"].replace("Z", "+00:00"))
-        if entry["user"].get("username") == ACCOUNT and began.timestamp() >= since:
+    for entry in cluster.audit(since):
+        if entry["user"].get("username") == ACCOUNT:
             resource = entry.get("objectRef", {}).get("resource", entry["requestURI"])
             found[entry["auditID"]] = f"{entry['verb']} {resource}"
     return Counter(found.values())

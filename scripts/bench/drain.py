@@ -3,15 +3,15 @@
 import time
 from dataclasses import replace
 
-from harness import PROGRAM, lab, line, report, target, workload
+from harness import PROGRAM, lab, line, report, target, until, workload
 
 NODE, PODS = "cu-worker1", "/api/v1/namespaces/default/pods"
 
 
 def fill(cluster, count):
     cluster.create((PODS, workload(f"app-{n}", NODE, {"app": "web"})) for n in range(count))
-    while len(cluster.api("GET", f"{PODS}?fieldSelector=status.phase=Running")["items"]) < count:
-        time.sleep(0.2)
+    running = f"{PODS}?fieldSelector=status.phase=Running"
+    until("the pods", lambda: len(cluster.api("GET", running)["items"]) >= count)
     time.sleep(1)
 
 

@@ -48,6 +48,13 @@ def timed(*command, env=None, status=0):
         return Timed(start, time.time() - start, int(peak.read()) * 1024 / 1e6, progress)
 
 
+def until(what, probe):
+    deadline = time.time() + 900
+    while not (found := probe()):
+        if time.time() > deadline:
+            raise SystemExit(f"gave up waiting for {what}")
+        time.sleep(0.1)
+    return found
 def spread(values, unit="s"):
     digits = 3 if median(values) < 1 else 2 if median(values) < 10 else 1
     low, middle, high = (f"{pick(values):.{digits}f}" for pick in (min, median, max))
@@ -127,13 +134,23 @@ class Lab:
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(create, objects))
 
-    def writes(self, since):
+    def nodes(self):
+        return [node["metadata"]["name"] for node in self.api("GET", "/api/v1/nodes")["items"]]
+
+    def status(self):
+        return json.loads(self.output(PROGRAM, "status", "-o", "json"))
+
+    def audit(self, since):
         """The audit log's entries since a time, each with `began` and `ended` in seconds."""
-        entries = [json.loads(text) for text in (self.dir / "audit.log").read_text().splitlines()]
+        # The last line may be half written.
+        entries = [json.loads(text) for text in (self.dir / "audit.log").read_text().split("\n")[:-1]]
         for entry in entries:
             for key, stamp in ("began", "requestReceivedTimestamp"), ("ended", "stageTimestamp"):
                 entry[key] = datetime.fromisoformat(re.sub("Z$", "+00:00", entry[stamp])).timestamp()
-        return [e for e in entries if e["began"] >= since and e["verb"] not in ("get", "list", "watch")]
+        return [entry for entry in entries if entry["began"] >= since]
+
+    def writes(self, since):
+        return [entry for entry in self.audit(since) if entry["verb"] not in ("get", "list", "watch")]
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """A dead master's replacement, beside the lab's own delays and the manual procedure."""
 
-import json
 import math
 import os
 import re
@@ -68,7 +67,7 @@ def replace(*command):
         uid = cluster.api("GET", f"/api/v1/nodes/{NODE}")["metadata"]["uid"]
         run = cluster.timed(*command)
         assert cluster.api("GET", f"/api/v1/nodes/{NODE}")["metadata"]["uid"] != uid
-        status = json.loads(cluster.output(PROGRAM, "status", "-o", "json"))
+        status = cluster.status()
         assert [m["healthy"] and not m["learner"] for m in status["members"]] == [True] * 3
         return run, played(cluster, run), list(reactions(cluster, run))
 

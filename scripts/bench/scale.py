@@ -85,14 +85,14 @@ def run(runs):
     work = {"status": (["status"], STATUS), "dry run": ([DEAD, "--dry-run"], DRY_RUN)}
     seconds = {name: [] for name in work}
     with lab("--workers", "1") as cluster:
-        nodes = [node["metadata"]["name"] for node in cluster.api("GET", "/api/v1/nodes")["items"]]
+        nodes = cluster.nodes()
         cluster.create(pods(nodes))
         cluster.control("fault", "kill", DEAD)
         for have, size in zip([len(nodes), *SIZES], SIZES):
             cluster.create(copies(cluster, range(have, size)))
             cluster.create(pods(f"copy-{n}" for n in range(have, size)))
             time.sleep(3)
-            shown = json.loads(cluster.output(PROGRAM, "status", "-o", "json"))["nodes"]
+            shown = cluster.status()["nodes"]
             assert len({row["host"] for row in shown} - {None}) == size
             for name, (args, calls) in work.items():
                 seconds[name].append(compare(cluster, f"{name}, {size} nodes", args, calls, runs))
