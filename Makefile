@@ -11,6 +11,8 @@ STATIC = $(WITH_PROTOC) cargo rustc --locked --release --bin replace-node -- \
 	-C target-feature=+crt-static -C link-arg=packaging/nss.c
 PREFIX ?= $${CARGO_INSTALL_ROOT:-$${CARGO_HOME:-$$HOME/.cargo}}
 TARGET = $${CARGO_TARGET_DIR:-target}
+# Without the upstream data, the tests that need it are reported as ignored.
+IGNORED = $(if $(REPLACE_NODE_UPSTREAM),--include-ignored --skip every_combination)
 
 .PHONY: build release install demo lint deny cli-docs test test-unit bench dist
 
@@ -23,6 +25,7 @@ release:
 
 lint:
 	cargo fmt --check
+	python3 -B scripts/layout.py
 	@$(WITH_PROTOC) cargo clippy --locked --workspace --all-targets -- -D warnings
 
 deny:
@@ -33,10 +36,11 @@ cli-docs:
 	"$(TARGET)/debug/replace-node" reference >docs/cli.md
 
 test: build
-	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SUSHY) cargo test --locked --workspace -- --test-threads=3
+	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SUSHY) cargo test --locked --workspace -- \
+		--test-threads=4 $(IGNORED)
 
 test-unit:
-	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip simulation::check --skip sushy
+	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip simulation::check
 
 demo: build
 	@$(WITH_LAB) scripts/demo.sh "$(TARGET)/debug"
