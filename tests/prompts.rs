@@ -55,7 +55,7 @@ impl Terminal {
 
     #[track_caller]
     fn shows(&mut self, phrase: &str) -> &mut Self {
-        let mut patience = 0..300;
+        let mut patience = 0..150;
         self.seen += eventually(phrase, || {
             let text = self.text();
             assert!(patience.next().is_some(), "no {phrase:?} in:\n{text}");
@@ -111,7 +111,7 @@ fn a_person_is_asked_for_what_the_cluster_does_not_know() {
         .answer("Password", &password)
         .answer("What now", &DOWN.repeat(3))
         .ends(3, "nothing was changed");
-    start(&[node])
+    start(&[node, "--root-device=serial=NONE"])
         .answer("Its address", "not an address")
         .answer("Its address", &address)
         .answer("Username for", &user)
@@ -135,11 +135,7 @@ fn a_person_is_asked_for_what_the_cluster_does_not_know() {
         .ends(0, "1 onboarded");
     assert!(lab.get(&[MACHINE_API, "baremetalhost", node])["spec"]["bmc"]["address"].is_string());
 
-    let root = format!(
-        "--root-device=serial={}",
-        lab.server(node)["disks"][1]["serial"].as_str().unwrap()
-    );
-    start(&[node, &root, "--before-hook=/bin/false"])
+    start(&[node, "--before-hook=/bin/false"])
         .answer("to go ahead", node)
         .ends(1, "to continue");
     start(&["abort"])

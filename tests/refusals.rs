@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::offline;
-use crate::support::{Lab, MACHINE_API, eventually};
+use crate::support::{Lab, MACHINE_API};
 
 /// A copy of the lab's kubeconfig with one thing changed.
 fn kubeconfig_with(lab: &Lab, pointer: &str, value: &str) -> String {
@@ -118,6 +118,21 @@ fn what_is_unsafe_or_mistaken_is_refused_with_no_write() {
         &["[host-in-use]"],
     );
 
+    // The folder becomes a file once the preflight has passed.
+    let folder = lab.path("later");
+    let hook = crate::pools::program(&lab, "hook", &format!("#!/bin/sh\n: >{folder}"));
+    let run = [
+        "cu-master2",
+        "--yes",
+        "--backup-dir",
+        &folder,
+        "--before-hook",
+        &hook,
+    ];
+    lab.run(&run)
+        .says(1, &["[backup-failed]", "Nothing has been destroyed"]);
+    lab.run(&["abort", "--yes"]).says(0, &[]);
+    assert_eq!((lab.members().len(), lab.power_calls().len()), (3, 0));
     // All findings come at once.
     lab.kubectl(&["delete", MACHINE_API, "secret", "master-user-data-managed"]);
     lab.fault("etcd-crash", "cu-master3");
@@ -150,24 +165,6 @@ fn what_is_unsafe_or_mistaken_is_refused_with_no_write() {
     );
     lab.fault("thaw", "cu-master3");
 
-    // The folder becomes a file once the preflight has passed.
-    let folder = lab.path("later");
-    let hook = crate::pools::program(&lab, "hook", &format!("#!/bin/sh\n: >{folder}"));
-    let run = [
-        "cu-master2",
-        "--yes",
-        "--backup-dir",
-        &folder,
-        "--before-hook",
-        &hook,
-    ];
-    eventually("the thawed member", || {
-        (lab.run(&["cu-master2", "--dry-run"]).code == 0).then_some(())
-    });
-    lab.run(&run)
-        .says(1, &["[backup-failed]", "Nothing has been destroyed"]);
-    lab.run(&["abort", "--yes"]).says(0, &[]);
-    assert_eq!((lab.members().len(), lab.power_calls().len()), (3, 0));
     let future = json!({"formatVersion": 2, "plan": {}}).to_string();
     lab.apply(&json!({
         "apiVersion": "v1",
