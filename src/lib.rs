@@ -4,6 +4,9 @@
 // The commands are deeply nested futures.
 #![recursion_limit = "256"]
 
+#[macro_use]
+mod model;
+
 mod adapter;
 mod agent;
 mod cli;
@@ -11,7 +14,6 @@ mod engine;
 mod inventory;
 mod journal;
 mod manifest;
-mod model;
 mod platform;
 mod safety;
 mod service;

@@ -221,19 +221,20 @@ impl Executor<'_> {
     pub async fn perform(&self, permit: &Permit, s: Situation<'_>) -> Result<Option<Note>, Fault> {
         let (cluster, plan) = (self.cluster, s.plan());
         let run = &plan.run;
+        use Action::*;
         match permit.action() {
-            Action::Backup(on) => return self.backup(s, on).await.map(Some),
-            Action::ReadNetwork(on) => return self.on_node(s, on, false).await.map(Some),
-            Action::StopEtcd(on) => return self.on_node(s, on, true).await.map(Some),
-            Action::Take(hold) => {
+            Backup(on) => return self.backup(s, on).await.map(Some),
+            ReadNetwork(on) => return self.on_node(s, on, false).await.map(Some),
+            StopEtcd(on) => return self.on_node(s, on, true).await.map(Some),
+            Take(hold) => {
                 self.edit(&hold.target, |raw| patch::take(hold, raw, run))
                     .await?
             }
-            Action::Release(hold) => {
+            Release(hold) => {
                 self.edit(&hold.target, |raw| patch::release(hold, raw, run))
                     .await?
             }
-            Action::Evict(pods) => {
+            Evict(pods) => {
                 let grace = s
                     .old()?
                     .drain
@@ -241,21 +242,21 @@ impl Executor<'_> {
                     .and_then(|options| options.grace_period);
                 self.each_pod(pods, |pod| cluster.evict(pod, grace)).await?;
             }
-            Action::ForceDelete(pods) => {
+            ForceDelete(pods) => {
                 self.each_pod(pods, |pod| cluster.delete(pod, Some(0)))
                     .await?
             }
-            Action::MoveLeader { from, to } => self
+            MoveLeader { from, to } => self
                 .etcd
                 .move_leader(node(s, from)?, *to)
                 .await
                 .map_err(Fault::Transient)?,
-            Action::RemoveMember { id, via } => self
+            RemoveMember { id, via } => self
                 .etcd
                 .remove(node(s, via)?, *id)
                 .await
                 .map_err(Fault::Transient)?,
-            Action::PowerOff => {
+            PowerOff => {
                 let old = self
                     .old_server
                     .ok_or_else(|| Fault::Transient("there is no BMC to ask".into()))?;
@@ -268,7 +269,7 @@ impl Executor<'_> {
                     false => Fault::Transient(format!("the BMC {error}")),
                 })?;
             }
-            Action::TaintOutOfService(node) => {
+            TaintOutOfService(node) => {
                 let taint = [Taint {
                     key: OUT_OF_SERVICE.into(),
                     value: "nodeshutdown".into(),
@@ -279,23 +280,21 @@ impl Executor<'_> {
                 })
                 .await?;
             }
-            Action::DeleteEtcdSecret(target)
-            | Action::DeleteOld(target)
-            | Action::DiscardHost(target)
-            | Action::DeleteMachine(target) => {
+            DeleteEtcdSecret(target)
+            | DeleteOld(target)
+            | DiscardHost(target)
+            | DeleteMachine(target) => {
                 cluster.delete(target, None).await?;
             }
-            Action::ForceRedeployment { operator, .. } => {
+            ForceRedeployment { operator, .. } => {
                 let reason = &s.etcd_plan()?.reason;
                 self.set(operator, patch::force_redeployment(reason))
                     .await?;
             }
-            Action::DisableCleaning(host) => self.set(host, patch::disable_cleaning()).await?,
-            Action::ClearDetachOptions(host) => {
-                self.set(host, patch::clear_detach_options()).await?
-            }
+            DisableCleaning(host) => self.set(host, patch::disable_cleaning()).await?,
+            ClearDetachOptions(host) => self.set(host, patch::clear_detach_options()).await?,
 
-            Action::WriteBmcSecret(existing) => {
+            WriteBmcSecret(existing) => {
                 let login = self.credentials.new.as_ref();
                 let login = staged(
                     login,
@@ -305,51 +304,51 @@ impl Executor<'_> {
                 let secret = replacement::bmc_secret(plan, s.successor()?, login);
                 self.write_secret(existing, secret).await?;
             }
-            Action::WriteNetworkSecret(existing) => {
+            WriteNetworkSecret(existing) => {
                 let nmstate = self.credentials.network.as_ref();
                 let nmstate = staged(nmstate, "the network data", "--network-data FILE")?;
                 let secret = replacement::network_secret(plan, s.successor()?, nmstate);
                 self.write_secret(existing, secret).await?;
             }
-            Action::WriteMetaDataSecret(existing) => {
+            WriteMetaDataSecret(existing) => {
                 let (new, text) = (s.successor()?, self.credentials.meta_data.as_ref());
                 let secret = text.and_then(|text| replacement::meta_data_secret(plan, new, text));
                 let secret = staged(secret, "the host's metaData", "--amend --with HOST")?;
                 self.write_secret(existing, secret).await?;
             }
-            Action::CreateHost => {
+            CreateHost => {
                 self.create(Kind::BareMetalHost, &s.successor()?.host_manifest)
                     .await?
             }
-            Action::CreateMachine => {
+            CreateMachine => {
                 self.create(Kind::Machine, &s.successor()?.machine_manifest)
                     .await?
             }
-            Action::ConfigureHost(host) => {
+            ConfigureHost(host) => {
                 let new = s.successor()?;
                 self.edit(host, |raw| patch::configure_host(raw, new))
                     .await?;
             }
-            Action::AssignHost { host, machine } => {
+            AssignHost { host, machine } => {
                 let placeholder = s.successor()?.reservation.as_deref().unwrap_or_default();
                 self.edit(host, |raw| {
                     patch::consumer(raw, placeholder, Some(machine.as_str()))
                 })
                 .await?;
             }
-            Action::Deploy(host) => {
+            Deploy(host) => {
                 let new = s.successor()?;
                 self.edit(host, |raw| {
                     patch::if_unclaimed(raw, None, patch::deploy(new))
                 })
                 .await?;
             }
-            Action::Approve(csr) => drop(
+            Approve(csr) => drop(
                 cluster
                     .edit(csr, Some("approval"), |raw| patch::approve(raw, run))
                     .await?,
             ),
-            Action::Decorate(target) => {
+            Decorate(target) => {
                 let (new, is_node) = (s.successor()?, target.kind == Kind::Node);
                 let (labels, taints) = if is_node {
                     (&new.labels, &new.taints[..])
@@ -363,34 +362,34 @@ impl Executor<'_> {
                 return Ok(is_node.then(|| Note::Decorated(target.uid.clone())));
             }
 
-            Action::Hook(phase, node) => {
+            Hook(phase, node) => {
                 hook::call(self.options, plan, *phase, node.as_deref()).await?;
                 return Ok(Some(Note::Done(Done::Hook(*phase, node.clone()))));
             }
-            Action::WorkThrough => {
+            WorkThrough => {
                 return Err(ApiError::Rejected("only a driver can run a batch".into()).into());
             }
-            Action::Cordon(node) => {
+            Cordon(node) => {
                 self.set(node, json!({"spec": {"unschedulable": true}}))
                     .await?
             }
-            Action::Quarantine(host) => {
+            Quarantine(host) => {
                 self.edit(host, |raw| cluster_api::quarantine(host.kind, raw))
                     .await?
             }
-            Action::MarkForDeletion(machine) | Action::MarkInPool(machine) => {
+            MarkForDeletion(machine) | MarkInPool(machine) => {
                 let mark = match machine.kind {
                     Kind::Machine => patch::mark_for_deletion(),
                     _ => patch::annotate(cluster_api::DELETE_MARK, "true"),
                 };
                 self.set(machine, mark).await?
             }
-            Action::Unmark(target) => self.set(target, cluster_api::unmark(target.kind)).await?,
-            Action::Remediate(machine) => {
+            Unmark(target) => self.set(target, cluster_api::unmark(target.kind)).await?,
+            Remediate(machine) => {
                 self.set(machine, patch::annotate(cluster_api::REMEDIATE, "true"))
                     .await?
             }
-            Action::Shrink { owner, entry } | Action::Grow { owner, entry } => {
+            Shrink { owner, entry } | Grow { owner, entry } => {
                 let group = s.group()?;
                 self.edit(owner, |raw| {
                     cluster_api::resize(owner.kind, raw, entry.as_deref(), group.from, group.to)
@@ -398,8 +397,8 @@ impl Executor<'_> {
                 .await?;
             }
 
-            Action::CreatePoolHost(index) => self.create_host(s, *index).await?,
-            Action::ConfigurePoolHost(index, host) => {
+            CreatePoolHost(index) => self.create_host(s, *index).await?,
+            ConfigurePoolHost(index, host) => {
                 if let Some((wanted, Some(root))) = s
                     .group()?
                     .hosts
@@ -417,11 +416,11 @@ impl Executor<'_> {
                     .await?;
                 }
             }
-            Action::CreateSet => {
+            CreateSet => {
                 self.create(Kind::MachineSet, &s.group()?.set_manifest)
                     .await?
             }
-            Action::DecorateArrival(node) => {
+            DecorateArrival(node) => {
                 let group = s.group()?;
                 self.edit(node, |raw| {
                     Ok(patch::decorate(

@@ -141,12 +141,6 @@ pub fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
-impl Action {
-    /// Whether `text` tells of taking or releasing a hold. Only what is shown depends on this.
-    pub fn is_hold(text: &str) -> bool {
-        text.contains(" hold: ")
-    }
-}
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

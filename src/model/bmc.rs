@@ -8,7 +8,6 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
 use super::names::{check_name, nearest};
-use super::text::as_text;
 use super::version::Version;
 
 /// One of Metal3's BMC drivers.

@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::text::named_enum;
-
 named_enum! {
 /// Scripts match on these, so a code never changes. Each is in docs/findings.md.
 Code {

@@ -11,7 +11,6 @@ use super::names::{HostName, NodeName, Uid};
 use super::objects::{Machine, Meta, Object, Role};
 use super::request::{DrainOptions, Job, Request, Waivers};
 use super::target::{Kind, Target};
-use super::text::named_enum;
 
 /// Where a cluster's Machines are.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

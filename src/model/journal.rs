@@ -11,7 +11,6 @@ use super::names::{NodeName, RunId, Uid};
 use super::note::{BackupRecord, Done, Evictee, Mark, Note, PeerNetwork};
 use super::plan::{Plan, Step};
 use super::target::Target;
-use super::text::named_enum;
 use super::time::{Time, minutes};
 
 /// Keeps the journal well inside a ConfigMap's megabyte.

@@ -1,5 +1,8 @@
 //! The vocabulary that every other module shares. Pure.
 
+#[macro_use]
+mod text;
+
 mod action;
 mod bmc;
 mod disks;
@@ -23,7 +26,6 @@ mod situation;
 mod storage;
 mod system;
 mod target;
-pub mod text;
 mod time;
 mod version;
 

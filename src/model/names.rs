@@ -5,7 +5,6 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::text::as_text;
 use super::time::Time;
 
 /// Checks a name against Kubernetes' rule for DNS subdomains.

@@ -11,7 +11,6 @@ use super::labels::{Labels, Selector, Taint, includes};
 use super::names::{HostName, MachineName, NodeName, RunId, Uid};
 use super::network::{Gateway, Nic};
 use super::target::{Kind, Target};
-use super::text::named_enum;
 use super::time::Time;
 
 /// Marks an object as made by a run, so that the run knows it after a lost reply.

@@ -10,7 +10,6 @@ use super::hardware::{BootMode, Mac, RootHints};
 use super::labels::{Labels, Taint};
 use super::names::{HostName, NodeName};
 use super::server::Server;
-use super::text::named_enum;
 
 #[derive(Clone, Default)]
 pub struct Request {

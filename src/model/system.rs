@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::bmc::BmcAddress;
 use super::finding::{Code, Finding};
 use super::hardware::{BootMode, Disk, Mac, SystemUuid};
-use super::text::named_enum;
 use super::version::Version;
 
 named_enum! {

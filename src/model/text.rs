@@ -51,5 +51,3 @@ macro_rules! as_text {
         }
     };
 }
-
-pub(crate) use {as_text, named_enum};

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::text::as_text;
-
 /// Seconds since the Unix epoch, written as RFC 3339.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub i64);

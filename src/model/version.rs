@@ -3,8 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::text::as_text;
-
 /// A major and minor release, such as `Version(4, 14)`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version(pub u32, pub u32);

@@ -74,11 +74,9 @@ pub fn declared(action: &Action, s: Situation) -> Declared {
         MarkForDeletion(_) | Quarantine(_) | CreatePoolHost(_) | Grow { .. } | CreateSet => {
             irreversible(&[HostFree])
         }
-        ConfigureHost(_)
-        | ConfigurePoolHost(..)
-        | DiscardHost(_)
-        | DisableCleaning(_)
-        | ClearDetachOptions(_) => reversible(&[HostFree]),
+        ConfigureHost(_) | ConfigurePoolHost(..) | DiscardHost(_) => reversible(&[HostFree]),
+        // Nothing may hold up what protects the old server's disks.
+        DisableCleaning(_) | ClearDetachOptions(_) => reversible(&[]),
         WriteBmcSecret(_) => irreversible(&[]),
         // A hold's patch has its own precondition. Each node of a batch has its own run.
         Take(_)

@@ -64,7 +64,7 @@ impl Step {
     }
 
     pub fn declared(self) -> Declared {
-        use Read::*;
+        use {Read::*, Step::*};
         let step = |title, limit, decide| Declared {
             title,
             deadline: minutes(limit),
@@ -75,48 +75,48 @@ impl Step {
             decide,
         };
         match self {
-            Self::Check => step("Check the node and the cluster", 5, prepare::check).reads(&[Etcd]),
-            Self::Stage => {
+            Check => step("Check the node and the cluster", 5, prepare::check).reads(&[Etcd]),
+            Stage => {
                 step("Open the journal and stage credentials", 5, prepare::stage).reads(&[Pods])
             }
-            Self::Backup => step("Back up etcd", 30, prepare::backup).reads(&[Etcd, EtcdPods]),
-            Self::CheckNetwork => {
+            Backup => step("Back up etcd", 30, prepare::backup).reads(&[Etcd, EtcdPods]),
+            CheckNetwork => {
                 step("Check that DHCP will do", 10, prepare::network).reads(&[EtcdPods])
             }
-            Self::Pause => step("Pause competing remediation", 5, holds::pause_competitors)
+            Pause => step("Pause competing remediation", 5, holds::pause_competitors)
                 .reads(&[RemediationLeases]),
-            Self::Drain => step("Drain the node", 30, drain::drain_and_keep_claims)
+            Drain => step("Drain the node", 30, drain::drain_and_keep_claims)
                 .reads(&[Etcd, Pods])
                 .polls(5000)
                 .leaves("the node is drained"),
-            Self::MoveLeader => step("Move etcd leadership off the node", 5, etcd::move_leader)
+            MoveLeader => step("Move etcd leadership off the node", 5, etcd::move_leader)
                 .reads(&[Etcd])
                 .polls(500),
-            Self::Fence => step("Fence the old server", 15, fence::fence)
+            Fence => step("Fence the old server", 15, fence::fence)
                 .reads(&[Etcd, Pods])
                 .polls(500)
                 .leaves("the old server was powered off"),
-            Self::StopEtcd => step("Stop the member and move its data aside", 10, etcd::stop)
+            StopEtcd => step("Stop the member and move its data aside", 10, etcd::stop)
                 .reads(&[Etcd])
                 .irreversible()
                 .leaves("its etcd is stopped"),
-            Self::ReleasePods => step(
+            ReleasePods => step(
                 "Release the node's pods and volumes",
                 10,
                 fence::release_pods,
             )
             .reads(&[Pods, Attachments])
             .irreversible(),
-            Self::RemoveMember => step("Remove the etcd member", 10, etcd::remove_member)
+            RemoveMember => step("Remove the etcd member", 10, etcd::remove_member)
                 .reads(&[Etcd])
                 .polls(500)
                 .irreversible()
                 .leaves("its etcd member is removed"),
-            Self::Redeploy => step("Delete its Secrets and redeploy etcd", 10, etcd::redeploy)
+            Redeploy => step("Delete its Secrets and redeploy etcd", 10, etcd::redeploy)
                 .reads(&[Etcd, EtcdSecrets])
                 .irreversible(),
             // A host whose BMC is dead takes 24 minutes to go on 4.14, and a rollout follows.
-            Self::DeleteOld => step(
+            DeleteOld => step(
                 "Delete the old host, Node and Machine",
                 50,
                 teardown::delete_old,
@@ -124,7 +124,7 @@ impl Step {
             .reads(&[Etcd, EtcdSecrets, Rollouts])
             .irreversible()
             .leaves("its host, Node and Machine are deleted"),
-            Self::CreateHost => step(
+            CreateHost => step(
                 "Create and inspect the new host",
                 45,
                 provision::create_host,
@@ -133,18 +133,18 @@ impl Step {
             .polls(5000)
             .irreversible()
             .leaves("the new host exists"),
-            Self::Install => step("Install the new node", 60, provision::install)
+            Install => step("Install the new node", 60, provision::install)
                 .polls(5000)
                 .irreversible()
                 .leaves("the new server is installed"),
-            Self::ApproveCsrs => step("Approve the node's certificates", 45, csrs::approve)
+            ApproveCsrs => step("Approve the node's certificates", 45, csrs::approve)
                 .reads(&[Csrs])
                 .polls(5000)
                 .leaves("the new Node has joined"),
-            Self::AwaitVoter => step("Wait for the new member to vote", 60, finish::await_voter)
+            AwaitVoter => step("Wait for the new member to vote", 60, finish::await_voter)
                 .reads(&[Etcd, EtcdPods, EtcdEndpoints, Rollouts]),
             // A reboot into the node's own pool, two rollouts, and the operators' recovery.
-            Self::Finish => step("Restore labels and verify", 90, finish::finish).reads(&[
+            Finish => step("Restore labels and verify", 90, finish::finish).reads(&[
                 Etcd,
                 EtcdPods,
                 EtcdEndpoints,
@@ -152,39 +152,37 @@ impl Step {
                 ConfigPools,
                 Operators,
             ]),
-            Self::BeforeHook => step("Call the before hook", 30, |s| {
+            BeforeHook => step("Call the before hook", 30, |s| {
                 batch::hook(s, Phase::Before)
             }),
-            Self::AfterHook => step("Call the after hook", 30, |s| batch::hook(s, Phase::After)),
-            Self::HoldScaling => step("Hold autoscalers off", 10, holds::hold_scaling),
-            Self::CordonAll => {
+            AfterHook => step("Call the after hook", 30, |s| batch::hook(s, Phase::After)),
+            HoldScaling => step("Hold autoscalers off", 10, holds::hold_scaling),
+            CordonAll => {
                 step("Cordon the nodes", 10, batch::cordon_all).leaves("the nodes are cordoned")
             }
             // Its time counts only while no node can be begun.
-            Self::WorkThrough => {
-                step("Work through the nodes", 30, batch::work_through).irreversible()
-            }
-            Self::Retire => step("Mark the Machine and shrink its pool", 60, group::retire)
+            WorkThrough => step("Work through the nodes", 30, batch::work_through).irreversible(),
+            Retire => step("Mark the Machine and shrink its pool", 60, group::retire)
                 .reads(&[Pods])
                 .irreversible()
                 .leaves("its Machine is deleted"),
-            Self::Recreate => step("Have the pool make the Machine again", 60, group::recreate)
+            Recreate => step("Have the pool make the Machine again", 60, group::recreate)
                 .reads(&[Pods])
                 .irreversible()
                 .leaves("its Machine is deleted"),
-            Self::PrepareHosts => {
+            PrepareHosts => {
                 step("Prepare and inspect the hosts", 60, group::prepare_hosts).irreversible()
             }
-            Self::Grow => step("Grow the pool", 10, group::grow)
+            Grow => step("Grow the pool", 10, group::grow)
                 .irreversible()
                 .leaves("the pool has grown"),
-            Self::AwaitNodes => {
+            AwaitNodes => {
                 step("Wait for the new nodes", 60, group::await_nodes).reads(&[ConfigPools])
             }
-            Self::AwaitWorkloads => {
+            AwaitWorkloads => {
                 step("Wait for evicted workloads", 30, batch::await_workloads).reads(&[Workloads])
             }
-            Self::Release => step("Release the holds", 10, batch::release),
+            Release => step("Release the holds", 10, batch::release),
         }
     }
 }

@@ -324,11 +324,8 @@ pub fn await_nodes(s: Situation) -> Decision {
     }
     // Under Cluster API a host's consumer is not the Machine itself.
     if group.scope == Scope::MachineApi && arrived.len() >= group.arrivals as usize {
-        let own = |name: &String| {
-            arrived
-                .iter()
-                .any(|(machine, _)| machine.meta.name == *name)
-        };
+        let (pool, machines) = (s.pool()?, s.facts.machines.all()?);
+        let own = |name: &String| named(machines, name).is_some_and(|machine| pool.has(machine));
         let lost = |host: &&Host| !host.consumer.as_ref().is_none_or(own);
         let mut wanted = group
             .hosts

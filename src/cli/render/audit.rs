@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::plan_text::{pool_change, row};
 use super::ui::{self, wrap};
 use crate::model::{
-    Action, BackupFile, EntryKind, Fence, Finding, Job, Journal, RunId, State, Step, some_of, span,
+    BackupFile, EntryKind, Fence, Finding, Job, Journal, RunId, State, Step, some_of, span,
 };
 use crate::service::{Failure, Overview, Record};
 
@@ -35,7 +35,7 @@ fn standing(journal: &Journal) -> Vec<String> {
         e.kind == EntryKind::Intent
             && e.step == step
             && step != Step::WorkThrough
-            && !Action::is_hold(&e.text)
+            && !e.text.contains(" hold: ")
     });
     let (tried, holds) = (
         some_of(tried.map(|entry| &entry.text)),

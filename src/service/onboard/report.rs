@@ -4,7 +4,6 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::manifest::render;
-use crate::model::text::named_enum;
 use crate::model::{BmcAddress, Finding};
 use crate::service::failure::Exit;
 use crate::workflow::onboard::{Change, SecretWrite};

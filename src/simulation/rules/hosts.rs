@@ -169,3 +169,13 @@ fn a_spare_that_someone_else_claims_stops_the_run_at_any_step_before_it_is_insta
         );
     }
 }
+
+#[test]
+fn the_old_host_s_cleaning_is_turned_off_even_if_the_spare_is_lost() {
+    let run =
+        Fixture::new(Setup::DEAD_MASTER.onto(crate::simulation::setup::Replacement::Spare)).start();
+    let run = run.before(|action| matches!(action, Action::DisableCleaning(_)));
+    let decided = run
+        .decide_if(|facts| object(&mut facts.hosts, "spare-8").consumer = Some("another".into()));
+    assert!(matches!(super::action(decided), Action::DisableCleaning(_)));
+}

@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 
 use super::mentions;
+use super::{value, waits};
+use crate::model::Meta;
 use crate::model::{Group, Kind, Labels, Machine, Role, Scope};
 use crate::platform::cluster_api;
 use crate::safety::pool::not_remediated;
@@ -72,4 +74,27 @@ fn an_open_run_on_a_pool_with_a_longer_name_is_not_this_ones() {
         .concerns(&group, &survey)
     };
     assert_eq!([concerns("gpu-large"), concerns("gpu")], [true, false]);
+}
+
+#[test]
+fn a_host_that_the_pool_s_failed_machine_still_has_is_waited_for() {
+    let mut run = Fixture::new(Setup::ADD).start().until(|run| {
+        run.world
+            .new_machine
+            .is_some_and(|machine| machine.host.is_some())
+    });
+    let decided = run.decide_past_notes(|facts| {
+        let going = value(&mut facts.machines).last_mut().unwrap();
+        let successor = Machine {
+            host: None,
+            meta: Meta {
+                name: "next".into(),
+                ..going.meta.clone()
+            },
+            ..going.clone()
+        };
+        going.meta.deleting = true;
+        value(&mut facts.machines).push(successor);
+    });
+    waits(decided, "0 of 1 nodes are Ready");
 }
