@@ -62,7 +62,7 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
 }
 
 /// Whether a fault that has struck is a reason to stop with `code`.
-pub fn explains_block(trouble: &Trouble, code: Code) -> bool {
+pub fn explains_block(trouble: &Trouble, job: Job, code: Code) -> bool {
     let reasons = [
         (Code::TargetRecovered, trouble.recovered),
         (Code::MemberChanged, trouble.recovered),
@@ -75,7 +75,7 @@ pub fn explains_block(trouble: &Trouble, code: Code) -> bool {
         (Code::BmcWrongServer, trouble.bmc_moved),
         (
             Code::ScaleDownAmbiguous,
-            trouble.sibling_failed || trouble.remediated,
+            trouble.sibling_failed || (trouble.remediated && job == Job::Remove),
         ),
         (Code::HostInUse, trouble.remediated || trouble.spare_claimed),
         (Code::RootDiskUnfit, trouble.disk_swapped),
