@@ -443,3 +443,44 @@ pub fn resize(kind: Kind, raw: &Value, entry: Option<&str>, from: u32, to: u32) 
         .filter(|part| !part.is_empty())
         .fold(Value::from(items), |inner, part| json!({part: inner})))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Why a MachineSet of `version` stalls beside a stable control plane of v1.34.1.
+    fn stalled(version: &str, bootstrap: &str, cluster: Value) -> Option<String> {
+        let owners = Owners {
+            cluster: &cluster,
+            deployments: &[],
+            sets: &[],
+            control_planes: &[json!({"spec": {"version": "v1.34.1"}})],
+            eks_anywhere: &[],
+            templates: &[],
+        };
+        let spec = json!({"version": version, "bootstrap": {"configRef": {"kind": bootstrap}}});
+        owners.stalled(&json!({"spec": {"template": {"spec": spec}}}))
+    }
+
+    #[test]
+    fn each_version_skew_that_stalls_a_machine_set_is_named() {
+        let topology = json!({"spec": {"topology": {"version": "v1.34.1"}}});
+        let (kubeadm, other, plain) = ("KubeadmConfigTemplate", "Other", json!({}));
+        for (stalls, passes, bootstrap, cluster, check) in [
+            ("v1.30.0", "v1.31.0", other, &plain, "KubernetesVersionSkew"),
+            ("v1.35.0", "v1.34.9", other, &plain, "KubernetesVersionSkew"),
+            ("v1.33.0", "v1.34.0", kubeadm, &plain, "KubeadmVersionSkew"),
+            (
+                "v1.34.0",
+                "v1.34.1",
+                other,
+                &topology,
+                "ControlPlaneVersionSkew",
+            ),
+        ] {
+            let why = stalled(stalls, bootstrap, cluster.clone()).unwrap_or_default();
+            assert!(why.contains(check), "{stalls}: {why}");
+            assert_eq!(stalled(passes, bootstrap, cluster.clone()), None);
+        }
+    }
+}
