@@ -55,6 +55,11 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(crypto::aws_lc_rs::default_provider())
 }
 
+/// P-256, as a kubelet makes it. With rcgen's own choice, P-384, the handshakes between the API
+/// server and etcd take a fifth of a lab's processor time.
+fn key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
 fn params(name: &str, group: Option<&str>, hosts: &[String]) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();
@@ -71,7 +76,7 @@ fn params(name: &str, group: Option<&str>, hosts: &[String]) -> Result<Certifica
 }
 
 pub fn self_signed(name: &str, hosts: &[String]) -> Result<Pair> {
-    let key = KeyPair::generate()?;
+    let key = key()?;
     Ok(Pair {
         cert: params(name, None, hosts)?.self_signed(&key)?.pem(),
         key: key.serialize_pem(),
@@ -80,14 +85,14 @@ pub fn self_signed(name: &str, hosts: &[String]) -> Result<Pair> {
 
 /// A kubelet's PKCS#10 request and its key.
 pub fn node_request(node: &str, hosts: &[String]) -> Result<(String, String)> {
-    let key = KeyPair::generate()?;
+    let key = key()?;
     let params = params(&format!("system:node:{node}"), Some("system:nodes"), hosts)?;
     Ok((params.serialize_request(&key)?.pem()?, key.serialize_pem()))
 }
 
 impl Authority {
     pub fn new(name: &str) -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = key()?;
         let mut params = params(name, None, &[])?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![
@@ -106,7 +111,7 @@ impl Authority {
 
     /// Issues a certificate that is good for both ends of a connection.
     pub fn issue(&self, name: &str, group: Option<&str>, hosts: &[String]) -> Result<Pair> {
-        let key = KeyPair::generate()?;
+        let key = key()?;
         let mut params = params(name, group, hosts)?;
         params.extended_key_usages = vec![
             ExtendedKeyUsagePurpose::ServerAuth,
