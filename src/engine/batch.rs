@@ -13,7 +13,8 @@ use crate::journal::{Lease, LeaseError, StoreError, Stored};
 use crate::model::{
     Batch, Code, Done, Finding, Item, Job, Journal, Note, Plan, State, Step, Unknown, named,
 };
-use crate::workflow::batch::{add_hooks, relaxed};
+use crate::workflow::batch::add_hooks;
+use crate::workflow::shared::repeat::relaxed;
 
 /// Why a node's run did not succeed.
 enum Setback {

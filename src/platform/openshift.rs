@@ -12,6 +12,7 @@ use crate::model::{
     ClusterIdentity, ConfigPool, Endpoints, EtcdOperator, Gateway, MemberId, Meta, NodeName,
     NodeRevision, Operator, Pod, Rollout, Time,
 };
+use crate::platform::HOSTS_NAMESPACE;
 
 pub const QUORUM_OVERRIDE: &str = "useUnsupportedUnsafeNonHANonProductionUnstableEtcd";
 
@@ -212,4 +213,8 @@ pub fn revision_folder(component: &str, manifest: &str) -> Option<String> {
         let revision: String = rest.chars().take_while(char::is_ascii_digit).collect();
         (!revision.is_empty()).then(|| format!("{prefix}{revision}"))
     })
+}
+
+pub fn is_metal3(pod: &Pod) -> bool {
+    pod.meta.namespace == HOSTS_NAMESPACE && pod.meta.name.starts_with("metal3")
 }

@@ -26,20 +26,20 @@ impl Permit {
     }
 }
 
-pub struct Declared {
+pub struct Rules {
     /// Once one of these has been tried, a run only goes forward.
     pub irreversible: bool,
     guards: &'static [Guard],
 }
 
-pub fn declared(action: &Action, s: Situation) -> Declared {
+pub fn declared(action: &Action, s: Situation) -> Rules {
     use Action::*;
     use Guard::*;
-    let reversible = |guards| Declared {
+    let reversible = |guards| Rules {
         irreversible: false,
         guards,
     };
-    let irreversible = |guards| Declared {
+    let irreversible = |guards| Rules {
         irreversible: true,
         guards,
     };
@@ -97,7 +97,7 @@ pub fn declared(action: &Action, s: Situation) -> Declared {
 
 /// Asks every guard of `action`, on the facts of this very tick.
 pub fn permit(action: Action, s: Situation) -> Result<Permit, Pending> {
-    let Declared {
+    let Rules {
         irreversible,
         guards,
     } = declared(&action, s);

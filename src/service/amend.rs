@@ -5,7 +5,8 @@ use super::failure::{Failure, refusal};
 use super::plan::{Planning, Purpose};
 use crate::journal::Lease;
 use crate::model::{Credentials, Journal, Plan, Request, Situation};
-use crate::workflow::replace::amend;
+use crate::workflow::replace::changes;
+use crate::workflow::shared::repeat;
 
 pub struct Amended {
     pub plan: Plan,
@@ -28,7 +29,7 @@ impl Service {
             .map_err(|error| self.unreadable(error))?;
         let (assessment, installing) = if journal.plan.scope().is_some() {
             (
-                amend::of_pool(request, &journal.plan, &staged, &self.cluster.nodes().await),
+                repeat::of_pool(request, &journal.plan, &staged, &self.cluster.nodes().await),
                 true,
             )
         } else {
@@ -50,7 +51,7 @@ impl Service {
         if !findings.is_empty() {
             (self.notify)(Notice::Findings(findings));
         }
-        let changes = amend::differences((&journal.plan, &staged), (&plan, &credentials));
+        let changes = changes::differences((&journal.plan, &staged), (&plan, &credentials));
         Ok((!changes.is_empty()).then_some(Amended {
             plan,
             credentials,

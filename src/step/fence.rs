@@ -7,9 +7,8 @@ use crate::model::{
     Action, Change, Code, Decision, Fact, Fence, Hold, Host, HostState, Object, Pending, Power,
     Situation, Step, act, blocked, some_of, wait,
 };
-use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::kubernetes::OUT_OF_SERVICE;
-use crate::platform::openshift::is_needed_operator;
+use crate::platform::openshift::{is_metal3, is_needed_operator};
 use crate::safety::Guard;
 use crate::safety::drain::belongs_to_node;
 use crate::safety::host::paused;
@@ -79,12 +78,11 @@ pub fn detach(host: &Host) -> Result<(), Pending> {
 
 /// Whether the old node has a Metal3 pod that fencing will move.
 pub fn hosts_metal3(s: Situation) -> Result<bool, Pending> {
-    Ok(s.facts.pods.all()?.iter().any(|pod| {
-        is_needed_operator(pod)
-            && !pod.held_by_finalizer()
-            && pod.meta.namespace == HOSTS_NAMESPACE
-            && pod.meta.name.starts_with("metal3")
-    }))
+    Ok(s.facts
+        .pods
+        .all()?
+        .iter()
+        .any(|pod| is_needed_operator(pod) && !pod.held_by_finalizer() && is_metal3(pod)))
 }
 
 pub fn fence(s: Situation) -> Decision {

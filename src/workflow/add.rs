@@ -6,7 +6,7 @@ use super::delegate;
 use super::shared::chain::other_servers;
 use super::shared::hardware::Described;
 use super::shared::order::wanted;
-use super::shared::root_disk::{self, Installed};
+use super::shared::root_disk;
 use super::shared::sources::{self, Probe};
 use super::shared::survey::{Assessment, Survey};
 use super::shared::{checks, network, servers};
@@ -20,6 +20,7 @@ use crate::platform::cluster_api::{host_kind, quarantined};
 use crate::platform::machine_api::consumer_ref;
 use crate::platform::{HOSTS_NAMESPACE, machine_set};
 use crate::safety::pool;
+use crate::workflow::shared::old_root::Installed;
 
 /// What `add` was asked for, beyond what a [`Request`] holds.
 #[derive(Clone, Default)]

@@ -3,8 +3,7 @@
 use super::shared::order::wanted;
 use super::shared::survey::{Assessment, Survey};
 use crate::model::{
-    Batch, Code, Finding, Hooks, Item, Job, Listed, Network, Node, NodeName, Plan, Request, Step,
-    Work, short,
+    Batch, Code, Finding, Hooks, Item, Job, Listed, Node, NodeName, Plan, Step, Work, short,
 };
 
 /// Puts the hook steps around a plan's own.
@@ -74,33 +73,6 @@ fn draft(
     ]);
     let job = batch.job().as_str();
     complete.then(|| survey.plan(job, format!("batch-{job}"), Work::Batch(batch), steps))
-}
-
-/// `plan` with what a later command allows: more of a drain, DHCP, accepted risks, a node that
-/// has died, or servers taken to be off.
-pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
-    let mut plan = plan.clone();
-    if let Some(batch) = plan.batch_mut() {
-        batch.drain.absorb(&request.drain);
-        batch.dhcp |= request.dhcp;
-        batch.assume_off |= request.assume_off;
-        batch.waivers.absorb(request.waivers);
-    }
-    plan.waivers.absorb(request.waivers);
-    let dead = request.node_is_dead && plan.job() != Job::Drain;
-    if let Some(old) = plan.old_mut().filter(|_| dead) {
-        old.drain = None;
-    }
-    if let Some(options) = plan.old_mut().and_then(|old| old.drain.as_mut()) {
-        options.absorb(&request.drain);
-    }
-    if let Some(new) = plan
-        .successor_mut()
-        .filter(|new| request.dhcp && new.network == Network::Unstated)
-    {
-        new.network = Network::Dhcp;
-    }
-    plan
 }
 
 /// The workers that no row stands for. Any likeness counts as a match, since a miss removes a node.

@@ -11,7 +11,8 @@ use crate::simulation::parts::{NOW, bmc_address};
 use crate::simulation::setup::{Health, Replacement, SPARE, Setup};
 use crate::simulation::world::Phase;
 use crate::workflow::Assessment;
-use crate::workflow::replace::amend::{Amendment, differences, endpoints};
+use crate::workflow::replace::amend::{Amendment, endpoints};
+use crate::workflow::replace::changes::differences;
 use crate::workflow::shared::sources::HostSecrets;
 
 const ONTO_NEW: Setup = Setup::DEAD_MASTER.onto(Replacement::NewServer);

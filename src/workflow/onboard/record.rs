@@ -10,7 +10,8 @@ use crate::model::{Code, DHCP_ANNOTATION, Finding, Kind, NodeReport, RootHints, 
 use crate::platform::{HOSTS_NAMESPACE, resource};
 use crate::safety::fit;
 use crate::workflow::shared::network;
-use crate::workflow::shared::root_disk::{Installed, hint_for};
+use crate::workflow::shared::old_root::Installed;
+use crate::workflow::shared::root_disk::hint_for;
 
 enum Settings {
     Dhcp,

@@ -5,18 +5,19 @@ use secrecy::ExposeSecret;
 use crate::manifest::host::network_secret_name;
 use crate::manifest::replacement;
 use crate::model::{
-    BmcAddress, Code, Credentials, Fact, Facts, Fence, Finding, Host, HostExtras, HostName,
-    Journal, Login, Network, New, Node, NodeName, Object, Plan, Request, Situation, Step, System,
-    Trust, Waivers, named, pinned,
+    BmcAddress, Code, Credentials, Facts, Fence, Host, HostExtras, HostName, Journal, Login,
+    Network, New, Node, NodeName, Object, Plan, Request, Situation, Step, System, Trust, Waivers,
+    named, pinned,
 };
 use crate::platform::machine_api;
 use crate::platform::nmstate::desired;
 use crate::safety::fit;
 use crate::safety::identity::{Identity, Proof, compare, prove};
-use crate::workflow::batch::relaxed;
 use crate::workflow::shared::chain::other_servers;
 use crate::workflow::shared::hardware::Described;
-use crate::workflow::shared::root_disk::{self, Installed};
+use crate::workflow::shared::old_root::Installed;
+use crate::workflow::shared::repeat::{not_dead, relaxed};
+use crate::workflow::shared::root_disk;
 use crate::workflow::shared::servers::{self, Chosen};
 use crate::workflow::shared::sources::{Endpoint, HostSecrets, Probe};
 use crate::workflow::shared::survey::{Assessment, Survey, no_other_run};
@@ -27,22 +28,6 @@ const FIX: &str = "replace-node resume --amend";
 /// The host that `--with` names.
 pub fn spare<'a>(request: &Request, facts: &'a Facts) -> Option<&'a Host> {
     named(facts.hosts.all().ok()?, request.with.as_ref()?.as_str())
-}
-
-/// Refuses `--node-is-dead` for a node that is Ready.
-fn not_dead(request: &Request, plan: &Plan, nodes: &Fact<Vec<Node>>) -> Option<Finding> {
-    let old = plan.old().filter(|_| request.node_is_dead)?;
-    match nodes.all() {
-        Ok(nodes) => pinned(nodes, &old.node).filter(|node| node.ready).map(|_| {
-            let evidence = format!("--node-is-dead was given, but {} is Ready.", old.name);
-            Finding::blocker(
-                Code::AmendRefused,
-                evidence,
-                "Run `replace-node resume`, which drains it.",
-            )
-        }),
-        Err(unknown) => Some(unknown.into()),
-    }
 }
 
 /// The BMCs that have to be asked again: the old one, and the new one.
@@ -114,100 +99,6 @@ pub struct Amendment<'a> {
     pub spare_secrets: &'a HostSecrets,
     pub old_bmc: Option<&'a Probe>,
     pub new_bmc: Option<&'a Probe>,
-}
-
-fn certificate_check(trust: &Trust) -> &'static str {
-    match trust {
-        Trust::Verify => "on",
-        Trust::Insecure => "off",
-        Trust::Ca(_) => "by --bmc-ca",
-    }
-}
-
-/// What differs between two plans, in words. It is empty only if nothing does.
-pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) -> Vec<String> {
-    let describe = |plan: &Plan| {
-        let fence = plan.old().map(|old| match &old.fence {
-            Fence::Redfish(server) => format!(
-                "fence through {}, certificate check {}",
-                server.bmc,
-                certificate_check(&server.trust)
-            ),
-            Fence::Attested { by, .. } => format!("old server off, on the word of {by}"),
-            Fence::StopEtcd | Fence::Delegated => String::new(),
-        });
-        let drain = plan
-            .old()
-            .into_iter()
-            .flat_map(|old| &old.drain)
-            .chain(plan.batch().into_iter().map(|batch| &batch.drain))
-            .map(|options| format!("drain {}", serde_json::json!(options)));
-        let new = plan.successor().into_iter().flat_map(|new| {
-            [
-                format!("name {}", new.name),
-                format!("host {}", new.host),
-                format!("BMC {}", new.bmc),
-                format!("certificate check {}", certificate_check(&new.trust)),
-                format!("boot MAC {}", new.boot_mac),
-                format!(
-                    "boot mode {}",
-                    new.boot_mode
-                        .map(|mode| mode.to_string())
-                        .unwrap_or_default()
-                ),
-                format!("root device {}", new.root),
-                format!("network {}", new.network),
-            ]
-        });
-        let batch = plan.batch().into_iter().flat_map(|batch| {
-            [
-                batch.dhcp.then(|| "network DHCP".into()),
-                batch
-                    .assume_off
-                    .then(|| "unreachable servers taken to be off".into()),
-            ]
-        });
-        let dead = plan
-            .old()
-            .filter(|old| old.drain.is_none())
-            .map(|old| format!("{} is dead, and is not drained", old.name));
-        let waivers = (!plan.waivers.is_empty())
-            .then(|| format!("accepted {}", serde_json::json!(plan.waivers)));
-        fence
-            .into_iter()
-            .chain(dead)
-            .chain(waivers)
-            .chain(drain)
-            .chain(batch.flatten())
-            .chain(new)
-            .collect::<Vec<_>>()
-    };
-    let earlier = describe(before.0);
-    let mut changes: Vec<_> = describe(after.0)
-        .into_iter()
-        .filter(|line| !earlier.contains(line))
-        .collect();
-    let nmstate = |credentials: &Credentials| {
-        credentials
-            .network
-            .as_ref()
-            .map(|text| text.expose_secret().to_string())
-    };
-    let secrets = [
-        (before.1.old != after.1.old, "the old BMC's login"),
-        (before.1.new != after.1.new, "the new BMC's login"),
-        (nmstate(before.1) != nmstate(after.1), "the network data"),
-    ];
-    changes.extend(
-        secrets
-            .into_iter()
-            .filter(|(changed, _)| *changed)
-            .map(|(_, what)| what.into()),
-    );
-    if changes.is_empty() && before.0 != after.0 {
-        changes.push("a setting of the plan, such as a BMC's certificate".into());
-    }
-    changes
 }
 
 impl Amendment<'_> {
@@ -550,28 +441,4 @@ impl Amendment<'_> {
         out.plan = self.draft(&mut out);
         out
     }
-}
-
-/// A run that installs no server by itself can only be allowed more.
-pub fn of_pool(
-    request: &Request,
-    plan: &Plan,
-    staged: &Credentials,
-    nodes: &Fact<Vec<Node>>,
-) -> Assessment {
-    let mut out = Assessment {
-        plan: Some(relaxed(plan, request)),
-        credentials: staged.clone(),
-        ..Assessment::default()
-    };
-    if request.describes_server() || request.with.is_some() {
-        let evidence = "This run installs no server by itself, so it has none to correct.";
-        out.block(
-            Code::AmendRefused,
-            evidence,
-            "In a batch, name the node whose run you mean.",
-        );
-    }
-    out.findings.extend(not_dead(request, plan, nodes));
-    out
 }

@@ -1,6 +1,7 @@
 //! The plan for replacing one node, dead or alive.
 
 pub mod amend;
+pub mod changes;
 mod successor;
 
 use super::shared::chain::{Chain, other_servers};

@@ -8,6 +8,7 @@ use crate::model::{
     Role, Unknown, Version, minutes, some_of, span,
 };
 use crate::platform::metal3::gitops_owner;
+use crate::platform::openshift::is_metal3;
 use crate::platform::{HOSTS_NAMESPACE, Raw};
 use crate::safety::quorum::{may_serve, rolled_out};
 use crate::safety::{drain, remediation};
@@ -204,9 +205,7 @@ pub fn metal3(out: &mut Assessment, (chain, survey): (&Chain, &Survey), pods: &[
         .iter()
         .find(|o| o.name == "baremetal");
     if let Some(operator) = baremetal.filter(|operator| !operator.healthy()) {
-        let stranded = pods.iter().any(|pod| {
-            pod.meta.namespace == HOSTS_NAMESPACE && pod.meta.name.starts_with("metal3")
-        });
+        let stranded = pods.iter().any(is_metal3);
         let bearable = stranded && !chain.alive();
         let evidence = format!(
             "The baremetal operator is not healthy: {}",

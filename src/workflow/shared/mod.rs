@@ -9,6 +9,7 @@ pub mod membership;
 pub mod metadata;
 pub mod naming;
 pub mod network;
+pub mod old_root;
 pub mod order;
 pub mod repeat;
 pub mod root_disk;

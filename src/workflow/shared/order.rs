@@ -1,6 +1,7 @@
 //! The parts of a plan that every job on a node shares: what it pins, its lock and its steps.
 
 use super::chain::Chain;
+use super::storage;
 use super::survey::Survey;
 use crate::model::{CONTROL_PLANE_SLOT, Fence, Object, Old, Step, Target};
 use crate::platform::machine_api::machine_labels;
@@ -19,10 +20,7 @@ pub fn old(chain: &Chain, survey: &Survey, fence: Fence) -> Old {
         machine: chain.machine.map(Object::target),
         drain: None,
         fence,
-        node_labels: chain
-            .node
-            .map(|node| node.meta.labels.clone())
-            .unwrap_or_default(),
+        node_labels: storage::labels(chain),
         machine_labels: machine_labels(chain.machine, &survey.profile.identity.name, chain.role),
         network: None,
     }

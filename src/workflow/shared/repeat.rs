@@ -1,6 +1,9 @@
-//! The original command, given again while its run is open.
+//! What a later command may add to an open run, short of another server.
 
-use crate::model::{Code, Fence, Finding, Network, NodeName, Plan, Request};
+use crate::model::{
+    Code, Credentials, Fact, Fence, Finding, Job, Network, Node, NodeName, Plan, Request, pinned,
+};
+use crate::workflow::Assessment;
 
 /// What `request` adds to the open run, if anything. The run's plan stands.
 pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Finding> {
@@ -55,4 +58,71 @@ pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Findi
         || supplied.assume_off
         || drain.is_some_and(|drain| *drain != request.drain);
     Ok(amends.then_some(supplied))
+}
+
+/// Refuses `--node-is-dead` for a node that is Ready.
+pub fn not_dead(request: &Request, plan: &Plan, nodes: &Fact<Vec<Node>>) -> Option<Finding> {
+    let old = plan.old().filter(|_| request.node_is_dead)?;
+    match nodes.all() {
+        Ok(nodes) => pinned(nodes, &old.node).filter(|node| node.ready).map(|_| {
+            let evidence = format!("--node-is-dead was given, but {} is Ready.", old.name);
+            Finding::blocker(
+                Code::AmendRefused,
+                evidence,
+                "Run `replace-node resume`, which drains it.",
+            )
+        }),
+        Err(unknown) => Some(unknown.into()),
+    }
+}
+
+/// A run that installs no server by itself can only be allowed more.
+pub fn of_pool(
+    request: &Request,
+    plan: &Plan,
+    staged: &Credentials,
+    nodes: &Fact<Vec<Node>>,
+) -> Assessment {
+    let mut out = Assessment {
+        plan: Some(relaxed(plan, request)),
+        credentials: staged.clone(),
+        ..Assessment::default()
+    };
+    if request.describes_server() || request.with.is_some() {
+        let evidence = "This run installs no server by itself, so it has none to correct.";
+        out.block(
+            Code::AmendRefused,
+            evidence,
+            "In a batch, name the node whose run you mean.",
+        );
+    }
+    out.findings.extend(not_dead(request, plan, nodes));
+    out
+}
+
+/// `plan` with what a later command allows: more of a drain, DHCP, accepted risks, a node that
+/// has died, or servers taken to be off.
+pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
+    let mut plan = plan.clone();
+    if let Some(batch) = plan.batch_mut() {
+        batch.drain.absorb(&request.drain);
+        batch.dhcp |= request.dhcp;
+        batch.assume_off |= request.assume_off;
+        batch.waivers.absorb(request.waivers);
+    }
+    plan.waivers.absorb(request.waivers);
+    let dead = request.node_is_dead && plan.job() != Job::Drain;
+    if let Some(old) = plan.old_mut().filter(|_| dead) {
+        old.drain = None;
+    }
+    if let Some(options) = plan.old_mut().and_then(|old| old.drain.as_mut()) {
+        options.absorb(&request.drain);
+    }
+    if let Some(new) = plan
+        .successor_mut()
+        .filter(|new| request.dhcp && new.network == Network::Unstated)
+    {
+        new.network = Network::Dhcp;
+    }
+    plan
 }
