@@ -252,12 +252,13 @@ impl Lab {
         })
     }
 
+    /// A new member has no name until it has started.
     pub fn member_id(&self, node: &str) -> String {
-        let member = self
-            .members()
-            .into_iter()
-            .find(|member| member["name"] == node)
-            .unwrap();
+        let member = eventually("the member", || {
+            self.members()
+                .into_iter()
+                .find(|member| member["name"] == node)
+        });
         format!("{:x}", member["ID"].as_u64().unwrap())
     }
 
