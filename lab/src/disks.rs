@@ -79,7 +79,11 @@ fn is_volume(disk: &Value) -> bool {
 
 /// The drives in the server's bays. With RAID, the last two make up the root disk.
 pub fn drives(server: &Server) -> Vec<Value> {
-    let plain = server.disks.iter().filter(|disk| !is_volume(disk)).cloned();
+    let plain = server
+        .disks()
+        .iter()
+        .filter(|disk| !is_volume(disk))
+        .cloned();
     let members = [1, 3].map(|bay| drive(server.ip.octets()[3], bay));
     plain
         .chain(members.into_iter().filter(|_| server.quirk == Quirk::Raid))
@@ -87,13 +91,13 @@ pub fn drives(server: &Server) -> Vec<Value> {
 }
 
 pub fn root(server: &Server) -> &Value {
-    &server.disks[1]
+    &server.disks()[1]
 }
 
 /// From 4.13 a disk is recorded by path, and only from 4.15 by its kernel name too
 /// (baremetal-operator, `pkg/provisioner/ironic/hardwaredetails`).
 pub fn inspected(lab: Lab, server: &Server) -> Vec<Value> {
-    let mut disks = server.disks.clone();
+    let mut disks = server.disks().to_vec();
     for disk in &mut disks {
         if lab.since(13) {
             disk["name"] = disk["alternateNames"][1].clone();
@@ -140,7 +144,11 @@ pub fn matching<'a>(server: &'a Server, hints: &Value) -> Option<&'a str> {
             _ => disk[key] == *hint,
         })
     };
-    server.disks.iter().find(fits).map(|disk| disk.text("name"))
+    server
+        .disks()
+        .iter()
+        .find(fits)
+        .map(|disk| disk.text("name"))
 }
 
 /// What `lsblk --json --bytes` prints on a running server.
@@ -153,7 +161,7 @@ pub fn lsblk(server: &Server) -> Value {
     let device = |disk: &Value| {
         // Both paths of a multipath disk lead to what was installed through the first.
         let mut paths = server
-            .disks
+            .disks()
             .iter()
             .filter(|path| path["serialNumber"] == disk["serialNumber"]);
         let first = paths.next().unwrap_or(disk).text("name");
@@ -184,7 +192,7 @@ pub fn lsblk(server: &Server) -> Value {
         }
         device
     };
-    let mut devices: Vec<_> = server.disks.iter().map(device).collect();
+    let mut devices: Vec<_> = server.disks().iter().map(device).collect();
     devices
         .push(json!({"name": "sr0", "type": "rom", "size": 1_073_741_312, "model": "Virtual CD"}));
     json!({"blockdevices": devices})

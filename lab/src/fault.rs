@@ -1,5 +1,6 @@
-//! `lab fault`: breaking and mending servers.
+//! `lab fault`: breaking and repairing servers.
 
+use crate::options::Quirk;
 use crate::{
     api, etcd,
     object::Object,
@@ -23,7 +24,7 @@ pub enum Fault {
     Thaw,
     /// Reboot with the old data
     Revive,
-    /// Make etcd crash-loop on a sound node
+    /// Make etcd crash-loop on a healthy node
     EtcdCrash,
     /// Stop the kubelet; etcd keeps working
     KubeletStop,
@@ -31,6 +32,10 @@ pub enum Fault {
     ConfigDegraded,
     /// Leave the machine-config daemon with a configuration that it cannot apply
     ConfigUnreconcilable,
+    /// Change the motherboard: another UUID, serial number and MACs. The power is left on
+    NewBoard,
+    /// Change the root disk for a blank one. The power is left on
+    NewDisk,
     /// Make the BMC stop answering
     BmcDown,
     /// Make the BMC answer again
@@ -62,6 +67,21 @@ pub async fn inject(lab: Lab, fault: Fault, name: &str) -> Result<()> {
                 .await;
         }
         Fault::Kill => power::halt(lab, server),
+        Fault::NewBoard => {
+            power::halt(lab, server);
+            server.swap_board();
+            server.state().power = Power::On;
+        }
+        Fault::NewDisk => {
+            ensure!(
+                !matches!(server.quirk, Quirk::Raid | Quirk::Multipath),
+                "the root disk of {name} is a volume"
+            );
+            power::halt(lab, server);
+            server.swap_root_disk();
+            crate::filesystem::erase(server)?;
+            server.state().power = Power::On;
+        }
         Fault::Freeze => {
             ensure!(os != Os::Down, "{name} is not running");
             let mut state = server.state();

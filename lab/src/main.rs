@@ -53,7 +53,7 @@ struct Cli {
 enum Command {
     /// Start a lab and return once it is ready
     Up(options::Options),
-    /// Break or mend a server
+    /// Break or repair a server
     Fault { fault: fault::Fault, node: String },
     /// Install a server as its host asks, and boot it
     Install(install::Order),

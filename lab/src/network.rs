@@ -33,7 +33,7 @@ impl Uplink {
 
     /// A bond and a VLAN take the MAC of the first NIC beneath them.
     pub fn mac<'a>(&self, server: &'a Server) -> &'a str {
-        &server.macs[usize::from(self.ports[0] != NICS[0])]
+        &server.board().macs[usize::from(self.ports[0] != NICS[0])]
     }
 
     pub fn addresses(&self) -> Vec<String> {
@@ -82,7 +82,7 @@ pub fn nmstate(lab: Lab, server: &Server) -> String {
     }
     if server.networks[0] == Network::StaticMac {
         top = "uplink";
-        let mac = server.macs[0].to_uppercase();
+        let mac = server.board().macs[0].to_uppercase();
         interfaces.push(format!(
             "{top}\n  type: ethernet\n  identifier: mac-address\n  mac-address: \"{mac}\""
         ));
@@ -113,6 +113,7 @@ fn nic(server: &Server, state: &Value, name: &str) -> Option<&'static str> {
     let interface = interface(state, name);
     let index = match interface.text("identifier") {
         "mac-address" => server
+            .board()
             .macs
             .iter()
             .position(|own| own.eq_ignore_ascii_case(interface.text("mac-address"))),
@@ -204,7 +205,7 @@ pub fn hostname(lab: Lab, server: &Server, uplink: Option<&Uplink>) -> String {
 pub fn nics(server: &Server, uplink: &Uplink, by_installer: bool) -> Vec<Value> {
     let mut links: Vec<_> = NICS
         .into_iter()
-        .zip(server.macs.iter().map(String::as_str))
+        .zip(server.board().macs.iter().map(String::as_str))
         .collect();
     let holder = if by_installer {
         uplink.top()

@@ -52,16 +52,31 @@ pub struct Server {
     /// The address that DHCP gives it.
     pub ip: Ipv4Addr,
     pub bmc_ip: Ipv4Addr,
-    pub uuid: String,
-    pub serial: String,
-    /// The boot NIC comes first.
-    pub macs: [String; 2],
-    /// As Linux sees them.
-    pub disks: Vec<Value>,
+    // A part that is swapped is leaked, like the lab itself, so that readers need hold no lock.
+    board: Mutex<&'static Board>,
+    disks: Mutex<&'static [Value]>,
     pub root: PathBuf,
     state: Mutex<State>,
 }
 
+/// What changes with a motherboard.
+pub struct Board {
+    pub uuid: String,
+    pub serial: String,
+    /// The boot NIC comes first.
+    pub macs: [String; 2],
+}
+
+impl Board {
+    fn new(serial: String, mac_prefix: &str) -> &'static Self {
+        let macs = [1, 2].map(|port| format!("52:54:00:{mac_prefix}:{port:02x}"));
+        Box::leak(Box::new(Self {
+            uuid: pki::uuid(),
+            serial,
+            macs,
+        }))
+    }
+}
 /// An operating system on a disk.
 #[derive(Clone)]
 pub struct Install {
@@ -173,10 +188,11 @@ impl Server {
                 networks: options.networks(pool),
                 ip: Ipv4Addr::new(a, b, c, slot),
                 bmc_ip: Ipv4Addr::new(a, b, c + 1, slot),
-                uuid: pki::uuid(),
-                serial: format!("LAB{slot:04}"),
-                macs: [1, 2].map(|port| format!("52:54:00:ab:{slot:02x}:{port:02x}")),
-                disks: disks::of_server(slot, quirk),
+                board: Mutex::new(Board::new(
+                    format!("LAB{slot:04}"),
+                    &format!("ab:{slot:02x}"),
+                )),
+                disks: Mutex::new(disks::of_server(slot, quirk).leak()),
                 root: dir.join("servers").join(&name),
                 state: Mutex::new(State {
                     dhcp_name: pool.map(|_| node.clone()),
@@ -205,6 +221,40 @@ impl Server {
         self.state.lock().expect("no panic holds a server")
     }
 
+    pub fn board(&self) -> &'static Board {
+        *self.board.lock().expect("no panic holds a board")
+    }
+
+    /// As Linux sees them.
+    pub fn disks(&self) -> &'static [Value] {
+        *self.disks.lock().expect("no panic holds the disks")
+    }
+
+    pub fn swap_board(&self) {
+        let board = Board::new(
+            format!("NEW{}", pki::hex(4).to_uppercase()),
+            &format!("c{}:{}", pki::hex(1), pki::hex(2)),
+        );
+        *self.board.lock().expect("no panic holds a board") = board;
+    }
+
+    /// Puts a blank disk in the root disk's bay.
+    pub fn swap_root_disk(&self) {
+        let mut disks = self.disks().to_vec();
+        let (serial, wwn) = (
+            format!("S6KLNEW{}", pki::hex(3).to_uppercase()),
+            format!("0x5002538f1{}", pki::hex(7)),
+        );
+        (
+            disks[1]["serialNumber"],
+            disks[1]["wwn"],
+            disks[1]["wwnWithExtension"],
+        ) = (json!(serial), json!(wwn), json!(wwn));
+        *self.disks.lock().expect("no panic holds the disks") = disks.leak();
+        let mut state = self.state();
+        state.install = None;
+        state.systems.remove(ROOT_DISK);
+    }
     pub fn install(&self) -> Option<Install> {
         self.state().install.clone()
     }
@@ -222,9 +272,9 @@ impl Server {
         let state = self.state();
         let install = state.install.as_ref();
         json!({
-            "name": self.name, "vendor": self.vendor.manufacturer(), "uuid": self.uuid,
-            "serial": self.serial, "ip": state.address().unwrap_or(self.ip), "macs": self.macs,
-            "disks": self.disks, "rootDisk": ROOT_DISK, "root": self.root,
+            "name": self.name, "vendor": self.vendor.manufacturer(), "uuid": self.board().uuid,
+            "serial": self.board().serial, "ip": state.address().unwrap_or(self.ip), "macs": self.board().macs,
+            "disks": self.disks(), "rootDisk": ROOT_DISK, "root": self.root,
             "power": format!("{:?}", state.power), "os": format!("{:?}", state.os),
             "node": install.map(|i| &i.node), "installedDisk": install.map(|i| &i.disk),
             "bootFailure": install.map(|i| i.failure), "etcdLeader": state.etcd.leads, "bmcAddress": bmc::address(self),

@@ -91,7 +91,7 @@ pub fn objects(lab: Lab, storage: Storage) -> Vec<(Kind, Value)> {
                 json!({"spec": {"drivers": [driver]}}),
             ));
         } else {
-            let id = format!("wwn-{}", server.disks[0].text("wwn"));
+            let id = format!("wwn-{}", server.disks()[0].text("wwn"));
             volume["spec"]["local"] = json!({"path": format!("/mnt/local-storage/{class}/{id}")});
             volume["metadata"]["annotations"]["storage.openshift.com/device-id"] = json!(id);
         }

@@ -79,7 +79,7 @@ pub async fn start(lab: Lab) -> Result<()> {
     for server in &lab.servers {
         let listener = https::listen(server.bmc_ip, PORT).await?;
         let pair = pki::self_signed(
-            &format!("bmc-{}", server.serial),
+            &format!("bmc-{}", server.board().serial),
             &[server.bmc_ip.to_string()],
         )?;
         std::fs::write(

@@ -42,7 +42,7 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
     let controller = format!("{storage}/{}", pick("RAID.Integrated.1-1", "DE00A000"));
     let volumes = format!("{controller}/Volumes");
     let cd = format!("{media}/{}", pick("CD", "2"));
-    let nics: Vec<_> = (1..=server.macs.len())
+    let nics: Vec<_> = (1..=server.board().macs.len())
         .map(|n| {
             if dell {
                 format!("{interfaces}/NIC.Integrated.1-{n}-1")
@@ -60,20 +60,23 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
         "@odata.type": "#ServiceRoot.v1_11_0.ServiceRoot", "Name": "Root Service",
         "RedfishVersion": "1.11.0", "Vendor": pick("Dell", "HPE"),
         // Not the system's UUID.
-        "UUID": format!("324f4f4c-c0b7-4480-3510-{}", server.macs[1].replace(':', "")),
+        "UUID": format!("324f4f4c-c0b7-4480-3510-{}", server.board().macs[1].replace(':', "")),
         "Systems": link("/redfish/v1/Systems"), "Managers": link("/redfish/v1/Managers"),
     });
     // Dell's service tag is the SKU; HPE's SKU is a model number.
     let (serial, sku) = if dell {
-        (format!("CNIVC00{}", server.serial), server.serial.clone())
+        (
+            format!("CNIVC00{}", server.board().serial),
+            server.board().serial.clone(),
+        )
     } else {
-        (server.serial.clone(), "P05172-B21".into())
+        (server.board().serial.clone(), "P05172-B21".into())
     };
     let mut computer = json!({
         "@odata.type": "#ComputerSystem.v1_16_0.ComputerSystem", "Name": "System",
         "SystemType": "Physical", "Status": healthy, "SerialNumber": serial, "SKU": sku,
         "Manufacturer": server.vendor.manufacturer(), "Model": server.vendor.model(),
-        "UUID": if dell { server.uuid.clone() } else { server.uuid.to_uppercase() },
+        "UUID": if dell { server.board().uuid.clone() } else { server.board().uuid.to_uppercase() },
         "PowerState": format!("{:?}", server.state().power),
         "Boot": {"BootSourceOverrideMode": "UEFI", "BootSourceOverrideEnabled": "Disabled"},
         "EthernetInterfaces": link(&interfaces), "Storage": link(&storage),
@@ -116,7 +119,7 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
             json!({"Name": "Storage Controller", "Drives": collection(&drives)["Members"], "Volumes": link(&volumes)}),
         ),
     ];
-    for (path, mac) in nics.into_iter().zip(&server.macs) {
+    for (path, mac) in nics.into_iter().zip(&server.board().macs) {
         let mac = if dell {
             mac.to_uppercase()
         } else {

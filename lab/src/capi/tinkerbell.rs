@@ -33,7 +33,10 @@ pub fn claim(machine: &Value, hardware: &mut Value) {
 
 fn server_of(lab: Lab, hardware: &Value) -> Result<&'static Server> {
     let mac = hardware.at("spec.interfaces")[0].text("dhcp.mac");
-    let server = lab.servers.iter().find(|server| server.macs[0] == mac);
+    let server = lab
+        .servers
+        .iter()
+        .find(|server| server.board().macs[0] == mac);
     server.with_context(|| format!("no server boots from {mac}"))
 }
 

@@ -87,7 +87,7 @@ fn status(lab: Lab, server: &Server, install: &Install, old: &Value, ready: bool
     };
     // The root file system has all of its disk but the boot partitions.
     let disk = server
-        .disks
+        .disks()
         .iter()
         .find(|disk| disk["name"] == install.disk.as_str());
     let storage = disk.map_or(0, |disk| (disk.number("sizeBytes") >> 10) - 760_000);
@@ -104,7 +104,7 @@ fn status(lab: Lab, server: &Server, install: &Install, old: &Value, ready: bool
         "nodeInfo": {
             "architecture": server.architecture().1, "operatingSystem": "linux", "kernelVersion": "5.14.0",
             "bootID": server.state().boot_id, "machineID": install.chassis_id.replace('-', ""),
-            "systemUUID": server.uuid, "osImage": system,
+            "systemUUID": server.board().uuid, "osImage": system,
             "containerRuntimeVersion": runtime,
             "kubeletVersion": format!("v{kubernetes}"), "kubeProxyVersion": "",
         },

@@ -122,7 +122,12 @@ pub fn apply_network(lab: Lab, host: &Value, server: &Server) -> Option<Uplink> 
 /// Boots the ramdisk, and gives its uplink if it can then call Ironic.
 pub fn ramdisk(lab: Lab, host: &Value, server: &Server) -> Option<Uplink> {
     let mac = host.text("spec.bootMACAddress");
-    let has_mac = mac.is_empty() || server.macs.iter().any(|own| own.eq_ignore_ascii_case(mac));
+    let has_mac = mac.is_empty()
+        || server
+            .board()
+            .macs
+            .iter()
+            .any(|own| own.eq_ignore_ascii_case(mac));
     // Ironic sets the boot mode itself, where the BMC has such a setting.
     let mode_fits = server.quirk != Quirk::Legacy || host.text("spec.bootMode") == "legacy";
     let runs = host.at("spec.architecture").as_str().unwrap_or("x86_64") == server.architecture().0;
@@ -171,7 +176,7 @@ pub fn hardware(lab: Lab, server: &Server, uplink: &Uplink, by_installer: bool) 
         "systemVendor": {
             "manufacturer": server.vendor.manufacturer(),
             "productName": server.vendor.model(),
-            "serialNumber": server.serial,
+            "serialNumber": server.board().serial,
         },
     })
 }

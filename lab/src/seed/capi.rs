@@ -193,7 +193,7 @@ async fn deployment(lab: Lab, cluster: &Value, template: &Value) -> Result<Value
 
 /// As EKS Anywhere makes it from a CSV row (`pkg/providers/tinkerbell/hardware/catalogue_hardware.go`).
 fn hardware(lab: Lab, server: &Server) -> Value {
-    let (name, mac) = (&server.name, &server.macs[0]);
+    let (name, mac) = (&server.name, &server.board().macs[0]);
     let ip =
         json!({"address": server.ip, "family": 4, "gateway": lab.ip, "netmask": "255.255.255.0"});
     let body = json!({

@@ -61,7 +61,8 @@ pub fn write(lab: Lab) -> Result<()> {
         };
         hosts += &format!(
             "{},{address},{user},{password},{},{root},true\n",
-            server.name, server.macs[0]
+            server.name,
+            server.board().macs[0]
         );
     }
     write_private(&lab.dir.join("hosts.csv"), &hosts)?;
@@ -79,12 +80,9 @@ fn hardware(lab: Lab) -> String {
     for server in &lab.servers {
         let (user, password) = (bmc::username(server), server.state().bmc.password.clone());
         let Server {
-            name,
-            bmc_ip,
-            macs: [mac, _],
-            ip,
-            ..
+            name, bmc_ip, ip, ..
         } = server;
+        let mac = &server.board().macs[0];
         let (gateway, kind) = (lab.ip, capi::hardware_type(server.pool.unwrap_or("worker")));
         file += &format!(
             "{name},{bmc_ip},{user},{password},{mac},{ip},255.255.255.0,{gateway},{gateway},type={kind},{ROOT_DISK}\n"

@@ -53,7 +53,7 @@ async fn seed(
     body["metadata"]["finalizers"] = json!([metal3::FINALIZER]);
     let spec = &mut body["spec"];
     spec["online"] = json!(online);
-    spec["bootMACAddress"] = json!(server.macs[0]);
+    spec["bootMACAddress"] = json!(server.board().macs[0]);
     spec["bootMode"] = json!(boot_mode);
     match server.quirk {
         // assisted-service, `docs/user-guide/day2-master`.
