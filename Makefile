@@ -14,7 +14,7 @@ TARGET = $${CARGO_TARGET_DIR:-target}
 # Without the upstream data, the tests that need it are reported as ignored.
 IGNORED = $(if $(REPLACE_NODE_UPSTREAM),--include-ignored --skip every_combination)
 
-.PHONY: build release install demo lint deny cli-docs test test-unit bench dist
+.PHONY: build release install demo lint deny cli-docs test sweep test-unit bench dist
 
 build:
 	@$(WITH_PROTOC) cargo build --locked --workspace
@@ -37,8 +37,11 @@ cli-docs:
 
 test: build
 	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SUSHY) cargo test --locked --workspace -- \
-		--test-threads=4 $(IGNORED)
+		--test-threads=6 $(IGNORED)
 
+# Kills each of these workflows around every write, where `test` takes a sample.
+sweep: build
+	@$(WITH_PROTOC) $(WITH_LAB) SWEEP=1 cargo test --locked --test suite -- --nocapture --test-threads=3 day::
 test-unit:
 	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip simulation::check
 

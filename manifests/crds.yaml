@@ -50,20 +50,20 @@ spec:
             description: "What to replace, and with what. Only approvedPlan can be changed."
             properties:
               acceptDataLoss:
-                description: "Go on though volumes on the node will be deleted or wiped."
+                description: "Continue even though volumes on the node will be deleted or wiped."
                 type: boolean
               allowIpmi:
                 description: "Accept a new server whose BMC speaks only IPMI, and so cannot be identified."
                 type: boolean
               allowPowerOff:
-                description: "Power the server off though its host has disablePowerOff."
+                description: "Power the server off even though its host has disablePowerOff."
                 type: boolean
               approvedPlan:
                 description: "Set this to status.planDigest to let the agent carry out that plan."
                 maxLength: 80
                 type: string
               assumeOff:
-                description: "If the old BMC cannot be used, take it that the server is off. This is recorded."
+                description: "If the old BMC cannot be used, assume that the server is off. This is recorded."
                 type: boolean
               bmcAddress:
                 description: "The new server's BMC: a Metal3 address, or HOST or HOST:PORT to discover the rest."
@@ -119,7 +119,7 @@ spec:
                 maxItems: 64
                 type: array
               ignoreRemediation:
-                description: "Go on though another remediator is working on the node."
+                description: "Continue even though another remediator is working on the node."
                 type: boolean
               labels:
                 additionalProperties:
@@ -183,7 +183,7 @@ spec:
                 description: "Accept a boot MAC that the BMC does not list."
                 type: boolean
               trustName:
-                description: "Go on though DHCP or reverse DNS seems to give the server another name."
+                description: "Continue even though DHCP or reverse DNS seems to give the server another name."
                 type: boolean
               with:
                 description: "An available host to install; with bmcAddress, the new server's name. By default the same server is reinstalled."
@@ -248,7 +248,7 @@ spec:
             - message: "with is immutable; create another NodeReplacement"
               rule: "has(self.with) ? has(oldSelf.with) && self.with == oldSelf.with : !has(oldSelf.with)"
           status:
-            description: "The plan, and how its run stands."
+            description: "The plan, and the state of its run."
             properties:
               backup:
                 description: "The folder of the run's etcd backup."
@@ -314,7 +314,7 @@ spec:
               observedGeneration:
                 type: integer
               observedRetry:
-                description: "The value of the replace-node.dev/retry annotation that was last heeded."
+                description: "The value of the replace-node.dev/retry annotation that was last acted on."
                 type: string
               phase:
                 description: "Succeeded and Failed are final."
@@ -378,16 +378,16 @@ spec:
                     description: "Copied into each NodeReplacement that a health check makes."
                     properties:
                       acceptDataLoss:
-                        description: "Go on though volumes on the node will be deleted or wiped."
+                        description: "Continue even though volumes on the node will be deleted or wiped."
                         type: boolean
                       allowIpmi:
                         description: "Accept a new server whose BMC speaks only IPMI, and so cannot be identified."
                         type: boolean
                       allowPowerOff:
-                        description: "Power the server off though its host has disablePowerOff."
+                        description: "Power the server off even though its host has disablePowerOff."
                         type: boolean
                       assumeOff:
-                        description: "If the old BMC cannot be used, take it that the server is off. This is recorded."
+                        description: "If the old BMC cannot be used, assume that the server is off. This is recorded."
                         type: boolean
                       bmcAddress:
                         description: "The new server's BMC: a Metal3 address, or HOST or HOST:PORT to discover the rest."
@@ -443,7 +443,7 @@ spec:
                         maxItems: 64
                         type: array
                       ignoreRemediation:
-                        description: "Go on though another remediator is working on the node."
+                        description: "Continue even though another remediator is working on the node."
                         type: boolean
                       labels:
                         additionalProperties:
@@ -468,7 +468,7 @@ spec:
                         type: string
                       nodeName:
                         default: "@health-check"
-                        description: "Stands for the node that the health check finds unhealthy."
+                        description: "A placeholder for the node that the health check finds unhealthy."
                         enum:
                         - "@health-check"
                         type: string
@@ -508,7 +508,7 @@ spec:
                         description: "Accept a boot MAC that the BMC does not list."
                         type: boolean
                       trustName:
-                        description: "Go on though DHCP or reverse DNS seems to give the server another name."
+                        description: "Continue even though DHCP or reverse DNS seems to give the server another name."
                         type: boolean
                       with:
                         description: "An available host to install; with bmcAddress, the new server's name. By default the same server is reinstalled."

@@ -66,6 +66,31 @@ fn from_template(lab: &Lab, namespace: &str, mut metadata: Value) -> Value {
     object
 }
 
+/// With the example's own arguments, and only the agent's rights.
+fn the_backup_cron_job_works(lab: &Lab, replica: &Replica) {
+    lab.kubectl(&["apply", "-f", &shipped("examples/backup-cronjob.yaml")]);
+    let job = lab.get(&[OWN, "cronjob/replace-node-backup"]);
+    let args = job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"][0]["args"]
+        .as_array()
+        .unwrap();
+    let args: Vec<_> = args
+        .iter()
+        .map(|arg| arg.as_str().unwrap().replace("/backups", &lab.path("cron")))
+        .collect();
+    let mut command = lab.command(&["--output=json"]);
+    let saved = crate::support::Running::start(
+        command
+            .args(args)
+            .env("KUBECONFIG", lab.path("agent.kubeconfig")),
+    )
+    .wait()
+    .json();
+    let taken: k8s_openapi::jiff::Timestamp = saved["taken"].as_str().unwrap().parse().unwrap();
+    replica.reports(&format!(
+        "replace_node_last_backup_timestamp_seconds {}",
+        taken.as_second()
+    ));
+}
 fn a_dead_master_waits_for_approval_and_outlives_its_replica(lab: &Lab) -> Replica {
     let mut replicas = ["cu-master1", "cu-master3"].map(|node| Replica::start(lab, node, &[]));
     let before = lab.before("cu-master2");
@@ -120,6 +145,7 @@ fn a_dead_master_waits_for_approval_and_outlives_its_replica(lab: &Lab) -> Repli
     assert_eq!(condition(&status, "Approved")["status"], "False");
     again.delete();
     assert_eq!(changes(lab), so_far);
+    the_backup_cron_job_works(lab, &survivor);
     survivor
 }
 

@@ -1,100 +1,15 @@
 //! Whatever happens to the process or to its replies, the cluster is one `resume` from finished.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::{Before, Lab, Running, Tap, TappedWrite, eventually};
-
-/// What tells one write from another, whichever process makes it. `None` for a write that only
-/// moves the lease, of which there is no end.
-fn identity(write: &TappedWrite) -> Option<String> {
-    let what = match write.journal() {
-        Some(journal) if write.method == "PUT" => {
-            let entries = journal["entries"]
-                .as_array()?
-                .iter()
-                .filter(|entry| entry["kind"] != "run");
-            let holds = journal["holds"].as_array()?.len();
-            format!(
-                "{} {holds} {} {}",
-                entries.count(),
-                journal["backup"].is_null(),
-                journal["state"]
-            )
-        }
-        Some(_) => write.body["metadata"]["labels"]["replace-node.dev/record"].to_string(),
-        None if write.path.ends_with("/events") => {
-            write.body["message"].as_str()?.split(':').take(2).collect()
-        }
-        None if write.method == "PATCH" => format!(
-            "{} {}",
-            write.body["spec"], write.body["metadata"]["annotations"]
-        ),
-        None => write.body["metadata"]["labels"]["replace-node.dev/record"].to_string(),
-    };
-    // Names hold the run's ID, and a run that dies before its journal is begun again.
-    let path = write.path.split("replace-node-cu-").next()?;
-    Some(format!(
-        "{} {} {} {path} {what}",
-        write.when, write.target, write.method
-    ))
-}
-
-fn through_tap(lab: &Lab, args: &[&str]) -> Running {
-    lab.spawn(
-        &[
-            args,
-            &[
-                "--yes",
-                "--lease-duration",
-                "2s",
-                "--kubeconfig",
-                &lab.path("tap.kubeconfig"),
-            ],
-        ]
-        .concat(),
-    )
-}
+use crate::support::kills::{identity, killed_around_every_write, through_tap};
+use crate::support::{Before, Lab, Tap, eventually};
 
 fn count(seen: &HashSet<String>, part: &str) -> usize {
     seen.iter().filter(|write| write.contains(part)).count()
-}
-
-/// Kills the process just before and just after each of its writes, resuming every time from
-/// an empty home folder.
-fn killed_around_every_write(lab: &Lab, command: &[&str]) -> HashSet<String> {
-    let mut tap = Tap::attach(lab);
-    let (mut seen, mut opened) = (HashSet::new(), false);
-    let mut run = Some(through_tap(lab, command));
-    let deadline = Instant::now() + Duration::from_secs(1500);
-    loop {
-        assert!(
-            Instant::now() < deadline,
-            "no end in sight after {} kills",
-            seen.len()
-        );
-        if let Some(write) = tap.next() {
-            opened |= write.after() && write.journal().is_some();
-            if identity(&write).is_some_and(|identity| seen.insert(identity)) {
-                drop(run.take());
-                tap.answer("drop");
-                run = Some(through_tap(lab, if opened { &["resume"] } else { command }));
-            } else {
-                tap.answer("go");
-            }
-        } else if let Some(ended) = run.take_if(|run| run.ended()) {
-            let ran = ended.wait();
-            // The dead process's last renewal may land after its successor's first look.
-            if ran.code == 3 && ran.stderr.contains("is driving this run") {
-                run = Some(through_tap(lab, &["resume"]));
-                continue;
-            }
-            ran.says(0, &[]);
-            return seen;
-        }
-    }
 }
 
 fn with_every_reply_dropped(lab: &Lab, before: &Before) {

@@ -2,6 +2,7 @@
 
 mod agent;
 mod conventions;
+mod day;
 mod discover;
 mod interruptions;
 mod inventory;

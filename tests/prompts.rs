@@ -119,7 +119,7 @@ fn a_person_is_asked_for_what_the_cluster_does_not_know() {
         .answer("without verifying BMC certificates", "y")
         .answer("Disk to overwrite", &DOWN.repeat(2))
         .shows("irreversible")
-        .answer("Type cu-worker1 to go ahead", "cu-master1")
+        .answer("Type cu-worker1 to continue", "cu-master1")
         .ends(3, "that is not cu-worker1");
     assert_eq!(lab.writes(), untouched);
 
@@ -127,7 +127,7 @@ fn a_person_is_asked_for_what_the_cluster_does_not_know() {
         .answer("BMC of cu-worker1", &address)
         .answer("Username for", &user)
         .answer("Password", "mistyped")
-        .answer("Go on unverified", "y")
+        .answer("Continue unverified", "y")
         .answer("Type another?", "y")
         .answer("Username for", &user)
         .answer("Password", &password)
@@ -136,7 +136,7 @@ fn a_person_is_asked_for_what_the_cluster_does_not_know() {
     assert!(lab.get(&[MACHINE_API, "baremetalhost", node])["spec"]["bmc"]["address"].is_string());
 
     start(&[node, "--before-hook=/bin/false"])
-        .answer("to go ahead", node)
+        .answer("to continue", node)
         .ends(1, "to continue");
     start(&["abort"])
         .answer("Abort it?", "")

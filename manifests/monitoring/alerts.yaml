@@ -9,8 +9,8 @@ spec:
       rules:
         - alert: NodeReplacementStuck
           expr: |
-            max by (run, node, step) (replace_node_run_step_due_timestamp_seconds) < time()
-            or max by (run, node, step) (replace_node_run_step_due_timestamp_seconds{state!="running"})
+            max by (run, node, step) (replace_node_run_step_due_timestamp_seconds{state="running"}) < time()
+            or max by (run, node, step) (replace_node_run_step_due_timestamp_seconds{state!~"running|maintenance"})
           for: 10m
           labels: {severity: critical}
           annotations:
@@ -18,7 +18,7 @@ spec:
             description: "`replace-node audit {{ $labels.run }}` says why."
         - alert: NodeReplacementHoldForgotten
           expr: |
-            max by (run, hold) (replace_node_hold_taken_timestamp_seconds{state!="running"})
+            max by (run, hold) (replace_node_hold_taken_timestamp_seconds{state!~"running|maintenance"})
             or max by (run, hold) (replace_node_hold_taken_timestamp_seconds) < time() - 6 * 3600
           for: 1h
           labels: {severity: warning}
@@ -38,7 +38,24 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.node }} could not be replaced if it died: {{ $labels.code }}."
-            description: "`replace-node check {{ $labels.node }}` says what to mend."
+            description: "`replace-node check {{ $labels.node }}` says what to fix."
+        - alert: NodeTakenOut
+          expr: |
+            max by (node, role) (replace_node_taken_out_timestamp_seconds{role="master"}) < time() - 86400
+            or max by (node, role) (replace_node_taken_out_timestamp_seconds) < time() - 14 * 86400
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.node }} was taken out, and has not come back."
+            description: "`replace-node status` shows for how long."
+        - alert: EtcdBackupOld
+          expr: |
+            max(replace_node_last_backup_timestamp_seconds) < time() - 48 * 3600
+            or (absent(replace_node_last_backup_timestamp_seconds) and on () max(replace_node_leader) == 1)
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: No etcd backup has been taken with replace-node in two days.
+            description: Run `replace-node backup`, and check its CronJob or timer.
         - alert: NodeReplacementAgentDown
           expr: absent(replace_node_leader == 1)
           for: 15m

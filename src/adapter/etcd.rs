@@ -15,6 +15,7 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use super::api_error::{ApiError, explain};
 use super::cluster::Cluster;
+use super::log::Call;
 use crate::model::{Etcd, Fact, Kind, Member, MemberId, Node, NodeName, Uid};
 use crate::platform::{ETCD_NAMESPACE, Raw, url_ip};
 
@@ -194,9 +195,10 @@ impl EtcdAccess {
     async fn on<T, F: Future<Output = Result<T, String>>>(
         &self,
         node: &Node,
-        deadline: Duration,
+        (what, deadline): (&str, Duration),
         call: impl FnOnce(Client) -> F,
     ) -> Result<T, String> {
+        let logged = Call::new("etcd", format!("{what} on {}", node.meta.name));
         let kept = self.clients().remove(&node.meta.uid);
         let attempt = async {
             let client = match kept {
@@ -208,7 +210,9 @@ impl EtcdAccess {
             Ok(result)
         };
         let timed = tokio::time::timeout(deadline, attempt).await;
-        timed.unwrap_or_else(|_| Err(format!("no answer in {deadline:?}")))
+        let result = timed.unwrap_or_else(|_| Err(format!("no answer in {deadline:?}")));
+        logged.ended(result.as_ref().err().map_or("ok", String::as_str));
+        result
     }
 
     /// Asks the member on each Ready control-plane node. One on any other node is not counted
@@ -218,7 +222,12 @@ impl EtcdAccess {
             .iter()
             .filter(|node| node.role.runs_etcd() && node.ready)
             .collect();
-        let answers = join_all(asked.iter().map(|node| self.on(node, PROBE_DEADLINE, ask))).await;
+        let answers = join_all(
+            asked
+                .iter()
+                .map(|node| self.on(node, ("Status, Range and MemberList", PROBE_DEADLINE), ask)),
+        )
+        .await;
         let answers: Vec<_> = asked.into_iter().zip(answers).collect();
         let confirmed = || {
             answers
@@ -269,7 +278,12 @@ impl EtcdAccess {
             Err(error) if !describe(&error).contains("member not found") => Err(describe(&error)),
             _ => Ok(()),
         };
-        self.on(via, CHANGE_DEADLINE, remove).await
+        self.on(
+            via,
+            (&format!("MemberRemove {id}"), CHANGE_DEADLINE),
+            remove,
+        )
+        .await
     }
 
     pub async fn move_leader(&self, leader: &Node, to: MemberId) -> Result<(), String> {
@@ -280,11 +294,16 @@ impl EtcdAccess {
                 .map(drop)
                 .map_err(|e| describe(&e))
         };
-        self.on(leader, CHANGE_DEADLINE, transfer).await
+        self.on(
+            leader,
+            (&format!("MoveLeader {to}"), CHANGE_DEADLINE),
+            transfer,
+        )
+        .await
     }
 
     pub async fn snapshot(&self, node: &Node) -> Result<SnapshotStreaming, String> {
         let open = async |mut client: Client| client.snapshot().await.map_err(|e| describe(&e));
-        self.on(node, CHANGE_DEADLINE, open).await
+        self.on(node, ("Snapshot", CHANGE_DEADLINE), open).await
     }
 }

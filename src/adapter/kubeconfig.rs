@@ -9,12 +9,13 @@ use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError, NamedContext};
 use kube::{Client, Config};
 use tower::timeout::Timeout;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
 use super::api_error::explain;
+use super::log::Call;
 use super::proxy::{self, Protocol, Proxy};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
@@ -46,22 +47,60 @@ fn merge(paths: &[PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
         })
 }
 
-/// The settings, the user's name and the cluster's own `proxy-url`.
-async fn read(source: &Source) -> Result<(Config, Option<String>, Option<String>), String> {
-    let paths: Vec<_> = match &source.kubeconfig {
+fn paths(source: &Source) -> Vec<PathBuf> {
+    match &source.kubeconfig {
         Some(path) => vec![path.clone()],
         None => env::split_paths(&env::var_os("KUBECONFIG").unwrap_or_default())
             .filter(|path| !path.as_os_str().is_empty())
             .collect(),
-    };
-    let file = match paths[..] {
+    }
+}
+
+fn file(paths: &[PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
+    match paths {
         [] => Kubeconfig::read(),
-        _ => merge(&paths),
+        _ => merge(paths),
+    }
+}
+
+const NOT_YAML: &str = "it is not valid YAML";
+
+/// One context for each API server, since `oc` makes one for every project and user. The current
+/// context wins, and then the first.
+pub fn contexts(source: &Source) -> Result<Vec<String>, String> {
+    let file = file(&paths(source)).map_err(|error| match error {
+        KubeconfigError::Parse(_) => NOT_YAML.into(),
+        error => explain(&error),
+    })?;
+    let server = |context: &NamedContext| {
+        let name = &context.context.as_ref()?.cluster;
+        file.clusters
+            .iter()
+            .find(|cluster| cluster.name == *name)?
+            .cluster
+            .as_ref()?
+            .server
+            .clone()
     };
-    let file = match file {
+    let mut all: Vec<_> = file.contexts.iter().collect();
+    all.sort_by_key(|context| Some(&context.name) != file.current_context.as_ref());
+    let mut seen = std::collections::HashSet::new();
+    all.retain(|context| server(context).is_none_or(|server| seen.insert(server)));
+    let mut names: Vec<_> = all
+        .into_iter()
+        .map(|context| context.name.clone())
+        .collect();
+    names.sort();
+    Ok(names)
+}
+
+/// The settings, the user's name and the cluster's own `proxy-url`.
+async fn read(source: &Source) -> Result<(Config, Option<String>, Option<String>), String> {
+    let paths = paths(source);
+    let file = match file(&paths) {
         Ok(file) => file,
         // The parser's message would quote the file, tokens and all.
-        Err(KubeconfigError::Parse(_)) => return Err("it is not valid YAML".into()),
+        Err(KubeconfigError::Parse(_)) => return Err(NOT_YAML.into()),
         Err(error) => {
             return match Config::incluster() {
                 Ok(config) if paths.is_empty() => Ok((config, None, None)),
@@ -103,9 +142,23 @@ where
             .extensions()
             .get()
             .map_or(Duration::MAX, |Deadline(limit)| *limit);
+        let uri = request.uri();
+        let path = uri.path_and_query().map_or("", |path| path.as_str());
+        let call = Call::new(
+            "api",
+            format!(
+                "{} {}{path}",
+                request.method(),
+                uri.host().unwrap_or_default()
+            ),
+        );
         let reply = tokio::time::timeout(limit, http.request(request));
         async move {
             let reply = reply.await.map_err(|_| format!("no reply in {limit:?}"))?;
+            match &reply {
+                Ok(reply) => call.ended(reply.status().as_u16()),
+                Err(error) => call.ended(explain(error)),
+            }
             Ok::<_, BoxError>(reply?)
         }
     });

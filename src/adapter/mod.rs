@@ -7,6 +7,7 @@ mod cluster;
 pub mod etcd;
 mod exec;
 pub mod kubeconfig;
+pub mod log;
 pub mod node_report;
 pub mod node_shell;
 pub mod pools;

@@ -226,6 +226,7 @@ async fn closing_a_run_leaves_the_credentials_of_the_next_in_its_slot() {
     }
     .target(Kind::ConfigMap);
     let over = Stored {
+        written: None,
         journal,
         object,
         version: String::new(),

@@ -1,4 +1,4 @@
-//! Watches that only wake a waiter. What changed is always read afresh, so a lost event costs
+//! Watches that only wake a waiter. What changed is always read again, so a lost event costs
 //! time and nothing else.
 
 use std::pin::pin;

@@ -56,10 +56,9 @@ impl Agent {
         loop {
             sleep(pause.max(interval.min(minutes(1)))).await;
             pause = Duration::ZERO;
-            let due = self.metrics.update(|m| {
-                let mut records = m.records.iter().flatten();
-                m.leading && !records.any(|(_, record)| record.state == State::Running)
-            });
+            let due = self
+                .metrics
+                .update(|m| m.leading && !m.runs().any(|record| record.state == State::Running));
             if !due {
                 continue;
             }

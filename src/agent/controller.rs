@@ -13,7 +13,6 @@ use kube::runtime::watcher;
 use tokio::sync::{mpsc, oneshot};
 use tracing::warn;
 
-use super::log;
 use super::replica::Agent;
 use super::resource::FINALIZER;
 use crate::adapter::Cluster;
@@ -91,7 +90,7 @@ impl Agent {
         let results = controller.run(hand_over, |_, never, _| match *never {}, Arc::new(queue));
         let watch = results.for_each(async |result| {
             if let Err(controller::Error::QueueError(error)) = result {
-                log::watch_failed(&error);
+                watch_failed(&error);
             }
         });
         let serve = async {
@@ -101,4 +100,16 @@ impl Agent {
         };
         tokio::join!(watch, serve, listed);
     }
+}
+
+pub(super) fn watch_failed(error: &watcher::Error) {
+    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    let why = match error {
+        // A credential plugin's failure quotes its output, which may hold a token.
+        InitialListFailed(kube::Error::Auth(_))
+        | WatchStartFailed(kube::Error::Auth(_))
+        | WatchFailed(kube::Error::Auth(_)) => "the credentials cannot be used".into(),
+        other => other.to_string(),
+    };
+    tracing::warn!("a watch will be restarted: {why}");
 }

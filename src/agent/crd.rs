@@ -127,7 +127,7 @@ fn template() -> Value {
     spec["description"] = json!("Copied into each NodeReplacement that a health check makes.");
     spec["x-kubernetes-validations"] = consistency().into();
     spec["properties"]["nodeName"] = json!({
-        "description": "Stands for the node that the health check finds unhealthy.",
+        "description": "A placeholder for the node that the health check finds unhealthy.",
         "type": "string",
         "enum": [FROM_HEALTH_CHECK],
         "default": FROM_HEALTH_CHECK,

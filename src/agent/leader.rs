@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
-use super::controller::{api, watching};
-use super::log;
+use super::controller::{api, watch_failed, watching};
 use super::replica::Agent;
 use crate::adapter::{ApiError, process};
 use crate::model::Kind;
@@ -106,7 +105,7 @@ impl Agent {
                     // A late echo of our own write would put an older version in place.
                     Ok(lease) if leading && lease.data.text("/spec/holderIdentity") == me => {}
                     Ok(lease) => seen.note(json!(lease)),
-                    Err(error) => log::watch_failed(&error),
+                    Err(error) => watch_failed(&error),
                 },
                 () = sleep_until((seen.since + patience).max(not_before)) => self.claim(&mut seen, &me).await,
                 () = &mut resigned => {

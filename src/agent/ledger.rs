@@ -9,22 +9,38 @@ use kube::api::DynamicObject;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Event, watcher};
 
-use super::controller::{api, watching};
-use super::log;
-use super::metrics::Record;
+use super::controller::{api, watch_failed, watching};
+use super::metrics::{Entry, Record};
 use super::replica::Agent;
-use crate::journal::{KEY, RECORD, v1};
-use crate::model::{EntryKind, Kind};
+use crate::journal::taken_out::{self, TAKEN_OUT};
+use crate::journal::{KEY, LAST_BACKUP, RECORD, v1};
+use crate::model::{EntryKind, Kind, Time};
 use crate::platform::{HOSTS_NAMESPACE, Raw};
 
-fn record(object: &DynamicObject) -> Option<(String, Record)> {
+fn record(object: &DynamicObject) -> Option<(String, Entry)> {
+    let entry = match object.labels().get(RECORD)?.as_str() {
+        TAKEN_OUT => {
+            let out = taken_out::read(&serde_json::to_value(object).ok()?);
+            Entry::TakenOut {
+                role: out.role(),
+                node: out.name,
+                since: out.since,
+            }
+        }
+        LAST_BACKUP => Entry::Backup(Time::parse(object.data.text("/data/taken"))?),
+        _ => Entry::Run(run(object)?),
+    };
+    Some((object.name_any(), entry))
+}
+
+fn run(object: &DynamicObject) -> Option<Record> {
     let journal = v1::read(object.data.at("/data")[KEY].as_str()?).ok()?;
     let (mut steps, mut step_started) = (Vec::new(), journal.started);
     for done in journal.entries.iter().filter(|e| e.kind == EntryKind::Done) {
         steps.push((done.step, done.at.since(step_started).as_secs()));
         step_started = done.at;
     }
-    let record = Record {
+    Some(Record {
         node: journal.plan.subject().into(),
         step: journal.step(),
         job: journal.plan.job(),
@@ -38,20 +54,19 @@ fn record(object: &DynamicObject) -> Option<(String, Record)> {
         steps,
         holds: journal.holds,
         backup: journal.backup.map(|backup| backup.taken),
-    };
-    Some((object.name_any(), record))
+    })
 }
 
 impl Agent {
     pub(super) async fn keep_ledger(&self) {
         let (api, _) = api(self.cluster(), Kind::ConfigMap, HOSTS_NAMESPACE);
-        let selector = format!("{RECORD} in (journal,audit)");
+        let selector = format!("{RECORD} in (journal,audit,{TAKEN_OUT},{LAST_BACKUP})");
         let config = watching().labels(&selector).page_size(10);
         let mut events = pin!(watcher(api, config).default_backoff());
         let mut listing = BTreeMap::new();
         while let Some(event) = events.next().await {
             match event {
-                Err(error) => log::watch_failed(&error),
+                Err(error) => watch_failed(&error),
                 Ok(Event::Init) => listing.clear(),
                 Ok(Event::InitApply(object)) => listing.extend(record(&object)),
                 Ok(change) => {

@@ -7,9 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use kube::runtime::reflector::Store;
-use serde_json::json;
 
-use crate::model::{Job, OpenHold, RunId, State, Step, Time};
+use crate::model::{Job, NodeName, OpenHold, Role, RunId, State, Step, Time};
 use crate::platform::Raw;
 
 #[derive(Default)]
@@ -19,7 +18,7 @@ pub struct Known {
     pub unlisted: usize,
     pub resources: Vec<Store<DynamicObject>>,
     /// By ConfigMap. `None` until they have been listed.
-    pub records: Option<BTreeMap<String, Record>>,
+    pub records: Option<BTreeMap<String, Entry>>,
     pub checked: Option<Checked>,
 }
 
@@ -63,10 +62,6 @@ impl Page {
     }
 }
 
-fn step_name(step: Step) -> String {
-    json!(step).as_str().unwrap_or_default().into()
-}
-
 fn finished_runs(page: &mut Page, filed: &[&Record]) {
     let ends = [State::Succeeded, State::Degraded, State::Aborted];
     let mut outcomes = BTreeMap::from(ends.map(|end| ((Job::Replace.as_str(), end.as_str()), 0)));
@@ -76,7 +71,7 @@ fn finished_runs(page: &mut Page, filed: &[&Record]) {
             .entry((record.job.as_str(), record.state.as_str()))
             .or_default() += 1;
         for (step, seconds) in &record.steps {
-            let (sum, count) = steps.entry(step_name(*step)).or_default();
+            let (sum, count) = steps.entry(step.as_str()).or_default();
             (*sum, *count) = (sum.saturating_add(*seconds), *count + 1);
         }
     }
@@ -98,8 +93,8 @@ fn finished_runs(page: &mut Page, filed: &[&Record]) {
         "Time taken by the steps of finished runs.",
     );
     for (step, (sum, count)) in steps {
-        page.sample("step_duration_seconds_sum", &[("step", &step)], sum);
-        page.sample("step_duration_seconds_count", &[("step", &step)], count);
+        page.sample("step_duration_seconds_sum", &[("step", step)], sum);
+        page.sample("step_duration_seconds_count", &[("step", step)], count);
     }
 }
 
@@ -116,7 +111,7 @@ fn open_runs(page: &mut Page, open: &[&Record]) {
             ("run", record.run.as_str()),
             ("node", &record.node),
             ("state", record.state.as_str()),
-            ("step", &step_name(record.step)),
+            ("step", record.step.as_str()),
         ];
         let due = record
             .step_started
@@ -143,7 +138,37 @@ fn open_runs(page: &mut Page, open: &[&Record]) {
     }
 }
 
+fn taken_out<'a>(page: &mut Page, records: impl Iterator<Item = &'a Entry>) {
+    const OUT: &str = "taken_out_timestamp_seconds";
+    page.family(
+        OUT,
+        "gauge",
+        "When each node that is still to come back was taken out.",
+    );
+    for record in records {
+        if let Entry::TakenOut { node, role, since } = record {
+            page.sample(
+                OUT,
+                &[
+                    ("node", node.as_str()),
+                    ("role", role.map_or("", Role::as_str)),
+                ],
+                since.0,
+            );
+        }
+    }
+}
+
 impl Known {
+    pub fn runs(&self) -> impl Iterator<Item = &Record> {
+        self.records
+            .iter()
+            .flat_map(BTreeMap::values)
+            .filter_map(|entry| match entry {
+                Entry::Run(record) => Some(record),
+                Entry::TakenOut { .. } | Entry::Backup(_) => None,
+            })
+    }
     pub fn ready(&self) -> bool {
         self.unlisted == 0 && self.records.is_some()
     }
@@ -177,13 +202,19 @@ impl Known {
             page.sample("replacement", &labels, 1);
         }
         if let Some(records) = &self.records {
-            let (filed, open): (Vec<_>, Vec<_>) = records.values().partition(|record| record.filed);
+            let (filed, open): (Vec<_>, Vec<_>) = self.runs().partition(|record| record.filed);
             finished_runs(&mut page, &filed);
             open_runs(&mut page, &open);
-            if let Some(last) = records.values().filter_map(|record| record.backup).max() {
+            taken_out(&mut page, records.values());
+            let backup = |entry: &Entry| match entry {
+                Entry::Run(record) => record.backup,
+                Entry::Backup(taken) => Some(*taken),
+                Entry::TakenOut { .. } => None,
+            };
+            if let Some(last) = records.values().filter_map(backup).max() {
                 page.gauge(
                     "last_backup_timestamp_seconds",
-                    "When a run last backed up etcd.",
+                    "When a run or `replace-node backup` last backed up etcd.",
                     last.0,
                 );
             }
@@ -212,6 +243,16 @@ impl Known {
     }
 }
 
+/// The little that metrics need of one of our ConfigMaps.
+pub enum Entry {
+    Run(Record),
+    TakenOut {
+        node: NodeName,
+        role: Option<Role>,
+        since: Time,
+    },
+    Backup(Time),
+}
 pub struct Record {
     pub run: RunId,
     pub job: Job,
@@ -231,4 +272,33 @@ pub struct Checked {
     pub at: Time,
     /// Each node that could not be replaced, with the code of its first blocker.
     pub failing: Vec<(String, &'static str)>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gap_and_a_backup_of_its_own_are_reported() {
+        let out = Entry::TakenOut {
+            node: NodeName::trusted("m2"),
+            role: Some(Role::Master),
+            since: Time(7),
+        };
+        let records = [
+            ("out".into(), out),
+            ("backup".into(), Entry::Backup(Time(9))),
+        ];
+        let page = Known {
+            records: Some(records.into()),
+            ..Known::default()
+        }
+        .render();
+        for sample in [
+            r#"taken_out_timestamp_seconds{node="m2",role="master"} 7"#,
+            "last_backup_timestamp_seconds 9",
+        ] {
+            assert!(page.contains(sample), "{page}");
+        }
+    }
 }

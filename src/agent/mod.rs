@@ -8,7 +8,6 @@ mod driven;
 mod http;
 mod leader;
 mod ledger;
-mod log;
 mod metrics;
 mod planning;
 mod reconcile;
@@ -58,7 +57,6 @@ pub async fn run(
     shutdown: impl Future<Output = ()>,
 ) -> std::io::Result<()> {
     let (version, listen) = (env!("CARGO_PKG_VERSION"), listener.local_addr()?);
-    log::start();
     info!(version, node = settings.node.as_str(), %listen, "started");
     let agent = Rc::new(Agent {
         settings,

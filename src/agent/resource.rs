@@ -62,19 +62,19 @@ pub struct Spec {
     /// The new server needs no network settings but DHCP.
     #[serde(default)]
     pub dhcp: bool,
-    /// If the old BMC cannot be used, take it that the server is off. This is recorded.
+    /// If the old BMC cannot be used, assume that the server is off. This is recorded.
     #[serde(default)]
     pub assume_off: bool,
-    /// Go on though volumes on the node will be deleted or wiped.
+    /// Continue even though volumes on the node will be deleted or wiped.
     #[serde(default)]
     pub accept_data_loss: bool,
-    /// Power the server off though its host has disablePowerOff.
+    /// Power the server off even though its host has disablePowerOff.
     #[serde(default)]
     pub allow_power_off: bool,
-    /// Go on though another remediator is working on the node.
+    /// Continue even though another remediator is working on the node.
     #[serde(default)]
     pub ignore_remediation: bool,
-    /// Go on though DHCP or reverse DNS seems to give the server another name.
+    /// Continue even though DHCP or reverse DNS seems to give the server another name.
     #[serde(default)]
     pub trust_name: bool,
     /// When to force an etcd redeployment. The default is Always.
@@ -132,7 +132,7 @@ pub enum Phase {
     Failed,
 }
 
-/// The plan, and how its run stands.
+/// The plan, and the state of its run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
@@ -158,7 +158,7 @@ pub struct Status {
     pub holds: Vec<String>,
     /// The folder of the run's etcd backup.
     pub backup: Option<String>,
-    /// The value of the replace-node.dev/retry annotation that was last heeded.
+    /// The value of the replace-node.dev/retry annotation that was last acted on.
     pub observed_retry: Option<String>,
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

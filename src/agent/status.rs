@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::resource::{Condition, Phase, RETRY, Remark, Replacement, Status};
 use crate::journal::v1::StoredPlan;
-use crate::model::{Fence, Finding, Journal, Plan, State, Time, some_of};
+use crate::model::{Fence, Finding, Journal, Plan, State, Time, all_of};
 use crate::service::Proposal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ fn summary(plan: &Plan) -> Vec<String> {
         }
     }
     if let Some(etcd) = plan.etcd().filter(|etcd| !etcd.remove.is_empty()) {
-        lines.push(format!("Removes: etcd member {}", some_of(&etcd.remove)));
+        lines.push(format!("Removes: etcd member {}", all_of(&etcd.remove)));
     }
     if let Some(new) = plan.successor() {
         let server = if new.same_server {
@@ -168,7 +168,7 @@ impl Status {
                 now,
             ),
             (Some(digest), None) => {
-                let message = format!("To go ahead, set spec.approvedPlan to {digest}.");
+                let message = format!("To continue, set spec.approvedPlan to {digest}.");
                 self.enter(Phase::Planned, "AwaitingApproval", message, now)
             }
         }
@@ -191,7 +191,7 @@ impl Status {
         self.step = (at <= of).then(|| format!("{at}/{of} {}", journal.step().title()));
         let last = journal.entries.last().map(|entry| entry.text.clone());
         let last = last.unwrap_or_default();
-        let retry = format!("To go on, change the annotation {RETRY}.");
+        let retry = format!("To continue, change the annotation {RETRY}.");
         let (phase, reason, message) = match (journal.state, &journal.finding) {
             (State::Running, _) => {
                 let holder = journal
@@ -206,7 +206,9 @@ impl Status {
             }
             (State::Stopped, None) => (Phase::Running, "Interrupted", last),
             (State::Stopped, Some(_)) => (Phase::Blocked, "Stopped", format!("{last} {retry}")),
-            (State::Suspended, _) => (Phase::Blocked, "Suspended", format!("{last}. {retry}")),
+            (State::Suspended | State::Maintenance, _) => {
+                (Phase::Blocked, "Suspended", format!("{last}. {retry}"))
+            }
             (State::Succeeded, _) => (Phase::Succeeded, "Replaced", last),
             (State::Degraded, finding) => {
                 let why = finding.as_ref().map_or(last, |f| f.evidence.clone());

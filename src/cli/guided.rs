@@ -105,7 +105,7 @@ pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<boo
         }
         Question::Certificate(why) => {
             ui.note(&wrap("", &sentence(why)));
-            let accepted = prompt::yes("Go on without verifying BMC certificates?")?;
+            let accepted = prompt::yes("Continue without verifying BMC certificates?")?;
             request.trust = accepted.then_some(Trust::Insecure);
             accepted
         }
@@ -113,7 +113,7 @@ pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<boo
             ui.note(&wrap("", &sentence(why)));
             let options = [
                 "Try another address",
-                "I have seen for myself that the server is off",
+                "I have checked that the server is off",
                 "Stop",
             ];
             match prompt::pick("What now", &options.map(String::from))? {
@@ -134,9 +134,14 @@ pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<boo
             request.new_name = accepted.then(|| name.clone()).or(request.new_name.take());
             accepted
         }
+        Question::NewBoard => {
+            explain(&[Code::BmcWrongServer, Code::BmcUnproven]);
+            let asked = std::mem::replace(&mut request.new_board, true);
+            !asked && prompt::yes("Was its motherboard changed?")?
+        }
         Question::PowerOff => {
             explain(&[Code::PowerOffDisabled]);
-            request.waivers.allow_power_off = prompt::yes("Power it off all the same?")?;
+            request.waivers.allow_power_off = prompt::yes("Power it off anyway?")?;
             request.waivers.allow_power_off
         }
         Question::BootMac(macs) => {
@@ -205,6 +210,6 @@ impl Person for AtTerminal {
     fn accepts_unverified(&self, bmcs: &[String]) -> Result<bool, Failure> {
         let text = format!("No certificate could be verified for {}.", bmcs.join(", "));
         self.ui.note(&wrap("", &text));
-        prompt::yes("Go on unverified, here and in Metal3?")
+        prompt::yes("Continue unverified, here and in Metal3?")
     }
 }

@@ -3,17 +3,16 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::args::DryRunArgs;
-use super::files::save;
-use super::render::plan_text;
-use super::render::ui::{self, wrap};
-use super::session::{Intent, Session};
+use super::args::{DryRunArgs, quoted};
+use super::files::{new_file, save};
+use super::render::{plan_text, ui};
+use super::resumption::carry_on;
+use super::session::Session;
 use super::{guided, prompt};
-use crate::journal::Stored;
 use crate::journal::v1::StoredPlan;
 use crate::manifest::{render, replacement};
-use crate::model::{Batch, Finding, Job, Journal, NodeName, Request};
-use crate::service::{Assessment, Exit, Failure, Outcome, Planned, nothing_open, refusal};
+use crate::model::{Batch, Finding, Job, NodeName, Request};
+use crate::service::{Assessment, Exit, Outcome, Planned, SavedPlan, nothing_open, refusal};
 
 /// Plans and runs a job on one node, asking a person for whatever is missing.
 pub async fn one_node(
@@ -25,9 +24,13 @@ pub async fn one_node(
 ) -> Outcome {
     let planning = session
         .service
-        .planning(job, Some(&request.node), dry.purpose(again))
+        .planning(job, Some(&request.node), session.purpose(dry, again))
         .await?;
-    let guided = session.ui.interactive() && !session.yes;
+    // An answer is no part of the command, and so could not be saved or repeated.
+    let guided = session.ui.interactive()
+        && !session.yes
+        && dry.save_plan.is_none()
+        && session.saved.is_none();
     loop {
         match planning.node(&request).await? {
             Planned::New(new)
@@ -48,11 +51,16 @@ pub async fn many_nodes(
         batch.job(),
         session
             .service
-            .planning(batch.each, None, dry.purpose(again))
+            .planning(batch.each, None, session.purpose(dry, again))
             .await?,
     );
     if let Some(planned) = planning.batch(batch, names).await? {
         return launch(session, planned, dry).await;
+    }
+    if session.saved.is_some() {
+        return Err(
+            SavedPlan::outdated("None of the plan's nodes is left to work on.".into()).into(),
+        );
     }
     let why = match job {
         Job::Remove => "Every worker is in the file; nothing to remove.",
@@ -64,7 +72,14 @@ pub async fn many_nodes(
     Ok(Exit::Done)
 }
 
-pub async fn launch(session: &Session, planned: Planned, dry: &DryRunArgs) -> Outcome {
+pub async fn launch(session: &Session, mut planned: Planned, dry: &DryRunArgs) -> Outcome {
+    if let (Planned::New(new), Some(saved)) = (&mut planned, &session.saved) {
+        let changes = new
+            .plan
+            .as_ref()
+            .map(|plan| saved.changes(plan, &new.credentials));
+        new.findings.extend(changes.into_iter().flatten());
+    }
     let assessment = match planned {
         Planned::New(assessment) if dry.dry_run => return dry_run(session, &assessment, dry),
         Planned::New(assessment) => assessment,
@@ -74,7 +89,7 @@ pub async fn launch(session: &Session, planned: Planned, dry: &DryRunArgs) -> Ou
                 .find(wanted)
                 .await?
                 .ok_or_else(|| nothing_open(wanted))?;
-            return carry_on(session, stored, supplied.as_deref()).await;
+            return carry_on(session, stored, supplied.as_deref(), false).await;
         }
     };
     let Some(plan) = assessment.plan.as_ref().filter(|_| !assessment.blocked()) else {
@@ -82,7 +97,7 @@ pub async fn launch(session: &Session, planned: Planned, dry: &DryRunArgs) -> Ou
     };
     session.ui.note(&plan_text::plan(
         plan,
-        session.place(),
+        session.place(plan),
         &assessment.findings,
     ));
     prompt::require_consent(session.ui, session.yes)?;
@@ -109,9 +124,26 @@ fn dry_run(session: &Session, assessment: &Assessment, args: &DryRunArgs) -> Out
     if let Some(folder) = args.output_dir.as_ref().filter(|_| !assessment.blocked()) {
         save::save(folder, &manifests)?;
     }
+    if let (Some(path), Some(plan), false) = (&args.save_plan, plan, assessment.blocked()) {
+        let saved = SavedPlan::new(
+            session.service.cluster.server(),
+            session.command.clone(),
+            plan,
+            &assessment.credentials,
+        );
+        new_file::write(path, saved.write().as_bytes())?;
+        session.ui.note(&format!(
+            "Saved the plan. To carry it out: replace-node apply {}",
+            quoted(&path.display().to_string())
+        ));
+    }
     let (outcome, verdict) = match assessment.blocked() {
+        true if args.save_plan.is_some() => (
+            Exit::Refused,
+            "A real run would be refused, so no plan was saved.",
+        ),
         true => (Exit::Refused, "A real run would be refused."),
-        false => (Exit::Done, "Nothing stands in the way."),
+        false => (Exit::Done, "A real run could start."),
     };
     session.ui.result(
         &Report {
@@ -121,10 +153,12 @@ fn dry_run(session: &Session, assessment: &Assessment, args: &DryRunArgs) -> Out
             manifests: &manifests,
         },
         || match plan {
-            Some(plan) if manifests.is_empty() => plan_text::plan(plan, session.place(), findings),
+            Some(plan) if manifests.is_empty() => {
+                plan_text::plan(plan, session.place(plan), findings)
+            }
             Some(plan) => format!(
                 "{}\nWould create:\n{}",
-                plan_text::plan(plan, session.place(), findings),
+                plan_text::plan(plan, session.place(plan), findings),
                 render::yaml(&manifests)
             ),
             None => ui::findings(findings),
@@ -135,62 +169,4 @@ fn dry_run(session: &Session, assessment: &Assessment, args: &DryRunArgs) -> Out
         .ui
         .note(&format!("Dry run: nothing was changed. {verdict}"));
     Ok(outcome)
-}
-
-pub fn confirm(
-    session: &Session,
-    journal: &Journal,
-    changes: &[String],
-    question: &str,
-) -> Result<(), Failure> {
-    let plan = &journal.plan;
-    let mut text = wrap(
-        "",
-        &format!(
-            "Run {} ({}), started by {}, is {} at \"{}\".",
-            plan.run,
-            plan.title(),
-            journal.started_by,
-            journal.state,
-            journal.step().title(),
-        ),
-    );
-    text.extend(changes.iter().map(|change| wrap("  amend: ", change)));
-    session.ui.note(&text);
-    prompt::require_consent(session.ui, session.yes)?;
-    if session.yes || prompt::yes(question)? {
-        return Ok(());
-    }
-    Err(Failure::refused("not confirmed; nothing was changed"))
-}
-
-pub async fn carry_on(session: &Session, stored: Stored, amendment: Option<&Request>) -> Outcome {
-    let seen = stored.journal.clone();
-    if seen.state.over() {
-        let filed = session.service.store().close(&stored).await;
-        filed.map_err(|error| {
-            Failure::stopped(format!("the run is over, but could not be filed: {error}"))
-        })?;
-        return session.ended(&seen, Intent::Finish);
-    }
-    if seen.plan.hooks.is_empty() && !session.service.options.hooks.is_empty() {
-        return Err(Failure::bad_input(
-            "this run was started with no hooks, and cannot gain any",
-        ));
-    }
-    let amended = match amendment {
-        Some(request) => session.service.amendment(request, &seen).await?,
-        None => None,
-    };
-    confirm(
-        session,
-        &seen,
-        amended.as_ref().map_or(&[], |amended| &amended.changes),
-        "Resume it?",
-    )?;
-    let lease = session.take_up(stored).await?;
-    if let Some(amended) = amended {
-        session.service.amend(&lease, &seen, amended).await?;
-    }
-    session.drive(&lease, Intent::Finish).await
 }

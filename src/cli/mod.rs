@@ -3,23 +3,30 @@
 mod args;
 mod command;
 mod files;
+mod fleet;
 mod guided;
 mod launch;
 mod prompt;
 mod render;
+mod resumption;
 mod session;
+#[cfg(test)]
+mod tests;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use args::{ClusterArgs, argv};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use command::{
-    add, agent, backup, check, discover, manifests, onboard, recycle, reference, remove, replace,
-    resume, runs, status,
+    add, agent, apply, backup, check, discover, maintain, manifests, onboard, recycle, reference,
+    remove, replace, resume, runs, status, support_bundle, take_out,
 };
 use render::invocation;
 use render::ui::{Format, Ui};
 
+use crate::adapter::log::{self, Stderr};
+use crate::cli::args::{EtcdArgs, RunArgs};
 use crate::service::{Exit, Failure, Outcome};
 
 const EXIT_STATUS: &str = "Exit status: 0 done; 1 stopped or failed; 2 bad arguments or input; \
@@ -33,6 +40,12 @@ struct Cli {
     /// Format of the result on stdout
     #[arg(short, long, global = true, value_enum, default_value_t)]
     output: Format,
+    /// Also print each call to the API server, etcd and BMCs, with its time
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    /// Add those calls and the progress to this file, as JSON lines. It holds no secret
+    #[arg(long, global = true, value_name = "FILE")]
+    log_file: Option<PathBuf>,
     #[command(flatten)]
     cluster: ClusterArgs,
 }
@@ -45,13 +58,19 @@ enum Command {
     Status(status::StatusArgs),
     /// Say whether each node could be replaced right now; changes nothing
     Check(check::CheckArgs),
+    /// Carry out a plan that --save-plan wrote, or show what has changed since
+    Apply(apply::ApplyArgs),
     /// Continue a run that was stopped or interrupted, from any machine
     Resume(Box<resume::ResumeArgs>),
-    /// Release a run's holds, and say how the cluster stands
+    /// Release a run's holds, and say what state the cluster is in
     Abort(resume::AbortArgs),
-    /// Save an etcd backup that OpenShift can restore from, or verify one
+    /// Save an etcd backup that OpenShift can restore from, or list or verify backups
     Backup(backup::BackupArgs),
-    /// Give a sound node a new etcd member, with no reinstall
+    /// Remove a node until its server is repaired; `replace-node NODE` brings it back
+    TakeOut(Box<take_out::TakeOutArgs>),
+    /// Shut a server down for work that needs no reinstall, or with --done bring it back
+    Maintain(Box<maintain::MaintainArgs>),
+    /// Give a healthy node a new etcd member, with no reinstall
     RepairEtcd(replace::RepairArgs),
     /// Add workers, from an inventory or from available hosts
     Add(Box<add::AddArgs>),
@@ -63,6 +82,8 @@ enum Command {
     Runs,
     /// Print a run's record, as Markdown or with -o json
     Audit(runs::AuditArgs),
+    /// Save a run, its log and the objects involved in one archive, with no secret
+    SupportBundle(support_bundle::BundleArgs),
     /// Give unmanaged hosts their BMC, after proving that each is the right one
     Onboard(onboard::OnboardArgs),
     /// Show what one BMC says about its servers
@@ -77,6 +98,65 @@ enum Command {
     Reference(reference::ReferenceArgs),
 }
 
+impl Command {
+    /// For a command that makes a plan.
+    fn run_args(&mut self) -> Option<&mut RunArgs> {
+        Some(match self {
+            Self::Replace(args) => &mut args.run,
+            Self::RepairEtcd(args) => &mut args.run,
+            Self::TakeOut(args) => &mut args.run,
+            Self::Maintain(args) => &mut args.run,
+            Self::Add(args) => &mut args.run,
+            Self::Remove(args) => &mut args.run,
+            Self::Recycle(args) => &mut args.run,
+            _ => return None,
+        })
+    }
+}
+
+/// Gives the command of a saved plan again.
+async fn apply(args: apply::ApplyArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let (words, run) = apply::prepare(args, cluster, ui).await?;
+    let unfit = || {
+        Failure::bad_input(format!(
+            "the plan's command cannot be given again: replace-node {}",
+            words.join(" ")
+        ))
+    };
+    // These two act without a plan.
+    if words
+        .iter()
+        .any(|word| word == "--forget" || word == "--done")
+    {
+        return Err(unfit());
+    }
+    let parsed = Cli::try_parse_from(
+        std::iter::once("replace-node").chain(words.iter().map(String::as_str)),
+    );
+    let mut command = parsed.map_err(|_| unfit())?.command;
+    *command.run_args().ok_or_else(unfit)? = run;
+    Box::pin(dispatch(command, cluster, ui)).await
+}
+
+async fn carry_out(cli: Cli, ui: Ui) -> Outcome {
+    let stderr = match (&cli.command, cli.verbose) {
+        (Command::Agent(_), verbose) => Stderr::Json { verbose },
+        (_, true) => Stderr::Calls,
+        (_, false) => Stderr::Nothing,
+    };
+    log::start(stderr, cli.log_file.as_deref())
+        .map_err(|error| Failure::bad_input(format!("--log-file cannot be written: {error}")))?;
+    match dispatch(cli.command, &cli.cluster, ui).await {
+        Err(failure) if failure.unanswered => {
+            let service = cli
+                .cluster
+                .service(EtcdArgs::default().options(), ui)
+                .await?;
+            Err(service.explain_outage(failure).await)
+        }
+        outcome => outcome,
+    }
+}
 fn command() -> clap::Command {
     invocation::rename(Cli::command())
 }
@@ -92,6 +172,10 @@ async fn dispatch(command: Command, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         Command::Abort(args) => resume::abort(args, cluster, ui).await,
         Command::Backup(args) => backup::run(args, cluster, ui).await,
         Command::RepairEtcd(args) => replace::repair(args, cluster, ui).await,
+        Command::TakeOut(args) => take_out::run(*args, cluster, ui).await,
+        Command::Maintain(args) => maintain::run(*args, cluster, ui).await,
+        Command::Apply(args) => apply(args, cluster, ui).await,
+        Command::SupportBundle(args) => support_bundle::run(args, cluster, ui).await,
         Command::Add(args) => add::run(*args, cluster, ui).await,
         Command::Remove(args) => remove::run(*args, cluster, ui).await,
         Command::Recycle(args) => recycle::run(*args, cluster, ui).await,
@@ -110,13 +194,16 @@ async fn dispatch(command: Command, cluster: &ClusterArgs, ui: Ui) -> Outcome {
 pub fn run() -> ExitCode {
     let command = command();
     let args = argv::expand(&command, std::env::args_os().collect());
-    let cli = Cli::from_arg_matches(&command.get_matches_from(args));
-    let cli = cli.unwrap_or_else(|error| error.exit());
+    let matches = command.clone().get_matches_from(args);
+    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Some(run) = cli.command.run_args() {
+        run.command = argv::what_to_do(&command, &matches);
+    }
     let ui = Ui { format: cli.output };
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let outcome = match builder.worker_threads(2).enable_all().build() {
         Ok(runtime) => {
-            let outcome = runtime.block_on(Box::pin(dispatch(cli.command, &cli.cluster, ui)));
+            let outcome = runtime.block_on(Box::pin(carry_out(cli, ui)));
             // A name look-up that hangs must not hold up the exit.
             runtime.shutdown_background();
             outcome

@@ -69,7 +69,7 @@ pub fn pick(question: &str, items: &[String]) -> Result<usize, Failure> {
 /// Wants `name` typed, so that a run cannot be started by reflex or on the wrong node.
 pub fn retype(ui: Ui, name: &str) -> Result<(), Failure> {
     ui.note("");
-    if line(&format!("Type {name} to go ahead"))? == name {
+    if line(&format!("Type {name} to continue"))? == name {
         return Ok(());
     }
     Err(Failure::refused(format!(

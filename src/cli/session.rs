@@ -1,32 +1,41 @@
 //! Drives one run in the foreground: takes its lease, shows its progress, heeds signals, and says
 //! how it ended.
 
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::args::{ClusterArgs, RunArgs, quoted};
+use super::args::{ClusterArgs, DryRunArgs, RunArgs};
 use super::render::audit;
+use super::render::journal_text::{self, Commands};
 use super::render::progress::Progress;
 use super::render::ui::Ui;
-use crate::adapter::process;
+use crate::adapter::{log, process};
 use crate::journal::{Lease, LeaseError, Stored};
 use crate::model::{Code, Credentials, Finding, Journal, Plan, State};
-use crate::service::{Driver, Event, Exit, Failure, Outcome, Record, Service, Stop, unreadable};
+use crate::service::{
+    Driver, Event, Exit, Failure, Outcome, Purpose, Record, SavedPlan, Service, Stop, unreadable,
+};
 
 pub struct Session {
     pub ui: Ui,
     pub service: Service,
     pub yes: bool,
-    /// The flags that chose the cluster, for commands that we print.
-    cluster_flags: String,
+    /// For commands that we print.
+    cluster_args: ClusterArgs,
+    /// The arguments that say what to do.
+    pub command: Vec<String>,
+    /// With `apply`, the only plan that may run.
+    pub saved: Option<Arc<SavedPlan>>,
 }
 
 /// What is to be done with a run once it is ours.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Intent {
     Finish,
+    EndMaintenance,
     Abort { forget: bool },
 }
 
@@ -54,34 +63,29 @@ impl Session {
                 ..args.service(run.options(), ui).await?
             },
             yes: run.yes,
-            cluster_flags: args.as_flags(),
+            cluster_args: args.clone(),
+            command: run.command,
+            saved: run.saved,
         })
     }
 
     /// The API server's address, and the folder for backups.
-    pub fn place(&self) -> (&str, &Path) {
+    pub fn place(&self, plan: &Plan) -> (&str, PathBuf) {
         (
             self.service.cluster.server(),
-            &self.service.options.backup_dir,
+            self.service.options.backups_of(&plan.cluster),
         )
     }
-    /// `replace-node VERB NODE`, for this cluster.
-    pub fn command(&self, verb: &str, plan: &Plan) -> String {
-        let yes = if self.ui.interactive() { "" } else { " --yes" };
-        let hooks = [("before", &plan.hooks.before), ("after", &plan.hooks.after)];
-        let flag = |(phase, program): (_, &Option<String>)| {
-            Some(format!(" --{phase}-hook {}", quoted(program.as_ref()?)))
-        };
-        let hooks: String = hooks
-            .into_iter()
-            .filter_map(flag)
-            .filter(|_| verb == "resume")
-            .collect();
-        format!(
-            "replace-node {verb} {}{}{hooks}{yes}",
-            plan.subject(),
-            self.cluster_flags
-        )
+
+    pub fn purpose(&self, dry: &DryRunArgs, again: bool) -> Purpose {
+        Purpose {
+            dry_run: dry.dry_run,
+            again,
+            run: self.saved.as_ref().map(|saved| saved.plan.run.clone()),
+        }
+    }
+    pub fn commands(&self, plan: &Plan) -> Commands {
+        Commands::new(plan, &self.cluster_args, self.ui)
     }
 
     /// Waits for a lease, for as long as the operator is willing to.
@@ -93,8 +97,8 @@ impl Session {
         let progress = Progress::new(self.ui);
         let waiting = |why| progress.show(Event::Waiting(why));
         let gave_up = |why: &str| {
-            Failure::stopped(format!("{why} before taking up the run"))
-                .hint("`replace-node status` shows how it stands")
+            Failure::stopped(format!("{why} before taking over the run"))
+                .hint("`replace-node status` shows its state")
         };
         let (cluster, limit) = (&self.service.cluster, self.service.options.timeout);
         let patience = limit.map_or(Duration::MAX, |limit| limit + self.service.lease * 2);
@@ -116,7 +120,7 @@ impl Session {
             held => Finding::blocker(
                 Code::RunInProgress,
                 format!("{} cannot be worked on: {held}.", plan.subject()),
-                "Leave it to them; `replace-node status` shows how far it is.",
+                "Wait for them; `replace-node status` shows how far it is.",
             )
             .into(),
         })
@@ -146,6 +150,10 @@ impl Session {
     }
 
     pub async fn drive(&self, lease: &Lease, intent: Intent) -> Outcome {
+        let run = lease.stored().await.journal.plan.run;
+        // A run does not depend on its log.
+        let _ = audit::file(&self.service.options.backup_dir, &run, "log")
+            .map(|path| log::keep_in(&path));
         let progress = Progress::new(self.ui);
         let driver = Driver {
             lease,
@@ -155,6 +163,7 @@ impl Session {
         let work = async {
             match intent {
                 Intent::Finish => driver.finish().await,
+                Intent::EndMaintenance => driver.end_maintenance().await,
                 Intent::Abort { forget } => driver.abort(forget).await,
             }
         };
@@ -164,7 +173,7 @@ impl Session {
                 Err(Stop::Blocked(finding)) => (format!("[{}] {}", finding.code, finding.evidence), Some(finding)),
                 Err(Stop::Lost(error)) => {
                     let failure = Failure::stopped(format!("this process has stopped acting: {error}"));
-                    return Err(failure.hint("`replace-node status` shows how the run stands"));
+                    return Err(failure.hint("`replace-node status` shows the run's state"));
                 }
             },
             () = interrupted() => ("interrupted".into(), None),
@@ -176,9 +185,11 @@ impl Session {
         }
         driver.stop(&why, finding.as_ref()).await;
         let journal = lease.stored().await.journal;
-        Err(audit::stopped(&journal, finding, |verb| {
-            self.command(verb, &journal.plan)
-        }))
+        Err(journal_text::stopped(
+            &journal,
+            finding,
+            &self.commands(&journal.plan),
+        ))
     }
 
     /// Reports a run that is over, or that an abort has suspended.
@@ -188,14 +199,15 @@ impl Session {
             .over()
             .then(|| audit::save(journal, &self.service.options.backup_dir));
         self.ui.result(&Record::of(journal), || {
-            audit::summary(journal, saved.flatten().as_deref(), |verb| {
-                self.command(verb, &journal.plan)
-            })
+            journal_text::summary(
+                journal,
+                saved.flatten().as_deref(),
+                &self.commands(&journal.plan),
+            )
         });
         Ok(match (journal.state, intent) {
-            (State::Succeeded, _) | (State::Aborted | State::Suspended, Intent::Abort { .. }) => {
-                Exit::Done
-            }
+            (State::Succeeded | State::Maintenance, _)
+            | (State::Aborted | State::Suspended, Intent::Abort { .. }) => Exit::Done,
             _ => Exit::Stopped,
         })
     }

@@ -203,7 +203,7 @@ impl Driver<'_> {
         }
     }
 
-    /// A batch has gone too far to be undone only if one of its nodes' runs has.
+    /// A batch can no longer be undone only if one of its nodes' runs has.
     pub(super) async fn abort_children(&self, forget: bool) -> Result<(), Stop> {
         if self.lease.stored().await.journal.plan.batch().is_none() {
             return Ok(());

@@ -97,7 +97,7 @@ impl Clock {
                 step.title(),
                 span(self.started.elapsed())
             );
-            let next = "Mend that if it is stuck, then run `replace-node resume`; --timeout allows longer.";
+            let next = "If it is stuck, fix the cause, then run `replace-node resume`; --timeout allows longer.";
             return Err(Finding::blocker(Code::TimedOut, evidence, next));
         }
         Ok(())

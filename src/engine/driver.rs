@@ -14,7 +14,7 @@ use super::tick::{Move, next};
 use crate::adapter::process::Moment;
 use crate::adapter::retry;
 use crate::journal::{Lease, LeaseError};
-use crate::model::{Action, Code, Finding, Journal, Situation, Step, Time};
+use crate::model::{Action, Code, Finding, Journal, Situation, State, Step, Time};
 use crate::safety::Permit;
 use crate::safety::drain::in_grace_period;
 use crate::step::Goal;
@@ -77,7 +77,7 @@ impl Driver<'_> {
         loop {
             let journal = self.lease.stored().await.journal;
             let step = journal.step();
-            if journal.state.over() {
+            if journal.state.over() || journal.state == State::Maintenance {
                 return Ok(());
             }
             if clock.cursor != journal.cursor {
@@ -255,7 +255,7 @@ impl Driver<'_> {
             }
             Err(Fault::Final(finding)) => return Err(finding.into()),
             Err(Fault::Rejected(why)) => {
-                let next = "Grant the permission or mend the object, then run `replace-node resume`. If the plan is at fault, correct it with `replace-node resume --amend`.";
+                let next = "Grant the permission or correct the object, then run `replace-node resume`. If the plan is at fault, correct it with `replace-node resume --amend`.";
                 return Err(Finding::blocker(
                     Code::WriteRejected,
                     format!("Could not {action}: {why}"),
@@ -268,7 +268,7 @@ impl Driver<'_> {
                 return Err(Finding::blocker(
                     code,
                     evidence,
-                    "Mend that, then run `replace-node resume`.",
+                    "Fix that, then run `replace-node resume`.",
                 )
                 .into());
             }

@@ -6,7 +6,7 @@ use tokio::time::timeout;
 
 use super::driver::{Driver, Event, Stop};
 use crate::adapter::{ApiError, retry};
-use crate::model::{Code, Finding, Journal, State, minutes};
+use crate::model::{Code, Done, Finding, Journal, Note, State, minutes};
 use crate::step::Goal;
 
 /// Ctrl-C has to feel immediate. If the API does not answer in time, the lease runs out instead.
@@ -19,7 +19,13 @@ impl Driver<'_> {
         self.close().await
     }
 
-    /// Releases what is safe to release. A run that has gone too far to be undone stays open, to
+    /// Records that the hardware work is over, and drives the run to its end.
+    pub async fn end_maintenance(&self) -> Result<(), Stop> {
+        self.record(|journal| journal.note(Note::Done(Done::Maintenance), self.now()))
+            .await?;
+        self.finish().await
+    }
+    /// Releases what is safe to release. A run that can no longer be undone stays open, to
     /// be resumed, unless it is to be forgotten.
     pub async fn abort(&self, forget: bool) -> Result<(), Stop> {
         Box::pin(self.abort_children(forget)).await?;
@@ -81,9 +87,12 @@ impl Driver<'_> {
             } else {
                 Code::TimedOut
             };
-            let evidence = format!("The run is over, but could not be filed: {error}");
-            Finding::blocker(code, evidence, "Run `replace-node resume`.").into()
-        })
+            let evidence = format!("The run is over, but its record could not be saved: {error}");
+            Finding::blocker(code, evidence, "Run `replace-node resume`.")
+        })?;
+        // If this fails, the next run does it.
+        let _ = store.prune().await;
+        Ok(())
     }
 
     /// Leaves a Kubernetes Event that says how the run stands.
@@ -92,6 +101,7 @@ impl Driver<'_> {
         let (reason, warning) = match stored.journal.state {
             State::Running => ("Running", false),
             State::Succeeded => ("Succeeded", false),
+            State::Maintenance => ("Maintenance", false),
             State::Stopped => ("Stopped", true),
             State::Suspended => ("Suspended", true),
             State::Degraded => ("Degraded", true),

@@ -81,6 +81,6 @@ pub async fn call(
     Err(Finding::blocker(
         Code::HookFailed,
         format!("The hook {program} {why}."),
-        "Mend it and run `replace-node resume`, which calls it again.",
+        "Fix it and run `replace-node resume`, which calls it again.",
     ))
 }

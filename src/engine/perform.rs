@@ -9,11 +9,13 @@ use super::options::Options;
 use crate::adapter::backup::{self, BackupError};
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::node_shell::NodeShell;
+use crate::adapter::redfish::Reset;
 use crate::adapter::{ApiError, Cluster};
+use crate::journal::Store;
 use crate::manifest::replacement::{self, staged_secrets};
 use crate::model::{
     Action, Code, Credentials, Done, Finding, HelperPod, Kind, Node, NodeName, Note, Pending,
-    Situation, Taint, Target, Unknown, named, some_of,
+    Situation, Taint, Target, Unknown, all_of, named, some_of,
 };
 use crate::platform::kubernetes::OUT_OF_SERVICE;
 use crate::platform::patch::{self, Patch};
@@ -128,7 +130,7 @@ impl Executor<'_> {
                 None => failures.push((why, vec![pod])),
             }
         }
-        let why = some_of(
+        let why = all_of(
             failures
                 .iter()
                 .map(|(why, pods)| format!("{why} ({})", some_of(pods))),
@@ -140,6 +142,19 @@ impl Executor<'_> {
         }
     }
 
+    async fn reset(&self, s: Situation<'_>, reset: Reset) -> Result<(), Fault> {
+        let old = self
+            .old_server
+            .ok_or_else(|| Fault::Transient("there is no BMC to ask".into()))?;
+        let asked = old
+            .bmc
+            .reset(s.facts.server.present("the old server")?, reset)
+            .await;
+        asked.map_err(|error| match error.is_refusal() {
+            true => Fault::Final(old.refused(&error)),
+            false => Fault::Transient(format!("the BMC {error}")),
+        })
+    }
     async fn backup(&self, s: Situation<'_>, on: &HelperPod) -> Result<Note, Fault> {
         let failed = |why| Fault::Refused(Code::BackupFailed, why);
         let node = node(s, &on.node)?;
@@ -147,10 +162,11 @@ impl Executor<'_> {
             .await
             .map_err(failed)?;
         let taken = backup::take(
+            self.cluster,
             self.etcd,
             &shell,
             node,
-            &self.options.backup_dir,
+            &self.options.backups_of(&s.plan().cluster),
             s.facts.now,
         )
         .await;
@@ -256,18 +272,19 @@ impl Executor<'_> {
                 .remove(node(s, via)?, *id)
                 .await
                 .map_err(Fault::Transient)?,
-            PowerOff => {
-                let old = self
-                    .old_server
-                    .ok_or_else(|| Fault::Transient("there is no BMC to ask".into()))?;
-                let asked = old
-                    .bmc
-                    .force_off(s.facts.server.present("the old server")?)
-                    .await;
-                asked.map_err(|error| match error.is_refusal() {
-                    true => Fault::Final(old.refused(&error)),
-                    false => Fault::Transient(format!("the BMC {error}")),
-                })?;
+            PowerOff | ShutDown { forced: true } => self.reset(s, Reset::ForceOff).await?,
+            ShutDown { forced: false } => self.reset(s, Reset::GracefulShutdown).await?,
+            PowerOn => self.reset(s, Reset::On).await?,
+            Keep => {
+                Store(cluster.clone())
+                    .keep(plan, (s.old()?, s.kept()?), self.credentials)
+                    .await?
+            }
+            Forget(record) => Store(cluster.clone()).forget(record).await?,
+            GrowSet(set) => {
+                let to = s.owning_set()?.replicas;
+                self.edit(set, |raw| patch::replicas(raw, to.saturating_sub(1), to))
+                    .await?
             }
             TaintOutOfService(node) => {
                 let taint = [Taint {

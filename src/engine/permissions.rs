@@ -12,6 +12,15 @@ pub fn needs(job: Job, role: Role, version: Version) -> Vec<Need> {
         Need::new(OWN, Kind::ConfigMap, HOSTS_NAMESPACE),
         Need::new(OWN, Kind::Secret, HOSTS_NAMESPACE),
     ];
+    if job == Job::Maintain {
+        needs.extend([
+            Need::new(&["patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
+            Need::new(&["patch"], Kind::MachineHealthCheck, HOSTS_NAMESPACE),
+            Need::new(&["get", "patch"], Kind::Node, ""),
+            Need::new(&["create"], Kind::Pod, "").on("eviction"),
+        ]);
+        return needs;
+    }
     if role.runs_etcd() {
         needs.extend(backup_needs(version));
         needs.extend([

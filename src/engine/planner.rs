@@ -10,6 +10,7 @@ use super::permissions;
 use super::probes::BmcProbes;
 use super::surveyor::Surveyor;
 use crate::adapter::{ApiError, Cluster};
+use crate::journal::Store;
 use crate::model::{
     Credentials, Fact, Finding, Host, Job, Journal, Kind, Need, Node, NodeName, Request, Role,
     Unknown, named, nearest,
@@ -17,11 +18,11 @@ use crate::model::{
 use crate::platform::{HOSTS_NAMESPACE, kubernetes};
 use crate::workflow::add::{Addition, Growth};
 use crate::workflow::delegate::Delegation;
-use crate::workflow::replace::Inputs;
+use crate::workflow::replace;
 use crate::workflow::replace::amend::{self, Amendment};
 use crate::workflow::shared::chain::{self, Chain};
 use crate::workflow::shared::sources::{self, HostSecrets};
-use crate::workflow::{Assessment, Survey, repair};
+use crate::workflow::{Assessment, Inputs, Survey, maintain, remove, repair, take_out};
 
 /// A request that names something which does not exist.
 #[derive(Debug, thiserror::Error)]
@@ -87,48 +88,69 @@ impl Planner {
         })
     }
 
-    async fn take_out(
+    /// The login, network data and metaData of the node's host, or those that `take-out` has kept.
+    async fn old_secrets(&self, chain: &Chain<'_>) -> Result<HostSecrets, Finding> {
+        let Some(out) = chain.taken_out else {
+            return self.secrets_of(chain.host).await;
+        };
+        let kept = Store(self.cluster().clone())
+            .kept_credentials(&out.record)
+            .await;
+        let kept = kept.map_err(|error| Unknown(error.to_string()))?;
+        Ok(HostSecrets {
+            login: kept.old,
+            network: kept.network,
+            meta_data: kept.meta_data,
+        })
+    }
+
+    /// Plans a workflow that powers the node's server off.
+    async fn with_bmcs(
         &self,
         job: Job,
         request: &Request,
         chain: &Chain<'_>,
         survey: &Survey,
     ) -> Result<Assessment, BadRequest> {
-        let named = sources::replacement(request, chain, &survey.facts).map_err(BadRequest)?;
+        let (cluster, facts, former) = (self.cluster(), &survey.facts, &chain.former());
+        let named = sources::replacement(request, chain, facts).map_err(BadRequest)?;
         let (old_secrets, spare_secrets) =
-            match tokio::try_join!(self.secrets_of(chain.host), self.secrets_of(named.spare)) {
+            match tokio::try_join!(self.old_secrets(chain), self.secrets_of(named.spare)) {
                 Ok(secrets) => secrets,
                 Err(finding) => return Ok(Assessment::refusal(finding)),
             };
-        let endpoints = sources::endpoints(request, chain, named, (&old_secrets, &spare_secrets));
-        let (cluster, facts) = (self.cluster(), &survey.facts);
+        let endpoints = sources::endpoints(request, former, named, (&old_secrets, &spare_secrets));
         let node = async {
-            match job {
-                Job::Remove => Reports::pods_only(cluster, chain, facts).await,
-                _ => {
-                    let addresses = sources::static_addresses(request, chain, named, &old_secrets);
-                    self.reports.survey(cluster, chain, facts, addresses).await
-                }
+            if matches!(job, Job::Remove | Job::Maintain) {
+                return Reports::pods_only(cluster, chain, facts).await;
             }
+            let addresses = sources::static_addresses(request, former, named, &old_secrets);
+            let asked = &Chain {
+                node: chain.node,
+                ..former.clone()
+            };
+            self.reports.survey(cluster, asked, facts, addresses).await
         };
-        let ((old, new), node) = tokio::join!(self.probes.both(endpoints), node);
-        let (old_bmc, new_bmc) = (old.as_ref(), new.as_ref());
+        let ((old, new), mut node) = tokio::join!(self.probes.both(endpoints), node);
+        node.recall(chain);
         let inputs = Inputs {
             request,
             survey,
             chain,
+            former,
             named,
             node: &node,
             old_secrets: &old_secrets,
             spare_secrets: &spare_secrets,
-            old_bmc,
-            new_bmc,
+            old_bmc: old.as_ref(),
+            new_bmc: new.as_ref(),
         };
-        Ok(if job == Job::Remove {
-            inputs.assess_removal()
-        } else {
-            inputs.assess()
-        })
+        Ok(inputs.assess(match job {
+            Job::Remove => remove::draft,
+            Job::TakeOut => take_out::draft,
+            Job::Maintain => maintain::draft,
+            _ => replace::draft,
+        }))
     }
 
     /// Plans `job` on one node, leaving out the review of permissions.
@@ -163,6 +185,9 @@ impl Planner {
             Err(finding) => return Ok(Assessment::refusal(finding)),
         };
         if !chain.is_known() {
+            if let Err(unknown) = survey.facts.taken_out.all() {
+                return Ok(Assessment::refusal(unknown.into()));
+            }
             // A manual attempt may have deleted every trace of a master, leaving only a gap.
             let nodes = survey.facts.nodes.all().unwrap_or_default();
             let gap = nodes.iter().filter(|node| node.role.runs_etcd()).count() == 2;
@@ -175,7 +200,7 @@ impl Planner {
         }
         match job {
             Job::RepairEtcd => Ok(repair::assess(&chain, survey)),
-            _ => self.take_out(job, request, &chain, survey).await,
+            _ => self.with_bmcs(job, request, &chain, survey).await,
         }
     }
 
@@ -224,7 +249,11 @@ impl Planner {
         staged: &Credentials,
         survey: &Survey,
     ) -> Assessment {
-        let spare = amend::spare(request, &survey.facts);
+        let request = &amend::with_logins(request, &journal.plan);
+        let (spare, row) = (
+            amend::spare(request, &survey.facts),
+            amend::row(request, &survey.facts),
+        );
         let spare_secrets = match self.secrets_of(spare).await {
             Ok(secrets) => secrets,
             Err(finding) => return Assessment::refusal(finding),
@@ -232,6 +261,7 @@ impl Planner {
         let (old, new) = amend::endpoints(request, &journal.plan, staged);
         let new = spare
             .and_then(|spare| sources::of_host(request, spare, &spare_secrets))
+            .or(row.map(|row| sources::of_row(request, row)))
             .or(new);
         let (old, new) = self.probes.both((old, new)).await;
         Amendment {

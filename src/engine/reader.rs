@@ -2,6 +2,7 @@
 
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::{Cluster, Query};
+use crate::journal::Store;
 use crate::model::{Fact, Facts, Kind, NodeName, Read, Reads, Scope, Workload};
 use crate::platform::{
     ETCD_NAMESPACE, HOSTS_NAMESPACE, csr, kubernetes, machine_api, machine_set, metal3, openshift,
@@ -17,7 +18,8 @@ const POOLED: [Read; 5] = [
 ];
 
 /// The Nodes, their hosts and Machines, and etcd.
-pub const OUTLINE: [Read; 7] = [
+pub const OUTLINE: [Read; 8] = [
+    Read::TakenOut,
     Read::Nodes,
     Read::Hosts,
     Read::Machines,
@@ -58,7 +60,7 @@ impl Reader {
         facts
     }
 
-    /// Reads the `wanted` facts afresh, and leaves the others. The old server is not among them.
+    /// Reads the `wanted` facts again, and leaves the others. The old server is not among them.
     pub async fn read(&self, facts: &mut Facts, wanted: &Reads, focus: &Focus<'_>) {
         let (cluster, node) = (&self.cluster, &focus.node);
         let optional = |read| !focus.relied_on.contains(&read);
@@ -95,6 +97,7 @@ impl Reader {
             |kind| Query::all(kind, ""),
             |kind| Query::all(kind, HOSTS_NAMESPACE),
         );
+        let store = Store(cluster.clone());
         let etcd_pods = Query::all(Kind::Pod, ETCD_NAMESPACE).labels("app=etcd");
         let rest = async {
             fill! {
@@ -116,6 +119,7 @@ impl Reader {
                 Csrs csrs = cluster.every(all(Kind::CertificateSigningRequest), false, csr::csr);
                 Pods pods = cluster.pods(node);
                 Attachments attachments = cluster.attachments(node);
+                TakenOut taken_out = store.taken_out();
             }
         };
         let pooled = async {

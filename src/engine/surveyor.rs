@@ -94,7 +94,8 @@ impl Surveyor {
     pub fn serves(&self, job: Job) -> bool {
         self.profile.identity.version.is_openshift()
             || job == Job::Drain
-            || (self.scope != Scope::Unmanaged && job != Job::RepairEtcd)
+            || (self.scope != Scope::Unmanaged
+                && !matches!(job, Job::RepairEtcd | Job::TakeOut | Job::Maintain))
     }
 
     /// Whether we fence and install by ourselves, as opposed to steering a pool's controller.
@@ -103,7 +104,7 @@ impl Surveyor {
         match job {
             // A hosted cluster's Machines are elsewhere, which that way of planning explains.
             Job::Replace | Job::Remove => metal || self.profile.topology == "External",
-            Job::RepairEtcd => true,
+            Job::RepairEtcd | Job::TakeOut | Job::Maintain => true,
             Job::Add | Job::Recycle | Job::Drain => false,
         }
     }
@@ -141,7 +142,7 @@ impl Surveyor {
     async fn survey_once(&self, job: Job, node: Option<&NodeName>) -> Result<Survey, StoreError> {
         use Read::*;
         let (cluster, hands_on) = (&self.reader.cluster, self.hands_on(job));
-        let mut wanted = Reads::from([Nodes, Hosts, Machines, Pools, Autoscalers]);
+        let mut wanted = Reads::from([Nodes, Hosts, Machines, Pools, Autoscalers, TakenOut]);
         let mut focus = Focus {
             node: node.cloned().unwrap_or_default(),
             ..Focus::default()

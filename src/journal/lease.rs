@@ -21,7 +21,7 @@ pub enum LeaseError {
     #[error("the run has been closed by someone else")]
     Closed,
     /// A write that seemed to fail went through, so the decision has to be made again.
-    #[error("the journal has moved on")]
+    #[error("the journal has changed")]
     Outdated,
     #[error(transparent)]
     Store(#[from] StoreError),

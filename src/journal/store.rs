@@ -1,22 +1,18 @@
 //! Where runs are kept: a ConfigMap for each slot, one for each finished run, and a Secret for
 //! the credentials that a resume needs.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use secrecy::ExposeSecret;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::v1;
+use super::{secret, v1};
 use crate::adapter::{ApiError, Cluster, Query, node_shell};
 use crate::model::{
-    Credentials, DamagedRecord, Journal, Kind, Meta, Plan, RUN_ANNOTATION, RunId, Target, Time,
+    Credentials, DamagedRecord, Journal, Kind, Meta, Plan, RUN_ANNOTATION, RunId, State, Target,
+    Time,
 };
 use crate::platform::Raw;
-use crate::platform::kubernetes::{secret_login, secret_text};
 
 pub const RECORD: &str = "replace-node.dev/record";
 pub const KEY: &str = "journal.json";
-const HOST: &str = "host.";
 
 /// A journal with what is needed to replace exactly this version of it.
 #[derive(Clone, Debug)]
@@ -26,6 +22,8 @@ pub struct Stored {
     pub version: String,
     /// When the slot was taken, by the API server's clock.
     pub created: Time,
+    /// When it was last written, by the same clock.
+    pub written: Option<Time>,
 }
 
 /// One damaged record must not hide the others.
@@ -52,7 +50,7 @@ impl StoreError {
 #[derive(Clone)]
 pub struct Store(pub Cluster);
 
-fn metadata(home: &str, name: String, record: &str, plan: &Plan) -> Value {
+pub(super) fn metadata(home: &str, name: String, record: &str, plan: &Plan) -> Value {
     json!({
         "name": name,
         "namespace": home,
@@ -94,6 +92,9 @@ fn parsed(raw: &Value) -> Result<Stored, Box<DamagedRecord>> {
             object,
             version: raw.text("/metadata/resourceVersion").into(),
             created: meta.created,
+            written: (raw.items("/metadata/managedFields").iter())
+                .filter_map(|entry| Time::parse(entry.text("/time")))
+                .max(),
         }),
         Err(why) => Err(Box::new(DamagedRecord {
             object,
@@ -104,11 +105,23 @@ fn parsed(raw: &Value) -> Result<Stored, Box<DamagedRecord>> {
     }
 }
 
-fn records(home: &str, kind: Kind, record: &str) -> Query {
+pub(super) fn records(home: &str, kind: Kind, record: &str) -> Query {
     Query::all(kind, home).labels(format!("{RECORD}={record}"))
 }
 
 impl Stored {
+    /// Whether its holder has renewed the lease in time.
+    pub fn is_driven(&self, now: Time) -> bool {
+        let holder = self
+            .journal
+            .holder
+            .as_ref()
+            .filter(|_| self.journal.state == State::Running);
+        holder.is_some_and(|holder| {
+            self.written
+                .is_none_or(|written| now.since(written).as_secs() <= holder.lease_seconds)
+        })
+    }
     /// Whether a credentials Secret goes with this run: its own, or that of an earlier one which
     /// died before it had a journal. A later one may be the next run's.
     fn leaves(&self, secret: &Meta) -> bool {
@@ -207,32 +220,29 @@ impl Store {
 
     /// Writes the run's Secret. Metal3 deletes a host's own Secrets along with it.
     pub async fn stage(&self, plan: &Plan, credentials: &Credentials) -> Result<Target, ApiError> {
-        let mut data = Map::new();
-        let mut put = |key: String, value: &str| data.insert(key, STANDARD.encode(value).into());
-        for (side, login) in [("old", &credentials.old), ("new", &credentials.new)] {
-            if let Some(login) = login {
-                put(format!("{side}-username"), &login.username);
-                put(format!("{side}-password"), login.password.expose_secret());
-            }
-        }
-        if let Some(network) = &credentials.network {
-            put("nmstate".into(), network.expose_secret());
-        }
-        if let Some(meta_data) = &credentials.meta_data {
-            put("metaData".into(), meta_data.expose_secret());
-        }
-        for (host, secrets) in &credentials.secrets {
-            put(format!("{HOST}{host}"), secrets.expose_secret());
-        }
         let mut metadata = metadata(self.0.home().await?, secret_name(plan), "credentials", plan);
         metadata["annotations"] = json!({RECORD: plan.slot});
+        self.put_secret(metadata, credentials).await
+    }
+
+    pub(super) async fn put_secret(
+        &self,
+        metadata: Value,
+        credentials: &Credentials,
+    ) -> Result<Target, ApiError> {
+        let data = secret::write(credentials);
         let secret =
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
-        let written = match self.0.create(Kind::Secret, &secret).await {
-            Err(ApiError::Conflict(_)) => self.0.replace(Kind::Secret, &secret).await,
+        self.put(Kind::Secret, &secret).await
+    }
+
+    /// Creates an object of our own, or overwrites it.
+    pub(super) async fn put(&self, kind: Kind, object: &Value) -> Result<Target, ApiError> {
+        let written = match self.0.create(kind, object).await {
+            Err(ApiError::Conflict(_)) => self.0.replace(kind, object).await,
             created => created,
         };
-        Ok(written?.meta().target(Kind::Secret))
+        Ok(written?.meta().target(kind))
     }
 
     pub async fn credentials(&self, plan: &Plan) -> Result<Credentials, ApiError> {
@@ -240,20 +250,7 @@ impl Store {
             .0
             .get(Kind::Secret, self.0.home().await?, &secret_name(plan))
             .await?;
-        Ok(secret.map_or_else(Credentials::default, |raw| Credentials {
-            old: secret_login(&raw, "old-"),
-            new: secret_login(&raw, "new-"),
-            network: secret_text(&raw, "nmstate"),
-            meta_data: secret_text(&raw, "metaData"),
-            secrets: (raw["data"].as_object().into_iter().flat_map(Map::keys))
-                .filter_map(|key| {
-                    Some((
-                        key.strip_prefix(HOST)?.parse().ok()?,
-                        secret_text(&raw, key)?,
-                    ))
-                })
-                .collect(),
-        }))
+        Ok(secret::read(&secret.unwrap_or_default()))
     }
 
     /// Leaves a Kubernetes Event on the journal. The audit record does not depend on it.

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use crate::model::{
     BackupRecord, Batch, ClusterIdentity, Done, Entry, EtcdPlan, Evictee, Finding, Group, Holder,
-    Hooks, Job, Journal, Mark, New, NodeName, Old, OpenHold, OwningSet, PeerNetwork, Phase, Plan,
-    Role, RunId, State, Step, Time, Uid, Waivers, Work, Workload,
+    Hooks, Job, Journal, Kept, Mark, New, NodeName, Old, OpenHold, OwningSet, PeerNetwork, Phase,
+    Plan, Role, RunId, State, Step, Time, Uid, Waivers, Work, Workload,
 };
 
 const VERSION: u32 = 1;
@@ -31,6 +31,8 @@ pub struct StoredPlan {
     group: Option<Group>,
     #[serde(skip_serializing_if = "Option::is_none")]
     batch: Option<Batch>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kept: Option<Kept>,
     #[serde(skip_serializing_if = "Option::is_none")]
     parent: Option<RunId>,
     #[serde(default, skip_serializing_if = "Hooks::is_empty")]
@@ -107,6 +109,7 @@ impl From<&Plan> for StoredPlan {
             pool: plan.set().cloned(),
             group: plan.group().cloned(),
             batch: plan.batch().cloned(),
+            kept: plan.kept().cloned(),
         })
     }
 }
@@ -134,6 +137,19 @@ fn plan(stored: StoredPlan) -> Option<Plan> {
         (Remove, Some(old), None, None, None, None) if worker => Work::RemoveWorker { old, set },
         (RepairEtcd, Some(old), None, Some(etcd), None, None) => Work::RepairEtcd { old, etcd },
         (Drain, Some(old), None, None, None, None) => Work::Drain { old },
+        (TakeOut, Some(old), None, Some(etcd), None, None) => Work::TakeOutMaster {
+            old,
+            kept: stored.kept?,
+            set,
+            etcd,
+        },
+        (TakeOut, Some(old), None, None, None, None) if worker => Work::TakeOutWorker {
+            old,
+            kept: stored.kept?,
+            set,
+        },
+        (Maintain, Some(old), None, Some(etcd), None, None) => Work::MaintainMaster { old, etcd },
+        (Maintain, Some(old), None, None, None, None) if worker => Work::MaintainWorker { old },
         (Replace, Some(old), None, None, Some(group), None) => Work::ReplaceInPool { old, group },
         (Remove, Some(old), None, None, Some(group), None) => Work::RemoveFromPool { old, group },
         (Add, None, None, None, Some(group), None) => Work::Add { group },
@@ -143,6 +159,14 @@ fn plan(stored: StoredPlan) -> Option<Plan> {
     Some(convert!(plan stored => Plan { work }))
 }
 
+/// Reads a plan as `-o json` prints it.
+pub fn read_plan(raw: &Value) -> Option<Plan> {
+    plan(
+        StoredPlan::deserialize(raw)
+            .ok()
+            .filter(|stored| stored.format_version <= VERSION)?,
+    )
+}
 // The sentences below are part of the format. They stay as they are, whatever is shown to people.
 
 fn done_text(done: &Done) -> String {
@@ -156,6 +180,7 @@ fn done_text(done: &Done) -> String {
         }
         Done::Node(node) => node.to_string(),
         Done::Made(node) => format!("made {node}"),
+        Done::Maintenance => "maintenance done".into(),
     }
 }
 
@@ -169,6 +194,7 @@ fn done(text: &str) -> Done {
             },
             (node != "the run").then(|| node.into()),
         ),
+        ["maintenance", "done"] => Done::Maintenance,
         ["made", node] => Done::Made(NodeName::trusted(node)),
         _ => Done::Node(NodeName::trusted(text)),
     }

@@ -70,6 +70,17 @@ pub enum Action {
         to: MemberId,
     },
     PowerOff,
+    /// For maintenance. Only a system that has crashed is `forced` off.
+    ShutDown {
+        forced: bool,
+    },
+    PowerOn,
+    /// Stores the record from which the old node can be brought back.
+    Keep,
+    /// Deletes that record.
+    Forget(Target),
+    /// Gives a MachineSet back the replica that `take-out` took from it.
+    GrowSet(Target),
     TaintOutOfService(Target),
     ForceDelete(Vec<Target>),
     RemoveMember {
@@ -130,7 +141,12 @@ pub enum Action {
     DecorateArrival(Target),
 }
 
-/// The first few of a list, for a line that a person reads.
+/// All of a list, for anything that goes into a finding or a record.
+pub fn all_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(", ")
+}
+/// The first few of a list, for a line of progress.
 pub fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 5;
     let mut items = items.into_iter();
@@ -149,11 +165,17 @@ impl fmt::Display for Action {
             Self::StopEtcd(on) => write!(f, "move etcd's manifest and data aside on {}", on.node),
             Self::Take(hold) => write!(f, "take hold: {hold}"),
             Self::Release(hold) => write!(f, "release hold: {hold}"),
-            Self::Evict(pods) => write!(f, "evict {}", some_of(pods)),
+            Self::Evict(pods) => write!(f, "evict {}", all_of(pods)),
             Self::MoveLeader { from, to } => write!(f, "move leadership from {from} to {to}"),
             Self::PowerOff => write!(f, "power off the old server"),
+            Self::ShutDown { forced: false } => write!(f, "ask the server to shut down"),
+            Self::ShutDown { forced: true } => write!(f, "power off the server"),
+            Self::PowerOn => write!(f, "power on the server"),
+            Self::Keep => write!(f, "save the node's objects and Secrets"),
+            Self::Forget(record) => write!(f, "delete {record} and its Secret"),
+            Self::GrowSet(set) => write!(f, "scale {set} up by one"),
             Self::TaintOutOfService(node) => write!(f, "taint {node} out of service"),
-            Self::ForceDelete(pods) => write!(f, "force-delete {}", some_of(pods)),
+            Self::ForceDelete(pods) => write!(f, "force-delete {}", all_of(pods)),
             Self::RemoveMember { id, .. } => write!(f, "remove etcd member {id}"),
             Self::DeleteEtcdSecret(old) | Self::DeleteOld(old) => write!(f, "delete {old}"),
             Self::ForceRedeployment { .. } => write!(f, "force an etcd redeployment"),
@@ -167,7 +189,7 @@ impl fmt::Display for Action {
             Self::WriteNetworkSecret(_) => write!(f, "write the new host's network Secret"),
             Self::CreateHost => write!(f, "create the new BareMetalHost"),
             Self::DiscardHost(host) => write!(f, "delete {host}, to make it again as amended"),
-            Self::ConfigureHost(host) => write!(f, "bring {host} in line with the plan"),
+            Self::ConfigureHost(host) => write!(f, "update {host} to match the plan"),
             Self::CreateMachine => write!(f, "create the new Machine"),
             Self::AssignHost { host, machine } => write!(f, "give {host} to Machine {machine}"),
             Self::Deploy(host) => write!(f, "install {host}"),
@@ -191,7 +213,7 @@ impl fmt::Display for Action {
             Self::CreatePoolHost(index) => {
                 write!(f, "create new host {} and its Secrets", index + 1)
             }
-            Self::ConfigurePoolHost(_, host) => write!(f, "bring {host} in line with the plan"),
+            Self::ConfigurePoolHost(_, host) => write!(f, "update {host} to match the plan"),
             Self::CreateSet => write!(f, "create the MachineSet"),
             Self::Approve(csr) => write!(f, "approve CSR {}", csr.name),
             Self::Decorate(target) | Self::DecorateArrival(target) => {

@@ -11,6 +11,7 @@ use super::objects::{
 };
 use super::storage::LocalVolume;
 use super::system::SystemStatus;
+use super::taken_out::TakenOut;
 use super::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -180,6 +181,8 @@ facts! {
     Pods pods: Vec<Pod>,
     /// The volumes attached to the old node.
     Attachments attachments: Vec<String>,
-    /// What the old server's BMC says.
+        /// The nodes that `take-out` has removed, and that are still to come back.
+    TakenOut taken_out: Vec<TakenOut>,
+/// What the old server's BMC says.
     Server server: SystemStatus,
 }

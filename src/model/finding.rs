@@ -34,6 +34,7 @@ Code {
     EmptyDirLost = "empty-dir-lost",
     EtcdAlarm = "etcd-alarm",
     EtcdNoQuorum = "etcd-no-quorum",
+        EtcdNoRedundancy = "etcd-no-redundancy",
     EtcdSecondFault = "etcd-second-fault",
     FenceAttested = "fence-attested",
     GitopsOwner = "gitops-owner",
@@ -62,6 +63,9 @@ Code {
     NetworkDerived = "network-derived",
     NetworkUnfit = "network-unfit",
     NetworkUnknown = "network-unknown",
+        NewBoard = "new-board",
+        NodeInMaintenance = "node-in-maintenance",
+        NodeTakenOut = "node-taken-out",
     NodeUnmanaged = "node-unmanaged",
     ObjectRecreated = "object-recreated",
     OdfOsds = "odf-osds",
@@ -69,7 +73,8 @@ Code {
     OperatorUnwell = "operator-unwell",
     OptionUnsupported = "option-unsupported",
     PermissionMissing = "permission-missing",
-    PlanInvalid = "plan-invalid",
+            PlanChanged = "plan-changed",
+PlanInvalid = "plan-invalid",
     PoolBusy = "pool-busy",
     PoolMissing = "pool-missing",
     PoolPaused = "pool-paused",
@@ -157,7 +162,7 @@ impl Finding {
                 format!("You have accepted this with {flag}."),
             ),
             false => Self {
-                next: format!("{} To go on all the same, add {flag}.", self.next),
+                next: format!("{} To continue anyway, add {flag}.", self.next),
                 ..self
             },
         }

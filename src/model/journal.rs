@@ -58,8 +58,10 @@ named_enum!(State {
     Stopped = "stopped",
     /// Aborted too late to be undone. It can still be resumed.
     Suspended = "suspended",
+    /// The server is off until `maintain --done`.
+    Maintenance = "maintenance",
     Succeeded = "succeeded",
-    /// The node is back, but an operator that was well is not.
+    /// The node is back, but an operator that was healthy is not.
     Degraded = "degraded",
     Aborted = "aborted",
 });
@@ -107,7 +109,7 @@ impl DamagedRecord {
             ),
             None => (
                 "It is skipped".into(),
-                format!("To be rid of it, run {delete}."),
+                format!("To remove it, run {delete}."),
             ),
         };
 
@@ -141,6 +143,15 @@ pub enum EntryKind {
     Run,
 }
 
+/// Whether `later` is `earlier`, or the same verb with only some of its list.
+fn covers(earlier: &str, later: &str) -> bool {
+    let (Some((verb, all)), Some((same, some))) = (earlier.split_once(' '), later.split_once(' '))
+    else {
+        return earlier == later;
+    };
+    let all: BTreeSet<_> = all.split(", ").collect();
+    verb == same && some.split(", ").all(|item| all.contains(item))
+}
 impl Journal {
     pub fn open(plan: Plan, holder: Holder, now: Time) -> Self {
         Self {
@@ -187,6 +198,17 @@ impl Journal {
             .is_some_and(|backup| now.since(backup.taken) > minutes(60))
     }
 
+    /// Its state, as words that follow "is".
+    pub fn standing(&self) -> &'static str {
+        match self.state {
+            State::Maintenance => "in maintenance",
+            state => state.as_str(),
+        }
+    }
+    /// Whether someone may be working inside the server.
+    pub fn is_off_for_work(&self) -> bool {
+        self.passed(Step::ShutDown) && !self.passed(Step::PowerOn)
+    }
     pub fn finished_with(&self, node: &NodeName) -> bool {
         self.done.contains(&Done::Node(node.clone()))
     }
@@ -202,7 +224,9 @@ impl Journal {
     fn log(&mut self, at: Time, kind: EntryKind, text: String, evidence: Vec<String>) {
         let step = self.step();
         let intent = kind == EntryKind::Intent;
-        let retry = |entry: &Entry| entry.step == step && entry.kind == kind && entry.text == text;
+        // A drain asks again for the pods that are left, which its first entry lists already.
+        let retry =
+            |entry: &Entry| entry.step == step && entry.kind == kind && covers(&entry.text, &text);
         if intent && let Some(earlier) = self.entries.iter_mut().find(|entry| retry(entry)) {
             // The try that worked is the last, so its time and evidence are the ones to keep.
             (earlier.at, earlier.evidence) = (at, evidence);
@@ -270,6 +294,7 @@ impl Journal {
             Note::Done(what) if self.done.contains(&what) => {}
             Note::Done(what) => self.done.push(what),
             Note::HoldClosed(hold) => self.holds.retain(|open| open.hold != hold),
+            Note::InMaintenance => self.let_go(State::Maintenance, "the server is off", now),
             Note::Settled => self.settled = Some(now),
             Note::Spoiled(finding) => self.finding = Some(finding),
         }
@@ -304,7 +329,7 @@ impl Journal {
     pub fn take_over(&mut self, holder: Holder, now: Time) {
         let text = match &self.holder {
             Some(dead) => format!("taken over by {} from {}", holder.who, dead.who),
-            None => format!("taken up by {}", holder.who),
+            None => format!("resumed by {}", holder.who),
         };
         self.remark(now, text);
         self.holder = Some(holder);

@@ -25,6 +25,7 @@ mod server;
 mod situation;
 mod storage;
 mod system;
+mod taken_out;
 mod target;
 mod time;
 mod version;
@@ -32,5 +33,6 @@ mod version;
 pub use self::{
     action::*, bmc::*, disks::*, facts::*, finding::*, group::*, hardware::*, hold::*, journal::*,
     labels::*, names::*, network::*, note::*, objects::*, plan::*, report::*, request::*,
-    rights::*, server::*, situation::*, storage::*, system::*, target::*, time::*, version::*,
+    rights::*, server::*, situation::*, storage::*, system::*, taken_out::*, target::*, time::*,
+    version::*,
 };

@@ -95,6 +95,12 @@ impl RunId {
             time.format("%Y%m%d-%H%M%S")
         ))
     }
+    /// The time and the token that it was made of.
+    pub fn parts(&self) -> Option<(Time, String)> {
+        let mut parts = self.0.rsplitn(4, '-');
+        let (token, time, date) = (parts.next()?, parts.next()?, parts.next()?);
+        Some((Time::parse(&format!("{date}T{time}Z"))?, token.into()))
+    }
     /// The `consumerRef` name under which the run keeps Machines off a host.
     pub fn placeholder(&self) -> String {
         format!("reserved-{self}")

@@ -18,7 +18,8 @@ pub struct Nic {
     pub address: Option<IpAddr>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Port {
     pub name: String,
     /// Set if the NIC is chosen by this MAC, which makes its name only a label.
@@ -26,7 +27,8 @@ pub struct Port {
     pub mtu: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Bond {
     pub name: String,
     pub mode: String,
@@ -34,14 +36,16 @@ pub struct Bond {
     pub mtu: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Vlan {
     pub name: String,
     pub id: u16,
     pub mtu: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Address {
     pub net: IpNet,
     /// It comes from DHCP or a router advertisement.
@@ -50,7 +54,8 @@ pub struct Address {
 }
 
 /// One NIC or a bond of several, perhaps under a VLAN, with the node's addresses on top.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Uplink {
     pub ports: Vec<Port>,
     pub bond: Option<Bond>,

@@ -17,6 +17,20 @@ pub struct BackupRecord {
     pub node: NodeName,
     pub taken: Time,
     pub files: Vec<BackupFile>,
+    /// The first release did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<BackupOrigin>,
+}
+
+/// The cluster that a backup is of.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupOrigin {
+    pub id: String,
+    pub name: String,
+    pub api_url: String,
+    /// With its z-stream, which a restore has to match.
+    pub version: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +66,8 @@ pub enum Note {
     Done(Done),
     HoldClosed(Hold),
     Settled,
+    /// The server is off, and the run waits for a person with no process driving it.
+    InMaintenance,
     Spoiled(Finding),
 }
 
@@ -64,6 +80,8 @@ pub enum Done {
     Node(NodeName),
     /// A pool has made this node for the run.
     Made(NodeName),
+    /// `maintain --done` was given.
+    Maintenance,
 }
 
 /// What a run puts on the old Machine or host, and an abort has to take off.

@@ -160,7 +160,7 @@ pub struct NodeConfig {
 }
 
 impl NodeConfig {
-    /// It stays like this until someone mends the cause.
+    /// It stays like this until someone fixes the cause.
     pub fn stuck(&self) -> bool {
         ["Degraded", "Unreconcilable"].contains(&self.state.as_str())
     }

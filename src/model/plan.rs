@@ -16,6 +16,7 @@ use super::names::{HostName, MachineName, MemberId, NodeName, RunId, Uid};
 use super::network::NetworkRecord;
 use super::objects::Role;
 use super::request::{DrainOptions, Job, Redeploy, Waivers};
+use super::taken_out::{Kept, OutSince};
 use super::target::Target;
 use super::version::Version;
 
@@ -35,7 +36,7 @@ pub struct Plan {
     /// What had pods on the old node, and has to be Ready again before the batch moves on.
     pub workloads: Vec<Workload>,
     pub waivers: Waivers,
-    /// Operators that were already unwell, and so do not count against the result.
+    /// Operators that were already unhealthy, and so do not count against the result.
     pub unwell_operators: Vec<String>,
     pub warnings: Vec<Finding>,
     pub steps: Vec<Step>,
@@ -60,6 +61,26 @@ pub enum Work {
     RemoveWorker {
         old: Old,
         set: Option<OwningSet>,
+    },
+    /// A later replacement brings it back.
+    TakeOutMaster {
+        old: Old,
+        kept: Kept,
+        set: Option<OwningSet>,
+        etcd: EtcdPlan,
+    },
+    TakeOutWorker {
+        old: Old,
+        kept: Kept,
+        set: Option<OwningSet>,
+    },
+    /// The member that `etcd` names is only stopped, with its server.
+    MaintainMaster {
+        old: Old,
+        etcd: EtcdPlan,
+    },
+    MaintainWorker {
+        old: Old,
     },
     RepairEtcd {
         old: Old,
@@ -102,11 +123,15 @@ macro_rules! part {
 impl Plan {
     part!(old and old_mut: Old = ReplaceMaster { old, .. } | ReplaceWorker { old, .. }
         | RemoveWorker { old, .. } | RepairEtcd { old, .. } | Drain { old }
-        | ReplaceInPool { old, .. } | RemoveFromPool { old, .. } => old);
+        | ReplaceInPool { old, .. } | RemoveFromPool { old, .. }
+        | TakeOutMaster { old, .. } | TakeOutWorker { old, .. }
+        | MaintainMaster { old, .. } | MaintainWorker { old } => old);
+    part!(kept: Kept = TakeOutMaster { kept, .. } | TakeOutWorker { kept, .. } => kept);
     part!(successor and successor_mut: New =
         ReplaceMaster { new, .. } | ReplaceWorker { new, .. } => new);
     part!(set: OwningSet = ReplaceMaster { set: Some(set), .. }
-        | ReplaceWorker { set: Some(set), .. } | RemoveWorker { set: Some(set), .. } => set);
+        | ReplaceWorker { set: Some(set), .. } | RemoveWorker { set: Some(set), .. } | TakeOutMaster { set: Some(set), .. }
+        | TakeOutWorker { set: Some(set), .. } => set);
     part!(group: Group =
         ReplaceInPool { group, .. } | RemoveFromPool { group, .. } | Add { group } => group);
     part!(batch and batch_mut: Batch = Work::Batch(batch) => batch);
@@ -115,6 +140,8 @@ impl Plan {
     pub fn etcd(&self) -> Option<&EtcdPlan> {
         match &self.work {
             ReplaceMaster { etcd, .. } | RepairEtcd { etcd, .. } => Some(etcd),
+            TakeOutMaster { etcd, .. } | MaintainMaster { etcd, .. } => Some(etcd),
+            TakeOutWorker { .. } | MaintainWorker { .. } => None,
             ReplaceWorker { .. } | RemoveWorker { .. } | Drain { .. } | Add { .. } => None,
             // The control plane's controller, or each node's own run, looks after etcd.
             ReplaceInPool { .. } | RemoveFromPool { .. } | Work::Batch(_) => None,
@@ -126,6 +153,8 @@ impl Plan {
             ReplaceMaster { .. } | ReplaceWorker { .. } | ReplaceInPool { .. } => Job::Replace,
             RemoveWorker { .. } | RemoveFromPool { .. } => Job::Remove,
             RepairEtcd { .. } => Job::RepairEtcd,
+            TakeOutMaster { .. } | TakeOutWorker { .. } => Job::TakeOut,
+            MaintainMaster { .. } | MaintainWorker { .. } => Job::Maintain,
             Drain { .. } => Job::Drain,
             Add { .. } => Job::Add,
             Work::Batch(batch) => batch.job(),
@@ -231,6 +260,9 @@ pub struct Old {
     pub machine_labels: Labels,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network: Option<NetworkRecord>,
+    /// Set if an earlier run has taken the node out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_out: Option<OutSince>,
 }
 
 /// How the old node is kept from acting as the one that it was.
@@ -268,7 +300,7 @@ pub struct ProvedServer {
 pub struct New {
     pub name: NodeName,
     pub host: HostName,
-    /// An `available` host that is used as it stands.
+    /// An `available` host that is used unchanged.
     pub spare: Option<Target>,
     /// `None` if a MachineSet makes the Machine, or the cluster has none.
     pub machine: Option<MachineName>,
@@ -358,7 +390,7 @@ pub enum Network {
 impl fmt::Display for Network {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Unstated => write!(f, "DHCP, if a neighbour's profiles show that it will do"),
+            Self::Unstated => write!(f, "DHCP, if another node's profiles show that it is enough"),
             Self::Dhcp => write!(f, "DHCP"),
             Self::Kept => write!(f, "the host's own network data"),
             Self::Data { source } => write!(f, "nmstate from {source}"),
@@ -390,37 +422,43 @@ pub struct OwningSet {
     pub siblings: Vec<Uid>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Step {
-    Check,
-    Stage,
-    Backup,
-    CheckNetwork,
-    Pause,
-    Drain,
-    MoveLeader,
-    Fence,
-    StopEtcd,
-    ReleasePods,
-    RemoveMember,
-    Redeploy,
-    DeleteOld,
-    CreateHost,
-    Install,
-    ApproveCsrs,
-    AwaitVoter,
-    Finish,
-    BeforeHook,
-    AfterHook,
-    HoldScaling,
-    CordonAll,
-    WorkThrough,
-    Retire,
-    Recreate,
-    PrepareHosts,
-    Grow,
-    AwaitNodes,
-    AwaitWorkloads,
-    Release,
+named_enum! {
+    /// Journals store these names.
+    Step {
+        Check = "check",
+        Stage = "stage",
+        Backup = "backup",
+        CheckNetwork = "check-network",
+        Pause = "pause",
+        Drain = "drain",
+        MoveLeader = "move-leader",
+        Fence = "fence",
+        StopEtcd = "stop-etcd",
+        ReleasePods = "release-pods",
+        RemoveMember = "remove-member",
+        Redeploy = "redeploy",
+        DeleteOld = "delete-old",
+        CreateHost = "create-host",
+        Install = "install",
+        ApproveCsrs = "approve-csrs",
+        AwaitVoter = "await-voter",
+        Finish = "finish",
+        BeforeHook = "before-hook",
+        AfterHook = "after-hook",
+        HoldScaling = "hold-scaling",
+        CordonAll = "cordon-all",
+        WorkThrough = "work-through",
+        Retire = "retire",
+        Recreate = "recreate",
+        PrepareHosts = "prepare-hosts",
+        Grow = "grow",
+        AwaitNodes = "await-nodes",
+        AwaitWorkloads = "await-workloads",
+        Release = "release",
+        Keep = "keep",
+        ShutDown = "shut-down",
+        Maintenance = "maintenance",
+        PowerOn = "power-on",
+        Restore = "restore",
+    }
 }

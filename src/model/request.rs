@@ -31,6 +31,8 @@ pub struct Request {
     pub old_bmc_address: Option<BmcAddress>,
     pub old_login: Option<Login>,
     pub assume_off: bool,
+    /// The old server's BMC reports another board, and that is expected.
+    pub new_board: bool,
     /// Go on with a plan for a live node as if it had been made for a dead one.
     pub node_is_dead: bool,
     pub waivers: Waivers,
@@ -72,16 +74,16 @@ pub enum Redeploy {
 #[serde(rename_all = "camelCase", default)]
 #[command(about = None, long_about = None, next_help_heading = "Accepting a risk")]
 pub struct Waivers {
-    /// Go on though volumes on the node will be deleted or wiped
+    /// Continue even though volumes on the node will be deleted or wiped
     #[arg(long)]
     pub accept_data_loss: bool,
-    /// Power the server off though its host has disablePowerOff
+    /// Power the server off even though its host has disablePowerOff
     #[arg(long)]
     pub allow_power_off: bool,
-    /// Go on though another remediator is working on the node
+    /// Continue even though another remediator is working on the node
     #[arg(long)]
     pub ignore_remediation: bool,
-    /// Go on though DHCP or reverse DNS seems to give the server another name
+    /// Continue even though DHCP or reverse DNS seems to give the server another name
     #[arg(long)]
     pub trust_name: bool,
 }
@@ -141,6 +143,8 @@ named_enum! {
         Remove = "remove",
         Add = "add",
         Recycle = "recycle",
+        TakeOut = "take-out",
+        Maintain = "maintain",
         /// One node of `recycle --drain-only`.
         Drain = "drain",
     }

@@ -6,7 +6,8 @@ use super::finding::{Code, Finding};
 use super::group::{Group, Pool};
 use super::journal::Journal;
 use super::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
-use super::plan::{EtcdPlan, Fence, New, Old, Plan, Step};
+use super::plan::{EtcdPlan, Fence, New, Old, OwningSet, Plan, Step};
+use super::taken_out::Kept;
 use super::target::Target;
 
 #[derive(Clone, Copy)]
@@ -61,6 +62,13 @@ impl<'a> Situation<'a> {
         part(self.plan().etcd(), "etcd")
     }
 
+    pub fn kept(self) -> Result<&'a Kept, Pending> {
+        part(self.plan().kept(), "kept")
+    }
+
+    pub fn owning_set(self) -> Result<&'a OwningSet, Pending> {
+        part(self.plan().set(), "pool")
+    }
     pub fn group(self) -> Result<&'a Group, Pending> {
         part(self.plan().group(), "group")
     }

@@ -38,12 +38,13 @@ pub const fn minutes(count: u64) -> Duration {
     Duration::from_secs(count * 60)
 }
 
-/// A span as people say it: `8s`, `3m05s`, `1h20m`.
+/// A span as people say it: `8s`, `3m05s`, `1h20m`, `3d04h`.
 pub fn span(duration: Duration) -> String {
     match duration.as_secs() {
         s @ 0..60 => format!("{s}s"),
         s @ 60..3600 => format!("{}m{:02}s", s / 60, s % 60),
-        s => format!("{}h{:02}m", s / 3600, s % 3600 / 60),
+        s @ 3600..172_800 => format!("{}h{:02}m", s / 3600, s % 3600 / 60),
+        s => format!("{}d{:02}h", s / 86_400, s % 86_400 / 3600),
     }
 }
 

@@ -188,7 +188,7 @@ pub fn uplink(links: &[Link], addresses: &[IpAddr]) -> Result<Uplink, String> {
             id: *id,
             mtu: mtu(link),
         });
-        link = find(base).ok_or_else(|| format!("VLAN {} rests on no interface", link.name))?;
+        link = find(base).ok_or_else(|| format!("VLAN {} has no base interface", link.name))?;
     }
     let mut nics = vec![link];
     if let Layer::Bond {
@@ -211,7 +211,7 @@ pub fn uplink(links: &[Link], addresses: &[IpAddr]) -> Result<Uplink, String> {
     for nic in nics {
         if nic.layer != Layer::Ethernet {
             return Err(format!(
-                "its address rests on {}, which is no NIC, bond or VLAN of the usual kind",
+                "its address is on {}, which is no NIC, bond or VLAN of the usual kind",
                 nic.name
             ));
         }
@@ -302,7 +302,7 @@ mod tests {
         assert!(
             uplink(&links, &[[192, 0, 2, 2].into()])
                 .unwrap_err()
-                .contains("rests on bond0")
+                .contains("is on bond0")
         );
     }
 

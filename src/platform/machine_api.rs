@@ -138,7 +138,7 @@ pub fn provider_spec(user_data: &str, host_selector: Value) -> Value {
     }})
 }
 
-/// A Machine pinned to the new host. Its providerSpec is built afresh, since an old one may
+/// A Machine pinned to the new host. Its providerSpec is built again, since an old one may
 /// name an image that is gone, and an Assisted Installer's was never used to install anything.
 pub fn machine_manifest(
     name: &MachineName,

@@ -7,12 +7,12 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 use x509_parser::pem::Pem;
 
+use super::HOSTS_NAMESPACE;
 use super::json::{Parsed, Raw, ip};
 use crate::model::{
-    ClusterIdentity, ConfigPool, Endpoints, EtcdOperator, Gateway, MemberId, Meta, NodeName,
-    NodeRevision, Operator, Pod, Rollout, Time,
+    BackupOrigin, ClusterIdentity, ConfigPool, Endpoints, EtcdOperator, Gateway, MemberId, Meta,
+    NodeName, NodeRevision, Operator, Pod, Rollout, Time,
 };
-use crate::platform::HOSTS_NAMESPACE;
 
 pub const QUORUM_OVERRIDE: &str = "useUnsupportedUnsafeNonHANonProductionUnstableEtcd";
 
@@ -49,6 +49,17 @@ pub fn profile(
     })
 }
 
+/// `server` stands in if the cluster does not say where its API is.
+pub fn backup_origin(version: &Value, infrastructure: &Value, server: &str) -> BackupOrigin {
+    BackupOrigin {
+        id: version.text("/spec/clusterID").into(),
+        name: infrastructure.text("/status/infrastructureName").into(),
+        api_url: infrastructure
+            .some_text("/status/apiServerURL")
+            .unwrap_or(server.into()),
+        version: version.text("/status/desired/version").into(),
+    }
+}
 pub fn operator(raw: &Value) -> Operator {
     let (available, degraded) = (raw.is("Available"), raw.is("Degraded"));
     let telling = if available { "Degraded" } else { "Available" };

@@ -3,7 +3,7 @@
 
 use crate::model::{
     Budget, Code, Decision, DrainOptions, Evictee, Finding, Job, Node, Object, Pending, Pod,
-    Situation, Time, blocked, some_of, wait,
+    Situation, Time, all_of, blocked, wait,
 };
 
 /// Every update of the cluster evicts these, emptyDir and all, and their operators bring them back.
@@ -113,12 +113,12 @@ pub fn objections(pods: &[&Pod], budgets: &[Budget], options: &DrainOptions) -> 
     let scratch = users().filter(|pod| !options.delete_emptydir_data && !pod.empty_dirs.is_empty());
     let problems = [
         (
-            some_of(bare.map(|pod| pod.target())),
+            all_of(bare.map(|pod| pod.target())),
             "Nothing would recreate",
             "--force",
         ),
         (
-            some_of(scratch.map(|pod| pod.target())),
+            all_of(scratch.map(|pod| pod.target())),
             "emptyDir data would be lost from",
             "--delete-emptydir-data",
         ),
@@ -130,15 +130,10 @@ pub fn objections(pods: &[&Pod], budgets: &[Budget], options: &DrainOptions) -> 
     let next = format!("Save what matters, then add {}.", flags.join(" and "));
     let lost =
         (!flags.is_empty()).then(|| Finding::blocker(Code::DrainBlocked, evidence.join(" "), next));
-    let doubled = some_of(pods.iter().filter_map(|pod| {
+    let doubled = all_of(pods.iter().filter_map(|pod| {
         let own = covering(budgets, pod);
-        (own.len() > 1).then(|| {
-            format!(
-                "{} ({})",
-                pod.target(),
-                some_of(own.iter().map(budget_name))
-            )
-        })
+        (own.len() > 1)
+            .then(|| format!("{} ({})", pod.target(), all_of(own.iter().map(budget_name))))
     }));
     let doubled = (!doubled.is_empty()).then(|| {
         let evidence = format!(
@@ -158,7 +153,7 @@ pub fn exhausted_budgets(pods: &[&Pod], budgets: &[Budget]) -> Option<Finding> {
     let holds = |budget: &&Budget| {
         budget.disruptions_allowed == 0 && pods.iter().any(|pod| is_live(pod) && budget.covers(pod))
     };
-    let names = some_of(
+    let names = all_of(
         budgets
             .iter()
             .filter(holds)
@@ -192,7 +187,7 @@ pub fn platform_losses(pods: &[Pod]) -> Vec<Finding> {
                     .iter()
                     .any(|name| name.starts_with(start) && name.ends_with(end))
         };
-        let holders = some_of(pods.iter().filter(has).map(Object::target));
+        let holders = all_of(pods.iter().filter(has).map(Object::target));
         let evidence = format!("{what} in the emptyDir of {holders} will be lost with the node.");
         (!holders.is_empty()).then(|| Finding::warning(Code::EmptyDirLost, evidence, next))
     };
@@ -208,14 +203,14 @@ pub fn drained(s: Situation, node: &Node) -> Decision {
     if !leaving.is_empty() {
         return wait(format!(
             "waiting for {} to stop",
-            some_of(leaving.iter().map(|pod| pod.target()))
+            all_of(leaving.iter().map(|pod| pod.target()))
         ));
     }
     returned.retain(|pod| is_live(pod));
     if returned.is_empty() {
         return Ok(format!("{name} is cordoned and drained"));
     }
-    let pods = some_of(returned.iter().map(|pod| pod.target()));
+    let pods = all_of(returned.iter().map(|pod| pod.target()));
     let mut budgets = s.facts.budgets.all()?.iter();
     // A node that is silent may still run it. Only a drain that powers nothing off can pass that by.
     let serves = node.ready || s.plan().job() != Job::Drain;

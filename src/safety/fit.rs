@@ -2,13 +2,13 @@
 
 use crate::model::{
     Code, Decision, Disk, Finding, Hardware, HostState, Node, NodeName, RootHints, Situation,
-    blocked, distinct, is_by_path, some_of, wait,
+    all_of, blocked, distinct, is_by_path, wait,
 };
 
 pub const ISCSI_ARGUMENT: &str = "rd.iscsi.firmware=1";
 pub const MULTIPATH_ARGUMENT: &str = "rd.multipath=default";
 /// The one disk that `root` picks, or `None` if the disks lack the kind of name that it uses:
-/// many records have only by-path names, and Ironic honours `/dev/sdb` all the same. `fix` is the
+/// many records have only by-path names, and Ironic honours `/dev/sdb` anyway. `fix` is the
 /// command that takes a better hint.
 pub fn root_disk<'a>(
     root: &RootHints,
@@ -102,7 +102,7 @@ pub fn name_and_address<'a>(
         return Err(Finding::blocker(
             Code::HostnameMismatch,
             format!(
-                "The server calls itself {:?}, but the new node is to be {name}.",
+                "The server calls itself {:?}, but the new node should be {name}.",
                 hardware.hostname
             ),
             format!(
@@ -130,7 +130,7 @@ pub fn name_and_address<'a>(
         )),
         None => Ok(format!(
             "inspected as {name} at {}",
-            some_of(&hardware.addresses)
+            all_of(&hardware.addresses)
         )),
     }
 }

@@ -103,8 +103,16 @@ fn right_server(s: Situation) -> Decision {
             "The BMC at {} now reports another UUID or serial number.",
             server.bmc.authority()
         ),
-        "If the old server has been taken away, run `replace-node resume --assume-off`. \
-         Otherwise run `replace-node resume --amend --old-bmc-address ADDRESS`.",
+        match s.plan().job() {
+            Job::Maintain => {
+                "If its motherboard was changed, run `replace-node abort --forget`, then replace the node with --new-board. \
+                If the BMC has another address, run `replace-node resume --amend --old-bmc-address ADDRESS`."
+            }
+            _ => {
+                "If the old server has been taken away, run `replace-node resume --assume-off`. \
+                Otherwise run `replace-node resume --amend --old-bmc-address ADDRESS`."
+            }
+        },
     )
 }
 
@@ -160,10 +168,12 @@ fn fenced(s: Situation) -> Decision {
         Fence::Attested { by, .. } => {
             let ready = named(s.facts.nodes.all()?, old.name.as_str()).is_some_and(|n| n.ready);
             match (ready, &old.drain) {
-                (false, _) => Ok(format!("{by} attests that the server is off")),
+                (false, _) => Ok(format!(
+                    "{by} states that the server is off; it was not checked"
+                )),
                 (true, Some(_)) => wait(format!("power off {} now; it is still Ready", old.name)),
                 (true, None) => {
-                    recovered(format!("{} was said to be off, but is Ready.", old.name))
+                    recovered(format!("{} was stated to be off, but is Ready.", old.name))
                 }
             }
         }

@@ -44,11 +44,15 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         guards,
     };
     match action {
-        // A server that has come on again goes off, whatever has become of its successor.
+        // A server that has been powered on again goes off, whatever has become of its successor.
         PowerOff if s.journal.passed(Step::Fence) => {
             reversible(&[BackedUp, RightServer, TargetDown, Quorum])
         }
         PowerOff => reversible(&[BackedUp, HostFree, RightServer, TargetDown, Quorum]),
+        ShutDown { .. } => reversible(&[RightServer, TargetDown, Quorum]),
+        PowerOn => reversible(&[RightServer]),
+        // The record says that the node is out, so from then on the run has to make that true.
+        Keep => irreversible(&[BackedUp, Fenced]),
         StopEtcd(_) => irreversible(&[BackedUp, TargetDown, Quorum]),
         MoveLeader { .. } | Evict(_) => reversible(&[HostFree, Quorum]),
         TaintOutOfService(_) => irreversible(&[BackedUp, HostFree, Fenced]),
@@ -65,7 +69,9 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
             reversible(&[HostFree, Fenced, NoNamesake, OnlyVictim])
         }
         CreateHost => irreversible(&[OldGone]),
-        CreateMachine | AssignHost { .. } | Deploy(_) => irreversible(&[OldGone, HostFit]),
+        CreateMachine | AssignHost { .. } | Deploy(_) | GrowSet(_) => {
+            irreversible(&[OldGone, HostFit])
+        }
         MarkInPool(_) | DeleteMachine(_) => {
             irreversible(&[HostFree, TargetDown, NoNamesake, ClaimsKept])
         }
@@ -87,6 +93,7 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         | Hook(..)
         | Cordon(_)
         | Unmark(_)
+        | Forget(_)
         | WriteNetworkSecret(_)
         | WriteMetaDataSecret(_)
         | Decorate(_)

@@ -105,7 +105,7 @@ pub fn unsettled(pool: &Pool, machines: &[Machine]) -> Option<Finding> {
     ))
 }
 
-/// Another Machine of the pool that is marked, unwell or going, and what is the matter with it.
+/// Another Machine of the pool that is marked, unhealthy or going, and what is the matter with it.
 fn ailing<'a>(
     pool: &Pool,
     victim: &Machine,
@@ -150,8 +150,11 @@ pub fn second_fault(
     };
     Some(Finding::blocker(
         Code::EtcdSecondFault,
-        format!("{} could not spare this node: {why}.", pool.target),
-        "Mend that first.",
+        format!(
+            "{} would not be safe without this node: {why}.",
+            pool.target
+        ),
+        "Repair that first.",
     ))
 }
 
@@ -203,7 +206,7 @@ pub fn rivalry(machine: &str, why: &str, pool: &Target) -> Finding {
     Finding::blocker(
         Code::ScaleDownAmbiguous,
         format!("Machine {machine} {why}, so scaling down {pool} could take it instead."),
-        "Let that Machine go, remove its mark or mend it, and try again.",
+        "Wait until that Machine is deleted, remove its mark or repair it, and try again.",
     )
 }
 

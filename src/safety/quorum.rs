@@ -3,7 +3,7 @@
 
 use crate::model::{
     Code, Decision, Etcd, EtcdPlan, Facts, Finding, Member, MemberId, Node, Pod, Role, Rollout,
-    Situation, Step, blocked, some_of, wait,
+    Situation, Step, all_of, blocked, wait,
 };
 
 /// Whether the voters other than `leaving` are all healthy, and a majority of today's voters.
@@ -27,7 +27,7 @@ pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {
     if left < 2 || left <= all / 2 {
         return Err(format!("only {left} of {all} voters would be left"));
     }
-    let names = some_of(staying.iter().map(|member| member.label()));
+    let names = all_of(staying.iter().map(|member| member.label()));
     Ok(format!(
         "{left} of {all} voters answered a linearizable read: {names}"
     ))
@@ -85,8 +85,8 @@ pub fn rolled_out(rollout: &Rollout, nodes: &[Node]) -> Decision {
     let behind: Vec<_> = wanted.iter().filter(|name| !current(name)).collect();
     if !behind.is_empty() {
         return wait(format!(
-            "{component} revision {latest} has yet to reach {}",
-            some_of(behind)
+            "{component} revision {latest} has not yet reached {}",
+            all_of(behind)
         ));
     }
     Ok(format!(
@@ -121,7 +121,7 @@ pub fn holds_without_old(s: Situation, plan: &EtcdPlan) -> Decision {
     let listed = |id: &&MemberId| etcd.members.iter().any(|member| member.id == **id);
     if let Some(missing) = plan.survivors.iter().find(|id| !listed(id)) {
         return changed(format!(
-            "Member {missing} was to stay, but someone has removed it."
+            "Member {missing} should have stayed, but someone has removed it."
         ));
     }
     let staying = etcd
@@ -129,7 +129,9 @@ pub fn holds_without_old(s: Situation, plan: &EtcdPlan) -> Decision {
         .iter()
         .filter(|m| !m.learner && !plan.remove.contains(&m.id));
     if s.journal.passed(Step::AwaitVoter) && staying.count() <= plan.survivors.len() {
-        return changed("The new member was to take the old one's place, but has gone.".into());
+        return changed(
+            "The new member should have replaced the old one, but has been removed.".into(),
+        );
     }
     // Stopping a live voter while a rollout restarts another would take two away at once.
     if etcd

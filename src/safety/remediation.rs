@@ -2,7 +2,7 @@
 //! remediator may power a fenced server on again.
 
 use crate::model::{
-    Code, Facts, Finding, HealthCheck, Kind, NodeName, Remediation, Unknown, Waivers,
+    Code, Facts, Finding, HealthCheck, Kind, Machine, NodeName, Remediation, Unknown, Waivers,
 };
 
 pub fn competitor(
@@ -68,4 +68,17 @@ pub fn competitor(
         ),
         None => Ok(None),
     }
+}
+
+/// A health check that has deleted the Machine is about to have its server wiped or released.
+pub fn machine_deleted(node: &NodeName, machine: Option<&Machine>) -> Option<Finding> {
+    machine
+        .is_none_or(|machine| machine.meta.deleting)
+        .then(|| {
+            Finding::blocker(
+                Code::RemediationRunning,
+                format!("The Machine of {node} has been deleted, so the node would not come back."),
+                "If a run is open, end it with `replace-node abort`. Then replace the node.",
+            )
+        })
 }

@@ -1,4 +1,4 @@
-//! Data that taking a node out, or installing it again, would destroy although its disks are sound.
+//! Data that taking a node out, or installing it again, would destroy although its disks are healthy.
 
 use super::drain;
 use crate::model::{
@@ -29,7 +29,7 @@ pub fn lvms_claims(
             .filter(|v| v.lvms && v.claim.is_some() && v.is_on(node, labels)),
     );
     (!doomed.is_empty()).then(|| {
-        let evidence = format!("Deleting Node {node} makes LVMS delete these claims, even if the disks are sound: {doomed}.");
+        let evidence = format!("Deleting Node {node} makes LVMS delete these claims, even if the disks are healthy: {doomed}.");
         data_loss(evidence, "Copy out what you need first.", waivers)
     })
 }
@@ -49,7 +49,7 @@ pub fn needs_volumes(s: Situation) -> bool {
 }
 
 fn applies(s: Situation) -> bool {
-    s.plan().job() != Job::Drain
+    !matches!(s.plan().job(), Job::Drain | Job::Maintain)
         && !s.plan().waivers.accept_data_loss
         && !matches!(s.old_node(), Ok(None))
 }

@@ -73,7 +73,7 @@ impl Service {
         };
         let current = lease.stored().await.journal;
         if (current.cursor, &current.plan) != (seen.cursor, &seen.plan) {
-            return Err(unsaved("the run has moved on since it was checked".into()));
+            return Err(unsaved("the run has advanced since it was checked".into()));
         }
         let (store, plan, changes) = (self.store(), amended.plan, amended.changes.join("; "));
         let staged = store.stage(&plan, &amended.credentials).await;

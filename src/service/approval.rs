@@ -65,10 +65,9 @@ impl From<Finding> for Proposal {
     }
 }
 
-/// Covers what would be done, and what the approver was warned of. Which operators are unwell,
-/// and how an error was worded, change by the minute around a dead node, and are left out.
-/// `premises` are what the approval rests on besides the plan.
-pub fn digest(resource: &Uid, plan: &Plan, premises: &Value) -> String {
+/// What would be done, and what the approver was warned of. Which operators are unhealthy, and
+/// how an error was worded, change by the minute around a dead node, and are left out.
+pub(super) fn steady(plan: &Plan) -> Plan {
     let mut plan = plan.clone();
     plan.unwell_operators.clear();
     plan.warnings
@@ -89,7 +88,12 @@ pub fn digest(resource: &Uid, plan: &Plan, premises: &Value) -> String {
     if let Some(Fence::Attested { why, .. }) = plan.old_mut().map(|old| &mut old.fence) {
         why.clear();
     }
-    let covered = json!([resource, StoredPlan::from(&plan), premises]).to_string();
+    plan
+}
+
+/// `premises` are what the approval rests on besides the plan.
+pub fn digest(resource: &Uid, plan: &Plan, premises: &Value) -> String {
+    let covered = json!([resource, StoredPlan::from(&steady(plan)), premises]).to_string();
     sha256(covered.as_bytes()).chars().take(24).collect()
 }
 
@@ -136,7 +140,7 @@ pub fn on_target(plan: &Plan, runs_on: &NodeName) -> Option<Finding> {
         Finding::blocker(
             Code::AgentOnTarget,
             format!("The leading replica runs on {runs_on}, which it will not fence."),
-            "It hands over once it has no other run. See that a replica runs on another node.",
+            "It hands over once it has no other run. Make sure that a replica runs on another node.",
         )
     })
 }

@@ -14,11 +14,12 @@ impl Service {
         &self,
         interrupted: impl FnOnce() -> F,
     ) -> Result<BackupRecord, Failure> {
-        let folder = &self.options.backup_dir;
-        let (reader, needs) = (
-            self.reader(),
-            backup_needs(self.profile().await?.identity.version),
+        let (reader, identity) = (self.reader(), self.profile().await?.identity);
+        let (folder, mut needs) = (
+            &self.options.backups_of(&identity),
+            backup_needs(identity.version).to_vec(),
         );
+        needs.retain(|need| !(self.options.etcd_direct && need.subresource == "portforward"));
         let (facts, missing) = tokio::join!(reader.outline(), access::check(&self.cluster, &needs));
         missing.map_or(Ok(()), Err)?;
         let nodes = facts.nodes.all()?;
@@ -47,10 +48,16 @@ impl Service {
             .await
             .map_err(failed)?;
         let taken = tokio::select! {
-            taken = backup::take(&reader.etcd, &shell, node, folder, facts.now) => taken.map_err(|error| error.to_string()),
+            taken = backup::take(&self.cluster, &reader.etcd, &shell, node, folder, facts.now) => taken.map_err(|error| error.to_string()),
             () = interrupted => Err("interrupted".into()),
         };
         shell.close().await;
-        taken.map_err(failed)
+        let record = taken.map_err(failed)?;
+        if let Err(error) = self.store().note_backup(&record).await {
+            self.tell(format!(
+                "The backup is saved, but the alert on backup age will not know of it: {error}"
+            ));
+        }
+        Ok(record)
     }
 }

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::context::Service;
 use super::failure::Failure;
 use super::plan::Purpose;
+use super::taken_out::Gap;
 use crate::engine::BadRequest;
-use crate::model::{Code, Finding, Job, Node, NodeName, Request};
+use crate::model::{ClusterIdentity, Code, Finding, Job, Node, NodeName, Request};
 use crate::workflow::Survey;
 use crate::workflow::shared::leftovers;
 
@@ -22,7 +23,10 @@ pub struct Verdict {
 
 #[derive(Serialize)]
 pub struct CheckReport {
+    pub cluster: ClusterIdentity,
     pub nodes: Vec<Verdict>,
+    #[serde(rename = "takenOut")]
+    pub taken_out: Vec<Gap>,
     /// About the cluster, and no one node.
     pub findings: Vec<Finding>,
 }
@@ -34,10 +38,11 @@ impl Service {
         template: &Request,
         mut names: Vec<NodeName>,
     ) -> Result<CheckReport, Failure> {
-        self.profile().await?;
+        let cluster = self.profile().await?.identity;
         let purpose = Purpose {
             dry_run: true,
             again: true,
+            run: None,
         };
         let planning = self.planning(Job::Replace, None, purpose).await?;
         let Survey {
@@ -72,9 +77,15 @@ impl Service {
         let mut findings = leftovers::of_stopped_runs(open_runs);
         findings.extend(leftovers::orphaned(facts, open_runs));
         findings.extend(leftovers::unmanaged_nodes(facts));
+        findings.extend(leftovers::gaps(facts));
         if let Some(node) = planning.hardest(&names) {
             findings.extend(planning.permissions(&node, &[]).await);
         }
-        Ok(CheckReport { nodes, findings })
+        Ok(CheckReport {
+            cluster,
+            nodes,
+            taken_out: Gap::all(facts),
+            findings,
+        })
     }
 }

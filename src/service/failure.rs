@@ -30,6 +30,9 @@ pub struct Failure {
     pub findings: Vec<Finding>,
     /// What to do about it.
     pub hints: Vec<String>,
+    /// The API server gave no usable answer.
+    #[serde(skip)]
+    pub unanswered: bool,
 }
 
 impl Failure {
@@ -39,6 +42,7 @@ impl Failure {
             message: message.into(),
             findings: Vec::new(),
             hints: Vec::new(),
+            unanswered: false,
         }
     }
 
@@ -89,8 +93,12 @@ pub fn unreadable(cluster: &Cluster, error: &StoreError) -> Failure {
         }
         ApiError::Forbidden(why) => Failure::refused(format!("a permission is missing: {why}"))
             .hint("log in as a cluster administrator"),
-        ApiError::Unavailable(why) => Failure::refused(format!("cannot reach {server}: {why}"))
-            .hint("check the network and the context. If etcd has lost quorum, follow OpenShift's \"Restoring to a previous cluster state\""),
+        ApiError::Unavailable(why) | ApiError::Throttled(why) => Failure {
+            unanswered: true,
+            ..Failure::refused(format!("cannot reach {server}: {why}")).hint(
+                "check the address, the port and the network. If they are right, etcd may have lost quorum, which can stop the API servers too",
+            )
+        },
         _ => Failure::refused(format!("cannot read {server}: {error}")),
     }
 }

@@ -4,18 +4,23 @@
 mod amend;
 mod approval;
 mod backup;
+mod bundle;
 mod check;
 mod context;
 mod failure;
 pub mod onboard;
+mod outage;
 mod plan;
 mod record;
 mod retention;
 mod runs;
+mod saved_plan;
 mod status;
+mod taken_out;
 
 pub use self::{
-    approval::*, check::*, context::*, failure::*, plan::*, record::*, runs::*, status::*,
+    amend::Amended, approval::*, check::*, context::*, failure::*, plan::*, record::*, runs::*,
+    saved_plan::SavedPlan, status::*, taken_out::*,
 };
 
 // What requests and results are made of.

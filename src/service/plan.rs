@@ -12,7 +12,7 @@ use crate::adapter::{ApiError, Query, access};
 use crate::engine::{BadRequest, Planner, unknown_node};
 use crate::model::{
     Batch, Code, Done, Finding, Job, Journal, Kind, Listed, Need, Node, NodeName, Plan, Request,
-    RunId, State, Time, Work, minutes, named, some_of, span,
+    RunId, State, Time, Work, all_of, minutes, named, span,
 };
 use crate::platform::kubernetes;
 use crate::workflow::add::Addition;
@@ -42,8 +42,10 @@ fn just_replaced(finished: &[Journal], node: &NodeName, now: Time) -> Option<Fin
     })
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Purpose {
+    /// The ID that a saved plan has, which the names in the new one have to repeat.
+    pub run: Option<RunId>,
     /// Nothing will be started.
     pub dry_run: bool,
     /// A node that a run has only just made may be replaced.
@@ -90,11 +92,14 @@ impl Service {
         if !planner.surveyor.serves(job) {
             return Err(not_openshift(&self.cluster));
         }
-        let survey = planner
+        let mut survey = planner
             .surveyor
             .survey(job, node)
             .await
             .map_err(|error| self.unreadable(error))?;
+        if let Some(parts) = purpose.run.as_ref().and_then(RunId::parts) {
+            (survey.asked, survey.token) = parts;
+        }
         Ok(Planning {
             service: self,
             job,
@@ -144,14 +149,13 @@ impl Planning<'_> {
             return Ok(None);
         };
         let plan = &open.plan;
-        if self.purpose.dry_run || plan.job() != job || !same(plan) {
-            let (state, step) = (open.state.as_str(), open.step().title());
-            let evidence = format!(
-                "Run {} ({}) is {state}, at \"{step}\".",
-                plan.run,
-                plan.title()
-            );
-            return Err(run_in_progress(evidence, plan).into());
+        let other = self
+            .purpose
+            .run
+            .as_ref()
+            .is_some_and(|saved| *saved != plan.run);
+        if self.purpose.dry_run || other || plan.job() != job || !same(plan) {
+            return Err(run_in_progress(open).into());
         }
         Ok(Some(Planned::Open(
             plan.run.clone(),
@@ -167,7 +171,7 @@ impl Planning<'_> {
             if plan.backs_up()
                 && let Err(why) = self
                     .backup_folder
-                    .get_or_init(|| writable(options.backup_dir.clone()))
+                    .get_or_init(|| writable(options.backups_of(&plan.cluster)))
                     .await
             {
                 let evidence = format!("The backup could not be saved: {why}.");
@@ -289,7 +293,7 @@ impl Planning<'_> {
                 named(&known, name.as_str()).is_some_and(|node| node.ready)
                     && just_replaced(&finished, name, self.survey.facts.now).is_some()
             };
-            let left_out = some_of(names.extract_if(.., fresh).collect::<Vec<_>>());
+            let left_out = all_of(names.extract_if(.., fresh).collect::<Vec<_>>());
             if !left_out.is_empty() {
                 self.service.tell(format!(
                     "Left out, as made in the last hour (--again takes them too): {left_out}"

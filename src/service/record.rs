@@ -19,7 +19,7 @@ pub struct Overview<'a> {
     pub started_by: &'a str,
     pub ended: Option<Time>,
     pub holder: Option<&'a str>,
-    pub holds: &'a [OpenHold],
+    pub holds: Vec<&'a OpenHold>,
     pub finding: &'a Option<Finding>,
 }
 
@@ -40,7 +40,7 @@ impl<'a> Overview<'a> {
                 .as_ref()
                 .filter(|_| !over)
                 .map(|holder| holder.who.as_str()),
-            holds: &journal.holds,
+            holds: journal.holds.iter().collect(),
             finding: &journal.finding,
         }
     }

@@ -1,5 +1,5 @@
-//! Deletes old backups. Only one that a finished run recorded, and that still holds just what
-//! was recorded, is ever a candidate.
+//! Deletes old backups. Only one that holds just what its own record lists is ever a candidate,
+//! and never one that an open run relies on.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::context::Service;
-use crate::adapter::backup::RECORD_FILE;
+use crate::adapter::backup::{self, RECORD_FILE};
 use crate::journal::Records;
 use crate::model::BackupRecord;
 
@@ -51,18 +51,55 @@ fn prune(
     Ok(deleted)
 }
 
+/// Deletes all but the newest `keep` of the backups in `newest`'s folder that are of its cluster
+/// and that verify. One that is damaged is neither counted nor deleted.
+fn rotate(newest: &BackupRecord, in_use: &[BackupRecord], keep: usize) -> io::Result<Vec<String>> {
+    let (Some(parent), Some(cluster)) = (Path::new(&newest.folder).parent(), &newest.cluster)
+    else {
+        return Ok(Vec::new());
+    };
+    let own = |record: &BackupRecord| {
+        record
+            .cluster
+            .as_ref()
+            .is_some_and(|own| own.id == cluster.id)
+    };
+    // A clock that was wrong once must not make the backup that was just taken look old.
+    let candidate = |listed: &backup::Listed| {
+        let record = listed
+            .known()
+            .filter(|record| own(record) && *record != newest)?;
+        let in_place = listed.folder == Path::new(&record.folder);
+        (in_place && backup::verify(&listed.folder).is_ok()).then(|| record.clone())
+    };
+    let others = backup::list(parent)?.iter().filter_map(candidate).collect();
+    prune(parent, others, in_use, keep.saturating_sub(1))
+}
+
+fn backups(records: Records) -> Vec<BackupRecord> {
+    let journals = records.runs.into_iter().map(|run| run.journal);
+    journals
+        .flat_map(|journal| journal.earlier_backups.into_iter().chain(journal.backup))
+        .collect()
+}
 impl Service {
+    /// For `backup --keep`. Gives the folders that went.
+    pub async fn rotate_backups(
+        &self,
+        newest: &BackupRecord,
+        keep: usize,
+    ) -> Result<Vec<String>, Box<dyn std::error::Error>> {
+        Ok(rotate(
+            newest,
+            &backups(self.store().open_runs().await?),
+            keep,
+        )?)
+    }
     /// Keeps the newest `keep` backups of finished runs, and gives the folders that went.
     pub async fn prune_backups(
         &self,
         keep: usize,
     ) -> Result<Vec<String>, Box<dyn std::error::Error>> {
-        let backups = |records: Records| -> Vec<_> {
-            let journals = records.runs.into_iter().map(|run| run.journal);
-            journals
-                .flat_map(|journal| journal.earlier_backups.into_iter().chain(journal.backup))
-                .collect()
-        };
         let finished = backups(self.store().finished_runs().await?);
         let in_use = backups(self.store().open_runs().await?);
         let parent = self.options.backup_dir.clone();

@@ -6,7 +6,8 @@ use super::context::Service;
 use super::failure::{Failure, refusal};
 use crate::adapter::{process, retry};
 use crate::journal::{Lease, LeaseError, Records, StoreError, Stored};
-use crate::model::{Credentials, Holder, Journal, Plan, some_of};
+use crate::model::{Code, Credentials, Finding, Holder, Journal, Plan, Step, all_of};
+use crate::workflow::run_in_progress;
 
 fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
     wanted.is_none_or(|name| {
@@ -16,6 +17,9 @@ fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
     })
 }
 
+pub fn no_such_run() -> Failure {
+    Failure::bad_input("there is no such run").hint("`replace-node runs` lists them")
+}
 pub fn nothing_open(wanted: Option<&str>) -> Failure {
     let scope = wanted
         .map(|name| format!(" for {name}"))
@@ -24,6 +28,29 @@ pub fn nothing_open(wanted: Option<&str>) -> Failure {
         .hint("`replace-node runs` lists the finished ones")
 }
 
+/// `maintain --done` applies only to a server that its run has shut down.
+pub fn may_end_maintenance(open: &Journal) -> Result<(), Finding> {
+    match open.passed(Step::ShutDown) {
+        true => Ok(()),
+        false => Err(run_in_progress(open)),
+    }
+}
+/// With its health checks running again, a server that is off would be remediated at once.
+pub fn may_abort(open: &Journal, forget: bool) -> Result<(), Finding> {
+    if forget || !open.is_off_for_work() {
+        return Ok(());
+    }
+    let name = open.plan.subject();
+    Err(Finding::blocker(
+        Code::NodeInMaintenance,
+        format!(
+            "{name} is off for maintenance. An abort would let health checks delete its Machine."
+        ),
+        format!(
+            "To bring it back, run `replace-node maintain {name} --done`. To leave it off and replace it, run `replace-node abort {name} --forget`."
+        ),
+    ))
+}
 impl Service {
     /// Every run, open or finished, oldest first.
     pub async fn runs(&self) -> Result<Vec<Journal>, Failure> {
@@ -35,6 +62,14 @@ impl Service {
         Ok(runs)
     }
 
+    /// The latest run, open or finished, that has this ID or is on this node.
+    pub async fn latest_run(&self, wanted: Option<&str>) -> Result<Option<Journal>, Failure> {
+        Ok(self
+            .runs()
+            .await?
+            .into_iter()
+            .rfind(|journal| concerns(journal, wanted)))
+    }
     /// The one open run that is meant. An API outage is waited out, since runs cause them.
     pub async fn open_run(
         &self,
@@ -65,7 +100,7 @@ impl Service {
                 .all(|(_, parent)| parent.as_ref() != Some(&journal.plan.run)),
         });
         if open.len() > 1 {
-            let names = some_of(open.iter().map(|stored| stored.journal.plan.subject()));
+            let names = all_of(open.iter().map(|stored| stored.journal.plan.subject()));
             return Err(
                 Failure::bad_input(format!("several runs are open: {names}"))
                     .hint("name the node of the one that you mean"),

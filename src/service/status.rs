@@ -5,12 +5,14 @@ use serde::Serialize;
 use super::context::Service;
 use super::failure::Failure;
 use super::record::Overview;
+use super::taken_out::Gap;
 use crate::journal::Records;
 use crate::model::{
     ClusterIdentity, DamagedRecord, Facts, Finding, Host, Journal, Member, MemberId, Node,
-    NodeName, Role,
+    NodeName, Role, RunId,
 };
 use crate::safety::quorum;
+use crate::step::has_gone;
 use crate::workflow::shared::chain::{self, Chain};
 use crate::workflow::shared::leftovers;
 
@@ -51,10 +53,20 @@ pub struct StatusReport<'a> {
     pub members: Vec<MemberRow<'a>>,
     /// Hosts that belong to no Node.
     pub other_hosts: Vec<HostRow<'a>>,
-    pub runs: Vec<Overview<'a>>,
+    pub runs: Vec<OpenRun<'a>>,
+    pub taken_out: Vec<Gap>,
     pub findings: Vec<Finding>,
 }
 
+#[derive(Serialize)]
+pub struct OpenRun<'a> {
+    #[serde(flatten)]
+    pub overview: Overview<'a>,
+    /// Whether its holder is alive, so that nobody should resume it.
+    pub driven: bool,
+    #[serde(skip)]
+    pub journal: &'a Journal,
+}
 fn host_state(host: &Host) -> String {
     let notes = [
         (host.detached, ", detached"),
@@ -128,20 +140,35 @@ pub struct Standing {
     cluster: ClusterIdentity,
     facts: Facts,
     runs: Vec<Journal>,
+    /// Those of `runs` whose holder is alive.
+    driven: Vec<RunId>,
     damaged: Vec<DamagedRecord>,
 }
 
 impl Standing {
+    fn open_run<'a>(&self, journal: &'a Journal) -> OpenRun<'a> {
+        let mut overview = Overview::of(journal);
+        overview
+            .holds
+            .retain(|open| !has_gone(&self.facts, &open.hold));
+        OpenRun {
+            overview,
+            driven: self.driven.contains(&journal.plan.run),
+            journal,
+        }
+    }
     /// The report, and whether all of it could be read.
     pub fn report(&self) -> (StatusReport<'_>, bool) {
         let (cluster, facts, runs) = (&self.cluster, &self.facts, &self.runs);
         let mut findings = leftovers::orphaned(facts, runs);
+        findings.extend(leftovers::gaps(facts));
         findings.extend(leftovers::unmanaged_nodes(facts));
         findings.extend(self.damaged.iter().map(|record| record.finding(false)));
         findings.extend(facts.etcd.known().ok().flatten().and_then(quorum::alarm));
         let mut report = StatusReport {
             cluster,
-            runs: runs.iter().map(Overview::of).collect(),
+            taken_out: Gap::all(facts),
+            runs: runs.iter().map(|journal| self.open_run(journal)).collect(),
             findings,
             nodes: Vec::new(),
             members: Vec::new(),
@@ -160,9 +187,11 @@ impl Service {
             (self.profile().await?.identity, self.reader(), self.store());
         let (facts, runs) = tokio::join!(reader.outline(), store.open_runs());
         let Records { runs, damaged } = runs.map_err(|error| self.unreadable(error))?;
+        let driven = runs.iter().filter(|run| run.is_driven(self.cluster.now()));
         Ok(Standing {
             cluster,
             facts,
+            driven: driven.map(|run| run.journal.plan.run.clone()).collect(),
             runs: runs.into_iter().map(|run| run.journal).collect(),
             damaged,
         })

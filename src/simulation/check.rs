@@ -61,6 +61,14 @@ cases! {
     live_worker_removed_from_set: Setup::LIVE_SET.doing(Job::Remove),
     worker_added_to_set: Setup::ADD,
     worker_recycled: Setup::LIVE_SET.doing(Job::Recycle),
+    dead_master_with_new_board: Setup::DEAD_MASTER.masters(5).new_board(),
+    dead_master_taken_out: Setup::DEAD_MASTER.health(Unplugged).doing(Job::TakeOut),
+    live_master_taken_out: Setup::HEALTHY_MASTER.doing(Job::TakeOut),
+    worker_taken_out_of_set: Setup::SET_WORKER.doing(Job::TakeOut),
+    master_brought_back_on_spare: Setup::DEAD_MASTER.health(Unplugged).taken_out().onto(Spare),
+    worker_brought_back_to_set: Setup::SET_WORKER.taken_out(),
+    live_master_maintained: Setup::HEALTHY_MASTER.doing(Job::Maintain),
+    dead_worker_maintained: Setup::SET_WORKER.doing(Job::Maintain),
 }
 
 #[test]
@@ -90,7 +98,7 @@ fn every_combination() {
                         health,
                         replacement,
                         host,
-                        job: Job::Replace,
+                        ..Setup::DEAD_MASTER
                     };
                     let faults = if subject == Master { 1 } else { FAULTS };
                     match explore(setup, faults, Swap::FailsAtOnce) {

@@ -4,7 +4,6 @@ use super::setup::{Health, Setup};
 use super::world::{
     Consumer, Csr, Harm, Host, Id, Machine, Node, Phase, Seat, System, Workload, World, forbid,
 };
-use crate::model::Job;
 
 /// One step of a controller, and where it leads.
 pub type Turn = (&'static str, Result<World, Harm>);
@@ -125,7 +124,10 @@ impl Turns {
     fn new_machine(&mut self) {
         let (w, setup) = (self.from, self.setup);
         let Some(machine) = w.new_machine else {
-            let short = w.grown || (!w.scaled_down && w.old_machine.is_none_or(|old| old.deleting));
+            let short = w.grown
+                || (!w.scaled_down
+                    && !setup.taken_out
+                    && w.old_machine.is_none_or(|old| old.deleting));
             return self.when(setup.pool() && short, "the set makes a Machine", |w| {
                 w.new_machine = Some(Machine::default())
             });
@@ -312,7 +314,7 @@ impl World {
             self.etcd.secret = self.etcd.secret.or(made_for);
         }
         // Either autoscaler would undo a scale-down. What they do after a removal is their own affair.
-        let removed = setup.job == Job::Remove && self.old_machine.is_none();
+        let removed = setup.shrinks() && self.old_machine.is_none();
         self.scaled_down &= removed || (self.scaler_removed && self.limits_pinned);
         if self.scaled_down {
             forbid(

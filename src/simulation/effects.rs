@@ -150,7 +150,6 @@ impl Effect<'_> {
     }
 
     fn power_off(&mut self) -> Result<(), Harm> {
-        self.backed_up()?;
         let w = &mut self.w;
         forbid(w.trouble.bmc_moved, "another server is powered off")?;
         forbid(
@@ -223,6 +222,45 @@ impl Effect<'_> {
                 self.spare_free()?;
                 self.w.grown = true;
             }
+            Action::GrowSet(_) => {
+                self.may_install()?;
+                self.w.grown = true;
+            }
+            Action::Keep => {
+                self.may_destroy()?;
+                forbid(
+                    self.w.old_host.is_none() && !self.w.trouble.remediated,
+                    "the host is deleted before it is saved",
+                )?;
+                self.w.record = true;
+            }
+            Action::Forget(_) => {
+                forbid(
+                    self.w.new_node.is_none(),
+                    "the record is deleted before the node is back",
+                )?;
+                self.w.record = false;
+            }
+            Action::ShutDown { forced } => {
+                let w = &self.w;
+                forbid(*forced && w.old_runs(), "a running system is forced off")?;
+                forbid(
+                    self.setup.machines() && !w.paused,
+                    "a server is shut down while a health check competes",
+                )?;
+                let attached = w
+                    .old_host
+                    .is_some_and(|host| host.phase != Phase::Unmanaged && !host.detached);
+                forbid(attached, "a server is shut down that Metal3 would power on")?;
+                // A crashed system does not react to the power button.
+                if *forced || w.old_runs() || w.trouble.bmc_moved {
+                    self.power_off()?;
+                }
+            }
+            Action::PowerOn => {
+                forbid(self.w.trouble.bmc_moved, "another server is powered on")?;
+                (self.w.power, self.w.system) = (true, System::Sound);
+            }
             Action::Hook(..)
             | Action::Cordon(_)
             | Action::Quarantine(_)
@@ -260,7 +298,7 @@ impl Effect<'_> {
                 self.w.workload = self.w.workload.and(Some(Workload::Terminating));
             }
             Action::MoveLeader { .. } => self.w.etcd.old_leads = false,
-            Action::PowerOff => self.power_off()?,
+            Action::PowerOff => self.backed_up().and_then(|()| self.power_off())?,
             Action::TaintOutOfService(target) => {
                 let id = own(target, &[Id::Old])?;
                 self.may_destroy()?;
@@ -384,7 +422,12 @@ impl Scene {
         let (setup, mut world) = (self.setup, *before);
         let had_quorum = before.quorum(setup);
         // Only the BMC can be reached without the API server.
-        if !had_quorum && *action != Action::PowerOff {
+        if !had_quorum
+            && !matches!(
+                action,
+                Action::PowerOff | Action::ShutDown { .. } | Action::PowerOn
+            )
+        {
             return Ok((world, None));
         }
         let note = Effect {

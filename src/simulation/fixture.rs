@@ -15,10 +15,11 @@ use crate::model::{
 use crate::platform::openshift::{Profile, UserData};
 use crate::step::Goal;
 use crate::workflow::add::{Addition, Growth};
-use crate::workflow::replace::Inputs;
 use crate::workflow::shared::chain;
 use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, Probe};
-use crate::workflow::{Assessment, NodeSurvey, Survey, batch, repair};
+use crate::workflow::{
+    Assessment, Inputs, NodeSurvey, Survey, batch, maintain, remove, repair, replace, take_out,
+};
 
 pub fn login() -> Login {
     Login::new("admin", "simulated").unwrap()
@@ -110,7 +111,8 @@ impl Fixture {
         let mut request = Request {
             node: NodeName::trusted(name(setup.old_server())),
             login: Some(login()),
-            assume_off: setup.health == Health::Unplugged,
+            assume_off: setup.health == Health::Unplugged && !setup.taken_out,
+            new_board: setup.new_board,
             old_bmc_address: (setup.host == Phase::Unmanaged)
                 .then(|| bmc_address(setup.old_server()).parse().unwrap()),
             ..Request::default()
@@ -182,7 +184,8 @@ impl Fixture {
             .assess();
         }
         let named = sources::replacement(request, &chain, &survey.facts).unwrap();
-        let (old, new) = sources::endpoints(request, &chain, named, (secrets, secrets));
+        let former = &chain.former();
+        let (old, new) = sources::endpoints(request, former, named, (secrets, secrets));
         let [old, new] = [old, new].map(|endpoint| {
             let mut probe = probe(&self.scene, &self.world, endpoint?);
             probe.systems.iter_mut().flatten().for_each(self.at_bmc);
@@ -192,6 +195,7 @@ impl Fixture {
             request,
             survey,
             chain: &chain,
+            former,
             named,
             node: &NodeSurvey {
                 pods: survey.facts.pods.clone(),
@@ -203,15 +207,21 @@ impl Fixture {
             new_bmc: new.as_ref(),
         };
         match job {
-            Job::Remove => inputs.assess_removal(),
+            Job::Remove => inputs.assess(remove::draft),
+            Job::TakeOut => inputs.assess(take_out::draft),
+            Job::Maintain => inputs.assess(maintain::draft),
             Job::Recycle => {
                 let all = Batch {
                     scope: Scope::MachineApi,
                     ..Batch::of(Job::Replace, request.drain.clone())
                 };
-                batch::assess(all, survey, vec![(chain.node.unwrap(), inputs.assess())])
+                batch::assess(
+                    all,
+                    survey,
+                    vec![(chain.node.unwrap(), inputs.assess(replace::draft))],
+                )
             }
-            _ => inputs.assess(),
+            _ => inputs.assess(replace::draft),
         }
     }
 

@@ -6,9 +6,10 @@ use super::parts::{self, NOW, Parts, labels, meta, name, owner, uid};
 use super::setup::{FREE, Health, PEER, RESTARTED, SIBLING, SPARE, Setup};
 use super::world::{self, Consumer, Id, Phase, Seat, Workload, World};
 use crate::model::{
-    Autoscaler, Csr, Endpoints, Etcd, EtcdOperator, Fact, Facts, Group, Hardware, HealthCheck,
-    Host, HostName, HostState, Kind, Labels, Machine, Member, MemberId, Meta, New, Node,
-    NodeRevision, Operator, Plan, Pod, Pool, Power, Role, Rollout, Secret, Selector, System, Taint,
+    Autoscaler, Csr, Endpoints, Etcd, EtcdOperator, Fact, Facts, Former, Group, Hardware,
+    HealthCheck, Host, HostName, HostState, Kept, Kind, Labels, Machine, Member, MemberId, Meta,
+    New, Node, NodeRevision, Operator, Plan, Pod, Pool, Power, Role, Rollout, RunId, Secret,
+    Selector, System, Taint, TakenOut, Time,
 };
 use crate::platform::kubernetes::{OUT_OF_SERVICE, SCALE_DOWN_DISABLED};
 use crate::platform::openshift::etcd_secret_names;
@@ -62,6 +63,14 @@ impl Scene {
             ("node-role.kubernetes.io/worker", ""),
             ("example.test/storage", "fast"),
         ]));
+        if setup.new_board {
+            let system = &mut scene.old.system;
+            system.status.uuid = "ffeeddcc-4455-6677-8899-aabbccddeeff".parse().ok();
+            (system.status.serial, system.macs) = (
+                Some("NEWBOARD".into()),
+                vec!["00:00:5e:00:53:b0".parse().unwrap()],
+            );
+        }
         (scene.new.node.meta.created, scene.new.node.since) = (NOW, NOW);
         scene.new.machine.meta.name = SET_MACHINE.into();
         scene.new.machine.meta.created = NOW;
@@ -407,7 +416,7 @@ impl Scene {
         let mut manifest = machine_set::manifest("workers", "test", &Labels::new(), &[]);
         manifest["metadata"]["uid"] = json!(uid(Kind::MachineSet, 0));
         facts.pools = Fact::Present(vec![Pool {
-            count: 2 + u32::from(w.grown) - u32::from(w.scaled_down),
+            count: 2 + u32::from(w.grown) - u32::from(w.scaled_down || self.setup.taken_out),
             scalers: labels(if w.scaler_removed { &[] } else { &scaler }),
             ..machine_set::pool(&manifest).unwrap()
         }]);
@@ -426,6 +435,32 @@ impl Scene {
         }]);
     }
 
+    fn record(&self) -> TakenOut {
+        let Parts {
+            node,
+            host,
+            machine,
+            ..
+        } = self.old.clone();
+        let own = self.plan.as_ref().filter(|_| !self.setup.taken_out);
+        TakenOut {
+            record: meta(Kind::ConfigMap, HOSTS_NAMESPACE, "out", 0).target(Kind::ConfigMap),
+            name: node.name(),
+            run: own.map_or(RunId::trusted("earlier"), |plan| plan.run.clone()),
+            since: Time(NOW.0 - 3600),
+            former: Ok(Former {
+                role: node.role,
+                addresses: node.addresses.clone(),
+                node: Some(Node {
+                    ready: false,
+                    ..node
+                }),
+                host: Some(host),
+                machine: self.setup.machines().then_some(machine),
+                kept: Kept::default(),
+            }),
+        }
+    }
     /// Everything that could be read. Without quorum that is nothing.
     pub fn facts(&self, w: &World) -> Facts {
         if !w.quorum(self.setup) {
@@ -480,6 +515,7 @@ impl Scene {
             now: NOW,
 
             workloads: Fact::default(),
+            taken_out: Fact::Present(Vec::from_iter(w.record.then(|| self.record()))),
             nodes: Fact::Present(self.nodes(w)),
             hosts: Fact::Present(self.hosts(w)),
             machines: Fact::Absent,

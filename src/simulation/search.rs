@@ -15,6 +15,7 @@ use super::world::Harm;
 use super::{faults, verdict};
 use crate::engine::Move;
 use crate::model::{Action, State as RunState};
+use crate::service::may_abort;
 use crate::step::Goal;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -355,6 +356,9 @@ impl Search {
         if run == RunState::Suspended {
             self.take_over(state, (Cost::Progress, "resume"), false, false);
         }
+        if run == RunState::Maintenance {
+            self.take_over(state, (Cost::Progress, "maintain --done"), false, false);
+        }
         if !self.may_fail || run.over() {
             return Ok(());
         }
@@ -387,15 +391,17 @@ impl Search {
             false,
             true,
         );
-        self.take_over(
-            state,
-            (
-                Cost::Fault,
-                "FAULT: the driver is stopped, and another aborts",
-            ),
-            true,
-            false,
-        );
+        if may_abort(&self.tables.journals[state.journal], false).is_ok() {
+            self.take_over(
+                state,
+                (
+                    Cost::Fault,
+                    "FAULT: the driver is stopped, and another aborts",
+                ),
+                true,
+                false,
+            );
+        }
         Ok(())
     }
 

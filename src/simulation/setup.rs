@@ -52,6 +52,9 @@ pub struct Setup {
     pub replacement: Replacement,
     pub host: Phase,
     pub job: Job,
+    /// An earlier run has taken the node out.
+    pub taken_out: bool,
+    pub new_board: bool,
 }
 
 impl Setup {
@@ -62,6 +65,8 @@ impl Setup {
         replacement: Replacement::SameServer,
         host: Phase::Provisioned,
         job: Job::Replace,
+        taken_out: false,
+        new_board: false,
     };
     pub const HEALTHY_MASTER: Self = Self::DEAD_MASTER.health(Health::Alive);
     pub const REPAIR: Self = Self::DEAD_MASTER
@@ -75,6 +80,24 @@ impl Setup {
         Self { job, ..self }
     }
 
+    pub const fn taken_out(self) -> Self {
+        Self {
+            taken_out: true,
+            ..self
+        }
+    }
+
+    pub const fn new_board(self) -> Self {
+        Self {
+            new_board: true,
+            ..self
+        }
+    }
+
+    /// Whether the run leaves the node's pool smaller.
+    pub fn shrinks(self) -> bool {
+        matches!(self.job, Job::Remove | Job::TakeOut)
+    }
     pub const fn masters(self, masters: usize) -> Self {
         Self { masters, ..self }
     }
@@ -125,7 +148,7 @@ impl Setup {
 
     /// Whether the run fences the old server by itself.
     pub fn fences(self) -> bool {
-        matches!(self.job, Job::Replace | Job::Remove)
+        self.shrinks() || matches!(self.job, Job::Replace | Job::Maintain)
     }
 
     pub fn old_server(self) -> usize {

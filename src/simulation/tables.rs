@@ -11,7 +11,7 @@ use super::scene::Scene;
 use super::world::{Harm, World};
 use super::{faults, sight};
 use crate::engine::{Move, next};
-use crate::model::{Facts, Journal, Note, Reads, Situation, State};
+use crate::model::{Done, Facts, Journal, Note, Reads, Situation, State};
 use crate::step::Goal;
 
 pub type WorldId = usize;
@@ -245,6 +245,9 @@ impl Tables {
         }
         let mut journal = self.journals[from].clone();
         if state == State::Running {
+            if journal.state == State::Maintenance {
+                journal.note(Note::Done(Done::Maintenance), NOW);
+            }
             journal.take_over(holder(), NOW);
         } else {
             journal.let_go(state, "asked to", NOW);

@@ -21,7 +21,8 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
     if aborted {
         let lost = w.etcd.old_member != start.etcd.old_member
             || w.etcd.aside
-            || w.old_host.is_none_or(|host| host.deleting);
+            || w.record != start.record
+            || (!setup.taken_out && w.old_host.is_none_or(|host| host.deleting));
         // A batch has nothing left to undo once its node's run is over.
         return forbid(
             (lost || w.grown) && setup.job != Job::Recycle,
@@ -35,7 +36,20 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
     let (back, seat) = match setup.job {
         Job::RepairEtcd => (true, w.etcd.rejoined),
         Job::Drain => unreachable!("it is not simulated"),
-        Job::Remove => {
+        Job::Maintain => {
+            let whole = w.old_node.is_some()
+                && w.old_host.is_some()
+                && w.etcd.old_member == start.etcd.old_member;
+            return forbid(
+                !whole || !w.old_runs(),
+                "the run succeeds before the node is back",
+            );
+        }
+        Job::Remove | Job::TakeOut => {
+            forbid(
+                w.record != (setup.job == Job::TakeOut) || w.etcd.old_member,
+                "the node is out with no record, or with its member",
+            )?;
             let gone = w.old_host.is_none()
                 && w.old_machine.is_none()
                 && w.old_node.is_none_or(|node| node.id != Id::Old);
@@ -51,8 +65,10 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
             let gone = w.old_host.is_none() && w.old_machine.is_none();
             (
                 gone && certified
-                    && w.new_node
-                        .is_some_and(|node| node.decorated || start.old_node.is_none()),
+                    && !w.record
+                    && w.new_node.is_some_and(|node| {
+                        node.decorated || (start.old_node.is_none() && !setup.taken_out)
+                    }),
                 w.etcd.new_member,
             )
         }
@@ -75,7 +91,12 @@ pub fn explains_block(trouble: &Trouble, job: Job, code: Code) -> bool {
         (Code::BmcWrongServer, trouble.bmc_moved),
         (
             Code::ScaleDownAmbiguous,
-            trouble.sibling_failed || (trouble.remediated && job == Job::Remove),
+            trouble.sibling_failed
+                || (trouble.remediated && matches!(job, Job::Remove | Job::TakeOut)),
+        ),
+        (
+            Code::RemediationRunning,
+            trouble.remediated && job == Job::Maintain,
         ),
         (Code::HostInUse, trouble.remediated || trouble.spare_claimed),
         (Code::RootDiskUnfit, trouble.disk_swapped),

@@ -1,7 +1,6 @@
 //! All that can change in the simulated cluster. Whatever never changes is in `scene`.
 
 use super::setup::{Health, Replacement, Setup};
-use crate::model::Job;
 
 /// Which incarnation an object is. Each has a UID of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -176,6 +175,8 @@ pub struct World {
     pub scaler_removed: bool,
     pub limits_pinned: bool,
     pub backed_up: bool,
+    /// The record of a node that is taken out.
+    pub record: bool,
     pub trouble: Trouble,
 }
 
@@ -187,7 +188,7 @@ impl World {
             phase: Phase::Available,
             ..Host::default()
         };
-        Self {
+        let whole = Self {
             power: setup.health != Health::Unplugged,
             system: if alive {
                 System::Sound
@@ -220,6 +221,15 @@ impl World {
                 old_entry: setup.master(),
                 ..Etcd::default()
             },
+            ..Self::default()
+        };
+        if !setup.taken_out {
+            return whole;
+        }
+        Self {
+            record: true,
+            new_host: whole.new_host,
+            free_host: whole.free_host,
             ..Self::default()
         }
     }
@@ -268,7 +278,7 @@ impl World {
 
     /// Whether any temporary change of the run's is in the cluster, the override aside.
     pub fn held(&self, setup: Setup) -> bool {
-        let removed = setup.job == Job::Remove && self.old_machine.is_none();
+        let removed = setup.shrinks() && self.old_machine.is_none();
         let reserved = |host: Option<Host>| {
             host.is_some_and(|host| host.consumer == Some(Consumer::Reservation))
         };

@@ -11,7 +11,8 @@ pub fn decide(s: Situation) -> Decision {
     for open in &s.journal.holds {
         let unsafe_to_release = match open.hold.change {
             // Metal3 would power the old server on, and it would rejoin with stale data.
-            Change::Detached => committed,
+            // Or someone may have their hands in it.
+            Change::Detached => committed || s.journal.is_off_for_work(),
             // The MachineSet would install whichever host it found.
             Change::ScaledDown { .. }
             | Change::AnnotationRemoved { .. }

@@ -4,7 +4,7 @@ use super::group::arrivals;
 use super::holds::{self, remaining_nodes};
 use crate::model::{
     Action, Change, Decision, Done, EntryKind, Note, Object, Pending, Phase, Situation, act,
-    some_of, wait,
+    all_of, wait,
 };
 
 /// The run's own call comes first of all, and last of all.
@@ -55,7 +55,7 @@ pub fn cordon_all(s: Situation) -> Decision {
 pub fn work_through(s: Situation) -> Decision {
     let names = || s.plan().items().iter().map(|item| &item.name);
     if names().all(|name| s.journal.finished_with(name)) {
-        return Ok(format!("finished with {}", some_of(names())));
+        return Ok(format!("finished with {}", all_of(names())));
     }
     act(Action::WorkThrough)
 }
@@ -73,7 +73,7 @@ pub fn await_workloads(s: Situation) -> Decision {
             )
         })
     });
-    match some_of(short) {
+    match all_of(short) {
         short if short.is_empty() => Ok(format!("{} workloads are Ready again", now.len())),
         short => wait(format!("waiting for pods to be Ready: {short}")),
     }

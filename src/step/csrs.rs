@@ -75,7 +75,7 @@ pub fn approve(s: Situation) -> Decision {
         return blocked(
             Code::CsrNameMismatch,
             format!(
-                "CSR {csr} asks for the name {asked}, but the new node is to be {name}. It is left pending."
+                "CSR {csr} asks for the name {asked}, but the new node should be {name}. It is left pending."
             ),
             format!(
                 "{}, reboot it, and run `replace-node resume`.",

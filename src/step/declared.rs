@@ -3,7 +3,10 @@
 
 use std::time::Duration;
 
-use super::{batch, csrs, drain, etcd, fence, finish, group, holds, prepare, provision, teardown};
+use super::{
+    batch, csrs, drain, etcd, fence, finish, group, holds, maintain, prepare, provision, taken_out,
+    teardown,
+};
 use crate::model::{
     Decision, Fact, Job, Phase, Plan, Power, Read, Reads, Scope, Situation, Step, minutes,
 };
@@ -77,13 +80,13 @@ impl Step {
         match self {
             Check => step("Check the node and the cluster", 5, prepare::check).reads(&[Etcd]),
             Stage => {
-                step("Open the journal and stage credentials", 5, prepare::stage).reads(&[Pods])
+                step("Start the journal and save the logins", 5, prepare::stage).reads(&[Pods])
             }
             Backup => step("Back up etcd", 30, prepare::backup).reads(&[Etcd, EtcdPods]),
             CheckNetwork => {
-                step("Check that DHCP will do", 10, prepare::network).reads(&[EtcdPods])
+                step("Check that DHCP is enough", 10, prepare::network).reads(&[EtcdPods])
             }
-            Pause => step("Pause competing remediation", 5, holds::pause_competitors)
+            Pause => step("Pause the health checks", 5, holds::pause_competitors)
                 .reads(&[RemediationLeases]),
             Drain => step("Drain the node", 30, drain::drain_and_keep_claims)
                 .reads(&[Etcd, Pods])
@@ -151,22 +154,25 @@ impl Step {
                 Rollouts,
                 ConfigPools,
                 Operators,
+                TakenOut,
             ]),
             BeforeHook => step("Call the before hook", 30, |s| {
                 batch::hook(s, Phase::Before)
             }),
             AfterHook => step("Call the after hook", 30, |s| batch::hook(s, Phase::After)),
-            HoldScaling => step("Hold autoscalers off", 10, holds::hold_scaling),
+            HoldScaling => step("Pause the autoscalers", 10, holds::hold_scaling),
             CordonAll => {
                 step("Cordon the nodes", 10, batch::cordon_all).leaves("the nodes are cordoned")
             }
             // Its time counts only while no node can be begun.
-            WorkThrough => step("Work through the nodes", 30, batch::work_through).irreversible(),
+            WorkThrough => {
+                step("Work on each node in turn", 30, batch::work_through).irreversible()
+            }
             Retire => step("Mark the Machine and shrink its pool", 60, group::retire)
                 .reads(&[Pods])
                 .irreversible()
                 .leaves("its Machine is deleted"),
-            Recreate => step("Have the pool make the Machine again", 60, group::recreate)
+            Recreate => step("Let the pool create the Machine again", 60, group::recreate)
                 .reads(&[Pods])
                 .irreversible()
                 .leaves("its Machine is deleted"),
@@ -183,6 +189,23 @@ impl Step {
                 step("Wait for evicted workloads", 30, batch::await_workloads).reads(&[Workloads])
             }
             Release => step("Release the holds", 10, batch::release),
+            Keep => step("Save what is needed to bring it back", 5, taken_out::keep)
+                .reads(&[TakenOut])
+                .irreversible(),
+            ShutDown => step("Shut the server down", 20, maintain::shut_down)
+                .reads(&[Etcd, Pods])
+                .polls(500)
+                .leaves("the server was shut down"),
+            Maintenance => step("Wait for `maintain --done`", 5, maintain::await_work),
+            PowerOn => step("Power the server on", 10, maintain::power_on)
+                .polls(500)
+                .leaves("it was powered on again"),
+            Restore => step(
+                "Wait for the node and release the holds",
+                60,
+                maintain::restore,
+            )
+            .reads(&[Etcd, Operators]),
         }
     }
 }
@@ -191,7 +214,8 @@ impl Step {
 pub fn waits_on_server(s: Situation) -> bool {
     let fenced = s.journal.passed(Step::Fence);
     match s.journal.step() {
-        Step::Fence | Step::ReleasePods | Step::RemoveMember => true,
+        Step::Fence | Step::Keep | Step::ReleasePods | Step::RemoveMember => true,
+        Step::ShutDown | Step::PowerOn => true,
         Step::DeleteOld => !matches!(
             (s.old_host(), s.old_node(), s.old_machine()),
             (Ok(None), Ok(None), Ok(None))
@@ -255,6 +279,9 @@ impl Read {
             Self::Pools | Self::Autoscalers => plan.set().is_some() || plan.scope().is_some(),
             Self::HealthChecks => plan.scope() != Some(&Scope::MachineApi),
             Self::Pods => plan.old().is_some(),
+            Self::TakenOut => {
+                plan.kept().is_some() || plan.old().is_some_and(|old| old.taken_out.is_some())
+            }
             _ => true,
         }
     }

@@ -7,7 +7,9 @@ use crate::safety::drain::{drained, evictee, is_installer, leaving, objections};
 
 pub fn drain(s: Situation) -> Decision {
     let (Some(node), Some(options)) = (s.old_node()?, &s.old()?.drain) else {
-        return Ok("the node is dead or gone, so its pods go once its server is off".into());
+        return Ok(
+            "the node is dead or gone, so its pods are deleted once its server is off".into(),
+        );
     };
     let pods = leaving(s)?;
     // An eviction is refused by a budget that cannot be read just as well.

@@ -3,7 +3,7 @@
 use super::prepare::helper_pod_on;
 use super::{fence, holds};
 use crate::model::{
-    Action, Decision, HelperPod, Kind, Member, Object, Pending, Redeploy, Situation, act, some_of,
+    Action, Decision, HelperPod, Kind, Member, Object, Pending, Redeploy, Situation, act, all_of,
     wait,
 };
 use crate::safety::Guard;
@@ -45,7 +45,7 @@ pub fn remove_member(s: Situation) -> Decision {
     let remove = &s.etcd_plan()?.remove;
     let pending = match Guard::MemberGone.check(s) {
         Ok(_) if remove.is_empty() => return Ok("it had been removed already".into()),
-        Ok(_) => return Ok(format!("removed {}", some_of(remove))),
+        Ok(_) => return Ok(format!("removed {}", all_of(remove))),
         Err(pending) => pending,
     };
     let listed = s

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{drain, holds};
 use crate::model::{
     Action, Change, Code, Decision, Fact, Fence, Hold, Host, HostState, Object, Pending, Power,
-    Situation, Step, act, blocked, some_of, wait,
+    Situation, Step, act, all_of, blocked, wait,
 };
 use crate::platform::kubernetes::OUT_OF_SERVICE;
 use crate::platform::openshift::{is_metal3, is_needed_operator};
@@ -41,7 +41,7 @@ pub fn watch(s: Situation) -> Result<(), Pending> {
         return blocked(
             Code::ObjectRecreated,
             format!(
-                "The old server has come on again, and has registered Node {name}, which has no host or Machine."
+                "The old server has been powered on again, and has registered Node {name}, which has no host or Machine."
             ),
             format!(
                 "Power it off{bmc}, run `oc delete node {name}`, then run `replace-node resume`."
@@ -120,7 +120,7 @@ pub fn fence(s: Situation) -> Decision {
     let detached = host
         .filter(|host| host.detached)
         .map(|_| "the host is detached".to_string());
-    Ok(some_of(std::iter::once(evidence).chain(detached)))
+    Ok(all_of(std::iter::once(evidence).chain(detached)))
 }
 
 /// No budget is asked: these pods stopped running when their server did.
@@ -150,7 +150,7 @@ pub fn release_pods(s: Situation) -> Decision {
         [] => Ok("its pods are deleted and no volume is attached".into()),
         volumes => wait(format!(
             "waiting for volumes to detach: {}",
-            some_of(volumes)
+            all_of(volumes)
         )),
     }
 }

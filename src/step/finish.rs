@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{etcd, holds, keep};
+use super::{etcd, holds, keep, taken_out};
 use crate::model::{
     Action, Change, Code, ConfigPool, Decision, Finding, Node, Note, Object, Pending, Redeploy,
-    Situation, act, minutes, some_of, wait,
+    Situation, act, all_of, minutes, wait,
 };
 use crate::platform::HOSTS_NAMESPACE;
 use crate::safety::quorum::{self, rolled_out};
@@ -167,8 +167,8 @@ fn back(s: Situation) -> Decision {
     }
 }
 
-/// Gives operators that were well at the start some time, then names any that are not.
-fn operators(s: Situation) -> Result<(), Pending> {
+/// Gives operators that were healthy at the start some time, then names any that are not.
+pub fn operators(s: Situation) -> Result<(), Pending> {
     let before = &s.plan().unwell_operators;
     let all = s.facts.operators.all()?.iter();
     let worse: Vec<_> = all
@@ -185,14 +185,16 @@ fn operators(s: Situation) -> Result<(), Pending> {
     } else {
         OPERATOR_GRACE
     };
-    let names = some_of(worse.iter().map(|operator| &operator.name));
+    let names = all_of(worse.iter().map(|operator| &operator.name));
     if s.facts.now.since(settled) < grace {
         return wait(format!("waiting for operators to recover: {names}"));
     }
-    let details = some_of(worse.iter().map(|o| format!("{} ({})", o.name, o.message)));
+    let details = all_of(worse.iter().map(|o| format!("{} ({})", o.name, o.message)));
     Err(Pending::Record(Note::Spoiled(Finding::blocker(
         Code::OperatorDegraded,
-        format!("The node is back, but operators that were well at the start are not: {details}."),
+        format!(
+            "The node is back, but operators that were healthy at the start are not: {details}."
+        ),
         format!("Look at `oc describe clusteroperator {}`.", worse[0].name),
     ))))
 }
@@ -223,6 +225,7 @@ pub fn finish(s: Situation) -> Decision {
     if s.plan().etcd().is_some() {
         settled(s)?;
     }
+    taken_out::forget(s)?;
     operators(s)?;
     Ok(evidence)
 }

@@ -3,8 +3,8 @@
 use super::holds;
 use crate::model::{
     Action, Change, Code, Decision, Done, Hold, Host, HostState, Job, Kind, Machine, Mark, Node,
-    Note, Object, Pending, Pool, Scope, Situation, Step, Target, act, blocked, includes, named,
-    pinned, some_of, stranger, wait,
+    Note, Object, Pending, Pool, Scope, Situation, Step, Target, act, all_of, blocked, includes,
+    named, pinned, stranger, wait,
 };
 use crate::platform::cluster_api::{REMEDIATE, host_kind, quarantined};
 use crate::safety::{fit, pool};
@@ -37,7 +37,7 @@ fn going<T>(machine: &Machine) -> Result<T, Pending> {
     let hooks = if machine.hooks.is_empty() {
         String::new()
     } else {
-        format!("; it has hooks {}", some_of(&machine.hooks))
+        format!("; it has hooks {}", all_of(&machine.hooks))
     };
     wait(format!(
         "waiting for {} to be drained and released{hooks}",
@@ -94,7 +94,7 @@ pub fn retire(s: Situation) -> Decision {
             entry: pool.entry.clone(),
         }),
         None if shrunk => Ok(format!(
-            "{} went, and the other {} stayed",
+            "{} is deleted, and the other {} remain",
             old_machine_target(s)?,
             group.staying.len()
         )),
@@ -349,7 +349,7 @@ pub fn await_nodes(s: Situation) -> Decision {
         .collect();
     if ready.len() >= group.arrivals as usize {
         nodes().try_for_each(|node| super::finish::configured(s, node))?;
-        return Ok(format!("Ready: {}", some_of(ready)));
+        return Ok(format!("Ready: {}", all_of(ready)));
     }
     if let Some((machine, _)) = arrived.iter().find(|(machine, _)| machine.failed()) {
         let evidence = format!(
@@ -389,7 +389,7 @@ pub fn await_nodes(s: Situation) -> Decision {
         "{} of {} nodes are Ready; {}",
         ready.len(),
         group.arrivals,
-        some_of(states)
+        all_of(states)
     ))
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::model::{
     Action, Change, Decision, HealthCheck, Hold, Kind, Node, Note, Object, Pending, Situation,
-    Target, act, named, pinned, some_of,
+    Target, act, all_of, named, pinned,
 };
 use crate::platform::kubernetes::SCALE_DOWN_DISABLED;
 use crate::platform::machine_api::autoscaler_owns;
@@ -148,7 +148,7 @@ pub fn pause(s: Situation) -> Decision {
         [] => "no health check selects the node".into(),
         _ => format!(
             "paused {}",
-            some_of(checks.iter().map(|check| &check.target))
+            all_of(checks.iter().map(|check| &check.target))
         ),
     })
 }
@@ -219,18 +219,19 @@ pub fn hold_scaling(s: Situation) -> Decision {
     Ok(format!("holds taken: {}", s.journal.holds.len()))
 }
 
-/// The only hold that an autoscaler outside these APIs heeds.
 pub fn hold_nodes(s: Situation) -> Result<(), Pending> {
-    match remaining_nodes(s)?
-        .into_iter()
-        .find(|node| node.meta.annotation(SCALE_DOWN_DISABLED).is_none())
-    {
-        Some(node) => take(
+    remaining_nodes(s)?.into_iter().try_for_each(hold_node)
+}
+
+/// The only hold that an autoscaler outside these APIs heeds.
+pub fn hold_node(node: &Node) -> Result<(), Pending> {
+    match node.meta.annotation(SCALE_DOWN_DISABLED) {
+        Some(_) => Ok(()),
+        None => take(
             node,
             Change::Annotated {
                 key: SCALE_DOWN_DISABLED.into(),
             },
         ),
-        None => Ok(()),
     }
 }

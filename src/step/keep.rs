@@ -2,19 +2,17 @@
 
 use super::fence;
 use super::holds::{close, hold_nodes, hold_scaling, override_quorum_guard, pause, reserve_spare};
-use crate::model::{Change, Hold, Kind, Pending, Situation, Step, pinned};
+use crate::model::{Change, Facts, Hold, Kind, Pending, Situation, Step, pinned};
 
 /// Whether the host or Node that a hold was on has been deleted.
-fn has_gone(s: Situation, hold: &Hold) -> bool {
+pub fn has_gone(facts: &Facts, hold: &Hold) -> bool {
     let target = &hold.target;
     match target.kind {
-        Kind::BareMetalHost => s
-            .facts
+        Kind::BareMetalHost => facts
             .hosts
             .all()
             .is_ok_and(|all| pinned(all, target).is_none()),
-        Kind::Node => s
-            .facts
+        Kind::Node => facts
             .nodes
             .all()
             .is_ok_and(|all| pinned(all, target).is_none()),
@@ -25,7 +23,7 @@ fn has_gone(s: Situation, hold: &Hold) -> bool {
 /// Drops holds that have lost their purpose, and takes again what an abort, another run or a
 /// person has released too early.
 pub fn holds_in_force(s: Situation) -> Result<(), Pending> {
-    close(s, |hold| has_gone(s, hold))?;
+    close(s, |hold| has_gone(s.facts, hold))?;
     if let Some(new) = s.plan().successor().filter(|_| !s.installing()) {
         // After an amendment. A MachineSet must not get the former spare either.
         let former = |hold: &Hold| {
@@ -49,7 +47,7 @@ pub fn holds_in_force(s: Situation) -> Result<(), Pending> {
             None => drop(hold_scaling(s)?),
         }
     }
-    if s.journal.passed(Step::Fence) {
+    if s.journal.passed(Step::Fence) || s.journal.step() == Step::Maintenance {
         fence::managed_host(s)?.map_or(Ok(()), fence::detach)?;
     }
     if s.journal.passed(Step::Redeploy) {

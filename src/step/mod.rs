@@ -1,4 +1,4 @@
-//! Decides the current step afresh from the journal and the facts. Pure.
+//! Decides the current step again from the journal and the facts. Pure.
 //!
 //! Each step is a ladder: it returns at the first rung that does not hold yet. So it can be
 //! entered at any point, by any process, whatever became of the last action.
@@ -14,12 +14,15 @@ mod finish;
 mod group;
 mod holds;
 mod keep;
+mod maintain;
 mod prepare;
 mod provision;
+mod taken_out;
 mod teardown;
 
 pub use declared::{Goal, reads, waits_on_server};
 
+pub use keep::has_gone;
 pub use prepare::helper_pod;
 
 use crate::model::{Decision, Pending, Situation, Step};
@@ -40,7 +43,10 @@ fn current_step(s: Situation) -> Decision {
     fence::watch(s)?;
     let step = s.journal.step();
     let closing = |last| step == last || s.journal.passed(last);
-    if !closing(Step::Finish) && !closing(Step::Release) {
+    if ![Step::Finish, Step::Release, Step::Restore]
+        .into_iter()
+        .any(closing)
+    {
         keep::holds_in_force(s)?;
     }
     (step.declared().decide)(s)

@@ -123,7 +123,7 @@ pub fn network(s: Situation) -> Decision {
                     seen.needs.join(" and ")
                 ),
                 "Run `replace-node resume --network-data FILE` with its nmstate, or \
-                 `replace-node resume --dhcp` if DHCP will do.",
+                 `replace-node resume --dhcp` if DHCP is enough.",
             )
         }
     }

@@ -3,8 +3,8 @@
 use super::{fence, holds};
 use crate::model::{
     AMENDMENT_ANNOTATION, Action, BmcAddress, Change, Code, Decision, Host, HostState, Machine,
-    MachineName, Network, New, Object, Pending, Situation, Step, Target, Trust, act, blocked,
-    includes, named, wait,
+    MachineName, Network, New, Object, Pending, Pool, Situation, Step, Target, Trust, act, blocked,
+    includes, named, pinned, wait,
 };
 use crate::safety::Guard;
 
@@ -15,7 +15,7 @@ fn secret(s: Situation, name: &str, write: fn(Option<Target>) -> Action) -> Resu
     };
     if secret.meta.deleting || !secret.meta.made_by(&plan.run) {
         return wait(format!(
-            "waiting for the old Secret {name} to go with its host"
+            "waiting for the old Secret {name} to be deleted with its host"
         ));
     }
     if secret.meta.annotation(AMENDMENT_ANNOTATION) != Some(&plan.amendment.to_string()) {
@@ -101,6 +101,13 @@ fn claim_through_set(s: Situation, host: &Host, placeholder: &str) -> Result<(),
     }
     Guard::HostFit.check(s)?;
     holds::close(s, |hold| matches!(hold.change, Change::ScaledDown { .. }))?;
+    let own = s.owning_set()?;
+    let is_short = |set: &&Pool| set.count + 1 == own.replicas && machine.is_none();
+    if s.old()?.taken_out.is_some()
+        && let Some(set) = pinned(s.facts.pools.all()?, &own.set).filter(is_short)
+    {
+        return act(Action::GrowSet(set.target()));
+    }
     let Some(machine) = machine else {
         return wait("waiting for the MachineSet to make a Machine");
     };

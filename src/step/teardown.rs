@@ -3,7 +3,7 @@
 use super::{fence, finish, holds};
 use crate::model::{
     Action, Change, Code, Decision, Host, HostState, Machine, Object, OwningSet, Pending, Pool,
-    Situation, Uid, Work, act, blocked, named, pinned, stranger, wait,
+    Situation, Uid, act, blocked, named, pinned, stranger, wait,
 };
 use crate::platform::openshift::etcd_secret_names;
 use crate::safety::Guard;
@@ -27,7 +27,7 @@ fn delete_host(s: Situation, host: &Host) -> Decision {
     }
     if host.meta.deleting {
         return wait(format!(
-            "waiting for the old host to go; {}",
+            "waiting for the old host to be deleted; {}",
             host.condition()
         ));
     }
@@ -83,7 +83,7 @@ fn delete_machine(s: Situation, machine: &Machine) -> Decision {
         _ => format!("hooks {}", machine.hooks.join(", ")),
     };
     wait(format!(
-        "waiting for {} to go; it has {held_by}",
+        "waiting for {} to be deleted; it has {held_by}",
         machine.target()
     ))
 }
@@ -105,7 +105,7 @@ pub fn all_stay(s: Situation, staying: &[Uid]) -> Result<(), Pending> {
                 .map_or(uid.as_str(), |m| &m.meta.name);
             blocked(
                 Code::ScaleDownAmbiguous,
-                format!("Machine {name} was to stay, but has been deleted."),
+                format!("Machine {name} should have stayed, but has been deleted."),
                 "See which Machines the pool has now, then run `replace-node abort --forget`.",
             )
         }
@@ -128,7 +128,7 @@ pub fn delete_old(s: Situation) -> Decision {
         Some(node) if node.meta.deleting => {
             let finalizers = node.meta.finalizers.join(", ");
             return wait(format!(
-                "waiting for {} to go; it has finalizers {finalizers}",
+                "waiting for {} to be deleted; it has finalizers {finalizers}",
                 node.target()
             ));
         }
@@ -139,14 +139,14 @@ pub fn delete_old(s: Situation) -> Decision {
         return delete_machine(s, machine);
     }
     // A health check, or a person, may have deleted it before the set was scaled down.
-    if let Work::RemoveWorker { set: Some(own), .. } = &s.plan().work
+    if let Some(own) = s.plan().set().filter(|_| s.plan().successor().is_none())
         && let Some(set) =
             pinned(s.facts.pools.all()?, &own.set).filter(|set| set.count == own.replicas)
     {
         return being_replaced(set);
     }
     if s.plan().etcd().is_none() {
-        return Ok("all are gone".into());
+        return Ok("all are deleted".into());
     }
     let names = etcd_secret_names(&old.name);
     let secrets = s.facts.etcd_secrets.all()?;
@@ -165,7 +165,7 @@ pub fn delete_old(s: Situation) -> Decision {
         ));
     }
     let revision = finish::etcd_rolled_out(s)?;
-    Ok(format!("all are gone; {revision}"))
+    Ok(format!("all are deleted; {revision}"))
 }
 
 pub fn being_replaced(pool: &Pool) -> Decision {
@@ -173,6 +173,6 @@ pub fn being_replaced(pool: &Pool) -> Decision {
     blocked(
         Code::ScaleDownAmbiguous,
         format!("The Machine is gone, but {target} still wants {count}, so it is being replaced."),
-        "Run `replace-node abort --forget`, and remove its successor if that is what you want.",
+        "Run `replace-node abort --forget`, and remove the node that replaces it if that is what you want.",
     )
 }

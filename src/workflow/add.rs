@@ -5,22 +5,21 @@ use serde_json::{Value, json};
 use super::delegate;
 use super::shared::chain::other_servers;
 use super::shared::hardware::Described;
+use super::shared::old_root::Installed;
 use super::shared::order::wanted;
-use super::shared::root_disk;
 use super::shared::sources::{self, Probe};
 use super::shared::survey::{Assessment, Survey};
-use super::shared::{checks, network, servers};
+use super::shared::{checks, network, root_disk, servers};
 use crate::manifest::host::{self, HostSpec, bmc_secret_name, network_secret_name};
 use crate::model::{
     Code, Finding, Group, Host, HostName, HostState, Job, Kind, Plan, Pool, RUN_ANNOTATION,
-    Request, Role, RunId, Scope, Server, Step, Trust, Uid, Version, WantedHost, Work, named,
-    some_of,
+    Request, Role, RunId, Scope, Server, Step, Trust, Uid, Version, WantedHost, Work, all_of,
+    named,
 };
 use crate::platform::cluster_api::{host_kind, quarantined};
 use crate::platform::machine_api::consumer_ref;
 use crate::platform::{HOSTS_NAMESPACE, machine_set};
 use crate::safety::pool;
-use crate::workflow::shared::old_root::Installed;
 
 /// What `add` was asked for, beyond what a [`Request`] holds.
 #[derive(Clone, Default)]
@@ -104,7 +103,7 @@ impl Growth<'_> {
             .collect();
         let wanted = self.addition.pool.as_deref();
         let meant = |pool: &&&Pool| self.addition.means(pool);
-        let names = some_of(pools.iter().map(|pool| &pool.target.name));
+        let names = all_of(pools.iter().map(|pool| &pool.target.name));
         let cluster = &self.survey.profile.identity.name;
         let manifest = match (
             &self.addition.set_file,

@@ -375,6 +375,7 @@ impl<'a> Delegation<'a> {
             machine: None,
             host: None,
             members: Vec::new(),
+            taken_out: None,
             addresses: node.addresses.clone(),
         };
         if job == Job::Remove && node.role.runs_etcd() {

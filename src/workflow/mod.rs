@@ -3,10 +3,13 @@
 pub mod add;
 pub mod batch;
 pub mod delegate;
+mod inputs;
+pub mod maintain;
 pub mod onboard;
-mod remove;
+pub mod remove;
 pub mod repair;
 pub mod replace;
 pub mod shared;
+pub mod take_out;
 
-pub use self::shared::survey::*;
+pub use self::{inputs::Inputs, shared::survey::*};

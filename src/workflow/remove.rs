@@ -2,66 +2,40 @@
 //! deleted, so nothing can pick the server up again.
 
 use super::delegate::never_control_plane;
-use super::replace::Inputs;
-use super::shared::chain::other_servers;
-use super::shared::order::{old, slot, take_out};
-use super::shared::servers::{self, Probes};
+use super::inputs::Inputs;
 use super::shared::survey::Assessment;
-use crate::model::{Code, Old, Plan, Step, Work};
+use super::shared::{leftovers, order};
+use crate::model::{Plan, Step, Work};
 
-impl Inputs<'_> {
-    fn draft_removal(&self, out: &mut Assessment) -> Option<Plan> {
-        let (request, survey, chain) = (self.request, self.survey, self.chain);
-        if chain.role.runs_etcd() {
-            out.add(never_control_plane(chain.name.as_str()));
-            return None;
-        }
-        self.check_old_node(out);
-        let pool = self.pool(out);
-        if let Some(machine) = chain
-            .machine
-            .filter(|machine| machine.meta.deleting && pool.is_some())
-        {
-            let evidence = format!(
-                "Machine {} is being deleted, so its set is replacing it already.",
-                machine.meta.name
-            );
-            out.block(
-                Code::ScaleDownAmbiguous,
-                evidence,
-                "Wait, then remove its successor.",
-            );
-        }
-        let others = out.keep(other_servers(
-            &survey.facts,
-            chain.node,
-            chain.host.as_slice(),
-        ))?;
-        let probes = Probes {
-            old: self.old_bmc,
-            new: None,
-        };
-        let (fence, login) = servers::fence(out, (request, chain, survey), &probes, &others)?;
-        self.check_fence(out, &fence);
-        out.credentials.old = login;
-        let slot = slot(chain, pool.as_ref().map(|pool| &pool.set));
-        let old = Old {
-            drain: chain.alive().then(|| request.drain.clone()),
-            ..old(chain, survey, fence)
-        };
-        let steps = [
-            vec![Step::Check, Step::Stage, Step::Pause],
-            take_out(chain),
-            vec![Step::Release],
-        ];
-        let work = Work::RemoveWorker { old, set: pool };
-        Some(Plan {
-            waivers: request.waivers,
-            ..survey.plan(chain.name.as_str(), slot, work, steps.concat())
-        })
+pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
+    let Inputs {
+        request,
+        survey,
+        chain,
+        ..
+    } = *inputs;
+    if chain.role.runs_etcd() {
+        out.add(never_control_plane(chain.name.as_str()));
+        return None;
     }
-
-    pub fn assess_removal(&self) -> Assessment {
-        Assessment::of(self.survey, |out| self.draft_removal(out))
-    }
+    leftovers::not_taken_out(out, chain, survey.facts.now)?;
+    inputs.check_old_node(out);
+    let set = inputs.shrinking_pool(out);
+    let (fence, login) = inputs.fence(out, None)?;
+    inputs.check_fence(out, &fence);
+    out.credentials.old = login;
+    let slot = order::slot(chain, set.as_ref().map(|own| &own.set));
+    let steps = [
+        vec![Step::Check, Step::Stage, Step::Pause],
+        order::take_out(chain),
+        vec![Step::Release],
+    ];
+    let work = Work::RemoveWorker {
+        old: inputs.old(fence),
+        set,
+    };
+    Some(Plan {
+        waivers: request.waivers,
+        ..survey.plan(chain.name.as_str(), slot, work, steps.concat())
+    })
 }

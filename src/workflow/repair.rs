@@ -1,4 +1,4 @@
-//! The plan for a broken etcd member on a sound node: no power call and no reinstall.
+//! The plan for a broken etcd member on a healthy node: no power call and no reinstall.
 
 use super::shared::chain::Chain;
 use super::shared::survey::{Assessment, Survey};

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::check;
+use crate::support::readme::assert_readme_shows;
 use crate::support::{Lab, MACHINE_API};
 
 #[track_caller]
@@ -66,7 +67,9 @@ fn after_onboard_a_dead_master_comes_back_with_its_name_address_and_root_disk() 
         lab.server("cu-master2")["ip"].take(),
     );
     lab.fault("kill", "cu-master2");
-    lab.run(&["cu-master2", "--yes"]).says(0, &[]);
+    let ran = lab.run(&["cu-master2", "--yes"]);
+    ran.says(0, &[]);
+    assert_readme_shows(&lab, &ran);
     lab.assert_master_replaced(&before, "cu-master2");
     assert_back(&lab, "cu-master2", "cu-master2", &address);
 }

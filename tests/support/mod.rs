@@ -2,6 +2,8 @@
 //! empty when the test ends.
 
 mod api;
+pub mod kills;
+pub mod readme;
 mod running;
 mod tap;
 
@@ -442,8 +444,7 @@ impl Lab {
     /// Asserts that no run has left its journal, its credentials or its pod behind.
     #[track_caller]
     pub fn assert_tidy(&self) {
-        let ours =
-            "--selector=app.kubernetes.io/managed-by=replace-node,replace-node.dev/record!=audit";
+        let ours = "--selector=app.kubernetes.io/managed-by=replace-node,replace-node.dev/record notin (audit,backup)";
         assert_eq!(
             self.list(&["--all-namespaces", "configmaps,secrets,pods", ours]),
             Vec::<Value>::new()

@@ -15,7 +15,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use super::layout::{BackupError, RECORD_FILE, RECORD_VERSION, StoredRecord};
 use super::verify::{SnapshotCheck, sha256};
 use crate::adapter::process;
-use crate::model::{BackupFile, BackupRecord, NodeName, Time};
+use crate::model::{BackupFile, BackupOrigin, BackupRecord, NodeName, Time};
 
 /// Removes itself unless it is published.
 pub struct Draft {
@@ -120,7 +120,7 @@ impl Draft {
     /// Gives the files and the folder their real names.
     pub fn publish(
         self,
-        node: NodeName,
+        (origin, node): (BackupOrigin, NodeName),
         files: Vec<BackupFile>,
     ) -> Result<BackupRecord, BackupError> {
         let mut folder = self
@@ -135,6 +135,7 @@ impl Draft {
             node,
             taken: self.taken,
             files,
+            cluster: Some(origin),
         };
         let stored = StoredRecord {
             format_version: RECORD_VERSION,

@@ -2,6 +2,7 @@
 
 mod folder;
 mod layout;
+mod listing;
 mod verify;
 
 use std::path::Path;
@@ -13,11 +14,13 @@ use layout::COMPONENTS;
 
 use super::etcd::{EtcdAccess, describe};
 use super::node_shell::NodeShell;
-use crate::model::{BackupRecord, Node, Time};
-use crate::platform::openshift::revision_folder;
+use crate::adapter::Cluster;
+use crate::model::{BackupOrigin, BackupRecord, Kind, Node, Time};
+use crate::platform::openshift::{backup_origin, revision_folder};
 
 pub use layout::{BackupError, RECORD_FILE};
-pub use verify::{Verified, sha256, verify_all};
+pub use listing::{Listed, list};
+pub use verify::{Verified, sha256, verify, verify_all};
 
 /// Whether a backup could be made under `parent`, without making anything.
 pub fn check_writable(parent: &Path) -> Result<(), String> {
@@ -46,6 +49,18 @@ async fn archive(shell: &NodeShell<'_>) -> Result<Vec<u8>, String> {
     Ok(archive)
 }
 
+async fn origin(cluster: &Cluster) -> Result<BackupOrigin, BackupError> {
+    let read = tokio::try_join!(
+        cluster.get(Kind::ClusterVersion, "", "version"),
+        cluster.get(Kind::Infrastructure, "", "cluster")
+    );
+    let (version, infrastructure) = read.map_err(|error| BackupError::Source(error.to_string()))?;
+    Ok(backup_origin(
+        &version.unwrap_or_default(),
+        &infrastructure.unwrap_or_default(),
+        cluster.server(),
+    ))
+}
 fn chunks(
     source: etcd_client::SnapshotStreaming,
 ) -> impl Stream<Item = Result<impl AsRef<[u8]>, String>> {
@@ -60,13 +75,14 @@ fn chunks(
         let message = tokio::time::timeout(Duration::from_secs(60), source.message()).await;
         let message = message.map_err(|_| "the snapshot stalled".to_string())?;
         let message =
-            message.map_err(|e| format!("the snapshot was cut short: {}", describe(&e)))?;
+            message.map_err(|e| format!("the snapshot was truncated: {}", describe(&e)))?;
         Ok(message.map(|message| (Chunk(message), source)))
     })
 }
 
 /// Saves one backup of `node`'s member in a new folder under `parent`.
 pub async fn take(
+    cluster: &Cluster,
     etcd: &EtcdAccess,
     shell: &NodeShell<'_>,
     node: &Node,
@@ -83,6 +99,6 @@ pub async fn take(
             .archive(&archive(shell).await.map_err(BackupError::Source)?)
             .await
     };
-    let (snapshot, archive) = tokio::try_join!(snapshot, archive)?;
-    draft.publish(node.name(), vec![snapshot, archive])
+    let (snapshot, archive, origin) = tokio::try_join!(snapshot, archive, origin(cluster))?;
+    draft.publish((origin, node.name()), vec![snapshot, archive])
 }

@@ -8,8 +8,9 @@ use aws_lc_rs::digest::{Context, SHA256, digest};
 use flate2::read::GzDecoder;
 use serde::Serialize;
 
-use super::layout::{COMPONENTS, RECORD_FILE, RECORD_VERSION, StoredRecord};
-use crate::model::BackupFile;
+use super::layout::{COMPONENTS, RECORD_FILE};
+use super::listing::{self, is_archive, is_snapshot, names};
+use crate::model::{BackupFile, BackupOrigin, Time};
 
 const TRAILER: usize = 32;
 
@@ -57,7 +58,7 @@ impl SnapshotCheck {
     pub fn finish(mut self) -> Result<(u64, String), String> {
         if self.bytes <= TRAILER as u64 || self.body.clone().finish().as_ref() != self.tail {
             return Err(
-                "the snapshot does not match its SHA-256 trailer: it is cut short or damaged"
+                "the snapshot does not match its SHA-256 trailer: it is truncated or damaged"
                     .into(),
             );
         }
@@ -109,27 +110,13 @@ pub fn archive(content: impl Read) -> Result<(), String> {
 pub struct Verified {
     pub folder: PathBuf,
     pub files: Vec<BackupFile>,
+    pub taken: Option<Time>,
+    pub cluster: Option<BackupOrigin>,
     /// `None` if a restore can use it.
     pub problem: Option<String>,
 }
 
-fn names(folder: &Path) -> io::Result<Vec<String>> {
-    let entries =
-        fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into()));
-    let mut names = entries.collect::<io::Result<Vec<String>>>()?;
-    names.sort();
-    Ok(names)
-}
-
-fn is_snapshot(name: &str) -> bool {
-    name.starts_with("snapshot") && name.ends_with(".db")
-}
-
-fn is_archive(name: &str) -> bool {
-    name.starts_with("static_kuberesources") && name.ends_with(".tar.gz")
-}
-
-fn verify(folder: &Path) -> Result<Vec<BackupFile>, String> {
+pub fn verify(folder: &Path) -> Result<Vec<BackupFile>, String> {
     let names = names(folder).map_err(|error| error.to_string())?;
     // A restore picks the last of each by name, so two backups in a folder could be mixed.
     let only = |wanted: fn(&str) -> bool, what: &str| match names
@@ -167,52 +154,28 @@ fn verify(folder: &Path) -> Result<Vec<BackupFile>, String> {
         },
     ];
 
-    // OpenShift's own script writes no record.
-    if names.iter().any(|name| name == RECORD_FILE) {
-        let text = fs::read(folder.join(RECORD_FILE)).map_err(|e| format!("{RECORD_FILE}: {e}"))?;
-        let stored: StoredRecord =
-            serde_json::from_slice(&text).map_err(|e| format!("{RECORD_FILE}: {e}"))?;
-        if stored.format_version > RECORD_VERSION {
-            return Err(format!(
-                "{RECORD_FILE} is from a newer replace-node; use that one"
-            ));
-        }
-        if stored.record.files != files {
-            return Err(format!(
-                "its files are not the ones that {RECORD_FILE} records"
-            ));
-        }
+    if listing::record(folder)?.is_some_and(|record| record.files != files) {
+        return Err(format!(
+            "its files are not the ones that {RECORD_FILE} records"
+        ));
     }
     Ok(files)
 }
 
-/// Verifies the backup in `folder`, or else each one directly under it.
+/// Verifies the backup in `folder`, or else each one under it.
 pub fn verify_all(folder: &Path) -> io::Result<Vec<Verified>> {
-    let holds_backup = |names: &[String]| {
-        names
-            .iter()
-            .any(|n| is_snapshot(n) || is_archive(n) || n == RECORD_FILE)
-    };
-    let inside = names(folder)?;
-    let folders = if holds_backup(&inside) {
-        vec![folder.to_path_buf()]
-    } else {
-        let children = inside.iter().map(|name| folder.join(name));
-        children
-            .filter(|child| names(child).is_ok_and(|names| holds_backup(&names)))
-            .collect()
-    };
-    let verified = |folder: PathBuf| match verify(&folder) {
-        Ok(files) => Verified {
+    let verified = |folder: PathBuf| {
+        let (result, record) = (verify(&folder), listing::record(&folder).ok().flatten());
+        Verified {
+            problem: result.as_ref().err().cloned(),
+            files: result.unwrap_or_default(),
+            taken: record.as_ref().map(|record| record.taken),
+            cluster: record.and_then(|record| record.cluster),
             folder,
-            files,
-            problem: None,
-        },
-        Err(problem) => Verified {
-            folder,
-            files: Vec::new(),
-            problem: Some(problem),
-        },
+        }
     };
-    Ok(folders.into_iter().map(verified).collect())
+    Ok(listing::find(folder, listing::DEPTH)?
+        .into_iter()
+        .map(verified)
+        .collect())
 }

@@ -17,6 +17,13 @@ use crate::model::{BmcAddress, Login, System, SystemStatus, Trust};
 
 pub use error::BmcError;
 
+/// Redfish's `ResetType`.
+#[derive(Clone, Copy, serde::Serialize)]
+pub enum Reset {
+    On,
+    ForceOff,
+    GracefulShutdown,
+}
 /// One BMC and one login. Clones share the request limit and the memory of a refusal.
 #[derive(Clone)]
 pub struct Bmc {
@@ -58,15 +65,12 @@ impl Bmc {
         Ok(discover::status(&self.transport.get(system_path).await?))
     }
 
-    /// Asks once for the power to be cut. Only a later `status` tells whether it was: BMCs
+    /// Asks once for a change of power. Only a later `status` tells whether it was made: BMCs
     /// answer before they act, and some answer with an error when the server is already off.
-    pub async fn force_off(&self, status: &SystemStatus) -> Result<(), BmcError> {
+    pub async fn reset(&self, status: &SystemStatus, reset: Reset) -> Result<(), BmcError> {
         let target = (status.reset_target.as_deref())
             .ok_or_else(|| BmcError::Reply("the system offers no power control".into()))?;
-        (self
-            .transport
-            .post(target, &json!({"ResetType": "ForceOff"})))
-        .await
+        (self.transport.post(target, &json!({"ResetType": reset}))).await
     }
 }
 

@@ -36,7 +36,7 @@ async fn fencing_powers_off_the_proved_system_of_sushy_tools_and_no_other() {
     .unwrap();
     assert_eq!(system.status.power, Power::On);
 
-    bmc.force_off(&system.status).await.unwrap();
+    bmc.reset(&system.status, Reset::ForceOff).await.unwrap();
     let deadline = Instant::now() + Duration::from_secs(60);
     while bmc.status(&system.path).await.unwrap().power != Power::Off {
         assert!(Instant::now() < deadline, "the power stayed on");
@@ -57,7 +57,12 @@ async fn a_power_request_keeps_its_body_over_a_redirect_and_is_never_retried() {
     });
     let bmc = client(&server.address);
     let status = bmc.status(SLED).await.unwrap();
-    assert!(bmc.force_off(&status).await.unwrap_err().is_transient());
+    assert!(
+        bmc.reset(&status, Reset::ForceOff)
+            .await
+            .unwrap_err()
+            .is_transient()
+    );
     let posts = server
         .requests()
         .into_iter()

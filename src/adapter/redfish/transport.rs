@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::error::BmcError;
 use super::reply::{Body, read};
 use super::tls;
+use crate::adapter::log::Call;
 use crate::adapter::proxy::{self, BmcRoute};
 use crate::model::{BmcAddress, Login, Trust};
 
@@ -151,7 +152,21 @@ impl Transport {
                 request = request.basic_auth(&self.login.username, Some(password));
             }
             let request = request.header(ACCEPT, "application/json");
-            let response = request.header("OData-Version", "4.0").send().await?;
+            let (method, origin) = (
+                body.map_or("GET", |_| "POST"),
+                url.origin().ascii_serialization(),
+            );
+            let call = Call::new("bmc", format!("{method} {origin}{}", url.path()));
+            let response = request
+                .header("OData-Version", "4.0")
+                .send()
+                .await
+                .map_err(BmcError::from);
+            match &response {
+                Ok(response) => call.ended(response.status().as_u16()),
+                Err(error) => call.ended(error),
+            }
+            let response = response?;
             self.alive.store(true, SeqCst);
             let header = |name| response.headers().get(name)?.to_str().ok();
             match (response.status().as_u16(), header(LOCATION)) {

@@ -1,8 +1,12 @@
-//! `replace-node NODE` is short for `replace-node replace NODE`.
+//! The words of a command line: the short form `replace-node NODE`, and what a saved plan keeps.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-use clap::Command;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, Command};
+
+use super::run::{DryRunArgs, RunArgs};
 
 /// Puts the subcommand first, or `replace` if the first word that is not an option names none.
 pub fn expand(command: &Command, mut args: Vec<OsString>) -> Vec<OsString> {
@@ -36,6 +40,37 @@ pub fn expand(command: &Command, mut args: Vec<OsString>) -> Vec<OsString> {
         index += if takes_value(&word) { 2 } else { 1 };
     }
     args
+}
+
+/// The subcommand with the arguments that say what to do, as opposed to where and how. Paths are
+/// made absolute, so that they hold in another folder.
+pub fn what_to_do(command: &Command, matches: &ArgMatches) -> Vec<String> {
+    let Some((given, matches)) = matches
+        .subcommand()
+        .and_then(|(name, matches)| Some((command.find_subcommand(name)?, matches)))
+    else {
+        return Vec::new();
+    };
+    let how = DryRunArgs::augment_args(RunArgs::augment_args(Command::new("")));
+    let mut words = vec![given.get_name().to_string()];
+    for arg in given.get_arguments() {
+        let id = arg.get_id().as_str();
+        let is_how = arg.is_global_set() || how.get_arguments().any(|other| other.get_id() == id);
+        if is_how || matches.value_source(id) != Some(ValueSource::CommandLine) {
+            continue;
+        }
+        let is_path = matches.try_get_one::<PathBuf>(id).is_ok();
+        for value in matches.get_raw(id).into_iter().flatten() {
+            let path = std::path::absolute(value).ok().filter(|_| is_path);
+            let value = path.as_deref().map_or(value, Path::as_os_str).display();
+            words.push(match arg.get_long() {
+                Some(flag) if arg.get_action().takes_values() => format!("--{flag}={value}"),
+                Some(flag) => format!("--{flag}"),
+                None => value.to_string(),
+            });
+        }
+    }
+    words
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 
 use crate::adapter::Cluster;
-use crate::adapter::kubeconfig::Source;
+use crate::adapter::kubeconfig::{self, Source};
 use crate::cli::render::ui::{Ui, findings, wrap};
 use crate::service::{Failure, Notice, Options, Service};
 
@@ -16,9 +16,9 @@ pub struct ClusterArgs {
     /// The kubeconfig to use [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use
+    /// The kubeconfig context to use; `check` and `status` take several
     #[arg(long, global = true, value_name = "NAME")]
-    context: Option<String>,
+    pub context: Vec<String>,
     /// The user to impersonate
     #[arg(long = "as", global = true, value_name = "USER")]
     impersonate: Option<String>,
@@ -45,7 +45,7 @@ impl ClusterArgs {
         let flags = [
             ("--kubeconfig", path),
             ("--management-kubeconfig", management),
-            ("--context", self.context.clone()),
+            ("--context", self.context.first().cloned()),
             ("--as", self.impersonate.clone()),
         ];
         let flags = flags.into_iter().chain(groups);
@@ -59,19 +59,36 @@ impl ClusterArgs {
             .collect()
     }
 
-    /// Reads the kubeconfig, and dials nothing.
-    pub async fn open(&self) -> Result<Cluster, Failure> {
-        let source = Source {
+    fn source(&self) -> Source {
+        Source {
             kubeconfig: self.kubeconfig.clone(),
-            context: self.context.clone(),
+            context: self.context.first().cloned(),
             impersonate: self.impersonate.clone(),
             impersonate_groups: self.impersonate_groups.clone(),
             management: self.management_kubeconfig.clone(),
-        };
-        Cluster::open(source).await.map_err(|why| {
-            Failure::bad_input(format!("the kubeconfig cannot be used: {why}"))
-                .hint("log in with `oc login`, or pass --kubeconfig FILE and --context NAME")
-        })
+        }
+    }
+
+    /// One context for each cluster in the kubeconfig.
+    pub fn all_contexts(&self) -> Result<Vec<String>, Failure> {
+        kubeconfig::contexts(&self.source()).map_err(unusable)
+    }
+
+    pub fn in_context(&self, context: &str) -> Self {
+        Self {
+            context: vec![context.into()],
+            ..self.clone()
+        }
+    }
+
+    /// Reads the kubeconfig, and dials nothing.
+    pub async fn open(&self) -> Result<Cluster, Failure> {
+        if self.context.len() > 1 {
+            return Err(Failure::bad_input(
+                "only `check` and `status` take more than one --context",
+            ));
+        }
+        Cluster::open(self.source()).await.map_err(unusable)
     }
 
     /// The service on that cluster, with its notices on stderr.
@@ -89,6 +106,10 @@ impl ClusterArgs {
     }
 }
 
+fn unusable(why: String) -> Failure {
+    Failure::bad_input(format!("the kubeconfig cannot be used: {why}"))
+        .hint("log in with `oc login`, or pass --kubeconfig FILE and --context NAME")
+}
 /// `value` as one word for a shell.
 pub fn quoted(value: &str) -> String {
     match value

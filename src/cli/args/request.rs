@@ -6,6 +6,7 @@ use clap::Args;
 use secrecy::SecretString;
 
 use super::bmc::{BmcArgs, address, read_login};
+use crate::cli::files::inventory_file;
 use crate::cli::files::text_file::read_text;
 use crate::model::{BootMode, DrainOptions, Mac, NodeName, Request, RootHints};
 use crate::service::Failure;
@@ -39,24 +40,65 @@ pub struct ServerArgs {
     new_name: Option<NodeName>,
     #[command(flatten)]
     bmc: BmcArgs,
+    #[command(flatten)]
+    old: OldServerArgs,
+    /// If the old BMC cannot be used, state that you have checked that its server is off. This is recorded
+    #[arg(long, help_heading = "The old server")]
+    assume_off: bool,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "The old server")]
+pub struct OldServerArgs {
     /// The old server's BMC, where neither its host nor the inventory has it
-    #[arg(long, value_name = "ADDRESS", help_heading = "The old server")]
+    #[arg(long, value_name = "ADDRESS")]
     old_bmc_address: Option<String>,
     /// The user for the old BMC, if that differs from the new one's
     #[arg(
         long,
         value_name = "NAME",
         env = "OLD_BMC_USERNAME",
-        hide_env_values = true,
-        help_heading = "The old server"
+        hide_env_values = true
     )]
     old_bmc_username: Option<String>,
     /// Read that user's password from this file, instead of OLD_BMC_PASSWORD
-    #[arg(long, value_name = "FILE", help_heading = "The old server")]
+    #[arg(long, value_name = "FILE")]
     old_bmc_password_file: Option<PathBuf>,
-    /// If the old BMC cannot be used, take your word that its server is off. This is recorded
-    #[arg(long, help_heading = "The old server")]
-    assume_off: bool,
+}
+
+/// For a command that powers a server off, and installs none.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "The server")]
+pub struct OwnServerArgs {
+    /// A file that describes the server, if its host has no BMC in the cluster
+    #[arg(long, value_name = "FILE")]
+    inventory: Option<PathBuf>,
+    /// Its BMC, where neither its host nor the inventory has it
+    #[arg(long, value_name = "ADDRESS")]
+    bmc_address: Option<String>,
+    /// Its motherboard was changed, so its BMC reports another UUID, serial number and MACs
+    #[arg(long)]
+    new_board: bool,
+    #[command(flatten)]
+    bmc: BmcArgs,
+}
+
+impl OwnServerArgs {
+    pub fn request(&self, node: NodeName) -> Result<Request, Failure> {
+        let given = self
+            .bmc_address
+            .as_deref()
+            .map(|text| address("--bmc-address", text));
+        Ok(Request {
+            node,
+            inventory: inventory_file::load_given(&self.inventory)?,
+            old_bmc_address: given.transpose()?,
+            login: self.bmc.login()?,
+            trust: self.bmc.trust()?,
+            new_board: self.new_board,
+            ..Request::default()
+        })
+    }
 }
 
 fn nmstate(path: &Path) -> Result<SecretString, Failure> {
@@ -77,16 +119,16 @@ impl ServerArgs {
         let address = |flag, text: &Option<String>| {
             text.as_deref().map(|text| address(flag, text)).transpose()
         };
-        let old_password = self.old_bmc_password_file.as_deref();
+        let old_password = self.old.old_bmc_password_file.as_deref();
         Ok(Request {
             node,
             bmc_address: address("--bmc-address", &self.bmc_address)?,
-            old_bmc_address: address("--old-bmc-address", &self.old_bmc_address)?,
+            old_bmc_address: address("--old-bmc-address", &self.old.old_bmc_address)?,
             network_data: self.network_data.as_deref().map(nmstate).transpose()?,
             login: self.bmc.login()?,
             trust: self.bmc.trust()?,
             old_login: read_login(
-                self.old_bmc_username.as_deref(),
+                self.old.old_bmc_username.as_deref(),
                 old_password,
                 "OLD_BMC_PASSWORD",
             )?,
@@ -104,7 +146,7 @@ impl ServerArgs {
 
     /// Whether a flag says which server, NIC, disk or name, as opposed to how to get at it.
     pub fn redirects(&self) -> bool {
-        let addresses = self.bmc_address.is_some() || self.old_bmc_address.is_some();
+        let addresses = self.bmc_address.is_some() || self.old.old_bmc_address.is_some();
         let hardware =
             self.boot_mac.is_some() || self.boot_mode.is_some() || self.root_device.is_some();
         addresses || hardware || self.new_name.is_some()
@@ -112,7 +154,7 @@ impl ServerArgs {
 
     /// Whether a flag, and not just the environment, gives a login.
     pub fn gives_login(&self) -> bool {
-        self.bmc.bmc_password_file.is_some() || self.old_bmc_password_file.is_some()
+        self.bmc.bmc_password_file.is_some() || self.old.old_bmc_password_file.is_some()
     }
 }
 

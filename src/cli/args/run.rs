@@ -1,20 +1,21 @@
 //! The flags that say how a run is driven.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
 
 use crate::model::{Hooks, parse_span};
-use crate::service::{Options, Purpose};
+use crate::service::{Options, SavedPlan};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "etcd")]
 pub struct EtcdArgs {
-    /// Where backups go, each in a folder of its own [default: ~/.local/state/replace-node]
+    /// Where backups go, each in a folder of its own [default: ~/.local/state/replace-node/CLUSTER]
     #[arg(long, value_name = "DIR")]
     backup_dir: Option<PathBuf>,
-    /// Dial the members, instead of going through the API server
+    /// Connect to the etcd members directly, instead of going through the API server
     #[arg(long)]
     pub etcd_direct: bool,
 }
@@ -23,6 +24,7 @@ impl EtcdArgs {
     pub fn options(&self) -> Options {
         Options {
             backup_dir: self.backup_dir(),
+            folder_for_each_cluster: self.backup_dir.is_none(),
             etcd_direct: self.etcd_direct,
             ..Options::default()
         }
@@ -48,7 +50,7 @@ pub struct RunArgs {
     /// Ask no questions
     #[arg(short, long)]
     pub yes: bool,
-    /// Stop, resumably, if a step takes longer [default: 5m to 90m by step, outages not counted]
+    /// Stop if a step takes longer; the run can be resumed [default: 5m to 90m by step, outages not counted]
     #[arg(long, value_name = "DURATION", value_parser = parse_span)]
     pub timeout: Option<Duration>,
     /// How long a run's holder must be silent before another may take over
@@ -62,6 +64,12 @@ pub struct RunArgs {
     after_hook: Option<String>,
     #[command(flatten)]
     pub etcd: EtcdArgs,
+    /// The arguments that say what to do, for `--save-plan`.
+    #[arg(skip)]
+    pub command: Vec<String>,
+    /// The plan that `apply` was given.
+    #[arg(skip)]
+    pub saved: Option<Arc<SavedPlan>>,
 }
 
 impl RunArgs {
@@ -87,16 +95,10 @@ pub struct DryRunArgs {
     /// Also save the manifests there, with a kustomization
     #[arg(long, value_name = "DIR", requires = "dry_run")]
     pub output_dir: Option<PathBuf>,
+    /// Also save the plan in this new file, for `replace-node apply`. It holds no secret
+    #[arg(long, value_name = "FILE", requires = "dry_run")]
+    pub save_plan: Option<PathBuf>,
     /// Put the Secrets' values in the manifests
     #[arg(long, requires = "dry_run")]
     pub show_secrets: bool,
-}
-
-impl DryRunArgs {
-    pub fn purpose(&self, again: bool) -> Purpose {
-        Purpose {
-            dry_run: self.dry_run,
-            again,
-        }
-    }
 }

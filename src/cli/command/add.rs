@@ -48,7 +48,7 @@ pub struct AddArgs {
     #[command(flatten)]
     bmc: BmcArgs,
     #[command(flatten)]
-    run: RunArgs,
+    pub run: RunArgs,
 }
 
 fn machine_set_file(path: &Path) -> Result<Value, Failure> {
@@ -87,7 +87,7 @@ pub async fn run(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let session = Session::open(cluster, args.run, ui).await?;
     let planning = session
         .service
-        .planning(Job::Add, None, args.dry_run.purpose(true))
+        .planning(Job::Add, None, session.purpose(&args.dry_run, true))
         .await?;
     launch(
         &session,

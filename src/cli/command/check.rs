@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use serde_json::json;
 
 use crate::cli::args::{BmcArgs, ClusterArgs, EtcdArgs};
 use crate::cli::files::inventory_file;
+use crate::cli::fleet::{self, FleetArgs, Found};
 use crate::cli::render::ui::{self, Ui, table};
-use crate::model::{Finding, NodeName, Request, Waivers};
-use crate::service::{CheckReport, Exit, Outcome, Verdict};
+use crate::model::{Finding, NodeName, Request, Waivers, sentence, some_of};
+use crate::service::{CheckReport, Exit, Failure, Outcome, Service, Verdict};
 
 #[derive(Args)]
 pub struct CheckArgs {
@@ -23,6 +25,8 @@ pub struct CheckArgs {
     etcd: EtcdArgs,
     #[command(flatten)]
     waivers: Waivers,
+    #[command(flatten)]
+    fleet: FleetArgs,
 }
 
 pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
@@ -34,17 +38,78 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         waivers: args.waivers,
         ..Request::default()
     };
-    let report = cluster
-        .service(args.etcd.options(), ui)
-        .await?
-        .check(&template, args.nodes)
-        .await?;
-    ui.result(&report, || text(&report));
-    Ok(if report.nodes.iter().all(|node| node.replaceable) {
-        Exit::Done
-    } else {
-        Exit::Refused
-    })
+    let options = args.etcd.options();
+    let check = async |service: &Service| {
+        let mut report = service.check(&template, args.nodes.clone()).await?;
+        report.nodes.iter_mut().for_each(name_the_command);
+        Ok(report)
+    };
+    let Some(contexts) = args.fleet.contexts(cluster)? else {
+        let report = check(&cluster.service(options, ui).await?).await?;
+        ui.result(&report, || text(&report));
+        return Ok(exit(&report));
+    };
+    if args.inventory.is_some() {
+        return Err(Failure::bad_input(
+            "an inventory describes one cluster, so --inventory takes one context",
+        ));
+    }
+    let ask = async |service: &Service| check(service).await.map(in_fleet);
+    fleet::run(
+        contexts,
+        (cluster, &options, ui),
+        ["REPLACEABLE", "NOT REPLACEABLE"],
+        ask,
+    )
+    .await
+}
+
+/// Advice may name a flag of `replace` that `check` does not have.
+fn name_the_command(verdict: &mut Verdict) {
+    let own = CheckArgs::augment_args(clap::Command::new(""));
+    let is_foreign = |word: &str| {
+        let flag = word
+            .trim_end_matches(|c: char| !c.is_ascii_alphanumeric())
+            .strip_prefix("--");
+        flag.is_some_and(|flag| own.get_arguments().all(|arg| arg.get_long() != Some(flag)))
+    };
+    for finding in &mut verdict.findings {
+        // Every other part is inside backquotes, and so is a whole command.
+        if finding
+            .next
+            .split('`')
+            .step_by(2)
+            .flat_map(str::split_whitespace)
+            .any(is_foreign)
+        {
+            finding.next = format!(
+                "When you run `replace-node {}`: {}",
+                verdict.name,
+                sentence(&finding.next)
+            );
+        }
+    }
+}
+
+fn exit(report: &CheckReport) -> Exit {
+    match report.nodes.iter().all(|node| node.replaceable) {
+        true => Exit::Done,
+        false => Exit::Refused,
+    }
+}
+
+fn in_fleet(report: CheckReport) -> Found {
+    let (yes, no): (Vec<_>, Vec<_>) = report.nodes.iter().partition(|node| node.replaceable);
+    Found {
+        exit: exit(&report),
+        report: json!(report),
+        cells: [
+            format!("{} of {}", yes.len(), report.nodes.len()),
+            some_of(no.iter().map(|node| &node.name)),
+        ],
+        findings: findings(&report),
+        cluster: report.cluster,
+    }
 }
 
 fn text(report: &CheckReport) -> String {
@@ -61,7 +126,13 @@ fn text(report: &CheckReport) -> String {
             codes.join(", "),
         ]
     };
-    let mut all: Vec<Finding> = report.findings.clone();
+    let rows: Vec<_> = report.nodes.iter().map(row).collect();
+    table(["NODE", "REPLACEABLE", "FINDINGS"], &rows) + "\n" + &ui::findings(&findings(report))
+}
+
+/// Each finding once, with its node's name unless several nodes have it.
+fn findings(report: &CheckReport) -> Vec<Finding> {
+    let mut all = report.findings.clone();
     for node in &report.nodes {
         for finding in &node.findings {
             let shared = report
@@ -85,9 +156,41 @@ fn text(report: &CheckReport) -> String {
             }
         }
     }
-    table(
-        ["NODE", "REPLACEABLE", "FINDINGS"],
-        &report.nodes.iter().map(row).collect::<Vec<_>>(),
-    ) + "\n"
-        + &ui::findings(&all)
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulation::fixture::Fixture;
+    use crate::simulation::setup::Setup;
+
+    fn advice(setup: Setup) -> String {
+        let mut fixture = Fixture::new(setup);
+        if let crate::model::Fact::Present(hosts) = &mut fixture.survey.facts.hosts {
+            hosts.iter_mut().for_each(|host| host.bmc_address = None);
+        }
+        let mut findings = fixture.assess().findings;
+        findings.retain(|finding| finding.code == crate::model::Code::BmcMissing);
+        let mut verdict = Verdict {
+            name: fixture.request.node,
+            replaceable: false,
+            findings,
+        };
+        name_the_command(&mut verdict);
+        verdict.findings.remove(0).next
+    }
+
+    #[test]
+    fn advice_suits_the_node_and_names_the_command_that_takes_its_flags() {
+        assert_eq!(
+            advice(Setup::HEALTHY_MASTER),
+            "Record it once with `replace-node onboard master-2`."
+        );
+        assert!(
+            advice(Setup::DEAD_MASTER).starts_with(
+                "When you run `replace-node master-2`: Give it with --old-bmc-address"
+            )
+        );
+    }
 }

@@ -2,9 +2,11 @@
 
 pub mod add;
 pub mod agent;
+pub mod apply;
 pub mod backup;
 pub mod check;
 pub mod discover;
+pub mod maintain;
 pub mod manifests;
 pub mod onboard;
 pub mod recycle;
@@ -14,3 +16,5 @@ pub mod replace;
 pub mod resume;
 pub mod runs;
 pub mod status;
+pub mod support_bundle;
+pub mod take_out;

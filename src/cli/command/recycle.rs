@@ -38,7 +38,7 @@ pub struct RecycleArgs {
     #[command(flatten)]
     waivers: Waivers,
     #[command(flatten)]
-    run: RunArgs,
+    pub run: RunArgs,
 }
 
 fn parse_delay(text: &str) -> Result<Duration, String> {

@@ -23,7 +23,7 @@ pub struct RemoveArgs {
     /// Where the BMC of a single node is, if its host does not say
     #[arg(long, value_name = "FILE", conflicts_with = "not_in")]
     inventory: Option<PathBuf>,
-    /// If a BMC cannot be used, take your word that its server is off
+    /// If a BMC cannot be used, state that you have checked that its server is off
     #[arg(long)]
     assume_off: bool,
     #[command(flatten)]
@@ -33,7 +33,7 @@ pub struct RemoveArgs {
     #[command(flatten)]
     waivers: Waivers,
     #[command(flatten)]
-    run: RunArgs,
+    pub run: RunArgs,
 }
 
 pub async fn run(args: RemoveArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {

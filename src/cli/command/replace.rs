@@ -14,7 +14,7 @@ use crate::service::Outcome;
 
 #[derive(Args)]
 pub struct ReplaceArgs {
-    /// The Node to replace, dead or alive
+    /// The Node to replace: dead, alive or taken out
     node: NodeName,
     /// The replacement: an inventory row or an available host [default: the same server]
     #[arg(long, value_name = "NAME")]
@@ -28,6 +28,9 @@ pub struct ReplaceArgs {
     /// Replace a Ready node even though a run has only just made it
     #[arg(long)]
     again: bool,
+    /// The server's motherboard was changed, so its BMC reports another UUID, serial number and MACs
+    #[arg(long, conflicts_with = "assume_off")]
+    new_board: bool,
     #[command(flatten)]
     dry_run: DryRunArgs,
     #[command(flatten)]
@@ -46,7 +49,7 @@ pub struct ReplaceArgs {
     #[command(flatten)]
     waivers: Waivers,
     #[command(flatten)]
-    run: RunArgs,
+    pub run: RunArgs,
 }
 
 #[derive(Args)]
@@ -56,13 +59,14 @@ pub struct RepairArgs {
     #[command(flatten)]
     dry_run: DryRunArgs,
     #[command(flatten)]
-    run: RunArgs,
+    pub run: RunArgs,
 }
 
 pub async fn replace(args: ReplaceArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let request = Request {
         inventory: inventory_file::load_given(&args.inventory)?,
         with: args.with,
+        new_board: args.new_board,
         redeploy: args.redeploy,
         drain: args.drain.options(),
         waivers: args.waivers,

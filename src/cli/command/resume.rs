@@ -1,14 +1,16 @@
 //! `resume` and `abort`: take up a run from its journal alone.
 
+use std::path::PathBuf;
+
 use clap::Args;
 
 use crate::cli::args::{ClusterArgs, DrainArgs, RunArgs, ServerArgs};
-use crate::cli::launch::{carry_on, confirm};
-use crate::cli::render::audit;
+use crate::cli::files::inventory_file;
 use crate::cli::render::ui::Ui;
+use crate::cli::resumption::{carry_on, confirm, last_run};
 use crate::cli::session::{Intent, Session};
-use crate::model::{DrainOptions, HostName, NodeName, Request, State, Waivers};
-use crate::service::{Exit, Failure, Outcome, Record, nothing_open};
+use crate::model::{DrainOptions, HostName, NodeName, Request, Waivers};
+use crate::service::{Failure, Outcome, may_abort, nothing_open};
 
 #[derive(Args)]
 pub struct ResumeArgs {
@@ -17,9 +19,15 @@ pub struct ResumeArgs {
     /// Correct the plan's BMC address, login, MAC, disk or name with the flags given
     #[arg(long)]
     amend: bool,
-    /// Install this available host instead of the planned server
-    #[arg(long, value_name = "NAME", requires = "amend", conflicts_with_all = ["bmc_address", "boot_mac"])]
+    /// Install this available host or inventory row instead of the planned server
+    #[arg(long, value_name = "NAME", conflicts_with = "bmc_address")]
     with: Option<HostName>,
+    /// A file with the row for --with, or with the logins of the run's BMCs
+    #[arg(long, value_name = "FILE")]
+    inventory: Option<PathBuf>,
+    /// Print the plan, the steps that are left and what the flags would amend, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     /// The node was Ready when the plan was made and has died since, so do not wait for its drain
     #[arg(long)]
     node_is_dead: bool,
@@ -38,7 +46,7 @@ pub struct ResumeArgs {
 pub struct AbortArgs {
     /// The run's node or ID, if several runs are open
     node: Option<String>,
-    /// Close the run even if it has gone too far to be undone, and delete its credentials
+    /// Close the run even if it can no longer be undone, and delete its credentials
     #[arg(long)]
     forget: bool,
     #[command(flatten)]
@@ -46,19 +54,21 @@ pub struct AbortArgs {
 }
 
 pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
-    if args.server.redirects() && !args.amend {
+    let amend = args.amend || args.with.is_some();
+    if args.server.redirects() && !amend {
         return Err(Failure::bad_input("these flags would change the plan")
             .hint("add --amend if that is what you mean"));
     }
     let mut request = Request {
         drain: args.drain.options(),
         with: args.with,
+        inventory: inventory_file::load_given(&args.inventory)?,
         node_is_dead: args.node_is_dead,
         waivers: args.waivers,
         ..args.server.request(NodeName::default())?
     };
     // Variables that are set for other commands must not rewrite a run's logins.
-    if !args.amend && !args.server.gives_login() {
+    if !amend && !args.server.gives_login() {
         (request.login, request.old_login) = (None, None);
     }
     let supplies = request.dhcp
@@ -67,29 +77,16 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
         || request.trust.is_some()
         || request.node_is_dead
         || !request.waivers.is_empty();
-    let amends = args.amend
+    let amends = amend
+        || args.inventory.is_some()
         || args.server.gives_login()
         || supplies
         || request.drain != DrainOptions::default();
     let session = Session::open(cluster, args.run, ui).await?;
     let wanted = args.node.as_deref();
-    if let Some(stored) = session.find(wanted).await? {
-        return carry_on(&session, stored, amends.then_some(&request)).await;
-    }
-    // Whoever lost the last process cannot know whether it had finished.
-    match &session.service.last_run(wanted).await? {
-        Some(last) if last.state != State::Aborted && !amends => {
-            ui.note("No run is open. The last one has finished:");
-            ui.result(&Record::of(last), || {
-                audit::summary(last, None, |verb| session.command(verb, &last.plan))
-            });
-            Ok(if last.state == State::Succeeded {
-                Exit::Done
-            } else {
-                Exit::Stopped
-            })
-        }
-        _ => Err(nothing_open(wanted)),
+    match session.find(wanted).await? {
+        Some(stored) => carry_on(&session, stored, amends.then_some(&request), args.dry_run).await,
+        None => last_run(&session, wanted, |_| !amends).await,
     }
 }
 
@@ -100,6 +97,7 @@ pub async fn abort(args: AbortArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         .find(wanted)
         .await?
         .ok_or_else(|| nothing_open(wanted))?;
+    may_abort(&stored.journal, args.forget)?;
     confirm(&session, &stored.journal, &[], "Abort it?")?;
     session
         .drive(

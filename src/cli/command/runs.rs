@@ -6,8 +6,7 @@ use serde::Serialize;
 use crate::cli::args::ClusterArgs;
 use crate::cli::render::audit::markdown;
 use crate::cli::render::ui::{Ui, table};
-use crate::model::Journal;
-use crate::service::{Exit, Failure, Options, Outcome, Overview, Record};
+use crate::service::{Exit, Options, Outcome, Overview, Record, no_such_run};
 
 #[derive(Args)]
 pub struct AuditArgs {
@@ -48,20 +47,11 @@ pub async fn list(cluster: &ClusterArgs, ui: Ui) -> Outcome {
 }
 
 pub async fn audit(args: AuditArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
-    let journals = cluster
-        .service(Options::default(), ui)
+    let service = cluster.service(Options::default(), ui).await?;
+    let journal = &service
+        .latest_run(args.run.as_deref())
         .await?
-        .runs()
-        .await?;
-    let meant = |journal: &&Journal| {
-        let plan = &journal.plan;
-        args.run
-            .as_deref()
-            .is_none_or(|name| plan.run.as_str() == name || plan.names().contains(&name))
-    };
-    let missing =
-        || Failure::bad_input("there is no such run").hint("`replace-node runs` lists them");
-    let journal = journals.iter().rfind(meant).ok_or_else(missing)?;
+        .ok_or_else(no_such_run)?;
     ui.result(&Record::of(journal), || markdown(journal));
     Ok(Exit::Done)
 }

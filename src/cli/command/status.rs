@@ -1,17 +1,26 @@
 //! `status`: nodes with their hosts, Machines and members; open runs; holds.
 
+use std::time::Duration;
+
 use clap::Args;
+use serde_json::json;
 
 use crate::cli::args::ClusterArgs;
-use crate::cli::render::ui::{self, Ui, table, wrap};
-use crate::model::NodeName;
-use crate::service::{Exit, MemberRow, NodeRow, Options, Outcome, StatusReport};
+use crate::cli::fleet::{self, FleetArgs, Found};
+use crate::cli::render::journal_text::{self, Commands};
+use crate::cli::render::ui::{self, Ui, table};
+use crate::model::{NodeName, Role, all_of, span};
+use crate::service::{
+    Exit, Failure, Gap, MemberRow, NodeRow, Options, Outcome, Service, StatusReport,
+};
 
 #[derive(Args)]
 pub struct StatusArgs {
-    /// Dial the etcd members, instead of going through the API server
+    /// Connect to the etcd members directly, instead of going through the API server
     #[arg(long)]
     etcd_direct: bool,
+    #[command(flatten)]
+    fleet: FleetArgs,
 }
 
 pub async fn run(args: StatusArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
@@ -19,13 +28,58 @@ pub async fn run(args: StatusArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         etcd_direct: args.etcd_direct,
         ..Options::default()
     };
+    if let Some(contexts) = args.fleet.contexts(cluster)? {
+        return fleet::run(
+            contexts,
+            (cluster, &options, ui),
+            ["NODES", "ETCD AND RUNS"],
+            in_fleet,
+        )
+        .await;
+    }
     let standing = cluster.service(options, ui).await?.status().await?;
     let (report, whole) = standing.report();
-    ui.result(&report, || text(&report));
-    Ok(if whole { Exit::Done } else { Exit::Stopped })
+    ui.result(&report, || text(&report, cluster, ui));
+    Ok(exit(whole))
 }
 
-fn text(report: &StatusReport) -> String {
+fn exit(whole: bool) -> Exit {
+    if whole { Exit::Done } else { Exit::Stopped }
+}
+
+async fn in_fleet(service: &Service) -> Result<Found, Failure> {
+    let standing = service.status().await?;
+    let (report, whole) = standing.report();
+    let ready = report.nodes.iter().filter(|node| node.ready).count();
+    let mut nodes = vec![format!("{ready} of {} Ready", report.nodes.len())];
+    nodes.extend(
+        report
+            .taken_out
+            .iter()
+            .map(|gap| format!("{} taken out", gap.name)),
+    );
+    let healthy = report
+        .members
+        .iter()
+        .filter(|member| member.healthy)
+        .count();
+    let mut etcd = vec![format!("{healthy} of {} healthy", report.members.len())];
+    etcd.extend(
+        report
+            .runs
+            .iter()
+            .map(|run| format!("{}: {}", run.journal.plan.title(), run.journal.state)),
+    );
+    Ok(Found {
+        cluster: report.cluster.clone(),
+        exit: exit(whole),
+        report: json!(report),
+        cells: [all_of(nodes), all_of(etcd)],
+        findings: report.findings,
+    })
+}
+
+fn text(report: &StatusReport, cluster: &ClusterArgs, ui: Ui) -> String {
     let node = |row: &NodeRow| {
         let ready = if row.ready { "Ready" } else { "NotReady" };
         let cordoned = if row.cordoned { ",cordoned" } else { "" };
@@ -81,28 +135,26 @@ fn text(report: &StatusReport) -> String {
             .collect();
         sections.push(table(["HOST WITH NO NODE", "STATE"], &rows));
     }
+    if !report.taken_out.is_empty() {
+        let row = |gap: &Gap| {
+            let age = span(Duration::from_secs(gap.age_seconds));
+            [
+                gap.name.to_string(),
+                gap.role.map_or("-", Role::as_str).into(),
+                gap.since.to_string(),
+                age,
+            ]
+        };
+        sections.push(table(
+            ["TAKEN OUT", "ROLE", "SINCE", "AGE"],
+            &report.taken_out.iter().map(row).collect::<Vec<_>>(),
+        ));
+    }
     for run in &report.runs {
-        let mut text = wrap(
-            "",
-            &format!(
-                "Run {} is {} at \"{}\".",
-                run.run,
-                run.outcome,
-                run.step.title()
-            ),
-        );
-        text.extend(run.holder.map(|holder| wrap("  holder: ", holder)));
-        text.extend(
-            run.holds
-                .iter()
-                .map(|open| wrap("  hold: ", &open.hold.to_string())),
-        );
-        text.extend(
-            run.finding
-                .iter()
-                .map(|finding| wrap("  why: ", &finding.evidence)),
-        );
-        sections.push(text + &wrap("  next: ", &format!("replace-node resume {}", run.node)));
+        sections.push(journal_text::open(
+            run,
+            &Commands::new(&run.journal.plan, cluster, ui),
+        ));
     }
     sections.push(ui::findings(&report.findings));
     sections.join("\n")

@@ -1,151 +1,12 @@
-//! A run's record: as Markdown for a change ticket, and in a few lines at its end.
+//! A run's record, as Markdown for a change ticket.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use super::plan_text::{pool_change, row};
-use super::ui::{self, wrap};
-use crate::model::{
-    BackupFile, EntryKind, Fence, Finding, Job, Journal, RunId, State, Step, some_of, span,
-};
-use crate::service::{Failure, Overview, Record};
-
-/// What a run that has not finished has done to the cluster so far.
-fn standing(journal: &Journal) -> Vec<String> {
-    let attested =
-        (journal.plan.old()).is_some_and(|old| matches!(old.fence, Fence::Attested { .. }));
-    let changes = |step: Step| match step {
-        Step::Fence if attested => Some("the old server was said to be off"),
-        step => step.declared().leaves,
-    };
-    let mut done: Vec<_> = journal
-        .plan
-        .steps
-        .iter()
-        .take(journal.cursor)
-        .copied()
-        .filter_map(changes)
-        .map(String::from)
-        .collect();
-    let items = journal.plan.items().iter().map(|item| &item.name);
-    let through = some_of(items.filter(|name| journal.finished_with(name)));
-    done.extend((!through.is_empty()).then(|| format!("finished with {through}")));
-    let step = journal.step();
-    let tried = journal.entries.iter().filter(|e| {
-        e.kind == EntryKind::Intent
-            && e.step == step
-            && step != Step::WorkThrough
-            && !e.text.contains(" hold: ")
-    });
-    let (tried, holds) = (
-        some_of(tried.map(|entry| &entry.text)),
-        journal.holds.iter().map(|open| open.hold.to_string()),
-    );
-    let holds = holds.collect::<Vec<_>>().join("; ");
-    let in_batch = step == Step::WorkThrough;
-    let two_voters = journal
-        .plan
-        .etcd()
-        .is_some_and(|etcd| etcd.survivors.len() == 2)
-        && journal.passed(Step::Fence)
-        && !journal.passed(Step::AwaitVoter);
-    let lines = [
-        Some(if done.is_empty() {
-            "Nothing has been destroyed.".into()
-        } else {
-            format!("So far: {}.", done.join("; "))
-        })
-        .filter(|_| !done.is_empty() || !(journal.committed || in_batch)),
-        (in_batch && !journal.state.over())
-            .then(|| "`replace-node runs` shows the run of any node that is under way.".into()),
-        (!tried.is_empty()).then(|| format!("Tried in this step: {tried}.")),
-        two_voters.then(|| "Until a third member votes, etcd cannot lose another.".into()),
-        (!holds.is_empty()).then(|| format!("Open holds: {holds}.")),
-        journal
-            .backup
-            .as_ref()
-            .map(|backup| format!("The backup is on {}, in {}", backup.machine, backup.folder)),
-    ];
-    lines.into_iter().flatten().collect()
-}
-
-/// What is said of a run that has stopped short, for a `finding` or else on a signal.
-pub fn stopped(
-    journal: &Journal,
-    finding: Option<Finding>,
-    command: impl Fn(&str) -> String,
-) -> Failure {
-    let cause = if finding.is_some() {
-        "stopped"
-    } else {
-        "interrupted"
-    };
-    let (steps, title) = (journal.plan.steps.len(), journal.step().title());
-    let (at, standing) = (steps.min(journal.cursor + 1), standing(journal).join("\n"));
-    Failure::stopped(format!(
-        "{cause} at step {at} of {steps}, \"{title}\"\n{standing}"
-    ))
-    .findings(finding)
-    .hint(format!("to continue: {}", command("resume")))
-    .hint(format!("to give up: {}", command("abort")))
-}
-/// The last lines of a run.
-pub fn summary(
-    journal: &Journal,
-    saved: Option<&Path>,
-    command: impl Fn(&str) -> String,
-) -> String {
-    let plan = &journal.plan;
-    let took = span(journal.last_entry().since(journal.started));
-    let title = plan.title();
-    let again = match plan.job() {
-        Job::Replace | Job::RepairEtcd | Job::Remove if plan.batch().is_none() => {
-            format!("replace-node {title}")
-        }
-        _ => "the same command".into(),
-    };
-    let mut text = match journal.state {
-        State::Succeeded => format!("Done: {title}, in {took}.\n"),
-        State::Degraded => format!("Finished, but not cleanly: {title}, in {took}.\n"),
-        state => format!("The run on {} is {}.\n", plan.subject(), state),
-    };
-    if matches!(journal.state, State::Succeeded | State::Degraded) {
-        let result = journal.entries.iter().rfind(|entry| {
-            entry.kind == EntryKind::Done && matches!(entry.step, Step::Finish | Step::Release)
-        });
-        text += &row("Result", result.map_or("", |entry| &entry.text));
-        text.extend(
-            journal
-                .backup
-                .iter()
-                .map(|backup| row("Backup", &backup.folder)),
-        );
-        text += &ui::findings(journal.finding.as_slice());
-    } else {
-        text.extend(standing(journal).iter().map(|line| wrap("  ", line)));
-        let next = match (journal.state, journal.committed) {
-            (State::Aborted, false) if journal.passed(Step::Fence) => {
-                format!("Metal3 powers an attached host on again. To start afresh: {again}")
-            }
-            (State::Aborted, false) => format!("To start afresh: {again}"),
-            (State::Aborted, true) => {
-                format!("Release any open hold by hand. To take over what is left: {again}")
-            }
-            _ => format!(
-                "It has gone too far to be undone. To finish: {}. If you finish by hand instead, close it with: {} --forget",
-                command("resume"),
-                command("abort")
-            ),
-        };
-        text += &wrap("  next: ", &next);
-    }
-    text + &row(
-        "Record",
-        saved.map_or(format!("replace-node audit {}", plan.run), |path| {
-            path.display().to_string()
-        }),
-    )
-}
+use super::plan_text::pool_change;
+use super::ui;
+use crate::model::{BackupFile, EntryKind, Fence, Job, Journal, RunId, span};
+use crate::service::{Overview, Record};
 
 /// Text from the cluster or a BMC stays text in a table cell.
 fn cell(text: &str) -> String {
@@ -189,7 +50,16 @@ pub fn markdown(journal: &Journal) -> String {
             plan.etcd()
                 .into_iter()
                 .flat_map(|etcd| &etcd.remove)
-                .map(|id| ("Old etcd member", id.to_string())),
+                .map(|id| {
+                    (
+                        if plan.job() == Job::Maintain {
+                            "Stopped etcd member"
+                        } else {
+                            "Old etcd member"
+                        },
+                        id.to_string(),
+                    )
+                }),
         );
         facts.push((
             "Fencing",
@@ -199,7 +69,7 @@ pub fn markdown(journal: &Journal) -> String {
                     server.model, server.bmc, server.proof
                 ),
                 Fence::Attested { by, why } => {
-                    format!("attested by {by} with --assume-off, since {why}")
+                    format!("not checked: {by} stated that the server was off, since {why}")
                 }
                 Fence::StopEtcd => "etcd stopped on the node".into(),
                 Fence::Delegated => "none by this run".into(),
@@ -282,13 +152,18 @@ pub fn markdown(journal: &Journal) -> String {
     text
 }
 
+/// A run's file beside the backups. Its ID comes from the cluster, and so is checked.
+pub fn file(folder: &Path, run: &RunId, extension: &str) -> Option<PathBuf> {
+    let name: RunId = run.as_str().parse().ok()?;
+    Some(folder.join(format!("{name}.{extension}")))
+}
+
 /// Writes both forms beside the backups, and gives the Markdown's path. The cluster has the
 /// record too, so a failure here loses nothing.
 pub fn save(journal: &Journal, folder: &Path) -> Option<PathBuf> {
-    let name: RunId = journal.plan.run.as_str().parse().ok()?;
-    let path = |extension| folder.join(format!("{name}.{extension}"));
+    let path = |extension| file(folder, &journal.plan.run, extension);
     std::fs::create_dir_all(folder).ok()?;
-    std::fs::write(path("json"), ui::json(&Record::of(journal)).ok()? + "\n").ok()?;
-    std::fs::write(path("md"), ui::printable(&markdown(journal))).ok()?;
-    Some(path("md"))
+    std::fs::write(path("json")?, ui::json(&Record::of(journal)).ok()? + "\n").ok()?;
+    std::fs::write(path("md")?, ui::printable(&markdown(journal))).ok()?;
+    path("md")
 }

@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod invocation;
+pub mod journal_text;
 pub mod plan_text;
 pub mod progress;
 #[cfg(test)]

@@ -1,11 +1,11 @@
 //! A plan as a person reads it.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use super::ui::{self, wrap};
 use crate::manifest::render;
 use crate::model::{
-    Batch, Fence, Finding, Group, Job, Labels, New, Old, Plan, Taint, Target, some_of,
+    Batch, Code, Fence, Finding, Group, Job, Labels, New, Old, Plan, Step, Taint, Target, all_of,
 };
 use crate::platform::Raw;
 
@@ -13,7 +13,10 @@ pub fn row(label: &str, text: impl AsRef<str>) -> String {
     wrap(&format!("  {label:<9} "), text.as_ref())
 }
 
-fn old_side(plan: &Plan, old: &Old) -> String {
+fn old_side(plan: &Plan, old: &Old, findings: &[Finding]) -> String {
+    let is_down = findings
+        .iter()
+        .any(|finding| finding.code == Code::TargetDown);
     let name = |target: &Option<Target>| {
         target
             .as_ref()
@@ -21,8 +24,10 @@ fn old_side(plan: &Plan, old: &Old) -> String {
             .to_string()
     };
     let state = match (&old.node, &old.drain, plan.job()) {
+        (None, ..) if old.taken_out.is_some() => "taken out",
         (None, ..) => "already deleted",
-        (_, Some(_), _) | (_, _, Job::RepairEtcd) => "Ready",
+        (_, Some(_), _) => "Ready",
+        (_, _, Job::RepairEtcd) if !is_down => "Ready",
         (Some(_), None, _) => "not Ready",
     };
     let addresses = old.addresses.iter().map(ToString::to_string);
@@ -34,6 +39,11 @@ fn old_side(plan: &Plan, old: &Old) -> String {
     if plan.job() == Job::Drain {
         return text;
     }
+    text.extend(
+        old.taken_out
+            .iter()
+            .map(|out| row("Out since", out.since.to_string())),
+    );
     text += &row("Host", name(&old.host));
     text += &row("Machine", name(&old.machine));
     if let Some(pool) = plan.set() {
@@ -43,7 +53,7 @@ fn old_side(plan: &Plan, old: &Old) -> String {
         let member = if etcd.remove.is_empty() {
             "no member".into()
         } else {
-            format!("member {}", some_of(&etcd.remove))
+            format!("member {}", all_of(&etcd.remove))
         };
         text += &row(
             "etcd",
@@ -58,7 +68,9 @@ fn old_side(plan: &Plan, old: &Old) -> String {
             );
             text += &row("Proof", &server.proof);
         }
-        Fence::Attested { by, .. } => text += &row("Server", format!("off, on the word of {by}")),
+        Fence::Attested { by, .. } => {
+            text += &row("Server", format!("not checked; {by} states that it is off"))
+        }
         Fence::StopEtcd | Fence::Delegated => {}
     }
     text
@@ -150,7 +162,7 @@ fn group_side(group: &Group) -> String {
     if group.arrivals == 0 {
         return text;
     }
-    text += "Comes\n";
+    text += "New nodes\n";
     for host in &group.hosts {
         let origin = match &host.manifest {
             Some(manifest) => format!("new, at {}", manifest.text("/spec/bmc/address")),
@@ -187,7 +199,32 @@ fn batch_side(batch: &Batch) -> String {
     text
 }
 
-pub fn plan(plan: &Plan, (server, backup_dir): (&str, &Path), findings: &[Finding]) -> String {
+pub fn plan(plan: &Plan, place: (&str, PathBuf), findings: &[Finding]) -> String {
+    with_steps_done(plan, place, findings, 0)
+}
+
+/// The plan of a run that has passed `done` of its steps.
+pub fn open_plan(plan: &Plan, place: (&str, PathBuf), done: usize) -> String {
+    with_steps_done(plan, place, &plan.warnings, done)
+}
+
+fn was_done_by_take_out(plan: &Plan, step: Step) -> bool {
+    let is_gone = |old: &Old| {
+        old.taken_out.is_some()
+            && [&old.node, &old.host, &old.machine]
+                .iter()
+                .all(|target| target.is_none())
+    };
+    matches!(step, Step::RemoveMember | Step::Redeploy | Step::DeleteOld)
+        && plan.old().is_some_and(is_gone)
+        && plan.etcd().is_none_or(|etcd| etcd.remove.is_empty())
+}
+fn with_steps_done(
+    plan: &Plan,
+    (server, backup_dir): (&str, PathBuf),
+    findings: &[Finding],
+    done: usize,
+) -> String {
     let cluster = &plan.cluster;
     let mut text = format!("Plan: {}\n", plan.title());
     text += &row(
@@ -198,22 +235,26 @@ pub fn plan(plan: &Plan, (server, backup_dir): (&str, &Path), findings: &[Findin
         text += &row("Backup in", backup_dir.display().to_string());
     }
     if let Some(old) = plan.old() {
-        text += if plan.job() == Job::RepairEtcd {
-            "Stays\n"
-        } else {
-            "Goes\n"
+        text += match plan.job() {
+            Job::Replace => "Old node\n",
+            Job::Remove | Job::TakeOut => "Node to remove\n",
+            _ => "Node that stays\n",
         };
-        text += &old_side(plan, old);
+        text += &old_side(plan, old, findings);
     }
     if let Some(new) = plan.successor() {
-        text += "Comes\n";
+        text += "New node\n";
         text += &new_side(plan, new);
     }
     text.extend(plan.group().map(group_side));
     text.extend(plan.batch().map(batch_side));
     text += "Steps\n";
     for (index, step) in plan.steps.iter().enumerate() {
-        let mark = if step.declared().irreversible {
+        let mark = if index < done {
+            "done"
+        } else if was_done_by_take_out(plan, *step) {
+            "done by take-out; checked again"
+        } else if step.declared().irreversible {
             "irreversible"
         } else {
             ""

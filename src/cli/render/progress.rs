@@ -5,8 +5,10 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use console::{Term, measure_text_width};
+use tracing::info;
 
 use super::ui::{self, Ui, printable, wrap};
+use crate::adapter::log;
 use crate::model::span;
 use crate::service::Event;
 
@@ -14,6 +16,10 @@ const INDENT: &str = "        ";
 /// A log gets a line this often even if nothing has changed.
 const REMINDER: Duration = Duration::from_secs(60);
 
+/// A list can be long, and the run's record has all of it.
+fn shortened(text: String) -> String {
+    console::truncate_str(&text, 500, " ...").into_owned()
+}
 pub struct Progress {
     ui: Ui,
     /// The terminal's width, if there is one.
@@ -43,7 +49,7 @@ impl Progress {
         let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         Self {
             ui,
-            width: ui::width().filter(|_| !dumb),
+            width: ui::width().filter(|_| !dumb && !log::is_on_stderr()),
             state: RefCell::new(state),
         }
     }
@@ -88,6 +94,18 @@ impl Progress {
 
     pub fn show(&self, event: Event) {
         let state = &mut *self.state.borrow_mut();
+        let event = match event {
+            Event::Waiting(text) => Event::Waiting(shortened(text)),
+            Event::Acting(text) => Event::Acting(shortened(text)),
+            Event::Done(text) => Event::Done(shortened(text)),
+            started @ Event::Started { .. } => started,
+        };
+        match &event {
+            Event::Waiting(text) | Event::Acting(text) if *text == state.status => return,
+            Event::Started { step, .. } => info!("step: {}", step.title()),
+            Event::Waiting(text) | Event::Acting(text) => info!("{text}"),
+            Event::Done(evidence) => info!("done: {evidence}"),
+        }
         match event {
             Event::Started { index, of, step } => {
                 let heading = format!("[{index:>2}/{of}] {}", step.title());
@@ -97,7 +115,7 @@ impl Progress {
                 (state.heading, state.started, state.status) =
                     (Some(heading), Instant::now(), String::new());
             }
-            Event::Waiting(text) | Event::Acting(text) if text == state.status => return,
+
             Event::Waiting(text) | Event::Acting(text) => {
                 if self.width.is_none() {
                     self.log(state, &text);

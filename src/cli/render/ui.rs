@@ -70,7 +70,9 @@ impl Ui {
     }
 
     pub fn failure(self, failure: &Failure) {
-        self.note(&failed(failure));
+        let text = failed(failure);
+        tracing::info!("{text}");
+        self.note(&text);
         if self.format != Format::Text {
             self.result(failure, String::new);
         }

@@ -144,7 +144,7 @@ pub async fn write(cluster: &Cluster, fleet: &Fleet, rows: &mut [Row], parallel:
                 } else {
                     "Nothing of it was changed."
                 };
-                let next = format!("put that right, then run this again for {}", row.name);
+                let next = format!("fix that, then run this again for {}", row.name);
                 row.fail(Finding::blocker(
                     Code::WriteRejected,
                     format!("{error}. {left}"),
@@ -227,7 +227,7 @@ pub async fn wait(service: &Service, fleet: &Fleet, rows: &mut [Row], timeout: D
                     span(timeout),
                     row.detail
                 );
-                let next = "run this again to go on waiting; `oc get co baremetal` shows whether Metal3 works";
+                let next = "run this again to wait longer; `oc get co baremetal` shows whether Metal3 works";
                 row.fail(Finding::blocker(Code::TimedOut, evidence, next));
             }
         }

@@ -3,17 +3,17 @@
 use super::{action, blocks, finding, mentions};
 use crate::engine::Move;
 use crate::model::{
-    Action, Code, Credentials, Fence, Finding, Login, NodeName, Request, Severity, Situation, Step,
-    Trust,
+    Action, Code, Credentials, Fence, Finding, HostName, Login, NodeName, Request, Server,
+    Severity, Situation, Step, Trust,
 };
 use crate::simulation::fixture::{Fixture, Run, login, probe, survey};
 use crate::simulation::parts::{NOW, bmc_address};
 use crate::simulation::setup::{Health, Replacement, SPARE, Setup};
 use crate::simulation::world::Phase;
 use crate::workflow::Assessment;
-use crate::workflow::replace::amend::{Amendment, endpoints};
+use crate::workflow::replace::amend::{Amendment, endpoints, row, with_logins};
 use crate::workflow::replace::changes::differences;
-use crate::workflow::shared::sources::HostSecrets;
+use crate::workflow::shared::sources::{HostSecrets, of_row};
 
 const ONTO_NEW: Setup = Setup::DEAD_MASTER.onto(Replacement::NewServer);
 
@@ -33,7 +33,14 @@ fn request(change: impl FnOnce(&mut Request)) -> Request {
 
 fn assess(run: &Run, change: impl FnOnce(&mut Request)) -> Assessment {
     let (request, staged) = (request(change), staged());
+    let (request, facts) = (
+        with_logins(&request, &run.journal.plan),
+        run.scene.facts(&run.world),
+    );
     let (old, new) = endpoints(&request, &run.journal.plan, &staged);
+    let new = row(&request, &facts)
+        .map(|row| of_row(&request, row))
+        .or(new);
     let [old, new] = [old, new].map(|endpoint| Some(probe(&run.scene, &run.world, endpoint?)));
     let mut survey = survey(&run.scene, &run.world);
     survey.facts.volumes = super::storage::on_device("ata-SAMSUNG_DATA6");
@@ -243,4 +250,55 @@ fn an_amended_root_disk_is_checked_for_volumes_like_the_first() {
     amend(&mut run, |r| {
         (r.root, r.waivers.accept_data_loss) = ("/dev/sdb".parse().ok(), true)
     });
+}
+
+fn inventory(request: &mut Request, name: &str, server: usize) {
+    request.inventory = vec![Server {
+        login: Some(Login::new("admin", "from the file").unwrap()),
+        root: Some(crate::simulation::parts::root_hint(server)),
+        ..Server::new(
+            HostName::trusted(name),
+            bmc_address(server).parse().unwrap(),
+        )
+    }];
+}
+
+#[test]
+fn a_run_is_switched_to_a_row_of_an_inventory_but_not_to_the_old_server() {
+    let mut run = Fixture::new(ONTO_NEW).start().at(Step::CreateHost);
+    let with = |server| {
+        move |request: &mut Request| {
+            inventory(request, "fresh", server);
+            request.with = Some(HostName::trusted("fresh"));
+        }
+    };
+    refused(&run, Code::BmcWrongServer, with(2));
+    amend(&mut run, with(SPARE));
+    let new = run.journal.plan.successor().unwrap();
+    assert_eq!(
+        (new.name.as_str(), new.host.as_str(), new.same_server),
+        ("fresh", "fresh", false)
+    );
+    let manifest = new.host_manifest.as_ref().unwrap();
+    assert_eq!(
+        [
+            &manifest["metadata"]["name"],
+            &manifest["spec"]["bmc"]["address"]
+        ],
+        ["fresh", &bmc_address(SPARE)]
+    );
+    assert_eq!(amend(&mut run, with(SPARE)), [""; 0]);
+}
+
+#[test]
+fn an_inventory_gives_a_run_the_login_of_its_own_bmc_only() {
+    let mut run = Fixture::new(ONTO_NEW).start().at(Step::Fence);
+    assert_eq!(
+        amend(&mut run, |request| inventory(request, "other", 1)),
+        [""; 0]
+    );
+    assert_eq!(
+        amend(&mut run, |request| inventory(request, "any", 2)),
+        ["the old BMC's login"]
+    );
 }

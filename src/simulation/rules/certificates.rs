@@ -112,7 +112,7 @@ fn a_misnamed_node_is_left_pending_with_both_names() {
             *object(&mut facts.csrs, "csr-client") = client_csr(asked, "client")
         });
         let finding = blocks(chosen, Code::CsrNameMismatch);
-        mentions(&finding.evidence, &[asked, "to be master-2"]);
+        mentions(&finding.evidence, &[asked, "should be master-2"]);
         mentions(&finding.next, &["DHCP", "reverse DNS"]);
         assert_eq!(
             finding.next.contains("--new-name"),

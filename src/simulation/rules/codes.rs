@@ -218,6 +218,6 @@ fn a_survivor_that_someone_has_removed_stops_the_run() {
     let decided = run.decide_if(|facts| drop(value(&mut facts.etcd).members.remove(0)));
     mentions(
         &blocks(decided, Code::MemberChanged).evidence,
-        &["was to stay"],
+        &["should have stayed"],
     );
 }

@@ -1,6 +1,8 @@
 //! One rule a test: start from the simulated cluster, change one thing, and see what is decided.
 
+mod absence;
 mod amendments;
+mod boards;
 mod certificates;
 mod codes;
 mod disks;
@@ -12,6 +14,7 @@ mod naming;
 mod network;
 mod pools;
 mod preflight;
+mod saved_plans;
 mod servers;
 mod steps;
 mod storage;

@@ -94,7 +94,7 @@ fn the_same_server_comes_back_only_once_its_old_host_has_gone() {
     let run = f
         .start()
         .until(|run| run.world.old_host.is_some_and(|host| host.deleting));
-    waits(run.decide(), "old host to go");
+    waits(run.decide(), "old host to be deleted");
 }
 
 #[test]
@@ -227,5 +227,5 @@ fn one_failed_probe_of_a_live_member_does_not_skip_the_rollout_check() {
         member(facts, "master-2").trouble = Some("timed out".into());
         value(&mut facts.etcd_operator).rollout.latest += 1;
     });
-    waits(chosen, "has yet to reach");
+    waits(chosen, "has not yet reached");
 }

@@ -1,4 +1,4 @@
-//! Volumes that a replacement would delete or wipe, though their disks are sound.
+//! Volumes that a replacement would delete or wipe, though their disks are healthy.
 
 use serde_json::{Value, json};
 

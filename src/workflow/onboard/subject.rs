@@ -27,7 +27,7 @@ impl Subject {
         &self.host().meta.name
     }
 
-    /// Whether Metal3 has yet to reach its BMC for the first time.
+    /// Whether Metal3 has not yet reached its BMC for the first time.
     pub fn is_new(&self) -> bool {
         is_new(self.host())
     }

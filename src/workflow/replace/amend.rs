@@ -2,12 +2,12 @@
 
 use secrecy::ExposeSecret;
 
-use crate::manifest::host::network_secret_name;
+use crate::manifest::host::{bmc_secret_name, network_secret_name};
 use crate::manifest::replacement;
 use crate::model::{
-    BmcAddress, Code, Credentials, Facts, Fence, Host, HostExtras, HostName, Journal, Login,
-    Network, New, Node, NodeName, Object, Plan, Request, Situation, Step, System, Trust, Waivers,
-    named, pinned,
+    BmcAddress, Code, Credentials, Facts, Fence, Host, HostExtras, HostName, Job, Journal, Login,
+    Network, New, Node, NodeName, Object, Plan, Request, Server, Situation, Step, System, Trust,
+    Waivers, named, pinned,
 };
 use crate::platform::machine_api;
 use crate::platform::nmstate::desired;
@@ -17,11 +17,10 @@ use crate::workflow::shared::chain::other_servers;
 use crate::workflow::shared::hardware::Described;
 use crate::workflow::shared::old_root::Installed;
 use crate::workflow::shared::repeat::{not_dead, relaxed};
-use crate::workflow::shared::root_disk;
 use crate::workflow::shared::servers::{self, Chosen};
-use crate::workflow::shared::sources::{Endpoint, HostSecrets, Probe};
+use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, Probe};
 use crate::workflow::shared::survey::{Assessment, Survey, no_other_run};
-use crate::workflow::shared::{checks, host_fields, naming, network, storage};
+use crate::workflow::shared::{checks, host_fields, naming, network, root_disk, storage};
 
 const FIX: &str = "replace-node resume --amend";
 
@@ -30,14 +29,46 @@ pub fn spare<'a>(request: &Request, facts: &'a Facts) -> Option<&'a Host> {
     named(facts.hosts.all().ok()?, request.with.as_ref()?.as_str())
 }
 
+/// The inventory row that `--with` names, unless the cluster has a host of that name.
+pub fn row<'a>(request: &'a Request, facts: &Facts) -> Option<&'a Server> {
+    sources::row(request, request.with.as_ref()?.as_str())
+        .filter(|_| spare(request, facts).is_none())
+}
+
+/// `request`, with the logins that its inventory has for the plan's own BMCs.
+pub fn with_logins(request: &Request, plan: &Plan) -> Request {
+    let login = |bmc: &BmcAddress| {
+        let mut rows = request.inventory.iter();
+        rows.find(|row| row.bmc.endpoint() == bmc.endpoint())?
+            .login
+            .clone()
+    };
+    let old = match plan.old().map(|old| &old.fence) {
+        Some(Fence::Redfish(server)) => request.old_bmc_address.as_ref().or(Some(&server.bmc)),
+        _ => request.old_bmc_address.as_ref(),
+    };
+    let planned = plan
+        .successor()
+        .filter(|new| new.spare.is_none() && request.with.is_none());
+    let new = request.bmc_address.as_ref().or(planned.map(|new| &new.bmc));
+    Request {
+        old_login: request
+            .old_login
+            .clone()
+            .or(old.filter(|_| request.with.is_none()).and_then(login)),
+        login: request.login.clone().or(new.and_then(login)),
+        ..request.clone()
+    }
+}
 /// The BMCs that have to be asked again: the old one, and the new one.
 pub fn endpoints(
     request: &Request,
     plan: &Plan,
     staged: &Credentials,
 ) -> (Option<Endpoint>, Option<Endpoint>) {
-    let shared =
-        plan.successor().is_some_and(|new| new.same_server) && request.bmc_address.is_none();
+    let shared = plan.successor().is_some_and(|new| new.same_server)
+        && request.bmc_address.is_none()
+        && request.with.is_none();
     // A staged login goes only to the BMC that it was staged for.
     let endpoint = |given: &Option<_>,
                     login: Option<&Login>,
@@ -227,21 +258,25 @@ impl Amendment<'_> {
         Some(())
     }
 
-    /// Puts an available host in the place of the planned server.
+    /// Puts an available host, or an inventory's server, in the place of the planned one.
     fn switch(&self, out: &mut Assessment, new: &mut New, with: &HostName) -> Option<()> {
         let (request, survey, s) = (self.request, self.survey, self.situation());
-        let Some(spare) = spare(request, &survey.facts) else {
-            out.block(
-                Code::HostMissing,
-                format!("There is no host {with}."),
-                "Name one that is `available`.",
-            );
-            return None;
-        };
-        if new.spare == Some(spare.target()) {
+        let (spare, row) = (spare(request, s.facts), row(request, s.facts));
+        let own = s.new_host().ok().flatten();
+        let planned =
+            row.is_some_and(|row| new.host == row.name && new.bmc.endpoint() == row.bmc.endpoint());
+        if planned || (spare.is_some() && spare == own) {
             return Some(());
         }
-        if new.spare.is_none() && matches!(s.new_host(), Ok(Some(_))) {
+        if spare.is_none() && row.is_none() {
+            out.block(
+                Code::HostMissing,
+                format!("There is no host or inventory row {with}."),
+                "Name a host that is `available`, or give --inventory.",
+            );
+            return None;
+        }
+        if new.spare.is_none() && own.is_some() {
             let evidence = format!("This run has created host {} already.", new.host);
             out.block(
                 Code::AmendRefused,
@@ -249,55 +284,105 @@ impl Amendment<'_> {
                 "Delete that host first, or correct it with --bmc-address.",
             );
         }
-        out.keep(servers::free(spare))?;
-        let others = out.keep(other_servers(s.facts, None, &[spare]))?;
-        let chosen = servers::replacement(
-            out,
-            (request, &survey.profile),
-            self.new_bmc?,
-            &others,
-            |_| false,
-        )?;
-        let name = (request.new_name.clone()).unwrap_or_else(|| NodeName::trusted(with.as_str()));
-        out.keep(fit::name_and_address(
-            &spare.hardware,
-            &name,
-            self.staying_nodes(),
-            FIX,
-        ));
+        out.keep(spare.map_or(Ok(()), servers::free))?;
+        let mut others = out.keep(other_servers(s.facts, None, spare.as_slice()))?;
+        // The run keeps the old server off, even once the cluster has forgotten it.
+        others.push((self.journal.plan.subject().into(), self.old_identity()));
+        let probe = self.new_bmc?;
+        let chosen =
+            servers::replacement(out, (request, &survey.profile), probe, &others, |_| false)?;
         let server = Described {
             request,
-            row: None,
-            host: Some(spare),
+            row,
+            host: spare,
             chosen: &chosen,
             version: survey.profile.identity.version,
         };
-        let (mac, root) = (
-            server.boot_mac(out, &[], &[]),
-            root_disk::choose(out, &server, &Installed::default(), FIX)?,
+        let hosts = out.keep(s.facts.hosts.all())?.iter();
+        let mac = server.boot_mac(
+            out,
+            &hosts
+                .filter(|host| Some(*host) != spare)
+                .collect::<Vec<_>>(),
+            &[],
         );
+        let root = root_disk::choose(out, &server, &Installed::default(), FIX)?;
         host_fields::check_san(out, &root, self.spare_secrets.meta_data.as_ref());
         (new.boot_mac, new.boot_mode) = (mac?, server.boot_mode(out));
         (new.root, new.root_given) = (root.hint, root.given);
-        // It was inspected with these settings, so they work.
-        new.network = if spare.network_secret.is_some() {
-            Network::Kept
-        } else {
-            Network::Dhcp
-        };
         new.network_secret = format!("{}-{}", network_secret_name(with), survey.token);
         (new.nmstate, new.extras, new.host_manifest) = (None, HostExtras::default(), None);
         out.credentials = Credentials {
             old: out.credentials.old.take(),
             ..Credentials::default()
         };
+        if let Some(spare) = spare {
+            let name =
+                (request.new_name.clone()).unwrap_or_else(|| NodeName::trusted(with.as_str()));
+            out.keep(fit::name_and_address(
+                &spare.hardware,
+                &name,
+                self.staying_nodes(),
+                FIX,
+            ));
+            // It was inspected with these settings, so they work.
+            new.network = if spare.network_secret.is_some() {
+                Network::Kept
+            } else {
+                Network::Dhcp
+            };
+        }
+        if let Some(row) = row {
+            servers::warn_if_on(out, &chosen);
+            new.bmc_secret = format!("{}-{}", bmc_secret_name(with), survey.token);
+            new.host_labels.extend(row.labels.clone());
+            out.credentials.new = probe.endpoint.login.clone();
+            self.network_of_row(out, new, row);
+        }
         new.model = chosen.system.map(servers::model).unwrap_or_default();
         (new.bmc, new.trust, new.same_server) = (chosen.address, chosen.trust, false);
-        (new.spare, new.host) = (Some(spare.target()), spare.name());
+        (new.spare, new.host) = (spare.map(Object::target), with.clone());
         new.machine_manifest
             .iter_mut()
             .for_each(|manifest| machine_api::pin(manifest, with));
         Some(())
+    }
+
+    /// The settings that were planned for one server's NICs do not pass to another.
+    fn network_of_row(&self, out: &mut Assessment, new: &mut New, row: &Server) {
+        if self.request.dhcp || self.request.network_data.is_some() {
+            return;
+        }
+        match out.keep(network::of_row(
+            row,
+            new.boot_mac,
+            None,
+            self.survey.profile.identity.version,
+        )) {
+            Some(Some((source, nmstate))) => {
+                network::check(
+                    out,
+                    &desired(nmstate.expose_secret()),
+                    (None, false),
+                    self.staying_nodes(),
+                );
+                (new.network, out.credentials.network) = (
+                    Network::Data {
+                        source: source.into(),
+                    },
+                    Some(nmstate),
+                );
+            }
+            Some(None) if new.network != Network::Dhcp => out.block(
+                Code::NetworkUnknown,
+                format!(
+                    "The plan has network data, and the row of {} has none.",
+                    row.name
+                ),
+                "Give its nmstate with --network-data FILE, or --dhcp if it needs none.",
+            ),
+            Some(None) | None => {}
+        }
     }
 
     /// Checks what the new node would overwrite or wipe, with its root disk and name as they now are.
@@ -340,6 +425,13 @@ impl Amendment<'_> {
         let mut plan = relaxed(&self.journal.plan, request);
         out.findings
             .extend(not_dead(request, &plan, &s.facts.nodes));
+        if request.assume_off && plan.job() == Job::Maintain {
+            out.block(
+                Code::AmendRefused,
+                "Maintenance needs the BMC, so --assume-off does not apply.",
+                "Repair the BMC, or end the run with `replace-node abort --forget`.",
+            );
+        }
         // The new Node, once there is one, is the run's own too.
         let own_node = s.old_node().ok().flatten().or(s.new_node().ok().flatten());
         let others = out.keep(other_servers(s.facts, own_node, &self.own_hosts()))?;
@@ -349,7 +441,10 @@ impl Amendment<'_> {
             return Some(plan);
         };
         let new = &mut before.clone();
-        if new.spare.is_some() && (request.bmc_address.is_some() || request.boot_mac.is_some()) {
+        if new.spare.is_some()
+            && request.with.is_none()
+            && (request.bmc_address.is_some() || request.boot_mac.is_some())
+        {
             let evidence = format!(
                 "Host {} was there before the run, and its BMC and MAC are its own.",
                 new.host
@@ -394,11 +489,14 @@ impl Amendment<'_> {
                 "Let it finish, or run `replace-node abort --forget` and replace the node again.";
             out.block(
                 Code::AmendRefused,
-                "The installation has begun, so only the node's name can still change.",
+                "The installation has started, so only the node's name can still change.",
                 next,
             );
         }
-        let switched = request.with.as_ref().filter(|_| new.spare != before.spare);
+        let switched = request
+            .with
+            .as_ref()
+            .filter(|_| (&new.spare, &new.host) != (&before.spare, &before.host));
         let name =
             (request.new_name.clone()).or(switched.map(|with| NodeName::trusted(with.as_str())));
         if let Some(name) = name.as_ref().filter(|name| **name != new.name) {

@@ -21,7 +21,7 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
                 server.bmc,
                 certificate_check(&server.trust)
             ),
-            Fence::Attested { by, .. } => format!("old server off, on the word of {by}"),
+            Fence::Attested { by, .. } => format!("{by} states that the old server is off"),
             Fence::StopEtcd | Fence::Delegated => String::new(),
         });
         let drain = plan
@@ -52,7 +52,7 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
                 batch.dhcp.then(|| "network DHCP".into()),
                 batch
                     .assume_off
-                    .then(|| "unreachable servers taken to be off".into()),
+                    .then(|| "unreachable servers are assumed to be off".into()),
             ]
         });
         let dead = plan

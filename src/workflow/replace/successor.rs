@@ -2,26 +2,42 @@
 
 use std::collections::BTreeMap;
 
-use super::Inputs;
 use crate::manifest::host::{bmc_secret_name, network_secret_name};
 use crate::manifest::replacement;
 use crate::model::{
     Code, Host, HostExtras, HostName, Labels, MachineName, New, Node, NodeName, Object, Owner,
-    RUN_ANNOTATION, RunId, Server, named, some_of,
+    RUN_ANNOTATION, RunId, Server, all_of, named,
 };
 use crate::platform::machine_api::{machine_labels, machine_manifest};
 use crate::safety::fit;
+use crate::workflow::inputs::Inputs;
 use crate::workflow::shared::hardware::Described;
 use crate::workflow::shared::naming::{self, Naming};
 use crate::workflow::shared::network::{self, Predecessor, Settings};
 use crate::workflow::shared::old_root::Installed;
-use crate::workflow::shared::root_disk;
 use crate::workflow::shared::servers::{self, Chosen};
 use crate::workflow::shared::sources::{self, Named};
 use crate::workflow::shared::survey::Assessment;
-use crate::workflow::shared::{checks, host_fields, metadata, storage};
+use crate::workflow::shared::{checks, host_fields, metadata, root_disk, storage};
 
 impl Inputs<'_> {
+    pub(super) fn new_name(&self) -> NodeName {
+        let with = self
+            .request
+            .with
+            .as_ref()
+            .map(|with| NodeName::trusted(with.as_str()));
+        self.request
+            .new_name
+            .clone()
+            .or(with)
+            .unwrap_or_else(|| self.chain.name.clone())
+    }
+
+    pub(super) fn user_data(&self) -> String {
+        let of_set = self.machine_set().map(|set| set.user_data.clone());
+        of_set.unwrap_or_else(|| format!("{}-user-data-managed", self.chain.role))
+    }
     /// `wanted`, unless a Secret has that name and will outlive the old host. Metal3 releases
     /// only the Secret that a host names `now`, and keeps its finalizer on any that it once named.
     fn secret_name(
@@ -61,7 +77,7 @@ impl Inputs<'_> {
         (settings, chosen): (Option<&Settings>, &Chosen),
         add_first: bool,
     ) -> HostName {
-        let (chain, version) = (self.chain, self.survey.profile.identity.version);
+        let (chain, version) = (self.former, self.survey.profile.identity.version);
         out.findings.extend(naming::not_localhost(name));
         out.findings
             .extend(naming::bridge_file(self.node, &chain.name, name));
@@ -111,7 +127,7 @@ impl Inputs<'_> {
     }
 
     fn host_labels(&self, out: &mut Assessment, row: Option<&Server>, run: &RunId) -> Labels {
-        let mut labels = metadata::host_labels(self.chain.host);
+        let mut labels = metadata::host_labels(self.former.host);
         labels.extend(row.into_iter().flat_map(|row| row.labels.clone()));
         labels.insert(RUN_ANNOTATION.into(), run.to_string());
         if let Some(set) = self.machine_set() {
@@ -138,14 +154,18 @@ impl Inputs<'_> {
         name: &NodeName,
         chosen: &Chosen,
     ) -> (Labels, Vec<String>) {
-        let Self { request, chain, .. } = *self;
+        let Self {
+            request,
+            former: chain,
+            ..
+        } = *self;
         let mut left = metadata::left_labels(
             chain,
             out.keep(self.node.topology_keys.all()).unwrap_or_default(),
         );
         let labels = metadata::labels(chain, request, name.as_str(), &left);
         left.retain(|key| !labels.contains_key(key));
-        let located = some_of(
+        let located = all_of(
             labels
                 .keys()
                 .filter(|key| metadata::is_location(key) && !request.labels.contains_key(*key)),
@@ -156,14 +176,14 @@ impl Inputs<'_> {
             out.warn(
                 Code::LabelsLocated,
                 evidence,
-                "If it stands elsewhere, use --label KEY=VALUE or --drop-label KEY.",
+                "If it is in another place, use --label KEY=VALUE or --drop-label KEY.",
             );
         }
         (labels, left)
     }
 
     fn extras(&self, out: &mut Assessment, chosen: &Chosen, host: &HostName) -> HostExtras {
-        let Some(old) = self.chain.host else {
+        let Some(old) = self.former.host else {
             return HostExtras::default();
         };
         if !chosen.same_server {
@@ -199,14 +219,14 @@ impl Inputs<'_> {
         let Self {
             request,
             survey,
-            chain,
+            former: chain,
             node,
             named: Named { spare, row },
             ..
         } = *self;
         let (identity, facts, name) = (&survey.profile.identity, &survey.facts, self.new_name());
         let own = |h: &Host| {
-            [spare, chain.host.filter(|_| !add_first)]
+            [spare, self.chain.host.filter(|_| !add_first)]
                 .iter()
                 .flatten()
                 .any(|o| o.meta.uid == h.meta.uid)

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use crate::model::{
-    Code, Fact, Facts, Finding, Host, Machine, Member, Node, NodeName, Role, named, some_of,
+    Code, Fact, Facts, Finding, Host, Machine, Member, Node, NodeName, Role, TakenOut, all_of,
+    named,
 };
 use crate::platform::openshift::etcd_secret_names;
 use crate::safety::identity::Identity;
@@ -19,6 +20,8 @@ pub struct Chain<'a> {
     pub host: Option<&'a Host>,
     pub members: Vec<&'a Member>,
     pub addresses: Vec<IpAddr>,
+    /// Set if `take-out` has removed the node, and it has not been brought back.
+    pub taken_out: Option<&'a TakenOut>,
 }
 
 fn conflict(evidence: String) -> Finding {
@@ -39,7 +42,7 @@ fn machine_of<'a>(
         [] => Ok(None),
         [machine] => Ok(Some(machine)),
         ref several => {
-            let names = some_of(several.iter().map(|machine| &machine.meta.name));
+            let names = all_of(several.iter().map(|machine| &machine.meta.name));
             Err(conflict(format!("Several Machines claim {name}: {names}.")))
         }
     }
@@ -64,7 +67,7 @@ fn host_of<'a>(
     if names.len() > 1 {
         return Err(conflict(format!(
             "{name} is linked to several hosts: {}.",
-            some_of(names)
+            all_of(names)
         )));
     }
     if let Some(only) = names.first() {
@@ -86,6 +89,11 @@ fn host_of<'a>(
         .or(named(hosts, name.as_str())))
 }
 
+/// Whether the node has been installed again, so that its record is out of date. An old server
+/// that is only powered on registers a Node, but gets no host.
+fn is_back(out: &TakenOut, node: Option<&Node>, host: Option<&Host>) -> bool {
+    node.is_some() && host.is_some_and(|host| host.meta.created > out.since)
+}
 /// Follows references from `name`. Only [`Chain::is_known`] says whether anything was found.
 pub fn resolve<'a>(name: &NodeName, facts: &'a Facts) -> Result<Chain<'a>, Finding> {
     let (nodes, hosts, machines) = (
@@ -131,6 +139,12 @@ pub fn resolve<'a>(name: &NodeName, facts: &'a Facts) -> Result<Chain<'a>, Findi
             .map(|host| host.hardware.addresses.clone())
             .unwrap_or_default(),
     };
+    let mut records = facts.taken_out.all().unwrap_or_default().iter();
+    let taken_out = records.find(|out| out.name == *name && !is_back(out, node, host));
+    let former = taken_out.and_then(|out| out.former.as_ref().ok());
+    if let Some(former) = former.filter(|_| addresses.is_empty()) {
+        addresses = former.addresses.clone();
+    }
     let members: Vec<_> = match &facts.etcd {
         Fact::Present(etcd) => etcd
             .members
@@ -157,7 +171,7 @@ pub fn resolve<'a>(name: &NodeName, facts: &'a Facts) -> Result<Chain<'a>, Findi
         _ if !members.is_empty() || (had_etcd && node.is_none() && machine.is_none()) => {
             Role::Master
         }
-        _ => Role::Worker,
+        _ => former.map_or(Role::Worker, |former| former.role),
     };
     Ok(Chain {
         name: name.clone(),
@@ -167,6 +181,7 @@ pub fn resolve<'a>(name: &NodeName, facts: &'a Facts) -> Result<Chain<'a>, Findi
         host,
         members,
         addresses,
+        taken_out,
     })
 }
 
@@ -204,12 +219,28 @@ pub fn other_servers(
 }
 
 impl Chain<'_> {
+    /// The objects that describe the node: its own, or those that `take-out` has kept.
+    pub fn former(&self) -> Self {
+        match self.taken_out.map(|out| &out.former) {
+            Some(Ok(former)) => Self {
+                node: former.node.as_ref().or(self.node),
+                host: former.host.as_ref().or(self.host),
+                machine: former.machine.as_ref().or(self.machine),
+                ..self.clone()
+            },
+            Some(Err(_)) | None => self.clone(),
+        }
+    }
     /// Whether the cluster has any trace of a node of this name. A free host is none.
     pub fn is_known(&self) -> bool {
         let used = self
             .host
             .is_some_and(|h| h.deploying || h.externally_provisioned || h.meta.deleting);
-        self.node.is_some() || self.machine.is_some() || used || self.role.runs_etcd()
+        self.node.is_some()
+            || self.machine.is_some()
+            || used
+            || self.taken_out.is_some()
+            || self.role.runs_etcd()
     }
 
     pub fn alive(&self) -> bool {

@@ -5,7 +5,7 @@ use super::survey::{Assessment, Survey};
 use crate::manifest::schema;
 use crate::model::{
     Code, DrainOptions, Facts, Finding, Kind, Need, New, NodeConfig, Object, Pending, Pod, Request,
-    Role, Unknown, Version, minutes, some_of, span,
+    Role, Unknown, Version, all_of, minutes, span,
 };
 use crate::platform::metal3::gitops_owner;
 use crate::platform::openshift::is_metal3;
@@ -13,7 +13,7 @@ use crate::platform::{HOSTS_NAMESPACE, Raw};
 use crate::safety::quorum::{may_serve, rolled_out};
 use crate::safety::{drain, remediation};
 
-/// The operators that were unwell before the run.
+/// The operators that were unhealthy before the run.
 pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<String> {
     let version = survey.profile.identity.version;
     if !(Version::OLDEST..=Version::NEWEST).contains(&version) {
@@ -35,7 +35,7 @@ pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<Stri
         let blocks = chain
             .node
             .is_some_and(|node| node.ready && !node.config.stuck());
-        let next = "Let it finish first, unless this node is what holds it up.";
+        let next = "Let it finish first, unless this node is what blocks it.";
         out.add(Finding::new(
             blocks,
             Code::UpgradeInProgress,
@@ -44,12 +44,12 @@ pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<Stri
         ));
     }
     let operators = out.keep(survey.facts.operators.all()).unwrap_or_default();
-    let unwell: Vec<_> = operators
+    let unhealthy: Vec<_> = operators
         .iter()
         .filter(|o| !o.healthy())
         .map(|o| o.name.clone())
         .collect();
-    if !unwell.is_empty() {
+    if !unhealthy.is_empty() {
         let next = if chain.alive() {
             "Look at `oc get clusteroperators`."
         } else {
@@ -57,11 +57,11 @@ pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<Stri
         };
         out.warn(
             Code::OperatorUnwell,
-            format!("Degraded or unavailable: {}.", some_of(&unwell)),
+            format!("Degraded or unavailable: {}.", all_of(&unhealthy)),
             next,
         );
     }
-    unwell
+    unhealthy
 }
 
 /// Whether the node is in a state to be taken out.
@@ -102,10 +102,10 @@ pub fn target(
         let NodeConfig { state, reason, .. } = &node.config;
         let next = match state.as_str() {
             "Unreconcilable" => {
-                "The fault is in a MachineConfig, so the new node may meet it too. See `oc get machineconfigpools`."
+                "The fault is in a MachineConfig, so the new node may have it too. See `oc get machineconfigpools`."
             }
             _ => {
-                "A reinstall clears this. If a disruption budget is the cause, it will hold this drain up too."
+                "A reinstall clears this. If a disruption budget is the cause, it will block this drain too."
             }
         };
         out.warn(
@@ -123,7 +123,7 @@ pub fn target(
         out.block(
             Code::TargetUpdating,
             format!("The machine config operator is updating {name}, which includes a reboot. It {state}."),
-            "Wait for it. A node that stays down for 30 minutes is taken to be dead.",
+            "Wait for it. A node that stays down for 30 minutes is assumed to be dead.",
         );
     }
     if !node.ready {
@@ -132,10 +132,10 @@ pub fn target(
     let broken = chain.members.iter().any(|member| !may_serve(member, facts));
     let next = if broken {
         format!(
-            "Only its etcd is broken, which `replace-node repair-etcd {name}` mends with no reinstall."
+            "Only its etcd is broken, which `replace-node repair-etcd {name}` repairs with no reinstall."
         )
     } else {
-        "Go on only if this is planned work.".into()
+        "Continue only if this is planned work.".into()
     };
     out.warn(
         Code::TargetHealthy,
@@ -170,7 +170,7 @@ pub fn drainable(out: &mut Assessment, pods: &[Pod], facts: &Facts, options: &Dr
     // The API server enforces them whether or not they can be read.
     let budgets = facts.budgets.all().unwrap_or_else(|Unknown(why)| {
         let evidence =
-            format!("Whether a disruption budget will hold the drain up is not known: {why}.");
+            format!("Whether a disruption budget will block the drain is not known: {why}.");
         out.warn(
             Code::DrainBlocked,
             evidence,
@@ -326,7 +326,7 @@ pub fn surroundings(out: &mut Assessment, (chain, survey): (&Chain, &Survey), po
     }
     if survey.profile.platform != "BareMetal" {
         let evidence = format!(
-            "On platform {}, the load balancer and DNS are yours to keep.",
+            "On platform {}, the load balancer and DNS are not updated by the cluster or by this tool.",
             survey.profile.platform
         );
         out.warn(

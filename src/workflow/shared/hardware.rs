@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::servers::Chosen;
 use super::survey::{Assessment, Question};
-use crate::model::{BootMode, Code, Finding, Host, Mac, Request, Server, Version, some_of};
+use crate::model::{BootMode, Code, Finding, Host, Mac, Request, Server, Version, all_of};
 
 /// Everything that describes the server to install. `host` is set only if it is this very
 /// server's: nothing about one server's NICs or disks passes to another.
@@ -52,7 +52,7 @@ impl Described<'_> {
         let lists = if listed.is_empty() {
             "none".into()
         } else {
-            some_of(listed)
+            all_of(listed)
         };
         let Some(mac) = given.or(known).or(only) else {
             out.questions.push(Question::BootMac(listed.to_vec()));

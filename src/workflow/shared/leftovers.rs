@@ -1,9 +1,14 @@
-//! Holds that are in force with nobody working to release them, and Nodes that nothing manages.
+//! What is left unfinished: holds that nobody is working to release, nodes that are taken out, and
+//! Nodes that nothing manages.
 
 use std::collections::HashSet;
 
-use super::chain;
-use crate::model::{Code, Facts, Finding, Journal, Node, Object, RunId, State, Uid, some_of};
+use super::chain::{self, Chain};
+use super::survey::Assessment;
+use crate::model::{
+    Code, Facts, Finding, Journal, Node, Object, Role, RunId, Severity, State, TakenOut, Time, Uid,
+    all_of, span,
+};
 use crate::platform::openshift::QUORUM_OVERRIDE;
 use crate::platform::patch::pause_reason;
 
@@ -15,6 +20,13 @@ pub fn of_stopped_runs(runs: &[Journal]) -> Vec<Finding> {
     let finding = |run: &Journal| {
         let holds: Vec<_> = run.holds.iter().map(|open| open.hold.to_string()).collect();
         let subject = run.plan.subject();
+        if run.state == State::Maintenance {
+            return Finding::warning(
+                Code::NodeInMaintenance,
+                format!("{subject} has been in maintenance since {}.", run.started),
+                format!("When the work is finished, run `replace-node maintain {subject} --done`."),
+            );
+        }
         Finding::warning(
             Code::HoldLeftBehind,
             format!(
@@ -124,7 +136,7 @@ pub fn unmanaged_nodes(facts: &Facts) -> Vec<Finding> {
             .as_ref()
             .is_some_and(|own| known.contains(own.as_str()))
     });
-    let names = some_of(unlinked.filter(alone).map(|node| &node.meta.name));
+    let names = all_of(unlinked.filter(alone).map(|node| &node.meta.name));
     let managed = !hosts.is_empty() || !machines.is_empty();
     Vec::from_iter((managed && !names.is_empty()).then(|| {
         Finding::warning(
@@ -133,4 +145,73 @@ pub fn unmanaged_nodes(facts: &Facts) -> Vec<Finding> {
             "If one is a server that was replaced, power it off and run `oc delete node NAME`.",
         )
     }))
+}
+
+pub fn unreadable(out: &TakenOut) -> Option<Finding> {
+    Some(Finding::blocker(
+        Code::RecordDamaged,
+        format!(
+            "{} is taken out, and {} cannot be read: {}.",
+            out.name,
+            out.record,
+            out.former.as_ref().err()?
+        ),
+        format!(
+            "If no newer replace-node wrote it, save a copy and run `replace-node take-out {} --forget`.",
+            out.name
+        ),
+    ))
+}
+
+fn gap(out: &TakenOut, now: Time) -> Finding {
+    let name = &out.name;
+    let role = out.role().map_or("node", Role::as_str);
+    Finding::warning(
+        Code::NodeTakenOut,
+        format!(
+            "The {role} {name} was taken out {} ago, by run {}.",
+            span(now.since(out.since)),
+            out.run
+        ),
+        format!(
+            "Bring it back with `replace-node {name}`. If it will not come back, run `replace-node take-out {name} --forget`."
+        ),
+    )
+}
+
+/// For a workflow that has nothing to do for a node that is taken out.
+pub fn not_taken_out(out: &mut Assessment, chain: &Chain, now: Time) -> Option<()> {
+    let refusal = |record| {
+        Err(Finding {
+            severity: Severity::Blocker,
+            ..gap(record, now)
+        })
+    };
+    out.keep(chain.taken_out.map_or(Ok(()), refusal))
+}
+
+/// One warning for each node that is taken out.
+pub fn gaps(facts: &Facts) -> Vec<Finding> {
+    let finding = |out: &TakenOut| {
+        let (name, plain) = (&out.name, gap(out, facts.now));
+        match chain::resolve(name, facts) {
+            Ok(chain) if chain.taken_out.is_none() => Finding::warning(
+                Code::NodeTakenOut,
+                format!("{name} is back, but is still recorded as taken out."),
+                format!("If no run on it is open, run `replace-node take-out {name} --forget`."),
+            ),
+            Ok(chain) if chain.alive() => Finding {
+                evidence: format!(
+                    "{} Its old server is running, and has registered a Node again.",
+                    plain.evidence
+                ),
+                ..plain
+            },
+            _ => unreadable(out).map_or(plain, Finding::into_warning),
+        }
+    };
+    match facts.taken_out.all() {
+        Ok(all) => all.iter().map(finding).collect(),
+        Err(unknown) => vec![Finding::from(unknown).into_warning()],
+    }
 }

@@ -2,7 +2,10 @@
 
 use super::chain::Chain;
 use super::survey::{Assessment, Survey};
-use crate::model::{Code, EtcdPlan, Member, Redeploy, Role, RunId, some_of};
+use crate::model::{
+    Code, Etcd, EtcdPlan, Finding, Member, MemberId, Redeploy, Role, RunId, TakenOut, Unknown,
+    all_of,
+};
 use crate::platform::openshift::etcd_secret_names;
 use crate::safety::quorum;
 use crate::step::helper_pod;
@@ -46,6 +49,85 @@ fn topology(out: &mut Assessment, chain: &Chain, survey: &Survey) {
     }
 }
 
+fn membership<'a>(out: &mut Assessment, chain: &Chain, survey: &'a Survey) -> Option<&'a Etcd> {
+    topology(out, chain, survey);
+    let unknown = |Unknown(why)| {
+        Finding::blocker(
+            Code::EtcdNoQuorum,
+            format!("etcd cannot be changed safely: {why}."),
+            format!(
+                "With two voters, one restart is enough for this: if `oc get clusteroperator etcd` is Progressing, try again in a few minutes. {RESTORE}"
+            ),
+        )
+    };
+    out.keep(survey.facts.etcd.present("etcd").map_err(unknown))
+}
+
+fn can_spare(
+    out: &mut Assessment,
+    chain: &Chain,
+    survey: &Survey,
+    etcd: &Etcd,
+    leaving: &[MemberId],
+) {
+    if let Some(finding) = quorum::alarm(etcd) {
+        return out.add(finding);
+    }
+    let Err(why) = quorum::without(etcd, leaving) else {
+        return;
+    };
+    let mut records = survey.facts.taken_out.all().unwrap_or_default().iter();
+    let next = match records
+        .find(|out| out.name != chain.name && out.role().is_some_and(Role::runs_etcd))
+    {
+        Some(TakenOut { name, .. }) => {
+            format!("{name} is taken out. Bring it back first, with `replace-node {name}`.")
+        }
+        None => format!("Repair that first; `replace-node status` shows every member. {RESTORE}"),
+    };
+    out.block(
+        Code::EtcdSecondFault,
+        format!("etcd would not be safe without {}: {why}.", chain.name),
+        next,
+    );
+}
+
+/// For a node that stays away for hours or days.
+pub fn warn_of_redundancy(
+    out: &mut Assessment,
+    chain: &Chain,
+    etcd: &EtcdPlan,
+    keeps_member: bool,
+) {
+    let running = etcd.survivors.len();
+    let voters = running + if keeps_member { etcd.remove.len() } else { 0 };
+    if running <= voters / 2 + 1 {
+        out.warn(
+            Code::EtcdNoRedundancy,
+            format!("Until {} is back, etcd has {running} running voters. If one more fails or restarts, the API stops.", chain.name),
+            "Start no upgrade and no MachineConfig change until then.",
+        );
+    }
+}
+
+/// The plan for a member that is stopped with its server, and stays a member.
+pub fn stopped(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<EtcdPlan> {
+    let etcd = membership(out, chain, survey)?;
+    let own: Vec<_> = chain.members.iter().map(|member| member.id).collect();
+    can_spare(out, chain, survey, etcd, &own);
+    let others = etcd
+        .members
+        .iter()
+        .filter(|member| !member.learner && !own.contains(&member.id));
+    Some(EtcdPlan {
+        survivors: others.map(|member| member.id).collect(),
+        remove: own,
+        secrets: Vec::new(),
+        quorum_override: false,
+        redeploy: Redeploy::IfNeeded,
+        reason: String::new(),
+    })
+}
 /// `add_first` says that the successor votes before the old member goes.
 pub fn plan(
     out: &mut Assessment,
@@ -54,18 +136,7 @@ pub fn plan(
     add_first: bool,
 ) -> Option<EtcdPlan> {
     let facts = &survey.facts;
-    topology(out, chain, survey);
-    let etcd = match facts.etcd.present("etcd") {
-        Ok(etcd) => etcd,
-        Err(unknown) => {
-            out.block(
-                Code::EtcdNoQuorum,
-                format!("etcd cannot be changed safely: {}.", unknown.0),
-                format!("With two voters, one restart is enough for this: if `oc get clusteroperator etcd` is Progressing, try again in a few minutes. {RESTORE}"),
-            );
-            return None;
-        }
-    };
+    let etcd = membership(out, chain, survey)?;
     let nodes = out.keep(facts.nodes.all())?;
     let machines = out.keep(facts.machines.all())?;
     // A member that never started, at an address that nobody has, would keep the new one out.
@@ -81,15 +152,7 @@ pub fn plan(
         .iter()
         .partition(|member| chain.members.contains(member) || stale(member));
     let remove: Vec<_> = leaving.iter().map(|member| member.id).collect();
-    if let Some(finding) = quorum::alarm(etcd) {
-        out.add(finding);
-    } else if let Err(why) = quorum::without(etcd, &remove) {
-        out.block(
-            Code::EtcdSecondFault,
-            format!("etcd would not be safe without {}: {why}.", chain.name),
-            format!("Mend that first; `replace-node status` shows every member. {RESTORE}"),
-        );
-    }
+    can_spare(out, chain, survey, etcd, &remove);
     if let Some(learner) = staying.iter().find(|member| member.learner) {
         let evidence = format!(
             "Member {} is still joining, and etcd takes one learner at a time.",
@@ -131,14 +194,17 @@ pub fn plan(
             unstarted.clone().count() > 0,
             format!(
                 "member {} never started, and will be removed",
-                some_of(unstarted)
+                all_of(unstarted)
             ),
         ),
         (
-            chain.members.is_empty(),
+            chain.members.is_empty() && chain.taken_out.is_none(),
             format!("{} has no etcd member", chain.name),
         ),
-        (chain.node.is_none(), "its Node is gone".into()),
+        (
+            chain.node.is_none() && chain.taken_out.is_none(),
+            "its Node is gone".into(),
+        ),
         (
             chain.machine.is_some_and(|machine| machine.meta.deleting),
             "its Machine is being deleted".into(),
@@ -150,7 +216,7 @@ pub fn plan(
         .collect();
     if !leftovers.is_empty() {
         let evidence = format!(
-            "Someone seems to have begun this by hand: {}.",
+            "Someone seems to have started this by hand: {}.",
             leftovers.join("; ")
         );
         out.warn(
@@ -175,7 +241,12 @@ pub fn plan(
         secrets: secrets.map(|secret| secret.meta.uid.clone()).collect(),
         quorum_override: survivors.len() + usize::from(add_first) < 3 || operator.overridden(),
         survivors,
-        redeploy,
+        // `take-out` has forced one, and with two voters another would take the API away.
+        redeploy: if chain.taken_out.is_some() && chain.members.is_empty() {
+            Redeploy::IfNeeded
+        } else {
+            redeploy
+        },
         reason: format!("replace-node-{run}"),
     })
 }

@@ -1,5 +1,6 @@
 //! What several workflows check and decide in the same way.
 
+pub mod board;
 pub mod chain;
 pub mod checks;
 pub mod hardware;

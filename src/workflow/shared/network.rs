@@ -14,7 +14,7 @@ use super::uplink::{self, Found};
 use crate::manifest::{nmstate, render};
 use crate::model::{
     Address, Code, Facts, Finding, Host, Mac, Network, NetworkRecord, Node, Port, Server,
-    StaticNetwork, Uplink, Version, Vlan, some_of,
+    StaticNetwork, Uplink, Version, Vlan, all_of,
 };
 use crate::platform::nmstate::{Desired, desired};
 use crate::platform::openshift::NETWORK_ANNOTATIONS;
@@ -44,7 +44,7 @@ fn map_macs(nmstate: &str, old: Option<Mac>, new: Mac, own: &[Mac]) -> Result<St
     }
     Err(unfit(format!(
         "The old host's network data names {}, and only the boot NIC can be matched to one of the new server's.",
-        some_of(strangers)
+        all_of(strangers)
     )))
 }
 
@@ -288,7 +288,7 @@ impl Predecessor<'_> {
         if !nics.is_empty() && !recorded && !server.chosen.same_server {
             let evidence = format!(
                 "The network settings name {}, and what the new server calls its NICs is not known until it is inspected.",
-                some_of(nics)
+                all_of(nics)
             );
             // Whoever wrote a Secret may have allowed for other servers; what we derive does not.
             let finding = unfit(evidence);
@@ -360,9 +360,9 @@ pub fn check<'a>(
         return;
     };
     let has = |name: &&String| host.hardware.nics.iter().any(|nic| nic.name == **name);
-    let missing = some_of(desired.nics.iter().filter(|name| !has(name)));
+    let missing = all_of(desired.nics.iter().filter(|name| !has(name)));
     if !missing.is_empty() {
-        let all = some_of(host.hardware.nics.iter().map(|nic| &nic.name));
+        let all = all_of(host.hardware.nics.iter().map(|nic| &nic.name));
         let finding = unfit(format!(
             "The network data names {missing}, and host {} has recorded only {all}.",
             host.meta.name
@@ -382,8 +382,8 @@ pub fn check<'a>(
         let evidence = format!(
             "Host {} was inspected at {}, and the network data would give it {}.",
             host.meta.name,
-            some_of(&host.hardware.addresses),
-            some_of(wanted)
+            all_of(&host.hardware.addresses),
+            all_of(wanted)
         );
         out.block(
             Code::AddressUnfit,

@@ -1,10 +1,10 @@
 //! The disk that the old node ran from, and what its other disks hold.
 
+use super::chain::Chain;
+use super::siblings::twin_host;
+use super::survey::NodeSurvey;
 use crate::model::{BlockDevice, Disk, Facts, Host, NodeReport, distinct, is_by_path, named};
 use crate::safety::fit;
-use crate::workflow::NodeSurvey;
-use crate::workflow::shared::chain::Chain;
-use crate::workflow::shared::siblings::twin_host;
 
 pub fn is_one(a: &Disk, b: &Disk) -> bool {
     a.compare(b).unwrap_or(a.name == b.name)
@@ -63,7 +63,7 @@ fn with_record(device: &BlockDevice, records: &[Disk]) -> BlockDevice {
 }
 
 impl Installed {
-    /// By the word of the node itself.
+    /// As the node itself reports it.
     pub fn running(host: Option<&Host>, report: &NodeReport) -> Self {
         let records = host.map_or(&[][..], |host| &host.hardware.disks);
         let seen = |root| OldRoot {

@@ -3,11 +3,12 @@
 use super::chain::Chain;
 use super::storage;
 use super::survey::Survey;
-use crate::model::{CONTROL_PLANE_SLOT, Fence, Object, Old, Step, Target};
+use crate::model::{CONTROL_PLANE_SLOT, Fence, Object, Old, Step, TakenOut, Target};
 use crate::platform::machine_api::machine_labels;
 
 /// The old node as the plan pins it.
 pub fn old(chain: &Chain, survey: &Survey, fence: Fence) -> Old {
+    let former = chain.former();
     Old {
         name: chain.name.clone(),
         addresses: chain.addresses.clone(),
@@ -20,9 +21,10 @@ pub fn old(chain: &Chain, survey: &Survey, fence: Fence) -> Old {
         machine: chain.machine.map(Object::target),
         drain: None,
         fence,
-        node_labels: storage::labels(chain),
-        machine_labels: machine_labels(chain.machine, &survey.profile.identity.name, chain.role),
+        node_labels: storage::labels(&former),
+        machine_labels: machine_labels(former.machine, &survey.profile.identity.name, chain.role),
         network: None,
+        taken_out: chain.taken_out.map(TakenOut::reference),
     }
 }
 
@@ -41,6 +43,15 @@ pub fn wanted<const N: usize>(steps: [(bool, Step); N]) -> Vec<Step> {
         .collect()
 }
 
+pub fn preparation(chain: &Chain) -> Vec<Step> {
+    use Step::*;
+    wanted([
+        (true, Check),
+        (true, Stage),
+        (chain.role.runs_etcd(), Backup),
+        (true, Pause),
+    ])
+}
 pub fn take_out(chain: &Chain) -> Vec<Step> {
     use Step::*;
     let (etcd, alive) = (chain.role.runs_etcd(), chain.alive());
@@ -48,11 +59,12 @@ pub fn take_out(chain: &Chain) -> Vec<Step> {
         || chain
             .node
             .is_some_and(|n| n.meta.labels.contains_key("node-role.kubernetes.io/worker"));
+    let gone = chain.taken_out.is_some() && chain.node.is_none();
     wanted([
         (alive, Drain),
         (alive && etcd, MoveLeader),
         (true, Fence),
-        (workloads, ReleasePods),
+        (workloads && !gone, ReleasePods),
         (etcd, RemoveMember),
         (etcd, Redeploy),
         (true, DeleteOld),
@@ -61,8 +73,7 @@ pub fn take_out(chain: &Chain) -> Vec<Step> {
 
 pub fn replacement(chain: &Chain, add_first: bool) -> Vec<Step> {
     use Step::*;
-    let etcd = chain.role.runs_etcd();
-    let prepare = wanted([(true, Check), (true, Stage), (etcd, Backup), (true, Pause)]);
+    let prepare = preparation(chain);
     let bring_in = vec![CreateHost, Install, ApproveCsrs];
     if add_first {
         [

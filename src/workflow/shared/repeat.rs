@@ -1,9 +1,9 @@
 //! What a later command may add to an open run, short of another server.
 
+use super::survey::Assessment;
 use crate::model::{
     Code, Credentials, Fact, Fence, Finding, Job, Network, Node, NodeName, Plan, Request, pinned,
 };
-use crate::workflow::Assessment;
 
 /// What `request` adds to the open run, if anything. The run's plan stands.
 pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Finding> {
@@ -31,7 +31,7 @@ pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Findi
                 "Run {} is open, with another server, disk or name than these flags give.",
                 plan.run
             ),
-            "Go on with its plan by `replace-node resume`, or change it by `replace-node resume --amend`.",
+            "Continue its plan with `replace-node resume`, or change it with `replace-node resume --amend`.",
         ));
     }
     let unstated = plan

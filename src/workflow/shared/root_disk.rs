@@ -1,11 +1,11 @@
 //! The disk to install on, settled before anything is deleted.
 
 use super::hardware::Described;
+use super::old_root::{Certainty, Installed, is_one};
 use super::survey::{Assessment, Question};
 use crate::model::{Code, Disk, Finding, RootHints, Version, distinct, is_by_path};
 use crate::safety::fit;
 use crate::safety::storage::data_loss;
-use crate::workflow::shared::old_root::{Certainty, Installed, is_one};
 
 /// Any disk at all, which is unambiguous for as long as there is just the one.
 pub fn any_disk() -> RootHints {
@@ -118,7 +118,7 @@ impl Search<'_> {
             Certainty::Inferred => out.warn(
                 Code::RootDiskInferred,
                 format!(
-                    "The root disk is taken to be {}: {}.",
+                    "The root disk is assumed to be {}: {}.",
                     old.disk, old.evidence
                 ),
                 "If it is another, name that with --root-device.",
@@ -209,14 +209,27 @@ impl Search<'_> {
                 format!(
                     "The root device {hint} is not among the BMC's disks, which are: {listed}."
                 ),
-                format!(
-                    "If the disk has been swapped: {} --root-device serial=SERIAL. If the BMC cannot see it, give its /dev/disk/by-path name instead.",
-                    self.fix
-                ),
+                match self.only_new_disk() {
+                    Some(new) => format!(
+                        "The BMC lists one disk that is new. If it has taken the old one's place: {} --root-device {new}",
+                        self.fix
+                    ),
+                    None => format!(
+                        "If the disk has been swapped: {} --root-device serial=SERIAL. If the BMC cannot see it, give its /dev/disk/by-path name instead.",
+                        self.fix
+                    ),
+                },
             ),
         }
     }
 
+    fn only_new_disk(&self) -> Option<RootHints> {
+        let is_new = |disk: &&Disk| self.disks.iter().all(|old| !old.is_same(disk));
+        let mut new = self.listed.iter().filter(is_new);
+        new.next()
+            .filter(|_| new.next().is_none())?
+            .stable_hint(self.listed)
+    }
     fn san_argument(&self, disk: &Disk) -> Option<&'static str> {
         let device = self
             .installed
@@ -353,7 +366,7 @@ impl Search<'_> {
             Some(disk) => self.check_others(out, disk),
             None if hint.device_name.is_some() && nameless => {
                 let evidence = format!(
-                    "Nothing shows which disk {hint} is, so it is used as it stands. The disks are: {}.",
+                    "Nothing shows which disk {hint} is, so it is used unchanged. The disks are: {}.",
                     fit::listed(self.known())
                 );
                 out.warn(

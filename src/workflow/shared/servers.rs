@@ -1,5 +1,6 @@
 //! Which physical server goes and which comes, by what their BMCs said.
 
+use super::board;
 use super::chain::{Chain, identity};
 use super::sources::{Probe, names_replacement, row};
 use super::survey::{Assessment, Question, Side, Survey};
@@ -11,6 +12,7 @@ use crate::platform::openshift::Profile;
 use crate::safety::host::paused;
 use crate::safety::identity::{Identity, Proof, choose, compare, prove};
 
+pub const ASSUME_OFF: &str = " If you have checked that the server is off, add --assume-off.";
 pub type Others = [(String, Identity)];
 
 /// The server to install.
@@ -100,11 +102,12 @@ pub struct Probes<'a> {
 /// How the old server will be fenced, and the login for it.
 pub fn fence(
     out: &mut Assessment,
-    (request, chain, survey): (&Request, &Chain, &Survey),
+    (request, survey): (&Request, &Survey),
+    (chain, former): (&Chain, &Chain),
     probes: &Probes,
     others: &Others,
 ) -> Option<(Fence, Option<Login>)> {
-    let (name, own) = (chain.name.as_str(), own_identity(request, chain));
+    let (name, own) = (chain.name.as_str(), own_identity(request, former));
     let attempt = |probe: &Probe| {
         let systems = probe.systems.as_ref().map_err(Clone::clone)?;
         let (system, proof) = prove(name, &own, others, &probe.endpoint.address, systems)?;
@@ -114,36 +117,75 @@ pub fn fence(
     let foreign = probes
         .old
         .is_some_and(|probe| leads_elsewhere(probe, others));
+    // After a take-out the server may be gone, and its address in use by another.
+    let absent = chain.taken_out.filter(|_| chain.node.is_none());
     let failure = match by_old {
         Some(Ok(fence)) => return Some(fence),
-        Some(Err(finding)) if foreign => return out.keep(Err(finding)),
+        Some(Err(finding)) if foreign && (absent.is_none() || !names_replacement(request)) => return out.keep(Err(finding)),
         Some(Err(finding)) => finding,
         None => Finding::blocker(
             Code::BmcMissing,
             format!("Neither the cluster nor an inventory says where the BMC of {name} is"),
-            "Give it with --old-bmc-address or --inventory, or with --bmc-address to reinstall the same server",
+            match chain.host.filter(|_| chain.alive()) {
+                Some(host) => format!("Record it once with `replace-node onboard {}`", host.meta.name),
+                None => "Give it with --old-bmc-address or --inventory, or with --bmc-address to reinstanyway server".into(),
+            },
         ),
     };
     if let Some(Ok(fence)) = probes.new.map(attempt) {
         return Some(fence);
     }
     let evidence = failure.evidence.trim_end_matches('.');
+    let unknown_server = probes
+        .old
+        .filter(|_| !foreign)
+        .filter(|probe| probe.systems.is_ok());
+    if let Some(record) = absent
+        && unknown_server.is_none_or(|probe| names_replacement(request) && !answers_on(probe))
+    {
+        out.warn(
+            Code::FenceAttested,
+            format!("The old server of {name} cannot be checked, and has had no Node since it was taken out: {evidence}."),
+            "Do not let it boot its old system again: it would register its Node.",
+        );
+        return Some((
+            Fence::Attested {
+                by: format!("run {}", record.run),
+                why: evidence.into(),
+            },
+            None,
+        ));
+    }
+    if !request.assume_off
+        && let Some(probe) = unknown_server
+        && let Some(finding) = board::suspected(name, &own, probe)
+    {
+        out.questions.push(Question::NewBoard);
+        return out.keep(Err(finding));
+    }
     if !request.assume_off {
+        // A Ready node is not off, and one whose BMC answers On is not either.
+        let may_be_off = !chain.alive() && !probes.old.is_some_and(answers_on);
         out.questions.extend(match probes.old {
             None => Some(Question::Address(Side::Old)),
             Some(probe) => question(Side::Old, probe, &failure)
                 .or(Some(Question::AssumeOff(format!("{evidence}.")))),
         });
-        let next = format!(
-            "{}. If you have seen for yourself that the server is off, add --assume-off.",
-            failure.next
+        let advice = if may_be_off { ASSUME_OFF } else { "" };
+        out.block(
+            failure.code,
+            format!("{evidence}."),
+            format!("{}.{advice}", failure.next),
         );
-        out.block(failure.code, format!("{evidence}."), next);
         return None;
     }
     attest(out, (name, &survey.user), &failure, probes.old).map(|fence| (fence, None))
 }
 
+fn answers_on(probe: &Probe) -> bool {
+    let mut systems = probe.systems.iter().flatten();
+    systems.any(|system| system.is_manageable() && system.status.power != Power::Off)
+}
 /// An address that leads to another node is a fault in itself, whatever else would work.
 pub fn leads_elsewhere(probe: &Probe, others: &Others) -> bool {
     (probe.systems.iter().flatten()).any(|system| owner(system, others).is_some())
@@ -156,26 +198,22 @@ pub fn attest(
     failure: &Finding,
     probe: Option<&Probe>,
 ) -> Option<Fence> {
-    let mut systems = probe
-        .iter()
-        .flat_map(|probe| probe.systems.iter().flatten());
-    if failure.code == Code::BmcUnproven && systems.any(|system| system.status.power != Power::Off)
-    {
+    if probe.is_some_and(answers_on) {
         let evidence = format!(
             "--assume-off was given, but the BMC given for {name} says that its server is on."
         );
         out.block(
             Code::ServerPoweredOn,
             evidence,
-            "Check which server that is, and power it off.",
+            "Check which server that is, and power it off. If it has a new motherboard, use --new-board instead.",
         );
         return None;
     }
     let why = failure.evidence.trim_end_matches('.');
     out.warn(
         Code::FenceAttested,
-        format!("{name} is taken to be off on your word, which is recorded: {why}."),
-        "If it can still come on, pull its power first: it would rejoin with stale data.",
+        format!("{name} is assumed to be off, because of --assume-off. This is recorded: {why}."),
+        "If it could still be powered on, disconnect its power first: it would rejoin with stale data.",
     );
     Some(Fence::Attested {
         by: user.into(),
@@ -296,7 +334,7 @@ pub fn replacement<'a>(
                 out.block(
                     Code::BmcUnproven,
                     evidence,
-                    "To install it all the same, name it with --bmc-address.",
+                    "To install it anyway, name it with --bmc-address.",
                 );
             }
             return None;

@@ -2,7 +2,7 @@
 
 use super::chain::Chain;
 use super::survey::{Assessment, Survey};
-use crate::model::{Code, Disk, Labels, LocalVolume, New, NodeName, Version, Waivers, some_of};
+use crate::model::{Code, Disk, Labels, LocalVolume, New, NodeName, Version, Waivers, all_of};
 use crate::safety::storage::{data_loss, listed, lvms_claims};
 
 pub fn labels(chain: &Chain) -> Labels {
@@ -29,7 +29,7 @@ pub fn taken_out(out: &mut Assessment, chain: &Chain, survey: &Survey, waivers: 
         out.findings
             .extend(lvms_claims(&chain.name, &labels(chain), all, waivers));
     }
-    let others = some_of(
+    let others = all_of(
         volumes(chain, survey)
             .into_iter()
             .filter(|volume| !volume.lvms)
@@ -38,7 +38,7 @@ pub fn taken_out(out: &mut Assessment, chain: &Chain, survey: &Survey, waivers: 
     if !others.is_empty() {
         out.warn(
             Code::LocalVolumes,
-            format!("These volumes live on {}: {others}. Those on its root disk, or on a server that goes, are lost.", chain.name),
+            format!("These volumes live on {}: {others}. Those on its root disk, or on a server that is replaced, are lost.", chain.name),
             "Afterwards, delete only the claims that are lost, so that their pods can start elsewhere: the disk of a released volume is erased.",
         );
     }

@@ -5,9 +5,11 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
+use super::chain::Chain;
 use crate::model::{
-    Code, Credentials, DamagedRecord, Disk, Fact, Facts, Finding, ForcedWipe, Hooks, Journal, Mac,
-    Need, NodeName, NodeReport, Plan, Pod, Role, RunId, Step, Time, Unknown, Uplink, Waivers, Work,
+    Code, Credentials, DamagedRecord, Disk, Fact, Facts, Finding, ForcedWipe, Former, Hooks,
+    Journal, Mac, Need, NodeName, NodeReport, Plan, Pod, Role, RunId, State, Step, TakenOut, Time,
+    Unknown, Uplink, Waivers, Work,
 };
 use crate::platform::openshift::{Profile, UserData};
 
@@ -46,6 +48,13 @@ pub struct NodeSurvey {
 }
 
 impl NodeSurvey {
+    /// Adds what `take-out` has kept, in place of the objects that went with the Node.
+    pub fn recall(&mut self, chain: &Chain) {
+        if let Some(Ok(Former { kept, .. })) = chain.taken_out.map(|out| &out.former) {
+            self.topology_keys = Fact::Present(kept.topology_keys.clone());
+            self.network_state = kept.uplink.clone().map_or(Fact::Absent, Fact::Present);
+        }
+    }
     pub fn report_of(&self, node: &NodeName) -> Option<&NodeReport> {
         self.reports.iter().find(|report| report.node == *node)
     }
@@ -158,6 +167,8 @@ pub enum Question {
     Login(Side, String),
     Certificate(String),
     AssumeOff(String),
+    /// Whether the server's motherboard was changed.
+    NewBoard,
     BootMac(Vec<Mac>),
     RootDisk(Vec<Disk>),
     /// Whether the node may take the name that the network gives its server.
@@ -177,24 +188,51 @@ pub fn damaged(out: &mut Assessment, survey: &Survey, slot: &str) {
 pub fn no_other_run(out: &mut Assessment, survey: &Survey, plan: &Plan) {
     let names = plan.names();
     damaged(out, survey, &plan.slot);
+    let is_needed =
+        |out: &&TakenOut| names.contains(&out.name.as_str()) && out.name.as_str() != plan.subject();
+    for TakenOut { name, .. } in survey
+        .facts
+        .taken_out
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .filter(is_needed)
+    {
+        out.block(
+            Code::NameTaken,
+            format!("{name} is the name of a node that is taken out."),
+            format!("Bring it back with `replace-node {name}`, or free its name with `replace-node take-out {name} --forget`."),
+        );
+    }
     for other in survey.open_runs.iter().filter(|other| !other.state.over()) {
         if other.plan.slot == plan.slot
             || other.plan.names().iter().any(|name| names.contains(name))
         {
-            let subject = other.plan.subject();
-            let (run, by, state) = (&other.plan.run, &other.started_by, other.state.as_str());
-            out.add(run_in_progress(
-                format!("Run {run} on {subject}, started by {by}, is {state}."),
-                &other.plan,
-            ));
+            out.add(run_in_progress(other));
         }
     }
 }
 
-pub fn run_in_progress(evidence: String, open: &Plan) -> Finding {
-    let subject = open.subject();
-    let next = format!(
-        "Finish it with `replace-node resume {subject}`, or end it with `replace-node abort {subject}`."
+pub fn run_in_progress(open: &Journal) -> Finding {
+    let (plan, subject) = (&open.plan, open.plan.subject());
+    let evidence = format!(
+        "Run {} ({}), started by {}, is {} at \"{}\".",
+        plan.run,
+        plan.title(),
+        open.started_by,
+        open.standing(),
+        open.step().title()
     );
+    let next = match open.state {
+        State::Maintenance => format!(
+            "Finish it with `replace-node maintain {subject} --done`, or end it with `replace-node abort {subject} --forget`."
+        ),
+        _ if open.committed => format!(
+            "Finish it with `replace-node resume {subject}`, or end it with `replace-node abort {subject} --forget`."
+        ),
+        _ => format!(
+            "Finish it with `replace-node resume {subject}`, or end it with `replace-node abort {subject}`."
+        ),
+    };
     Finding::blocker(Code::RunInProgress, evidence, next)
 }

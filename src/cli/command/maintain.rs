@@ -1,0 +1,62 @@
+//! `maintain`: shuts a server down for hardware work, and brings it back.
+
+use clap::Args;
+
+use crate::cli::args::{ClusterArgs, DrainArgs, DryRunArgs, OwnServerArgs, RunArgs};
+use crate::cli::launch::one_node;
+use crate::cli::render::ui::Ui;
+use crate::cli::resumption::{confirm, last_run, preview};
+use crate::cli::session::{Intent, Session};
+use crate::model::{Job, NodeName, Request, Waivers};
+use crate::service::{Outcome, may_end_maintenance};
+
+#[derive(Args)]
+pub struct MaintainArgs {
+    /// The Node whose server needs work
+    node: NodeName,
+    /// The work is finished: power the server on, wait until it is healthy, and release the holds
+    #[arg(long, conflicts_with = "save_plan")]
+    done: bool,
+    #[command(flatten)]
+    dry_run: DryRunArgs,
+    #[command(flatten)]
+    server: OwnServerArgs,
+    #[command(flatten)]
+    drain: DrainArgs,
+    #[command(flatten)]
+    waivers: Waivers,
+    #[command(flatten)]
+    pub run: RunArgs,
+}
+
+async fn done(session: &Session, node: &NodeName, dry: &DryRunArgs) -> Outcome {
+    let wanted = Some(node.as_str());
+    let Some(stored) = session.find(wanted).await? else {
+        return last_run(session, wanted, |last| last.plan.job() == Job::Maintain).await;
+    };
+    may_end_maintenance(&stored.journal)?;
+    if dry.dry_run {
+        return preview(session, &stored.journal, None);
+    }
+    confirm(
+        session,
+        &stored.journal,
+        &[],
+        "Is the work finished, and may the server be powered on?",
+    )?;
+    let lease = session.take_up(stored).await?;
+    session.drive(&lease, Intent::EndMaintenance).await
+}
+
+pub async fn run(args: MaintainArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let request = Request {
+        drain: args.drain.options(),
+        waivers: args.waivers,
+        ..args.server.request(args.node)?
+    };
+    let session = Session::open(cluster, args.run, ui).await?;
+    match args.done {
+        true => done(&session, &request.node, &args.dry_run).await,
+        false => one_node(&session, Job::Maintain, request, &args.dry_run, true).await,
+    }
+}

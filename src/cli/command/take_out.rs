@@ -1,0 +1,62 @@
+//! `take-out`: removes a node until its server is repaired.
+
+use clap::Args;
+use serde_json::json;
+
+use crate::cli::args::{ClusterArgs, DrainArgs, DryRunArgs, OwnServerArgs, RunArgs};
+use crate::cli::launch::one_node;
+use crate::cli::prompt;
+use crate::cli::render::ui::{Ui, wrap};
+use crate::cli::session::Session;
+use crate::model::{Job, NodeName, Request, Waivers};
+use crate::service::{Exit, Outcome};
+
+#[derive(Args)]
+pub struct TakeOutArgs {
+    /// The Node to take out, dead or alive
+    node: NodeName,
+    /// If its BMC cannot be used, state that you have checked that the server is off. This is recorded
+    #[arg(long, conflicts_with = "new_board")]
+    assume_off: bool,
+    /// The node is out and will not come back: delete what was saved of it
+    #[arg(long, conflicts_with_all = ["assume_off", "dry_run"])]
+    forget: bool,
+    #[command(flatten)]
+    dry_run: DryRunArgs,
+    #[command(flatten)]
+    server: OwnServerArgs,
+    #[command(flatten)]
+    drain: DrainArgs,
+    #[command(flatten)]
+    waivers: Waivers,
+    #[command(flatten)]
+    pub run: RunArgs,
+}
+
+async fn forget(session: &Session, node: &NodeName) -> Outcome {
+    let (ui, out) = (session.ui, session.service.unused_record(node).await?);
+    ui.note(&wrap("", &format!("{node} was taken out at {}. Its saved labels, network settings and BMC login will be deleted.", out.since)));
+    prompt::require_consent(ui, session.yes)?;
+    if !session.yes {
+        prompt::retype(ui, node.as_str())?;
+    }
+    session.service.forget(&out).await?;
+    ui.result(&json!({"outcome": Exit::Done, "node": node}), || {
+        format!("Deleted the record of {node}.")
+    });
+    Ok(Exit::Done)
+}
+
+pub async fn run(args: TakeOutArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let request = Request {
+        assume_off: args.assume_off,
+        drain: args.drain.options(),
+        waivers: args.waivers,
+        ..args.server.request(args.node)?
+    };
+    let session = Session::open(cluster, args.run, ui).await?;
+    if args.forget {
+        return forget(&session, &request.node).await;
+    }
+    one_node(&session, Job::TakeOut, request, &args.dry_run, true).await
+}

@@ -1,0 +1,304 @@
+//! A run in a few lines: how it stands, and the one thing to do next.
+
+use std::path::Path;
+
+use super::plan_text::row;
+use super::ui::{self, Ui, wrap};
+use crate::cli::args::{ClusterArgs, quoted};
+use crate::model::{
+    EntryKind, Fence, Finding, Job, Journal, Phase, Plan, State, Step, all_of, sentence, span,
+};
+use crate::service::{Failure, OpenRun};
+
+/// What a run that has not finished has done to the cluster so far.
+fn standing(journal: &Journal) -> Vec<String> {
+    let attested =
+        (journal.plan.old()).is_some_and(|old| matches!(old.fence, Fence::Attested { .. }));
+    let changes = |step: Step| match step {
+        Step::Fence if attested => Some("the old server was stated to be off, and was not checked"),
+        step => step.declared().leaves,
+    };
+    let mut done: Vec<_> = journal
+        .plan
+        .steps
+        .iter()
+        .take(journal.cursor)
+        .copied()
+        .filter_map(changes)
+        .map(String::from)
+        .collect();
+    let items = journal.plan.items().iter().map(|item| &item.name);
+    let through = all_of(items.filter(|name| journal.finished_with(name)));
+    done.extend((!through.is_empty()).then(|| format!("finished with {through}")));
+    let step = journal.step();
+    let tried = journal.entries.iter().filter(|e| {
+        e.kind == EntryKind::Intent
+            && e.step == step
+            && step != Step::WorkThrough
+            && !e.text.contains(" hold: ")
+    });
+    let (tried, holds) = (
+        all_of(tried.map(|entry| &entry.text)),
+        journal.holds.iter().map(|open| open.hold.to_string()),
+    );
+    let holds = holds.collect::<Vec<_>>().join("; ");
+    let in_batch = step == Step::WorkThrough;
+    let two_voters = journal
+        .plan
+        .etcd()
+        .is_some_and(|etcd| etcd.survivors.len() == 2)
+        && (journal.passed(Step::Fence) || journal.passed(Step::ShutDown))
+        && !journal.passed(Step::AwaitVoter);
+    let lines = [
+        Some(if done.is_empty() {
+            "Nothing has been destroyed.".into()
+        } else {
+            format!("So far: {}.", done.join("; "))
+        })
+        .filter(|_| !done.is_empty() || !(journal.committed || in_batch)),
+        (in_batch && !journal.state.over())
+            .then(|| "`replace-node runs` shows the run of any node that is under way.".into()),
+        (!tried.is_empty()).then(|| format!("Tried in this step: {tried}.")),
+        two_voters.then(|| "Until a third member is healthy, etcd cannot lose another.".into()),
+        (!holds.is_empty()).then(|| format!("Open holds: {holds}.")),
+        journal
+            .backup
+            .as_ref()
+            .map(|backup| format!("The backup is on {}, in {}", backup.machine, backup.folder)),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+/// The commands for one run, complete with its node and this cluster, so that they can be pasted.
+pub struct Commands {
+    /// The run's node, and the flags that every command needs.
+    common: String,
+    hooks: String,
+}
+
+impl Commands {
+    pub fn new(plan: &Plan, cluster: &ClusterArgs, ui: Ui) -> Self {
+        let yes = if ui.interactive() { "" } else { " --yes" };
+        Self::with_flags(plan, &(cluster.as_flags() + yes))
+    }
+
+    pub fn with_flags(plan: &Plan, flags: &str) -> Self {
+        let flag = |phase: &Phase| {
+            Some(format!(
+                " --{phase}-hook {}",
+                quoted(plan.hooks.program(*phase)?)
+            ))
+        };
+        Self {
+            common: format!("{}{flags}", plan.subject()),
+            hooks: Phase::ALL.iter().filter_map(flag).collect(),
+        }
+    }
+
+    fn resume(&self) -> String {
+        format!("replace-node resume {}{}", self.common, self.hooks)
+    }
+
+    fn abort(&self) -> String {
+        format!("replace-node abort {}", self.common)
+    }
+
+    fn done(&self) -> String {
+        format!("replace-node maintain {}{} --done", self.common, self.hooks)
+    }
+
+    /// A finding's advice, with the run's own commands in place of the bare ones.
+    fn complete(&self, advice: &str) -> String {
+        let mut advice = advice.to_string();
+        for (bare, full) in [
+            ("replace-node resume", self.resume()),
+            ("replace-node abort", self.abort()),
+        ] {
+            for end in ["`", " --"] {
+                advice = advice.replace(&format!("{bare}{end}"), &format!("{full}{end}"));
+            }
+        }
+        advice
+    }
+
+    /// What to do about a run that nobody is driving. Every screen says it in these words.
+    fn next(&self, journal: &Journal, finding: Option<&Finding>) -> String {
+        match finding {
+            _ if journal.state == State::Maintenance => {
+                format!("When the work is finished, run `{}`.", self.done())
+            }
+            Some(finding)
+                if ["replace-node resume", "replace-node abort"]
+                    .iter()
+                    .any(|verb| finding.next.contains(verb)) =>
+            {
+                sentence(&self.complete(&finding.next))
+            }
+            Some(finding) => format!(
+                "{} To continue, run `{}`.",
+                sentence(&finding.next),
+                self.resume()
+            ),
+            None if journal.state == State::Suspended => format!(
+                "It is too late to undo it. To finish it, run `{}`. If you finish by hand instead, end it with `{} --forget`.",
+                self.resume(),
+                self.abort()
+            ),
+            None => format!("To continue, run `{}`.", self.resume()),
+        }
+    }
+}
+
+fn position(journal: &Journal) -> String {
+    let steps = journal.plan.steps.len();
+    format!(
+        "step {} of {steps}, \"{}\"",
+        steps.min(journal.cursor + 1),
+        journal.step().title()
+    )
+}
+
+pub fn headline(journal: &Journal) -> String {
+    let plan = &journal.plan;
+    format!(
+        "Run {} ({}), started by {}, is {} at {}.",
+        plan.run,
+        plan.title(),
+        journal.started_by,
+        journal.standing(),
+        position(journal)
+    )
+}
+
+/// A run as `status` shows it.
+pub fn open(run: &OpenRun, commands: &Commands) -> String {
+    let (journal, overview) = (run.journal, &run.overview);
+    let mut text = wrap("", &headline(journal));
+    text.extend(
+        overview
+            .holds
+            .iter()
+            .map(|open| wrap("  hold: ", &open.hold.to_string())),
+    );
+    text.extend(
+        journal
+            .finding
+            .iter()
+            .map(|finding| wrap("  why: ", &finding.evidence)),
+    );
+    match overview.holder {
+        Some(holder) if run.driven => {
+            return text
+                + &wrap(
+                    "  ",
+                    &format!("{holder} is driving it now. Do not resume it."),
+                );
+        }
+        Some(holder) => {
+            text += &wrap(
+                "  ",
+                &format!("{holder} was driving it, and has stopped answering."),
+            )
+        }
+        None => {}
+    }
+    text + &wrap(
+        "  next: ",
+        &commands.next(journal, journal.finding.as_ref()),
+    )
+}
+
+/// What is said of a run that has stopped short, for a `finding` or else on a signal.
+pub fn stopped(journal: &Journal, finding: Option<Finding>, commands: &Commands) -> Failure {
+    let cause = if finding.is_some() {
+        "stopped"
+    } else {
+        "interrupted"
+    };
+    let next = commands.next(journal, finding.as_ref());
+    let give_up = (!next.contains("replace-node abort"))
+        .then(|| format!("To give up instead, run `{}`.", commands.abort()));
+    let mut failure = Failure::stopped(format!(
+        "{cause} at {}\n{}",
+        position(journal),
+        standing(journal).join("\n")
+    ));
+    match finding {
+        Some(finding) => failure.findings.push(Finding { next, ..finding }),
+        None => failure.hints.push(next),
+    }
+    failure.hints.extend(give_up);
+    failure
+}
+
+/// The last lines of a run.
+pub fn summary(journal: &Journal, saved: Option<&Path>, commands: &Commands) -> String {
+    let plan = &journal.plan;
+    let took = span(journal.last_entry().since(journal.started));
+    let title = plan.title();
+    let again = match plan.job() {
+        Job::Replace | Job::RepairEtcd | Job::Remove | Job::TakeOut | Job::Maintain
+            if plan.batch().is_none() =>
+        {
+            format!("replace-node {title}")
+        }
+        _ => "the same command".into(),
+    };
+    let mut text = match journal.state {
+        State::Succeeded => format!("Done: {title}, in {took}.\n"),
+        State::Degraded => format!("Finished, but not cleanly: {title}, in {took}.\n"),
+        State::Maintenance => format!(
+            "{} is off. You can work on its server now.\n",
+            plan.subject()
+        ),
+        state => format!("The run on {} is {state}.\n", plan.subject()),
+    };
+    if matches!(journal.state, State::Succeeded | State::Degraded) {
+        let result = journal.entries.iter().rfind(|entry| {
+            entry.kind == EntryKind::Done
+                && matches!(entry.step, Step::Finish | Step::Release | Step::Restore)
+        });
+        text += &row("Result", result.map_or("", |entry| &entry.text));
+        text.extend(
+            journal
+                .backup
+                .iter()
+                .map(|backup| row("Backup", &backup.folder)),
+        );
+        text += &ui::findings(journal.finding.as_slice());
+        if plan.job() == Job::TakeOut {
+            let name = plan.subject();
+            text += &row(
+                "Next",
+                format!(
+                    "Keep the server from booting its old system. When it is repaired, run `replace-node {name}`."
+                ),
+            );
+        }
+    } else {
+        text.extend(standing(journal).iter().map(|line| wrap("  ", line)));
+        let next = match (journal.state, journal.committed) {
+            (State::Aborted, false) if journal.is_off_for_work() => {
+                format!(
+                    "The server stays off, and its host stays detached. To install it again: replace-node {}",
+                    plan.subject()
+                )
+            }
+            (State::Aborted, false) if journal.passed(Step::Fence) => {
+                format!("Metal3 powers an attached host on again. To start again: {again}")
+            }
+            (State::Aborted, false) => format!("To start again: {again}"),
+            (State::Aborted, true) => {
+                format!("Release any open hold by hand. To take over what is left: {again}")
+            }
+            _ => commands.next(journal, None),
+        };
+        text += &wrap("  next: ", &next);
+    }
+    text + &row(
+        "Record",
+        saved.map_or(format!("replace-node audit {}", plan.run), |path| {
+            path.display().to_string()
+        }),
+    )
+}

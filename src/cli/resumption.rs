@@ -1,0 +1,113 @@
+//! Going on with an open run: show it, confirm it, amend it and drive it.
+
+use serde_json::json;
+
+use super::prompt;
+use super::render::ui::wrap;
+use super::render::{journal_text, plan_text};
+use super::session::{Intent, Session};
+use crate::journal::Stored;
+use crate::journal::v1::StoredPlan;
+use crate::model::{Journal, Request, State};
+use crate::service::{Amended, Exit, Failure, Outcome, Overview, Record, nothing_open};
+
+/// What going on with `journal` would do. Changes nothing.
+pub fn preview(session: &Session, journal: &Journal, amended: Option<&Amended>) -> Outcome {
+    let plan = amended.map_or(&journal.plan, |amended| &amended.plan);
+    let changes = amended.map_or(&[][..], |amended| &amended.changes);
+    let left = plan.steps.get(journal.cursor..).unwrap_or_default();
+    let report = json!({
+        "outcome": Exit::Done, "run": Overview::of(journal), "plan": StoredPlan::from(plan),
+        "changes": changes, "stepsLeft": left,
+    });
+    session.ui.result(&report, || {
+        plan_text::open_plan(plan, session.place(plan), journal.cursor)
+            + &described(journal, changes)
+    });
+    session.ui.note("Dry run: nothing was changed.");
+    Ok(Exit::Done)
+}
+
+fn described(journal: &Journal, changes: &[String]) -> String {
+    let mut text = wrap("", &journal_text::headline(journal));
+    text.extend(changes.iter().map(|change| wrap("  amend: ", change)));
+    text
+}
+
+pub fn confirm(
+    session: &Session,
+    journal: &Journal,
+    changes: &[String],
+    question: &str,
+) -> Result<(), Failure> {
+    session.ui.note(&described(journal, changes));
+    prompt::require_consent(session.ui, session.yes)?;
+    if session.yes || prompt::yes(question)? {
+        return Ok(());
+    }
+    Err(Failure::refused("not confirmed; nothing was changed"))
+}
+
+pub async fn carry_on(
+    session: &Session,
+    stored: Stored,
+    amendment: Option<&Request>,
+    dry_run: bool,
+) -> Outcome {
+    let seen = stored.journal.clone();
+    if seen.state.over() && !dry_run {
+        let filed = session.service.store().close(&stored).await;
+        filed.map_err(|error| {
+            Failure::stopped(format!(
+                "the run is over, but its record could not be saved: {error}"
+            ))
+        })?;
+        return session.ended(&seen, Intent::Finish);
+    }
+    if seen.plan.hooks.is_empty() && !session.service.options.hooks.is_empty() {
+        return Err(Failure::bad_input(
+            "this run was started with no hooks, and cannot gain any",
+        ));
+    }
+    let amended = match amendment {
+        Some(request) => session.service.amendment(request, &seen).await?,
+        None => None,
+    };
+    if dry_run {
+        return preview(session, &seen, amended.as_ref());
+    }
+    confirm(
+        session,
+        &seen,
+        amended.as_ref().map_or(&[], |amended| &amended.changes),
+        "Resume it?",
+    )?;
+    let lease = session.take_up(stored).await?;
+    if let Some(amended) = amended {
+        session.service.amend(&lease, &seen, amended).await?;
+    }
+    session.drive(&lease, Intent::Finish).await
+}
+
+/// With no run open, reports the last one if it `counts`. Whoever lost the last process cannot
+/// know whether it had finished.
+pub async fn last_run(
+    session: &Session,
+    wanted: Option<&str>,
+    counts: impl Fn(&Journal) -> bool,
+) -> Outcome {
+    let last = session.service.last_run(wanted).await?;
+    let last = last.filter(|last| last.state != State::Aborted && counts(last));
+    let last = &last.ok_or_else(|| nothing_open(wanted))?;
+    session
+        .ui
+        .note("No run is open. The last one has finished:");
+    session.ui.result(&Record::of(last), || {
+        journal_text::summary(last, None, &session.commands(&last.plan))
+    });
+    Ok(if last.state == State::Succeeded {
+        Exit::Done
+    } else {
+        Exit::Stopped
+    })
+}

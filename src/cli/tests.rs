@@ -1,0 +1,150 @@
+//! What the messages and the documentation say has to be true of the command line.
+
+use std::path::{Path, PathBuf};
+
+use clap::error::ErrorKind;
+
+use crate::model::Step;
+use crate::simulation::fixture::Fixture;
+use crate::simulation::setup::Setup;
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// The text of each file under `path`, without tests, and with Rust's continued lines joined.
+fn texts(path: &Path) -> Vec<(PathBuf, String)> {
+    if path.is_dir() {
+        let entries = std::fs::read_dir(path)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let is_test = |path: &PathBuf| {
+            ["simulation", "tests.rs", "snapshots", "cli.md"]
+                .iter()
+                .any(|name| path.ends_with(name))
+        };
+        return entries
+            .filter(|path| !is_test(path))
+            .flat_map(|path| texts(&path))
+            .collect();
+    }
+    let text = std::fs::read_to_string(path).unwrap();
+    let lines = text.split("\nmod tests {").next().unwrap().split("\\\n");
+    vec![(path.into(), lines.map(str::trim_start).collect())]
+}
+
+fn all_texts() -> Vec<(PathBuf, String)> {
+    ["src", "docs", "manifests", "README.md"]
+        .iter()
+        .flat_map(|path| texts(&root().join(path)))
+        .collect()
+}
+
+/// The commands that are in backquotes, that follow a colon, or that start a line of an example.
+fn commands(text: &str) -> Vec<&str> {
+    let starts = text.match_indices("replace-node ").filter(|(at, _)| {
+        ["`", ": ", "\n", "$ "]
+            .iter()
+            .any(|mark| text[..*at].ends_with(mark))
+    });
+    starts
+        .filter_map(|(at, _)| text[at..].split(['`', '"', '\n', '#', ',', '|']).next())
+        .collect()
+}
+
+#[test]
+fn every_command_that_is_suggested_parses() {
+    let (cli, mut count) = (super::command(), 0);
+    for (path, text) in all_texts() {
+        // Prometheus's templates have spaces in them.
+        for command in commands(&text.replace("{{ $", "{").replace(" }}", "}")) {
+            let word = |word: &str| match word {
+                _ if word.starts_with('{')
+                    || ["NODE", "NODE...", "RUN", "[RUN]", "NAME"].contains(&word) =>
+                {
+                    "name".into()
+                }
+                _ => word
+                    .trim_end_matches(['.', '\\'])
+                    .replace(['{', '}'], "")
+                    .into(),
+            };
+            let words = super::argv::expand(&cli, command.split_whitespace().map(word).collect());
+            let kind = cli
+                .clone()
+                .try_get_matches_from(words)
+                .err()
+                .map(|error| error.kind());
+            // A command may be named without its arguments, and a value may be a placeholder.
+            let fine = matches!(
+                kind,
+                None | Some(
+                    ErrorKind::MissingRequiredArgument
+                        | ErrorKind::ValueValidation
+                        | ErrorKind::InvalidValue
+                        | ErrorKind::DisplayHelp
+                )
+            );
+            assert!(fine, "{}: `{command}`: {kind:?}", path.display());
+            count += 1;
+        }
+    }
+    assert!(count > 150, "{count}");
+}
+
+#[test]
+fn messages_and_pages_use_plain_words() {
+    for (path, text) in all_texts() {
+        for word in [
+            " mend",
+            "Mend ",
+            " unwell ",
+            " are sound",
+            " a sound ",
+            "your word",
+            "the word of",
+            "are content",
+            "afresh",
+            "all the same",
+        ] {
+            assert!(!text.contains(word), "{}: {word:?}", path.display());
+        }
+    }
+}
+
+#[test]
+fn the_pages_name_the_steps_as_they_are_declared() {
+    let row = |step: &Step| {
+        let declared = step.declared();
+        let irreversible = if declared.irreversible { "Yes" } else { "" };
+        format!(
+            "| {} | `{step}` | {} | {irreversible} |\n",
+            declared.title,
+            declared.deadline.as_secs() / 60
+        )
+    };
+    let (table, page) = (
+        String::from_iter(Step::ALL.iter().map(row)),
+        texts(&root().join("docs/steps.md")).remove(0).1,
+    );
+    assert!(
+        page.ends_with(&format!("---|\n{table}")),
+        "docs/steps.md should end in:\n{table}"
+    );
+
+    let page = texts(&root().join("docs/procedure.md")).remove(0).1;
+    let section = page
+        .split("\n## ")
+        .find(|section| section.starts_with("The steps for a dead master"))
+        .unwrap();
+    let named: Vec<_> = section
+        .lines()
+        .filter_map(|line| line.split(" | ").next()?.strip_prefix("| "))
+        .skip(1)
+        .collect();
+    let steps = Fixture::new(Setup::DEAD_MASTER).plan().steps;
+    assert_eq!(
+        named,
+        steps.iter().map(|step| step.title()).collect::<Vec<_>>()
+    );
+}

@@ -1,0 +1,63 @@
+//! The nodes that are taken out: listing them, and giving one up.
+
+use serde::Serialize;
+
+use super::context::Service;
+use super::failure::Failure;
+use crate::model::{Facts, NodeName, Role, RunId, TakenOut, Time};
+use crate::workflow::run_in_progress;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Gap {
+    pub name: NodeName,
+    /// `None` if its record cannot be read.
+    pub role: Option<Role>,
+    pub since: Time,
+    pub age_seconds: u64,
+    pub run: RunId,
+}
+
+impl Gap {
+    pub(super) fn all(facts: &Facts) -> Vec<Self> {
+        let gap = |out: &TakenOut| Self {
+            name: out.name.clone(),
+            role: out.role(),
+            since: out.since,
+            age_seconds: facts.now.since(out.since).as_secs(),
+            run: out.run.clone(),
+        };
+        facts
+            .taken_out
+            .all()
+            .unwrap_or_default()
+            .iter()
+            .map(gap)
+            .collect()
+    }
+}
+
+impl Service {
+    /// The record of `node`, if no open run needs it.
+    pub async fn unused_record(&self, node: &NodeName) -> Result<TakenOut, Failure> {
+        let store = self.store();
+        let open = self.readable(store.open_runs().await)?;
+        if let Some(run) = open.iter().find(|run| run.plan.subject() == node.as_str()) {
+            return Err(run_in_progress(run).into());
+        }
+        let records = store.taken_out().await;
+        let record = records.all()?.iter().find(|out| out.name == *node).cloned();
+        record.ok_or_else(|| {
+            Failure::refused(format!("{node} is not taken out"))
+                .hint("`replace-node status` lists the nodes that are")
+        })
+    }
+
+    pub async fn forget(&self, out: &TakenOut) -> Result<(), Failure> {
+        let deleted = self.store().forget(&out.record).await;
+        deleted.map_err(|error| {
+            Failure::stopped(format!("{} was not deleted: {error}", out.record))
+                .hint("give the same command again")
+        })
+    }
+}

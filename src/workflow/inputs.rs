@@ -1,0 +1,194 @@
+//! What the workflows that power a server off are planned from, and the checks that they share.
+
+use super::shared::board::Board;
+use super::shared::chain::{Chain, other_servers};
+use super::shared::servers::{self, Probes};
+use super::shared::sources::{self, HostSecrets, Named, Probe};
+use super::shared::survey::{Assessment, NodeSurvey, Survey, damaged};
+use super::shared::{checks, host_fields, leftovers, order, storage};
+use crate::model::{Code, Fence, Login, Object, Old, OwningSet, Plan, Pool, Request};
+use crate::safety::pool::rival_in_set;
+
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub request: &'a Request,
+    pub survey: &'a Survey,
+    /// What the cluster has now.
+    pub chain: &'a Chain<'a>,
+    /// What describes the node and its server. See [`Chain::former`].
+    pub former: &'a Chain<'a>,
+    pub named: Named<'a>,
+    pub node: &'a NodeSurvey,
+    pub old_secrets: &'a HostSecrets,
+    pub spare_secrets: &'a HostSecrets,
+    pub old_bmc: Option<&'a Probe>,
+    pub new_bmc: Option<&'a Probe>,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn machine_set(&self) -> Option<&'a Pool> {
+        let sets = self.survey.facts.pools.all().ok()?;
+        sets.iter().find(|set| {
+            self.former
+                .machine
+                .is_some_and(|m| m.belongs_to(&set.target()))
+        })
+    }
+
+    pub fn pool(&self, out: &mut Assessment) -> Option<OwningSet> {
+        let facts = &self.survey.facts;
+        out.keep(facts.pools.all())?;
+        let (set, machines) = (self.machine_set()?, facts.machines.all().ok()?);
+        let (target, old) = (set.target(), self.chain.machine);
+        let mut siblings: Vec<_> = machines
+            .iter()
+            .filter(|m| m.belongs_to(&target) && Some(*m) != old)
+            .collect();
+        match old.filter(|old| !old.meta.deleting) {
+            Some(old) => out.findings.extend(rival_in_set(machines, &target, old)),
+            // The set may have made its successor already, which is waiting for a host.
+            None => siblings.retain(|machine| machine.host.is_some()),
+        }
+        let replicas = siblings.len() as u32 + 1;
+        // `take-out` has made it one smaller.
+        let shrunk = old.is_none() && set.count + 1 == replicas;
+        if set.count != replicas && !shrunk {
+            let has = siblings.len() + usize::from(old.is_some());
+            let evidence = format!(
+                "{target} wants {} Machines and has {has}, so it is changing size.",
+                set.count
+            );
+            out.block(
+                Code::ScaleDownAmbiguous,
+                evidence,
+                "Wait until it has settled.",
+            );
+        }
+        Some(OwningSet {
+            set: target,
+            replicas,
+            siblings: siblings.iter().map(|m| m.meta.uid.clone()).collect(),
+        })
+    }
+
+    /// For a run that leaves the set smaller.
+    pub fn shrinking_pool(&self, out: &mut Assessment) -> Option<OwningSet> {
+        let machine = self.chain.machine?;
+        let set = self.pool(out)?;
+        if machine.meta.deleting {
+            let evidence = format!(
+                "Machine {} is being deleted, so its set is replacing it already.",
+                machine.meta.name
+            );
+            out.block(
+                Code::ScaleDownAmbiguous,
+                evidence,
+                "Wait, then remove the node that replaces it.",
+            );
+        }
+        Some(set)
+    }
+
+    /// The checks of a node that is taken out, whether or not another comes.
+    pub fn check_old_node(&self, out: &mut Assessment) {
+        let Self {
+            request,
+            survey,
+            chain,
+            ..
+        } = *self;
+        let pods = out.keep(self.node.pods.all()).unwrap_or_default();
+        out.keep(survey.facts.taken_out.all());
+        out.findings
+            .extend(chain.taken_out.and_then(leftovers::unreadable));
+        checks::target(out, (chain, survey), pods, request);
+        checks::surroundings(out, (chain, survey), pods);
+        storage::taken_out(out, chain, survey, request.waivers);
+        host_fields::releasable(out, chain, self.old_secrets);
+        let set = self.machine_set().map(Object::target);
+        damaged(out, survey, &order::slot(chain, set.as_ref()));
+    }
+
+    /// How the old server is fenced, and the login for it. `new` may prove to be its BMC too.
+    pub fn fence(
+        &self,
+        out: &mut Assessment,
+        new: Option<&Probe>,
+    ) -> Option<(Fence, Option<Login>)> {
+        let Self {
+            request,
+            survey,
+            chain,
+            former,
+            ..
+        } = *self;
+        let others = out.keep(other_servers(
+            &survey.facts,
+            chain.node,
+            chain.host.as_slice(),
+        ))?;
+        let probes = Probes {
+            old: self.old_bmc,
+            new,
+        };
+        servers::fence(out, (request, survey), (chain, former), &probes, &others)
+    }
+
+    pub fn check_fence(&self, out: &mut Assessment, fence: &Fence) {
+        let version = self.survey.profile.identity.version;
+        out.findings
+            .extend(servers::deletion_hazard(self.chain.host, fence, version));
+        host_fields::power_off(out, self.former, fence, self.request.waivers);
+    }
+
+    pub fn old(&self, fence: Fence) -> Old {
+        Old {
+            drain: self.chain.alive().then(|| self.request.drain.clone()),
+            ..order::old(self.chain, self.survey, fence)
+        }
+    }
+
+    /// Runs a workflow's `draft`. With `--new-board`, it sees the node as if it had always had
+    /// that board.
+    pub fn assess(&self, draft: fn(&Inputs, &mut Assessment) -> Option<Plan>) -> Assessment {
+        let Self {
+            request,
+            survey,
+            chain,
+            former,
+            ..
+        } = *self;
+        Assessment::of(survey, |out| {
+            let probe = self
+                .old_bmc
+                .or(self.new_bmc.filter(|_| request.with.is_none()));
+            let accepted = probe
+                .filter(|_| request.new_board)
+                .map(|probe| Board::accept((chain, former), request, probe, &survey.facts));
+            let Some(board) = out.keep(accepted.unwrap_or(Ok(None)))? else {
+                return draft(self, out);
+            };
+            let (node, host) = (
+                former.node.map(|node| board.node(node)),
+                former.host.map(|host| board.host(host)),
+            );
+            let changed = Inputs {
+                request: &board.request(request, sources::own_row(request, former)),
+                former: &Chain {
+                    node: node.as_ref(),
+                    host: host.as_ref(),
+                    ..former.clone()
+                },
+                old_secrets: &board.secrets(self.old_secrets),
+                ..*self
+            };
+            let mut plan = draft(&changed, out);
+            board.report(out, former, plan.as_ref().and_then(Plan::successor));
+            if let Fence::Redfish(server) = &mut plan.as_mut()?.old_mut()?.fence {
+                server.proof =
+                    "its BMC address and --new-board: it is no other node's server".into();
+            }
+            plan
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! The plan for hardware work that needs no reinstall. Nothing is deleted, and the run stays open
+//! while the server is off.
+
+use super::inputs::Inputs;
+use super::shared::survey::{Assessment, Question};
+use super::shared::{checks, host_fields, leftovers, membership, order, servers};
+use crate::model::{Code, Finding, Plan, Step, Work};
+use crate::safety::drain::platform_losses;
+use crate::safety::remediation::machine_deleted;
+
+pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
+    let Inputs {
+        request,
+        survey,
+        chain,
+        ..
+    } = *inputs;
+    let (name, master, alive) = (&chain.name, chain.role.runs_etcd(), chain.alive());
+    leftovers::not_taken_out(out, chain, survey.facts.now)?;
+    if chain.node.is_none() {
+        out.block(
+            Code::TargetDown,
+            format!("There is no Node {name} to come back."),
+            format!("Install it again with `replace-node {name}`."),
+        );
+    } else if !alive {
+        out.warn(
+            Code::TargetDown,
+            format!("{name} is not Ready, so it is powered off with no drain. Its pods and volumes stay on it."),
+            format!("To free them, use `replace-node take-out {name}` instead."),
+        );
+    }
+    out.findings.extend(
+        chain
+            .machine
+            .and_then(|machine| machine_deleted(name, Some(machine))),
+    );
+    let unwell_operators = checks::cluster(out, chain, survey);
+    let pods = out.keep(inputs.node.pods.all()).unwrap_or_default();
+    checks::target(out, (chain, survey), pods, request);
+    // That it is Ready is expected here.
+    out.findings
+        .retain(|finding| finding.code != Code::TargetHealthy);
+    out.findings
+        .extend(platform_losses(pods).into_iter().filter(|_| alive));
+    host_fields::releasable(out, chain, inputs.old_secrets);
+    let etcd = master.then(|| membership::stopped(out, chain, survey));
+
+    let mut bmc = Assessment::default();
+    let fenced = inputs.fence(&mut bmc, None);
+    // The server has to be powered on again, so nobody's word can stand in for its BMC.
+    out.questions.extend(
+        bmc.questions
+            .into_iter()
+            .filter(|question| !matches!(question, Question::AssumeOff(_))),
+    );
+    for finding in bmc.findings {
+        out.add(Finding {
+            next: finding.next.replace(servers::ASSUME_OFF, ""),
+            ..finding
+        });
+    }
+    let (fence, login) = fenced?;
+    host_fields::power_off(out, chain, &fence, request.waivers);
+    out.credentials.old = login;
+
+    let old = inputs.old(fence);
+    let work = match etcd {
+        Some(etcd) => {
+            membership::warn_of_redundancy(out, chain, etcd.as_ref()?, true);
+            Work::MaintainMaster { old, etcd: etcd? }
+        }
+        None => Work::MaintainWorker { old },
+    };
+    use Step::*;
+    let drain = order::wanted([(alive, Drain), (alive && master, MoveLeader)]);
+    let steps = [
+        vec![Check, Stage, Pause],
+        drain,
+        vec![ShutDown, Maintenance, PowerOn, Restore],
+    ];
+    Some(Plan {
+        role: chain.role,
+        waivers: request.waivers,
+        unwell_operators,
+        // A worker's pool keeps its size, so its slot stays free.
+        ..survey.plan(
+            name.as_str(),
+            order::slot(chain, None),
+            work,
+            steps.concat(),
+        )
+    })
+}

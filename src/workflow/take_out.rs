@@ -1,0 +1,100 @@
+//! The plan for taking a node out until its server is repaired: the first half of a replacement,
+//! with a record from which a later one does the second.
+
+use super::inputs::Inputs;
+use super::shared::old_root::Installed;
+use super::shared::survey::Assessment;
+use super::shared::{checks, leftovers, membership, network, order};
+use crate::model::{Credentials, Kept, Old, Plan, Step, Trust, Work};
+
+fn kept(inputs: &Inputs, out: &mut Assessment) -> Kept {
+    let Inputs {
+        chain,
+        former,
+        node,
+        ..
+    } = *inputs;
+    let own = node.report_of(&chain.name);
+    let installed = own
+        .map(|own| Installed::running(former.host, own))
+        .unwrap_or_default();
+    let root = installed
+        .root_disk()
+        .and_then(|disk| disk.stable_hint(&installed.disks()));
+    let endpoint = inputs.old_bmc.map(|probe| &probe.endpoint);
+    let uplink = own.and_then(|own| own.uplink.as_ref().ok());
+    Kept {
+        bmc: endpoint.map(|endpoint| endpoint.address.clone()),
+        bmc_insecure: endpoint.is_some_and(|endpoint| endpoint.trust == Trust::Insecure),
+        root,
+        uplink: uplink
+            .or(out.keep(node.network_state.known()).flatten())
+            .cloned(),
+        topology_keys: out
+            .keep(node.topology_keys.all())
+            .unwrap_or_default()
+            .to_vec(),
+    }
+}
+
+pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
+    let Inputs {
+        request,
+        survey,
+        chain,
+        ..
+    } = *inputs;
+    // Something is left to take out if its old server has registered a Node again.
+    if chain.node.is_none() && chain.host.is_none() && chain.machine.is_none() {
+        leftovers::not_taken_out(out, chain, survey.facts.now)?;
+    }
+    let (run, master) = (survey.run_id(chain.name.as_str()), chain.role.runs_etcd());
+    let unwell_operators = checks::cluster(out, chain, survey);
+    inputs.check_old_node(out);
+    let set = inputs.shrinking_pool(out);
+    let etcd =
+        master.then(|| membership::plan(out, (chain, survey, &run), request.redeploy, false));
+    let (fence, _) = inputs.fence(out, None)?;
+    inputs.check_fence(out, &fence);
+    // Also the login of a BMC that does not answer today.
+    out.credentials = Credentials {
+        old: inputs
+            .old_bmc
+            .and_then(|probe| probe.endpoint.login.clone()),
+        network: inputs.old_secrets.network.clone(),
+        meta_data: inputs.old_secrets.meta_data.clone(),
+        ..Credentials::default()
+    };
+
+    let slot = order::slot(chain, set.as_ref().map(|own| &own.set));
+    let old = Old {
+        network: Some(network::record(chain, inputs.node)),
+        ..inputs.old(fence)
+    };
+    let kept = kept(inputs, out);
+    let work = match etcd {
+        Some(etcd) => {
+            membership::warn_of_redundancy(out, chain, etcd.as_ref()?, false);
+            Work::TakeOutMaster {
+                old,
+                kept,
+                set,
+                etcd: etcd?,
+            }
+        }
+        None => Work::TakeOutWorker { old, kept, set },
+    };
+    let mut steps = order::preparation(chain);
+    for step in order::take_out(chain) {
+        steps.push(step);
+        // An earlier record has more in it than a Node that has registered again.
+        steps.extend((step == Step::Fence && chain.taken_out.is_none()).then_some(Step::Keep));
+    }
+    steps.push(Step::Release);
+    Some(Plan {
+        role: chain.role,
+        waivers: request.waivers,
+        unwell_operators,
+        ..survey.plan(chain.name.as_str(), slot, work, steps)
+    })
+}
