@@ -138,7 +138,7 @@ fn a_run_stops_for_what_only_a_person_knows_and_is_amended() {
         &[
             "[csr-name-mismatch]",
             "spare-1.example.test",
-            "to be spare-1",
+            "should be spare-1",
             "reverse DNS",
         ],
     );

@@ -120,7 +120,11 @@ fn what_is_unsafe_or_mistaken_is_refused_with_no_write() {
 
     // The folder becomes a file once the preflight has passed.
     let folder = lab.path("later");
-    let hook = crate::pools::program(&lab, "hook", &format!("#!/bin/sh\n: >{folder}"));
+    let hook = crate::pools::program(
+        &lab,
+        "hook",
+        &format!("#!/bin/sh\nrm -r {folder}; : >{folder}"),
+    );
     let run = [
         "cu-master2",
         "--yes",

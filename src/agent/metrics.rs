@@ -211,12 +211,14 @@ impl Known {
                 Entry::Backup(taken) => Some(*taken),
                 Entry::TakenOut { .. } => None,
             };
+            let name = "last_backup_timestamp_seconds";
+            page.family(
+                name,
+                "gauge",
+                "When a run or `replace-node backup` last backed up etcd.",
+            );
             if let Some(last) = records.values().filter_map(backup).max() {
-                page.gauge(
-                    "last_backup_timestamp_seconds",
-                    "When a run or `replace-node backup` last backed up etcd.",
-                    last.0,
-                );
+                page.sample(name, &[], last.0);
             }
         }
         if let Some(checked) = self.checked.as_ref().filter(|_| self.leading) {

@@ -7,6 +7,7 @@ use tokio::time::timeout;
 use super::driver::{Driver, Event, Stop};
 use crate::adapter::{ApiError, retry};
 use crate::model::{Code, Done, Finding, Journal, Note, State, minutes};
+use crate::safety::remediation::may_abort;
 use crate::step::Goal;
 
 /// Ctrl-C has to feel immediate. If the API does not answer in time, the lease runs out instead.
@@ -28,6 +29,8 @@ impl Driver<'_> {
     /// Releases what is safe to release. A run that can no longer be undone stays open, to
     /// be resumed, unless it is to be forgotten.
     pub async fn abort(&self, forget: bool) -> Result<(), Stop> {
+        // The run may have advanced since the abort was asked for.
+        may_abort(&self.lease.stored().await.journal, forget)?;
         Box::pin(self.abort_children(forget)).await?;
         self.drive(Goal::Abort).await?;
         self.record(|journal| {

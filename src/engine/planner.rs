@@ -21,7 +21,7 @@ use crate::workflow::delegate::Delegation;
 use crate::workflow::replace;
 use crate::workflow::replace::amend::{self, Amendment};
 use crate::workflow::shared::chain::{self, Chain};
-use crate::workflow::shared::sources::{self, HostSecrets};
+use crate::workflow::shared::sources::{self, HostSecrets, Probe};
 use crate::workflow::{Assessment, Inputs, Survey, maintain, remove, repair, take_out};
 
 /// A request that names something which does not exist.
@@ -133,6 +133,14 @@ impl Planner {
         };
         let ((old, new), mut node) = tokio::join!(self.probes.both(endpoints), node);
         node.recall(chain);
+        let widened = async |probe: Option<Probe>| match probe? {
+            probe if request.new_board => Some(self.probes.with_neighbours(probe).await),
+            probe => Some(probe),
+        };
+        let (old, new) = match old {
+            Some(_) => (widened(old).await, new),
+            None => (None, widened(new).await),
+        };
         let inputs = Inputs {
             request,
             survey,

@@ -53,6 +53,21 @@ impl BmcProbes {
         Some(probe)
     }
 
+    /// An address that names one system hides the others, and a new board is told from a
+    /// neighbour only where there is none.
+    pub async fn with_neighbours(&self, mut probe: Probe) -> Probe {
+        if probe.systems.is_ok() && probe.endpoint.address.system_path().is_some() {
+            let address = probe.endpoint.address.without_system();
+            let all = self
+                .one(Some(Endpoint {
+                    address,
+                    ..probe.endpoint.clone()
+                }))
+                .await;
+            probe.systems = all.map_or(probe.systems, |all| all.systems);
+        }
+        probe
+    }
     pub async fn both(
         &self,
         (old, new): (Option<Endpoint>, Option<Endpoint>),

@@ -51,10 +51,12 @@ fn former(name: &NodeName, text: &str) -> Result<Former, String> {
     let host = host
         .or(kept.bmc.as_ref().map(|_| unregistered()))
         .map(|host| Host {
+            // In a host, an address with no scheme would mean IPMI.
             bmc_address: kept
                 .bmc
                 .as_ref()
-                .map(ToString::to_string)
+                .and_then(|bmc| bmc.completed("redfish", "").ok())
+                .map(|bmc| bmc.to_string())
                 .or(host.bmc_address),
             bmc_insecure: kept.bmc_insecure,
             installed_root: kept.root.clone().or(host.installed_root),

@@ -294,6 +294,13 @@ impl BmcAddress {
         Ok(full)
     }
 
+    /// The same BMC, with no system named.
+    pub fn without_system(&self) -> Self {
+        Self {
+            path: String::new(),
+            ..self.clone()
+        }
+    }
     /// Whether Metal3 refuses this address on a host that has no boot MAC.
     pub fn needs_boot_mac(&self, version: Version) -> bool {
         self.driver.is_some_and(|driver| match driver.name {

@@ -113,3 +113,13 @@ impl Resource {
         format!("{}.{}", self.plural, self.group)
     }
 }
+
+/// Annotations under other domains are anyone's, and `kubectl apply` keeps whole objects in one.
+pub const KNOWN_DOMAINS: [&str; 6] = [
+    "openshift.io",
+    "metal3.io",
+    "k8s.ovn.org",
+    "cluster.x-k8s.io",
+    "medik8s.io",
+    "replace-node.dev",
+];

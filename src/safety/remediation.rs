@@ -2,8 +2,10 @@
 //! remediator may power a fenced server on again.
 
 use crate::model::{
-    Code, Facts, Finding, HealthCheck, Kind, Machine, NodeName, Remediation, Unknown, Waivers,
+    Code, Facts, Finding, HealthCheck, Journal, Kind, Labels, Machine, NodeName, Remediation,
+    RunId, Step, Unknown, Waivers,
 };
+use crate::platform::patch::pause_reason;
 
 pub fn competitor(
     node: &NodeName,
@@ -81,4 +83,42 @@ pub fn machine_deleted(node: &NodeName, machine: Option<&Machine>) -> Option<Fin
                 "If a run is open, end it with `replace-node abort`. Then replace the node.",
             )
         })
+}
+
+/// A MachineHealthCheck has room for one pause. If another run holds it, that run's end would
+/// resume the check while this server is off and no process is watching.
+pub fn borrowed_pause(
+    labels: &Labels,
+    run: &RunId,
+    facts: &Facts,
+) -> Result<Option<Finding>, Unknown> {
+    let (own, any) = (pause_reason(run), pause_reason(&RunId::default()));
+    let mut checks = facts.health_checks.all()?.iter().filter(|check| {
+        check.target.kind != Kind::NodeHealthCheck && check.selector.matches(labels)
+    });
+    Ok(checks.find_map(|check| {
+        let by = check.paused_by.iter().find(|by| by.starts_with(&any) && **by != own)?;
+        Some(Finding::blocker(
+            Code::RunInProgress,
+            format!("{} is paused by {by}. When that run ends, the check would delete this node's Machine.", check.target),
+            "Finish that run first; `replace-node status` shows it.",
+        ))
+    }))
+}
+
+/// With its health checks running again, a node that has not come back would be remediated at once.
+pub fn may_abort(open: &Journal, forget: bool) -> Result<(), Finding> {
+    if forget || !open.passed(Step::ShutDown) || open.state.over() {
+        return Ok(());
+    }
+    let name = open.plan.subject();
+    Err(Finding::blocker(
+        Code::NodeInMaintenance,
+        format!(
+            "{name} has not come back from maintenance. An abort would let health checks delete its Machine."
+        ),
+        format!(
+            "To bring it back, run `replace-node maintain {name} --done`. To give up and replace it, run `replace-node abort {name} --forget`."
+        ),
+    ))
 }

@@ -8,29 +8,29 @@ use super::context::Service;
 use crate::adapter::read::pods_on;
 use crate::adapter::{ApiError, Query};
 use crate::model::{Kind, Plan, Scope};
-use crate::platform::{ETCD_NAMESPACE, HOSTS_NAMESPACE, resource};
+use crate::platform::{ETCD_NAMESPACE, HOSTS_NAMESPACE, KNOWN_DOMAINS, resource};
 
-/// Annotations under other domains are anyone's, and `kubectl apply` keeps whole objects in one.
-const KNOWN_DOMAINS: [&str; 6] = [
-    "openshift.io",
-    "metal3.io",
-    "k8s.ovn.org",
-    "cluster.x-k8s.io",
-    "medik8s.io",
-    "replace-node.dev",
-];
 const WITHHELD: &str = "<withheld>";
 
-/// Takes `user:password@` out of each URL in `value`.
+/// Takes `user:password@` and the query, which may hold a token, out of each URL in `value`.
 fn withhold_logins(value: &mut Value) {
     match value {
-        Value::String(text) if text.contains('@') => {
-            let word = |word: &str| match word
-                .split_once("://")
-                .and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1)))
-            {
-                Some((scheme, rest)) => format!("{scheme}://{WITHHELD}@{rest}"),
-                None => word.into(),
+        Value::String(text) if text.contains("://") => {
+            let word = |word: &str| {
+                let Some((scheme, rest)) = word.split_once("://") else {
+                    return word.into();
+                };
+                let (login, rest) = rest
+                    .rsplit_once('@')
+                    .map_or((String::new(), rest), |(_, rest)| {
+                        (format!("{WITHHELD}@"), rest)
+                    });
+                let (place, query) = rest
+                    .split_once('?')
+                    .map_or((rest, String::new()), |(place, _)| {
+                        (place, format!("?{WITHHELD}"))
+                    });
+                format!("{scheme}://{login}{place}{query}")
             };
             *text = text.split(' ').map(word).collect::<Vec<_>>().join(" ");
         }
@@ -70,7 +70,11 @@ fn shareable(kind: Kind, raw: &Value) -> Value {
         .and_then(Value::as_object_mut);
     for (key, value) in annotations.into_iter().flatten() {
         let domain = key.split_once('/').map_or("", |(domain, _)| domain);
-        if kind == Kind::Pod || !KNOWN_DOMAINS.iter().any(|known| domain.ends_with(known)) {
+        // The Assisted Installer's annotations hold whole Ignition files.
+        if kind == Kind::Pod
+            || domain.contains("agent-install")
+            || !KNOWN_DOMAINS.iter().any(|known| domain.ends_with(known))
+        {
             *value = WITHHELD.into();
         }
     }
@@ -186,5 +190,18 @@ mod tests {
         for kept in ["kept", "images.example.test/a", "exitCode", "nodeName"] {
             assert!(shared.contains(kept), "{kept} in {shared}");
         }
+    }
+
+    #[test]
+    fn a_token_in_an_image_url_and_an_ignition_override_are_withheld() {
+        let host = json!({
+            "metadata": {"annotations": {"bmac.agent-install.openshift.io/ignition-config-overrides": "hunter2"}},
+            "spec": {"image": {"url": "https://images.example.test/a.iso?api_key=hunter2"}},
+        });
+        let shared = shareable(Kind::BareMetalHost, &host).to_string();
+        assert!(
+            !shared.contains("hunter2") && shared.contains("example.test/a.iso?"),
+            "{shared}"
+        );
     }
 }

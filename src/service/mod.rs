@@ -25,5 +25,6 @@ pub use self::{
 
 // What requests and results are made of.
 pub use crate::engine::{Driver, Event, Options, Stop};
+pub use crate::safety::remediation::may_abort;
 pub use crate::workflow::shared::sources::names_replacement;
 pub use crate::workflow::{Assessment, Question, Side, add::Addition};

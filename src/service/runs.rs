@@ -6,7 +6,7 @@ use super::context::Service;
 use super::failure::{Failure, refusal};
 use crate::adapter::{process, retry};
 use crate::journal::{Lease, LeaseError, Records, StoreError, Stored};
-use crate::model::{Code, Credentials, Finding, Holder, Journal, Plan, Step, all_of};
+use crate::model::{Credentials, Finding, Holder, Journal, Plan, Step, all_of};
 use crate::workflow::run_in_progress;
 
 fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
@@ -35,22 +35,7 @@ pub fn may_end_maintenance(open: &Journal) -> Result<(), Finding> {
         false => Err(run_in_progress(open)),
     }
 }
-/// With its health checks running again, a server that is off would be remediated at once.
-pub fn may_abort(open: &Journal, forget: bool) -> Result<(), Finding> {
-    if forget || !open.is_off_for_work() {
-        return Ok(());
-    }
-    let name = open.plan.subject();
-    Err(Finding::blocker(
-        Code::NodeInMaintenance,
-        format!(
-            "{name} is off for maintenance. An abort would let health checks delete its Machine."
-        ),
-        format!(
-            "To bring it back, run `replace-node maintain {name} --done`. To leave it off and replace it, run `replace-node abort {name} --forget`."
-        ),
-    ))
-}
+
 impl Service {
     /// Every run, open or finished, oldest first.
     pub async fn runs(&self) -> Result<Vec<Journal>, Failure> {

@@ -90,6 +90,10 @@ pub fn explains_block(trouble: &Trouble, job: Job, code: Code) -> bool {
         (Code::AddressUnfit, trouble.recreated || trouble.recovered),
         (Code::BmcWrongServer, trouble.bmc_moved),
         (
+            Code::ServerPoweredOn,
+            trouble.recovered && job == Job::Maintain,
+        ),
+        (
             Code::ScaleDownAmbiguous,
             trouble.sibling_failed
                 || (trouble.remediated && matches!(job, Job::Remove | Job::TakeOut)),

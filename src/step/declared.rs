@@ -8,7 +8,7 @@ use super::{
     teardown,
 };
 use crate::model::{
-    Decision, Fact, Job, Phase, Plan, Power, Read, Reads, Scope, Situation, Step, minutes,
+    Decision, Done, Fact, Job, Phase, Plan, Power, Read, Reads, Scope, Situation, Step, minutes,
 };
 use crate::safety::storage::needs_volumes;
 
@@ -216,6 +216,7 @@ pub fn waits_on_server(s: Situation) -> bool {
     match s.journal.step() {
         Step::Fence | Step::Keep | Step::ReleasePods | Step::RemoveMember => true,
         Step::ShutDown | Step::PowerOn => true,
+        Step::Maintenance => !s.journal.done.contains(&Done::Maintenance),
         Step::DeleteOld => !matches!(
             (s.old_host(), s.old_node(), s.old_machine()),
             (Ok(None), Ok(None), Ok(None))

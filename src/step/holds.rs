@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::model::{
-    Action, Change, Decision, HealthCheck, Hold, Kind, Node, Note, Object, Pending, Situation,
+    Action, Change, Decision, HealthCheck, Hold, Job, Kind, Node, Note, Object, Pending, Situation,
     Target, act, all_of, named, pinned,
 };
 use crate::platform::kubernetes::SCALE_DOWN_DISABLED;
 use crate::platform::machine_api::autoscaler_owns;
 use crate::platform::patch::pause_reason;
-use crate::safety::remediation::competitor;
+use crate::safety::remediation::{borrowed_pause, competitor};
 
 pub fn take(target: &impl Object, change: Change) -> Result<(), Pending> {
     act(Action::Take(Hold::new(target.target(), change)))
@@ -105,6 +105,9 @@ pub fn override_quorum_guard(s: Situation) -> Result<(), Pending> {
 /// Nothing new begins once the health checks are paused, so what has begun is looked for then.
 pub fn pause_competitors(s: Situation) -> Decision {
     let evidence = pause(s)?;
+    if s.plan().job() == Job::Maintain {
+        borrowed_pause(&s.old()?.machine_labels, &s.plan().run, s.facts)?.map_or(Ok(()), Err)?;
+    }
     match competitor(&s.old()?.name, s.facts, s.plan().waivers)? {
         Some(finding) if finding.blocks() => Err(finding.into()),
         _ => Ok(evidence),

@@ -1,7 +1,9 @@
 //! Maintenance: shut the server down, leave it to a person, and bring it back as it was.
 
 use super::{drain, fence, finish, holds};
-use crate::model::{Action, Change, Decision, Done, Note, Pending, Power, Situation, act, wait};
+use crate::model::{
+    Action, Change, Code, Decision, Done, Note, Pending, Power, Situation, act, blocked, wait,
+};
 use crate::safety::remediation::machine_deleted;
 use crate::safety::{Guard, quorum};
 
@@ -47,9 +49,25 @@ pub fn shut_down(s: Situation) -> Decision {
 }
 
 pub fn await_work(s: Situation) -> Decision {
-    match s.journal.done.contains(&Done::Maintenance) {
-        true => Ok("--done was given".into()),
-        false => Err(Pending::Record(Note::InMaintenance)),
+    if s.journal.done.contains(&Done::Maintenance) {
+        return Ok("--done was given".into());
+    }
+    // Someone is about to open the server on the strength of this.
+    Guard::RightServer.check(s)?;
+    match s.facts.server.present("the server")?.power {
+        Power::Off => Err(Pending::Record(Note::InMaintenance)),
+        power => {
+            let name = &s.old()?.name;
+            blocked(
+                Code::ServerPoweredOn,
+                format!(
+                    "The server of {name} is no longer off: its power is {power}. Do not open it."
+                ),
+                format!(
+                    "Run `replace-node maintain {name} --done`. If work is left, start the maintenance again after that."
+                ),
+            )
+        }
     }
 }
 

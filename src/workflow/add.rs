@@ -182,7 +182,7 @@ impl Growth<'_> {
             bmc_address: Some(row.bmc.clone()),
             ..self.request.clone()
         };
-        let others = out.keep(other_servers(facts, None, &[]))?;
+        let others = out.keep(other_servers(facts, "", None, &[]))?;
         let chosen = servers::replacement(out, (&request, &profile), probe, &others, |_| false)?;
         servers::warn_if_on(out, &chosen);
         let server = Described {

@@ -124,6 +124,7 @@ impl<'a> Inputs<'a> {
         } = *self;
         let others = out.keep(other_servers(
             &survey.facts,
+            chain.name.as_str(),
             chain.node,
             chain.host.as_slice(),
         ))?;

@@ -6,7 +6,7 @@ use super::shared::survey::{Assessment, Question};
 use super::shared::{checks, host_fields, leftovers, membership, order, servers};
 use crate::model::{Code, Finding, Plan, Step, Work};
 use crate::safety::drain::platform_losses;
-use crate::safety::remediation::machine_deleted;
+use crate::safety::remediation::{borrowed_pause, machine_deleted};
 
 pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     let Inputs {
@@ -65,6 +65,13 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     out.credentials.old = login;
 
     let old = inputs.old(fence);
+    let borrowed = borrowed_pause(
+        &old.machine_labels,
+        &survey.run_id(name.as_str()),
+        &survey.facts,
+    );
+    let borrowed = out.keep(borrowed).flatten();
+    out.findings.extend(borrowed);
     let work = match etcd {
         Some(etcd) => {
             membership::warn_of_redundancy(out, chain, etcd.as_ref()?, true);

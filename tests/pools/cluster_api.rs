@@ -100,7 +100,8 @@ fn twenty_removals_each_take_the_chosen_machine_under_the_random_policy() {
     for turn in 0..20 {
         // A stride that follows neither name nor age.
         let node = format!("cu-worker{}", turn * 7 % 22 + 1);
-        lab.run(&["remove", &node, "--yes"]).says(0, &["went"]);
+        lab.run(&["remove", &node, "--yes"])
+            .says(0, &["is deleted"]);
         expected.remove(&node).unwrap();
         assert_eq!(nodes(&lab), expected, "after {node}");
     }

@@ -182,7 +182,9 @@ fn a_node_group_that_no_controller_manages_is_drained_and_stops_at_a_failure() {
     let mut running = lab.spawn(&drain);
     running.wait_for("waiting for pods to be Ready: default/db");
     running.signal("TERM");
-    running.wait().says(1, &["resume recycle --before-hook '"]);
+    running
+        .wait()
+        .says(1, &["resume recycle --yes --before-hook '"]);
     assert!(
         old.iter()
             .all(|name| node(name)["spec"]["unschedulable"] == true)

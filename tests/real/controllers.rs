@@ -124,7 +124,11 @@ fn a_denied_write_stops_the_run_at_once(lab: &Lab) {
     };
     lab.run(&["cu-worker1", "--yes"]).says(
         1,
-        &["[write-rejected]", "changes are frozen", "resume --amend"],
+        &[
+            "[write-rejected]",
+            "changes are frozen",
+            "resume cu-worker1 --yes --amend",
+        ],
     );
     assert_eq!(tries(), 1);
     lab.kubectl(&["delete", "validatingadmissionpolicybinding", "freeze"]);
@@ -144,8 +148,10 @@ fn a_refused_bmc_login_is_tried_once(lab: &Lab) -> String {
     };
     let before = logins();
     lab.kubectl(&["delete", "pdb", "db-budget"]);
-    run.wait()
-        .says(1, &["[bmc-login-refused]", "resume --amend"]);
+    run.wait().says(
+        1,
+        &["[bmc-login-refused]", "resume cu-worker1 --yes --amend"],
+    );
     assert!(logins() - before <= 1);
     rotated
 }

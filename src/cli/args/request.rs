@@ -74,7 +74,7 @@ pub struct OwnServerArgs {
     #[arg(long, value_name = "FILE")]
     inventory: Option<PathBuf>,
     /// Its BMC, where neither its host nor the inventory has it
-    #[arg(long, value_name = "ADDRESS")]
+    #[arg(long, value_name = "ADDRESS", alias = "old-bmc-address")]
     bmc_address: Option<String>,
     /// Its motherboard was changed, so its BMC reports another UUID, serial number and MACs
     #[arg(long)]
@@ -84,6 +84,10 @@ pub struct OwnServerArgs {
 }
 
 impl OwnServerArgs {
+    /// Whether a flag, and not just the environment, gives a login.
+    pub fn gives_login(&self) -> bool {
+        self.bmc.bmc_password_file.is_some()
+    }
     pub fn request(&self, node: NodeName) -> Result<Request, Failure> {
         let given = self
             .bmc_address

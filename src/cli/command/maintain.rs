@@ -15,7 +15,7 @@ pub struct MaintainArgs {
     /// The Node whose server needs work
     node: NodeName,
     /// The work is finished: power the server on, wait until it is healthy, and release the holds
-    #[arg(long, conflicts_with = "save_plan")]
+    #[arg(long, conflicts_with_all = ["save_plan", "new_board"])]
     done: bool,
     #[command(flatten)]
     dry_run: DryRunArgs,
@@ -29,22 +29,36 @@ pub struct MaintainArgs {
     pub run: RunArgs,
 }
 
-async fn done(session: &Session, node: &NodeName, dry: &DryRunArgs) -> Outcome {
-    let wanted = Some(node.as_str());
+async fn done(session: &Session, request: &Request, dry: &DryRunArgs) -> Outcome {
+    let wanted = Some(request.node.as_str());
     let Some(stored) = session.find(wanted).await? else {
         return last_run(session, wanted, |last| last.plan.job() == Job::Maintain).await;
     };
     may_end_maintenance(&stored.journal)?;
+    let seen = stored.journal.clone();
+    // The work may have reset the BMC's address, login or certificate.
+    let amends = request.old_login.is_some()
+        || request.old_bmc_address.is_some()
+        || request.trust.is_some()
+        || !request.inventory.is_empty();
+    let amended = match amends {
+        true => session.service.amendment(request, &seen).await?,
+        false => None,
+    };
     if dry.dry_run {
-        return preview(session, &stored.journal, None);
+        return preview(session, &seen, amended.as_ref());
     }
+    let changes = amended.as_ref().map_or(&[][..], |amended| &amended.changes);
     confirm(
         session,
-        &stored.journal,
-        &[],
+        &seen,
+        changes,
         "Is the work finished, and may the server be powered on?",
     )?;
     let lease = session.take_up(stored).await?;
+    if let Some(amended) = amended {
+        session.service.amend(&lease, &seen, amended).await?;
+    }
     session.drive(&lease, Intent::EndMaintenance).await
 }
 
@@ -56,7 +70,19 @@ pub async fn run(args: MaintainArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     };
     let session = Session::open(cluster, args.run, ui).await?;
     match args.done {
-        true => done(&session, &request.node, &args.dry_run).await,
+        true => {
+            let old_login = request.login.clone().filter(|_| args.server.gives_login());
+            done(
+                &session,
+                &Request {
+                    old_login,
+                    login: None,
+                    ..request
+                },
+                &args.dry_run,
+            )
+            .await
+        }
         false => one_node(&session, Job::Maintain, request, &args.dry_run, true).await,
     }
 }

@@ -8,7 +8,7 @@ use crate::cli::args::{ClusterArgs, quoted};
 use crate::model::{
     EntryKind, Fence, Finding, Job, Journal, Phase, Plan, State, Step, all_of, sentence, span,
 };
-use crate::service::{Failure, OpenRun};
+use crate::service::{Failure, OpenRun, may_abort};
 
 /// What a run that has not finished has done to the cluster so far.
 fn standing(journal: &Journal) -> Vec<String> {
@@ -216,8 +216,9 @@ pub fn stopped(journal: &Journal, finding: Option<Finding>, commands: &Commands)
         "interrupted"
     };
     let next = commands.next(journal, finding.as_ref());
+    let forget = may_abort(journal, false).map_or(" --forget", |()| "");
     let give_up = (!next.contains("replace-node abort"))
-        .then(|| format!("To give up instead, run `{}`.", commands.abort()));
+        .then(|| format!("To give up instead, run `{}{forget}`.", commands.abort()));
     let mut failure = Failure::stopped(format!(
         "{cause} at {}\n{}",
         position(journal),

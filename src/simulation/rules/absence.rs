@@ -4,15 +4,17 @@ use super::{
     action, blocks, finding, mentions, no_finding, object, refusal, value, waits, warning,
 };
 use crate::model::{
-    Action, Code, Done, Fact, Job, Kind, NodeName, Note, Operator, Role, Severity, State, Step,
-    Target, Uid,
+    Action, BmcAddress, Code, Done, Fact, Facts, Host, Job, Kind, NodeName, Note, Operator, Role,
+    RunId, Severity, State, Step, Target, Uid,
 };
+use crate::platform::patch::pause_reason;
 use crate::service::{may_abort, may_end_maintenance};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::NOW;
 use crate::simulation::setup::{Health, Replacement, Setup};
 use crate::simulation::world::{Id, Node as WorldNode, System as Os};
-use crate::workflow::shared::leftovers;
+use crate::workflow::shared::sources::{self, HostSecrets, Named};
+use crate::workflow::shared::{chain, leftovers};
 
 const MASTER_OUT: Setup = Setup::DEAD_MASTER.taken_out();
 
@@ -218,4 +220,92 @@ fn the_record_names_every_evicted_pod_once() {
         panic!("{}", journal.entries.len())
     };
     mentions(&entry.text, &["web-1,", "web-200"]);
+}
+
+#[test]
+fn maintenance_does_not_rely_on_the_pause_of_another_run() {
+    let mut fixture = Fixture::new(Setup::LIVE_SET.doing(Job::Maintain));
+    let mut run = Fixture::new(Setup::LIVE_SET.doing(Job::Maintain))
+        .start()
+        .at(Step::Pause);
+    let borrow = |facts: &mut Facts| {
+        value(&mut facts.health_checks)
+            .iter_mut()
+            .for_each(|check| check.paused_by = vec![pause_reason(&RunId::trusted("other"))])
+    };
+    blocks(run.decide_past_notes(borrow), Code::RunInProgress);
+    borrow(&mut fixture.survey.facts);
+    mentions(&refusal(&fixture, Code::RunInProgress).evidence, &["other"]);
+}
+
+#[test]
+fn a_server_that_was_powered_on_meanwhile_is_not_called_off() {
+    let mut run = Fixture::new(Setup::LIVE_SET.doing(Job::Maintain))
+        .start()
+        .at(Step::Maintenance);
+    run.world.power = true;
+    blocks(run.decide(), Code::ServerPoweredOn);
+    run.journal.note(Note::Done(Done::Maintenance), NOW);
+    assert!(may_abort(&run.at(Step::Restore).journal, false).is_err());
+}
+
+#[test]
+fn the_server_of_a_node_that_is_out_is_not_free() {
+    let mut fixture = Fixture::new(Setup::SET_WORKER.onto(Replacement::NewServer));
+    fixture.survey.facts.taken_out = Fixture::new(MASTER_OUT).survey.facts.taken_out;
+    let record = &mut value(&mut fixture.survey.facts.taken_out)[0];
+    record.name = NodeName::trusted("away");
+    let mac = fixture.plan().successor().unwrap().boot_mac;
+    let former = value(&mut fixture.survey.facts.taken_out)[0]
+        .former
+        .as_mut()
+        .unwrap();
+    former.node = None;
+    former.host = Some(Host {
+        boot_mac: Some(mac),
+        ..Host::default()
+    });
+    mentions(
+        &refusal(&fixture, Code::BmcWrongServer).evidence,
+        &["belongs to away"],
+    );
+}
+
+#[test]
+fn a_take_out_that_was_given_up_leaves_the_node_as_it_is() {
+    let mut fixture = Fixture::new(Setup::LIVE_SET.doing(Job::Maintain));
+    fixture.survey.facts.taken_out = Fixture::new(Setup::SET_WORKER.taken_out())
+        .survey
+        .facts
+        .taken_out;
+    no_finding(&fixture, Code::NodeTakenOut);
+    mentions(
+        &leftovers::gaps(&fixture.survey.facts)[0].next,
+        &["--forget"],
+    );
+}
+
+#[test]
+fn a_bare_address_is_still_redfish_on_the_way_back() {
+    let mut fixture = Fixture::new(MASTER_OUT);
+    let bare: BmcAddress = fixture
+        .plan()
+        .successor()
+        .unwrap()
+        .bmc
+        .authority()
+        .parse()
+        .unwrap();
+    value(&mut fixture.survey.facts.taken_out)[0]
+        .former
+        .as_mut()
+        .unwrap()
+        .kept
+        .bmc = Some(bare.clone());
+    let chain = chain::resolve(&fixture.request.node, &fixture.survey.facts)
+        .unwrap()
+        .former();
+    let none = HostSecrets::default();
+    let (old, _) = sources::endpoints(&fixture.request, &chain, Named::default(), (&none, &none));
+    assert_eq!(old.unwrap().address, bare);
 }

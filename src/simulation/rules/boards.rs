@@ -107,3 +107,15 @@ fn the_flag_changes_nothing_for_the_board_that_is_known() {
     no_finding(&fixture, Code::NewBoard);
     assert_eq!(fixture.plan(), plain);
 }
+
+#[test]
+fn an_address_that_was_never_the_nodes_needs_a_disk_that_was() {
+    let mut fixture = Fixture::new(SWAPPED);
+    fixture.request.old_bmc_address = bmc_address(2).parse().ok();
+    old_host(&mut fixture).bmc_address = None;
+    fixture.at_bmc = |system| system.disks.clear();
+    mentions(
+        &refusal(&fixture, Code::BmcUnproven).evidence,
+        &["none of its disks"],
+    );
+}

@@ -285,7 +285,12 @@ impl Amendment<'_> {
             );
         }
         out.keep(spare.map_or(Ok(()), servers::free))?;
-        let mut others = out.keep(other_servers(s.facts, None, spare.as_slice()))?;
+        let mut others = out.keep(other_servers(
+            s.facts,
+            self.journal.plan.subject(),
+            None,
+            spare.as_slice(),
+        ))?;
         // The run keeps the old server off, even once the cluster has forgotten it.
         others.push((self.journal.plan.subject().into(), self.old_identity()));
         let probe = self.new_bmc?;
@@ -434,10 +439,26 @@ impl Amendment<'_> {
         }
         // The new Node, once there is one, is the run's own too.
         let own_node = s.old_node().ok().flatten().or(s.new_node().ok().flatten());
-        let others = out.keep(other_servers(s.facts, own_node, &self.own_hosts()))?;
+        let others = out.keep(other_servers(
+            s.facts,
+            self.journal.plan.subject(),
+            own_node,
+            &self.own_hosts(),
+        ))?;
         self.fence(out, &mut plan, &others);
 
         let Some(before) = plan.successor().cloned() else {
+            let describes_server = request.with.is_some()
+                || request.boot_mac.is_some()
+                || request.root.is_some()
+                || request.new_name.is_some();
+            if describes_server {
+                out.block(
+                    Code::AmendRefused,
+                    "This run installs no server.",
+                    "Leave out the flags that describe one.",
+                );
+            }
             return Some(plan);
         };
         let new = &mut before.clone();

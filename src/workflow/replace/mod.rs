@@ -43,7 +43,12 @@ fn choose<'a>(inputs: &Inputs<'a>, out: &mut Assessment, fenced: bool) -> Option
         }
     };
     let hosts: Vec<_> = chain.host.into_iter().chain(named.spare).collect();
-    let others = out.keep(other_servers(&survey.facts, chain.node, &hosts))?;
+    let others = out.keep(other_servers(
+        &survey.facts,
+        chain.name.as_str(),
+        chain.node,
+        &hosts,
+    ))?;
     servers::replacement(out, (request, &survey.profile), probe, &others, is_old)
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::chain::{self, Chain, identity};
-use super::sources::{HostSecrets, Probe};
+use super::sources::{self, HostSecrets, Probe};
 use super::survey::Assessment;
 use crate::model::{
     BmcAddress, Code, Facts, Finding, Host, Mac, New, Node, Request, Server, System,
@@ -117,6 +117,10 @@ fn is_nobody_elses(
     Ok(())
 }
 
+fn has_known_disk(system: &System, former: &Chain) -> bool {
+    let mut known = former.host.iter().flat_map(|host| &host.hardware.disks);
+    known.any(|old| system.disks.iter().any(|disk| disk.is_same(old)))
+}
 /// A board that has been accepted as the node's own.
 pub struct Board<'a> {
     pub system: &'a System,
@@ -147,6 +151,18 @@ impl<'a> Board<'a> {
             return Ok(None);
         };
         is_nobody_elses(chain, probe, system, facts)?;
+        let address = &probe.endpoint.address;
+        if !sources::is_recorded(request, former, address) && !has_known_disk(system, former) {
+            return Err(Finding::blocker(
+                Code::BmcUnproven,
+                format!(
+                    "--new-board was given, but nothing ties {} to {}: it is not the node's recorded BMC, and lists none of its disks.",
+                    address.authority(),
+                    chain.name
+                ),
+                "If it is another server, leave --new-board out. If it is the node's own, put the address in the node's row of an inventory, and give --inventory.",
+            ));
+        }
         let mut macs = match_macs(
             former.host.map_or(&[], |host| &host.hardware.macs),
             &system.macs,
@@ -227,11 +243,7 @@ impl<'a> Board<'a> {
             .host
             .map(|host| host.hardware.clone())
             .unwrap_or_default();
-        let same_disk = hardware
-            .disks
-            .iter()
-            .any(|old| self.system.disks.iter().any(|disk| disk.is_same(old)));
-        let disks = if same_disk {
+        let disks = if has_known_disk(self.system, former) {
             "The BMC lists a disk that it had before"
         } else {
             "The BMC lists none of its recorded disks"
@@ -263,7 +275,7 @@ impl<'a> Board<'a> {
             .macs
             .iter()
             .find(is_stale)
-            .filter(|_| !self.system.macs.is_empty())
+            .filter(|_| new.is_some() && !self.system.macs.is_empty())
         {
             out.block(
                 Code::NetworkUnfit,

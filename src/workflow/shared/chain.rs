@@ -89,10 +89,18 @@ fn host_of<'a>(
         .or(named(hosts, name.as_str())))
 }
 
-/// Whether the node has been installed again, so that its record is out of date. An old server
-/// that is only powered on registers a Node, but gets no host.
+/// Whether the record is out of date: the node has been installed again, or its take-out was given
+/// up before its host went. An old server that is only powered on registers a Node, but gets no host.
 fn is_back(out: &TakenOut, node: Option<&Node>, host: Option<&Host>) -> bool {
-    node.is_some() && host.is_some_and(|host| host.meta.created > out.since)
+    let recorded = out
+        .former
+        .as_ref()
+        .ok()
+        .and_then(|former| former.host.as_ref());
+    let stayed = |host: &Host| {
+        !host.meta.deleting && recorded.is_some_and(|old| old.meta.uid == host.meta.uid)
+    };
+    node.is_some() && host.is_some_and(|host| host.meta.created > out.since || stayed(host))
 }
 /// Follows references from `name`. Only [`Chain::is_known`] says whether anything was found.
 pub fn resolve<'a>(name: &NodeName, facts: &'a Facts) -> Result<Chain<'a>, Finding> {
@@ -196,9 +204,11 @@ pub fn identity(node: Option<&Node>, host: Option<&Host>) -> Identity {
     }
 }
 
-/// Every server that the cluster knows, by name, but for the Node and hosts given.
+/// Every server that the cluster knows, by name, but for node `own`, and the Node and hosts given.
+/// One that is taken out may be on a workbench, and is not free.
 pub fn other_servers(
     facts: &Facts,
+    own: &str,
     node: Option<&Node>,
     hosts: &[&Host],
 ) -> Result<Vec<(String, Identity)>, Finding> {
@@ -212,8 +222,22 @@ pub fn other_servers(
         .all()?
         .iter()
         .filter(|other| hosts.iter().all(|h| h.meta.uid != other.meta.uid));
+    let absent = facts
+        .taken_out
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .filter(|out| out.name.as_str() != own)
+        .filter_map(|out| {
+            let former = out.former.as_ref().ok()?;
+            Some((
+                out.name.to_string(),
+                identity(former.node.as_ref(), former.host.as_ref()),
+            ))
+        });
     Ok(nodes
         .map(|node| (node.meta.name.clone(), identity(Some(node), None)))
+        .chain(absent)
         .chain(others.map(|host| (host.meta.name.clone(), identity(None, Some(host)))))
         .collect())
 }

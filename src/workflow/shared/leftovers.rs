@@ -197,7 +197,7 @@ pub fn gaps(facts: &Facts) -> Vec<Finding> {
         match chain::resolve(name, facts) {
             Ok(chain) if chain.taken_out.is_none() => Finding::warning(
                 Code::NodeTakenOut,
-                format!("{name} is back, but is still recorded as taken out."),
+                format!("{name} is in the cluster, but is still recorded as taken out."),
                 format!("If no run on it is open, run `replace-node take-out {name} --forget`."),
             ),
             Ok(chain) if chain.alive() => Finding {

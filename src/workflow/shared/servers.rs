@@ -128,7 +128,7 @@ pub fn fence(
             format!("Neither the cluster nor an inventory says where the BMC of {name} is"),
             match chain.host.filter(|_| chain.alive()) {
                 Some(host) => format!("Record it once with `replace-node onboard {}`", host.meta.name),
-                None => "Give it with --old-bmc-address or --inventory, or with --bmc-address to reinstanyway server".into(),
+                None => "Give it with --old-bmc-address or --inventory, or with --bmc-address to reinstall this server".into(),
             },
         ),
     };

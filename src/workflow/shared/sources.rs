@@ -182,7 +182,11 @@ pub fn endpoints(
             address,
         }
     };
+    let kept = chain
+        .taken_out
+        .and_then(|out| out.former.as_ref().ok()?.kept.bmc.clone());
     let old = (request.old_bmc_address.clone())
+        .or(kept)
         .or(address_of(chain.host))
         .or(old_row.map(|row| row.bmc.clone()));
     let new = if names_replacement(request) {
@@ -205,4 +209,13 @@ pub fn endpoints(
         old.map(|address| describe(address, old_login)),
         new.map(|address| describe(address, new_login)),
     )
+}
+
+/// Whether the cluster or the inventory has `address` for the node's own BMC.
+pub fn is_recorded(request: &Request, chain: &Chain, address: &BmcAddress) -> bool {
+    let row = own_row(request, chain).map(|row| row.bmc.clone());
+    address_of(chain.host)
+        .iter()
+        .chain(&row)
+        .any(|own| same_bmc(own, address))
 }
