@@ -5,7 +5,7 @@ SHELL := bash
 TOOLS := $(CURDIR)/scripts/tools.sh
 WITH_PROTOC = PROTOC="$${PROTOC:-$$($(TOOLS) protoc)}"; export PROTOC;
 WITH_LAB = LAB_TOOLS="$$($(TOOLS) lab)"; export LAB_TOOLS;
-WITH_SUSHY = SUSHY_EMULATOR="$$($(TOOLS) sushy)"; export SUSHY_EMULATOR;
+WITH_BMCS = SUSHY_EMULATOR="$$($(TOOLS) sushy)"; IPMI_TOOLS="$$($(TOOLS) ipmi)"; export SUSHY_EMULATOR IPMI_TOOLS;
 # The flags reach only the last link, so build scripts and macros stay dynamic.
 STATIC = $(WITH_PROTOC) cargo rustc --locked --release --bin replace-node -- \
 	-C target-feature=+crt-static -C link-arg=packaging/nss.c
@@ -36,7 +36,7 @@ cli-docs:
 	"$(TARGET)/debug/replace-node" reference >docs/cli.md
 
 test: build
-	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SUSHY) cargo test --locked --workspace -- \
+	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) cargo test --locked --workspace -- \
 		--test-threads=6 $(IGNORED)
 
 # Kills each of these workflows around every write, where `test` takes a sample.

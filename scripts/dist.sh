@@ -38,6 +38,7 @@ mkdir -p "$usr/share/man/man1"
 gzip -9n "$usr"/share/man/man1/*
 install -Dm644 -t "$usr/share/doc/replace-node" README.md LICENSE
 install -Dm644 -t "$usr/share/doc/replace-node/docs" docs/*.md
+install -Dm644 -t "$usr/share/doc/replace-node/docs/guides" docs/guides/*.md
 
 name=replace-node-$version-linux-$arch
 cp -a "$usr" "$work/$name"
@@ -62,6 +63,7 @@ Version: $version-1
 Architecture: $deb_arch
 Maintainer: ${MAINTAINER:-The replace-node project}
 Installed-Size: $(du -sk "$usr" | cut -f1)
+Recommends: ipmitool
 Section: admin
 Priority: optional
 Description: $summary

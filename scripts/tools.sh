@@ -4,6 +4,7 @@
 #   tools.sh protoc   prints the path of protoc
 #   tools.sh lab      prints a folder with etcd, kube-apiserver and their companions
 #   tools.sh sushy    prints the path of sushy-emulator
+#   tools.sh ipmi     prints a folder with ipmitool and ipmi_sim, and adds ipmi_sim to the lab's
 #   tools.sh deny     prints the path of cargo-deny
 #   tools.sh rpm      prints a folder with rpmbuild and rpm
 #
@@ -14,6 +15,7 @@ KUBERNETES=1.34.3
 PROTOBUF=7.35.1
 ETCD=3.5.16
 SUSHY=2.2.0
+PYGHMI=1.6.20
 DENY=0.19.0
 RPM=4.20.1
 
@@ -89,17 +91,43 @@ lab() {
 }
 
 sushy() {
-  local dir=$cache/sushy-tools-$SUSHY
+  local dir=$cache/sushy-tools-$SUSHY-pyghmi-$PYGHMI
   if [ ! -e "$dir/.complete" ]; then
-    say "fetching sushy-tools $SUSHY"
+    say "fetching sushy-tools $SUSHY and pyghmi $PYGHMI"
     rm -rf "$dir"
     python3 -m venv "$dir" >&2
-    timeout 600 "$dir/bin/pip" install --quiet "sushy-tools==$SUSHY" >&2
+    timeout 600 "$dir/bin/pip" install --quiet "sushy-tools==$SUSHY" "pyghmi==$PYGHMI" >&2
     touch "$dir/.complete"
   fi
   echo "$dir/bin/sushy-emulator"
 }
 
+# The system's own programs, or else Debian's packages, unpacked so that it needs no root.
+ipmi() {
+  local dir=$cache/ipmi name
+  mkdir -p "$dir/bin" "$cache/lab-bin"
+  if ! command -v ipmitool ipmi_sim | grep -c . | grep -qx 2 && [ ! -e "$dir/.complete" ]; then
+    command -v apt-get >/dev/null || die "install ipmitool and OpenIPMI's ipmi_sim"
+    say "fetching ipmitool and OpenIPMI"
+    mkdir -p "$dir/apt/lists/partial" "$dir/apt/cache"
+    local apt=(timeout 600 apt-get -qq -o "Dir::State::Lists=$dir/apt/lists"
+      -o "Dir::Cache=$dir/apt/cache" -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update >&2
+    (cd "$dir/apt" && "${apt[@]}" download ipmitool libfreeipmi17 openipmi libopenipmi0 libpopt0 >&2)
+    for deb in "$dir"/apt/*.deb; do dpkg-deb -x "$deb" "$dir"; done
+    rm -rf "$dir/apt"
+    for name in ipmitool ipmi_sim; do
+      printf '#!/bin/sh\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
+        "$(echo "$dir"/usr/lib/*-linux-gnu)" "$dir/usr/bin/$name" >"$dir/bin/$name"
+      chmod +x "$dir/bin/$name"
+    done
+    touch "$dir/.complete"
+  elif [ ! -e "$dir/.complete" ]; then
+    for name in ipmitool ipmi_sim; do ln -sfn "$(command -v "$name")" "$dir/bin/$name"; done
+  fi
+  ln -sfn "$dir/bin/ipmi_sim" "$cache/lab-bin/ipmi_sim"
+  echo "$dir/bin"
+}
 case ${1:-} in
   protoc)
     dir=$(conda_env "protobuf-$PROTOBUF" "libprotobuf=$PROTOBUF")
@@ -107,6 +135,7 @@ case ${1:-} in
     ;;
   lab) lab ;;
   sushy) sushy ;;
+  ipmi) ipmi ;;
   deny)
     dir=$(conda_env "cargo-deny-$DENY" "cargo-deny=$DENY")
     echo "$dir/bin/cargo-deny"
@@ -115,5 +144,5 @@ case ${1:-} in
     rpmbuild=$(command -v rpmbuild) || rpmbuild=$(conda_env "rpm-$RPM" "rpm-tools=$RPM")/bin/rpmbuild
     dirname "$rpmbuild"
     ;;
-  *) die "usage: tools.sh protoc|lab|sushy|deny|rpm" ;;
+  *) die "usage: tools.sh protoc|lab|sushy|ipmi|deny|rpm" ;;
 esac

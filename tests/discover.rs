@@ -35,10 +35,16 @@ fn except(
 #[test]
 #[ignore = "needs REPLACE_NODE_UPSTREAM"]
 fn every_recorded_bmc_gives_its_expected_row() {
-    let trees = upstream("redfish");
+    ["redfish", "redfish-more"]
+        .map(upstream)
+        .iter()
+        .for_each(|trees| check_recordings(trees));
+}
+
+fn check_recordings(trees: &std::path::Path) {
     let expected = tsv(&trees.join("expected.tsv"));
     let mut checked = 0;
-    for tree in fs::read_dir(&trees)
+    for tree in fs::read_dir(trees)
         .unwrap()
         .map(|entry| entry.unwrap().path())
     {
@@ -79,6 +85,8 @@ fn every_recorded_bmc_gives_its_expected_row() {
                 )
             });
             assert_eq!(system["address"], json!(address), "{name}");
+            let failed = system["health"]["failedDisks"].as_array().unwrap().len();
+            assert_eq!(failed > 0, name == "hpe-dl385-ilo5", "{name}");
             let mut macs = Vec::new();
             for nic in cell("nics")
                 .or(cell("chassis_adapter_macs"))
@@ -108,10 +116,15 @@ fn every_recorded_bmc_gives_its_expected_row() {
                     .iter()
                     .map(|volume| &volume["wwnWithExtension"])
                     .collect();
-                let known =
-                    (name == "hpe-dl385-ilo5").then_some("0x600508b1001c2f6607d327ae65e786c6");
+                let known = match name.as_str() {
+                    "hpe-dl385-ilo5" => Some("0x600508b1001c2f6607d327ae65e786c6"),
+                    "hpe-dl380a-ilo6" => Some("0x600062b2218e23802fdc23942a65f7aa"),
+                    _ => None,
+                };
                 assert_eq!(json!(names), json!(Vec::from_iter(known)), "{name}");
-                let counts = [disks.len(), sized].map(|count| (count + hidden).to_string());
+                // The table also counts a bay that is empty.
+                let bays = disks.len() + usize::from(name == "hpe-dl380a-ilo6");
+                let counts = [bays, sized].map(|count| (count + hidden).to_string());
                 assert_eq!(
                     json!(counts),
                     json!([row["distinct_drives"], row["drives_with_capacity"]]),

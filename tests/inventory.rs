@@ -183,7 +183,7 @@ fn slips_in_columns_and_keys_get_their_likely_fix() {
             "manifests.yaml",
             "Name: rack1-b-login",
             "Name: rack1-b",
-            "which this file lacks in that namespace; did you mean rack1-b-login?",
+            "which the inventory lacks in that namespace; did you mean rack1-b-login?",
         ),
         (
             "manifests.yaml",
@@ -352,8 +352,8 @@ fn an_address_with_no_scheme_in_a_manifest_is_ipmi() {
         "idrac-virtualmedia://192.0.2.21/redfish/v1/Systems/System.Embedded.1",
         "192.0.2.21",
     );
-    read(&config).says(2, &["--allow-ipmi"]);
-    let list = read_with(&config, &["--allow-ipmi"]).json();
+    read(config.replace("192.0.2.21", "ilo4://192.0.2.21")).says(2, &["--allow-ipmi"]);
+    let list = read(&config).json();
     assert_eq!(
         list["items"][1]["spec"]["bmc"]["address"],
         "ipmi://192.0.2.21"

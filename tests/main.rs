@@ -1,9 +1,11 @@
 //! The one integration-test binary.
 
 mod agent;
+mod bmc;
 mod conventions;
 mod day;
 mod discover;
+mod installers;
 mod interruptions;
 mod inventory;
 mod manifests;

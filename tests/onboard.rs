@@ -206,7 +206,7 @@ fn only_proved_and_safe_hosts_are_written() {
         "--yes",
         "cu-master1",
         "--bmc-address",
-        "ipmi://127.0.0.1:1",
+        "ilo5://127.0.0.1:1",
         "--bmc-username",
         "u",
     ];
@@ -218,7 +218,13 @@ fn only_proved_and_safe_hosts_are_written() {
         &json!({"spec": {"provisioningNetwork": "Unmanaged"}}),
     );
     lab.changes_nothing(
-        &[&ipmi[..], &["--allow-ipmi", "--dry-run"]].concat(),
+        &[
+            &ipmi[..4],
+            &["ipmi://127.0.0.1:1"],
+            &ipmi[5..],
+            &["--allow-ipmi", "--dry-run"],
+        ]
+        .concat(),
         0,
         &["not proved"],
     );

@@ -123,7 +123,9 @@ pub fn ask(dir: &Path, mut request: Request) -> Result<()> {
         *file = std::path::absolute(&file)?;
     }
     let (answer, _) = call(dir, request)?;
-    if !answer.is_null() {
+    if let Some(text) = answer.as_str() {
+        writeln!(io::stdout(), "{text}")?;
+    } else if !answer.is_null() {
         writeln!(io::stdout(), "{answer:#}")?;
     }
     Ok(())

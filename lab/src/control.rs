@@ -8,6 +8,7 @@ use crate::{
     server::Server,
     world::Lab,
 };
+use anyhow::Context;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -34,6 +35,7 @@ pub enum Request {
     Fault(Fault, String),
     Set(Knob),
     Install(install::Order),
+    Chassis(String, String),
     Show,
     Tap,
 }
@@ -86,6 +88,14 @@ async fn converse(lab: Lab, stream: TcpStream) -> Result<()> {
         Request::Fault(fault, node) => fault::inject(lab, fault, &node).await.map(|()| Value::Null),
         Request::Set(knob) => knob::turn(lab, knob).await.map(|()| Value::Null),
         Request::Install(order) => install::run(lab, &order).map(|()| Value::Null),
+        Request::Chassis(server, words) => {
+            let server = lab
+                .servers
+                .iter()
+                .find(|own| own.name == server)
+                .context("no such server")?;
+            Ok(crate::bmc::ipmi::chassis(lab, server, &words).into())
+        }
         Request::Show => {
             Ok(json!({"servers": lab.servers.iter().map(Server::describe).collect::<Vec<_>>()}))
         }

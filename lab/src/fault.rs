@@ -1,5 +1,6 @@
 //! `lab fault`: breaking and repairing servers.
 
+use crate::bmc;
 use crate::options::Quirk;
 use crate::{
     api, etcd,
@@ -59,8 +60,7 @@ pub async fn inject(lab: Lab, fault: Fault, name: &str) -> Result<()> {
     let os = server.state().os;
     match fault {
         Fault::BmcDown | Fault::BmcUp => {
-            server.state().bmc.down = matches!(fault, Fault::BmcDown);
-            return Ok(());
+            return bmc::switch(lab, server, matches!(fault, Fault::BmcDown)).await;
         }
         Fault::ConfigDegraded | Fault::ConfigUnreconcilable => {
             return machine_config::get_stuck(lab, &node, matches!(fault, Fault::ConfigDegraded))
@@ -70,6 +70,7 @@ pub async fn inject(lab: Lab, fault: Fault, name: &str) -> Result<()> {
         Fault::NewBoard => {
             power::halt(lab, server);
             server.swap_board();
+            bmc::ipmi::restart(lab, server).await?;
             server.state().power = Power::On;
         }
         Fault::NewDisk => {

@@ -1,5 +1,6 @@
 //! `lab set`: changing how the played parts behave.
 
+use crate::bmc::{self, Profile};
 use crate::{
     api, etcd, fault::find, kubelet::certificates, object::Object, reconcile::until, world::Lab,
 };
@@ -41,6 +42,11 @@ pub enum Knob {
     },
     /// Change a BMC's password to the content of a file
     BmcPassword { server: String, file: PathBuf },
+    /// Give a BMC these quirks, in place of those that it has
+    BmcProfile {
+        server: String,
+        profiles: Vec<Profile>,
+    },
     /// Make a ClusterOperator report Degraded
     Degraded { operator: String, state: Switch },
     /// Grow etcd's database to this size, with random values
@@ -123,8 +129,12 @@ pub async fn turn(lab: Lab, knob: Knob) -> Result<()> {
         Knob::BmcPassword { server, file } => {
             let password = std::fs::read_to_string(&file)
                 .with_context(|| format!("cannot read {}", file.display()))?;
-            find(lab, &server)?.state().bmc.password =
-                password.trim_end_matches(['\r', '\n']).into();
+            let server = find(lab, &server)?;
+            server.state().bmc.password = password.trim_end_matches(['\r', '\n']).into();
+            bmc::ipmi::restart(lab, server).await?;
+        }
+        Knob::BmcProfile { server, profiles } => {
+            bmc::set_profiles(lab, find(lab, &server)?, profiles).await?
         }
         Knob::Degraded { operator, state } => {
             let current = || lab.api.store.get(api::CLUSTER_OPERATOR, "", &operator);

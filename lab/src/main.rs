@@ -68,6 +68,8 @@ enum Command {
     Down,
     #[command(hide = true)]
     Daemon(options::Options),
+    #[command(hide = true)]
+    Chassis { server: String, words: Vec<String> },
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
@@ -81,6 +83,9 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Set(knob) => client::ask(&dir, Request::Set(knob)),
         Command::Install(order) => client::ask(&dir, Request::Install(order)),
         Command::Show => client::ask(&dir, Request::Show),
+        Command::Chassis { server, words } => {
+            client::ask(&dir, Request::Chassis(server, words.join(" ")))
+        }
         Command::Tap => client::tap(&dir),
         Command::Down => client::down(&dir),
         Command::Daemon(options) => daemon::run(dir, options),

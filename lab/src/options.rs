@@ -32,6 +32,9 @@ pub struct Options {
     /// How many spares, counted from the last, are registered and free to be claimed
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub available: u8,
+    /// What the BMCs speak. IPMI comes with a provisioning network
+    #[arg(long, default_value = "redfish")]
+    pub bmc: Protocol,
     /// The platform that the cluster was installed for
     #[arg(long, default_value = "baremetal")]
     pub platform: Platform,
@@ -101,6 +104,11 @@ pub enum Scenario {
     Capi,
 }
 
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum Protocol {
+    Redfish,
+    Ipmi,
+}
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
 pub enum Infrastructure {
     Metal3,

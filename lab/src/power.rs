@@ -66,6 +66,14 @@ pub fn off(lab: Lab, server: &Server, cause: &str) {
 
 /// Switches a server on. It boots whatever its disk holds.
 pub fn on(lab: Lab, server: &'static Server) {
+    // A BMC ignores On until the shutdown has ended.
+    if server
+        .state()
+        .bmc
+        .has(crate::bmc::Profile::StuckPoweringOff)
+    {
+        return;
+    }
     if std::mem::replace(&mut server.state().power, Power::On) != Power::On {
         boot(lab, server);
     }

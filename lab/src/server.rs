@@ -1,5 +1,6 @@
 //! A physical server: its fixed hardware and its changing state.
 
+use crate::options::Protocol;
 use crate::{
     bmc, disks,
     disks::ROOT_DISK,
@@ -52,6 +53,7 @@ pub struct Server {
     /// The address that DHCP gives it.
     pub ip: Ipv4Addr,
     pub bmc_ip: Ipv4Addr,
+    pub protocol: Protocol,
     // A part that is swapped is leaked, like the lab itself, so that readers need hold no lock.
     board: Mutex<&'static Board>,
     disks: Mutex<&'static [Value]>,
@@ -188,6 +190,7 @@ impl Server {
                 networks: options.networks(pool),
                 ip: Ipv4Addr::new(a, b, c, slot),
                 bmc_ip: Ipv4Addr::new(a, b, c + 1, slot),
+                protocol: options.bmc,
                 board: Mutex::new(Board::new(
                     format!("LAB{slot:04}"),
                     &format!("ab:{slot:02x}"),
@@ -200,7 +203,7 @@ impl Server {
                         .then(|| disks::LEFTOVER_DISK.into())
                         .into_iter()
                         .collect(),
-                    bmc: bmc::State::new(&name),
+                    bmc: bmc::State::new(&name, options.bmc == Protocol::Ipmi),
                     ..State::default()
                 }),
                 name,
@@ -279,6 +282,7 @@ impl Server {
             "node": install.map(|i| &i.node), "installedDisk": install.map(|i| &i.disk),
             "bootFailure": install.map(|i| i.failure), "etcdLeader": state.etcd.leads, "bmcAddress": bmc::address(self),
             "bmcPeakRequests": state.bmc.peak,
+            "bmcPassword": state.bmc.password, "bmcRefusedLogins": state.bmc.refusals, "bmcSessions": state.bmc.sessions.len(),
         })
     }
 }

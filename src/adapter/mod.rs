@@ -3,6 +3,7 @@
 pub mod access;
 mod api_error;
 pub mod backup;
+pub mod bmc;
 mod cluster;
 pub mod etcd;
 mod exec;
@@ -15,7 +16,6 @@ pub mod process;
 pub mod proxy;
 mod query;
 pub mod read;
-pub mod redfish;
 mod retry;
 #[cfg(test)]
 mod tests;

@@ -40,7 +40,7 @@ fn summary(plan: &Plan) -> Vec<String> {
         lines.push(format!("Goes: {} {}, {state}", plan.role, old.name));
         let objects = [&old.node, &old.host, &old.machine].into_iter().flatten();
         lines.extend(objects.map(|object| format!("Deletes: {object}")));
-        if let Fence::Redfish(server) = &old.fence {
+        if let Fence::Bmc(server) = &old.fence {
             let (model, bmc) = (&server.model, server.bmc.authority());
             lines.push(format!("Powers off: {model} at {bmc}; {}", server.proof));
         }

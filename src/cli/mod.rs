@@ -16,6 +16,7 @@ mod tests;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use self::command::rotate;
 use args::{ClusterArgs, argv};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use command::{
@@ -86,6 +87,8 @@ enum Command {
     SupportBundle(support_bundle::BundleArgs),
     /// Give unmanaged hosts their BMC, after proving that each is the right one
     Onboard(onboard::OnboardArgs),
+    /// Change the password on each host's BMC, prove it, and put it in the host's Secret
+    RotateBmcPassword(rotate::RotateArgs),
     /// Show what one BMC says about its servers
     Discover(discover::DiscoverArgs),
     /// Print Secrets and BareMetalHosts from an inventory, with no cluster and no network
@@ -182,6 +185,7 @@ async fn dispatch(command: Command, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         Command::Runs => runs::list(cluster, ui).await,
         Command::Audit(args) => runs::audit(args, cluster, ui).await,
         Command::Onboard(args) => onboard::run(args, cluster, ui).await,
+        Command::RotateBmcPassword(args) => rotate::run(args, cluster, ui).await,
         Command::Discover(args) => discover::run(args, ui).await,
         Command::Manifests(args) => manifests::run(args, ui),
         Command::Completion(args) => reference::completion(args, self::command(), ui),
@@ -204,6 +208,7 @@ pub fn run() -> ExitCode {
     let outcome = match builder.worker_threads(2).enable_all().build() {
         Ok(runtime) => {
             let outcome = runtime.block_on(Box::pin(carry_out(cli, ui)));
+            runtime.block_on(crate::adapter::bmc::log_out());
             // A name look-up that hangs must not hold up the exit.
             runtime.shutdown_background();
             outcome

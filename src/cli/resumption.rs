@@ -12,7 +12,7 @@ use crate::model::{Journal, Request, State};
 use crate::service::{Amended, Exit, Failure, Outcome, Overview, Record, nothing_open};
 
 /// What going on with `journal` would do. Changes nothing.
-pub fn preview(session: &Session, journal: &Journal, amended: Option<&Amended>) -> Outcome {
+fn preview(session: &Session, journal: &Journal, amended: Option<&Amended>) -> Outcome {
     let plan = amended.map_or(&journal.plan, |amended| &amended.plan);
     let changes = amended.map_or(&[][..], |amended| &amended.changes);
     let left = plan.steps.get(journal.cursor..).unwrap_or_default();
@@ -54,6 +54,17 @@ pub async fn carry_on(
     amendment: Option<&Request>,
     dry_run: bool,
 ) -> Outcome {
+    go_on(session, stored, amendment, dry_run, Intent::Finish).await
+}
+
+/// A run that is over and has not been filed is only filed.
+pub async fn go_on(
+    session: &Session,
+    stored: Stored,
+    amendment: Option<&Request>,
+    dry_run: bool,
+    intent: Intent,
+) -> Outcome {
     let seen = stored.journal.clone();
     if seen.state.over() && !dry_run {
         let filed = session.service.store().close(&stored).await;
@@ -80,13 +91,17 @@ pub async fn carry_on(
         session,
         &seen,
         amended.as_ref().map_or(&[], |amended| &amended.changes),
-        "Resume it?",
+        if intent == Intent::EndMaintenance {
+            "Is the work finished, and may the server be powered on?"
+        } else {
+            "Resume it?"
+        },
     )?;
     let lease = session.take_up(stored).await?;
     if let Some(amended) = amended {
         session.service.amend(&lease, &seen, amended).await?;
     }
-    session.drive(&lease, Intent::Finish).await
+    session.drive(&lease, intent).await
 }
 
 /// With no run open, reports the last one if it `counts`. Whoever lost the last process cannot

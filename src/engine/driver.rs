@@ -17,12 +17,14 @@ use crate::journal::{Lease, LeaseError};
 use crate::model::{Action, Code, Finding, Journal, Situation, State, Step, Time};
 use crate::safety::Permit;
 use crate::safety::drain::in_grace_period;
-use crate::step::Goal;
+use crate::step::{Goal, waits_on_server};
 
 /// Older facts permit nothing.
 const FACTS_EXPIRE: Duration = Duration::from_secs(20);
 
 const REFUSALS_TOLERATED: u32 = 5;
+/// Each look at a BMC is a login.
+const BMC_POLL: Duration = Duration::from_secs(1);
 /// What an action gets that begins just before its step's deadline.
 const LAST_ACTION: Duration = Duration::from_secs(2);
 
@@ -104,7 +106,7 @@ impl Driver<'_> {
             let (facts, seen) = observer.observe(&journal, old_server).await?;
             let situation = Situation::new(&journal, &facts);
             let mut pause = step.declared().poll;
-            // etcd and BMCs are asked more often just after they were told to act.
+            // etcd is asked more often just after it was told to act.
             if let Some(last) = attempt.as_ref().filter(|_| pause < Duration::from_secs(1)) {
                 pause = (last.at.elapsed() / 5).clamp(pause / 10, pause);
             }
@@ -195,6 +197,9 @@ impl Driver<'_> {
                 self.options.timeout,
             )?;
             (self.report)(Event::Waiting(why));
+            if old_server.is_some() && waits_on_server(situation) {
+                pause = pause.max(BMC_POLL);
+            }
             observer.wait(&journal, facts, pause).await;
         }
     }

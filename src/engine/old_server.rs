@@ -3,16 +3,17 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
+use crate::adapter::bmc::{Bmc, BmcError};
 use crate::adapter::process::Moment;
-use crate::adapter::redfish::{Bmc, BmcError};
 use crate::model::{
-    Code, Credentials, Fact, Fence, Finding, Journal, Power, ProvedServer, Step, SystemStatus,
+    Code, Credentials, Fact, Fence, Finding, Job, Journal, Power, ProvedServer, Step, SystemStatus,
 };
 
 /// The old server's BMC, and what it last said while it was only being watched.
 pub struct OldServer {
     pub bmc: Bmc,
     pub server: ProvedServer,
+    may_assume_off: bool,
     last: RefCell<Option<(Moment, Fact<SystemStatus>)>>,
 }
 
@@ -28,9 +29,15 @@ impl OldServer {
         match self.bmc.status(&self.server.system).await {
             Ok(status) => Ok(Fact::Present(status)),
             Err(error) if error.is_refusal() => Err(self.refused(&error)),
-            Err(error) => Ok(Fact::Unknown(format!(
-                "the old BMC {error}; if the server is off, stop and resume with --assume-off"
-            ))),
+            Err(error @ BmcError::NoIpmitool(_)) => Err(error.finding(&self.server.bmc)),
+            Err(error @ (BmcError::Unreachable(_) | BmcError::Silent(_)))
+                if self.may_assume_off =>
+            {
+                Ok(Fact::Unknown(format!(
+                    "the old BMC {error}; if the server is off, stop and resume with --assume-off"
+                )))
+            }
+            Err(error) => Ok(Fact::Unknown(format!("the BMC {error}"))),
         }
     }
 
@@ -39,7 +46,7 @@ impl OldServer {
     pub async fn glance(&self) -> Fact<SystemStatus> {
         let good_for = |fact: &Fact<SystemStatus>| {
             Duration::from_secs(match fact {
-                Fact::Present(status) if status.power == Power::On => 0,
+                Fact::Present(status) if status.power == Power::On => 1,
                 Fact::Present(_) => 5,
                 Fact::Absent | Fact::Unknown(_) => 60,
             })
@@ -64,18 +71,19 @@ pub fn staged<T>(part: Option<T>, what: &str, flags: &str) -> Result<T, Finding>
 }
 
 pub fn of(journal: &Journal, credentials: &Credentials) -> Result<Option<OldServer>, Finding> {
-    let Some(Fence::Redfish(server)) = journal.plan.old().map(|old| &old.fence) else {
+    let Some(Fence::Bmc(server)) = journal.plan.old().map(|old| &old.fence) else {
         return Ok(None);
     };
     let flags = "--old-bmc-username and --old-bmc-password-file";
     let login = staged(credentials.old.clone(), "the old BMC's login", flags);
     let bmc = login.and_then(|login| {
-        Bmc::new(&server.bmc, login, &server.trust).map_err(|error| error.finding(&server.bmc))
+        Bmc::proved(&server.bmc, login, &server.trust).map_err(|error| error.finding(&server.bmc))
     });
     match bmc {
         Ok(bmc) => Ok(Some(OldServer {
             bmc,
             server: (**server).clone(),
+            may_assume_off: journal.plan.job() != Job::Maintain,
             last: RefCell::default(),
         })),
         // By then it is only watched.

@@ -7,9 +7,9 @@ use super::hook;
 use super::old_server::{OldServer, staged};
 use super::options::Options;
 use crate::adapter::backup::{self, BackupError};
+use crate::adapter::bmc::{BmcError, Reset};
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::node_shell::NodeShell;
-use crate::adapter::redfish::Reset;
 use crate::adapter::{ApiError, Cluster};
 use crate::journal::Store;
 use crate::manifest::replacement::{self, staged_secrets};
@@ -150,9 +150,14 @@ impl Executor<'_> {
             .bmc
             .reset(s.facts.server.present("the old server")?, reset)
             .await;
-        asked.map_err(|error| match error.is_refusal() {
-            true => Fault::Final(old.refused(&error)),
-            false => Fault::Transient(format!("the BMC {error}")),
+        asked.map_err(|error| match error {
+            _ if error.is_refusal() => Fault::Final(old.refused(&error)),
+            BmcError::Status { code: 405, .. } => Fault::Final(Finding {
+                next: "Change the power on the BMC's own pages, then run `replace-node resume`."
+                    .into(),
+                ..error.finding(&old.server.bmc)
+            }),
+            _ => Fault::Transient(format!("the BMC {error}")),
         })
     }
     async fn backup(&self, s: Situation<'_>, on: &HelperPod) -> Result<Note, Fault> {

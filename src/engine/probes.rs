@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use crate::adapter::redfish::Bmc;
+use crate::adapter::bmc::Bmc;
 use crate::model::{Code, Finding, System};
 use crate::workflow::shared::sources::{Endpoint, Probe};
 

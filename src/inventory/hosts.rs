@@ -88,7 +88,42 @@ pub const METAL3_BMC: &[(&str, Field)] = &[
 ];
 pub const LOGIN: &[(&str, Field)] = &[("username", Field::Username), ("password", Field::Password)];
 
-fn listed<'a>(hosts: &'a Node, report: &mut Report) -> &'a [Node] {
+/// With no root device hints, Metal3 takes the disk from the hardware profile.
+pub fn root_of_profile(row: &mut Row, host: &Node, report: &mut Report) {
+    let Some(profile) = host.get("hardwareProfile").filter(|_| row.root.is_none()) else {
+        return;
+    };
+    let hint = match profile.text().map(str::trim) {
+        Some("libvirt") => "/dev/vda",
+        Some("openstack") => "/dev/vdb",
+        Some("dell") => "hctl=0:0:0:0",
+        Some("dell-raid") => "hctl=0:2:0:0",
+        Some("" | "default" | "empty" | "unknown") => return,
+        _ => {
+            return report.warn(
+                profile.line,
+                "Metal3 has no such hardwareProfile, so it gives no root device",
+            );
+        }
+    };
+    row.root = hint.parse().ok();
+}
+
+/// The `bmc` of a host in `install-config.yaml` or `agent-config.yaml`.
+pub fn fill_bmc(row: &mut Row, host: &Node, report: &mut Report) {
+    const BMC: &[&str] = &[
+        "address",
+        "disableCertificateVerification",
+        "password",
+        "username",
+    ];
+    if let Some(bmc) = host.get("bmc") {
+        row.excused |= !bmc.expect_keys("bmc", BMC, report);
+        fill_from(row, bmc, &[METAL3_BMC, LOGIN].concat(), report);
+    }
+}
+
+pub fn listed<'a>(hosts: &'a Node, report: &mut Report) -> &'a [Node] {
     let Some(items) = hosts.items() else {
         report.error(hosts.line, "hosts should be a list; start each host with -");
         return &[];
@@ -175,13 +210,6 @@ pub fn install_config(document: &Node, report: &mut Report) -> Vec<Row> {
         "role",
         "rootDeviceHints",
     ];
-    const BMC: &[&str] = &[
-        "address",
-        "disableCertificateVerification",
-        "password",
-        "username",
-    ];
-
     let path = ["platform", "baremetal", "hosts"];
     let Some(hosts) = path.iter().try_fold(document, |node, key| node.get(key)) else {
         report.error(
@@ -197,10 +225,8 @@ pub fn install_config(document: &Node, report: &mut Report) -> Vec<Row> {
         row.excused = !host.expect_keys("a host", HOST, report);
         let own = [("name", Field::Name), ("networkConfig", Field::NetworkData)];
         fill_from(&mut row, host, &[&own, METAL3_HOST].concat(), report);
-        if let Some(bmc) = host.get("bmc") {
-            row.excused |= !bmc.expect_keys("bmc", BMC, report);
-            fill_from(&mut row, bmc, &[METAL3_BMC, LOGIN].concat(), report);
-        }
+        root_of_profile(&mut row, host, report);
+        fill_bmc(&mut row, host, report);
         rows.push(row);
     }
     rows

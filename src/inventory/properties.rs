@@ -7,7 +7,6 @@ use proptest::test_runner::RngSeed;
 use secrecy::ExposeSecret;
 use serde_json::json;
 
-use super::parse;
 use super::row::References;
 use crate::manifest::{host, render};
 use crate::model::{BmcAddress, Login, Mac, RootHints, Server, SystemUuid};
@@ -15,7 +14,7 @@ use crate::model::{BmcAddress, Login, Mac, RootHints, Server, SystemUuid};
 struct Nothing;
 
 impl References for Nothing {
-    fn file(&self, _: &str) -> Result<String, String> {
+    fn file(&self, _: usize, _: &str) -> Result<String, String> {
         Err("there are no files".into())
     }
 
@@ -24,7 +23,22 @@ impl References for Nothing {
     }
 }
 
-const SAMPLES: [&str; 5] = [
+fn parse(text: &str, references: &Nothing) -> Result<super::Inventory, Vec<super::Problem>> {
+    super::parse(
+        &[super::File {
+            name: "hosts".into(),
+            text: text.into(),
+            in_folder: false,
+        }],
+        references,
+    )
+}
+
+const SAMPLES: [&str; 9] = [
+    include_str!("../../fixtures/inventories/rack/agent-config.yaml"),
+    include_str!("../../fixtures/inventories/rack/site-config.yaml"),
+    include_str!("../../fixtures/inventories/rack/cluster-instance.yaml"),
+    include_str!("../../fixtures/inventories/rack/ironic_nodes.json"),
     include_str!("../../fixtures/inventories/hosts.csv"),
     include_str!("../../fixtures/inventories/hosts.yaml"),
     include_str!("../../fixtures/inventories/hardware.csv"),
@@ -119,7 +133,7 @@ proptest! {
             text.splice(start..(start + length).min(text.len()), with.chars());
         }
         if let Err(problems) = parse(&String::from_iter(text), &Nothing) {
-            prop_assert!(!problems.is_empty() && problems.iter().all(|problem| problem.line > 0));
+            prop_assert!(!problems.is_empty() && problems.iter().all(|problem| problem.line.number > 0));
         }
     }
 

@@ -1,6 +1,6 @@
 //! What is wrong with a file, and the limits on reading one.
 
-use crate::model::nearest;
+use crate::model::{Line, nearest};
 
 pub const MAX_HOSTS: usize = 10_000;
 
@@ -11,7 +11,7 @@ pub const MAX_COPIED_MIB: usize = 64;
 /// Something about a line of the file, with the likely fix.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
-    pub line: usize,
+    pub line: Line,
     pub text: String,
 }
 
@@ -23,9 +23,26 @@ pub struct Report {
     pub copied: usize,
     /// Only names are wanted, so a host needs no BMC.
     pub names_only: bool,
+    pub files: Vec<String>,
+    /// The one that is being read.
+    pub file: usize,
 }
 
 impl Report {
+    pub fn line(&self, number: usize) -> Line {
+        Line {
+            file: self.file,
+            number,
+        }
+    }
+
+    /// Words that point to another line.
+    pub fn mention(&self, line: Line) -> String {
+        match self.files.get(line.file).filter(|_| self.files.len() > 1) {
+            Some(file) => format!("at {file}:{}", line.number),
+            None => format!("on line {}", line.number),
+        }
+    }
     /// Whether reading on is pointless.
     pub fn is_full(&self) -> bool {
         self.errors.len() > MAX_PROBLEMS || self.copied > MAX_COPIED_MIB << 20
@@ -33,7 +50,7 @@ impl Report {
 
     /// Whether a row may have this much more. Defaults, a shared Secret or a referenced file can
     /// be copied into every row, and so make a small file enormous.
-    pub fn affords(&mut self, bytes: impl FnOnce() -> usize, line: usize) -> bool {
+    pub fn affords(&mut self, bytes: impl FnOnce() -> usize, line: Line) -> bool {
         if !self.is_full() {
             self.copied += bytes();
             if self.is_full() {
@@ -45,7 +62,7 @@ impl Report {
         !self.is_full()
     }
 
-    pub fn error(&mut self, line: usize, text: impl Into<String>) {
+    pub fn error(&mut self, line: Line, text: impl Into<String>) {
         let text = match self.errors.len() {
             _ if self.is_full() => return,
             MAX_PROBLEMS => format!("stopped after {MAX_PROBLEMS} errors"),
@@ -54,7 +71,7 @@ impl Report {
         self.errors.push(Problem { line, text });
     }
 
-    pub fn warn(&mut self, line: usize, text: impl Into<String>) {
+    pub fn warn(&mut self, line: Line, text: impl Into<String>) {
         if self.warnings.len() < MAX_PROBLEMS {
             let text = text.into();
             self.warnings.push(Problem { line, text });
@@ -62,11 +79,11 @@ impl Report {
     }
 
     /// Whether a file with this many hosts is refused.
-    pub fn too_many(&mut self, hosts: usize, line: usize) -> bool {
+    pub fn too_many(&mut self, hosts: usize, line: Line) -> bool {
         if hosts > MAX_HOSTS {
             self.error(
                 line,
-                format!("the limit is {MAX_HOSTS} hosts in a file; split it"),
+                format!("the limit is {MAX_HOSTS} hosts; split the inventory"),
             );
         }
         hosts > MAX_HOSTS

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use super::report::Report;
 use crate::manifest::host::network_secret_name;
 use crate::model::{
-    BmcAddress, HostName, Listed, Login, RootHints, Server, StaticNetwork, check_name,
+    BmcAddress, HostName, Line, Listed, Login, Mac, RootHints, Server, StaticNetwork, check_name,
 };
 
 const MAX_PASSWORD: usize = 1024;
@@ -92,7 +92,7 @@ impl Field {
 }
 
 pub struct Cell {
-    pub line: usize,
+    pub line: Line,
     /// What the file calls this field.
     key: String,
     text: String,
@@ -100,18 +100,20 @@ pub struct Cell {
 
 #[derive(Default)]
 pub struct Row {
-    pub line: usize,
+    pub line: Line,
     cells: BTreeMap<Field, Cell>,
     pub root: Option<RootHints>,
     pub labels: BTreeMap<String, String>,
     /// In Metal3's own formats, an address with no scheme is IPMI.
     pub bare_is_ipmi: bool,
+    /// Files of its format seldom have the BMC.
+    pub bmc_elsewhere: bool,
     /// Its format has reported a mistake that may be why a field is missing.
     pub excused: bool,
 }
 
 impl Row {
-    pub fn at(line: usize) -> Self {
+    pub fn at(line: Line) -> Self {
         Self {
             line,
             ..Self::default()
@@ -119,7 +121,7 @@ impl Row {
     }
 
     /// Sets a field, unless the text is blank.
-    pub fn set(&mut self, field: Field, key: &str, line: usize, text: &str) {
+    pub fn set(&mut self, field: Field, key: &str, line: Line, text: &str) {
         let text = match field {
             Field::Username | Field::Password | Field::NetworkData => text,
             // Text pasted from a web page brings zero-width characters along.
@@ -145,6 +147,67 @@ impl Row {
         address(&self.cell(Field::Address)?.text, self.bare_is_ipmi).ok()
     }
 
+    pub fn unset(&mut self, field: Field) {
+        self.cells.remove(&field);
+    }
+
+    fn root_hints(&self) -> Option<RootHints> {
+        self.value(Field::RootDevice).or(self.root.clone())
+    }
+
+    /// Whether both rows mean the same by `field`, however they spell it.
+    fn agrees(&self, other: &Self, field: Field) -> bool {
+        let [own, theirs] =
+            [self, other].map(|row| row.cell(field).map_or("", |cell| cell.text.trim()));
+        own == theirs
+            || match field {
+                Field::Address => self.address().zip(other.address()).is_some_and(|(a, b)| {
+                    a == b || ((a.is_bare() || b.is_bare()) && a.same_system(&b))
+                }),
+                Field::BootMac => own
+                    .parse::<Mac>()
+                    .is_ok_and(|mac| Ok(mac) == theirs.parse()),
+                Field::Insecure => truth(own).is_ok_and(|is| Ok(is) == truth(theirs)),
+                Field::BootMode => own.eq_ignore_ascii_case(theirs),
+                // Compared as hints.
+                Field::RootDevice => other.root_hints().is_some(),
+                _ => false,
+            }
+    }
+
+    /// Takes what another file says of the same host. Neither file overrules the other.
+    pub fn absorb(&mut self, other: Self, report: &mut Report) {
+        let mut differ = |what: &str, here: Line, there: Line| {
+            let text = format!(
+                "{} has another {what} {}; correct or remove one",
+                self.title(),
+                report.mention(there)
+            );
+            report.error(here, text);
+        };
+        for (field, cell) in &other.cells {
+            if let Some(own) = self.cell(*field).filter(|_| !self.agrees(&other, *field)) {
+                differ(field.name(), cell.line, own.line);
+            }
+        }
+        if self
+            .root_hints()
+            .zip(other.root_hints())
+            .is_some_and(|(own, theirs)| own != theirs)
+        {
+            differ(Field::RootDevice.name(), other.line, self.line);
+        }
+        if other.cell(Field::Address).is_some() && self.address().is_none_or(|own| own.is_bare()) {
+            self.unset(Field::Address);
+            self.bare_is_ipmi = other.bare_is_ipmi;
+        }
+        for (field, cell) in other.cells {
+            self.cells.entry(field).or_insert(cell);
+        }
+        self.root = self.root.take().or(other.root);
+        self.labels.extend(other.labels);
+        self.excused |= other.excused;
+    }
     /// How messages refer to this row.
     pub fn title(&self) -> String {
         (self.value::<HostName>(Field::Name)).map_or("this host".into(), |name| name.to_string())
@@ -173,7 +236,9 @@ impl Row {
         report: &mut Report,
         check: impl FnOnce(String) -> Result<String, String>,
     ) -> Option<String> {
-        let text = self.read(field, report, |path| references.file(path))?;
+        let text = self.read(field, report, |path| {
+            references.file(self.cell(field).map_or(0, |cell| cell.line.file), path)
+        })?;
         report.affords(|| text.len(), self.line).then_some(())?;
         self.read(field, report, |_| check(text))
     }
@@ -291,7 +356,15 @@ impl Row {
             if self.cell(field).is_none() && !self.excused {
                 report.error(
                     self.line,
-                    format!("{} has no {what}; add one", self.title()),
+                    format!(
+                        "{} has no {what}; add one{}",
+                        self.title(),
+                        if self.bmc_elsewhere && field == Field::Address {
+                            ", or give another inventory that has it with a second --inventory"
+                        } else {
+                            ""
+                        }
+                    ),
                 );
             }
         }
@@ -399,6 +472,7 @@ pub fn check_label(key: &str, value: &str) -> Result<(), String> {
 
 /// What an inventory can refer to instead of holding. Errors do not repeat the reference.
 pub trait References {
-    fn file(&self, path: &str) -> Result<String, String>;
+    /// `path` as the inventory's file of index `from` gives it.
+    fn file(&self, from: usize, path: &str) -> Result<String, String>;
     fn variable(&self, name: &str) -> Result<String, String>;
 }

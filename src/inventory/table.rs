@@ -5,6 +5,7 @@
 
 use super::report::{Report, slip_of};
 use super::row::{Field, Row};
+use crate::model::Line;
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// How many lines of titles and notes may stand above the header.
@@ -81,7 +82,7 @@ fn header(text: &str) -> Option<(usize, char, Vec<String>)> {
 }
 
 /// The field of each column, and whether the rows can be expected to be complete.
-fn columns(header: &[String], line: usize, report: &mut Report) -> (Vec<Option<Field>>, bool) {
+fn columns(header: &[String], line: Line, report: &mut Report) -> (Vec<Option<Field>>, bool) {
     let (mut fields, errors) = (Vec::new(), report.errors.len());
     let mut meant = Vec::new();
     for title in header.iter().map(|title| title.trim()) {
@@ -118,7 +119,7 @@ fn columns(header: &[String], line: usize, report: &mut Report) -> (Vec<Option<F
             "bmc_address (bmc_ip in a hardware.csv), since every host is managed through its BMC",
         ),
     ] {
-        let needed = field == Field::Name || !report.names_only;
+        let needed = field == Field::Name || !(report.names_only || report.files.len() > 1);
         if needed && !fields.contains(&Some(field)) && !meant.contains(&Some(field)) {
             report.error(line, format!("a column is missing; add {add}"));
         }
@@ -132,7 +133,7 @@ pub fn rows(text: &str, report: &mut Report) -> Option<Vec<Row>> {
     // DOS tools end a file with Ctrl-Z.
     let text = text.trim_end_matches('\u{1a}');
     let (index, delimiter, titles) = header(text)?;
-    let (fields, complete) = columns(&titles, index + 1, report);
+    let (fields, complete) = columns(&titles, report.line(index + 1), report);
     let named = titles
         .iter()
         .rposition(|title| !title.trim().is_empty())
@@ -146,8 +147,8 @@ pub fn rows(text: &str, report: &mut Report) -> Option<Vec<Row>> {
     let (mut rows, mut next_line) = (Vec::new(), index + 2);
 
     while !rest.is_empty() && !report.is_full() {
-        let (line, before) = (next_line, rest);
-        if line > MAX_LINES {
+        let (line, before) = (report.line(next_line), rest);
+        if next_line > MAX_LINES {
             report.error(line, format!("the limit is {MAX_LINES} lines"));
             break;
         }

@@ -8,6 +8,7 @@ use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span};
 
 use super::report::{Report, slip_of};
+use crate::model::Line;
 
 const MAX_DEPTH: usize = 64;
 /// Both count what aliases expand to.
@@ -16,7 +17,7 @@ const MAX_TEXT_MIB: usize = 64;
 
 #[derive(Clone)]
 pub struct Node {
-    pub line: usize,
+    pub line: Line,
     shape: Rc<Shape>,
 }
 
@@ -29,7 +30,7 @@ enum Shape {
 #[derive(Clone)]
 pub struct Entry {
     pub key: String,
-    pub line: usize,
+    pub line: Line,
     pub value: Node,
 }
 
@@ -90,6 +91,26 @@ impl Node {
         Some(&self.entry(key)?.value).filter(|value| !value.is_null())
     }
 
+    pub fn at(&self, path: &[&str]) -> Option<&Node> {
+        path.iter().try_fold(self, |node, key| node.get(key))
+    }
+
+    /// Trimmed, unless it is empty.
+    pub fn text_at(&self, path: &[&str]) -> Option<&str> {
+        Some(self.at(path)?.text()?.trim()).filter(|text| !text.is_empty())
+    }
+
+    /// As [`Node::expect_keys`], for a format that gains keys with each release: only a slip of
+    /// one of the `used` keys is reported.
+    pub fn expect_no_slips(&self, what: &str, used: &[&str], report: &mut Report) -> bool {
+        let mut others = self
+            .entries()
+            .iter()
+            .map(|entry| entry.key.as_str())
+            .filter(|key| slip_of(key, used).is_none());
+        let known: Vec<_> = used.iter().copied().chain(&mut others).collect();
+        self.expect_keys(what, &known, report)
+    }
     /// Reports what is not a mapping of `known` keys, and tells whether all is well.
     pub fn expect_keys(&self, what: &str, known: &[&str], report: &mut Report) -> bool {
         if !self.is_map() {
@@ -173,7 +194,7 @@ struct Weight {
 }
 
 struct Open {
-    line: usize,
+    line: Line,
     is_map: bool,
     anchor: usize,
     children: Vec<Node>,
@@ -248,7 +269,7 @@ impl Builder {
     }
 
     fn take(&mut self, event: Event, span: Span, report: &mut Report) -> Result<(), String> {
-        let line = span.start.line();
+        let line = report.line(span.start.line());
         let node = |line, shape| Node {
             line,
             shape: Rc::new(shape),
@@ -346,7 +367,7 @@ pub fn parse(text: &str, report: &mut Report) -> Vec<Node> {
                 )
             }
         };
-        report.error(line, why);
+        report.error(report.line(line), why);
         return Vec::new();
     }
     builder.documents

@@ -8,17 +8,21 @@ use std::str::FromStr;
 
 use super::report::Report;
 use super::row::{Field, Row};
-use crate::model::{HostName, Mac};
+use crate::model::{HostName, Line, Mac};
 
-fn line(row: &Row, field: Field) -> usize {
+fn line(row: &Row, field: Field) -> Line {
     row.cell(field).map_or(row.line, |cell| cell.line)
 }
 
 fn clash(first: &Row, second: &Row, field: Field, what: String, fix: &str, report: &mut Report) {
-    let (own, other, there) = (second.title(), first.title(), line(first, field));
+    let (own, other, there) = (
+        second.title(),
+        first.title(),
+        report.mention(line(first, field)),
+    );
     report.error(
         line(second, field),
-        format!("{own} has {what}, as {other} does on line {there}; {fix}"),
+        format!("{own} has {what}, as {other} does {there}; {fix}"),
     );
 }
 

@@ -87,6 +87,12 @@ pub struct BmcAddress {
     query: Option<String>,
 }
 
+#[derive(Debug, PartialEq)]
+pub struct IpmiTarget {
+    pub host: String,
+    pub port: u16,
+    pub privilege: String,
+}
 /// Finds the driver and transport of a scheme. The error names only schemes that exist.
 fn scheme(text: &str) -> Result<(&'static Driver, Option<&'static str>), String> {
     let text = text.to_lowercase();
@@ -166,8 +172,12 @@ fn check_system_path(path: &str) -> Result<(), String> {
     let sound = |part: &&str| !matches!(*part, "" | "." | "..") && part.chars().all(plain);
     match parts.as_slice() {
         [""] => Ok(()),
-        ["", .., systems, _]
-            if systems.eq_ignore_ascii_case("systems") && parts[1..].iter().all(sound) =>
+        // An emulator may put its systems in groups, as in Systems/PROVIDER/NAME.
+        ["", above @ .., _]
+            if above
+                .iter()
+                .any(|part| part.eq_ignore_ascii_case("systems"))
+                && parts[1..].iter().all(sound) =>
         {
             Ok(())
         }
@@ -222,11 +232,40 @@ impl BmcAddress {
         self.driver.is_none()
     }
 
-    /// Whether we can ask it who it is. A bare address is taken to speak Redfish.
+    /// A bare address is taken to speak Redfish.
     pub fn is_redfish(&self) -> bool {
         self.driver.is_none_or(|driver| driver.redfish)
     }
 
+    pub fn ipmi(&self) -> Option<IpmiTarget> {
+        let port = match self.driver?.name {
+            "ipmi" | "libvirt" => self.port,
+            // Its port is that of the web interface.
+            "irmc" => None,
+            _ => return None,
+        };
+        let mut settings = self.query.iter().flat_map(|query| query.split('&'));
+        let privilege = settings.find_map(|setting| setting.strip_prefix("privilegelevel="));
+        Some(IpmiTarget {
+            host: self.host.clone(),
+            port: port.unwrap_or(623),
+            privilege: privilege.unwrap_or("ADMINISTRATOR").to_uppercase(),
+        })
+    }
+
+    /// Whether we can ask it which server it controls.
+    pub fn can_be_asked(&self) -> bool {
+        self.is_redfish() || self.ipmi().is_some()
+    }
+
+    /// In brackets, if it is an IPv6 address.
+    pub fn host(&self) -> String {
+        Self {
+            port: None,
+            ..self.clone()
+        }
+        .authority()
+    }
     /// Whether the password would travel unencrypted.
     pub fn is_cleartext(&self) -> bool {
         self.transport == Some("http")
@@ -398,6 +437,14 @@ impl PartialEq for Login {
 
 impl Eq for Login {}
 
+/// A Redfish account, and the lengths that its password may have.
+#[derive(Clone, Debug, Default)]
+pub struct BmcAccount {
+    pub path: String,
+    pub read_only: bool,
+    pub shortest: Option<usize>,
+    pub longest: Option<usize>,
+}
 /// How a BMC's certificate is checked.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

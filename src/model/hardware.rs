@@ -56,13 +56,17 @@ impl SystemUuid {
     /// What many boards ship with when the vendor never set one.
     const UNSET: Self = Self(0x03000200_0400_0500_0006_000700080009_u128.to_be_bytes());
 
-    /// Some firmware reports the first three groups little-endian.
+    /// Some firmware reports the first three groups little-endian, and IPMI may reverse all of it.
     pub fn same(&self, other: &Self) -> bool {
-        let mut swapped = other.0;
-        for group in [0..4, 4..6, 6..8] {
-            swapped[group].reverse();
-        }
-        self == other || self.0 == swapped
+        let swapped = |mut bytes: [u8; 16]| {
+            [0..4, 4..6, 6..8]
+                .into_iter()
+                .for_each(|group| bytes[group].reverse());
+            bytes
+        };
+        let mut reversed = other.0;
+        reversed.reverse();
+        [other.0, swapped(other.0), reversed].contains(&self.0)
     }
 }
 

@@ -10,6 +10,7 @@ mod facts;
 mod finding;
 mod group;
 mod hardware;
+mod health;
 mod hold;
 mod journal;
 mod labels;
@@ -31,8 +32,8 @@ mod time;
 mod version;
 
 pub use self::{
-    action::*, bmc::*, disks::*, facts::*, finding::*, group::*, hardware::*, hold::*, journal::*,
-    labels::*, names::*, network::*, note::*, objects::*, plan::*, report::*, request::*,
-    rights::*, server::*, situation::*, storage::*, system::*, taken_out::*, target::*, time::*,
-    version::*,
+    action::*, bmc::*, disks::*, facts::*, finding::*, group::*, hardware::*, health::*, hold::*,
+    journal::*, labels::*, names::*, network::*, note::*, objects::*, plan::*, report::*,
+    request::*, rights::*, server::*, situation::*, storage::*, system::*, taken_out::*, target::*,
+    time::*, version::*,
 };

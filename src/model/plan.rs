@@ -269,12 +269,11 @@ pub struct Old {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "method", rename_all = "kebab-case")]
 pub enum Fence {
-    Redfish(Box<ProvedServer>),
+    /// Over Redfish or IPMI, as the address says. The name in JSON is the same for both.
+    #[serde(rename = "redfish")]
+    Bmc(Box<ProvedServer>),
     /// `--assume-off`: a person's word that the server is off.
-    Attested {
-        by: String,
-        why: String,
-    },
+    Attested { by: String, why: String },
     /// The node stays up, and only its etcd is stopped.
     StopEtcd,
     /// We leave the server alone; releasing it is for its pool's controller.

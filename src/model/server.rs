@@ -26,8 +26,8 @@ pub struct Server {
     pub labels: BTreeMap<String, String>,
     /// The namespace, in formats that have one.
     pub namespace: Option<String>,
-    /// Where the row starts in its file.
-    pub line: usize,
+    /// Where the row starts.
+    pub line: Line,
 }
 
 /// The address settings of EKS Anywhere's `hardware.csv`.
@@ -55,7 +55,7 @@ impl Server {
             network: StaticNetwork::default(),
             labels: BTreeMap::new(),
             namespace: None,
-            line: 0,
+            line: Line::default(),
         }
     }
 }
@@ -65,4 +65,12 @@ impl Server {
 pub struct Listed {
     pub name: HostName,
     pub address: Option<IpAddr>,
+}
+
+/// A line of one of an inventory's files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Line {
+    /// Its index among them.
+    pub file: usize,
+    pub number: usize,
 }

@@ -197,7 +197,7 @@ impl<'a> Situation<'a> {
         }
         let (old, new) = (self.old()?, self.successor()?);
         let on_old_server = |node: &Node| match (&old.fence, node.uuid) {
-            (Fence::Redfish(server), Some(uuid)) => server.uuid.is_some_and(|own| own.same(&uuid)),
+            (Fence::Bmc(server), Some(uuid)) => server.uuid.is_some_and(|own| own.same(&uuid)),
             _ => false,
         };
         let node = named(self.facts.nodes.all()?, old.name.as_str());

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::bmc::BmcAddress;
 use super::finding::{Code, Finding};
 use super::hardware::{BootMode, Disk, Mac, SystemUuid};
+use super::health::Health;
 use super::version::Version;
 
 named_enum! {
@@ -47,6 +48,9 @@ pub struct System {
     pub boot_mode: Option<BootMode>,
     /// Whether it can boot from a virtual CD. `None` when that could not be read.
     pub virtual_media: Option<bool>,
+    pub health: Health,
+    /// Whether the account that asked may not change the power.
+    pub read_only: bool,
     /// The parts that could not be read, and why.
     pub gaps: Vec<String>,
 }

@@ -1,10 +1,11 @@
 //! What decides how Metal3 treats a host once it has a BMC, and whether it accepted a login.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::json::{Parsed, Raw};
 use super::kubernetes::secret_login;
 use super::metal3;
+use super::patch::Patch;
 use crate::model::{Host, Login, Meta};
 
 /// One version of a Secret, as a host's status names it.
@@ -64,6 +65,7 @@ pub struct StoredLogin {
     pub login: Option<Login>,
     /// Whether it is empty or has a login's keys, so that writing one harms nothing else.
     pub is_for_login: bool,
+    pub immutable: bool,
 }
 
 pub fn stored_login(raw: &Value) -> StoredLogin {
@@ -72,9 +74,32 @@ pub fn stored_login(raw: &Value) -> StoredLogin {
         meta: raw.meta(),
         version: secret_version(raw),
         login: secret_login(raw, ""),
+        immutable: raw.flag("/immutable"),
         is_for_login: data.is_null()
             || ["username", "password"]
                 .iter()
                 .any(|key| data.get(key).is_some()),
     }
+}
+
+/// Marks a host that is detached because its password is being changed.
+pub const ROTATING: &str = "replace-node.dev/rotating-password";
+
+pub fn detach_for_rotation(raw: &Value) -> Patch {
+    let annotations = raw.meta().annotations;
+    match annotations.contains_key(metal3::DETACHED) && !annotations.contains_key(ROTATING) {
+        true => Err("someone else has detached it".into()),
+        false => Ok(json!({"metadata": {"annotations": {metal3::DETACHED: "", ROTATING: "true"}}})),
+    }
+}
+
+/// Attaching a host that is being deleted would erase its disks.
+pub fn attach_after_rotation(raw: &Value) -> Patch {
+    let meta = raw.meta();
+    Ok(
+        match meta.annotations.contains_key(ROTATING) && !meta.deleting {
+            true => json!({"metadata": {"annotations": {metal3::DETACHED: null, ROTATING: null}}}),
+            false => json!({}),
+        },
+    )
 }

@@ -83,7 +83,7 @@ fn backed_up(s: Situation, _: &EtcdPlan) -> Decision {
 }
 
 fn right_server(s: Situation) -> Decision {
-    let Fence::Redfish(server) = &s.old()?.fence else {
+    let Fence::Bmc(server) = &s.old()?.fence else {
         return wait("no BMC has been proved to be the old server's");
     };
     let now = s.facts.server.present("the old server")?;
@@ -158,7 +158,7 @@ fn target_down(s: Situation) -> Decision {
 fn fenced(s: Situation) -> Decision {
     let old = s.old()?;
     match &old.fence {
-        Fence::Redfish(server) => {
+        Fence::Bmc(server) => {
             Guard::RightServer.check(s)?;
             match s.facts.server.present("the old server")?.power {
                 Power::Off => Ok(format!("the BMC at {} reports Off", server.bmc.authority())),

@@ -13,14 +13,15 @@ mod outage;
 mod plan;
 mod record;
 mod retention;
+mod rotation;
 mod runs;
 mod saved_plan;
 mod status;
 mod taken_out;
 
 pub use self::{
-    amend::Amended, approval::*, check::*, context::*, failure::*, plan::*, record::*, runs::*,
-    saved_plan::SavedPlan, status::*, taken_out::*,
+    amend::Amended, approval::*, check::*, context::*, failure::*, plan::*, record::*, rotation::*,
+    runs::*, saved_plan::SavedPlan, status::*, taken_out::*,
 };
 
 // What requests and results are made of.

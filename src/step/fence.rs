@@ -18,8 +18,9 @@ const DETACH_GRACE: Duration = Duration::from_secs(15);
 
 /// Powers the old server off whenever it is seen on, and gives the evidence that it is off.
 pub fn keep_off(s: Situation) -> Decision {
-    if let (Fence::Redfish(_), Fact::Present(server)) = (&s.old()?.fence, &s.facts.server)
-        && !matches!(server.power, Power::Off | Power::PoweringOff)
+    if let (Fence::Bmc(_), Fact::Present(server)) = (&s.old()?.fence, &s.facts.server)
+        // A system that hangs while it shuts down stays in `PoweringOff`.
+&& server.power != Power::Off
     {
         if s.old()?.drain.is_some() && !s.journal.passed(Step::RemoveMember) {
             drain::drain(s)?;
@@ -35,7 +36,7 @@ pub fn watch(s: Situation) -> Result<(), Pending> {
     if let Some(node) = s.returned_node()? {
         let name = &node.meta.name;
         let bmc = match &s.old()?.fence {
-            Fence::Redfish(server) => format!(" through its BMC at {}", server.bmc.authority()),
+            Fence::Bmc(server) => format!(" through its BMC at {}", server.bmc.authority()),
             Fence::Attested { .. } | Fence::StopEtcd | Fence::Delegated => String::new(),
         };
         return blocked(

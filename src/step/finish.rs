@@ -137,7 +137,11 @@ fn voting(s: Situation, node: &Node) -> Decision {
             wait(format!("member {} is still a learner", member.label()))
         }
         Some(member) => {
-            quorum::without(s.etcd()?, &[]).or_else(wait)?;
+            quorum::without(s.etcd()?, &[]).or_else(|why| {
+                wait(format!(
+                    "waiting for every etcd member, since each restarts in turn: {why}"
+                ))
+            })?;
             let voters = s
                 .etcd()?
                 .members

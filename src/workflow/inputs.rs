@@ -5,7 +5,7 @@ use super::shared::chain::{Chain, other_servers};
 use super::shared::servers::{self, Probes};
 use super::shared::sources::{self, HostSecrets, Named, Probe};
 use super::shared::survey::{Assessment, NodeSurvey, Survey, damaged};
-use super::shared::{checks, host_fields, leftovers, order, storage};
+use super::shared::{checks, health, host_fields, leftovers, order, storage};
 use crate::model::{Code, Fence, Login, Object, Old, OwningSet, Plan, Pool, Request};
 use crate::safety::pool::rival_in_set;
 
@@ -132,7 +132,24 @@ impl<'a> Inputs<'a> {
             old: self.old_bmc,
             new,
         };
-        servers::fence(out, (request, survey), (chain, former), &probes, &others)
+        let (fence, login) =
+            servers::fence(out, (request, survey), (chain, former), &probes, &others)?;
+        if let Fence::Bmc(server) = &fence {
+            let asked = [self.old_bmc, new]
+                .into_iter()
+                .flatten()
+                .filter(|probe| probe.endpoint.address == server.bmc);
+            let mut systems = asked.flat_map(|probe| probe.systems.iter().flatten());
+            if let Some(system) = systems.find(|system| system.path == server.system) {
+                out.findings.extend(health::faults(
+                    chain.name.as_str(),
+                    system,
+                    !chain.alive(),
+                    survey.facts.now,
+                ));
+            }
+        }
+        Some((fence, login))
     }
 
     pub fn check_fence(&self, out: &mut Assessment, fence: &Fence) {
@@ -185,7 +202,7 @@ impl<'a> Inputs<'a> {
             };
             let mut plan = draft(&changed, out);
             board.report(out, former, plan.as_ref().and_then(Plan::successor));
-            if let Fence::Redfish(server) = &mut plan.as_mut()?.old_mut()?.fence {
+            if let Fence::Bmc(server) = &mut plan.as_mut()?.old_mut()?.fence {
                 server.proof =
                     "its BMC address and --new-board: it is no other node's server".into();
             }

@@ -9,6 +9,7 @@ pub mod onboard;
 pub mod remove;
 pub mod repair;
 pub mod replace;
+pub mod rotation;
 pub mod shared;
 pub mod take_out;
 

@@ -135,24 +135,19 @@ fn a_denied_write_stops_the_run_at_once(lab: &Lab) {
     eventually("the policy's end", || allowed().then_some(()));
 }
 
-fn a_refused_bmc_login_is_tried_once(lab: &Lab) -> String {
+fn a_login_that_stops_working_is_tried_once_more(lab: &Lab) -> String {
     deploy(lab, "db", &["cu-worker1"], 1, 1);
     let mut run = lab.spawn(&["resume", "--yes"]);
     run.wait_for("cannot yet evict");
     let rotated = lab.file("rotated", "lab-secret-rotated");
     lab.control(&["set", "bmc-password", "cu-worker1", &rotated]);
-    let logins = || {
-        lab.read("bmc.log")
-            .matches("cu-worker1 GET /redfish/v1/Systems")
-            .count()
-    };
-    let before = logins();
+
     lab.kubectl(&["delete", "pdb", "db-budget"]);
     run.wait().says(
         1,
         &["[bmc-login-refused]", "resume cu-worker1 --yes --amend"],
     );
-    assert!(logins() - before <= 1);
+    assert_eq!(lab.server("cu-worker1")["bmcRefusedLogins"], 2);
     rotated
 }
 
@@ -248,7 +243,7 @@ fn an_alarm_is_named_and_is_not_lost_quorum(lab: &Lab) {
 fn refusals_in_mid_run_stop_it_at_once_and_damage_is_contained() {
     let lab = Lab::up(&["--workers=1"]);
     a_denied_write_stops_the_run_at_once(&lab);
-    let password = a_refused_bmc_login_is_tried_once(&lab);
+    let password = a_login_that_stops_working_is_tried_once_more(&lab);
     let user = lab.inventory("cu-worker1", "bmc_username");
     lab.run(&[
         "resume",

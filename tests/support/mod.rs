@@ -31,6 +31,13 @@ pub struct Lab {
     api: api::Api,
 }
 
+/// The product's PATH: the system's programs, and ipmitool.
+pub fn program_path() -> String {
+    std::env::var("IPMI_TOOLS")
+        .map(|folder| format!("{folder}:"))
+        .unwrap_or_default()
+        + "/usr/bin:/bin"
+}
 fn lab_program() -> Command {
     Command::new(Path::new(env!("CARGO_BIN_EXE_replace-node")).with_file_name("lab"))
 }
@@ -277,6 +284,7 @@ impl Lab {
             .env_clear()
             .env("KUBECONFIG", self.path("kubeconfig"));
         command
+            .env("PATH", program_path())
             .env("HOME", &home)
             .current_dir(home)
             .stdin(Stdio::null());

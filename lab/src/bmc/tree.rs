@@ -1,6 +1,6 @@
 //! The Redfish resources of a server, shaped after recorded iDRAC 9 and iLO 5 trees.
 
-use super::system_path;
+use super::{accounts, health, profile::Profile};
 use crate::{
     disks,
     object::{Object, unset},
@@ -38,7 +38,10 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
         format!("{system}/Storage"),
         format!("{manager}/VirtualMedia"),
     );
-    let in_bays = disks::drives(server);
+    let mut in_bays = disks::drives(server);
+    if server.state().bmc.has(Profile::SlowDrives) {
+        in_bays.resize(84, in_bays[0].clone());
+    }
     let controller = format!("{storage}/{}", pick("RAID.Integrated.1-1", "DE00A000"));
     let volumes = format!("{controller}/Volumes");
     let cd = format!("{media}/{}", pick("CD", "2"));
@@ -61,6 +64,7 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
         "RedfishVersion": "1.11.0", "Vendor": pick("Dell", "HPE"),
         // Not the system's UUID.
         "UUID": format!("324f4f4c-c0b7-4480-3510-{}", server.board().macs[1].replace(':', "")),
+        "AccountService": link(accounts::SERVICE), "Links": {"Sessions": link(accounts::SESSIONS)},
         "Systems": link("/redfish/v1/Systems"), "Managers": link("/redfish/v1/Managers"),
     });
     // Dell's service tag is the SKU; HPE's SKU is a model number.
@@ -74,13 +78,14 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
     };
     let mut computer = json!({
         "@odata.type": "#ComputerSystem.v1_16_0.ComputerSystem", "Name": "System",
-        "SystemType": "Physical", "Status": healthy, "SerialNumber": serial, "SKU": sku,
+        "SystemType": "Physical", "Status": health::status(server, true),
+        "Memory": link(&format!("{system}/Memory")), "MemorySummary": {"Status": health::status(server, true)}, "SerialNumber": serial, "SKU": sku,
         "Manufacturer": server.vendor.manufacturer(), "Model": server.vendor.model(),
         "UUID": if dell { server.board().uuid.clone() } else { server.board().uuid.to_uppercase() },
         "PowerState": format!("{:?}", server.state().power),
         "Boot": {"BootSourceOverrideMode": "UEFI", "BootSourceOverrideEnabled": "Disabled"},
         "EthernetInterfaces": link(&interfaces), "Storage": link(&storage),
-        "Links": {"ManagedBy": [link(&manager)]},
+        "Links": {"ManagedBy": [link(&manager)], "Chassis": [link(health::CHASSIS)]},
         "Actions": {"#ComputerSystem.Reset": {
             "target": reset_target(server),
             "ResetType@Redfish.AllowableValues": ["On", "ForceOff", "GracefulShutdown", "ForceRestart", "PushPowerButton"],
@@ -89,7 +94,7 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
     if server.quirk == Quirk::Legacy {
         unset(&mut computer["Boot"], "BootSourceOverrideMode");
     }
-    let bmc = json!({
+    let mut bmc = json!({
         "Name": "Manager", "ManagerType": "BMC", "Model": pick("15G Monolithic", "iLO 5"),
         "FirmwareVersion": pick("6.10.30.00", "iLO 5 v2.72"), "VirtualMedia": link(&media),
     });
@@ -100,6 +105,8 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
             "#VirtualMedia.EjectMedia": {"target": format!("{cd}/Actions/VirtualMedia.EjectMedia")},
         },
     });
+    let logs = format!("{}/LogServices", if dell { &manager } else { system });
+    (if dell { &mut bmc } else { &mut computer })["LogServices"] = link(&logs);
     let mut all = vec![
         ("/redfish".into(), json!({"v1": "/redfish/v1/"})),
         ("/redfish/v1".into(), root),
@@ -119,6 +126,8 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
             json!({"Name": "Storage Controller", "Drives": collection(&drives)["Members"], "Volumes": link(&volumes)}),
         ),
     ];
+    all.extend(accounts::resources(server));
+    all.extend(health::resources(server, system, &logs));
     for (path, mac) in nics.into_iter().zip(&server.board().macs) {
         let mac = if dell {
             mac.to_uppercase()
@@ -151,7 +160,8 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
     all.push((volumes, collection(&listed)));
     for (bay, (path, disk)) in drives.into_iter().zip(&in_bays).enumerate() {
         let drive = json!({
-            "Name": format!("Solid State Disk {bay}"), "MediaType": "SSD", "Protocol": "SATA", "Status": healthy,
+            "Name": format!("Solid State Disk {bay}"), "MediaType": "SSD", "Protocol": "SATA",
+            "Status": health::status(server, disk["serialNumber"] == disks::root(server)["serialNumber"]),
             "Manufacturer": disk["vendor"], "Model": disk["model"],
             "SerialNumber": disk["serialNumber"], "CapacityBytes": disk["sizeBytes"],
             "Identifiers": identifiers(disk),
@@ -159,4 +169,11 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
         all.push((path, drive));
     }
     all
+}
+
+pub fn system_path(server: &Server) -> &'static str {
+    match server.vendor {
+        Vendor::Dell => "/redfish/v1/Systems/System.Embedded.1",
+        Vendor::Hpe => "/redfish/v1/Systems/1",
+    }
 }

@@ -1,5 +1,6 @@
 //! What Ironic does to a server. It reaches servers in-process, so `bmc.log` does not show it.
 
+use crate::options::Protocol;
 use crate::{
     api, bmc, capi, disks, network,
     network::Uplink,
@@ -81,17 +82,21 @@ pub fn connect(lab: Lab, host: &Value, secret: &Value) -> Result<&'static Server
     };
     let redfish =
         (address.driver.contains("redfish") || address.virtual_media()) && !address.plain_http;
+    let (spoken, port) = match lab.options.bmc {
+        Protocol::Redfish => (redfish, bmc::PORT),
+        Protocol::Ipmi => (address.driver == "ipmi", bmc::ipmi::PORT),
+    };
     let at = address
         .authority
-        .strip_suffix(&format!(":{}", bmc::PORT))
+        .strip_suffix(&format!(":{port}"))
         .and_then(|ip| ip.parse().ok());
     let server = lab.servers.iter().find(|server| Some(server.bmc_ip) == at);
-    let Some(server) = server.filter(|server| redfish && !server.state().bmc.down) else {
+    let Some(server) = server.filter(|server| spoken && !server.state().bmc.down) else {
         return Err(failed(&format!(
             "Redfish connection failed: Unable to connect to {url}"
         )));
     };
-    if !host.flag("spec.bmc.disableCertificateVerification") {
+    if redfish && !host.flag("spec.bmc.disableCertificateVerification") {
         return Err(failed(&format!(
             "Unable to connect to {url}: certificate verify failed: self-signed certificate"
         )));

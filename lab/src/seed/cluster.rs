@@ -1,6 +1,7 @@
 //! The objects that belong to no single node.
 
 use super::{patiently, put, put_status};
+use crate::options::Protocol;
 use crate::{
     api::{self, Kind},
     kubelet::certificates::BOOTSTRAPPER,
@@ -145,8 +146,13 @@ fn configuration(lab: Lab) -> Vec<(Kind, Value)> {
         lab.options.workers,
         platform(lab).to_lowercase()
     );
+    let network = if lab.options.bmc == Protocol::Ipmi {
+        "Unmanaged"
+    } else {
+        "Disabled"
+    };
     let provisioning =
-        json!({"spec": {"provisioningNetwork": "Disabled", "watchAllNamespaces": false}});
+        json!({"spec": {"provisioningNetwork": network, "watchAllNamespaces": false}});
     let mut all = vec![
         config(
             "kube-system",

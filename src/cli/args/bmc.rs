@@ -31,7 +31,7 @@ pub struct BmcArgs {
     /// Trust this PEM file: an authority, or the BMC's own certificate
     #[arg(long, value_name = "FILE")]
     pub bmc_ca: Option<PathBuf>,
-    /// Accept IPMI and other addresses whose server cannot be identified
+    /// Accept an address that is not Redfish even if its server cannot be identified
     #[arg(long)]
     pub allow_ipmi: bool,
 }
@@ -48,27 +48,32 @@ impl BmcArgs {
 
     /// `None` when no flag says, which leaves it to the inventory or the host.
     pub fn trust(&self) -> Result<Option<Trust>, Failure> {
-        let Some(path) = &self.bmc_ca else {
-            return Ok(self.bmc_insecure.then_some(Trust::Insecure));
-        };
-        let text = read_text(path).map_err(Failure::bad_input)?;
-        // Only the certificates are kept: the file may hold a private key too.
-        const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-        const END: &str = "-----END CERTIFICATE-----";
-        let bodies = text
-            .split(BEGIN)
-            .skip(1)
-            .filter_map(|rest| rest.split_once(END));
-        let pem: String = bodies
-            .map(|(body, _)| format!("{BEGIN}{body}{END}\n"))
-            .collect();
-        if pem.is_empty() {
-            let message = format!("{} holds no PEM certificate", path.display());
-            return Err(Failure::bad_input(message)
-                .hint("convert a DER file with `openssl x509 -inform der`"));
-        }
-        Ok(Some(Trust::Ca(pem)))
+        read_trust(self.bmc_ca.as_deref(), self.bmc_insecure)
     }
+}
+
+pub fn read_trust(authority: Option<&Path>, insecure: bool) -> Result<Option<Trust>, Failure> {
+    let Some(path) = authority else {
+        return Ok(insecure.then_some(Trust::Insecure));
+    };
+    let text = read_text(path).map_err(Failure::bad_input)?;
+    // Only the certificates are kept: the file may hold a private key too.
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let bodies = text
+        .split(BEGIN)
+        .skip(1)
+        .filter_map(|rest| rest.split_once(END));
+    let pem: String = bodies
+        .map(|(body, _)| format!("{BEGIN}{body}{END}\n"))
+        .collect();
+    if pem.is_empty() {
+        let message = format!("{} holds no PEM certificate", path.display());
+        return Err(
+            Failure::bad_input(message).hint("convert a DER file with `openssl x509 -inform der`")
+        );
+    }
+    Ok(Some(Trust::Ca(pem)))
 }
 
 /// Joins a username with the password in a file, or else in a variable. With a username alone,

@@ -70,9 +70,9 @@ pub struct OldServerArgs {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "The server")]
 pub struct OwnServerArgs {
-    /// A file that describes the server, if its host has no BMC in the cluster
+    /// A file that describes the server, if its host has no BMC in the cluster. May be repeated, or name a folder
     #[arg(long, value_name = "FILE")]
-    inventory: Option<PathBuf>,
+    inventory: Vec<PathBuf>,
     /// Its BMC, where neither its host nor the inventory has it
     #[arg(long, value_name = "ADDRESS", alias = "old-bmc-address")]
     bmc_address: Option<String>,

@@ -19,9 +19,9 @@ use crate::service::{Addition, Failure, Outcome};
 pub struct AddArgs {
     /// Inventory rows or available hosts [default: every new row, or else --count hosts]
     names: Vec<HostName>,
-    /// A file that describes the new servers
+    /// A file that describes the new servers. May be repeated, or name a folder
     #[arg(long, value_name = "FILE")]
-    inventory: Option<PathBuf>,
+    inventory: Vec<PathBuf>,
     /// How many nodes to add, where none is named [default: 1]
     #[arg(long, value_name = "N", conflicts_with = "names", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     count: Option<u32>,

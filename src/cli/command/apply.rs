@@ -17,9 +17,9 @@ pub struct ApplyArgs {
     /// Say whether the plan still holds, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Read the inventory from here, instead of from where it was when the plan was saved
+    /// Read the inventory from here, instead of from where it was when the plan was saved. May be repeated, or name a folder
     #[arg(long, value_name = "FILE")]
-    inventory: Option<PathBuf>,
+    inventory: Vec<PathBuf>,
     #[command(flatten)]
     run: RunArgs,
 }
@@ -41,9 +41,13 @@ pub async fn prepare(
         .may_apply(&saved)
         .await?;
     let mut words = saved.command.clone();
-    if let Some(path) = &args.inventory {
+    if !args.inventory.is_empty() {
         words.retain(|word| !word.starts_with("--inventory="));
-        words.push(format!("--inventory={}", path.display()));
+        words.extend(
+            args.inventory
+                .iter()
+                .map(|path| format!("--inventory={}", path.display())),
+        );
     }
     words.extend(args.dry_run.then(|| "--dry-run".into()));
     args.run.saved = Some(Arc::new(saved));

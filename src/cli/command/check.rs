@@ -16,9 +16,9 @@ use crate::service::{CheckReport, Exit, Failure, Outcome, Service, Verdict};
 pub struct CheckArgs {
     /// The nodes to check [default: all]
     nodes: Vec<NodeName>,
-    /// A file that describes the servers, for hosts that have no BMC in the cluster
+    /// A file that describes the servers, for hosts that have no BMC in the cluster. May be repeated, or name a folder
     #[arg(long, value_name = "FILE")]
-    inventory: Option<PathBuf>,
+    inventory: Vec<PathBuf>,
     #[command(flatten)]
     bmc: BmcArgs,
     #[command(flatten)]
@@ -49,7 +49,7 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         ui.result(&report, || text(&report));
         return Ok(exit(&report));
     };
-    if args.inventory.is_some() {
+    if !args.inventory.is_empty() {
         return Err(Failure::bad_input(
             "an inventory describes one cluster, so --inventory takes one context",
         ));

@@ -3,12 +3,12 @@
 use clap::Args;
 use serde::Serialize;
 
-use crate::adapter::redfish::{Bmc, BmcError};
+use crate::adapter::bmc::{Bmc, BmcError};
 use crate::cli::args::{BmcArgs, ask_login};
 use crate::cli::render::ui::{self, Ui};
 use crate::model::{
-    BmcAddress, BootMode, Code, Disk, Finding, Mac, Power, Severity, System, SystemUuid, Trust,
-    Version,
+    BmcAddress, BootMode, Code, Disk, Finding, Health, Mac, Power, Severity, System, SystemUuid,
+    Trust, Version,
 };
 use crate::service::{Exit, Failure, Outcome};
 
@@ -42,6 +42,7 @@ struct Found {
     virtual_media: Option<bool>,
     macs: Vec<Mac>,
     disks: Vec<Disk>,
+    health: Health,
     address: Option<BmcAddress>,
     findings: Vec<Finding>,
 }
@@ -75,6 +76,7 @@ impl Found {
             virtual_media: system.virtual_media,
             macs: system.macs,
             disks: system.disks,
+            health: system.health,
             address: address.ok(),
             findings,
         }
@@ -113,6 +115,12 @@ impl Found {
             lines("Boot", self.boot_mode, "-"),
             lines("MACs", &self.macs, "none listed"),
             lines("Disks", &self.disks, "none listed"),
+            lines(
+                "Health",
+                self.health.overall.iter().chain(&self.health.faults()),
+                "unknown",
+            ),
+            lines("Log", &self.health.log, "no critical entry was read"),
             ui::findings(&self.findings),
         ]
         .concat()
@@ -122,9 +130,9 @@ impl Found {
 pub async fn run(args: DiscoverArgs, ui: Ui) -> Outcome {
     let address: BmcAddress = args.address.trim().parse().map_err(Failure::bad_input)?;
     let name = address.authority();
-    if !address.is_redfish() {
-        let failure = Failure::bad_input("only a Redfish address can be discovered");
-        return Err(failure.hint(format!("replace-node discover {}", address.endpoint().0)));
+    if !address.can_be_asked() {
+        let failure = Failure::bad_input("only a Redfish or IPMI address can be discovered");
+        return Err(failure.hint(format!("replace-node discover {}", address.host())));
     }
     let trust = args.bmc.trust()?.unwrap_or(Trust::Verify);
     let login = match args.bmc.login()? {

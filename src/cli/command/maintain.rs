@@ -5,7 +5,7 @@ use clap::Args;
 use crate::cli::args::{ClusterArgs, DrainArgs, DryRunArgs, OwnServerArgs, RunArgs};
 use crate::cli::launch::one_node;
 use crate::cli::render::ui::Ui;
-use crate::cli::resumption::{confirm, last_run, preview};
+use crate::cli::resumption::{go_on, last_run};
 use crate::cli::session::{Intent, Session};
 use crate::model::{Job, NodeName, Request, Waivers};
 use crate::service::{Outcome, may_end_maintenance};
@@ -35,31 +35,20 @@ async fn done(session: &Session, request: &Request, dry: &DryRunArgs) -> Outcome
         return last_run(session, wanted, |last| last.plan.job() == Job::Maintain).await;
     };
     may_end_maintenance(&stored.journal)?;
-    let seen = stored.journal.clone();
+
     // The work may have reset the BMC's address, login or certificate.
     let amends = request.old_login.is_some()
         || request.old_bmc_address.is_some()
         || request.trust.is_some()
         || !request.inventory.is_empty();
-    let amended = match amends {
-        true => session.service.amendment(request, &seen).await?,
-        false => None,
-    };
-    if dry.dry_run {
-        return preview(session, &seen, amended.as_ref());
-    }
-    let changes = amended.as_ref().map_or(&[][..], |amended| &amended.changes);
-    confirm(
+    go_on(
         session,
-        &seen,
-        changes,
-        "Is the work finished, and may the server be powered on?",
-    )?;
-    let lease = session.take_up(stored).await?;
-    if let Some(amended) = amended {
-        session.service.amend(&lease, &seen, amended).await?;
-    }
-    session.drive(&lease, Intent::EndMaintenance).await
+        stored,
+        amends.then_some(request),
+        dry.dry_run,
+        Intent::EndMaintenance,
+    )
+    .await
 }
 
 pub async fn run(args: MaintainArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {

@@ -18,9 +18,9 @@ pub struct ManifestsArgs {
     /// Describe only these hosts of the inventory
     #[arg(value_name = "HOST")]
     hosts: Vec<HostName>,
-    /// Read the servers from this file: CSV, YAML, manifests or install-config.yaml
-    #[arg(long, value_name = "FILE")]
-    inventory: PathBuf,
+    /// Read the servers from this file: CSV, YAML, manifests or an installer's file. May be repeated, or name a folder
+    #[arg(long, value_name = "FILE", required = true)]
+    inventory: Vec<PathBuf>,
     /// Print only Secrets and spec.bmc patches, for hosts that exist already
     #[arg(long)]
     onboard: bool,
@@ -64,8 +64,8 @@ impl ManifestsArgs {
         let full = given.completed(scheme.trim_end_matches("://"), &path.unwrap_or_default());
         let full =
             full.map_err(|why| format!("cannot take --bmc-scheme and --bmc-system: {why}"))?;
-        if !full.is_redfish() && !self.bmc.allow_ipmi {
-            return Err("has an address that is not Redfish, so its server can never be identified or fenced; \
+        if !full.can_be_asked() && !self.bmc.allow_ipmi {
+            return Err("has an address that is neither Redfish nor IPMI, so its server can never be identified or fenced; \
                         use Redfish, or pass --allow-ipmi"
                 .into());
         }
@@ -184,7 +184,8 @@ pub fn run(args: ManifestsArgs, ui: Ui) -> Outcome {
             "--bmc-ca has no effect here, since no BMC is contacted",
         ));
     }
-    let inventory = inventory_file::read(&args.inventory)?;
+    let files = inventory_file::Files::open(&args.inventory)?;
+    let inventory = files.read()?;
     let mut servers = inventory.servers;
     for name in &args.hosts {
         if !servers.iter().any(|server| server.name == *name) {
@@ -218,10 +219,10 @@ pub fn run(args: ManifestsArgs, ui: Ui) -> Outcome {
     }
     if !problems.is_empty() {
         problems.sort();
-        return Err(inventory_file::rejected(&args.inventory, &problems));
+        return Err(files.rejected(&problems));
     }
     if !args.onboard {
-        inventory_file::warn(&args.inventory, &inventory.dropped);
+        files.warn(&inventory.dropped);
     }
     for caution in args.cautions(&servers) {
         ui.note(&wrap("warning: ", &caution));

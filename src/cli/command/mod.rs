@@ -14,6 +14,7 @@ pub mod reference;
 pub mod remove;
 pub mod replace;
 pub mod resume;
+pub mod rotate;
 pub mod runs;
 pub mod status;
 pub mod support_bundle;

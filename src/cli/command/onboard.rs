@@ -21,9 +21,9 @@ pub struct OnboardArgs {
     /// The hosts, or their nodes [default: those in the inventory, or all that lack a BMC]
     #[arg(value_name = "HOST")]
     pub hosts: Vec<HostName>,
-    /// Read addresses and logins from this file
+    /// Read addresses and logins from this file. May be repeated, or name a folder
     #[arg(long, value_name = "FILE")]
-    pub inventory: Option<PathBuf>,
+    pub inventory: Vec<PathBuf>,
     // Addresses stay text here, because clap would repeat a rejected one, password and all.
     /// Pair these BMCs, or else the inventory's, with the nodes that they prove to be
     #[arg(long = "match", value_name = "BMC", num_args = 0.., value_delimiter = ',')]
@@ -68,11 +68,8 @@ pub async fn run(args: OnboardArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let numbered = args.matches.iter().flatten().zip(1..);
     let matches = numbered.map(|(text, n)| address(&format!("address {n} of --match"), text));
     let mut matches = matches.collect::<Result<Vec<_>, _>>()?;
-    let servers = args
-        .inventory
-        .as_deref()
-        .map(inventory_file::load)
-        .transpose()?;
+    let servers =
+        Some(inventory_file::load_given(&args.inventory)?).filter(|_| !args.inventory.is_empty());
     if args.matches.is_some() && matches.is_empty() {
         let none = || Failure::bad_input("--match needs BMC addresses, or --inventory");
         matches.extend(

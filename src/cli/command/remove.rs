@@ -20,9 +20,9 @@ pub struct RemoveArgs {
     /// Take out the workers that this inventory does not list
     #[arg(long, value_name = "FILE", conflicts_with = "nodes")]
     not_in: Option<PathBuf>,
-    /// Where the BMC of a single node is, if its host does not say
+    /// Where the BMC of a single node is, if its host does not say. May be repeated, or name a folder
     #[arg(long, value_name = "FILE", conflicts_with = "not_in")]
-    inventory: Option<PathBuf>,
+    inventory: Vec<PathBuf>,
     /// If a BMC cannot be used, state that you have checked that its server is off
     #[arg(long)]
     assume_off: bool,
@@ -63,7 +63,7 @@ pub async fn run(args: RemoveArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
             };
             one_node(&session, Job::Remove, request, &args.dry_run, true).await
         }
-        _ if args.inventory.is_some() => {
+        _ if !args.inventory.is_empty() => {
             Err(Failure::bad_input("--inventory serves one node at a time")
                 .hint("run `replace-node onboard` for these hosts first"))
         }

@@ -19,9 +19,9 @@ pub struct ReplaceArgs {
     /// The replacement: an inventory row or an available host [default: the same server]
     #[arg(long, value_name = "NAME")]
     with: Option<HostName>,
-    /// A file that describes servers; NODE's row is the server behind it now
+    /// A file that describes servers; NODE's row is the server behind it now. May be repeated, or name a folder
     #[arg(long, value_name = "FILE")]
-    inventory: Option<PathBuf>,
+    inventory: Vec<PathBuf>,
     /// When to force an etcd redeployment
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
     redeploy: Redeploy,

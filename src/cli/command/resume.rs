@@ -22,9 +22,9 @@ pub struct ResumeArgs {
     /// Install this available host or inventory row instead of the planned server
     #[arg(long, value_name = "NAME", conflicts_with = "bmc_address")]
     with: Option<HostName>,
-    /// A file with the row for --with, or with the logins of the run's BMCs
+    /// A file with the row for --with, or with the logins of the run's BMCs. May be repeated, or name a folder
     #[arg(long, value_name = "FILE")]
-    inventory: Option<PathBuf>,
+    inventory: Vec<PathBuf>,
     /// Print the plan, the steps that are left and what the flags would amend, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -78,7 +78,7 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
         || request.node_is_dead
         || !request.waivers.is_empty();
     let amends = amend
-        || args.inventory.is_some()
+        || !args.inventory.is_empty()
         || args.server.gives_login()
         || supplies
         || request.drain != DrainOptions::default();

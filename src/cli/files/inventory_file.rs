@@ -4,16 +4,25 @@ use std::path::{Path, PathBuf};
 
 use super::text_file::{read_text, read_unnamed};
 use crate::cli::render::ui::{Format, Ui, wrap};
-use crate::inventory::{self, Inventory, Problem, References};
+use crate::inventory::{self, File, Inventory, Problem, References};
 use crate::model::{Listed, Server};
 use crate::service::Failure;
 
-/// Resolves paths against the inventory's own folder.
-struct Beside<'a>(&'a Path);
+const EXTENSIONS: [&str; 5] = ["csv", "json", "tsv", "yaml", "yml"];
+const MAX_FILES: usize = 10_000;
+const MAX_MIB: usize = 64;
 
-impl References for Beside<'_> {
-    fn file(&self, path: &str) -> Result<String, String> {
-        read_unnamed(&self.0.with_file_name("").join(path))
+/// The files of one inventory.
+#[derive(Default)]
+pub struct Files {
+    paths: Vec<PathBuf>,
+    files: Vec<File>,
+    bytes: usize,
+}
+
+impl References for Files {
+    fn file(&self, from: usize, path: &str) -> Result<String, String> {
+        read_unnamed(&self.paths[from].with_file_name("").join(path))
             .map_err(|why| format!("the file {why}; its path starts at the inventory's folder"))
     }
 
@@ -23,50 +32,116 @@ impl References for Beside<'_> {
     }
 }
 
-fn located(path: &Path, problem: &Problem) -> String {
-    format!("{}:{}: {}", path.display(), problem.line, problem.text)
-}
-
-/// One failure for everything that is wrong with a file.
-pub fn rejected(path: &Path, problems: &[Problem]) -> Failure {
-    let lines: Vec<_> = problems
-        .iter()
-        .map(|problem| located(path, problem))
-        .collect();
-    let count = match problems.len() {
-        1 => "an error".into(),
-        count => format!("{count} errors"),
-    };
-    Failure::bad_input(format!("the inventory has {count}\n{}", lines.join("\n")))
-}
-
-pub fn warn(path: &Path, problems: &[Problem]) {
-    let ui = Ui {
-        format: Format::Text,
-    };
-    for problem in problems {
-        ui.note(&wrap("warning: ", &located(path, problem)));
+/// By name, without hidden files and other folders.
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>, String> {
+    let entries = std::fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> =
+        entries.map_err(|error| format!("{} cannot be read: {error}", folder.display()))?;
+    paths.retain(|path| {
+        let known = path.extension().is_some_and(|own| {
+            EXTENSIONS
+                .iter()
+                .any(|known| own.eq_ignore_ascii_case(known))
+        });
+        known
+            && !path.is_dir()
+            && path
+                .file_name()
+                .is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+    });
+    paths.sort();
+    match paths[..] {
+        [] => Err(format!(
+            "{} holds no file that ends in {}",
+            folder.display(),
+            EXTENSIONS.join(", ")
+        )),
+        _ => Ok(paths),
     }
 }
 
-/// Reads a file in any accepted format, and prints its warnings.
-pub fn read(path: &Path) -> Result<Inventory, Failure> {
-    let text = read_text(path).map_err(Failure::bad_input)?;
-    let inventory =
-        inventory::parse(&text, &Beside(path)).map_err(|problems| rejected(path, &problems))?;
-    warn(path, &inventory.warnings);
-    Ok(inventory)
+impl Files {
+    fn add(&mut self, path: &Path, in_folder: bool) -> Result<(), String> {
+        if self.paths.iter().any(|known| known == path) {
+            return Ok(());
+        }
+        let text = read_text(path)?;
+        self.bytes += text.len();
+        if self.files.len() == MAX_FILES || self.bytes > MAX_MIB << 20 {
+            return Err(format!(
+                "the limit for an inventory is {MAX_FILES} files and {MAX_MIB} MiB"
+            ));
+        }
+        self.paths.push(path.into());
+        self.files.push(File {
+            name: path.display().to_string(),
+            text,
+            in_folder,
+        });
+        Ok(())
+    }
+
+    pub fn open(paths: &[PathBuf]) -> Result<Self, Failure> {
+        let mut files = Self::default();
+        let added = paths.iter().try_for_each(|path| match path.is_dir() {
+            true => files_in(path)?
+                .iter()
+                .try_for_each(|path| files.add(path, true)),
+            false => files.add(path, false),
+        });
+        added.map(|()| files).map_err(Failure::bad_input)
+    }
+
+    fn located(&self, problem: &Problem) -> String {
+        format!(
+            "{}:{}: {}",
+            self.files[problem.line.file].name, problem.line.number, problem.text
+        )
+    }
+
+    /// One failure for everything that is wrong with them.
+    pub fn rejected(&self, problems: &[Problem]) -> Failure {
+        let lines: Vec<_> = problems
+            .iter()
+            .map(|problem| self.located(problem))
+            .collect();
+        let count = match problems.len() {
+            1 => "an error".into(),
+            count => format!("{count} errors"),
+        };
+        Failure::bad_input(format!("the inventory has {count}\n{}", lines.join("\n")))
+    }
+
+    pub fn warn(&self, problems: &[Problem]) {
+        for problem in problems {
+            Ui {
+                format: Format::Text,
+            }
+            .note(&wrap("warning: ", &self.located(problem)));
+        }
+    }
+
+    /// Also prints the warnings.
+    pub fn read(&self) -> Result<Inventory, Failure> {
+        let inventory =
+            inventory::parse(&self.files, self).map_err(|problems| self.rejected(&problems))?;
+        self.warn(&inventory.warnings);
+        Ok(inventory)
+    }
 }
 
-pub fn load(path: &Path) -> Result<Vec<Server>, Failure> {
-    read(path).map(|inventory| inventory.servers)
+/// No servers if no path is given.
+pub fn load_given(paths: &[PathBuf]) -> Result<Vec<Server>, Failure> {
+    match paths {
+        [] => Ok(Vec::new()),
+        _ => Ok(Files::open(paths)?.read()?.servers),
+    }
 }
 
+/// Takes no folder: a host in a file that was skipped would count as not listed.
 pub fn load_names(path: &Path) -> Result<Vec<Listed>, Failure> {
-    inventory::names(&read_text(path).map_err(Failure::bad_input)?)
-        .map_err(|problems| rejected(path, &problems))
-}
-
-pub fn load_given(path: &Option<PathBuf>) -> Result<Vec<Server>, Failure> {
-    path.as_deref().map_or(Ok(Vec::new()), load)
+    let mut files = Files::default();
+    files.add(path, false).map_err(Failure::bad_input)?;
+    inventory::names(&files.files).map_err(|problems| files.rejected(&problems))
 }

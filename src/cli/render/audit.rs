@@ -64,7 +64,7 @@ pub fn markdown(journal: &Journal) -> String {
         facts.push((
             "Fencing",
             match &old.fence {
-                Fence::Redfish(server) => format!(
+                Fence::Bmc(server) => format!(
                     "{} at {}, proved by {}",
                     server.model, server.bmc, server.proof
                 ),

@@ -57,16 +57,22 @@ fn old_side(plan: &Plan, old: &Old, findings: &[Finding]) -> String {
         };
         text += &row(
             "etcd",
-            format!("{member}; {} healthy voters stay", etcd.survivors.len()),
+            format!("{member}; {} healthy voters remain", etcd.survivors.len()),
         );
+        if etcd.quorum_override {
+            text += &row("", "the etcd operator's quorum guard is off during the run");
+        }
     }
     match &old.fence {
-        Fence::Redfish(server) => {
+        Fence::Bmc(server) => {
             text += &row(
                 "Server",
                 format!("{}, BMC {}", server.model, server.bmc.authority()),
             );
-            text += &row("Proof", &server.proof);
+            text += &row(
+                "Proof",
+                format!("the BMC is this node's, by {}", server.proof),
+            );
         }
         Fence::Attested { by, .. } => {
             text += &row("Server", format!("not checked; {by} states that it is off"))

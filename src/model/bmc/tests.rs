@@ -94,3 +94,23 @@ fn addresses_are_read_as_metal3_reads_them() {
         }
     }
 }
+
+#[test]
+fn only_three_schemes_and_a_bare_address_speak_ipmi() {
+    let target = |text| {
+        BmcAddress::from_cluster(text)
+            .unwrap()
+            .ipmi()
+            .map(|own| format!("{} {} {}", own.host, own.port, own.privilege))
+    };
+    assert_eq!(target("192.0.2.1").unwrap(), "192.0.2.1 623 ADMINISTRATOR");
+    assert_eq!(
+        target("libvirt://[2001:db8::1]:6230/?privilegelevel=operator").unwrap(),
+        "2001:db8::1 6230 OPERATOR"
+    );
+    assert_eq!(target("irmc://bmc:443").unwrap(), "bmc 623 ADMINISTRATOR");
+    assert_eq!(
+        [target("redfish://bmc"), target("ilo4://bmc")],
+        [None, None]
+    );
+}

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::report::{Row, Status};
-use crate::adapter::redfish::BmcError;
-use crate::adapter::redfish::survey::{Answer, Question, survey};
+use crate::adapter::bmc::BmcError;
+use crate::adapter::bmc::survey::{Answer, Question, survey};
 use crate::model::{BmcAddress, Code, Finding, HostName, Login, Server, Trust, nearest};
 use crate::service::context::Service;
 use crate::service::failure::Failure;
@@ -52,28 +52,22 @@ fn no_login(whose: &str) -> Finding {
     )
 }
 
+/// The hosts that the command line names.
+pub fn named<'a>(fleet: &'a Fleet, hosts: &[HostName]) -> Result<Vec<&'a Subject>, Failure> {
+    let find = |name: &str| {
+        fleet.find(name).ok_or_else(|| {
+            let near = nearest(name, fleet.subjects.iter().map(Subject::name));
+            let failure = Failure::bad_input(format!("the cluster has no BareMetalHost {name}"));
+            if near.is_empty() {
+                failure
+            } else {
+                failure.hint(format!("the nearest are {}", near.join(", ")))
+            }
+        })
+    };
+    hosts.iter().map(|name| find(name.as_str())).collect()
+}
 impl<'a> Pairing<'a> {
-    /// The hosts that the command line names.
-    fn named(&self) -> Result<Vec<&'a Subject>, Failure> {
-        let find = |name: &str| {
-            self.fleet.find(name).ok_or_else(|| {
-                let near = nearest(name, self.fleet.subjects.iter().map(Subject::name));
-                let failure =
-                    Failure::bad_input(format!("the cluster has no BareMetalHost {name}"));
-                if near.is_empty() {
-                    failure
-                } else {
-                    failure.hint(format!("the nearest are {}", near.join(", ")))
-                }
-            })
-        };
-        self.request
-            .hosts
-            .iter()
-            .map(|name| find(name.as_str()))
-            .collect()
-    }
-
     fn insecure(&self) -> bool {
         self.request.trust == Some(Trust::Insecure)
     }
@@ -188,7 +182,12 @@ impl<'a> Pairing<'a> {
     fn plan(&self, subject: &Subject, access: &Access, answer: &Answer) -> Row {
         let systems = match answer {
             Ok(systems) => systems.as_slice(),
-            Err(_) if !access.bmc.is_redfish() => &[],
+            Err(BmcError::Unsupported) => &[],
+            Err(error)
+                if !access.bmc.is_redfish() && self.request.allow_ipmi && !error.is_refusal() =>
+            {
+                &[]
+            }
             Err(error) => return refusal(subject, error.finding(&access.bmc)),
         };
         let mut row = match self
@@ -213,7 +212,7 @@ impl<'a> Pairing<'a> {
 
     /// Plans the named hosts; or else the inventory's; or else all that need it.
     pub async fn by_name(self, servers: Option<&[Server]>) -> Result<Vec<Row>, Failure> {
-        let (fleet, named) = (self.fleet, self.named()?);
+        let (fleet, named) = (self.fleet, named(self.fleet, &self.request.hosts)?);
         let (mut rows, mut listed) = (Vec::new(), BTreeMap::new());
         for server in servers.unwrap_or_default() {
             let name = server.name.as_str();
@@ -275,10 +274,10 @@ impl<'a> Pairing<'a> {
         addresses: &[BmcAddress],
         servers: &[Server],
     ) -> Result<Vec<Row>, Failure> {
-        let named = self.named()?;
-        if let Some(other) = addresses.iter().find(|address| !address.is_redfish()) {
+        let named = named(self.fleet, &self.request.hosts)?;
+        if let Some(other) = addresses.iter().find(|address| !address.can_be_asked()) {
             let failure = Failure::bad_input(format!(
-                "--match cannot use {other}: only Redfish says who it is"
+                "--match cannot use {other}: only Redfish and IPMI say which server it is"
             ));
             return Err(failure.hint("give the BMC's host alone, or pair it yourself with HOST --bmc-address and --allow-ipmi"));
         }

@@ -16,7 +16,7 @@ use crate::service::context::Service;
 use crate::service::failure::{Failure, unreadable};
 use crate::workflow::onboard::Fleet;
 
-async fn observe(cluster: &Cluster, profile: &Profile) -> Result<Fleet, Failure> {
+pub async fn observe(cluster: &Cluster, profile: &Profile) -> Result<Fleet, Failure> {
     let Some(provisioning_network) = profile.provisioning_network else {
         return Err(Failure::refused("nothing was changed").findings([Finding::blocker(
             Code::Metal3Unavailable,

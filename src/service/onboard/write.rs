@@ -22,11 +22,11 @@ const POLL: Duration = Duration::from_millis(500);
 const REMINDER: Duration = Duration::from_secs(20);
 
 /// Each of our calls is safe to repeat.
-async fn retried<T>(call: impl AsyncFn() -> Result<T, ApiError>) -> Result<T, ApiError> {
+pub async fn retried<T>(call: impl AsyncFn() -> Result<T, ApiError>) -> Result<T, ApiError> {
     retry(Duration::from_secs(4), ApiError::is_outage, &drop, call).await
 }
 
-async fn create(cluster: &Cluster, secret: &Value) -> Result<Value, ApiError> {
+pub async fn create(cluster: &Cluster, secret: &Value) -> Result<Value, ApiError> {
     match cluster.create(Kind::Secret, secret).await {
         // Our own first try may have got through.
         Err(conflict @ ApiError::Conflict(_)) => {

@@ -51,7 +51,7 @@ fn the_same_port_of_the_new_board_boots_and_gets_the_network_data() {
     );
     let new = plan.successor().unwrap();
     assert!(new.same_server && new.boot_mac == mac("b1"));
-    assert!(matches!(plan.old().unwrap().fence, Fence::Redfish(_)));
+    assert!(matches!(plan.old().unwrap().fence, Fence::Bmc(_)));
 }
 
 #[test]

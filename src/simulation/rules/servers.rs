@@ -4,12 +4,17 @@ use secrecy::ExposeSecret;
 
 use super::{blocks, mentions, object, refusal, value, waits, warning};
 use crate::model::{
-    Action, Code, Fact, Fence, HostName, Network, NodeName, PeerNetwork, RootHints, Step, Version,
+    Action, Code, Fact, Fence, HostName, Network, NodeName, PeerNetwork, Request, RootHints, Step,
+    System, SystemStatus, Trust, Version,
 };
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{bmc_address, root_hint};
 use crate::simulation::setup::{Health, Replacement, SPARE, Setup};
 use crate::simulation::world::Phase;
+use crate::workflow::Assessment;
+use crate::workflow::shared::chain::other_servers;
+use crate::workflow::shared::servers;
+use crate::workflow::shared::sources::{Endpoint, Probe};
 
 const ONTO_NEW: Setup = Setup::DEAD_MASTER.onto(Replacement::NewServer);
 
@@ -246,4 +251,48 @@ fn a_spare_with_another_nodes_ipv6_address_is_refused() {
         .addresses
         .push(shared);
     mentions(&refusal(&f, Code::AddressUnfit).evidence, &["master-1"]);
+}
+
+#[test]
+fn a_new_server_over_ipmi_with_no_guid_could_be_any_node() {
+    let mut f = Fixture::new(Setup::DEAD_MASTER.onto(Replacement::NewServer));
+    let given = f.request.bmc_address.take().unwrap();
+    let mut probe = Probe {
+        endpoint: Endpoint {
+            address: format!("ipmi://{}", given.host()).parse().unwrap(),
+            login: None,
+            trust: Trust::Verify,
+        },
+        systems: Ok(vec![System {
+            status: SystemStatus {
+                reset_target: Some("power".into()),
+                ..SystemStatus::default()
+            },
+            ..System::default()
+        }]),
+    };
+    (f.request.bmc_address, f.survey.profile.provisioning_network) =
+        (Some(probe.endpoint.address.clone()), Some(true));
+    let others = other_servers(&f.survey.facts, "", None, &[]).unwrap();
+    let chosen = |request: &Request, probe: &Probe| {
+        servers::replacement(
+            &mut Assessment::default(),
+            (request, &f.survey.profile),
+            probe,
+            &others,
+            |_| false,
+        )
+        .is_some()
+    };
+    assert!(!chosen(&f.request, &probe));
+    assert!(chosen(
+        &Request {
+            allow_ipmi: true,
+            ..f.request.clone()
+        },
+        &probe
+    ));
+    probe.systems.as_mut().unwrap()[0].status.uuid =
+        "99999999-2222-4333-8444-555555555551".parse().ok();
+    assert!(chosen(&f.request, &probe));
 }

@@ -45,7 +45,7 @@ pub enum SecretWrite {
 #[derive(Clone, Debug)]
 pub struct Change {
     pub address: BmcAddress,
-    /// Why the BMC is known to be this host's. `None` for IPMI.
+    /// Why the BMC is known to be this host's. `None` if that was waived.
     pub proof: Option<String>,
     pub secret_name: String,
     pub secret: Value,
@@ -145,6 +145,22 @@ impl Fleet {
         self.secrets.iter().find(|secret| secret.meta.name == name)
     }
 
+    /// Proves that one of `systems` is this host's server.
+    pub fn identify(
+        &self,
+        subject: &Subject,
+        address: &BmcAddress,
+        systems: &[System],
+    ) -> Result<(), Finding> {
+        prove(
+            subject.name(),
+            &subject.identity,
+            &self.identities,
+            address,
+            systems,
+        )
+        .map(drop)
+    }
     fn others<'a>(&'a self, subject: &'a Subject) -> impl Iterator<Item = &'a Subject> {
         self.subjects
             .iter()
@@ -226,7 +242,12 @@ impl Fleet {
             .address
             .clone()
             .filter(|_| !self.may_readdress(subject.host()));
-        if !given.is_redfish() {
+        let proof = prove(name, &subject.identity, &self.identities, given, systems);
+        if !given.is_redfish()
+            && proof
+                .as_ref()
+                .is_err_and(|finding| finding.code == Code::BmcUnproven)
+        {
             let unfit = |why| {
                 Finding::blocker(
                     Code::BmcScheme,
@@ -238,7 +259,7 @@ impl Fleet {
             findings.extend(fit.err().filter(|_| kept.is_none()).map(unfit));
             return Ok((kept.unwrap_or_else(|| given.clone()), None));
         }
-        let (system, proof) = prove(name, &subject.identity, &self.identities, given, systems)?;
+        let (system, proof) = proof?;
         if system.status.power == Power::Off && subject.node.as_ref().is_some_and(|node| node.ready)
         {
             return Err(Finding::blocker(
@@ -395,9 +416,7 @@ impl Fleet {
         let (name, bmc) = (subject.name(), address.authority());
         let mut findings = Vec::new();
         if !proved {
-            let evidence = format!(
-                "{address} is not Redfish, so nothing proves that it is {name}'s BMC or that the login works"
-            );
+            let evidence = format!("nothing proves that {address} is {name}'s BMC");
             findings.push(if allow_ipmi {
                 Finding::warning(
                     Code::BmcIpmi,

@@ -15,6 +15,7 @@ struct World {
     version: Version,
     given: &'static str,
     allow_ipmi: bool,
+    answers: bool,
     power: Power,
 }
 
@@ -41,6 +42,7 @@ impl World {
             version: Version::NEWEST,
             given: "bmc-a",
             allow_ipmi: false,
+            answers: true,
             power: Power::On,
         }
     }
@@ -93,7 +95,12 @@ impl World {
             login: login("new"),
             insecure: false,
         };
-        let planned = fleet.plan(subject, &access, &[system], self.allow_ipmi);
+        let planned = fleet.plan(
+            subject,
+            &access,
+            Some(system).filter(|_| self.answers).as_slice(),
+            self.allow_ipmi,
+        );
         planned.map_err(|findings| findings.iter().map(|finding| finding.code).collect())
     }
 }
@@ -168,11 +175,13 @@ fn a_secret_that_another_host_uses_is_never_overwritten() {
 }
 
 #[test]
-fn ipmi_needs_the_flag_and_an_address_that_no_other_host_has() {
+fn ipmi_that_proves_nothing_needs_the_flag_and_an_address_that_no_other_host_has() {
     let mut world = World {
         given: "ipmi://bmc-a",
         ..World::new()
     };
+    assert!(world.plan().unwrap().proof.is_some());
+    world.answers = false;
     assert_eq!(world.plan().unwrap_err(), [Code::BmcIpmi]);
     world.allow_ipmi = true;
     assert_eq!(world.plan().unwrap().proof, None);

@@ -44,7 +44,7 @@ pub fn with_logins(request: &Request, plan: &Plan) -> Request {
             .clone()
     };
     let old = match plan.old().map(|old| &old.fence) {
-        Some(Fence::Redfish(server)) => request.old_bmc_address.as_ref().or(Some(&server.bmc)),
+        Some(Fence::Bmc(server)) => request.old_bmc_address.as_ref().or(Some(&server.bmc)),
         _ => request.old_bmc_address.as_ref(),
     };
     let planned = plan
@@ -89,7 +89,7 @@ pub fn endpoints(
         })
     };
     let proved = plan.old().and_then(|old| match &old.fence {
-        Fence::Redfish(server) => Some((&server.bmc, &server.trust)),
+        Fence::Bmc(server) => Some((&server.bmc, &server.trust)),
         Fence::Attested { .. } | Fence::StopEtcd | Fence::Delegated => None,
     });
     let old_login = request
@@ -144,7 +144,7 @@ impl Amendment<'_> {
             s.old_node().ok().flatten(),
             s.old_host().ok().flatten(),
         );
-        if let Ok(Fence::Redfish(server)) = s.old().map(|old| &old.fence) {
+        if let Ok(Fence::Bmc(server)) = s.old().map(|old| &old.fence) {
             (own.uuid, own.serial) = (server.uuid, server.serial.clone());
         }
         own

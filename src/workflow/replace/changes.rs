@@ -16,7 +16,7 @@ fn certificate_check(trust: &Trust) -> &'static str {
 pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) -> Vec<String> {
     let describe = |plan: &Plan| {
         let fence = plan.old().map(|old| match &old.fence {
-            Fence::Redfish(server) => format!(
+            Fence::Bmc(server) => format!(
                 "fence through {}, certificate check {}",
                 server.bmc,
                 certificate_check(&server.trust)

@@ -18,7 +18,7 @@ use crate::workflow::shared::old_root::Installed;
 use crate::workflow::shared::servers::{self, Chosen};
 use crate::workflow::shared::sources::{self, Named};
 use crate::workflow::shared::survey::Assessment;
-use crate::workflow::shared::{checks, host_fields, metadata, root_disk, storage};
+use crate::workflow::shared::{checks, health, host_fields, metadata, root_disk, storage};
 
 impl Inputs<'_> {
     pub(super) fn new_name(&self) -> NodeName {
@@ -238,6 +238,10 @@ impl Inputs<'_> {
             .collect();
         if spare.is_none() {
             servers::warn_if_on(out, chosen);
+        }
+        if let Some(system) = chosen.system.filter(|_| !chosen.same_server) {
+            out.findings
+                .extend(health::faults("the new server", system, false, facts.now));
         }
         let row = row.or(sources::own_row(request, chain).filter(|_| chosen.same_server));
         let server = Described {

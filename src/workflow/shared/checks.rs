@@ -53,7 +53,7 @@ pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<Stri
         let next = if chain.alive() {
             "Look at `oc get clusteroperators`."
         } else {
-            "A dead node usually explains this."
+            "No action is needed if the dead node is the cause, as it usually is."
         };
         out.warn(
             Code::OperatorUnwell,

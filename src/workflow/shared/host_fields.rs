@@ -30,9 +30,7 @@ pub fn releasable(out: &mut Assessment, chain: &Chain, secrets: &HostSecrets) {
 }
 
 pub fn power_off(out: &mut Assessment, chain: &Chain, fence: &Fence, waivers: Waivers) {
-    if let (Some(host), Fence::Redfish(_)) =
-        (chain.host.filter(|host| host.disable_power_off), fence)
-    {
+    if let (Some(host), Fence::Bmc(_)) = (chain.host.filter(|host| host.disable_power_off), fence) {
         out.questions
             .extend((!waivers.allow_power_off).then_some(Question::PowerOff));
         let finding = Finding::blocker(

@@ -11,6 +11,7 @@ use crate::model::{
 };
 use crate::platform::openshift::QUORUM_OVERRIDE;
 use crate::platform::patch::pause_reason;
+use crate::platform::registration::ROTATING;
 
 /// The holds of runs that have stopped.
 pub fn of_stopped_runs(runs: &[Journal]) -> Vec<Finding> {
@@ -98,7 +99,13 @@ pub fn orphaned(facts: &Facts, runs: &[Journal]) -> Vec<Finding> {
                 "Remove its spec.consumerRef.".into(),
             ));
         }
-        if host.detach_asked {
+        if host.meta.annotation(ROTATING).is_some() {
+            findings.push(Finding::warning(
+        Code::RotationUnfinished,
+        format!("The BMC password of {} is being changed, so its Secret may be out of date.", host.meta.name),
+        format!("If that command has stopped, finish it with `replace-node rotate-bmc-password {}`.", host.meta.name),
+    ));
+        } else if host.detach_asked {
             let evidence = format!(
                 "{} is detached, so Metal3 does not manage it.",
                 host.target()

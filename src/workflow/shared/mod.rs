@@ -4,6 +4,7 @@ pub mod board;
 pub mod chain;
 pub mod checks;
 pub mod hardware;
+pub mod health;
 pub mod host_fields;
 pub mod leftovers;
 pub mod membership;

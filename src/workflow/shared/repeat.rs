@@ -39,7 +39,7 @@ pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Findi
         .is_some_and(|new| new.network == Network::Unstated);
     let by_bmc = plan
         .old()
-        .is_some_and(|old| matches!(old.fence, Fence::Redfish(_)));
+        .is_some_and(|old| matches!(old.fence, Fence::Bmc(_)));
     let drain = plan
         .old()
         .and_then(|old| old.drain.as_ref())

@@ -1,6 +1,7 @@
 //! The disk to install on, settled before anything is deleted.
 
 use super::hardware::Described;
+use super::health;
 use super::old_root::{Certainty, Installed, is_one};
 use super::survey::{Assessment, Question};
 use crate::model::{Code, Disk, Finding, RootHints, Version, distinct, is_by_path};
@@ -357,6 +358,12 @@ impl Search<'_> {
             (hint, disk) = (own, Some(old.clone()));
         }
         let san_argument = disk.as_ref().and_then(|disk| self.san_argument(disk));
+        out.findings.extend(
+            self.server
+                .chosen
+                .system
+                .and_then(|system| health::root_disk(system, &hint, disk.as_ref())),
+        );
         // A BMC does not see a SAN.
         let present = san_argument.is_some() || self.present(out, &hint, disk.as_ref())?;
         // These releases record no kernel names, so inspection will not tell either.

@@ -1,5 +1,7 @@
 //! Which physical server goes and which comes, by what their BMCs said.
 
+use std::collections::HashSet;
+
 use super::board;
 use super::chain::{Chain, identity};
 use super::sources::{Probe, names_replacement, row};
@@ -53,7 +55,7 @@ pub fn warn_if_on(out: &mut Assessment, chosen: &Chosen) {
 }
 
 pub fn proved(probe: &Probe, system: &System, proof: String) -> Fence {
-    Fence::Redfish(Box::new(ProvedServer {
+    Fence::Bmc(Box::new(ProvedServer {
         bmc: probe.endpoint.address.clone(),
         system: system.path.clone(),
         trust: probe.endpoint.trust.clone(),
@@ -83,6 +85,20 @@ fn owner<'a>(system: &System, others: &'a Others) -> Option<(&'a str, String)> {
         })
 }
 
+/// Whether `system` is known neither to be another server of the cluster, nor to be none of them.
+fn could_be_another(system: &System, others: &Others) -> bool {
+    let differs = |(_, identity): &&(String, Identity)| {
+        matches!(compare(identity, system), Proof::Different(_))
+    };
+    let excluded: HashSet<_> = others
+        .iter()
+        .filter(differs)
+        .map(|(name, _)| name)
+        .collect();
+    system.status.uuid.is_none()
+        && owner(system, others).is_none()
+        && others.iter().any(|(name, _)| !excluded.contains(name))
+}
 fn question(side: Side, probe: &Probe, finding: &Finding) -> Option<Question> {
     let bmc = probe.endpoint.address.authority();
     match finding.code {
@@ -230,8 +246,8 @@ pub fn deletion_hazard(host: Option<&Host>, fence: &Fence, version: Version) -> 
         return None;
     }
     match fence {
-        Fence::Redfish(server) if server.bmc.endpoint() == address.endpoint() => None,
-        Fence::Redfish(_) | Fence::Attested { .. } | Fence::StopEtcd | Fence::Delegated => {
+        Fence::Bmc(server) if server.bmc.endpoint() == address.endpoint() => None,
+        Fence::Bmc(_) | Fence::Attested { .. } | Fence::StopEtcd | Fence::Delegated => {
             Some(Finding::warning(
                 Code::SlowDeletion,
                 format!(
@@ -282,9 +298,20 @@ pub fn replacement<'a>(
         profile.identity.version,
         profile.provisioning_network == Some(true),
     );
+    let over_ipmi = given.ipmi().is_some();
+    let unidentified = match &probe.systems {
+        Ok(systems) => {
+            over_ipmi
+                && systems
+                    .iter()
+                    .any(|system| !is_old(Some(system)) && could_be_another(system, others))
+        }
+        Err(finding) => {
+            finding.code == Code::BmcIpmi || (over_ipmi && finding.code == Code::BmcUnreachable)
+        }
+    };
     let systems = match &probe.systems {
-        Ok(systems) => systems,
-        Err(finding) if finding.code == Code::BmcIpmi && request.allow_ipmi => {
+        _ if unidentified && request.allow_ipmi => {
             let unfit = |why| Finding::blocker(Code::BmcScheme, why, "Use a Redfish address.");
             out.keep(given.check_for(version, network).map_err(unfit))?;
             out.warn(
@@ -299,6 +326,18 @@ pub fn replacement<'a>(
                 same_server: is_old(None),
             });
         }
+        Ok(_) if unidentified => {
+            let evidence = format!(
+                "{given} reports no GUID, so nothing proves that it is no other node's server."
+            );
+            out.block(
+                Code::BmcIpmi,
+                evidence,
+                "Use a Redfish address. Or check this one twice, and add --allow-ipmi.",
+            );
+            return None;
+        }
+        Ok(systems) => systems,
         Err(finding) => {
             let reported =
                 |known: &Finding| known.blocks() && known.evidence.starts_with(&finding.evidence);

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use reqwest::ClientBuilder;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use x509_parser::certificate::X509Certificate;
 
-use super::error::BmcError;
+use crate::adapter::bmc::error::BmcError;
 use crate::model::Trust;
 
 pub fn configure(builder: ClientBuilder, trust: &Trust) -> Result<ClientBuilder, BmcError> {
@@ -30,10 +32,15 @@ fn pinned(pem: &str) -> Result<ClientConfig, Box<dyn std::error::Error>> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let chain =
         WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
+    let algorithms = provider.signature_verification_algorithms;
     Ok(ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Pinned { pins, chain }))
+        .with_custom_certificate_verifier(Arc::new(Pinned {
+            pins,
+            chain,
+            algorithms,
+        }))
         .with_no_client_auth())
 }
 
@@ -44,6 +51,17 @@ fn pinned(pem: &str) -> Result<ClientConfig, Box<dyn std::error::Error>> {
 struct Pinned {
     pins: Vec<CertificateDer<'static>>,
     chain: Arc<WebPkiServerVerifier>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Pinned {
+    /// A pinned certificate is parsed here for its key, since rustls refuses X.509 version 1.
+    fn pin<'a>(&self, own: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
+        let parsed = x509_parser::parse_x509_certificate(own).ok();
+        parsed
+            .map(|(_, certificate)| certificate)
+            .filter(|_| self.pins.iter().any(|pin| pin == own))
+    }
 }
 
 impl ServerCertVerifier for Pinned {
@@ -68,7 +86,25 @@ impl ServerCertVerifier for Pinned {
         own: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chain.verify_tls12_signature(message, own, signature)
+        let Some(certificate) = self.pin(own) else {
+            return self.chain.verify_tls12_signature(message, own, signature);
+        };
+        let key = &certificate.public_key().subject_public_key.data;
+        let offered = self
+            .algorithms
+            .mapping
+            .iter()
+            .filter(|(scheme, _)| *scheme == signature.scheme);
+        match offered
+            .flat_map(|(_, algorithms)| *algorithms)
+            .any(|algorithm| {
+                algorithm
+                    .verify_signature(key, message, signature.signature())
+                    .is_ok()
+            }) {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(rustls::CertificateError::BadSignature.into()),
+        }
     }
 
     fn verify_tls13_signature(
@@ -77,7 +113,15 @@ impl ServerCertVerifier for Pinned {
         own: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chain.verify_tls13_signature(message, own, signature)
+        match self.pin(own) {
+            Some(certificate) => verify_tls13_signature_with_raw_key(
+                message,
+                &certificate.public_key().raw.into(),
+                signature,
+                &self.algorithms,
+            ),
+            None => self.chain.verify_tls13_signature(message, own, signature),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

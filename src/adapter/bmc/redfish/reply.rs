@@ -5,25 +5,47 @@ use std::fmt;
 
 use reqwest::Response;
 use serde::Deserializer;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::error::BmcError;
+use crate::adapter::bmc::error::BmcError;
 
 const MAX_REPLY_MIB: usize = 4;
 /// Nearly every real reply is smaller.
 const SMALL_BYTES: usize = 256 << 10;
 /// As a tree, a value takes many times the room of its text.
 const MAX_VALUES: usize = 16_384;
+/// For a reply that is read into types of our own.
+const MAX_ENTRIES: usize = 65_536;
+const MAX_REASON_BYTES: usize = 16 << 10;
 /// Larger replies are read a few at a time.
 static LARGE: Semaphore = Semaphore::const_new(2);
 
 /// The properties that are read. The rest, `Oem` above all, are never built into a tree.
 const PROPERTIES: &[&str] = &[
     "@odata.id",
+    "@odata.etag",
+    "AccountService",
+    "Accounts",
     "Actions",
+    "DeviceLocator",
+    "Entries",
+    "FailurePredicted",
+    "Fans",
+    "LogServices",
+    "MaxPasswordLength",
+    "Memory",
+    "MemorySummary",
+    "MinPasswordLength",
+    "Power",
+    "PowerSubsystem",
+    "PowerSupplies",
+    "RoleId",
+    "Thermal",
+    "ThermalSubsystem",
+    "UserName",
     "AssociatedNetworkAddresses",
     "Boot",
     "CapacityBytes",
@@ -107,6 +129,40 @@ impl<'de> Visitor<'de> for Known {
 }
 
 impl Body {
+    pub fn typed<T: DeserializeOwned>(self, path: &str) -> Result<T, BmcError> {
+        let text = String::from_utf8_lossy(&self.bytes);
+        if text.matches('{').count() > MAX_ENTRIES {
+            return Err(BmcError::Limit(format!(
+                "{path} has over {MAX_ENTRIES} objects"
+            )));
+        }
+        serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|_| BmcError::Reply(format!("{path} is not as Redfish describes it")))
+    }
+
+    /// Why the BMC refused, in one short line: the message's ID, and its text if `with_text`.
+    pub fn reason(&self, with_text: bool) -> Option<String> {
+        let reply: Value =
+            serde_json::from_slice(self.bytes.get(..self.bytes.len().min(MAX_REASON_BYTES))?)
+                .ok()?;
+        let (error, info) = (&reply["error"], &reply["error"]["@Message.ExtendedInfo"][0]);
+        let id = info["MessageId"]
+            .as_str()
+            .or(error["code"].as_str())
+            .and_then(|id| id.rsplit('.').next());
+        let text = info["Message"]
+            .as_str()
+            .or(error["message"].as_str())
+            .filter(|_| with_text);
+        let line = id
+            .into_iter()
+            .chain(text)
+            .collect::<Vec<_>>()
+            .join(": ")
+            .replace(char::is_control, " ");
+        Some(line.trim_end_matches('.').chars().take(200).collect())
+            .filter(|line: &String| !line.is_empty())
+    }
     pub fn object(self, path: &str) -> Result<Value, BmcError> {
         let no_object = |_| BmcError::Reply(format!("{path} is not a JSON object"));
         // Firmware passes on whatever bytes a part's EEPROM holds.

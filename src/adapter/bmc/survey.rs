@@ -28,8 +28,9 @@ async fn in_turn(questions: Vec<(usize, &Question<'_>)>) -> Vec<(usize, Answer)>
             trust,
         } = question;
         let fits = |(earlier, _): &&(&Question, Bmc)| {
-            let same_way =
-                address.is_redfish() && earlier.address.is_cleartext() == address.is_cleartext();
+            let same_way = address.is_redfish()
+                && earlier.address.is_redfish()
+                && earlier.address.is_cleartext() == address.is_cleartext();
             same_way && earlier.login == *login && earlier.trust == *trust
         };
         let bmc = match clients.iter().find(fits) {

@@ -1,7 +1,6 @@
 //! Why a BMC gave no usable answer, and what to do about it.
 
 use std::error::Error;
-use std::time::Duration;
 
 use rustls::CertificateError;
 
@@ -10,8 +9,12 @@ use crate::model::{BmcAddress, Code, Finding};
 /// Each message reads on from "the BMC at HOST".
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BmcError {
-    #[error("is not addressed over Redfish, so it cannot be asked which server it controls")]
-    NotRedfish,
+    #[error(
+        "is addressed over neither Redfish nor IPMI, so it cannot be asked which server it controls"
+    )]
+    Unsupported,
+    #[error("speaks IPMI, and ipmitool cannot be started: {0}")]
+    NoIpmitool(String),
     #[error("cannot be reached: {0}")]
     Unreachable(String),
     #[error("did not answer within {0} s")]
@@ -22,12 +25,17 @@ pub enum BmcError {
     Handshake(String),
     #[error("refused the login")]
     LoginRefused,
-    #[error("answered {code} for {path}")]
+    #[error("refused a login that has worked before; it is tried once more after 30 s")]
+    LoginDoubted,
+    #[error("does not let this login do that: {0}")]
+    Denied(String),
+    #[error("answered {code} for {path}{reason}")]
     Status {
         code: u16,
         path: String,
-        /// Set when the BMC says that it is busy, to how long it wants to be left alone.
-        busy: Option<Duration>,
+        busy: bool,
+        /// Empty, or a colon and the BMC's own words.
+        reason: String,
     },
     #[error("gave an answer that cannot be used: {0}")]
     Reply(String),
@@ -39,11 +47,11 @@ impl BmcError {
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Unreachable(_) | Self::Silent(_) => true,
-            Self::Status { code, busy, .. } => {
-                busy.is_some() || matches!(code, 409 | 500 | 502 | 504)
-            }
-            Self::NotRedfish
+            Self::Unreachable(_) | Self::Silent(_) | Self::LoginDoubted => true,
+            Self::Status { code, busy, .. } => *busy || matches!(code, 409 | 500 | 502 | 504),
+            Self::Unsupported
+            | Self::NoIpmitool(_)
+            | Self::Denied(_)
             | Self::Certificate(_)
             | Self::Handshake(_)
             | Self::LoginRefused
@@ -54,13 +62,18 @@ impl BmcError {
 
     /// Whether the BMC has refused the login, or what it may do. Trying again could lock the account.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::LoginRefused | Self::Status { code: 403, .. })
+        matches!(
+            self,
+            Self::LoginRefused | Self::Denied(_) | Self::Status { code: 403, .. }
+        )
     }
 
     pub fn finding(&self, address: &BmcAddress) -> Finding {
         let bmc = address.authority();
         let (code, next) = match self {
-            Self::NotRedfish => (
+            Self::NoIpmitool(_) => (Code::BmcIpmi, "install ipmitool, so that it is on the PATH".into()),
+Self::Denied(_) => (Code::BmcLoginRefused, "correct the account, or name its level in the address, as in ipmi://HOST?privilegelevel=OPERATOR".into()),
+Self::Unsupported => (
                 Code::BmcIpmi,
                 format!("give just {bmc} as the address to use Redfish, or accept it unproved with --allow-ipmi"),
             ),
@@ -74,15 +87,10 @@ impl BmcError {
             ),
             Self::Handshake(_) => (
                 Code::BmcCertificate,
-                "check the port; the BMC must offer TLS 1.2 or later with ECDHE and GCM, which old \
-                 firmware may not"
-                    .into(),
+                format!("check the port. The BMC must offer TLS 1.2 or later with ECDHE and GCM; if its firmware is too old, fence it with --old-bmc-address ipmi://{}", address.host()),
             ),
-            Self::LoginRefused => (
-                Code::BmcLoginRefused,
-                "correct the username or password; it was tried once, and three failures can lock \
-                 the account"
-                    .into(),
+            Self::LoginRefused | Self::LoginDoubted => ( Code::BmcLoginRefused,
+                "correct the username or password; it is not tried again, since three failures can lock the account".into(),
             ),
             Self::Status { code: 403, .. } => (
                 Code::BmcLoginRefused,

@@ -93,19 +93,21 @@ async fn after_one_refusal_no_clone_sends_again() {
 }
 
 #[tokio::test]
-async fn a_silent_bmc_is_given_up_on_and_a_slow_one_is_not() {
-    let stall = |seconds| thread::sleep(Duration::from_secs(seconds));
-    let silent = Scripted::start(move |_| {
-        stall(60);
-        Reply::status(500)
-    });
+async fn a_dead_bmc_is_given_up_on_and_a_slow_one_is_not() {
+    // The kernel drops connections to a socket whose queue is full.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let listener = socket.listen(0).unwrap();
+    let address = listener.local_addr().unwrap();
+    let _queued = [(); 2]
+        .map(|()| std::net::TcpStream::connect_timeout(&address, Duration::from_millis(200)));
     let slow = Scripted::start(move |request| {
-        stall(if request.has_login { 10 } else { 0 });
+        thread::sleep(Duration::from_secs(if request.has_login { 10 } else { 0 }));
         enclosure(request)
     });
-    let (silent, slow) = (client(&silent.address), client(&slow.address));
+    let (dead, slow) = (client(&address.to_string()), client(&slow.address));
     let (status, systems, patient) =
-        tokio::join!(silent.status(SLED), silent.discover(), slow.status(SLED));
+        tokio::join!(dead.status(SLED), dead.discover(), slow.status(SLED));
     assert_eq!(status, Err(BmcError::Silent(8)));
     assert_eq!(systems, Err(BmcError::Silent(8)));
     assert_eq!(patient.unwrap().power, Power::On);

@@ -1,0 +1,69 @@
+//! A request to change a server's power.
+
+use super::{profile::Profile, state::error};
+use crate::{
+    delay, power,
+    server::{Power, Server, Vendor},
+    world::Lab,
+};
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use std::time::Duration;
+
+pub fn reset(lab: Lab, server: &'static Server, kind: &str) -> Response {
+    let state = server.state().power;
+    if kind == "ForceOff" && server.state().bmc.take(Profile::StuckPoweringOff) {
+        server.state().power = Power::On;
+        return reset(lab, server, kind);
+    }
+    let kind = match kind {
+        "PushPowerButton" if state == Power::Off => "On",
+        "PushPowerButton" => "GracefulShutdown",
+        other => other,
+    };
+    match (kind, state) {
+        ("On", Power::Off) => power::on(lab, server),
+        ("ForceOff" | "GracefulShutdown", Power::On) => {
+            // A crashed or frozen system does not react to the power button.
+            if kind == "ForceOff" || server.state().os == crate::server::Os::Running {
+                power::off(lab, server, "a request to its BMC");
+                server.state().power = Power::PoweringOff;
+                tokio::spawn(async move {
+                    let time = Duration::from_millis(600);
+                    delay::spend(lab, "powering-off", &server.name, time).await;
+                    let mut state = server.state();
+                    if state.power == Power::PoweringOff {
+                        state.power = Power::Off;
+                    }
+                });
+            }
+        }
+        ("ForceRestart", _) => {
+            power::off(lab, server, "a request to its BMC");
+            power::on(lab, server);
+        }
+        ("On" | "ForceOff" | "GracefulShutdown", Power::PoweringOff) => {}
+        ("On" | "ForceOff" | "GracefulShutdown", _) => {
+            return match server.vendor {
+                Vendor::Dell => error(
+                    409,
+                    "IDRAC.2.8.PSU501",
+                    &format!("Server is already powered {state:?}."),
+                ),
+                Vendor::Hpe => error(
+                    400,
+                    "iLO.2.15.InvalidOperationForSystemState",
+                    &format!("Power is {state:?}."),
+                ),
+            };
+        }
+        _ => {
+            return error(
+                400,
+                "Base.1.12.ActionParameterNotSupported",
+                "The reset type is not supported.",
+            );
+        }
+    }
+    StatusCode::NO_CONTENT.into_response()
+}

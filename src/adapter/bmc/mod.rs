@@ -1,0 +1,160 @@
+//! A BMC, over Redfish or IPMI as its address says.
+
+mod error;
+mod ipmi;
+mod redfish;
+pub mod survey;
+
+use std::sync::Arc;
+
+use self::ipmi::Ipmi;
+use self::redfish::{Request, Transport, Walk, patiently};
+use secrecy::SecretString;
+use serde_json::json;
+
+use crate::model::{BmcAccount, BmcAddress, Login, System, SystemStatus, Trust};
+
+pub use self::{error::BmcError, redfish::log_out};
+
+/// Redfish's `ResetType`.
+#[derive(Clone, Copy, serde::Serialize)]
+pub enum Reset {
+    On,
+    ForceOff,
+    GracefulShutdown,
+}
+
+#[derive(Clone)]
+enum Protocol {
+    Redfish(Arc<Transport>),
+    Ipmi(Arc<Ipmi>),
+}
+
+/// One BMC and one login. Clones share the request limit and the memory of a refusal.
+#[derive(Clone)]
+pub struct Bmc {
+    protocol: Protocol,
+    system_path: Option<String>,
+}
+
+impl Bmc {
+    /// Sends nothing yet.
+    pub fn new(address: &BmcAddress, login: Login, trust: &Trust) -> Result<Self, BmcError> {
+        Self::with(address, login, trust, false)
+    }
+
+    /// For a login that has worked before, so that one refusal is not yet believed.
+    pub fn proved(address: &BmcAddress, login: Login, trust: &Trust) -> Result<Self, BmcError> {
+        Self::with(address, login, trust, true)
+    }
+
+    fn with(
+        address: &BmcAddress,
+        login: Login,
+        trust: &Trust,
+        has_worked: bool,
+    ) -> Result<Self, BmcError> {
+        let protocol = match address.ipmi() {
+            Some(target) => Protocol::Ipmi(Arc::new(Ipmi::new(target, login)?)),
+            None if address.is_redfish() => {
+                Protocol::Redfish(Arc::new(Transport::new(address, login, trust, has_worked)?))
+            }
+            None => return Err(BmcError::Unsupported),
+        };
+        Ok(Self {
+            protocol,
+            system_path: address.system_path().map(String::from),
+        })
+    }
+
+    /// The same BMC, looking at another of its systems or at all of them.
+    pub fn at(&self, system_path: Option<&str>) -> Self {
+        Self {
+            protocol: self.protocol.clone(),
+            system_path: system_path.map(String::from),
+        }
+    }
+
+    async fn systems(&self, details: bool) -> Result<Vec<System>, BmcError> {
+        match &self.protocol {
+            Protocol::Redfish(transport) => {
+                redfish::systems(transport, self.system_path.as_deref(), details).await
+            }
+            Protocol::Ipmi(ipmi) => Ok(vec![ipmi.system().await?]),
+        }
+    }
+
+    /// Every system, or just the one that the address names.
+    pub async fn discover(&self) -> Result<Vec<System>, BmcError> {
+        self.systems(true).await
+    }
+
+    /// As `discover`, without the disks and the health, which take most of the requests.
+    pub async fn identify(&self) -> Result<Vec<System>, BmcError> {
+        self.systems(false).await
+    }
+
+    pub async fn status(&self, system_path: &str) -> Result<SystemStatus, BmcError> {
+        match &self.protocol {
+            Protocol::Redfish(transport) => Ok(redfish::status(&transport.get(system_path).await?)),
+            Protocol::Ipmi(ipmi) => ipmi.status().await,
+        }
+    }
+
+    /// Asks once for a change of power. Only a later `status` tells whether it was made: BMCs
+    /// answer before they act, and some answer with an error when the server is already off.
+    pub async fn reset(&self, status: &SystemStatus, reset: Reset) -> Result<(), BmcError> {
+        let target = (status.reset_target.as_deref())
+            .ok_or_else(|| BmcError::Reply("the system offers no power control".into()))?;
+        match &self.protocol {
+            Protocol::Redfish(transport) => transport
+                .send(Request::write(
+                    http::Method::POST,
+                    target,
+                    &json!({"ResetType": reset}),
+                ))
+                .await
+                .map(drop),
+            Protocol::Ipmi(ipmi) => {
+                ipmi.power(match reset {
+                    Reset::On => "on",
+                    Reset::ForceOff => "off",
+                    Reset::GracefulShutdown => "soft",
+                })
+                .await
+            }
+        }
+    }
+
+    fn redfish(&self) -> Result<&Transport, BmcError> {
+        match &self.protocol {
+            Protocol::Redfish(transport) => Ok(transport),
+            Protocol::Ipmi(_) => Err(BmcError::Unsupported),
+        }
+    }
+
+    /// The account of this login, if the BMC lists it.
+    pub async fn account(&self) -> Result<Option<BmcAccount>, BmcError> {
+        let transport = self.redfish()?;
+        Walk::new(transport)
+            .own_account(&patiently(|| transport.root()).await?)
+            .await
+    }
+
+    /// Only a new login tells whether it has taken effect.
+    pub async fn set_password(
+        &self,
+        account: &BmcAccount,
+        password: &SecretString,
+    ) -> Result<(), BmcError> {
+        redfish::set_password(self.redfish()?, &account.path, password).await
+    }
+}
+
+#[cfg(test)]
+mod tests;
+// Shared with the command-line tests, which use the rest of it.
+#[cfg(test)]
+#[allow(dead_code)]
+#[path = "../../../tests/servers/mod.rs"]
+mod servers;

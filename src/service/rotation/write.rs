@@ -1,0 +1,242 @@
+//! The writes, in the one order that never loses the working password.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::plan::{AT_ONCE, Rotation, RotationStatus, Work};
+use crate::adapter::bmc::{Bmc, BmcError};
+use crate::adapter::{ApiError, Cluster};
+use crate::manifest::host::bmc_secret;
+use crate::model::{BmcAccount, Code, Finding, Kind, Login, Object, span};
+use crate::platform::patch::Patch;
+use crate::platform::registration::{
+    ROTATING, Registration, attach_after_rotation, detach_for_rotation, registration,
+    secret_version,
+};
+use crate::platform::{HOSTS_NAMESPACE, Raw};
+use crate::service::context::Service;
+use crate::service::onboard::write::{create, retried};
+use crate::workflow::onboard::is_done;
+use crate::workflow::rotation::{self, Account};
+
+/// Some BMCs take a while to accept a new password, and three failures can lock the account.
+const SECOND_TRY_AFTER: Duration = Duration::from_secs(60);
+
+struct Writer<'a> {
+    service: &'a Service,
+    account: &'a Account<'a>,
+    work: &'a Work,
+    timeout: Duration,
+}
+
+impl Writer<'_> {
+    fn cluster(&self) -> &Cluster {
+        &self.service.cluster
+    }
+
+    fn unfinished(&self, why: impl std::fmt::Display) -> Finding {
+        Finding::blocker(
+            Code::RotationUnfinished,
+            format!(
+                "{why}. The host may be detached. Either its own Secret or {} holds the password that works.",
+                self.account.spare_name
+            ),
+            format!(
+                "Give the same command again for {}.",
+                self.account.hosts[0].name()
+            ),
+        )
+    }
+
+    async fn edit_hosts(&self, edit: fn(&Value) -> Patch) -> Result<(), Finding> {
+        for subject in &self.account.hosts {
+            let target = subject.host().target();
+            retried(async || self.cluster().edit(&target, None, edit).await)
+                .await
+                .map_err(|error| self.unfinished(format!("{target}: {error}")))?;
+        }
+        Ok(())
+    }
+
+    /// Whether every host has become `ready`, which is also given the host's Secret.
+    async fn await_hosts(&self, ready: fn(&Registration, &Value) -> bool) -> bool {
+        let started = Instant::now();
+        for subject in &self.account.hosts {
+            let look = async || {
+                let get = async |kind, name| {
+                    self.cluster()
+                        .get(kind, HOSTS_NAMESPACE, name)
+                        .await
+                        .ok()
+                        .flatten()
+                };
+                let now = registration(&get(Kind::BareMetalHost, subject.name()).await?).ok()?;
+                Some(ready(
+                    &now,
+                    &get(Kind::Secret, subject.host().bmc_secret.as_deref()?).await?,
+                ))
+            };
+            while look().await != Some(true) {
+                if started.elapsed() > self.timeout {
+                    return false;
+                }
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        }
+        true
+    }
+
+    /// Attaches the hosts and deletes the spare Secret, once their own Secrets are right.
+    async fn tidy(&self) -> Result<(), Finding> {
+        if self.work.on_bmc.is_some() || !self.account.is_attached() {
+            self.edit_hosts(attach_after_rotation).await?;
+        }
+        let delete = async || match self
+            .cluster()
+            .get(Kind::Secret, HOSTS_NAMESPACE, &self.account.spare_name)
+            .await?
+        {
+            Some(spare) => {
+                self.cluster()
+                    .delete(&spare.meta().target(Kind::Secret), None)
+                    .await
+            }
+            None => Ok::<_, ApiError>(()),
+        };
+        retried(delete)
+            .await
+            .map_err(|error| self.unfinished(error))
+    }
+
+    fn client(&self, login: &Login) -> Result<Bmc, BmcError> {
+        Bmc::new(self.account.address, login.clone(), &self.work.trust)
+    }
+
+    /// By a fresh login, since a session may outlive its password.
+    async fn works(&self, login: &Login) -> bool {
+        async { self.client(login)?.account().await }
+            .await
+            .is_ok_and(|account| account.is_some())
+    }
+
+    async fn change_on_bmc(&self, on_bmc: &BmcAccount) -> Result<(), Finding> {
+        let (account, new) = (self.account, &self.work.new);
+        let (bmc, resumed) = (account.address.authority(), account.spare.is_some());
+        if !resumed {
+            let mut spare = bmc_secret(&account.spare_name, HOSTS_NAMESPACE, new);
+            spare["metadata"]["annotations"] = json!({ROTATING: "true"});
+            retried(async || create(self.cluster(), &spare).await)
+                .await
+                .map_err(|error| self.unfinished(error))?;
+        }
+        // Ironic polls with the old password, and would lock the account.
+        self.edit_hosts(detach_for_rotation).await?;
+        if !self.await_hosts(|now, _| now.host.detached).await {
+            return Err(self.unfinished(format!(
+                "Metal3 has not detached the host in {}",
+                span(self.timeout)
+            )));
+        }
+        let asked = async {
+            self.client(account.login)?
+                .set_password(on_bmc, &new.password)
+                .await
+        }
+        .await;
+        // Any other failure may have come after the change.
+        let refused = matches!(&asked, Err(BmcError::Status { code: 400..500, .. }));
+        if !refused || resumed {
+            if self.works(new).await {
+                return Ok(());
+            }
+            self.service.tell(format!(
+                "The BMC at {bmc} does not take the new password yet; trying once more in {}.",
+                span(SECOND_TRY_AFTER)
+            ));
+            tokio::time::sleep(SECOND_TRY_AFTER).await;
+            if self.works(new).await {
+                return Ok(());
+            }
+        }
+        let why = asked.err().map_or(
+            "accepted the new password, and then refused it at login".into(),
+            |error| error.to_string(),
+        );
+        if !(refused && self.works(account.login).await) {
+            return Err(self.unfinished(format!("The BMC at {bmc} {why}")));
+        }
+        self.tidy().await?;
+        Err(Finding::blocker(
+            Code::PasswordRefused,
+            format!("The BMC at {bmc} {why}. The old password still works, and is kept."),
+            "Look at the BMC's password rules and the account's rights. Some BMCs allow one change a day.",
+        ))
+    }
+
+    async fn run(&self) -> Result<Option<Finding>, Finding> {
+        if let Some(on_bmc) = &self.work.on_bmc {
+            self.change_on_bmc(on_bmc).await?;
+        }
+        let data = json!({"data": bmc_secret("", "", &self.work.new)["data"]});
+        for secret in &self.account.secrets {
+            let target = secret.meta.target(Kind::Secret);
+            let written = retried(async || {
+                self.cluster()
+                    .edit(&target, None, |_| Ok(data.clone()))
+                    .await
+            })
+            .await;
+            written.map_err(|error| self.unfinished(format!("{target}: {error}")))?;
+        }
+        self.tidy().await?;
+        let accepted = self
+            .await_hosts(|now, secret| is_done(now, &secret_version(secret)))
+            .await;
+        Ok((!accepted).then(|| {
+            Finding::warning(
+                Code::TimedOut,
+                format!(
+                    "The new password works, but Metal3 has not accepted it in {}.",
+                    span(self.timeout)
+                ),
+                "Look at the host's status.errorMessage.",
+            )
+        }))
+    }
+}
+
+impl Service {
+    /// Does what is planned. Each account succeeds or fails by itself.
+    pub async fn rotate(&self, Rotation { rows, fleet, .. }: &mut Rotation, timeout: Duration) {
+        let fleet = &*fleet;
+        let each = stream::iter(rows).for_each_concurrent(AT_ONCE, async |row| {
+            let account = fleet
+                .find(&row.hosts[0])
+                .and_then(|subject| rotation::account(fleet, subject).ok());
+            let (Some(work), Some(account)) = (&row.work, &account) else {
+                return;
+            };
+            let outcome = Writer {
+                service: self,
+                account,
+                work,
+                timeout,
+            }
+            .run()
+            .await;
+            let secrets =
+                crate::model::all_of(account.secrets.iter().map(|secret| &secret.meta.name));
+            (row.status, row.detail) = match outcome {
+                Ok(_) => (
+                    RotationStatus::Changed,
+                    format!("the password is in Secret {secrets}"),
+                ),
+                Err(_) => (RotationStatus::Failed, "see below".into()),
+            };
+            row.findings.extend(outcome.unwrap_or_else(Some));
+        });
+        each.await;
+    }
+}

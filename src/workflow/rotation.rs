@@ -1,0 +1,393 @@
+//! The rules of changing a BMC password: which hosts change together, and what stands in the way.
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::onboard::{Fleet, Subject, hazards};
+use crate::model::{BmcAccount, BmcAddress, Code, Finding, Journal, Login};
+use crate::platform::metal3::gitops_owner;
+use crate::platform::registration::{ROTATING, StoredLogin};
+
+const GENERATED_LENGTH: usize = 16;
+
+/// One user of one BMC. The sleds of an enclosure may share it.
+pub struct Account<'a> {
+    pub hosts: Vec<&'a Subject>,
+    pub address: &'a BmcAddress,
+    pub secrets: Vec<&'a StoredLogin>,
+    /// The old login: that of a Secret which has not been given the new one.
+    pub login: &'a Login,
+    /// Holds the new password from before the BMC gets it until every host's Secret has it.
+    pub spare_name: String,
+    pub spare: Option<&'a StoredLogin>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Generated,
+    File,
+    /// The BMC has the file's password already.
+    ChangedElsewhere,
+}
+
+fn parts<'a>(
+    fleet: &'a Fleet,
+    host: &'a Subject,
+) -> Option<(&'a BmcAddress, &'a StoredLogin, &'a Login)> {
+    let secret = fleet.stored(host.host().bmc_secret.as_ref()?)?;
+    Some((host.address.as_ref()?, secret, secret.login.as_ref()?))
+}
+
+/// The account of `host`, with every other host that uses it.
+pub fn account<'a>(fleet: &'a Fleet, host: &'a Subject) -> Result<Account<'a>, Finding> {
+    let name = host.name();
+    let (address, _, login) = parts(fleet, host).ok_or_else(|| {
+        Finding::blocker(
+            Code::BmcMissing,
+            format!("The cluster has no BMC address and login for {name}."),
+            format!("Give it those with `replace-node onboard {name}`."),
+        )
+    })?;
+    let all = fleet
+        .subjects
+        .iter()
+        .filter_map(|other| Some((other, parts(fleet, other)?)));
+    let mut users: Vec<_> = all
+        .filter(|(_, (own, _, their))| {
+            own.endpoint() == address.endpoint() && their.username == login.username
+        })
+        .collect();
+    users.sort_by_key(|(host, _)| host.name());
+    let spare_name = format!(
+        "{}-bmc-next-password",
+        users.first().map_or(name, |(first, _)| first.name())
+    );
+    let spare = fleet.stored(&spare_name);
+    let mut secrets: Vec<_> = users.iter().map(|(_, (_, secret, _))| *secret).collect();
+    secrets.sort_by_key(|secret| &secret.meta.name);
+    secrets.dedup_by_key(|secret| &secret.meta.name);
+    let mut logins = secrets.iter().filter_map(|secret| secret.login.as_ref());
+    Ok(Account {
+        address: users
+            .iter()
+            .map(|(_, (own, ..))| *own)
+            .find(|own| own.is_redfish())
+            .unwrap_or(address),
+        login: logins
+            .find(|own| Some(*own) != spare.and_then(|spare| spare.login.as_ref()))
+            .unwrap_or(login),
+        hosts: users.into_iter().map(|(host, _)| host).collect(),
+        secrets,
+        spare_name,
+        spare,
+    })
+}
+
+impl Account<'_> {
+    pub fn is_attached(&self) -> bool {
+        self.hosts
+            .iter()
+            .all(|subject| !subject.host().detach_asked)
+    }
+    /// Everything that is known to stand in the way before any BMC is asked.
+    pub fn obstacles(&self, fleet: &Fleet, runs: &[Journal], source: Source) -> Vec<Finding> {
+        let mut found = Vec::new();
+        let on_bmc = source != Source::ChangedElsewhere;
+        if !self.address.can_be_asked() || (on_bmc && !self.address.is_redfish()) {
+            found.push(Finding::blocker(
+                Code::BmcIpmi,
+                format!(
+                    "{} is not Redfish, so its password cannot be changed from here.",
+                    self.address
+                ),
+                "Change it on the BMC, then give --secret-only with --new-password-file.",
+            ));
+        }
+        if self
+            .spare
+            .is_some_and(|spare| spare.login.is_none() || spare.meta.annotation(ROTATING).is_none())
+        {
+            found.push(Finding::blocker(
+                Code::NameTaken,
+                format!(
+                    "Secret {} exists, and this command did not make it.",
+                    self.spare_name
+                ),
+                "Rename or delete it.",
+            ));
+        }
+        for subject in &self.hosts {
+            let (name, mut registration) = (subject.name(), subject.registration.clone());
+            let host = &mut registration.host;
+            host.detach_asked &= host.meta.annotation(ROTATING).is_none();
+            if on_bmc && !host.state.can_detach() {
+                found.push(Finding::blocker(
+                    Code::HostInUse,
+                    format!("{name} is {}, so Metal3 would go on using the old password, and could lock the account.", host.state),
+                    "Wait until it is available or provisioned. If its login is refused, use --secret-only.",
+                ));
+            }
+            found.extend(hazards(&registration, subject.node.is_some()));
+            let names = [
+                Some(name),
+                subject.node.as_ref().map(|node| node.meta.name.as_str()),
+            ];
+            if let Some(run) = runs.iter().find(|run| {
+                names
+                    .iter()
+                    .flatten()
+                    .any(|name| run.plan.names().contains(name))
+            }) {
+                found.push(Finding::blocker(
+                    Code::RunInProgress,
+                    format!(
+                        "Run {} is open on {name}, and has its own copy of the login.",
+                        run.plan.run
+                    ),
+                    "Finish that run first.",
+                ));
+            }
+        }
+        found.extend(
+            self.secrets
+                .iter()
+                .filter_map(|secret| self.secret_obstacle(fleet, secret, source)),
+        );
+        found
+    }
+
+    fn secret_obstacle(
+        &self,
+        fleet: &Fleet,
+        secret: &StoredLogin,
+        source: Source,
+    ) -> Option<Finding> {
+        let name = &secret.meta.name;
+        let outside = |other: &&Subject| {
+            other.host().bmc_secret.as_ref() == Some(name)
+                && self.hosts.iter().all(|own| own.name() != other.name())
+        };
+        if let Some(other) = fleet.subjects.iter().find(outside) {
+            return Some(Finding::blocker(
+                Code::NameTaken,
+                format!(
+                    "Secret {name} is also the login of {}, which has another BMC.",
+                    other.name()
+                ),
+                format!(
+                    "Give each host its own with `replace-node onboard {}`.",
+                    self.hosts[0].name()
+                ),
+            ));
+        }
+        if secret.immutable || secret.meta.deleting {
+            return Some(Finding::blocker(
+                Code::WriteRejected,
+                format!("Secret {name} is immutable or is being deleted."),
+                "Give the host a Secret that can be changed.",
+            ));
+        }
+        let synced = secret
+            .meta
+            .owners
+            .iter()
+            .find(|owner| owner.kind != "BareMetalHost")
+            .map(|owner| format!("{} {}", owner.kind, owner.name));
+        let owner = gitops_owner(&secret.meta).or(synced)?;
+        // A generated password would then be lost for good.
+        Some(Finding::new(
+            source == Source::Generated,
+            Code::GitopsOwner,
+            format!("{owner} owns Secret {name}, and may put the old password back."),
+            "Use --new-password-file, and put that password in the Secret's source too.",
+        ))
+    }
+}
+
+/// Upper case, lower case and digits take turns, so that it has none of the runs that Lenovo
+/// refuses. Characters that look alike are left out.
+pub fn generate(account: &BmcAccount, random: &mut impl FnMut() -> usize) -> SecretString {
+    const KINDS: [&[u8]; 3] = [
+        b"ABCDEFGHJKLMNPQRSTUVWXYZ",
+        b"abcdefghijkmnopqrstuvwxyz",
+        b"23456789",
+    ];
+    let length = GENERATED_LENGTH
+        .max(account.shortest.unwrap_or(0).min(128))
+        .min(account.longest.unwrap_or(usize::MAX));
+    let character = |index: usize| {
+        let kind = if index == 5 { b"_+-" } else { KINDS[index % 3] };
+        char::from(kind[random() % kind.len()])
+    };
+    (0..length).map(character).collect::<String>().into()
+}
+
+pub fn check_length(account: &BmcAccount, password: &SecretString) -> Result<(), Finding> {
+    let length = password.expose_secret().chars().count();
+    let limit = match (account.shortest, account.longest) {
+        (Some(shortest), _) if length < shortest => format!("at least {shortest}"),
+        (_, Some(longest)) if length > longest => format!("at most {longest}"),
+        _ => return Ok(()),
+    };
+    Err(Finding::blocker(
+        Code::PasswordRefused,
+        format!("The BMC takes a password of {limit} characters."),
+        "Choose another, or leave out --new-password-file.",
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Host, HostState, Meta, Owner, Version};
+    use crate::platform::registration::Registration;
+
+    fn meta(name: &str) -> Meta {
+        Meta {
+            name: name.into(),
+            ..Meta::default()
+        }
+    }
+
+    fn secret(name: &str, password: &str) -> StoredLogin {
+        StoredLogin {
+            meta: meta(name),
+            login: Login::new("root", password).ok(),
+            ..StoredLogin::default()
+        }
+    }
+
+    /// Each host is its name, its BMC and its Secret.
+    fn fleet(hosts: &[[&str; 3]], secrets: Vec<StoredLogin>) -> Fleet {
+        let registration = |[name, bmc, secret]: &[&str; 3]| Registration {
+            host: Host {
+                meta: meta(name),
+                state: HostState::Provisioned,
+                bmc_address: Some(bmc.to_string()),
+                bmc_secret: Some(secret.to_string()),
+                ..Host::default()
+            },
+            online: true,
+            ..Registration::default()
+        };
+        Fleet::new(
+            hosts.iter().map(registration).collect(),
+            &[],
+            secrets,
+            Version(4, 22),
+            false,
+        )
+    }
+
+    fn blockers(fleet: &Fleet, source: Source) -> Vec<Code> {
+        let found = account(fleet, &fleet.subjects[0])
+            .unwrap()
+            .obstacles(fleet, &[], source);
+        found
+            .iter()
+            .filter(|finding| finding.blocks())
+            .map(|finding| finding.code)
+            .collect()
+    }
+
+    #[test]
+    fn sleds_change_together_and_keep_the_old_login_until_the_last_has_the_new() {
+        let sleds = [
+            ["b", "redfish://box/redfish/v1/Systems/2", "b"],
+            ["a", "redfish://box/redfish/v1/Systems/1", "a"],
+        ];
+        let fleet = fleet(
+            &sleds,
+            vec![
+                secret("a", "new"),
+                secret("b", "old"),
+                secret("a-bmc-next-password", "new"),
+            ],
+        );
+        let shared = account(&fleet, &fleet.subjects[0]).unwrap();
+        assert_eq!(
+            (
+                shared.hosts.len(),
+                shared.secrets.len(),
+                shared.spare.is_some()
+            ),
+            (2, 2, true)
+        );
+        assert_eq!(shared.login.password.expose_secret(), "old");
+    }
+
+    #[test]
+    fn a_secret_that_would_not_keep_the_password_is_refused_first() {
+        let one = [["a", "redfish://bmc-a", "a"]];
+        assert_eq!(
+            blockers(&fleet(&one, vec![secret("a", "old")]), Source::Generated),
+            []
+        );
+        let shared = fleet(
+            &[one[0], ["b", "redfish://bmc-b", "a"]],
+            vec![secret("a", "old")],
+        );
+        assert_eq!(blockers(&shared, Source::File), [Code::NameTaken]);
+        let frozen = fleet(
+            &one,
+            vec![StoredLogin {
+                immutable: true,
+                ..secret("a", "old")
+            }],
+        );
+        assert_eq!(blockers(&frozen, Source::File), [Code::WriteRejected]);
+        let mut synced = secret("a", "old");
+        synced.meta.owners.push(Owner {
+            kind: "ExternalSecret".into(),
+            ..Owner::default()
+        });
+        let synced = fleet(&one, vec![synced]);
+        assert_eq!(
+            (
+                blockers(&synced, Source::Generated),
+                blockers(&synced, Source::File)
+            ),
+            (vec![Code::GitopsOwner], vec![])
+        );
+    }
+
+    #[test]
+    fn over_ipmi_only_the_secret_can_be_changed() {
+        let fleet = fleet(&[["a", "ipmi://bmc-a", "a"]], vec![secret("a", "old")]);
+        assert_eq!(
+            (
+                blockers(&fleet, Source::File),
+                blockers(&fleet, Source::ChangedElsewhere)
+            ),
+            (vec![Code::BmcIpmi], vec![])
+        );
+    }
+
+    #[test]
+    fn a_generated_password_is_mixed_and_fits_the_limits() {
+        for (shortest, longest, length) in [
+            (None, None, 16),
+            (Some(18), Some(20), 18),
+            (Some(8), Some(12), 12),
+        ] {
+            let account = BmcAccount {
+                shortest,
+                longest,
+                ..BmcAccount::default()
+            };
+            let password = generate(&account, &mut || 7);
+            let text = password.expose_secret();
+            assert_eq!(text.len(), length);
+            assert!(
+                [
+                    char::is_ascii_uppercase,
+                    char::is_ascii_lowercase,
+                    char::is_ascii_digit,
+                    char::is_ascii_punctuation
+                ]
+                .iter()
+                .all(|kind| text.chars().any(|c| kind(&c)))
+            );
+            assert_eq!(check_length(&account, &password), Ok(()));
+        }
+    }
+}
