@@ -14,6 +14,7 @@ Code {
     BmcAmbiguous = "bmc-ambiguous",
     BmcCertificate = "bmc-certificate",
     BmcIpmi = "bmc-ipmi",
+    BmcLog = "bmc-log",
     BmcLoginMissing = "bmc-login-missing",
     BmcLoginRefused = "bmc-login-refused",
     BmcMissing = "bmc-missing",

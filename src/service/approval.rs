@@ -16,6 +16,8 @@ use crate::model::{
 use crate::platform::{HOSTS_NAMESPACE, Raw};
 use crate::workflow::{Assessment, Survey};
 
+/// Warnings that most dead nodes have, that come and go, and that warn of no loss.
+const PASSING: [Code; 3] = [Code::OperatorUnwell, Code::BmcLog, Code::BmcReply];
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Policy {
     /// Every plan needs approval
@@ -45,7 +47,7 @@ impl Policy {
         in_scope
             && dead
             && plain
-            && plan.warnings.iter().all(|w| w.code == Code::OperatorUnwell)
+            && plan.warnings.iter().all(|w| PASSING.contains(&w.code))
             && !past.iter().any(recent)
     }
 }
@@ -71,7 +73,7 @@ pub(super) fn steady(plan: &Plan) -> Plan {
     let mut plan = plan.clone();
     plan.unwell_operators.clear();
     plan.warnings
-        .retain(|w| !matches!(w.code, Code::OperatorUnwell | Code::DrainBlocked));
+        .retain(|w| !PASSING.contains(&w.code) && w.code != Code::DrainBlocked);
     // It is only a record, and lists virtual addresses that move.
     plan.old_mut()
         .into_iter()

@@ -117,7 +117,7 @@ fn failed_parts_and_the_newest_critical_entries_are_shown(lab: &Lab) {
         .iter()
         .for_each(|finding| {
             assert_ne!(
-                finding["code"], "hardware-fault",
+                finding["code"], "bmc-log",
                 "an old entry of a healthy node is no fault"
             );
         });
@@ -156,6 +156,7 @@ fn failed_parts_and_the_newest_critical_entries_are_shown(lab: &Lab) {
         assert_eq!(ran.code, 0);
         for phrase in [
             "[hardware-fault]",
+            "[bmc-log]",
             "DIMM A2",
             "serial=S6KL011D1",
             "[root-disk-failed]",

@@ -16,23 +16,19 @@ pub fn faults(whose: &str, system: &System, is_down: bool, now: Time) -> Vec<Fin
         .log
         .iter()
         .filter(|entry| is_down || !faults.is_empty() || entry.time.is_some_and(recent));
-    let sentences = [
-        (format!("The BMC of {whose} reports"), faults.join("; ")),
-        (
-            format!("The last critical entries in the BMC log of {whose} are"),
-            all_of(log),
-        ),
-    ];
-    let sentences: Vec<_> = sentences
-        .iter()
-        .filter(|(_, list)| !list.is_empty())
-        .map(|(start, list)| format!("{start}: {list}."))
-        .collect();
-    if !sentences.is_empty() {
+    if !faults.is_empty() {
         findings.push(Finding::warning(
             Code::HardwareFault,
-            sentences.join(" "),
+            format!("The BMC of {whose} reports: {}.", faults.join("; ")),
             "An installation does not repair hardware. Have the server checked, or use another.",
+        ));
+    }
+    let log = all_of(log);
+    if !log.is_empty() {
+        findings.push(Finding::warning(
+            Code::BmcLog,
+            format!("The last critical entries in the BMC log of {whose} are {log}."),
+            "See whether they explain a fault. They may be old, and the BMC's clock may be wrong.",
         ));
     }
     if !system.gaps.is_empty() {
