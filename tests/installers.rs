@@ -231,3 +231,53 @@ fn the_sample_files_give_the_answers_in_their_headers() {
         )));
     }
 }
+
+#[test]
+fn a_value_is_never_dropped_or_taken_from_the_wrong_place() {
+    let dir = TempDir::new().unwrap();
+    let file = |name: &str, text: &str| {
+        let path = dir.path().join(name);
+        fs::write(&path, text).unwrap();
+        path.display().to_string()
+    };
+    let ironic = |address: &str| {
+        let driver =
+            json!({"address": address, "port": "6230", "username": "root", "password": "example"});
+        let node = json!({"name": "a", "driver_info": driver, "ports": [{"address": "52:54:00:00:00:01"}]});
+        read(&[&file("nodes.json", &json!({"nodes": [node]}).to_string())])
+    };
+    ironic("192.0.2.1").says(2, &["has port 6230", "write the port in the address"]);
+    assert_eq!(objects(ironic("ipmi://192.0.2.1:6230")).len(), 2);
+
+    let no_dash = "apiVersion: v1beta1\nkind: AgentConfig\nhosts:\n  hostname: rack2-a\n";
+    read(&[&rack("hosts.csv"), &file("agent.yaml", no_dash)]).says(2, &["agent.yaml:4", "list"]);
+
+    let host = |name: &str, rack: &str| {
+        let secret = |namespace: Value, password: &str| {
+            json!({
+                "apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "namespace": namespace},
+                "stringData": {"username": "root", "password": password},
+            })
+        };
+        let host = json!({
+            "apiVersion": "metal3.io/v1alpha1", "kind": "BareMetalHost",
+            "metadata": {"name": "a", "namespace": "b", "labels": {"rack": rack}},
+            "spec": {
+                "bootMACAddress": "52:54:00:00:00:01",
+                "bmc": {"address": "redfish://192.0.2.1/redfish/v1/Systems/1", "credentialsName": name},
+            },
+        });
+        let documents = [
+            secret(Value::Null, "elsewhere"),
+            secret("b".into(), "own"),
+            host,
+        ];
+        file(
+            name,
+            &documents.map(|object| object.to_string()).join("\n---\n"),
+        )
+    };
+    let (one, two) = (host("one", "r1"), host("two", "r2"));
+    assert_eq!(objects(read(&[&one]))[0]["data"]["password"], "own");
+    read(&[&one, &two]).says(2, &["a has another label rack"]);
+}

@@ -44,6 +44,8 @@ pub fn agent_hosts(document: &Node, report: &mut Report) -> Vec<Row> {
         "rootDeviceHints",
     ];
     document.expect_no_slips("this file", &["hosts"], report);
+
+    let hosts = list_at(document, &["hosts"], report);
     let row = |host: &Node| {
         let mut row = Row::at(host.line);
         (row.bare_is_ipmi, row.bmc_elsewhere) = (true, true);
@@ -58,10 +60,6 @@ pub fn agent_hosts(document: &Node, report: &mut Report) -> Vec<Row> {
         fill_bmc(&mut row, host, report);
         row
     };
-    let hosts = document
-        .get("hosts")
-        .and_then(Node::items)
-        .unwrap_or_default();
     hosts.iter().map(row).collect()
 }
 
@@ -205,6 +203,18 @@ pub fn ironic_nodes(list: &Node, report: &mut Report) -> Vec<Row> {
                 &[&[("address", Field::Address)], LOGIN].concat(),
                 report,
             );
+            // With virtual BMCs, only the port tells the servers apart.
+            if let Some((port, address)) = driver.text_at(&["port"]).zip(row.address())
+                && let Some(ipmi) = address
+                    .ipmi()
+                    .filter(|ipmi| !port.is_empty() && ipmi.port.to_string() != port)
+            {
+                let text = format!(
+                    "driver_info has port {port}, and its address means port {}; write the port in the address",
+                    ipmi.port
+                );
+                report.error(driver.line, text);
+            }
             // It may also be the path of an authority.
             if let Some(verify) = driver.text_at(&["redfish_verify_ca"]) {
                 row.set(

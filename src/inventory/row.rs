@@ -197,6 +197,11 @@ impl Row {
         {
             differ(Field::RootDevice.name(), other.line, self.line);
         }
+        for (key, value) in &other.labels {
+            if self.labels.get(key).is_some_and(|own| own != value) {
+                differ(&format!("label {key}"), other.line, self.line);
+            }
+        }
         if other.cell(Field::Address).is_some() && self.address().is_none_or(|own| own.is_bare()) {
             self.unset(Field::Address);
             self.bare_is_ipmi = other.bare_is_ipmi;

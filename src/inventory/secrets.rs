@@ -77,8 +77,11 @@ impl<'a> Secrets<'a> {
         Self { all, unused }
     }
 
-    /// An object with no namespace goes wherever it is applied, so it matches any.
+    /// An object with no namespace goes wherever it is applied, so it matches any but an exact match.
     fn find(&mut self, name: &'a str, namespace: Option<&'a str>) -> Option<&mut Secret<'a>> {
+        if self.all.contains_key(&(name, namespace)) {
+            return self.all.get_mut(&(name, namespace));
+        }
         let same_name = self
             .all
             .range_mut((name, None)..)

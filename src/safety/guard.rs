@@ -87,10 +87,21 @@ fn right_server(s: Situation) -> Decision {
         return wait("no BMC has been proved to be the old server's");
     };
     let now = s.facts.server.present("the old server")?;
-    let same_uuid = server
-        .uuid
-        .is_none_or(|uuid| now.uuid.is_some_and(|now| now.same(&uuid)));
-    if same_uuid && (server.serial.is_none() || server.serial == now.serial) {
+    // For each proved value: whether it is the same, or `None` if the BMC has left it out.
+    let same = [
+        server.uuid.map(|uuid| now.uuid.map(|now| now.same(&uuid))),
+        server
+            .serial
+            .as_ref()
+            .map(|serial| now.serial.as_ref().map(|now| now == serial)),
+    ];
+    if !same.contains(&Some(Some(false))) {
+        if same.contains(&Some(None)) {
+            return wait(format!(
+                "the BMC at {} does not report the UUID or serial number that proved it",
+                server.bmc.authority()
+            ));
+        }
         return Ok(format!(
             "{} is the node's BMC, by {}",
             server.bmc.authority(),

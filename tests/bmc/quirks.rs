@@ -50,9 +50,12 @@ fn a_busy_or_slow_bmc_is_waited_for(lab: &Lab, server: &str, quirk: &str, most_r
     let log = lab.read("bmc.log");
     let asked = log
         .lines()
-        .filter(|line| *line == format!("{server} GET /redfish/v1/"))
+        .filter(|line| *line == format!("{server} anonymous GET /redfish/v1/"))
         .count();
-    assert!(asked <= most_requests, "{quirk}: {asked} requests");
+    assert!(
+        (1..=most_requests).contains(&asked),
+        "{quirk}: {asked} requests"
+    );
 }
 
 fn sessions_are_used_where_basic_is_not_offered_and_are_deleted(lab: &Lab, server: &str) {

@@ -200,7 +200,7 @@ pub fn set_password(
             tokio::time::sleep(Duration::from_secs(10)).await;
             server.state().bmc.password = password;
         });
-    } else {
+    } else if !bmc.has(Profile::IgnoresPasswords) {
         bmc.password = password;
         bmc.sessions.clear();
     }

@@ -46,6 +46,9 @@ pub enum Profile {
     NarrowPasswordLength,
     /// It refuses every new password, and quotes it
     RefusesPasswords,
+
+    /// It accepts a new password, and keeps the old one
+    IgnoresPasswords,
     /// A new password takes effect after 10 s
     LatePassword,
     /// A password is changed, and the reply is lost

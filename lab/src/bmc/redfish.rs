@@ -123,7 +123,11 @@ pub async fn handle(lab: Lab, server: &'static Server, request: Request) -> Resu
         request.uri().path().to_owned(),
     );
     let log = {
-        let line = format!("{} {method} {path}", server.name);
+        let has_login = ["authorization", "x-auth-token"]
+            .iter()
+            .any(|name| headers.contains_key(*name));
+        let anonymous = if has_login { "" } else { "anonymous " };
+        let line = format!("{} {anonymous}{method} {path}", server.name);
         move || lab.append("bmc.log", &line)
     };
     let path = path.trim_end_matches('/').to_owned();

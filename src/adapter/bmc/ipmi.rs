@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use secrecy::ExposeSecret;
 use tokio::process::Command;
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::Mutex;
 
 use super::error::BmcError;
 use crate::adapter::log::Call;
@@ -18,10 +18,17 @@ const BUSY_TRIES: u32 = 6;
 
 // ipmitool exits with 1 whatever went wrong, so only these words tell the causes apart.
 const WRONG_LOGIN: [&str; 2] = ["rakp 2 hmac is invalid", "unauthorized name"];
-const DENIED: [&str; 3] = [
+// With no reason after "failed", the BMC's answer was lost.
+const DENIED: [&str; 5] = [
     "insufficient privilege",
-    "set session privilege level",
     "unauthorized role",
+    "level to administrator failed:",
+    "level to operator failed:",
+    "level to user failed:",
+];
+/// Completion codes: busy, timed out, no response, being updated, starting, unspecified.
+const NOT_NOW: [&str; 6] = [
+    "rsp=0xc0", "rsp=0xc3", "rsp=0xce", "rsp=0xd1", "rsp=0xd2", "rsp=0xff",
 ];
 const BUSY: [&str; 2] = ["insufficient resources for session", "node busy"];
 const OTHER_SUITE: [&str; 2] = ["error in open session response", "unsupported cipher suite"];
@@ -50,6 +57,11 @@ impl Output {
             .find(says)
             .filter(|_| !self.succeeded)
             .map(short)
+    }
+
+    /// Whether the BMC has said that it has no such data, and not only that it cannot answer now.
+    fn is_absent(&self) -> bool {
+        self.failed_with(&["rsp=0x"]).is_some() && self.failed_with(&NOT_NOW).is_none()
     }
 
     fn checked(self) -> Result<String, BmcError> {
@@ -90,7 +102,7 @@ pub struct Ipmi {
     login: Login,
     /// Locked during a command: a BMC has few sessions, and a wrong password is sent once.
     state: Mutex<State>,
-    fru: OnceCell<String>,
+    fru: Mutex<Option<(SystemUuid, String)>>,
 }
 
 impl Ipmi {
@@ -107,7 +119,7 @@ impl Ipmi {
                 cipher_suite: "17",
                 refused: false,
             }),
-            fru: OnceCell::new(),
+            fru: Mutex::default(),
         })
     }
 
@@ -188,7 +200,7 @@ impl Ipmi {
     /// `None` only if the BMC says that it has none. `mc guid` would guess the byte order.
     async fn uuid(&self) -> Result<Option<SystemUuid>, BmcError> {
         match self.run(&["raw", "0x06", "0x37"]).await? {
-            rejected if rejected.failed_with(&["rsp=0x"]).is_some() => Ok(None),
+            rejected if rejected.is_absent() => Ok(None),
             output => Ok(output
                 .checked()?
                 .split_whitespace()
@@ -205,15 +217,16 @@ impl Ipmi {
 
     async fn status_and_fru(&self) -> Result<(SystemStatus, String), BmcError> {
         let uuid = self.uuid().await?;
-        // It is slow to read, so it is read again only where nothing else identifies the server.
-        let fru = match (uuid, self.fru.get()) {
-            (Some(_), Some(known)) => known.clone(),
-            _ => self.read_fru().await?,
+        // It is slow to read, so it is kept for as long as the BMC reports the same GUID.
+        let mut known = self.fru.lock().await;
+        let fru = match known.take().filter(|(of, _)| Some(*of) == uuid) {
+            Some((_, fru)) => fru,
+            None => self.read_fru().await?,
         };
         let serial = field(&fru, "Product Serial");
-        if serial.is_some() {
-            let _ = self.fru.set(fru.clone());
-        }
+        *known = uuid
+            .filter(|_| serial.is_some())
+            .map(|uuid| (uuid, fru.clone()));
         let power = match self.run(&["power", "status"]).await?.checked()?.trim() {
             "Chassis Power is off" => Power::Off,
             "Chassis Power is on" => Power::On,
@@ -248,5 +261,38 @@ impl Ipmi {
 
     pub async fn power(&self, verb: &str) -> Result<(), BmcError> {
         self.run(&["power", verb]).await?.checked().map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failure(stderr: &str) -> Output {
+        Output {
+            succeeded: false,
+            stdout: String::new(),
+            stderr: stderr.into(),
+        }
+    }
+
+    #[test]
+    fn a_lost_or_late_answer_is_neither_a_refusal_nor_an_absence() {
+        let level = "Set Session Privilege Level to ADMINISTRATOR failed";
+        assert_eq!(failure(level).failed_with(&DENIED), None);
+        assert!(
+            failure(&format!("{level}: Unknown (0x81)"))
+                .failed_with(&DENIED)
+                .is_some()
+        );
+        let raw = |code: &str| {
+            failure(&format!(
+                "Unable to send RAW command (channel=0x0 netfn=0x6 lun=0x0 cmd=0x37{code})"
+            ))
+        };
+        assert_eq!(
+            [" rsp=0xc1", " rsp=0xcb", " rsp=0xc3", ""].map(|code| raw(code).is_absent()),
+            [true, true, false, false]
+        );
     }
 }

@@ -147,3 +147,71 @@ async fn the_sleds_of_an_enclosure_share_one_login_attempt() {
         1
     );
 }
+
+const SESSIONS: &str = r#"{"Links": {"Sessions": {"@odata.id": "/redfish/v1/Sessions"}}}"#;
+
+#[tokio::test]
+async fn a_session_login_answered_with_400_is_a_refusal() {
+    let server =
+        Scripted::start(
+            |request| match (request.method.as_str(), request.path.as_str()) {
+                ("POST", _) => Reply::status(400),
+                (_, SLED) => Reply::status(401),
+                _ => Reply::ok(SESSIONS),
+            },
+        );
+    let bmc = client(&server.address);
+    for _ in 0..2 {
+        assert_eq!(bmc.status(SLED).await, Err(BmcError::LoginRefused));
+    }
+    let sent = server.requests();
+    let logins = sent
+        .iter()
+        .filter(|request| request.has_login || request.method == "POST");
+    assert_eq!(logins.count(), 1);
+}
+
+#[tokio::test]
+async fn a_passing_error_does_not_decide_how_to_log_in() {
+    let has_failed = std::sync::atomic::AtomicBool::new(false);
+    let server =
+        Scripted::start(
+            move |request| match (request.method.as_str(), request.path.as_str()) {
+                ("POST", _) => Reply::status(401),
+                (_, SLED) if !has_failed.swap(true, std::sync::atomic::Ordering::SeqCst) => {
+                    Reply::status(502)
+                }
+                (_, SLED) => Reply::status(401),
+                _ => Reply::ok(SESSIONS),
+            },
+        );
+    let bmc = client(&server.address);
+    for _ in 0..2 {
+        assert!(bmc.status(SLED).await.is_err());
+    }
+    let sent = server.requests();
+    assert!(sent.iter().any(|request| request.method == "POST"));
+    assert!(!sent.iter().any(|request| request.has_login));
+}
+
+#[tokio::test]
+async fn a_log_that_cannot_be_read_does_not_hide_a_failed_part() {
+    let server = Scripted::start(|request| match request.path.as_str() {
+        SLED => Reply::ok(serde_json::json!({
+            "UUID": UUIDS[0],
+            "PowerState": "On",
+            "Actions": {"#ComputerSystem.Reset": {"target": "/redfish/v1/reset"}},
+            "MemorySummary": {"Status": {"Health": "Critical"}},
+            "LogServices": {"@odata.id": "/redfish/v1/logs"},
+        })),
+        "/redfish/v1/logs" => Reply::ok("not JSON"),
+        _ => enclosure(request),
+    });
+    let address = format!("redfish://{}{SLED}", server.address);
+    let system = client(&address).discover().await.unwrap().remove(0);
+    assert_eq!(system.health.failed_parts.len(), 1, "{system:?}");
+    assert!(
+        system.gaps.iter().any(|gap| gap.starts_with("log: ")),
+        "{system:?}"
+    );
+}

@@ -164,7 +164,9 @@ impl Writer<'_> {
             "accepted the new password, and then refused it at login".into(),
             |error| error.to_string(),
         );
-        if !(refused && self.works(account.login).await) {
+        // Always tried: a success clears the BMC's count of failed logins, and the next run adds one.
+        let old_works = self.works(account.login).await;
+        if !(refused && old_works) {
             return Err(self.unfinished(format!("The BMC at {bmc} {why}")));
         }
         self.tidy().await?;

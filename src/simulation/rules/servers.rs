@@ -4,8 +4,8 @@ use secrecy::ExposeSecret;
 
 use super::{blocks, mentions, object, refusal, value, waits, warning};
 use crate::model::{
-    Action, Code, Fact, Fence, HostName, Network, NodeName, PeerNetwork, Request, RootHints, Step,
-    System, SystemStatus, Trust, Version,
+    Action, Code, Fact, Fence, HostName, Network, NodeName, PeerNetwork, Power, Request, RootHints,
+    Step, System, SystemStatus, Trust, Version,
 };
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{bmc_address, root_hint};
@@ -90,6 +90,14 @@ fn the_name_is_not_reused_until_the_old_server_is_seen_off() {
     waits(
         run.decide_if(|facts| facts.server = Fact::Unknown("BMC timeout".into())),
         "BMC timeout",
+    );
+    let silent = SystemStatus {
+        power: Power::Off,
+        ..SystemStatus::default()
+    };
+    waits(
+        run.decide_if(|facts| facts.server = Fact::Present(silent)),
+        "does not report the UUID or serial number",
     );
     run.world.power = true;
     assert_eq!(super::action(run.decide()), Action::PowerOff);
@@ -274,16 +282,17 @@ fn a_new_server_over_ipmi_with_no_guid_could_be_any_node() {
     (f.request.bmc_address, f.survey.profile.provisioning_network) =
         (Some(probe.endpoint.address.clone()), Some(true));
     let others = other_servers(&f.survey.facts, "", None, &[]).unwrap();
-    let chosen = |request: &Request, probe: &Probe| {
+    let among = |others: &servers::Others, request: &Request, probe: &Probe| {
         servers::replacement(
             &mut Assessment::default(),
             (request, &f.survey.profile),
             probe,
-            &others,
+            others,
             |_| false,
         )
         .is_some()
     };
+    let chosen = |request: &Request, probe: &Probe| among(&others, request, probe);
     assert!(!chosen(&f.request, &probe));
     assert!(chosen(
         &Request {
@@ -294,5 +303,19 @@ fn a_new_server_over_ipmi_with_no_guid_could_be_any_node() {
     ));
     probe.systems.as_mut().unwrap()[0].status.uuid =
         "99999999-2222-4333-8444-555555555551".parse().ok();
-    assert!(chosen(&f.request, &probe));
+    let mut nodes = others.clone();
+    nodes.retain(|(_, identity)| identity.uuid.is_some());
+    assert!(!nodes.is_empty() && among(&nodes, &f.request, &probe));
+
+    let with_spare = [&nodes[..], &[("spare".into(), Default::default())]].concat();
+    assert!(
+        !among(&with_spare, &f.request, &probe),
+        "a host with no Node has no UUID"
+    );
+    nodes[0].1.serial = Some("CN7016".into());
+    probe.systems.as_mut().unwrap()[0].status.serial = Some("CN7016".into());
+    assert!(
+        !among(&nodes, &f.request, &probe),
+        "a GUID may differ from the UUID"
+    );
 }

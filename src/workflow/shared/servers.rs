@@ -1,7 +1,5 @@
 //! Which physical server goes and which comes, by what their BMCs said.
 
-use std::collections::HashSet;
-
 use super::board;
 use super::chain::{Chain, identity};
 use super::sources::{Probe, names_replacement, row};
@@ -87,17 +85,18 @@ fn owner<'a>(system: &System, others: &'a Others) -> Option<(&'a str, String)> {
 
 /// Whether `system` is known neither to be another server of the cluster, nor to be none of them.
 fn could_be_another(system: &System, others: &Others) -> bool {
-    let differs = |(_, identity): &&(String, Identity)| {
-        matches!(compare(identity, system), Proof::Different(_))
+    // A GUID need not be the server's UUID, so it does not outweigh a serial number.
+    let same_serial =
+        |identity: &Identity| identity.serial.is_some() && identity.serial == system.status.serial;
+    let differs = |name: &String| {
+        let mut known = others
+            .iter()
+            .filter(|(other, _)| other == name)
+            .map(|(_, identity)| identity);
+        !known.clone().any(same_serial)
+            && known.any(|identity| matches!(compare(identity, system), Proof::Different(_)))
     };
-    let excluded: HashSet<_> = others
-        .iter()
-        .filter(differs)
-        .map(|(name, _)| name)
-        .collect();
-    system.status.uuid.is_none()
-        && owner(system, others).is_none()
-        && others.iter().any(|(name, _)| !excluded.contains(name))
+    owner(system, others).is_none() && !others.iter().all(|(name, _)| differs(name))
 }
 fn question(side: Side, probe: &Probe, finding: &Finding) -> Option<Question> {
     let bmc = probe.endpoint.address.authority();
@@ -327,9 +326,8 @@ pub fn replacement<'a>(
             });
         }
         Ok(_) if unidentified => {
-            let evidence = format!(
-                "{given} reports no GUID, so nothing proves that it is no other node's server."
-            );
+            let evidence =
+                format!("What {given} reports does not prove that it is no other host's server.");
             out.block(
                 Code::BmcIpmi,
                 evidence,

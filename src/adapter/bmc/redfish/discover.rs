@@ -73,6 +73,9 @@ pub async fn systems(
                 budget.spend(walk.disks(raw))
             );
             system.health = or_gap("health", health, system).unwrap_or_default();
+
+            let log = budget.spend(walk.critical_log(raw)).await;
+            system.health.log = or_gap("log", log, system).unwrap_or_default();
             let disks = or_gap("disks", disks, system).unwrap_or_default();
             (system.disks, system.health.failed_disks, system.read_only) =
                 (disks.visible, disks.failed, read_only);

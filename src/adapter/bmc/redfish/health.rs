@@ -130,19 +130,23 @@ impl Walk<'_> {
             ));
         }
         parts.truncate(MAX_PARTS);
-        let mut log = self.logs(system).await?;
-        for manager in self.each(&links(&system["Links"]["ManagedBy"])).await? {
-            log.extend(self.logs(&manager).await?);
-        }
         let overall = trouble(system).or(system["Status"]["Health"]
             .as_str()
             .filter(|health| *health == "OK"));
         Ok(Health {
             overall: overall.map(String::from),
             failed_parts: parts,
-            failed_disks: Vec::new(),
-            log,
+            ..Health::default()
         })
+    }
+
+    /// The last critical entries of the system's and its BMC's hardware logs.
+    pub async fn critical_log(&self, system: &Value) -> Result<Vec<LogEntry>, BmcError> {
+        let mut log = self.logs(system).await?;
+        for manager in self.each(&links(&system["Links"]["ManagedBy"])).await? {
+            log.extend(self.logs(&manager).await?);
+        }
+        Ok(log)
     }
 
     /// Older firmware lists them inline under `group`, and newer firmware links to each.

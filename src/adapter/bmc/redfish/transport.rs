@@ -39,6 +39,21 @@ struct State {
     standing: Standing,
     way: Option<Way>,
     basic_is_off: bool,
+    /// Where a session has been opened before.
+    sessions: Option<String>,
+}
+
+/// Whether a BMC that would not open a session has none left. Some answer 400 to a wrong login too.
+fn is_full(error: &BmcError) -> bool {
+    match error {
+        BmcError::Status {
+            code: 400, reason, ..
+        } => ["limit", "maximum", "rac0218"]
+            .iter()
+            .any(|word| reason.to_lowercase().contains(word)),
+        BmcError::Status { code, .. } => matches!(code, 429 | 503),
+        _ => false,
+    }
 }
 
 pub struct Transport {
@@ -89,6 +104,7 @@ impl Transport {
                 standing,
                 way: None,
                 basic_is_off: false,
+                sessions: None,
             }),
         })
     }
@@ -124,35 +140,43 @@ impl Transport {
         self.send(Request::get(path)).await
     }
 
-    /// Prefers Basic, which leaves nothing behind if this process is killed.
-    async fn choose(&self, path: &str, basic_is_off: bool) -> Result<Way, BmcError> {
+    /// Where to open a session, if the BMC does not offer Basic for `path`.
+    async fn sessions(&self, path: &str) -> Result<Option<String>, BmcError> {
         let request = Request::get(path);
         let reply = self.connection.ask(&request, Auth::None).await?;
         if reply.status != 401 || reply.offers_basic() {
             return match reply.checked(&request) {
-                Err(busy @ BmcError::Status { busy: true, .. }) => Err(busy),
-                _ => Ok(Way::Basic),
+                Err(error) if error.is_transient() => Err(error),
+                _ => Ok(None),
             };
         }
-        let root = match self.public(ROOT).await {
-            Err(error) if error.is_transient() => return Err(error),
-            root => root.unwrap_or_default(),
+        match self.public(ROOT).await {
+            Err(error) if error.is_transient() => Err(error),
+            root => Ok(text_of(
+                &root.unwrap_or_default()["Links"]["Sessions"]["@odata.id"],
+            )),
+        }
+    }
+
+    /// Prefers Basic, which leaves nothing behind if this process is killed.
+    async fn choose(&self, path: &str, state: &mut State) -> Result<Way, BmcError> {
+        let sessions = match state.sessions.clone() {
+            None => self.sessions(path).await?,
+            known => known,
         };
-        let Some(sessions) = text_of(&root["Links"]["Sessions"]["@odata.id"]) else {
+        let Some(sessions) = sessions else {
             return Ok(Way::Basic);
         };
         match Session::open(&self.connection, &sessions, &self.login).await {
-            Ok(session) => Ok(Way::Session(Arc::new(session))),
+            Ok(session) => {
+                state.sessions = Some(sessions);
+                Ok(Way::Session(Arc::new(session)))
+            }
             Err(BmcError::Status {
                 code: 404 | 405 | 501,
                 ..
             }) => Ok(Way::Basic),
-            Err(
-                full @ BmcError::Status {
-                    code: 400 | 429 | 503,
-                    ..
-                },
-            ) if !basic_is_off => Ok(Way::InPlaceOfSession(full)),
+            Err(full) if is_full(&full) && !state.basic_is_off => Ok(Way::InPlaceOfSession(full)),
             Err(error) => Err(error),
         }
     }
@@ -171,8 +195,12 @@ impl Transport {
             let is_new = state.way.is_none();
             let way = match state.way.clone() {
                 Some(way) => way,
-                None => match self.choose(request.path, state.basic_is_off).await {
-                    Err(BmcError::Status { code: 401, .. }) => return Err(state.refused(before)),
+                None => match self.choose(request.path, &mut state).await {
+                    Err(
+                        error @ BmcError::Status {
+                            code: 400 | 401, ..
+                        },
+                    ) if !is_full(&error) => return Err(state.refused(before)),
                     chosen => state.way.insert(chosen?).clone(),
                 },
             };
