@@ -14,7 +14,7 @@ TARGET = $${CARGO_TARGET_DIR:-target}
 # Without the upstream data, the tests that need it are reported as ignored.
 IGNORED = $(if $(REPLACE_NODE_UPSTREAM),--include-ignored --skip every_combination)
 
-.PHONY: build release install demo lint deny cli-docs test sweep test-unit bench dist
+.PHONY: build release install demo lint deny cli-docs build-tests test sweep test-unit bench dist
 
 build:
 	@$(WITH_PROTOC) cargo build --locked --workspace
@@ -35,13 +35,19 @@ cli-docs:
 	@$(WITH_PROTOC) cargo build --locked --workspace
 	"$(TARGET)/debug/replace-node" reference >docs/cli.md
 
-test: build
+# One build for both, since the tests' dependencies turn on more features than `build` has.
+build-tests:
+	@$(WITH_PROTOC) cargo build --locked --workspace --bins --tests
+
+test: build-tests
 	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) cargo test --locked --workspace -- \
 		--test-threads=6 $(IGNORED)
 
 # Kills each of these workflows around every write, where `test` takes a sample.
-sweep: build
-	@$(WITH_PROTOC) $(WITH_LAB) SWEEP=1 cargo test --locked --test suite -- --nocapture --test-threads=3 day::
+sweep: build-tests
+	@$(WITH_PROTOC) $(WITH_LAB) SWEEP=1 cargo test --locked --workspace --test suite -- \
+		--nocapture --test-threads=3 day:: kills_around_writes
+
 test-unit:
 	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip simulation::check
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::kills::{identity, killed_around_every_write, through_tap};
+use crate::support::kills::{identity, killed_around_writes, through_tap};
 use crate::support::{Before, Lab, Tap, eventually};
 
 fn count(seen: &HashSet<String>, part: &str) -> usize {
@@ -48,7 +48,7 @@ fn make_leader(lab: &Lab, node: &str) {
 }
 
 #[test]
-fn a_kill_around_every_write_is_survived_when_the_leader_has_frozen() {
+fn kills_around_writes_are_survived_when_the_leader_has_frozen() {
     let lab = Lab::up(&["--scenario", "assisted", "--workers", "0"]);
     lab.control(&["set", "approver", "off"]);
     make_leader(&lab, "cu-master2");
@@ -56,8 +56,13 @@ fn a_kill_around_every_write_is_survived_when_the_leader_has_frozen() {
     lab.fault("freeze", "cu-master2");
 
     // The logins come from a file, so a resume has only the staged Secret to go on.
-    let seen =
-        killed_around_every_write(&lab, &["cu-master2", "--inventory", &lab.path("hosts.csv")]);
+    let command = ["cu-master2", "--inventory", &lab.path("hosts.csv")];
+    let irreversible = |write: &str| {
+        [" etcd ", " bmc ", "DELETE /api/v1/nodes/"]
+            .iter()
+            .any(|part| write.contains(part))
+    };
+    let seen = killed_around_writes(&lab, (&command, &["resume"]), irreversible);
     lab.assert_master_replaced(&before, "cu-master2");
     for (write, times) in [
         (" etcd ", 2),

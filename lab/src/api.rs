@@ -8,8 +8,11 @@ use anyhow::{Result, bail};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use std::{fmt, time::Duration};
+use tokio::sync::Semaphore;
 
 const DEADLINE: Duration = Duration::from_secs(5);
+/// With no limit, a busy API server times out on hundreds of writes, which are then all sent again.
+const IN_FLIGHT: usize = 12;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Kind {
@@ -160,6 +163,7 @@ pub struct Api {
     pub http: reqwest::Client,
     pub store: Store,
     token: String,
+    turns: Semaphore,
 }
 
 impl Api {
@@ -175,6 +179,7 @@ impl Api {
             http,
             store: Store::default(),
             token,
+            turns: Semaphore::new(IN_FLIGHT),
         })
     }
 
@@ -184,6 +189,7 @@ impl Api {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Value> {
+        let _turn = self.turns.acquire().await?;
         let response = request.send().await?;
         let status = response.status();
         let body: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();

@@ -14,6 +14,7 @@ use crate::{
 };
 use anyhow::{Context, Result, bail, ensure};
 use std::{
+    num::NonZeroU64,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -25,6 +26,8 @@ pub fn run(dir: PathBuf, mut options: Options) -> Result<()> {
     if let Some(dir) = &options.replay {
         (options.masters, options.workers) = seed::replay::size(dir)?;
     }
+    // The children inherit this. Go's programs wake thousands of times a second without it.
+    rustix::thread::set_current_timer_slack(NonZeroU64::new(5_000_000))?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use crate::support::{Lab, Running, Tap, TappedWrite};
+use crate::support::{Lab, Running, Tap, TappedWrite, is_sweep};
 
 /// What tells one write from another, whichever process makes it. `None` for a write that only
 /// moves the lease, of which there is no end.
@@ -57,42 +57,33 @@ pub fn through_tap(lab: &Lab, args: &[&str]) -> Running {
     )
 }
 
-/// Kills the process just before and just after each of its writes, resuming every time from
-/// an empty home folder.
-pub fn killed_around_every_write(lab: &Lab, command: &[&str]) -> HashSet<String> {
-    killed(lab, (command, &["resume"]), 1)
+/// [`killed_around_writes`], with no write that is always taken.
+pub fn killed_around_some_writes(lab: &Lab, command: &[&str], again: &[&str]) {
+    killed_around_writes(lab, (command, again), |_| false);
 }
-
-/// The same, with `again` after each kill. It kills at every ninth chance, or with `SWEEP` set
-/// at every one.
-pub fn killed_around_some_writes(lab: &Lab, command: &[&str], again: &[&str]) -> HashSet<String> {
-    let stride = if std::env::var_os("SWEEP").is_some() {
-        1
-    } else {
-        9
-    };
-    let seen = killed(lab, (command, again), stride);
-    println!("{command:?}: {} kills", seen.len() / stride);
-    assert!(seen.len() >= 9, "{seen:#?}");
-    seen
-}
-
-fn killed(lab: &Lab, (command, again): (&[&str], &[&str]), stride: usize) -> HashSet<String> {
+/// Kills the process just before and just after its writes, and runs `again` each time from an
+/// empty home folder. It takes every ninth chance and those that `always` picks, or in a sweep
+/// every one. Returns the chances.
+pub fn killed_around_writes(
+    lab: &Lab,
+    (command, again): (&[&str], &[&str]),
+    always: fn(&str) -> bool,
+) -> HashSet<String> {
+    let stride = if is_sweep() { 1 } else { 9 };
     let mut tap = Tap::attach(lab);
-    let (mut seen, mut opened) = (HashSet::new(), false);
+    let (mut seen, mut opened, mut kills) = (HashSet::new(), false, 0);
     let mut run = Some(through_tap(lab, command));
     let deadline = Instant::now() + Duration::from_secs(1500);
     loop {
         assert!(
             Instant::now() < deadline,
-            "no end in sight after {} kills",
-            seen.len()
+            "no end in sight after {kills} kills"
         );
         if let Some(write) = tap.next() {
             opened |= write.after() && write.journal().is_some();
-            if identity(&write).is_some_and(|identity| seen.insert(identity))
-                && seen.len() % stride == 0
-            {
+            let first = identity(&write).filter(|identity| seen.insert(identity.clone()));
+            if first.is_some_and(|identity| seen.len() % stride == 0 || always(&identity)) {
+                kills += 1;
                 drop(run.take());
                 tap.answer("drop");
                 run = Some(through_tap(lab, if opened { again } else { command }));
@@ -107,6 +98,8 @@ fn killed(lab: &Lab, (command, again): (&[&str], &[&str]), stride: usize) -> Has
                 continue;
             }
             ran.says(0, &[]);
+            println!("{command:?}: {kills} kills");
+            assert!(seen.len() >= 9, "{seen:#?}");
             return seen;
         }
     }

@@ -38,6 +38,11 @@ pub fn program_path() -> String {
         .unwrap_or_default()
         + "/usr/bin:/bin"
 }
+
+/// Whether this is `make sweep`, in which the long tests take every case and not a sample.
+pub fn is_sweep() -> bool {
+    std::env::var_os("SWEEP").is_some()
+}
 fn lab_program() -> Command {
     Command::new(Path::new(env!("CARGO_BIN_EXE_replace-node")).with_file_name("lab"))
 }

@@ -77,10 +77,21 @@ fn read(dir: &Path) -> Result<Vec<String>> {
         .collect()
 }
 
+/// Most of an upstream CRD is prose, which the API server would encode again at each write.
+fn drop_descriptions(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            fields.retain(|name, value| name != "description" || !value.is_string());
+            fields.values_mut().for_each(drop_descriptions);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_descriptions),
+        _ => {}
+    }
+}
+
 /// The CRD as a Cluster API lab serves it, if it does. With no conversion webhook, a kind can
 /// have only one version.
-fn for_cluster_api(lab: Lab, document: &str) -> Result<Option<String>> {
-    let mut crd: Value = serde_saphyr::from_str(document).context("reading a CRD")?;
+fn for_cluster_api(lab: Lab, mut crd: Value) -> Result<Option<Value>> {
     let named = |kind: &api::Kind| format!("{}.{}", kind.plural, kind.group()) == crd.name();
     let Some(kind) = capi::served(lab).into_iter().find(named) else {
         return Ok(None);
@@ -97,7 +108,7 @@ fn for_cluster_api(lab: Lab, document: &str) -> Result<Option<String>> {
     version["deprecated"] = json!(false);
     unset(&mut version, "deprecationWarning");
     crd["spec"]["versions"] = json!([version]);
-    Ok(Some(crd.to_string()))
+    Ok(Some(crd))
 }
 
 /// Creates those that the cluster has and that do not exist yet.
@@ -108,11 +119,11 @@ async fn create(lab: Lab, documents: impl Iterator<Item = &str>) -> Result<()> {
                 .iter()
                 .any(|name| document.contains(name))
     };
-    let post = |document: &str| {
-        let request = lab.api.request(reqwest::Method::POST, &api::CRD.path(""));
-        let request = request
-            .header("content-type", "application/yaml")
-            .body(document.to_owned());
+    let post = |crd: &Value| {
+        let request = lab
+            .api
+            .request(reqwest::Method::POST, &api::CRD.path(""))
+            .json(crd);
         async move {
             api::tolerate(
                 409,
@@ -124,13 +135,13 @@ async fn create(lab: Lab, documents: impl Iterator<Item = &str>) -> Result<()> {
     };
     let mut wanted = Vec::new();
     for document in documents.filter(|document| !too_new(document)) {
+        let mut crd = serde_saphyr::from_str(document).context("reading a CRD")?;
+        drop_descriptions(&mut crd);
         wanted.extend(match lab.is_openshift() {
-            true => Some(document.to_owned()),
-            false => for_cluster_api(lab, document)?,
+            true => Some(crd),
+            false => for_cluster_api(lab, crd)?,
         });
     }
-    let creations = wanted
-        .iter()
-        .map(|document| patiently(move || post(document)));
+    let creations = wanted.iter().map(|crd| patiently(move || post(crd)));
     futures::future::try_join_all(creations).await.map(drop)
 }
