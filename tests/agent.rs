@@ -1,7 +1,7 @@
 //! The in-cluster agent, under the shipped manifests.
 
 mod rbac;
-mod site;
+pub mod site;
 
 use serde_json::{Value, json};
 

@@ -19,6 +19,7 @@ mod recovery;
 mod refusals;
 mod replace;
 mod servers;
+mod storage;
 mod stored;
 mod support;
 mod sushy;

@@ -89,7 +89,7 @@ pub fn start_controller_manager(lab: Lab) -> Result<Child> {
     let controllers = "garbage-collector-controller,certificatesigningrequest-signing-controller,\
         disruption-controller,deployment-controller,replicaset-controller,daemonset-controller,\
         statefulset-controller,taint-eviction-controller,namespace-controller,\
-        persistentvolumeclaim-protection-controller";
+        persistentvolumeclaim-protection-controller,persistentvolume-protection-controller";
     let flags = format!(
         "--kubeconfig=pki/controller-manager.kubeconfig --controllers={controllers}
          --cluster-signing-cert-file=pki/ca.crt --cluster-signing-key-file=pki/ca.key

@@ -12,6 +12,7 @@ use crate::{
     seed, storage, store, tap,
     world::{Lab, OPENSHIFT_ETCD, World},
 };
+use crate::{ceph, kubevirt, options::Storage};
 use anyhow::{Context, Result, bail, ensure};
 use std::{
     num::NonZeroU64,
@@ -132,9 +133,17 @@ async fn start_controllers(lab: Lab) -> Result<()> {
         capi::watched(lab)
     });
     kinds.extend(lab.options.storage.iter().flat_map(|_| storage::WATCHED));
+    let odf = lab.options.storage == Some(Storage::Odf);
+    kinds.extend(ceph::WATCHED.into_iter().filter(|_| odf));
+    kinds.extend(lab.options.vms.then_some(kubevirt::MACHINE));
     mirror(lab, &kinds).await?;
-    if lab.options.storage.is_some() {
+    if odf {
+        ceph::start(lab);
+    } else if lab.options.storage.is_some() {
         storage::start(lab);
+    }
+    if lab.options.vms {
+        kubevirt::start(lab).await?;
     }
     reconcile::whole(lab, "disruptions", disruption::keep_score);
     kubelet::start(lab);
@@ -232,6 +241,10 @@ fn unsettled(lab: Lab) -> Option<String> {
             "nodes",
         ),
         (!etcd::operator::has_published(lab), "the etcd operator"),
+        (
+            lab.options.storage == Some(Storage::Odf) && !ceph::is_healthy(lab),
+            "Ceph",
+        ),
         (
             store
                 .all(api::CLUSTER_OPERATOR)

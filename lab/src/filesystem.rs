@@ -27,6 +27,16 @@ pub fn create(lab: Lab, server: &Server) -> Result<()> {
         server.root.join("var/run/NetworkManager/resolv.conf"),
         format!("search example.test\nnameserver {}\n", lab.ip),
     )?;
+    fs::create_dir_all(server.root.join("dev/disk/by-id"))?;
+    for disk in server.disks() {
+        fs::write(
+            server.root.join(format!(
+                "dev/disk/by-id/wwn-{}",
+                disk.text("wwnWithExtension")
+            )),
+            "",
+        )?;
+    }
     // One MachineConfig holds the custom bridges of a whole pool, a file for each node.
     if server.networks.contains(&Network::Bridge) {
         let dir = server.root.join("etc/nmstate/openshift");

@@ -47,6 +47,10 @@ pub enum Knob {
         server: String,
         profiles: Vec<Profile>,
     },
+    /// Give Ceph and Rook these quirks, in place of those that they have
+    Ceph { quirks: Vec<crate::ceph::Quirk> },
+    /// Whether the OSD on a server runs, or crashes
+    Osd { server: String, state: Switch },
     /// Make a ClusterOperator report Degraded
     Degraded { operator: String, state: Switch },
     /// Grow etcd's database to this size, with random values
@@ -135,6 +139,13 @@ pub async fn turn(lab: Lab, knob: Knob) -> Result<()> {
         }
         Knob::BmcProfile { server, profiles } => {
             bmc::set_profiles(lab, find(lab, &server)?, profiles).await?
+        }
+        Knob::Ceph { quirks } => lab.memory().ceph.quirks = quirks,
+        Knob::Osd { server, state } => {
+            let name = find(lab, &server)?.name.clone();
+            let crashing = &mut lab.memory().ceph.crashing;
+            crashing.remove(&name);
+            crashing.extend((state == Switch::Off).then_some(name));
         }
         Knob::Degraded { operator, state } => {
             let current = || lab.api.store.get(api::CLUSTER_OPERATOR, "", &operator);

@@ -4,6 +4,7 @@
 mod api;
 mod bmc;
 mod capi;
+mod ceph;
 mod client;
 mod control;
 mod control_plane;
@@ -18,6 +19,7 @@ mod https;
 mod install;
 mod knob;
 mod kubelet;
+mod kubevirt;
 mod machine;
 mod metal3;
 mod network;

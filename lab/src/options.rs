@@ -75,7 +75,10 @@ pub struct Options {
     /// What is unusual about a server, in place of its default
     #[arg(long, value_name = "SERVER=QUIRK", value_parser = quirk)]
     quirk: Vec<(String, Quirk)>,
-    /// Each worker has a bound volume from this storage operator
+    /// Two KubeVirt machines run on the first worker
+    #[arg(long)]
+    pub vms: bool,
+    /// Each worker has a bound volume from this storage operator; or three nodes run ODF
     #[arg(long)]
     pub storage: Option<Storage>,
     /// A folder with a real cluster's objects, to load onto the lab's nodes
@@ -168,6 +171,7 @@ pub enum Storage {
     Lvms,
     /// The Local Storage Operator
     Local,
+    Odf,
 }
 
 fn quirk(text: &str) -> Result<(String, Quirk), String> {
@@ -225,6 +229,10 @@ impl Options {
             self.platform != Platform::None || self.workers_in() == WorkersIn::None,
             "--platform none has no Machines"
         );
+        ensure!(
+            self.storage != Some(Storage::Odf) || self.compact || self.workers >= 3,
+            "--storage odf needs --compact, or three workers"
+        );
         let openshift_only = self.arbiter
             || self.compact
             || self.workers_in.is_some()
@@ -233,6 +241,7 @@ impl Options {
             || self.worker_network.is_some()
             || self.domain.is_some()
             || self.storage.is_some()
+            || self.vms
             || self.replay.is_some()
             || self.masters == 4;
         ensure!(

@@ -50,6 +50,7 @@ pub fn objects(lab: Lab, storage: Storage) -> Vec<(Kind, Value)> {
                 json!({"spec": {"storage": {"deviceClasses": classes}}}),
             )
         }
+        Storage::Odf => return crate::ceph::objects(lab),
         Storage::Local => {
             let devices = json!([{"storageClassName": class, "devicePaths": ["/dev/sda"]}]);
             object(

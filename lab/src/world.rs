@@ -70,6 +70,7 @@ pub struct Memory {
     /// The pods that an operator makes again whenever they are missing.
     pub returning: Vec<Value>,
     pub volumes: Vec<storage::Volume>,
+    pub ceph: crate::ceph::State,
     /// By etcd revision: the nodes that have certificates in it.
     pub certified: HashMap<u64, Vec<String>>,
     /// The UIDs of hosts that a deleted Machine has let go.

@@ -17,6 +17,7 @@ pub mod proxy;
 mod query;
 pub mod read;
 mod retry;
+mod storage;
 #[cfg(test)]
 mod tests;
 pub mod watch;

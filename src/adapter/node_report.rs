@@ -1,5 +1,6 @@
-//! Asks a running node about its disks, network and name. The programs only read, and run in the
-//! machine-config-daemon pod that every node has, so a dry run and `check` create nothing.
+//! Asks a running node about its disks, network and name. The programs run in the
+//! machine-config-daemon pod that every node has, so a dry run and `check` create nothing. Only
+//! `relink` writes.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use tokio::time::timeout;
 use super::cluster::Cluster;
 use super::exec::Ended;
 use super::query::Query;
-use crate::model::{Kind, Node, NodeReport, Object, Target, Uplink};
+use crate::model::{Kind, Node, NodeReport, Object, Target, Uplink, VolumeLink};
 use crate::platform::links::{self, Layer, Link};
 use crate::platform::{MACHINE_CONFIG_NAMESPACE, Raw, kubernetes, lsblk};
 
@@ -143,6 +144,29 @@ impl<'a> NodeReader<'a> {
         }
     }
 
+    /// Makes a volume's link again. `false` if its disk is not in the server.
+    pub async fn relink(&self, link: &VolumeLink) -> Result<bool, String> {
+        let disks = self.text(&["ls", "/dev/disk/by-id"]).await?;
+        if !disks.lines().any(|name| name == link.device_id) {
+            return Ok(false);
+        }
+        self.text(&[
+            "mkdir",
+            "-p",
+            link.path.rsplit_once('/').map_or("/", |(folder, _)| folder),
+        ])
+        .await?;
+        self.text(&[
+            "ln",
+            "-s",
+            "-f",
+            "-T",
+            &format!("/dev/disk/by-id/{}", link.device_id),
+            &link.path,
+        ])
+        .await
+        .map(|_| true)
+    }
     /// The name that the site's own DNS servers give `address`.
     pub async fn reverse_name(&self, address: IpAddr) -> Result<Option<String>, String> {
         let (resolver, address) = (self.text(&["cat", RESOLVER]).await?, address.to_string());

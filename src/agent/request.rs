@@ -142,6 +142,7 @@ pub fn request(spec: &Spec, node: &NodeName, secrets: &Secrets) -> Result<Reques
             allow_power_off: spec.allow_power_off,
             ignore_remediation: spec.ignore_remediation,
             trust_name: spec.trust_name,
+            ..Waivers::default()
         },
         redeploy: match spec.redeploy {
             None | Some(resource::Redeploy::Always) => Redeploy::Always,

@@ -51,7 +51,8 @@ impl From<Finding> for Setback {
     fn from(finding: Finding) -> Self {
         match finding.code {
             // The last node's run may have left these to settle.
-            Code::ClusterUnreadable
+            Code::CephUnhealthy
+            | Code::ClusterUnreadable
             | Code::PoolBusy
             | Code::EtcdSecondFault
             | Code::UpgradeInProgress => Self::Transient(finding.evidence),
@@ -261,7 +262,10 @@ impl Driver<'_> {
             // A control-plane node always goes alone.
             let fits = |item: &Item| {
                 under_way.iter().all(|other| {
-                    other.slot != item.slot && !other.role.runs_etcd() && !item.role.runs_etcd()
+                    other.slot != item.slot
+                        && !(other.has_ceph && item.has_ceph)
+                        && !other.role.runs_etcd()
+                        && !item.role.runs_etcd()
                 })
             };
             let room = !halted.get() && under_way.len() < batch.max_unavailable;

@@ -85,6 +85,7 @@ fn focus(plan: &Plan) -> Focus<'_> {
         scope: plan.scope(),
         node: old.map(|old| old.name.clone()).unwrap_or_default(),
         workloads: &plan.workloads,
+        ceph_namespace: plan.ceph().map_or("", |ceph| &ceph.namespace),
         relied_on: relied_on.into_iter().flatten().collect(),
     }
 }

@@ -9,17 +9,18 @@ use super::options::Options;
 use crate::adapter::backup::{self, BackupError};
 use crate::adapter::bmc::{BmcError, Reset};
 use crate::adapter::etcd::EtcdAccess;
+use crate::adapter::node_report::NodeReader;
 use crate::adapter::node_shell::NodeShell;
 use crate::adapter::{ApiError, Cluster};
 use crate::journal::Store;
 use crate::manifest::replacement::{self, staged_secrets};
 use crate::model::{
-    Action, Code, Credentials, Done, Finding, HelperPod, Kind, Node, NodeName, Note, Pending,
-    Situation, Taint, Target, Unknown, all_of, named, some_of,
+    Action, Code, Credentials, Done, Finding, HelperPod, Kind, Labels, Node, NodeName, Note,
+    Pending, Situation, Taint, Target, Unknown, VolumeLink, all_of, named, some_of,
 };
 use crate::platform::kubernetes::OUT_OF_SERVICE;
 use crate::platform::patch::{self, Patch};
-use crate::platform::{Raw, cluster_api};
+use crate::platform::{Raw, cluster_api, rook, storage};
 use crate::safety::Permit;
 
 const PODS_AT_ONCE: usize = 32;
@@ -212,6 +213,48 @@ impl Executor<'_> {
         note.map_err(|why| Fault::Refused(code, why))
     }
 
+    async fn relink(&self, s: Situation<'_>, link: &VolumeLink) -> Result<Done, Fault> {
+        let node = node(s, &s.successor()?.name)?;
+        let linked = async {
+            NodeReader::find(self.cluster, node)
+                .await?
+                .relink(link)
+                .await
+        };
+        let waivers = s.plan().waivers;
+        let mut osds = s.plan().ceph().into_iter().flat_map(|ceph| &ceph.osds);
+        let of_osd = osds.any(|osd| {
+            osd.volume
+                .as_ref()
+                .is_some_and(|own| own.name == link.volume)
+        });
+        match linked.await.map_err(Fault::Transient)? {
+            true => Ok(Done::Linked(link.volume.clone())),
+            false
+                if !link.claimed
+                    || waivers.accept_data_loss
+                    || (waivers.rebuild_storage && of_osd) =>
+            {
+                Ok(Done::DiskGone(link.volume.clone()))
+            }
+            false => Err(Fault::Final(Finding::blocker(
+                Code::DataLoss,
+                format!(
+                    "Disk {} of volume {} is not in the server.",
+                    link.device_id, link.volume
+                ),
+                format!(
+                    "If it can be put back, do that and run `replace-node resume`. If not, run `replace-node resume {}`.",
+                    if of_osd {
+                        "--rebuild-storage"
+                    } else {
+                        "--accept-data-loss"
+                    }
+                ),
+            ))),
+        }
+    }
+
     async fn create_host(&self, s: Situation<'_>, index: usize) -> Result<(), Fault> {
         let wanted = s
             .group()?
@@ -372,8 +415,9 @@ impl Executor<'_> {
             ),
             Decorate(target) => {
                 let (new, is_node) = (s.successor()?, target.kind == Kind::Node);
+                let (due, none) = (s.labels_due()?, Labels::new());
                 let (labels, taints) = if is_node {
-                    (&new.labels, &new.taints[..])
+                    (due.unwrap_or(&none), &new.taints[..])
                 } else {
                     new.machine_decoration()
                 };
@@ -381,7 +425,7 @@ impl Executor<'_> {
                     Ok(patch::decorate(target.kind, raw, labels, taints))
                 })
                 .await?;
-                return Ok(is_node.then(|| Note::Decorated(target.uid.clone())));
+                return Ok((is_node && due.is_some()).then(|| Note::Decorated(target.uid.clone())));
             }
 
             Hook(phase, node) => {
@@ -437,6 +481,37 @@ impl Executor<'_> {
                     })
                     .await?;
                 }
+            }
+            Relink(link) => {
+                return self
+                    .relink(s, link)
+                    .await
+                    .map(|done| Some(Note::Done(done)));
+            }
+            SelectNewNode(target) => {
+                let (old, new) = (
+                    plan.storage().map_or("", |storage| &storage.hostname),
+                    s.successor()?.name.as_str(),
+                );
+                self.edit(target, |raw| Ok(storage::swap_hostname(raw, old, new)))
+                    .await?
+            }
+            PurgeOsds(ids) => {
+                let (template, namespace) = (
+                    s.facts.rebuild.present("the template")?.template.as_ref(),
+                    plan.ceph().map_or("", |ceph| &ceph.namespace),
+                );
+                self.create(
+                    Kind::Job,
+                    &template.map(|template| rook::removal_job(template, namespace, ids, run)),
+                )
+                .await?
+            }
+            DeleteRemovalJob(job) => cluster.delete(job, None).await?,
+            DeleteVolume(volume) => {
+                self.edit(volume, |raw| Ok(storage::without_link_finalizer(raw)))
+                    .await?;
+                cluster.delete(volume, None).await?
             }
             CreateSet => {
                 self.create(Kind::MachineSet, &s.group()?.set_manifest)

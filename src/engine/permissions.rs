@@ -63,17 +63,11 @@ pub fn needs(job: Job, role: Role, version: Version) -> Vec<Need> {
 }
 
 pub fn backup_needs(version: Version) -> [Need; 4] {
-    // From Kubernetes 1.35, a WebSocket to a pod needs both verbs.
-    let connect: &[_] = if version >= Version(4, 22) {
-        &["get", "create"]
-    } else {
-        &["get"]
-    };
     [
         Need::new(&["get"], Kind::Secret, ETCD_NAMESPACE).named("etcd-client"),
         Need::new(&["create", "delete"], Kind::Pod, ETCD_NAMESPACE),
-        Need::new(connect, Kind::Pod, ETCD_NAMESPACE).on("exec"),
-        Need::new(connect, Kind::Pod, ETCD_NAMESPACE).on("portforward"),
+        Need::stream("exec", ETCD_NAMESPACE, version),
+        Need::stream("portforward", ETCD_NAMESPACE, version),
     ]
 }
 

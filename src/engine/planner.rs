@@ -12,8 +12,8 @@ use super::surveyor::Surveyor;
 use crate::adapter::{ApiError, Cluster};
 use crate::journal::Store;
 use crate::model::{
-    Credentials, Fact, Finding, Host, Job, Journal, Kind, Need, Node, NodeName, Request, Role,
-    Unknown, named, nearest,
+    Credentials, Fact, Finding, Host, Job, Journal, Kind, Need, Node, NodeName, Plan, Request,
+    Role, Step, Unknown, named, nearest,
 };
 use crate::platform::{HOSTS_NAMESPACE, kubernetes};
 use crate::workflow::add::{Addition, Growth};
@@ -22,6 +22,7 @@ use crate::workflow::replace;
 use crate::workflow::replace::amend::{self, Amendment};
 use crate::workflow::shared::chain::{self, Chain};
 use crate::workflow::shared::sources::{self, HostSecrets, Probe};
+use crate::workflow::shared::{ceph, stateful};
 use crate::workflow::{Assessment, Inputs, Survey, maintain, remove, repair, take_out};
 
 /// A request that names something which does not exist.
@@ -163,6 +164,26 @@ impl Planner {
 
     /// Plans `job` on one node, leaving out the review of permissions.
     pub async fn assess(
+        &self,
+        job: Job,
+        request: &Request,
+        survey: &Survey,
+    ) -> Result<Assessment, BadRequest> {
+        let mut assessment = self.assess_node(job, request, survey).await?;
+        stateful::complete(&mut assessment, survey);
+        let rebuilt = assessment
+            .plan
+            .as_ref()
+            .filter(|plan| plan.steps.contains(&Step::RebuildStorage))
+            .and_then(Plan::ceph);
+        if let Some(own) = rebuilt {
+            let rebuild = self.cluster().rebuild(&own.namespace).await;
+            ceph::check_rebuild(&mut assessment, &rebuild);
+        }
+        Ok(assessment)
+    }
+
+    async fn assess_node(
         &self,
         job: Job,
         request: &Request,

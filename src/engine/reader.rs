@@ -41,6 +41,7 @@ pub struct Focus<'a> {
     pub scope: Option<&'a Scope>,
     pub node: NodeName,
     pub workloads: &'a [Workload],
+    pub ceph_namespace: &'a str,
     /// A kind that a plan relies on cannot vanish, so "not served" must not read as "gone".
     pub relied_on: Reads,
 }
@@ -111,6 +112,9 @@ impl Reader {
                 ConfigPools config_pools = cluster.every(all(Kind::MachineConfigPool), true, openshift::config_pool);
                 Budgets budgets = cluster.every(all(Kind::PodDisruptionBudget), false, kubernetes::budget);
                 Volumes volumes = cluster.volumes();
+                Ceph ceph = cluster.ceph();
+                Rebuild rebuild = cluster.rebuild(focus.ceph_namespace);
+                VirtualMachines virtual_machines = cluster.virtual_machines();
                 HostSecrets host_secrets = cluster.secrets(HOSTS_NAMESPACE);
                 EtcdSecrets etcd_secrets = cluster.secrets(ETCD_NAMESPACE);
                 EtcdPods etcd_pods = cluster.every(etcd_pods, false, |raw| Ok(kubernetes::pod(raw)));

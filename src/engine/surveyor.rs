@@ -149,6 +149,11 @@ impl Surveyor {
         };
         wanted.extend(node.map(|_| Pods));
         wanted.extend((job != Job::Add).then_some(Budgets));
+        wanted.extend(
+            [Ceph, VirtualMachines]
+                .into_iter()
+                .filter(|_| !matches!(job, Job::Add | Job::RepairEtcd)),
+        );
         wanted.extend((!matches!(job, Job::Add | Job::Drain)).then_some(Volumes));
         if hands_on {
             wanted.extend(OUTLINE);

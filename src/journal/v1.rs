@@ -181,6 +181,9 @@ fn done_text(done: &Done) -> String {
         Done::Node(node) => node.to_string(),
         Done::Made(node) => format!("made {node}"),
         Done::Maintenance => "maintenance done".into(),
+        Done::Linked(volume) => format!("linked {volume}"),
+        Done::DiskGone(volume) => format!("gone {volume}"),
+        Done::CephHealthy(time) => format!("healthy {time}"),
     }
 }
 
@@ -195,6 +198,9 @@ fn done(text: &str) -> Done {
             (node != "the run").then(|| node.into()),
         ),
         ["maintenance", "done"] => Done::Maintenance,
+        ["linked", volume] => Done::Linked(volume.into()),
+        ["gone", volume] => Done::DiskGone(volume.into()),
+        ["healthy", time] => Done::CephHealthy(Time::parse(time).unwrap_or_default()),
         ["made", node] => Done::Made(NodeName::trusted(node)),
         _ => Done::Node(NodeName::trusted(text)),
     }

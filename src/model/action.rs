@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::ceph::VolumeLink;
 use super::facts::Unknown;
 use super::finding::{Code, Finding};
 use super::group::Phase;
@@ -139,6 +140,14 @@ pub enum Action {
     ConfigurePoolHost(usize, Target),
     CreateSet,
     DecorateArrival(Target),
+    Relink(VolumeLink),
+    /// Names the new node in place of the old one.
+    SelectNewNode(Target),
+    /// Runs ODF's removal job for the OSDs that have these IDs now.
+    PurgeOsds(Vec<String>),
+    DeleteRemovalJob(Target),
+    /// Deletes the volume of an OSD that has been purged.
+    DeleteVolume(Target),
 }
 
 /// All of a list, for anything that goes into a finding or a record.
@@ -214,6 +223,12 @@ impl fmt::Display for Action {
                 write!(f, "create new host {} and its Secrets", index + 1)
             }
             Self::ConfigurePoolHost(_, host) => write!(f, "update {host} to match the plan"),
+            Self::Relink(link) => write!(f, "link {} to disk {}", link.path, link.device_id),
+            Self::SelectNewNode(target) => write!(f, "name the new node in {target}"),
+            Self::PurgeOsds(ids) => write!(f, "purge OSD {}", all_of(ids)),
+            Self::DeleteRemovalJob(target) | Self::DeleteVolume(target) => {
+                write!(f, "delete {target}")
+            }
             Self::CreateSet => write!(f, "create the MachineSet"),
             Self::Approve(csr) => write!(f, "approve CSR {}", csr.name),
             Self::Decorate(target) | Self::DecorateArrival(target) => {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use super::ceph::{Ceph, Rebuild};
 use super::group::{Pool, Workload};
 use super::names::{MemberId, NodeName};
 use super::objects::{
@@ -13,6 +14,7 @@ use super::storage::LocalVolume;
 use super::system::SystemStatus;
 use super::taken_out::TakenOut;
 use super::time::Time;
+use super::virtual_machine::VirtualMachine;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fact<T> {
@@ -165,6 +167,9 @@ facts! {
     ConfigPools config_pools: Vec<ConfigPool>,
     Budgets budgets: Vec<Budget>,
     Volumes volumes: Vec<LocalVolume>,
+    Ceph ceph: Vec<Ceph>,
+    Rebuild rebuild: Rebuild,
+    VirtualMachines virtual_machines: Vec<VirtualMachine>,
     /// The Secrets beside the hosts.
     HostSecrets host_secrets: Vec<Secret>,
     Etcd etcd: Etcd,

@@ -167,6 +167,9 @@ pub struct Item {
     pub role: Role,
     /// Two nodes of one slot cannot be worked on at once.
     pub slot: String,
+    /// Ceph can spare only one such node at a time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_ceph: bool,
 }
 
 /// The programs to call for what lies outside Kubernetes.

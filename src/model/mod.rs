@@ -5,6 +5,7 @@ mod text;
 
 mod action;
 mod bmc;
+mod ceph;
 mod disks;
 mod facts;
 mod finding;
@@ -30,10 +31,11 @@ mod taken_out;
 mod target;
 mod time;
 mod version;
+mod virtual_machine;
 
 pub use self::{
-    action::*, bmc::*, disks::*, facts::*, finding::*, group::*, hardware::*, health::*, hold::*,
-    journal::*, labels::*, names::*, network::*, note::*, objects::*, plan::*, report::*,
+    action::*, bmc::*, ceph::*, disks::*, facts::*, finding::*, group::*, hardware::*, health::*,
+    hold::*, journal::*, labels::*, names::*, network::*, note::*, objects::*, plan::*, report::*,
     request::*, rights::*, server::*, situation::*, storage::*, system::*, taken_out::*, target::*,
-    time::*, version::*,
+    time::*, version::*, virtual_machine::*,
 };

@@ -82,6 +82,12 @@ pub enum Done {
     Made(NodeName),
     /// `maintain --done` was given.
     Maintenance,
+    /// The link of this volume has been made again.
+    Linked(String),
+    /// The disk of this volume is no longer in the server.
+    DiskGone(String),
+    /// Ceph was healthy at this check of Rook's.
+    CephHealthy(Time),
 }
 
 /// What a run puts on the old Machine or host, and an abort has to take off.

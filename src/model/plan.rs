@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::bmc::{BmcAddress, Trust};
+use super::ceph::{CephPlan, NodeStorage};
 use super::finding::Finding;
 use super::group::{Batch, Group, Hooks, Item, Scope, WantedHost, Workload};
 use super::hardware::{BootMode, Mac, RootHints, SystemUuid};
@@ -161,6 +162,28 @@ impl Plan {
         }
     }
 
+    pub fn storage(&self) -> Option<&NodeStorage> {
+        self.old()?.storage.as_ref()
+    }
+
+    /// Set if Ceph has a daemon on the node.
+    pub fn ceph(&self) -> Option<&CephPlan> {
+        self.storage()?.ceph.as_ref()
+    }
+
+    /// Whether the node that the run leaves has the old one's data disks, under the old name.
+    pub fn keeps_disks(&self) -> bool {
+        self.job() == Job::Maintain
+            || self
+                .successor()
+                .zip(self.old())
+                .is_some_and(|(new, old)| new.same_server && new.name == old.name)
+    }
+
+    /// Whether the old node is alive, so that its pods are evicted.
+    pub fn drains(&self) -> bool {
+        self.old().is_some_and(|old| old.drain.is_some())
+    }
     /// The name that the operator knows the run by.
     pub fn subject(&self) -> &str {
         let pool = self.group().map(|group| group.pool.name.as_str());
@@ -260,6 +283,8 @@ pub struct Old {
     pub machine_labels: Labels,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network: Option<NetworkRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage: Option<NodeStorage>,
     /// Set if an earlier run has taken the node out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub taken_out: Option<OutSince>,
@@ -459,5 +484,8 @@ named_enum! {
         Maintenance = "maintenance",
         PowerOn = "power-on",
         Restore = "restore",
+        Relink = "relink",
+        RebuildStorage = "rebuild-storage",
+        AwaitStorage = "await-storage",
     }
 }

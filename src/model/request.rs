@@ -86,6 +86,14 @@ pub struct Waivers {
     /// Continue even though DHCP or reverse DNS seems to give the server another name
     #[arg(long)]
     pub trust_name: bool,
+    /// Purge the Ceph OSDs whose disks do not come back, and let Rook make new ones
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rebuild_storage: bool,
+    /// End the replacement of one node once its OSDs are up, before Ceph has recovered
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_wait_storage: bool,
 }
 
 impl Waivers {
@@ -98,6 +106,8 @@ impl Waivers {
         self.allow_power_off |= more.allow_power_off;
         self.ignore_remediation |= more.ignore_remediation;
         self.trust_name |= more.trust_name;
+        self.rebuild_storage |= more.rebuild_storage;
+        self.no_wait_storage |= more.no_wait_storage;
     }
 }
 

@@ -1,6 +1,7 @@
 //! A permission that a run needs, so that its absence shows before any change.
 
 use super::target::Kind;
+use super::version::Version;
 
 /// Verbs on one kind, or on a subresource of it, in a namespace or (if empty) everywhere.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +25,15 @@ impl Need {
         }
     }
 
+    /// A WebSocket to a pod. From Kubernetes 1.35 that needs both verbs.
+    pub fn stream(subresource: &'static str, namespace: &str, version: Version) -> Self {
+        let verbs: &[_] = if version >= Version(4, 22) {
+            &["get", "create"]
+        } else {
+            &["get"]
+        };
+        Self::new(verbs, Kind::Pod, namespace).on(subresource)
+    }
     pub fn named(self, name: &str) -> Self {
         Self {
             name: name.into(),

@@ -5,6 +5,7 @@ use super::facts::{Etcd, Facts, Member};
 use super::finding::{Code, Finding};
 use super::group::{Group, Pool};
 use super::journal::Journal;
+use super::labels::Labels;
 use super::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
 use super::plan::{EtcdPlan, Fence, New, Old, OwningSet, Plan, Step};
 use super::taken_out::Kept;
@@ -190,6 +191,12 @@ impl<'a> Situation<'a> {
             && self.plan().successor().is_some_and(|new| !new.same_server)
     }
 
+    /// The plan's labels, once they may go on the new Node. One of them may bring the Local Storage
+    /// Operator, which has to find its links in place.
+    pub fn labels_due(self) -> Result<Option<&'a Labels>, Pending> {
+        let early = self.plan().steps.contains(&Step::Relink) && !self.journal.passed(Step::Relink);
+        Ok(Some(&self.successor()?.labels).filter(|_| !early))
+    }
     /// The Node that a retired server has registered again.
     pub fn returned_node(self) -> Result<Option<&'a Node>, Pending> {
         if !self.old_server_retired() {

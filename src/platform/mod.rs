@@ -6,6 +6,7 @@ pub mod csr;
 mod json;
 mod kind;
 pub mod kubernetes;
+pub mod kubevirt;
 pub mod links;
 pub mod lsblk;
 pub mod machine_api;
@@ -17,6 +18,7 @@ pub mod openshift;
 pub mod patch;
 pub mod registration;
 pub mod remediation;
+pub mod rook;
 pub mod storage;
 
 pub use self::{json::*, kind::*};

@@ -1,9 +1,9 @@
 //! Node-local volumes, and the forced wipes of LVMS and the Local Storage Operator.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::json::{Parsed, Raw};
-use crate::model::{ForcedWipe, LocalVolume, Selector};
+use crate::model::{DiskSelector, ForcedWipe, Kind, LocalVolume, Selector};
 
 const FORCE_WIPE: &str = "forceWipeDevicesAndDestroyAllData";
 
@@ -28,6 +28,9 @@ pub fn local_volume(raw: &Value) -> Option<LocalVolume> {
         device_id: meta
             .annotation("storage.openshift.com/device-id")
             .map(String::from),
+        path: raw.some_text("/spec/local/path"),
+
+        uid: meta.uid,
         name: meta.name,
     })
 }
@@ -67,4 +70,50 @@ pub fn local_storage_wipes(raw: &Value) -> Parsed<Vec<ForcedWipe>> {
         .filter(|devices| devices[FORCE_WIPE] == true)
         .map(wipe)
         .collect()
+}
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+/// Only the diskmaker of the volume's own node lifts it.
+const LINK_FINALIZER: &str = "storage.openshift.com/lso-symlink-deleter";
+
+fn by_hostname(rule: &Value) -> bool {
+    rule["key"] == HOSTNAME && rule["operator"] == "In"
+}
+
+pub fn disk_selector(kind: Kind, raw: &Value) -> DiskSelector {
+    let rules = raw
+        .items("/spec/nodeSelector/nodeSelectorTerms")
+        .iter()
+        .flat_map(|term| term.items("/matchExpressions"));
+    let hostnames = rules
+        .filter(|rule| by_hostname(rule))
+        .flat_map(|rule| rule.items("/values"));
+    DiskSelector {
+        target: raw.meta().target(kind),
+        hostnames: hostnames.map(|name| name.text("").into()).collect(),
+    }
+}
+
+pub fn swap_hostname(raw: &Value, old: &str, new: &str) -> Value {
+    let mut terms = raw.items("/spec/nodeSelector/nodeSelectorTerms").to_vec();
+    let rules = terms
+        .iter_mut()
+        .filter_map(|term| term.get_mut("matchExpressions")?.as_array_mut())
+        .flatten();
+    for values in rules
+        .filter(|rule| by_hostname(rule))
+        .filter_map(|rule| rule.get_mut("values")?.as_array_mut())
+    {
+        if values.iter().any(|name| name == old) {
+            values.retain(|name| name != old && name != new);
+            values.push(new.into());
+        }
+    }
+    json!({"spec": {"nodeSelector": {"nodeSelectorTerms": terms}}})
+}
+
+pub fn without_link_finalizer(raw: &Value) -> Value {
+    let mut finalizers = raw.meta().finalizers;
+    finalizers.retain(|name| name != LINK_FINALIZER);
+    json!({"metadata": {"finalizers": finalizers}})
 }

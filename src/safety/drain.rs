@@ -5,6 +5,7 @@ use crate::model::{
     Budget, Code, Decision, DrainOptions, Evictee, Finding, Job, Node, Object, Pending, Pod,
     Situation, Time, all_of, blocked, wait,
 };
+use crate::platform::kubevirt::is_launcher;
 
 /// Every update of the cluster evicts these, emptyDir and all, and their operators bring them back.
 fn is_platform(pod: &Pod) -> bool {
@@ -95,6 +96,15 @@ fn is_live(pod: &Pod) -> bool {
     !pod.finished && !pod.meta.deleting
 }
 
+/// Their emptyDir volumes hold sockets and the like, and their data is elsewhere.
+fn has_only_scratch(pod: &Pod) -> bool {
+    is_launcher(pod)
+        || pod
+            .meta
+            .labels
+            .get("app")
+            .is_some_and(|app| app.starts_with("rook-ceph-"))
+}
 fn covering<'a>(budgets: &'a [Budget], pod: &Pod) -> Vec<&'a Budget> {
     budgets
         .iter()
@@ -110,7 +120,9 @@ fn budget_name(budget: &&Budget) -> String {
 pub fn objections(pods: &[&Pod], budgets: &[Budget], options: &DrainOptions) -> Vec<Finding> {
     let users = || pods.iter().filter(|pod| is_live(pod) && !is_platform(pod));
     let bare = users().filter(|pod| !options.force && pod.meta.controller().is_none());
-    let scratch = users().filter(|pod| !options.delete_emptydir_data && !pod.empty_dirs.is_empty());
+    let scratch = users().filter(|pod| {
+        !options.delete_emptydir_data && !pod.empty_dirs.is_empty() && !has_only_scratch(pod)
+    });
     let problems = [
         (
             all_of(bare.map(|pod| pod.target())),

@@ -1,7 +1,7 @@
 //! The conditions on which destructive actions depend. Each gives its evidence, which is empty
 //! where it does not apply to the plan.
 
-use super::{drain, fit, host, pool, quorum, storage};
+use super::{ceph, drain, fit, host, pool, quorum, storage};
 use crate::model::{
     Code, Decision, EtcdPlan, Fence, Job, Object, Power, Situation, Step, blocked, named, stranger,
     wait,
@@ -36,6 +36,8 @@ pub enum Guard {
     Spared,
     /// No LVMS claim has come to the node since the plan was made.
     ClaimsKept,
+    /// Ceph keeps its data without a node that is still alive.
+    CephSpares,
 }
 
 #[cfg(test)]
@@ -60,6 +62,7 @@ impl Guard {
             Self::OnlyChoice => pool::only_choice(s),
             Self::Spared => pool::spared(s),
             Self::ClaimsKept => storage::claims_kept(s),
+            Self::CephSpares => ceph::can_spare(s),
             Self::RightServer => right_server(s),
             Self::TargetDown => target_down(s),
             Self::Fenced => fenced(s),

@@ -1,5 +1,6 @@
 //! The rules that decide whether an action is safe. Pure.
 
+pub mod ceph;
 pub mod csr;
 pub mod drain;
 pub mod fit;

@@ -1,8 +1,8 @@
 //! The permit: the only way from an action that a step wants to one that is performed. Each
 //! action is declared here once, with its guards and whether it can be undone.
 
-use super::csr;
 use super::guard::Guard;
+use super::{ceph, csr};
 use crate::model::{Action, Change, Journal, Kind, Pending, Situation, Step, Time};
 
 /// Its fields are private, so only [`permit`] can make one.
@@ -48,13 +48,21 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         PowerOff if s.journal.passed(Step::Fence) => {
             reversible(&[BackedUp, RightServer, TargetDown, Quorum])
         }
-        PowerOff => reversible(&[BackedUp, HostFree, RightServer, TargetDown, Quorum]),
-        ShutDown { .. } => reversible(&[RightServer, TargetDown, Quorum]),
+        PowerOff => reversible(&[
+            BackedUp,
+            HostFree,
+            RightServer,
+            TargetDown,
+            Quorum,
+            CephSpares,
+        ]),
+        ShutDown { .. } => reversible(&[RightServer, TargetDown, Quorum, CephSpares]),
         PowerOn => reversible(&[RightServer]),
         // The record says that the node is out, so from then on the run has to make that true.
         Keep => irreversible(&[BackedUp, Fenced]),
         StopEtcd(_) => irreversible(&[BackedUp, TargetDown, Quorum]),
-        MoveLeader { .. } | Evict(_) => reversible(&[HostFree, Quorum]),
+        MoveLeader { .. } => reversible(&[HostFree, Quorum]),
+        Evict(_) => reversible(&[HostFree, Quorum, CephSpares]),
         TaintOutOfService(_) => irreversible(&[BackedUp, HostFree, Fenced]),
         ForceDelete(_) => reversible(&[BackedUp, HostFree, Fenced]),
         RemoveMember { .. } => irreversible(&[BackedUp, HostFree, Fenced, Quorum]),
@@ -83,7 +91,7 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         ConfigureHost(_) | ConfigurePoolHost(..) | DiscardHost(_) => reversible(&[HostFree]),
         // Nothing may hold up what protects the old server's disks.
         DisableCleaning(_) | ClearDetachOptions(_) => reversible(&[]),
-        WriteBmcSecret(_) => irreversible(&[]),
+        WriteBmcSecret(_) | PurgeOsds(_) | DeleteVolume(_) => irreversible(&[]),
         // A hold's patch has its own precondition. Each node of a batch has its own run.
         Take(_)
         | Release(_)
@@ -98,6 +106,9 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         | WriteMetaDataSecret(_)
         | Decorate(_)
         | DecorateArrival(_)
+        | Relink(_)
+        | SelectNewNode(_)
+        | DeleteRemovalJob(_)
         | Approve(_) => reversible(&[]),
     }
 }
@@ -112,6 +123,9 @@ pub fn permit(action: Action, s: Situation) -> Result<Permit, Pending> {
     let mut evidence: Vec<String> = checked.collect::<Result<_, _>>()?;
     if let Action::Approve(request) = &action {
         evidence.push(csr::approvable(s, request)?);
+    }
+    if let Action::PurgeOsds(ids) = &action {
+        evidence.push(ceph::may_purge(s, ids)?);
     }
     evidence.retain(|line| !line.is_empty());
     Ok(Permit {

@@ -108,7 +108,7 @@ pub fn borrowed_pause(
 
 /// With its health checks running again, a node that has not come back would be remediated at once.
 pub fn may_abort(open: &Journal, forget: bool) -> Result<(), Finding> {
-    if forget || !open.passed(Step::ShutDown) || open.state.over() {
+    if forget || !open.passed(Step::ShutDown) || open.passed(Step::Restore) {
         return Ok(());
     }
     let name = open.plan.subject();

@@ -17,7 +17,13 @@ use crate::platform::{HOSTS_NAMESPACE, Raw};
 use crate::workflow::{Assessment, Survey};
 
 /// Warnings that most dead nodes have, that come and go, and that warn of no loss.
-const PASSING: [Code; 3] = [Code::OperatorUnwell, Code::BmcLog, Code::BmcReply];
+const PASSING: [Code; 5] = [
+    Code::OperatorUnwell,
+    Code::BmcLog,
+    Code::BmcReply,
+    Code::CephUnhealthy,
+    Code::VirtualMachines,
+];
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Policy {
     /// Every plan needs approval
@@ -78,6 +84,14 @@ pub(super) fn steady(plan: &Plan) -> Plan {
     plan.old_mut()
         .into_iter()
         .for_each(|old| old.network = None);
+    if let Some(old) = plan.old_mut() {
+        // Virtual machines come and go, as pods do.
+        old.storage
+            .iter_mut()
+            .for_each(|storage| storage.has_virtual_machines = false);
+        old.storage
+            .take_if(|storage| storage.ceph.is_none() && storage.links.is_empty());
+    }
     for warning in &mut plan.warnings {
         warning.next.clear();
         if !matches!(

@@ -149,7 +149,7 @@ macro_rules! mutations {
         const _: fn(Guard) = |guard| match guard {
             $(Guard::$guard => {})*
             // These have tests in `rules`.
-            Guard::OnlyChoice | Guard::Spared | Guard::ClaimsKept => {}
+            Guard::OnlyChoice | Guard::Spared | Guard::ClaimsKept | Guard::CephSpares => {}
         };
         $(
             #[test]

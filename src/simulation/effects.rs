@@ -396,6 +396,11 @@ impl Effect<'_> {
             Action::Approve(csr) if csr.uid == uid(csr.kind, "serving") => {
                 self.w.serving_csr = Some(Csr::Approved)
             }
+            Action::Relink(_)
+            | Action::SelectNewNode(_)
+            | Action::PurgeOsds(_)
+            | Action::DeleteRemovalJob(_)
+            | Action::DeleteVolume(_) => return Err("storage is touched on a node that has none"),
             Action::Approve(_) => return Err("a stranger's CSR is approved"),
             Action::Decorate(target) | Action::DecorateArrival(target) => {
                 own(target, &[Id::New])?;

@@ -15,8 +15,8 @@ use crate::model::{
 use crate::platform::openshift::{Profile, UserData};
 use crate::step::Goal;
 use crate::workflow::add::{Addition, Growth};
-use crate::workflow::shared::chain;
 use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, Probe};
+use crate::workflow::shared::{ceph, chain, stateful};
 use crate::workflow::{
     Assessment, Inputs, NodeSurvey, Survey, batch, maintain, remove, repair, replace, take_out,
 };
@@ -151,6 +151,16 @@ impl Fixture {
     }
 
     pub fn assess(&self) -> Assessment {
+        let mut assessment = self.assess_node();
+        stateful::complete(&mut assessment, &self.survey);
+        let plan = assessment.plan.as_ref();
+        if plan.is_some_and(|plan| plan.steps.contains(&Step::RebuildStorage)) {
+            ceph::check_rebuild(&mut assessment, &self.survey.facts.rebuild);
+        }
+        assessment
+    }
+
+    fn assess_node(&self) -> Assessment {
         let Self {
             request,
             survey,
@@ -280,7 +290,11 @@ impl Run {
     /// Makes the next move. The controllers get a turn only when the run waits for them.
     #[track_caller]
     pub fn tick(&mut self) {
-        let chosen = self.decide();
+        self.make(self.decide());
+    }
+
+    #[track_caller]
+    pub fn make(&mut self, chosen: Move) {
         chosen.record(&mut self.journal, NOW);
         match chosen {
             Move::Act(permit) => {

@@ -4,12 +4,13 @@
 use std::time::Duration;
 
 use super::{
-    batch, csrs, drain, etcd, fence, finish, group, holds, maintain, prepare, provision, taken_out,
-    teardown,
+    batch, csrs, drain, etcd, fence, finish, group, holds, maintain, prepare, provision, storage,
+    taken_out, teardown,
 };
 use crate::model::{
     Decision, Done, Fact, Job, Phase, Plan, Power, Read, Reads, Scope, Situation, Step, minutes,
 };
+use crate::safety::ceph;
 use crate::safety::storage::needs_volumes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -188,6 +189,18 @@ impl Step {
             AwaitWorkloads => {
                 step("Wait for evicted workloads", 30, batch::await_workloads).reads(&[Workloads])
             }
+            Relink => step("Link the local volumes to their disks", 15, storage::relink),
+            RebuildStorage => step(
+                "Purge the lost OSDs and make new ones",
+                60,
+                storage::rebuild,
+            )
+            .reads(&[Ceph, Rebuild, Volumes])
+            .irreversible()
+            .leaves("its lost OSDs are purged"),
+            AwaitStorage => step("Wait for Ceph to recover", 24 * 60, storage::await_ceph)
+                .reads(&[Ceph])
+                .polls(5000),
             Release => step("Release the holds", 10, batch::release),
             Keep => step("Save what is needed to bring it back", 5, taken_out::keep)
                 .reads(&[TakenOut])
@@ -249,7 +262,7 @@ pub fn reads(s: Situation, goal: Goal) -> Reads {
         let server_on =
             matches!(&s.facts.server, Fact::Present(server) if server.power == Power::On);
         let (waits, retired) = (waits_on_server(s), s.old_server_retired());
-        let live = plan.old().is_some_and(|old| old.drain.is_some());
+        let live = plan.drains();
         reads.extend(s.journal.step().declared().reads);
         reads.extend((waits || retired).then_some(Server));
         // What guards a power-off, and what a new backup needs.
@@ -262,6 +275,13 @@ pub fn reads(s: Situation, goal: Goal) -> Reads {
         let may_serve = plan.etcd().is_some() && (live || plan.job() == Job::RepairEtcd);
         reads.extend((may_serve && reads.contains(&Etcd)).then_some(EtcdPods));
         reads.extend((live && reads.contains(&Pods)).then_some(Budgets));
+        reads.extend((ceph::guards(s) && reads.contains(&Pods)).then_some(Ceph));
+        let has_machines = plan
+            .storage()
+            .is_some_and(|storage| storage.has_virtual_machines);
+        reads.extend(
+            (live && has_machines && s.journal.step() == Step::Drain).then_some(VirtualMachines),
+        );
         reads.extend((plan.old().is_some() && needs_volumes(s)).then_some(Volumes));
     }
     reads.retain(|read| read.concerns(plan));

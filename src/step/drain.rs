@@ -1,7 +1,9 @@
 //! Getting workloads off a live node by eviction.
 
 use super::holds;
-use crate::model::{Action, Change, Decision, Job, Note, Object, Pending, Situation, act, wait};
+use crate::model::{
+    Action, Change, Decision, Job, Note, Object, Pending, Pod, Situation, act, some_of, wait,
+};
 use crate::safety::Guard;
 use crate::safety::drain::{drained, evictee, is_installer, leaving, objections};
 
@@ -18,6 +20,7 @@ pub fn drain(s: Situation) -> Decision {
         return Err(finding.into());
     }
     if !node.cordoned {
+        Guard::CephSpares.check(s)?;
         holds::take(node, Change::Cordoned)?;
     }
     // Its pods may still be running, so their budgets still count.
@@ -38,9 +41,38 @@ pub fn drain(s: Situation) -> Decision {
     if !unlisted.is_empty() {
         return Err(Pending::Record(Note::Evicting(unlisted)));
     }
-    let targets: Vec<_> = running().map(|pod| pod.target()).collect();
+    // A machine that is on its way refuses every eviction until it has arrived.
+    let mut moving = Vec::from_iter(s.facts.virtual_machines.all().unwrap_or_default());
+    moving.retain(|machine| machine.leaving && machine.node == node.meta.name);
+    let is_moving = |pod: &Pod| {
+        !pod.finished
+            && pod
+                .meta
+                .controller()
+                .is_some_and(|owner| moving.iter().any(|machine| machine.target.uid == owner.uid))
+    };
+    let targets: Vec<_> = running()
+        .filter(|pod| !is_moving(pod))
+        .map(|pod| pod.target())
+        .collect();
     if !targets.is_empty() {
         return act(Action::Evict(targets));
+    }
+    if !moving.is_empty() && !pods.is_empty() {
+        let progress = moving.iter().map(|machine| {
+            format!(
+                "{} {}",
+                machine.name(),
+                machine
+                    .destination
+                    .as_ref()
+                    .map_or("(queued)".into(), |node| format!("to {node}"))
+            )
+        });
+        return wait(format!(
+            "virtual machines are migrating: {}",
+            some_of(progress)
+        ));
     }
     drained(s, node)
 }

@@ -60,6 +60,7 @@ fn draft(
             name: node.name(),
             uid: node.meta.uid.clone(),
             role: node.role,
+            has_ceph: plan.ceph().is_some(),
             slot: plan.slot,
         });
     }

@@ -8,7 +8,19 @@ use super::site::{requests, shipped};
 use crate::support::Lab;
 
 /// Grants that the audit log cannot be relied on to show, each with its reason.
-const EXPLAINED: [(&str, &str); 7] = [
+const EXPLAINED: [(&str, &str); 13] = [
+    (
+        "list storageclusters",
+        "only with Ceph; `storage` plans as the agent",
+    ),
+    ("list deployments", "likewise"),
+    ("list persistentvolumeclaims", "likewise"),
+    ("get configmaps rook-ceph-mon-endpoints", "likewise"),
+    ("get configmaps rook-ceph-pdbstatemap", "likewise"),
+    (
+        "list virtualmachineinstances",
+        "only with KubeVirt; `storage` plans as the agent",
+    ),
     (
         "approve signers kubernetes.io/kube-apiserver-client-kubelet",
         "admission checks it when a CSR is approved, and it is no request of its own",

@@ -18,7 +18,8 @@ pub fn identity(write: &TappedWrite) -> Option<String> {
             format!(
                 "{} {holds} {} {} {}",
                 entries.count(),
-                journal["done"],
+                // Not what is done, since that may hold the time.
+                journal["done"].as_array().map_or(0, Vec::len),
                 journal["backup"].is_null(),
                 journal["state"]
             )

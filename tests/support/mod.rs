@@ -85,7 +85,12 @@ pub struct Before {
 impl Lab {
     /// `lab up` with these options, on the upstream CRDs where they are at hand.
     pub fn up(options: &[&str]) -> Self {
-        let dir = tempfile::Builder::new().prefix("lab").tempdir().unwrap();
+        // If it does not come up, its logs say why.
+        let mut dir = tempfile::Builder::new()
+            .prefix("lab")
+            .disable_cleanup(true)
+            .tempdir()
+            .unwrap();
         let mut up = lab_program();
         up.args([
             "up",
@@ -99,6 +104,7 @@ impl Lab {
             up.arg("--crds").arg(upstream("crds"));
         }
         succeed(&mut up);
+        dir.disable_cleanup(false);
         let exported = succeed(
             Command::new("sh")
                 .args(["-c", ". \"$0\" && env"])

@@ -104,10 +104,10 @@ async fn execute(
         return Err((2, format!("{program}: the lab does not follow `..`")));
     }
     let args = match program {
-        "mv" | "mkdir" if !writable => {
+        "mv" | "mkdir" | "ln" if !writable => {
             return Err((1, format!("{program}: Read-only file system")));
         }
-        "cat" | "ls" | "grep" | "test" | "mv" | "mkdir" => {
+        "cat" | "ls" | "grep" | "test" | "mv" | "mkdir" | "ln" => {
             args.iter().map(|arg| under(&root, arg)).collect()
         }
         "tar" => tar_arguments(&root, args)?,

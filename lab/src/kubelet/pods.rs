@@ -57,7 +57,9 @@ pub async fn run(lab: Lab, pod: Arc<Value>) -> Result<()> {
     } else {
         "Running"
     };
-    let ready = phase == "Running" && containers.iter().all(|container| container.flag("ready"));
+    let ready = phase == "Running"
+        && crate::ceph::may_run(lab, server, &pod)
+        && containers.iter().all(|container| container.flag("ready"));
     for (kind, holds) in [
         ("PodScheduled", true),
         ("Initialized", true),

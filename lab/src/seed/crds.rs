@@ -34,6 +34,9 @@ pub async fn install(lab: Lab) -> Result<()> {
         };
         let mut documents = read(&dir.join(metal3))?;
         documents.extend(read(&dir.join(platform))?);
+        if lab.options.storage.is_some() {
+            documents.extend(read(&dir.join("storage"))?);
+        }
         anyhow::ensure!(
             !documents.is_empty(),
             "{} has no CRDs in {metal3} or {platform}",
@@ -41,7 +44,7 @@ pub async fn install(lab: Lab) -> Result<()> {
         );
         create(lab, documents.iter().map(String::as_str)).await?;
     }
-    let optional = lab.options.storage.is_some() || lab.options.replay.is_some();
+    let optional = lab.options.storage.is_some() || lab.options.vms || lab.options.replay.is_some();
     let own = OWN
         .into_iter()
         .chain((!lab.is_openshift()).then_some(CLUSTER_API))

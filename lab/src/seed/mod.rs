@@ -85,12 +85,20 @@ pub async fn objects(lab: Lab) -> Result<()> {
         .try_for_each_concurrent(12, |server| nodes::seed(lab, server, set.as_ref()));
     let free = try_join_all(available(lab).map(|server| hosts::free(lab, MACHINE_API, server)));
     tokio::try_join!(nodes, free, cluster::seed(lab))?;
-    for (kind, object) in lab
+    let stored = lab
         .options
         .storage
         .iter()
-        .flat_map(|kind| storage::objects(lab, *kind))
-    {
+        .flat_map(|kind| storage::objects(lab, *kind));
+    for (kind, object) in stored.chain(
+        crate::kubevirt::objects()
+            .into_iter()
+            .filter(|_| lab.options.vms),
+    ) {
+        if kind == crate::api::NODE {
+            patiently(|| lab.api.merge(kind, &object, "kubectl-label", &object)).await?;
+            continue;
+        }
         put(lab, kind, object.namespace(), object.name(), object.clone()).await?;
     }
     match &lab.options.replay {

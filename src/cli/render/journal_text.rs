@@ -260,6 +260,11 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, commands: &Commands) -> 
                 && matches!(entry.step, Step::Finish | Step::Release | Step::Restore)
         });
         text += &row("Result", result.map_or("", |entry| &entry.text));
+        let storage = journal
+            .entries
+            .iter()
+            .rfind(|entry| entry.kind == EntryKind::Done && entry.step == Step::AwaitStorage);
+        text.extend(storage.map(|entry| row("Storage", &entry.text)));
         text.extend(
             journal
                 .backup

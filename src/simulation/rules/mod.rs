@@ -3,6 +3,7 @@
 mod absence;
 mod amendments;
 mod boards;
+mod ceph;
 mod certificates;
 mod codes;
 mod disks;
@@ -14,10 +15,12 @@ mod naming;
 mod network;
 mod pools;
 mod preflight;
+mod purging;
 mod saved_plans;
 mod servers;
 mod steps;
 mod storage;
+mod virtual_machines;
 
 use super::fixture::{Fixture, Run};
 use super::parts::NOW;

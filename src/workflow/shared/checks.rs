@@ -280,9 +280,22 @@ pub fn surroundings(out: &mut Assessment, (chain, survey): (&Chain, &Survey), po
         );
     }
     out.findings.extend(drain::platform_losses(pods));
+    // Those of no CephCluster that is known, and those whose volumes can move, are in no plan.
+    let known = survey
+        .facts
+        .ceph
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .flat_map(|ceph| &ceph.osds);
+    let pinned: Vec<_> = known
+        .filter(|osd| osd.node.is_some())
+        .map(|osd| &osd.id)
+        .collect();
     let osds: Vec<_> = pods
         .iter()
         .filter_map(|pod| pod.meta.labels.get("ceph-osd-id"))
+        .filter(|id| !pinned.contains(id))
         .map(String::as_str)
         .collect();
     if !osds.is_empty() {

@@ -71,7 +71,12 @@ pub fn left_labels(chain: &Chain, topology_keys: &[String]) -> Vec<String> {
     };
     let by_controller = |key: &String| {
         // Whoever wrote a role or a place, it has to be the same on the next node.
-        let needed = is_under(key, "node-role.kubernetes.io") || key == "topology.rook.io/rack";
+        let needed = is_under(key, "node-role.kubernetes.io")
+            || [
+                "topology.rook.io/rack",
+                "cluster.ocs.openshift.io/openshift-storage",
+            ]
+            .contains(&key.as_str());
         let by_driver = topology_keys.contains(key) && !is_under(key, "topology.kubernetes.io");
         !needed && (by_driver || node.controller_labels.contains(key))
     };

@@ -1,6 +1,7 @@
 //! What several workflows check and decide in the same way.
 
 pub mod board;
+pub mod ceph;
 pub mod chain;
 pub mod checks;
 pub mod hardware;
@@ -18,6 +19,8 @@ pub mod root_disk;
 pub mod servers;
 pub mod siblings;
 pub mod sources;
+pub mod stateful;
 pub mod storage;
 pub mod survey;
 pub mod uplink;
+mod virtual_machines;

@@ -24,6 +24,7 @@ pub fn old(chain: &Chain, survey: &Survey, fence: Fence) -> Old {
         node_labels: storage::labels(&former),
         machine_labels: machine_labels(former.machine, &survey.profile.identity.name, chain.role),
         network: None,
+        storage: None,
         taken_out: chain.taken_out.map(TakenOut::reference),
     }
 }

@@ -1,5 +1,6 @@
 //! What a later command may add to an open run, short of another server.
 
+use super::ceph;
 use super::survey::Assessment;
 use crate::model::{
     Code, Credentials, Fact, Fence, Finding, Job, Network, Node, NodeName, Plan, Request, pinned,
@@ -111,6 +112,7 @@ pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
         batch.waivers.absorb(request.waivers);
     }
     plan.waivers.absorb(request.waivers);
+    ceph::add_rebuild(&mut plan);
     let dead = request.node_is_dead && plan.job() != Job::Drain;
     if let Some(old) = plan.old_mut().filter(|_| dead) {
         old.drain = None;

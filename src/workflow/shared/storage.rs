@@ -2,7 +2,10 @@
 
 use super::chain::Chain;
 use super::survey::{Assessment, Survey};
-use crate::model::{Code, Disk, Labels, LocalVolume, New, NodeName, Version, Waivers, all_of};
+use crate::model::{
+    Code, Disk, Labels, LocalVolume, New, NodeName, Version, Waivers, all_of, is_on_disk,
+    root_identifiers,
+};
 use crate::safety::storage::{data_loss, listed, lvms_claims};
 
 pub fn labels(chain: &Chain) -> Labels {
@@ -29,32 +32,27 @@ pub fn taken_out(out: &mut Assessment, chain: &Chain, survey: &Survey, waivers: 
         out.findings
             .extend(lvms_claims(&chain.name, &labels(chain), all, waivers));
     }
+    let osds = survey
+        .facts
+        .ceph
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .flat_map(|ceph| &ceph.osds);
+    let of_osds: Vec<_> = osds.filter_map(|osd| osd.volume.as_ref()).collect();
     let others = all_of(
         volumes(chain, survey)
             .into_iter()
-            .filter(|volume| !volume.lvms)
+            .filter(|volume| !volume.lvms && !of_osds.contains(&&volume.name))
             .map(LocalVolume::describe),
     );
     if !others.is_empty() {
         out.warn(
             Code::LocalVolumes,
-            format!("These volumes live on {}: {others}. Those on its root disk, or on a server that is replaced, are lost.", chain.name),
+            format!("These volumes live on {}: {others}. Those on its root disk, or on a server that is replaced, are lost. Those on other disks of a server that is reinstalled are kept.", chain.name),
             "Afterwards, delete only the claims that are lost, so that their pods can start elsewhere: the disk of a released volume is erased.",
         );
     }
-}
-
-/// Whether a name under `/dev/disk/by-id` is that of the disk with this serial number or WWN, or
-/// of a partition or namespace on it.
-fn is_on_disk(device_id: &str, identifier: &str) -> bool {
-    let (id, identifier) = (device_id.to_lowercase(), identifier.to_lowercase());
-    let disk = id
-        .rsplit_once("-part")
-        .map_or(id.as_str(), |(disk, _)| disk);
-    let drive = disk.rsplit_once('_').map_or(disk, |(drive, _)| drive);
-    [disk, drive]
-        .iter()
-        .any(|name| name.ends_with(identifier.trim_start_matches("0x")))
 }
 
 /// What a new node, installed on `root`, would wipe of the volumes of node `old`.
@@ -98,11 +96,7 @@ pub fn installed(
     }
 
     let hint = &new.root;
-    let recorded = root
-        .into_iter()
-        .flat_map(|disk| [disk.serial.as_deref(), disk.full_wwn()]);
-    let named = [&hint.serial_number, &hint.wwn, &hint.wwn_with_extension].map(Option::as_deref);
-    let identifiers: Vec<_> = recorded.chain(named).flatten().collect();
+    let identifiers = root_identifiers(hint, root);
     let unidentified = new.same_server && identifiers.is_empty() && hint.device_name.is_some();
     let on_root = |volume: &&LocalVolume| {
         (volume.device_id.as_ref())

@@ -1,28 +1,27 @@
-//! The Kubernetes API, with a deadline on every call and no retries of its own.
+//! The connection to the Kubernetes API, with a deadline on every call and no retries of its own.
+
+mod objects;
+
+pub use self::objects::{fact, viewed};
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use http::{Method, Request, header};
+use http::{Request, header};
 use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
 use kube::Client;
 use kube::core::Status;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::api_error::ApiError;
 use super::kubeconfig::{Deadline, Loaded, Source, load};
-use super::query::Query;
-use crate::model::{Fact, Kind, Target, Time};
-use crate::platform::patch::Patch;
+use crate::model::{Kind, Time};
 use crate::platform::{
-    CAPI_GROUP, CAPI_VERSIONS, HOSTS_NAMESPACE, Parsed, Raw, Resource, cluster_api, resource,
+    CAPI_GROUP, CAPI_VERSIONS, HOSTS_NAMESPACE, Raw, Resource, cluster_api, resource,
 };
 
 /// A call that reaches a frozen etcd member hangs for 40 s, so it is better made again.
@@ -36,9 +35,6 @@ const THROTTLED_RETRIES: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Where runs are kept on a cluster that is not OpenShift.
 const PLAIN_HOME: &str = "kube-system";
-const PAGE: usize = 100;
-const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
-const WRITE_OPTIONS: &str = "fieldManager=replace-node&fieldValidation=Strict";
 
 #[derive(Clone)]
 pub struct Cluster(Arc<Inner>);
@@ -59,46 +55,9 @@ struct Inner {
     home: OnceLock<&'static str>,
 }
 
-/// Its items stay text until each is looked at: as trees, a page of them takes megabytes.
-#[derive(Deserialize)]
-struct Page {
-    #[serde(default)]
-    metadata: Value,
-    /// May be null, but a reply without it is no list, and must not pass for an empty one.
-    #[serde(deserialize_with = "Option::deserialize")]
-    items: Option<Vec<Box<RawValue>>>,
-}
-
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ApiError> {
     serde_json::from_str(text)
         .map_err(|_| ApiError::Unavailable("its reply is not the JSON that was asked for".into()))
-}
-
-/// What `view` makes of an object, or an error that names the object.
-pub fn viewed<T>(
-    kind: Kind,
-    raw: &Value,
-    view: impl Fn(&Value) -> Parsed<T>,
-) -> Result<T, ApiError> {
-    view(raw).map_err(|why| ApiError::Malformed(format!("{}: {why}", raw.meta().target(kind))))
-}
-
-fn encode(text: &str) -> PercentEncode<'_> {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
-        .remove(b'-')
-        .remove(b'.')
-        .remove(b'_')
-        .remove(b'~');
-    utf8_percent_encode(text, ESCAPED)
-}
-
-/// A failed read is Unknown, unless the cluster is allowed not to have the kind at all.
-pub fn fact<T>(result: Result<T, ApiError>, optional: bool) -> Fact<T> {
-    match result {
-        Ok(value) => Fact::Present(value),
-        Err(ApiError::NotServed(_)) if optional => Fact::Absent,
-        Err(error) => Fact::Unknown(error.to_string()),
-    }
 }
 
 impl Cluster {
@@ -347,222 +306,5 @@ impl Cluster {
             Err(ApiError::NotServed(_)) => Err(ApiError::NotServed(path)),
             Err(error) => Err(error),
         }
-    }
-
-    /// Asks what the user may do. It is a POST, but stores nothing.
-    pub(super) async fn review(&self, review: &Value) -> Result<Value, ApiError> {
-        let request = Request::post(resource(Kind::SelfSubjectAccessReview).path(""));
-        self.send(
-            request.header(header::CONTENT_TYPE, "application/json"),
-            Some(review),
-            true,
-        )
-        .await
-    }
-
-    async fn write(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
-        let media = match method {
-            Method::PATCH => "application/merge-patch+json",
-            _ => "application/json",
-        };
-        let uri = match method {
-            Method::DELETE => path.into(),
-            _ => format!("{path}?{WRITE_OPTIONS}"),
-        };
-        let request = Request::builder().method(method).uri(uri);
-        self.send(
-            request.header(header::CONTENT_TYPE, media),
-            Some(body),
-            false,
-        )
-        .await
-    }
-
-    /// A document that is not an object, such as `/version`.
-    pub async fn raw(&self, path: &str) -> Result<Value, ApiError> {
-        self.send(Request::get(path), None, true).await
-    }
-
-    async fn locate(
-        &self,
-        kind: Kind,
-        namespace: &str,
-        name: &str,
-    ) -> Result<(&Self, String), ApiError> {
-        let (cluster, resource) = self.route(kind, namespace).await?;
-        Ok((
-            cluster,
-            format!("{}/{}", resource.path(namespace), encode(name)),
-        ))
-    }
-
-    /// The object, or `None` if the API server says that it does not exist.
-    pub async fn get(
-        &self,
-        kind: Kind,
-        namespace: &str,
-        name: &str,
-    ) -> Result<Option<Value>, ApiError> {
-        let (cluster, path) = self.locate(kind, namespace, name).await?;
-        match cluster.raw(&path).await {
-            Ok(object) => Ok(Some(object)),
-            Err(ApiError::NotFound(_)) => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Lists page by page, keeping only what `view` makes of each object.
-    pub async fn list<T>(
-        &self,
-        query: &Query,
-        view: impl Fn(&Value) -> T,
-    ) -> Result<Vec<T>, ApiError> {
-        let accept = if query.metadata_only {
-            METADATA_ONLY
-        } else {
-            "application/json"
-        };
-        let (cluster, resource) = self.route(query.kind, &query.namespace).await?;
-        let first = format!(
-            "{}?limit={PAGE}&labelSelector={}&fieldSelector={}",
-            resource.path(&query.namespace),
-            encode(&query.labels),
-            encode(&query.fields),
-        );
-        let mut views = Vec::new();
-        let mut uri = first.clone();
-        loop {
-            let page: Page = cluster
-                .send(Request::get(uri).header(header::ACCEPT, accept), None, true)
-                .await?;
-            for item in page.items.into_iter().flatten() {
-                views.push(view(&parse(item.get())?));
-            }
-            match page.metadata.text("/continue") {
-                "" => return Ok(views),
-                token => uri = format!("{first}&continue={}", encode(token)),
-            }
-        }
-    }
-
-    /// As [`Cluster::list`], for a view that can fail. One such object fails the whole list.
-    pub async fn read<T>(
-        &self,
-        query: &Query,
-        view: impl Fn(&Value) -> Parsed<T>,
-    ) -> Result<Vec<T>, ApiError> {
-        let listed = self
-            .list(query, |raw| viewed(query.kind, raw, &view))
-            .await?;
-        listed.into_iter().collect()
-    }
-
-    pub async fn create(&self, kind: Kind, object: &Value) -> Result<Value, ApiError> {
-        let namespace = object.text("/metadata/namespace");
-        let (cluster, resource) = self.route(kind, namespace).await?;
-        cluster
-            .write(Method::POST, &resource.path(namespace), object)
-            .await
-    }
-
-    /// Replaces an object, if its `resourceVersion` is still the stored one.
-    pub async fn replace(&self, kind: Kind, object: &Value) -> Result<Value, ApiError> {
-        let (cluster, path) = self
-            .locate(
-                kind,
-                object.text("/metadata/namespace"),
-                object.text("/metadata/name"),
-            )
-            .await?;
-        cluster.write(Method::PUT, &path, object).await
-    }
-
-    /// Reads `target` and applies the merge patch that `edit` makes from it, only if the
-    /// object is still that one and has not changed in between.
-    pub async fn edit(
-        &self,
-        target: &Target,
-        subresource: Option<&str>,
-        edit: impl Fn(&Value) -> Patch,
-    ) -> Result<Value, ApiError> {
-        let (cluster, mut path) = self
-            .locate(target.kind, &target.namespace, &target.name)
-            .await?;
-        path.extend(subresource.map(|name| format!("/{name}")));
-        let mut tries = 0;
-        loop {
-            let raw = self
-                .get(target.kind, &target.namespace, &target.name)
-                .await?;
-            let raw = raw.filter(|raw| raw.text("/metadata/uid") == target.uid.as_str());
-            let raw = raw.ok_or_else(|| ApiError::NotFound(format!("{target} is gone")))?;
-            let mut patch =
-                edit(&raw).map_err(|why| ApiError::Conflict(format!("{target}: {why}")))?;
-            patch["metadata"]["resourceVersion"] = raw.at("/metadata/resourceVersion").clone();
-            tries += 1;
-            match cluster.write(Method::PATCH, &path, &patch).await {
-                Err(ApiError::Conflict(_)) if tries < 4 => {}
-                result => return result,
-            }
-        }
-    }
-
-    /// Deletes exactly `target`. That it is gone already, or has a successor, is no error.
-    pub async fn delete(
-        &self,
-        target: &Target,
-        grace_seconds: Option<u32>,
-    ) -> Result<(), ApiError> {
-        let (cluster, path) = self
-            .locate(target.kind, &target.namespace, &target.name)
-            .await?;
-        gone(
-            cluster
-                .write(
-                    Method::DELETE,
-                    &path,
-                    &delete_options(target, grace_seconds),
-                )
-                .await,
-        )
-    }
-
-    /// Asks for exactly this pod's eviction. A disruption budget answers `Throttled`.
-    pub async fn evict(&self, pod: &Target, grace_seconds: Option<u32>) -> Result<(), ApiError> {
-        let path = self.locate(Kind::Pod, &pod.namespace, &pod.name).await?.1 + "/eviction";
-        let eviction = json!({
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"namespace": pod.namespace, "name": pod.name},
-            "deleteOptions": delete_options(pod, grace_seconds),
-        });
-        gone(self.write(Method::POST, &path, &eviction).await)
-    }
-
-    /// The user's name as the cluster knows it, or else as the kubeconfig does.
-    pub async fn user(&self) -> String {
-        // OpenShift's user API is aggregated, and may hang while a master is down.
-        let asked =
-            tokio::time::timeout(Duration::from_secs(2), self.get(Kind::User, "", "~")).await;
-        match asked {
-            Ok(Ok(Some(user))) => user.text("/metadata/name").into(),
-            _ => self.0.user.clone(),
-        }
-    }
-}
-
-fn delete_options(target: &Target, grace_seconds: Option<u32>) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "DeleteOptions",
-        "gracePeriodSeconds": grace_seconds,
-        "preconditions": {"uid": target.uid},
-    })
-}
-
-fn gone(result: Result<Value, ApiError>) -> Result<(), ApiError> {
-    match result {
-        Ok(_) | Err(ApiError::NotFound(_) | ApiError::Conflict(_)) => Ok(()),
-        Err(error) => Err(error),
     }
 }

@@ -1,0 +1,114 @@
+//! Reads Ceph's and KubeVirt's objects. A cluster that has neither costs two requests.
+
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use super::api_error::ApiError;
+use super::cluster::{Cluster, fact, viewed};
+use super::query::Query;
+use crate::model::{Ceph, Fact, Kind, Rebuild, VirtualMachine};
+use crate::platform::{Raw, kubevirt, rook, storage};
+
+impl Cluster {
+    async fn whole(&self, query: Query) -> Result<Vec<Value>, ApiError> {
+        self.if_served(query, |raw| Ok(raw.clone())).await
+    }
+
+    async fn one_ceph(&self, cluster: &Value) -> Result<Ceph, ApiError> {
+        let namespace = cluster.text("/metadata/namespace");
+        let all = |kind| Query::all(kind, namespace);
+        let (daemons, claims, budgets) = (
+            all(Kind::Deployment).labels(rook::DAEMONS),
+            all(Kind::PersistentVolumeClaim),
+            all(Kind::PodDisruptionBudget),
+        );
+        let (storage_clusters, deployments, claims, budgets, mon_endpoints, budget_state) = tokio::try_join!(
+            self.whole(all(Kind::StorageCluster)),
+            self.list(&daemons, Value::clone),
+            self.list(&claims, Value::clone),
+            self.list(&budgets, Value::clone),
+            self.get(Kind::ConfigMap, namespace, rook::MON_ENDPOINTS),
+            self.get(Kind::ConfigMap, namespace, rook::BUDGET_STATE),
+        )?;
+        let objects = rook::Objects {
+            storage_clusters,
+            deployments,
+            claims,
+            budgets,
+            mon_endpoints: mon_endpoints.unwrap_or_default(),
+            budget_state: budget_state.unwrap_or_default(),
+        };
+        viewed(Kind::CephCluster, cluster, |cluster| {
+            rook::ceph(cluster, &objects)
+        })
+    }
+
+    pub async fn ceph(&self) -> Fact<Vec<Ceph>> {
+        let read = async {
+            let clusters = self.whole(Query::all(Kind::CephCluster, "")).await?;
+            try_join_all(
+                clusters
+                    .iter()
+                    .filter(|cluster| !rook::is_external(cluster))
+                    .map(|cluster| self.one_ceph(cluster)),
+            )
+            .await
+        };
+        fact(read.await, false)
+    }
+
+    pub async fn rebuild(&self, namespace: &str) -> Fact<Rebuild> {
+        let selectors = [
+            Kind::LocalVolumeSet,
+            Kind::LocalVolumeDiscovery,
+            Kind::LocalVolume,
+        ]
+        .map(|kind| {
+            self.if_served(Query::all(kind, ""), move |raw| {
+                Ok(storage::disk_selector(kind, raw))
+            })
+        });
+        let template = async {
+            match self
+                .get(Kind::Template, namespace, rook::REMOVAL_TEMPLATE)
+                .await
+            {
+                Err(ApiError::NotServed(_)) => Ok(None),
+                read => read,
+            }
+        };
+        let read = tokio::try_join!(
+            template,
+            self.get(Kind::Job, namespace, rook::REMOVAL_JOB),
+            try_join_all(selectors)
+        );
+        fact(
+            read.map(|(template, job, selectors)| Rebuild {
+                template: template.as_ref().and_then(rook::removal_template),
+                job: job.as_ref().map(rook::job),
+                selectors: selectors.concat(),
+            }),
+            false,
+        )
+    }
+
+    pub async fn virtual_machines(&self) -> Fact<Vec<VirtualMachine>> {
+        let read = async {
+            let installed = self
+                .if_served(Query::all(Kind::KubeVirt, ""), |raw| {
+                    Ok(kubevirt::default_strategy(raw))
+                })
+                .await?;
+            let Some(strategy) = installed.first() else {
+                return Ok(Vec::new());
+            };
+            let all = self
+                .list(&Query::all(Kind::VirtualMachineInstance, ""), |raw| {
+                    kubevirt::virtual_machine(raw, strategy)
+                })
+                .await?;
+            Ok(all.into_iter().flatten().collect())
+        };
+        fact(read.await, false)
+    }
+}

@@ -1,0 +1,239 @@
+//! Whether Ceph can spare a node, may lose its OSDs for good, or has recovered.
+
+use crate::model::{
+    Ceph, CephPlan, Code, Decision, Done, Finding, Mon, Osd, Pending, PlannedOsd, Rebuild,
+    Situation, Step, Time, all_of, minutes, span, wait,
+};
+
+/// With one of these, some data has no copy left or cannot be read.
+const DATA_AT_RISK: [&str; 3] = ["PG_AVAILABILITY", "PG_DAMAGED", "OBJECT_UNFOUND"];
+
+fn first(troubles: impl IntoIterator<Item = Option<String>>) -> Result<(), String> {
+    troubles.into_iter().flatten().next().map_or(Ok(()), Err)
+}
+
+fn listed(items: impl Iterator<Item = String>) -> Option<String> {
+    Some(all_of(items)).filter(|list| !list.is_empty())
+}
+
+/// Why the status proves nothing, if it does not.
+pub fn stale(ceph: &Ceph, now: Time) -> Option<String> {
+    match ceph.checked.map(|checked| now.since(checked)) {
+        None => Some("Rook has never reported Ceph's health".into()),
+        Some(age) if age >= minutes(3) => Some(format!(
+            "Ceph's health is unknown: Rook last checked it {} ago",
+            span(age)
+        )),
+        Some(_) => ceph
+            .codes
+            .get("error")
+            .map(|why| format!("Ceph's health is unknown: {why}")),
+    }
+}
+
+fn reported(ceph: &Ceph, counts: fn(&str) -> bool) -> Option<String> {
+    listed(
+        ceph.codes
+            .iter()
+            .filter(|(code, _)| counts(code))
+            .map(|(code, message)| format!("{code} ({message})")),
+    )
+}
+
+/// Other codes only warn.
+pub fn is_serious(code: &str) -> bool {
+    code.starts_with("PG_") && !code.ends_with("SCRUBBED")
+        || code.ends_with("FULL")
+        || ["OSD_DOWN", "MON_DOWN", "OBJECT_UNFOUND"].contains(&code)
+}
+
+fn down<'a>(osds: impl Iterator<Item = &'a Osd>) -> Option<String> {
+    listed(
+        osds.filter(|osd| !osd.ready)
+            .map(|osd| format!("OSD {} in {} is down", osd.id, osd.domain)),
+    )
+}
+
+/// Every daemon is up, and all data has all its copies.
+fn is_whole(ceph: &Ceph, now: Time) -> Result<(), String> {
+    let mons = listed(
+        ceph.mons
+            .iter()
+            .filter(|mon| !mon.ready)
+            .map(|mon| format!("mon {} is down", mon.name)),
+    );
+    first([
+        down(ceph.osds.iter()),
+        mons,
+        stale(ceph, now),
+        reported(ceph, is_serious),
+        ceph.held_back.clone(),
+    ])
+}
+
+/// What the Deployments show of a second fault. They do not depend on Rook's operator.
+pub fn second_fault(ceph: &Ceph, hostname: &str) -> Option<String> {
+    let own: Vec<_> = ceph.osds_on(hostname).map(|osd| &osd.domain).collect();
+    down(ceph.osds.iter().filter(|osd| !own.contains(&&osd.domain))).filter(|_| !own.is_empty())
+}
+
+/// Why the mons that `counted` picks are no majority, if they are not.
+fn no_quorum(ceph: &Ceph, counted: impl Fn(&Mon) -> bool) -> Option<String> {
+    let voting = ceph
+        .mons
+        .iter()
+        .filter(|mon| mon.ready && counted(mon))
+        .count();
+    (voting * 2 <= ceph.mons.len())
+        .then(|| format!("only {voting} of {} mons would be up", ceph.mons.len()))
+}
+
+pub fn no_quorum_without(ceph: &Ceph, hostname: &str) -> Option<String> {
+    no_quorum(ceph, |mon| mon.node.as_deref() != Some(hostname))
+}
+
+/// Ceph can read all its data without the node's failure domain.
+fn holds_without(ceph: &Ceph, hostname: &str, now: Time) -> Result<(), String> {
+    first([
+        second_fault(ceph, hostname),
+        stale(ceph, now),
+        reported(ceph, |code| DATA_AT_RISK.contains(&code)),
+    ])
+}
+
+/// Whether a live node may be taken. Once a daemon of its own is down, Ceph is expected to be
+/// degraded, and what counts is everything else.
+pub fn spares(ceph: &Ceph, hostname: &str, now: Time) -> Result<(), String> {
+    let osds = || ceph.osds_on(hostname);
+    let begun = osds().any(|osd| !osd.ready) || ceph.mons_on(hostname).any(|mon| !mon.ready);
+    if !begun {
+        is_whole(ceph, now)?;
+    }
+    holds_without(ceph, hostname, now)?;
+    // Its OSDs may be up again, and still lack what was written while they were down.
+    let behind = ceph
+        .draining
+        .as_ref()
+        .filter(|domain| osds().any(|osd| !osd.places.contains(domain)));
+    first([
+        no_quorum_without(ceph, hostname),
+        behind.map(|domain| format!("{domain} has not recovered yet")),
+    ])
+}
+
+pub fn has_recovered(ceph: &Ceph, plan: &CephPlan, now: Time) -> Result<(), String> {
+    let short =
+        |what, have: usize, had| (have < had).then(|| format!("it has {have} of its {had} {what}"));
+    first([
+        short("OSDs", ceph.osds.len(), plan.osd_count),
+        short("mons", ceph.mons.len(), plan.mon_count),
+    ])?;
+    is_whole(ceph, now)?;
+    first([
+        ceph.draining
+            .as_ref()
+            .map(|domain| format!("Rook still counts {domain} as drained")),
+        ceph.leaves_osds_out
+            .then(|| "Rook's budget leaves out OSDs that are down".into()),
+    ])
+}
+
+/// The plan's part, and that CephCluster as it is now.
+pub fn of(s: Situation<'_>) -> Result<(&CephPlan, &Ceph), Pending> {
+    let Some(plan) = s.plan().ceph() else {
+        return wait("the plan has no Ceph cluster");
+    };
+    match s
+        .facts
+        .ceph
+        .all()?
+        .iter()
+        .find(|ceph| ceph.namespace == plan.namespace)
+    {
+        Some(ceph) => Ok((plan, ceph)),
+        None => wait(format!("there is no CephCluster in {}", plan.namespace)),
+    }
+}
+
+pub fn hostname(s: Situation<'_>) -> &str {
+    s.plan().storage().map_or("", |storage| &storage.hostname)
+}
+
+/// Whether [`can_spare`] has anything to ask. A dead node's daemons are down already.
+pub fn guards(s: Situation) -> bool {
+    let off = [Step::Fence, Step::ShutDown]
+        .into_iter()
+        .any(|step| s.journal.passed(step));
+    !off && s.plan().ceph().is_some() && s.plan().drains()
+}
+
+pub fn can_spare(s: Situation) -> Decision {
+    if !guards(s) {
+        return Ok(String::new());
+    }
+    spares(of(s)?.1, hostname(s), s.facts.now)
+        .or_else(|why| wait(format!("Ceph cannot spare the node: {why}")))?;
+    Ok("Ceph can spare the node".into())
+}
+
+/// The plan's OSDs whose disks have not come back.
+pub fn lost(s: Situation<'_>) -> Vec<&PlannedOsd> {
+    let gone = |osd: &PlannedOsd| {
+        osd.volume.as_ref().is_some_and(|volume| {
+            s.journal
+                .done
+                .contains(&Done::DiskGone(volume.name.clone()))
+        })
+    };
+    let all = s.plan().ceph().into_iter().flat_map(|ceph| &ceph.osds);
+    all.filter(|osd| {
+        !s.plan().keeps_disks() || gone(osd) || (osd.unlinkable && s.plan().successor().is_some())
+    })
+    .collect()
+}
+
+/// The OSD that has this one's claim, whatever its ID.
+pub fn current<'a>(ceph: &'a Ceph, planned: &PlannedOsd) -> Option<&'a Osd> {
+    ceph.osds
+        .iter()
+        .find(|osd| planned.claim.is_some() && osd.claim == planned.claim)
+}
+
+/// What makes a purge impossible, however healthy Ceph is.
+pub fn unfit_to_purge(osds: &[&PlannedOsd], rebuild: &Rebuild) -> Option<Finding> {
+    let evidence = if rebuild.template.is_none() {
+        "There is no ocs-osd-removal template in a known form. Plain Rook has none."
+    } else if osds.iter().any(|osd| osd.claim.is_none()) {
+        "An OSD has no claim, so nothing would tell it from a new OSD with its ID."
+    } else {
+        return None;
+    };
+    Some(Finding::blocker(
+        Code::StorageUnfit,
+        evidence,
+        "Do without --rebuild-storage, and purge the OSDs by hand once the node is back.",
+    ))
+}
+/// The removal job is forced, so it checks nothing itself but that an OSD is down.
+pub fn may_purge(s: Situation, ids: &[String]) -> Decision {
+    let ((_, ceph), lost) = (of(s)?, lost(s));
+    if !s.plan().waivers.rebuild_storage {
+        return wait("--rebuild-storage was not given");
+    }
+    for id in ids {
+        let mut with_id = ceph.osds.iter().filter(|osd| osd.id == *id);
+        let is_lost = |osd: &Osd| {
+            !osd.ready
+                && lost
+                    .iter()
+                    .any(|planned| current(ceph, planned) == Some(osd))
+        };
+        if !with_id.next().is_some_and(is_lost) || with_id.next().is_some() {
+            return wait(format!("OSD {id} is up, or is not one whose disk has gone"));
+        }
+    }
+    holds_without(ceph, hostname(s), s.facts.now)
+        .and_then(|()| first([no_quorum(ceph, |_| true)]))
+        .or_else(|why| wait(format!("no OSD is purged while this holds: {why}")))?;
+    Ok("every OSD in the other failure domains is up, the mons have quorum, and all data can be read".into())
+}

@@ -1,0 +1,252 @@
+//! Brings the node's storage back: by its links if its disks have stayed, and otherwise by new OSDs.
+
+use std::time::Duration;
+
+use crate::model::{
+    Action, Ceph, Code, Decision, Done, Job, Kind, Note, Pending, PlannedOsd, Rebuild, RemovalJob,
+    Situation, VolumeLink, act, all_of, blocked, is_on_disk, root_identifiers, wait,
+};
+use crate::platform::storage::HOSTNAME;
+use crate::safety::ceph::{self, current, has_recovered, lost, may_purge, unfit_to_purge};
+use crate::safety::fit;
+
+/// The job and its effect are read at slightly different moments.
+const JOB_GRACE: Duration = Duration::from_secs(10);
+
+/// Whether the new system was installed on the volume's disk, which only a waiver allows.
+fn is_root_disk(s: Situation, link: &VolumeLink) -> Result<bool, Pending> {
+    let hint = &s.successor()?.root;
+    let disk = s
+        .new_host()?
+        .and_then(|host| fit::root_disk(hint, &host.hardware.disks, "").ok()?);
+    Ok(root_identifiers(hint, disk)
+        .iter()
+        .any(|own| is_on_disk(&link.device_id, own)))
+}
+
+pub fn relink(s: Situation) -> Decision {
+    let links = s
+        .plan()
+        .storage()
+        .filter(|_| s.plan().keeps_disks())
+        .map_or(&[][..], |storage| &storage.links);
+    let done = |kind: fn(String) -> Done, link: &VolumeLink| {
+        s.journal.done.contains(&kind(link.volume.clone()))
+    };
+    match links
+        .iter()
+        .find(|link| !done(Done::Linked, link) && !done(Done::DiskGone, link))
+    {
+        Some(link) if is_root_disk(s, link)? => Err(Pending::Record(Note::Done(Done::DiskGone(
+            link.volume.clone(),
+        )))),
+        Some(link) => act(Action::Relink(link.clone())),
+        None => Ok(format!(
+            "{} of {} volumes have their disks again",
+            links.iter().filter(|link| done(Done::Linked, link)).count(),
+            links.len()
+        )),
+    }
+}
+
+/// The IDs that these OSDs have now. One that has been purged has none.
+fn current_ids(ceph: &Ceph, osds: &[&PlannedOsd]) -> Vec<String> {
+    osds.iter()
+        .filter_map(|osd| current(ceph, osd))
+        .map(|osd| osd.id.clone())
+        .collect()
+}
+
+fn has_claim(ceph: &Ceph, osd: &PlannedOsd) -> bool {
+    osd.claim
+        .as_ref()
+        .is_none_or(|claim| ceph.claims.contains(&claim.uid))
+}
+
+/// The job's own success proves nothing, so only its effect counts.
+fn follow(s: Situation, job: &RemovalJob, lost: &[&PlannedOsd]) -> Result<(), Pending> {
+    let (ceph, target) = (ceph::of(s)?.1, &job.target);
+    let oc = |verb| format!("`oc -n {} {verb} job/{}`", target.namespace, target.name);
+    if job.run.as_deref() != Some(s.plan().run.as_str()) {
+        return blocked(
+            Code::StorageUnfit,
+            format!("{target} exists, and this run did not make it."),
+            format!("Once it has ended, run {}.", oc("delete")),
+        );
+    }
+    let left = all_of(current_ids(ceph, lost));
+    let claim = lost
+        .iter()
+        .find(|osd| has_claim(ceph, osd))
+        .and_then(|osd| osd.claim.as_ref());
+    match (job.ended, claim) {
+        (Some(ended), _) if !left.is_empty() && s.facts.now.since(ended) > JOB_GRACE => blocked(
+            Code::StorageUnfit,
+            format!("{target} has ended, and OSD {left} is still there."),
+            format!("Read {}. To try again, run {}.", oc("logs"), oc("delete")),
+        ),
+        (Some(_), None) if left.is_empty() => act(Action::DeleteRemovalJob(target.clone())),
+        (Some(_), Some(claim)) if left.is_empty() => wait(format!(
+            "waiting for {claim} to be deleted; see {}",
+            oc("logs")
+        )),
+        _ => wait(format!("waiting for {target}")),
+    }
+}
+
+fn purge(s: Situation, rebuild: &Rebuild, lost: &[&PlannedOsd]) -> Result<(), Pending> {
+    if let Some(job) = &rebuild.job {
+        return follow(s, job, lost);
+    }
+    let left = current_ids(ceph::of(s)?.1, lost);
+    if left.is_empty() {
+        return Ok(());
+    }
+    // Before the advice below, which may lead someone to wipe a disk.
+    may_purge(s, &left)?;
+    let name = s.successor()?.name.to_string();
+    let volumes = s.facts.volumes.all()?;
+    let classes: Vec<_> = volumes
+        .iter()
+        .filter(|volume| lost.iter().any(|osd| osd.volume == Some(volume.target())))
+        .map(|volume| &volume.class)
+        .collect();
+    let free = volumes
+        .iter()
+        .filter(|volume| {
+            volume.claim.is_none()
+                && volume.nodes.contains(&name)
+                && classes.contains(&&volume.class)
+        })
+        .count();
+    if free < classes.len() {
+        return wait(format!(
+            "{name} has {free} free local volumes, and needs {} before an OSD is purged; only a disk with no signature becomes one",
+            classes.len()
+        ));
+    }
+    act(Action::PurgeOsds(left))
+}
+
+pub fn rebuild(s: Situation) -> Decision {
+    let (lost, (plan, ceph)) = (lost(s), ceph::of(s)?);
+    if lost.is_empty() {
+        return Ok("every OSD has its disk, so none is purged".into());
+    }
+    let rebuild = s.facts.rebuild.present("the rebuild's objects")?;
+    unfit_to_purge(&lost, rebuild).map_or(Ok(()), Err)?;
+    let (old, new) = (ceph::hostname(s), s.successor()?.name.as_str());
+    // A LocalVolume names its disks, and on another server those names may be other disks.
+    let mut selectors = rebuild
+        .selectors
+        .iter()
+        .filter(|selector| selector.target.kind != Kind::LocalVolume);
+    if let Some(selector) = selectors.find(|selector| old != new && selector.names(old)) {
+        return act(Action::SelectNewNode(selector.target.clone()));
+    }
+    purge(s, rebuild, &lost)?;
+    if let Some(claim) = lost
+        .iter()
+        .find(|osd| has_claim(ceph, osd))
+        .and_then(|osd| osd.claim.as_ref())
+    {
+        return wait(format!("waiting for {claim} to be deleted"));
+    }
+    let volumes = s.facts.volumes.all()?;
+    let mut released = lost.iter().filter_map(|osd| osd.volume.as_ref());
+    if let Some(volume) = released.find(|own| volumes.iter().any(|volume| volume.uid == own.uid)) {
+        return act(Action::DeleteVolume(volume.clone()));
+    }
+    if ceph.osds.len() < plan.osd_count {
+        return wait(format!(
+            "waiting for Rook to make new OSDs; if this lasts, restart it: `oc -n {} delete pod -l app=rook-ceph-operator`",
+            plan.namespace
+        ));
+    }
+    Ok(format!(
+        "purged OSD {}, and Rook has made new ones",
+        all_of(lost.iter().map(|osd| &osd.id))
+    ))
+}
+
+/// How to finish without `--rebuild-storage`.
+fn left_to_do(s: Situation, ceph: &Ceph, osds: &[&PlannedOsd]) -> String {
+    let (namespace, old) = (&ceph.namespace, ceph::hostname(s));
+    let ids = Vec::from_iter(
+        osds.iter()
+            .map(|osd| current(ceph, osd).map_or(osd.id.as_str(), |own| &own.id)),
+    )
+    .join(",");
+    let volumes = Vec::from_iter(
+        osds.iter()
+            .filter_map(|osd| Some(osd.volume.as_ref()?.name.as_str())),
+    )
+    .join(" ");
+    let renamed = s.plan().successor().filter(|new| new.name.as_str() != old);
+    let steps = [
+        renamed.map(|new| {
+            format!(
+                "put {} in place of {old} in the LocalVolumeSet's node selector",
+                new.name
+            )
+        }),
+        Some("see that every other OSD is up".into()),
+        Some(format!(
+            "purge with `oc -n {namespace} process ocs-osd-removal -p FAILED_OSD_IDS={ids} -p FORCE_OSD_REMOVAL=true | oc -n {namespace} create -f -`, or with Rook's osd-purge job"
+        )),
+        (!volumes.is_empty()).then(|| format!("run `oc delete pv {volumes}`")),
+    ];
+    let steps: Vec<_> = steps
+        .into_iter()
+        .flatten()
+        .zip(1..)
+        .map(|(step, n)| format!("{n}. {step}"))
+        .collect();
+    format!(
+        "Ceph stays degraded, since OSD {ids} did not come back. Left to do: {}",
+        steps.join("; ")
+    )
+}
+
+pub fn await_ceph(s: Situation) -> Decision {
+    let ((plan, ceph), mut left) = (ceph::of(s)?, lost(s));
+    left.retain(|osd| has_claim(ceph, osd) && !current(ceph, osd).is_some_and(|own| own.ready));
+    if !left.is_empty() {
+        return Ok(left_to_do(s, ceph, &left));
+    }
+    if s.plan().waivers.no_wait_storage
+        && s.plan().job() == Job::Replace
+        && s.plan().parent.is_none()
+    {
+        let hostname = s.new_node()?.map_or("", |node| {
+            node.meta.labels.get(HOSTNAME).unwrap_or(&node.meta.name)
+        });
+        let up = ceph.osds_on(hostname).filter(|osd| osd.ready).count();
+        if up >= plan.osds.len() {
+            return Ok("its OSDs are up. Ceph may still be recovering: take no other storage node until it is healthy".into());
+        }
+    }
+    has_recovered(ceph, plan, s.facts.now)
+        .or_else(|why| wait(format!("waiting for Ceph to recover: {why}")))?;
+    // Rook's first check may come before Ceph has noticed what the new OSD lacks.
+    let (started, checked) = (
+        ceph.osds.iter().map(|osd| osd.since).max(),
+        ceph.checked.unwrap_or_default(),
+    );
+    let earlier = s.journal.done.iter().find_map(|done| match done {
+        Done::CephHealthy(time) if Some(*time) > started => Some(*time),
+        _ => None,
+    });
+    match earlier {
+        Some(time) if time < checked => Ok(format!(
+            "Ceph has recovered: {}, with {} OSDs and {} mons",
+            ceph.health,
+            ceph.osds.len(),
+            ceph.mons.len()
+        )),
+        None if Some(checked) > started => {
+            Err(Pending::Record(Note::Done(Done::CephHealthy(checked))))
+        }
+        _ => wait("Ceph seems to have recovered; waiting for Rook's next check"),
+    }
+}
