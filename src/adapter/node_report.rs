@@ -148,7 +148,8 @@ impl<'a> NodeReader<'a> {
     pub async fn relink(&self, link: &VolumeLink) -> Result<bool, String> {
         let disks = self.text(&["ls", "/dev/disk/by-id"]).await?;
         if !disks.lines().any(|name| name == link.device_id) {
-            return Ok(false);
+            // Someone may have linked it to the disk's new name.
+            return Ok(self.text(&["ls", "-L", &link.path]).await.is_ok());
         }
         self.text(&[
             "mkdir",

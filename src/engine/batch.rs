@@ -13,6 +13,7 @@ use crate::journal::{Lease, LeaseError, StoreError, Stored};
 use crate::model::{
     Batch, Code, Done, Finding, Item, Job, Journal, Note, Plan, State, Step, Unknown, named,
 };
+use crate::platform::rook;
 use crate::workflow::batch::add_hooks;
 use crate::workflow::shared::repeat::relaxed;
 
@@ -94,8 +95,10 @@ impl Driver<'_> {
             .plan
             .ok_or_else(|| Setback::Transient("no plan could be made".into()))?;
         plan.parent = Some(parent.run.clone());
-        let pods = survey.facts.pods.all()?;
-        plan.workloads = store.0.workloads_of(pods).await.all()?.to_vec();
+        let mut pods = survey.facts.pods.all()?.to_vec();
+        // They are pinned to the node, and Ceph has a wait of its own.
+        pods.retain(|pod| !rook::is_daemon(pod));
+        plan.workloads = store.0.workloads_of(&pods).await.all()?.to_vec();
         plan.steps.extend(
             (!plan.workloads.is_empty() || batch.each == Job::Drain)
                 .then_some(Step::AwaitWorkloads),

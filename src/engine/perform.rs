@@ -244,11 +244,12 @@ impl Executor<'_> {
                     link.device_id, link.volume
                 ),
                 format!(
-                    "If it can be put back, do that and run `replace-node resume`. If not, run `replace-node resume {}`.",
+                    "If it can be put back, or has another name now, link {} to it and run `replace-node resume`. If not, run `replace-node resume --accept-data-loss`{}.",
+                    link.path,
                     if of_osd {
-                        "--rebuild-storage"
+                        ", or on ODF `replace-node resume --rebuild-storage`"
                     } else {
-                        "--accept-data-loss"
+                        ""
                     }
                 ),
             ))),

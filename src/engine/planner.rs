@@ -171,16 +171,19 @@ impl Planner {
     ) -> Result<Assessment, BadRequest> {
         let mut assessment = self.assess_node(job, request, survey).await?;
         stateful::complete(&mut assessment, survey);
-        let rebuilt = assessment
-            .plan
-            .as_ref()
-            .filter(|plan| plan.steps.contains(&Step::RebuildStorage))
-            .and_then(Plan::ceph);
-        if let Some(own) = rebuilt {
-            let rebuild = self.cluster().rebuild(&own.namespace).await;
-            ceph::check_rebuild(&mut assessment, &rebuild);
-        }
+        self.check_rebuild(&mut assessment).await;
         Ok(assessment)
+    }
+
+    async fn check_rebuild(&self, assessment: &mut Assessment) {
+        let plan = assessment.plan.as_ref();
+        if let Some(own) = plan
+            .filter(|plan| plan.steps.contains(&Step::RebuildStorage))
+            .and_then(Plan::ceph)
+        {
+            let rebuild = self.cluster().rebuild(&own.namespace).await;
+            ceph::check_rebuild(assessment, &rebuild);
+        }
     }
 
     async fn assess_node(
@@ -293,7 +296,7 @@ impl Planner {
             .or(row.map(|row| sources::of_row(request, row)))
             .or(new);
         let (old, new) = self.probes.both((old, new)).await;
-        Amendment {
+        let mut assessment = Amendment {
             request,
             journal,
             survey,
@@ -302,6 +305,11 @@ impl Planner {
             old_bmc: old.as_ref(),
             new_bmc: new.as_ref(),
         }
-        .assess()
+        .assess();
+        ceph::amended(&mut assessment, survey, &journal.plan);
+        if !journal.plan.steps.contains(&Step::RebuildStorage) {
+            self.check_rebuild(&mut assessment).await;
+        }
+        assessment
     }
 }

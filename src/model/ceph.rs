@@ -116,6 +116,8 @@ pub struct CephPlan {
     pub namespace: String,
     /// Those that are pinned to the node.
     pub osds: Vec<PlannedOsd>,
+    /// The node's volumes of the OSDs' class that nothing has claimed.
+    pub free_volumes: Vec<Target>,
     /// The whole cluster's, which it has again once it has recovered.
     pub osd_count: usize,
     pub mon_count: usize,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::json::{Parsed, Raw};
-use crate::model::{Ceph, Kind, Mon, Osd, RUN_ANNOTATION, RemovalJob, RunId, Time, all_of};
+use crate::model::{Ceph, Kind, Mon, Osd, Pod, RUN_ANNOTATION, RemovalJob, RunId, Time, all_of};
 
 pub const MON_ENDPOINTS: &str = "rook-ceph-mon-endpoints";
 pub const BUDGET_STATE: &str = "rook-ceph-pdbstatemap";
@@ -22,6 +22,12 @@ pub struct Objects {
     pub budget_state: Value,
 }
 
+pub fn is_daemon(pod: &Pod) -> bool {
+    pod.meta
+        .labels
+        .get("app")
+        .is_some_and(|app| app.starts_with("rook-ceph-"))
+}
 /// No node holds its data.
 pub fn is_external(cluster: &Value) -> bool {
     cluster.flag("/spec/external/enable")

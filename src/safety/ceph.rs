@@ -2,7 +2,7 @@
 
 use crate::model::{
     Ceph, CephPlan, Code, Decision, Done, Finding, Mon, Osd, Pending, PlannedOsd, Rebuild,
-    Situation, Step, Time, all_of, minutes, span, wait,
+    Situation, Step, Target, Time, all_of, minutes, span, wait,
 };
 
 /// With one of these, some data has no copy left or cannot be read.
@@ -88,7 +88,7 @@ fn no_quorum(ceph: &Ceph, counted: impl Fn(&Mon) -> bool) -> Option<String> {
         .then(|| format!("only {voting} of {} mons would be up", ceph.mons.len()))
 }
 
-pub fn no_quorum_without(ceph: &Ceph, hostname: &str) -> Option<String> {
+fn no_quorum_without(ceph: &Ceph, hostname: &str) -> Option<String> {
     no_quorum(ceph, |mon| mon.node.as_deref() != Some(hostname))
 }
 
@@ -101,13 +101,19 @@ fn holds_without(ceph: &Ceph, hostname: &str, now: Time) -> Result<(), String> {
     ])
 }
 
-/// Whether a live node may be taken. Once a daemon of its own is down, Ceph is expected to be
-/// degraded, and what counts is everything else.
-pub fn spares(ceph: &Ceph, hostname: &str, now: Time) -> Result<(), String> {
+/// Whether a live node may be taken. Once the run has `begun` to stop its daemons, Ceph is expected
+/// to be degraded, and what counts is everything else.
+pub fn spares(ceph: &Ceph, hostname: &str, now: Time, begun: bool) -> Result<(), String> {
     let osds = || ceph.osds_on(hostname);
-    let begun = osds().any(|osd| !osd.ready) || ceph.mons_on(hostname).any(|mon| !mon.ready);
-    if !begun {
+    let own_down = osds().any(|osd| !osd.ready) || ceph.mons_on(hostname).any(|mon| !mon.ready);
+    let nothing_to_lose = osds().count() > 0 && osds().all(|osd| !osd.ready);
+    if !own_down {
         is_whole(ceph, now)?;
+    } else if !begun && !nothing_to_lose {
+        // The codes that its own daemons cause are excused, but not degraded data.
+        first([reported(ceph, |code| {
+            is_serious(code) && !code.ends_with("_DOWN")
+        })])?;
     }
     holds_without(ceph, hostname, now)?;
     // Its OSDs may be up again, and still lack what was written while they were down.
@@ -171,11 +177,58 @@ pub fn can_spare(s: Situation) -> Decision {
     if !guards(s) {
         return Ok(String::new());
     }
-    spares(of(s)?.1, hostname(s), s.facts.now)
-        .or_else(|why| wait(format!("Ceph cannot spare the node: {why}")))?;
+    spares(
+        of(s)?.1,
+        hostname(s),
+        s.facts.now,
+        !s.journal.evicting.is_empty(),
+    )
+    .or_else(|why| wait(format!("Ceph cannot spare the node: {why}")))?;
     Ok("Ceph can spare the node".into())
 }
 
+/// Why a reinstall would overwrite a mon's store that nothing could rebuild, if it would.
+pub fn mon_store_at_risk(ceph: &Ceph, hostname: &str) -> Option<String> {
+    let why = no_quorum_without(ceph, hostname).filter(|_| ceph.mons_on(hostname).count() > 0)?;
+    Some(format!(
+        "the root disk of {hostname} holds a mon's store, and the other mons cannot rebuild it: {why}"
+    ))
+}
+
+/// Whether [`mon_store_kept`] has anything to ask.
+pub fn guards_install(s: Situation) -> bool {
+    let (plan, same_server) = (s.plan(), s.successor().is_ok_and(|new| new.same_server));
+    s.journal.step() == Step::Install
+        && same_server
+        && plan.ceph().is_some()
+        && !plan.waivers.accept_data_loss
+}
+
+pub fn mon_store_kept(s: Situation) -> Result<(), Pending> {
+    if guards_install(s)
+        && let Some(why) = mon_store_at_risk(of(s)?.1, hostname(s))
+    {
+        return wait(format!(
+            "{why}; bring them back, or resume with --accept-data-loss"
+        ));
+    }
+    Ok(())
+}
+
+/// The old node's unclaimed volumes whose disks have not come back.
+pub fn stale_volumes(s: Situation<'_>) -> impl Iterator<Item = &Target> {
+    let all = s
+        .plan()
+        .ceph()
+        .into_iter()
+        .flat_map(|ceph| &ceph.free_volumes);
+    all.filter(move |volume| {
+        !s.plan().keeps_disks()
+            || s.journal
+                .done
+                .contains(&Done::DiskGone(volume.name.clone()))
+    })
+}
 /// The plan's OSDs whose disks have not come back.
 pub fn lost(s: Situation<'_>) -> Vec<&PlannedOsd> {
     let gone = |osd: &PlannedOsd| {

@@ -6,6 +6,7 @@ use crate::model::{
     Situation, Time, all_of, blocked, wait,
 };
 use crate::platform::kubevirt::is_launcher;
+use crate::platform::rook;
 
 /// Every update of the cluster evicts these, emptyDir and all, and their operators bring them back.
 fn is_platform(pod: &Pod) -> bool {
@@ -98,12 +99,7 @@ fn is_live(pod: &Pod) -> bool {
 
 /// Their emptyDir volumes hold sockets and the like, and their data is elsewhere.
 fn has_only_scratch(pod: &Pod) -> bool {
-    is_launcher(pod)
-        || pod
-            .meta
-            .labels
-            .get("app")
-            .is_some_and(|app| app.starts_with("rook-ceph-"))
+    is_launcher(pod) || rook::is_daemon(pod)
 }
 fn covering<'a>(budgets: &'a [Budget], pod: &Pod) -> Vec<&'a Budget> {
     budgets

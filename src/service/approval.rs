@@ -21,7 +21,7 @@ const PASSING: [Code; 5] = [
     Code::OperatorUnwell,
     Code::BmcLog,
     Code::BmcReply,
-    Code::CephUnhealthy,
+    Code::CephWarning,
     Code::VirtualMachines,
 ];
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

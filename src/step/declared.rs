@@ -275,7 +275,9 @@ pub fn reads(s: Situation, goal: Goal) -> Reads {
         let may_serve = plan.etcd().is_some() && (live || plan.job() == Job::RepairEtcd);
         reads.extend((may_serve && reads.contains(&Etcd)).then_some(EtcdPods));
         reads.extend((live && reads.contains(&Pods)).then_some(Budgets));
-        reads.extend((ceph::guards(s) && reads.contains(&Pods)).then_some(Ceph));
+        reads.extend(
+            (ceph::guards_install(s) || (ceph::guards(s) && reads.contains(&Pods))).then_some(Ceph),
+        );
         let has_machines = plan
             .storage()
             .is_some_and(|storage| storage.has_virtual_machines);

@@ -7,6 +7,7 @@ use crate::model::{
     includes, named, pinned, wait,
 };
 use crate::safety::Guard;
+use crate::safety::ceph;
 
 fn secret(s: Situation, name: &str, write: fn(Option<Target>) -> Action) -> Result<(), Pending> {
     let plan = s.plan();
@@ -160,6 +161,7 @@ pub fn install(s: Situation) -> Decision {
     };
     if !s.installing() {
         Guard::HostFree.check(s)?;
+        ceph::mon_store_kept(s)?;
     }
     if !host.deploying {
         if let (Some(machine), None) = (s.new_machine()?, s.plan().set()) {

@@ -111,14 +111,21 @@ fn purge(s: Situation, rebuild: &Rebuild, lost: &[&PlannedOsd]) -> Result<(), Pe
         .filter(|volume| lost.iter().any(|osd| osd.volume == Some(volume.target())))
         .map(|volume| &volume.class)
         .collect();
-    let free = volumes
+    let free: Vec<_> = volumes
         .iter()
         .filter(|volume| {
             volume.claim.is_none()
                 && volume.nodes.contains(&name)
                 && classes.contains(&&volume.class)
         })
-        .count();
+        .collect();
+    // Under the same name, Rook could bind a new OSD to a disk of the old server.
+    if let Some(stale) =
+        ceph::stale_volumes(s).find(|stale| free.iter().any(|volume| volume.uid == stale.uid))
+    {
+        return act(Action::DeleteVolume(stale.clone()));
+    }
+    let free = free.len();
     if free < classes.len() {
         return wait(format!(
             "{name} has {free} free local volumes, and needs {} before an OSD is purged; only a disk with no signature becomes one",
@@ -211,7 +218,15 @@ fn left_to_do(s: Situation, ceph: &Ceph, osds: &[&PlannedOsd]) -> String {
 pub fn await_ceph(s: Situation) -> Decision {
     let ((plan, ceph), mut left) = (ceph::of(s)?, lost(s));
     left.retain(|osd| has_claim(ceph, osd) && !current(ceph, osd).is_some_and(|own| own.ready));
-    if !left.is_empty() {
+    // A pool chooses the server by itself. If it has chosen the same one, the OSDs may yet start.
+    let mut hostnames = s
+        .facts
+        .nodes
+        .all()?
+        .iter()
+        .filter_map(|node| node.meta.labels.get(HOSTNAME));
+    let may_return = s.plan().scope().is_some() && hostnames.any(|own| own == ceph::hostname(s));
+    if !left.is_empty() && !may_return {
         return Ok(left_to_do(s, ceph, &left));
     }
     if s.plan().waivers.no_wait_storage

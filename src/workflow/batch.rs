@@ -3,7 +3,7 @@
 use super::shared::order::wanted;
 use super::shared::survey::{Assessment, Survey};
 use crate::model::{
-    Batch, Code, Finding, Hooks, Item, Job, Listed, Node, NodeName, Plan, Step, Work, short,
+    Batch, Code, Finding, Hooks, Item, Job, Listed, Node, NodeName, Plan, Step, Work, all_of, short,
 };
 
 /// Puts the hook steps around a plan's own.
@@ -63,6 +63,23 @@ fn draft(
             has_ceph: plan.ceph().is_some(),
             slot: plan.slot,
         });
+    }
+    let holders = Vec::from_iter(
+        batch
+            .nodes
+            .iter()
+            .filter(|item| item.has_ceph)
+            .map(|item| &item.name),
+    );
+    if batch.each != Job::Replace && holders.len() > 1 {
+        out.block(
+            Code::CephUnhealthy,
+            format!(
+                "Ceph would stay degraded after the first of {}, and could not spare the next.",
+                all_of(holders)
+            ),
+            "Take one of them at a time, and wait until Ceph is healthy.",
+        );
     }
     // Each removal holds its own pool, whose size it changes.
     let steps = wanted([

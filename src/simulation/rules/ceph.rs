@@ -5,13 +5,15 @@ use serde_json::json;
 use super::{action, mentions, no_finding, refusal, value, waits, warning};
 use crate::engine::Move;
 use crate::model::{
-    Action, Ceph, Code, Done, Fact, Facts, Job, Kind, LocalVolume, Mon, Note, Osd, Step, Target,
-    Time,
+    Action, Batch, Ceph, Code, Done, DrainOptions, Fact, Facts, Job, Kind, LocalVolume, Mon, Note,
+    Osd, Step, Target, Time,
 };
 use crate::platform::storage::local_volume;
 use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::parts::{NOW, meta, root_hint};
-use crate::simulation::setup::Setup;
+use crate::simulation::setup::{Replacement, Setup};
+use crate::workflow::batch;
+use crate::workflow::shared::ceph::amended;
 
 pub const NAMESPACE: &str = "openshift-storage";
 
@@ -91,6 +93,14 @@ pub fn fixture(setup: Setup, ceph: Ceph) -> Fixture {
     f
 }
 
+/// A run that has passed the installation, the last step to ask Ceph before the links.
+fn start(f: Fixture) -> Run {
+    let mut run = f.start().at(Step::Install);
+    while run.journal.step() == Step::Install {
+        run.make(run.decide_if(|facts| show(facts, without_the_node())));
+    }
+    run
+}
 pub type Trouble = (fn(&mut Ceph), &'static str);
 
 /// What forbids taking a node or purging it, even once its own daemons are down.
@@ -136,7 +146,7 @@ fn a_live_node_is_taken_only_from_a_whole_ceph() {
 #[test]
 fn a_late_scrub_only_warns_and_a_node_with_no_daemon_is_not_held_up() {
     let late = with(healthy(), |ceph| report(ceph, "PG_NOT_DEEP_SCRUBBED"));
-    warning(&fixture(Setup::LIVE_SET, late), Code::CephUnhealthy);
+    warning(&fixture(Setup::LIVE_SET, late), Code::CephWarning);
     no_finding(
         &fixture(Setup::HEALTHY_MASTER, without_the_node()),
         Code::CephUnhealthy,
@@ -190,6 +200,13 @@ fn a_mons_store_is_not_overwritten_while_the_others_have_no_quorum() {
         &refusal(&f, Code::DataLoss).evidence,
         &["a mon's store", "1 of 3"],
     );
+    let run = fixture(Setup::SET_WORKER, without_the_node())
+        .start()
+        .at(Step::Install);
+    waits(
+        run.decide_if(|facts| show(facts, with(without_the_node(), ELSEWHERE[1].0))),
+        "a mon's store",
+    );
 }
 
 #[test]
@@ -200,9 +217,8 @@ fn volumes_are_linked_before_the_labels_return() {
         String::new(),
     );
     let decorates = |chosen: &Move| matches!(chosen, Move::Act(permit) if matches!(permit.action(), Action::Decorate(target) if target.kind == Kind::Node));
-    let mut run = f
-        .start()
-        .until(|run| run.journal.step() == Step::Relink || decorates(&run.decide()));
+    let mut run =
+        start(f).until(|run| run.journal.step() == Step::Relink || decorates(&run.decide()));
     let Action::Relink(link) = action(run.decide()) else {
         panic!("{:?}", run.decide())
     };
@@ -221,7 +237,7 @@ fn a_volume_is_never_linked_to_the_new_root_disk() {
         Some(format!("scsi-{}", root_hint(6).serial_number.unwrap()));
     refusal(&f, Code::DataLoss);
     f.request.waivers.accept_data_loss = true;
-    let run = f.start().at(Step::Relink).at(Step::Finish);
+    let run = start(f).at(Step::Relink).at(Step::Finish);
     assert!(run.journal.done.contains(&Done::DiskGone("pv-1".into())));
 }
 
@@ -240,7 +256,7 @@ fn a_disk_is_never_guessed_from_its_kernel_name() {
 fn awaiting(no_wait_storage: bool) -> Run {
     let mut f = fixture(Setup::SET_WORKER, without_the_node());
     f.request.waivers.no_wait_storage = no_wait_storage;
-    let mut run = f.start().at(Step::Relink);
+    let mut run = start(f).at(Step::Relink);
     run.journal
         .note(Note::Done(Done::Linked("pv-1".into())), NOW);
     run.at(Step::AwaitStorage)
@@ -289,4 +305,67 @@ fn no_wait_storage_still_waits_for_the_nodes_own_osds() {
         run.decide_if(|facts| show(facts, up)),
         Move::Done(_)
     ));
+}
+
+#[test]
+fn one_failed_osd_does_not_excuse_stopping_the_nodes_others_while_data_is_degraded() {
+    let mut ceph = without_the_node();
+    no_finding(&fixture(Setup::LIVE_SET, ceph.clone()), Code::CephUnhealthy);
+    ceph.osds.push(Osd {
+        id: "3".into(),
+        ..healthy().osds[1].clone()
+    });
+    mentions(
+        &refusal(&fixture(Setup::LIVE_SET, ceph.clone()), Code::CephUnhealthy).evidence,
+        &["PG_DEGRADED"],
+    );
+    ceph.codes = [("OSD_DOWN".into(), String::new())].into();
+    no_finding(&fixture(Setup::LIVE_SET, ceph), Code::CephUnhealthy);
+}
+
+#[test]
+fn an_amendment_that_changes_what_becomes_of_the_osds_says_so() {
+    let mut f = fixture(Setup::SET_WORKER, without_the_node());
+    let kept = f.plan();
+    f.request.new_name = Some("renamed".parse().unwrap());
+    f.request.waivers.trust_name = true;
+    let (renamed, mut out) = (f.plan(), f.assess());
+    assert_eq!(
+        (&renamed.steps, renamed.storage()),
+        (&kept.steps, kept.storage())
+    );
+    out.findings.clear();
+    amended(&mut out, &f.survey, &kept);
+    mentions(&out.findings[0].evidence, &["do not come back"]);
+    let on_a_spare = fixture(
+        Setup::SET_WORKER.onto(Replacement::Spare),
+        without_the_node(),
+    )
+    .plan();
+    out.plan = Some(kept);
+    amended(&mut out, &f.survey, &on_a_spare);
+    assert!(out.blocked());
+}
+
+#[test]
+fn a_batch_that_brings_no_node_back_takes_only_one_that_has_ceph() {
+    let f = fixture(Setup::LIVE_SET.doing(Job::Remove), healthy());
+    let blocked = |each, count| {
+        let nodes = f.survey.facts.nodes.all().unwrap().iter().take(count);
+        batch::assess(
+            Batch::of(each, DrainOptions::default()),
+            &f.survey,
+            nodes.map(|node| (node, f.assess())).collect(),
+        )
+        .blocked()
+    };
+    assert_eq!(
+        [
+            blocked(Job::Remove, 1),
+            blocked(Job::Remove, 2),
+            blocked(Job::Drain, 2),
+            blocked(Job::Replace, 2)
+        ],
+        [false, true, true, false]
+    );
 }

@@ -212,3 +212,19 @@ fn a_volume_set_gets_the_new_name_and_a_list_of_disks_does_not() {
     ));
     assert!(matches!(first(Kind::LocalVolume), Action::PurgeOsds(_)));
 }
+
+#[test]
+fn a_free_volume_of_the_old_server_does_not_pass_for_one_of_the_new() {
+    let mut f = fixture(
+        Setup::SET_WORKER.onto(Replacement::NewServer),
+        without_the_node(),
+    );
+    (f.request.waivers.rebuild_storage, f.survey.facts.rebuild) = (true, odf());
+    let unused = || volume("pv-unused", "worker-6", None);
+    value(&mut f.survey.facts.volumes).push(unused());
+    let run = f.start().at(Step::RebuildStorage);
+    let chosen = decide(&run, without_the_node(), |facts| {
+        value(&mut facts.volumes).push(unused())
+    });
+    assert_eq!(action(chosen), Action::DeleteVolume(unused().target()));
+}

@@ -28,7 +28,12 @@ fn a_machine_follows_its_own_strategy_or_else_the_clusters() {
         (json!("LiveMigrateIfPossible"), "False", "will be shut down"),
     ] {
         let f = with_machine(Setup::LIVE_SET, strategy, migratable);
-        mentions(&warning(&f, Code::VirtualMachines).evidence, &[outcome]);
+        let code = if outcome.contains("shut down") {
+            Code::VirtualMachineShutdown
+        } else {
+            Code::VirtualMachines
+        };
+        mentions(&warning(&f, code).evidence, &[outcome]);
     }
 }
 

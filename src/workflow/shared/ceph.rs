@@ -3,7 +3,7 @@
 use super::survey::{Assessment, Survey, run_in_progress};
 use crate::model::{
     Ceph, CephPlan, Code, Fact, Finding, Job, Kind, LocalVolume, Need, Osd, Plan, PlannedOsd,
-    Rebuild, Step, all_of,
+    Rebuild, Step, all_of, sentence,
 };
 use crate::safety::ceph;
 use crate::safety::storage::data_loss;
@@ -20,9 +20,26 @@ pub fn plan(cluster: &Ceph, hostname: &str, volumes: &[&LocalVolume]) -> CephPla
             unlinkable: volume.is_some_and(|volume| volume.is_linked() && volume.link().is_none()),
         }
     };
+    let of_osd = |volume: &&&LocalVolume| {
+        cluster
+            .osds_on(hostname)
+            .any(|osd| osd.volume.as_ref() == Some(&volume.name))
+    };
+    let is_free = |volume: &&&LocalVolume| {
+        volume.claim.is_none()
+            && volumes
+                .iter()
+                .filter(of_osd)
+                .any(|own| own.class == volume.class)
+    };
     CephPlan {
         namespace: cluster.namespace.clone(),
         osds: cluster.osds_on(hostname).map(planned).collect(),
+        free_volumes: volumes
+            .iter()
+            .filter(is_free)
+            .map(|volume| volume.target())
+            .collect(),
         osd_count: cluster.osds.len(),
         mon_count: cluster.wanted_mons,
     }
@@ -59,6 +76,10 @@ pub fn describe(out: &mut Assessment, plan: &Plan, cluster: &Ceph, hostname: &st
             LOST,
             "Add --rebuild-storage to purge them and make new ones. Without it, the run ends with the commands to do that by hand.",
         ),
+        Job::Replace => (
+            "The OSDs come back only if the pool installs the same server under the same name, and does not clean its disks.",
+            "If it does not, purge them by hand: see docs/guides/storage.md.",
+        ),
         _ => (
             LOST,
             "Afterwards, purge them by hand: see docs/guides/storage.md.",
@@ -80,7 +101,7 @@ fn check_live(out: &mut Assessment, survey: &Survey, plan: &Plan, cluster: &Ceph
         "Look at `oc -n {} get cephcluster -o yaml`.",
         cluster.namespace
     );
-    if let Err(why) = ceph::spares(cluster, hostname, survey.facts.now) {
+    if let Err(why) = ceph::spares(cluster, hostname, survey.facts.now, false) {
         out.block(
             Code::CephUnhealthy,
             format!("Ceph cannot spare {}: {why}.", plan.subject()),
@@ -94,7 +115,7 @@ fn check_live(out: &mut Assessment, survey: &Survey, plan: &Plan, cluster: &Ceph
     others.for_each(|run| out.add(run_in_progress(run)));
     let minor = all_of(cluster.codes.keys().filter(|code| !ceph::is_serious(code)));
     if !minor.is_empty() {
-        out.warn(Code::CephUnhealthy, format!("Ceph warns of {minor}."), look);
+        out.warn(Code::CephWarning, format!("Ceph warns of {minor}."), look);
     }
 }
 
@@ -102,23 +123,27 @@ fn check_live(out: &mut Assessment, survey: &Survey, plan: &Plan, cluster: &Ceph
 fn check_dead(out: &mut Assessment, survey: &Survey, plan: &Plan, cluster: &Ceph, hostname: &str) {
     let name = plan.subject();
     if let Some(why) = ceph::second_fault(cluster, hostname) {
-        out.add(Finding::new(
-            plan.steps.contains(&Step::RebuildStorage) && !plan.keeps_disks(),
-            Code::CephUnhealthy,
-            format!("Ceph has a second failure domain down: {why}. The disks of {name} may hold the last copy of some data."),
-            "Keep those disks, and purge nothing. Repair the other OSDs first, or reinstall this same server.",
-        ));
-    } else if let Some(why) = ceph::stale(cluster, survey.facts.now) {
-        out.warn(Code::CephUnhealthy, format!("{why}."), "No action is needed if Rook's operator was on the dead node: it moves once the server is off.");
-    }
-    let wipes_store = plan.successor().is_some_and(|new| new.same_server)
-        && cluster.mons_on(hostname).next().is_some();
-    if let Some(why) = ceph::no_quorum_without(cluster, hostname).filter(|_| wipes_store) {
         let evidence = format!(
-            "The root disk of {name} holds a mon's store, and the other mons cannot rebuild it: {why}."
+            "Ceph has a second failure domain down: {why}. The disks of {name} may hold the last copy of some data."
         );
+        out.add(match plan.scope() {
+    // A pool's controller may erase them as it releases the host.
+    Some(_) => data_loss(evidence, "Repair the other OSDs first.", plan.waivers),
+    None => Finding::new(
+        plan.steps.contains(&Step::RebuildStorage) && !plan.keeps_disks(),
+        Code::CephUnhealthy,
+        evidence,
+        "Keep those disks, and purge nothing. Repair the other OSDs first, or reinstall this same server.",
+    ),
+});
+    } else if let Some(why) = ceph::stale(cluster, survey.facts.now) {
+        out.warn(Code::CephWarning, format!("{why}."), "No action is needed if Rook's operator was on the dead node: it moves once the server is off.");
+    }
+    if let Some(why) = ceph::mon_store_at_risk(cluster, hostname)
+        && plan.successor().is_some_and(|new| new.same_server)
+    {
         out.add(data_loss(
-            evidence,
+            sentence(&why),
             "Bring the other mons back first.",
             plan.waivers,
         ));
@@ -134,6 +159,28 @@ pub fn check(out: &mut Assessment, survey: &Survey, plan: &Plan, cluster: &Ceph,
     check(out, survey, plan, cluster, hostname);
 }
 
+/// Says again what becomes of the OSDs, if an amendment has changed that.
+pub fn amended(out: &mut Assessment, survey: &Survey, before: &Plan) -> Option<()> {
+    let plan = out.plan.clone()?;
+    let (storage, same_server) = (plan.storage()?, before.successor()?.same_server);
+    if plan.keeps_disks() && !same_server {
+        out.block(
+            Code::AmendRefused,
+            "The plan is for another server, and has no links for this one's volumes.",
+            "Run `replace-node abort --forget`, and replace the node again.",
+        );
+    }
+    if before.keeps_disks() != plan.keeps_disks() {
+        let namespace = &plan.ceph()?.namespace;
+        let cluster = out
+            .keep(survey.facts.ceph.all())?
+            .iter()
+            .find(|own| own.namespace == *namespace)?;
+        describe(out, &plan, cluster, &storage.hostname);
+        check_dead(out, survey, &plan, cluster, &storage.hostname);
+    }
+    Some(())
+}
 /// Gives a replacement its rebuild, which `resume` may allow later.
 pub fn add_rebuild(plan: &mut Plan) {
     let wanted = plan.waivers.rebuild_storage

@@ -20,7 +20,7 @@ fn relink(
         .iter()
         .filter(|volume| volume.claim.is_some() && volume.is_linked() && volume.link().is_none());
     let unknown = all_of(unknown.map(|volume| volume.describe()));
-    if !unknown.is_empty() {
+    if !unknown.is_empty() && plan.keeps_disks() {
         let evidence = format!(
             "These volumes are known only by a kernel name, so their links cannot be made again: {unknown}."
         );
@@ -73,7 +73,8 @@ fn add(out: &mut Assessment, survey: &Survey, plan: &mut Plan) -> Option<()> {
         has_virtual_machines: virtual_machines::list(out, survey, plan),
         hostname: hostname.clone(),
     };
-    if plan.successor().is_some() && plan.keeps_disks() {
+    // Also under a new name, which an amendment may take back.
+    if plan.successor().is_some_and(|new| new.same_server) {
         relink(out, survey, plan, &mut storage, &volumes);
     }
     plan.old_mut()?.storage = Some(storage).filter(|storage| {

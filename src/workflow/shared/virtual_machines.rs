@@ -38,7 +38,13 @@ pub fn list(out: &mut Assessment, survey: &Survey, plan: &Plan) -> bool {
             "These virtual machines on {node} {words}: {}.",
             all_of(alike.map(|other| other.name()))
         );
-        out.add(Finding::new(blocks, Code::VirtualMachines, evidence, next));
+        let stops = plan.drains() && machine.on_eviction == OnEviction::ShutsDown;
+        let code = if stops {
+            Code::VirtualMachineShutdown
+        } else {
+            Code::VirtualMachines
+        };
+        out.add(Finding::new(blocks, code, evidence, next));
     }
     !own.is_empty()
 }
