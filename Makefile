@@ -41,12 +41,12 @@ build-tests:
 
 test: build-tests
 	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) cargo test --locked --workspace -- \
-		--test-threads=6 $(IGNORED)
+		--test-threads=7 $(IGNORED)
 
-# Kills each of these workflows around every write, where `test` takes a sample.
+# The long tests in full, where `test` takes a sample of the kills and of the nodes.
 sweep: build-tests
 	@$(WITH_PROTOC) $(WITH_LAB) SWEEP=1 cargo test --locked --workspace --test suite -- \
-		--nocapture --test-threads=3 day:: kills_around_writes
+		--nocapture --test-threads=3 day:: kills_around_writes ::many_
 
 test-unit:
 	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip simulation::check

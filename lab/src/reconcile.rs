@@ -28,7 +28,7 @@ pub async fn until(seconds: u64, done: impl Fn() -> bool) -> bool {
 
 async fn next_round(lab: Lab, changes: &mut watch::Receiver<()>) {
     // Changes come in bursts, and a round costs more in a large cluster.
-    pause(60 + 2 * u64::from(lab.options.workers)).await;
+    pause(90 + 2 * u64::from(lab.options.workers)).await;
     let _ = timeout(RESYNC, changes.changed()).await;
 }
 

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{is_ready, name, nodes, program};
+use crate::support::is_sweep;
 use crate::support::{Lab, eventually};
 
 const CLUSTERS: &str = "--namespace=clusters";
@@ -30,7 +31,11 @@ fn refusals(lab: &Lab) {
     lab.changes_nothing(
         &["remove", "cu-worker1", "--dry-run"],
         0,
-        &["from 22 to 21"],
+        &[&format!(
+            "from {0} to {1}",
+            count(lab, CLUSTERS),
+            count(lab, CLUSTERS).as_u64().unwrap() - 1
+        )],
     );
     lab.changes_nothing(
         &["remove", "cu-worker1", "cu-master1", "--yes"],
@@ -82,11 +87,12 @@ fn rival_in_mid_run(lab: &Lab, node: &str) {
 }
 
 #[test]
-fn twenty_removals_each_take_the_chosen_machine_under_the_random_policy() {
+fn many_removals_each_take_the_chosen_machine_under_the_random_policy() {
+    let workers = if is_sweep() { 22 } else { 9 };
     let lab = Lab::up(&[
         "--scenario=capi",
         "--capi=v1beta1",
-        "--workers=22",
+        &format!("--workers={workers}"),
         "--spares=0",
     ]);
     let policy = json!({"spec": {"strategy": {"rollingUpdate": {"deletePolicy": "Random"}}}});
@@ -97,9 +103,9 @@ fn twenty_removals_each_take_the_chosen_machine_under_the_random_policy() {
     rival_in_mid_run(&lab, "cu-worker1");
 
     let mut expected = nodes(&lab);
-    for turn in 0..20 {
+    for turn in 0..workers - 2 {
         // A stride that follows neither name nor age.
-        let node = format!("cu-worker{}", turn * 7 % 22 + 1);
+        let node = format!("cu-worker{}", turn * 7 % workers + 1);
         lab.run(&["remove", &node, "--yes"])
             .says(0, &["is deleted"]);
         expected.remove(&node).unwrap();
@@ -108,7 +114,7 @@ fn twenty_removals_each_take_the_chosen_machine_under_the_random_policy() {
     assert_eq!(count(&lab, CLUSTERS), 2);
     lab.assert_tidy();
 
-    // A rollout wants one more server, and must find none of the twenty that are free.
+    // A rollout wants one more server, and must find none of those that are free.
     lab.patch(
         &[CLUSTERS, DEPLOYMENT],
         &json!({"spec": {"template": {"spec": {"version": "v1.34.9"}}}}),

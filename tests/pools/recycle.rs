@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::{IMAGE, WORKER, await_ready, is_ready, name, nodes, program, workload};
-use crate::support::{Lab, MACHINE_API, eventually};
+use crate::support::{Lab, MACHINE_API, eventually, is_sweep};
 
 const HELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
@@ -32,14 +32,15 @@ fn oldest_first(lab: &Lab, selector: &str) -> Vec<String> {
 }
 
 #[test]
-fn twelve_workers_are_recycled_within_their_budget_across_a_kill() {
-    let lab = Lab::up(&["--scenario=ipi", "--workers=12"]);
+fn many_workers_are_recycled_within_their_budget_across_a_kill() {
+    let count = if is_sweep() { 12 } else { 4 };
+    let lab = Lab::up(&["--scenario=ipi", &format!("--workers={count}")]);
     lab.control(&["set", "pace", "0.5"]);
     workload(
         &lab,
         "Deployment",
         "web",
-        12,
+        count,
         json!({"nodeSelector": {WORKER: ""}}),
     );
     lab.kubectl(&[
@@ -47,9 +48,9 @@ fn twelve_workers_are_recycled_within_their_budget_across_a_kill() {
         "pdb",
         "web",
         "--selector=app=web",
-        "--min-available=11",
+        &format!("--min-available={}", count - 1),
     ]);
-    await_ready(&lab, "deployment/web", 12);
+    await_ready(&lab, "deployment/web", count);
     let metadata = json!({"name": "workers", "namespace": "openshift-machine-api"});
     let limits = json!({"minReplicas": 2, "maxReplicas": 20, "scaleTargetRef": {
         "apiVersion": "machine.openshift.io/v1beta1", "kind": "MachineSet", "name": "test-cluster-xkmdh-worker-0",
@@ -69,7 +70,7 @@ fn twelve_workers_are_recycled_within_their_budget_across_a_kill() {
     ];
     let recycle = [&["recycle", "--selector", WORKER, "--dhcp"], &common[..]].concat();
     let mut first = lab.spawn(&recycle);
-    first.wait_for(&format!("(5 of 12) {}: Create and inspect", order[4]));
+    first.wait_for(&format!("(2 of {count}) {}: Create and inspect", order[1]));
     drop(first);
     assert_eq!(autoscaler()["minReplicas"], autoscaler()["maxReplicas"]);
     // The node is half done, so its batch's pin has to outlast an abort.
@@ -77,7 +78,9 @@ fn twelve_workers_are_recycled_within_their_budget_across_a_kill() {
         .says(0, &[]);
     assert_eq!(autoscaler()["minReplicas"], autoscaler()["maxReplicas"]);
     let mut second = lab.spawn(&[&["resume"], &common[..]].concat());
-    second.wait_for("(9 of 12)");
+    for turn in 3..=count {
+        second.wait_for(&format!("({turn} of {count})"));
+    }
     second.wait().says(0, &["finished with"]);
 
     for node in lab.list(&["nodes"]) {
@@ -97,7 +100,10 @@ fn twelve_workers_are_recycled_within_their_budget_across_a_kill() {
         lab.read("hooks.log"),
         format!("before run\n{}after run\n", each.collect::<String>())
     );
-    assert_eq!(lab.get(&["deployment/web"])["status"]["readyReplicas"], 12);
+    assert_eq!(
+        lab.get(&["deployment/web"])["status"]["readyReplicas"],
+        count
+    );
     assert_eq!(autoscaler(), limits);
     lab.assert_tidy();
     lab.changes_nothing(&recycle, 0, &["Nothing is left to recycle"]);

@@ -31,7 +31,10 @@ pub async fn run(lab: Lab) {
             });
             record(lab, members.collect());
         }
-        pause(300).await;
+        // A healthy cluster is asked less often: these probes are most of an idle lab's work.
+        let members = super::members(lab);
+        let is_steady = !members.is_empty() && members.iter().all(|member| member.healthy(lab));
+        pause(if is_steady { 800 } else { 300 }).await;
     }
 }
 

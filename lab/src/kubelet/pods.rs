@@ -30,6 +30,14 @@ pub async fn run(lab: Lab, pod: Arc<Value>) -> Result<()> {
     if matches!(pod.text("status.phase"), "Succeeded" | "Failed") {
         return Ok(());
     }
+    // Nothing changes for a plain workload that runs, and a replay has hundreds.
+    if is_workload
+        && pod.is("Ready")
+        && pod.text("spec.restartPolicy") == "Always"
+        && pod.label("ceph-osd-id").is_none()
+    {
+        return Ok(());
+    }
     let mut status = pod["status"].clone();
     if !status.has("startTime") {
         if !is_workload {
