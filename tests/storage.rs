@@ -41,10 +41,10 @@ fn jobs_made(lab: &Lab) -> usize {
 }
 
 fn freeze(lab: &Lab) {
-    let before = status(lab)["lastChecked"].to_string();
+    let before = status(lab);
     lab.control(&["set", "ceph", "frozen"]);
     eventually("an old status", || {
-        (status(lab)["lastChecked"].to_string() < before).then_some(())
+        (status(lab)["lastChecked"].as_str() < before["lastChecked"].as_str()).then_some(())
     });
 }
 

@@ -11,6 +11,7 @@ pub mod kubeconfig;
 pub mod log;
 pub mod node_report;
 pub mod node_shell;
+mod objects;
 pub mod pools;
 pub mod process;
 pub mod proxy;
@@ -22,4 +23,4 @@ mod storage;
 mod tests;
 pub mod watch;
 
-pub use self::{api_error::*, cluster::*, query::*, retry::*};
+pub use self::{api_error::*, cluster::*, objects::*, query::*, retry::*};

@@ -4,7 +4,8 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::api_error::ApiError;
-use super::cluster::{Cluster, fact, viewed};
+use super::cluster::Cluster;
+use super::objects::{fact, viewed};
 use super::query::Query;
 use crate::model::{Fact, Facts, Host, Kind, Pod, Pool, Target, Workload};
 use crate::platform::cluster_api::{self, Owners, of_cluster};

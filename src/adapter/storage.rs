@@ -4,7 +4,8 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::api_error::ApiError;
-use super::cluster::{Cluster, fact, viewed};
+use super::cluster::Cluster;
+use super::objects::{fact, viewed};
 use super::query::Query;
 use crate::model::{Ceph, Fact, Kind, Rebuild, VirtualMachine};
 use crate::platform::{Raw, kubevirt, rook, storage};

@@ -265,10 +265,8 @@ impl Driver<'_> {
             // A control-plane node always goes alone.
             let fits = |item: &Item| {
                 under_way.iter().all(|other| {
-                    other.slot != item.slot
-                        && !(other.has_ceph && item.has_ceph)
-                        && !other.role.runs_etcd()
-                        && !item.role.runs_etcd()
+                    let shares = other.slot == item.slot || (other.has_ceph && item.has_ceph);
+                    !shares && !other.role.runs_etcd() && !item.role.runs_etcd()
                 })
             };
             let room = !halted.get() && under_way.len() < batch.max_unavailable;

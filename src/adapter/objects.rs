@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Cluster, parse};
-use crate::adapter::api_error::ApiError;
-use crate::adapter::query::Query;
+use super::api_error::ApiError;
+use super::cluster::{Cluster, parse};
+use super::query::Query;
 use crate::model::{Fact, Kind, Target};
 use crate::platform::patch::Patch;
 use crate::platform::{Parsed, Raw, resource};
@@ -58,7 +58,7 @@ pub fn fact<T>(result: Result<T, ApiError>, optional: bool) -> Fact<T> {
 
 impl Cluster {
     /// Asks what the user may do. It is a POST, but stores nothing.
-    pub(in crate::adapter) async fn review(&self, review: &Value) -> Result<Value, ApiError> {
+    pub(super) async fn review(&self, review: &Value) -> Result<Value, ApiError> {
         let request = Request::post(resource(Kind::SelfSubjectAccessReview).path(""));
         self.send(
             request.header(header::CONTENT_TYPE, "application/json"),
@@ -254,7 +254,7 @@ impl Cluster {
             tokio::time::timeout(Duration::from_secs(2), self.get(Kind::User, "", "~")).await;
         match asked {
             Ok(Ok(Some(user))) => user.text("/metadata/name").into(),
-            _ => self.0.user.clone(),
+            _ => self.kubeconfig_user().into(),
         }
     }
 }

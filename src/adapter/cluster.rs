@@ -1,9 +1,5 @@
 //! The connection to the Kubernetes API, with a deadline on every call and no retries of its own.
 
-mod objects;
-
-pub use self::objects::{fact, viewed};
-
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -55,7 +51,7 @@ struct Inner {
     home: OnceLock<&'static str>,
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ApiError> {
+pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ApiError> {
     serde_json::from_str(text)
         .map_err(|_| ApiError::Unavailable("its reply is not the JSON that was asked for".into()))
 }
@@ -94,6 +90,10 @@ impl Cluster {
             versions: Mutex::default(),
             home: OnceLock::new(),
         })))
+    }
+
+    pub(super) fn kubeconfig_user(&self) -> &str {
+        &self.0.user
     }
 
     pub fn server(&self) -> &str {
@@ -271,7 +271,7 @@ impl Cluster {
     }
 
     /// A `read` changes nothing, and so is made again when the server says to wait.
-    async fn send<T: DeserializeOwned>(
+    pub(super) async fn send<T: DeserializeOwned>(
         &self,
         request: http::request::Builder,
         body: Option<&Value>,
