@@ -5,6 +5,7 @@ SHELL := bash
 TOOLS := $(CURDIR)/scripts/tools.sh
 WITH_PROTOC = PROTOC="$${PROTOC:-$$($(TOOLS) protoc)}"; export PROTOC;
 WITH_LAB = LAB_TOOLS="$$($(TOOLS) lab)"; export LAB_TOOLS;
+WITH_SSH = $(TOOLS) ssh;
 WITH_BMCS = SUSHY_EMULATOR="$$($(TOOLS) sushy)"; IPMI_TOOLS="$$($(TOOLS) ipmi)"; export SUSHY_EMULATOR IPMI_TOOLS;
 # The flags reach only the last link, so build scripts and macros stay dynamic.
 STATIC = $(WITH_PROTOC) cargo rustc --locked --release --bin replace-node -- \
@@ -14,7 +15,7 @@ TARGET = $${CARGO_TARGET_DIR:-target}
 # Without the upstream data, the tests that need it are reported as ignored.
 IGNORED = $(if $(REPLACE_NODE_UPSTREAM),--include-ignored --skip every_combination)
 
-.PHONY: build release install demo lint deny cli-docs build-tests test sweep test-unit bench dist
+.PHONY: build release install demo demo-recover lint deny cli-docs build-tests test sweep test-unit bench dist
 
 build:
 	@$(WITH_PROTOC) cargo build --locked --workspace
@@ -40,19 +41,22 @@ build-tests:
 	@$(WITH_PROTOC) cargo build --locked --workspace --bins --tests
 
 test: build-tests
-	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) cargo test --locked --workspace -- \
+	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) $(WITH_SSH) cargo test --locked --workspace -- \
 		--test-threads=7 $(IGNORED)
 
 # The long tests in full, where `test` takes a sample of the kills and of the nodes.
 sweep: build-tests
-	@$(WITH_PROTOC) $(WITH_LAB) SWEEP=1 cargo test --locked --workspace --test suite -- \
+	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SSH) SWEEP=1 cargo test --locked --workspace --test suite -- \
 		--nocapture --test-threads=3 day:: kills_around_writes ::many_
 
 test-unit:
-	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip simulation::check
+	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip simulation::check --skip recovery::check
 
 demo: build
 	@$(WITH_LAB) scripts/demo.sh "$(TARGET)/debug"
+
+demo-recover: build
+	@$(WITH_LAB) $(WITH_SSH) scripts/demo.sh "$(TARGET)/debug" recover
 
 # Measures the binary that is shipped.
 bench: release

@@ -11,7 +11,7 @@ Release: 1
 Summary: %{dist_summary}
 License: Apache-2.0
 AutoReqProv: no
-Recommends: ipmitool
+Recommends: ipmitool, openssh-clients
 
 %description
 %{dist_summary}.

@@ -63,7 +63,7 @@ Version: $version-1
 Architecture: $deb_arch
 Maintainer: ${MAINTAINER:-The replace-node project}
 Installed-Size: $(du -sk "$usr" | cut -f1)
-Recommends: ipmitool
+Recommends: ipmitool, openssh-client
 Section: admin
 Priority: optional
 Description: $summary

@@ -5,6 +5,7 @@
 #   tools.sh lab      prints a folder with etcd, kube-apiserver and their companions
 #   tools.sh sushy    prints the path of sushy-emulator
 #   tools.sh ipmi     prints a folder with ipmitool and ipmi_sim, and adds ipmi_sim to the lab's
+#   tools.sh ssh      adds OpenSSH's server to the lab's folder. As root, it also makes sshd's account
 #   tools.sh deny     prints the path of cargo-deny
 #   tools.sh rpm      prints a folder with rpmbuild and rpm
 #
@@ -102,25 +103,56 @@ sushy() {
   echo "$dir/bin/sushy-emulator"
 }
 
-# The system's own programs, or else Debian's packages, unpacked so that it needs no root.
+# unpack FOLDER PACKAGE...: Debian's packages, unpacked so that it needs no root.
+unpack() {
+  local dir=$1 deb
+  shift
+  say "fetching $*"
+  mkdir -p "$dir/apt/lists/partial" "$dir/apt/cache"
+  local apt=(timeout 600 apt-get -qq -o "Dir::State::Lists=$dir/apt/lists"
+    -o "Dir::Cache=$dir/apt/cache" -o "APT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update >&2
+  (cd "$dir/apt" && "${apt[@]}" download "$@" >&2)
+  for deb in "$dir"/apt/*.deb; do dpkg-deb -x "$deb" "$dir"; done
+  rm -rf "$dir/apt"
+}
+
+# wrap FOLDER PROGRAM FILE: a script that runs an unpacked program with its own libraries.
+wrap() {
+  printf '#!/bin/sh\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$(echo "$1"/usr/lib/*-linux-gnu)" "$1/$2" >"$3"
+  chmod +x "$3"
+}
+
+sshd() {
+  local dir=$cache/openssh
+  mkdir -p "$cache/lab-bin"
+  command -v ssh >/dev/null || die "install OpenSSH's client"
+  if [ -x /usr/sbin/sshd ]; then
+    ln -sfn /usr/sbin/sshd "$cache/lab-bin/sshd"
+  else
+    if [ ! -e "$dir/.complete" ]; then
+      command -v apt-get >/dev/null || die "install OpenSSH's server"
+      unpack "$dir" openssh-server libwrap0
+      wrap "$dir" usr/sbin/sshd "$dir/sshd"
+      touch "$dir/.complete"
+    fi
+    ln -sfn "$dir/sshd" "$cache/lab-bin/sshd"
+  fi
+  # Only as root does sshd drop its privileges, and for that it needs these two.
+  if [ "$(id -u)" = 0 ]; then
+    mkdir -p /run/sshd
+    id sshd >/dev/null 2>&1 || { say "making the system account sshd"; useradd --system --shell /usr/sbin/nologin sshd; }
+  fi
+}
+
+# The system's own programs, or else Debian's.
 ipmi() {
   local dir=$cache/ipmi name
   mkdir -p "$dir/bin" "$cache/lab-bin"
   if ! command -v ipmitool ipmi_sim | grep -c . | grep -qx 2 && [ ! -e "$dir/.complete" ]; then
     command -v apt-get >/dev/null || die "install ipmitool and OpenIPMI's ipmi_sim"
-    say "fetching ipmitool and OpenIPMI"
-    mkdir -p "$dir/apt/lists/partial" "$dir/apt/cache"
-    local apt=(timeout 600 apt-get -qq -o "Dir::State::Lists=$dir/apt/lists"
-      -o "Dir::Cache=$dir/apt/cache" -o "APT::Sandbox::User=$(id -un)")
-    "${apt[@]}" update >&2
-    (cd "$dir/apt" && "${apt[@]}" download ipmitool libfreeipmi17 openipmi libopenipmi0 libpopt0 >&2)
-    for deb in "$dir"/apt/*.deb; do dpkg-deb -x "$deb" "$dir"; done
-    rm -rf "$dir/apt"
-    for name in ipmitool ipmi_sim; do
-      printf '#!/bin/sh\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
-        "$(echo "$dir"/usr/lib/*-linux-gnu)" "$dir/usr/bin/$name" >"$dir/bin/$name"
-      chmod +x "$dir/bin/$name"
-    done
+    unpack "$dir" ipmitool libfreeipmi17 openipmi libopenipmi0 libpopt0
+    for name in ipmitool ipmi_sim; do wrap "$dir" "usr/bin/$name" "$dir/bin/$name"; done
     touch "$dir/.complete"
   elif [ ! -e "$dir/.complete" ]; then
     for name in ipmitool ipmi_sim; do ln -sfn "$(command -v "$name")" "$dir/bin/$name"; done
@@ -128,6 +160,7 @@ ipmi() {
   ln -sfn "$dir/bin/ipmi_sim" "$cache/lab-bin/ipmi_sim"
   echo "$dir/bin"
 }
+
 case ${1:-} in
   protoc)
     dir=$(conda_env "protobuf-$PROTOBUF" "libprotobuf=$PROTOBUF")
@@ -136,6 +169,7 @@ case ${1:-} in
   lab) lab ;;
   sushy) sushy ;;
   ipmi) ipmi ;;
+  ssh) sshd ;;
   deny)
     dir=$(conda_env "cargo-deny-$DENY" "cargo-deny=$DENY")
     echo "$dir/bin/cargo-deny"
@@ -144,5 +178,5 @@ case ${1:-} in
     rpmbuild=$(command -v rpmbuild) || rpmbuild=$(conda_env "rpm-$RPM" "rpm-tools=$RPM")/bin/rpmbuild
     dirname "$rpmbuild"
     ;;
-  *) die "usage: tools.sh protoc|lab|sushy|ipmi|deny|rpm" ;;
+  *) die "usage: tools.sh protoc|lab|sushy|ipmi|ssh|deny|rpm" ;;
 esac

@@ -8,6 +8,7 @@ mod discover;
 mod installers;
 mod interruptions;
 mod inventory;
+mod lost_quorum;
 mod manifests;
 mod offline;
 mod onboard;

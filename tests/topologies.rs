@@ -87,7 +87,7 @@ fn four_masters_need_no_override_and_other_topologies_are_refused() {
     let calls = lab.power_calls();
     let ran = lab.run(&["cu-master1", "--yes"]);
     assert_ne!(ran.code, 0);
-    ran.says(ran.code, &["Restoring to a previous cluster state"]);
+    ran.says(ran.code, &["replace-node recover"]);
     assert_eq!(lab.power_calls(), calls);
 }
 

@@ -1,6 +1,13 @@
 //! The folder that stands for a server's root file system.
 
-use crate::{object::Object, openshift::images, options::Network, pki, server::Server, world::Lab};
+use crate::{
+    object::Object,
+    openshift::images,
+    options::Network,
+    pki,
+    server::Server,
+    world::{CLUSTER, Lab},
+};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::{fs, path::PathBuf};
@@ -117,13 +124,16 @@ pub fn install_revision(lab: Lab, server: &Server, operand: &str, revision: u64)
     };
     pki::self_signed(operand, &[])?.save(&dir.join("secrets").join(secret), "tls")?;
     fs::write(dir.join(format!("{operand}-pod.yaml")), &pod)?;
+    if lab.options.ssh && operand == "etcd" {
+        crate::ssh::furnish(lab, server)?;
+    }
     // By rename, so that the kubelet never reads half a manifest.
     let staged = dir.join("staged");
     fs::write(&staged, &pod)?;
     Ok(fs::rename(staged, manifest_path(server, operand))?)
 }
 
-fn static_pod(operand: &str, revision: u64, resources: &str) -> Value {
+pub fn static_pod(operand: &str, revision: u64, resources: &str) -> Value {
     let (names, image) = match operand {
         "etcd" => (
             vec!["etcdctl", "etcd", "etcd-metrics", "etcd-readyz"],
@@ -137,8 +147,10 @@ fn static_pod(operand: &str, revision: u64, resources: &str) -> Value {
         } else {
             image
         };
-        json!({
-            "name": name, "image": images::named(image), "imagePullPolicy": "IfNotPresent",
+        // cluster-kube-controller-manager-operator, `pkg/operator/targetconfigcontroller`.
+        let arguments = (name == "kube-controller-manager")
+            .then(|| format!("exec hyperkube {name} --cluster-name={CLUSTER}"));
+        json!({ "name": name, "args": Vec::from_iter(arguments), "image": images::named(image), "imagePullPolicy": "IfNotPresent",
             "securityContext": {"privileged": true},
             "volumeMounts": [{"name": "resource-dir", "mountPath": "/etc/kubernetes/static-pod-resources"}],
         })

@@ -51,6 +51,8 @@ pub enum Knob {
     Ceph { quirks: Vec<crate::ceph::Quirk> },
     /// Whether the OSD on a server runs, or crashes
     Osd { server: String, state: Switch },
+    /// Whether SSH from the operator's machine reaches a master. The other masters still do
+    Link { server: String, state: Switch },
     /// Make a ClusterOperator report Degraded
     Degraded { operator: String, state: Switch },
     /// Grow etcd's database to this size, with random values
@@ -140,6 +142,7 @@ pub async fn turn(lab: Lab, knob: Knob) -> Result<()> {
         Knob::BmcProfile { server, profiles } => {
             bmc::set_profiles(lab, find(lab, &server)?, profiles).await?
         }
+        Knob::Link { server, state } => find(lab, &server)?.state().link = state,
         Knob::Ceph { quirks } => lab.memory().ceph.quirks = quirks,
         Knob::Osd { server, state } => {
             let name = find(lab, &server)?.name.clone();

@@ -32,6 +32,7 @@ mod process;
 mod reconcile;
 mod seed;
 mod server;
+mod ssh;
 mod storage;
 mod store;
 mod tap;

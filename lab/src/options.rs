@@ -75,6 +75,9 @@ pub struct Options {
     /// What is unusual about a server, in place of its default
     #[arg(long, value_name = "SERVER=QUIRK", value_parser = quirk)]
     quirk: Vec<(String, Quirk)>,
+    /// Each master has a real SSH server, and OpenShift's recovery scripts
+    #[arg(long)]
+    pub ssh: bool,
     /// Two KubeVirt machines run on the first worker
     #[arg(long)]
     pub vms: bool,
@@ -242,6 +245,7 @@ impl Options {
             || self.domain.is_some()
             || self.storage.is_some()
             || self.vms
+            || self.ssh
             || self.replay.is_some()
             || self.masters == 4;
         ensure!(

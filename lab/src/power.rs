@@ -98,10 +98,14 @@ pub fn boot(lab: Lab, server: &'static Server) {
     let mut state = server.state();
     state.os = Os::Running;
     state.boot_id = pki::uuid();
+    state.booted = Some(std::time::Instant::now());
     if let Some(ip) = install.ip() {
         state.tasks.spawn(kubelet::run(lab, server, ip));
         if runs_etcd(&install.pool) {
             state.tasks.spawn(etcd::supervise(lab, server, ip));
+            if lab.options.ssh {
+                state.tasks.spawn(crate::ssh::serve(lab, server, ip));
+            }
         }
     }
 }

@@ -112,6 +112,7 @@ pub struct State {
     /// What its kubelet was told to register with.
     pub provider_id: Option<String>,
     pub boot_id: String,
+    pub booted: Option<std::time::Instant>,
     /// What runs on the operating system; it all ends with it.
     pub tasks: JoinSet<()>,
     pub registered: bool,
@@ -120,6 +121,8 @@ pub struct State {
     /// The name of the host that Ironic last booted it for.
     pub default_name: String,
     pub kubelet_hostname: Option<String>,
+    /// The way to it from the operator's machine.
+    pub link: crate::knob::Switch,
 
     pub etcd: etcd::Local,
     pub bmc: bmc::State,

@@ -56,6 +56,7 @@ pub struct Memory {
     pub settings: Settings,
     pub ready: bool,
     pub members: Vec<etcd::Member>,
+    pub rebuilt: etcd::Rebuilt,
     /// The CSRs that the lab's own kubelets sent.
     pub genuine_requests: HashSet<String>,
     /// By host UID: the inputs that failed, and when to try them again.

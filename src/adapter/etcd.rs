@@ -1,7 +1,7 @@
 //! etcd, reached through the API server's port-forward or directly, one client to a member.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -16,15 +16,17 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 use super::api_error::{ApiError, explain};
 use super::cluster::Cluster;
 use super::log::Call;
-use crate::model::{Etcd, Fact, Kind, Member, MemberId, Node, NodeName, Uid};
+use crate::model::{Etcd, Fact, Kind, Member, MemberHash, MemberId, Node, NodeName, Uid};
 use crate::platform::{ETCD_NAMESPACE, Raw, url_ip};
 
-const PORT: u16 = 2379;
+pub(super) const PORT: u16 = 2379;
 /// Without quorum a linearizable read fails only after 7 s.
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 const FORWARD_DEADLINE: Duration = Duration::from_secs(4);
 /// A request sent just as the leader dies hangs, where a new one would succeed.
 const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
+/// A member reads all its data for it.
+const HASH_DEADLINE: Duration = Duration::from_secs(120);
 /// Allows a snapshot 160 MB/s over a round trip of 50 ms. A slow disk fills it, in memory.
 const WINDOW: u32 = 8 << 20;
 
@@ -55,6 +57,18 @@ pub fn describe(error: &etcd_client::Error) -> String {
     }
 }
 
+pub(super) fn endpoint(ip: IpAddr, tls: &ClientTlsConfig) -> Result<Endpoint, String> {
+    Ok(
+        Endpoint::from_shared(format!("https://{}", SocketAddr::new(ip, PORT)))
+            .and_then(|endpoint| endpoint.tls_config(tls.clone().domain_name(ip.to_string())))
+            .map_err(|e| explain(&e))?
+            .initial_stream_window_size(WINDOW)
+            .initial_connection_window_size(WINDOW)
+            // Nothing else ends a stream from a member that has frozen.
+            .http2_keep_alive_interval(Duration::from_secs(10))
+            .keep_alive_timeout(Duration::from_secs(20)),
+    )
+}
 fn member(listed: &etcd_client::Member) -> Member {
     Member {
         id: MemberId(listed.id()),
@@ -147,14 +161,7 @@ impl EtcdAccess {
     async fn connect(&self, node: &Node) -> Result<Client, String> {
         let tls = self.tls.get_or_try_init(|| self.read_tls()).await?;
         let ip = node.addresses.first().ok_or("its Node has no InternalIP")?;
-        let endpoint = Endpoint::from_shared(format!("https://{}", SocketAddr::new(*ip, PORT)))
-            .and_then(|endpoint| endpoint.tls_config(tls.clone().domain_name(ip.to_string())))
-            .map_err(|e| explain(&e))?
-            .initial_stream_window_size(WINDOW)
-            .initial_connection_window_size(WINDOW)
-            // Nothing else ends a stream from a member that has frozen.
-            .http2_keep_alive_interval(Duration::from_secs(10))
-            .keep_alive_timeout(Duration::from_secs(20));
+        let endpoint = endpoint(*ip, tls)?;
         let channel = if self.direct {
             endpoint.connect().await
         } else {
@@ -302,6 +309,30 @@ impl EtcdAccess {
         .await
     }
 
+    /// The hash of each of these nodes' members, all at one revision.
+    pub async fn hashes(&self, nodes: &[&Node]) -> Result<Vec<MemberHash>, String> {
+        let read =
+            async |mut client: Client| client.get("health", None).await.map_err(|e| describe(&e));
+        let now = self
+            .on(
+                nodes.first().ok_or("there is no member")?,
+                ("Range", PROBE_DEADLINE),
+                read,
+            )
+            .await?;
+        let revision = now.header().map_or(0, |header| header.revision());
+        let hash = async |node: &&Node| {
+            let ask =
+                async |mut client: Client| client.hash_kv(revision).await.map_err(|e| describe(&e));
+            let answer = self.on(node, ("HashKV", HASH_DEADLINE), ask).await?;
+            Ok(MemberHash {
+                node: node.name(),
+                compacted: answer.compact_version(),
+                hash: answer.hash(),
+            })
+        };
+        join_all(nodes.iter().map(hash)).await.into_iter().collect()
+    }
     pub async fn snapshot(&self, node: &Node) -> Result<SnapshotStreaming, String> {
         let open = async |mut client: Client| client.snapshot().await.map_err(|e| describe(&e));
         self.on(node, ("Snapshot", CHANGE_DEADLINE), open).await

@@ -9,6 +9,7 @@ pub mod etcd;
 mod exec;
 pub mod kubeconfig;
 pub mod log;
+pub mod master;
 pub mod node_report;
 pub mod node_shell;
 mod objects;
@@ -18,6 +19,7 @@ pub mod proxy;
 mod query;
 pub mod read;
 mod retry;
+pub mod ssh;
 mod storage;
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::args::{DryRunArgs, quoted};
+use super::args::DryRunArgs;
 use super::files::{new_file, save};
 use super::render::{plan_text, ui};
 use super::resumption::carry_on;
@@ -11,7 +11,7 @@ use super::session::Session;
 use super::{guided, prompt};
 use crate::journal::v1::StoredPlan;
 use crate::manifest::{render, replacement};
-use crate::model::{Batch, Finding, Job, NodeName, Request};
+use crate::model::{Batch, Finding, Job, NodeName, Request, quoted};
 use crate::service::{Assessment, Exit, Outcome, Planned, SavedPlan, nothing_open, refusal};
 
 /// Plans and runs a job on one node, asking a person for whatever is missing.

@@ -7,6 +7,7 @@ mod fleet;
 mod guided;
 mod launch;
 mod prompt;
+mod recovery;
 mod render;
 mod resumption;
 mod session;
@@ -16,7 +17,7 @@ mod tests;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use self::command::rotate;
+use self::command::{recover, rotate};
 use args::{ClusterArgs, argv};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use command::{
@@ -67,6 +68,10 @@ enum Command {
     Abort(resume::AbortArgs),
     /// Save an etcd backup that OpenShift can restore from, or list or verify backups
     Backup(backup::BackupArgs),
+    /// Bring back a cluster that has lost quorum, over SSH and in the least destructive way that works
+    Recover(Box<recover::RecoverArgs>),
+    /// Rewind the cluster to a backup, over SSH
+    Restore(Box<recover::RestoreArgs>),
     /// Remove a node until its server is repaired; `replace-node NODE` brings it back
     TakeOut(Box<take_out::TakeOutArgs>),
     /// Shut a server down for work that needs no reinstall, or with --done bring it back
@@ -174,6 +179,8 @@ async fn dispatch(command: Command, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         Command::Resume(args) => resume::resume(*args, cluster, ui).await,
         Command::Abort(args) => resume::abort(args, cluster, ui).await,
         Command::Backup(args) => backup::run(args, cluster, ui).await,
+        Command::Recover(args) => Box::pin(recover::recover(*args, cluster, ui)).await,
+        Command::Restore(args) => Box::pin(recover::restore(*args, cluster, ui)).await,
         Command::RepairEtcd(args) => replace::repair(args, cluster, ui).await,
         Command::TakeOut(args) => take_out::run(*args, cluster, ui).await,
         Command::Maintain(args) => maintain::run(*args, cluster, ui).await,
@@ -203,7 +210,10 @@ pub fn run() -> ExitCode {
     if let Some(run) = cli.command.run_args() {
         run.command = argv::what_to_do(&command, &matches);
     }
-    let ui = Ui { format: cli.output };
+    let ui = Ui {
+        format: cli.output,
+        nested: false,
+    };
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let outcome = match builder.worker_threads(2).enable_all().build() {
         Ok(runtime) => {

@@ -77,6 +77,14 @@ pub fn retype(ui: Ui, name: &str) -> Result<(), Failure> {
     )))
 }
 
+/// Goes on only with `--yes`, or a yes to `question`.
+pub fn confirm(ui: Ui, given: bool, question: &str) -> Result<(), Failure> {
+    require_consent(ui, given)?;
+    if given || yes(question)? {
+        return Ok(());
+    }
+    Err(Failure::refused("not confirmed; nothing was changed"))
+}
 /// Refuses unless `--yes` was given or there is a person to ask.
 pub fn require_consent(ui: Ui, yes: bool) -> Result<(), Failure> {
     if yes || ui.interactive() {

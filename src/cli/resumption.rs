@@ -41,11 +41,7 @@ pub fn confirm(
     question: &str,
 ) -> Result<(), Failure> {
     session.ui.note(&described(journal, changes));
-    prompt::require_consent(session.ui, session.yes)?;
-    if session.yes || prompt::yes(question)? {
-        return Ok(());
-    }
-    Err(Failure::refused("not confirmed; nothing was changed"))
+    prompt::confirm(session.ui, session.yes, question)
 }
 
 pub async fn carry_on(

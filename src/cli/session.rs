@@ -14,7 +14,7 @@ use super::render::progress::Progress;
 use super::render::ui::Ui;
 use crate::adapter::{log, process};
 use crate::journal::{Lease, LeaseError, Stored};
-use crate::model::{Code, Credentials, Finding, Journal, Plan, State};
+use crate::model::{Code, Credentials, Finding, Journal, Plan, State, quoted};
 use crate::service::{
     Driver, Event, Exit, Failure, Outcome, Purpose, Record, SavedPlan, Service, Stop, unreadable,
 };
@@ -69,6 +69,35 @@ impl Session {
         })
     }
 
+    /// The same session, showing itself through `ui`.
+    pub async fn with(&self, ui: Ui) -> Result<Self, Failure> {
+        Ok(Self {
+            ui,
+            service: Service {
+                lease: self.service.lease,
+                ..self
+                    .cluster_args
+                    .service(self.service.options.clone(), ui)
+                    .await?
+            },
+            yes: self.yes,
+            cluster_args: self.cluster_args.clone(),
+            command: Vec::new(),
+            saved: None,
+        })
+    }
+
+    /// The flags that lead another command to this cluster and this backup folder.
+    pub fn flags(&self) -> String {
+        let options = &self.service.options;
+        let folder = (!options.folder_for_each_cluster).then(|| {
+            format!(
+                " --backup-dir {}",
+                quoted(&options.backup_dir.display().to_string())
+            )
+        });
+        self.cluster_args.as_flags() + &folder.unwrap_or_default()
+    }
     /// The API server's address, and the folder for backups.
     pub fn place(&self, plan: &Plan) -> (&str, PathBuf) {
         (

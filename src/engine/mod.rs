@@ -14,6 +14,7 @@ pub mod permissions;
 mod planner;
 mod probes;
 mod reader;
+pub mod recovery;
 mod surveyor;
 mod tick;
 

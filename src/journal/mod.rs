@@ -1,6 +1,7 @@
 //! Where a run is kept, in what form, and who may write it.
 
 mod lease;
+pub mod local;
 mod secret;
 mod store;
 pub mod taken_out;

@@ -15,11 +15,13 @@ mod health;
 mod hold;
 mod journal;
 mod labels;
+mod masters;
 mod names;
 mod network;
 mod note;
 mod objects;
 mod plan;
+mod recovery;
 mod report;
 mod request;
 mod rights;
@@ -35,7 +37,7 @@ mod virtual_machine;
 
 pub use self::{
     action::*, bmc::*, ceph::*, disks::*, facts::*, finding::*, group::*, hardware::*, health::*,
-    hold::*, journal::*, labels::*, names::*, network::*, note::*, objects::*, plan::*, report::*,
-    request::*, rights::*, server::*, situation::*, storage::*, system::*, taken_out::*, target::*,
-    time::*, version::*, virtual_machine::*,
+    hold::*, journal::*, labels::*, masters::*, names::*, network::*, note::*, objects::*, plan::*,
+    recovery::*, report::*, request::*, rights::*, server::*, situation::*, storage::*, system::*,
+    taken_out::*, target::*, time::*, version::*, virtual_machine::*,
 };

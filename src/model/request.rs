@@ -33,6 +33,8 @@ pub struct Request {
     pub assume_off: bool,
     /// The old server's BMC reports another board, and that is expected.
     pub new_board: bool,
+    /// A recovery has removed the node's member, so that is no sign of someone else's work.
+    pub recovered: bool,
     /// Go on with a plan for a live node as if it had been made for a dead one.
     pub node_is_dead: bool,
     pub waivers: Waivers,

@@ -14,11 +14,13 @@ pub mod machine_set;
 pub mod metal3;
 pub mod network_manager;
 pub mod nmstate;
+pub mod on_master;
 pub mod openshift;
 pub mod patch;
 pub mod registration;
 pub mod remediation;
 pub mod rook;
 pub mod storage;
+pub mod stored;
 
 pub use self::{json::*, kind::*};

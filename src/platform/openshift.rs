@@ -226,6 +226,21 @@ pub fn revision_folder(component: &str, manifest: &str) -> Option<String> {
     })
 }
 
+/// Whether it is the etcd pod of a restore or a quorum restore, which has no revision of its own.
+pub fn is_restoring(manifest: &str) -> bool {
+    ["force-new-cluster", "snapshot restore"]
+        .iter()
+        .any(|words| manifest.contains(words))
+}
+
+/// From the names in `static-pod-resources`, one to a line.
+pub fn newest_revision_folder(component: &str, names: &str) -> Option<String> {
+    let prefix = format!("{component}-pod-");
+    let revisions = names
+        .lines()
+        .filter_map(|name| name.strip_prefix(&prefix)?.parse::<u64>().ok());
+    Some(format!("static-pod-resources/{prefix}{}", revisions.max()?))
+}
 pub fn is_metal3(pod: &Pod) -> bool {
     pod.meta.namespace == HOSTS_NAMESPACE && pod.meta.name.starts_with("metal3")
 }

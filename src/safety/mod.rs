@@ -10,6 +10,7 @@ pub mod identity;
 mod permit;
 pub mod pool;
 pub mod quorum;
+pub mod recovery;
 pub mod remediation;
 pub mod storage;
 

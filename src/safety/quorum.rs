@@ -2,8 +2,8 @@
 //! that loses quorum.
 
 use crate::model::{
-    Code, Decision, Etcd, EtcdPlan, Facts, Finding, Member, MemberId, Node, Pod, Role, Rollout,
-    Situation, Step, all_of, blocked, wait,
+    Code, Decision, Etcd, EtcdPlan, Facts, Finding, Member, MemberId, Node, NodeName, Pod, Role,
+    Rollout, Situation, Step, all_of, blocked, wait,
 };
 
 /// Whether the voters other than `leaving` are all healthy, and a majority of today's voters.
@@ -24,7 +24,8 @@ pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {
         return Err(troubles.join("; "));
     }
     let (left, all) = (staying.len(), voters().count());
-    if left < 2 || left <= all / 2 {
+    // A cluster of one, as a quorum restore leaves it, can only gain from a node that has no member.
+    if (left < 2 && left < all) || left <= all / 2 {
         return Err(format!("only {left} of {all} voters would be left"));
     }
     let names = all_of(staying.iter().map(|member| member.label()));
@@ -33,6 +34,19 @@ pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {
     ))
 }
 
+/// Another dead control-plane Node that a cluster of one member has left behind.
+pub fn left_behind(facts: &Facts, own: &NodeName) -> Option<NodeName> {
+    let [only] = &facts.etcd.known().ok()??.members[..] else {
+        return None;
+    };
+    let is_left = |node: &&Node| {
+        node.role.runs_etcd()
+            && !node.ready
+            && node.name() != *own
+            && !only.is_of(&node.name(), &node.addresses)
+    };
+    facts.nodes.all().ok()?.iter().find(is_left).map(Node::name)
+}
 /// Whether a voter may be serving. One probe that failed does not show that it is broken; its
 /// Node or its pod has to say so too.
 pub fn may_serve(member: &Member, facts: &Facts) -> bool {
@@ -89,10 +103,10 @@ pub fn rolled_out(rollout: &Rollout, nodes: &[Node]) -> Decision {
             all_of(behind)
         ));
     }
-    Ok(format!(
-        "{} nodes run {component} revision {latest}",
-        wanted.len()
-    ))
+    Ok(match wanted.len() {
+        1 => format!("1 node runs {component} revision {latest}"),
+        count => format!("{count} nodes run {component} revision {latest}"),
+    })
 }
 
 fn changed(evidence: String) -> Decision {

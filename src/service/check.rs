@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::context::Service;
 use super::failure::Failure;
 use super::plan::Purpose;
+use super::recovery::Readiness;
 use super::taken_out::Gap;
 use crate::engine::BadRequest;
 use crate::model::{ClusterIdentity, Code, Finding, Job, Node, NodeName, Request};
@@ -29,6 +30,9 @@ pub struct CheckReport {
     pub taken_out: Vec<Gap>,
     /// About the cluster, and no one node.
     pub findings: Vec<Finding>,
+    /// Only if it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Readiness>,
 }
 
 impl Service {
@@ -86,6 +90,7 @@ impl Service {
             nodes,
             taken_out: Gap::all(facts),
             findings,
+            recovery: None,
         })
     }
 }

@@ -12,6 +12,7 @@ pub mod onboard;
 mod outage;
 mod plan;
 mod record;
+mod recovery;
 mod retention;
 mod rotation;
 mod runs;
@@ -20,8 +21,8 @@ mod status;
 mod taken_out;
 
 pub use self::{
-    amend::Amended, approval::*, check::*, context::*, failure::*, plan::*, record::*, rotation::*,
-    runs::*, saved_plan::SavedPlan, status::*, taken_out::*,
+    amend::Amended, approval::*, check::*, context::*, failure::*, plan::*, record::*, recovery::*,
+    rotation::*, runs::*, saved_plan::SavedPlan, status::*, taken_out::*,
 };
 
 // What requests and results are made of.
@@ -29,3 +30,8 @@ pub use crate::engine::{Driver, Event, Options, Stop};
 pub use crate::safety::remediation::may_abort;
 pub use crate::workflow::shared::sources::names_replacement;
 pub use crate::workflow::{Assessment, Question, Side, add::Addition};
+
+pub use crate::engine::recovery::{Diagnosis, Pause, RecoveryDriver};
+pub use crate::safety::recovery::index;
+pub use crate::step::recovery::revivable;
+pub use crate::workflow::recovery::by_hand;

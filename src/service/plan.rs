@@ -231,6 +231,9 @@ impl Planning<'_> {
             return Ok(open);
         }
         let mut assessment = self.assess(request).await?;
+        assessment
+            .findings
+            .retain(|finding| !(request.recovered && finding.code == Code::ManualAttempt));
         let old = assessment.plan.as_ref().and_then(Plan::old);
         if !self.purpose.again && old.is_some_and(|old| old.drain.is_some()) {
             let finished = self.service.finished_runs().await?;

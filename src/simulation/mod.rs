@@ -7,6 +7,7 @@ mod effects;
 mod faults;
 pub mod fixture;
 mod parts;
+mod recovery;
 mod rules;
 mod scene;
 mod search;

@@ -219,6 +219,15 @@ pub fn finish(s: Situation) -> Decision {
         }
         decision => decision?,
     };
+    // With two voters, as on the way back from a quorum restore, the revision that lists the new
+    // one is made only while the guard is off.
+    if s.plan().etcd().is_some()
+        && s.etcd()?.members.len() < 3
+        && let Err(pending) = settled(s)
+    {
+        holds::override_quorum_guard(s)?;
+        return Err(pending);
+    }
     // Health checks stay paused for the second reboot, but etcd gets its guard back at once.
     holds::close(s, |hold| {
         matches!(hold.change, Change::QuorumOverride { .. })

@@ -17,6 +17,7 @@ mod keep;
 mod maintain;
 mod prepare;
 mod provision;
+pub mod recovery;
 mod storage;
 mod taken_out;
 mod teardown;

@@ -2,12 +2,12 @@
 
 use super::{fence, finish, holds};
 use crate::model::{
-    Action, Change, Code, Decision, Host, HostState, Machine, Object, OwningSet, Pending, Pool,
-    Situation, Uid, act, blocked, named, pinned, stranger, wait,
+    Action, Change, Code, Decision, Host, HostState, Job, Machine, Object, OwningSet, Pending,
+    Pool, Situation, Uid, act, blocked, named, pinned, stranger, wait,
 };
 use crate::platform::openshift::etcd_secret_names;
-use crate::safety::Guard;
 use crate::safety::host::paused;
+use crate::safety::{Guard, quorum};
 
 fn delete(s: Situation, object: &impl Object) -> Decision {
     fence::keep_off(s)?;
@@ -162,6 +162,14 @@ pub fn delete_old(s: Situation) -> Decision {
         return wait(format!(
             "the {} operator still lists {}",
             stale.component, old.name
+        ));
+    }
+    // After a quorum restore, the rollout stalls until the last dead master is out.
+    if s.plan().job() == Job::TakeOut
+        && let Some(other) = quorum::left_behind(s.facts, &old.name)
+    {
+        return Ok(format!(
+            "all are deleted; the rollout waits for {other} to be taken out"
         ));
     }
     let revision = finish::etcd_rolled_out(s)?;

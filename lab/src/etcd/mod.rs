@@ -5,10 +5,12 @@ mod front;
 mod membership;
 mod monitor;
 pub mod operator;
+mod rebuild;
 mod static_pod;
 
 pub use ballast::fill;
 pub use membership::{admit, retire};
+pub use rebuild::{REBUILDING, Rebuilt};
 pub use static_pod::{Local, mirror_pod, supervise};
 
 use crate::{

@@ -1,6 +1,6 @@
 //! Probes the members, tracks the membership and judges each removal.
 
-use super::{Member, briefly, has_quorum};
+use super::{Member, briefly, has_quorum, rebuild};
 use crate::{
     object::Object,
     reconcile::pause,
@@ -12,6 +12,10 @@ use etcd_client::Client;
 pub async fn run(lab: Lab) {
     let mut seen_index = 0;
     loop {
+        // Read first, so that no answer of the old cluster counts for the new one.
+        let fresh = lab.memory().rebuilt.fresh;
+        seen_index = if fresh { 0 } else { seen_index };
+        rebuild::judge(lab, rebuild::BOOT);
         let answers =
             futures::future::join_all(lab.servers.iter().map(|server| status(lab, server))).await;
         // A member that is catching up lists the membership of the past.
@@ -29,7 +33,21 @@ pub async fn run(lab: Lab) {
                 peer_url: member.peer_urls().first().cloned().unwrap_or_default(),
                 learner: member.is_learner(),
             });
-            record(lab, members.collect());
+            let members: Vec<_> = members.collect();
+            if fresh {
+                let memory = &mut lab.memory();
+                (memory.members, memory.rebuilt.fresh) = (members.clone(), false);
+            }
+            record(lab, members);
+            if lab.options.ssh
+                && let Ok(read) = briefly(client.get("health", None)).await
+                && let Some(header) = read.header()
+            {
+                rebuild::note_revision(lab, header.revision(), fresh);
+                if lab.since(18) {
+                    rebuild::record_indexes(lab, header.cluster_id());
+                }
+            }
         }
         // A healthy cluster is asked less often: these probes are most of an idle lab's work.
         let members = super::members(lab);
@@ -66,6 +84,7 @@ async fn status(lab: Lab, server: &Server) -> Option<(u64, Client)> {
     }
     (local.answers, local.healthy) = (status.is_some(), healthy);
     let status = status?;
+    local.index = status.raft_index();
     local.id = status.header().map(|header| header.member_id());
     local.leads = local.id == Some(status.leader());
     votes.then(|| (status.raft_applied_index(), client))

@@ -1,6 +1,9 @@
 //! The etcd static pod of one server: a real process, started and restarted as its manifest asks.
 
-use super::{CLIENT_PORT, briefly, certificate, connect, member_on, members, peer_url, voters};
+use super::{
+    CLIENT_PORT, REBUILDING, briefly, certificate, connect, member_on, members, peer_url, rebuild,
+    voters,
+};
 use crate::{
     api, delay, filesystem,
     object::{Object, owner_reference},
@@ -21,6 +24,8 @@ pub struct Local {
     /// The member whose data is on the disk.
     pub(super) id: Option<u64>,
     pub(super) answers: bool,
+    /// The Raft index that it was last seen at.
+    pub(super) index: u64,
     /// Probes failed in a row.
     pub(super) misses: u8,
     pub healthy: bool,
@@ -61,6 +66,10 @@ pub async fn supervise(lab: Lab, server: &'static Server, ip: Ipv4Addr) {
         {
             eprintln!("etcd on {}: {error:#}", server.name);
         }
+        if lab.options.ssh {
+            let runs = server.state().etcd.runs();
+            rebuild::show_processes(server, runs);
+        }
         pause(200).await;
     }
 }
@@ -100,7 +109,18 @@ async fn step(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
                 .get(&revision)
                 .is_some_and(|nodes| nodes.contains(&node))
     };
-    if wanted.is_some_and(certified)
+    if wanted == Some(REBUILDING) {
+        let flags = rebuild::prepare(lab, server, &node, ip).await?;
+        launch(
+            lab,
+            server,
+            &node,
+            ip,
+            "existing",
+            &format!("{node}={} {flags}", peer_url(ip)),
+        )
+        .await?;
+    } else if wanted.is_some_and(certified)
         && let Some((state, peers)) = initial_cluster(lab, server, &node, has_data)?
     {
         launch(lab, server, &node, ip, state, &peers).await?;
@@ -152,8 +172,8 @@ fn initial_cluster(
     if own.name.is_empty() && has_data && id != Some(own.id) {
         // A removed member that was added again archives its old data. So does a learner that is
         // restarted before it has joined, which can happen more than once.
-        let archive = format!("var/lib/etcd-removed-{}", crate::pki::hex(8));
-        fs::rename(data_dir(server), server.root.join(archive))?;
+        let archive = format!("var/lib/etcd/member-removed-archive-{}", crate::pki::hex(8));
+        fs::rename(data_dir(server).join("member"), server.root.join(archive))?;
     }
     let peers = members.iter().map(|member| {
         let name = if member.id == own.id {
@@ -197,6 +217,10 @@ async fn launch(
         let log = lab.dir.join(format!("logs/etcd-{name}.log"));
         state.etcd.process = Some(process::spawn(&lab.tools.join("etcd"), &args, &log)?);
         state.etcd.client = Some(client);
+    }
+    drop(state);
+    if lab.options.ssh {
+        rebuild::show_processes(server, true);
     }
     Ok(())
 }

@@ -69,6 +69,9 @@ pub fn write(lab: Lab) -> Result<()> {
     if !lab.is_openshift() && lab.options.infrastructure == Infrastructure::Tinkerbell {
         write_private(&lab.dir.join("hardware.csv"), &hardware(lab))?;
     }
+    if lab.options.ssh {
+        crate::ssh::write_client_files(lab)?;
+    }
     Ok(fs::write(lab.dir.join("env"), environment(lab))?)
 }
 

@@ -17,6 +17,7 @@ use super::verify::{SnapshotCheck, sha256};
 use crate::adapter::process;
 use crate::model::{BackupFile, BackupOrigin, BackupRecord, NodeName, Time};
 
+pub const UNFINISHED: &str = ".unfinished-";
 /// Removes itself unless it is published.
 pub struct Draft {
     path: PathBuf,
@@ -67,7 +68,7 @@ impl Draft {
     pub fn create(parent: &Path, taken: Time) -> Result<Self, BackupError> {
         let parent = std::path::absolute(parent).map_err(disk(parent))?;
         let stamp = taken.format("%Y-%m-%d_%H%M%S");
-        let path = parent.join(format!(".unfinished-{stamp}-{}", process::token()));
+        let path = parent.join(format!("{UNFINISHED}{stamp}-{}", process::token()));
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)

@@ -15,12 +15,15 @@ use layout::COMPONENTS;
 use super::etcd::{EtcdAccess, describe};
 use super::node_shell::NodeShell;
 use crate::adapter::Cluster;
-use crate::model::{BackupOrigin, BackupRecord, Kind, Node, Time};
-use crate::platform::openshift::{backup_origin, revision_folder};
+use crate::model::{BackupOrigin, BackupRecord, Kind, Node, NodeName, Time};
+use crate::platform::openshift::{
+    backup_origin, is_restoring, newest_revision_folder, revision_folder,
+};
 
+pub use folder::UNFINISHED;
 pub use layout::{BackupError, RECORD_FILE};
 pub use listing::{Listed, list};
-pub use verify::{Verified, sha256, verify, verify_all};
+pub use verify::{Verified, for_restore, sha256, verify, verify_all};
 
 /// Whether a backup could be made under `parent`, without making anything.
 pub fn check_writable(parent: &Path) -> Result<(), String> {
@@ -34,17 +37,24 @@ pub fn check_writable(parent: &Path) -> Result<(), String> {
     made.map_err(|error| format!("cannot write in {}: {error}", existing.display()))
 }
 
-async fn archive(shell: &NodeShell<'_>) -> Result<Vec<u8>, String> {
+async fn archive(run: impl AsyncFn(&[&str]) -> Result<Vec<u8>, String>) -> Result<Vec<u8>, String> {
     let folder = async |component: &str| {
         let path = format!("/etc/kubernetes/manifests/{component}-pod.yaml");
-        let manifest = shell.run(&["cat", &path]).await?;
-        revision_folder(component, &String::from_utf8_lossy(&manifest))
-            .ok_or_else(|| format!("{path} names no revision folder"))
+        let manifest = run(&["cat", &path]).await?;
+        let manifest = String::from_utf8_lossy(&manifest);
+        let folder = match revision_folder(component, &manifest) {
+            None if is_restoring(&manifest) => {
+                let all = run(&["ls", "/etc/kubernetes/static-pod-resources"]).await?;
+                newest_revision_folder(component, &String::from_utf8_lossy(&all))
+            }
+            named => named,
+        };
+        folder.ok_or_else(|| format!("{path} names no revision folder"))
     };
     let folders = futures::future::try_join_all(COMPONENTS.map(folder)).await?;
     let mut command = vec!["tar", "-cpzf", "-", "-C", "/etc/kubernetes"];
     command.extend(folders.iter().map(String::as_str));
-    let archive = shell.run(&command).await?;
+    let archive = run(&command).await?;
     verify::archive(archive.as_slice())?;
     Ok(archive)
 }
@@ -89,16 +99,37 @@ pub async fn take(
     parent: &Path,
     now: Time,
 ) -> Result<BackupRecord, BackupError> {
+    let run = async |words: &[&str]| shell.run(words).await;
+    save(
+        (etcd.snapshot(node), run),
+        origin(cluster),
+        (node.name(), now),
+        parent,
+    )
+    .await
+}
+
+/// The same, from any member's snapshot and any way to `run` a program on its node.
+pub(super) async fn save(
+    (source, run): (
+        impl Future<Output = Result<etcd_client::SnapshotStreaming, String>>,
+        impl AsyncFn(&[&str]) -> Result<Vec<u8>, String>,
+    ),
+    origin: impl Future<Output = Result<BackupOrigin, BackupError>>,
+    (node, now): (NodeName, Time),
+    parent: &Path,
+) -> Result<BackupRecord, BackupError> {
     let draft = Draft::create(parent, now)?;
     let snapshot = async {
-        let source = etcd.snapshot(node).await.map_err(BackupError::Source)?;
-        draft.snapshot(chunks(source)).await
+        draft
+            .snapshot(chunks(source.await.map_err(BackupError::Source)?))
+            .await
     };
     let archive = async {
         draft
-            .archive(&archive(shell).await.map_err(BackupError::Source)?)
+            .archive(&archive(run).await.map_err(BackupError::Source)?)
             .await
     };
-    let (snapshot, archive, origin) = tokio::try_join!(snapshot, archive, origin(cluster))?;
-    draft.publish((origin, node.name()), vec![snapshot, archive])
+    let (snapshot, archive, origin) = tokio::try_join!(snapshot, archive, origin)?;
+    draft.publish((origin, node), vec![snapshot, archive])
 }

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
 use flate2::read::GzDecoder;
+use k8s_openapi::jiff::civil::DateTime;
 use serde::Serialize;
 
 use super::layout::{COMPONENTS, RECORD_FILE};
 use super::listing::{self, is_archive, is_snapshot, names};
-use crate::model::{BackupFile, BackupOrigin, Time};
+use crate::model::{BackupFile, BackupOrigin, PlannedBackup, Time};
 
 const TRAILER: usize = 32;
 
@@ -162,6 +163,47 @@ pub fn verify(folder: &Path) -> Result<Vec<BackupFile>, String> {
     Ok(files)
 }
 
+/// Verifies a backup, and gives its controller manager's manifest too.
+pub fn for_restore(folder: &Path) -> Result<(PlannedBackup, String), String> {
+    let (files, record) = (verify(folder)?, listing::record(folder)?);
+    let manifest = || {
+        let name = files
+            .iter()
+            .map(|file| &file.name)
+            .find(|name| is_archive(name));
+        let mut archive = tar::Archive::new(GzDecoder::new(File::open(
+            folder.join(name.ok_or(io::ErrorKind::NotFound)?),
+        )?));
+        for entry in archive.entries()? {
+            let entry = entry?;
+            if entry.path()?.ends_with("kube-controller-manager-pod.yaml") {
+                return Ok((
+                    std::path::absolute(folder)?,
+                    io::read_to_string(entry.take(1 << 20))?,
+                ));
+            }
+        }
+        io::Result::Err(io::ErrorKind::NotFound.into())
+    };
+    let (folder, manifest) = manifest().map_err(|error| error.to_string())?;
+    // OpenShift's own script writes no record, but names the file after the time, in UTC on a node.
+    let stamp = files
+        .iter()
+        .find_map(|file| file.name.strip_prefix("snapshot_")?.get(..17));
+    let stamped = stamp
+        .and_then(|stamp| DateTime::strptime("%Y-%m-%d_%H%M%S", stamp).ok())
+        .and_then(|time| Time::parse(&format!("{time}Z")));
+    let taken = record.as_ref().map(|record| record.taken).or(stamped);
+    Ok((
+        PlannedBackup {
+            folder,
+            files,
+            taken,
+            cluster: record.and_then(|record| record.cluster),
+        },
+        manifest,
+    ))
+}
 /// Verifies the backup in `folder`, or else each one under it.
 pub fn verify_all(folder: &Path) -> io::Result<Vec<Verified>> {
     let verified = |folder: PathBuf| {

@@ -8,6 +8,7 @@ use clap::Args;
 use crate::adapter::Cluster;
 use crate::adapter::kubeconfig::{self, Source};
 use crate::cli::render::ui::{Ui, findings, wrap};
+use crate::model::quoted;
 use crate::service::{Failure, Notice, Options, Service};
 
 #[derive(Args, Clone, Default)]
@@ -109,14 +110,4 @@ impl ClusterArgs {
 fn unusable(why: String) -> Failure {
     Failure::bad_input(format!("the kubeconfig cannot be used: {why}"))
         .hint("log in with `oc login`, or pass --kubeconfig FILE and --context NAME")
-}
-/// `value` as one word for a shell.
-pub fn quoted(value: &str) -> String {
-    match value
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "/._-:@".contains(c))
-    {
-        true => value.into(),
-        false => format!("'{}'", value.replace('\'', r"'\''")),
-    }
 }

@@ -9,7 +9,7 @@ use crate::cli::args::{BmcArgs, ClusterArgs, EtcdArgs};
 use crate::cli::files::inventory_file;
 use crate::cli::fleet::{self, FleetArgs, Found};
 use crate::cli::render::ui::{self, Ui, table};
-use crate::model::{Finding, NodeName, Request, Waivers, sentence, some_of};
+use crate::model::{Finding, NodeName, Request, SshOptions, Waivers, sentence, some_of};
 use crate::service::{CheckReport, Exit, Failure, Outcome, Service, Verdict};
 
 #[derive(Args)]
@@ -19,6 +19,11 @@ pub struct CheckArgs {
     /// A file that describes the servers, for hosts that have no BMC in the cluster. May be repeated, or name a folder
     #[arg(long, value_name = "FILE")]
     inventory: Vec<PathBuf>,
+    /// Also say whether `recover` and `restore` would work. This logs in to each master over SSH
+    #[arg(long)]
+    recovery: bool,
+    #[command(flatten)]
+    ssh: SshOptions,
     #[command(flatten)]
     bmc: BmcArgs,
     #[command(flatten)]
@@ -42,11 +47,14 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let check = async |service: &Service| {
         let mut report = service.check(&template, args.nodes.clone()).await?;
         report.nodes.iter_mut().for_each(name_the_command);
+        if args.recovery {
+            report.recovery = Some(service.readiness(&report.cluster, &args.ssh).await?);
+        }
         Ok(report)
     };
     let Some(contexts) = args.fleet.contexts(cluster)? else {
         let report = check(&cluster.service(options, ui).await?).await?;
-        ui.result(&report, || text(&report));
+        ui.result(&report, || text(&report) + &recovery_text(&report));
         return Ok(exit(&report));
     };
     if !args.inventory.is_empty() {
@@ -91,8 +99,16 @@ fn name_the_command(verdict: &mut Verdict) {
     }
 }
 
+fn recovery_text(report: &CheckReport) -> String {
+    match &report.recovery {
+        None => String::new(),
+        Some(recovery) if recovery.possible => "A recovery would be possible: SSH works on every master, and there is a recent backup.\n".into(),
+        Some(recovery) => format!("A recovery might not be possible today:\n{}", ui::findings(&recovery.findings)),
+    }
+}
 fn exit(report: &CheckReport) -> Exit {
-    match report.nodes.iter().all(|node| node.replaceable) {
+    let recoverable = report.recovery.iter().all(|recovery| recovery.possible);
+    match recoverable && report.nodes.iter().all(|node| node.replaceable) {
         true => Exit::Done,
         false => Exit::Refused,
     }
@@ -107,7 +123,15 @@ fn in_fleet(report: CheckReport) -> Found {
             format!("{} of {}", yes.len(), report.nodes.len()),
             some_of(no.iter().map(|node| &node.name)),
         ],
-        findings: findings(&report),
+        findings: findings(&report)
+            .into_iter()
+            .chain(
+                report
+                    .recovery
+                    .iter()
+                    .flat_map(|recovery| recovery.findings.clone()),
+            )
+            .collect(),
         cluster: report.cluster,
     }
 }

@@ -9,6 +9,7 @@ pub mod discover;
 pub mod maintain;
 pub mod manifests;
 pub mod onboard;
+pub mod recover;
 pub mod recycle;
 pub mod reference;
 pub mod remove;

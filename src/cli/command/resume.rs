@@ -6,6 +6,7 @@ use clap::Args;
 
 use crate::cli::args::{ClusterArgs, DrainArgs, RunArgs, ServerArgs};
 use crate::cli::files::inventory_file;
+use crate::cli::recovery;
 use crate::cli::render::ui::Ui;
 use crate::cli::resumption::{carry_on, confirm, last_run};
 use crate::cli::session::{Intent, Session};
@@ -84,6 +85,12 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
         || request.drain != DrainOptions::default();
     let session = Session::open(cluster, args.run, ui).await?;
     let wanted = args.node.as_deref();
+    if !amends
+        && let Some(open) = session.service.open_recovery()?
+        && wanted.is_none_or(|id| id == open.plan.run.as_str())
+    {
+        return recovery::carry_on(&session, &open, None, args.dry_run).await;
+    }
     match session.find(wanted).await? {
         Some(stored) => carry_on(&session, stored, amends.then_some(&request), args.dry_run).await,
         None => last_run(&session, wanted, |_| !amends).await,

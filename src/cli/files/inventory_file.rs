@@ -117,6 +117,7 @@ impl Files {
         for problem in problems {
             Ui {
                 format: Format::Text,
+                nested: false,
             }
             .note(&wrap("warning: ", &self.located(problem)));
         }

@@ -9,7 +9,7 @@ use crate::model::{BackupFile, EntryKind, Fence, Job, Journal, RunId, span};
 use crate::service::{Overview, Record};
 
 /// Text from the cluster or a BMC stays text in a table cell.
-fn cell(text: &str) -> String {
+pub(super) fn cell(text: &str) -> String {
     let escape = |c: char| match c {
         '\n' => " ".into(),
         '|' | '\\' | '<' | '[' | '`' | '*' => format!("\\{c}"),

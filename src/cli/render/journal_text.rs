@@ -4,9 +4,10 @@ use std::path::Path;
 
 use super::plan_text::row;
 use super::ui::{self, Ui, wrap};
-use crate::cli::args::{ClusterArgs, quoted};
+use crate::cli::args::ClusterArgs;
 use crate::model::{
-    EntryKind, Fence, Finding, Job, Journal, Phase, Plan, State, Step, all_of, sentence, span,
+    EntryKind, Fence, Finding, Job, Journal, Phase, Plan, State, Step, all_of, quoted, sentence,
+    span,
 };
 use crate::service::{Failure, OpenRun, may_abort};
 

@@ -5,6 +5,7 @@ pub mod invocation;
 pub mod journal_text;
 pub mod plan_text;
 pub mod progress;
+pub mod recovery_text;
 #[cfg(test)]
 mod tests;
 pub mod ui;

@@ -57,7 +57,10 @@ fn old_side(plan: &Plan, old: &Old, findings: &[Finding]) -> String {
         };
         text += &row(
             "etcd",
-            format!("{member}; {} healthy voters remain", etcd.survivors.len()),
+            match etcd.survivors.len() {
+                1 => format!("{member}; 1 healthy voter remains"),
+                count => format!("{member}; {count} healthy voters remain"),
+            },
         );
         if etcd.quorum_override {
             text += &row("", "the etcd operator's quorum guard is off during the run");

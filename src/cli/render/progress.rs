@@ -92,6 +92,26 @@ impl Progress {
             .note(&format!("{:>7} {text}", span(state.started.elapsed())));
     }
 
+    fn head(&self, state: &mut State, heading: String) {
+        if self.width.is_none() {
+            self.ui.note(&heading);
+        }
+        (state.heading, state.started, state.status) =
+            (Some(heading), Instant::now(), String::new());
+    }
+
+    /// Leaves what is on a terminal as it stands.
+    pub fn leave(&self) {
+        let state = &mut *self.state.borrow_mut();
+        (state.heading, state.status, state.drawn) = (None, String::new(), 0);
+    }
+
+    /// Begins a step that has no number.
+    pub fn begin(&self, title: &str) {
+        info!("step: {title}");
+        self.leave();
+        self.head(&mut self.state.borrow_mut(), title.into());
+    }
     pub fn show(&self, event: Event) {
         let state = &mut *self.state.borrow_mut();
         let event = match event {
@@ -108,12 +128,7 @@ impl Progress {
         }
         match event {
             Event::Started { index, of, step } => {
-                let heading = format!("[{index:>2}/{of}] {}", step.title());
-                if self.width.is_none() {
-                    self.ui.note(&heading);
-                }
-                (state.heading, state.started, state.status) =
-                    (Some(heading), Instant::now(), String::new());
+                self.head(state, format!("[{index:>2}/{of}] {}", step.title()))
             }
 
             Event::Waiting(text) | Event::Acting(text) => {

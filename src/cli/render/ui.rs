@@ -27,6 +27,8 @@ pub enum Format {
 #[derive(Clone, Copy)]
 pub struct Ui {
     pub format: Format,
+    /// Its result is one part of another command's progress.
+    pub nested: bool,
 }
 
 impl Ui {
@@ -37,6 +39,9 @@ impl Ui {
 
     /// Prints a command's result: `value` as JSON or YAML, or else `text`.
     pub fn result<T: Serialize>(self, value: &T, text: impl FnOnce() -> String) {
+        if self.nested {
+            return self.note(&text());
+        }
         let rendered = match self.format {
             Format::Text => Ok(printable(&reword(&text()))),
             Format::Json => json(value),

@@ -30,7 +30,7 @@ fn tests_in(folder: &Path, all: bool) -> String {
         }
         let text = std::fs::read_to_string(&path).unwrap();
         match text.split_once("\nmod tests {") {
-            _ if all || path.ends_with("tests.rs") => text,
+            _ if all || path.ends_with("tests.rs") || path.ends_with("rules.rs") => text,
             split => split.unwrap_or_default().1.into(),
         }
     };

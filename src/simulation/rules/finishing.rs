@@ -74,3 +74,14 @@ fn etcd_gets_its_guard_back_though_the_pool_never_settles() {
         matches!(super::action(stuck), Action::Release(hold) if matches!(hold.change, Change::QuorumOverride { .. }))
     );
 }
+
+#[test]
+fn with_two_voters_the_guard_stays_off_until_a_revision_lists_the_second() {
+    let run = ready(Setup::DEAD_MASTER);
+    let unlisted = run.decide_if(|facts| {
+        value(&mut facts.etcd).members.remove(0);
+        value(&mut facts.etcd_endpoints).voters.truncate(1);
+    });
+    assert!(matches!(unlisted, Move::Wait(_)), "{unlisted:?}");
+    assert!(matches!(run.decide(), Move::Act(_)));
+}

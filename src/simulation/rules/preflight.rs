@@ -38,7 +38,10 @@ fn a_second_fault_is_refused_by_name() {
 fn lost_quorum_is_refused_with_the_restore_procedure() {
     let mut f = dead_master();
     f.survey.facts.etcd = Fact::Unknown("no leader".into());
-    mentions(&refusal(&f, Code::EtcdNoQuorum).next, &["Restoring"]);
+    mentions(
+        &refusal(&f, Code::EtcdNoQuorum).next,
+        &["replace-node recover"],
+    );
 }
 
 #[test]

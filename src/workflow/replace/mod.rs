@@ -8,7 +8,7 @@ use super::inputs::Inputs;
 use super::shared::survey::{Assessment, Question, Side};
 use crate::model::{Code, Old, Plan, System, Work};
 use crate::safety::identity::{Proof, compare};
-use crate::safety::quorum::may_serve;
+use crate::safety::quorum::{left_behind, may_serve};
 use crate::workflow::shared::chain::other_servers;
 use crate::workflow::shared::servers::{self, Chosen};
 use crate::workflow::shared::{checks, membership, network, order};
@@ -90,6 +90,13 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         .role
         .runs_etcd()
         .then(|| membership::plan(out, (chain, survey, &run), request.redeploy, add_first));
+    if let Some(other) = left_behind(&survey.facts, &chain.name).filter(|_| etcd.is_some()) {
+        out.block(
+            Code::EtcdSecondFault,
+            format!("{other} is down too, and etcd's rollout would stall on it."),
+            format!("Run `replace-node take-out {other}` first."),
+        );
+    }
     let new = inputs.successor(out, &chosen?, &run, add_first)?;
     let (fence, old_login) = fence?;
     out.credentials.old = old_login;

@@ -10,8 +10,7 @@ use crate::platform::openshift::etcd_secret_names;
 use crate::safety::quorum;
 use crate::step::helper_pod;
 
-const RESTORE: &str =
-    "If most members are lost, follow OpenShift's \"Restoring to a previous cluster state\".";
+const RESTORE: &str = "If most members are lost, use `replace-node recover`.";
 
 fn topology(out: &mut Assessment, chain: &Chain, survey: &Survey) {
     let refusal = match survey.profile.topology.as_str() {
@@ -104,7 +103,7 @@ pub fn warn_of_redundancy(
     if running <= voters / 2 + 1 {
         out.warn(
             Code::EtcdNoRedundancy,
-            format!("Until {} is back, etcd has {running} running voters. If one more fails or restarts, the API stops.", chain.name),
+            format!("Until {} is back, etcd has {running} running voter{}. If one more fails or restarts, the API stops.", chain.name, if running == 1 { "" } else { "s" }),
             "Start no upgrade and no MachineConfig change until then.",
         );
     }

@@ -92,12 +92,7 @@ fn add(out: &mut Assessment, survey: &Survey, plan: &mut Plan) -> Option<()> {
 pub fn complete(out: &mut Assessment, survey: &Survey) {
     if let Some(mut plan) = out.plan.take() {
         add(out, survey, &mut plan);
-        plan.warnings = out
-            .findings
-            .iter()
-            .filter(|finding| !finding.blocks())
-            .cloned()
-            .collect();
+        plan.warnings = out.warnings();
         out.plan = Some(plan);
     }
 }

@@ -123,6 +123,14 @@ impl Assessment {
         self.add(Finding::warning(code, evidence, next));
     }
 
+    /// What a plan carries into its record.
+    pub fn warnings(&self) -> Vec<Finding> {
+        self.findings
+            .iter()
+            .filter(|finding| !finding.blocks())
+            .cloned()
+            .collect()
+    }
     /// The value, or `None` with the finding kept.
     pub fn keep<T, E: Into<Finding>>(&mut self, result: Result<T, E>) -> Option<T> {
         result.map_err(|finding| self.add(finding.into())).ok()
@@ -134,9 +142,9 @@ impl Assessment {
         let mut out = Self::default();
         if let Some(plan) = draft(&mut out) {
             no_other_run(&mut out, survey, &plan);
-            let warnings = out.findings.iter().filter(|finding| !finding.blocks());
+
             out.plan = Some(Plan {
-                warnings: warnings.cloned().collect(),
+                warnings: out.warnings(),
                 ..plan
             });
         }

@@ -1,0 +1,138 @@
+//! The journal of a recovery, as a file: the cluster has no API, and a restore would rewind it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+
+use crate::adapter::backup::sha256;
+use crate::model::{Login, NodeName, Recovery, RunId};
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Stored<T> {
+    format_version: u32,
+    #[serde(flatten)]
+    run: T,
+}
+
+pub type Logins = BTreeMap<NodeName, Login>;
+
+/// Where the one open recovery of a cluster is kept.
+pub struct LocalStore {
+    folder: PathBuf,
+    name: String,
+}
+
+/// Written whole or not at all, and readable only by its owner.
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let part = path.with_extension("partial");
+    let mut file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&part)?;
+    file.write_all(content)?;
+    file.sync_all()?;
+    fs::rename(part, path)?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
+impl LocalStore {
+    pub fn new(folder: &Path, api_server: &str) -> Self {
+        Self {
+            folder: folder.into(),
+            name: format!("open-recovery-{:.12}", sha256(api_server.as_bytes())),
+        }
+    }
+
+    pub fn path(&self, extension: &str) -> PathBuf {
+        self.folder.join(format!("{}.{extension}", self.name))
+    }
+
+    /// For the data that the run saves.
+    pub fn folder_of(&self, run: &RunId) -> io::Result<PathBuf> {
+        let folder = std::path::absolute(self.folder.join(run.as_str()))?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)?;
+        Ok(folder)
+    }
+
+    /// The lock lasts as long as the file, and ends with the process.
+    pub fn lock(&self) -> io::Result<File> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.folder)?;
+        let file = File::create(self.path("lock"))?;
+        file.try_lock()?;
+        Ok(file)
+    }
+
+    pub fn read(&self) -> io::Result<Option<Recovery>> {
+        let text = match fs::read(self.path("json")) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                ) =>
+            {
+                return Ok(None);
+            }
+            text => text?,
+        };
+        if serde_json::from_slice::<Stored<serde_json::Value>>(&text)?.format_version > FORMAT {
+            return Err(io::Error::other(
+                "it is from a newer replace-node; use that one",
+            ));
+        }
+        Ok(Some(serde_json::from_slice::<Stored<Recovery>>(&text)?.run))
+    }
+
+    pub fn write(&self, run: &Recovery) -> io::Result<()> {
+        replace(
+            &self.path("json"),
+            &serde_json::to_vec_pretty(&Stored {
+                format_version: FORMAT,
+                run,
+            })?,
+        )
+    }
+
+    /// They may come from a member that is stopped before a resume could ask it.
+    pub fn keep_logins(&self, logins: &Logins) -> io::Result<()> {
+        let plain: BTreeMap<_, _> = logins
+            .iter()
+            .map(|(name, login)| (name, (&login.username, login.password.expose_secret())))
+            .collect();
+        replace(&self.path("logins"), &serde_json::to_vec(&plain)?)
+    }
+
+    /// Without them a BMC counts as one that does not answer.
+    pub fn logins(&self) -> Logins {
+        let text = fs::read(self.path("logins")).unwrap_or_default();
+        let plain: BTreeMap<NodeName, (String, String)> =
+            serde_json::from_slice(&text).unwrap_or_default();
+        plain
+            .into_iter()
+            .filter_map(|(name, (user, password))| Some((name, Login::new(&user, &password).ok()?)))
+            .collect()
+    }
+
+    /// Files the journal under the run's ID, and deletes the logins.
+    pub fn close(&self, run: &RunId) -> io::Result<()> {
+        match fs::remove_file(self.path("logins")) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => fs::rename(self.path("json"), self.folder.join(format!("{run}.json"))),
+        }
+    }
+}

@@ -1,0 +1,441 @@
+//! The guards of a recovery. OpenShift's scripts have none: they force a healthy cluster or a
+//! stale member, beside members that still run.
+
+use crate::model::{
+    Code, EtcdManifest, Fact, Finding, MemberStatus, Milestone, NodeName, Power, Reach, Recovery,
+    RecoveryAction, RecoveryFacts, RecoveryPlan, Script, ScriptState, Sighting, Unknown, all_of,
+    named,
+};
+
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub run: &'a Recovery,
+    pub facts: &'a RecoveryFacts,
+}
+
+impl<'a> Scene<'a> {
+    pub fn plan(self) -> &'a RecoveryPlan {
+        &self.run.plan
+    }
+
+    pub fn masters(self) -> std::slice::Iter<'a, Sighting> {
+        self.facts.masters.iter()
+    }
+
+    pub fn master(self, name: &NodeName) -> Result<&'a Sighting, Finding> {
+        let found = self.masters().find(|seen| seen.name() == name);
+        found.ok_or_else(|| unreachable(name, "it has not been looked at"))
+    }
+}
+
+pub fn unreachable(name: impl std::fmt::Display, why: &str) -> Finding {
+    Finding::blocker(
+        Code::MasterUnreachable,
+        format!("{name} cannot be used over SSH: {why}."),
+        "Try `ssh core@ADDRESS sudo true` by hand, which also stores a new host key. Check --master, --ssh-user, --ssh-key and --ssh-config.",
+    )
+}
+
+/// Proves it from a master's own view, so that a fault in the operator's network shows nothing.
+pub fn quorum_is_lost(s: Scene) -> Result<String, Finding> {
+    let not_lost =
+        |evidence: String, next| Err(Finding::blocker(Code::QuorumNotLost, evidence, next));
+    const ORDINARY: &str =
+        "Use `replace-node status`, and replace a dead master with `replace-node NODE`.";
+    if let Some(seen) = s.masters().find(|seen| seen.is_serving()) {
+        return not_lost(
+            format!("etcd has quorum: the member on {} answers.", seen.name()),
+            ORDINARY,
+        );
+    }
+    if let Fact::Present(_) = s.facts.api {
+        return not_lost("etcd has quorum: the API answers.".into(), ORDINARY);
+    }
+    if s.masters().all(|seen| seen.report().is_none()) {
+        return Err(unreachable("Every master", "none answers"));
+    }
+    let running: Vec<_> = s
+        .masters()
+        .filter(|seen| seen.master.voter && seen.report().is_some_and(|report| report.may_run))
+        .collect();
+    if running.len() >= s.plan().majority() {
+        return not_lost(
+            format!(
+                "etcd runs on {}, which is enough for a quorum.",
+                all_of(running.iter().map(|seen| seen.name()))
+            ),
+            "Wait a minute. Then look at the network between them, and at `sudo crictl logs`. Stop a broken one with `sudo /usr/local/bin/disable-etcd.sh`, and add --no-restart.",
+        );
+    }
+    Ok(format!(
+        "{} of the {} members that a quorum takes are running",
+        running.len(),
+        s.plan().majority()
+    ))
+}
+
+/// Whether the master is known to write nothing. If it is silent, that takes its BMC or a person.
+pub fn is_fenced(plan: &RecoveryPlan, seen: &Sighting) -> Result<String, Finding> {
+    let name = seen.name();
+    let unfenced = |why: String| {
+        let next = format!(
+            "Power it off yourself, and add --assume-off {name}. Or give its BMC with --inventory, after --abandon if a run is open."
+        );
+        Err(Finding::blocker(
+            Code::VoterUnfenced,
+            format!("{name} can be neither reached nor fenced: {why}."),
+            next,
+        ))
+    };
+    match (&seen.reach, seen.power()) {
+        (Reach::Up(report), _) if report.is_stopped() => Ok(format!("etcd is stopped on {name}")),
+        (Reach::Up(_), _) => unfenced("its etcd is not stopped".into()),
+        (Reach::Barred(why), _) => Err(unreachable(name, why)),
+        (Reach::Silent(_), Ok(Power::Off)) => Ok(format!("the BMC of {name} reports Off")),
+        (Reach::Silent(_), Ok(power)) => unfenced(format!("its power is {power}")),
+        (Reach::Silent(_), Err(_)) if plan.is_attested(&seen.master) => {
+            Ok(format!("the operator has stated that {name} is off"))
+        }
+        (Reach::Silent(_), Err(why)) => unfenced(why),
+    }
+}
+
+/// Its Raft index. For a member that does not answer, the highest that a master has recorded.
+pub fn index(all: &[Sighting], seen: &Sighting) -> Option<u64> {
+    let records = all
+        .iter()
+        .filter_map(|other| other.report()?.recorded.as_ref());
+    let recorded =
+        records.filter_map(|record| record.by_address.get(&seen.master.address).copied());
+    seen.member.map(|member| member.index).or(recorded.max())
+}
+
+fn unfit(evidence: String, next: &str) -> Finding {
+    Finding::blocker(Code::SurvivorUnfit, evidence, next)
+}
+
+/// The voter with the newest data, of those that can be reached. `asked` may settle what cannot be
+/// told, but never picks one that is known to be behind.
+pub fn newest<'a>(all: &'a [Sighting], asked: Option<&str>) -> Result<&'a Sighting, Finding> {
+    const RESTORE: &str = "Use `replace-node restore` with a backup.";
+    let is_learner = |member: MemberStatus| member.learner;
+    let voters: Vec<_> = all
+        .iter()
+        .filter(|seen| seen.master.voter && seen.has_data() && !seen.member.is_some_and(is_learner))
+        .collect();
+    let cluster_id = |seen: &&Sighting| {
+        seen.member
+            .map(|member| member.cluster_id)
+            .or(Some(seen.report()?.recorded.as_ref()?.cluster_id))
+    };
+    let ids: Vec<_> = voters.iter().filter_map(cluster_id).collect();
+    if ids.iter().any(|id| *id != ids[0]) {
+        return Err(unfit("The survivors have data of different etcd clusters, as after a restore that was not finished.".into(), RESTORE));
+    }
+    let is_asked = |seen: &Sighting| asked.is_some_and(|name| seen.master.is_called(name));
+    let can_run_api = |seen: &Sighting| {
+        seen.report()
+            .is_some_and(|report| report.fingerprint.is_some())
+    };
+    let rank = |seen: &&&Sighting| {
+        (
+            index(all, seen),
+            is_asked(seen),
+            can_run_api(seen),
+            seen.member.is_some(),
+        )
+    };
+    let best = *voters.iter().rev().max_by_key(rank).ok_or_else(|| {
+        unfit(
+            "No voter that can be reached has etcd data.".into(),
+            RESTORE,
+        )
+    })?;
+    let chosen = match asked {
+        Some(name) => *voters.iter().find(|seen| is_asked(seen)).ok_or_else(|| {
+            unfit(
+                format!("{name} is not a voter that has data and can be reached."),
+                "Leave out --survivor.",
+            )
+        })?,
+        None => best,
+    };
+    if let Some((own, most)) = index(all, chosen)
+        .zip(index(all, best))
+        // A recorded index is only a lower bound, so the operator may know better.
+        .filter(|(own, most)| own < most && chosen.member.is_some())
+    {
+        return Err(unfit(
+            format!(
+                "{} is at index {own}, and {} at {most}.",
+                chosen.name(),
+                best.name()
+            ),
+            "Leave out --survivor.",
+        ));
+    }
+    if let Some(unknown) = voters
+        .iter()
+        .find(|seen| index(all, seen).is_none())
+        .filter(|_| asked.is_none() && voters.len() > 1)
+    {
+        return Err(unfit(
+            format!("Nothing shows how new the data of {} is.", unknown.name()),
+            "Compare `etcdutl snapshot status` of a copy of /var/lib/etcd/member/snap/db from each, and name the newest with --survivor.",
+        ));
+    }
+    Ok(chosen)
+}
+
+/// What the master itself needs for the script to work.
+pub fn can_rebuild(plan: &RecoveryPlan, seen: &Sighting) -> Result<(), Finding> {
+    let name = seen.name();
+    let report = seen
+        .report()
+        .ok_or_else(|| unreachable(name, "it does not answer"))?;
+    // A restore has the backup there twice.
+    let needed = match &plan.backup {
+        Some(backup) => backup.files.iter().fold(0, |sum: u64, file| {
+            sum.saturating_add(file.bytes.saturating_mul(2))
+        }),
+        None => report.data_bytes.unwrap_or_default(),
+    };
+    let (evidence, next) = if report.fingerprint.is_none() {
+        (
+            format!("{name} runs no controller manager, so it cannot be the only master."),
+            "Use `replace-node restore` on another.",
+        )
+    } else if !report.kubelet {
+        (
+            format!("The kubelet of {name} is not running, so etcd would not start."),
+            "Run `sudo systemctl start kubelet` there.",
+        )
+    } else if report.free_bytes < needed {
+        (
+            format!(
+                "{name} needs {} MB free in /var/lib, and has {}.",
+                needed / 1_000_000 + 1,
+                report.free_bytes / 1_000_000
+            ),
+            "Make room there.",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(unfit(evidence, next))
+}
+
+/// A member that someone else has forced would be a second cluster.
+pub fn nobody_has_forced(s: Scene) -> Result<(), Finding> {
+    match s.masters().find(|seen| {
+        seen.report()
+            .is_some_and(|report| report.manifest == EtcdManifest::Restoring)
+    }) {
+        Some(seen) => Err(Finding::blocker(
+            Code::ManualAttempt,
+            format!(
+                "{} has the pod of a quorum restore or a restore already.",
+                seen.name()
+            ),
+            "Give it a few minutes, and read `sudo crictl logs` there. If it has failed, use `replace-node restore`.",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// What has to hold before any member is stopped.
+fn may_commit(s: Scene) -> Result<Vec<String>, Finding> {
+    let (name, then) = s
+        .run
+        .chosen()
+        .ok_or_else(|| unfit("No survivor is chosen.".into(), "Start again."))?;
+    let survivor = s.master(name)?;
+    // A restore moves the data aside on the master, and may be needed because it cannot be read.
+    let excused = s.plan().backup.is_some() && s.run.is_unsaved(name);
+    if survivor.has_data() && s.run.saved(name).is_none() && !excused {
+        return Err(unfit(
+            format!("The data of {name} could not be saved."),
+            "Run `replace-node recover --abandon`, and use `replace-node restore`.",
+        ));
+    }
+    let silent = s
+        .masters()
+        .filter(|seen| seen.report().is_none() && seen.name() != name);
+    let mut evidence = silent
+        .map(|seen| is_fenced(s.plan(), seen))
+        .collect::<Result<Vec<_>, _>>()?;
+    can_rebuild(s.plan(), survivor)?;
+    if s.plan().backup.is_some() {
+        return match s.run.has(&Milestone::Uploaded) {
+            true => Ok(evidence),
+            false => Err(unfit(
+                format!("{name} does not have the backup."),
+                "Run `replace-node resume`.",
+            )),
+        };
+    }
+    evidence.push(quorum_is_lost(s)?);
+    nobody_has_forced(s)?;
+    // Quorum may have come and gone while no process was looking.
+    let own = then.and(then.max(index(&s.facts.masters, survivor)));
+    let is_newer = |seen: &&Sighting| {
+        seen.master.voter && seen.has_data() && own.is_some() && index(&s.facts.masters, seen) > own
+    };
+    match s.masters().find(is_newer) {
+        Some(newer) => Err(unfit(
+            format!("{} has newer data than {name} now.", newer.name()),
+            "Run `replace-node recover --abandon`, and start again.",
+        )),
+        None => Ok(evidence),
+    }
+}
+
+/// Only [`permit`] makes one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RecoveryPermit {
+    action: RecoveryAction,
+    evidence: Vec<String>,
+}
+
+impl RecoveryPermit {
+    pub fn action(&self) -> &RecoveryAction {
+        &self.action
+    }
+
+    /// The action, with what allowed it.
+    pub fn entry(&self) -> String {
+        match self.evidence.join("; ") {
+            none if none.is_empty() => self.action.to_string(),
+            evidence => format!("{} ({evidence})", self.action),
+        }
+    }
+}
+
+/// Whether a fenced master has a member of the new cluster, or a new Node. Someone may have
+/// replaced it while no process was looking.
+pub fn is_back(s: Scene, name: &NodeName) -> Result<bool, Unknown> {
+    let Some(node) = named(s.facts.cluster.nodes.all()?, name.as_str()) else {
+        return Ok(false);
+    };
+    let rebuilt = s
+        .run
+        .milestones
+        .iter()
+        .find(|(_, milestone)| matches!(milestone, Milestone::Rebuilding { .. }));
+    let mut members = s.facts.cluster.etcd.present("etcd")?.members.iter();
+    Ok(rebuilt.is_some_and(|(at, _)| node.meta.created > *at)
+        || members.any(|member| member.is_of(name, &node.addresses)))
+}
+
+/// Whether a fenced master is known to have its old system still, beside a cluster that has taken
+/// the old one's place or is about to.
+pub fn is_superseded(s: Scene, name: &NodeName) -> bool {
+    if s.run.watched().all(|master| master.name != *name) {
+        return false;
+    }
+    if s.run.serving().is_some() {
+        let has_node = s
+            .facts
+            .cluster
+            .nodes
+            .all()
+            .is_ok_and(|nodes| named(nodes, name.as_str()).is_some());
+        return has_node && is_back(s, name).is_ok_and(|back| !back);
+    }
+    let survivor = s.run.chosen().and_then(|(chosen, _)| s.master(chosen).ok());
+    let starting = survivor.and_then(Sighting::report).is_some_and(|report| {
+        match report.scripts.get(&s.plan().script()) {
+            Some(ScriptState::Running) => true,
+            Some(ScriptState::Succeeded) => report.manifest == EtcdManifest::Restoring,
+            Some(ScriptState::Failed) | None => false,
+        }
+    });
+    starting
+        && !survivor.is_some_and(|seen| {
+            seen.is_serving()
+                && seen
+                    .report()
+                    .is_some_and(|report| report.manifest == EtcdManifest::Restoring)
+        })
+}
+fn may_switch(s: Scene, name: &NodeName) -> Result<Vec<String>, Finding> {
+    let seen = s.master(name)?;
+    let refuse = |why: String| {
+        Finding::blocker(
+            Code::VoterUnfenced,
+            format!("The power of {name} is left alone: {why}."),
+            "Look at its BMC.",
+        )
+    };
+    seen.power().map_err(refuse)?;
+    let mut evidence = Vec::from_iter(
+        seen.master
+            .server
+            .as_ref()
+            .map(|server| format!("its BMC is proved by {}", server.proof)),
+    );
+    match &seen.reach {
+        _ if is_superseded(s, name) => {}
+        _ if s.run.serving().is_some() => {
+            return Err(refuse("it may be part of the new cluster".into()));
+        }
+        Reach::Silent(_)
+            if s.plan().survivor.as_ref() == Some(name)
+                || s.run.chosen().is_some_and(|(chosen, _)| chosen == name) =>
+        {
+            return Err(unreachable(name, "it does not answer"));
+        }
+        Reach::Silent(_) if s.plan().backup.is_none() => evidence.push(quorum_is_lost(s)?),
+        // If nothing can be reached, the fault may be here.
+        Reach::Silent(why) if s.masters().all(|other| other.report().is_none()) => {
+            return Err(unreachable(name, why));
+        }
+        Reach::Silent(_) => {}
+        Reach::Barred(why) => return Err(unreachable(name, why)),
+        Reach::Up(_) => return Err(refuse("it is alive".into())),
+    }
+    Ok(evidence)
+}
+
+/// Refuses a kubeconfig that leads to another cluster than the masters'.
+pub fn is_own_api(plan: &RecoveryPlan, api: &Fact<String>) -> Result<(), Finding> {
+    match api {
+        Fact::Present(name) if *name != plan.cluster.name => Err(Finding::blocker(
+            Code::InventoryForeign,
+            format!(
+                "The kubeconfig is for cluster {name}, and the masters are those of {}.",
+                plan.cluster.name
+            ),
+            "Check --kubeconfig, --context, --master and --inventory.",
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub fn permit(action: RecoveryAction, s: Scene) -> Result<RecoveryPermit, Finding> {
+    use RecoveryAction::*;
+    is_own_api(s.plan(), &s.facts.api)?;
+    let evidence = match &action {
+        StartMember(_) => nobody_has_forced(s).map(|()| Vec::new())?,
+        PowerOn(name) => nobody_has_forced(s).and_then(|()| may_switch(s, name))?,
+        PowerOff(name) => may_switch(s, name)?,
+        Run(Script::Stop, _) => may_commit(s)?,
+        Run(Script::Force | Script::Restore, name) => {
+            let others = s
+                .masters()
+                .filter(|seen| seen.name() != name && seen.report().is_some());
+            [
+                may_commit(s)?,
+                others
+                    .map(|seen| is_fenced(s.plan(), seen))
+                    .collect::<Result<_, _>>()?,
+            ]
+            .concat()
+        }
+        ForceDelete(name, _) => vec![is_fenced(s.plan(), s.master(name)?)?],
+        Save(_) | Upload(_) | Take(_) | Release(_) | Detach(_) | DeleteHelper(_) | Redeploy(_) => {
+            Vec::new()
+        }
+    };
+    Ok(RecoveryPermit { action, evidence })
+}

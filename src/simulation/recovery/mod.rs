@@ -1,0 +1,5 @@
+//! Masters that have lost quorum, a model check of `recover` and `restore` against them, and rules.
+
+mod check;
+mod rules;
+mod world;

@@ -1,0 +1,21 @@
+//! One rung of a recovery's ladder: `Ok` if it holds, and otherwise what to do.
+
+use crate::model::{Finding, Turn, Unknown};
+
+pub type Rung = Result<(), Turn>;
+
+impl From<Unknown> for Turn {
+    fn from(Unknown(why): Unknown) -> Self {
+        Self::Wait(why)
+    }
+}
+
+impl From<Finding> for Turn {
+    fn from(finding: Finding) -> Self {
+        Self::Blocked(finding)
+    }
+}
+
+pub fn wait(why: impl Into<String>) -> Rung {
+    Err(Turn::Wait(why.into()))
+}

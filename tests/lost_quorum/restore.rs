@@ -1,0 +1,101 @@
+//! Going back to a backup.
+
+use std::fs;
+
+use super::{
+    assert_whole, by_hand, changes_nothing, etcd, exists, killed_around_actions, run, scripts,
+    shows, write,
+};
+use crate::support::Lab;
+
+fn revision(lab: &Lab) -> i64 {
+    etcd(lab, "cu-master1", &["get", "health"]).unwrap()["header"]["revision"]
+        .as_i64()
+        .unwrap()
+}
+
+#[test]
+fn a_restore_rewinds_the_objects_and_not_the_revision_despite_kills_around_writes() {
+    let lab = Lab::up(&["--ssh", "--workers=0"]);
+    let check = ["check", "cu-master1", "--recovery"];
+    changes_nothing(&lab, &check, 3, &["[backup-old]"]);
+    write(&lab, "earlier");
+    let record = run(&lab, &["backup", "-o", "json"]).json();
+    let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
+    let folder = text(&record["folder"]);
+    changes_nothing(&lab, &check, 0, &["A recovery would be possible"]);
+    lab.control(&["set", "link", "cu-master3", "off"]);
+    changes_nothing(&lab, &check, 3, &["cu-master3 cannot be used over SSH"]);
+    lab.control(&["set", "link", "cu-master3", "on"]);
+
+    let restore = [
+        "restore",
+        &folder,
+        "--master=cu-master2",
+        "--survivor=cu-master1",
+    ];
+    let spoil = |file: &str, change: &dyn Fn(Vec<u8>) -> Vec<u8>, words: &str| {
+        let path = format!("{folder}/{file}");
+        let sound = fs::read(&path).unwrap();
+        fs::write(&path, change(sound.clone())).unwrap();
+        changes_nothing(
+            &lab,
+            &[&restore[..], &["--yes"]].concat(),
+            3,
+            &["[backup-unfit]", words],
+        );
+        fs::write(&path, sound).unwrap();
+    };
+    let replacing = |old: String, new: &'static str| {
+        move |bytes| {
+            String::from_utf8(bytes)
+                .unwrap()
+                .replace(&old, new)
+                .into_bytes()
+        }
+    };
+    spoil(
+        "backup.json",
+        &replacing(text(&record["cluster"]["id"]), "another"),
+        "is of cluster another",
+    );
+    spoil(
+        "backup.json",
+        &replacing(text(&record["cluster"]["version"]), "4.22.99"),
+        "is of OpenShift 4.22.99",
+    );
+    spoil(
+        &text(&record["files"][0]["name"]),
+        &|bytes| bytes[..bytes.len() - 32].to_vec(),
+        "truncated or damaged",
+    );
+
+    write(&lab, "later");
+    by_hand(
+        &lab,
+        "cu-master1",
+        "sudo mkdir /var/lib/etcd/member-removed-archive-1",
+    );
+    changes_nothing(
+        &lab,
+        &[&restore[..], &["--dry-run"]].concat(),
+        0,
+        &["Every change of the last", "member-removed-archive-1"],
+    );
+    let before = revision(&lab);
+    let (ran, kills) = killed_around_actions(&lab, &restore);
+    shows(&ran, 0, &["3 healthy voters, whose hashes agree"]);
+    assert!(kills >= 16, "{kills}");
+    assert_eq!(scripts(&lab), "cu-master1 cluster-restore.sh\n");
+    assert_eq!(
+        (exists(&lab, "earlier"), exists(&lab, "later")),
+        (true, false)
+    );
+    assert!(revision(&lab) > before);
+    assert_whole(&lab, 3);
+    by_hand(
+        &lab,
+        "cu-master1",
+        "sudo grep -q configmaps/default/later -r /var/lib/replace-node/restore-*/member",
+    );
+}
