@@ -8,7 +8,7 @@ use crate::{
     api, delay, filesystem,
     object::{Object, owner_reference},
     process,
-    reconcile::pause,
+    reconcile::{pause, until},
     server::{Os, Server},
     world::Lab,
 };
@@ -80,6 +80,12 @@ async fn step(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
     if wanted != current && !server.state().kubelet_stopped {
         if server.state().etcd.runs() {
             hand_over(lab, server).await;
+            // The kubelet asks first. That matters before a forcing: a killed etcd has not written how much of
+            // its log is committed, and the forced one would drop entries that it has already applied.
+            if wanted.is_none() && lab.options.ssh {
+                server.state().etcd.signal(Signal::TERM);
+                until(30, || !server.state().etcd.runs()).await;
+            }
             server.state().etcd.stop();
             delay::play(lab, "etcd-restart", &server.name, 800).await;
         }
