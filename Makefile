@@ -42,7 +42,7 @@ build-tests:
 
 test: build-tests
 	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) $(WITH_SSH) cargo test --locked --workspace -- \
-		--test-threads=7 $(IGNORED)
+		--test-threads=6 $(IGNORED)
 
 # The long tests in full, where `test` takes a sample of the kills and of the nodes.
 sweep: build-tests

@@ -211,3 +211,11 @@ fn the_cluster_is_reached_as_kubectl_reaches_it() {
     client.proxies_carry_everything();
     client.kubectl_finds_the_plugin();
 }
+
+#[test]
+fn a_small_stack_limit_makes_no_difference() {
+    let script = r#"ulimit -s 256 && exec "$0" --kubeconfig /nonexistent n1 --yes"#;
+    Running::start(Command::new("sh").args(["-c", script, PROGRAM]))
+        .wait()
+        .says(2, &["kubeconfig"]);
+}

@@ -173,36 +173,50 @@ async fn dispatch(command: Command, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     // Later, a mistyped proxy would pass for a dead BMC.
     crate::adapter::proxy::for_bmcs().map_err(Failure::bad_input)?;
     match command {
-        Command::Replace(args) => replace::replace(*args, cluster, ui).await,
-        Command::Status(args) => status::run(args, cluster, ui).await,
-        Command::Check(args) => check::run(args, cluster, ui).await,
-        Command::Resume(args) => resume::resume(*args, cluster, ui).await,
-        Command::Abort(args) => resume::abort(args, cluster, ui).await,
-        Command::Backup(args) => backup::run(args, cluster, ui).await,
+        Command::Replace(args) => Box::pin(replace::replace(*args, cluster, ui)).await,
+        Command::Status(args) => Box::pin(status::run(args, cluster, ui)).await,
+        Command::Check(args) => Box::pin(check::run(args, cluster, ui)).await,
+        Command::Resume(args) => Box::pin(resume::resume(*args, cluster, ui)).await,
+        Command::Abort(args) => Box::pin(resume::abort(args, cluster, ui)).await,
+        Command::Backup(args) => Box::pin(backup::run(args, cluster, ui)).await,
         Command::Recover(args) => Box::pin(recover::recover(*args, cluster, ui)).await,
         Command::Restore(args) => Box::pin(recover::restore(*args, cluster, ui)).await,
-        Command::RepairEtcd(args) => replace::repair(args, cluster, ui).await,
-        Command::TakeOut(args) => take_out::run(*args, cluster, ui).await,
-        Command::Maintain(args) => maintain::run(*args, cluster, ui).await,
-        Command::Apply(args) => apply(args, cluster, ui).await,
-        Command::SupportBundle(args) => support_bundle::run(args, cluster, ui).await,
-        Command::Add(args) => add::run(*args, cluster, ui).await,
-        Command::Remove(args) => remove::run(*args, cluster, ui).await,
-        Command::Recycle(args) => recycle::run(*args, cluster, ui).await,
-        Command::Runs => runs::list(cluster, ui).await,
-        Command::Audit(args) => runs::audit(args, cluster, ui).await,
-        Command::Onboard(args) => onboard::run(args, cluster, ui).await,
-        Command::RotateBmcPassword(args) => rotate::run(args, cluster, ui).await,
-        Command::Discover(args) => discover::run(args, ui).await,
+        Command::RepairEtcd(args) => Box::pin(replace::repair(args, cluster, ui)).await,
+        Command::TakeOut(args) => Box::pin(take_out::run(*args, cluster, ui)).await,
+        Command::Maintain(args) => Box::pin(maintain::run(*args, cluster, ui)).await,
+        Command::Apply(args) => Box::pin(apply(args, cluster, ui)).await,
+        Command::SupportBundle(args) => Box::pin(support_bundle::run(args, cluster, ui)).await,
+        Command::Add(args) => Box::pin(add::run(*args, cluster, ui)).await,
+        Command::Remove(args) => Box::pin(remove::run(*args, cluster, ui)).await,
+        Command::Recycle(args) => Box::pin(recycle::run(*args, cluster, ui)).await,
+        Command::Runs => Box::pin(runs::list(cluster, ui)).await,
+        Command::Audit(args) => Box::pin(runs::audit(args, cluster, ui)).await,
+        Command::Onboard(args) => Box::pin(onboard::run(args, cluster, ui)).await,
+        Command::RotateBmcPassword(args) => Box::pin(rotate::run(args, cluster, ui)).await,
+        Command::Discover(args) => Box::pin(discover::run(args, ui)).await,
         Command::Manifests(args) => manifests::run(args, ui),
         Command::Completion(args) => reference::completion(args, self::command(), ui),
         Command::Reference(args) => reference::run(args, self::command(), ui),
-        Command::Agent(args) => agent::run(args, cluster).await,
+        Command::Agent(args) => Box::pin(agent::run(args, cluster)).await,
     }
 }
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
+    // The main thread's stack depends on `ulimit -s`. Pages that are not used cost no memory.
+    let thread = std::thread::Builder::new().stack_size(64 << 20);
+    match thread.spawn(run_command) {
+        Ok(thread) => thread
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(error) => {
+            eprintln!("error: cannot start: {error}");
+            ExitCode::from(Exit::Stopped as u8)
+        }
+    }
+}
+
+fn run_command() -> ExitCode {
     let command = command();
     let args = argv::expand(&command, std::env::args_os().collect());
     let matches = command.clone().get_matches_from(args);
