@@ -136,3 +136,39 @@ impl LocalStore {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RECORDED: &str = include_str!("../../fixtures/stored/recovery-v1.json");
+
+    #[test]
+    fn format_1_is_written_back_whole_and_a_newer_one_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = LocalStore::new(folder.path(), "https://api.example.test:6443");
+        assert_eq!(store.read().unwrap(), None);
+        fs::write(store.path("json"), RECORDED).unwrap();
+        store.write(&store.read().unwrap().unwrap()).unwrap();
+        let written = fs::read_to_string(store.path("json")).unwrap();
+        assert_eq!(written, RECORDED.trim_end());
+        fs::write(
+            store.path("json"),
+            RECORDED.replace("\"formatVersion\": 1", "\"formatVersion\": 2"),
+        )
+        .unwrap();
+        assert!(store.read().unwrap_err().to_string().contains("newer"));
+    }
+
+    #[test]
+    fn only_one_process_drives_a_clusters_recovery() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = |server| LocalStore::new(folder.path(), server);
+        let _held = store("one").lock().unwrap();
+        assert_eq!(
+            store("one").lock().unwrap_err().kind(),
+            io::ErrorKind::WouldBlock
+        );
+        assert!(store("another").lock().is_ok());
+    }
+}

@@ -13,5 +13,6 @@ pub mod quorum;
 pub mod recovery;
 pub mod remediation;
 pub mod storage;
+pub mod survivor;
 
 pub use self::{guard::*, permit::*};

@@ -32,6 +32,6 @@ pub use crate::workflow::shared::sources::names_replacement;
 pub use crate::workflow::{Assessment, Question, Side, add::Addition};
 
 pub use crate::engine::recovery::{Diagnosis, Pause, RecoveryDriver};
-pub use crate::safety::recovery::index;
+pub use crate::safety::survivor::index;
 pub use crate::step::recovery::revivable;
 pub use crate::workflow::recovery::by_hand;

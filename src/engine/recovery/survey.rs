@@ -18,7 +18,7 @@ use crate::model::{
 };
 use crate::platform::openshift::backup_origin;
 use crate::platform::{HOSTS_NAMESPACE, metal3, on_master, stored};
-use crate::safety::recovery::unreachable;
+use crate::safety::survivor::unreachable;
 use crate::workflow::recovery::{self, Stored};
 
 const DIALLED_AT_ONCE: usize = 32;

@@ -6,7 +6,8 @@ use crate::model::{
     Sighting, Turn,
 };
 use crate::platform::on_master::folder;
-use crate::safety::recovery::{Scene, index, is_fenced, newest, permit};
+use crate::safety::recovery::{Scene, is_fenced, permit};
+use crate::safety::survivor::{index, newest};
 
 fn state(seen: &Sighting, script: Script) -> Option<ScriptState> {
     seen.report()?.scripts.get(&script).copied()

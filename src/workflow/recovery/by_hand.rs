@@ -1,6 +1,7 @@
 //! What is left to do on OpenShift 4.10 to 4.17, with the cluster's own names.
 
 use crate::model::{Master, NodeName, Recovery, Version, all_of, quoted};
+use crate::platform::metal3::DETACHED;
 use crate::platform::on_master::folder;
 
 pub fn steps(run: &Recovery, dead: &[NodeName]) -> Vec<String> {
@@ -68,7 +69,7 @@ pub fn steps(run: &Recovery, dead: &[NodeName]) -> Vec<String> {
         unless_empty(&others, format!("On {others}: move the etcd, kube-apiserver, kube-controller-manager, kube-scheduler and keepalived manifests out of /etc/kubernetes/manifests. Once their containers have stopped, move /var/lib/etcd away, and remove the API's virtual IP with `ip address del`.")),
         Some(format!("On {survivor}: move everything but `member` out of /var/lib/etcd, or the restored etcd does not start.")),
 Some(format!("On {survivor}, once only: `sudo -E /usr/local/bin/cluster-restore.sh {backup}`. A second run destroys the data that the first has set aside.")),
-        unless_empty(&fenced, format!("Keep {fenced} off. As soon as the API answers, annotate their hosts with baremetalhost.metal3.io/detached, or Metal3 powers them on.")),
+        unless_empty(&fenced, format!("Keep {fenced} off. As soon as the API answers, annotate their hosts with {DETACHED}, or Metal3 powers them on.")),
         Some("Restart the kubelet of each live master, and approve the pending CSRs. On a node that is not Ready, first delete /var/lib/kubelet/pki/*.pem.".into()),
         Some(network.into()),
         unless_empty(&fenced, format!("Run `replace-node take-out NODE` for each of {fenced}, and then `replace-node NODE` for each.")),

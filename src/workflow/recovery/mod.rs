@@ -10,7 +10,8 @@ use crate::model::{
     Code, Finding, Fingerprint, NodeName, PlannedBackup, Power, Reach, Recovery, RecoveryFacts,
     RecoveryPlan, Sighting, all_of, span,
 };
-use crate::safety::recovery::{self, Scene, index};
+use crate::safety::recovery::{self, Scene};
+use crate::safety::survivor::{can_rebuild, index, newest};
 use crate::step::recovery::revivable;
 
 /// A silent master has to be fenced, now or by the run.
@@ -56,8 +57,8 @@ fn choose_survivor(out: &mut Assessment, s: Scene) -> Option<NodeName> {
     out.keep(recovery::quorum_is_lost(s))?;
     out.keep(recovery::nobody_has_forced(s));
     let all = &s.facts.masters;
-    let fit = recovery::newest(all, s.plan().request.survivor.as_deref())
-        .and_then(|seen| recovery::can_rebuild(s.plan(), seen).map(|()| seen));
+    let fit = newest(all, s.plan().request.survivor.as_deref())
+        .and_then(|seen| can_rebuild(s.plan(), seen).map(|()| seen));
     // The first way needs no survivor, so it is still tried.
     let first_way = !revivable(s.plan(), all).is_empty() && s.plan().request.survivor.is_none();
     let chosen = out.keep(fit.map_err(|finding| {
@@ -164,14 +165,9 @@ fn choose_host(
     let (all, asked) = (&s.facts.masters, s.plan().request.survivor.as_deref());
     let wanted = |seen: &&Sighting| asked.is_none_or(|name| seen.master.is_called(name));
     // Its recorded index decides how far the revision is raised.
-    let rank = |seen: &&Sighting| {
-        (
-            recovery::can_rebuild(s.plan(), seen).is_ok(),
-            index(all, seen),
-        )
-    };
+    let rank = |seen: &&Sighting| (can_rebuild(s.plan(), seen).is_ok(), index(all, seen));
     let chosen = all.iter().filter(wanted).rev().max_by_key(rank)?;
-    out.keep(recovery::can_rebuild(s.plan(), chosen))?;
+    out.keep(can_rebuild(s.plan(), chosen))?;
     let report = chosen.report()?;
     check_backup(out, s, backup, (saved, report.fingerprint.as_ref()?));
     if !report.leftovers.is_empty() {
