@@ -46,8 +46,8 @@ struct Inner {
     /// How many seconds the API server's clock is ahead of this machine's.
     clock_offset: AtomicI64,
     management: Option<Cluster>,
-    /// By API group, since a provider moves to a new version in its own time.
-    versions: Mutex<BTreeMap<&'static str, &'static str>>,
+    /// By kind, since providers share an API group and each moves to a new version in its own time.
+    versions: Mutex<BTreeMap<Kind, &'static str>>,
     home: OnceLock<&'static str>,
 }
 
@@ -118,35 +118,40 @@ impl Cluster {
             .filter(|_| managed)
             .unwrap_or(self);
         if resource.group.ends_with(CAPI_GROUP) {
-            let versions = || {
-                self.0
-                    .versions
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-            };
-            let known = versions().get(resource.group).copied();
-            resource.version = match known {
-                Some(version) => version,
-                None => {
-                    let served = cluster.raw(&format!("/apis/{}", resource.group)).await?;
-                    let serves = |version: &&str| {
-                        served
-                            .items("/versions")
-                            .iter()
-                            .any(|item| item["version"] == *version)
-                    };
-                    let unknown = || {
-                        ApiError::NotServed(
-                            "a version of Cluster API that this release knows".into(),
-                        )
-                    };
-                    let version = CAPI_VERSIONS.into_iter().find(serves).ok_or_else(unknown)?;
-                    versions().insert(resource.group, version);
-                    version
-                }
-            };
+            resource.version = cluster.served_version(kind).await?;
         }
         Ok((cluster, resource))
+    }
+
+    /// The best version of Cluster API under which this very kind is served.
+    async fn served_version(&self, kind: Kind) -> Result<&'static str, ApiError> {
+        let versions = || {
+            self.0
+                .versions
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        if let Some(known) = versions().get(&kind) {
+            return Ok(known);
+        }
+        let Resource { group, plural, .. } = resource(kind);
+        for version in CAPI_VERSIONS {
+            let served = match self.raw(&format!("/apis/{group}/{version}")).await {
+                Err(ApiError::NotServed(_) | ApiError::NotFound(_)) => continue,
+                served => served?,
+            };
+            if served
+                .items("/resources")
+                .iter()
+                .any(|item| item["name"] == plural)
+            {
+                versions().insert(kind, version);
+                return Ok(version);
+            }
+        }
+        Err(ApiError::NotServed(format!(
+            "{plural}.{group} in a version that this release knows"
+        )))
     }
 
     /// Whether the kind's API group is installed. Anyone may ask, whereas a user with few

@@ -185,10 +185,20 @@ impl Surveyor {
             )
         };
         let (mut facts, store) = (Facts::default(), Store(cluster.clone()));
-        let ((), runs, user, user_data, installing) = tokio::join!(
+        let drain_rules = async {
+            match &self.scope {
+                Scope::ClusterApi { namespace, .. } if job != Job::Add => {
+                    let rules = Query::all(Kind::MachineDrainRule, namespace);
+                    cluster.every(rules, true, |raw| Ok(raw.meta().name)).await
+                }
+                _ => Fact::Absent,
+            }
+        };
+        let ((), runs, user, drain_rules, user_data, installing) = tokio::join!(
             self.reader.read(&mut facts, &wanted, &focus),
             store.open_runs(),
             cluster.user(),
+            drain_rules,
             OptionFuture::from(
                 (hands_on || self.scope == Scope::MachineApi).then(|| self.user_data())
             ),
@@ -209,6 +219,7 @@ impl Surveyor {
             schemas: schemas.into_iter().flatten().flatten().collect(),
             control_plane_machine_sets,
             forced_wipes,
+            drain_rules,
             open_runs: runs.runs.into_iter().map(|stored| stored.journal).collect(),
             damaged: runs.damaged,
         })

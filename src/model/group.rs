@@ -42,6 +42,8 @@ pub struct Pool {
     pub obstacle: Option<String>,
     /// Why its controller would make no new Machine now.
     pub stalled: Option<String>,
+    /// Why a new count would not reach it now.
+    pub deferred: Option<String>,
     /// Annotations through which an autoscaler resizes it.
     pub scalers: BTreeMap<String, String>,
     pub host_selector: Selector,

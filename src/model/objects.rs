@@ -280,8 +280,10 @@ pub struct Host {
     pub has_firmware: bool,
     /// Metal3 does nothing for it, not even detach or delete it.
     pub paused: bool,
-    /// The name in `consumerRef`.
+    /// The name in `consumerRef`, unless that only keeps the host for `reuse`.
     pub consumer: Option<String>,
+    /// The value of Cluster API's node-reuse label. One pool takes the host first, and no other.
+    pub reuse: Option<String>,
     pub externally_provisioned: bool,
     pub cleans_disks: bool,
     /// An installation has been asked for.
@@ -292,6 +294,8 @@ pub struct Host {
     pub detach_has_options: bool,
     /// The last error, with its type and count.
     pub error: Option<String>,
+    /// How many times in a row Metal3 has failed on it.
+    pub errors: u64,
     pub hardware: Hardware,
 }
 
@@ -326,6 +330,10 @@ pub struct Machine {
     pub addresses: Vec<IpAddr>,
     pub hooks: Vec<String>,
     pub error: Option<String>,
+    /// A condition that reports an error in making it, and since when that has been False.
+    pub failing: Option<(String, Time)>,
+    /// What its controller says that its deletion waits for.
+    pub awaits: Option<String>,
     /// Marked to go first when its set shrinks.
     pub marked: bool,
     /// What the Machine puts on its Node.

@@ -42,6 +42,7 @@ pub enum Kind {
     MachineAutoscaler,
     MachineConfigPool,
     MachineDeployment,
+    MachineDrainRule,
     MachineHealthCheck,
     MachineSet,
     Metal3MachineTemplate,

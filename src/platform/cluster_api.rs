@@ -7,14 +7,17 @@ use super::kind::CAPI_GROUP;
 use super::patch::Patch;
 use crate::model::{
     HealthCheck, Host, HostName, HostState, Kind, Labels, Machine, Meta, Node, NodeName, Pool,
-    Role, Scope, Selector, parse_label,
+    Role, Scope, Selector, Time, parse_label,
 };
 
 pub const DELETE_MARK: &str = "cluster.x-k8s.io/delete-machine";
 pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
 pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
 const SKIP_PREFLIGHT: &str = "machineset.cluster.x-k8s.io/skip-preflight-checks";
-const PAUSED: &str = "cluster.x-k8s.io/paused";
+pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+/// On a pod: Cluster API's drain skips it, or waits for it to complete.
+pub const DRAIN_LABEL: &str = "cluster.x-k8s.io/drain";
+pub const NO_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
 const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 const SCALERS: [&str; 2] = [
     "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size",
@@ -57,31 +60,54 @@ pub fn machine_of(node: &Node) -> Option<&str> {
     node.meta.annotation("cluster.x-k8s.io/machine")
 }
 
-/// Whatever would rank the Machine as unhealthy when its set shrinks.
-fn ailment(raw: &Value) -> Option<String> {
-    let failure = [
+fn worded(condition: &Value) -> String {
+    let [kind, reason, message] = ["/type", "/reason", "/message"].map(|key| condition.text(key));
+    format!("{kind} is False: {reason} {message}").trim().into()
+}
+
+fn failure(raw: &Value) -> Option<String> {
+    let places = [
         "/status/failureMessage",
         "/status/failureReason",
         "/status/deprecated/v1beta1/failureMessage",
     ];
-    let failed = failure.iter().find_map(|pointer| raw.some_text(pointer));
-    failed.or_else(|| {
-        let conditions = ["OwnerRemediated", "NodeHealthy", "HealthCheckSucceeded"]
-            .map(|kind| raw.condition(kind));
-        let bad = conditions
-            .into_iter()
-            .find(|condition| condition["status"] == "False")?;
-        Some(
-            format!(
-                "{} is False: {} {}",
-                bad.text("/type"),
-                bad.text("/reason"),
-                bad.text("/message")
-            )
-            .trim()
-            .into(),
+    places.iter().find_map(|pointer| raw.some_text(pointer))
+}
+
+/// Whatever would rank the Machine as unhealthy when its set shrinks.
+fn ailment(raw: &Value) -> Option<String> {
+    let conditions =
+        ["OwnerRemediated", "NodeHealthy", "HealthCheckSucceeded"].map(|kind| raw.condition(kind));
+    failure(raw).or(conditions
+        .into_iter()
+        .find(|condition| condition["status"] == "False")
+        .map(worded))
+}
+
+/// From 1.11 no Machine reaches the phase Failed. These conditions are False while all goes well
+/// too, so only their reason or severity shows an error.
+fn failing(raw: &Value) -> Option<(String, Time)> {
+    let conditions = [
+        "InfrastructureReady",
+        "BootstrapConfigReady",
+        "BootstrapReady",
+    ]
+    .map(|kind| raw.condition(kind));
+    let is_error = |condition: &&Value| {
+        let reason = condition.text("/reason");
+        condition["status"] == "False"
+            && (condition["severity"] == "Error"
+                || ["Failed", "Error"].iter().any(|end| reason.ends_with(end)))
+    };
+    let timed = |condition: &Value| {
+        (
+            worded(condition),
+            Time::parse(condition.text("/lastTransitionTime")).unwrap_or_default(),
         )
-    })
+    };
+    failure(raw)
+        .map(|why| (why, Time::default()))
+        .or(conditions.into_iter().find(is_error).map(timed))
 }
 
 pub fn machine(raw: &Value) -> Machine {
@@ -107,6 +133,10 @@ pub fn machine(raw: &Value) -> Machine {
         addresses: raw.internal_addresses(),
         hooks: hooks.cloned().collect(),
         error: ailment(raw),
+        failing: failing(raw),
+        awaits: ["Deleting", "DrainingSucceeded"]
+            .iter()
+            .find_map(|kind| raw.condition(kind).some_text("/message")),
         marked: meta.annotations.contains_key(DELETE_MARK),
         meta,
         ..Machine::default()
@@ -139,6 +169,21 @@ pub fn quarantined(host: &Host) -> bool {
         || host.consumer.as_deref() == Some(REMOVED)
 }
 
+/// Whether a host's node-reuse label names `pool`. `None` if it has no such label.
+pub fn is_kept_for(host: &Host, pool: &Pool) -> Option<bool> {
+    // Early releases wrote `kcp-` for a control plane.
+    let prefixes: &[_] = if pool.control_plane {
+        &["cp-", "kcp-"]
+    } else {
+        &["md-"]
+    };
+    let label = host.reuse.as_ref()?;
+    Some(
+        prefixes
+            .iter()
+            .any(|prefix| label.strip_prefix(prefix) == Some(&pool.target.name)),
+    )
+}
 pub fn quarantine(kind: Kind, raw: &Value) -> Patch {
     if kind == Kind::BareMetalHost {
         return Ok(
@@ -304,6 +349,7 @@ impl Owners<'_> {
             stalled: self
                 .stalled(raw)
                 .filter(|_| kind != Kind::KubeadmControlPlane),
+            deferred: None,
             control_plane: kind == Kind::KubeadmControlPlane,
             owns: vec![meta.uid.clone()],
             owner: meta.target(kind),
@@ -389,6 +435,14 @@ impl Owners<'_> {
                     meta.target(kind)
                 )
             }));
+            // The topology controller leaves a MachineDeployment alone until its upgrade begins.
+            let (has, wanted) = (
+                raw.text("/spec/template/spec/version"),
+                owner.text("/spec/topology/version"),
+            );
+            pool.deferred = (!wanted.is_empty() && has != wanted).then(|| {
+                format!("it has version {has}, and its upgrade to {wanted} is pending or deferred")
+            });
             (pool.owner, pool.entry, pool.count) = (meta.target(kind), Some(entry), count);
         }
         pool.obstacle = pool.obstacle.or(obstacles.into_iter().flatten().next());

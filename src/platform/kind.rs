@@ -71,6 +71,7 @@ pub fn resource(kind: Kind) -> Resource {
             "machineconfigpools",
         ),
         MachineDeployment => (CAPI_GROUP, LATEST, "machinedeployments"),
+        MachineDrainRule => (CAPI_GROUP, LATEST, "machinedrainrules"),
         MachineHealthCheck => (MACHINE_GROUP, "v1beta1", "machinehealthchecks"),
         MachineSet => (MACHINE_GROUP, "v1beta1", "machinesets"),
         Metal3MachineTemplate => (

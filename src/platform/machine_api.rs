@@ -78,6 +78,7 @@ pub fn machine(raw: &Value) -> Parsed<Machine> {
         node_annotations: raw.typed("/spec/metadata/annotations")?,
         taints: raw.typed("/spec/taints")?,
         meta,
+        ..Machine::default()
     })
 }
 

@@ -31,6 +31,7 @@ pub fn pool(raw: &Value) -> Parsed<Pool> {
     Ok(Pool {
         owner: target.clone(),
         stalled: None,
+        deferred: None,
         target,
         control_plane: false,
         owns: vec![meta.uid.clone()],

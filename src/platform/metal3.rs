@@ -10,6 +10,15 @@ pub const CONTROLS: &str = "baremetalhost.metal3.io/";
 pub const DETACHED: &str = "baremetalhost.metal3.io/detached";
 pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
 pub const HOST_ANNOTATION: &str = "metal3.io/BareMetalHost";
+pub const NODE_REUSE: &str = "infrastructure.cluster.x-k8s.io/node-reuse";
+
+/// Who has claimed a host. From 1.14, Cluster API's provider names the Cluster itself on a free
+/// host that it keeps for reuse.
+pub fn consumer(raw: &Value) -> Option<String> {
+    let reference = raw.at("/spec/consumerRef");
+    let kept = reference["kind"] == "Cluster" && raw.at("/metadata/labels")[NODE_REUSE].is_string();
+    reference.some_text("/name").filter(|_| !kept)
+}
 
 pub fn host(raw: &Value) -> Parsed<Host> {
     let meta = raw.meta();
@@ -59,7 +68,8 @@ pub fn host(raw: &Value) -> Parsed<Host> {
             .annotation(DETACHED)
             .is_some_and(|value| !value.is_empty()),
         network_secret: spec.some_text("/preprovisioningNetworkDataName"),
-        consumer: spec.some_text("/consumerRef/name"),
+        consumer: consumer(raw),
+        reuse: meta.labels.get(NODE_REUSE).cloned(),
         externally_provisioned: spec.flag("/externallyProvisioned"),
         cleans_disks: spec["automatedCleaningMode"] != "disabled",
         deploying: !spec.text("/customDeploy/method").is_empty()
@@ -67,6 +77,7 @@ pub fn host(raw: &Value) -> Parsed<Host> {
         detach_asked: meta.annotations.contains_key(DETACHED),
         detached: status["operationalStatus"] == "detached",
         error,
+        errors: count,
         hardware: hardware(status.at("/hardware")),
         meta,
     })

@@ -122,9 +122,9 @@ pub fn clear_detach_options() -> Value {
 
 /// Passes `patch` only for a host that nobody has, or that is reserved as `reservation`.
 pub fn if_unclaimed(raw: &Value, reservation: Option<&str>, patch: Value) -> Patch {
-    match raw.text("/spec/consumerRef/name") {
-        now if now.is_empty() || Some(now) == reservation => Ok(patch),
-        now => Err(format!("{now} has claimed it")),
+    match super::metal3::consumer(raw) {
+        Some(now) if Some(now.as_str()) != reservation => Err(format!("{now} has claimed it")),
+        _ => Ok(patch),
     }
 }
 

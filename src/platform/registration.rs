@@ -23,7 +23,7 @@ pub struct Registration {
     pub reboot: Option<String>,
     pub accepted: SecretVersion,
     pub tried: SecretVersion,
-    pub errors: u64,
+
     /// Whether the last error was about reaching the BMC.
     pub rejected: bool,
 }
@@ -42,7 +42,7 @@ pub fn registration(raw: &Value) -> Parsed<Registration> {
             .cloned(),
         accepted: version(raw.at("/status/goodCredentials")),
         tried: version(raw.at("/status/triedCredentials")),
-        errors: raw.typed("/status/errorCount")?,
+
         rejected: raw
             .text("/status/errorType")
             .ends_with("registration error"),

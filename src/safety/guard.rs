@@ -159,6 +159,9 @@ fn target_down(s: Situation) -> Decision {
     }
     // A live node that is not Ready for a moment still runs its pods.
     let live = old.drain.is_some() && !s.journal.passed(Step::RemoveMember);
+    if live && s.plan().group().is_some() && !s.plan().steps.contains(&Step::Drain) {
+        return Ok(format!("the pool's controller drains {}", old.name));
+    }
     // By name: a kubelet whose Node was deleted comes back under a new UID.
     match (named(s.facts.nodes.all()?, old.name.as_str()), live) {
         (None, _) => Ok(format!("there is no Node {}", old.name)),

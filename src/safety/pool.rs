@@ -2,9 +2,11 @@
 //! mark only ranks candidates, and ties with ill health.
 
 use crate::model::{
-    Code, Decision, Finding, HealthCheck, Machine, Node, Pool, Situation, Target, named, wait,
+    Code, Decision, Finding, HealthCheck, Host, Machine, Node, Pool, Situation, Target, Time,
+    WantedHost, minutes, named, wait,
 };
-use crate::platform::cluster_api::SKIP_REMEDIATION;
+use crate::platform::cluster_api::{PAUSED, SKIP_REMEDIATION, is_kept_for, quarantined};
+use crate::platform::metal3::NODE_REUSE;
 
 pub fn obstacle(pool: &Pool) -> Option<Finding> {
     let evidence = format!(
@@ -19,6 +21,59 @@ pub fn obstacle(pool: &Pool) -> Option<Finding> {
     ))
 }
 
+/// As [`obstacle`], for a change of the pool's count.
+pub fn cannot_resize(pool: &Pool) -> Option<Finding> {
+    obstacle(pool).or_else(|| {
+        let evidence = format!(
+            "A new count would not reach {}: {}.",
+            pool.target,
+            pool.deferred.as_ref()?
+        );
+        Some(Finding::blocker(
+            Code::PoolBusy,
+            evidence,
+            "Let this pool be upgraded first.",
+        ))
+    })
+}
+
+pub fn paused_machine(machine: &Machine) -> Option<Finding> {
+    let (namespace, name) = (&machine.meta.namespace, &machine.meta.name);
+    machine.meta.annotations.contains_key(PAUSED).then(|| {
+        Finding::blocker(
+            Code::PoolBusy,
+            format!("Machine {name} is paused, so it would be neither remediated nor deleted."),
+            format!("Find out who paused it, then run `kubectl -n {namespace} annotate machine {name} {PAUSED}-`."),
+        )
+    })
+}
+
+/// Whether node-reuse labels would make `pool` install another host than those `wanted`, or none.
+/// Such a label outranks a reservation.
+pub fn misled_by_reuse(pool: &Pool, wanted: &[WantedHost], hosts: &[Host]) -> Option<Finding> {
+    hosts.iter().filter(|_| !wanted.is_empty()).find_map(|host| {
+        let (namespace, name) = (&host.meta.namespace, &host.meta.name);
+        let planned = wanted.iter().any(|own| own.name.as_str() == name);
+        let eligible = !quarantined(host) && !host.meta.deleting && pool.host_selector.matches(&host.meta.labels);
+        let evidence = match is_kept_for(host, pool)? {
+            false if planned => format!("Host {name} is kept for another pool ({}), so {} would not take it.", host.reuse.as_ref()?, pool.target),
+            true if !planned && eligible => format!("Host {name} is kept for {}, which would install it in place of a host of this plan.", pool.target),
+            _ => return None,
+        };
+        let next = format!("Choose the hosts that are kept for this pool, or run `kubectl -n {namespace} label bmh {name} {NODE_REUSE}-` and remove its consumerRef.");
+        Some(Finding::blocker(Code::HostInUse, evidence, next))
+    })
+}
+
+/// Why a new Machine will not become a node by itself.
+pub fn failure(machine: &Machine, now: Time) -> Option<String> {
+    if machine.failed() {
+        return Some(machine.error.clone().unwrap_or("no reason given".into()));
+    }
+    // A provider reports an error while it waits for a host to be released, too.
+    let (why, since) = machine.failing.as_ref()?;
+    (now.since(*since) > minutes(5)).then(|| why.clone())
+}
 /// Whether a Machine that is deleted, or asked for, would really be made.
 pub fn stalled(pool: &Pool) -> Option<Finding> {
     let evidence = format!(
@@ -179,7 +234,7 @@ pub fn only_choice(s: Situation) -> Decision {
     let Some(victim) = s.old_machine()?.filter(|machine| machine.marked) else {
         return wait("the old Machine does not have the delete mark");
     };
-    let objection = obstacle(pool)
+    let objection = cannot_resize(pool)
         .or(rival(pool, victim, machines, s.facts.nodes.all()?))
         .or(unsettled(pool, machines));
     match objection {

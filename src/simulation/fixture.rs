@@ -70,6 +70,7 @@ pub fn survey(scene: &Scene, world: &World) -> Survey {
         schemas: vec![crd("BareMetalHost", "v1alpha1"), crd("Machine", "v1beta1")],
         control_plane_machine_sets: Fact::Absent,
         forced_wipes: Fact::Absent,
+        drain_rules: Fact::Absent,
         damaged: Vec::new(),
         open_runs: Vec::new(),
     }

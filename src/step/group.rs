@@ -9,6 +9,8 @@ use crate::model::{
 use crate::platform::cluster_api::{REMEDIATE, host_kind, quarantined};
 use crate::safety::{fit, pool};
 
+/// Metal3's next try often succeeds.
+const HOST_ERRORS_BORNE: u64 = 1;
 fn resized_by_another<T>(pool: &Pool, from: u32) -> Result<T, Pending> {
     let evidence = format!(
         "Someone has changed the count of {} from {from} to {}.",
@@ -39,8 +41,13 @@ fn going<T>(machine: &Machine) -> Result<T, Pending> {
     } else {
         format!("; it has hooks {}", all_of(&machine.hooks))
     };
+    let awaits = machine
+        .awaits
+        .as_ref()
+        .map(|why| format!("; {}", why.replace('\n', " ")))
+        .unwrap_or_default();
     wait(format!(
-        "waiting for {} to be drained and released{hooks}",
+        "waiting for {} to be drained and released{hooks}{awaits}",
         machine.target()
     ))
 }
@@ -77,6 +84,9 @@ pub fn retire(s: Situation) -> Decision {
         others_stay(s)?;
     }
     if !shrunk {
+        s.old_machine()?
+            .and_then(pool::paused_machine)
+            .map_or(Ok(()), Err)?;
         keep_drained(s)?;
     }
     quarantine(s)?;
@@ -107,6 +117,7 @@ fn reserve_others(s: Situation) -> Result<(), Pending> {
     let wanted = &s.group()?.hosts;
     let unwanted = |host: &&Host| {
         host.claimable()
+            && host.reuse.is_none()
             && !quarantined(host)
             && wanted.iter().all(|w| w.name.as_str() != host.meta.name)
     };
@@ -140,6 +151,12 @@ pub fn recreate(s: Situation) -> Decision {
     }
     pool::obstacle(pool)
         .or(pool::stalled(pool))
+        .or(pool::paused_machine(machine))
+        .or(pool::misled_by_reuse(
+            pool,
+            &group.hosts,
+            s.facts.hosts.all()?,
+        ))
         .map_or(Ok(()), Err)?;
     keep_drained(s)?;
     let reused = |host: &Host| {
@@ -202,7 +219,7 @@ pub fn prepare_hosts(s: Situation) -> Decision {
         {
             claimed(host)?;
         }
-        if host.claimable() {
+        if host.claimable() && host.reuse.is_none() {
             holds::take(
                 host,
                 Change::Reserved {
@@ -268,8 +285,13 @@ pub fn grow(s: Situation) -> Decision {
         count if count == group.to => Ok(format!("{} wants {count} Machines", pool.target)),
         count if count != group.from => resized_by_another(pool, group.from),
         _ => {
-            pool::obstacle(pool)
+            pool::cannot_resize(pool)
                 .or(pool::stalled(pool))
+                .or(pool::misled_by_reuse(
+                    pool,
+                    &group.hosts,
+                    s.facts.hosts.all()?,
+                ))
                 .map_or(Ok(()), Err)?;
             act(Action::Grow {
                 owner: pool.owner.clone(),
@@ -351,16 +373,28 @@ pub fn await_nodes(s: Situation) -> Decision {
         nodes().try_for_each(|node| super::finish::configured(s, node))?;
         return Ok(format!("Ready: {}", all_of(ready)));
     }
-    if let Some((machine, _)) = arrived.iter().find(|(machine, _)| machine.failed()) {
-        let evidence = format!(
-            "{} has failed: {}",
-            machine.target(),
-            machine.error.as_deref().unwrap_or("no reason given")
-        );
+    let failed = |(machine, _): &(&Machine, _)| {
+        Some((machine.target(), pool::failure(machine, s.facts.now)?))
+    };
+    if let Some((machine, why)) = arrived.iter().find_map(failed) {
         return blocked(
             Code::MachineFailed,
-            evidence,
+            format!("{machine} has failed: {why}"),
             "Delete it, so that the pool makes another, and run `replace-node resume`.",
+        );
+    }
+    // A Machine names its host only once that is installed. Metal3 tries again without end.
+    let stuck = |host: &&Host| {
+        !group.hosts.is_empty()
+            && chosen(host)
+            && host.errors > HOST_ERRORS_BORNE
+            && host.state != HostState::Provisioned
+    };
+    if let Some(host) = hosts.iter().find(stuck) {
+        return blocked(
+            Code::HostError,
+            format!("The new node cannot be installed: {}.", host.condition()),
+            "Correct the cause. Metal3 tries again by itself; once it has succeeded, run `replace-node resume`.",
         );
     }
     let states = arrived

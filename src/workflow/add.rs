@@ -16,7 +16,7 @@ use crate::model::{
     Request, Role, RunId, Scope, Server, Step, Trust, Uid, Version, WantedHost, Work, all_of,
     named,
 };
-use crate::platform::cluster_api::{host_kind, quarantined};
+use crate::platform::cluster_api::{host_kind, is_kept_for, quarantined};
 use crate::platform::machine_api::consumer_ref;
 use crate::platform::{HOSTS_NAMESPACE, machine_set};
 use crate::safety::pool;
@@ -287,13 +287,13 @@ impl Growth<'_> {
                 h.claimable()
                     && h.state == HostState::Available
                     && !quarantined(h)
+                    && is_kept_for(h, pool) != Some(false)
                     && pool.host_selector.matches(&h.meta.labels)
             };
-            existing.extend(
-                all.iter()
-                    .filter(free)
-                    .take((count as usize).saturating_sub(self.probed.len())),
-            );
+            existing.extend(all.iter().filter(free));
+            // The pool takes those that are kept for it first.
+            existing.sort_by_key(|host| host.reuse.is_none());
+            existing.truncate((count as usize).saturating_sub(self.probed.len()));
             if existing.len() + self.probed.len() < count as usize {
                 let evidence = format!(
                     "{count} hosts are needed, and {} are available.",
@@ -377,7 +377,7 @@ impl Growth<'_> {
         }
         let machines = out.keep(survey.facts.machines.all())?;
         out.findings
-            .extend(pool::obstacle(&pool).or(pool::unsettled(&pool, machines)));
+            .extend(pool::cannot_resize(&pool).or(pool::unsettled(&pool, machines)));
         out.findings.extend(pool::stalled(&pool));
         if pool.bare_metal {
             checks::user_data(out, survey, &pool.user_data, Role::Worker);
@@ -385,6 +385,11 @@ impl Growth<'_> {
         }
         let mut group = delegate::group(scope, &pool, machines);
         group.hosts = self.hosts(out, &pool, count, &run)?;
+        out.findings.extend(pool::misled_by_reuse(
+            &pool,
+            &group.hosts,
+            survey.facts.hosts.all().ok()?,
+        ));
         if let Some(waiting) = machines.iter().find(|m| {
             m.host.is_none() && m.node.is_none() && !m.meta.deleting && !group.hosts.is_empty()
         }) {

@@ -7,9 +7,10 @@ use super::shared::survey::{Assessment, Survey};
 use super::shared::{checks, metadata, storage};
 use crate::model::{
     Code, Facts, Fence, Finding, Group, Host, HostState, Job, Kind, Labels, Machine, Need, Node,
-    Old, Plan, Pool, Request, Scope, Step, WantedHost, Work, distinct, named,
+    Object, Old, Plan, Pod, Pool, Request, Scope, Step, Unknown, WantedHost, Work, all_of,
+    distinct, named,
 };
-use crate::platform::cluster_api::{self, host_kind, quarantined};
+use crate::platform::cluster_api::{self, DRAIN_LABEL, NO_DRAIN, host_kind, quarantined};
 use crate::safety::host::paused;
 use crate::safety::{drain, fit, pool};
 
@@ -333,8 +334,9 @@ impl<'a> Delegation<'a> {
         );
         let mut group = group(self.scope, pool, machines);
         group.staying.retain(|uid| *uid != machine.meta.uid);
-        out.findings.extend(pool::obstacle(pool));
+        out.findings.extend(pool::paused_machine(machine));
         if self.job == Job::Remove {
+            out.findings.extend(pool::cannot_resize(pool));
             if pool.control_plane {
                 out.add(never_control_plane(&self.node.meta.name));
             }
@@ -344,12 +346,18 @@ impl<'a> Delegation<'a> {
             );
             group.to = group.from.saturating_sub(1);
         } else {
+            out.findings.extend(pool::obstacle(pool));
             out.findings.extend(pool::unsettled(pool, machines));
             out.findings.extend(pool::stalled(pool));
             if pool.control_plane {
                 self.control_plane(out, pool, machine);
             }
             self.replacement(out, chain, pool, &mut group)?;
+            out.findings.extend(pool::misled_by_reuse(
+                pool,
+                &group.hosts,
+                facts.hosts.all().ok()?,
+            ));
         }
         if chain.host.is_some_and(|host| host.cleans_disks) {
             out.warn(
@@ -366,6 +374,34 @@ impl<'a> Delegation<'a> {
         Some((group, pool))
     }
 
+    /// Whether the drain is left to Cluster API, since it has rules for it that ours would break.
+    fn leaves_drain(&self, out: &mut Assessment, machine: Option<&Machine>, pods: &[Pod]) -> bool {
+        let Scope::ClusterApi { .. } = self.scope else {
+            return false;
+        };
+        let labelled = pods
+            .iter()
+            .find(|pod| pod.meta.labels.contains_key(DRAIN_LABEL));
+        let evidence = match (labelled, self.survey.drain_rules.all()) {
+            (Some(pod), _) => format!("{} has the label {DRAIN_LABEL}.", pod.target()),
+            (None, Ok([])) => return false,
+            (None, Ok(rules)) => format!("There are MachineDrainRules: {}.", all_of(rules)),
+            (None, Err(Unknown(why))) => {
+                format!("Whether there are MachineDrainRules is not known: {why}.")
+            }
+        };
+        let leaves = machine.is_some_and(|machine| machine.meta.annotation(NO_DRAIN).is_none());
+        let next = match leaves {
+            true => {
+                "Cluster API drains the node, once its Machine is deleted. That cannot be undone, and the Machine's drain timeout applies."
+            }
+            false => {
+                "Cluster API does not drain this node, so every pod is evicted at once, as `kubectl drain` would do it."
+            }
+        };
+        out.warn(Code::DrainRules, evidence, next);
+        leaves
+    }
     fn draft(&self, out: &mut Assessment) -> Option<Plan> {
         let (job, request, survey, node) = (self.job, self.request, self.survey, self.node);
         let mut chain = Chain {
@@ -403,10 +439,12 @@ impl<'a> Delegation<'a> {
         let control_plane = pooled.as_ref().is_some_and(|(_, pool)| pool.control_plane);
         // Where nothing deletes the node afterwards, its pods have to go even if it is down.
         let evicts = node.ready || job == Job::Drain;
-        if evicts && !control_plane {
+        let mut drains = evicts && !control_plane;
+        if drains {
             let pods = out.keep(survey.facts.pods.all())?;
             checks::drainable(out, pods, &survey.facts, &request.drain);
             out.findings.extend(drain::platform_losses(pods));
+            drains = !self.leaves_drain(out, chain.machine, pods);
         }
 
         let has_spare = pooled
@@ -416,7 +454,7 @@ impl<'a> Delegation<'a> {
             (true, Step::Check),
             (job != Job::Drain, Step::HoldScaling),
             (has_spare, Step::PrepareHosts),
-            (evicts && !control_plane, Step::Drain),
+            (drains, Step::Drain),
             (job == Job::Remove, Step::Retire),
             (job == Job::Replace, Step::Recreate),
             (job == Job::Replace, Step::AwaitNodes),

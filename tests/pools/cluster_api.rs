@@ -10,6 +10,7 @@ const CLUSTERS: &str = "--namespace=clusters";
 const MACHINES: &str = "machines.cluster.x-k8s.io";
 const DEPLOYMENT: &str = "machinedeployment/test-cluster-md-0";
 const MARK: &str = "cluster.x-k8s.io/delete-machine";
+const TEMPLATE: &str = "metal3machinetemplate/test-cluster-worker";
 
 fn machine_of(lab: &Lab, node: &str) -> String {
     let machines = lab.list(&["--all-namespaces", MACHINES]);
@@ -53,6 +54,11 @@ fn refusals(lab: &Lab) {
     refused(&["scale-down-ambiguous"]);
     lab.fault("thaw", "cu-worker2");
 
+    let own = machine_of(lab, "cu-worker1");
+    annotate(&own, "cluster.x-k8s.io/paused=");
+    refused(&["pool-busy", "neither remediated nor deleted"]);
+    annotate(&own, "cluster.x-k8s.io/paused-");
+
     let pause = |paused| {
         lab.patch(
             &[CLUSTERS, "cluster/test-cluster"],
@@ -67,6 +73,92 @@ fn refusals(lab: &Lab) {
     });
 }
 
+/// Metal3's provider serves v1beta1, and another provider v1beta2, in one API group.
+fn beside_a_newer_provider(lab: &Lab) {
+    let schema = json!({"openAPIV3Schema": {"type": "object"}});
+    lab.apply(&json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": "awsmachines.infrastructure.cluster.x-k8s.io"},
+        "spec": {
+            "group": "infrastructure.cluster.x-k8s.io", "scope": "Namespaced",
+            "names": {"kind": "AWSMachine", "plural": "awsmachines"},
+            "versions": [{"name": "v1beta2", "served": true, "storage": true, "schema": schema}],
+        },
+    }));
+    eventually("the newer version", || {
+        lab.try_kubectl(&[
+            "get",
+            "--raw",
+            "/apis/infrastructure.cluster.x-k8s.io/v1beta2",
+        ])
+    });
+    select_hosts(lab, json!({"matchLabels": {"pool": "none"}}));
+    lab.changes_nothing(&["cu-worker1", "--yes"], 3, &["hostSelector"]);
+    select_hosts(lab, Value::Null);
+}
+
+fn select_hosts(lab: &Lab, selector: Value) {
+    lab.patch(
+        &[CLUSTERS, TEMPLATE],
+        &json!({"spec": {"template": {"spec": {"hostSelector": selector}}}}),
+    );
+}
+
+/// Spare 4 is kept for a pool, as the provider leaves a host from 1.14.
+fn kept_for_reuse(lab: &Lab) {
+    let keep = |pool: Option<&str>| {
+        let consumer = pool.map(|_| json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "name": "test-cluster"}));
+        let labels = json!({"infrastructure.cluster.x-k8s.io/node-reuse": pool});
+        lab.patch(
+            &[CLUSTERS, "baremetalhost/spare-4"],
+            &json!({"metadata": {"labels": labels}, "spec": {"consumerRef": consumer}}),
+        );
+    };
+    keep(Some("md-other"));
+    lab.changes_nothing(
+        &["cu-worker1", "--with=spare-4", "--yes"],
+        3,
+        &["[host-in-use]", "kept for another pool"],
+    );
+    keep(Some("md-test-cluster-md-0-x7k2p"));
+    lab.changes_nothing(
+        &["cu-worker1", "--yes"],
+        3,
+        &["[host-in-use]", "spare-4 is kept for"],
+    );
+    lab.changes_nothing(&["add", "--dry-run"], 0, &["spare-4 (available)"]);
+    keep(None);
+    lab.patch(&[CLUSTERS, TEMPLATE], &json!({"spec": {"nodeReuse": true}}));
+}
+
+/// A rule, and then a pod's label, has Cluster API drain the node that is removed.
+fn removed_under_drain_rules(lab: &Lab, node: &str) {
+    lab.apply(&json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineDrainRule",
+        "metadata": {"name": "storage-last", "namespace": "clusters"},
+        "spec": {"drain": {"behavior": "Drain", "order": 100}, "pods": [{"selector": {"matchLabels": {"app": "storage"}}}]},
+    }));
+    let planned = lab.changes_nothing(
+        &["remove", node, "--dry-run"],
+        0,
+        &["[drain-rules]", "storage-last"],
+    );
+    assert!(!planned.stdout.contains("Drain the node"));
+    lab.kubectl(&["delete", CLUSTERS, "machinedrainrule/storage-last"]);
+    lab.apply(&json!({
+        "apiVersion": "v1", "kind": "Pod",
+        "metadata": {"name": "job", "namespace": "default", "labels": {"cluster.x-k8s.io/drain": "wait-completed"}},
+        "spec": {"nodeName": node, "containers": [{"name": "job", "image": "mirror.example.test/apps/job:1"}]},
+    }));
+    let mut run = lab.spawn(&["remove", node, "--yes", "--force"]);
+    run.wait_for("pod job has not completed");
+    assert!(!lab.read("audit.log").contains("pods/job/eviction"));
+    lab.patch(
+        &["--namespace=default", "pod/job", "--subresource=status"],
+        &json!({"status": {"phase": "Succeeded"}}),
+    );
+    run.wait().says(0, &[]);
+}
 /// Another Machine is marked after the plan is made, and the operator gives up, then goes on.
 fn rival_in_mid_run(lab: &Lab, node: &str) {
     let (own, other) = (machine_of(lab, node), machine_of(lab, "cu-worker2"));
@@ -98,6 +190,7 @@ fn many_removals_each_take_the_chosen_machine_under_the_random_policy() {
     let policy = json!({"spec": {"strategy": {"rollingUpdate": {"deletePolicy": "Random"}}}});
     lab.patch(&[CLUSTERS, DEPLOYMENT], &policy);
     refusals(&lab);
+    beside_a_newer_provider(&lab);
 
     // The first turn then resumes that run.
     rival_in_mid_run(&lab, "cu-worker1");
@@ -276,12 +369,15 @@ fn workers_and_the_control_plane_are_replaced_under_a_topology() {
         3,
         &["would make no new Machine", "being upgraded"],
     );
-    upgrade("v1.34.1");
-    let selector = json!({"hostSelector": {"matchLabels": {"pool": "general"}}});
-    lab.patch(
-        &[CLUSTERS, "metal3machinetemplate/test-cluster-worker"],
-        &json!({"spec": {"template": {"spec": selector}}}),
+    // Nor would a new count reach the pool.
+    lab.changes_nothing(
+        &["remove", "cu-worker1", "--yes"],
+        3,
+        &["[pool-busy]", "pending or deferred"],
     );
+    upgrade("v1.34.1");
+    kept_for_reuse(&lab);
+    select_hosts(&lab, json!({"matchLabels": {"pool": "general"}}));
     lab.changes_nothing(&["cu-worker1", "--yes"], 3, &["hostSelector"]);
     lab.kubectl(&[
         "label",
@@ -316,7 +412,7 @@ fn workers_and_the_control_plane_are_replaced_under_a_topology() {
     let replicas = || {
         lab.get(&[CLUSTERS, "cluster/test-cluster"])["spec"]["topology"]["workers"]["machineDeployments"][0]["replicas"].clone()
     };
-    lab.run(&["remove", "cu-worker3", "--yes"]).says(0, &[]);
+    removed_under_drain_rules(&lab, "cu-worker3");
     assert_eq!(replicas(), 2);
     lab.run(&[
         "add",

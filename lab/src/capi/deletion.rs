@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{
     api, delay,
-    machine::drain,
-    object::{Object, entries, now, seconds},
+    machine::drain_in_order,
+    object::{Object, entries, now, seconds, selects},
     world::Lab,
 };
 use anyhow::Result;
@@ -44,7 +44,7 @@ pub async fn step(lab: Lab, machine: &Value) -> Result<()> {
         if !status.has("deletion.nodeDrainStartTime") {
             status["deletion"]["nodeDrainStartTime"] = json!(now());
         }
-        if let Some(obstacle) = drain(lab, node).await? {
+        if let Some(obstacle) = drain_in_order(lab, node, |pod| turn(lab, pod)).await? {
             wait(
                 lab,
                 machine,
@@ -89,6 +89,25 @@ pub async fn step(lab: Lab, machine: &Value) -> Result<()> {
         .map(drop)
 }
 
+/// `machine/drain/filters.go`: the pod's label decides, or else the first rule that selects it.
+fn turn(lab: Lab, pod: &Value) -> Option<(i64, bool)> {
+    let applies = |rule: &Value| {
+        let entries = rule.items("spec.pods");
+        entries.is_empty() || entries.iter().any(|entry| selects(&entry["selector"], pod))
+    };
+    let mut rules = lab.api.store.all(kinds(lab).drain_rule).into_iter();
+    let rule = rules.find(|rule| applies(rule)).unwrap_or_default();
+    match pod
+        .label("cluster.x-k8s.io/drain")
+        .unwrap_or(rule.text("spec.drain.behavior"))
+    {
+        "skip" | "Skip" => None,
+        "wait-completed" | "WaitCompleted" => {
+            (!matches!(pod.text("status.phase"), "Succeeded" | "Failed")).then_some((0, false))
+        }
+        _ => Some((rule.at("spec.drain.order").as_i64().unwrap_or(0), true)),
+    }
+}
 /// `isNodeDrainAllowed`. There is no timeout unless one is set.
 fn may_drain(machine: &Value) -> bool {
     const STARTED: &str = "status.deletion.nodeDrainStartTime";

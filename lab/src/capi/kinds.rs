@@ -17,6 +17,7 @@ pub struct Kinds {
     pub set: Kind,
     pub machine: Kind,
     pub health_check: Kind,
+    pub drain_rule: Kind,
     pub control_plane: Kind,
     /// The provider's machine, and its template.
     pub infrastructure: Kind,
@@ -61,6 +62,7 @@ pub fn kinds(lab: Lab) -> Kinds {
         set: kind(core, "MachineSet", "machinesets"),
         machine: kind(core, "Machine", "machines"),
         health_check: kind(core, "MachineHealthCheck", "machinehealthchecks"),
+        drain_rule: kind(core, "MachineDrainRule", "machinedrainrules"),
         control_plane: kind(control_plane, "KubeadmControlPlane", "kubeadmcontrolplanes"),
         infrastructure,
         template,
@@ -75,6 +77,7 @@ pub fn watched(lab: Lab) -> Vec<Kind> {
         k.set,
         k.machine,
         k.health_check,
+        k.drain_rule,
         k.control_plane,
         k.infrastructure,
         k.template,

@@ -1,6 +1,8 @@
 //! Metal3Machines (cluster-api-provider-metal3, `baremetal/metal3machine_manager.go`).
 
-use super::{CLUSTER_LABEL, is_v1beta1, kinds, machine::bootstrap_secret, paused};
+use super::{
+    CLUSTER_LABEL, DEPLOYMENT_LABEL, is_v1beta1, kinds, machine::bootstrap_secret, paused,
+};
 use crate::{
     api,
     machine::{HOST_ANNOTATION, addresses},
@@ -19,6 +21,20 @@ const UNSELECTABLE: [&str; 3] = [
     "capm3.metal3.io/unhealthy",
 ];
 
+const NODE_REUSE: &str = "infrastructure.cluster.x-k8s.io/node-reuse";
+
+/// The value of the node-reuse label for this machine's pool.
+fn pool_label(machine: &Value) -> String {
+    match machine.label(DEPLOYMENT_LABEL) {
+        Some(deployment) => format!("md-{deployment}"),
+        None => format!(
+            "cp-{}",
+            machine
+                .label("cluster.x-k8s.io/control-plane-name")
+                .unwrap_or_default()
+        ),
+    }
+}
 fn consumes(machine: &Value, host: &Value) -> bool {
     let consumer = host.at("spec.consumerRef");
     consumer["name"] == machine.name()
@@ -29,6 +45,7 @@ fn consumes(machine: &Value, host: &Value) -> bool {
 /// Writes onto a host what makes it install for this machine.
 pub fn claim(machine: &Value, user_data: &str, host: &mut Value) {
     host["metadata"]["labels"][CLUSTER_LABEL] = json!(machine.label(CLUSTER_LABEL));
+    unset(&mut host["metadata"]["labels"], NODE_REUSE);
     let spec = &mut host["spec"];
     spec["consumerRef"] = json!({
         "apiVersion": machine["apiVersion"], "kind": machine["kind"],
@@ -54,7 +71,7 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
     let host = named.and_then(|(namespace, name)| lab.api.store.get(api::HOST, namespace, name));
     if machine.deleting() {
         if let Some(host) = host.filter(|host| consumes(&machine, host)) {
-            return release(lab, &host).await;
+            return release(lab, &machine, &host).await;
         }
         return lab
             .api
@@ -120,7 +137,8 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
     lab.api.set_status(kind, &machine, status).await.map(drop)
 }
 
-/// `chooseHost`: the one that names this machine, or else a random free one.
+/// `chooseHost`: the one that names this machine, or one that is kept for its pool, or else a
+/// random free one. From 1.14, played as `v1beta2`, a `consumerRef` does not protect a kept host.
 fn choose(lab: Lab, machine: &Value) -> Option<Arc<Value>> {
     let mut hosts = lab.api.store.all(api::HOST);
     if let Some(reserved) = hosts.iter().find(|host| consumes(machine, host)) {
@@ -128,7 +146,11 @@ fn choose(lab: Lab, machine: &Value) -> Option<Arc<Value>> {
     }
     hosts.retain(|host| {
         host.namespace() == machine.namespace()
-            && !host.has("spec.consumerRef")
+            && host
+                .label(NODE_REUSE)
+                .is_none_or(|pool| pool == pool_label(machine))
+            && (!host.has("spec.consumerRef")
+                || (host.label(NODE_REUSE).is_some() && !is_v1beta1(lab)))
             && !host.deleting()
             && host.text("status.errorMessage").is_empty()
             && host.text("status.provisioning.state") == "available"
@@ -137,11 +159,22 @@ fn choose(lab: Lab, machine: &Value) -> Option<Arc<Value>> {
                 .all(|key| host.annotation(key).is_none())
             && selects(machine.at("spec.hostSelector"), host)
     });
+    if let Some(kept) = hosts.iter().find(|host| host.label(NODE_REUSE).is_some()) {
+        return Some(kept.clone());
+    }
     (!hosts.is_empty()).then(|| hosts.swap_remove(pki::random(hosts.len())))
 }
 
 /// `Delete`: the host is let go only once it has been deprovisioned.
-async fn release(lab: Lab, host: &Value) -> Result<()> {
+async fn release(lab: Lab, machine: &Value, host: &Value) -> Result<()> {
+    let source = machine
+        .annotation("cluster.x-k8s.io/cloned-from-name")
+        .unwrap_or_default();
+    let template = lab
+        .api
+        .store
+        .get(kinds(lab).template, machine.namespace(), source);
+    let reuses = template.is_some_and(|template| template.flag("spec.nodeReuse"));
     let deployed = [
         "image",
         "customDeploy",
@@ -162,6 +195,12 @@ async fn release(lab: Lab, host: &Value) -> Result<()> {
         } else if idle {
             unset(&mut new["spec"], "consumerRef");
             unset(&mut new["metadata"]["labels"], CLUSTER_LABEL);
+            if reuses {
+                new["metadata"]["labels"][NODE_REUSE] = json!(pool_label(machine));
+            }
+            if reuses && !is_v1beta1(lab) {
+                new["spec"]["consumerRef"] = json!({"apiVersion": kinds(lab).cluster.api_version, "kind": "Cluster", "name": machine.label(CLUSTER_LABEL), "namespace": machine.namespace()});
+            }
         }
     };
     lab.api.edit(api::HOST, host, change).await.map(drop)

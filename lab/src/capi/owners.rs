@@ -27,7 +27,9 @@ pub async fn topology(lab: Lab, cluster: Arc<Value>) -> Result<()> {
         let mut pools = cluster
             .items("spec.topology.workers.machineDeployments")
             .iter();
+        // `topology/cluster/reconcile_state.go` leaves it alone while its upgrade is pending.
         if deployment.label(CLUSTER_LABEL) == Some(cluster.name())
+            && deployment.at("spec.template.spec.version") == cluster.at("spec.topology.version")
             && let Some(pool) =
                 pools.find(|pool| deployment.label(TOPOLOGY_LABEL) == Some(pool.text("name")))
         {

@@ -115,6 +115,15 @@ async fn requeue(lab: Lab, machine: &Value, obstacle: &str) -> Result<()> {
 
 /// Cordons and evicts. Returns what is still in the way.
 pub async fn drain(lab: Lab, node: &Value) -> Result<Option<String>> {
+    drain_in_order(lab, node, |_| Some((0, true))).await
+}
+
+/// `turn` gives a pod's place in the order and whether it is evicted then, or `None` to skip it.
+pub async fn drain_in_order(
+    lab: Lab,
+    node: &Value,
+    turn: impl Fn(&Value) -> Option<(i64, bool)>,
+) -> Result<Option<String>> {
     let other_cordoned = lab
         .masters()
         .iter()
@@ -133,20 +142,22 @@ pub async fn drain(lab: Lab, node: &Value) -> Result<Option<String>> {
             new["spec"]["unschedulable"] = json!(true)
         })
         .await?;
-    let mut obstacle = None;
-    for pod in lab
-        .api
-        .store
-        .all(api::POD)
-        .iter()
-        .filter(|pod| pod.text("spec.nodeName") == node.name())
-    {
-        let stays = pod
-            .items("metadata.ownerReferences")
-            .iter()
-            .any(|owner| matches!(owner.text("kind"), "Node" | "DaemonSet"));
+    let is_due = |pod: &Value| {
+        let mut owners = pod.items("metadata.ownerReferences").iter();
+        let stays = owners.any(|owner| matches!(owner.text("kind"), "Node" | "DaemonSet"));
         // Pods on an unreachable node are left terminating.
-        if stays || (pod.deleting() && !node.is("Ready")) {
+        pod.text("spec.nodeName") == node.name() && !stays && (!pod.deleting() || node.is("Ready"))
+    };
+    let pods = lab.api.store.all(api::POD).into_iter();
+    let due: Vec<_> = pods
+        .filter(|pod| is_due(pod))
+        .filter_map(|pod| Some((turn(&pod)?, pod)))
+        .collect();
+    let first = due.iter().map(|((order, _), _)| *order).min();
+    let mut obstacle = None;
+    for ((_, evicts), pod) in due.iter().filter(|((order, _), _)| Some(*order) == first) {
+        if !evicts {
+            obstacle = Some(format!("pod {} has not completed", pod.name()));
             continue;
         }
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name()}});

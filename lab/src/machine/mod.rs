@@ -10,7 +10,7 @@ mod set;
 
 use crate::{api, object::Object, openshift::workloads, pki, reconcile, world::Lab};
 use anyhow::Result;
-pub use deletion::drain;
+pub use deletion::{drain, drain_in_order};
 pub use health_check::breaks_a_rule;
 pub use nodelink::Cache as NodelinkCache;
 pub use provision::{addresses, provider_id, reference};

@@ -165,7 +165,7 @@ pub async fn wait(service: &Service, fleet: &Fleet, rows: &mut [Row], timeout: D
         .filter_map(|row| {
             fleet
                 .find(&row.name)
-                .map(|subject| (row, subject, subject.registration.errors))
+                .map(|subject| (row, subject, subject.host().errors))
         })
         .collect();
     if !waiting.is_empty() {
@@ -202,7 +202,7 @@ pub async fn wait(service: &Service, fleet: &Fleet, rows: &mut [Row], timeout: D
                         continue;
                     };
                     row.detail = now.host.condition();
-                    *errors = now.errors.min(*errors);
+                    *errors = now.host.errors.min(*errors);
                     match row.change.as_ref().and_then(|change| secrets.get(&change.secret_name)) {
                         Some(secret) if is_done(now, secret) => {
                             row.status = if subject.is_new() { Status::Onboarded } else { Status::Updated };

@@ -2,15 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::mentions;
-use super::{value, waits};
-use crate::model::Meta;
-use crate::model::{Group, Kind, Labels, Machine, Role, Scope};
-use crate::platform::cluster_api;
+use super::{blocks, mentions, object, value, waits};
+use crate::model::{Code, Group, HostState, Kind, Labels, Machine, Meta, Role, Scope, Step, Time};
+use crate::platform::{cluster_api, metal3};
 use crate::safety::pool::not_remediated;
-use crate::simulation::fixture::Fixture;
-use crate::simulation::parts::{Parts, name};
-use crate::simulation::setup::Setup;
+use crate::simulation::fixture::{Fixture, Run};
+use crate::simulation::parts::{NOW, Parts, name};
+use crate::simulation::setup::{SPARE, Setup};
 use crate::workflow::add::Addition;
 
 /// Why the first of three Machines would not be replaced under a health check with this spec.
@@ -97,4 +95,54 @@ fn a_host_that_the_pool_s_failed_machine_still_has_is_waited_for() {
         value(&mut facts.machines).push(successor);
     });
     waits(decided, "0 of 1 nodes are Ready");
+}
+
+/// A run that waits for its new node, on a host that is being installed.
+fn installing() -> Run {
+    Fixture::new(Setup::ADD).start().until(|run| {
+        run.journal.step() == Step::AwaitNodes
+            && run
+                .world
+                .new_machine
+                .is_some_and(|machine| machine.host.is_some())
+    })
+}
+
+#[test]
+fn a_new_machine_is_judged_by_its_conditions_since_it_never_reaches_the_phase_failed() {
+    let decide = |reason: &str, age: i64| {
+        let since = Time(NOW.0 - age).to_string();
+        let condition = json!({"type": "InfrastructureReady", "status": "False", "reason": reason, "message": "no host matches", "lastTransitionTime": since});
+        let seen = cluster_api::machine(
+            &json!({"status": {"phase": "Provisioning", "conditions": [condition]}}),
+        );
+        installing().decide_past_notes(|facts| {
+            value(&mut facts.machines).last_mut().unwrap().failing = seen.failing.clone()
+        })
+    };
+    let finding = blocks(
+        decide("AssociateBareMetalHostFailed", 600),
+        Code::MachineFailed,
+    );
+    mentions(&finding.evidence, &["no host matches"]);
+    waits(decide("AssociateBareMetalHostFailed", 60), "0 of 1 nodes");
+    waits(decide("NotReady", 600), "0 of 1 nodes");
+}
+
+#[test]
+fn a_second_error_on_the_host_that_is_being_installed_stops_the_wait() {
+    let decide = |count: u64| {
+        let status = json!({"errorCount": count, "errorType": "provisioning error", "errorMessage": "checksum mismatch"});
+        let seen = metal3::host(&json!({"status": status})).unwrap();
+        installing().decide_past_notes(|facts| {
+            let host = object(&mut facts.hosts, &name(SPARE));
+            (host.state, host.errors, host.error) =
+                (HostState::Provisioning, seen.errors, seen.error.clone());
+        })
+    };
+    waits(decide(1), "0 of 1 nodes");
+    mentions(
+        &blocks(decide(2), Code::HostError).evidence,
+        &["checksum mismatch"],
+    );
 }

@@ -147,5 +147,5 @@ pub fn is_done(now: &Registration, secret: &SecretVersion) -> bool {
 
 /// Whether Metal3 has failed with this very login, and is not just showing an earlier error.
 pub fn has_failed(now: &Registration, secret: &SecretVersion, earlier_errors: u64) -> bool {
-    now.rejected && now.tried == *secret && now.errors > earlier_errors
+    now.rejected && now.tried == *secret && now.host.errors > earlier_errors
 }

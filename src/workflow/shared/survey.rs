@@ -29,6 +29,8 @@ pub struct Survey {
     pub schemas: Vec<Value>,
     pub control_plane_machine_sets: Fact<Vec<String>>,
     pub forced_wipes: Fact<Vec<ForcedWipe>>,
+    /// The names of Cluster API's MachineDrainRules.
+    pub drain_rules: Fact<Vec<String>>,
     pub open_runs: Vec<Journal>,
     /// The open journals that cannot be read.
     pub damaged: Vec<DamagedRecord>,
