@@ -5,6 +5,7 @@ mod bmc;
 mod conventions;
 mod day;
 mod discover;
+mod edge;
 mod installers;
 mod interruptions;
 mod inventory;

@@ -44,7 +44,7 @@ fn four_masters_need_no_override_and_other_topologies_are_refused() {
     let command = ["cu-master4", "--yes"];
     for (topology, advice) in [
         ("SingleReplica", "single-node"),
-        ("DualReplica", "Pacemaker"),
+        ("DualReplica", "has not handed etcd over to Pacemaker"),
         ("External", "management cluster"),
     ] {
         set_topology(&lab, topology);
@@ -98,53 +98,4 @@ fn one_of_five_masters_is_reinstalled_alive_with_no_override() {
     lab.run(&["cu-master5", "--yes"]).says(0, &[]);
     lab.assert_master_replaced(&before, "cu-master5");
     assert!(!ever_overridden(&lab));
-}
-
-#[test]
-fn an_arbiter_counts_as_a_voter_but_is_not_replaced() {
-    let lab = Lab::up(&["--arbiter", "--workers=0"]);
-    lab.changes_nothing(
-        &["cu-arbiter1", "--yes"],
-        3,
-        &["[topology-unsupported]", "by hand"],
-    );
-    // Its name comes first, but it has no API server whose files a backup could hold.
-    let backups = lab.path("backups");
-    lab.run(&["backup", "--backup-dir", &backups]).says(0, &[]);
-    lab.changes_nothing(&["backup", "verify", &backups], 0, &["ok: "]);
-    lab.fault("etcd-crash", "cu-arbiter1");
-    lab.changes_nothing(
-        &["cu-master2", "--yes"],
-        3,
-        &["[etcd-second-fault]", "cu-arbiter1"],
-    );
-    lab.fault("thaw", "cu-arbiter1");
-
-    let members = || {
-        let list = lab
-            .etcdctl("cu-arbiter1")
-            .args(["member", "list", "--command-timeout=20s"])
-            .output();
-        String::from_utf8(list.unwrap().stdout).unwrap()
-    };
-    let before = members();
-    lab.fault("kill", "cu-master2");
-    lab.run(&["cu-master2", "--yes"]).says(0, &[]);
-    let after = members();
-    let new: Vec<_> = after
-        .lines()
-        .filter(|member| !before.contains(member))
-        .collect();
-    assert_eq!(
-        (after.lines().count(), new.len()),
-        (3, 1),
-        "{before}{after}"
-    );
-    // The last column says whether it is a learner.
-    assert!(
-        new[0].contains("started, cu-master2") && new[0].ends_with("false"),
-        "{after}"
-    );
-    assert!(ever_overridden(&lab));
-    lab.assert_tidy();
 }

@@ -85,6 +85,16 @@ pub const INFRASTRUCTURE: Kind = kind(CONFIG, "Infrastructure", "infrastructures
 pub const CLUSTER_VERSION: Kind = kind(CONFIG, "ClusterVersion", "clusterversions");
 pub const CLUSTER_OPERATOR: Kind = kind(CONFIG, "ClusterOperator", "clusteroperators");
 pub const ETCD: Kind = kind(OPERATOR, "Etcd", "etcds");
+pub const PACEMAKER: Kind = kind(
+    "etcd.openshift.io/v1",
+    "PacemakerCluster",
+    "pacemakerclusters",
+);
+pub const KLUSTERLET: Kind = kind(
+    "operator.open-cluster-management.io/v1",
+    "Klusterlet",
+    "klusterlets",
+);
 pub const KUBE_APISERVER: Kind = kind(OPERATOR, "KubeAPIServer", "kubeapiservers");
 pub const KUBE_CONTROLLER_MANAGER: Kind =
     kind(OPERATOR, "KubeControllerManager", "kubecontrollermanagers");

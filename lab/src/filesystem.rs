@@ -112,7 +112,15 @@ pub fn has_revision(server: &Server, operand: &str, revision: u64) -> bool {
 pub fn install_revision(lab: Lab, server: &Server, operand: &str, revision: u64) -> Result<()> {
     let resources = resources(operand, revision);
     let dir = server.root.join(&resources);
-    let pod = static_pod(operand, revision, &resources).to_string();
+    let mut pod = static_pod(operand, revision, &resources);
+    // cluster-etcd-operator, `bindata/etcd/pod.gotpl.yaml`: Pacemaker runs etcd in podman.
+    if let Some(containers) = pod["spec"]["containers"]
+        .as_array_mut()
+        .filter(|_| lab.options.fencing_pair)
+    {
+        containers.retain(|container| container["name"] != "etcd");
+    }
+    let pod = pod.to_string();
     let config = dir.join(format!("configmaps/{operand}-pod"));
     fs::create_dir_all(&config)?;
     fs::write(config.join("pod.yaml"), &pod)?;

@@ -10,22 +10,28 @@ pub struct Options {
     #[arg(long, default_value = "onboarded")]
     pub scenario: Scenario,
     /// The number of worker nodes
-    #[arg(long, default_value_t = 2, default_value_if("compact", "true", "0"),
+    #[arg(long, default_value_t = 2, default_value_ifs([("compact", "true", "0"), ("fencing_pair", "true", "0")]),
           value_parser = clap::value_parser!(u8).range(..=220))]
     pub workers: u8,
     /// What owns the workers [default: machines for onboarded, otherwise set]
     #[arg(long)]
     workers_in: Option<WorkersIn>,
     /// The number of masters
-    #[arg(long, default_value_t = 3, default_value_if("arbiter", "true", "2"),
+    #[arg(long, default_value_t = 3, default_value_ifs([("arbiter", "true", "2"), ("fencing_pair", "true", "2")]),
           value_parser = clap::value_parser!(u8).range(2..=5))]
     pub masters: u8,
     /// Let the masters run workloads
-    #[arg(long)]
+    #[arg(long, default_value_if("fencing_pair", "true", "true"))]
     pub compact: bool,
     /// Two masters, and an arbiter as the third voter
     #[arg(long, conflicts_with = "masters")]
     pub arbiter: bool,
+    /// Two masters that run workloads, with etcd and fencing under Pacemaker
+    #[arg(long, conflicts_with_all = ["masters", "arbiter", "bmc", "ssh", "replay"])]
+    pub fencing_pair: bool,
+    /// An ACM hub has installed the cluster, and manages it
+    #[arg(long)]
+    pub hub: bool,
     /// The number of servers with no operating system
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(..=9))]
     pub spares: u8,
@@ -36,7 +42,11 @@ pub struct Options {
     #[arg(long, default_value = "redfish")]
     pub bmc: Protocol,
     /// The platform that the cluster was installed for
-    #[arg(long, default_value = "baremetal")]
+    #[arg(
+        long,
+        default_value = "baremetal",
+        default_value_if("scenario", "no-metal3", "none")
+    )]
     pub platform: Platform,
     /// Which scheduler places pods once the lab is up
     #[arg(long, default_value = "played")]
@@ -106,6 +116,8 @@ pub enum Scenario {
     Onboarded,
     /// Hosts are `provisioned`
     Ipi,
+    /// Platform None, with no Provisioning, hosts or Machines
+    NoMetal3,
     /// Not OpenShift: a kubeadm cluster that manages itself with Cluster API
     Capi,
 }
@@ -215,14 +227,26 @@ pub enum Scheduler {
 impl Options {
     /// Refuses combinations that no cluster has.
     pub fn check(&self) -> Result<()> {
-        ensure!(self.voters() >= 3, "two masters need --arbiter");
+        ensure!(
+            self.voters() >= 3 || self.fencing_pair,
+            "two masters need --arbiter or --fencing-pair"
+        );
+        ensure!(
+            !self.fencing_pair || self.minor() >= 22,
+            "--fencing-pair needs 4.22"
+        );
+        ensure!(
+            self.scenario != Scenario::NoMetal3
+                || (self.platform == Platform::None && self.available == 0),
+            "--scenario no-metal3 has platform None and no hosts"
+        );
         ensure!(
             !self.arbiter || self.minor() >= 20,
             "--arbiter needs 4.20 or later"
         );
         ensure!(
-            !self.arbiter || self.operators_on != "cu-master3",
-            "there is no cu-master3 beside an arbiter"
+            self.masters > 2 || self.operators_on != "cu-master3",
+            "there is no cu-master3"
         );
         ensure!(
             self.available <= self.spares,
@@ -237,6 +261,7 @@ impl Options {
             "--storage odf needs --compact, or three workers"
         );
         let openshift_only = self.arbiter
+            || self.hub
             || self.compact
             || self.workers_in.is_some()
             || self.platform == Platform::None

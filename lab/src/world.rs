@@ -57,6 +57,7 @@ pub struct Memory {
     pub ready: bool,
     pub members: Vec<etcd::Member>,
     pub rebuilt: etcd::Rebuilt,
+    pub pacemaker: etcd::pacemaker::State,
     /// The CSRs that the lab's own kubelets sent.
     pub genuine_requests: HashSet<String>,
     /// By host UID: the inputs that failed, and when to try them again.

@@ -135,6 +135,35 @@ impl Cluster {
         both(lvms, local)
     }
 
+    /// The cluster's name at its hub. A Klusterlet alone may be a cluster that was only imported.
+    pub async fn hub(&self) -> Fact<String> {
+        let name = |raw: &Value| Ok(raw.text("/spec/clusterName").to_string());
+        let found = async {
+            let Some(name) = self
+                .if_served(Query::all(Kind::Klusterlet, ""), name)
+                .await?
+                .pop()
+            else {
+                return Ok(None);
+            };
+            let record = self
+                .get(
+                    Kind::ConfigMap,
+                    "openshift-config",
+                    "openshift-install-manifests",
+                )
+                .await?;
+            Ok::<_, ApiError>(
+                record
+                    .filter(|raw| raw.text("/data/invoker") == "assisted-installer-operator")
+                    .map(|_| name),
+            )
+        };
+        match found.await {
+            Ok(name) => name.map_or(Fact::Absent, Fact::Present),
+            Err(error) => Fact::Unknown(error.to_string()),
+        }
+    }
     pub async fn remediation_leases(&self) -> Fact<Vec<RemediationLease>> {
         let query = Query::all(Kind::Lease, remediation::LEASE_NAMESPACE);
         self.flattened(query, |raw| Ok(remediation::lease(raw)))

@@ -49,6 +49,7 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
             Read::Csrs => all(&[CertificateSigningRequest], ""),
             Read::Operators => all(&[ClusterOperator], ""),
             Read::EtcdOperator => all(&[Etcd], ""),
+            Read::Pacemaker => all(&[PacemakerCluster], ""),
             Read::Rollouts => all(&[KubeAPIServer, KubeControllerManager, KubeScheduler], ""),
             Read::HostSecrets => all(&[Secret], HOSTS_NAMESPACE),
             Read::Pods => Vec::from_iter(plan.old().map(|old| pods_on(&old.name))),
@@ -84,6 +85,7 @@ fn focus(plan: &Plan) -> Focus<'_> {
     Focus {
         scope: plan.scope(),
         node: old.map(|old| old.name.clone()).unwrap_or_default(),
+        successor: new.map(|new| new.name.clone()).unwrap_or_default(),
         workloads: &plan.workloads,
         ceph_namespace: plan.ceph().map_or("", |ceph| &ceph.namespace),
         relied_on: relied_on.into_iter().flatten().collect(),

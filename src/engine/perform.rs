@@ -18,9 +18,9 @@ use crate::model::{
     Action, Code, Credentials, Done, Finding, HelperPod, Kind, Labels, Node, NodeName, Note,
     Pending, Situation, Taint, Target, Unknown, VolumeLink, all_of, named, some_of,
 };
-use crate::platform::kubernetes::OUT_OF_SERVICE;
+use crate::platform::kubernetes::{OUT_OF_SERVICE, secret_login};
 use crate::platform::patch::{self, Patch};
-use crate::platform::{Raw, cluster_api, rook, storage};
+use crate::platform::{HOSTS_NAMESPACE, Raw, cluster_api, rook, storage};
 use crate::safety::Permit;
 
 const PODS_AT_ONCE: usize = 32;
@@ -358,7 +358,7 @@ impl Executor<'_> {
                     .await?;
             }
             DisableCleaning(host) => self.set(host, patch::disable_cleaning()).await?,
-            ClearDetachOptions(host) => self.set(host, patch::clear_detach_options()).await?,
+            ClearDetachOptions(host) | Detach(host) => self.set(host, patch::detach()).await?,
 
             WriteBmcSecret(existing) => {
                 let login = self.credentials.new.as_ref();
@@ -381,6 +381,21 @@ impl Executor<'_> {
                 let secret = text.and_then(|text| replacement::meta_data_secret(plan, new, text));
                 let secret = staged(secret, "the host's metaData", "--amend --with HOST")?;
                 self.write_secret(existing, secret).await?;
+            }
+            WriteFencingSecret { existing, login } => {
+                let stored = cluster.get(Kind::Secret, HOSTS_NAMESPACE, login).await?;
+                let found = stored.and_then(|raw| secret_login(&raw, ""));
+                let found = found.ok_or_else(|| {
+                    Fault::Refused(
+                        Code::CredentialsLost,
+                        format!("Secret {login} has no login"),
+                    )
+                })?;
+                self.write_secret(
+                    existing,
+                    replacement::fencing_secret(plan, s.successor()?, &found),
+                )
+                .await?;
             }
             CreateHost => {
                 self.create(Kind::BareMetalHost, &s.successor()?.host_manifest)

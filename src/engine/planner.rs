@@ -15,15 +15,15 @@ use crate::model::{
     Credentials, Fact, Finding, Host, Job, Journal, Kind, Need, Node, NodeName, Plan, Request,
     Role, Step, Unknown, named, nearest,
 };
-use crate::platform::{HOSTS_NAMESPACE, kubernetes};
+use crate::platform::{ETCD_NAMESPACE, HOSTS_NAMESPACE, kubernetes, pacemaker};
 use crate::workflow::add::{Addition, Growth};
 use crate::workflow::delegate::Delegation;
 use crate::workflow::replace;
 use crate::workflow::replace::amend::{self, Amendment};
 use crate::workflow::shared::chain::{self, Chain};
 use crate::workflow::shared::sources::{self, HostSecrets, Probe};
-use crate::workflow::shared::{ceph, stateful};
-use crate::workflow::{Assessment, Inputs, Survey, maintain, remove, repair, take_out};
+use crate::workflow::shared::{ceph, membership, stateful};
+use crate::workflow::{Assessment, Inputs, Survey, maintain, pair, remove, repair, take_out};
 
 /// A request that names something which does not exist.
 #[derive(Debug, thiserror::Error)]
@@ -105,6 +105,25 @@ impl Planner {
         })
     }
 
+    /// A pair's fencing Secret stands for an inventory row, if nothing else says where the BMC is.
+    async fn with_fencing_row(&self, request: &Request, chain: &Chain<'_>) -> Request {
+        let mut request = request.clone();
+        if sources::own_row(&request, chain).is_none()
+            && chain.host.is_none_or(|host| host.bmc_address.is_none())
+        {
+            let secret = (ETCD_NAMESPACE, &*pacemaker::secret_name(&chain.name));
+            let row = self
+                .cluster()
+                .one(Kind::Secret, secret, |raw| {
+                    Ok(pacemaker::server(&chain.name, raw))
+                })
+                .await;
+            request
+                .inventory
+                .extend(row.known().ok().flatten().cloned().flatten());
+        }
+        request
+    }
     /// Plans a workflow that powers the node's server off.
     async fn with_bmcs(
         &self,
@@ -158,6 +177,7 @@ impl Planner {
             Job::Remove => remove::draft,
             Job::TakeOut => take_out::draft,
             Job::Maintain => maintain::draft,
+            _ if pair::applies(chain, survey) => pair::draft,
             _ => replace::draft,
         }))
     }
@@ -216,22 +236,29 @@ impl Planner {
             Ok(chain) => chain,
             Err(finding) => return Ok(Assessment::refusal(finding)),
         };
+        let vacancy = membership::vacancy(survey);
         if !chain.is_known() {
             if let Err(unknown) = survey.facts.taken_out.all() {
                 return Ok(Assessment::refusal(unknown.into()));
             }
-            // A manual attempt may have deleted every trace of a master, leaving only a gap.
-            let nodes = survey.facts.nodes.all().unwrap_or_default();
-            let gap = nodes.iter().filter(|node| node.role.runs_etcd()).count() == 2;
             let described = sources::names_replacement(request)
                 || sources::row(request, request.node.as_str()).is_some();
-            if !(gap && described && job == Job::Replace) {
+            if !(vacancy.is_some() && described && job == Job::Replace) {
+                let nodes = survey.facts.nodes.all().unwrap_or_default();
                 return Err(unknown_node(&request.node, nodes));
             }
             chain.role = Role::Master;
         }
+        let former = chain.former();
+        if chain.role.runs_etcd() && former.node.is_none() && former.machine.is_none() {
+            chain.role = vacancy.unwrap_or(chain.role);
+        }
         match job {
             Job::RepairEtcd => Ok(repair::assess(&chain, survey)),
+            _ if pair::applies(&chain, survey) => {
+                let request = self.with_fencing_row(request, &chain).await;
+                self.with_bmcs(job, &request, &chain, survey).await
+            }
             _ => self.with_bmcs(job, request, &chain, survey).await,
         }
     }

@@ -6,6 +6,7 @@ use crate::journal::Store;
 use crate::model::{Fact, Facts, Kind, NodeName, Read, Reads, Scope, Workload};
 use crate::platform::{
     ETCD_NAMESPACE, HOSTS_NAMESPACE, csr, kubernetes, machine_api, machine_set, metal3, openshift,
+    pacemaker,
 };
 
 /// What a pool's API has, and so what is read together where that is not the Machine API.
@@ -40,6 +41,7 @@ pub struct Focus<'a> {
     /// `None` where we fence and install by ourselves.
     pub scope: Option<&'a Scope>,
     pub node: NodeName,
+    pub successor: NodeName,
     pub workloads: &'a [Workload],
     pub ceph_namespace: &'a str,
     /// A kind that a plan relies on cannot vanish, so "not served" must not read as "gone".
@@ -99,6 +101,7 @@ impl Reader {
             |kind| Query::all(kind, HOSTS_NAMESPACE),
         );
         let store = Store(cluster.clone());
+        let fencing = pacemaker::secret_name(&focus.successor);
         let etcd_pods = Query::all(Kind::Pod, ETCD_NAMESPACE).labels("app=etcd");
         let rest = async {
             fill! {
@@ -124,6 +127,8 @@ impl Reader {
                 Pods pods = cluster.pods(node);
                 Attachments attachments = cluster.attachments(node);
                 TakenOut taken_out = store.taken_out();
+                Pacemaker pacemaker = cluster.one(Kind::PacemakerCluster, ("", "cluster"), |raw| Ok(pacemaker::cluster(raw)));
+                Fencing fencing = cluster.one(Kind::Secret, (ETCD_NAMESPACE, &fencing), |raw| Ok(pacemaker::fencing(raw)));
             }
         };
         let pooled = async {

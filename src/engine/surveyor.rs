@@ -11,7 +11,7 @@ use crate::adapter::{ApiError, Cluster, Query, process, retry};
 use crate::journal::{Store, StoreError};
 use crate::model::{ClusterIdentity, Fact, Facts, Job, Kind, NodeName, Read, Reads, Scope, Secret};
 use crate::platform::openshift::{self, Profile, UserData};
-use crate::platform::{HOSTS_NAMESPACE, Raw, cluster_api, resource};
+use crate::platform::{HOSTS_NAMESPACE, Raw, cluster_api, provisioning, resource};
 use crate::workflow::Survey;
 
 pub struct Surveyor {
@@ -33,7 +33,7 @@ pub async fn openshift_profile(cluster: &Cluster) -> Result<Option<Profile>, Api
     let (version, infrastructure, provisioning) = tokio::join!(
         optional(Kind::ClusterVersion, "version"),
         optional(Kind::Infrastructure, "cluster"),
-        optional(Kind::Provisioning, "provisioning-configuration"),
+        optional(Kind::Provisioning, provisioning::NAME),
     );
     let (Some(version), Some(infrastructure)) = (version?, infrastructure?) else {
         return Ok(None);
@@ -78,6 +78,7 @@ impl Surveyor {
                         topology: String::new(),
                         upgrading: false,
                         provisioning_network: None,
+                        missing_capabilities: Vec::new(),
                     },
                     scope,
                 )
@@ -157,6 +158,7 @@ impl Surveyor {
         wanted.extend((!matches!(job, Job::Add | Job::Drain)).then_some(Volumes));
         if hands_on {
             wanted.extend(OUTLINE);
+            wanted.extend(self.profile.is_pair().then_some(Pacemaker));
             wanted.extend([
                 EtcdSecrets,
                 Rollouts,
@@ -181,7 +183,8 @@ impl Surveyor {
             tokio::join!(
                 schemas,
                 cluster.every(sets, true, |raw| Ok(raw.meta().name)),
-                cluster.forced_wipes()
+                cluster.forced_wipes(),
+                cluster.hub()
             )
         };
         let (mut facts, store) = (Facts::default(), Store(cluster.clone()));
@@ -205,7 +208,8 @@ impl Surveyor {
             OptionFuture::from(hands_on.then_some(installing)),
         );
         let (runs, (host_secrets, user_data)) = (runs?, user_data.unwrap_or_default());
-        let (schemas, control_plane_machine_sets, forced_wipes) = installing.unwrap_or_default();
+        let (schemas, control_plane_machine_sets, forced_wipes, hub) =
+            installing.unwrap_or_default();
         Ok(Survey {
             profile: self.profile.clone(),
             asked: facts.now,
@@ -219,6 +223,7 @@ impl Surveyor {
             schemas: schemas.into_iter().flatten().flatten().collect(),
             control_plane_machine_sets,
             forced_wipes,
+            hub,
             drain_rules,
             open_runs: runs.runs.into_iter().map(|stored| stored.journal).collect(),
             damaged: runs.damaged,

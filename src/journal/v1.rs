@@ -27,6 +27,8 @@ pub struct StoredPlan {
     new: Option<New>,
     etcd: Option<EtcdPlan>,
     pool: Option<OwningSet>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pacemaker: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     group: Option<Group>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -107,6 +109,7 @@ impl From<&Plan> for StoredPlan {
             new: plan.successor().cloned(),
             etcd: plan.etcd().cloned(),
             pool: plan.set().cloned(),
+            pacemaker: plan.is_in_pair(),
             group: plan.group().cloned(),
             batch: plan.batch().cloned(),
             kept: plan.kept().cloned(),
@@ -125,6 +128,9 @@ fn plan(stored: StoredPlan) -> Option<Plan> {
         stored.group,
         stored.batch,
     ) {
+        (Replace, Some(old), Some(new), Some(etcd), None, None) if stored.pacemaker => {
+            Work::ReplaceInPair { old, new, etcd }
+        }
         (Replace, Some(old), Some(new), Some(etcd), None, None) => Work::ReplaceMaster {
             old,
             new,

@@ -88,6 +88,24 @@ pub fn host(spec: &HostSpec) -> Value {
     host
 }
 
+/// The host of a server that runs already. It has no BMC yet, so Metal3 leaves it unmanaged.
+pub fn running_host(
+    name: &HostName,
+    namespace: &str,
+    boot_mac: Mac,
+    boot_mode: Option<BootMode>,
+) -> Value {
+    let mut spec = json!({"online": true, "externallyProvisioned": true, "automatedCleaningMode": "disabled", "bootMACAddress": boot_mac});
+    if let Some(mode) = boot_mode {
+        spec["bootMode"] = json!(mode);
+    }
+    json!({
+        "apiVersion": resource(Kind::BareMetalHost).api_version(),
+        "kind": "BareMetalHost",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": spec,
+    })
+}
 /// A merge patch that gives an existing host its BMC and touches nothing else.
 pub fn bmc_patch(
     name: &HostName,

@@ -8,8 +8,8 @@ use crate::model::{
     AMENDMENT_ANNOTATION, Credentials, Group, HostName, Login, Network, New, Plan, RUN_ANNOTATION,
     RunId, Trust, WantedHost,
 };
-use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::machine_api::consumer_ref;
+use crate::platform::{HOSTS_NAMESPACE, pacemaker};
 
 fn marked(mut secret: Value, plan: &Plan) -> Value {
     secret["metadata"]["annotations"] =
@@ -31,6 +31,12 @@ pub fn network_secret(plan: &Plan, new: &New, nmstate: &SecretString) -> Value {
     )
 }
 
+pub fn fencing_secret(plan: &Plan, new: &New, login: &Login) -> Value {
+    marked(
+        pacemaker::secret(&new.name, &new.bmc, &new.trust, login),
+        plan,
+    )
+}
 pub fn meta_data_secret(plan: &Plan, new: &New, text: &SecretString) -> Option<Value> {
     let name = new.extras.meta_data_secret.as_ref()?;
     Some(marked(

@@ -148,6 +148,13 @@ pub enum Action {
     DeleteRemovalJob(Target),
     /// Deletes the volume of an OSD that has been purged.
     DeleteVolume(Target),
+    /// Gives Pacemaker the new server's BMC, with the login that this Secret of its host holds.
+    WriteFencingSecret {
+        existing: Option<Target>,
+        login: String,
+    },
+    /// Detaches for good.
+    Detach(Target),
 }
 
 /// All of a list, for anything that goes into a finding or a record.
@@ -229,6 +236,8 @@ impl fmt::Display for Action {
             Self::DeleteRemovalJob(target) | Self::DeleteVolume(target) => {
                 write!(f, "delete {target}")
             }
+            Self::WriteFencingSecret { .. } => write!(f, "write the new node's fencing Secret"),
+            Self::Detach(host) => write!(f, "detach {host}"),
             Self::CreateSet => write!(f, "create the MachineSet"),
             Self::Approve(csr) => write!(f, "approve CSR {}", csr.name),
             Self::Decorate(target) | Self::DecorateArrival(target) => {

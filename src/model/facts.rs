@@ -10,6 +10,7 @@ use super::objects::{
     Autoscaler, Budget, ConfigPool, Csr, EtcdOperator, HealthCheck, Host, Machine, Node, Operator,
     Pod, RemediationLease, Rollout, Secret,
 };
+use super::pacemaker::{FencingSecret, Pacemaker};
 use super::storage::LocalVolume;
 use super::system::SystemStatus;
 use super::taken_out::TakenOut;
@@ -186,8 +187,11 @@ facts! {
     Pods pods: Vec<Pod>,
     /// The volumes attached to the old node.
     Attachments attachments: Vec<String>,
-        /// The nodes that `take-out` has removed, and that are still to come back.
+            Pacemaker pacemaker: Pacemaker,
+    /// The new node's.
+    Fencing fencing: FencingSecret,
+    /// The nodes that `take-out` has removed, and that are still to come back.
     TakenOut taken_out: Vec<TakenOut>,
-/// What the old server's BMC says.
+    /// What the old server's BMC says.
     Server server: SystemStatus,
 }

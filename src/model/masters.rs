@@ -108,6 +108,8 @@ pub struct MasterReport {
     pub version: Option<Version>,
     pub masters: Vec<Master>,
     pub manifest: EtcdManifest,
+    /// It is one of two nodes with fencing.
+    pub has_pacemaker: bool,
     /// Also set if the container runtime does not answer.
     pub may_run: bool,
     pub kubelet: bool,

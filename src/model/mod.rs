@@ -20,6 +20,7 @@ mod names;
 mod network;
 mod note;
 mod objects;
+mod pacemaker;
 mod plan;
 mod recovery;
 mod report;
@@ -37,7 +38,7 @@ mod virtual_machine;
 
 pub use self::{
     action::*, bmc::*, ceph::*, disks::*, facts::*, finding::*, group::*, hardware::*, health::*,
-    hold::*, journal::*, labels::*, masters::*, names::*, network::*, note::*, objects::*, plan::*,
-    recovery::*, report::*, request::*, rights::*, server::*, situation::*, storage::*, system::*,
-    taken_out::*, target::*, time::*, version::*, virtual_machine::*,
+    hold::*, journal::*, labels::*, masters::*, names::*, network::*, note::*, objects::*,
+    pacemaker::*, plan::*, recovery::*, report::*, request::*, rights::*, server::*, situation::*,
+    storage::*, system::*, taken_out::*, target::*, time::*, version::*, virtual_machine::*,
 };

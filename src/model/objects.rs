@@ -459,7 +459,7 @@ pub struct Pod {
     pub empty_dirs: Vec<String>,
     /// When its grace period ends, if it is being deleted.
     pub deletion_due: Option<Time>,
-    /// The image of its `etcd` container, if it has one.
+    /// The image of etcd, if it has a container that runs it or its tools.
     pub etcd_image: Option<String>,
     /// Why a container is not running.
     pub waiting: Option<String>,
@@ -539,6 +539,10 @@ pub struct EtcdOperator {
     pub rollout: Rollout,
     pub quorum_override: Option<Value>,
     pub redeployment_reason: String,
+    /// It has handed etcd's membership over to Pacemaker.
+    pub handed_over: bool,
+    /// Why its Jobs could not set Pacemaker up.
+    pub setup_failure: Option<String>,
 }
 
 impl EtcdOperator {

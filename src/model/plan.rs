@@ -59,6 +59,12 @@ pub enum Work {
         new: New,
         set: Option<OwningSet>,
     },
+    /// One of two nodes with fencing. `etcd` names the survivor, and no member to remove.
+    ReplaceInPair {
+        old: Old,
+        new: New,
+        etcd: EtcdPlan,
+    },
     RemoveWorker {
         old: Old,
         set: Option<OwningSet>,
@@ -124,12 +130,12 @@ macro_rules! part {
 impl Plan {
     part!(old and old_mut: Old = ReplaceMaster { old, .. } | ReplaceWorker { old, .. }
         | RemoveWorker { old, .. } | RepairEtcd { old, .. } | Drain { old }
-        | ReplaceInPool { old, .. } | RemoveFromPool { old, .. }
+        | ReplaceInPool { old, .. } | RemoveFromPool { old, .. } | ReplaceInPair { old, .. }
         | TakeOutMaster { old, .. } | TakeOutWorker { old, .. }
         | MaintainMaster { old, .. } | MaintainWorker { old } => old);
     part!(kept: Kept = TakeOutMaster { kept, .. } | TakeOutWorker { kept, .. } => kept);
     part!(successor and successor_mut: New =
-        ReplaceMaster { new, .. } | ReplaceWorker { new, .. } => new);
+        ReplaceMaster { new, .. } | ReplaceWorker { new, .. } | ReplaceInPair { new, .. } => new);
     part!(set: OwningSet = ReplaceMaster { set: Some(set), .. }
         | ReplaceWorker { set: Some(set), .. } | RemoveWorker { set: Some(set), .. } | TakeOutMaster { set: Some(set), .. }
         | TakeOutWorker { set: Some(set), .. } => set);
@@ -140,7 +146,9 @@ impl Plan {
     /// The etcd guards apply to every workflow that has this, so each one has to say.
     pub fn etcd(&self) -> Option<&EtcdPlan> {
         match &self.work {
-            ReplaceMaster { etcd, .. } | RepairEtcd { etcd, .. } => Some(etcd),
+            ReplaceMaster { etcd, .. } | ReplaceInPair { etcd, .. } | RepairEtcd { etcd, .. } => {
+                Some(etcd)
+            }
             TakeOutMaster { etcd, .. } | MaintainMaster { etcd, .. } => Some(etcd),
             TakeOutWorker { .. } | MaintainWorker { .. } => None,
             ReplaceWorker { .. } | RemoveWorker { .. } | Drain { .. } | Add { .. } => None,
@@ -151,7 +159,10 @@ impl Plan {
 
     pub fn job(&self) -> Job {
         match &self.work {
-            ReplaceMaster { .. } | ReplaceWorker { .. } | ReplaceInPool { .. } => Job::Replace,
+            ReplaceMaster { .. }
+            | ReplaceWorker { .. }
+            | ReplaceInPool { .. }
+            | ReplaceInPair { .. } => Job::Replace,
             RemoveWorker { .. } | RemoveFromPool { .. } => Job::Remove,
             RepairEtcd { .. } => Job::RepairEtcd,
             TakeOutMaster { .. } | TakeOutWorker { .. } => Job::TakeOut,
@@ -162,6 +173,10 @@ impl Plan {
         }
     }
 
+    /// Whether etcd's membership and the servers' power are left to Pacemaker.
+    pub fn is_in_pair(&self) -> bool {
+        matches!(self.work, ReplaceInPair { .. })
+    }
     pub fn storage(&self) -> Option<&NodeStorage> {
         self.old()?.storage.as_ref()
     }
@@ -487,5 +502,9 @@ named_enum! {
         Relink = "relink",
         RebuildStorage = "rebuild-storage",
         AwaitStorage = "await-storage",
+        DeleteInstallers = "delete-installers",
+        UpdateFencing = "update-fencing",
+        DetachHost = "detach-host",
+        AwaitPair = "await-pair",
     }
 }

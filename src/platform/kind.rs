@@ -54,6 +54,7 @@ pub fn resource(kind: Kind) -> Resource {
             LATEST,
             "kubeadmcontrolplanes",
         ),
+        Klusterlet => ("operator.open-cluster-management.io", "v1", "klusterlets"),
         Lease => ("coordination.k8s.io", "v1", "leases"),
         LocalVolume => ("local.storage.openshift.io", "v1", "localvolumes"),
         LocalVolumeDiscovery => (
@@ -83,6 +84,7 @@ pub fn resource(kind: Kind) -> Resource {
         NodeHealthCheck => ("remediation.medik8s.io", "v1alpha1", "nodehealthchecks"),
         NodeNetworkState => ("nmstate.io", "v1beta1", "nodenetworkstates"),
         NodeReplacement => ("replace-node.dev", "v1alpha1", "nodereplacements"),
+        PacemakerCluster => ("etcd.openshift.io", "v1", "pacemakerclusters"),
         PersistentVolume => ("", "v1", "persistentvolumes"),
         PersistentVolumeClaim => ("", "v1", "persistentvolumeclaims"),
         Pod => ("", "v1", "pods"),

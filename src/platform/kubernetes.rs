@@ -115,7 +115,8 @@ pub fn pod(raw: &Value) -> Pod {
             .map(|volume| volume.text("/name").into())
             .collect(),
         etcd_image: (raw.items("/spec/containers").iter())
-            .find(|container| container["name"] == "etcd")
+            // Under Pacemaker the pod has no `etcd` container.
+            .find(|container| container["name"] == "etcd" || container["name"] == "etcdctl")
             .and_then(|container| container.some_text("/image")),
         deletion_due: Time::parse(raw.text("/metadata/deletionTimestamp")),
         waiting,

@@ -50,6 +50,7 @@ systemctl is-active kubelet | say kubelet
 df -k --output=avail /var/lib/ | tail -n 1 | say free
 cat {DATA}/revision.json | say recorded
 find {DATA} {LEFTOVERS} -printf '%f\n' | say leftover
+[ ! -e /etc/corosync/corosync.conf ] || echo pacemaker=yes
 [ ! -x /usr/local/bin/quorum-restore.sh ] || echo scripts=yes
 cat /etc/kubernetes/manifests/kube-controller-manager-pod.yaml | say controller
 echo end=yes"#
@@ -166,6 +167,7 @@ pub fn report(output: &str) -> Parsed<MasterReport> {
         recorded: recorded(&whole("recorded")),
         leftovers: all("leftover").map(String::from).collect(),
         has_scripts: one("scripts") == "yes",
+        has_pacemaker: one("pacemaker") == "yes",
         fingerprint: fingerprint(&whole("controller")),
         scripts: Script::ALL.iter().filter_map(state).collect(),
     })

@@ -16,6 +16,7 @@ use crate::model::{
 
 pub const QUORUM_OVERRIDE: &str = "useUnsupportedUnsafeNonHANonProductionUnstableEtcd";
 
+const SETUP_DEGRADED: &str = "TNFJobControllersDegraded";
 /// The facts about a cluster that do not change during a run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
@@ -25,8 +26,16 @@ pub struct Profile {
     pub upgrading: bool,
     /// `None` if Metal3 is not configured; else whether hosts can boot from a network.
     pub provisioning_network: Option<bool>,
+    /// Of those that Metal3 needs.
+    pub missing_capabilities: Vec<String>,
 }
 
+impl Profile {
+    /// Whether the control plane is two nodes with fencing.
+    pub fn is_pair(&self) -> bool {
+        self.topology == "DualReplica"
+    }
+}
 pub fn profile(
     version: &Value,
     infrastructure: &Value,
@@ -44,6 +53,7 @@ pub fn profile(
         topology: (status.some_text("/controlPlaneTopology"))
             .unwrap_or_else(|| "HighlyAvailable".into()),
         upgrading: version.is("Progressing"),
+        missing_capabilities: super::provisioning::missing_capabilities(version),
         provisioning_network: provisioning
             .map(|p| p.text("/spec/provisioningNetwork") != "Disabled"),
     })
@@ -154,6 +164,10 @@ pub fn etcd_operator(raw: &Value) -> Parsed<EtcdOperator> {
             .get(QUORUM_OVERRIDE)
             .cloned(),
         redeployment_reason: raw.text("/spec/forceRedeploymentReason").into(),
+        handed_over: raw.is("ExternalEtcdHasCompletedTransition"),
+        setup_failure: raw
+            .is(SETUP_DEGRADED)
+            .then(|| raw.condition(SETUP_DEGRADED).text("/message").into()),
     })
 }
 

@@ -52,7 +52,7 @@ pub fn take(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
         }
         Change::Paused => annotate(PAUSED, pause_reason(run)),
         Change::Reserved { consumer: name } => consumer(raw, name, Some(name))?,
-        Change::Detached => annotate(DETACHED, ""),
+        Change::Detached => detach(),
         Change::Cordoned => json!({"spec": {"unschedulable": true}}),
         Change::Annotated { key } => annotate(key, "true"),
         Change::AnnotationRemoved { key, .. } => annotate(key, Value::Null),
@@ -116,7 +116,8 @@ pub fn disable_cleaning() -> Value {
     json!({"spec": {"automatedCleaningMode": "disabled"}})
 }
 
-pub fn clear_detach_options() -> Value {
+/// With no options, which could delay the host's deletion.
+pub fn detach() -> Value {
     annotate(DETACHED, "")
 }
 

@@ -1,7 +1,7 @@
 //! The conditions on which destructive actions depend. Each gives its evidence, which is empty
 //! where it does not apply to the plan.
 
-use super::{ceph, drain, fit, host, pool, quorum, storage};
+use super::{ceph, drain, fit, host, pair, pool, quorum, storage};
 use crate::model::{
     Code, Decision, EtcdPlan, Fence, Job, Object, Power, Situation, Step, blocked, named, stranger,
     wait,
@@ -65,6 +65,8 @@ impl Guard {
             Self::CephSpares => ceph::can_spare(s),
             Self::RightServer => right_server(s),
             Self::TargetDown => target_down(s),
+            Self::Fenced if s.plan().is_in_pair() => fenced_by_pacemaker(s),
+            Self::Quorum | Self::MemberGone if s.plan().is_in_pair() => pair::old_is_out(s),
             Self::Fenced => fenced(s),
             Self::Quorum => of_etcd(quorum::holds_without_old),
             Self::MemberGone => of_etcd(quorum::member_gone),
@@ -202,6 +204,14 @@ fn fenced(s: Situation) -> Decision {
     }
 }
 
+/// A server that is reinstalled may be on, since Metal3 restarts it. Any other has to be off.
+fn fenced_by_pacemaker(s: Situation) -> Decision {
+    let evidence = pair::old_is_out(s)?;
+    match s.successor()?.same_server {
+        true => Ok(evidence),
+        false => Ok(format!("{evidence}; {}", fenced(s)?)),
+    }
+}
 fn no_namesake(s: Situation) -> Decision {
     match named(s.facts.nodes.all()?, s.old()?.name.as_str()) {
         Some(node) if s.old_node()?.is_none() => stranger(node),

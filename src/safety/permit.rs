@@ -89,8 +89,9 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
             irreversible(&[HostFree])
         }
         ConfigureHost(_) | ConfigurePoolHost(..) | DiscardHost(_) => reversible(&[HostFree]),
+        WriteFencingSecret { .. } => irreversible(&[BackedUp, HostFree]),
         // Nothing may hold up what protects the old server's disks.
-        DisableCleaning(_) | ClearDetachOptions(_) => reversible(&[]),
+        DisableCleaning(_) | ClearDetachOptions(_) | Detach(_) => reversible(&[]),
         WriteBmcSecret(_) | PurgeOsds(_) | DeleteVolume(_) => irreversible(&[]),
         // A hold's patch has its own precondition. Each node of a batch has its own run.
         Take(_)

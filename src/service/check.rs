@@ -63,7 +63,7 @@ impl Service {
                     ..template.clone()
                 })
                 .await?;
-            // That a node is alive is why it is being checked.
+            // That a node is alive is why it is being checked, even where only a dead one is replaced.
             assessment
                 .findings
                 .retain(|finding| finding.code != Code::TargetHealthy);

@@ -401,6 +401,9 @@ impl Effect<'_> {
             | Action::PurgeOsds(_)
             | Action::DeleteRemovalJob(_)
             | Action::DeleteVolume(_) => return Err("storage is touched on a node that has none"),
+            Action::WriteFencingSecret { .. } | Action::Detach(_) => {
+                return Err("a cluster with no Pacemaker is treated as a pair");
+            }
             Action::Approve(_) => return Err("a stranger's CSR is approved"),
             Action::Decorate(target) | Action::DecorateArrival(target) => {
                 own(target, &[Id::New])?;

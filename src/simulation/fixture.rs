@@ -18,7 +18,8 @@ use crate::workflow::add::{Addition, Growth};
 use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, Probe};
 use crate::workflow::shared::{ceph, chain, stateful};
 use crate::workflow::{
-    Assessment, Inputs, NodeSurvey, Survey, batch, maintain, remove, repair, replace, take_out,
+    Assessment, Inputs, NodeSurvey, Survey, batch, maintain, pair, remove, repair, replace,
+    take_out,
 };
 
 pub fn login() -> Login {
@@ -33,6 +34,20 @@ pub fn holder() -> Holder {
     }
 }
 
+pub fn profile(version: Version) -> Profile {
+    Profile {
+        identity: ClusterIdentity {
+            id: "id".into(),
+            name: "test".into(),
+            version,
+        },
+        platform: "BareMetal".into(),
+        topology: "HighlyAvailable".into(),
+        upgrading: false,
+        provisioning_network: Some(false),
+        missing_capabilities: Vec::new(),
+    }
+}
 pub fn survey(scene: &Scene, world: &World) -> Survey {
     let user_data = |pool: &str| {
         (
@@ -47,20 +62,13 @@ pub fn survey(scene: &Scene, world: &World) -> Survey {
         |kind, version| json!({"spec": {"names": {"kind": kind}, "versions": [{"name": version}]}});
     Survey {
         profile: Profile {
-            identity: ClusterIdentity {
-                id: "id".into(),
-                name: "test".into(),
-                version: Version::NEWEST,
-            },
             platform: if scene.setup.machines() {
                 "BareMetal"
             } else {
                 "None"
             }
             .into(),
-            topology: "HighlyAvailable".into(),
-            upgrading: false,
-            provisioning_network: Some(false),
+            ..profile(Version::NEWEST)
         },
         facts: scene.facts(world),
         user: "operator".into(),
@@ -70,6 +78,7 @@ pub fn survey(scene: &Scene, world: &World) -> Survey {
         schemas: vec![crd("BareMetalHost", "v1alpha1"), crd("Machine", "v1beta1")],
         control_plane_machine_sets: Fact::Absent,
         forced_wipes: Fact::Absent,
+        hub: Fact::Absent,
         drain_rules: Fact::Absent,
         damaged: Vec::new(),
         open_runs: Vec::new(),
@@ -232,6 +241,7 @@ impl Fixture {
                     vec![(chain.node.unwrap(), inputs.assess(replace::draft))],
                 )
             }
+            _ if pair::applies(&chain, survey) => inputs.assess(pair::draft),
             _ => inputs.assess(replace::draft),
         }
     }

@@ -529,6 +529,8 @@ impl Scene {
             ceph: Fact::Absent,
             rebuild: Fact::default(),
             virtual_machines: Fact::Absent,
+            pacemaker: Fact::Absent,
+            fencing: Fact::Absent,
             etcd_endpoints: Fact::Present(self.endpoints(w)),
             host_secrets: secrets(host_secret),
             etcd: Fact::Present(self.etcd(w)),
@@ -537,6 +539,7 @@ impl Scene {
                 rollout: self.rollout(w, "Etcd", etcd.latest, etcd.rolled_out),
                 quorum_override: etcd.overridden.then_some(json!(true)),
                 redeployment_reason: reason.map(|plan| plan.reason.clone()).unwrap_or_default(),
+                ..EtcdOperator::default()
             }),
             etcd_secrets: secrets(etcd_secret),
             etcd_pods: Fact::Present(with_pod.map(etcd_pod).collect()),

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use super::{
-    batch, csrs, drain, etcd, fence, finish, group, holds, maintain, prepare, provision, storage,
-    taken_out, teardown,
+    batch, csrs, drain, etcd, fence, finish, group, holds, maintain, pair, prepare, provision,
+    storage, taken_out, teardown,
 };
 use crate::model::{
     Decision, Done, Fact, Job, Phase, Plan, Power, Read, Reads, Scope, Situation, Step, minutes,
@@ -201,6 +201,27 @@ impl Step {
             AwaitStorage => step("Wait for Ceph to recover", 24 * 60, storage::await_ceph)
                 .reads(&[Ceph])
                 .polls(5000),
+            DeleteInstallers => step(
+                "Delete the old node's installer pods",
+                5,
+                pair::delete_installers,
+            ),
+            UpdateFencing => step(
+                "Give Pacemaker the new server's BMC",
+                5,
+                pair::update_fencing,
+            )
+            .irreversible()
+            .leaves("the fencing Secret names the new server"),
+            DetachHost => step(
+                "Leave the server's power to Pacemaker",
+                10,
+                pair::detach_host,
+            ),
+            // The operator gives its three Jobs 35 minutes, after a rollout.
+            AwaitPair => step("Wait for Pacemaker to add the node", 60, pair::await_pair)
+                .reads(&[Pacemaker])
+                .polls(5000),
             Release => step("Release the holds", 10, batch::release),
             Keep => step("Save what is needed to bring it back", 5, taken_out::keep)
                 .reads(&[TakenOut])
@@ -228,7 +249,7 @@ pub fn waits_on_server(s: Situation) -> bool {
     let fenced = s.journal.passed(Step::Fence);
     match s.journal.step() {
         Step::Fence | Step::Keep | Step::ReleasePods | Step::RemoveMember => true,
-        Step::ShutDown | Step::PowerOn => true,
+        Step::ShutDown | Step::PowerOn | Step::DeleteInstallers => true,
         Step::Maintenance => !s.journal.done.contains(&Done::Maintenance),
         Step::DeleteOld => !matches!(
             (s.old_host(), s.old_node(), s.old_machine()),
@@ -272,6 +293,11 @@ pub fn reads(s: Situation, goal: Goal) -> Reads {
         if s.journal.backup_is_stale(s.facts.now) {
             reads.extend([Etcd, EtcdPods]);
         }
+        reads.extend(reads.contains(&Etcd).then_some(Pacemaker));
+        reads.extend(
+            (s.journal.step() == Step::UpdateFencing || s.journal.passed(Step::UpdateFencing))
+                .then_some(Fencing),
+        );
         let may_serve = plan.etcd().is_some() && (live || plan.job() == Job::RepairEtcd);
         reads.extend((may_serve && reads.contains(&Etcd)).then_some(EtcdPods));
         reads.extend((live && reads.contains(&Pods)).then_some(Budgets));
@@ -301,6 +327,7 @@ impl Read {
             | Self::Rollouts => plan.etcd().is_some(),
             Self::Pools | Self::Autoscalers => plan.set().is_some() || plan.scope().is_some(),
             Self::HealthChecks => plan.scope() != Some(&Scope::MachineApi),
+            Self::Pacemaker => plan.is_in_pair(),
             Self::Pods => plan.old().is_some(),
             Self::TakenOut => {
                 plan.kept().is_some() || plan.old().is_some_and(|old| old.taken_out.is_some())

@@ -9,23 +9,35 @@ use crate::model::{
 };
 use crate::platform::kubernetes::OUT_OF_SERVICE;
 use crate::platform::openshift::{is_metal3, is_needed_operator};
-use crate::safety::Guard;
 use crate::safety::drain::belongs_to_node;
 use crate::safety::host::paused;
+use crate::safety::{Guard, pair};
 
 /// How long the power-off waits for Metal3 to let go of the host.
 const DETACH_GRACE: Duration = Duration::from_secs(15);
 
+/// Under Pacemaker that is left to a person.
+fn power_off<T>(s: Situation) -> Result<T, Pending> {
+    let old = s.old()?;
+    match &old.fence {
+        Fence::Bmc(server) if s.plan().is_in_pair() => {
+            Err(pair::still_on(&old.name, &server.bmc.authority()).into())
+        }
+        _ => act(Action::PowerOff),
+    }
+}
 /// Powers the old server off whenever it is seen on, and gives the evidence that it is off.
 pub fn keep_off(s: Situation) -> Decision {
+    let may_be_on = s.plan().is_in_pair() && s.successor()?.same_server;
+    // A system that hangs while it shuts down stays in `PoweringOff`.
     if let (Fence::Bmc(_), Fact::Present(server)) = (&s.old()?.fence, &s.facts.server)
-        // A system that hangs while it shuts down stays in `PoweringOff`.
-&& server.power != Power::Off
+        && server.power != Power::Off
+        && !may_be_on
     {
         if s.old()?.drain.is_some() && !s.journal.passed(Step::RemoveMember) {
             drain::drain(s)?;
         }
-        return act(Action::PowerOff);
+        return power_off(s);
     }
     Guard::Fenced.check(s)
 }
@@ -51,7 +63,7 @@ pub fn watch(s: Situation) -> Result<(), Pending> {
     }
     let on = matches!(&s.facts.server, Fact::Present(server) if server.power == Power::On);
     if on && s.old_server_retired() && Guard::RightServer.check(s).is_ok() {
-        return act(Action::PowerOff);
+        return power_off(s);
     }
     Ok(())
 }

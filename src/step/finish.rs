@@ -8,6 +8,7 @@ use crate::model::{
     Redeploy, Situation, act, all_of, minutes, wait,
 };
 use crate::platform::HOSTS_NAMESPACE;
+use crate::safety::pair;
 use crate::safety::quorum::{self, rolled_out};
 
 /// How long an operator that is not making progress gets to recover by itself. They report a
@@ -238,6 +239,9 @@ pub fn finish(s: Situation) -> Decision {
     holds::close(s, |_| true)?;
     if s.plan().etcd().is_some() {
         settled(s)?;
+    }
+    if s.plan().is_in_pair() {
+        pair::is_whole(s)?;
     }
     taken_out::forget(s)?;
     operators(s)?;

@@ -50,6 +50,10 @@ pub fn holds_in_force(s: Situation) -> Result<(), Pending> {
     if s.journal.passed(Step::Fence) || s.journal.step() == Step::Maintenance {
         fence::managed_host(s)?.map_or(Ok(()), fence::detach)?;
     }
+    // An amendment can still change the node's name.
+    if s.journal.passed(Step::UpdateFencing) {
+        super::pair::update_fencing(s)?;
+    }
     if s.journal.passed(Step::Redeploy) {
         override_quorum_guard(s)?;
     }

@@ -15,6 +15,7 @@ mod group;
 mod holds;
 mod keep;
 mod maintain;
+mod pair;
 mod prepare;
 mod provision;
 pub mod recovery;

@@ -6,6 +6,7 @@ use crate::model::{
     Pool, Situation, Uid, act, blocked, named, pinned, stranger, wait,
 };
 use crate::platform::openshift::etcd_secret_names;
+use crate::platform::pacemaker;
 use crate::safety::host::paused;
 use crate::safety::{Guard, quorum};
 
@@ -80,6 +81,10 @@ fn delete_machine(s: Situation, machine: &Machine) -> Decision {
     }
     let held_by = match machine.hooks[..] {
         [] => format!("finalizers {}", machine.meta.finalizers.join(", ")),
+        _ if s.plan().is_in_pair() => format!(
+            "hooks {}, which stay until Pacemaker drops its learner; if it does not, remove spec.lifecycleHooks",
+            machine.hooks.join(", ")
+        ),
         _ => format!("hooks {}", machine.hooks.join(", ")),
     };
     wait(format!(
@@ -148,7 +153,10 @@ pub fn delete_old(s: Situation) -> Decision {
     if s.plan().etcd().is_none() {
         return Ok("all are deleted".into());
     }
-    let names = etcd_secret_names(&old.name);
+    let mut names = etcd_secret_names(&old.name).to_vec();
+    if s.plan().is_in_pair() && s.successor()?.name != old.name {
+        names.push(pacemaker::secret_name(&old.name));
+    }
     let secrets = s.facts.etcd_secrets.all()?;
     if let Some(secret) = secrets
         .iter()

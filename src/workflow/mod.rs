@@ -6,6 +6,7 @@ pub mod delegate;
 mod inputs;
 pub mod maintain;
 pub mod onboard;
+pub mod pair;
 pub mod recovery;
 pub mod remove;
 pub mod repair;

@@ -4,7 +4,7 @@
 use super::delegate::never_control_plane;
 use super::inputs::Inputs;
 use super::shared::survey::Assessment;
-use super::shared::{leftovers, order};
+use super::shared::{hub, leftovers, order};
 use crate::model::{Plan, Step, Work};
 
 pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
@@ -20,6 +20,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     }
     leftovers::not_taken_out(out, chain, survey.facts.now)?;
     inputs.check_old_node(out);
+    hub::warn(out, &survey.hub, chain, None);
     let set = inputs.shrinking_pool(out);
     let (fence, login) = inputs.fence(out, None)?;
     inputs.check_fence(out, &fence);

@@ -273,7 +273,7 @@ mod tests {
             hosts.iter().map(registration).collect(),
             &[],
             secrets,
-            Version(4, 22),
+            &crate::simulation::fixture::profile(Version(4, 22)),
             false,
         )
     }

@@ -8,7 +8,13 @@ use super::site::{requests, shipped};
 use crate::support::Lab;
 
 /// Grants that the audit log cannot be relied on to show, each with its reason.
-const EXPLAINED: [(&str, &str); 13] = [
+const EXPLAINED: [(&str, &str); 16] = [
+    ("get pacemakerclusters", "only on two nodes with fencing"),
+    ("watch pacemakerclusters", "likewise"),
+    (
+        "get configmaps openshift-install-manifests",
+        "only where a hub manages the cluster",
+    ),
     (
         "list storageclusters",
         "only with Ceph; `storage` plans as the agent",

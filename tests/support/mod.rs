@@ -268,6 +268,7 @@ impl Lab {
         eventually("a member list", || {
             ["cu-master3", "cu-master1", "cu-master2"]
                 .into_iter()
+                .filter(|server| self.dir.path().join("servers").join(server).exists())
                 .find_map(list)
         })
     }
@@ -416,6 +417,16 @@ impl Lab {
     /// Asserts that the master in `before` is gone, and that `name` stands whole in its place.
     #[track_caller]
     pub fn assert_master_replaced(&self, before: &Before, name: &str) {
+        self.assert_member_replaced(before, name);
+        assert_ne!(
+            self.get(&["etcd", "cluster"])["spec"]["forceRedeploymentReason"],
+            before.etcd_spec["forceRedeploymentReason"]
+        );
+    }
+
+    /// The same, whether or not a redeployment was forced.
+    #[track_caller]
+    pub fn assert_member_replaced(&self, before: &Before, name: &str) {
         let members = self.members();
         assert_eq!(members.len(), before.voters, "{members:?}");
         assert!(
@@ -439,7 +450,14 @@ impl Lab {
         );
 
         let uids = self.uids(name);
-        assert_eq!(uids.len(), 6, "a Node, a host, a Machine and three Secrets");
+        let has_machines = !self
+            .list(&[MACHINE_API, "machines.machine.openshift.io"])
+            .is_empty();
+        assert_eq!(
+            uids.len(),
+            5 + usize::from(has_machines),
+            "a Node, a host, three Secrets and a Machine"
+        );
         assert!(
             uids.iter().all(|uid| !before.uids.contains(uid)),
             "{uids:?} and {:?}",
@@ -449,10 +467,6 @@ impl Lab {
             assert_eq!(self.uids(&before.node), Vec::<Value>::new());
         }
         let spec = &self.get(&["etcd", "cluster"])["spec"];
-        assert_ne!(
-            spec["forceRedeploymentReason"],
-            before.etcd_spec["forceRedeploymentReason"]
-        );
         assert_eq!(
             spec["unsupportedConfigOverrides"],
             before.etcd_spec["unsupportedConfigOverrides"]

@@ -5,6 +5,7 @@ mod front;
 mod membership;
 mod monitor;
 pub mod operator;
+pub mod pacemaker;
 mod rebuild;
 mod static_pod;
 
@@ -148,5 +149,8 @@ async fn briefly<T>(call: impl Future<Output = Result<T, etcd_client::Error>>) -
 /// Starts watching the members, and offers them to the API server.
 pub async fn start(lab: Lab) -> Result<()> {
     tokio::spawn(monitor::run(lab));
+    if lab.options.fencing_pair {
+        pacemaker::start(lab);
+    }
     front::start(lab).await
 }

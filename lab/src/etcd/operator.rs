@@ -23,6 +23,10 @@ pub fn start(lab: Lab) {
     reconcile::whole(lab, "etcd hooks", |lab| {
         when_running(lab, membership::keep_hooks(lab))
     });
+    // `ceohelpers/external_etcd_status.go`.
+    if lab.options.fencing_pair {
+        return;
+    }
     reconcile::whole(lab, "etcd scale-up", |lab| {
         when_running(lab, membership::grow(lab))
     });
@@ -89,7 +93,17 @@ async fn operate(lab: Lab) -> Result<()> {
     let voters = voters(lab);
     let sound = voters.iter().filter(|member| member.sound(lab)).count();
     let overridden = etcd.flag(OVERRIDE) || etcd.text(OVERRIDE) == "true";
-    let open = overridden || sound > voters.len() / 2 + 1;
+    let latest = etcd.at("status.latestAvailableRevision");
+    let rolling = etcd
+        .items("status.nodeStatuses")
+        .iter()
+        .any(|entry| entry["currentRevision"] != *latest);
+    let open = overridden
+        || if lab.options.fencing_pair {
+            rolling || sound == 2
+        } else {
+            sound > voters.len() / 2 + 1
+        };
     // From 4.18 the gate stops only the making of revisions.
     if open || lab.since(18) {
         sign_certificates(lab).await?;
@@ -113,7 +127,11 @@ async fn operate(lab: Lab) -> Result<()> {
         &rollout::ETCD,
         &etcd,
         inputs,
-        member_conditions(lab, open),
+        [
+            member_conditions(lab, open),
+            super::pacemaker::conditions(lab),
+        ]
+        .concat(),
     )
     .await
 }

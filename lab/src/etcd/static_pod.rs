@@ -34,6 +34,8 @@ pub struct Local {
     pub revision: Option<u64>,
     /// The data is damaged, so etcd crashes until that is moved aside.
     pub broken: bool,
+    /// Pacemaker has it start next as a cluster of one.
+    pub(super) force: bool,
 }
 
 impl Local {
@@ -48,7 +50,7 @@ impl Local {
         }
     }
 
-    fn runs(&mut self) -> bool {
+    pub(super) fn runs(&mut self) -> bool {
         self.process
             .as_mut()
             .is_some_and(|child| matches!(child.try_wait(), Ok(None)))
@@ -78,7 +80,7 @@ async fn step(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
     let wanted = filesystem::revision(server, "etcd");
     let current = server.state().etcd.revision;
     if wanted != current && !server.state().kubelet_stopped {
-        if server.state().etcd.runs() {
+        if server.state().etcd.runs() && !lab.options.fencing_pair {
             hand_over(lab, server).await;
             // The kubelet asks first. That matters before a forcing: a killed etcd has not written how much of
             // its log is committed, and the forced one would drop entries that it has already applied.
@@ -115,7 +117,13 @@ async fn step(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
                 .get(&revision)
                 .is_some_and(|nodes| nodes.contains(&node))
     };
-    if wanted == Some(REBUILDING) {
+    if lab.options.fencing_pair && !super::pacemaker::starts_etcd(lab, server) {
+        return Ok(());
+    }
+    if std::mem::take(&mut server.state().etcd.force) {
+        let flags = format!("{node}={} --force-new-cluster", peer_url(ip));
+        launch(lab, server, &node, ip, "existing", &flags).await?;
+    } else if wanted == Some(REBUILDING) {
         let flags = rebuild::prepare(lab, server, &node, ip).await?;
         launch(
             lab,

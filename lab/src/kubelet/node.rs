@@ -66,7 +66,9 @@ pub fn object(lab: Lab, server: &Server, install: &Install, ready: bool) -> Valu
         }
     }
     if pool == "arbiter" {
-        node["spec"]["taints"] = json!([{"key": ARBITER, "effect": "NoSchedule"}]);
+        // machine-config-operator, `templates/arbiter/01-arbiter-kubelet/on-prem`.
+        node["spec"]["taints"] =
+            json!([MASTER, ARBITER].map(|key| json!({"key": key, "effect": "NoSchedule"})));
     }
     api::NODE.object("", name, node)
 }

@@ -8,14 +8,51 @@ mod webhook;
 
 pub use credentials::adopted;
 
-use crate::{api, openshift::workloads, reconcile, world::Lab};
+use crate::{
+    api, delay, object::Object, openshift::workloads, options::Scenario, reconcile, world::Lab,
+};
 use anyhow::Result;
+use serde_json::{Value, json};
+use std::sync::Arc;
 
 pub const FINALIZER: &str = "baremetalhost.metal3.io";
-const DETACHED: &str = "baremetalhost.metal3.io/detached";
+pub const DETACHED: &str = "baremetalhost.metal3.io/detached";
 
 pub async fn start(lab: Lab) -> Result<()> {
     let works = |lab| workloads::baremetal_operator(lab).works(lab) && workloads::IRONIC.works(lab);
     reconcile::each(lab, api::HOST, works, host::reconcile);
-    webhook::start(lab).await
+    let operates = |lab: Lab| lab.is_openshift() && workloads::CLUSTER_BAREMETAL.works(lab);
+    reconcile::each(lab, api::PROVISIONING, operates, deploy);
+    webhook::start(lab).await?;
+    if lab.options.scenario != Scenario::NoMetal3 {
+        webhook::register(lab).await?;
+    }
+    Ok(())
+}
+
+/// cluster-baremetal-operator, `controllers/provisioning_controller.go`. It reports the generation
+/// as soon as it has applied Metal3's objects, before they run.
+async fn deploy(lab: Lab, provisioning: Arc<Value>) -> Result<()> {
+    let generation = provisioning.at("metadata.generation");
+    if provisioning.at("status.observedGeneration") == generation
+        || provisioning
+            .annotation("provisioning.metal3.io/paused")
+            .is_some()
+    {
+        return Ok(());
+    }
+    if !workloads::IRONIC.works(lab) && lab.memory().ready {
+        delay::play(lab, "starting-metal3", provisioning.name(), 1000).await;
+        webhook::register(lab).await?;
+        for workload in workloads::metal3(lab) {
+            lab.api
+                .create(api::DEPLOYMENT, &workload.deployment())
+                .await?;
+        }
+    }
+    let status = json!({"observedGeneration": generation, "readyReplicas": 0});
+    lab.api
+        .set_status(api::PROVISIONING, &provisioning, status)
+        .await
+        .map(drop)
 }

@@ -19,6 +19,10 @@ pub async fn start(lab: Lab) -> Result<()> {
         lab.serving.server(None)?,
         move |request| review(lab, request),
     );
+    Ok(())
+}
+
+pub async fn register(lab: Lab) -> Result<()> {
     // `failurePolicy` as in cluster-baremetal-operator, `provisioning/baremetal_webhook.go`.
     let body = json!({"webhooks": [{
         "name": "baremetalhost.metal3.io", "failurePolicy": "Fail", "sideEffects": "None",

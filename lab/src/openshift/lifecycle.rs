@@ -84,6 +84,8 @@ async fn taint(lab: Lab, node: &Value) -> Result<()> {
 pub async fn pod(lab: Lab, pod: Arc<Value>) -> Result<()> {
     let name = pod.text("spec.nodeName");
     match lab.node(name) {
+        // OpenShift's procedure for a fencing pair has these deleted by hand.
+        None if lab.options.fencing_pair && pod.label("app") == Some("installer") => {}
         None if !name.is_empty() => {
             delay::play(lab, "pod-collection", pod.name(), 1000).await;
             if lab.node(name).is_none() {

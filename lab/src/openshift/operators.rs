@@ -77,7 +77,7 @@ fn troubles(lab: Lab, name: &str) -> (String, String) {
         "baremetal" => (
             String::new(),
             when(
-                !workloads::IRONIC.works(lab),
+                !lab.api.store.all(api::PROVISIONING).is_empty() && !workloads::IRONIC.works(lab),
                 "Applying metal3 resources".into(),
             ),
         ),

@@ -173,10 +173,23 @@ fn ready(lab: Lab, operand: &Operand, entry: &Value, revision: u64) -> bool {
             return filesystem::revision(server, operand.name) == Some(revision);
         }
         let local = &server.state().etcd;
-        local.revision == Some(revision) && local.healthy
+        local.revision == Some(revision) && (local.healthy || lab.options.fencing_pair)
     })
 }
 
+/// On a fencing pair, an installer pod of a former node of this name keeps new ones from running.
+fn has_stale_installer(lab: Lab, node: &str) -> bool {
+    let created = lab
+        .node(node)
+        .unwrap_or_default()
+        .age("metadata.creationTimestamp");
+    lab.options.fencing_pair
+        && lab.api.store.all(api::POD).iter().any(|pod| {
+            pod.label("app") == Some("installer")
+                && pod.text("spec.nodeName") == node
+                && pod.age("metadata.creationTimestamp") > created + 2
+        })
+}
 async fn roll(lab: Lab, operand: &Operand, nodes: &mut [Value], latest: u64) -> Result<()> {
     let Some(entry) = nodes
         .iter_mut()
@@ -203,6 +216,7 @@ async fn roll(lab: Lab, operand: &Operand, nodes: &mut [Value], latest: u64) -> 
         entry["targetRevision"] = json!(latest);
     } else if let Some(server) = lab.kubelet(entry.text("nodeName"))
         && !filesystem::has_revision(server, operand.name, target)
+        && !has_stale_installer(lab, entry.text("nodeName"))
     {
         delay::play(
             lab,

@@ -4,7 +4,7 @@ use super::images;
 use crate::{
     api,
     object::{MASTER, Object},
-    options::Platform,
+    options::{Platform, Scenario},
     world::{Lab, MACHINE_API, OPENSHIFT_ETCD},
 };
 use serde_json::{Map, Value, json};
@@ -65,13 +65,20 @@ pub fn baremetal_operator(lab: Lab) -> &'static Workload {
     }
 }
 
+/// What cluster-baremetal-operator makes for a Provisioning.
+pub fn metal3(lab: Lab) -> impl Iterator<Item = &'static Workload> {
+    [&IRONIC]
+        .into_iter()
+        .chain(lab.since(14).then_some(&BAREMETAL_OPERATOR))
+}
+
+/// Those that the cluster was installed with.
 pub fn all(lab: Lab) -> impl Iterator<Item = &'static Workload> {
-    let always = [&IRONIC, &CLUSTER_BAREMETAL, &ETCD_OPERATOR, &APPROVER];
-    always
+    [&CLUSTER_BAREMETAL, &ETCD_OPERATOR, &APPROVER]
         .into_iter()
         // machine-api-operator, `pkg/operator/config.go`.
         .chain((lab.options.platform != Platform::None).then_some(&MACHINE_CONTROLLERS))
-        .chain(lab.since(14).then_some(&BAREMETAL_OPERATOR))
+        .chain(metal3(lab).filter(|_| lab.options.scenario != Scenario::NoMetal3))
 }
 
 impl Workload {

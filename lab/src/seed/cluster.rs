@@ -4,6 +4,7 @@ use super::{patiently, put, put_status};
 use crate::options::Protocol;
 use crate::{
     api::{self, Kind},
+    etcd::pacemaker,
     kubelet::certificates::BOOTSTRAPPER,
     object::{Object, condition, encode, now, set_condition},
     openshift::{
@@ -11,7 +12,7 @@ use crate::{
         rollout::{OPERANDS, Operand},
         workloads,
     },
-    options::Platform,
+    options::{Platform, Scenario},
     pki,
     world::{CLUSTER, Lab, MACHINE_API, OPENSHIFT_ETCD},
 };
@@ -146,14 +147,18 @@ fn configuration(lab: Lab) -> Vec<(Kind, Value)> {
         lab.options.workers,
         platform(lab).to_lowercase()
     );
-    let network = if lab.options.bmc == Protocol::Ipmi {
-        "Unmanaged"
+    let invoker = if lab.options.hub {
+        "assisted-installer-operator"
     } else {
-        "Disabled"
+        "user"
     };
-    let provisioning =
-        json!({"spec": {"provisioningNetwork": network, "watchAllNamespaces": false}});
     let mut all = vec![
+        config(
+            "openshift-config",
+            "openshift-install-manifests",
+            "invoker",
+            invoker,
+        ),
         config(
             "kube-system",
             "cluster-config-v1",
@@ -161,13 +166,35 @@ fn configuration(lab: Lab) -> Vec<(Kind, Value)> {
             &install_config,
         ),
         config("kube-system", "root-ca", "ca.crt", &lab.ca.pair.cert),
-        object(
+    ];
+    if lab.options.scenario != Scenario::NoMetal3 {
+        let network = if lab.options.bmc == Protocol::Ipmi {
+            "Unmanaged"
+        } else {
+            "Disabled"
+        };
+        let spec = json!({"provisioningNetwork": network, "watchAllNamespaces": false});
+        all.push(object(
             api::PROVISIONING,
             "",
             "provisioning-configuration",
-            provisioning,
-        ),
-    ];
+            json!({"spec": spec}),
+        ));
+    }
+    if lab.options.hub {
+        all.push(object(
+            api::KLUSTERLET,
+            "",
+            "klusterlet",
+            json!({"spec": {"clusterName": "edge-7"}}),
+        ));
+    }
+    if lab.options.fencing_pair {
+        all.extend(
+            lab.founders()
+                .map(|server| (api::SECRET, pacemaker::fencing_secret(server))),
+        );
+    }
     for namespace in [
         OPENSHIFT_ETCD,
         "openshift-etcd-operator",
@@ -277,6 +304,8 @@ async fn identity(lab: Lab) -> Result<()> {
     let infrastructure = put(lab, api::INFRASTRUCTURE, "", "cluster", spec).await?;
     let topology = if lab.options.arbiter {
         "HighlyAvailableArbiter"
+    } else if lab.options.fencing_pair {
+        "DualReplica"
     } else {
         "HighlyAvailable"
     };
@@ -298,6 +327,10 @@ async fn identity(lab: Lab) -> Result<()> {
             "startedTime": now(), "completionTime": now(),
         }],
     });
+    if lab.since(14) {
+        let all = ["MachineAPI", "baremetal"];
+        status["capabilities"] = json!({"knownCapabilities": all, "enabledCapabilities": all});
+    }
     set_condition(
         &mut status,
         condition("Available", true, "", &format!("Done applying {release}")),

@@ -44,7 +44,11 @@ pub async fn install(lab: Lab) -> Result<()> {
         );
         create(lab, documents.iter().map(String::as_str)).await?;
     }
-    let optional = lab.options.storage.is_some() || lab.options.vms || lab.options.replay.is_some();
+    let optional = lab.options.storage.is_some()
+        || lab.options.vms
+        || lab.options.replay.is_some()
+        || lab.options.fencing_pair
+        || lab.options.hub;
     let own = OWN
         .into_iter()
         .chain((!lab.is_openshift()).then_some(CLUSTER_API))

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 /// The host of a running node. `body` says how it was installed and what consumes it.
 pub async fn installed(lab: Lab, namespace: &str, server: &Server, body: Value) -> Result<Value> {
     let state = match lab.options.scenario {
-        Scenario::Assisted | Scenario::Telco => "unmanaged",
+        Scenario::Assisted | Scenario::Telco | Scenario::NoMetal3 => "unmanaged",
         Scenario::Onboarded => "externally provisioned",
         Scenario::Ipi | Scenario::Capi => "provisioned",
     };
@@ -51,6 +51,11 @@ async fn seed(
         "UEFI"
     };
     body["metadata"]["finalizers"] = json!([metal3::FINALIZER]);
+    // enhancements, `enhancements/two-node-fencing/tnf.md`.
+    let detached = lab.options.fencing_pair && managed && server.pool == Some("master");
+    if detached {
+        body["metadata"]["annotations"][metal3::DETACHED] = json!("");
+    }
     let spec = &mut body["spec"];
     spec["online"] = json!(online);
     spec["bootMACAddress"] = json!(server.board().macs[0]);
@@ -102,6 +107,9 @@ async fn seed(
         status["triedCredentials"] = ironic::login_record(&secret);
         status["provisioning"]["ID"] = json!(pki::uuid());
         status["provisioning"]["bootMode"] = json!(boot_mode);
+    }
+    if detached {
+        status["operationalStatus"] = json!("detached");
     }
     if state == "provisioned" {
         server.state().deployed_for = Some(host.uid().into());

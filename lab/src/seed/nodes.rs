@@ -70,7 +70,9 @@ pub async fn seed(lab: Lab, server: &Server, set: Option<&Value>) -> Result<()> 
     if has_machine {
         host["spec"]["consumerRef"] = machine::reference(MACHINE_API, &name);
     }
-    let host = hosts::installed(lab, MACHINE_API, server, host).await?;
+    if lab.options.scenario != Scenario::NoMetal3 {
+        host = hosts::installed(lab, MACHINE_API, server, host).await?;
+    }
 
     let mut node = kubelet::node::object(lab, server, &install, true);
     if has_machine {
@@ -118,7 +120,7 @@ fn host(lab: Lab, pool: &str) -> Value {
     host["spec"]["customDeploy"] = json!({"method": "install_coreos"});
     host["spec"]["userData"] =
         json!({"name": format!("{pool}-user-data-managed"), "namespace": MACHINE_API});
-    if pool == "master" {
+    if runs_etcd(pool) {
         host["metadata"]["labels"] = json!({"installer.openshift.io/role": "control-plane"});
     }
     host

@@ -31,6 +31,9 @@ pub struct OnboardArgs {
     /// The BMC of the one HOST: a bare HOST[:PORT] to discover, or a Metal3 address
     #[arg(long, value_name = "BMC", conflicts_with_all = ["inventory", "matches"])]
     pub bmc_address: Option<String>,
+    /// Turn Metal3 on if it is off, and create a host for each node that has none
+    #[arg(long)]
+    pub enable_metal3: bool,
     /// Check everything and print the manifests, but write nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -46,7 +49,7 @@ pub struct OnboardArgs {
     /// Work on this many BMCs at a time
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=400))]
     pub parallel: u16,
-    /// Wait this long for Metal3 to accept the logins
+    /// Wait this long for Metal3 to start, and then to accept the logins
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_span)]
     pub timeout: Duration,
     #[command(flatten)]
@@ -91,6 +94,7 @@ pub async fn run(args: OnboardArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         login: args.bmc.login()?,
         trust,
         allow_ipmi: args.bmc.allow_ipmi,
+        enable_metal3: args.enable_metal3,
         parallel: args.parallel.into(),
         dry_run: args.dry_run,
     };
@@ -108,9 +112,9 @@ pub async fn run(args: OnboardArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         } else {
             report.manifests = [secrets, patches].concat();
         }
-    } else if report.count(Status::Planned) > 0 {
-        let writes = report.changes().filter(|change| change.writes()).count();
-        if !args.yes && writes > 0 {
+    } else if report.has_work() {
+        let writes = report.enables_metal3() || report.changes().any(|change| change.writes());
+        if !args.yes && writes {
             ui.note(&format!("\n{}", report.text()));
             let (name, server) = (&onboarding.cluster_name, service.cluster.server());
             ui.note(&format!("Cluster {name} at {server}"));
@@ -129,6 +133,18 @@ pub async fn run(args: OnboardArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
 
 impl Report {
     fn text(&self) -> String {
+        let metal3 = self.provisioning.iter().map(|row| {
+            format!(
+                "Provisioning {}: {}\n{}\n",
+                row.name,
+                row.detail,
+                ui::findings(&row.findings)
+            )
+        });
+        metal3.chain([self.hosts_text()]).collect()
+    }
+
+    fn hosts_text(&self) -> String {
         if self.hosts.is_empty() {
             return "No host lacks a BMC. To check or correct a login, name the host or pass --inventory.".into();
         }

@@ -17,6 +17,7 @@ fn standing(journal: &Journal) -> Vec<String> {
         (journal.plan.old()).is_some_and(|old| matches!(old.fence, Fence::Attested { .. }));
     let changes = |step: Step| match step {
         Step::Fence if attested => Some("the old server was stated to be off, and was not checked"),
+        Step::Fence if journal.plan.is_in_pair() => None,
         step => step.declared().leaves,
     };
     let mut done: Vec<_> = journal

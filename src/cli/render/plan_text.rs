@@ -49,7 +49,12 @@ fn old_side(plan: &Plan, old: &Old, findings: &[Finding]) -> String {
     if let Some(pool) = plan.set() {
         text += &row("Pool", format!("{} ({} replicas)", pool.set, pool.replicas));
     }
-    if let Some(etcd) = plan.etcd() {
+    if plan.is_in_pair() {
+        text += &row(
+            "Pacemaker",
+            "it fences the node, and changes etcd's membership",
+        );
+    } else if let Some(etcd) = plan.etcd() {
         let member = if etcd.remove.is_empty() {
             "no member".into()
         } else {

@@ -22,6 +22,8 @@ pub struct OnboardRequest {
     pub login: Option<Login>,
     pub trust: Option<Trust>,
     pub allow_ipmi: bool,
+    /// Create the Provisioning if there is none, and a host for each node that has none.
+    pub enable_metal3: bool,
     pub parallel: usize,
     pub dry_run: bool,
 }
@@ -190,13 +192,16 @@ impl<'a> Pairing<'a> {
             }
             Err(error) => return refusal(subject, error.finding(&access.bmc)),
         };
-        let mut row = match self
-            .fleet
-            .plan(subject, access, systems, self.request.allow_ipmi)
-        {
-            Ok(change) => Row::planned(subject.name(), change),
-            Err(findings) => Row::refused(subject.name(), findings),
-        };
+        let mut servers = self.request.servers.iter().flatten();
+        let listed = servers.find(|server| server.bmc.same_system(&access.bmc));
+        let mut row =
+            match self
+                .fleet
+                .plan(subject, access, systems, listed, self.request.allow_ipmi)
+            {
+                Ok(change) => Row::planned(subject.name(), change),
+                Err(findings) => Row::refused(subject.name(), findings),
+            };
         if matches!(self.request.trust, Some(Trust::Ca(_)))
             && !access.insecure
             && row.status == Status::Planned
@@ -234,7 +239,7 @@ impl<'a> Pairing<'a> {
         if servers.is_some() && listed.is_empty() && named.is_empty() {
             let failure =
                 Failure::bad_input("no name in the inventory is a host or node of this cluster");
-            return Err(failure.hint("compare it with `oc get bmh -A`, and check the context"));
+            return Err(failure.hint("compare it with `oc get bmh -A`, and check the context; --enable-metal3 gives a host to each node that has none"));
         }
 
         let (mut subjects, mut accesses) = (Vec::new(), Vec::new());
@@ -246,7 +251,13 @@ impl<'a> Pairing<'a> {
                 Some(_) => server.is_some(),
                 None => needy || self.login.is_some(),
             };
-            if wanted {
+            if subject.registration.under_pacemaker && named.is_empty() {
+                rows.push(Row::new(
+                    subject.name(),
+                    Status::Skipped,
+                    "Pacemaker controls its power",
+                ));
+            } else if wanted {
                 match self.access(subject, server)? {
                     Ok(access) => {
                         subjects.push(subject);

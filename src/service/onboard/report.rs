@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::manifest::render;
 use crate::model::{BmcAddress, Finding};
+use crate::platform::provisioning;
 use crate::service::failure::Exit;
 use crate::workflow::onboard::{Change, SecretWrite};
 
@@ -64,6 +65,7 @@ impl Row {
             .and_then(|patch| patch["spec"].get("bmc"));
         let (status, detail) = match (change.secret_write, bmc) {
             _ if change.settled => (Status::Unchanged, "login accepted"),
+            _ if change.host.is_some() => (Status::Planned, "new host"),
             (Some(SecretWrite::Create), Some(_)) => (Status::Planned, "new Secret, spec.bmc"),
             (Some(SecretWrite::Create), None) => (Status::Planned, "new Secret"),
             (Some(SecretWrite::Update), Some(_)) => (Status::Planned, "new login, spec.bmc"),
@@ -94,17 +96,21 @@ impl Row {
 pub struct Report {
     outcome: Exit,
     pub dry_run: bool,
+    /// With `--enable-metal3`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provisioning: Option<Row>,
     pub hosts: Vec<Row>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub manifests: Vec<Value>,
 }
 
 impl Report {
-    pub fn new(mut hosts: Vec<Row>, dry_run: bool) -> Self {
+    pub fn new(provisioning: Option<Row>, mut hosts: Vec<Row>, dry_run: bool) -> Self {
         hosts.sort_by(|a, b| a.name.cmp(&b.name));
         Self {
             outcome: Exit::Done,
             dry_run,
+            provisioning,
             hosts,
             manifests: Vec::new(),
         }
@@ -118,7 +124,18 @@ impl Report {
         self.hosts.iter().filter_map(|row| row.change.as_ref())
     }
 
-    /// The Secrets and the patches that would be written.
+    pub fn enables_metal3(&self) -> bool {
+        self.provisioning
+            .as_ref()
+            .is_some_and(|row| row.status == Status::Planned)
+    }
+    /// Whether there is anything to write or wait for. Metal3 is not turned on for no host at all.
+    pub fn has_work(&self) -> bool {
+        self.count(Status::Planned) > 0
+            || (self.provisioning.is_some() && self.count(Status::Refused) == 0)
+    }
+
+    /// The objects and the patches that would be written.
     pub fn manifests(&self, show_secrets: bool) -> (Vec<Value>, Vec<Value>) {
         let shown = |secret: &Value| {
             let mut secret = if show_secrets {
@@ -139,18 +156,30 @@ impl Report {
                 .into_iter()
                 .chain(&change.network_secret)
         });
+        let provisioning = self
+            .enables_metal3()
+            .then(provisioning::manifest)
+            .into_iter();
+        let hosts = self.changes().filter_map(Change::whole_host);
+        let patches = self
+            .changes()
+            .filter(|change| change.host.is_none())
+            .filter_map(|change| change.patch.clone());
         (
-            secrets.map(shown).collect(),
-            self.changes()
-                .filter_map(|change| change.patch.clone())
+            provisioning
+                .chain(secrets.map(shown))
+                .chain(hosts)
                 .collect(),
+            patches.collect(),
         )
     }
 
     /// "Refused" promises that nothing changed, so a refusal among successes is a stop.
     pub fn conclude(&mut self) -> Exit {
-        let changed = self.hosts.iter().any(|row| row.changed);
-        self.outcome = match (self.count(Status::Failed), self.count(Status::Refused)) {
+        let rows = || self.hosts.iter().chain(&self.provisioning);
+        let changed = rows().any(|row| row.changed);
+        let failed = rows().filter(|row| row.status == Status::Failed).count();
+        self.outcome = match (failed, self.count(Status::Refused)) {
             (0, 0) => Exit::Done,
             (0, _) if !changed => Exit::Refused,
             _ => Exit::Stopped,

@@ -2,45 +2,55 @@
 
 use std::time::Duration;
 
+use super::enable::{create_hosts, start};
 use super::plan::{OnboardRequest, Pairing, Person};
 use super::record::record;
-use super::report::Report;
+use super::report::{Report, Row, Status};
 use super::write::{wait, write};
 use crate::adapter::{Cluster, Query, access};
 use crate::model::{Code, Finding, Kind, Need};
-use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::kubernetes::node;
 use crate::platform::openshift::Profile;
 use crate::platform::registration::{registration, stored_login};
+use crate::platform::{HOSTS_NAMESPACE, provisioning};
 use crate::service::context::Service;
 use crate::service::failure::{Failure, unreadable};
-use crate::workflow::onboard::Fleet;
+use crate::workflow::onboard::{Fleet, enable};
 
-pub async fn observe(cluster: &Cluster, profile: &Profile) -> Result<Fleet, Failure> {
-    let Some(provisioning_network) = profile.provisioning_network else {
-        return Err(Failure::refused("nothing was changed").findings([Finding::blocker(
+/// The cluster's hosts, and the warnings about turning Metal3 on if `enables` has to do that.
+pub async fn observe(
+    cluster: &Cluster,
+    profile: &Profile,
+    enables: bool,
+) -> Result<(Fleet, Vec<Finding>), Failure> {
+    let nodes = cluster
+        .read(&Query::all(Kind::Node, ""), node)
+        .await
+        .map_err(|error| unreadable(cluster, &error.into()))?;
+    let findings = match profile.provisioning_network {
+        Some(_) => Vec::new(),
+        None if enables => enable::findings(profile, &nodes),
+        None => vec![Finding::blocker(
             Code::Metal3Unavailable,
             "the cluster has no Provisioning resource, so Metal3 is not running and would never register a host",
-            "create the Provisioning named provisioning-configuration, with provisioningNetwork: Disabled",
-        )]));
+            "run `replace-node onboard --enable-metal3`",
+        )],
     };
-    let hosts = Query::all(Kind::BareMetalHost, HOSTS_NAMESPACE);
-    let (nodes, secrets) = (
-        Query::all(Kind::Node, ""),
+    if findings.iter().any(Finding::blocks) {
+        return Err(Failure::refused("nothing was changed").findings(findings));
+    }
+    let (hosts, secrets) = (
+        Query::all(Kind::BareMetalHost, HOSTS_NAMESPACE),
         Query::all(Kind::Secret, HOSTS_NAMESPACE),
     );
-    let (hosts, nodes, secrets) = tokio::try_join!(
+    let (hosts, secrets) = tokio::try_join!(
         cluster.read(&hosts, registration),
-        cluster.read(&nodes, node),
-        cluster.list(&secrets, stored_login),
+        cluster.list(&secrets, stored_login)
     )
     .map_err(|error| unreadable(cluster, &error.into()))?;
-    Ok(Fleet::new(
-        hosts,
-        &nodes,
-        secrets,
-        profile.identity.version,
-        provisioning_network,
+    Ok((
+        Fleet::new(hosts, &nodes, secrets, profile, enables),
+        findings,
     ))
 }
 
@@ -58,11 +68,31 @@ impl Service {
         person: Option<&dyn Person>,
     ) -> Result<Onboarding, Failure> {
         let (cluster, profile) = (&self.cluster, self.profile().await?);
-        let fleet = observe(cluster, &profile).await?;
-        let needs = [
+        let (fleet, findings) = observe(cluster, &profile, request.enable_metal3).await?;
+        let mut needs = vec![
             Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
             Need::new(&["get", "create", "patch"], Kind::Secret, HOSTS_NAMESPACE),
         ];
+        if request.enable_metal3 {
+            needs.extend([
+                Need::new(&["create"], Kind::Provisioning, ""),
+                Need::new(&["create"], Kind::BareMetalHost, HOSTS_NAMESPACE),
+                Need::new(&["list"], Kind::Deployment, HOSTS_NAMESPACE),
+            ]);
+        }
+        let provisioning = request
+            .enable_metal3
+            .then(|| match profile.provisioning_network {
+                Some(_) => Row::new(provisioning::NAME, Status::Unchanged, "it exists"),
+                None => Row {
+                    findings,
+                    ..Row::new(
+                        provisioning::NAME,
+                        Status::Planned,
+                        "it is created, with no provisioning network",
+                    )
+                },
+            });
         if let Some(missing) = access::check(cluster, &needs).await {
             return Err(Failure::refused("nothing was changed").findings([missing]));
         }
@@ -96,7 +126,7 @@ impl Service {
         Ok(Onboarding {
             cluster_name: profile.identity.name,
             fleet,
-            report: Report::new(rows, request.dry_run),
+            report: Report::new(provisioning, rows, request.dry_run),
         })
     }
 
@@ -107,6 +137,12 @@ impl Service {
         parallel: usize,
         timeout: Duration,
     ) {
+        if let Some(row) = &mut report.provisioning {
+            if !start(self, row, timeout).await {
+                return;
+            }
+            create_hosts(&self.cluster, fleet, &mut report.hosts).await;
+        }
         write(&self.cluster, fleet, &mut report.hosts, parallel).await;
         wait(self, fleet, &mut report.hosts, timeout).await;
     }

@@ -138,7 +138,10 @@ pub async fn write(cluster: &Cluster, fleet: &Fleet, rows: &mut [Row], parallel:
             let (Some(subject), Some(change)) = (fleet.find(&row.name), &row.change) else {
                 return;
             };
-            if let Err(error) = write_one(cluster, fleet, subject, change, &mut row.changed).await {
+            let mut touched = false;
+            let written = write_one(cluster, fleet, subject, change, &mut touched).await;
+            row.changed |= touched;
+            if let Err(error) = written {
                 let left = if row.changed {
                     "Its Secrets or its spec may have been written."
                 } else {

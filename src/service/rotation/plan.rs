@@ -233,7 +233,7 @@ impl Service {
             ));
         }
         let profile = self.profile().await?;
-        let fleet = observe(&self.cluster, &profile).await?;
+        let (fleet, _) = observe(&self.cluster, &profile, false).await?;
         let needs = [
             Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
             Need::new(

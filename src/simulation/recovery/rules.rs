@@ -45,6 +45,16 @@ fn blockers(
 const TWO_DEAD: [Host; 3] = [ALIVE, BROKEN, BROKEN];
 
 #[test]
+fn etcd_is_never_forced_under_pacemaker() {
+    let found = findings(&[ALIVE, BROKEN], |_, facts| {
+        report(facts, 0).has_pacemaker = true
+    });
+    assert!(
+        found[0].blocks() && found[0].next.contains("pcs stonith confirm"),
+        "{found:?}"
+    );
+}
+#[test]
 fn quorum_is_not_lost_while_the_api_answers_or_most_members_run() {
     assert_eq!(blockers(&TWO_DEAD, |_, _| {}), []);
     assert_eq!(

@@ -13,6 +13,7 @@ mod hosts;
 mod metadata;
 mod naming;
 mod network;
+mod pair;
 mod pools;
 mod preflight;
 mod purging;

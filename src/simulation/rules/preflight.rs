@@ -7,12 +7,15 @@ use serde_json::json;
 use super::{member, mentions, no_finding, object, refusal, value, warning};
 use crate::journal::v1;
 use crate::model::{
-    Code, ConfigPool, Fact, LocalVolume, Member, MemberId, NodeConfig, NodeName, Role, Step, Time,
+    Code, ConfigPool, Fact, LocalVolume, Member, MemberId, Node, NodeConfig, NodeName, Role, Step,
+    Time,
 };
+use crate::platform::openshift::UserData;
 use crate::platform::{ip, remediation, url_ip};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::{NOW, labels};
 use crate::simulation::setup::{Health, Replacement, Setup, Subject};
+use crate::workflow::shared::membership;
 
 fn dead_master() -> Fixture {
     Fixture::new(Setup::DEAD_MASTER)
@@ -110,11 +113,74 @@ fn an_arbiter_counts_as_a_voter() {
 }
 
 #[test]
-fn the_arbiter_itself_is_not_replaced() {
-    mentions(
-        &refusal(&with_arbiter("master-2"), Code::TopologyUnsupported).evidence,
-        &["arbiter"],
+fn an_arbiter_is_installed_only_with_the_arbiters_configuration() {
+    let with_pool = |pool: &str| {
+        let mut f = with_arbiter("master-2");
+        let data = UserData {
+            pool: pool.into(),
+            expires: None,
+        };
+        f.survey
+            .user_data
+            .insert("arbiter-user-data-managed".into(), Ok(data));
+        f
+    };
+    assert_eq!(with_pool("arbiter").plan().role, Role::Arbiter);
+    refusal(&with_pool("worker"), Code::UserDataUnfit);
+    refusal(&with_pool("master"), Code::UserDataUnfit);
+}
+
+#[test]
+fn a_node_that_left_no_trace_gets_the_role_that_the_control_plane_lacks() {
+    let lacks = |topology: &str, roles: &[Role]| {
+        let mut survey = dead_master().survey;
+        survey.profile.topology = topology.into();
+        *value(&mut survey.facts.nodes) = roles
+            .iter()
+            .map(|&role| Node {
+                role,
+                ..Node::default()
+            })
+            .collect();
+        membership::vacancy(&survey)
+    };
+    let (master, arbiter) = (Role::Master, Role::Arbiter);
+    assert_eq!(
+        lacks("HighlyAvailableArbiter", &[master, master]),
+        Some(arbiter)
     );
+    assert_eq!(
+        lacks("HighlyAvailableArbiter", &[master, arbiter]),
+        Some(master)
+    );
+    assert_eq!(lacks("DualReplica", &[master]), Some(master));
+    assert_eq!(lacks("DualReplica", &[master, master]), None);
+}
+
+#[test]
+fn a_hubs_record_is_named_with_its_edit_and_an_unreadable_one_is_no_absence() {
+    let mut f = dead_master();
+    no_finding(&f, Code::HubRecord);
+    f.survey.hub = Fact::Present("edge-7".into());
+    let finding = warning(&f, Code::HubRecord);
+    mentions(
+        &finding.evidence,
+        &[
+            "BareMetalHost edge-7/master-2",
+            "delete the new Node master-2",
+        ],
+    );
+    let new = f.plan().successor().cloned().unwrap();
+    mentions(
+        &finding.next,
+        &[
+            &new.bmc.to_string(),
+            &new.boot_mac.to_string(),
+            "remove-agent-and-node-on-delete-",
+        ],
+    );
+    f.survey.hub = Fact::Unknown("forbidden".into());
+    mentions(&warning(&f, Code::HubRecord).evidence, &["not known"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The rules of onboarding: which BMC to ask, what may be written, and when a host is done.
 
+pub mod enable;
 mod record;
 mod subject;
 
@@ -8,10 +9,12 @@ use subject::node_of;
 
 use crate::manifest::host::{bmc_patch, bmc_secret, bmc_secret_name};
 use crate::model::{
-    BmcAddress, Code, Finding, Host, HostName, HostState, Login, Node, Power, System, Version,
+    BmcAddress, Code, Finding, Host, HostName, HostState, Login, Node, Power, Server, System,
+    Version, short,
 };
 use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::metal3::gitops_owner;
+use crate::platform::openshift::Profile;
 use crate::platform::registration::{Registration, StoredLogin};
 use crate::safety::identity::{Identity, Proof, compare, prove};
 
@@ -53,6 +56,8 @@ pub struct Change {
     /// The host's name with what is new in its spec, unless that is right already.
     pub patch: Option<Value>,
     pub network_secret: Option<Value>,
+    /// The host to create first, for a node that has none.
+    pub host: Option<Value>,
     /// What is recorded for a reinstall, in words.
     pub recorded: Vec<String>,
     /// Whether Metal3 has accepted exactly this already.
@@ -64,19 +69,33 @@ impl Change {
     pub fn writes(&self) -> bool {
         self.secret_write.is_some() || self.patch.is_some()
     }
+
+    /// The new host as it is once it has been patched.
+    pub fn whole_host(&self) -> Option<Value> {
+        let (mut host, patch) = (self.host.clone()?, self.patch.as_ref()?);
+        for part in ["metadata", "spec"] {
+            host[part]
+                .as_object_mut()?
+                .extend(patch[part].as_object()?.clone());
+        }
+        Some(host)
+    }
 }
 
 impl Fleet {
+    /// With `registers`, each node that has no host gets one that is only planned.
     pub fn new(
         hosts: Vec<Registration>,
         nodes: &[Node],
         secrets: Vec<StoredLogin>,
-        version: Version,
-        provisioning_network: bool,
+        profile: &Profile,
+        registers: bool,
     ) -> Self {
-        let subject = |registration: Registration| {
+        let subject = |mut registration: Registration, exists| {
+            let node = node_of(&registration.host, nodes).cloned();
+            registration.under_pacemaker =
+                profile.is_pair() && node.as_ref().is_some_and(|node| node.role.runs_etcd());
             let host = &registration.host;
-            let node = node_of(host, nodes).cloned();
             let identity = Identity {
                 uuid: node.as_ref().and_then(|node| node.uuid),
                 serial: host.hardware.serial.clone(),
@@ -94,20 +113,37 @@ impl Fleet {
                 node,
                 identity,
                 address,
+                exists,
             }
         };
-        let subjects: Vec<_> = hosts.into_iter().map(subject).collect();
-        let hostless = nodes.iter().filter(|node| {
-            !subjects.iter().any(|s| {
+        let mut subjects: Vec<_> = hosts.into_iter().map(|host| subject(host, true)).collect();
+        let has_host = |node: &&Node| {
+            subjects.iter().any(|s| {
                 s.node
                     .as_ref()
                     .is_some_and(|own| own.meta.name == node.meta.name)
             })
-        });
+        };
+        // A Node that names a Machine or a host which is gone needs more than a new host.
+        let is_plain = |node: &&Node| {
+            registers
+                && node.host.is_none()
+                && node.machine.is_none()
+                && subjects.iter().all(|s| s.name() != node.meta.name)
+        };
+        let (planned, hostless): (Vec<_>, Vec<_>) = nodes
+            .iter()
+            .filter(|node| !has_host(node))
+            .partition(is_plain);
+        subjects.extend(
+            planned
+                .into_iter()
+                .map(|node| subject(Subject::registration_for(node), false)),
+        );
         let identities = (subjects
             .iter()
             .map(|s| (s.name().into(), s.identity.clone())))
-        .chain(hostless.map(|node| {
+        .chain(hostless.into_iter().map(|node| {
             (
                 node.meta.name.clone(),
                 Identity {
@@ -121,16 +157,35 @@ impl Fleet {
             subjects,
             secrets,
             identities,
-            version,
-            provisioning_network,
+            version: profile.identity.version,
+            provisioning_network: profile.provisioning_network == Some(true),
         }
     }
 
-    /// The host with this name, or else the one whose node has it.
+    /// Puts a host that has just been created in the place of the planned one.
+    pub fn adopt(&mut self, made: Registration, change: &mut Change) {
+        if let Some(secret) = &mut change.network_secret {
+            secret["metadata"]["ownerReferences"][0]["uid"] = made.host.meta.uid.as_str().into();
+        }
+        if let Some(subject) = self
+            .subjects
+            .iter_mut()
+            .find(|s| s.name() == made.host.meta.name)
+        {
+            (subject.registration, subject.exists) = (made, true);
+        }
+    }
+
+    /// The host with this name, or else the one whose node has it, or the only one with it as its
+    /// short name.
     pub fn find(&self, name: &str) -> Option<&Subject> {
         let by_node = |s: &&Subject| s.node.as_ref().is_some_and(|node| node.meta.name == name);
         (self.subjects.iter().find(|s| s.name() == name))
             .or_else(|| self.subjects.iter().find(by_node))
+            .or_else(|| {
+                let mut alike = self.subjects.iter().filter(|s| short(s.name()) == name);
+                alike.next().filter(|_| alike.next().is_none())
+            })
     }
 
     /// The hosts that a BMC's systems may be. `plan` then asks for proof.
@@ -334,6 +389,7 @@ impl Fleet {
         subject: &Subject,
         access: &Access,
         systems: &[System],
+        row: Option<&Server>,
         allow_ipmi: bool,
     ) -> Result<Change, Vec<Finding>> {
         let (host, name) = (subject.host(), subject.name());
@@ -389,6 +445,10 @@ impl Fleet {
                 next,
             ));
         }
+        let manifest = (!subject.exists)
+            .then(|| subject.manifest(systems, row))
+            .transpose();
+        findings.extend(manifest.clone().err());
         if findings.iter().any(Finding::blocks) {
             return Err(findings);
         }
@@ -400,6 +460,7 @@ impl Fleet {
             secret_name,
             secret_write,
             network_secret: None,
+            host: manifest.ok().flatten(),
             recorded: Vec::new(),
             settled,
             warnings: findings,
@@ -455,7 +516,10 @@ impl Fleet {
                 )
             });
         }
-        if subject.host().boot_mac.is_none() && address.needs_boot_mac(self.version) {
+        if subject.exists
+            && subject.host().boot_mac.is_none()
+            && address.needs_boot_mac(self.version)
+        {
             findings.push(Finding::blocker(
                 Code::HostUnsafe,
                 format!("{name} has no bootMACAddress, and Metal3 refuses this kind of address without one"),

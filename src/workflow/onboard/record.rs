@@ -174,6 +174,7 @@ impl Fleet {
             secret_write: None,
             patch: None,
             network_secret: None,
+            host: None,
             recorded: Vec::new(),
             settled: true,
             warnings: Vec::new(),

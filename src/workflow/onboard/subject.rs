@@ -16,6 +16,8 @@ pub struct Subject {
     pub identity: Identity,
     /// The address that it has, if that can be read.
     pub address: Option<BmcAddress>,
+    /// False for a host that is only planned, for a node that has none.
+    pub exists: bool,
 }
 
 impl Subject {
@@ -59,6 +61,15 @@ pub(super) fn node_of<'a>(host: &Host, nodes: &'a [Node]) -> Option<&'a Node> {
 pub fn hazards(registration: &Registration, has_node: bool) -> Vec<Finding> {
     let host = &registration.host;
     let name = &host.meta.name;
+    if registration.under_pacemaker {
+        return vec![Finding::blocker(
+            Code::HostUnsafe,
+            format!(
+                "{name} is one of two nodes with fencing, so Pacemaker controls its power, with the login in its fencing Secret"
+            ),
+            "leave it out; a replacement needs no BMC on its host",
+        )];
+    }
     let oc = |verb: &str, rest: &str| format!("oc -n {HOSTS_NAMESPACE} {verb} bmh {name} {rest}");
     let set = |field: &str| {
         oc(

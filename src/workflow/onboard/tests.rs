@@ -4,6 +4,7 @@ use super::*;
 use crate::model::SystemStatus;
 use crate::platform::kubernetes::node;
 use crate::platform::registration::{SecretVersion, stored_login};
+use crate::simulation::fixture::profile;
 
 const UUID: &str = "00112233-4455-6677-8899-aabbccddeeff";
 const ADDRESS: &str = "redfish-virtualmedia://bmc-a/redfish/v1/Systems/1";
@@ -16,6 +17,7 @@ struct World {
     given: &'static str,
     allow_ipmi: bool,
     answers: bool,
+    registers: bool,
     power: Power,
 }
 
@@ -43,6 +45,7 @@ impl World {
             given: "bmc-a",
             allow_ipmi: false,
             answers: true,
+            registers: false,
             power: Power::On,
         }
     }
@@ -60,7 +63,7 @@ impl World {
 
     fn fleet(&self) -> Fleet {
         let nodes = [node(&json!({
-            "metadata": {"name": "a"},
+            "metadata": {"name": "a", "annotations": {"k8s.ovn.org/l3-gateway-config": r#"{"default": {"mac-address": "00:00:5e:00:53:77"}}"#}},
             "status": {"nodeInfo": {"systemUUID": UUID}, "conditions": [{"type": "Ready", "status": "True"}]},
         })).unwrap()];
         let hosts = self.hosts.iter().map(registration).collect();
@@ -68,8 +71,11 @@ impl World {
             hosts,
             &nodes,
             self.secrets.iter().map(stored_login).collect(),
-            self.version,
-            true,
+            &Profile {
+                provisioning_network: Some(true),
+                ..profile(self.version)
+            },
+            self.registers,
         )
     }
 
@@ -99,6 +105,7 @@ impl World {
             subject,
             &access,
             Some(system).filter(|_| self.answers).as_slice(),
+            None,
             self.allow_ipmi,
         );
         planned.map_err(|findings| findings.iter().map(|finding| finding.code).collect())
@@ -225,4 +232,62 @@ fn only_the_present_login_ends_the_wait() {
 
 fn registration(host: &Value) -> Registration {
     crate::platform::registration::registration(host).unwrap()
+}
+
+#[test]
+fn a_node_with_no_host_gets_one_that_metal3_neither_inspects_nor_powers_off() {
+    let mut world = World::new();
+    world.hosts[0]["metadata"]["name"] = json!("c");
+    assert!(world.fleet().find("a").is_none());
+    world.registers = true;
+    let spec = &world.plan().unwrap().whole_host().unwrap()["spec"];
+    assert_eq!(
+        (&spec["externallyProvisioned"], &spec["online"]),
+        (&json!(true), &json!(true))
+    );
+    assert_eq!(
+        (&spec["bootMACAddress"], &spec["bmc"]["address"]),
+        (&json!("00:00:5e:00:53:77"), &json!(ADDRESS))
+    );
+    world.answers = false;
+    assert_eq!(world.plan().unwrap_err(), [Code::BmcUnproven]);
+}
+
+#[test]
+fn metal3_is_not_turned_on_where_it_could_not_work() {
+    let blocks = |change: fn(&mut Profile)| {
+        let mut own = Profile {
+            platform: "None".into(),
+            ..profile(Version::NEWEST)
+        };
+        change(&mut own);
+        enable::findings(&own, &[]).iter().any(Finding::blocks)
+    };
+    assert!(!blocks(|_| {}));
+    assert!(blocks(|own| own.platform = "External".into()));
+    assert!(blocks(|own| own.identity.version = Version(4, 9)));
+    assert!(blocks(|own| own
+        .missing_capabilities
+        .push("baremetal".into())));
+}
+
+#[test]
+fn a_host_under_pacemaker_is_never_handed_to_metal3() {
+    let world = World::new();
+    let master =
+        node(&json!({"metadata": {"name": "a", "labels": {"node-role.kubernetes.io/master": ""}}}))
+            .unwrap();
+    let pair = Profile {
+        topology: "DualReplica".into(),
+        ..profile(Version::NEWEST)
+    };
+    let fleet = Fleet::new(
+        world.hosts.iter().map(registration).collect(),
+        &[master],
+        Vec::new(),
+        &pair,
+        false,
+    );
+    let found = |name| hazards(&fleet.find(name).unwrap().registration, true);
+    assert!(found("a")[0].evidence.contains("Pacemaker") && found("b").is_empty());
 }

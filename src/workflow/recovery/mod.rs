@@ -193,6 +193,20 @@ pub fn assess(
     bmc_findings: &[(NodeName, Finding)],
     saved: Option<&Fingerprint>,
 ) -> Vec<Finding> {
+    if let Some(seen) = facts
+        .masters
+        .iter()
+        .find(|seen| seen.report().is_some_and(|report| report.has_pacemaker))
+    {
+        return vec![Finding::blocker(
+            Code::TopologyUnsupported,
+            format!(
+                "{} is one of two nodes with fencing, where only Pacemaker may start etcd.",
+                seen.name()
+            ),
+            "Look at `sudo pcs status` there, and make sure that the other server is off. If that node is UNCLEAN, run `sudo pcs stonith confirm NODE --force`. If this one has restarted alone, run `sudo pcs quorum unblock`. If etcd stays stopped, run `sudo pcs resource cleanup etcd`.",
+        )];
+    }
     let run = Recovery::open(plan.clone(), String::new(), facts.now);
     let (s, mut out) = (Scene { run: &run, facts }, Assessment::default());
     out.keep(recovery::is_own_api(plan, &facts.api));

@@ -20,7 +20,7 @@ use crate::workflow::shared::repeat::{not_dead, relaxed};
 use crate::workflow::shared::servers::{self, Chosen};
 use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, Probe};
 use crate::workflow::shared::survey::{Assessment, Survey, no_other_run};
-use crate::workflow::shared::{checks, host_fields, naming, network, root_disk, storage};
+use crate::workflow::shared::{checks, fencing, host_fields, naming, network, root_disk, storage};
 
 const FIX: &str = "replace-node resume --amend";
 
@@ -540,6 +540,9 @@ impl Amendment<'_> {
         if *new != before && new.spare.is_none() {
             new.host_manifest = Some(replacement::host(new, &plan.run));
             checks::manifests(out, self.survey, new);
+        }
+        if plan.is_in_pair() && *new != before {
+            fencing::check(out, plan.subject(), new, self.new_bmc);
         }
         *plan.successor_mut()? = new.clone();
         if switched.is_some() {

@@ -6,12 +6,12 @@ mod successor;
 
 use super::inputs::Inputs;
 use super::shared::survey::{Assessment, Question, Side};
-use crate::model::{Code, Old, Plan, System, Work};
+use crate::model::{Code, Fence, Login, New, Old, Plan, RunId, System, Work};
 use crate::safety::identity::{Proof, compare};
 use crate::safety::quorum::{left_behind, may_serve};
 use crate::workflow::shared::chain::other_servers;
 use crate::workflow::shared::servers::{self, Chosen};
-use crate::workflow::shared::{checks, membership, network, order};
+use crate::workflow::shared::{checks, hub, membership, network, order};
 
 /// The server to install, unless the old one's BMC has left that open.
 fn choose<'a>(inputs: &Inputs<'a>, out: &mut Assessment, fenced: bool) -> Option<Chosen<'a>> {
@@ -52,32 +52,82 @@ fn choose<'a>(inputs: &Inputs<'a>, out: &mut Assessment, fenced: bool) -> Option
     servers::replacement(out, (request, &survey.profile), probe, &others, is_old)
 }
 
+/// The two servers of a replacement, as far as each is known.
+pub(super) struct Servers<'a> {
+    /// With the old BMC's login.
+    pub fence: Option<(Fence, Option<Login>)>,
+    pub chosen: Option<Chosen<'a>>,
+}
+
+impl<'a> Inputs<'a> {
+    /// Checks what every replacement needs, and gives the operators that are unhealthy already.
+    pub(super) fn check_cluster(&self, out: &mut Assessment) -> Vec<String> {
+        let Self {
+            survey,
+            chain,
+            node,
+            ..
+        } = *self;
+        let unwell_operators = checks::cluster(out, chain, survey);
+        self.check_old_node(out);
+        checks::metal3(out, (chain, survey), node.pods.all().unwrap_or_default());
+        checks::user_data(out, survey, &self.user_data(), chain.role);
+        out.keep(survey.facts.host_secrets.all());
+        unwell_operators
+    }
+
+    pub(super) fn servers(&self, out: &mut Assessment) -> Servers<'a> {
+        // Kept apart, since what is said of the new BMC depends on what was said of the old one.
+        let mut bmcs = Assessment::default();
+        let fence = self.fence(&mut bmcs, self.new_bmc);
+        let chosen = choose(self, &mut bmcs, fence.is_some());
+        bmcs.findings
+            .into_iter()
+            .for_each(|finding| out.add(finding));
+        out.questions.extend(bmcs.questions);
+        Servers { fence, chosen }
+    }
+
+    /// The node that goes and the one that comes. Their logins go into `out`.
+    pub(super) fn nodes(
+        &self,
+        out: &mut Assessment,
+        servers: Servers,
+        run: &RunId,
+        add_first: bool,
+    ) -> Option<(Old, New)> {
+        let new = servers
+            .chosen
+            .and_then(|chosen| self.successor(out, &chosen, run, add_first));
+        hub::warn(out, &self.survey.hub, self.chain, new.as_ref());
+        let (new, (fence, old_login)) = (new?, servers.fence?);
+        out.credentials.old = old_login;
+        out.credentials.new = self
+            .new_bmc?
+            .endpoint
+            .login
+            .clone()
+            .filter(|_| new.spare.is_none());
+        let old = Old {
+            network: Some(network::record(self.former, self.node)),
+            ..self.old(fence)
+        };
+        Some((old, new))
+    }
+}
+
 pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     let Inputs {
         request,
         survey,
         chain,
-        former,
-        node,
         ..
     } = *inputs;
     let run = survey.run_id(chain.name.as_str());
-    let unwell_operators = checks::cluster(out, chain, survey);
-    inputs.check_old_node(out);
-    checks::metal3(out, (chain, survey), node.pods.all().unwrap_or_default());
-    checks::user_data(out, survey, &inputs.user_data(), chain.role);
-    out.keep(survey.facts.host_secrets.all());
+    let unwell_operators = inputs.check_cluster(out);
     let set = inputs.pool(out);
-
-    // Kept apart, since what is said of the new BMC depends on what was said of the old one.
-    let mut bmcs = Assessment::default();
-    let fence = inputs.fence(&mut bmcs, inputs.new_bmc);
-    let chosen = choose(inputs, &mut bmcs, fence.is_some());
-    bmcs.findings
-        .into_iter()
-        .for_each(|finding| out.add(finding));
-    out.questions.extend(bmcs.questions);
-    if let Some((fence, _)) = &fence {
+    let servers = inputs.servers(out);
+    if let Some((fence, _)) = &servers.fence {
         inputs.check_fence(out, fence);
     }
 
@@ -85,7 +135,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         chain.alive() && matches!(chain.members[..], [member] if may_serve(member, &survey.facts));
     let add_first = voting
         && inputs.new_name() != chain.name
-        && chosen.as_ref().is_some_and(|c| !c.same_server);
+        && servers.chosen.as_ref().is_some_and(|c| !c.same_server);
     let etcd = chain
         .role
         .runs_etcd()
@@ -97,21 +147,8 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
             format!("Run `replace-node take-out {other}` first."),
         );
     }
-    let new = inputs.successor(out, &chosen?, &run, add_first)?;
-    let (fence, old_login) = fence?;
-    out.credentials.old = old_login;
-    out.credentials.new = inputs
-        .new_bmc?
-        .endpoint
-        .login
-        .clone()
-        .filter(|_| new.spare.is_none());
-
+    let (old, new) = inputs.nodes(out, servers, &run, add_first)?;
     let slot = order::slot(chain, set.as_ref().map(|own| &own.set));
-    let old = Old {
-        network: Some(network::record(former, node)),
-        ..inputs.old(fence)
-    };
     let work = match etcd {
         Some(etcd) => Work::ReplaceMaster {
             old,

@@ -126,7 +126,7 @@ pub fn target(
             "Wait for it. A node that stays down for 30 minutes is assumed to be dead.",
         );
     }
-    if !node.ready {
+    if !node.ready || (survey.profile.is_pair() && chain.role.runs_etcd()) {
         return;
     }
     let broken = chain.members.iter().any(|member| !may_serve(member, facts));
@@ -189,7 +189,7 @@ pub fn provisioning(out: &mut Assessment, survey: &Survey) {
         out.block(
             Code::Metal3Unavailable,
             "There is no Provisioning called provisioning-configuration, so Metal3 is not running.",
-            "Create one with `provisioningNetwork: Disabled`, which allows virtual media.",
+            "Run `replace-node onboard --enable-metal3 --inventory FILE`.",
         );
     }
 }
@@ -220,7 +220,11 @@ pub fn user_data(out: &mut Assessment, survey: &Survey, name: &str, role: Role) 
         None => "it does not exist".into(),
         Some(Err(why)) => why.clone(),
         // A worker may have a pool of its own, but a master's configuration makes a master.
-        Some(Ok(data)) if (data.pool == Role::Master.as_str()) != (role == Role::Master) => {
+        Some(Ok(data))
+            if [Role::Master, Role::Arbiter]
+                .iter()
+                .any(|own| (data.pool == own.as_str()) != (role == *own)) =>
+        {
             format!("it fetches the configuration of pool {:?}", data.pool)
         }
         Some(Ok(data)) => match data.expires.filter(|expires| *expires < survey.facts.now) {
@@ -230,7 +234,7 @@ pub fn user_data(out: &mut Assessment, survey: &Survey, name: &str, role: Role) 
     };
     out.block(
         Code::UserDataUnfit,
-        format!("Secret {HOSTS_NAMESPACE}/{name} cannot boot a {}: {problem}.", role),
+        format!("Secret {HOSTS_NAMESPACE}/{name} cannot boot this {role}: {problem}."),
         "The machine config operator keeps it; see `oc adm ocp-certificates update-ignition-ca-bundle-for-machine-config-server`.",
     );
 }

@@ -12,12 +12,8 @@ use crate::step::helper_pod;
 
 const RESTORE: &str = "If most members are lost, use `replace-node recover`.";
 
-fn topology(out: &mut Assessment, chain: &Chain, survey: &Survey) {
+fn topology(out: &mut Assessment, survey: &Survey) {
     let refusal = match survey.profile.topology.as_str() {
-        "HighlyAvailable" | "HighlyAvailableArbiter" if chain.role == Role::Arbiter => Some((
-            "This is the arbiter, whose replacement has never been tried.",
-            "Follow OpenShift's \"Replacing an unhealthy etcd member\" by hand.",
-        )),
         "HighlyAvailable" | "HighlyAvailableArbiter" => None,
         "SingleReplica" => Some((
             "This is a single-node cluster: no member would be left.",
@@ -25,7 +21,7 @@ fn topology(out: &mut Assessment, chain: &Chain, survey: &Survey) {
         )),
         "DualReplica" => Some((
             "This is a two-node cluster with fencing: Pacemaker owns etcd's membership.",
-            "Follow OpenShift's \"Replacing control plane nodes in a two-node OpenShift cluster with fencing\".",
+            "Only a dead node can be replaced here. For anything else, follow OpenShift's \"Post-installation troubleshooting and recovery\" for two-node clusters with fencing.",
         )),
         "External" => Some((
             "This cluster's control plane is hosted, and has no nodes here.",
@@ -48,8 +44,7 @@ fn topology(out: &mut Assessment, chain: &Chain, survey: &Survey) {
     }
 }
 
-fn membership<'a>(out: &mut Assessment, chain: &Chain, survey: &'a Survey) -> Option<&'a Etcd> {
-    topology(out, chain, survey);
+pub fn read<'a>(out: &mut Assessment, survey: &'a Survey) -> Option<&'a Etcd> {
     let unknown = |Unknown(why)| {
         Finding::blocker(
             Code::EtcdNoQuorum,
@@ -91,6 +86,44 @@ fn can_spare(
     );
 }
 
+pub fn check_backup(
+    out: &mut Assessment,
+    chain: &Chain,
+    survey: &Survey,
+    etcd: &Etcd,
+) -> Option<()> {
+    let (nodes, pods) = (
+        out.keep(survey.facts.nodes.all())?,
+        out.keep(survey.facts.etcd_pods.all())?,
+    );
+    if helper_pod(etcd, nodes, pods, Some(&chain.name)).is_none() {
+        let evidence = "No other master has a healthy member and an etcd pod to back up from.";
+        out.block(
+            Code::BackupImpossible,
+            evidence,
+            "Look at `oc get pods -n openshift-etcd`.",
+        );
+    }
+    Some(())
+}
+
+/// The role that a control plane lacks, if it is one node short. A manual attempt may have deleted
+/// whatever said which role a node had.
+pub fn vacancy(survey: &Survey) -> Option<Role> {
+    let nodes = survey.facts.nodes.all().ok()?;
+    let count = |role| nodes.iter().filter(|node| node.role == role).count();
+    match (
+        survey.profile.topology.as_str(),
+        count(Role::Master),
+        count(Role::Arbiter),
+    ) {
+        ("HighlyAvailableArbiter", 2, 0) => Some(Role::Arbiter),
+        ("HighlyAvailableArbiter", 1, 1) | ("DualReplica", 1, 0) | ("HighlyAvailable", 2, 0) => {
+            Some(Role::Master)
+        }
+        _ => None,
+    }
+}
 /// For a node that stays away for hours or days.
 pub fn warn_of_redundancy(
     out: &mut Assessment,
@@ -111,7 +144,8 @@ pub fn warn_of_redundancy(
 
 /// The plan for a member that is stopped with its server, and stays a member.
 pub fn stopped(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<EtcdPlan> {
-    let etcd = membership(out, chain, survey)?;
+    topology(out, survey);
+    let etcd = read(out, survey)?;
     let own: Vec<_> = chain.members.iter().map(|member| member.id).collect();
     can_spare(out, chain, survey, etcd, &own);
     let others = etcd
@@ -135,7 +169,8 @@ pub fn plan(
     add_first: bool,
 ) -> Option<EtcdPlan> {
     let facts = &survey.facts;
-    let etcd = membership(out, chain, survey)?;
+    topology(out, survey);
+    let etcd = read(out, survey)?;
     let nodes = out.keep(facts.nodes.all())?;
     let machines = out.keep(facts.machines.all())?;
     // A member that never started, at an address that nobody has, would keep the new one out.
@@ -163,21 +198,7 @@ pub fn plan(
             "Wait until it votes, or replace that node first.",
         );
     }
-    if helper_pod(
-        etcd,
-        nodes,
-        out.keep(facts.etcd_pods.all())?,
-        Some(&chain.name),
-    )
-    .is_none()
-    {
-        let evidence = "No other master has a healthy member and an etcd pod to back up from.";
-        out.block(
-            Code::BackupImpossible,
-            evidence,
-            "Look at `oc get pods -n openshift-etcd`.",
-        );
-    }
+    check_backup(out, chain, survey, etcd)?;
 
     let operator = out.keep(facts.etcd_operator.present("the Etcd resource"))?;
     let unstarted = leaving

@@ -29,6 +29,8 @@ pub struct Survey {
     pub schemas: Vec<Value>,
     pub control_plane_machine_sets: Fact<Vec<String>>,
     pub forced_wipes: Fact<Vec<ForcedWipe>>,
+    /// The cluster's name at the hub that installed it, and still manages it.
+    pub hub: Fact<String>,
     /// The names of Cluster API's MachineDrainRules.
     pub drain_rules: Fact<Vec<String>>,
     pub open_runs: Vec<Journal>,

@@ -1,0 +1,72 @@
+//! The steps by which a new node joins a pair with fencing. The etcd operator's Jobs do the rest.
+
+use super::fence;
+use crate::model::{
+    AMENDMENT_ANNOTATION, Action, Decision, Kind, Object, Pending, Situation, act, wait,
+};
+use crate::platform::{ETCD_NAMESPACE, pacemaker};
+use crate::safety::drain::is_installer;
+use crate::safety::pair;
+
+/// They would keep new installers from running on a node of the same name.
+pub fn delete_installers(s: Situation) -> Decision {
+    let pods = s.facts.pods.all()?.iter();
+    let left = Vec::from_iter(
+        pods.filter(|pod| is_installer(pod) && !pod.held_by_finalizer())
+            .map(Object::target),
+    );
+    if left.is_empty() {
+        return Ok("none is left".into());
+    }
+    fence::keep_off(s)?;
+    act(Action::ForceDelete(left))
+}
+
+/// With the old server's address, Pacemaker would fence that one in place of the new node.
+pub fn update_fencing(s: Situation) -> Decision {
+    let (plan, new) = (s.plan(), s.successor()?);
+    let (address, secret) = (pacemaker::address(&new.bmc), s.facts.fencing.known()?);
+    let amendment = plan.amendment.to_string();
+    if let Some(secret) = secret
+        && secret.address == address
+        && secret.meta.made_by(&plan.run)
+        && secret.meta.annotation(AMENDMENT_ANNOTATION) == Some(&amendment)
+    {
+        return Ok(format!("Secret {} has {address}", secret.meta.name));
+    }
+    // Metal3 has just used this login.
+    match s.new_host()?.and_then(|host| host.bmc_secret.clone()) {
+        Some(login) => act(Action::WriteFencingSecret {
+            existing: secret.map(|secret| secret.meta.target(Kind::Secret)),
+            login,
+        }),
+        None => wait(format!("host {} names no BMC Secret", new.host)),
+    }
+}
+
+/// Metal3 would undo what Pacemaker does to the power.
+pub fn detach_host(s: Situation) -> Decision {
+    match s.new_host()? {
+        Some(host) if !host.detach_asked => act(Action::Detach(host.target())),
+        Some(host) if host.detached => Ok(format!("host {} is detached", host.meta.name)),
+        Some(host) => wait(format!(
+            "waiting for Metal3 to detach the host; {}",
+            host.condition()
+        )),
+        None => wait("the new host does not exist"),
+    }
+}
+
+pub fn await_pair(s: Situation) -> Decision {
+    let whole = pair::is_whole(s);
+    match (whole, &s.etcd_operator()?.setup_failure) {
+        (Err(Pending::Wait(why)), Some(failure)) => wait(format!(
+            "{why}; the etcd operator says: {failure}; see `oc -n {ETCD_NAMESPACE} get jobs -l {}`",
+            pacemaker::SETUP_JOBS
+        )),
+        (Err(Pending::Wait(why)), None) => wait(format!(
+            "{why}; the API stops for a short time while the node joins"
+        )),
+        (whole, _) => whole,
+    }
+}

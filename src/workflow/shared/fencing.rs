@@ -1,0 +1,46 @@
+//! Whether Pacemaker could fence a new server.
+
+use secrecy::ExposeSecret;
+
+use super::sources::Probe;
+use super::survey::Assessment;
+use crate::model::{Code, New};
+
+/// `probe` has the BMC's login, unless an amendment leaves that as it was.
+pub fn check(out: &mut Assessment, old: &str, new: &New, probe: Option<&Probe>) {
+    if !new.bmc.is_redfish() || new.bmc.is_cleartext() {
+        let evidence = format!(
+            "Pacemaker fences only over Redfish with TLS, and the new server's BMC is {}.",
+            new.bmc
+        );
+        out.block(
+            Code::FencingUnfit,
+            evidence,
+            "Give the BMC's host alone with --bmc-address.",
+        );
+    }
+    let is_plain = |text: &str| {
+        text.chars()
+            .all(|c| c.is_alphanumeric() || "@%+=:,./_-!^".contains(c))
+    };
+    if let Some(login) = probe.and_then(|probe| probe.endpoint.login.as_ref())
+        && !(is_plain(&login.username) && is_plain(login.password.expose_secret()))
+    {
+        out.warn(
+            Code::FencingUnfit,
+            "The new BMC's login has a space or a shell character, and the etcd operator passes it to a shell unquoted. Its fencing Job may fail.",
+            "Give that account a password of letters, digits and `-_.` first.",
+        );
+    }
+    if new.name.as_str() != old {
+        let evidence = format!(
+            "The new node is called {}. The etcd operator allows that, but OpenShift's procedure keeps the name and the address.",
+            new.name
+        );
+        out.warn(
+            Code::FencingUnfit,
+            evidence,
+            format!("To keep the name, add --new-name {old}."),
+        );
+    }
+}
