@@ -98,7 +98,7 @@ rules:
     resources: [configmaps]
     resourceNames: [openshift-install-manifests]
     verbs: [get]
-- apiGroups: [machineconfiguration.openshift.io]
+  - apiGroups: [machineconfiguration.openshift.io]
     resources: [machineconfigpools]
     verbs: [list]
   - apiGroups: [apiextensions.k8s.io]

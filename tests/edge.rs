@@ -55,7 +55,7 @@ fn with_no_metal3_one_command_turns_it_on_and_then_a_master_is_replaced() {
         .env("BMC_PASSWORD", lab.inventory("cu-master2", "bmc_password"));
     crate::support::Running::start(&mut command)
         .wait()
-        .says(3, &["[bmc-wrong-server]"]);
+        .shows(3, &["[bmc-wrong-server]"]);
     lab.changes_nothing(
         &[&enable[..], &["--dry-run"]].concat(),
         0,
@@ -67,7 +67,7 @@ fn with_no_metal3_one_command_turns_it_on_and_then_a_master_is_replaced() {
     );
     assert_eq!(lab.list(&["provisionings"]), [Value::Null; 0]);
 
-    lab.run(&enable).says(0, &["Metal3 runs", "3 onboarded"]);
+    lab.run(&enable).shows(0, &["Metal3 runs", "3 onboarded"]);
     let hosts = lab.list(&[MACHINE_API, "baremetalhosts"]);
     assert_eq!(
         Vec::from_iter(
@@ -86,7 +86,7 @@ fn with_no_metal3_one_command_turns_it_on_and_then_a_master_is_replaced() {
     );
     lab.fault("kill", "cu-master2");
     let hub = ["[hub-record]", "edge-7/cu-master2", "suppressedManifests"];
-    lab.run(&["cu-master2", "--yes"]).says(0, &hub);
+    lab.run(&["cu-master2", "--yes"]).shows(0, &hub);
     lab.assert_master_replaced(&before, "cu-master2");
     assert_eq!(lab.server("cu-master2")["ip"], address);
 }

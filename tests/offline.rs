@@ -20,6 +20,16 @@ impl Ran {
         serde_json::from_str(&self.stdout).unwrap()
     }
 
+    /// As `says`, for phrases on either stream.
+    #[track_caller]
+    pub fn shows(&self, code: i32, phrases: &[&str]) {
+        let both = format!("{}{}", self.stdout, self.stderr);
+        assert_eq!(self.code, code, "{both}");
+        for phrase in phrases {
+            assert!(both.contains(phrase), "no {phrase:?} in:\n{both}");
+        }
+    }
+
     #[track_caller]
     pub fn says(&self, code: i32, phrases: &[&str]) {
         assert_eq!(self.code, code, "{}", self.stderr);

@@ -320,8 +320,9 @@ impl Journal {
             amendment: self.plan.amendment + 1,
             ..plan
         };
-        if self.step() == Step::Install && !installing {
-            self.cursor = self.cursor.saturating_sub(1);
+        let create = self.plan.steps.iter().position(|s| *s == Step::CreateHost);
+        if matches!(self.step(), Step::UpdateFencing | Step::Install) && !installing {
+            self.cursor = create.unwrap_or(self.cursor);
         }
         self.remark(now, format!("amended: {changes}"));
     }

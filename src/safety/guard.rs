@@ -65,7 +65,7 @@ impl Guard {
             Self::CephSpares => ceph::can_spare(s),
             Self::RightServer => right_server(s),
             Self::TargetDown => target_down(s),
-            Self::Fenced if s.plan().is_in_pair() => fenced_by_pacemaker(s),
+            Self::Fenced if s.plan().is_in_pair() => Ok(format!("{}; {}", pair::old_is_out(s)?, fenced(s)?)),
             Self::Quorum | Self::MemberGone if s.plan().is_in_pair() => pair::old_is_out(s),
             Self::Fenced => fenced(s),
             Self::Quorum => of_etcd(quorum::holds_without_old),
@@ -204,14 +204,6 @@ fn fenced(s: Situation) -> Decision {
     }
 }
 
-/// A server that is reinstalled may be on, since Metal3 restarts it. Any other has to be off.
-fn fenced_by_pacemaker(s: Situation) -> Decision {
-    let evidence = pair::old_is_out(s)?;
-    match s.successor()?.same_server {
-        true => Ok(evidence),
-        false => Ok(format!("{evidence}; {}", fenced(s)?)),
-    }
-}
 fn no_namesake(s: Situation) -> Decision {
     match named(s.facts.nodes.all()?, s.old()?.name.as_str()) {
         Some(node) if s.old_node()?.is_none() => stranger(node),

@@ -62,12 +62,12 @@ pub fn old_is_out(s: Situation) -> Decision {
     ))
 }
 
-/// The old server would come back with the name, the address and the keys of a cluster node.
+/// A server that is only starting looks dead, and would come back with the keys of a cluster node.
 pub fn still_on(old: &NodeName, bmc: &str) -> Finding {
     Finding::blocker(
         Code::ServerPoweredOn,
         format!(
-            "The old server of {old} is on, and could boot again beside the new one: Pacemaker's fencing restarts a server."
+            "The old server of {old} is on, and could join again during the run: Pacemaker's fencing restarts a server."
         ),
         format!(
             "Power it off at its BMC, {bmc}, and give the same command again. This tool sends no power request on two nodes with fencing."

@@ -28,11 +28,9 @@ fn power_off<T>(s: Situation) -> Result<T, Pending> {
 }
 /// Powers the old server off whenever it is seen on, and gives the evidence that it is off.
 pub fn keep_off(s: Situation) -> Decision {
-    let may_be_on = s.plan().is_in_pair() && s.successor()?.same_server;
     // A system that hangs while it shuts down stays in `PoweringOff`.
     if let (Fence::Bmc(_), Fact::Present(server)) = (&s.old()?.fence, &s.facts.server)
         && server.power != Power::Off
-        && !may_be_on
     {
         if s.old()?.drain.is_some() && !s.journal.passed(Step::RemoveMember) {
             drain::drain(s)?;

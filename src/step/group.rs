@@ -380,7 +380,7 @@ pub fn await_nodes(s: Situation) -> Decision {
         return blocked(
             Code::MachineFailed,
             format!("{machine} has failed: {why}"),
-            "Delete it, so that the pool makes another, and run `replace-node resume`.",
+            "If the error does not clear, delete the Machine, so that the pool makes another. Then run `replace-node resume`.",
         );
     }
     // A Machine names its host only once that is installed. Metal3 tries again without end.

@@ -442,9 +442,11 @@ impl<'a> Delegation<'a> {
         let mut drains = evicts && !control_plane;
         if drains {
             let pods = out.keep(survey.facts.pods.all())?;
-            checks::drainable(out, pods, &survey.facts, &request.drain);
-            out.findings.extend(drain::platform_losses(pods));
             drains = !self.leaves_drain(out, chain.machine, pods);
+            let skipped = |pod: &Pod| pod.meta.labels.get(DRAIN_LABEL).is_some_and(|how| how == "skip");
+            let evicted = Vec::from_iter(pods.iter().filter(|pod| drains || !skipped(pod)).cloned());
+            checks::drainable(out, &evicted, &survey.facts, &request.drain);
+            out.findings.extend(drain::platform_losses(pods));
         }
 
         let has_spare = pooled

@@ -111,7 +111,6 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         .into_iter()
         .flat_map(|probe| probe.systems.iter().flatten());
     if let Fence::Bmc(server) = &old.fence
-        && !new.same_server
         && !chain.alive()
         && systems.any(|system| system.path == server.system && system.status.power != Power::Off)
     {

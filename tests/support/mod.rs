@@ -360,15 +360,7 @@ impl Lab {
     pub fn changes_nothing(&self, args: &[&str], code: i32, phrases: &[&str]) -> Ran {
         let before = self.writes();
         let ran = self.run(args);
-        assert_eq!(ran.code, code, "{args:?}\n{}{}", ran.stdout, ran.stderr);
-        for phrase in phrases {
-            assert!(
-                ran.stdout.contains(phrase) || ran.stderr.contains(phrase),
-                "no {phrase:?} in:\n{}{}",
-                ran.stdout,
-                ran.stderr
-            );
-        }
+        ran.shows(code, phrases);
         assert_eq!(self.writes(), before, "{args:?} wrote");
         ran
     }

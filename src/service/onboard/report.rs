@@ -129,7 +129,7 @@ impl Report {
             .as_ref()
             .is_some_and(|row| row.status == Status::Planned)
     }
-    /// Whether there is anything to write or wait for. Metal3 is not turned on for no host at all.
+    /// Whether there is anything to write or wait for. Metal3 stays off if its hosts were all refused.
     pub fn has_work(&self) -> bool {
         self.count(Status::Planned) > 0
             || (self.provisioning.is_some() && self.count(Status::Refused) == 0)

@@ -252,7 +252,7 @@ impl Service {
                 fleet
                     .subjects
                     .iter()
-                    .filter(|subject| subject.address.is_some()),
+                    .filter(|subject| subject.address.is_some() && !subject.registration.under_pacemaker),
             );
         }
         let (mut rows, mut accounts) = (Vec::new(), Vec::<Account>::new());

@@ -150,6 +150,8 @@ fn a_node_that_pacemaker_has_not_put_out_is_refused() {
 fn what_would_fail_the_fencing_job_is_found_beforehand() {
     let mut f = pair(Replacement::NewServer);
     f.request.login = Login::new("admin", "pa$$ word").ok();
+    mentions(&refusal(&f, Code::FencingUnfit).evidence, &["shell"]);
+    f.request.login = Login::new("admin", "pass*word").ok();
     mentions(&warning(&f, Code::FencingUnfit).evidence, &["shell"]);
     value(&mut f.survey.facts.etcd_secrets).pop();
     mentions(
@@ -163,18 +165,28 @@ fn what_would_fail_the_fencing_job_is_found_beforehand() {
 }
 
 #[test]
-fn a_server_that_is_on_is_never_powered_off_and_stops_only_another_one() {
-    let on = |facts: &mut Facts| value(&mut facts.server).power = Power::On;
-    for step in [Step::Fence, Step::ReleasePods, Step::DeleteOld] {
-        let run = run_at(Replacement::NewServer, Step::RemoveMember, step);
-        let decided = decide(&run, |facts| {
-            on(facts);
-            object(&mut facts.hosts, "master-2").cleans_disks = false;
-        });
-        blocks(decided, Code::ServerPoweredOn);
+fn a_server_that_is_on_is_never_powered_off_and_stops_the_run() {
+    for onto in [Replacement::NewServer, Replacement::SameServer] {
+        let mut f = pair(onto);
+        f.at_bmc = |system| system.status.power = Power::On;
+        refusal(&f, Code::ServerPoweredOn);
+        for step in [Step::Fence, Step::ReleasePods, Step::DeleteOld] {
+            let decided = decide(&run_at(onto, Step::RemoveMember, step), |facts| {
+                value(&mut facts.server).power = Power::On;
+                object(&mut facts.hosts, "master-2").cleans_disks = false;
+            });
+            blocks(decided, Code::ServerPoweredOn);
+        }
     }
-    let same = run_at(Replacement::SameServer, Step::RemoveMember, Step::Fence);
-    assert!(matches!(decide(&same, on), Move::Done(_)));
+}
+
+#[test]
+fn an_amendment_before_the_installation_goes_back_to_the_host() {
+    for step in [Step::UpdateFencing, Step::Install] {
+        let mut journal = run_at(Replacement::NewServer, Step::Install, step).journal;
+        journal.amend(journal.plan.clone(), "", false, NOW);
+        assert_eq!(journal.step(), Step::CreateHost);
+    }
 }
 
 #[test]

@@ -19,18 +19,17 @@ pub fn check(out: &mut Assessment, old: &str, new: &New, probe: Option<&Probe>) 
             "Give the BMC's host alone with --bmc-address.",
         );
     }
-    let is_plain = |text: &str| {
-        text.chars()
-            .all(|c| c.is_alphanumeric() || "@%+=:,./_-!^".contains(c))
+    let has = |test: &dyn Fn(char) -> bool| {
+        let login = probe.and_then(|probe| probe.endpoint.login.as_ref());
+        login.is_some_and(|login| login.username.contains(test) || login.password.expose_secret().contains(test))
     };
-    if let Some(login) = probe.and_then(|probe| probe.endpoint.login.as_ref())
-        && !(is_plain(&login.username) && is_plain(login.password.expose_secret()))
-    {
-        out.warn(
+    if has(&|c| !c.is_alphanumeric() && !"@%+=:,./_-!^".contains(c)) {
+        out.add(Finding::new(
+            has(&|c| c.is_whitespace() || r#";&|<>()$`\'""#.contains(c)),
             Code::FencingUnfit,
-            "The new BMC's login has a space or a shell character, and the etcd operator passes it to a shell unquoted. Its fencing Job may fail.",
+            "The new BMC's login has a space or a shell character, and the etcd operator passes it to a shell unquoted. That can fail its fencing Job.",
             "Give that account a password of letters, digits and `-_.` first.",
-        );
+        ));
     }
     if new.name.as_str() != old {
         let evidence = format!(
