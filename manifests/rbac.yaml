@@ -31,7 +31,7 @@ rules:
     verbs: [get]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [list]
+    verbs: [list, watch]
   # Ceph and the virtual machines on the node.
   - apiGroups: [ceph.rook.io]
     resources: [cephclusters]

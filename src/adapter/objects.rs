@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use http::{Method, Request, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::Deserialize;
@@ -124,6 +125,16 @@ impl Cluster {
         &self,
         query: &Query,
         view: impl Fn(&Value) -> T,
+    ) -> Result<Vec<T>, ApiError> {
+        let parts = query.split();
+        let lists = try_join_all(parts.iter().map(|part| self.pages(part, &view))).await?;
+        Ok(lists.into_iter().flatten().collect())
+    }
+
+    async fn pages<T>(
+        &self,
+        query: &Query,
+        view: &impl Fn(&Value) -> T,
     ) -> Result<Vec<T>, ApiError> {
         let accept = if query.metadata_only {
             METADATA_ONLY

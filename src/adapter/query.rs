@@ -1,5 +1,7 @@
 //! Which objects of a kind to list or watch.
 
+use std::collections::BTreeSet;
+
 use crate::model::Kind;
 
 #[derive(Clone, Debug)]
@@ -9,6 +11,7 @@ pub struct Query {
     pub labels: String,
     pub fields: String,
     pub metadata_only: bool,
+    names: Option<BTreeSet<String>>,
 }
 
 impl Query {
@@ -20,6 +23,7 @@ impl Query {
             labels: String::new(),
             fields: String::new(),
             metadata_only: false,
+            names: None,
         }
     }
 
@@ -34,6 +38,25 @@ impl Query {
         Self {
             fields: selector.into(),
             ..self
+        }
+    }
+
+    /// Only the objects with these names, if any are given.
+    pub fn among(self, names: &Option<BTreeSet<String>>) -> Self {
+        Self {
+            names: names.clone(),
+            ..self
+        }
+    }
+
+    /// One query for each request that it takes: a selector has no "or".
+    pub(super) fn split(&self) -> Vec<Self> {
+        let plain = self.clone().among(&None);
+        match &self.names {
+            None => vec![plain],
+            Some(names) => (names.iter())
+                .map(|name| plain.clone().fields(format!("metadata.name={name}")))
+                .collect(),
         }
     }
 

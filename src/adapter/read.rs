@@ -79,10 +79,11 @@ impl Cluster {
         both(machines, nodes)
     }
 
-    pub async fn secrets(&self, namespace: &str) -> Fact<Vec<Secret>> {
-        let query = Query::all(Kind::Secret, namespace).metadata_only();
-        self.every(query, false, |raw| Ok(Secret { meta: raw.meta() }))
-            .await
+    pub async fn secrets(&self, query: Query) -> Fact<Vec<Secret>> {
+        self.every(query.metadata_only(), false, |raw| {
+            Ok(Secret { meta: raw.meta() })
+        })
+        .await
     }
 
     async fn singleton(&self, kind: Kind) -> Result<Value, ApiError> {
@@ -164,6 +165,7 @@ impl Cluster {
             Err(error) => Fact::Unknown(error.to_string()),
         }
     }
+
     pub async fn remediation_leases(&self) -> Fact<Vec<RemediationLease>> {
         let query = Query::all(Kind::Lease, remediation::LEASE_NAMESPACE);
         self.flattened(query, |raw| Ok(remediation::lease(raw)))

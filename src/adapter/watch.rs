@@ -1,11 +1,14 @@
 //! Watches that only wake a waiter. What changed is always read again, so a lost event costs
 //! time and nothing else.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::TryStreamExt;
+use kube::ResourceExt;
+use kube::api::WatchEvent::{Added, Deleted, Modified};
 use kube::api::{Api, ApiResource, DynamicObject, WatchParams};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -13,17 +16,21 @@ use tokio::task::JoinSet;
 use super::api_error::ApiError;
 use super::cluster::Cluster;
 use super::query::Query;
-use crate::model::{Kind, Read, Reads};
+use crate::model::{Kind, Read};
 use crate::platform::Resource;
 
+/// A fact, with the namespace and the name of the object that has changed it.
+pub type Changes = BTreeSet<(Read, String, String)>;
+
 #[derive(Default)]
-struct Changed(Mutex<Reads>, Notify);
+struct Changed(Mutex<Changes>, Notify);
 
 impl Changed {
-    fn reads(&self) -> MutexGuard<'_, Reads> {
+    fn seen(&self) -> MutexGuard<'_, Changes> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
 /// The watches end when it is dropped.
 pub struct Waker {
     changed: Arc<Changed>,
@@ -46,8 +53,12 @@ async fn watch(
         .fields(&query.fields)
         .disable_bookmarks();
     let mut events = pin!(api.watch_metadata(&params, "0").await?);
-    while events.try_next().await?.is_some() {
-        changed.reads().insert(*read);
+    while let Some(event) = events.try_next().await? {
+        let (Added(object) | Modified(object) | Deleted(object)) = event else {
+            break;
+        };
+        let namespace = object.namespace().unwrap_or_default();
+        changed.seen().insert((*read, namespace, object.name_any()));
         changed.1.notify_one();
     }
     Ok(())
@@ -57,7 +68,9 @@ impl Waker {
     pub fn new(cluster: &Cluster, queries: Vec<(Read, Query)>) -> Self {
         let changed = Arc::new(Changed::default());
         let mut watches = JoinSet::new();
-        for query in queries {
+        let split =
+            |(read, query): (Read, Query)| query.split().into_iter().map(move |part| (read, part));
+        for query in queries.into_iter().flat_map(split) {
             let (cluster, changed) = (cluster.clone(), changed.clone());
             watches.spawn(async move {
                 loop {
@@ -80,13 +93,13 @@ impl Waker {
         }
     }
 
-    /// The facts that have changed since the last call.
-    pub fn take(&self) -> Reads {
-        std::mem::take(&mut self.changed.reads())
+    /// What has changed since the last call.
+    pub fn take(&self) -> Changes {
+        std::mem::take(&mut self.changed.seen())
     }
 
     /// As `take`, after waiting for an event.
-    pub async fn next(&self) -> Reads {
+    pub async fn next(&self) -> Changes {
         self.changed.1.notified().await;
         self.take()
     }

@@ -15,11 +15,14 @@ pub struct Attempt {
     pub at: Instant,
     pub tries: u32,
     pub error: Option<String>,
+    /// What refused it has given way since.
+    pub unblocked: bool,
 }
 
 impl Attempt {
     pub fn pause_left(&self) -> Duration {
         let pause = match self.error {
+            _ if self.unblocked => Duration::ZERO,
             Some(_) => Duration::from_millis(250 << self.tries.min(5)).min(Duration::from_secs(5)),
             None => Duration::from_secs(10),
         };
@@ -156,6 +159,7 @@ mod tests {
                 at: Instant::now(),
                 tries,
                 error: Some(String::new()),
+                unblocked: false,
             };
             attempt.pause_left().as_secs_f64()
         };

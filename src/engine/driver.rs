@@ -16,7 +16,7 @@ use crate::adapter::retry;
 use crate::journal::{Lease, LeaseError};
 use crate::model::{Action, Code, Finding, Journal, Situation, State, Step, Time};
 use crate::safety::Permit;
-use crate::safety::drain::in_grace_period;
+use crate::safety::drain::{evictable, in_grace_period};
 use crate::step::{Goal, waits_on_server};
 
 /// Older facts permit nothing.
@@ -75,7 +75,7 @@ impl Driver<'_> {
         let reader = Reader::new(cluster, self.options.etcd_direct);
         let observer = Observer::new(reader, &self.lease.stored().await.journal.plan, goal);
         let (mut staged, mut attempt) = (None, None::<Attempt>);
-        let mut clock = Clock::new(usize::MAX);
+        let (mut clock, mut was_allowed) = (Clock::new(usize::MAX), Default::default());
         loop {
             let journal = self.lease.stored().await.journal;
             let step = journal.step();
@@ -105,6 +105,12 @@ impl Driver<'_> {
             let old_server = staged.as_ref().and_then(|(_, server)| server.as_ref());
             let (facts, seen) = observer.observe(&journal, old_server).await?;
             let situation = Situation::new(&journal, &facts);
+            let allowed = evictable(&facts);
+            if let Some(last) = &mut attempt {
+                last.unblocked |=
+                    matches!(last.action, Action::Evict(_)) && !allowed.is_subset(&was_allowed);
+            }
+            was_allowed = allowed;
             let mut pause = step.declared().poll;
             // etcd is asked more often just after it was told to act.
             if let Some(last) = attempt.as_ref().filter(|_| pause < Duration::from_secs(1)) {
@@ -284,6 +290,7 @@ impl Driver<'_> {
             at: Instant::now(),
             tries,
             error,
+            unblocked: false,
         });
         Ok(())
     }

@@ -12,7 +12,8 @@ use crate::adapter::read::pods_on;
 use crate::adapter::watch::Waker;
 use crate::model::{Facts, Finding, Journal, Kind, Plan, Read, Reads, Scope, Situation};
 use crate::platform::HOSTS_NAMESPACE;
-use crate::step::{Goal, reads, waits_on_server};
+use crate::safety::drain::{evictable, is_guarding};
+use crate::step::{Concern, Goal, reads, waits_on_server};
 
 /// Each fact of the plan's steps that is worth waking up for, with where a change to it shows.
 fn watched(plan: &Plan) -> Vec<(Read, Query)> {
@@ -33,17 +34,27 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
             .map(|kind| Query::all(*kind, namespace))
             .collect()
     };
-    let mut queries = vec![(Read::Nodes, Query::all(Node, ""))];
+    let (only, nodes) = (Concern::of_plan(plan), Query::all(Node, ""));
+    // A pool's new Node shows in its Machine.
+    let old = Some(plan.old().iter().map(|old| old.name.to_string()).collect());
+    let mut queries = vec![(Read::Nodes, nodes.clone().among(&only.nodes.or(old)))];
+    let control_plane = plan.etcd().into_iter().flat_map(|_| ["master", "arbiter"]);
+    queries.extend(control_plane.map(|role| {
+        let label = format!("node-role.kubernetes.io/{role}");
+        (Read::Nodes, nodes.clone().labels(label))
+    }));
     queries.extend(beside_hosts.iter().map(|&kind| {
-        let read = match kind {
-            BareMetalHost | Hardware => Read::Hosts,
-            Machine | CapiMachine => Read::Machines,
-            _ => Read::Pools,
+        let (read, names) = match kind {
+            BareMetalHost | Hardware => (Read::Hosts, &only.hosts),
+            Machine | CapiMachine => (Read::Machines, &only.machines),
+            _ => (Read::Pools, &None),
         };
-        (read, Query::all(kind, namespace))
+        (read, Query::all(kind, namespace).among(names))
     }));
     let declared = plan.steps.iter().flat_map(|step| step.declared().reads);
-    let declared: Reads = declared.copied().chain([Read::EtcdOperator]).collect();
+    let declared: Reads = (declared.copied().chain([Read::EtcdOperator]))
+        .chain(plan.drains().then_some(Read::Budgets))
+        .collect();
     for read in declared.into_iter().filter(|read| read.concerns(plan)) {
         let more: Vec<_> = match read {
             Read::Csrs => all(&[CertificateSigningRequest], ""),
@@ -51,7 +62,10 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
             Read::EtcdOperator => all(&[Etcd], ""),
             Read::Pacemaker => all(&[PacemakerCluster], ""),
             Read::Rollouts => all(&[KubeAPIServer, KubeControllerManager, KubeScheduler], ""),
-            Read::HostSecrets => all(&[Secret], HOSTS_NAMESPACE),
+            Read::HostSecrets => {
+                vec![Query::all(Secret, HOSTS_NAMESPACE).among(&only.host_secrets)]
+            }
+            Read::Budgets => all(&[PodDisruptionBudget], ""),
             Read::Pods => Vec::from_iter(plan.old().map(|old| pods_on(&old.name))),
             Read::Workloads => {
                 let places = plan
@@ -71,7 +85,8 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
     queries
 }
 
-fn focus(plan: &Plan) -> Focus<'_> {
+fn focus<'a>(journal: &'a Journal, facts: &Facts) -> Focus<'a> {
+    let plan = &journal.plan;
     let (old, new, pooled) = (plan.old(), plan.successor(), plan.scope().is_some());
     let hosts = !pooled && (new.is_some() || old.is_some_and(|old| old.host.is_some()));
     let machines = pooled
@@ -89,6 +104,7 @@ fn focus(plan: &Plan) -> Focus<'_> {
         workloads: &plan.workloads,
         ceph_namespace: plan.ceph().map_or("", |ceph| &ceph.namespace),
         relied_on: relied_on.into_iter().flatten().collect(),
+        concern: Concern::of(Situation::new(journal, facts)),
     }
 }
 
@@ -107,6 +123,11 @@ impl Observer {
         }
     }
 
+    async fn read(&self, journal: &Journal, facts: &mut Facts, wanted: &Reads) {
+        let focus = focus(journal, facts);
+        self.reader.read(facts, wanted, &focus).await
+    }
+
     /// The facts, all fresh, and the moment from which their age counts. It fails only on a
     /// refused BMC login.
     pub async fn observe(
@@ -114,20 +135,27 @@ impl Observer {
         journal: &Journal,
         old_server: Option<&OldServer>,
     ) -> Result<(Facts, Moment), Finding> {
-        let (mut facts, mut moment, focus) =
-            (Facts::default(), Moment::now(), focus(&journal.plan));
+        let (mut facts, mut moment) = (Facts::default(), Moment::now());
         self.waker.take();
         let mut read = Reads::from([Read::Nodes, Read::Hosts, Read::Machines]);
         // Another API's pools come with its Machines.
         read.extend(
-            matches!(focus.scope, Some(Scope::ClusterApi { .. }))
+            matches!(journal.plan.scope(), Some(Scope::ClusterApi { .. }))
                 .then_some([Read::Pools, Read::Autoscalers, Read::HealthChecks])
                 .into_iter()
                 .flatten(),
         );
-        self.reader.read(&mut facts, &read, &focus).await;
+        // It says which Nodes to read.
+        let first = Reads::from_iter(journal.plan.etcd().map(|_| Read::EtcdOperator));
+        self.read(journal, &mut facts, &first).await;
+        let by_name = focus(journal, &facts).concern.hosts;
+        self.read(journal, &mut facts, &read).await;
         if facts.nodes.all().is_err() {
             return Ok((facts, moment));
+        }
+        // What was read by name may show that every host matters.
+        if focus(journal, &facts).concern.hosts != by_name {
+            self.read(journal, &mut facts, &[Read::Hosts].into()).await;
         }
         // After the host, so that an `Off` is seen after the host's detachment.
         if let Some(old_server) = old_server {
@@ -147,21 +175,33 @@ impl Observer {
             if missing.is_empty() {
                 return Ok((facts, moment));
             }
-            self.reader.read(&mut facts, &missing, &focus).await;
+            self.read(journal, &mut facts, &missing).await;
             read.extend(missing);
         }
     }
 
-    /// Returns once the next move would be another, or after `at_most`. Only the kinds that have
+    /// Returns once the next move or what the budgets allow has changed, or after `at_most`. Only the kinds that have
     /// changed are read meanwhile, and nothing is done on such a mix of old and new facts.
     pub async fn wait(&self, journal: &Journal, mut facts: Facts, at_most: Duration) {
-        let choose = |facts: &Facts| next(Situation::new(journal, facts), self.goal);
-        let (before, focus) = (choose(&facts), focus(&journal.plan));
+        let choose = |facts: &Facts| {
+            (
+                next(Situation::new(journal, facts), self.goal),
+                evictable(facts),
+            )
+        };
+        let before = choose(&facts);
         let wanted = reads(Situation::new(journal, &facts), self.goal);
         let unchanged = async {
             while choose(&facts) == before {
-                let changed = &self.waker.next().await & &wanted;
-                self.reader.read(&mut facts, &changed, &focus).await;
+                let changes = self.waker.next().await.into_iter();
+                let changed: Reads = changes
+                    .filter(|(read, namespace, name)| {
+                        wanted.contains(read)
+                            && (*read != Read::Budgets || is_guarding(&facts, namespace, name))
+                    })
+                    .map(|(read, ..)| read)
+                    .collect();
+                self.read(journal, &mut facts, &changed).await;
             }
         };
         let _ = tokio::time::timeout(at_most, unchanged).await;

@@ -8,6 +8,7 @@ use crate::platform::{
     ETCD_NAMESPACE, HOSTS_NAMESPACE, csr, kubernetes, machine_api, machine_set, metal3, openshift,
     pacemaker,
 };
+use crate::step::Concern;
 
 /// What a pool's API has, and so what is read together where that is not the Machine API.
 const POOLED: [Read; 5] = [
@@ -46,6 +47,7 @@ pub struct Focus<'a> {
     pub ceph_namespace: &'a str,
     /// A kind that a plan relies on cannot vanish, so "not served" must not read as "gone".
     pub relied_on: Reads,
+    pub concern: Concern,
 }
 
 impl Reader {
@@ -65,7 +67,7 @@ impl Reader {
 
     /// Reads the `wanted` facts again, and leaves the others. The old server is not among them.
     pub async fn read(&self, facts: &mut Facts, wanted: &Reads, focus: &Focus<'_>) {
-        let (cluster, node) = (&self.cluster, &focus.node);
+        let (cluster, node, only) = (&self.cluster, &focus.node, &focus.concern);
         let optional = |read| !focus.relied_on.contains(&read);
         let mut wanted = wanted.clone();
         let elsewhere = focus.scope.filter(|scope| **scope != Scope::MachineApi);
@@ -84,7 +86,8 @@ impl Reader {
             };
         }
         let members = async {
-            fill!(Nodes nodes = cluster.nodes(););
+            let named = Query::all(Kind::Node, "").among(&only.nodes);
+            fill!(Nodes nodes = cluster.every(named, false, kubernetes::node););
             match facts.nodes.all() {
                 Ok(nodes) => drop(fill!(Etcd etcd = self.etcd.observe(nodes);)),
                 Err(unknown) => facts.etcd = Fact::Unknown(unknown.0),
@@ -105,8 +108,9 @@ impl Reader {
         let etcd_pods = Query::all(Kind::Pod, ETCD_NAMESPACE).labels("app=etcd");
         let rest = async {
             fill! {
-                Hosts hosts = cluster.every(beside(Kind::BareMetalHost), optional(Read::Hosts), metal3::host);
-                Machines machines = cluster.every(beside(Kind::Machine), optional(Read::Machines), machine_api::machine);
+                AllNodes all_nodes = cluster.nodes();
+                Hosts hosts = cluster.every(beside(Kind::BareMetalHost).among(&only.hosts), optional(Read::Hosts), metal3::host);
+                Machines machines = cluster.every(beside(Kind::Machine).among(&only.machines), optional(Read::Machines), machine_api::machine);
                 Pools pools = cluster.every(beside(Kind::MachineSet), optional(Read::Pools), machine_set::pool);
                 Autoscalers autoscalers = cluster.every(beside(Kind::MachineAutoscaler), true, machine_api::autoscaler);
                 HealthChecks health_checks = cluster.health_checks();
@@ -118,8 +122,8 @@ impl Reader {
                 Ceph ceph = cluster.ceph();
                 Rebuild rebuild = cluster.rebuild(focus.ceph_namespace);
                 VirtualMachines virtual_machines = cluster.virtual_machines();
-                HostSecrets host_secrets = cluster.secrets(HOSTS_NAMESPACE);
-                EtcdSecrets etcd_secrets = cluster.secrets(ETCD_NAMESPACE);
+                HostSecrets host_secrets = cluster.secrets(beside(Kind::Secret).among(&only.host_secrets));
+                EtcdSecrets etcd_secrets = cluster.secrets(Query::all(Kind::Secret, ETCD_NAMESPACE));
                 EtcdPods etcd_pods = cluster.every(etcd_pods, false, |raw| Ok(kubernetes::pod(raw)));
                 Rollouts rollouts = cluster.rollouts();
                 Operators operators = cluster.every(all(Kind::ClusterOperator), false, |raw| Ok(openshift::operator(raw)));

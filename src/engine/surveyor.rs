@@ -118,7 +118,9 @@ impl Surveyor {
         BTreeMap<String, Result<UserData, String>>,
     ) {
         let cluster = &self.reader.cluster;
-        let secrets = cluster.secrets(HOSTS_NAMESPACE).await;
+        let secrets = cluster
+            .secrets(Query::all(Kind::Secret, HOSTS_NAMESPACE))
+            .await;
         let names = secrets
             .all()
             .unwrap_or_default()

@@ -156,7 +156,10 @@ macro_rules! facts {
 pub type Reads = BTreeSet<Read>;
 
 facts! {
+    /// In a run, these and the hosts, Machines and their Secrets are only those that concern it.
     Nodes nodes: Vec<Node>,
+    /// Every Node, to see that none has the new one's name or address.
+    AllNodes all_nodes: Vec<Node>,
     Hosts hosts: Vec<Host>,
     Machines machines: Vec<Machine>,
     Pools pools: Vec<Pool>,
@@ -187,7 +190,7 @@ facts! {
     Pods pods: Vec<Pod>,
     /// The volumes attached to the old node.
     Attachments attachments: Vec<String>,
-            Pacemaker pacemaker: Pacemaker,
+    Pacemaker pacemaker: Pacemaker,
     /// The new node's.
     Fencing fencing: FencingSecret,
     /// The nodes that `take-out` has removed, and that are still to come back.

@@ -1,9 +1,11 @@
 //! Which pods a drain evicts, leaves or will not touch: kubectl's filters for users' pods, and
 //! those of OpenShift's own drains for the platform's.
 
+use std::collections::BTreeSet;
+
 use crate::model::{
-    Budget, Code, Decision, DrainOptions, Evictee, Finding, Job, Node, Object, Pending, Pod,
-    Situation, Time, all_of, blocked, wait,
+    Budget, Code, Decision, DrainOptions, Evictee, Facts, Finding, Job, Node, Object, Pending, Pod,
+    Situation, Time, Uid, all_of, blocked, wait,
 };
 use crate::platform::kubevirt::is_launcher;
 use crate::platform::rook;
@@ -235,4 +237,24 @@ pub fn drained(s: Situation, node: &Node) -> Decision {
             "{name} is cordoned and drained; warning: {pods} came back despite the cordon, and is not evicted again"
         )),
     }
+}
+
+/// The old node's pods that no disruption budget holds back.
+pub fn evictable(facts: &Facts) -> BTreeSet<Uid> {
+    let Ok(budgets) = facts.budgets.all() else {
+        return BTreeSet::new();
+    };
+    let spent = Vec::from_iter(budgets.iter().filter(|own| own.disruptions_allowed == 0));
+    (facts.pods.all().unwrap_or_default().iter())
+        .filter(|pod| !pod.meta.deleting && !spent.iter().any(|budget| budget.covers(pod)))
+        .map(|pod| pod.meta.uid.clone())
+        .collect()
+}
+
+/// Whether the budget of that name covers one of the old node's pods.
+pub fn is_guarding(facts: &Facts, namespace: &str, name: &str) -> bool {
+    let pods = facts.pods.all().unwrap_or_default();
+    (facts.budgets.all().unwrap_or_default().iter())
+        .filter(|budget| budget.meta.namespace == namespace && budget.meta.name == name)
+        .any(|budget| pods.iter().any(|pod| budget.covers(pod)))
 }

@@ -165,7 +165,12 @@ pub fn ready_to_install(s: Situation) -> Decision {
     {
         return Err(root_on_san(disk, argument).into());
     }
-    let seen = name_and_address(&host.hardware, &new.name, s.facts.nodes.all()?.iter(), FIX)?;
+    let seen = name_and_address(
+        &host.hardware,
+        &new.name,
+        s.facts.all_nodes.all()?.iter(),
+        FIX,
+    )?;
     Ok(match disk {
         Some(disk) => format!("{seen}; the root disk is {disk}"),
         None => format!(

@@ -9,7 +9,7 @@ use crate::model::{
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guard {
-    /// A verified backup is on record.
+    /// A verified backup is on record, unless the plan frees a dead master's pods first.
     BackedUp,
     /// The BMC still answers for the server that was proved to be the node's.
     RightServer,
@@ -65,7 +65,9 @@ impl Guard {
             Self::CephSpares => ceph::can_spare(s),
             Self::RightServer => right_server(s),
             Self::TargetDown => target_down(s),
-            Self::Fenced if s.plan().is_in_pair() => Ok(format!("{}; {}", pair::old_is_out(s)?, fenced(s)?)),
+            Self::Fenced if s.plan().is_in_pair() => {
+                Ok(format!("{}; {}", pair::old_is_out(s)?, fenced(s)?))
+            }
             Self::Quorum | Self::MemberGone if s.plan().is_in_pair() => pair::old_is_out(s),
             Self::Fenced => fenced(s),
             Self::Quorum => of_etcd(quorum::holds_without_old),
@@ -82,7 +84,12 @@ impl Guard {
 fn backed_up(s: Situation, _: &EtcdPlan) -> Decision {
     match &s.journal.backup {
         Some(backup) => Ok(format!("backup verified in {}", backup.folder)),
-
+        None if matches!(s.journal.step(), Step::Fence | Step::ReleasePods)
+            && !s.journal.passed(Step::Backup)
+            && s.plan().steps.contains(&Step::Backup) =>
+        {
+            Ok("the backup follows, before etcd is changed".into())
+        }
         None => wait("no backup is on record"),
     }
 }

@@ -4,7 +4,7 @@
 
 use super::parts::{NOW, uid};
 use super::scene::{Scene, member_id};
-use super::setup::Setup;
+use super::setup::{Health, Setup};
 use super::world::{
     Consumer, Csr, Harm, Host, Id, Machine, Phase, System, Workload, World, forbid,
 };
@@ -40,8 +40,20 @@ impl Effect<'_> {
         )
     }
 
+    /// A master that is down already loses nothing of etcd with its power or its pods.
+    fn down_or_backed_up(&self) -> Result<(), Harm> {
+        match self.setup.health {
+            Health::Dead => Ok(()),
+            _ => self.backed_up(),
+        }
+    }
+
     fn may_destroy(&self) -> Result<(), Harm> {
-        self.backed_up()?;
+        self.backed_up().and_then(|()| self.may_release())
+    }
+
+    fn may_release(&self) -> Result<(), Harm> {
+        self.down_or_backed_up()?;
         self.spare_free()?;
         let (w, replacing) = (&self.w, self.setup.fences());
         let fenced = if replacing {
@@ -298,16 +310,16 @@ impl Effect<'_> {
                 self.w.workload = self.w.workload.and(Some(Workload::Terminating));
             }
             Action::MoveLeader { .. } => self.w.etcd.old_leads = false,
-            Action::PowerOff => self.backed_up().and_then(|()| self.power_off())?,
+            Action::PowerOff => self.down_or_backed_up().and_then(|()| self.power_off())?,
             Action::TaintOutOfService(target) => {
                 let id = own(target, &[Id::Old])?;
-                self.may_destroy()?;
+                self.may_release()?;
                 if let Some(node) = self.w.old_node.as_mut().filter(|node| node.id == id) {
                     node.out_of_service = true;
                 }
             }
             Action::ForceDelete(pods) => {
-                self.may_destroy()?;
+                self.may_release()?;
                 for pod in pods {
                     if pod.uid == uid(Kind::Pod, "metal3") {
                         self.w.metal3_pod = false;

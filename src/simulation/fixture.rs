@@ -276,22 +276,9 @@ impl Run {
     pub fn decide_if(&self, change: impl FnOnce(&mut Facts)) -> Move {
         let mut all = self.scene.facts(&self.world);
         change(&mut all);
-        let mut facts = Facts {
-            now: all.now,
-            ..Facts::default()
-        };
-        sight::exchange(
-            &sight::reads(&self.journal, Goal::Finish, &all),
-            &mut all,
-            &mut facts,
-        );
-        next(
-            Situation {
-                journal: &self.journal,
-                facts: &facts,
-            },
-            Goal::Finish,
-        )
+        sight::show(&self.journal, Goal::Finish, &mut all, |facts, _| {
+            next(Situation::new(&self.journal, facts), Goal::Finish)
+        })
     }
 
     pub fn decide(&self) -> Move {

@@ -514,6 +514,7 @@ impl Scene {
         let mut facts = Facts {
             now: NOW,
 
+            all_nodes: Fact::default(),
             workloads: Fact::default(),
             taken_out: Fact::Present(Vec::from_iter(w.record.then(|| self.record()))),
             nodes: Fact::Present(self.nodes(w)),

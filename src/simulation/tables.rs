@@ -156,20 +156,12 @@ impl Tables {
         let all = known
             .facts
             .get_or_insert_with(|| self.scene.facts(&known.world));
-        let reads = sight::reads(journal, goal, all);
-        let mut seen = Facts {
-            now: NOW,
-            ..Facts::default()
-        };
         // The driver decides nothing while the API server is silent.
         let decide = |facts: &Facts| match facts.nodes.all() {
             Ok(_) => next(Situation { journal, facts }, goal),
             Err(_) => Move::Wait("the API server does not answer".into()),
         };
-        sight::exchange(&reads, all, &mut seen);
-        let answer = ask(&decide, &mut seen, &reads);
-        sight::exchange(&reads, all, &mut seen);
-        answer
+        sight::show(journal, goal, all, |seen, reads| ask(&decide, seen, reads))
     }
 
     pub fn decide(&mut self, world: WorldId, journal: JournalId, goal: Goal) -> ChoiceId {

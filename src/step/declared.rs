@@ -8,7 +8,8 @@ use super::{
     storage, taken_out, teardown,
 };
 use crate::model::{
-    Decision, Done, Fact, Job, Phase, Plan, Power, Read, Reads, Scope, Situation, Step, minutes,
+    Decision, Done, Fact, HostState, Job, Phase, Plan, Power, Read, Reads, Scope, Situation, Step,
+    minutes,
 };
 use crate::safety::ceph;
 use crate::safety::storage::needs_volumes;
@@ -293,6 +294,12 @@ pub fn reads(s: Situation, goal: Goal) -> Reads {
         if s.journal.backup_is_stale(s.facts.now) {
             reads.extend([Etcd, EtcdPods]);
         }
+        let inspected =
+            matches!(s.new_host(), Ok(Some(host)) if host.state == HostState::Available);
+        reads.extend(
+            (inspected && matches!(s.journal.step(), Step::CreateHost | Step::Install))
+                .then_some(AllNodes),
+        );
         reads.extend(reads.contains(&Etcd).then_some(Pacemaker));
         reads.extend(
             (s.journal.step() == Step::UpdateFencing || s.journal.passed(Step::UpdateFencing))

@@ -5,6 +5,7 @@
 
 mod abort;
 mod batch;
+mod concern;
 mod csrs;
 mod declared;
 mod drain;
@@ -23,8 +24,8 @@ mod storage;
 mod taken_out;
 mod teardown;
 
+pub use concern::{Concern, Names};
 pub use declared::{Goal, reads, waits_on_server};
-
 pub use keep::has_gone;
 pub use prepare::helper_pod;
 

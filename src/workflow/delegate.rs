@@ -443,8 +443,14 @@ impl<'a> Delegation<'a> {
         if drains {
             let pods = out.keep(survey.facts.pods.all())?;
             drains = !self.leaves_drain(out, chain.machine, pods);
-            let skipped = |pod: &Pod| pod.meta.labels.get(DRAIN_LABEL).is_some_and(|how| how == "skip");
-            let evicted = Vec::from_iter(pods.iter().filter(|pod| drains || !skipped(pod)).cloned());
+            let skipped = |pod: &Pod| {
+                pod.meta
+                    .labels
+                    .get(DRAIN_LABEL)
+                    .is_some_and(|how| how == "skip")
+            };
+            let evicted =
+                Vec::from_iter(pods.iter().filter(|pod| drains || !skipped(pod)).cloned());
             checks::drainable(out, &evicted, &survey.facts, &request.drain);
             out.findings.extend(drain::platform_losses(pods));
         }

@@ -4,7 +4,7 @@
 use super::inputs::Inputs;
 use super::shared::chain::Chain;
 use super::shared::survey::{Assessment, Survey};
-use super::shared::{fencing, membership};
+use super::shared::{fencing, membership, order};
 use crate::model::{
     CONTROL_PLANE_SLOT, Code, EtcdPlan, Fence, Finding, Kind, Need, Plan, Power, Redeploy, Step,
     Version, Work, named,
@@ -139,6 +139,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         Step::AwaitPair,
         Step::Finish,
     ];
+    let steps = order::release_first(steps, chain, survey);
     let work = Work::ReplaceInPair {
         old,
         new,

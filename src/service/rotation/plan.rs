@@ -248,12 +248,9 @@ impl Service {
         let runs = self.readable(self.store().open_runs().await)?;
         let mut wanted = named(&fleet, &request.hosts)?;
         if wanted.is_empty() {
-            wanted.extend(
-                fleet
-                    .subjects
-                    .iter()
-                    .filter(|subject| subject.address.is_some() && !subject.registration.under_pacemaker),
-            );
+            wanted.extend(fleet.subjects.iter().filter(|subject| {
+                subject.address.is_some() && !subject.registration.under_pacemaker
+            }));
         }
         let (mut rows, mut accounts) = (Vec::new(), Vec::<Account>::new());
         for subject in wanted {

@@ -6,7 +6,7 @@ use crate::model::{
     Action, Budget, Code, DrainOptions, Fact, Facts, Kind, Pod, Selector, Situation, Step, Time,
     Uid,
 };
-use crate::safety::drain::in_grace_period;
+use crate::safety::drain::{evictable, in_grace_period, is_guarding};
 use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::parts::{NOW, labels, meta};
 use crate::simulation::setup::{Health, Setup};
@@ -208,6 +208,19 @@ fn budget(name: &str) -> Budget {
         selector: Some(Selector::default()),
         disruptions_allowed: 1,
     }
+}
+
+#[test]
+fn only_a_budget_over_one_of_the_nodes_pods_is_waited_for() {
+    let mut facts = Fixture::new(LIVE_WORKER).survey.facts;
+    let mut elsewhere = budget("web");
+    (elsewhere.meta.namespace, elsewhere.disruptions_allowed) = ("other".into(), 0);
+    facts.budgets = Fact::Present(vec![budget("web"), elsewhere]);
+    assert!(is_guarding(&facts, "shop", "web") && !is_guarding(&facts, "other", "web"));
+    let web = object(&mut facts.pods, "web").meta.uid.clone();
+    assert!(evictable(&facts).contains(&web));
+    value(&mut facts.budgets)[0].disruptions_allowed = 0;
+    assert!(!evictable(&facts).contains(&web));
 }
 
 #[test]

@@ -4,13 +4,14 @@ use serde_json::json;
 
 use super::{action, blocks, member, mentions, object, value, waits};
 use crate::engine::Move;
-use crate::model::{Action, Change, Code, Fact, Facts, State, Step, Time, Uid};
+use crate::model::{Action, Change, Code, Fact, Facts, Situation, State, Step, Time, Uid};
 use crate::platform::openshift::QUORUM_OVERRIDE;
 use crate::platform::patch;
 use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::parts::NOW;
 use crate::simulation::setup::{Health, Setup};
 use crate::simulation::world::{Id, Seat, System};
+use crate::step::{Concern, Names};
 
 fn dead_master() -> Run {
     Fixture::new(Setup::DEAD_MASTER).start()
@@ -27,6 +28,42 @@ fn a_target_that_recovers_stops_the_run_before_it_is_powered_off() {
         run.world.system = System::Sound;
         blocks(run.decide(), Code::TargetRecovered);
     }
+}
+
+#[test]
+fn a_dead_masters_pods_are_freed_before_the_backup_and_its_member_is_removed_after_it() {
+    use Step::*;
+    let order = |f: &Fixture| {
+        let mut steps = f.plan().steps;
+        steps.retain(|step| [Backup, Fence, ReleasePods, RemoveMember].contains(step));
+        steps
+    };
+    let mut f = Fixture::new(Setup::DEAD_MASTER);
+    assert_eq!(order(&f), [Fence, ReleasePods, Backup, RemoveMember]);
+    // Its kubelet is dead, but its member leads.
+    let own = member(&mut f.survey.facts, "master-2").id;
+    value(&mut f.survey.facts.etcd).leader = Some(own);
+    assert_eq!(order(&f), [Backup, Fence, ReleasePods, RemoveMember]);
+    assert_eq!(order(&Fixture::new(Setup::HEALTHY_MASTER))[0], Backup);
+
+    let mut run = dead_master().before(removes);
+    run.journal.backup = None;
+    waits(run.decide(), "no backup is on record");
+}
+
+#[test]
+fn a_run_sees_only_its_own_objects_until_a_name_or_a_host_could_be_anothers() {
+    let concern =
+        |run: &Run| Concern::of(Situation::new(&run.journal, &run.scene.facts(&run.world)));
+    let listed = |names: Names| Vec::from_iter(names.unwrap());
+    let master = concern(&dead_master());
+    assert_eq!(listed(master.nodes), ["master-1", "master-2", "master-3"]);
+    assert_eq!(listed(master.hosts), ["master-2"]);
+
+    let worker = Fixture::new(Setup::SET_WORKER).start();
+    assert_eq!(listed(concern(&worker).nodes).len(), 1);
+    assert!(concern(&worker).hosts.is_some());
+    assert_eq!(concern(&worker.at(Step::Install)).hosts, None);
 }
 
 #[test]

@@ -158,7 +158,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         },
         None => Work::ReplaceWorker { old, new, set },
     };
-    let steps = order::replacement(chain, add_first);
+    let steps = order::replacement(chain, survey, add_first);
     Some(Plan {
         role: chain.role,
         waivers: request.waivers,

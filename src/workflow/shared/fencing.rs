@@ -4,7 +4,7 @@ use secrecy::ExposeSecret;
 
 use super::sources::Probe;
 use super::survey::Assessment;
-use crate::model::{Code, New};
+use crate::model::{Code, Finding, New};
 
 /// `probe` has the BMC's login, unless an amendment leaves that as it was.
 pub fn check(out: &mut Assessment, old: &str, new: &New, probe: Option<&Probe>) {
@@ -21,7 +21,9 @@ pub fn check(out: &mut Assessment, old: &str, new: &New, probe: Option<&Probe>) 
     }
     let has = |test: &dyn Fn(char) -> bool| {
         let login = probe.and_then(|probe| probe.endpoint.login.as_ref());
-        login.is_some_and(|login| login.username.contains(test) || login.password.expose_secret().contains(test))
+        login.is_some_and(|login| {
+            login.username.contains(test) || login.password.expose_secret().contains(test)
+        })
     };
     if has(&|c| !c.is_alphanumeric() && !"@%+=:,./_-!^".contains(c)) {
         out.add(Finding::new(

@@ -3,7 +3,7 @@
 use super::chain::Chain;
 use super::storage;
 use super::survey::Survey;
-use crate::model::{CONTROL_PLANE_SLOT, Fence, Object, Old, Step, TakenOut, Target};
+use crate::model::{CONTROL_PLANE_SLOT, Fact, Fence, Object, Old, Step, TakenOut, Target};
 use crate::platform::machine_api::machine_labels;
 
 /// The old node as the plan pins it.
@@ -53,6 +53,7 @@ pub fn preparation(chain: &Chain) -> Vec<Step> {
         (true, Pause),
     ])
 }
+
 pub fn take_out(chain: &Chain) -> Vec<Step> {
     use Step::*;
     let (etcd, alive) = (chain.role.runs_etcd(), chain.alive());
@@ -72,7 +73,20 @@ pub fn take_out(chain: &Chain) -> Vec<Step> {
     ])
 }
 
-pub fn replacement(chain: &Chain, add_first: bool) -> Vec<Step> {
+/// Lets a dead master's pods move before the backup, whose time grows with etcd. Neither step
+/// changes etcd's members or data. A member that still leads is not down, so it waits its turn.
+pub fn release_first(mut steps: Vec<Step>, chain: &Chain, survey: &Survey) -> Vec<Step> {
+    let at = |step| steps.iter().position(|own| *own == step);
+    let is_down = matches!(&survey.facts.etcd, Fact::Present(etcd)
+        if !chain.alive() && chain.members.iter().all(|member| Some(member.id) != etcd.leader));
+    if let (true, Some(backup), Some(release)) = (is_down, at(Step::Backup), at(Step::ReleasePods))
+    {
+        steps[backup..=release].rotate_left(1);
+    }
+    steps
+}
+
+pub fn replacement(chain: &Chain, survey: &Survey, add_first: bool) -> Vec<Step> {
     use Step::*;
     let prepare = preparation(chain);
     let bring_in = vec![CreateHost, Install, ApproveCsrs];
@@ -86,6 +100,7 @@ pub fn replacement(chain: &Chain, add_first: bool) -> Vec<Step> {
         ]
         .concat()
     } else {
-        [prepare, take_out(chain), bring_in, vec![Finish]].concat()
+        let steps = [prepare, take_out(chain), bring_in, vec![Finish]];
+        release_first(steps.concat(), chain, survey)
     }
 }

@@ -1,0 +1,88 @@
+//! Which Nodes, hosts, Machines and Secrets a run looks at, so that its load on the API server
+//! does not grow with the cluster. To a step, any other object of those kinds does not exist.
+
+use std::collections::BTreeSet;
+
+use crate::model::{Change, Fact, Kind, Plan, Situation, Step};
+
+/// Beyond this many requests, one list is cheaper.
+const MOST_NAMES: usize = 12;
+
+/// `None` stands for every object of the kind.
+pub type Names = Option<BTreeSet<String>>;
+
+#[derive(Default)]
+pub struct Concern {
+    pub nodes: Names,
+    pub hosts: Names,
+    pub machines: Names,
+    pub host_secrets: Names,
+}
+
+fn names<const N: usize>(names: [Option<&str>; N]) -> Names {
+    Some(names.into_iter().flatten().map(String::from).collect())
+}
+
+impl Concern {
+    /// What the plan itself names. A pool's controller chooses for itself, so it takes everything.
+    pub fn of_plan(plan: &Plan) -> Self {
+        let (Some(old), None) = (plan.old(), plan.scope()) else {
+            return Self::default();
+        };
+        let new = plan.successor();
+        Self {
+            nodes: names([Some(old.name.as_str()), new.map(|new| new.name.as_str())]),
+            hosts: names([
+                old.host.as_ref().map(|host| &*host.name),
+                new.map(|new| new.host.as_str()),
+            ]),
+            machines: names([
+                old.machine.as_ref().map(|machine| &*machine.name),
+                new.and_then(|new| Some(new.machine.as_ref()?.as_str())),
+            ])
+            .filter(|_| plan.set().is_none()),
+            host_secrets: names([
+                new.map(|new| &*new.bmc_secret),
+                new.map(|new| &*new.network_secret),
+                new.and_then(|new| new.extras.meta_data_secret.as_deref()),
+            ]),
+        }
+    }
+
+    /// Adds what the run holds, and the control plane as the etcd operator lists it.
+    pub fn of(s: Situation) -> Self {
+        let (plan, mut own) = (s.plan(), Self::of_plan(s.plan()));
+        let add = |names: &mut Names, name: &str| {
+            names.iter_mut().for_each(|names| {
+                names.insert(name.into());
+            })
+        };
+        for hold in s.journal.holds.iter().map(|held| &held.hold) {
+            match hold.target.kind {
+                Kind::Node => add(&mut own.nodes, &hold.target.name),
+                Kind::BareMetalHost => add(&mut own.hosts, &hold.target.name),
+                _ => {}
+            }
+            if let Change::Reserved { consumer } = &hold.change {
+                add(&mut own.machines, consumer);
+            }
+        }
+        match &s.facts.etcd_operator {
+            _ if plan.etcd().is_none() => {}
+            Fact::Present(operator) if !operator.rollout.nodes.is_empty() => {
+                for listed in &operator.rollout.nodes {
+                    add(&mut own.nodes, listed.node.as_str());
+                }
+            }
+            _ => own.nodes = None,
+        }
+        // A MachineSet's new Machine could take any free host.
+        let any_host = plan.set().is_some()
+            && s.journal.step() == Step::Install
+            && s.facts.hosts.all().is_ok()
+            && !s.installing();
+        own.hosts
+            .take_if(|names| any_host || names.len() > MOST_NAMES);
+        own
+    }
+}
