@@ -8,7 +8,9 @@ from pathlib import Path
 
 import agent
 import drain
+import fleet
 import harness
+import load
 import manifests
 import replacement
 import scale
@@ -26,6 +28,8 @@ BENCHMARKS = {
     "snapshot": snapshot.run,
     "drain": drain.run,
     "scale": scale.run,
+    "load": load.run,
+    "fleet": fleet.run,
     "manifests": manifests.run,
     "onboard": onboard,
     "agent": agent.run,

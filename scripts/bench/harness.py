@@ -18,6 +18,8 @@ from statistics import median
 
 BIN = Path(os.environ.get("BIN", "target/release")).resolve()
 PROGRAM = BIN / "replace-node"
+# Another build, which takes turns with it in the benchmarks that the processor bounds.
+OTHER = [Path(path).resolve() for path in os.environ.get("OTHER", "").split()]
 
 
 @dataclass
@@ -48,6 +50,12 @@ def timed(*command, env=None, status=0):
         return Timed(start, time.time() - start, int(peak.read()) * 1024 / 1e6, progress)
 
 
+def step(run, title):
+    """When the step whose title begins so began, and when it was done."""
+    began = next(i for i, (_, text) in enumerate(run.progress) if f"] {title}" in text)
+    return run.progress[began][0], next(at for at, text in run.progress[began:] if " done: " in text)
+
+
 def until(what, probe):
     deadline = time.time() + 900
     while not (found := probe()):
@@ -55,6 +63,8 @@ def until(what, probe):
             raise SystemExit(f"gave up waiting for {what}")
         time.sleep(0.1)
     return found
+
+
 def spread(values, unit="s"):
     digits = 3 if median(values) < 1 else 2 if median(values) < 10 else 1
     low, middle, high = (f"{pick(values):.{digits}f}" for pick in (min, median, max))
@@ -110,12 +120,19 @@ class Lab:
     def timed(self, *command, status=0):
         return timed(*command, env=self.env, status=status)
 
+    def connect(self):
+        return http.client.HTTPSConnection(self.server, context=self.tls)
+
+    def ask(self, connection, method, path, body=None):
+        media = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": media}
+        connection.request(method, path, body and json.dumps(body).encode(), headers)
+        return connection.getresponse()
+
     def api(self, method, path, body=None):
         if not hasattr(self.local, "connection"):
-            self.local.connection = http.client.HTTPSConnection(self.server, context=self.tls)
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        self.local.connection.request(method, path, body and json.dumps(body).encode(), headers)
-        reply = self.local.connection.getresponse()
+            self.local.connection = self.connect()
+        reply = self.ask(self.local.connection, method, path, body)
         answer = json.load(reply)
         if reply.status >= 300:
             raise SystemExit(f"{method} {path}: {answer['message']}")
@@ -148,6 +165,26 @@ class Lab:
             for key, stamp in ("began", "requestReceivedTimestamp"), ("ended", "stageTimestamp"):
                 entry[key] = datetime.fromisoformat(re.sub("Z$", "+00:00", entry[stamp])).timestamp()
         return [entry for entry in entries if entry["began"] >= since]
+
+    def requests(self, account, since):
+        """What a service account has asked since a time. A watch is logged twice, and counts once."""
+        own = (entry for entry in self.audit(since) if entry["user"].get("username") == account)
+        return list({entry["auditID"]: entry for entry in own}.values())
+
+    def kubeconfig(self, name, servers, token=None):
+        """A file with one context for each of `servers`."""
+        names = [f"cluster-{n}" for n in range(len(servers))]
+        trust = {"certificate-authority": str(self.dir / "pki/ca.crt")}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": names[0],
+            "users": [{"name": "user", "user": {"token": token or self.token}}],
+            "clusters": [{"name": n, "cluster": {"server": f"https://{s}", **trust}} for n, s in zip(names, servers)],
+            "contexts": [{"name": n, "context": {"cluster": n, "user": "user"}} for n in names],
+        }
+        (self.dir / name).write_text(json.dumps(config))
+        return self.dir / name
 
     def writes(self, since):
         return [entry for entry in self.audit(since) if entry["verb"] not in ("get", "list", "watch")]

@@ -87,6 +87,6 @@ def run(runs):
     middle, high = (ranked[math.ceil(share * len(ranked)) - 1][0] * 1000 for share in (0.5, 0.95))
     line(f"{len(ranked)} moves", f"median {middle:.0f} ms, slowest {ranked[-1][0] * 1000:.0f} ms ({ranked[-1][1]})")
     ratio = median(run.seconds / (run.seconds - s) for run, s in zip(timings, own))
-    target(f"{ratio:.3f} times the lab's own time; at most 1.05", ratio <= 1.05)
+    target(f"{ratio:.3f} times the lab's own time; at most 1.02", ratio <= 1.02)
     target(f"{high:.0f} ms to the next move at the 95th percentile; at most 250", high <= 250)
     target(f"{total / manual:.3f} times the manual procedure; at most 1", total <= manual)

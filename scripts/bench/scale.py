@@ -1,13 +1,15 @@
-"""`status` and a dry run on 50 and 500 nodes, beside the `kubectl get` calls that fetch the same."""
+"""`status` and a dry run on 50 to 2,000 nodes, beside the `kubectl get` calls that fetch the same."""
 
+import gzip
 import itertools
 import json
 import os
 import time
+from pathlib import Path
 
-from harness import PROGRAM, lab, peak, report, target, workload
+from harness import OTHER, PROGRAM, lab, line, peak, report, target, workload
 
-SIZES = [int(size) for size in os.environ.get("NODES", "50 500").split()]
+SIZES = [int(size) for size in os.environ.get("NODES", "50 500 2000").split()]
 # The lab's controllers leave objects with this label alone.
 SCENERY = {"lab.example.test/scenery": ""}
 NAMESPACE = "namespaces/openshift-machine-api"
@@ -30,8 +32,17 @@ DRY_RUN = [
 ]
 
 
+def real_images():
+    """The list of images is most of a real Node's size, and the lab's Nodes have none."""
+    if not (upstream := os.environ.get("REPLACE_NODE_UPSTREAM")):
+        raise SystemExit("REPLACE_NODE_UPSTREAM must name the folder of the recordings")
+    nodes = json.load(gzip.open(Path(upstream, "clusters/metal-6/nodes.json.gz")))["items"]
+    return max((node["status"]["images"] for node in nodes), key=len)
+
+
 def copies(cluster, numbers):
-    """Copies of one worker's Node, host, Machine and Secret, with 30 pods each."""
+    """Copies of one worker's Node, host, Machine and Secret."""
+    images = real_images()
     server = next(s for s in json.loads(cluster.control("show"))["servers"] if s["name"] == MODEL)
     models = {
         collection: json.dumps(cluster.api("GET", f"{collection}/{name}"))
@@ -61,6 +72,8 @@ def copies(cluster, numbers):
             for key in "uid", "resourceVersion", "managedFields", "ownerReferences":
                 copy["metadata"].pop(key, None)
             copy["metadata"].setdefault("labels", {}).update(SCENERY)
+            if copy["kind"] == "Node":
+                copy["status"]["images"] = images
             yield collection, copy
 
 
@@ -71,11 +84,13 @@ def pods(nodes):
 
 def compare(cluster, label, args, calls, runs):
     script = " && ".join(f"kubectl get -o json {call}" for call in calls)
-    commands = (PROGRAM, *args), ("sh", "-c", script)
-    # The first pair fills kubectl's discovery cache.
-    _, *pairs = ([cluster.timed(*command) for command in commands] for _ in range(3 * runs + 1))
-    ours, theirs = zip(*pairs)
+    commands = ("sh", "-c", script), *((program, *args) for program in (PROGRAM, *OTHER))
+    # The first round fills kubectl's discovery cache.
+    _, *rounds = ([cluster.timed(*command) for command in commands] for _ in range(2 * runs))
+    theirs, ours, *others = zip(*rounds)
     seconds = report(label, ours)
+    for other in others:
+        report("  the other build", other)
     ratio = seconds / report(f"{len(calls)} kubectl calls", theirs)
     target(f"{ratio:.2f} times; at most 0.5, and under 64 MB", ratio <= 0.5 and peak(ours) < 64)
     return seconds
@@ -94,9 +109,10 @@ def run(runs):
             time.sleep(3)
             shown = cluster.status()["nodes"]
             assert len({row["host"] for row in shown} - {None}) == size
+            line("a Node's size", f"{len(json.dumps(cluster.api('GET', f'/api/v1/nodes/copy-{have}'))) / 1000:.1f} kB")
             for name, (args, calls) in work.items():
                 seconds[name].append(compare(cluster, f"{name}, {size} nodes", args, calls, runs))
-    limit = SIZES[-1] / SIZES[0]
+    limit = SIZES[-1] / SIZES[-2]
     for name, times in seconds.items():
-        growth = times[-1] / times[0]
+        growth = times[-1] / times[-2]
         target(f"{name} grows {growth:.1f} times; at most {limit:.0f}", growth <= limit)

@@ -1,9 +1,12 @@
-"""A whole verified backup, beside the snapshot alone of `etcdctl snapshot save`."""
+"""A whole verified backup, beside the snapshot alone of `etcdctl snapshot save`, and how long
+a dead master's pods wait at each size of etcd."""
 
 import os
 import shutil
+import subprocess
+import time
 
-from harness import PROGRAM, lab, line, peak, report, target
+from harness import PROGRAM, lab, line, peak, report, target, until, workload
 
 SIZES = [int(size) for size in os.environ.get("SNAPSHOT_MEGABYTES", "300 3000").split()]
 
@@ -32,11 +35,30 @@ def compare(cluster, runs):
     target(f"{memory:.0f} MB of memory; under 48", memory < 48)
 
 
+def outage(cluster):
+    """From the start of the command until a dead master's pod is deleted. The run is cut off then."""
+    pods = "/api/v1/namespaces/default/pods"
+    cluster.create([(pods, workload("app", "cu-master2", {}))])
+    until("the pod", lambda: cluster.api("GET", f"{pods}/app")["status"]["phase"] == "Running")
+    cluster.control("fault", "freeze", "cu-master2")
+    start, command = time.time(), [PROGRAM, "cu-master2", "--yes"]
+    with subprocess.Popen(command, env=cluster.env, text=True, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as run:
+        next(text for text in run.stderr if "its pods are deleted" in text)
+        seconds = time.time() - start
+        run.terminate()
+    assert not cluster.api("GET", pods)["items"]
+    line("until a dead master's pods are free", f"{seconds:.2f} s")
+    return seconds
+
+
 def run(runs):
-    with lab("--workers", "0") as cluster:
-        cluster.env["ETCDCTL_ENDPOINTS"] = cluster.env["ETCDCTL_ENDPOINTS"].split(",")[0]
-        for megabytes in SIZES:
+    outages = []
+    for megabytes in SIZES:
+        with lab("--compact") as cluster:
+            cluster.env["ETCDCTL_ENDPOINTS"] = cluster.env["ETCDCTL_ENDPOINTS"].split(",")[0]
             # In stages, since the lab answers each request within two minutes.
             for stage in *range(300, megabytes, 300), megabytes:
                 cluster.control("set", "etcd-size", str(stage))
             compare(cluster, runs if megabytes > 1000 else 2 * runs + 1)
+            outages.append(outage(cluster))
+    target("the outage does not grow with etcd, within 1 s", outages[-1] <= outages[0] + 1)

@@ -17,6 +17,8 @@ use crate::platform::patch::Patch;
 use crate::platform::{Parsed, Raw, resource};
 
 const PAGE: usize = 100;
+/// Holds one node's pods. For a second page the API server would read every pod from etcd.
+const SELECTED_PAGE: usize = 500;
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const WRITE_OPTIONS: &str = "fieldManager=replace-node&fieldValidation=Strict";
 
@@ -126,6 +128,18 @@ impl Cluster {
         query: &Query,
         view: impl Fn(&Value) -> T,
     ) -> Result<Vec<T>, ApiError> {
+        // A list that has to be current waits up to 100 ms for the API server's cache; a get does not.
+        if let Some(names) = query.names.as_ref().filter(|_| !query.metadata_only) {
+            let gets = names
+                .iter()
+                .map(|name| self.get(query.kind, &query.namespace, name));
+            return Ok(try_join_all(gets)
+                .await?
+                .iter()
+                .flatten()
+                .map(view)
+                .collect());
+        }
         let parts = query.split();
         let lists = try_join_all(parts.iter().map(|part| self.pages(part, &view))).await?;
         Ok(lists.into_iter().flatten().collect())
@@ -142,8 +156,13 @@ impl Cluster {
             "application/json"
         };
         let (cluster, resource) = self.route(query.kind, &query.namespace).await?;
+        let limit = if query.fields.is_empty() {
+            PAGE
+        } else {
+            SELECTED_PAGE
+        };
         let first = format!(
-            "{}?limit={PAGE}&labelSelector={}&fieldSelector={}",
+            "{}?limit={limit}&labelSelector={}&fieldSelector={}",
             resource.path(&query.namespace),
             encode(&query.labels),
             encode(&query.fields),

@@ -11,7 +11,7 @@ pub struct Query {
     pub labels: String,
     pub fields: String,
     pub metadata_only: bool,
-    names: Option<BTreeSet<String>>,
+    pub(super) names: Option<BTreeSet<String>>,
 }
 
 impl Query {
@@ -50,7 +50,7 @@ impl Query {
     }
 
     /// One query for each request that it takes: a selector has no "or".
-    pub(super) fn split(&self) -> Vec<Self> {
+    pub fn split(&self) -> Vec<Self> {
         let plain = self.clone().among(&None);
         match &self.names {
             None => vec![plain],

@@ -20,6 +20,10 @@ pub fn pods_on(node: &NodeName) -> Query {
     Query::all(Kind::Pod, "").fields(format!("spec.nodeName={node}"))
 }
 
+pub fn etcd_pods() -> Query {
+    Query::all(Kind::Pod, ETCD_NAMESPACE).labels("app=etcd")
+}
+
 fn both<T: Clone>(one: Fact<Vec<T>>, other: Fact<Vec<T>>) -> Fact<Vec<T>> {
     match (one.all(), other.all()) {
         (Ok(one), Ok(other)) => Fact::Present([one, other].concat()),

@@ -8,7 +8,7 @@ use super::reader::{Focus, Reader};
 use super::tick::next;
 use crate::adapter::Query;
 use crate::adapter::process::Moment;
-use crate::adapter::read::pods_on;
+use crate::adapter::read::{etcd_pods, pods_on};
 use crate::adapter::watch::Waker;
 use crate::model::{Facts, Finding, Journal, Kind, Plan, Read, Reads, Scope, Situation};
 use crate::platform::HOSTS_NAMESPACE;
@@ -60,6 +60,7 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
             Read::Csrs => all(&[CertificateSigningRequest], ""),
             Read::Operators => all(&[ClusterOperator], ""),
             Read::EtcdOperator => all(&[Etcd], ""),
+            Read::EtcdPods => vec![etcd_pods()],
             Read::Pacemaker => all(&[PacemakerCluster], ""),
             Read::Rollouts => all(&[KubeAPIServer, KubeControllerManager, KubeScheduler], ""),
             Read::HostSecrets => {
@@ -194,16 +195,47 @@ impl Observer {
         let unchanged = async {
             while choose(&facts) == before {
                 let changes = self.waker.next().await.into_iter();
-                let changed: Reads = changes
+                let mut changed: Reads = changes
                     .filter(|(read, namespace, name)| {
                         wanted.contains(read)
                             && (*read != Read::Budgets || is_guarding(&facts, namespace, name))
                     })
                     .map(|(read, ..)| read)
                     .collect();
+                // etcd has no watch, but its operator and its pods show when it has changed.
+                if changed.contains(&Read::EtcdOperator) || changed.contains(&Read::EtcdPods) {
+                    changed.extend(
+                        &wanted & &[Read::Etcd, Read::EtcdOperator, Read::EtcdEndpoints].into(),
+                    );
+                }
                 self.read(journal, &mut facts, &changed).await;
             }
         };
         let _ = tokio::time::timeout(at_most, unchanged).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulation::fixture::Fixture;
+    use crate::simulation::setup::Setup;
+
+    #[test]
+    fn a_masters_run_is_not_woken_by_other_nodes_hosts_machines_or_secrets() {
+        let numerous = [Read::Nodes, Read::Hosts, Read::Machines, Read::HostSecrets];
+        let watches = watched(&Fixture::new(Setup::DEAD_MASTER).plan());
+        for read in numerous {
+            let parts = watches.iter().filter(|(own, _)| *own == read);
+            let parts = Vec::from_iter(parts.flat_map(|(_, query)| query.split()));
+            assert!(!parts.is_empty(), "{read:?}");
+            for part in parts {
+                assert!(
+                    part.fields.starts_with("metadata.name=")
+                        || part.labels.starts_with("node-role"),
+                    "{part:?}"
+                );
+            }
+        }
     }
 }

@@ -161,6 +161,7 @@ impl Executor<'_> {
             _ => Fault::Transient(format!("the BMC {error}")),
         })
     }
+
     async fn backup(&self, s: Situation<'_>, on: &HelperPod) -> Result<Note, Fault> {
         let failed = |why| Fault::Refused(Code::BackupFailed, why);
         let node = node(s, &on.node)?;

@@ -14,7 +14,7 @@ pub fn needs(job: Job, role: Role, version: Version) -> Vec<Need> {
     ];
     if job == Job::Maintain {
         needs.extend([
-            Need::new(&["patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
+            Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
             Need::new(&["patch"], Kind::MachineHealthCheck, HOSTS_NAMESPACE),
             Need::new(&["get", "patch"], Kind::Node, ""),
             Need::new(&["create"], Kind::Pod, "").on("eviction"),
@@ -32,12 +32,12 @@ pub fn needs(job: Job, role: Role, version: Version) -> Vec<Need> {
     if job != Job::RepairEtcd {
         needs.extend([
             Need::new(
-                &["create", "patch", "delete"],
+                &["get", "create", "patch", "delete"],
                 Kind::BareMetalHost,
                 HOSTS_NAMESPACE,
             ),
             Need::new(
-                &["create", "patch", "delete"],
+                &["get", "create", "patch", "delete"],
                 Kind::Machine,
                 HOSTS_NAMESPACE,
             ),

@@ -1,6 +1,7 @@
 //! Reads facts by name, for a survey and for a tick alike.
 
 use crate::adapter::etcd::EtcdAccess;
+use crate::adapter::read::etcd_pods;
 use crate::adapter::{Cluster, Query};
 use crate::journal::Store;
 use crate::model::{Fact, Facts, Kind, NodeName, Read, Reads, Scope, Workload};
@@ -105,7 +106,6 @@ impl Reader {
         );
         let store = Store(cluster.clone());
         let fencing = pacemaker::secret_name(&focus.successor);
-        let etcd_pods = Query::all(Kind::Pod, ETCD_NAMESPACE).labels("app=etcd");
         let rest = async {
             fill! {
                 AllNodes all_nodes = cluster.nodes();
@@ -124,7 +124,7 @@ impl Reader {
                 VirtualMachines virtual_machines = cluster.virtual_machines();
                 HostSecrets host_secrets = cluster.secrets(beside(Kind::Secret).among(&only.host_secrets));
                 EtcdSecrets etcd_secrets = cluster.secrets(Query::all(Kind::Secret, ETCD_NAMESPACE));
-                EtcdPods etcd_pods = cluster.every(etcd_pods, false, |raw| Ok(kubernetes::pod(raw)));
+                EtcdPods etcd_pods = cluster.every(etcd_pods(), false, |raw| Ok(kubernetes::pod(raw)));
                 Rollouts rollouts = cluster.rollouts();
                 Operators operators = cluster.every(all(Kind::ClusterOperator), false, |raw| Ok(openshift::operator(raw)));
                 Csrs csrs = cluster.every(all(Kind::CertificateSigningRequest), false, csr::csr);

@@ -1,12 +1,14 @@
 //! Shows a step only the facts that it declares and the objects that concern it, as the observer does.
 
+use std::collections::BTreeSet;
+
 use crate::model::{Fact, Facts, Journal, Object, Read, Reads, Situation};
-use crate::step::{self, Concern, Goal, Names};
+use crate::step::{self, Concern, Goal};
 
 /// Takes out the objects that are not named, and gives the means to put them back in their places.
 fn hide<T: Object>(
     fact: &mut Fact<Vec<T>>,
-    names: &Names,
+    names: &Option<BTreeSet<String>>,
 ) -> impl FnOnce(&mut Fact<Vec<T>>) + use<T> {
     let mut hidden = Vec::new();
     if let (Fact::Present(all), Some(names)) = (fact, names) {

@@ -9,7 +9,7 @@ use crate::model::{Change, Fact, Kind, Plan, Situation, Step};
 const MOST_NAMES: usize = 12;
 
 /// `None` stands for every object of the kind.
-pub type Names = Option<BTreeSet<String>>;
+type Names = Option<BTreeSet<String>>;
 
 #[derive(Default)]
 pub struct Concern {

@@ -24,7 +24,7 @@ mod storage;
 mod taken_out;
 mod teardown;
 
-pub use concern::{Concern, Names};
+pub use concern::Concern;
 pub use declared::{Goal, reads, waits_on_server};
 pub use keep::has_gone;
 pub use prepare::helper_pod;

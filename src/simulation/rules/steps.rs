@@ -1,5 +1,7 @@
 //! What a step decides when the cluster is not as the plan left it.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::{action, blocks, member, mentions, object, value, waits};
@@ -11,7 +13,7 @@ use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::parts::NOW;
 use crate::simulation::setup::{Health, Setup};
 use crate::simulation::world::{Id, Seat, System};
-use crate::step::{Concern, Names};
+use crate::step::Concern;
 
 fn dead_master() -> Run {
     Fixture::new(Setup::DEAD_MASTER).start()
@@ -55,7 +57,7 @@ fn a_dead_masters_pods_are_freed_before_the_backup_and_its_member_is_removed_aft
 fn a_run_sees_only_its_own_objects_until_a_name_or_a_host_could_be_anothers() {
     let concern =
         |run: &Run| Concern::of(Situation::new(&run.journal, &run.scene.facts(&run.world)));
-    let listed = |names: Names| Vec::from_iter(names.unwrap());
+    let listed = |names: Option<BTreeSet<String>>| Vec::from_iter(names.unwrap());
     let master = concern(&dead_master());
     assert_eq!(listed(master.nodes), ["master-1", "master-2", "master-3"]);
     assert_eq!(listed(master.hosts), ["master-2"]);
