@@ -43,8 +43,10 @@ impl Effect<'_> {
     /// A master that is down already loses nothing of etcd with its power or its pods.
     fn down_or_backed_up(&self) -> Result<(), Harm> {
         match self.setup.health {
-            Health::Dead => Ok(()),
-            _ => self.backed_up(),
+            Health::Alive | Health::EtcdBroken => self.backed_up(),
+            Health::Dead | Health::DeadWithMetal3 | Health::Unplugged | Health::HalfRemoved => {
+                Ok(())
+            }
         }
     }
 

@@ -180,6 +180,8 @@ fn cleaning_is_turned_off_on_an_old_host_that_cannot_be_detached() {
 fn a_stored_plan_with_no_network_data_stops_at_a_static_neighbour() {
     let mut run = Fixture::new(Setup::DEAD_MASTER).start();
     run.journal.plan.successor_mut().unwrap().network = Network::Unstated;
+    // Such a plan has the backup third.
+    run.journal.plan.steps[2..6].rotate_right(1);
     let mut run = run.until(|run| run.journal.peer_network.is_some());
     run.journal.peer_network = Some(PeerNetwork {
         node: NodeName::trusted("master-1"),
