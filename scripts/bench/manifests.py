@@ -2,7 +2,7 @@
 
 import tempfile
 
-from harness import PROGRAM, report, target, timed
+from harness import OTHER, PROGRAM, report, target, timed
 
 
 def row(n):
@@ -18,7 +18,10 @@ def run(runs):
             inventory.write("name,bmc_address,bmc_username,bmc_password,boot_mac,root_device\n")
             inventory.writelines(map(row, range(hosts)))
             inventory.flush()
-            command = PROGRAM, "manifests", "--show-secrets", "--inventory", inventory.name
-            seconds[hosts] = report(f"{hosts} hosts", [timed(*command) for _ in range(3 * runs)])
+            args = "manifests", "--show-secrets", "--inventory", inventory.name
+            ours, *others = zip(*([timed(program, *args) for program in (PROGRAM, *OTHER)] for _ in range(3 * runs)))
+            seconds[hosts] = report(f"{hosts} hosts", ours)
+            for other in others:
+                report("  the other build", other)
     growth = seconds[10000] / seconds[1000]
     target(f"10 times the hosts take {growth:.1f} times as long; at most 11", growth <= 11)
