@@ -130,8 +130,10 @@ class Lab:
         return connection.getresponse()
 
     def api(self, method, path, body=None):
-        if not hasattr(self.local, "connection"):
+        # The API server closes a connection that has been idle.
+        if time.time() - getattr(self.local, "used", 0) > 10:
             self.local.connection = self.connect()
+        self.local.used = time.time()
         reply = self.ask(self.local.connection, method, path, body)
         answer = json.load(reply)
         if reply.status >= 300:
