@@ -13,7 +13,7 @@ from harness import PROGRAM, lab, line, target, until
 from scale import MODEL, NAMESPACE, copies
 
 NODES = int(os.environ.get("NODES", 500))
-IDLE = int(os.environ.get("IDLE", 30))
+IDLE = int(os.environ.get("IDLE", 15))
 ACCOUNT = "system:serviceaccount:replace-node:replace-node-agent"
 DEAD = "cu-worker2"
 HEARTBEAT = "update leases"
@@ -45,7 +45,8 @@ def install(cluster):
 def start(cluster, node, cleanup):
     log = cleanup.enter_context(open(cluster.dir / f"{node}.log", "w"))
     flags = ["--listen=127.0.0.1:0", f"--node-name={node}", f"--backup-dir={cluster.dir}/backups"]
-    env = {"KUBECONFIG": cluster.dir / "agent.kubeconfig"}
+    image = next(row for row in Path("Containerfile").read_text().splitlines() if row.startswith("ENV "))
+    env = dict(pair.split("=") for pair in image.split()[1:]) | {"KUBECONFIG": cluster.dir / "agent.kubeconfig"}
     replica = cleanup.enter_context(subprocess.Popen([PROGRAM, "agent", *flags], env=env, stderr=log))
     cleanup.callback(replica.terminate)
     return replica.pid, lambda words: words in Path(log.name).read_text()
@@ -58,7 +59,7 @@ def check(pid, said):
     def over():
         # The child may end between any two reads.
         with suppress(OSError, KeyError):
-            children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+            children = " ".join(map(Path.read_text, Path(f"/proc/{pid}/task").glob("*/children"))).split()
             peaks.extend(megabytes(child, "VmHWM") for child in children)
         assert not said("the check failed")
         return said("checked every node")

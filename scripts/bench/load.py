@@ -38,7 +38,7 @@ def replace(busy):
         cluster.control("fault", "kill", DEAD)
         cluster.control("set", "pace", "5")
         stop, updates = threading.Event(), []
-        others = threading.Thread(target=update_status, args=(cluster, [f"copy-{n}" for n in numbers if busy], stop, updates))
+        others = threading.Thread(target=update_status, args=(cluster, [f"twin-{n}" for n in numbers if busy], stop, updates))
         others.start()
         try:
             run = cluster.timed(PROGRAM, DEAD, "--yes", "--kubeconfig", config, "--etcd-direct")

@@ -41,7 +41,8 @@ def real_images():
 
 
 def copies(cluster, numbers):
-    """Copies of one worker's Node, host, Machine and Secret."""
+    """Copies of one worker's Node, host, Machine and Secret. They run no pod that could be asked
+    about its network, so their names come after the real workers'."""
     images = real_images()
     server = next(s for s in json.loads(cluster.control("show"))["servers"] if s["name"] == MODEL)
     models = {
@@ -54,7 +55,7 @@ def copies(cluster, numbers):
         ]
     }
     for n in numbers:
-        node, octets = f"copy-{n}", f"{n >> 8}.{n & 255}"
+        node, octets = f"twin-{n}", f"{n >> 8}.{n & 255}"
         changes = {
             MODEL: node,
             MODEL_MACHINE: f"machine-{n}",
@@ -105,11 +106,11 @@ def run(runs):
         cluster.control("fault", "kill", DEAD)
         for have, size in zip([len(nodes), *SIZES], SIZES):
             cluster.create(copies(cluster, range(have, size)))
-            cluster.create(pods(f"copy-{n}" for n in range(have, size)))
+            cluster.create(pods(f"twin-{n}" for n in range(have, size)))
             time.sleep(3)
             shown = cluster.status()["nodes"]
             assert len({row["host"] for row in shown} - {None}) == size
-            line("a Node's size", f"{len(json.dumps(cluster.api('GET', f'/api/v1/nodes/copy-{have}'))) / 1000:.1f} kB")
+            line("a Node's size", f"{len(json.dumps(cluster.api('GET', f'/api/v1/nodes/twin-{have}'))) / 1000:.1f} kB")
             for name, (args, calls) in work.items():
                 seconds[name].append(compare(cluster, f"{name}, {size} nodes", args, calls, runs))
     limit = SIZES[-1] / SIZES[-2]
