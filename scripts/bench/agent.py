@@ -102,7 +102,8 @@ def idle(cluster, when, replicas):
         line(request, f"{count} in {IDLE} s")
     target("under 40 MB", max(most) < 40)
     target("only watches and the heartbeat", {r for r in asked if not r.startswith("watch ")} == {HEARTBEAT})
-    return most[0]
+    # The kernel may drop the program's own pages at any time, which would hide growth.
+    return megabytes(replicas[0], "RssAnon")
 
 
 def run(_runs):
