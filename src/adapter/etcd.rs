@@ -22,6 +22,7 @@ use crate::platform::{ETCD_NAMESPACE, Raw, url_ip};
 pub(super) const PORT: u16 = 2379;
 /// Without quorum a linearizable read fails only after 7 s.
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const FORWARD_DEADLINE: Duration = Duration::from_secs(4);
 /// A request sent just as the leader dies hangs, where a new one would succeed.
 const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
@@ -69,6 +70,15 @@ pub(super) fn endpoint(ip: IpAddr, tls: &ClientTlsConfig) -> Result<Endpoint, St
             .keep_alive_timeout(Duration::from_secs(20)),
     )
 }
+
+async fn within<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<T, String>>,
+) -> Result<T, String> {
+    let timed = tokio::time::timeout(deadline, call).await;
+    timed.unwrap_or_else(|_| Err(format!("no answer in {deadline:?}")))
+}
+
 fn member(listed: &etcd_client::Member) -> Member {
     Member {
         id: MemberId(listed.id()),
@@ -158,8 +168,13 @@ impl EtcdAccess {
             .identity(Identity::from_pem(certificate, key)))
     }
 
+    /// It takes several round trips, so it has a deadline apart from the call's.
     async fn connect(&self, node: &Node) -> Result<Client, String> {
         let tls = self.tls.get_or_try_init(|| self.read_tls()).await?;
+        within(CONNECT_DEADLINE, self.dial(node, tls)).await
+    }
+
+    async fn dial(&self, node: &Node, tls: &ClientTlsConfig) -> Result<Client, String> {
         let ip = node.addresses.first().ok_or("its Node has no InternalIP")?;
         let endpoint = endpoint(*ip, tls)?;
         let channel = if self.direct {
@@ -212,12 +227,11 @@ impl EtcdAccess {
                 Some(client) => client,
                 None => self.connect(node).await?,
             };
-            let result = call(client.clone()).await?;
+            let result = within(deadline, call(client.clone())).await?;
             self.clients().insert(node.meta.uid.clone(), client);
             Ok(result)
         };
-        let timed = tokio::time::timeout(deadline, attempt).await;
-        let result = timed.unwrap_or_else(|_| Err(format!("no answer in {deadline:?}")));
+        let result: Result<T, String> = attempt.await;
         logged.ended(result.as_ref().err().map_or("ok", String::as_str));
         result
     }
