@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::context::Service;
-use super::failure::Failure;
+use super::failure::{Failure, not_openshift};
 use super::plan::Purpose;
 use super::recovery::Readiness;
 use super::taken_out::Gap;
@@ -42,7 +42,6 @@ impl Service {
         template: &Request,
         mut names: Vec<NodeName>,
     ) -> Result<CheckReport, Failure> {
-        let cluster = self.profile().await?.identity;
         let purpose = Purpose {
             dry_run: true,
             again: true,
@@ -50,8 +49,14 @@ impl Service {
         };
         let planning = self.planning(Job::Replace, None, purpose).await?;
         let Survey {
-            facts, open_runs, ..
+            facts,
+            open_runs,
+            profile,
+            ..
         } = &planning.survey;
+        if !profile.identity.version.is_openshift() {
+            return Err(not_openshift(&self.cluster));
+        }
         let known = facts.nodes.all()?;
         if names.is_empty() {
             names.extend(known.iter().map(Node::name));
@@ -73,21 +78,17 @@ impl Service {
                 findings: assessment.findings,
             })
         };
-        let nodes = stream::iter(&names)
-            .map(verdict)
-            .buffered(BMCS_AT_ONCE)
-            .try_collect()
-            .await?;
+        let verdicts = stream::iter(&names).map(verdict).buffered(BMCS_AT_ONCE);
+        let permissions = async { planning.permissions(&planning.hardest(&names)?, &[]).await };
+        let (nodes, permissions) = tokio::join!(verdicts.try_collect(), permissions);
         let mut findings = leftovers::of_stopped_runs(open_runs);
         findings.extend(leftovers::orphaned(facts, open_runs));
         findings.extend(leftovers::unmanaged_nodes(facts));
         findings.extend(leftovers::gaps(facts));
-        if let Some(node) = planning.hardest(&names) {
-            findings.extend(planning.permissions(&node, &[]).await);
-        }
+        findings.extend(permissions);
         Ok(CheckReport {
-            cluster,
-            nodes,
+            cluster: profile.identity.clone(),
+            nodes: nodes?,
             taken_out: Gap::all(facts),
             findings,
             recovery: None,
