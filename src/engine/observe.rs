@@ -149,15 +149,17 @@ impl Observer {
         // It says which Nodes to read.
         let first = Reads::from_iter(journal.plan.etcd().map(|_| Read::EtcdOperator));
         self.read(journal, &mut facts, &first).await;
-        let by_name = focus(journal, &facts).concern.hosts;
+        let hosts = |facts: &Facts| Concern::of(Situation::new(journal, facts)).hosts;
+        let by_name = hosts(&facts);
         self.read(journal, &mut facts, &read).await;
         if facts.nodes.all().is_err() {
             return Ok((facts, moment));
         }
         // What was read by name may show that every host matters.
-        if focus(journal, &facts).concern.hosts != by_name {
+        if hosts(&facts) != by_name {
             self.read(journal, &mut facts, &[Read::Hosts].into()).await;
         }
+        read.extend(first);
         // After the host, so that an `Off` is seen after the host's detachment.
         if let Some(old_server) = old_server {
             let s = Situation::new(journal, &facts);
@@ -168,7 +170,7 @@ impl Observer {
             }
             if moment.age() > Duration::from_secs(2) {
                 moment = Moment::now();
-                read.remove(&Read::Nodes);
+                read.retain(|read| !matches!(read, Read::Nodes | Read::EtcdOperator));
             }
         }
         loop {
@@ -181,8 +183,8 @@ impl Observer {
         }
     }
 
-    /// Returns once the next move or what the budgets allow has changed, or after `at_most`. Only the kinds that have
-    /// changed are read meanwhile, and nothing is done on such a mix of old and new facts.
+    /// Returns once the next move or what the budgets allow has changed, or after `at_most`.
+    /// Only what has changed is read meanwhile, so nothing may be done on these facts.
     pub async fn wait(&self, journal: &Journal, mut facts: Facts, at_most: Duration) {
         let choose = |facts: &Facts| {
             (
@@ -220,6 +222,18 @@ mod tests {
     use super::*;
     use crate::simulation::fixture::Fixture;
     use crate::simulation::setup::Setup;
+
+    #[test]
+    fn budgets_wake_a_drain_and_the_etcd_pods_a_masters_run() {
+        let wakes = |setup, wanted| {
+            let watches = watched(&Fixture::new(setup).plan());
+            watches.iter().any(|(read, _)| *read == wanted)
+        };
+        assert!(wakes(Setup::LIVE_SET, Read::Budgets));
+        assert!(!wakes(Setup::SET_WORKER, Read::Budgets));
+        assert!(wakes(Setup::DEAD_MASTER, Read::EtcdPods));
+        assert!(!wakes(Setup::SET_WORKER, Read::EtcdOperator));
+    }
 
     #[test]
     fn a_masters_run_is_not_woken_by_other_nodes_hosts_machines_or_secrets() {
