@@ -39,10 +39,12 @@ impl Reports {
             .iter()
             .all(|own| own.devices.is_err() && own.uplink.is_err())
         {
-            let others = siblings::nearest(chain, facts)
-                .into_iter()
-                .map(|node| self.of(cluster, node));
-            reports.extend(join_all(others).await);
+            let ask =
+                |nodes: Vec<_>| join_all(nodes.into_iter().map(|node| self.of(cluster, node)));
+            reports.extend(ask(siblings::nearest(chain, facts)).await);
+            if reports.iter().all(|report| report.uplink.is_err()) {
+                reports.extend(ask(siblings::next_nearest(chain, facts)).await);
+            }
         }
         reports
     }

@@ -5,11 +5,13 @@ use serde_json::{Value, json};
 
 use super::{mentions, no_finding, old_host, refusal, warning};
 use crate::model::{
-    Bond, Code, Fact, HostName, Nic, Port, Server, StaticNetwork, Uplink, Version, Vlan,
+    Bond, Code, Fact, HostName, Nic, Node, Port, Server, StaticNetwork, Uplink, Version, Vlan,
+    all_of,
 };
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::report;
 use crate::simulation::setup::{Replacement, Setup};
+use crate::workflow::shared::{chain, siblings};
 
 fn make_static(uplink: &mut Uplink) {
     uplink.addresses[0].dynamic = false;
@@ -186,5 +188,21 @@ fn on_another_server_a_single_nic_is_chosen_by_its_own_mac() {
     assert_eq!(
         (&nic["identifier"], &nic["mac-address"]),
         (&json!("mac-address"), &json!("00:00:5e:00:53:08"))
+    );
+}
+
+#[test]
+fn the_other_nodes_of_its_role_stand_in_for_the_two_nearest() {
+    let f = Fixture::new(Setup::DEAD_MASTER.masters(5));
+    let facts = &f.survey.facts;
+    let chain = chain::resolve(&f.request.node, facts).unwrap();
+    let names = |nodes: Vec<&Node>| all_of(nodes.into_iter().map(Node::name));
+    assert_eq!(
+        names(siblings::nearest(&chain, facts)),
+        "master-1, master-3"
+    );
+    assert_eq!(
+        names(siblings::next_nearest(&chain, facts)),
+        "master-4, master-5"
     );
 }

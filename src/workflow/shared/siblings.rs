@@ -9,6 +9,8 @@ use crate::model::{Facts, Host, Node};
 
 /// The second stands in if the first does not answer.
 const FOR_NETWORK: usize = 2;
+/// A login that may not run programs in pods fails on every node, so not all are tried.
+const IN_RESERVE: usize = 4;
 
 fn shares_subnet(node: &Node, addresses: &[IpAddr]) -> bool {
     // Without OVN's annotation the prefix is not known, and this only sets the order.
@@ -28,8 +30,8 @@ pub fn twin_host<'a>(sibling: &Node, own: &Host, facts: &'a Facts) -> Option<&'a
     (own.hardware.model.is_some() && host.hardware.model == own.hardware.model).then_some(host)
 }
 
-/// Those of its role and subnet, for the network, then one of its model, for the disks.
-pub fn nearest<'a>(chain: &Chain, facts: &'a Facts) -> Vec<&'a Node> {
+/// The other Ready nodes, with those of its role and subnet first.
+fn ranked<'a>(chain: &Chain, facts: &'a Facts) -> Vec<&'a Node> {
     let nodes = facts.nodes.all().unwrap_or_default().iter();
     let mut ready: Vec<_> = nodes
         .filter(|node| node.ready && node.name() != chain.name)
@@ -40,6 +42,12 @@ pub fn nearest<'a>(chain: &Chain, facts: &'a Facts) -> Vec<&'a Node> {
             !shares_subnet(node, &chain.addresses),
         )
     });
+    ready
+}
+
+/// Those of its role and subnet, for the network, then one of its model, for the disks.
+pub fn nearest<'a>(chain: &Chain, facts: &'a Facts) -> Vec<&'a Node> {
+    let mut ready = ranked(chain, facts);
     let is_twin = |node: &&Node| {
         chain
             .host
@@ -49,4 +57,14 @@ pub fn nearest<'a>(chain: &Chain, facts: &'a Facts) -> Vec<&'a Node> {
     ready.truncate(FOR_NETWORK);
     ready.extend(twin.filter(|twin| !ready.contains(twin)));
     ready
+}
+
+/// The next of its role, for when none of the nearest can tell its network.
+pub fn next_nearest<'a>(chain: &Chain, facts: &'a Facts) -> Vec<&'a Node> {
+    let asked = nearest(chain, facts);
+    let others = ranked(chain, facts).into_iter();
+    others
+        .filter(|node| node.role == chain.role && !asked.contains(node))
+        .take(IN_RESERVE)
+        .collect()
 }
