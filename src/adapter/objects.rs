@@ -16,9 +16,6 @@ use crate::model::{Fact, Kind, Target};
 use crate::platform::patch::Patch;
 use crate::platform::{Parsed, Raw, resource};
 
-const PAGE: usize = 100;
-/// Holds one node's pods. For a second page the API server would read every pod from etcd.
-const SELECTED_PAGE: usize = 500;
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const WRITE_OPTIONS: &str = "fieldManager=replace-node&fieldValidation=Strict";
 
@@ -156,14 +153,10 @@ impl Cluster {
             "application/json"
         };
         let (cluster, resource) = self.route(query.kind, &query.namespace).await?;
-        let limit = if query.fields.is_empty() {
-            PAGE
-        } else {
-            SELECTED_PAGE
-        };
         let first = format!(
-            "{}?limit={limit}&labelSelector={}&fieldSelector={}",
+            "{}?limit={}&labelSelector={}&fieldSelector={}",
             resource.path(&query.namespace),
+            query.page,
             encode(&query.labels),
             encode(&query.fields),
         );

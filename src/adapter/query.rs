@@ -4,6 +4,10 @@ use std::collections::BTreeSet;
 
 use crate::model::Kind;
 
+const PAGE: usize = 100;
+/// Holds one node's pods. For a second page the API server would read every pod from etcd.
+const SELECTED_PAGE: usize = 500;
+
 #[derive(Clone, Debug)]
 pub struct Query {
     pub kind: Kind,
@@ -11,6 +15,7 @@ pub struct Query {
     pub labels: String,
     pub fields: String,
     pub metadata_only: bool,
+    pub(super) page: usize,
     pub(super) names: Option<BTreeSet<String>>,
 }
 
@@ -23,6 +28,7 @@ impl Query {
             labels: String::new(),
             fields: String::new(),
             metadata_only: false,
+            page: PAGE,
             names: None,
         }
     }
@@ -37,8 +43,13 @@ impl Query {
     pub fn fields(self, selector: impl Into<String>) -> Self {
         Self {
             fields: selector.into(),
+            page: SELECTED_PAGE,
             ..self
         }
+    }
+
+    pub fn in_pages_of(self, page: usize) -> Self {
+        Self { page, ..self }
     }
 
     /// Only the objects with these names, if any are given.

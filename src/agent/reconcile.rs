@@ -1,5 +1,6 @@
 //! One look at one resource: plan it, start its run, or follow the run that it has.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::adapter::process::now;
 use crate::journal::{LeaseError, Records, StoreError, Stored};
 use crate::model::{Code, Job, Journal, Kind, NodeName, Plan, State, minutes};
 use crate::platform::Raw;
-use crate::service::{Proposal, digest, on_target};
+use crate::service::{LastRuns, Proposal, digest, on_target};
 
 const FOLLOW: Duration = Duration::from_secs(5);
 
@@ -180,10 +181,13 @@ impl Agent {
         {
             return Ok(Some(left));
         }
-        let past = store.finished_runs().await?.runs;
-        let past: Vec<_> = past.into_iter().map(|run| run.journal).collect();
-        let own = past.iter().find(|run| is_tied(run));
-        if let Some(run) = own.or(past.iter().find(|run| answers(run))) {
+        let ended = RefCell::new(LastRuns::default());
+        let concerned = store.finished_runs(|run| {
+            ended.borrow_mut().note(&run);
+            Some(run).filter(|run| is_tied(run) || answers(run))
+        });
+        let past = concerned.await?.runs;
+        if let Some(run) = past.iter().find(|run| is_tied(run)).or(past.first()) {
             status.mirror(run, None, now());
         } else if status.run.is_some() {
             let message = format!("The journal of run {tied} has been deleted.");
@@ -191,7 +195,9 @@ impl Agent {
         } else if resource.withdrawn() {
             status.enter(Phase::Failed, "Withdrawn", resource.withdrawal(), now());
         } else {
-            return self.plan(resource, status, &node, &past).await;
+            return self
+                .plan(resource, status, &node, &ended.into_inner())
+                .await;
         }
         self.conclude(resource, &status).await
     }
@@ -222,7 +228,7 @@ impl Agent {
         resource: &Replacement,
         mut status: Status,
         node: &NodeName,
-        past: &[Journal],
+        past: &LastRuns,
     ) -> Next {
         // One at a time, so that each plan sees the runs that the others have opened.
         let _turn = self.planning.lock().await;

@@ -134,6 +134,9 @@ impl Driver<'_> {
             run.plan.parent.as_ref() == Some(&parent.run)
                 && run.plan.subject() == item.name.as_str()
         };
+        let succeeded = |run: Journal| {
+            (its(&run) && matches!(run.state, State::Succeeded | State::Degraded)).then_some(())
+        };
         let lease = match store
             .open_runs()
             .await?
@@ -154,12 +157,7 @@ impl Driver<'_> {
                 }
                 lease
             }
-            None if store.finished_runs().await?.runs.iter().any(|run| {
-                its(&run.journal) && matches!(run.journal.state, State::Succeeded | State::Degraded)
-            }) =>
-            {
-                return Ok(());
-            }
+            None if !store.finished_runs(succeeded).await?.runs.is_empty() => return Ok(()),
             None => match self.begin(parent, batch, item, &waiting).await? {
                 Some(lease) => lease,
                 None => return Ok(()),

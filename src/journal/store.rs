@@ -26,11 +26,14 @@ pub struct Stored {
     pub written: Option<Time>,
 }
 
+/// A journal is many times the size of other objects.
+const RECORDS_A_PAGE: usize = 10;
+
 /// One damaged record must not hide the others.
-#[derive(Clone, Debug, Default)]
-pub struct Records {
+#[derive(Clone, Debug)]
+pub struct Records<T = Stored> {
     /// Oldest first.
-    pub runs: Vec<Stored>,
+    pub runs: Vec<T>,
     pub damaged: Vec<DamagedRecord>,
 }
 
@@ -132,26 +135,37 @@ impl Stored {
 }
 
 impl Store {
-    async fn list(&self, record: &str) -> Result<Records, StoreError> {
-        let query = records(self.0.home().await?, Kind::ConfigMap, record);
-        let mut all = Records::default();
-        for listed in self.0.list(&query, parsed).await? {
+    async fn list<T>(
+        &self,
+        record: &str,
+        view: impl Fn(Stored) -> Option<T>,
+    ) -> Result<Records<T>, StoreError> {
+        let query =
+            records(self.0.home().await?, Kind::ConfigMap, record).in_pages_of(RECORDS_A_PAGE);
+        let look = |raw: &Value| parsed(raw).map(|run| (run.journal.started, view(run)));
+        let (mut runs, mut damaged) = (Vec::new(), Vec::new());
+        for listed in self.0.list(&query, look).await? {
             match listed {
-                Ok(run) => all.runs.push(run),
-                Err(damaged) => all.damaged.push(*damaged),
+                Ok(run) => runs.push(run),
+                Err(record) => damaged.push(*record),
             }
         }
-        all.runs.sort_by_key(|stored| stored.journal.started);
-        Ok(all)
+        runs.sort_by_key(|(started, _)| *started);
+        let runs = runs.into_iter().filter_map(|(_, run)| run).collect();
+        Ok(Records { runs, damaged })
     }
 
     /// The runs that hold a slot.
     pub async fn open_runs(&self) -> Result<Records, StoreError> {
-        self.list("journal").await
+        self.list("journal", Some).await
     }
 
-    pub async fn finished_runs(&self) -> Result<Records, StoreError> {
-        self.list("audit").await
+    /// Keeps only what `view` makes of each, so that memory does not grow with the records.
+    pub async fn finished_runs<T>(
+        &self,
+        view: impl Fn(Journal) -> Option<T>,
+    ) -> Result<Records<T>, StoreError> {
+        self.list("audit", |run| view(run.journal)).await
     }
 
     pub async fn read(&self, slot: &str) -> Result<Option<Stored>, StoreError> {

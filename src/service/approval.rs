@@ -1,6 +1,8 @@
 //! Plans that wait for approval: the same cluster gives the same plan and the same digest, and a
 //! policy says which may start with none. Nothing here writes to the cluster.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::context::Service;
@@ -35,10 +37,24 @@ pub enum Policy {
     DeadNodes,
 }
 
+/// When a run last ended on each node.
+#[derive(Default)]
+pub struct LastRuns(BTreeMap<String, Time>);
+
+impl LastRuns {
+    pub fn note(&mut self, finished: &Journal) {
+        let ended = finished.last_entry();
+        for name in finished.plan.names() {
+            let last = self.0.entry(name.into()).or_insert(ended);
+            *last = ended.max(*last);
+        }
+    }
+}
+
 impl Policy {
     /// Only a plain reinstall qualifies: the author has chosen nothing but the node, no data is
     /// known to be lost, and no run has ended on that node for a day.
-    pub fn allows(self, plain: bool, plan: &Plan, past: &[Journal], now: Time) -> bool {
+    pub fn allows(self, plain: bool, plan: &Plan, past: &LastRuns, now: Time) -> bool {
         let in_scope = match self {
             Self::Never => false,
             Self::DeadWorkers => plan.role == Role::Worker,
@@ -46,15 +62,12 @@ impl Policy {
         };
 
         let dead = (plan.old()).is_some_and(|old| old.node.is_some() && old.drain.is_none());
-        let recent = |run: &Journal| {
-            run.plan.names().contains(&plan.subject())
-                && now.since(run.last_entry()) < minutes(24 * 60)
-        };
+        let recent = |ended: &Time| now.since(*ended) < minutes(24 * 60);
         in_scope
             && dead
             && plain
             && plan.warnings.iter().all(|w| PASSING.contains(&w.code))
-            && !past.iter().any(recent)
+            && !past.0.get(plan.subject()).is_some_and(recent)
     }
 }
 
@@ -233,5 +246,33 @@ impl Service {
             assessment,
             digest: digested,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulation::fixture::{Fixture, holder};
+    use crate::simulation::setup::Setup;
+
+    #[test]
+    fn a_policy_waits_a_day_after_the_newest_run_on_that_node_alone() {
+        const HOUR: i64 = 3600;
+        let [master, worker] =
+            [Setup::DEAD_MASTER, Setup::SET_WORKER].map(|s| Fixture::new(s).plan());
+        let allows = |runs: &[(&Plan, i64)]| {
+            let mut past = LastRuns::default();
+            for (plan, hours_ago) in runs {
+                past.note(&Journal::open(
+                    (*plan).clone(),
+                    holder(),
+                    Time(-hours_ago * HOUR),
+                ));
+            }
+            Policy::DeadNodes.allows(true, &master, &past, Time(0))
+        };
+        assert!(allows(&[(&master, 25), (&worker, 1)]));
+        assert!(!allows(&[(&master, 23), (&master, 25)]));
+        assert!(!allows(&[(&master, 25), (&master, 23)]));
     }
 }

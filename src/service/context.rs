@@ -50,18 +50,30 @@ impl Service {
     }
 
     /// The runs that can be read, with a warning for each that cannot.
-    pub(super) fn readable(
+    pub(super) fn readable<T>(
         &self,
-        read: Result<Records, StoreError>,
-    ) -> Result<Vec<Journal>, Failure> {
+        read: Result<Records<T>, StoreError>,
+    ) -> Result<Vec<T>, Failure> {
         let Records { runs, damaged } = read.map_err(|error| self.unreadable(error))?;
         for record in damaged {
             (self.notify)(Notice::Findings(vec![record.finding(false)]));
         }
-        Ok(runs.into_iter().map(|stored| stored.journal).collect())
+        Ok(runs)
     }
 
-    pub(super) async fn finished_runs(&self) -> Result<Vec<Journal>, Failure> {
-        self.readable(self.store().finished_runs().await)
+    pub(super) async fn open_runs(&self) -> Result<Vec<Journal>, Failure> {
+        let open = self.readable(self.store().open_runs().await)?;
+        Ok(open.into_iter().map(|run| run.journal).collect())
+    }
+
+    pub(super) async fn finished_runs(
+        &self,
+        wanted: impl Fn(&Journal) -> bool,
+    ) -> Result<Vec<Journal>, Failure> {
+        self.readable(
+            self.store()
+                .finished_runs(|run| Some(run).filter(&wanted))
+                .await,
+        )
     }
 }

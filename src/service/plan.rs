@@ -20,14 +20,14 @@ use crate::workflow::shared::repeat::supplied;
 use crate::workflow::{Assessment, Survey, batch, run_in_progress};
 
 /// A script that repeats its command after a lost exit status must not wipe the node twice.
-fn just_replaced(finished: &[Journal], node: &NodeName, now: Time) -> Option<Finding> {
-    finished.iter().rev().find_map(|journal| {
+fn just_replaced(recent: &[Journal], node: &NodeName, now: Time) -> Option<Finding> {
+    recent.iter().rev().find_map(|journal| {
         let (plan, age) = (&journal.plan, now.since(journal.last_entry()));
         let made = match plan.successor() {
             Some(new) => new.name == *node,
             None => journal.done.contains(&Done::Made(node.clone())),
         };
-        (made && journal.state != State::Aborted && age < minutes(60)).then(|| {
+        (made && journal.state != State::Aborted).then(|| {
             let evidence = format!(
                 "{node} is Ready, and run {} made it {} ago.",
                 plan.run,
@@ -163,6 +163,11 @@ impl Planning<'_> {
         )))
     }
 
+    async fn recent_runs(&self) -> Result<Vec<Journal>, Failure> {
+        let recent = |run: &Journal| self.survey.facts.now.since(run.last_entry()) < minutes(60);
+        self.service.finished_runs(recent).await
+    }
+
     /// Adds what depends on this process: its hooks and its backup folder.
     async fn settle(&self, mut assessment: Assessment) -> Assessment {
         let options = &self.service.options;
@@ -236,7 +241,7 @@ impl Planning<'_> {
             .retain(|finding| !(request.recovered && finding.code == Code::ManualAttempt));
         let old = assessment.plan.as_ref().and_then(Plan::old);
         if !self.purpose.again && old.is_some_and(|old| old.drain.is_some()) {
-            let finished = self.service.finished_runs().await?;
+            let finished = self.recent_runs().await?;
             assessment.findings.extend(just_replaced(
                 &finished,
                 &request.node,
@@ -291,7 +296,7 @@ impl Planning<'_> {
             return Ok(Some(open));
         }
         if batch.each == Job::Replace && !self.purpose.again {
-            let finished = self.service.finished_runs().await?;
+            let finished = self.recent_runs().await?;
             let fresh = |name: &mut NodeName| {
                 named(&known, name.as_str()).is_some_and(|node| node.ready)
                     && just_replaced(&finished, name, self.survey.facts.now).is_some()

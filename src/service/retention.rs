@@ -8,8 +8,8 @@ use std::{fs, io};
 
 use super::context::Service;
 use crate::adapter::backup::{self, RECORD_FILE};
-use crate::journal::Records;
-use crate::model::BackupRecord;
+use crate::journal::StoreError;
+use crate::model::{BackupRecord, Journal};
 
 /// The backup's files, if it lies directly in `parent` and nobody has added to it.
 fn files(parent: &Path, record: &BackupRecord) -> Option<Vec<PathBuf>> {
@@ -76,32 +76,37 @@ fn rotate(newest: &BackupRecord, in_use: &[BackupRecord], keep: usize) -> io::Re
     prune(parent, others, in_use, keep.saturating_sub(1))
 }
 
-fn backups(records: Records) -> Vec<BackupRecord> {
-    let journals = records.runs.into_iter().map(|run| run.journal);
-    journals
-        .flat_map(|journal| journal.earlier_backups.into_iter().chain(journal.backup))
-        .collect()
+fn backups(journal: Journal) -> Vec<BackupRecord> {
+    (journal.earlier_backups.into_iter().chain(journal.backup)).collect()
 }
+
 impl Service {
+    async fn backups_in_use(&self) -> Result<Vec<BackupRecord>, StoreError> {
+        let open = self.store().open_runs().await?.runs.into_iter();
+        Ok(open.flat_map(|run| backups(run.journal)).collect())
+    }
+
     /// For `backup --keep`. Gives the folders that went.
     pub async fn rotate_backups(
         &self,
         newest: &BackupRecord,
         keep: usize,
     ) -> Result<Vec<String>, Box<dyn std::error::Error>> {
-        Ok(rotate(
-            newest,
-            &backups(self.store().open_runs().await?),
-            keep,
-        )?)
+        Ok(rotate(newest, &self.backups_in_use().await?, keep)?)
     }
+
     /// Keeps the newest `keep` backups of finished runs, and gives the folders that went.
     pub async fn prune_backups(
         &self,
         keep: usize,
     ) -> Result<Vec<String>, Box<dyn std::error::Error>> {
-        let finished = backups(self.store().finished_runs().await?);
-        let in_use = backups(self.store().open_runs().await?);
+        let store = self.store();
+        let finished = store
+            .finished_runs(|run| Some(backups(run)))
+            .await?
+            .runs
+            .concat();
+        let in_use = self.backups_in_use().await?;
         let parent = self.options.backup_dir.clone();
         // A network volume may hang, and the leases must be renewed meanwhile.
         Ok(tokio::task::spawn_blocking(move || prune(&parent, finished, &in_use, keep)).await??)

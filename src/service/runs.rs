@@ -39,9 +39,8 @@ pub fn may_end_maintenance(open: &Journal) -> Result<(), Finding> {
 impl Service {
     /// Every run, open or finished, oldest first.
     pub async fn runs(&self) -> Result<Vec<Journal>, Failure> {
-        let store = self.store();
-        let (finished, open) = tokio::join!(store.finished_runs(), store.open_runs());
-        let mut runs = [self.readable(finished)?, self.readable(open)?].concat();
+        let (finished, open) = tokio::join!(self.finished_runs(|_| true), self.open_runs());
+        let mut runs = [finished?, open?].concat();
         runs.sort_by_key(|journal| (journal.started, journal.plan.run.clone()));
         runs.dedup_by(|a, b| a.plan.run == b.plan.run);
         Ok(runs)
@@ -103,10 +102,9 @@ impl Service {
     /// The latest finished run that is meant.
     pub async fn last_run(&self, wanted: Option<&str>) -> Result<Option<Journal>, Failure> {
         Ok(self
-            .finished_runs()
+            .finished_runs(|journal| concerns(journal, wanted))
             .await?
-            .into_iter()
-            .rfind(|journal| concerns(journal, wanted)))
+            .pop())
     }
 
     fn holder(&self, who: String) -> Holder {

@@ -233,10 +233,9 @@ impl Service {
             .into());
         }
         match self
-            .finished_runs()
+            .finished_runs(|run| run.plan.run == saved.plan.run)
             .await?
-            .iter()
-            .find(|run| run.plan.run == saved.plan.run)
+            .first()
         {
             Some(run) => Err(SavedPlan::outdated(format!(
                 "This plan has been applied already. Run {} ended as {}.",

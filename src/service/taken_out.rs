@@ -41,7 +41,7 @@ impl Service {
     /// The record of `node`, if no open run needs it.
     pub async fn unused_record(&self, node: &NodeName) -> Result<TakenOut, Failure> {
         let store = self.store();
-        let open = self.readable(store.open_runs().await)?;
+        let open = self.open_runs().await?;
         if let Some(run) = open.iter().find(|run| run.plan.subject() == node.as_str()) {
             return Err(run_in_progress(run).into());
         }

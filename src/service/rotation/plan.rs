@@ -245,7 +245,7 @@ impl Service {
         if let Some(missing) = access::check(&self.cluster, &needs).await {
             return Err(missing.into());
         }
-        let runs = self.readable(self.store().open_runs().await)?;
+        let runs = self.open_runs().await?;
         let mut wanted = named(&fleet, &request.hosts)?;
         if wanted.is_empty() {
             wanted.extend(fleet.subjects.iter().filter(|subject| {
