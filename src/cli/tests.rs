@@ -93,6 +93,38 @@ fn every_command_that_is_suggested_parses() {
 }
 
 #[test]
+fn every_link_in_the_pages_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches(['#', ' ']).to_lowercase();
+        let words = words.replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+    };
+    let pages = ["docs", "README.md", "CONTRIBUTING.md"].map(|path| texts(&root().join(path)));
+    for (page, text) in pages.concat() {
+        let links = text
+            .split("](")
+            .skip(1)
+            .flat_map(|rest| rest.split_once(')'));
+        for (link, _) in links.filter(|(link, _)| !link.contains("://")) {
+            let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+            let target = match file {
+                "" => page.clone(),
+                file => page.parent().unwrap().join(file),
+            };
+            assert!(target.exists(), "{page:?}: {link}");
+            if !wanted.is_empty() {
+                let text = std::fs::read_to_string(target).unwrap();
+                let mut headings = text.lines().filter(|line| line.starts_with('#'));
+                assert!(
+                    headings.any(|own| anchor(own) == wanted),
+                    "{page:?}: {link}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
 fn messages_and_pages_use_plain_words() {
     for (path, text) in all_texts() {
         for word in [
