@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import re
+import resource
 import ssl
 import subprocess
 import tempfile
@@ -48,6 +49,25 @@ def timed(*command, env=None, status=0):
             said = "".join(line for _, line in progress)
             raise SystemExit(f"{command} exited with {child.returncode}:\n{said}")
         return Timed(start, time.time() - start, int(peak.read()) * 1024 / 1e6, progress)
+
+
+@contextmanager
+def processor_time(into):
+    """Appends the seconds that the commands which ended meanwhile took, and those of the whole machine."""
+
+    def clocks():
+        user, nice, system, _idle, _iowait, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
+        busy = (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), busy
+
+    before = clocks()
+    yield
+    into.append([now - then for now, then in zip(clocks(), before)])
+
+
+def report_processor(used):
+    own, machine = zip(*used)
+    line("  processor time", f"{spread(own)}; the whole machine, {spread(machine)}")
 
 
 def step(run, title):

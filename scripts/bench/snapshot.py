@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import time
 
-from harness import PROGRAM, lab, line, peak, report, target, until, workload
+from harness import PROGRAM, lab, line, peak, processor_time, report, report_processor, target, until, workload
 
 SIZES = [int(size) for size in os.environ.get("SNAPSHOT_MEGABYTES", "300 3000").split()]
 
@@ -20,15 +20,21 @@ def compare(cluster, runs):
         "backup, through the port-forward": backup,
     }
     results = {label: [] for label in commands}
+    used = {label: [] for label in commands}
     for _ in range(runs):
         for label, command in commands.items():
             out.mkdir()
             os.sync()
-            results[label].append(cluster.timed(*command))
+            with processor_time(used[label]):
+                results[label].append(cluster.timed(*command))
             (size,) = (file.stat().st_size for file in out.rglob("snapshot*.db"))
             shutil.rmtree(out)
     line("snapshot", f"{size / 1e6:.0f} MB")
-    theirs, direct, forwarded = (report(*result) for result in results.items())
+    medians = []
+    for label in commands:
+        medians.append(report(label, results[label]))
+        report_processor(used[label])
+    theirs, direct, forwarded = medians
     target(f"direct, {direct / theirs:.2f} times; at most 0.9", direct <= 0.9 * theirs)
     target(f"forwarded, {forwarded / theirs:.2f} times; at most 1.2", forwarded <= 1.2 * theirs)
     memory = max(map(peak, list(results.values())[1:]))
