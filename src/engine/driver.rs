@@ -5,10 +5,11 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::clock::{Attempt, Clock};
+use super::fault::Fault;
 use super::observe::Observer;
 use super::old_server;
 use super::options::Options;
-use super::perform::{Executor, Fault};
+use super::perform::Executor;
 use super::reader::Reader;
 use super::tick::{Move, next};
 use crate::adapter::process::Moment;

@@ -4,6 +4,7 @@ pub mod batch;
 mod clock;
 mod driver;
 mod ending;
+mod fault;
 mod hook;
 mod node_survey;
 mod observe;

@@ -1,22 +1,22 @@
 //! Carries out one permitted action. Whether it worked is for the next observation to say.
 
+mod on_node;
+
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
+use super::fault::Fault;
 use super::hook;
 use super::old_server::{OldServer, staged};
 use super::options::Options;
-use crate::adapter::backup::{self, BackupError};
 use crate::adapter::bmc::{BmcError, Reset};
 use crate::adapter::etcd::EtcdAccess;
-use crate::adapter::node_report::NodeReader;
-use crate::adapter::node_shell::NodeShell;
 use crate::adapter::{ApiError, Cluster};
 use crate::journal::Store;
 use crate::manifest::replacement::{self, staged_secrets};
 use crate::model::{
-    Action, Code, Credentials, Done, Finding, HelperPod, Kind, Labels, Node, NodeName, Note,
-    Pending, Situation, Taint, Target, Unknown, VolumeLink, all_of, named, some_of,
+    Action, Code, Credentials, Done, Finding, Kind, Labels, Node, NodeName, Note, Situation, Taint,
+    Target, all_of, named, some_of,
 };
 use crate::platform::kubernetes::{OUT_OF_SERVICE, secret_login};
 use crate::platform::patch::{self, Patch};
@@ -24,45 +24,6 @@ use crate::platform::{HOSTS_NAMESPACE, Raw, cluster_api, rook, storage};
 use crate::safety::Permit;
 
 const PODS_AT_ONCE: usize = 32;
-
-pub enum Fault {
-    /// It may pass, or may even have worked.
-    Transient(String),
-    /// It will not pass by itself. After a few more tries the run stops with this code.
-    Refused(Code, String),
-    /// The API server has answered 403 or 422, and would do so again.
-    Rejected(String),
-    Final(Finding),
-}
-
-impl From<ApiError> for Fault {
-    fn from(error: ApiError) -> Self {
-        match error.is_final() {
-            true => Self::Rejected(error.to_string()),
-            false => Self::Transient(error.to_string()),
-        }
-    }
-}
-
-impl From<Pending> for Fault {
-    fn from(pending: Pending) -> Self {
-        match pending {
-            Pending::Blocked(finding) => Self::Final(finding),
-            other => Self::Transient(format!("{other:?}")),
-        }
-    }
-}
-
-impl From<Finding> for Fault {
-    fn from(finding: Finding) -> Self {
-        Self::Final(finding)
-    }
-}
-impl From<Unknown> for Fault {
-    fn from(Unknown(why): Unknown) -> Self {
-        Self::Transient(why)
-    }
-}
 
 pub struct Executor<'a> {
     pub cluster: &'a Cluster,
@@ -86,6 +47,7 @@ impl Executor<'_> {
     async fn set(&self, target: &Target, patch: Value) -> Result<(), Fault> {
         self.edit(target, |_| Ok(patch.clone())).await
     }
+
     async fn create(&self, kind: Kind, manifest: &Option<Value>) -> Result<(), Fault> {
         let missing = || {
             Fault::Refused(
@@ -160,101 +122,6 @@ impl Executor<'_> {
             }),
             _ => Fault::Transient(format!("the BMC {error}")),
         })
-    }
-
-    async fn backup(&self, s: Situation<'_>, on: &HelperPod) -> Result<Note, Fault> {
-        let failed = |why| Fault::Refused(Code::BackupFailed, why);
-        let node = node(s, &on.node)?;
-        let shell = NodeShell::open(self.cluster, on, &s.plan().run, false)
-            .await
-            .map_err(failed)?;
-        let taken = backup::take(
-            self.cluster,
-            self.etcd,
-            &shell,
-            node,
-            &self.options.backups_of(&s.plan().cluster),
-            s.facts.now,
-        )
-        .await;
-        shell.close().await;
-        match taken {
-            Ok(record) => Ok(Note::Backup(record)),
-            Err(BackupError::Source(why)) => Err(failed(why)),
-            Err(BackupError::Disk(why)) => Err(Fault::Final(Finding::blocker(
-                Code::BackupFailed,
-                format!("The backup was not saved: {why}."),
-                "Free some space, or run `replace-node resume --backup-dir DIR`.",
-            ))),
-        }
-    }
-
-    /// The actions that work through a pod on a node, and learn something.
-    async fn on_node(
-        &self,
-        s: Situation<'_>,
-        on: &HelperPod,
-        stop_etcd: bool,
-    ) -> Result<Note, Fault> {
-        let run = &s.plan().run;
-        let code = if stop_etcd {
-            Code::WriteRejected
-        } else {
-            Code::NetworkUnknown
-        };
-        let shell = NodeShell::open(self.cluster, on, run, stop_etcd)
-            .await
-            .map_err(|why| Fault::Refused(code, why))?;
-        let note = if stop_etcd {
-            shell.set_etcd_aside(run).await.map(|()| Note::EtcdStopped)
-        } else {
-            shell.network().await.map(Note::PeerNetwork)
-        };
-        shell.close().await;
-        note.map_err(|why| Fault::Refused(code, why))
-    }
-
-    async fn relink(&self, s: Situation<'_>, link: &VolumeLink) -> Result<Done, Fault> {
-        let node = node(s, &s.successor()?.name)?;
-        let linked = async {
-            NodeReader::find(self.cluster, node)
-                .await?
-                .relink(link)
-                .await
-        };
-        let waivers = s.plan().waivers;
-        let mut osds = s.plan().ceph().into_iter().flat_map(|ceph| &ceph.osds);
-        let of_osd = osds.any(|osd| {
-            osd.volume
-                .as_ref()
-                .is_some_and(|own| own.name == link.volume)
-        });
-        match linked.await.map_err(Fault::Transient)? {
-            true => Ok(Done::Linked(link.volume.clone())),
-            false
-                if !link.claimed
-                    || waivers.accept_data_loss
-                    || (waivers.rebuild_storage && of_osd) =>
-            {
-                Ok(Done::DiskGone(link.volume.clone()))
-            }
-            false => Err(Fault::Final(Finding::blocker(
-                Code::DataLoss,
-                format!(
-                    "Disk {} of volume {} is not in the server.",
-                    link.device_id, link.volume
-                ),
-                format!(
-                    "If it can be put back, or has another name now, link {} to it and run `replace-node resume`. If not, run `replace-node resume --accept-data-loss`{}.",
-                    link.path,
-                    if of_osd {
-                        ", or on ODF `replace-node resume --rebuild-storage`"
-                    } else {
-                        ""
-                    }
-                ),
-            ))),
-        }
     }
 
     async fn create_host(&self, s: Situation<'_>, index: usize) -> Result<(), Fault> {

@@ -1,0 +1,104 @@
+//! The actions that run programs on a node.
+
+use super::{Executor, node};
+use crate::adapter::backup::{self, BackupError};
+use crate::adapter::node_report::NodeReader;
+use crate::adapter::node_shell::NodeShell;
+use crate::engine::fault::Fault;
+use crate::model::{Code, Done, Finding, HelperPod, Note, Situation, VolumeLink};
+
+impl Executor<'_> {
+    pub(super) async fn backup(&self, s: Situation<'_>, on: &HelperPod) -> Result<Note, Fault> {
+        let failed = |why| Fault::Refused(Code::BackupFailed, why);
+        let node = node(s, &on.node)?;
+        let shell = NodeShell::open(self.cluster, on, &s.plan().run, false)
+            .await
+            .map_err(failed)?;
+        let taken = backup::take(
+            self.cluster,
+            self.etcd,
+            &shell,
+            node,
+            &self.options.backups_of(&s.plan().cluster),
+            s.facts.now,
+        )
+        .await;
+        shell.close().await;
+        match taken {
+            Ok(record) => Ok(Note::Backup(record)),
+            Err(BackupError::Source(why)) => Err(failed(why)),
+            Err(BackupError::Disk(why)) => Err(Fault::Final(Finding::blocker(
+                Code::BackupFailed,
+                format!("The backup was not saved: {why}."),
+                "Free some space, or run `replace-node resume --backup-dir DIR`.",
+            ))),
+        }
+    }
+
+    pub(super) async fn on_node(
+        &self,
+        s: Situation<'_>,
+        on: &HelperPod,
+        stop_etcd: bool,
+    ) -> Result<Note, Fault> {
+        let run = &s.plan().run;
+        let code = if stop_etcd {
+            Code::WriteRejected
+        } else {
+            Code::NetworkUnknown
+        };
+        let shell = NodeShell::open(self.cluster, on, run, stop_etcd)
+            .await
+            .map_err(|why| Fault::Refused(code, why))?;
+        let note = if stop_etcd {
+            shell.set_etcd_aside(run).await.map(|()| Note::EtcdStopped)
+        } else {
+            shell.network().await.map(Note::PeerNetwork)
+        };
+        shell.close().await;
+        note.map_err(|why| Fault::Refused(code, why))
+    }
+
+    pub(super) async fn relink(&self, s: Situation<'_>, link: &VolumeLink) -> Result<Done, Fault> {
+        let node = node(s, &s.successor()?.name)?;
+        let linked = async {
+            NodeReader::find(self.cluster, node)
+                .await?
+                .relink(link)
+                .await
+        };
+        let waivers = s.plan().waivers;
+        let mut osds = s.plan().ceph().into_iter().flat_map(|ceph| &ceph.osds);
+        let of_osd = osds.any(|osd| {
+            osd.volume
+                .as_ref()
+                .is_some_and(|own| own.name == link.volume)
+        });
+        match linked.await.map_err(Fault::Transient)? {
+            true => Ok(Done::Linked(link.volume.clone())),
+            false
+                if !link.claimed
+                    || waivers.accept_data_loss
+                    || (waivers.rebuild_storage && of_osd) =>
+            {
+                Ok(Done::DiskGone(link.volume.clone()))
+            }
+            false => Err(Fault::Final(Finding::blocker(
+                Code::DataLoss,
+                format!(
+                    "Disk {} of volume {} is not in the server.",
+                    link.device_id, link.volume
+                ),
+                format!(
+                    "If it can be put back, or has another name now, link {} to it and run `replace-node resume`. If not, run `replace-node resume --accept-data-loss`{}.",
+                    link.path,
+                    if of_osd {
+                        ", or on ODF `replace-node resume --rebuild-storage`"
+                    } else {
+                        ""
+                    }
+                ),
+            ))),
+        }
+    }
+}
