@@ -10,6 +10,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::{Stream, TryStreamExt};
+use rustix::fs::{Advice, fadvise};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
 use super::layout::{BackupError, RECORD_FILE, RECORD_VERSION, StoredRecord};
@@ -52,15 +53,19 @@ async fn copy_checked(
     check.finish().map_err(BackupError::Source)
 }
 
-/// Keeps the disk busy during the download, so that the last sync has little to do. The file is
-/// opened anew: a sync on the writer's own descriptor would swallow the error that the last needs.
+/// Keeps the disk busy during the download, so that the last sync has little to do, and frees the
+/// page cache of what is saved. The file is opened anew: a sync on the writer's own descriptor
+/// would swallow the error that the last needs.
 async fn write_behind(path: &Path) -> Infallible {
-    let file = tokio::fs::File::open(path).await;
     loop {
         tokio::time::sleep(Duration::from_millis(50)).await;
-        if let Ok(file) = &file {
-            let _ = file.sync_data().await;
-        }
+        let path = path.to_owned();
+        let flush = move || {
+            let file = fs::File::open(path)?;
+            file.sync_data()?;
+            io::Result::Ok(fadvise(&file, 0, None, Advice::DontNeed)?)
+        };
+        let _ = tokio::task::spawn_blocking(flush).await;
     }
 }
 
