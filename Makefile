@@ -14,6 +14,9 @@ PREFIX ?= $${CARGO_INSTALL_ROOT:-$${CARGO_HOME:-$$HOME/.cargo}}
 TARGET = $${CARGO_TARGET_DIR:-target}
 # Without the upstream data, the tests that need it are reported as ignored.
 IGNORED = $(if $(REPLACE_NODE_UPSTREAM),--include-ignored --skip every_combination)
+# nextest can start the long tests first.
+SUITE = $(if $(shell cargo nextest --version 2>/dev/null),nextest run --locked --workspace --test suite --,\
+	test --locked --workspace --test suite -- --test-threads=6)
 
 .PHONY: build release install demo demo-recover lint deny cli-docs build-tests test sweep test-unit bench dist
 
@@ -41,8 +44,8 @@ build-tests:
 	@$(WITH_PROTOC) cargo build --locked --workspace --bins --tests
 
 test: build-tests
-	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) $(WITH_SSH) cargo test --locked --workspace -- \
-		--test-threads=6 $(IGNORED)
+	@$(WITH_PROTOC) $(WITH_BMCS) cargo test --locked --workspace --lib --bins -- --test-threads=6 $(IGNORED)
+	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) $(WITH_SSH) cargo $(SUITE) $(IGNORED)
 
 # The long tests in full, where `test` takes a sample of the kills and of the nodes.
 sweep: build-tests
@@ -59,7 +62,8 @@ demo-recover: build
 	@$(WITH_LAB) $(WITH_SSH) scripts/demo.sh "$(TARGET)/debug" recover
 
 # Measures the binary that is shipped.
-bench: release
+bench:
+	@$(WITH_PROTOC) cargo build --locked --release --package lab
 	@$(STATIC)
 	@$(WITH_LAB) BIN="$(TARGET)/release" python3 -B scripts/bench $(BENCH)
 
