@@ -5,6 +5,7 @@ use std::net::SocketAddrV4;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -191,6 +192,20 @@ impl Client {
         assert_eq!(proxy.asked(), Vec::<String>::new());
     }
 
+    /// Connecting and asking take seven round trips, which is more than a probe's five seconds.
+    fn a_distant_etcd_is_not_taken_for_a_dead_one(&self) {
+        let server = self.config["clusters"][0]["cluster"]["server"].as_str();
+        let server = server.unwrap().trim_start_matches("https://");
+        let proxy = Proxy::with_round_trip(server, Duration::from_millis(800));
+        let distant = self.kubeconfig("distant", |config| {
+            config["clusters"][0]["cluster"]["proxy-url"] =
+                format!("http://{}", proxy.address).into();
+        });
+        let ran = self.run(&["status"], &distant, &[]);
+        assert_eq!(ran.stdout.matches(" healthy").count(), 3, "{}", ran.stdout);
+        assert!(!proxy.asked().is_empty());
+    }
+
     fn kubectl_finds_the_plugin(&self) {
         symlink(PROGRAM, self.lab.path("kubectl-replace_node")).unwrap();
         let mut shell = self.lab.tool("/bin/sh");
@@ -209,6 +224,7 @@ fn the_cluster_is_reached_as_kubectl_reaches_it() {
     client.users_are_impersonated();
     client.a_credential_plugin_is_run_once();
     client.proxies_carry_everything();
+    client.a_distant_etcd_is_not_taken_for_a_dead_one();
     client.kubectl_finds_the_plugin();
 }
 

@@ -2,8 +2,9 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 pub struct Proxy {
     /// `127.0.0.1:PORT`.
@@ -38,13 +39,30 @@ fn greet(client: &mut TcpStream) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&head).into())
 }
 
-fn pump(mut from: &TcpStream, mut to: &TcpStream) {
-    let _ = io::copy(&mut from, &mut to);
+/// Passes on what it reads, each piece `delay` after it came.
+fn pump(mut from: &TcpStream, mut to: &TcpStream, delay: Duration) {
+    let (queue, pieces) = mpsc::channel();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            let mut buffer = [0; 1 << 16];
+            while let Ok(count @ 1..) = from.read(&mut buffer) {
+                let _ = queue.send((Instant::now() + delay, buffer[..count].to_vec()));
+            }
+        });
+        for (due, piece) in pieces {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            let _ = to.write_all(&piece);
+        }
+    });
     let _ = to.shutdown(Shutdown::Write);
 }
 
 impl Proxy {
     pub fn to(upstream: &str) -> Self {
+        Self::with_round_trip(upstream, Duration::ZERO)
+    }
+
+    pub fn with_round_trip(upstream: &str, round_trip: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self {
             address: listener.local_addr().unwrap().to_string(),
@@ -59,8 +77,8 @@ impl Proxy {
                     asked.lock().unwrap().push(request);
                     let server = TcpStream::connect(upstream)?;
                     thread::scope(|scope| {
-                        scope.spawn(|| pump(&client, &server));
-                        pump(&server, &client);
+                        scope.spawn(|| pump(&client, &server, round_trip / 2));
+                        pump(&server, &client, round_trip / 2);
                     });
                     Ok(())
                 });
