@@ -42,9 +42,7 @@ impl Reports {
             let ask =
                 |nodes: Vec<_>| join_all(nodes.into_iter().map(|node| self.of(cluster, node)));
             reports.extend(ask(siblings::nearest(chain, facts)).await);
-            if reports.iter().all(|report| report.uplink.is_err()) {
-                reports.extend(ask(siblings::next_nearest(chain, facts)).await);
-            }
+            reports.extend(ask(siblings::next_nearest(chain, facts, &reports)).await);
         }
         reports
     }

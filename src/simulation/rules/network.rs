@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 
 use super::{mentions, no_finding, old_host, refusal, warning};
 use crate::model::{
-    Bond, Code, Fact, HostName, Nic, Node, Port, Server, StaticNetwork, Uplink, Version, Vlan,
-    all_of,
+    Bond, Code, Fact, HostName, Nic, Node, NodeReport, Port, Server, StaticNetwork, Uplink,
+    Version, Vlan, all_of,
 };
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::report;
-use crate::simulation::setup::{Replacement, Setup};
+use crate::simulation::setup::{Replacement, SIBLING, Setup};
 use crate::workflow::shared::{chain, siblings};
 
 fn make_static(uplink: &mut Uplink) {
@@ -197,12 +197,16 @@ fn the_other_nodes_of_its_role_stand_in_for_the_two_nearest() {
     let facts = &f.survey.facts;
     let chain = chain::resolve(&f.request.node, facts).unwrap();
     let names = |nodes: Vec<&Node>| all_of(nodes.into_iter().map(Node::name));
+    let next = |reports: &[NodeReport]| names(siblings::next_nearest(&chain, facts, reports));
+    let silent = |n| NodeReport::unreadable(report(n).node, "it has no running pod");
     assert_eq!(
         names(siblings::nearest(&chain, facts)),
         "master-1, master-3"
     );
+    assert_eq!(next(&[silent(1), report(3)]), "");
+    // A worker of the same model, asked for its disks, does not speak for a master's network.
     assert_eq!(
-        names(siblings::next_nearest(&chain, facts)),
+        next(&[silent(1), silent(3), report(SIBLING)]),
         "master-4, master-5"
     );
 }

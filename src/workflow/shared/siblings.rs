@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::chain::{self, Chain};
-use crate::model::{Facts, Host, Node};
+use crate::model::{Facts, Host, Node, NodeReport};
 
 /// The second stands in if the first does not answer.
 const FOR_NETWORK: usize = 2;
@@ -59,12 +59,16 @@ pub fn nearest<'a>(chain: &Chain, facts: &'a Facts) -> Vec<&'a Node> {
     ready
 }
 
-/// The next of its role, for when none of the nearest can tell its network.
-pub fn next_nearest<'a>(chain: &Chain, facts: &'a Facts) -> Vec<&'a Node> {
-    let asked = nearest(chain, facts);
-    let others = ranked(chain, facts).into_iter();
-    others
-        .filter(|node| node.role == chain.role && !asked.contains(node))
-        .take(IN_RESERVE)
-        .collect()
+/// The next of its role, unless one of that role has told its network in `reports`.
+pub fn next_nearest<'a>(chain: &Chain, facts: &'a Facts, reports: &[NodeReport]) -> Vec<&'a Node> {
+    let report = |node: &Node| reports.iter().find(|report| report.node == node.name());
+    let has_told = |node: &&Node| report(node).is_some_and(|report| report.uplink.is_ok());
+    let mut peers = ranked(chain, facts);
+    peers.retain(|node| node.role == chain.role);
+    if peers.iter().any(has_told) {
+        return Vec::new();
+    }
+    peers.retain(|node| report(node).is_none());
+    peers.truncate(IN_RESERVE);
+    peers
 }
