@@ -188,6 +188,9 @@ fn the_dead_node_of_a_fencing_pair_is_replaced_on_new_hardware() {
     });
     lab.changes_nothing(&command, 3, &["[server-powered-on]", "Power it off"]);
     reset(&lab, "cu-master2", "ForceOff");
+    eventually("the server to be off", || {
+        (lab.server("cu-master2")["power"] == "Off").then_some(())
+    });
 
     let calls = lab.power_calls();
     lab.run(&command)
