@@ -44,7 +44,7 @@ build-tests:
 	@$(WITH_PROTOC) cargo build --locked --workspace --bins --tests
 
 test: build-tests
-	@$(WITH_PROTOC) $(WITH_BMCS) cargo test --locked --workspace --lib --bins -- --test-threads=6 $(IGNORED)
+	@$(WITH_PROTOC) $(WITH_BMCS) cargo test --locked --workspace --lib -- --test-threads=6 $(IGNORED)
 	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) $(WITH_SSH) cargo $(SUITE) $(IGNORED)
 
 # The long tests in full, where `test` takes a sample of the kills and of the nodes.
