@@ -166,9 +166,14 @@ impl Client {
         (self.run(&["status"], &failing, &[])).says(2, &["credential plugin"]);
     }
 
+    /// The API server's `HOST:PORT`.
+    fn server(&self) -> &str {
+        let url = self.config["clusters"][0]["cluster"]["server"].as_str();
+        url.unwrap().trim_start_matches("https://")
+    }
+
     fn proxies_carry_everything(&self) {
-        let server = self.config["clusters"][0]["cluster"]["server"].as_str();
-        let server = server.unwrap().trim_start_matches("https://");
+        let server = self.server();
         let (proxy, server) = (Proxy::to(server), server.parse::<SocketAddrV4>().unwrap());
         // Loopback is exempt from the variables. As one number it counts as a name, and needs no DNS.
         let name = server.ip().to_bits().to_string();
@@ -194,9 +199,7 @@ impl Client {
 
     /// Connecting and asking take seven round trips, which is more than a probe's five seconds.
     fn a_distant_etcd_is_not_taken_for_a_dead_one(&self) {
-        let server = self.config["clusters"][0]["cluster"]["server"].as_str();
-        let server = server.unwrap().trim_start_matches("https://");
-        let proxy = Proxy::with_round_trip(server, Duration::from_millis(800));
+        let proxy = Proxy::with_round_trip(self.server(), Duration::from_millis(800));
         let distant = self.kubeconfig("distant", |config| {
             config["clusters"][0]["cluster"]["proxy-url"] =
                 format!("http://{}", proxy.address).into();
