@@ -77,7 +77,7 @@ async fn live(lab: Lab) -> Result<()> {
     }
     seed::files::write(lab)?;
     seed::install_servers(lab)?;
-    etcd::start(lab).await?;
+    etcd::start(lab)?;
     let mut apiserver = control_plane::start_apiserver(lab)?;
     bmc::start(lab).await?;
     tap::proxy::start(lab).await?;

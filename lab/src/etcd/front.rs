@@ -2,31 +2,43 @@
 //!
 //! OpenShift restarts its API servers with the current voters. The lab has a single API server,
 //! which dials this relay; the relay hands each connection to a voter.
+//!
+//! Both hops are Unix sockets with no TLS. The API server keeps a connection for each kind, and
+//! makes it again whenever a member restarts. Every other client uses TLS on the member's address.
 
-use super::{CLIENT_PORT, voters};
+use super::voters;
 use crate::{
-    https, pki,
+    pki,
     reconcile::pause,
     server::{Os, Server},
     world::Lab,
 };
 use anyhow::Result;
-use tokio::net::TcpStream;
+use tokio::net::{UnixListener, UnixStream};
 
-pub async fn start(lab: Lab) -> Result<()> {
-    let listener = https::listen(lab.ip, CLIENT_PORT).await?;
+/// The sockets' paths are relative to the lab's folder, as a whole path could be too long.
+pub const SOCKET: &str = "pki/etcd.sock";
+
+pub fn socket_of(server: &Server) -> String {
+    format!("pki/etcd-{}.sock", server.name)
+}
+
+pub fn start(lab: Lab) -> Result<()> {
+    let listener = UnixListener::bind(SOCKET)?;
     tokio::spawn(async move {
         loop {
-            tokio::spawn(relay(lab, https::accept(&listener).await));
+            match listener.accept().await {
+                Ok((client, _)) => drop(tokio::spawn(relay(lab, client))),
+                Err(_) => pause(100).await,
+            }
         }
     });
     Ok(())
 }
 
-async fn relay(lab: Lab, mut client: TcpStream) -> Result<()> {
+async fn relay(lab: Lab, mut client: UnixStream) -> Result<()> {
     let (server, mut member) =
         tokio::time::timeout(std::time::Duration::from_secs(20), dial(lab)).await?;
-    member.set_nodelay(true)?;
     // By the time a silent Node is marked not Ready, gRPC keep-alive has given up on its member.
     let given_up = async {
         while server.state().os == Os::Running {
@@ -40,7 +52,7 @@ async fn relay(lab: Lab, mut client: TcpStream) -> Result<()> {
     Ok(())
 }
 
-async fn dial(lab: Lab) -> (&'static Server, TcpStream) {
+async fn dial(lab: Lab) -> (&'static Server, UnixStream) {
     loop {
         let mut servers: Vec<_> = voters(lab)
             .iter()
@@ -49,10 +61,7 @@ async fn dial(lab: Lab) -> (&'static Server, TcpStream) {
         servers.retain(|server| server.state().etcd.answers);
         if !servers.is_empty() {
             let server = servers[pki::random(servers.len())];
-            let address = server.state().address();
-            if let Some(ip) = address
-                && let Ok(stream) = TcpStream::connect((ip, CLIENT_PORT)).await
-            {
+            if let Ok(stream) = UnixStream::connect(socket_of(server)).await {
                 return (server, stream);
             }
         }

@@ -10,6 +10,7 @@ mod rebuild;
 mod static_pod;
 
 pub use ballast::fill;
+pub use front::SOCKET;
 pub use membership::{admit, retire};
 pub use rebuild::{REBUILDING, Rebuilt};
 pub use static_pod::{Local, mirror_pod, supervise};
@@ -114,15 +115,12 @@ pub fn has_quorum(lab: Lab) -> bool {
 
 /// A member's certificate (cluster-etcd-operator, `pkg/tlshelpers/tlshelpers.go`).
 pub fn certificate(lab: Lab, ip: &str) -> Result<Pair> {
-    // The API server knows every member by the address of the relay.
-    let relay = lab.ip.to_string();
     let hosts = [
         "localhost",
         "127.0.0.1",
         "::1",
         "etcd.openshift-etcd.svc",
         ip,
-        &relay,
     ];
     lab.etcd_ca
         .issue(ip, Some("system:etcd-servers"), &hosts.map(String::from))
@@ -147,10 +145,10 @@ async fn briefly<T>(call: impl Future<Output = Result<T, etcd_client::Error>>) -
 }
 
 /// Starts watching the members, and offers them to the API server.
-pub async fn start(lab: Lab) -> Result<()> {
+pub fn start(lab: Lab) -> Result<()> {
     tokio::spawn(monitor::run(lab));
     if lab.options.fencing_pair {
         pacemaker::start(lab);
     }
-    front::start(lab).await
+    front::start(lab)
 }

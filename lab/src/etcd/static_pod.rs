@@ -1,8 +1,8 @@
 //! The etcd static pod of one server: a real process, started and restarted as its manifest asks.
 
 use super::{
-    CLIENT_PORT, REBUILDING, briefly, certificate, connect, member_on, members, peer_url, rebuild,
-    voters,
+    CLIENT_PORT, REBUILDING, briefly, certificate, connect, front, member_on, members, peer_url,
+    rebuild, voters,
 };
 use crate::{
     api, delay, filesystem,
@@ -210,10 +210,10 @@ async fn launch(
 ) -> Result<()> {
     let name = &server.name;
     certificate(lab, &ip.to_string())?.save(&lab.dir.join("pki"), &format!("etcd-{name}"))?;
-    let peer = peer_url(ip);
+    let (peer, socket) = (peer_url(ip), front::socket_of(server));
     let flags = format!(
         "--name={node} --data-dir=servers/{name}/var/lib/etcd --unsafe-no-fsync --logger=zap
-         --listen-client-urls=https://{ip}:{CLIENT_PORT}
+         --listen-client-urls=https://{ip}:{CLIENT_PORT},unix://{socket}
          --advertise-client-urls=https://{ip}:{CLIENT_PORT}
          --listen-peer-urls={peer} --initial-advertise-peer-urls={peer}
          --initial-cluster={peers} --initial-cluster-state={state}
