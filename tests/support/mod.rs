@@ -3,6 +3,7 @@
 
 mod api;
 pub mod kills;
+mod pinning;
 pub mod readme;
 mod running;
 mod tap;
@@ -43,8 +44,9 @@ pub fn program_path() -> String {
 pub fn is_sweep() -> bool {
     std::env::var_os("SWEEP").is_some()
 }
-fn lab_program() -> Command {
-    Command::new(Path::new(env!("CARGO_BIN_EXE_replace-node")).with_file_name("lab"))
+
+fn lab_program() -> PathBuf {
+    Path::new(env!("CARGO_BIN_EXE_replace-node")).with_file_name("lab")
 }
 
 #[track_caller]
@@ -91,7 +93,7 @@ impl Lab {
             .disable_cleanup(true)
             .tempdir()
             .unwrap();
-        let mut up = lab_program();
+        let mut up = pinning::confined(&lab_program());
         up.args([
             "up",
             "--owner-pid",
@@ -145,7 +147,11 @@ impl Lab {
     /// Runs `lab ARGS`, such as `["set", "approver", "off"]`.
     #[track_caller]
     pub fn control(&self, args: &[&str]) -> String {
-        succeed(lab_program().args(args).env("LAB_DIR", self.dir.path()))
+        succeed(
+            Command::new(lab_program())
+                .args(args)
+                .env("LAB_DIR", self.dir.path()),
+        )
     }
 
     #[track_caller]
@@ -489,7 +495,7 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        let _ = lab_program()
+        let _ = Command::new(lab_program())
             .arg("down")
             .env("LAB_DIR", self.dir.path())
             .output();

@@ -37,7 +37,7 @@ pub struct Tap {
 
 impl Tap {
     pub fn attach(lab: &Lab) -> Self {
-        let mut tap = lab_program();
+        let mut tap = std::process::Command::new(lab_program());
         tap.args(["tap", "--dir", &lab.path("")])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
