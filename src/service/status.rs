@@ -15,6 +15,7 @@ use crate::safety::quorum;
 use crate::step::has_gone;
 use crate::workflow::shared::chain::{self, Chain};
 use crate::workflow::shared::leftovers;
+use crate::workflow::shared::links::Links;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -99,8 +100,9 @@ fn node_row<'a>(node: &'a Node, chain: Option<&Chain<'a>>) -> NodeRow<'a> {
 
 impl<'a> StatusReport<'a> {
     fn fill(&mut self, facts: &'a Facts) -> Result<(), Finding> {
+        let links = Links::of(facts);
         for node in facts.nodes.all()? {
-            let chain = chain::resolve(&node.name(), facts);
+            let chain = chain::follow(&node.name(), &links);
             self.nodes.push(node_row(node, chain.as_ref().ok()));
             self.findings.extend(
                 chain

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{blocks, finding, mentions, object, old_host, refusal, value, warning};
+use super::{blocks, finding, mentions, object, refusal, value, warning};
 use crate::model::{
     Code, Job, Journal, Meta, Node, NodeName, Pending, Power, Scope, Severity, Situation, Step,
     Version, named,
@@ -67,13 +67,6 @@ fn an_operator_that_is_unwell_already_is_named_and_kept_in_the_plan() {
     value(&mut f.survey.facts.operators)[1].available = false;
     mentions(&warning(&f, Code::OperatorUnwell).evidence, &["ingress"]);
     assert_eq!(f.plan().unwell_operators, ["ingress"]);
-}
-
-#[test]
-fn a_host_that_another_node_claims_is_a_conflict() {
-    let mut f = dead_master();
-    object(&mut f.survey.facts.nodes, "master-3").host = Some(old_host(&mut f).name());
-    mentions(&refusal(&f, Code::ChainConflict).evidence, &["master-3"]);
 }
 
 #[test]

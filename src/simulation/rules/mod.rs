@@ -5,6 +5,7 @@ mod amendments;
 mod boards;
 mod ceph;
 mod certificates;
+mod chains;
 mod codes;
 mod disks;
 mod draining;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::chain::{self, Chain, identity};
+use super::links::Links;
 use super::sources::{self, HostSecrets, Probe};
 use super::survey::Assessment;
 use crate::model::{
@@ -59,6 +60,7 @@ fn is_nobody_elses(
             format!("Check the address with `replace-node discover {bmc}`."),
         ))
     };
+    let links = Links::of(facts);
     for node in facts.nodes.all()? {
         let name = node.name();
         if name == chain.name {
@@ -72,7 +74,7 @@ fn is_nobody_elses(
             continue;
         }
         match compare(
-            &identity(Some(node), chain::resolve(&name, facts)?.host),
+            &identity(Some(node), chain::follow(&name, &links)?.host),
             system,
         ) {
             Proof::Different(_) => {}

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use super::links::Links;
 use crate::model::{
     Code, Fact, Facts, Finding, Host, Machine, Member, Node, NodeName, Role, TakenOut, all_of,
-    named,
 };
 use crate::platform::openshift::etcd_secret_names;
 use crate::safety::identity::Identity;
@@ -32,13 +32,15 @@ fn conflict(evidence: String) -> Finding {
 fn machine_of<'a>(
     name: &NodeName,
     node: Option<&Node>,
-    machines: &'a [Machine],
+    links: &Links<'a>,
 ) -> Result<Option<&'a Machine>, Finding> {
-    let annotated = node.and_then(|node| node.machine.as_ref());
-    let linked = |m: &&Machine| {
-        m.node.as_ref() == Some(name) || annotated.is_some_and(|a| a.as_str() == m.meta.name)
-    };
-    match machines.iter().filter(linked).collect::<Vec<_>>()[..] {
+    let mut linked: Vec<_> = links.machines_by_node.with(name.as_str()).collect();
+    if let Some(annotated) = node.and_then(|node| node.machine.as_ref()) {
+        let named = links.machines.with(annotated.as_str());
+        linked.extend(named.filter(|machine| machine.node.as_ref() != Some(name)));
+    }
+    linked.sort_by_key(|machine| &machine.meta.name);
+    match linked[..] {
         [] => Ok(None),
         [machine] => Ok(Some(machine)),
         ref several => {
@@ -52,11 +54,11 @@ fn host_of<'a>(
     name: &NodeName,
     node: Option<&Node>,
     machine: Option<&Machine>,
-    hosts: &'a [Host],
+    links: &Links<'a>,
 ) -> Result<Option<&'a Host>, Finding> {
-    let consumed = hosts
-        .iter()
-        .filter(|h| machine.is_some_and(|m| h.consumer.as_ref() == Some(&m.meta.name)));
+    let consumed = machine
+        .into_iter()
+        .flat_map(|machine| links.hosts_by_consumer.with(&machine.meta.name));
     let referenced = node
         .iter()
         .flat_map(|n| &n.host)
@@ -71,22 +73,13 @@ fn host_of<'a>(
         )));
     }
     if let Some(only) = names.first() {
-        return Ok(named(hosts, only));
+        return Ok(links.hosts.first(only));
     }
     // With no Machine API nothing records the link, which leaves the address and the name.
-    let at_address = |host: &&Host| {
-        let in_use = host.deploying || host.externally_provisioned;
-        in_use
-            && node.is_some_and(|n| {
-                n.addresses
-                    .iter()
-                    .any(|a| host.hardware.addresses.contains(a))
-            })
-    };
-    Ok(hosts
-        .iter()
-        .find(at_address)
-        .or(named(hosts, name.as_str())))
+    let addresses = node.map_or(&[][..], |node| &node.addresses);
+    Ok((links.hosts_by_address.with_any(addresses))
+        .find(|host| host.deploying || host.externally_provisioned)
+        .or(links.hosts.first(name.as_str())))
 }
 
 /// Whether the record is out of date: the node has been installed again, or its take-out was given
@@ -102,17 +95,22 @@ fn is_back(out: &TakenOut, node: Option<&Node>, host: Option<&Host>) -> bool {
     };
     node.is_some() && host.is_some_and(|host| host.meta.created > out.since || stayed(host))
 }
+
 /// Follows references from `name`. Only [`Chain::is_known`] says whether anything was found.
 pub fn resolve<'a>(name: &NodeName, facts: &'a Facts) -> Result<Chain<'a>, Finding> {
-    let (nodes, hosts, machines) = (
-        facts.nodes.all()?,
-        facts.hosts.all()?,
-        facts.machines.all()?,
-    );
-    let node = named(nodes, name.as_str());
-    let machine = machine_of(name, node, machines)?;
-    let host = host_of(name, node, machine, hosts)?;
-    let consumer = host.and_then(|host| named(machines, host.consumer.as_ref()?));
+    follow(name, &Links::of(facts))
+}
+
+/// [`resolve`], for a caller that has many names.
+pub fn follow<'a>(name: &NodeName, links: &Links<'a>) -> Result<Chain<'a>, Finding> {
+    let facts = links.facts;
+    facts.nodes.all()?;
+    facts.hosts.all()?;
+    facts.machines.all()?;
+    let node = links.nodes.first(name.as_str());
+    let machine = machine_of(name, node, links)?;
+    let host = host_of(name, node, machine, links)?;
+    let consumer = host.and_then(|host| links.machines.first(host.consumer.as_ref()?));
     if let (Some(machine), Some(consumer)) = (machine, consumer)
         && machine.meta.uid != consumer.meta.uid
     {
@@ -122,16 +120,9 @@ pub fn resolve<'a>(name: &NodeName, facts: &'a Facts) -> Result<Chain<'a>, Findi
         )));
     }
     let machine = machine.or(consumer);
-    let on_host = |n: &&Node| {
-        host.is_some_and(|h| {
-            n.host
-                .as_ref()
-                .is_some_and(|own| own.as_str() == h.meta.name)
-        })
-    };
-    let claimants = nodes
-        .iter()
-        .filter(on_host)
+    let claimants = host
+        .into_iter()
+        .flat_map(|host| links.nodes_by_host.with(&host.meta.name))
         .map(Node::name)
         .chain(machine.and_then(|m| m.node.clone()));
     if let Some(other) = { claimants }.find(|other| other != name) {

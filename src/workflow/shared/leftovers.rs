@@ -1,9 +1,8 @@
 //! What is left unfinished: holds that nobody is working to release, nodes that are taken out, and
 //! Nodes that nothing manages.
 
-use std::collections::HashSet;
-
 use super::chain::{self, Chain};
+use super::links::Links;
 use super::survey::Assessment;
 use crate::model::{
     Code, Facts, Finding, Journal, Node, Object, Role, RunId, Severity, State, TakenOut, Time, Uid,
@@ -128,22 +127,12 @@ pub fn unmanaged_nodes(facts: &Facts) -> Vec<Finding> {
     else {
         return Vec::new();
     };
+    let links = Links::of(facts);
     let alone = |node: &&Node| {
-        chain::resolve(&node.name(), facts)
+        chain::follow(&node.name(), &links)
             .is_ok_and(|chain| chain.host.is_none() && chain.machine.is_none())
     };
-    // Most Nodes name their Machine, which saves the search.
-    let known: HashSet<_> = machines
-        .iter()
-        .map(|machine| machine.meta.name.as_str())
-        .collect();
-    let unlinked = nodes.iter().filter(|node| {
-        !node
-            .machine
-            .as_ref()
-            .is_some_and(|own| known.contains(own.as_str()))
-    });
-    let names = all_of(unlinked.filter(alone).map(|node| &node.meta.name));
+    let names = all_of(nodes.iter().filter(alone).map(|node| &node.meta.name));
     let managed = !hosts.is_empty() || !machines.is_empty();
     Vec::from_iter((managed && !names.is_empty()).then(|| {
         Finding::warning(

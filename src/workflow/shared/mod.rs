@@ -10,6 +10,7 @@ pub mod health;
 pub mod host_fields;
 pub mod hub;
 pub mod leftovers;
+pub mod links;
 pub mod membership;
 pub mod metadata;
 pub mod naming;

@@ -1,9 +1,10 @@
 //! The disk that the old node ran from, and what its other disks hold.
 
 use super::chain::Chain;
+use super::links::Links;
 use super::siblings::twin_host;
 use super::survey::NodeSurvey;
-use crate::model::{BlockDevice, Disk, Facts, Host, NodeReport, distinct, is_by_path, named};
+use crate::model::{BlockDevice, Disk, Facts, Host, NodeReport, distinct, is_by_path};
 use crate::safety::fit;
 
 pub fn is_one(a: &Disk, b: &Disk) -> bool {
@@ -146,12 +147,9 @@ fn inferred(chain: &Chain, host: &Host, node: &NodeSurvey, facts: &Facts) -> Opt
         sizes.is_some_and(|(size, used)| used <= size && size - used < (size / 50).max(2 << 30))
     };
     let sized: Vec<_> = own.iter().copied().filter(fills).collect();
+    let links = Links::of(facts);
     let in_slot = node.reports.iter().find_map(|report| {
-        let twin = twin_host(
-            named(facts.nodes.all().ok()?, report.node.as_str())?,
-            host,
-            facts,
-        )?;
+        let twin = twin_host(links.nodes.first(report.node.as_str())?, host, &links)?;
         let root = &report.root()?.disk;
         let slot = twin
             .hardware

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::chain::{self, Chain};
+use super::links::Links;
 use crate::model::{Facts, Host, Node, NodeReport};
 
 /// The second stands in if the first does not answer.
@@ -25,8 +26,8 @@ fn shares_subnet(node: &Node, addresses: &[IpAddr]) -> bool {
 }
 
 /// The host of `sibling`, if that is a server of the same model as `own`.
-pub fn twin_host<'a>(sibling: &Node, own: &Host, facts: &'a Facts) -> Option<&'a Host> {
-    let host = chain::resolve(&sibling.name(), facts).ok()?.host?;
+pub fn twin_host<'a>(sibling: &Node, own: &Host, links: &Links<'a>) -> Option<&'a Host> {
+    let host = chain::follow(&sibling.name(), links).ok()?.host?;
     (own.hardware.model.is_some() && host.hardware.model == own.hardware.model).then_some(host)
 }
 
@@ -48,10 +49,11 @@ fn ranked<'a>(chain: &Chain, facts: &'a Facts) -> Vec<&'a Node> {
 /// Those of its role and subnet, for the network, then one of its model, for the disks.
 pub fn nearest<'a>(chain: &Chain, facts: &'a Facts) -> Vec<&'a Node> {
     let mut ready = ranked(chain, facts);
+    let links = Links::of(facts);
     let is_twin = |node: &&Node| {
         chain
             .host
-            .is_some_and(|own| twin_host(node, own, facts).is_some())
+            .is_some_and(|own| twin_host(node, own, &links).is_some())
     };
     let twin = ready.iter().copied().find(is_twin);
     ready.truncate(FOR_NETWORK);
