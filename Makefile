@@ -14,9 +14,9 @@ PREFIX ?= $${CARGO_INSTALL_ROOT:-$${CARGO_HOME:-$$HOME/.cargo}}
 TARGET = $${CARGO_TARGET_DIR:-target}
 # Without the upstream data, the tests that need it are reported as ignored.
 IGNORED = $(if $(REPLACE_NODE_UPSTREAM),--include-ignored --skip every_combination)
-# nextest can start the long tests first.
-SUITE = $(if $(shell cargo nextest --version 2>/dev/null),nextest run --locked --workspace --test suite --,\
-	test --locked --workspace --test suite -- --test-threads=6)
+# nextest shares the cores well: see .config/nextest.toml.
+RUN = $(if $(shell cargo nextest --version 2>/dev/null),nextest run --locked --workspace --lib --test suite --,\
+	test --locked --workspace --lib --test suite -- --test-threads=6)
 
 .PHONY: build release install demo demo-recover lint deny cli-docs build-tests test sweep test-unit bench dist
 
@@ -44,8 +44,7 @@ build-tests:
 	@$(WITH_PROTOC) cargo build --locked --workspace --bins --tests
 
 test: build-tests
-	@$(WITH_PROTOC) $(WITH_BMCS) cargo test --locked --workspace --lib -- --test-threads=6 $(IGNORED)
-	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) $(WITH_SSH) cargo $(SUITE) $(IGNORED)
+	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) $(WITH_SSH) cargo $(RUN) $(IGNORED)
 
 # The long tests in full, where `test` takes a sample of the kills and of the nodes.
 sweep: build-tests

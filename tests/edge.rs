@@ -126,32 +126,6 @@ fn a_dead_arbiter_and_then_a_dead_master_beside_it_are_replaced() {
     assert!(ever_overridden(&lab));
 }
 
-fn reset(lab: &Lab, server: &str, kind: &str) {
-    let [user, password] =
-        ["bmc_username", "bmc_password"].map(|column| lab.inventory(server, column));
-    let full = lab.server(server)["bmcAddress"]
-        .as_str()
-        .unwrap()
-        .to_string();
-    let url = format!(
-        "https://{}/Actions/ComputerSystem.Reset",
-        full.split_once("://").unwrap().1
-    );
-    let client = reqwest::Client::builder()
-        .no_proxy()
-        .tls_danger_accept_invalid_certs(true)
-        .build()
-        .unwrap();
-    let request = client
-        .post(url)
-        .basic_auth(user, Some(password))
-        .json(&json!({"ResetType": kind}));
-    let reply = tokio::runtime::Runtime::new()
-        .unwrap()
-        .block_on(async { request.send().await });
-    assert!(reply.unwrap().status().is_success());
-}
-
 #[test]
 fn the_dead_node_of_a_fencing_pair_is_replaced_on_new_hardware() {
     let lab = Lab::up(&["--fencing-pair", "--scenario=ipi"]);
@@ -187,7 +161,7 @@ fn the_dead_node_of_a_fencing_pair_is_replaced_on_new_hardware() {
             .then_some(())
     });
     lab.changes_nothing(&command, 3, &["[server-powered-on]", "Power it off"]);
-    reset(&lab, "cu-master2", "ForceOff");
+    lab.reset_by_hand("cu-master2", "ForceOff");
     eventually("the server to be off", || {
         (lab.server("cu-master2")["power"] == "Off").then_some(())
     });

@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
+use tokio::runtime::Runtime;
+use tokio::time::{sleep, timeout};
 
 use crate::support::{Lab, OVERRIDE, eventually};
 
@@ -15,31 +17,23 @@ struct Witness {
 }
 
 /// Writes numbered keys and counts the voters, until `done`.
-fn witness(lab: &Lab, done: &AtomicBool) -> Witness {
-    let mut seen = Witness::default();
-    let mut list = lab.etcdctl("cu-master1");
-    list.args(["member", "list", "-w=json", "--command-timeout=2s"]);
-    for key in (0..)
-        .map(|n| format!("/witness/{n}"))
-        .take_while(|_| !done.load(Ordering::Relaxed))
-    {
-        let put = lab
-            .tool("etcdctl")
-            .args(["put", &key, "x", "--command-timeout=2s"])
-            .output();
-        if put.unwrap().status.success() {
+async fn witness(lab: &Lab, done: &AtomicBool) -> Witness {
+    let (mut seen, patience) = (Witness::default(), Duration::from_secs(2));
+    let mut clients = Vec::new();
+    for master in ["cu-master1", "cu-master2", "cu-master3"] {
+        clients.push(lab.etcd_client(master).await);
+    }
+    for n in (0..).take_while(|_| !done.load(Ordering::Relaxed)) {
+        let key = format!("/witness/{n}");
+        let put = clients[n % 3].put(key.clone(), "x", None);
+        if let Ok(Ok(_)) = timeout(patience, put).await {
             seen.acknowledged.push(key);
         }
-        if let Ok(answer) = serde_json::from_slice::<Value>(&list.output().unwrap().stdout) {
-            let members = answer["members"].as_array().unwrap();
-            seen.voter_counts.push(
-                members
-                    .iter()
-                    .filter(|member| member["isLearner"] != true)
-                    .count(),
-            );
+        if let Ok(Ok(list)) = timeout(patience, clients[0].member_list()).await {
+            let voters = list.members().iter().filter(|member| !member.is_learner());
+            seen.voter_counts.push(voters.count());
         }
-        std::thread::sleep(Duration::from_millis(150));
+        sleep(Duration::from_millis(150)).await;
     }
     seen
 }
@@ -94,7 +88,7 @@ fn with_a_spare_the_new_master_votes_before_the_old_one_goes() {
     let before = lab.before("cu-master2");
     let done = AtomicBool::new(false);
     let seen = std::thread::scope(|scope| {
-        let client = scope.spawn(|| witness(&lab, &done));
+        let client = scope.spawn(|| Runtime::new().unwrap().block_on(witness(&lab, &done)));
         let finally = Finally(&done);
         lab.run(&command).says(0, &[]);
         drop(finally);

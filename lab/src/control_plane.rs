@@ -11,6 +11,13 @@ use serde_json::json;
 use std::fs;
 use tokio::process::Child;
 
+/// APIs that neither the product nor a played controller uses. They take a twentieth of a lab's
+/// processor time, most of it at the start.
+const UNUSED_APIS: &str = "autoscaling/v1=false,autoscaling/v2=false,node.k8s.io/v1=false,\
+    flowcontrol.apiserver.k8s.io/v1=false,resource.k8s.io/v1=false";
+/// Whatever needs `resource.k8s.io`.
+const UNUSED_FEATURE: &str = "DynamicResourceAllocation=false";
+
 fn start(lab: Lab, program: &str, flags: &str) -> Result<Child> {
     let args: Vec<String> = flags.split_whitespace().map(String::from).collect();
     process::spawn(
@@ -51,7 +58,7 @@ pub fn start_apiserver(lab: Lab) -> Result<Child> {
     fs::write(lab.dir.join("pki/audit-policy.json"), audit.to_string())?;
     fs::write(lab.dir.join("pki/admission.json"), admission.to_string())?;
     let ip = lab.ip;
-    // The feature gate makes exec reach the kubelet as a WebSocket rather than SPDY.
+    // The first feature gate makes exec reach the kubelet as a WebSocket rather than SPDY.
     let flags = format!(
         "--bind-address={ip} --advertise-address={ip} --secure-port={API_PORT}
          --tls-cert-file=pki/serving.crt --tls-private-key-file=pki/serving.key
@@ -63,11 +70,11 @@ pub fn start_apiserver(lab: Lab) -> Result<Child> {
          --service-cluster-ip-range=172.30.0.0/16 --endpoint-reconciler-type=none
          --kubelet-preferred-address-types=InternalIP --kubelet-certificate-authority=pki/ca.crt
          --kubelet-client-certificate=pki/serving.crt --kubelet-client-key=pki/serving.key
-         --allow-privileged --disable-admission-plugins=ServiceAccount
+         --allow-privileged --disable-admission-plugins=ServiceAccount,RuntimeClass
          --admission-control-config-file=pki/admission.json
          --audit-policy-file=pki/audit-policy.json --audit-log-path=audit.log
-         --enable-priority-and-fairness=false --profiling=false
-         --feature-gates=TranslateStreamCloseWebsocketRequests=false"
+         --enable-priority-and-fairness=false --profiling=false --runtime-config={UNUSED_APIS}
+         --feature-gates=TranslateStreamCloseWebsocketRequests=false,{UNUSED_FEATURE}"
     );
     start(lab, "kube-apiserver", &flags)
 }
@@ -79,9 +86,11 @@ pub async fn await_apiserver(lab: Lab) {
 }
 
 pub fn start_scheduler(lab: Lab) -> Result<Child> {
-    let flags =
-        "--kubeconfig=pki/controller-manager.kubeconfig --leader-elect=false --secure-port=0";
-    start(lab, "kube-scheduler", flags)
+    let flags = format!(
+        "--kubeconfig=pki/controller-manager.kubeconfig --leader-elect=false --secure-port=0
+         --feature-gates={UNUSED_FEATURE}"
+    );
+    start(lab, "kube-scheduler", &flags)
 }
 
 pub fn start_controller_manager(lab: Lab) -> Result<Child> {

@@ -205,27 +205,11 @@ fn huge_replies_from_many_bmcs_take_bounded_memory(lab: &Lab) {
 }
 
 fn an_alarm_is_named_and_is_not_lost_quorum(lab: &Lab) {
-    use etcd_client::{
-        AlarmAction, AlarmOptions, AlarmType, Certificate, Client, ConnectOptions, Identity,
-        TlsOptions,
-    };
-    let identity = Identity::from_pem(
-        lab.read("pki/etcd-client.crt"),
-        lab.read("pki/etcd-client.key"),
-    );
-    let tls = TlsOptions::new()
-        .ca_certificate(Certificate::from_pem(lab.read("pki/etcd-ca.crt")))
-        .identity(identity);
-    let url = format!(
-        "https://{}:2379",
-        lab.server("cu-master3")["ip"].as_str().unwrap()
-    );
+    use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
     let mut member = AlarmOptions::new();
     member.with_member(u64::from_str_radix(&lab.member_id("cu-master3"), 16).unwrap());
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let mut client = Client::connect([url], Some(ConnectOptions::new().with_tls(tls)))
-            .await
-            .unwrap();
+        let mut client = lab.etcd_client("cu-master3").await;
         client
             .alarm(AlarmAction::Activate, AlarmType::Nospace, Some(member))
             .await

@@ -5,30 +5,6 @@ use serde_json::{Value, json};
 use crate::support::{Lab, MACHINE_API, Tap, eventually};
 use crate::workers::{deploy, pods_on};
 
-fn power_off_by_hand(lab: &Lab, server: &str) {
-    let address = lab.inventory(server, "bmc_address");
-    let url = format!(
-        "https://{}/Actions/ComputerSystem.Reset",
-        address.split_once("://").unwrap().1
-    );
-    let [user, password] =
-        ["bmc_username", "bmc_password"].map(|column| lab.inventory(server, column));
-    let client = reqwest::Client::builder()
-        .no_proxy()
-        .tls_certs_only([])
-        .tls_danger_accept_invalid_certs(true)
-        .build()
-        .unwrap();
-    let request = client
-        .post(url)
-        .basic_auth(user, Some(password))
-        .json(&json!({"ResetType": "ForceOff"}));
-    let reply = tokio::runtime::Runtime::new()
-        .unwrap()
-        .block_on(async { request.send().await });
-    assert!(reply.unwrap().status().is_success());
-}
-
 #[test]
 fn a_claimed_host_is_not_rewritten_and_a_live_nodes_budget_is_not_bypassed() {
     let lab = Lab::up(&["--available=2"]);
@@ -98,7 +74,7 @@ fn a_claimed_host_is_not_rewritten_and_a_live_nodes_budget_is_not_bypassed() {
         None
     );
     lab.fault("kubelet-stop", "cu-worker2");
-    power_off_by_hand(&lab, "cu-worker2");
+    lab.reset_by_hand("cu-worker2", "ForceOff");
     assert!(lab.take_harm(1).contains("was bypassed"));
 }
 

@@ -2,9 +2,12 @@
 //! empty when the test ends.
 
 mod api;
+mod etcd;
+mod hardware;
 pub mod kills;
 mod pinning;
 pub mod readme;
+mod replaced;
 mod running;
 mod tap;
 
@@ -17,6 +20,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use replaced::Before;
 pub use running::Running;
 pub use tap::{Tap, Write as TappedWrite};
 
@@ -73,15 +77,6 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(200));
     }
-}
-
-/// What a replacement has to change, read before it.
-pub struct Before {
-    pub node: String,
-    pub uids: Vec<Value>,
-    pub member: Value,
-    pub voters: usize,
-    pub etcd_spec: Value,
 }
 
 impl Lab {
@@ -159,27 +154,6 @@ impl Lab {
         self.control(&["fault", fault, node]);
     }
 
-    /// One entry of `lab show`.
-    pub fn server(&self, name: &str) -> Value {
-        let shown: Value = serde_json::from_str(&self.control(&["show"])).unwrap();
-        shown["servers"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|server| server["name"] == name)
-            .unwrap()
-            .clone()
-    }
-
-    /// A server's cell in `hosts.csv`.
-    pub fn inventory(&self, server: &str, column: &str) -> String {
-        let mut rows = csv::Reader::from_path(self.path("hosts.csv")).unwrap();
-        let mut rows = rows
-            .deserialize::<std::collections::HashMap<String, String>>()
-            .map(Result::unwrap);
-        rows.find(|row| row["name"] == server).unwrap()[column].clone()
-    }
-
     /// kubectl, etcdctl or another program, aimed at this lab.
     pub fn tool(&self, program: &str) -> Command {
         let mut command = Command::new(program);
@@ -247,48 +221,6 @@ impl Lab {
         self.kubectl(&[&["patch", "--type=merge", "-p", &patch.to_string()], args].concat());
     }
 
-    /// etcdctl, aimed at the member on one server.
-    pub fn etcdctl(&self, server: &str) -> Command {
-        let mut command = self.tool("etcdctl");
-        command.env(
-            "ETCDCTL_ENDPOINTS",
-            format!(
-                "https://{}:2379",
-                self.server(server)["ip"].as_str().unwrap()
-            ),
-        );
-        command
-    }
-
-    pub fn members(&self) -> Vec<Value> {
-        let list = |server: &str| {
-            let output = self
-                .etcdctl(server)
-                .args(["member", "list", "-w", "json", "--command-timeout=3s"])
-                .output()
-                .unwrap();
-            serde_json::from_slice::<Value>(&output.stdout).ok()?["members"]
-                .as_array()
-                .cloned()
-        };
-        eventually("a member list", || {
-            ["cu-master3", "cu-master1", "cu-master2"]
-                .into_iter()
-                .filter(|server| self.dir.path().join("servers").join(server).exists())
-                .find_map(list)
-        })
-    }
-
-    /// A new member has no name until it has started.
-    pub fn member_id(&self, node: &str) -> String {
-        let member = eventually("the member", || {
-            self.members()
-                .into_iter()
-                .find(|member| member["name"] == node)
-        });
-        format!("{:x}", member["ID"].as_u64().unwrap())
-    }
-
     /// The product, with nothing but the lab's kubeconfig and a home folder that is new and empty.
     pub fn command(&self, args: &[&str]) -> Command {
         let home = tempfile::Builder::new()
@@ -353,14 +285,6 @@ impl Lab {
         log
     }
 
-    pub fn power_calls(&self) -> Vec<String> {
-        self.read("bmc.log")
-            .lines()
-            .filter(|line| !line.contains(" GET "))
-            .map(String::from)
-            .collect()
-    }
-
     /// Runs the product, and asserts its exit status, its words, and that it wrote nothing.
     #[track_caller]
     pub fn changes_nothing(&self, args: &[&str], code: i32, phrases: &[&str]) -> Ran {
@@ -369,117 +293,6 @@ impl Lab {
         ran.shows(code, phrases);
         assert_eq!(self.writes(), before, "{args:?} wrote");
         ran
-    }
-
-    /// The Node, its host, its Machine and, for a master, its three etcd Secrets.
-    fn uids(&self, name: &str) -> Vec<Value> {
-        let machines = self.list(&[MACHINE_API, "machines.machine.openshift.io"]);
-        let machine = machines
-            .into_iter()
-            .find(|machine| machine["status"]["nodeRef"]["name"] == name);
-        let mut objects = vec![
-            self.get(&["node", name]),
-            self.get(&[MACHINE_API, "baremetalhost", name]),
-            machine.unwrap_or_default(),
-        ];
-        let secrets =
-            ["peer", "serving", "serving-metrics"].map(|kind| format!("etcd-{kind}-{name}"));
-        objects.extend(self.list(&[
-            "--namespace=openshift-etcd",
-            "secret",
-            &secrets[0],
-            &secrets[1],
-            &secrets[2],
-        ]));
-        objects
-            .iter()
-            .map(|object| object["metadata"]["uid"].clone())
-            .filter(|uid| !uid.is_null())
-            .collect()
-    }
-
-    pub fn before(&self, node: &str) -> Before {
-        let members = self.members();
-        Before {
-            node: node.into(),
-            uids: self.uids(node),
-            member: members
-                .iter()
-                .find(|member| member["name"] == node)
-                .map_or(Value::Null, |m| m["ID"].clone()),
-            voters: members.len(),
-            etcd_spec: self.get(&["etcd", "cluster"])["spec"].clone(),
-        }
-    }
-
-    /// Asserts that the master in `before` is gone, and that `name` stands whole in its place.
-    #[track_caller]
-    pub fn assert_master_replaced(&self, before: &Before, name: &str) {
-        self.assert_member_replaced(before, name);
-        assert_ne!(
-            self.get(&["etcd", "cluster"])["spec"]["forceRedeploymentReason"],
-            before.etcd_spec["forceRedeploymentReason"]
-        );
-    }
-
-    /// The same, whether or not a redeployment was forced.
-    #[track_caller]
-    pub fn assert_member_replaced(&self, before: &Before, name: &str) {
-        let members = self.members();
-        assert_eq!(members.len(), before.voters, "{members:?}");
-        assert!(
-            members
-                .iter()
-                .all(|m| m["ID"] != before.member && m["isLearner"] != true),
-            "{members:?}"
-        );
-        assert!(
-            members.iter().any(|member| member["name"] == name),
-            "{members:?}"
-        );
-        let urls: Vec<_> = members
-            .iter()
-            .map(|member| member["clientURLs"][0].as_str().unwrap())
-            .collect();
-        succeed(
-            self.tool("etcdctl")
-                .env("ETCDCTL_ENDPOINTS", urls.join(","))
-                .args(["endpoint", "health", "--command-timeout=20s"]),
-        );
-
-        let uids = self.uids(name);
-        let has_machines = !self
-            .list(&[MACHINE_API, "machines.machine.openshift.io"])
-            .is_empty();
-        assert_eq!(
-            uids.len(),
-            5 + usize::from(has_machines),
-            "a Node, a host, three Secrets and a Machine"
-        );
-        assert!(
-            uids.iter().all(|uid| !before.uids.contains(uid)),
-            "{uids:?} and {:?}",
-            before.uids
-        );
-        if name != before.node {
-            assert_eq!(self.uids(&before.node), Vec::<Value>::new());
-        }
-        let spec = &self.get(&["etcd", "cluster"])["spec"];
-        assert_eq!(
-            spec["unsupportedConfigOverrides"],
-            before.etcd_spec["unsupportedConfigOverrides"]
-        );
-        self.assert_tidy();
-    }
-
-    /// Asserts that no run has left its journal, its credentials or its pod behind.
-    #[track_caller]
-    pub fn assert_tidy(&self) {
-        let ours = "--selector=app.kubernetes.io/managed-by=replace-node,replace-node.dev/record notin (audit,backup)";
-        assert_eq!(
-            self.list(&["--all-namespaces", "configmaps,secrets,pods", ours]),
-            Vec::<Value>::new()
-        );
     }
 
     /// The one backup under `folder`.

@@ -1,7 +1,7 @@
 //! `lab tap`: each of the product's writes, held just before and just after it commits.
 
 use std::io::{BufRead, BufReader, Write as _};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
@@ -37,7 +37,7 @@ pub struct Tap {
 
 impl Tap {
     pub fn attach(lab: &Lab) -> Self {
-        let mut tap = std::process::Command::new(lab_program());
+        let mut tap = Command::new(lab_program());
         tap.args(["tap", "--dir", &lab.path("")])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());

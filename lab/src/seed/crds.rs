@@ -21,6 +21,7 @@ const OPTIONAL: &str = include_str!("../../../fixtures/crds/optional.yaml");
 const CLUSTER_API: &str = include_str!("../../../fixtures/crds/cluster-api.yaml");
 
 pub async fn install(lab: Lab) -> Result<()> {
+    let mut documents = Vec::new();
     if let Some(dir) = &lab.options.crds {
         let metal3 = if lab.since(11) {
             "metal3/newest"
@@ -32,7 +33,7 @@ pub async fn install(lab: Lab) -> Result<()> {
         } else {
             "capi"
         };
-        let mut documents = read(&dir.join(metal3))?;
+        documents.extend(read(&dir.join(metal3))?);
         documents.extend(read(&dir.join(platform))?);
         if lab.options.storage.is_some() {
             documents.extend(read(&dir.join("storage"))?);
@@ -42,7 +43,6 @@ pub async fn install(lab: Lab) -> Result<()> {
             "{} has no CRDs in {metal3} or {platform}",
             dir.display()
         );
-        create(lab, documents.iter().map(String::as_str)).await?;
     }
     let optional = lab.options.storage.is_some()
         || lab.options.vms
@@ -53,7 +53,8 @@ pub async fn install(lab: Lab) -> Result<()> {
         .into_iter()
         .chain((!lab.is_openshift()).then_some(CLUSTER_API))
         .chain(optional.then_some(OPTIONAL));
-    create(lab, own.flat_map(|file| file.split("\n---\n"))).await?;
+    let own = own.flat_map(|file| file.split("\n---\n"));
+    create(lab, documents.iter().map(String::as_str).chain(own)).await?;
     // The controller manager finds kinds through discovery, which follows establishment.
     let path = api::CRD.path("");
     while !patiently(|| lab.api.get(&path))
@@ -118,7 +119,7 @@ fn for_cluster_api(lab: Lab, mut crd: Value) -> Result<Option<Value>> {
     Ok(Some(crd))
 }
 
-/// Creates those that the cluster has and that do not exist yet.
+/// Creates those that the cluster has. Of two with one name, the first counts.
 async fn create(lab: Lab, documents: impl Iterator<Item = &str>) -> Result<()> {
     let too_new = |document: &&str| {
         !lab.since(12)
@@ -140,9 +141,12 @@ async fn create(lab: Lab, documents: impl Iterator<Item = &str>) -> Result<()> {
             )
         }
     };
-    let mut wanted = Vec::new();
+    let mut wanted: Vec<Value> = Vec::new();
     for document in documents.filter(|document| !too_new(document)) {
-        let mut crd = serde_saphyr::from_str(document).context("reading a CRD")?;
+        let mut crd: Value = serde_saphyr::from_str(document).context("reading a CRD")?;
+        if wanted.iter().any(|earlier| earlier.name() == crd.name()) {
+            continue;
+        }
         drop_descriptions(&mut crd);
         wanted.extend(match lab.is_openshift() {
             true => Some(crd),
