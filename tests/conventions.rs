@@ -88,12 +88,12 @@ fn bmcs_have_a_proxy_of_their_own() {
     assert!(!mistyped.stderr.contains("hunter2"));
 }
 
-struct Client {
-    lab: Lab,
+struct Client<'a> {
+    lab: &'a Lab,
     config: Value,
 }
 
-impl Client {
+impl Client<'_> {
     /// A copy of the lab's kubeconfig, changed by `edit`.
     fn kubeconfig(&self, name: &str, edit: impl FnOnce(&mut Value)) -> String {
         let mut config = self.config.clone();
@@ -140,7 +140,7 @@ impl Client {
     }
 
     fn users_are_impersonated(&self) {
-        let lab = &self.lab;
+        let lab = self.lab;
         lab.changes_nothing(&["status", "--as", "nobody"], 3, &["User \"nobody\""]);
         let admin = ["status", "--as", "nobody", "--as-group", "system:masters"];
         lab.changes_nothing(&admin, 0, &["leader"]);
@@ -217,9 +217,8 @@ impl Client {
     }
 }
 
-#[test]
-fn the_cluster_is_reached_as_kubectl_reaches_it() {
-    let lab = Lab::up(&["--workers", "0"]);
+/// Needs a healthy cluster with three masters, and leaves it so.
+pub fn the_cluster_is_reached_as_kubectl_reaches_it(lab: &Lab) {
     let config = lab.kubectl(&["config", "view", "--raw", "-o", "json"]);
     let config = serde_json::from_str(&config).unwrap();
     let client = Client { lab, config };

@@ -6,10 +6,32 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::support::kills::{identity, killed_around_writes, through_tap};
-use crate::support::{Before, Lab, Tap, eventually};
+use crate::support::{Before, Lab, Running, Tap, eventually};
 
 fn count(seen: &HashSet<String>, part: &str) -> usize {
     seen.iter().filter(|write| write.contains(part)).count()
+}
+
+/// Drops the reply that `tap` holds, and has the API fail for a while. Gives a new tap.
+fn errors_after_a_lost_removal_never_mean_absent(
+    lab: &Lab,
+    run: &mut Running,
+    mut tap: Tap,
+) -> Tap {
+    lab.control(&["set", "api", "500"]);
+    tap.answer("drop");
+    drop(tap);
+    run.wait_for("not answering: 500");
+    std::thread::sleep(Duration::from_secs(5));
+    lab.control(&["set", "api", "401"]);
+    run.wait_for("does not accept the login");
+    std::thread::sleep(Duration::from_secs(5));
+    assert!(!run.ended() && !run.progress().contains("[ 7/12]"));
+    assert!(!lab.get(&["node", "cu-master2"]).is_null());
+
+    let tap = Tap::attach(lab);
+    lab.control(&["set", "api", "ok"]);
+    tap
 }
 
 fn with_every_reply_dropped(lab: &Lab, before: &Before) {
@@ -22,7 +44,11 @@ fn with_every_reply_dropped(lab: &Lab, before: &Before) {
             removed.insert(write.body["id"].clone());
         }
         let first = write.after() && identity(&write).is_some_and(|identity| seen.insert(identity));
-        tap.answer(if first { "drop" } else { "go" });
+        if first && write.target == "etcd" {
+            tap = errors_after_a_lost_removal_never_mean_absent(lab, &mut run, tap);
+        } else {
+            tap.answer(if first { "drop" } else { "go" });
+        }
     }
     run.wait().says(0, &[]);
     assert_eq!((count(&seen, " etcd "), count(&seen, " bmc ")), (1, 1));
@@ -76,7 +102,7 @@ fn kills_around_writes_are_survived_when_the_leader_has_frozen() {
 }
 
 #[test]
-fn lost_replies_are_survived_when_the_leader_has_died() {
+fn lost_replies_and_api_errors_are_survived_when_the_leader_has_died() {
     let lab = Lab::up(&["--workers", "0"]);
     make_leader(&lab, "cu-master2");
     let before = lab.before("cu-master2");
@@ -85,44 +111,10 @@ fn lost_replies_are_survived_when_the_leader_has_died() {
     lab.assert_master_replaced(&before, "cu-master2");
 }
 
-#[test]
-fn errors_after_a_lost_removal_never_mean_absent() {
-    let lab = Lab::up(&["--workers", "0"]);
-    let before = lab.before("cu-master2");
-    lab.fault("freeze", "cu-master2");
-    let mut tap = Tap::attach(&lab);
-    let mut run = through_tap(&lab, &["cu-master2"]);
-    loop {
-        assert!(!run.ended());
-        match tap.next() {
-            Some(write) if write.after() && write.target == "etcd" => break,
-            Some(_) => tap.answer("go"),
-            None => {}
-        }
-    }
-    lab.control(&["set", "api", "500"]);
-    tap.answer("drop");
-    drop(tap);
-    run.wait_for("not answering: 500");
-    std::thread::sleep(Duration::from_secs(5));
-    lab.control(&["set", "api", "401"]);
-    run.wait_for("does not accept the login");
-    std::thread::sleep(Duration::from_secs(5));
-    assert!(!run.ended() && !run.progress().contains("[ 7/12]"));
-    assert!(!lab.get(&["node", "cu-master2"]).is_null());
-
-    lab.control(&["set", "api", "ok"]);
-    run.wait().says(0, &[]);
-    lab.assert_master_replaced(&before, "cu-master2");
-}
-
-#[test]
-fn of_two_runs_started_together_exactly_one_acts() {
-    let lab = Lab::up(&["--workers", "0"]);
-    let before = lab.before("cu-master2");
-    lab.fault("kill", "cu-master2");
+/// Replaces cu-master2, which must be dead.
+pub fn of_two_runs_started_together_exactly_one_acts(lab: &Lab) {
     // Both are past their preflight before either can write.
-    let mut tap = Tap::attach(&lab);
+    let mut tap = Tap::attach(lab);
     let command = [
         "cu-master2",
         "--yes",
@@ -142,12 +134,11 @@ fn of_two_runs_started_together_exactly_one_acts() {
     });
     let lost = runs.remove(loser).wait();
     lost.says(3, &["[run-in-progress]", "operator on"]);
-    assert!(!lost.stderr.contains("[ 1/12]"));
+    assert!(!lost.stderr.contains("[ 1/"));
     lab.run(&["resume", "--yes"])
         .says(3, &["is driving this run", "(pid "]);
 
-    runs.remove(0).wait().says(0, &[]);
-    lab.assert_master_replaced(&before, "cu-master2");
+    runs.remove(0).wait().says(0, &["[ 1/"]);
     assert_eq!(
         lab.run(&["runs", "-o", "json"]).json()["runs"]
             .as_array()

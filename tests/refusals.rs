@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::conventions::the_cluster_is_reached_as_kubectl_reaches_it;
 use crate::offline;
 use crate::support::{Lab, MACHINE_API};
 
@@ -40,9 +41,7 @@ fn bad_arguments_are_caught_before_any_cluster_is_needed() {
     assert!(!ran.stderr.contains("hunter2"));
 }
 
-#[test]
-fn what_is_unsafe_or_mistaken_is_refused_with_no_write() {
-    let lab = Lab::up(&["--workers", "1"]);
+fn what_is_unsafe_or_mistaken_is_refused_with_no_write(lab: &Lab) {
     lab.changes_nothing(&["check"], 0, &["cu-master2", "cu-worker1", "yes"]);
     let rotated = lab.file("rotated", "lab-secret-rotated");
     lab.control(&["set", "bmc-password", "cu-worker1", &rotated]);
@@ -73,7 +72,7 @@ fn what_is_unsafe_or_mistaken_is_refused_with_no_write() {
     refused(
         &[
             "--kubeconfig",
-            &kubeconfig_with(&lab, "/users/0/user/token", "expired"),
+            &kubeconfig_with(lab, "/users/0/user/token", "expired"),
         ],
         &["expired", "oc login"],
     );
@@ -85,7 +84,7 @@ fn what_is_unsafe_or_mistaken_is_refused_with_no_write() {
     refused(
         &[
             "--kubeconfig",
-            &kubeconfig_with(&lab, "/clusters/0/cluster/server", &nowhere),
+            &kubeconfig_with(lab, "/clusters/0/cluster/server", &nowhere),
         ],
         &["cannot reach"],
     );
@@ -121,7 +120,7 @@ fn what_is_unsafe_or_mistaken_is_refused_with_no_write() {
     // The folder becomes a file once the preflight has passed.
     let folder = lab.path("later");
     let hook = crate::pools::program(
-        &lab,
+        lab,
         "hook",
         &format!("#!/bin/sh\nrm -r {folder}; : >{folder}"),
     );
@@ -184,4 +183,11 @@ fn what_is_unsafe_or_mistaken_is_refused_with_no_write() {
 
     lab.kubectl(&["delete", "crd", "clusterversions.config.openshift.io"]);
     refused(&[], &["not an OpenShift cluster"]);
+}
+
+#[test]
+fn the_cluster_is_reached_in_every_way_and_what_is_unsafe_is_refused() {
+    let lab = &Lab::up(&["--workers", "1"]);
+    the_cluster_is_reached_as_kubectl_reaches_it(lab);
+    what_is_unsafe_or_mistaken_is_refused_with_no_write(lab);
 }

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::interruptions::of_two_runs_started_together_exactly_one_acts;
 use crate::planned::ever_overridden;
 use crate::support::Lab;
 use crate::workers::{await_healthy, deploy, pods_on};
@@ -15,13 +16,13 @@ fn set_topology(lab: &Lab, topology: &str) {
 }
 
 #[test]
-fn a_compact_master_gives_up_its_workloads_and_gets_its_worker_role_back() {
+fn one_of_two_runs_replaces_a_compact_master_with_its_workloads_and_worker_role() {
     let lab = Lab::up(&["--compact"]);
     deploy(&lab, "web", &["cu-master2"], 2, 2);
     let (before, pods) = (lab.before("cu-master2"), pods_on(&lab, "cu-master2"));
     lab.fault("freeze", "cu-master2");
 
-    lab.run(&["cu-master2", "--yes"]).says(0, &[]);
+    of_two_runs_started_together_exactly_one_acts(&lab);
     lab.assert_master_replaced(&before, "cu-master2");
     let node = lab.get(&["node", "cu-master2"]);
     assert_eq!(
