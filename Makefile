@@ -14,7 +14,7 @@ PREFIX ?= $${CARGO_INSTALL_ROOT:-$${CARGO_HOME:-$$HOME/.cargo}}
 TARGET = $${CARGO_TARGET_DIR:-target}
 # Without the upstream data, the tests that need it are reported as ignored.
 IGNORED = $(if $(REPLACE_NODE_UPSTREAM),--include-ignored --skip every_combination)
-# nextest shares the cores well: see .config/nextest.toml.
+# nextest orders the tests and gives each lab a core: see .config/nextest.toml.
 RUN = $(if $(shell cargo nextest --version 2>/dev/null),nextest run --locked --workspace --lib --test suite --,\
 	test --locked --workspace --lib --test suite -- --test-threads=6)
 

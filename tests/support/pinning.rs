@@ -1,7 +1,7 @@
 //! Keeps a lab's servers on one processor core while other labs use the others.
 //!
-//! A request passes through five of a lab's processes. Spread over busy cores, they spend a fifth
-//! of their time on waking and interrupting each other. The product is not confined.
+//! A request passes through five of a lab's processes. Spread over busy cores, they lose time by
+//! waking and interrupting each other. The product is not confined.
 
 use std::path::Path;
 use std::process::Command;
@@ -10,7 +10,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 /// `program` and its children on the core of this test. Only nextest says which that is.
 pub fn confined(program: &Path) -> Command {
-    let Ok(slot) = std::env::var("NEXTEST_TEST_GLOBAL_SLOT") else {
+    let Ok(slot) = std::env::var("NEXTEST_TEST_GROUP_SLOT") else {
         return Command::new(program);
     };
     let allowed = sched_getaffinity(None).unwrap();

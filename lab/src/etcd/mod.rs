@@ -22,8 +22,9 @@ use crate::{
     world::Lab,
 };
 use anyhow::Result;
-use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
-use std::{net::Ipv4Addr, time::Duration};
+use etcd_client::{Channel, Client};
+use std::time::Duration;
+use tonic::transport::Endpoint;
 
 pub const CLIENT_PORT: u16 = 2379;
 
@@ -126,17 +127,10 @@ pub fn certificate(lab: Lab, ip: &str) -> Result<Pair> {
         .issue(ip, Some("system:etcd-servers"), &hosts.map(String::from))
 }
 
-async fn connect(lab: Lab, ip: Ipv4Addr) -> Result<Client> {
-    let tls = TlsOptions::new()
-        .ca_certificate(Certificate::from_pem(&lab.etcd_ca.pair.cert))
-        .identity(Identity::from_pem(
-            &lab.etcd_client.cert,
-            &lab.etcd_client.key,
-        ));
-    let options = ConnectOptions::new()
-        .with_tls(tls)
-        .with_connect_timeout(Duration::from_secs(2));
-    Ok(Client::connect([format!("https://{ip}:{CLIENT_PORT}")], Some(options)).await?)
+/// The played controllers' client of the member on `server`. It connects when it is first used.
+async fn connect(server: &Server) -> Result<Client> {
+    let endpoint = Endpoint::from_shared(format!("unix:{}", front::socket_of(server)))?;
+    Ok(Client::from_channel(Channel::Tonic(endpoint.connect_lazy()), None).await?)
 }
 
 /// Puts a deadline on a call to etcd.

@@ -225,7 +225,7 @@ async fn launch(
          --peer-client-cert-auth --peer-trusted-ca-file=pki/etcd-ca.crt"
     );
     let args: Vec<String> = flags.split_whitespace().map(String::from).collect();
-    let client = connect(lab, ip).await?;
+    let client = connect(server).await?;
     let mut state = server.state();
     if state.os == Os::Running {
         let log = lab.dir.join(format!("logs/etcd-{name}.log"));
