@@ -10,7 +10,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 /// `program` and its children on the core of this test. Only nextest says which that is.
 pub fn confined(program: &Path) -> Command {
-    let Ok(slot) = std::env::var("NEXTEST_TEST_GROUP_SLOT") else {
+    let Ok(slot) = std::env::var("NEXTEST_TEST_GLOBAL_SLOT") else {
         return Command::new(program);
     };
     let allowed = sched_getaffinity(None).unwrap();
