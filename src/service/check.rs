@@ -12,6 +12,7 @@ use crate::engine::BadRequest;
 use crate::model::{ClusterIdentity, Code, Finding, Job, Node, NodeName, Request};
 use crate::workflow::Survey;
 use crate::workflow::shared::leftovers;
+use crate::workflow::shared::links::Links;
 
 const BMCS_AT_ONCE: usize = 32;
 
@@ -83,8 +84,9 @@ impl Service {
         let (nodes, permissions) = tokio::join!(verdicts.try_collect(), permissions);
         let mut findings = leftovers::of_stopped_runs(open_runs);
         findings.extend(leftovers::orphaned(facts, open_runs));
-        findings.extend(leftovers::unmanaged_nodes(facts));
-        findings.extend(leftovers::gaps(facts));
+        let links = Links::of(facts);
+        findings.extend(leftovers::unmanaged_nodes(&links));
+        findings.extend(leftovers::gaps(&links));
         findings.extend(permissions);
         Ok(CheckReport {
             cluster: profile.identity.clone(),

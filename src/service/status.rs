@@ -99,10 +99,10 @@ fn node_row<'a>(node: &'a Node, chain: Option<&Chain<'a>>) -> NodeRow<'a> {
 }
 
 impl<'a> StatusReport<'a> {
-    fn fill(&mut self, facts: &'a Facts) -> Result<(), Finding> {
-        let links = Links::of(facts);
+    fn fill(&mut self, links: &Links<'a>) -> Result<(), Finding> {
+        let facts = links.facts;
         for node in facts.nodes.all()? {
-            let chain = chain::follow(&node.name(), &links);
+            let chain = chain::follow(&node.name(), links);
             self.nodes.push(node_row(node, chain.as_ref().ok()));
             self.findings.extend(
                 chain
@@ -162,9 +162,10 @@ impl Standing {
     /// The report, and whether all of it could be read.
     pub fn report(&self) -> (StatusReport<'_>, bool) {
         let (cluster, facts, runs) = (&self.cluster, &self.facts, &self.runs);
+        let links = Links::of(facts);
         let mut findings = leftovers::orphaned(facts, runs);
-        findings.extend(leftovers::gaps(facts));
-        findings.extend(leftovers::unmanaged_nodes(facts));
+        findings.extend(leftovers::gaps(&links));
+        findings.extend(leftovers::unmanaged_nodes(&links));
         findings.extend(self.damaged.iter().map(|record| record.finding(false)));
         findings.extend(facts.etcd.known().ok().flatten().and_then(quorum::alarm));
         let mut report = StatusReport {
@@ -176,7 +177,7 @@ impl Standing {
             members: Vec::new(),
             other_hosts: Vec::new(),
         };
-        let gap = report.fill(facts).err();
+        let gap = report.fill(&links).err();
         let whole = gap.is_none();
         report.findings.extend(gap);
         (report, whole)

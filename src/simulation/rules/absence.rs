@@ -13,6 +13,7 @@ use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::NOW;
 use crate::simulation::setup::{Health, Replacement, Setup};
 use crate::simulation::world::{Id, Node as WorldNode, System as Os};
+use crate::workflow::shared::links::Links;
 use crate::workflow::shared::sources::{self, HostSecrets, Named};
 use crate::workflow::shared::{chain, leftovers};
 
@@ -82,7 +83,7 @@ fn an_old_server_that_has_booted_again_is_drained_and_its_node_gets_the_kept_lab
         .labels
         .clear();
     mentions(
-        &leftovers::gaps(&fixture.survey.facts)[0].evidence,
+        &leftovers::gaps(&Links::of(&fixture.survey.facts))[0].evidence,
         &["1h00m ago", "registered a Node again"],
     );
     let plan = fixture.plan();
@@ -280,7 +281,7 @@ fn a_take_out_that_was_given_up_leaves_the_node_as_it_is() {
         .taken_out;
     no_finding(&fixture, Code::NodeTakenOut);
     mentions(
-        &leftovers::gaps(&fixture.survey.facts)[0].next,
+        &leftovers::gaps(&Links::of(&fixture.survey.facts))[0].next,
         &["--forget"],
     );
 }

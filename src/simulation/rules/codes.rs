@@ -14,6 +14,7 @@ use crate::simulation::setup::{Replacement, Setup};
 use crate::workflow::Assessment;
 use crate::workflow::delegate::Delegation;
 use crate::workflow::shared::leftovers;
+use crate::workflow::shared::links::Links;
 
 fn dead_master() -> Fixture {
     Fixture::new(Setup::DEAD_MASTER)
@@ -104,7 +105,7 @@ fn another_server_that_is_powered_on_is_warned_of() {
 #[test]
 fn a_node_with_no_host_and_no_machine_is_listed() {
     let mut facts = dead_master().survey.facts;
-    assert_eq!(leftovers::unmanaged_nodes(&facts), []);
+    assert_eq!(leftovers::unmanaged_nodes(&Links::of(&facts)), []);
     value(&mut facts.nodes).push(Node {
         meta: Meta {
             name: "stray".into(),
@@ -112,7 +113,7 @@ fn a_node_with_no_host_and_no_machine_is_listed() {
         },
         ..Node::default()
     });
-    let found = leftovers::unmanaged_nodes(&facts).remove(0);
+    let found = leftovers::unmanaged_nodes(&Links::of(&facts)).remove(0);
     assert_eq!(found.code, Code::NodeUnmanaged);
     mentions(&found.evidence, &["stray"]);
 }

@@ -13,6 +13,7 @@ use crate::simulation::setup::{Health, Replacement, SPARE, Setup};
 use crate::simulation::world::Phase;
 use crate::workflow::Assessment;
 use crate::workflow::shared::chain::other_servers;
+use crate::workflow::shared::links::Links;
 use crate::workflow::shared::servers;
 use crate::workflow::shared::sources::{Endpoint, Probe};
 
@@ -216,8 +217,9 @@ fn the_node_of_an_old_server_that_came_on_is_named() {
         &blocks(run.decide(), Code::ObjectRecreated).next,
         &["Power it off", "oc delete node master-2"],
     );
-    let reported =
-        crate::workflow::shared::leftovers::unmanaged_nodes(&run.scene.facts(&run.world));
+    let reported = crate::workflow::shared::leftovers::unmanaged_nodes(&Links::of(
+        &run.scene.facts(&run.world),
+    ));
     mentions(&reported[0].evidence, &["no host and no Machine: master-2"]);
 }
 

@@ -121,15 +121,15 @@ pub fn orphaned(facts: &Facts, runs: &[Journal]) -> Vec<Finding> {
 
 /// Nodes with neither a host nor a Machine, in a cluster that has those. That is how a server
 /// which was replaced comes back.
-pub fn unmanaged_nodes(facts: &Facts) -> Vec<Finding> {
+pub fn unmanaged_nodes(links: &Links) -> Vec<Finding> {
+    let facts = links.facts;
     let (Ok(nodes), Ok(hosts), Ok(machines)) =
         (facts.nodes.all(), facts.hosts.all(), facts.machines.all())
     else {
         return Vec::new();
     };
-    let links = Links::of(facts);
     let alone = |node: &&Node| {
-        chain::follow(&node.name(), &links)
+        chain::follow(&node.name(), links)
             .is_ok_and(|chain| chain.host.is_none() && chain.machine.is_none())
     };
     let names = all_of(nodes.iter().filter(alone).map(|node| &node.meta.name));
@@ -187,10 +187,11 @@ pub fn not_taken_out(out: &mut Assessment, chain: &Chain, now: Time) -> Option<(
 }
 
 /// One warning for each node that is taken out.
-pub fn gaps(facts: &Facts) -> Vec<Finding> {
+pub fn gaps(links: &Links) -> Vec<Finding> {
+    let facts = links.facts;
     let finding = |out: &TakenOut| {
         let (name, plain) = (&out.name, gap(out, facts.now));
-        match chain::resolve(name, facts) {
+        match chain::follow(name, links) {
             Ok(chain) if chain.taken_out.is_none() => Finding::warning(
                 Code::NodeTakenOut,
                 format!("{name} is in the cluster, but is still recorded as taken out."),

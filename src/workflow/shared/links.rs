@@ -1,7 +1,6 @@
 //! The references between Nodes, Machines and hosts, indexed so that following all of them takes
 //! time in proportion to the cluster's size.
 
-use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::net::IpAddr;
@@ -36,10 +35,11 @@ impl<'a, K: Eq + Hash + ?Sized, T> Index<'a, K, T> {
     }
 
     /// The objects that have any of `keys`, in the order of their list.
-    pub fn with_any(&self, keys: &[impl Borrow<K>]) -> impl Iterator<Item = &'a T> {
-        let found = keys
-            .iter()
-            .filter_map(|key| self.positions.get(key.borrow()));
+    pub fn with_any(&self, keys: &[K]) -> impl Iterator<Item = &'a T>
+    where
+        K: Sized,
+    {
+        let found = keys.iter().filter_map(|key| self.positions.get(key));
         let positions: BTreeSet<_> = found.flatten().collect();
         positions.into_iter().map(|&at| &self.objects[at])
     }
@@ -57,7 +57,7 @@ pub struct Links<'a> {
 }
 
 impl<'a> Links<'a> {
-    /// A kind that is not known has empty indexes. `resolve` refuses it before it looks.
+    /// A kind that is not known has empty indexes. `follow` refuses it before it looks.
     pub fn of(facts: &'a Facts) -> Self {
         let nodes = facts.nodes.all().unwrap_or_default();
         let machines = facts.machines.all().unwrap_or_default();
