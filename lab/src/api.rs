@@ -55,11 +55,6 @@ pub const CSR: Kind = kind(
     "CertificateSigningRequest",
     "certificatesigningrequests",
 );
-pub const CRD: Kind = kind(
-    "apiextensions.k8s.io/v1",
-    "CustomResourceDefinition",
-    "customresourcedefinitions",
-);
 pub const WEBHOOK: Kind = kind(
     "admissionregistration.k8s.io/v1",
     "ValidatingWebhookConfiguration",

@@ -1,7 +1,7 @@
 //! The real kube-apiserver, kube-controller-manager and kube-scheduler.
 
 use crate::{
-    etcd::SOCKET,
+    etcd::{SOCKET, keys::PREFIX},
     process,
     reconcile::pause,
     world::{API_PORT, Lab},
@@ -63,7 +63,7 @@ pub fn start_apiserver(lab: Lab) -> Result<Child> {
         "--bind-address={ip} --advertise-address={ip} --secure-port={API_PORT}
          --tls-cert-file=pki/serving.crt --tls-private-key-file=pki/serving.key
          --client-ca-file=pki/ca.crt --token-auth-file=pki/tokens.csv --authorization-mode=RBAC
-         --etcd-servers=unix:{SOCKET} --etcd-prefix=/kubernetes.io --etcd-count-metric-poll-period=0
+         --etcd-servers=unix:{SOCKET} --etcd-prefix={PREFIX} --etcd-count-metric-poll-period=0
          --service-account-issuer=https://kubernetes.default.svc
          --service-account-key-file=pki/accounts.crt
          --service-account-signing-key-file=pki/accounts.key

@@ -30,7 +30,7 @@ pub fn run(dir: PathBuf, mut options: Options) -> Result<()> {
     // The children inherit this. Go's programs wake thousands of times a second without it.
     rustix::thread::set_current_timer_slack(NonZeroU64::new(5_000_000))?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
+        .worker_threads(std::thread::available_parallelism()?.get().min(2))
         .enable_all()
         .build()?;
     let outcome = runtime.block_on(async {
@@ -78,6 +78,9 @@ async fn live(lab: Lab) -> Result<()> {
     seed::files::write(lab)?;
     seed::install_servers(lab)?;
     etcd::start(lab)?;
+    seed::crds::install(lab).await.context("installing CRDs")?;
+    let has_roles = seed::roles::restore(lab).await.context("the kept roles")?;
+    reached("etcd has the CRDs");
     let mut apiserver = control_plane::start_apiserver(lab)?;
     bmc::start(lab).await?;
     tap::proxy::start(lab).await?;
@@ -85,9 +88,10 @@ async fn live(lab: Lab) -> Result<()> {
     let rest = async {
         control_plane::await_apiserver(lab).await;
         reached("the API server is ready");
-        seed::crds::install(lab).await.context("installing CRDs")?;
-        reached("CRDs are served");
-        // Only now, as the garbage collector looks for new kinds just twice a minute.
+        // The tools' folder may be read-only, and then the next lab only starts more slowly.
+        if !has_roles && let Err(error) = seed::roles::keep(lab).await {
+            eprintln!("cannot keep the built-in roles: {error:#}");
+        }
         let start_manager = || control_plane::start_controller_manager(lab);
         // A replay's owners must not count their pods before those are there.
         let early = lab

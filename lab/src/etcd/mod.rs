@@ -2,6 +2,7 @@
 
 mod ballast;
 mod front;
+pub mod keys;
 mod membership;
 mod monitor;
 pub mod operator;

@@ -1,15 +1,21 @@
 //! Custom resource definitions: the lab's own, or upstream's where a folder has them.
+//!
+//! They are in etcd before the API server starts, as on an installed cluster. Creating them
+//! through the API would be a large part of a lab's start.
 
-use super::patiently;
 use crate::{
-    api, capi,
-    object::{Object, unset},
-    reconcile::pause,
+    api, capi, etcd,
+    object::{Object, condition, unset},
+    pki,
     world::Lab,
 };
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use std::{fs, path::Path};
+
+const STORED_UNDER: &str = "apiextensions.k8s.io/customresourcedefinitions";
+/// The API server delays a create for a kind that is less than five seconds old.
+const INSTALLED: &str = "2024-01-01T00:00:00Z";
 
 const OWN: [&str; 3] = [
     include_str!("../../../fixtures/crds/baremetalhost.yaml"),
@@ -54,18 +60,12 @@ pub async fn install(lab: Lab) -> Result<()> {
         .chain((!lab.is_openshift()).then_some(CLUSTER_API))
         .chain(optional.then_some(OPTIONAL));
     let own = own.flat_map(|file| file.split("\n---\n"));
-    create(lab, documents.iter().map(String::as_str).chain(own)).await?;
-    // The controller manager finds kinds through discovery, which follows establishment.
-    let path = api::CRD.path("");
-    while !patiently(|| lab.api.get(&path))
-        .await?
-        .items("items")
-        .iter()
-        .all(|crd| crd.is("Established"))
-    {
-        pause(100).await;
-    }
-    Ok(())
+    let entry = |crd: Value| {
+        let key = format!("{STORED_UNDER}/{}", crd.name());
+        (key, established(crd).to_string().into_bytes())
+    };
+    let crds = served(lab, documents.iter().map(String::as_str).chain(own))?;
+    etcd::keys::write(lab, crds.into_iter().map(entry).collect()).await
 }
 
 fn read(dir: &Path) -> Result<Vec<String>> {
@@ -85,7 +85,7 @@ fn read(dir: &Path) -> Result<Vec<String>> {
         .collect()
 }
 
-/// Most of an upstream CRD is prose, which the API server would encode again at each write.
+/// Most of an upstream CRD is prose, which the API server would decode and keep.
 fn drop_descriptions(schema: &mut Value) {
     match schema {
         Value::Object(fields) => {
@@ -119,27 +119,13 @@ fn for_cluster_api(lab: Lab, mut crd: Value) -> Result<Option<Value>> {
     Ok(Some(crd))
 }
 
-/// Creates those that the cluster has. Of two with one name, the first counts.
-async fn create(lab: Lab, documents: impl Iterator<Item = &str>) -> Result<()> {
+/// Those that the cluster has. Of two with one name, the first counts.
+fn served<'a>(lab: Lab, documents: impl Iterator<Item = &'a str>) -> Result<Vec<Value>> {
     let too_new = |document: &&str| {
         !lab.since(12)
             && ["name: hardwaredata.", "name: controlplanemachinesets."]
                 .iter()
                 .any(|name| document.contains(name))
-    };
-    let post = |crd: &Value| {
-        let request = lab
-            .api
-            .request(reqwest::Method::POST, &api::CRD.path(""))
-            .json(crd);
-        async move {
-            api::tolerate(
-                409,
-                lab.api
-                    .send(request.timeout(std::time::Duration::from_secs(60)))
-                    .await,
-            )
-        }
     };
     let mut wanted: Vec<Value> = Vec::new();
     for document in documents.filter(|document| !too_new(document)) {
@@ -153,6 +139,37 @@ async fn create(lab: Lab, documents: impl Iterator<Item = &str>) -> Result<()> {
             false => for_cluster_api(lab, crd)?,
         });
     }
-    let creations = wanted.iter().map(|crd| patiently(move || post(crd)));
-    futures::future::try_join_all(creations).await.map(drop)
+    Ok(wanted)
+}
+
+/// The CRD as the API server leaves it once it serves the kind
+/// (apiextensions-apiserver, `pkg/controller/status` and `pkg/controller/establish`).
+fn established(mut crd: Value) -> Value {
+    let kind = crd.text("spec.names.kind").to_owned();
+    for (name, default) in [
+        ("singular", kind.to_lowercase()),
+        ("listKind", kind + "List"),
+    ] {
+        if !crd["spec"]["names"].has(name) {
+            crd["spec"]["names"][name] = json!(default);
+        }
+    }
+    let conditions = [
+        ("NamesAccepted", "NoConflicts", "no conflicts found"),
+        (
+            "Established",
+            "InitialNamesAccepted",
+            "the initial names have been accepted",
+        ),
+    ]
+    .map(|(kind, reason, message)| {
+        let mut holds = condition(kind, true, reason, message);
+        holds["lastTransitionTime"] = json!(INSTALLED);
+        holds
+    });
+    crd["status"] = json!({"acceptedNames": crd["spec"]["names"], "conditions": conditions});
+    crd["metadata"]["uid"] = json!(pki::uuid());
+    crd["metadata"]["generation"] = json!(1);
+    crd["metadata"]["creationTimestamp"] = json!(INSTALLED);
+    crd
 }

@@ -7,6 +7,7 @@ pub mod files;
 mod hosts;
 mod nodes;
 pub mod replay;
+pub mod roles;
 
 use crate::{
     api::Kind,
@@ -129,7 +130,7 @@ async fn patiently<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Re
     call().await
 }
 
-/// Applies an object. A create would be held for two seconds on a newly served kind.
+/// Applies an object, which unlike a create can be repeated.
 async fn put(lab: Lab, kind: Kind, namespace: &str, name: &str, body: Value) -> Result<Value> {
     let object = kind.object(namespace, name, body);
     patiently(|| lab.api.apply(kind, &object))
