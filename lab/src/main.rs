@@ -42,6 +42,10 @@ use clap::{Parser, Subcommand};
 use control::Request;
 use std::{path::PathBuf, process::ExitCode};
 
+/// The played controllers copy JSON all the time, and glibc's allocator is slow at that.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(version, about)]
 struct Cli {
