@@ -3,14 +3,14 @@
 //! States are visited by the number of faults that it takes to reach them. One that fewer faults
 //! reach has more of them to spend, so the count is no part of a state.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::fmt;
 
 use super::effects::FOREIGN;
 use super::fixture::Fixture;
 use super::setup::Setup;
 use super::state::{Driver, Stage, State, Window};
-use super::tables::{ChoiceId, Tables};
+use super::tables::{ChoiceId, Map, Tables};
 use super::world::Harm;
 use super::{faults, verdict};
 use crate::engine::Move;
@@ -65,7 +65,7 @@ struct Search {
     tables: Tables,
     swap: Swap,
     states: Vec<State>,
-    ids: HashMap<State, usize>,
+    ids: Map<State, usize>,
     parents: Vec<Option<(usize, Label)>>,
     /// For each state, those that reach it by progress alone.
     sources: Vec<Vec<usize>>,
@@ -440,7 +440,7 @@ pub fn explore(setup: Setup, faults: usize, swap: Swap) -> Result<Report, Violat
         tables: Tables::new(Fixture::new(setup).start()),
         swap,
         states: Vec::new(),
-        ids: HashMap::new(),
+        ids: Map::default(),
         parents: Vec::new(),
         sources: Vec::new(),
         ends: Vec::new(),

@@ -1,7 +1,6 @@
 //! Numbers for worlds, journals and moves, so that a state is small and the product is asked
 //! each question once.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::controllers::Turn;
@@ -14,6 +13,8 @@ use crate::engine::{Move, next};
 use crate::model::{Done, Facts, Journal, Note, Reads, Situation, State};
 use crate::step::Goal;
 
+/// The standard hasher is slow in a debug build.
+pub type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 pub type WorldId = usize;
 pub type JournalId = usize;
 pub type ChoiceId = usize;
@@ -46,15 +47,15 @@ fn alike(a: &Move, b: &Move) -> bool {
 pub struct Tables {
     pub scene: Scene,
     worlds: Vec<Known>,
-    world_ids: HashMap<World, WorldId>,
+    world_ids: Map<World, WorldId>,
     pub journals: Vec<Journal>,
-    journal_ids: HashMap<String, JournalId>,
+    journal_ids: Map<String, JournalId>,
     pub choices: Vec<Choice>,
     choices_of: Vec<Vec<ChoiceId>>,
-    decided: HashMap<(WorldId, JournalId, bool), ChoiceId>,
-    misread: HashMap<(WorldId, JournalId, bool), Choices>,
-    performed: HashMap<(WorldId, ChoiceId), Performed>,
-    handed_over: HashMap<(JournalId, u8), JournalId>,
+    decided: Map<(WorldId, JournalId, bool), ChoiceId>,
+    misread: Map<(WorldId, JournalId, bool), Choices>,
+    performed: Map<(WorldId, ChoiceId), Performed>,
+    handed_over: Map<(JournalId, u8), JournalId>,
 }
 
 impl Tables {
@@ -63,15 +64,15 @@ impl Tables {
         let mut tables = Self {
             scene: run.scene,
             worlds: Vec::new(),
-            world_ids: HashMap::new(),
+            world_ids: Map::default(),
             journals: Vec::new(),
-            journal_ids: HashMap::new(),
+            journal_ids: Map::default(),
             choices: Vec::new(),
             choices_of: Vec::new(),
-            decided: HashMap::new(),
-            misread: HashMap::new(),
-            performed: HashMap::new(),
-            handed_over: HashMap::new(),
+            decided: Map::default(),
+            misread: Map::default(),
+            performed: Map::default(),
+            handed_over: Map::default(),
         };
         tables.world_id(run.world);
         tables.journal_id(run.journal);
