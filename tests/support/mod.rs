@@ -12,7 +12,6 @@ mod running;
 mod tap;
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -199,26 +198,13 @@ impl Lab {
 
     #[track_caller]
     pub fn apply(&self, object: &Value) {
-        let mut apply = self
-            .tool("kubectl")
-            .args(["apply", "-f", "-"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .spawn()
-            .unwrap();
-        apply
-            .stdin
-            .take()
-            .unwrap()
-            .write_all(object.to_string().as_bytes())
-            .unwrap();
-        assert!(apply.wait().unwrap().success(), "kubectl apply of {object}");
+        self.api.apply(object);
     }
 
     /// `kubectl patch ARGS` with a merge patch.
     #[track_caller]
     pub fn patch(&self, args: &[&str], patch: &Value) {
-        self.kubectl(&[&["patch", "--type=merge", "-p", &patch.to_string()], args].concat());
+        self.api.patch(args, patch);
     }
 
     /// The product, with nothing but the lab's kubeconfig and a home folder that is new and empty.
