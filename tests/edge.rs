@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::planned::ever_overridden;
+use crate::planned::override_writes;
 use crate::support::{Lab, MACHINE_API, eventually};
 
 const ETCD: &str = "--namespace=openshift-etcd";
@@ -123,7 +123,7 @@ fn a_dead_arbiter_and_then_a_dead_master_beside_it_are_replaced() {
     lab.fault("kill", "cu-master2");
     lab.run(&["cu-master2", "--yes"]).says(0, &[]);
     lab.assert_master_replaced(&before, "cu-master2");
-    assert!(ever_overridden(&lab));
+    assert_ne!(override_writes(&lab), 0);
 }
 
 #[test]

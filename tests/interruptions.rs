@@ -62,7 +62,7 @@ fn with_every_reply_dropped(lab: &Lab, before: &Before) {
     );
 }
 
-fn make_leader(lab: &Lab, node: &str) {
+pub fn make_leader(lab: &Lab, node: &str) {
     let id = lab.member_id(node);
     eventually("a new leader", || {
         lab.tool("etcdctl")

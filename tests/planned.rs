@@ -7,7 +7,8 @@ use serde_json::json;
 use tokio::runtime::Runtime;
 use tokio::time::{sleep, timeout};
 
-use crate::support::{Lab, OVERRIDE, eventually};
+use crate::interruptions::make_leader;
+use crate::support::{Lab, OVERRIDE};
 
 /// What a client of etcd saw.
 #[derive(Default)]
@@ -62,17 +63,16 @@ fn set_upgrading(lab: &Lab, upgrading: bool) {
     );
 }
 
-/// Whether any write so far has set the quorum override.
-pub fn ever_overridden(lab: &Lab) -> bool {
+/// How many writes so far have named the quorum override.
+pub fn override_writes(lab: &Lab) -> usize {
     let audit = lab.read("audit.log");
     audit
         .lines()
-        .any(|line| line.contains(r#""resource":"etcds""#) && line.contains(OVERRIDE))
+        .filter(|line| line.contains(r#""resource":"etcds""#) && line.contains(OVERRIDE))
+        .count()
 }
 
-#[test]
-fn with_a_spare_the_new_master_votes_before_the_old_one_goes() {
-    let lab = Lab::up(&["--workers=0"]);
+fn with_a_spare_the_new_master_votes_before_the_old_one_goes(lab: &Lab) {
     let inventory = lab.path("hosts.csv");
     let command = [
         "cu-master2",
@@ -81,14 +81,14 @@ fn with_a_spare_the_new_master_votes_before_the_old_one_goes() {
         "--inventory",
         &inventory,
     ];
-    set_upgrading(&lab, true);
+    set_upgrading(lab, true);
     lab.changes_nothing(&command, 3, &["[upgrade-in-progress]"]);
-    set_upgrading(&lab, false);
+    set_upgrading(lab, false);
 
     let before = lab.before("cu-master2");
     let done = AtomicBool::new(false);
     let seen = std::thread::scope(|scope| {
-        let client = scope.spawn(|| Runtime::new().unwrap().block_on(witness(&lab, &done)));
+        let client = scope.spawn(|| Runtime::new().unwrap().block_on(witness(lab, &done)));
         let finally = Finally(&done);
         lab.run(&command).says(0, &[]);
         drop(finally);
@@ -96,7 +96,7 @@ fn with_a_spare_the_new_master_votes_before_the_old_one_goes() {
     });
     lab.assert_master_replaced(&before, "spare-1");
     assert_eq!(lab.server("cu-master2")["power"], "Off");
-    assert!(!ever_overridden(&lab));
+    assert_eq!(override_writes(lab), 0);
 
     let counts = &seen.voter_counts;
     assert_eq!(
@@ -120,49 +120,45 @@ fn with_a_spare_the_new_master_votes_before_the_old_one_goes() {
     );
 }
 
-#[test]
-fn a_crashing_member_is_repaired_and_a_healthy_leader_is_reinstalled() {
-    let lab = Lab::up(&["--workers=0"]);
+fn a_crashing_member_is_repaired(lab: &Lab) {
+    let calls = lab.power_calls();
     lab.changes_nothing(
-        &["repair-etcd", "cu-master2", "--yes"],
+        &["repair-etcd", "cu-master3", "--yes"],
         3,
         &["[target-healthy]"],
     );
     let (node, member) = (
-        lab.get(&["node", "cu-master2"]),
-        lab.member_id("cu-master2"),
+        lab.get(&["node", "cu-master3"]),
+        lab.member_id("cu-master3"),
     );
-    lab.fault("etcd-crash", "cu-master2");
-    lab.changes_nothing(&["cu-master2", "--dry-run"], 0, &["repair-etcd cu-master2"]);
-    lab.changes_nothing(&["cu-master3", "--yes"], 3, &["[etcd-second-fault]"]);
+    lab.fault("etcd-crash", "cu-master3");
+    lab.changes_nothing(&["cu-master3", "--dry-run"], 0, &["repair-etcd cu-master3"]);
+    lab.changes_nothing(&["cu-master1", "--yes"], 3, &["[etcd-second-fault]"]);
 
-    lab.run(&["repair-etcd", "cu-master2", "--yes"])
+    lab.run(&["repair-etcd", "cu-master3", "--yes"])
         .says(0, &[]);
-    assert_ne!(lab.member_id("cu-master2"), member);
+    assert_ne!(lab.member_id("cu-master3"), member);
     let health = lab
-        .etcdctl("cu-master2")
+        .etcdctl("cu-master3")
         .args(["endpoint", "health", "--command-timeout=20s"])
         .output();
     assert!(health.unwrap().status.success());
-    let after = lab.get(&["node", "cu-master2"]);
+    let after = lab.get(&["node", "cu-master3"]);
     for same in ["/metadata/uid", "/status/nodeInfo/bootID"] {
         assert_eq!(after.pointer(same), node.pointer(same));
     }
-    assert_eq!(lab.power_calls(), Vec::<String>::new());
+    assert_eq!(lab.power_calls(), calls);
     assert!(
         lab.get(&["etcd", "cluster"])["spec"]["unsupportedConfigOverrides"]
             .get(OVERRIDE)
             .is_none()
     );
     lab.assert_tidy();
+}
 
-    let masters = ["cu-master1", "cu-master2", "cu-master3"];
-    let leader = eventually("a leader", || {
-        masters
-            .into_iter()
-            .find(|name| lab.server(name)["etcdLeader"] == true)
-    });
-    let before = lab.before(leader);
+fn a_healthy_leader_is_reinstalled(lab: &Lab, leader: &str) {
+    make_leader(lab, leader);
+    let (before, earlier) = (lab.before(leader), override_writes(lab));
     lab.run(&[leader, "--yes"]).says(
         0,
         &[
@@ -171,5 +167,13 @@ fn a_crashing_member_is_repaired_and_a_healthy_leader_is_reinstalled() {
         ],
     );
     lab.assert_master_replaced(&before, leader);
-    assert!(ever_overridden(&lab));
+    assert!(override_writes(lab) > earlier);
+}
+
+#[test]
+fn live_masters_are_swapped_for_a_spare_repaired_and_reinstalled() {
+    let lab = &Lab::up(&["--workers=0"]);
+    with_a_spare_the_new_master_votes_before_the_old_one_goes(lab);
+    a_crashing_member_is_repaired(lab);
+    a_healthy_leader_is_reinstalled(lab, "cu-master1");
 }

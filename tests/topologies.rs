@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::interruptions::of_two_runs_started_together_exactly_one_acts;
-use crate::planned::ever_overridden;
+use crate::planned::override_writes;
 use crate::support::Lab;
 use crate::workers::{await_healthy, deploy, pods_on};
 
@@ -80,7 +80,7 @@ fn four_masters_need_no_override_and_other_topologies_are_refused() {
 
     lab.run(&command).says(0, &[]);
     lab.assert_master_replaced(&before, "cu-master4");
-    assert!(!ever_overridden(&lab));
+    assert_eq!(override_writes(&lab), 0);
 
     // Two of four are no majority, and the API goes with them.
     lab.fault("kill", "cu-master1");
@@ -98,5 +98,5 @@ fn one_of_five_masters_is_reinstalled_alive_with_no_override() {
     let before = lab.before("cu-master5");
     lab.run(&["cu-master5", "--yes"]).says(0, &[]);
     lab.assert_master_replaced(&before, "cu-master5");
-    assert!(!ever_overridden(&lab));
+    assert_eq!(override_writes(&lab), 0);
 }

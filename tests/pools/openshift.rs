@@ -91,9 +91,8 @@ fn a_pending_router_becomes_available_once_a_worker_is_added() {
     lab.assert_tidy();
 }
 
-#[test]
-fn removal_takes_the_named_workers_and_leaves_their_servers_off() {
-    let lab = Lab::up(&["--scenario=ipi", "--workers=4"]);
+/// Needs a MachineSet of `count` workers, and at least four.
+pub fn removal_takes_the_named_workers_and_leaves_their_servers_off(lab: &Lab, count: u8) {
     let set = "machineset/test-cluster-xkmdh-worker-0";
     let machines = lab.list(&[MACHINE_API, MACHINES]);
     let other = name(
@@ -135,16 +134,16 @@ fn removal_takes_the_named_workers_and_leaves_their_servers_off() {
         "metal3.io/autoscale-to-hosts=yes",
     ]);
     lab.fault("kill", "cu-worker2");
-    let mut expected = nodes(&lab);
+    let mut expected = nodes(lab);
     lab.run(&remove).says(0, &["finished with"]);
     for node in &remove[1..3] {
         expected.remove(*node).unwrap();
         assert!(lab.get(&[MACHINE_API, "baremetalhost", node]).is_null());
         assert_eq!(lab.server(node)["power"], "Off");
     }
-    assert_eq!(nodes(&lab), expected);
+    assert_eq!(nodes(lab), expected);
     let after = lab.get(&[MACHINE_API, set]);
-    assert_eq!(after["spec"]["replicas"], 2);
+    assert_eq!(after["spec"]["replicas"], count - 2);
     assert_eq!(
         after["metadata"]["annotations"]["metal3.io/autoscale-to-hosts"],
         "yes"

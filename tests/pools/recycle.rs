@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use super::openshift::removal_takes_the_named_workers_and_leaves_their_servers_off;
 use super::{IMAGE, WORKER, await_ready, is_ready, name, nodes, program, workload};
 use crate::support::{Lab, MACHINE_API, eventually, is_sweep};
 
@@ -31,13 +32,10 @@ fn oldest_first(lab: &Lab, selector: &str) -> Vec<String> {
     nodes.iter().map(name).collect()
 }
 
-#[test]
-fn many_workers_are_recycled_within_their_budget_across_a_kill() {
-    let count = if is_sweep() { 12 } else { 4 };
-    let lab = Lab::up(&["--scenario=ipi", &format!("--workers={count}")]);
+fn workers_are_recycled_within_their_budget_across_a_kill(lab: &Lab, count: u8) {
     lab.control(&["set", "pace", "0.5"]);
     workload(
-        &lab,
+        lab,
         "Deployment",
         "web",
         count,
@@ -50,15 +48,15 @@ fn many_workers_are_recycled_within_their_budget_across_a_kill() {
         "--selector=app=web",
         &format!("--min-available={}", count - 1),
     ]);
-    await_ready(&lab, "deployment/web", count);
+    await_ready(lab, "deployment/web", count);
     let metadata = json!({"name": "workers", "namespace": "openshift-machine-api"});
     let limits = json!({"minReplicas": 2, "maxReplicas": 20, "scaleTargetRef": {
         "apiVersion": "machine.openshift.io/v1beta1", "kind": "MachineSet", "name": "test-cluster-xkmdh-worker-0",
     }});
     lab.apply(&json!({"apiVersion": "autoscaling.openshift.io/v1beta1", "kind": "MachineAutoscaler", "metadata": metadata, "spec": limits}));
     let autoscaler = || lab.get(&[MACHINE_API, "machineautoscaler/workers"])["spec"].clone();
-    let order = oldest_first(&lab, WORKER);
-    let (before, hook) = (nodes(&lab), hook(&lab));
+    let order = oldest_first(lab, WORKER);
+    let (before, hook) = (nodes(lab), hook(lab));
 
     let common = [
         "--yes",
@@ -92,7 +90,7 @@ fn many_workers_are_recycled_within_their_budget_across_a_kill() {
         );
         assert!(node["metadata"]["annotations"][HELD].is_null(), "{node}");
     }
-    assert_eq!(nodes(&lab).len(), before.len());
+    assert_eq!(nodes(lab).len(), before.len());
     let each = order
         .iter()
         .map(|node| format!("before node {node}\nafter node {node}\n"));
@@ -107,6 +105,18 @@ fn many_workers_are_recycled_within_their_budget_across_a_kill() {
     assert_eq!(autoscaler(), limits);
     lab.assert_tidy();
     lab.changes_nothing(&recycle, 0, &["Nothing is left to recycle"]);
+}
+
+#[test]
+fn many_workers_are_recycled_and_two_are_then_removed() {
+    let count = if is_sweep() { 12 } else { 4 };
+    let lab = &Lab::up(&["--scenario=ipi", &format!("--workers={count}")]);
+    workers_are_recycled_within_their_budget_across_a_kill(lab, count);
+    lab.control(&["set", "pace", "1"]);
+    let users = ["pdb/web", "deployment/web"];
+    lab.kubectl(&[&["delete", "--cascade=foreground"], &users[..]].concat());
+    lab.kubectl(&["delete", MACHINE_API, "machineautoscaler/workers"]);
+    removal_takes_the_named_workers_and_leaves_their_servers_off(lab, count);
 }
 
 fn evictions(lab: &Lab, pod: &str) -> usize {
