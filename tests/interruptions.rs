@@ -65,7 +65,11 @@ fn with_every_reply_dropped(lab: &Lab, before: &Before) {
 pub fn make_leader(lab: &Lab, node: &str) {
     let id = lab.member_id(node);
     eventually("a new leader", || {
-        lab.tool("etcdctl")
+        // Only the leader takes this request, and it may be on a spare.
+        let members = lab.members();
+        let mut names = members.iter().filter_map(|member| member["name"].as_str());
+        let leader = names.find(|name| lab.server(name)["etcdLeader"] == true)?;
+        lab.etcdctl(leader)
             .args(["move-leader", &id])
             .output()
             .unwrap();
