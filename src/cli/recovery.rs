@@ -9,14 +9,14 @@ use super::files::inventory_file;
 use super::launch::one_node;
 use super::prompt;
 use super::render::progress::Progress;
-use super::render::ui::{Ui, printable};
+use super::render::ui::{Ui, printable, wrap};
 use super::render::{audit, recovery_text};
 use super::session::{Session, interrupted};
 use crate::adapter::{log, process};
-use crate::model::{
-    Ending, Job, NodeName, Recovery, RecoveryRequest, RecoveryStep, Request, SshOptions, minutes,
+use crate::model::{Ending, Job, NodeName, Recovery, RecoveryStep, Request};
+use crate::service::{
+    Exit, Failure, OpenRecovery, Outcome, Pause, RecoveryDriver, delegated, may_settle,
 };
-use crate::service::{Exit, Failure, Outcome, Pause, RecoveryDriver, is_passing};
 
 pub fn who() -> String {
     format!(
@@ -26,76 +26,43 @@ pub fn who() -> String {
     )
 }
 
-fn confirm(session: &Session, open: &Recovery, question: &str) -> Result<(), Failure> {
-    session.ui.note(&recovery_text::headline(open));
-    prompt::confirm(session.ui, session.yes, question)
+fn described(open: &OpenRecovery) -> String {
+    let mut text = recovery_text::headline(&open.run);
+    text.extend(open.changes.iter().map(|change| wrap("  amend: ", change)));
+    text
 }
 
-/// A repeated command may add what the run has been waiting for.
-fn amend(own: &mut RecoveryRequest, given: RecoveryRequest) {
-    let new: Vec<_> = given
-        .assume_off
-        .into_iter()
-        .filter(|name| !own.assume_off.contains(name))
-        .collect();
-    own.assume_off.extend(new);
-    own.survivor = given.survivor.or(own.survivor.take());
-    own.boot_seconds = own.boot_seconds.and(given.boot_seconds);
-    own.trust = given.trust.or(own.trust.take());
-    if given.ssh != SshOptions::default() {
-        own.ssh = given.ssh;
-    }
-    if !given.inventory.is_empty() {
-        own.inventory = given.inventory;
-    }
-}
-
-pub async fn carry_on(
+fn take_up(
     session: &Session,
-    open: &Recovery,
-    given: Option<RecoveryRequest>,
-    dry_run: bool,
-) -> Outcome {
+    open: OpenRecovery,
+    question: &str,
+) -> Result<RecoveryDriver, Failure> {
+    session.ui.note(&described(&open));
+    prompt::confirm(session.ui, session.yes, question)?;
+    session.service.take_up_recovery(open, &who())
+}
+
+pub async fn carry_on(session: &Session, open: OpenRecovery, dry_run: bool) -> Outcome {
     if dry_run {
-        session
-            .ui
-            .result(&json!({"outcome": Exit::Done, "recovery": open}), || {
-                recovery_text::headline(open)
-            });
+        let report = json!({"outcome": Exit::Done, "recovery": open.run, "changes": open.changes});
+        session.ui.result(&report, || described(&open));
         return Ok(Exit::Done);
     }
-    confirm(session, open, "Resume it?")?;
-    let mut driver = session.service.drive_recovery(None, &who())?;
-    if let Some(given) = given {
-        amend(&mut driver.run.plan.request, given);
-        driver.record(None)?;
-        // So that it connects as it was just told to.
-        drop(driver);
-        driver = session.service.drive_recovery(None, &who())?;
-    }
-    drive(session, driver).await
+    drive(session, take_up(session, open, "Resume it?")?).await
 }
 
-pub async fn abandon(session: &Session, open: &Recovery) -> Outcome {
-    confirm(session, open, "Abandon it?")?;
-    let mut driver = session.service.drive_recovery(None, &who())?;
+pub async fn abandon(session: &Session) -> Outcome {
+    let none = || Failure::refused("no recovery of this cluster is open on this machine");
+    let open = session.service.open_recovery()?.ok_or_else(none)?;
+    let mut driver = take_up(session, open.into(), "Abandon it?")?;
     driver.abandon().await?;
     ended(session, &driver)
 }
 
 async fn ordinary_run(session: &Session, run: &Recovery, job: Job, node: NodeName) -> Outcome {
-    let plan = &run.plan;
     let request = Request {
-        inventory: inventory_file::load_given(&plan.request.inventory)?,
-        trust: plan.request.trust.clone(),
-        assume_off: job == Job::TakeOut
-            && plan
-                .masters
-                .iter()
-                .any(|master| master.name == node && plan.is_attested(master)),
-        recovered: true,
-        node,
-        ..Request::default()
+        inventory: inventory_file::load_given(&run.plan.request.inventory)?,
+        ..delegated(&run.plan, job, node)
     };
     let (nested, started) = (
         session
@@ -108,7 +75,7 @@ async fn ordinary_run(session: &Session, run: &Recovery, job: Job, node: NodeNam
     );
     loop {
         match one_node(&nested, job, request.clone(), &DryRunArgs::default(), false).await {
-            Err(failure) if is_passing(&failure) && started.elapsed() < minutes(20) => {
+            Err(failure) if may_settle(&failure, started.elapsed()) => {
                 let why = failure
                     .findings
                     .iter()
@@ -207,8 +174,8 @@ pub async fn drive(session: &Session, mut driver: RecoveryDriver) -> Outcome {
         failure.message,
         causes.collect::<String>()
     )));
+    let (flags, repeated) = (session.flags(), driver.run.plan.repeated());
     Err(failure.hint(format!(
-        "to go on with the recovery, run `replace-node resume{}` on this machine",
-        session.flags()
+        "to go on with the recovery, run `replace-node resume{flags}` on this machine. To add a flag, give it to `{repeated}{flags}`"
     )))
 }

@@ -12,7 +12,7 @@ use super::facts::{Fact, Facts};
 use super::finding::Finding;
 use super::hold::Hold;
 use super::masters::{Master, Script, Sighting, SshOptions};
-use super::names::{NodeName, RunId};
+use super::names::{NodeName, RunId, quoted};
 use super::note::{BackupFile, BackupOrigin};
 use super::request::Job;
 use super::target::Target;
@@ -65,6 +65,17 @@ impl RecoveryPlan {
             "restore"
         } else {
             "recover"
+        }
+    }
+
+    /// The command that resumes the run, and takes more flags for it.
+    pub fn repeated(&self) -> String {
+        match &self.backup {
+            Some(backup) => format!(
+                "replace-node restore {}",
+                quoted(&backup.folder.display().to_string())
+            ),
+            None => "replace-node recover".into(),
         }
     }
 

@@ -51,6 +51,23 @@ impl Request {
         self.old_bmc_address.is_some() || self.old_login.is_some() || self.login.is_some()
     }
 
+    /// Whether it says where a BMC is, or how to log in to it or trust it.
+    pub fn gives_access(&self) -> bool {
+        self.names_old_bmc() || self.trust.is_some() || !self.inventory.is_empty()
+    }
+
+    /// Whether it has anything that an open run could take.
+    pub fn amends(&self) -> bool {
+        self.gives_access()
+            || self.describes_server()
+            || self.with.is_some()
+            || self.dhcp
+            || self.assume_off
+            || self.node_is_dead
+            || !self.waivers.is_empty()
+            || self.drain != DrainOptions::default()
+    }
+
     /// Whether it says how to install a server, which only we could act on.
     pub fn describes_server(&self) -> bool {
         let bmc = self.bmc_address.is_some() || self.old_bmc_address.is_some();

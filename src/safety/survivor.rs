@@ -28,6 +28,7 @@ pub(super) fn unfit(evidence: String, next: &str) -> Finding {
 /// told, but never picks one that is known to be behind.
 pub fn newest<'a>(all: &'a [Sighting], asked: Option<&str>) -> Result<&'a Sighting, Finding> {
     const RESTORE: &str = "Use `replace-node restore` with a backup.";
+    const NO_SURVIVOR: &str = "Leave out --survivor, after --abandon if a run is open.";
     let is_learner = |member: MemberStatus| member.learner;
     let voters: Vec<_> = all
         .iter()
@@ -65,7 +66,7 @@ pub fn newest<'a>(all: &'a [Sighting], asked: Option<&str>) -> Result<&'a Sighti
         Some(name) => *voters.iter().find(|seen| is_asked(seen)).ok_or_else(|| {
             unfit(
                 format!("{name} is not a voter that has data and can be reached."),
-                "Leave out --survivor.",
+                NO_SURVIVOR,
             )
         })?,
         None => best,
@@ -81,7 +82,7 @@ pub fn newest<'a>(all: &'a [Sighting], asked: Option<&str>) -> Result<&'a Sighti
                 chosen.name(),
                 best.name()
             ),
-            "Leave out --survivor.",
+            NO_SURVIVOR,
         ));
     }
     if let Some(unknown) = voters

@@ -34,4 +34,4 @@ pub use crate::workflow::{Assessment, Question, Side, add::Addition};
 pub use crate::engine::recovery::{Diagnosis, Pause, RecoveryDriver};
 pub use crate::safety::survivor::index;
 pub use crate::step::recovery::revivable;
-pub use crate::workflow::recovery::by_hand;
+pub use crate::workflow::recovery::{amend::RecoveryFlags, by_hand, delegated};

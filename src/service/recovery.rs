@@ -1,18 +1,20 @@
 //! `recover` and `restore`, and whether they would work today.
 
 use std::path::Path;
+use std::time::Duration;
 
 use serde::Serialize;
 
-use super::context::Service;
+use super::context::{Notice, Service};
 use super::failure::{Exit, Failure, refusal};
 use crate::adapter::{backup, process};
 use crate::engine::recovery::{Diagnosis, RecoveryDriver, diagnose, look_for_masters};
 use crate::journal::local::LocalStore;
 use crate::model::{
-    ClusterIdentity, Code, Finding, Recovery, RecoveryRequest, Request, RunId, SshOptions, minutes,
+    ClusterIdentity, Code, Finding, Recovery, RecoveryPlan, Request, RunId, SshOptions, minutes,
     span,
 };
+use crate::workflow::recovery::amend::{RecoveryFlags, amend};
 
 #[derive(Serialize)]
 pub struct Readiness {
@@ -20,8 +22,34 @@ pub struct Readiness {
     pub findings: Vec<Finding>,
 }
 
-/// Whether an ordinary run was refused for something that passes as a recovered cluster settles.
-pub fn is_passing(failure: &Failure) -> bool {
+/// The open recovery, and what a command would change in it.
+pub struct OpenRecovery {
+    pub run: Recovery,
+    pub changes: Vec<String>,
+    amended: RecoveryPlan,
+}
+
+impl From<Recovery> for OpenRecovery {
+    fn from(run: Recovery) -> Self {
+        Self {
+            amended: run.plan.clone(),
+            changes: Vec::new(),
+            run,
+        }
+    }
+}
+
+/// For a command that is not the open recovery's own.
+pub(super) fn recovery_is_open(open: &Recovery) -> Failure {
+    let (run, command) = (&open.plan.run, open.plan.repeated());
+    Failure::refused(format!("run {run} is open; nothing was changed"))
+        .hint("go on with `replace-node resume`, or end it with `replace-node recover --abandon`")
+        .hint(format!("to add a flag, give it to `{command}`"))
+}
+
+/// Whether to ask for a recovery's ordinary run again: it was refused for something that passes
+/// as the cluster settles.
+pub fn may_settle(failure: &Failure, waited: Duration) -> bool {
     let passes = |code| {
         matches!(
             code,
@@ -38,6 +66,7 @@ pub fn is_passing(failure: &Failure) -> bool {
         .filter(|finding| finding.blocks())
         .peekable();
     failure.exit == Exit::Refused
+        && waited < minutes(20)
         && (failure.unanswered
             || (blockers.peek().is_some() && blockers.all(|finding| passes(finding.code))))
 }
@@ -67,12 +96,48 @@ impl Service {
         self.local().read().map_err(|error| self.unusable(error))
     }
 
-    /// `restore` is the folder of the backup to go back to.
+    /// The open recovery, if a `resume` means it. Its flags are for ordinary runs.
+    pub fn resumed_recovery(
+        &self,
+        wanted: Option<&str>,
+        amendment: Option<&Request>,
+    ) -> Result<Option<OpenRecovery>, Failure> {
+        if amendment.is_some() {
+            return Ok(None);
+        }
+        let is_meant = |open: &Recovery| wanted.is_none_or(|id| id == open.plan.run.as_str());
+        Ok(self.open_recovery()?.filter(is_meant).map(Into::into))
+    }
+
+    /// The open recovery, if a `recover` or `restore` repeats its command.
+    pub fn repeated_recovery(
+        &self,
+        flags: &RecoveryFlags,
+    ) -> Result<Option<OpenRecovery>, Failure> {
+        let Some(run) = self.open_recovery()? else {
+            return Ok(None);
+        };
+        if !flags.repeat(&run.plan) {
+            return Err(recovery_is_open(&run));
+        }
+        let amendment = amend(&run, flags);
+        if amendment.findings.iter().any(Finding::blocks) {
+            return Err(refusal(amendment.findings));
+        }
+        if !amendment.findings.is_empty() {
+            (self.notify)(Notice::Findings(amendment.findings));
+        }
+        Ok(Some(OpenRecovery {
+            run,
+            changes: amendment.changes,
+            amended: amendment.plan,
+        }))
+    }
+
     pub async fn diagnose(
         &self,
-        request: RecoveryRequest,
+        flags: RecoveryFlags,
         bmcs: &Request,
-        restore: Option<&Path>,
     ) -> Result<Diagnosis, Failure> {
         let unfit = |folder: &Path, why| {
             Finding::blocker(
@@ -81,10 +146,10 @@ impl Service {
                 "Name one backup's own folder; `replace-node backup list` shows them.",
             )
         };
-        let backup = restore
+        let backup = (flags.backup.as_deref())
             .map(|folder| backup::for_restore(folder).map_err(|why| unfit(folder, why)))
             .transpose()?;
-        let mut diagnosis = diagnose(&self.cluster, request, bmcs, backup)
+        let mut diagnosis = diagnose(&self.cluster, flags.into_request(), bmcs, backup)
             .await
             .map_err(refusal)?;
         if let Err(why) = backup::check_writable(&self.options.backup_dir) {
@@ -97,26 +162,47 @@ impl Service {
         Ok(diagnosis)
     }
 
-    /// Opens the journal of a new recovery, or with `None` takes up the open one.
-    pub fn drive_recovery(
+    /// Opens the journal of a new recovery.
+    pub fn start_recovery(&self, new: Diagnosis, who: &str) -> Result<RecoveryDriver, Failure> {
+        if new.blocked() {
+            return Err(refusal(new.findings));
+        }
+        let store = self.local();
+        let lock = store.lock().map_err(|error| self.unusable(error))?;
+        if let Some(open) = self.open_recovery()? {
+            return Err(recovery_is_open(&open));
+        }
+        store
+            .keep_logins(&new.logins)
+            .map_err(|error| self.unusable(error))?;
+        let run = Recovery::open(new.plan, who.into(), process::now());
+        let mut driver = RecoveryDriver::new(run, (store, lock), &self.cluster, &self.options);
+        driver.record(None)?;
+        Ok(driver)
+    }
+
+    /// Takes up the open recovery with its changes, if it still stands as it was seen.
+    pub fn take_up_recovery(
         &self,
-        new: Option<Diagnosis>,
+        seen: OpenRecovery,
         who: &str,
     ) -> Result<RecoveryDriver, Failure> {
         let store = self.local();
         let lock = store.lock().map_err(|error| self.unusable(error))?;
-        let (run, entry) = match (self.open_recovery()?, new) {
-            (None, Some(new)) => {
-                store
-                    .keep_logins(&new.logins)
-                    .map_err(|error| self.unusable(error))?;
-                (Recovery::open(new.plan, who.into(), process::now()), None)
-            }
-            (Some(open), None) => (open, Some(format!("resumed by {who}"))),
-            _ => return Err(self.unusable(std::io::ErrorKind::WouldBlock.into())),
+        let Some(mut run) = self.open_recovery()?.filter(|now| *now == seen.run) else {
+            let failure = Failure::refused("the recovery has advanced since it was shown");
+            return Err(failure.hint("give the same command again"));
         };
+        run.plan = seen.amended;
+        let changes = seen
+            .changes
+            .iter()
+            .map(|change| format!("; amended: {change}"));
         let mut driver = RecoveryDriver::new(run, (store, lock), &self.cluster, &self.options);
-        driver.record(entry)?;
+        driver.record(Some(format!(
+            "resumed by {who}{}",
+            String::from_iter(changes)
+        )))?;
         Ok(driver)
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::context::Service;
 use super::failure::{Failure, refusal};
+use super::recovery::recovery_is_open;
 use crate::adapter::{process, retry};
 use crate::journal::{Lease, LeaseError, Records, StoreError, Stored};
 use crate::model::{Credentials, Finding, Holder, Journal, Plan, Step, all_of};
@@ -54,21 +55,36 @@ impl Service {
             .into_iter()
             .rfind(|journal| concerns(journal, wanted)))
     }
-    /// The one open run that is meant. An API outage is waited out, since runs cause them.
+
+    /// The one open run that is meant. An API outage is waited out, since runs cause them, unless
+    /// it is what this machine's open recovery has yet to end.
     pub async fn open_run(
         &self,
         wanted: Option<&str>,
         waiting: &dyn Fn(String),
     ) -> Result<Option<Stored>, Failure> {
         let waiting = |why| waiting(format!("{}: {why}", self.cluster.server()));
-        let (limit, list) = (self.options.timeout.unwrap_or(Duration::MAX), async || {
-            self.store().open_runs().await
-        });
+        let recovery = self.open_recovery().ok().flatten();
+        let recovery = recovery.filter(|open| open.serving().is_none());
+        let limit = match recovery {
+            Some(_) => Duration::ZERO,
+            None => self.options.timeout.unwrap_or(Duration::MAX),
+        };
+        let list = async || self.store().open_runs().await;
         let read = retry(limit, StoreError::is_outage, &waiting, list).await;
         let Records {
             runs: mut open,
             damaged,
-        } = read.map_err(|error| self.unreadable(error))?;
+        } = read.map_err(|error| match &recovery {
+            Some(recovery) if error.is_outage() => Failure {
+                message: format!(
+                    "{error}, and recovery {} is open; nothing was changed",
+                    recovery.plan.run
+                ),
+                ..recovery_is_open(recovery)
+            },
+            _ => self.unreadable(error),
+        })?;
         open.retain(|stored| concerns(&stored.journal, wanted));
         // A batch takes up its nodes' runs itself, unless one of those is asked for by name.
         let plans = open.iter().map(|stored| &stored.journal.plan);

@@ -1,5 +1,6 @@
 //! `recover` and `restore`, over a real SSH server on each master.
 
+mod open_run;
 mod recover;
 mod restore;
 
@@ -131,12 +132,17 @@ if mkdir "$mark.after" 2>/dev/null; then kill -9 $PPID; fi
 exit $status
 "#;
 
+fn path_with_killing_ssh(lab: &Lab) -> String {
+    std::fs::create_dir_all(lab.path("bin")).unwrap();
+    program(lab, "bin/ssh", KILLING_SSH);
+    format!("{}:{}", lab.path("bin"), program_path())
+}
+
 /// Kills a recovery before and after each of its actions on a master, a BMC and the API, and
 /// resumes it. Of the ordinary runs within it, only a sweep takes every write. Gives the last
 /// process's output, and the number of kills.
 fn killed_around_actions(lab: &Lab, args: &[&str]) -> (Ran, usize) {
-    std::fs::create_dir_all(lab.path("bin")).unwrap();
-    program(lab, "bin/ssh", KILLING_SSH);
+    let path = path_with_killing_ssh(lab);
     let start = |args: &[&str]| {
         let mut command = command(lab, args);
         command.args([
@@ -145,7 +151,7 @@ fn killed_around_actions(lab: &Lab, args: &[&str]) -> (Ran, usize) {
             "--kubeconfig",
             &lab.path("tap.kubeconfig"),
         ]);
-        Running::start(command.env("PATH", format!("{}:{}", lab.path("bin"), program_path())))
+        Running::start(command.env("PATH", &path))
     };
     let (mut tap, mut running) = (Tap::attach(lab), Some(start(args)));
     let (mut seen, mut kills, mut delegated) = (std::collections::HashSet::new(), 0, false);

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     assert_whole, await_copies, by_hand, changes_nothing, command, etcd, exists,
-    killed_around_actions, run, scripts, shows, write,
+    killed_around_actions, path_with_killing_ssh, run, scripts, shows, write,
 };
 use crate::support::{Lab, MACHINE_API, Running, eventually};
 
@@ -185,7 +185,20 @@ fn before_4_18_the_data_is_saved_and_the_dead_are_fenced_and_the_rest_is_printed
             .is_none()
             .then_some(())
     });
-    let ran = run(&lab, &[&RECOVER[..], &["--no-restart"]].concat());
+    let recover = [&RECOVER[..], &["--no-restart"]].concat();
+    let mut killed = command(&lab, &recover);
+    let killed = Running::start(killed.env("PATH", path_with_killing_ssh(&lab)));
+    assert_eq!(killed.wait().code, -1);
+    let ran = run(&lab, &[&recover[..], &["--assume-off=cu-master3"]].concat());
+    let record = ran
+        .stdout
+        .split_whitespace()
+        .find(|word| word.ends_with(".md"));
+    let record = std::fs::read_to_string(record.unwrap()).unwrap();
+    assert!(
+        record.contains("amended: assume to be off: cu-master3"),
+        "{record}"
+    );
     shows(
         &ran,
         1,

@@ -37,14 +37,11 @@ async fn done(session: &Session, request: &Request, dry: &DryRunArgs) -> Outcome
     may_end_maintenance(&stored.journal)?;
 
     // The work may have reset the BMC's address, login or certificate.
-    let amends = request.old_login.is_some()
-        || request.old_bmc_address.is_some()
-        || request.trust.is_some()
-        || !request.inventory.is_empty();
+    let amendment = request.gives_access().then_some(request);
     go_on(
         session,
         stored,
-        amends.then_some(request),
+        amendment,
         dry.dry_run,
         Intent::EndMaintenance,
     )

@@ -13,8 +13,8 @@ use crate::cli::recovery::{self, carry_on};
 use crate::cli::render::recovery_text;
 use crate::cli::render::ui::Ui;
 use crate::cli::session::Session;
-use crate::model::{Finding, RecoveryRequest, Request, SshOptions, parse_span};
-use crate::service::{Exit, Failure, Outcome, refusal};
+use crate::model::{RecoveryRequest, Request, SshOptions, parse_span};
+use crate::service::{Exit, Failure, Outcome, RecoveryFlags, refusal};
 
 #[derive(Args)]
 struct CommonArgs {
@@ -53,9 +53,9 @@ pub struct RecoverArgs {
     /// Do not first try to start stopped members and restart silent servers
     #[arg(long)]
     no_restart: bool,
-    /// How long restarted servers get to bring quorum back
-    #[arg(long, value_name = "DURATION", value_parser = parse_span, default_value = "15m", conflicts_with = "no_restart")]
-    boot_timeout: Duration,
+    /// How long restarted servers get to bring quorum back [default: 15m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_span, conflicts_with = "no_restart")]
+    boot_timeout: Option<Duration>,
     #[command(flatten)]
     common: CommonArgs,
 }
@@ -70,12 +70,24 @@ pub struct RestoreArgs {
 }
 
 pub async fn recover(args: RecoverArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
-    let boot = (!args.no_restart).then_some(args.boot_timeout.as_secs());
-    run(args.common, (boot, None), cluster, ui).await
+    let flags = RecoveryFlags {
+        request: RecoveryRequest {
+            boot_seconds: args.boot_timeout.map(|limit| limit.as_secs()),
+            ..args.common.request()?
+        },
+        no_restart: args.no_restart,
+        backup: None,
+    };
+    run(args.common, flags, cluster, ui).await
 }
 
 pub async fn restore(args: RestoreArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
-    run(args.common, (None, args.dir.as_deref()), cluster, ui).await
+    let flags = RecoveryFlags {
+        backup: args.dir.as_deref().map(absolute).transpose()?,
+        request: args.common.request()?,
+        no_restart: false,
+    };
+    run(args.common, flags, cluster, ui).await
 }
 
 /// So that it holds for a resume in another folder.
@@ -84,70 +96,48 @@ fn absolute(path: &Path) -> Result<PathBuf, Failure> {
         .map_err(|error| Failure::bad_input(format!("{}: {error}", path.display())))
 }
 
-async fn run(
-    args: CommonArgs,
-    (boot_seconds, backup): (Option<u64>, Option<&Path>),
-    cluster: &ClusterArgs,
-    ui: Ui,
-) -> Outcome {
-    let file = |path: &Option<PathBuf>| path.as_deref().map(absolute).transpose();
-    let backup = backup.map(absolute).transpose()?;
-    let request = RecoveryRequest {
-        ssh: SshOptions {
-            key: file(&args.ssh.key)?,
-            config: file(&args.ssh.config)?,
-            ..args.ssh
-        },
-        masters: args.master,
-        inventory: args
-            .inventory
-            .iter()
-            .map(|path| absolute(path))
-            .collect::<Result<_, _>>()?,
-        trust: read_trust(args.bmc_ca.as_deref(), args.bmc_insecure)?,
-        survivor: args.survivor,
-        assume_off: args.assume_off,
-        boot_seconds,
-    };
+impl CommonArgs {
+    fn request(&self) -> Result<RecoveryRequest, Failure> {
+        let file = |path: &Option<PathBuf>| path.as_deref().map(absolute).transpose();
+        let inventory = self.inventory.iter().map(|path| absolute(path));
+        Ok(RecoveryRequest {
+            ssh: SshOptions {
+                user: self.ssh.user.clone(),
+                key: file(&self.ssh.key)?,
+                config: file(&self.ssh.config)?,
+            },
+            masters: self.master.clone(),
+            inventory: inventory.collect::<Result<_, _>>()?,
+            trust: read_trust(self.bmc_ca.as_deref(), self.bmc_insecure)?,
+            survivor: self.survivor.clone(),
+            assume_off: self.assume_off.clone(),
+            boot_seconds: None,
+        })
+    }
+}
+
+async fn run(args: CommonArgs, flags: RecoveryFlags, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let session = Session::open(cluster, args.run, ui).await?;
-    match session.service.open_recovery()? {
-        Some(open) if args.abandon => return recovery::abandon(&session, &open).await,
-        Some(open) if open.plan.backup.as_ref().map(|own| &own.folder) == backup.as_ref() => {
-            return carry_on(&session, &open, Some(request), args.dry_run).await;
-        }
-        Some(open) => {
-            let hint =
-                "go on with `replace-node resume`, or end it with `replace-node recover --abandon`";
-            return Err(Failure::refused(format!(
-                "run {} is open; nothing was changed",
-                open.plan.run
-            ))
-            .hint(hint));
-        }
-        None if args.abandon => {
-            return Err(Failure::refused(
-                "no recovery of this cluster is open on this machine",
-            ));
-        }
-        None => {}
+    if args.abandon {
+        return recovery::abandon(&session).await;
     }
     let bmcs = Request {
-        inventory: inventory_file::load_given(&request.inventory)?,
-        trust: request.trust.clone(),
+        inventory: inventory_file::load_given(&flags.request.inventory)?,
+        trust: flags.request.trust.clone(),
         ..Request::default()
     };
-    if request.masters.is_empty() && bmcs.inventory.is_empty() {
+    if let Some(open) = session.service.repeated_recovery(&flags)? {
+        return carry_on(&session, open, args.dry_run).await;
+    }
+    if flags.request.masters.is_empty() && bmcs.inventory.is_empty() {
         return Err(
             Failure::bad_input("with no API, nothing says where the masters are")
                 .hint("name one that is alive with --master, or give --inventory"),
         );
     }
     ui.note("Looking at the masters over SSH, and at their BMCs.");
-    let found = session
-        .service
-        .diagnose(request, &bmcs, backup.as_deref())
-        .await?;
-    let blocked = found.findings.iter().any(Finding::blocks);
+    let found = session.service.diagnose(flags, &bmcs).await?;
+    let blocked = found.blocked();
     if blocked && !args.dry_run {
         ui.note(&recovery_text::masters(&found));
         return Err(refusal(found.findings));
@@ -168,11 +158,6 @@ async fn run(
     if !session.yes {
         prompt::retype(ui, &found.plan.cluster.name)?;
     }
-    recovery::drive(
-        &session,
-        session
-            .service
-            .drive_recovery(Some(found), &recovery::who())?,
-    )
-    .await
+    let driver = session.service.start_recovery(found, &recovery::who())?;
+    recovery::drive(&session, driver).await
 }

@@ -10,7 +10,7 @@ use crate::cli::recovery;
 use crate::cli::render::ui::Ui;
 use crate::cli::resumption::{carry_on, confirm, last_run};
 use crate::cli::session::{Intent, Session};
-use crate::model::{DrainOptions, HostName, NodeName, Request, Waivers};
+use crate::model::{HostName, NodeName, Request, Waivers};
 use crate::service::{Failure, Outcome, may_abort, nothing_open};
 
 #[derive(Args)]
@@ -72,28 +72,15 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
     if !amend && !args.server.gives_login() {
         (request.login, request.old_login) = (None, None);
     }
-    let supplies = request.dhcp
-        || request.network_data.is_some()
-        || request.assume_off
-        || request.trust.is_some()
-        || request.node_is_dead
-        || !request.waivers.is_empty();
-    let amends = amend
-        || !args.inventory.is_empty()
-        || args.server.gives_login()
-        || supplies
-        || request.drain != DrainOptions::default();
+    let amendment = (amend || request.amends()).then_some(&request);
     let session = Session::open(cluster, args.run, ui).await?;
     let wanted = args.node.as_deref();
-    if !amends
-        && let Some(open) = session.service.open_recovery()?
-        && wanted.is_none_or(|id| id == open.plan.run.as_str())
-    {
-        return recovery::carry_on(&session, &open, None, args.dry_run).await;
+    if let Some(open) = session.service.resumed_recovery(wanted, amendment)? {
+        return recovery::carry_on(&session, open, args.dry_run).await;
     }
     match session.find(wanted).await? {
-        Some(stored) => carry_on(&session, stored, amends.then_some(&request), args.dry_run).await,
-        None => last_run(&session, wanted, |_| !amends).await,
+        Some(stored) => carry_on(&session, stored, amendment, args.dry_run).await,
+        None => last_run(&session, wanted, |_| amendment.is_none()).await,
     }
 }
 

@@ -30,6 +30,12 @@ pub struct Diagnosis {
     pub logins: Logins,
 }
 
+impl Diagnosis {
+    pub fn blocked(&self) -> bool {
+        self.findings.iter().any(Finding::blocks)
+    }
+}
+
 /// What each destination shows, or why it cannot be used.
 pub async fn look_for_masters<'a>(
     options: &SshOptions,

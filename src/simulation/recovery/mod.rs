@@ -1,5 +1,6 @@
 //! Masters that have lost quorum, a model check of `recover` and `restore` against them, and rules.
 
+mod amendments;
 mod check;
 mod rules;
 mod world;

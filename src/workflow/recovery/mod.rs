@@ -1,5 +1,6 @@
 //! The plan for `recover` and `restore`, from what the masters themselves show.
 
+pub mod amend;
 pub mod by_hand;
 mod masters;
 
@@ -7,12 +8,38 @@ pub use self::masters::{Stored, endpoint, prove_server, roll_call};
 
 use super::shared::survey::Assessment;
 use crate::model::{
-    Code, Finding, Fingerprint, NodeName, PlannedBackup, Power, Reach, Recovery, RecoveryFacts,
-    RecoveryPlan, Sighting, all_of, span,
+    Code, Finding, Fingerprint, Job, Master, NodeName, PlannedBackup, Power, Reach, Recovery,
+    RecoveryFacts, RecoveryPlan, RecoveryRequest, Request, Sighting, all_of, span,
 };
 use crate::safety::recovery::{self, Scene};
 use crate::safety::survivor::{can_rebuild, index, newest};
 use crate::step::recovery::revivable;
+
+fn check_names(out: &mut Assessment, masters: &[Master], request: &RecoveryRequest) {
+    for name in request.assume_off.iter().chain(&request.survivor) {
+        if !masters.iter().any(|master| master.is_called(name)) {
+            let known = all_of(masters.iter().map(|master| &master.name));
+            out.block(
+                Code::MasterUnreachable,
+                format!("There is no master {name}."),
+                format!("The masters are {known}."),
+            );
+        }
+    }
+}
+
+/// For masters that are off only by the operator's word.
+fn unwatched(names: &[String]) -> Finding {
+    let evidence = format!(
+        "Metal3 may power {} on again as soon as the API is back, and the run could not undo that. Old members that run together can form a second cluster.",
+        all_of(names)
+    );
+    Finding::warning(
+        Code::VoterUnfenced,
+        evidence,
+        "Unplug their power, or their network.",
+    )
+}
 
 /// A silent master has to be fenced, now or by the run.
 fn check_silent(out: &mut Assessment, s: Scene, bmc_findings: &[(NodeName, Finding)]) {
@@ -34,15 +61,12 @@ fn check_silent(out: &mut Assessment, s: Scene, bmc_findings: &[(NodeName, Findi
             }
         }
     }
-    let unwatched = Vec::from_iter(s.masters().filter(|seen| {
+    let attested = s.masters().filter(|seen| {
         seen.report().is_none() && seen.power().is_err() && s.plan().is_attested(&seen.master)
-    }));
-    if !unwatched.is_empty() {
-        out.warn(
-        Code::VoterUnfenced,
-        format!("Metal3 may power {} on again as soon as the API is back, and the run could not undo that. Old members that run together can form a second cluster.", all_of(unwatched.iter().map(|seen| seen.name()))),
-        "Unplug their power, or their network.",
-    );
+    });
+    let attested = Vec::from_iter(attested.map(|seen| seen.name().to_string()));
+    if !attested.is_empty() {
+        out.add(unwatched(&attested));
     }
     if running.len() >= s.plan().majority() {
         out.warn(
@@ -210,16 +234,7 @@ pub fn assess(
     let run = Recovery::open(plan.clone(), String::new(), facts.now);
     let (s, mut out) = (Scene { run: &run, facts }, Assessment::default());
     out.keep(recovery::is_own_api(plan, &facts.api));
-    for name in plan.request.assume_off.iter().chain(&plan.request.survivor) {
-        if !plan.masters.iter().any(|master| master.is_called(name)) {
-            let known = all_of(plan.masters.iter().map(|master| &master.name));
-            out.block(
-                Code::MasterUnreachable,
-                format!("There is no master {name}."),
-                format!("The masters are {known}."),
-            );
-        }
-    }
+    check_names(&mut out, &plan.masters, &plan.request);
     plan.survivor = match &plan.backup {
         Some(backup) => choose_host(&mut out, s, backup, saved),
         None => choose_survivor(&mut out, s),
@@ -256,4 +271,17 @@ pub fn assess(
     }
     plan.warnings = out.warnings();
     out.findings
+}
+
+/// The request of the ordinary run that a recovery hands `node` to, but for its inventory.
+pub fn delegated(plan: &RecoveryPlan, job: Job, node: NodeName) -> Request {
+    let is_attested = |master: &Master| master.name == node && plan.is_attested(master);
+    Request {
+        trust: plan.request.trust.clone(),
+        // The statement is about the old system. A reinstall needs a BMC that works.
+        assume_off: job == Job::TakeOut && plan.masters.iter().any(is_attested),
+        recovered: true,
+        node,
+        ..Request::default()
+    }
 }
