@@ -266,6 +266,8 @@ fn the_agent_finishes_the_command_lines_run_but_not_from_that_node(lab: &Lab) {
     let mut run = lab.spawn(&["cu-worker2", "--yes", "--lease-duration=4s"]);
     run.wait_for(HELD_UP);
     drop(run);
+    lab.run(&["resume", "--dry-run", "--after-hook=/bin/true"])
+        .says(2, &["cannot gain any"]);
     let_go(lab, "cu-worker2");
 
     let on_target = Replica::start(lab, "cu-worker2", &[]);

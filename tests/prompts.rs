@@ -141,8 +141,13 @@ fn a_person_is_asked_for_what_the_cluster_does_not_know() {
     start(&["abort"])
         .answer("Abort it?", "")
         .ends(3, "not confirmed");
-    start(&["resume", "--before-hook=/bin/true"])
-        .answer("Resume it?", "y")
-        .ends(0, "Done: replace cu-worker1");
+    start(&[
+        "resume",
+        "--before-hook=/bin/true",
+        "--after-hook=/bin/false",
+    ])
+    .shows("--after-hook will not be called")
+    .answer("Resume it?", "y")
+    .ends(0, "Done: replace cu-worker1");
     assert_ne!(lab.get(&["node", node])["metadata"]["uid"], old);
 }

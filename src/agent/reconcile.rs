@@ -17,7 +17,7 @@ use crate::adapter::process::now;
 use crate::journal::{LeaseError, Records, StoreError, Stored};
 use crate::model::{Code, Job, Journal, Kind, NodeName, Plan, State, minutes};
 use crate::platform::Raw;
-use crate::service::{LastRuns, Proposal, digest, on_target};
+use crate::service::{Cleared, LastRuns, Proposal, digest, on_target};
 
 const FOLLOW: Duration = Duration::from_secs(5);
 
@@ -233,18 +233,18 @@ impl Agent {
         // One at a time, so that each plan sees the runs that the others have opened.
         let _turn = self.planning.lock().await;
         let proposal = self.propose(resource, node).await;
-        let plan = (proposal.assessment.plan.as_ref()).filter(|_| proposal.digest.is_some());
-        let allowed = |plan| {
+        let cleared = proposal.assessment.cleared();
+        let allowed = |cleared: Cleared| {
             self.settings
                 .policy
-                .allows(resource.plain(), plan, past, now())
+                .allows(resource.plain(), cleared.plan(), past, now())
         };
         let approval = match Approval::of(resource, proposal.digest.as_deref()) {
-            Approval::Awaited if plan.is_some_and(allowed) => Approval::ByPolicy,
+            Approval::Awaited if cleared.is_some_and(allowed) => Approval::ByPolicy,
             approval => approval,
         };
         status.proposed(&proposal, approval, now());
-        let Some(plan) = plan.filter(|_| approval.granted()) else {
+        let Some(cleared) = cleared.filter(|_| approval.granted()) else {
             self.save(resource, &status).await?;
             self.remember(resource, shelf_life(&proposal));
             return Ok(Some(shelf_life(&proposal)));
@@ -252,18 +252,14 @@ impl Agent {
         if !self.leading() {
             return Ok(None);
         }
+        let plan = cleared.plan();
         if self.stands_aside(plan, &mut status) {
             self.remember(resource, self.service.lease);
             return self.make_way(resource, &status).await;
         }
         self.guard(resource, true).await?;
         self.save(resource, &status).await?;
-        let open = self.service.start(
-            plan,
-            &proposal.assessment.credentials,
-            self.who(resource),
-            &drop,
-        );
+        let open = self.service.start(cleared, self.who(resource), &drop);
         // Waiting out an outage here would start the run from a plan that is no longer fresh.
         let lease = tokio::time::timeout(self.service.lease.max(minutes(1)), open).await;
         let lease =
@@ -282,11 +278,10 @@ impl Agent {
         let (journal, id) = (&run.journal, &run.journal.plan.run);
         self.planned.borrow_mut().remove(&resource.meta.uid);
         let driven = self.runs.borrow().get(id).cloned();
-        if journal.state.over() {
-            if driven.is_some() {
-                return Ok(Some(FOLLOW));
-            }
-            self.service.store().close(run).await?;
+        if journal.state.over() && driven.is_some() {
+            return Ok(Some(FOLLOW));
+        }
+        if self.service.file_if_over(run).await? {
             status.mirror(journal, None, now());
             return self.conclude(resource, &status).await;
         }

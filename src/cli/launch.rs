@@ -20,17 +20,13 @@ pub async fn one_node(
     job: Job,
     mut request: Request,
     dry: &DryRunArgs,
-    again: bool,
 ) -> Outcome {
-    let planning = session
-        .service
-        .planning(job, Some(&request.node), session.purpose(dry, again))
-        .await?;
+    let planning = session.planning(job, Some(&request.node), dry).await?;
     // An answer is no part of the command, and so could not be saved or repeated.
     let guided = session.ui.interactive()
         && !session.yes
         && dry.save_plan.is_none()
-        && session.saved.is_none();
+        && session.purpose.saved.is_none();
     loop {
         match planning.node(&request).await? {
             Planned::New(new)
@@ -45,22 +41,10 @@ pub async fn many_nodes(
     batch: Batch,
     names: Vec<NodeName>,
     dry: &DryRunArgs,
-    again: bool,
 ) -> Outcome {
-    let (job, planning) = (
-        batch.job(),
-        session
-            .service
-            .planning(batch.each, None, session.purpose(dry, again))
-            .await?,
-    );
+    let (job, planning) = (batch.job(), session.planning(batch.each, None, dry).await?);
     if let Some(planned) = planning.batch(batch, names).await? {
         return launch(session, planned, dry).await;
-    }
-    if session.saved.is_some() {
-        return Err(
-            SavedPlan::outdated("None of the plan's nodes is left to work on.".into()).into(),
-        );
     }
     let why = match job {
         Job::Remove => "Every worker is in the file; nothing to remove.",
@@ -72,14 +56,7 @@ pub async fn many_nodes(
     Ok(Exit::Done)
 }
 
-pub async fn launch(session: &Session, mut planned: Planned, dry: &DryRunArgs) -> Outcome {
-    if let (Planned::New(new), Some(saved)) = (&mut planned, &session.saved) {
-        let changes = new
-            .plan
-            .as_ref()
-            .map(|plan| saved.changes(plan, &new.credentials));
-        new.findings.extend(changes.into_iter().flatten());
-    }
+pub async fn launch(session: &Session, planned: Planned, dry: &DryRunArgs) -> Outcome {
     let assessment = match planned {
         Planned::New(assessment) if dry.dry_run => return dry_run(session, &assessment, dry),
         Planned::New(assessment) => assessment,
@@ -92,9 +69,10 @@ pub async fn launch(session: &Session, mut planned: Planned, dry: &DryRunArgs) -
             return carry_on(session, stored, supplied.as_deref(), false).await;
         }
     };
-    let Some(plan) = assessment.plan.as_ref().filter(|_| !assessment.blocked()) else {
+    let Some(cleared) = assessment.cleared() else {
         return Err(refusal(assessment.findings));
     };
+    let plan = cleared.plan();
     session.ui.note(&plan_text::plan(
         plan,
         session.place(plan),
@@ -104,7 +82,7 @@ pub async fn launch(session: &Session, mut planned: Planned, dry: &DryRunArgs) -
     if !session.yes {
         prompt::retype(session.ui, plan.subject())?;
     }
-    session.start(plan, &assessment.credentials).await
+    session.start(cleared).await
 }
 
 fn dry_run(session: &Session, assessment: &Assessment, args: &DryRunArgs) -> Outcome {

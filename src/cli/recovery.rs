@@ -74,7 +74,7 @@ async fn ordinary_run(session: &Session, run: &Recovery, job: Job, node: NodeNam
         Instant::now(),
     );
     loop {
-        match one_node(&nested, job, request.clone(), &DryRunArgs::default(), false).await {
+        match one_node(&nested, job, request.clone(), &DryRunArgs::default()).await {
             Err(failure) if may_settle(&failure, started.elapsed()) => {
                 let why = failure
                     .findings

@@ -62,24 +62,15 @@ pub async fn go_on(
     intent: Intent,
 ) -> Outcome {
     let seen = stored.journal.clone();
-    if seen.state.over() && !dry_run {
-        let filed = session.service.store().close(&stored).await;
-        filed.map_err(|error| {
-            Failure::stopped(format!(
-                "the run is over, but its record could not be saved: {error}"
-            ))
-        })?;
+    let unfiled = |error| {
+        Failure::stopped(format!(
+            "the run is over, but its record could not be saved: {error}"
+        ))
+    };
+    if !dry_run && (session.service.file_if_over(&stored).await).map_err(unfiled)? {
         return session.ended(&seen, Intent::Finish);
     }
-    if seen.plan.hooks.is_empty() && !session.service.options.hooks.is_empty() {
-        return Err(Failure::bad_input(
-            "this run was started with no hooks, and cannot gain any",
-        ));
-    }
-    let amended = match amendment {
-        Some(request) => session.service.amendment(request, &seen).await?,
-        None => None,
-    };
+    let amended = session.service.amendment(amendment, &seen).await?;
     if dry_run {
         return preview(session, &seen, amended.as_ref());
     }

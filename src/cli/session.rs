@@ -2,7 +2,6 @@
 //! how it ended.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -14,9 +13,10 @@ use super::render::progress::Progress;
 use super::render::ui::Ui;
 use crate::adapter::{log, process};
 use crate::journal::{Lease, LeaseError, Stored};
-use crate::model::{Code, Credentials, Finding, Journal, Plan, State, quoted};
+use crate::model::{Code, Finding, Job, Journal, NodeName, Plan, State, quoted};
 use crate::service::{
-    Driver, Event, Exit, Failure, Outcome, Purpose, Record, SavedPlan, Service, Stop, unreadable,
+    Cleared, Driver, Event, Exit, Failure, Outcome, Planning, Purpose, Record, Service, Stop,
+    unreadable,
 };
 
 pub struct Session {
@@ -27,8 +27,7 @@ pub struct Session {
     cluster_args: ClusterArgs,
     /// The arguments that say what to do.
     pub command: Vec<String>,
-    /// With `apply`, the only plan that may run.
-    pub saved: Option<Arc<SavedPlan>>,
+    pub purpose: Purpose,
 }
 
 /// What is to be done with a run once it is ours.
@@ -65,7 +64,10 @@ impl Session {
             yes: run.yes,
             cluster_args: args.clone(),
             command: run.command,
-            saved: run.saved,
+            purpose: Purpose {
+                saved: run.saved,
+                ..Purpose::default()
+            },
         })
     }
 
@@ -83,7 +85,7 @@ impl Session {
             yes: self.yes,
             cluster_args: self.cluster_args.clone(),
             command: Vec::new(),
-            saved: None,
+            purpose: Purpose::default(),
         })
     }
 
@@ -106,13 +108,19 @@ impl Session {
         )
     }
 
-    pub fn purpose(&self, dry: &DryRunArgs, again: bool) -> Purpose {
-        Purpose {
+    pub async fn planning(
+        &self,
+        job: Job,
+        node: Option<&NodeName>,
+        dry: &DryRunArgs,
+    ) -> Result<Planning<'_>, Failure> {
+        let purpose = Purpose {
             dry_run: dry.dry_run,
-            again,
-            run: self.saved.as_ref().map(|saved| saved.plan.run.clone()),
-        }
+            ..self.purpose.clone()
+        };
+        self.service.planning(job, node, purpose).await
     }
+
     pub fn commands(&self, plan: &Plan) -> Commands {
         Commands::new(plan, &self.cluster_args, self.ui)
     }
@@ -155,11 +163,10 @@ impl Session {
         })
     }
 
-    pub async fn start(&self, plan: &Plan, credentials: &Credentials) -> Outcome {
-        let open = async |who, waiting: &dyn Fn(String)| {
-            self.service.start(plan, credentials, who, waiting).await
-        };
-        self.drive(&self.lease(plan, open).await?, Intent::Finish)
+    pub async fn start(&self, new: Cleared<'_>) -> Outcome {
+        let open =
+            async |who, waiting: &dyn Fn(String)| self.service.start(new, who, waiting).await;
+        self.drive(&self.lease(new.plan(), open).await?, Intent::Finish)
             .await
     }
 

@@ -4,7 +4,7 @@ use super::context::{Notice, Service};
 use super::failure::{Failure, refusal};
 use super::plan::{Planning, Purpose};
 use crate::journal::Lease;
-use crate::model::{Credentials, Journal, Plan, Request, Situation};
+use crate::model::{Credentials, Journal, Phase, Plan, Request, Situation};
 use crate::workflow::replace::changes;
 use crate::workflow::shared::repeat;
 
@@ -16,12 +16,34 @@ pub struct Amended {
 }
 
 impl Service {
+    /// A hook is a step of the plan, so only those that the run started with are called.
+    fn check_hooks(&self, plan: &Plan) -> Result<(), Failure> {
+        let given = &self.options.hooks;
+        if plan.hooks.is_empty() && !given.is_empty() {
+            return Err(Failure::bad_input(
+                "this run was started with no hooks, and cannot gain any",
+            ));
+        }
+        for phase in Phase::ALL {
+            if given.program(*phase).is_some() && plan.hooks.program(*phase).is_none() {
+                self.tell(format!(
+                    "--{phase}-hook will not be called: this run was started without it."
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// What `request` would change in an open run, under the checks that its plan passed at first.
     pub async fn amendment(
         &self,
-        request: &Request,
+        request: Option<&Request>,
         journal: &Journal,
     ) -> Result<Option<Amended>, Failure> {
+        self.check_hooks(&journal.plan)?;
+        let Some(request) = request else {
+            return Ok(None);
+        };
         let staged = self
             .store()
             .credentials(&journal.plan)

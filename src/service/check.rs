@@ -46,7 +46,7 @@ impl Service {
         let purpose = Purpose {
             dry_run: true,
             again: true,
-            run: None,
+            saved: None,
         };
         let planning = self.planning(Job::Replace, None, purpose).await?;
         let Survey {

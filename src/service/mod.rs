@@ -29,7 +29,7 @@ pub use self::{
 pub use crate::engine::{Driver, Event, Options, Stop};
 pub use crate::safety::remediation::may_abort;
 pub use crate::workflow::shared::sources::names_replacement;
-pub use crate::workflow::{Assessment, Question, Side, add::Addition};
+pub use crate::workflow::{Assessment, Cleared, Question, Side, add::Addition};
 
 pub use crate::engine::recovery::{Diagnosis, Pause, RecoveryDriver};
 pub use crate::safety::survivor::index;

@@ -1,12 +1,14 @@
 //! Planning, as `check`, a dry run, a real run and the agent all do it. Nothing here writes.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
 
 use super::context::Service;
 use super::failure::{Failure, not_openshift};
+use super::saved_plan::SavedPlan;
 use crate::adapter::backup::check_writable;
 use crate::adapter::{ApiError, Query, access};
 use crate::engine::{BadRequest, Planner, unknown_node};
@@ -44,8 +46,8 @@ fn just_replaced(recent: &[Journal], node: &NodeName, now: Time) -> Option<Findi
 
 #[derive(Clone, Default)]
 pub struct Purpose {
-    /// The ID that a saved plan has, which the names in the new one have to repeat.
-    pub run: Option<RunId>,
+    /// With `apply`, the only plan that may run.
+    pub saved: Option<Arc<SavedPlan>>,
     /// Nothing will be started.
     pub dry_run: bool,
     /// A node that a run has only just made may be replaced.
@@ -97,7 +99,12 @@ impl Service {
             .survey(job, node)
             .await
             .map_err(|error| self.unreadable(error))?;
-        if let Some(parts) = purpose.run.as_ref().and_then(RunId::parts) {
+        // The names in the new plan have to repeat those in a saved one.
+        if let Some(parts) = purpose
+            .saved
+            .as_ref()
+            .and_then(|saved| saved.plan.run.parts())
+        {
             (survey.asked, survey.token) = parts;
         }
         Ok(Planning {
@@ -149,11 +156,8 @@ impl Planning<'_> {
             return Ok(None);
         };
         let plan = &open.plan;
-        let other = self
-            .purpose
-            .run
-            .as_ref()
-            .is_some_and(|saved| *saved != plan.run);
+        let saved = self.purpose.saved.as_ref();
+        let other = saved.is_some_and(|saved| saved.plan.run != plan.run);
         if self.purpose.dry_run || other || plan.job() != job || !same(plan) {
             return Err(run_in_progress(open).into());
         }
@@ -161,6 +165,10 @@ impl Planning<'_> {
             plan.run.clone(),
             supplied(request, plan)?.map(Box::new),
         )))
+    }
+
+    fn spares_new_nodes(&self) -> bool {
+        self.job == Job::Replace && !self.purpose.again
     }
 
     async fn recent_runs(&self) -> Result<Vec<Journal>, Failure> {
@@ -216,6 +224,10 @@ impl Planning<'_> {
         assessment
             .findings
             .extend(self.permissions(node, &assessment.needs).await);
+        if let Some((saved, plan)) = self.purpose.saved.as_ref().zip(assessment.plan.as_ref()) {
+            let changes = saved.changes(plan, &assessment.credentials);
+            assessment.findings.extend(changes);
+        }
         Planned::New(Box::new(assessment))
     }
 
@@ -240,7 +252,7 @@ impl Planning<'_> {
             .findings
             .retain(|finding| !(request.recovered && finding.code == Code::ManualAttempt));
         let old = assessment.plan.as_ref().and_then(Plan::old);
-        if !self.purpose.again && old.is_some_and(|old| old.drain.is_some()) {
+        if self.spares_new_nodes() && old.is_some_and(|old| old.drain.is_some()) {
             let finished = self.recent_runs().await?;
             assessment.findings.extend(just_replaced(
                 &finished,
@@ -295,7 +307,7 @@ impl Planning<'_> {
         )? {
             return Ok(Some(open));
         }
-        if batch.each == Job::Replace && !self.purpose.again {
+        if self.spares_new_nodes() {
             let finished = self.recent_runs().await?;
             let fresh = |name: &mut NodeName| {
                 named(&known, name.as_str()).is_some_and(|node| node.ready)
@@ -309,7 +321,11 @@ impl Planning<'_> {
             }
         }
         if names.is_empty() {
-            return Ok(None);
+            let none_left = "None of the plan's nodes is left to work on.";
+            return match self.purpose.saved {
+                Some(_) => Err(SavedPlan::outdated(none_left.into()).into()),
+                None => Ok(None),
+            };
         }
         let mut each = Vec::new();
         for name in &names {

@@ -7,8 +7,8 @@ use super::failure::{Failure, refusal};
 use super::recovery::recovery_is_open;
 use crate::adapter::{process, retry};
 use crate::journal::{Lease, LeaseError, Records, StoreError, Stored};
-use crate::model::{Credentials, Finding, Holder, Journal, Plan, Step, all_of};
-use crate::workflow::run_in_progress;
+use crate::model::{Finding, Holder, Journal, Step, all_of};
+use crate::workflow::{Cleared, run_in_progress};
 
 fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
     wanted.is_none_or(|name| {
@@ -134,19 +134,30 @@ impl Service {
     /// Opens the journal of a new run, for `who` to drive.
     pub async fn start(
         &self,
-        plan: &Plan,
-        credentials: &Credentials,
+        new: Cleared<'_>,
         who: String,
         waiting: &dyn Fn(String),
     ) -> Result<Lease, LeaseError> {
-        let store = self.store();
-        // A run that ended without being filed still holds the slot.
-        if let Ok(Some(over)) = store.read(&plan.slot).await
-            && over.journal.state.over()
-        {
-            store.close(&over).await.map_err(StoreError::from)?;
+        let (store, plan) = (self.store(), new.plan());
+        if let Ok(Some(earlier)) = store.read(&plan.slot).await {
+            self.file_if_over(&earlier).await?;
         }
-        Lease::open(store, plan.clone(), credentials, self.holder(who), waiting).await
+        Lease::open(
+            store,
+            plan.clone(),
+            new.credentials(),
+            self.holder(who),
+            waiting,
+        )
+        .await
+    }
+
+    /// A run that ended without being filed still holds its slot. Says whether this was one.
+    pub async fn file_if_over(&self, run: &Stored) -> Result<bool, StoreError> {
+        if run.journal.state.over() {
+            self.store().close(run).await?;
+        }
+        Ok(run.journal.state.over())
     }
 
     pub async fn take_up(

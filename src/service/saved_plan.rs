@@ -8,7 +8,6 @@ use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::approval::steady;
 use super::context::Service;
 use super::failure::Failure;
 use crate::adapter::backup::sha256;
@@ -17,6 +16,7 @@ use crate::journal::v1::{self, StoredPlan};
 use crate::manifest::replacement;
 use crate::model::{Code, Credentials, Fence, Finding, Old, Plan};
 use crate::platform::Raw;
+use crate::workflow::shared::steady::steady;
 
 const KIND: &str = "replace-node plan";
 const VERSION: u64 = 1;
@@ -204,7 +204,7 @@ impl SavedPlan {
         Vec::from_iter((!lines.is_empty()).then(|| Self::outdated(evidence)))
     }
 
-    pub fn outdated(evidence: String) -> Finding {
+    pub(super) fn outdated(evidence: String) -> Finding {
         Finding::blocker(
             Code::PlanChanged,
             evidence,

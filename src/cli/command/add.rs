@@ -85,10 +85,7 @@ pub async fn run(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         ..Request::default()
     };
     let session = Session::open(cluster, args.run, ui).await?;
-    let planning = session
-        .service
-        .planning(Job::Add, None, session.purpose(&args.dry_run, true))
-        .await?;
+    let planning = session.planning(Job::Add, None, &args.dry_run).await?;
     launch(
         &session,
         planning.addition(&addition, &request).await?,

@@ -69,6 +69,6 @@ pub async fn run(args: MaintainArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
             )
             .await
         }
-        false => one_node(&session, Job::Maintain, request, &args.dry_run, true).await,
+        false => one_node(&session, Job::Maintain, request, &args.dry_run).await,
     }
 }

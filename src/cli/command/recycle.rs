@@ -49,7 +49,8 @@ fn parse_delay(text: &str) -> Result<Duration, String> {
 }
 
 pub async fn run(args: RecycleArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
-    let session = Session::open(cluster, args.run, ui).await?;
+    let mut session = Session::open(cluster, args.run, ui).await?;
+    session.purpose.again = args.again;
     let selected = session.service.select(&args.selector).await?;
     if selected.is_empty() {
         return Err(
@@ -77,7 +78,6 @@ pub async fn run(args: RecycleArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         batch,
         selected.iter().map(Node::name).collect(),
         &args.dry_run,
-        args.again,
     )
     .await
 }

@@ -61,12 +61,12 @@ pub async fn run(args: RemoveArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
                 inventory: inventory_file::load_given(&args.inventory)?,
                 ..batch.request(only)
             };
-            one_node(&session, Job::Remove, request, &args.dry_run, true).await
+            one_node(&session, Job::Remove, request, &args.dry_run).await
         }
         _ if !args.inventory.is_empty() => {
             Err(Failure::bad_input("--inventory serves one node at a time")
                 .hint("run `replace-node onboard` for these hosts first"))
         }
-        _ => many_nodes(&session, batch, names, &args.dry_run, true).await,
+        _ => many_nodes(&session, batch, names, &args.dry_run).await,
     }
 }

@@ -75,8 +75,9 @@ pub async fn replace(args: ReplaceArgs, cluster: &ClusterArgs, ui: Ui) -> Outcom
         drop_labels: args.drop_label,
         ..args.server.request(args.node)?
     };
-    let session = Session::open(cluster, args.run, ui).await?;
-    one_node(&session, Job::Replace, request, &args.dry_run, args.again).await
+    let mut session = Session::open(cluster, args.run, ui).await?;
+    session.purpose.again = args.again;
+    one_node(&session, Job::Replace, request, &args.dry_run).await
 }
 
 pub async fn repair(args: RepairArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
@@ -85,5 +86,5 @@ pub async fn repair(args: RepairArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
         node: args.node,
         ..Request::default()
     };
-    one_node(&session, Job::RepairEtcd, request, &args.dry_run, false).await
+    one_node(&session, Job::RepairEtcd, request, &args.dry_run).await
 }

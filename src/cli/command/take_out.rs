@@ -58,5 +58,5 @@ pub async fn run(args: TakeOutArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     if args.forget {
         return forget(&session, &request.node).await;
     }
-    one_node(&session, Job::TakeOut, request, &args.dry_run, true).await
+    one_node(&session, Job::TakeOut, request, &args.dry_run).await
 }

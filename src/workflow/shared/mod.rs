@@ -23,6 +23,7 @@ pub mod servers;
 pub mod siblings;
 pub mod sources;
 pub mod stateful;
+pub mod steady;
 pub mod storage;
 pub mod survey;
 pub mod uplink;

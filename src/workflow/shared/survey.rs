@@ -101,6 +101,20 @@ pub struct Assessment {
     pub needs: Vec<Need>,
 }
 
+/// A plan that nothing blocks. Only such a plan can be started, and only an assessment gives one.
+#[derive(Clone, Copy)]
+pub struct Cleared<'a>(&'a Plan, &'a Credentials);
+
+impl<'a> Cleared<'a> {
+    pub fn plan(self) -> &'a Plan {
+        self.0
+    }
+
+    pub fn credentials(self) -> &'a Credentials {
+        self.1
+    }
+}
+
 impl Assessment {
     pub fn refusal(finding: Finding) -> Self {
         Self {
@@ -110,7 +124,13 @@ impl Assessment {
     }
 
     pub fn blocked(&self) -> bool {
-        self.plan.is_none() || self.findings.iter().any(Finding::blocks)
+        self.cleared().is_none()
+    }
+
+    pub fn cleared(&self) -> Option<Cleared<'_>> {
+        let blocked = self.findings.iter().any(Finding::blocks);
+        let plan = self.plan.as_ref().filter(|_| !blocked)?;
+        Some(Cleared(plan, &self.credentials))
     }
 
     pub fn add(&mut self, finding: Finding) {

@@ -1,0 +1,46 @@
+//! The part of a plan that an approval or a saved plan stands for.
+
+use crate::model::{Code, Fence, Plan};
+
+/// Warnings that most dead nodes have, that come and go, and that warn of no loss.
+pub const PASSING: [Code; 5] = [
+    Code::OperatorUnwell,
+    Code::BmcLog,
+    Code::BmcReply,
+    Code::CephWarning,
+    Code::VirtualMachines,
+];
+
+/// What would be done, and what the approver was warned of. Which operators are unhealthy, and
+/// how an error was worded, change by the minute around a dead node, and are left out.
+pub fn steady(plan: &Plan) -> Plan {
+    let mut plan = plan.clone();
+    plan.unwell_operators.clear();
+    plan.warnings
+        .retain(|w| !PASSING.contains(&w.code) && w.code != Code::DrainBlocked);
+    // It is only a record, and lists virtual addresses that move.
+    plan.old_mut()
+        .into_iter()
+        .for_each(|old| old.network = None);
+    if let Some(old) = plan.old_mut() {
+        // Virtual machines come and go, as pods do.
+        old.storage
+            .iter_mut()
+            .for_each(|storage| storage.has_virtual_machines = false);
+        old.storage
+            .take_if(|storage| storage.ceph.is_none() && storage.links.is_empty());
+    }
+    for warning in &mut plan.warnings {
+        warning.next.clear();
+        if !matches!(
+            warning.code,
+            Code::LocalVolumes | Code::OdfOsds | Code::DataLoss
+        ) {
+            warning.evidence.clear();
+        }
+    }
+    if let Some(Fence::Attested { why, .. }) = plan.old_mut().map(|old| &mut old.fence) {
+        why.clear();
+    }
+    plan
+}
