@@ -271,6 +271,10 @@ fn the_agent_finishes_the_command_lines_run_but_not_from_that_node(lab: &Lab) {
     let_go(lab, "cu-worker2");
 
     let on_target = Replica::start(lab, "cu-worker2", &[]);
+    let renamed = json!({"nodeName": "cu-worker2", "newName": "cu-worker9"});
+    let other = Ask::apply(lab, &manifest("renamed", renamed));
+    assert!(other.until("Blocked", "run-in-progress")["run"].is_null());
+    other.delete();
     let ask = Ask::node(lab, "cu-worker2");
     ask.approve(&ask.until("Planned", "started by operator"));
     ask.until("Blocked", "agent-on-target");

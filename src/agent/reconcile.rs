@@ -10,14 +10,15 @@ use tracing::info;
 
 use super::planning;
 use super::replica::{Agent, Planned};
+use super::request::choices;
 use super::resource::{FINALIZER, Phase, RETRY, Replacement, Status};
 use super::status::{Approval, difference};
 use crate::adapter::ApiError;
 use crate::adapter::process::now;
 use crate::journal::{LeaseError, Records, StoreError, Stored};
-use crate::model::{Code, Job, Journal, Kind, NodeName, Plan, State, minutes};
+use crate::model::{Code, Journal, Kind, NodeName, Plan, State, minutes};
 use crate::platform::Raw;
-use crate::service::{Cleared, LastRuns, Proposal, digest, on_target};
+use crate::service::{self, Cleared, LastRuns, Proposal, digest, on_target};
 
 const FOLLOW: Duration = Duration::from_secs(5);
 
@@ -35,13 +36,6 @@ pub enum Trouble {
 
 /// When to look again, if nothing changes before then.
 pub type Next = Result<Option<Duration>, Trouble>;
-
-fn replaces(journal: &Journal, node: &NodeName) -> bool {
-    let old = journal.plan.old();
-    journal.plan.job() == Job::Replace
-        && journal.plan.parent.is_none()
-        && old.is_some_and(|old| old.name == *node)
-}
 
 fn shelf_life(proposal: &Proposal) -> Duration {
     let mut findings = proposal.assessment.findings.iter();
@@ -152,13 +146,12 @@ impl Agent {
         status.node_name = Some(node.to_string());
         let tied = (status.run.clone()).unwrap_or_else(|| resource.run_id(&node).to_string());
         let is_tied = |journal: &Journal| journal.plan.run.as_str() == tied;
-        let ended_since = |run: &Journal| run.last_entry() >= resource.meta.created;
-        // Another's replacement of this node answers this request too.
+        // Another's run may do just what this resource asks for.
+        let asked = choices(&resource.spec, &node).ok();
+        let asked = asked.filter(|_| resource.status.run.is_none());
         let answers = |run: &Journal| {
-            resource.status.run.is_none()
-                && replaces(run, &node)
-                && run.state != State::Aborted
-                && (!run.state.over() || ended_since(run))
+            (asked.as_ref())
+                .is_some_and(|asked| service::answers(run, asked, resource.meta.created))
         };
 
         // A run is filed before its slot is freed, so in this order it cannot be missed.

@@ -1,24 +1,17 @@
 //! From a resource's spec, and the Secrets that it may use, to the engine's request.
-//!
-//! The author of a resource may be unable to read any Secret. So a Secret has to offer itself by
-//! its type, which cannot be changed, and a login has to name the one BMC that it is for.
 
 use std::str::FromStr;
 
-use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use super::resource::{self, Replacement, SecretRef, Spec};
 use crate::adapter::Cluster;
 use crate::model::{
-    BmcAddress, Code, DrainOptions, Finding, HostName, Kind, NodeName, Redeploy, Request, Server,
-    Unknown, Waivers, check_name, parse_label,
+    Code, DrainOptions, Finding, HostName, Kind, NodeName, Redeploy, Request, Unknown, Waivers,
+    check_name, parse_label,
 };
-use crate::platform::Raw;
-use crate::platform::kubernetes::{secret_login, secret_text};
+use crate::service::offered;
 
-const LOGIN_TYPE: &str = "replace-node.dev/bmc-login";
-const NETWORK_TYPE: &str = "replace-node.dev/network-data";
 /// No host can have this name, so it is never taken for a spare.
 const UNNAMED: &str = "(spec.bmcAddress)";
 
@@ -66,63 +59,11 @@ impl Secrets {
     }
 }
 
-/// The same words for a Secret that is missing and one that is not on offer.
-fn offered(field: &str, secret: &Value, kind: &str) -> Result<(), Finding> {
-    if secret.text("/type") == kind {
-        return Ok(());
-    }
-    let why = format!("it must name a Secret of type {kind} in this namespace");
-    Err(invalid(field, why))
-}
-
-/// A login as an inventory row. The planner sends a row's login, and applies its waiver of the
-/// certificate check, to that row's address alone, and prefers them to a host's stored ones.
-fn row(
-    name: HostName,
-    address: &BmcAddress,
-    field: &str,
-    secret: &Value,
-) -> Result<Server, Finding> {
-    offered(field, secret, LOGIN_TYPE)?;
-    let text = |key| secret_text(secret, key).map(|text| text.expose_secret().trim().to_string());
-    let own = text("address").and_then(|text| text.parse::<BmcAddress>().ok());
-    if own.is_none_or(|own| own.endpoint() != address.endpoint()) {
-        let why = format!("its key `address` does not name {}", address.authority());
-        return Err(invalid(field, why));
-    }
-    if address.is_cleartext() {
-        return Err(invalid(field, "a login is not sent over plain HTTP"));
-    }
-    let login = secret_login(secret, "");
-    let login = login.ok_or_else(|| invalid(field, "it needs `username` and `password`"))?;
-    Ok(Server {
-        login: Some(login),
-        insecure: text("insecure").map(|text| text == "true"),
-        ..Server::new(name, address.clone())
-    })
-}
-
-fn nmstate(secret: &Value) -> Result<SecretString, Finding> {
-    const FIELD: &str = "networkDataSecretRef";
-    offered(FIELD, secret, NETWORK_TYPE)?;
-    let fit = |text: &SecretString| {
-        let parsed = serde_saphyr::from_str::<Value>(text.expose_secret());
-        parsed.is_ok_and(|nmstate| nmstate["interfaces"].is_array())
-    };
-    let text = secret_text(secret, "nmstate").filter(fit);
-    text.ok_or_else(|| {
-        invalid(
-            FIELD,
-            "its key `nmstate` is not YAML with a list of interfaces",
-        )
-    })
-}
-
-pub fn request(spec: &Spec, node: &NodeName, secrets: &Secrets) -> Result<Request, Finding> {
+/// What the spec asks for, without its Secrets.
+pub fn choices(spec: &Spec, node: &NodeName) -> Result<Request, Finding> {
     let drain = spec.drain.clone().unwrap_or_default();
     let labels = (spec.labels.iter()).map(|(key, value)| parse_label(&format!("{key}={value}")));
     let taints = spec.taints.iter().map(|taint| taint.parse());
-    let network = spec.network_data_secret_ref.as_ref();
     let mut request = Request {
         node: node.clone(),
         with: parsed::<HostName>("with", &spec.with)?.filter(|h| h.as_str() != node.as_str()),
@@ -134,7 +75,6 @@ pub fn request(spec: &Spec, node: &NodeName, secrets: &Secrets) -> Result<Reques
         trust_boot_mac: spec.trust_boot_mac,
         boot_mode: parsed("bootMode", &spec.boot_mode)?,
         root: parsed("rootDevice", &spec.root_device)?,
-        network_data: network.map(|_| nmstate(&secrets.network)).transpose()?,
         dhcp: spec.dhcp,
         assume_off: spec.assume_off,
         waivers: Waivers {
@@ -159,18 +99,30 @@ pub fn request(spec: &Spec, node: &NodeName, secrets: &Secrets) -> Result<Reques
         drop_labels: spec.drop_labels.clone(),
         ..Request::default()
     };
+    if request.bmc_address.is_some() && request.with.is_none() {
+        request.new_name.get_or_insert_with(|| node.clone());
+    }
+    Ok(request)
+}
+
+pub fn request(spec: &Spec, node: &NodeName, secrets: &Secrets) -> Result<Request, Finding> {
+    let mut request = choices(spec, node)?;
+    if spec.network_data_secret_ref.is_some() {
+        let text = offered::network_data(&secrets.network);
+        request.network_data = Some(text.map_err(|why| invalid("networkDataSecretRef", why))?);
+    }
     if let Some(address) = &request.old_bmc_address {
-        let name = HostName::trusted(node.as_str());
-        let old = row(name, address, "oldBmcSecretRef", &secrets.old_login)?;
-        request.inventory.push(old);
+        let old = offered::row(
+            HostName::trusted(node.as_str()),
+            address,
+            &secrets.old_login,
+        );
+        (request.inventory).push(old.map_err(|why| invalid("oldBmcSecretRef", why))?);
     }
     if let Some(address) = &request.bmc_address {
-        if request.with.is_none() {
-            request.new_name.get_or_insert_with(|| node.clone());
-        }
         let name = request.with.get_or_insert(HostName::trusted(UNNAMED));
-        let new = row(name.clone(), address, "bmcSecretRef", &secrets.login)?;
-        request.inventory.push(new);
+        let new = offered::row(name.clone(), address, &secrets.login);
+        (request.inventory).push(new.map_err(|why| invalid("bmcSecretRef", why))?);
     }
     Ok(request)
 }
@@ -182,6 +134,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::service::offered::LOGIN_TYPE;
 
     fn ask(address: &str, kind: &str) -> Result<Request, Finding> {
         let data = [

@@ -141,6 +141,12 @@ pub struct DrainOptions {
 }
 
 impl DrainOptions {
+    /// Negative leaves it to each pod. With 0 the API server would drop a pod while its
+    /// containers still ran.
+    pub fn grace(seconds: i32) -> Option<u32> {
+        u32::try_from(seconds).ok().map(|seconds| seconds.max(1))
+    }
+
     /// Adds what `more` allows or sets, and takes nothing away.
     pub fn absorb(&mut self, more: &Self) {
         self.force |= more.force;

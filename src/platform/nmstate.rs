@@ -8,6 +8,11 @@ use super::json::{Raw, ip};
 use super::links::{self, BOND_OPTIONS, Layer, Link, bond_option, net};
 use crate::model::Uplink;
 
+/// The least that network data has to be.
+pub fn lists_interfaces(text: &str) -> bool {
+    serde_saphyr::from_str::<Value>(text).is_ok_and(|state| state["interfaces"].is_array())
+}
+
 fn texts(list: &[Value]) -> Vec<String> {
     list.iter().map(|item| item.text("").into()).collect()
 }

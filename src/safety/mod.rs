@@ -7,6 +7,7 @@ pub mod fit;
 mod guard;
 pub mod host;
 pub mod identity;
+pub mod offered;
 pub mod pair;
 mod permit;
 pub mod pool;

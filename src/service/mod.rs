@@ -27,8 +27,9 @@ pub use self::{
 
 // What requests and results are made of.
 pub use crate::engine::{Driver, Event, Options, Stop};
+pub use crate::safety::offered;
 pub use crate::safety::remediation::may_abort;
-pub use crate::workflow::shared::sources::names_replacement;
+pub use crate::workflow::shared::{repeat::answers, sources::names_replacement};
 pub use crate::workflow::{Assessment, Cleared, Question, Side, add::Addition};
 
 pub use crate::engine::recovery::{Diagnosis, Pause, RecoveryDriver};

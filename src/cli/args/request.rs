@@ -9,6 +9,7 @@ use super::bmc::{BmcArgs, address, read_login};
 use crate::cli::files::inventory_file;
 use crate::cli::files::text_file::read_text;
 use crate::model::{BootMode, DrainOptions, Mac, NodeName, Request, RootHints};
+use crate::platform::nmstate::lists_interfaces;
 use crate::service::Failure;
 
 #[derive(Args, Clone, Default)]
@@ -107,8 +108,7 @@ impl OwnServerArgs {
 
 fn nmstate(path: &Path) -> Result<SecretString, Failure> {
     let text = read_text(path).map_err(Failure::bad_input)?;
-    let parsed = serde_saphyr::from_str::<serde_json::Value>(&text).ok();
-    if parsed.is_none_or(|nmstate| !nmstate["interfaces"].is_array()) {
+    if !lists_interfaces(&text) {
         return Err(Failure::bad_input(format!(
             "{} is not nmstate YAML with a list of interfaces",
             path.display()
@@ -187,11 +187,7 @@ impl DrainArgs {
         DrainOptions {
             force: self.force,
             delete_emptydir_data: self.delete_emptydir_data,
-            // With 0 the API server would drop the pod while its containers still ran.
-            grace_period: self
-                .grace_period
-                .and_then(|seconds| u32::try_from(seconds).ok())
-                .map(|seconds| seconds.max(1)),
+            grace_period: self.grace_period.and_then(DrainOptions::grace),
             skip_wait_for_delete_timeout: self.skip_wait_for_delete_timeout,
         }
     }

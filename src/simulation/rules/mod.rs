@@ -18,6 +18,7 @@ mod pair;
 mod pools;
 mod preflight;
 mod purging;
+mod repeats;
 mod saved_plans;
 mod servers;
 mod steps;

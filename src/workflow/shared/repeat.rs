@@ -1,20 +1,35 @@
 //! What a later command may add to an open run, short of another server.
 
-use super::ceph;
 use super::survey::Assessment;
+use super::{ceph, sources};
 use crate::model::{
-    Code, Credentials, Fact, Fence, Finding, Job, Network, Node, NodeName, Plan, Request, pinned,
+    Code, Credentials, Fact, Fence, Finding, Job, Journal, Network, New, Node, NodeName, Plan,
+    Request, State, Time, pinned,
 };
 
-/// What `request` adds to the open run, if anything. The run's plan stands.
-pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Finding> {
-    let differs = plan.successor().is_some_and(|new| {
+/// Whether `--with` names a server that is not the plan's. The name alone does not show that,
+/// since `--new-name` can give any server any name.
+fn is_other_host(request: &Request, new: &New) -> bool {
+    let is_name_only = request.bmc_address.is_some() || !sources::names_replacement(request);
+    let Some(with) = request.with.as_ref().filter(|_| !is_name_only) else {
+        return false;
+    };
+    match sources::row(request, with.as_str()).filter(|_| new.spare.is_none()) {
+        Some(row) => row.bmc.endpoint() != new.bmc.endpoint(),
+        None => new.host != *with,
+    }
+}
+
+/// Whether `request` asks for another server, disk or name than `plan` has.
+fn differs(request: &Request, plan: &Plan) -> bool {
+    plan.successor().is_some_and(|new| {
         let name = request
             .new_name
             .as_ref()
             .map(NodeName::as_str)
             .or(request.with.as_ref().map(|with| with.as_str()));
         name.is_some_and(|name| name != new.name.as_str())
+            || is_other_host(request, new)
             || request
                 .bmc_address
                 .as_ref()
@@ -24,8 +39,23 @@ pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Findi
                 .root
                 .as_ref()
                 .is_some_and(|root| !new.has_root(root))
-    });
-    if differs {
+    })
+}
+
+/// Whether someone else's run does the replacement that was asked for at `asked`.
+pub fn answers(run: &Journal, request: &Request, asked: Time) -> bool {
+    let plan = &run.plan;
+    plan.job() == Job::Replace
+        && plan.parent.is_none()
+        && plan.old().is_some_and(|old| old.name == request.node)
+        && !differs(request, plan)
+        && run.state != State::Aborted
+        && (!run.state.over() || run.last_entry() >= asked)
+}
+
+/// What `request` adds to the open run, if anything. The run's plan stands.
+pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Finding> {
+    if differs(request, plan) {
         return Err(Finding::blocker(
             Code::RunInProgress,
             format!(
