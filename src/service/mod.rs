@@ -29,6 +29,7 @@ pub use self::{
 pub use crate::engine::{Driver, Event, Options, Stop};
 pub use crate::safety::offered;
 pub use crate::safety::remediation::may_abort;
+pub use crate::workflow::manifests::{Described, Description};
 pub use crate::workflow::shared::{repeat::answers, sources::names_replacement};
 pub use crate::workflow::{Assessment, Cleared, Question, Side, add::Addition};
 

@@ -5,6 +5,7 @@ pub mod batch;
 pub mod delegate;
 mod inputs;
 pub mod maintain;
+pub mod manifests;
 pub mod onboard;
 pub mod pair;
 pub mod recovery;
