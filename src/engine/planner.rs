@@ -17,13 +17,13 @@ use crate::model::{
 };
 use crate::platform::{ETCD_NAMESPACE, HOSTS_NAMESPACE, kubernetes, pacemaker};
 use crate::workflow::add::{Addition, Growth};
+use crate::workflow::by_job::{Draft, Workflow, workflow};
 use crate::workflow::delegate::Delegation;
-use crate::workflow::replace;
 use crate::workflow::replace::amend::{self, Amendment};
 use crate::workflow::shared::chain::{self, Chain};
 use crate::workflow::shared::sources::{self, HostSecrets, Probe};
 use crate::workflow::shared::{ceph, membership, stateful};
-use crate::workflow::{Assessment, Inputs, Survey, maintain, pair, remove, repair, take_out};
+use crate::workflow::{Assessment, Inputs, Survey, pair};
 
 /// A request that names something which does not exist.
 #[derive(Debug, thiserror::Error)]
@@ -124,10 +124,11 @@ impl Planner {
         }
         request
     }
+
     /// Plans a workflow that powers the node's server off.
     async fn with_bmcs(
         &self,
-        job: Job,
+        (job, draft): (Job, Draft),
         request: &Request,
         chain: &Chain<'_>,
         survey: &Survey,
@@ -173,13 +174,7 @@ impl Planner {
             old_bmc: old.as_ref(),
             new_bmc: new.as_ref(),
         };
-        Ok(inputs.assess(match job {
-            Job::Remove => remove::draft,
-            Job::TakeOut => take_out::draft,
-            Job::Maintain => maintain::draft,
-            _ if pair::applies(chain, survey) => pair::draft,
-            _ => replace::draft,
-        }))
+        Ok(inputs.assess(draft))
     }
 
     /// Plans `job` on one node, leaving out the review of permissions.
@@ -253,13 +248,16 @@ impl Planner {
         if chain.role.runs_etcd() && former.node.is_none() && former.machine.is_none() {
             chain.role = vacancy.unwrap_or(chain.role);
         }
-        match job {
-            Job::RepairEtcd => Ok(repair::assess(&chain, survey)),
-            _ if pair::applies(&chain, survey) => {
+        match workflow(job, &chain, survey) {
+            Some(Workflow::FromSurvey(assess)) => Ok(assess(&chain, survey)),
+            Some(Workflow::WithBmcs(draft)) if pair::applies(&chain, survey) => {
                 let request = self.with_fencing_row(request, &chain).await;
-                self.with_bmcs(job, &request, &chain, survey).await
+                self.with_bmcs((job, draft), &request, &chain, survey).await
             }
-            _ => self.with_bmcs(job, request, &chain, survey).await,
+            Some(Workflow::WithBmcs(draft)) => {
+                self.with_bmcs((job, draft), request, &chain, survey).await
+            }
+            None => Err(BadRequest(format!("{job} is not planned for one node"))),
         }
     }
 

@@ -94,9 +94,13 @@ impl Surveyor {
     /// Without OpenShift or Cluster API, a node can only be drained.
     pub fn serves(&self, job: Job) -> bool {
         self.profile.identity.version.is_openshift()
-            || job == Job::Drain
-            || (self.scope != Scope::Unmanaged
-                && !matches!(job, Job::RepairEtcd | Job::TakeOut | Job::Maintain))
+            || match job {
+                Job::Drain => true,
+                Job::Replace | Job::Remove | Job::Add | Job::Recycle => {
+                    self.scope != Scope::Unmanaged
+                }
+                Job::RepairEtcd | Job::TakeOut | Job::Maintain => false,
+            }
     }
 
     /// Whether we fence and install by ourselves, as opposed to steering a pool's controller.

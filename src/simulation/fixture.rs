@@ -15,12 +15,10 @@ use crate::model::{
 use crate::platform::openshift::{Profile, UserData};
 use crate::step::Goal;
 use crate::workflow::add::{Addition, Growth};
+use crate::workflow::by_job::{Workflow, workflow};
 use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, Probe};
 use crate::workflow::shared::{ceph, chain, stateful};
-use crate::workflow::{
-    Assessment, Inputs, NodeSurvey, Survey, batch, maintain, pair, remove, repair, replace,
-    take_out,
-};
+use crate::workflow::{Assessment, Inputs, NodeSurvey, Survey, batch};
 
 pub fn login() -> Login {
     Login::new("admin", "simulated").unwrap()
@@ -182,9 +180,6 @@ impl Fixture {
             Err(finding) => return Assessment::refusal(finding),
         };
         let job = self.scene.setup.job;
-        if job == Job::RepairEtcd {
-            return repair::assess(&chain, survey);
-        }
         if job == Job::Add {
             let addition = &Addition {
                 names: Vec::from_iter(request.with.clone()),
@@ -203,6 +198,15 @@ impl Fixture {
             }
             .assess();
         }
+        let each = if job == Job::Recycle {
+            Job::Replace
+        } else {
+            job
+        };
+        let draft = match workflow(each, &chain, survey).unwrap() {
+            Workflow::FromSurvey(assess) => return assess(&chain, survey),
+            Workflow::WithBmcs(draft) => draft,
+        };
         let named = sources::replacement(request, &chain, &survey.facts).unwrap();
         let former = &chain.former();
         let (old, new) = sources::endpoints(request, former, named, (secrets, secrets));
@@ -226,24 +230,18 @@ impl Fixture {
             old_bmc: old.as_ref(),
             new_bmc: new.as_ref(),
         };
-        match job {
-            Job::Remove => inputs.assess(remove::draft),
-            Job::TakeOut => inputs.assess(take_out::draft),
-            Job::Maintain => inputs.assess(maintain::draft),
-            Job::Recycle => {
-                let all = Batch {
-                    scope: Scope::MachineApi,
-                    ..Batch::of(Job::Replace, request.drain.clone())
-                };
-                batch::assess(
-                    all,
-                    survey,
-                    vec![(chain.node.unwrap(), inputs.assess(replace::draft))],
-                )
-            }
-            _ if pair::applies(&chain, survey) => inputs.assess(pair::draft),
-            _ => inputs.assess(replace::draft),
+        if job != Job::Recycle {
+            return inputs.assess(draft);
         }
+        let all = Batch {
+            scope: Scope::MachineApi,
+            ..Batch::of(each, request.drain.clone())
+        };
+        batch::assess(
+            all,
+            survey,
+            vec![(chain.node.unwrap(), inputs.assess(draft))],
+        )
     }
 
     #[track_caller]

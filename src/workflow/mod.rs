@@ -2,6 +2,7 @@
 
 pub mod add;
 pub mod batch;
+pub mod by_job;
 pub mod delegate;
 mod inputs;
 pub mod maintain;

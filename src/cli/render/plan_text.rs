@@ -252,7 +252,9 @@ fn with_steps_done(
         text += match plan.job() {
             Job::Replace => "Old node\n",
             Job::Remove | Job::TakeOut => "Node to remove\n",
-            _ => "Node that stays\n",
+            Job::RepairEtcd | Job::Maintain | Job::Drain | Job::Add | Job::Recycle => {
+                "Node that stays\n"
+            }
         };
         text += &old_side(plan, old, findings);
     }

@@ -80,7 +80,7 @@ pub fn describe(out: &mut Assessment, plan: &Plan, cluster: &Ceph, hostname: &st
             "The OSDs come back only if the pool installs the same server under the same name, and does not clean its disks.",
             "If it does not, purge them by hand: see docs/guides/storage.md.",
         ),
-        _ => (
+        Job::Remove | Job::RepairEtcd | Job::Add | Job::Recycle => (
             LOST,
             "Afterwards, purge them by hand: see docs/guides/storage.md.",
         ),
