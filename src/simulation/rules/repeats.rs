@@ -75,3 +75,36 @@ fn a_run_that_was_aborted_or_had_ended_before_answers_no_request() {
     run.state = State::Aborted;
     assert!(!answers(&run, &own, NOW));
 }
+
+#[test]
+fn another_system_behind_the_same_bmc_is_another_server() {
+    let (own, mut run) = started(Replacement::SameServer);
+    let sled = |n: u8| {
+        format!("redfish://bmc.test/redfish/v1/Systems/{n}")
+            .parse()
+            .ok()
+    };
+    run.plan.successor_mut().unwrap().bmc = sled(1).unwrap();
+    let at = |n| Request {
+        bmc_address: sled(n),
+        ..own.clone()
+    };
+    assert!(stands_for(&at(1), &run) && !stands_for(&at(2), &run));
+}
+
+#[test]
+fn a_row_whose_address_was_corrected_still_names_its_run() {
+    let (own, mut run) = started(Replacement::NewServer);
+    let new = run.plan.successor_mut().unwrap();
+    let with = HostName::trusted("spare-2");
+    (new.host, new.name) = (with.clone(), NodeName::trusted("spare-2"));
+    let stale = Server::new(with.clone(), bmc_address(9).parse().unwrap());
+    assert_ne!(stale.bmc, new.bmc);
+    let repeated = Request {
+        node: own.node,
+        with: Some(with),
+        inventory: vec![stale],
+        ..Request::default()
+    };
+    assert!(stands_for(&repeated, &run));
+}

@@ -14,10 +14,9 @@ fn is_other_host(request: &Request, new: &New) -> bool {
     let Some(with) = request.with.as_ref().filter(|_| !is_name_only) else {
         return false;
     };
-    match sources::row(request, with.as_str()).filter(|_| new.spare.is_none()) {
-        Some(row) => row.bmc.endpoint() != new.bmc.endpoint(),
-        None => new.host != *with,
-    }
+    // The plan's address may be a correction of its row's.
+    let row = sources::row(request, with.as_str());
+    new.host != *with && row.is_none_or(|row| !row.bmc.same_system(&new.bmc))
 }
 
 /// Whether `request` asks for another server, disk or name than `plan` has.
@@ -33,7 +32,7 @@ fn differs(request: &Request, plan: &Plan) -> bool {
             || request
                 .bmc_address
                 .as_ref()
-                .is_some_and(|given| given.endpoint() != new.bmc.endpoint())
+                .is_some_and(|given| !given.same_system(&new.bmc))
             || request.boot_mac.is_some_and(|mac| mac != new.boot_mac)
             || request
                 .root
