@@ -66,10 +66,8 @@ impl Service {
         let waiting = |why| waiting(format!("{}: {why}", self.cluster.server()));
         let recovery = self.open_recovery().ok().flatten();
         let recovery = recovery.filter(|open| open.serving().is_none());
-        let limit = match recovery {
-            Some(_) => Duration::ZERO,
-            None => self.options.timeout.unwrap_or(Duration::MAX),
-        };
+        let patience = recovery.as_ref().map_or(Duration::MAX, |_| Duration::ZERO);
+        let limit = self.options.timeout.unwrap_or(patience);
         let list = async || self.store().open_runs().await;
         let read = retry(limit, StoreError::is_outage, &waiting, list).await;
         let Records {

@@ -1,8 +1,10 @@
 //! What a repeated `recover` or `restore` may change.
 
-use super::world::{name, plan};
-use crate::model::{Code, Job, Milestone, Recovery, RecoveryRequest, Severity};
+use super::world::{ALIVE, OFF, World, name, plan};
+use crate::model::{Code, Job, Milestone, Reach, Recovery, RecoveryRequest, Severity, Turn};
+use crate::safety::recovery::Scene;
 use crate::simulation::parts::NOW;
+use crate::step::recovery::next;
 use crate::workflow::recovery::amend::{Amendment, RecoveryFlags, amend};
 use crate::workflow::recovery::delegated;
 
@@ -100,6 +102,9 @@ fn the_survivor_can_change_only_until_it_is_chosen() {
     let other = survivor(&run, 1);
     assert_eq!(codes(&other), []);
     assert_eq!(other.plan.request.survivor, Some(name(1).to_string()));
+    let mut only_restarts = run.clone();
+    only_restarts.plan.survivor = None;
+    assert_eq!(codes(&survivor(&only_restarts, 1)), REFUSED);
     let (master, index) = (name(0), None);
     run.milestones
         .push((NOW, Milestone::Chosen { master, index }));
@@ -107,4 +112,50 @@ fn the_survivor_can_change_only_until_it_is_chosen() {
         assert_eq!(codes(&survivor(&fixed, 1)), REFUSED);
         assert_eq!(codes(&survivor(&fixed, 0)), []);
     }
+}
+
+#[test]
+fn a_survivor_that_is_named_later_is_not_chosen_while_it_is_unfit() {
+    let run = Recovery::open(plan(5, false, false), "operator".into(), NOW);
+    let named = with(&run, |given| given.survivor = Some(name(1).to_string()));
+    let run = &Recovery {
+        plan: named.plan,
+        ..run
+    };
+    let turn = |kubelet| {
+        let mut facts = World::of(&[ALIVE, ALIVE, OFF, OFF, OFF]).facts(&run.plan);
+        for seen in &mut facts.masters {
+            if let Reach::Up(report) = &mut seen.reach {
+                report.kubelet = kubelet;
+            }
+        }
+        let mut saved = run.clone();
+        saved.milestones.extend([0, 1].map(|n| {
+            let (master, path) = (name(n), "saved".into());
+            (NOW, Milestone::Saved { master, path })
+        }));
+        next(Scene {
+            run: &saved,
+            facts: &facts,
+        })
+        .1
+    };
+    assert!(
+        matches!(turn(true), Turn::Record(Milestone::Chosen { master, .. }) if master == name(1))
+    );
+    assert!(matches!(turn(false), Turn::Blocked(found) if found.code == Code::SurvivorUnfit));
+}
+
+#[test]
+fn one_ssh_flag_leaves_the_others_as_they_were() {
+    let mut run = open(true, false);
+    run.plan.request.ssh.user = Some("admin".into());
+    let ssh = with(&run, |given| given.ssh.key = Some("key".into()))
+        .plan
+        .request
+        .ssh;
+    assert_eq!(
+        (ssh.user, ssh.key),
+        (Some("admin".into()), Some("key".into()))
+    );
 }

@@ -7,7 +7,7 @@ use crate::model::{
 };
 use crate::platform::on_master::folder;
 use crate::safety::recovery::{Scene, is_fenced, permit};
-use crate::safety::survivor::{index, newest};
+use crate::safety::survivor::{can_rebuild, index, newest};
 
 fn state(seen: &Sighting, script: Script) -> Option<ScriptState> {
     seen.report()?.scripts.get(&script).copied()
@@ -106,6 +106,10 @@ pub fn fence(s: Scene) -> Rung {
         Some(name) if s.plan().backup.is_some() => s.master(name)?,
         _ => newest(all, s.plan().request.survivor.as_deref())?,
     };
+    // It may have been named since the plan was checked, and can still be changed now.
+    if s.plan().request.survivor.is_some() && s.plan().backup.is_none() {
+        can_rebuild(s.plan(), seen)?;
+    }
     // If the operator has overruled a recorded index, it counts for nothing later either.
     let overruled = s.plan().request.survivor.is_some() && seen.member.is_none();
     Err(Turn::Record(Milestone::Chosen {

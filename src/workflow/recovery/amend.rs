@@ -68,6 +68,10 @@ pub fn amend(run: &Recovery, flags: &RecoveryFlags) -> Amendment {
                 let evidence = format!("The run has chosen {fixed}, and --survivor names another.");
                 out.block(Code::AmendRefused, evidence, ABANDON);
             }
+            None if open.survivor.is_none() => {
+                let evidence = "The run's plan only restarts, so --survivor would have no effect.";
+                out.block(Code::AmendRefused, evidence, ABANDON);
+            }
             None if own.survivor.as_ref().and_then(called) != Some(wanted) => {
                 changes.push(format!("start from {}", wanted.name));
                 own.survivor.clone_from(&given.survivor);
@@ -95,9 +99,14 @@ pub fn amend(run: &Recovery, flags: &RecoveryFlags) -> Amendment {
         _ => {}
     }
 
-    if given.ssh != SshOptions::default() && given.ssh != own.ssh {
-        changes.push("use these SSH flags, in place of the earlier ones".into());
-        own.ssh = given.ssh.clone();
+    let ssh = SshOptions {
+        user: given.ssh.user.clone().or(own.ssh.user.clone()),
+        key: given.ssh.key.clone().or(own.ssh.key.clone()),
+        config: given.ssh.config.clone().or(own.ssh.config.clone()),
+    };
+    if ssh != own.ssh {
+        changes.push("use the SSH flags that are given".into());
+        own.ssh = ssh;
     }
     if given.trust.is_some() && given.trust != own.trust {
         changes.push("trust the BMCs as given, in the runs on the dead masters".into());
