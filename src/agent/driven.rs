@@ -9,7 +9,7 @@ use tracing::info;
 
 use super::resource::Replacement;
 use crate::model::{RunId, Uid};
-use crate::service::{Driver, Event, Stop};
+use crate::service::{Driver, Event, Stop, calls_off};
 
 /// For a write that was on its way when the run was called off, and between tries that fail.
 pub const SETTLE: Duration = Duration::from_secs(2);
@@ -68,8 +68,8 @@ impl Driven {
         // The renewal settles whether the last intent was stored.
         driver.record(|_| {}).await.map_err(Halt::Engine)?;
         let journal = driver.lease.stored().await.journal;
-        let called_off = (self.caller.borrow().as_ref()).is_some_and(|by| by.calls_off(&journal));
-        match (called_off, own) {
+        let withdrawal = (self.caller.borrow().as_ref()).and_then(Replacement::withdrawn_by);
+        match (calls_off(withdrawal, &journal), own) {
             (true, _) => driver.abort(false).await.map_err(Halt::Engine),
             (false, false) => driver.finish().await.map_err(Halt::Engine),
             (false, true) => Err(Halt::OwnNode),

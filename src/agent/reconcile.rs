@@ -16,9 +16,9 @@ use super::status::{Approval, difference};
 use crate::adapter::ApiError;
 use crate::adapter::process::now;
 use crate::journal::{LeaseError, Records, StoreError, Stored};
-use crate::model::{Code, Journal, Kind, NodeName, Plan, State, minutes};
+use crate::model::{Journal, Kind, NodeName, Plan, minutes};
 use crate::platform::Raw;
-use crate::service::{self, Cleared, LastRuns, Proposal, digest, on_target};
+use crate::service::{self, Cleared, Course, LastRuns, course, digest, on_target};
 
 const FOLLOW: Duration = Duration::from_secs(5);
 
@@ -36,16 +36,6 @@ pub enum Trouble {
 
 /// When to look again, if nothing changes before then.
 pub type Next = Result<Option<Duration>, Trouble>;
-
-fn shelf_life(proposal: &Proposal) -> Duration {
-    let mut findings = proposal.assessment.findings.iter();
-    match proposal.digest {
-        // BMCs lock an account after a few wrong logins.
-        _ if findings.any(|f| f.code == Code::BmcLoginRefused) => minutes(60),
-        Some(_) => minutes(5),
-        None => minutes(1),
-    }
-}
 
 impl Agent {
     async fn save(&self, resource: &Replacement, status: &Status) -> Result<(), Trouble> {
@@ -239,8 +229,8 @@ impl Agent {
         status.proposed(&proposal, approval, now());
         let Some(cleared) = cleared.filter(|_| approval.granted()) else {
             self.save(resource, &status).await?;
-            self.remember(resource, shelf_life(&proposal));
-            return Ok(Some(shelf_life(&proposal)));
+            self.remember(resource, proposal.shelf_life());
+            return Ok(Some(proposal.shelf_life()));
         };
         if !self.leading() {
             return Ok(None);
@@ -297,14 +287,15 @@ impl Agent {
             self.guard(resource, true).await?;
         }
 
-        let abort = resource.calls_off(journal);
-        if abort && journal.state == State::Suspended {
-            return self.conclude(resource, &status).await;
-        }
         // Approving another's run is a request to go on with it, whatever it stopped for.
         let retry = status.observed_retry != resource.status.observed_retry
             || resource.status.phase == Some(Phase::Planned);
-        let wanted = abort || retry || status.phase == Some(Phase::Running);
+        let (abort, wanted) = match course(journal, resource.withdrawn_by(), retry) {
+            Course::Leave => return self.conclude(resource, &status).await,
+            Course::Abort => (true, true),
+            Course::Finish => (false, true),
+            Course::AwaitRetry => (false, false),
+        };
         match driven {
             Some(driven) => {
                 // A retry that comes while the driver is still stopping is heeded afterwards.

@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{Finding, Journal, Kind, Meta, NodeName, RunId, Target};
+use crate::model::{Finding, Kind, Meta, NodeName, RunId, Target};
 use crate::platform::{Raw, remediation};
+use crate::service::Withdrawal;
 
 pub const FINALIZER: &str = "replace-node.dev/abort";
 pub const RETRY: &str = "replace-node.dev/retry";
@@ -254,10 +255,11 @@ impl Replacement {
         )
     }
 
-    /// A health check's resource is deleted by the run's own success: it goes with the old
-    /// Machine, or once the new Node is Ready. So that calls off only what can still be undone.
-    pub fn calls_off(&self, journal: &Journal) -> bool {
-        self.withdrawn() && !(self.by_health_check() && journal.committed)
+    pub fn withdrawn_by(&self) -> Option<Withdrawal> {
+        self.withdrawn().then_some(match self.by_health_check() {
+            true => Withdrawal::ByHealthCheck,
+            false => Withdrawal::ByAuthor,
+        })
     }
 
     /// Whether its author has chosen nothing but the node.

@@ -43,24 +43,9 @@ fn disk_choice(disk: &Disk, all: &[Disk]) -> Option<(String, RootHints)> {
     ))
 }
 
-/// Whether an answer could not lift this blocker, so that asking would waste a person's time.
-fn beyond_questions(code: Code) -> bool {
-    matches!(
-        code,
-        Code::EtcdNoQuorum
-            | Code::EtcdSecondFault
-            | Code::TopologyUnsupported
-            | Code::ClusterUnreadable
-    )
-}
-
 /// Asks the first open question, and says whether `request` has changed.
 pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<bool, Failure> {
-    let hopeless = assessment
-        .findings
-        .iter()
-        .any(|f| f.blocks() && beyond_questions(f.code));
-    let Some(question) = assessment.questions.first().filter(|_| !hopeless) else {
+    let Some(question) = assessment.question() else {
         return Ok(false);
     };
     let node = request.node.clone();

@@ -9,6 +9,7 @@ use crate::adapter::{ApiError, retry};
 use crate::model::{Code, Done, Finding, Journal, Note, State, minutes};
 use crate::safety::remediation::may_abort;
 use crate::step::Goal;
+use crate::workflow::maintain::may_end_maintenance;
 
 /// Ctrl-C has to feel immediate. If the API does not answer in time, the lease runs out instead.
 const LAST_WRITE: Duration = Duration::from_secs(1);
@@ -22,6 +23,7 @@ impl Driver<'_> {
 
     /// Records that the hardware work is over, and drives the run to its end.
     pub async fn end_maintenance(&self) -> Result<(), Stop> {
+        may_end_maintenance(&self.lease.stored().await.journal)?;
         self.record(|journal| journal.note(Note::Done(Done::Maintenance), self.now()))
             .await?;
         self.finish().await

@@ -2,6 +2,7 @@
 //! policy says which may start with none. Nothing here writes to the cluster.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -68,6 +69,19 @@ pub struct Proposal {
     pub assessment: Assessment,
     /// `None` if the plan is blocked, so that there is nothing to approve.
     pub digest: Option<String>,
+}
+
+impl Proposal {
+    /// How long until it is planned again.
+    pub fn shelf_life(&self) -> Duration {
+        let mut findings = self.assessment.findings.iter();
+        match self.digest {
+            // BMCs lock an account after a few wrong logins.
+            _ if findings.any(|f| f.code == Code::BmcLoginRefused) => minutes(60),
+            Some(_) => minutes(5),
+            None => minutes(1),
+        }
+    }
 }
 
 impl From<Finding> for Proposal {

@@ -29,8 +29,9 @@ pub use self::{
 pub use crate::engine::{Driver, Event, Options, Stop};
 pub use crate::safety::offered;
 pub use crate::safety::remediation::may_abort;
+pub use crate::workflow::maintain::may_end_maintenance;
 pub use crate::workflow::manifests::{Described, Description};
-pub use crate::workflow::shared::{repeat::answers, sources::names_replacement};
+pub use crate::workflow::shared::{course::*, repeat::answers, sources::names_replacement};
 pub use crate::workflow::{Assessment, Cleared, Question, Side, add::Addition};
 
 pub use crate::engine::recovery::{Diagnosis, Pause, RecoveryDriver};

@@ -7,8 +7,8 @@ use super::failure::{Failure, refusal};
 use super::recovery::recovery_is_open;
 use crate::adapter::{process, retry};
 use crate::journal::{Lease, LeaseError, Records, StoreError, Stored};
-use crate::model::{Finding, Holder, Journal, Step, all_of};
-use crate::workflow::{Cleared, run_in_progress};
+use crate::model::{Holder, Journal, all_of};
+use crate::workflow::Cleared;
 
 fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
     wanted.is_none_or(|name| {
@@ -27,14 +27,6 @@ pub fn nothing_open(wanted: Option<&str>) -> Failure {
         .unwrap_or_default();
     Failure::refused(format!("no run is open{scope}"))
         .hint("`replace-node runs` lists the finished ones")
-}
-
-/// `maintain --done` applies only to a server that its run has shut down.
-pub fn may_end_maintenance(open: &Journal) -> Result<(), Finding> {
-    match open.passed(Step::ShutDown) {
-        true => Ok(()),
-        false => Err(run_in_progress(open)),
-    }
 }
 
 impl Service {

@@ -2,9 +2,9 @@
 //! while the server is off.
 
 use super::inputs::Inputs;
-use super::shared::survey::{Assessment, Question};
+use super::shared::survey::{Assessment, Question, run_in_progress};
 use super::shared::{checks, host_fields, leftovers, membership, order, servers};
-use crate::model::{Code, Finding, Plan, Step, Work};
+use crate::model::{Code, Finding, Journal, Plan, Step, Work};
 use crate::safety::drain::platform_losses;
 use crate::safety::remediation::{borrowed_pause, machine_deleted};
 
@@ -98,4 +98,12 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
             steps.concat(),
         )
     })
+}
+
+/// `maintain --done` applies only to a server that its run has shut down.
+pub fn may_end_maintenance(open: &Journal) -> Result<(), Finding> {
+    match open.passed(Step::ShutDown) {
+        true => Ok(()),
+        false => Err(run_in_progress(open)),
+    }
 }

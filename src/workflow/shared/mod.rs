@@ -4,6 +4,7 @@ pub mod board;
 pub mod ceph;
 pub mod chain;
 pub mod checks;
+pub mod course;
 pub mod fencing;
 pub mod hardware;
 pub mod health;

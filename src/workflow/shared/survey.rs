@@ -133,6 +133,22 @@ impl Assessment {
         Some(Cleared(plan, &self.credentials))
     }
 
+    /// The first question, unless no answer could lift some blocker. Asking would then waste a
+    /// person's time.
+    pub fn question(&self) -> Option<&Question> {
+        use Code::*;
+        let is_hopeless = |found: &Finding| {
+            found.blocks()
+                && matches!(
+                    found.code,
+                    EtcdNoQuorum | EtcdSecondFault | TopologyUnsupported | ClusterUnreadable
+                )
+        };
+        self.questions
+            .first()
+            .filter(|_| !self.findings.iter().any(is_hopeless))
+    }
+
     pub fn add(&mut self, finding: Finding) {
         if !self.findings.contains(&finding) {
             self.findings.push(finding);
