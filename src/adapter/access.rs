@@ -1,8 +1,7 @@
 //! Asks the cluster what the user may do, so that a missing permission shows before any change.
 
-use std::collections::HashSet;
-
 use futures::future::join_all;
+use itertools::Itertools;
 use serde_json::json;
 
 use super::api_error::ApiError;
@@ -56,11 +55,8 @@ pub async fn check(cluster: &Cluster, needs: &[Need]) -> Option<Finding> {
     let answers: Result<Vec<_>, _> = join_all(reviews).await.into_iter().collect();
     let evidence = match answers {
         Ok(answers) => {
-            let mut missing: Vec<_> = answers.into_iter().flatten().collect();
-            let mut seen = HashSet::new();
-            missing.retain(|words| seen.insert(words.clone()));
-            missing.first()?;
-            format!("This login may not: {}.", missing.join(", "))
+            let missing = answers.into_iter().flatten().unique().join(", ");
+            (!missing.is_empty()).then(|| format!("This login may not: {missing}."))?
         }
         Err(error) => format!("This login's permissions could not be checked: {error}."),
     };

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use http::{Request, header};
 use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
 use kube::Client;
 use kube::core::Status;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -125,13 +126,7 @@ impl Cluster {
 
     /// The best version of Cluster API under which this very kind is served.
     async fn served_version(&self, kind: Kind) -> Result<&'static str, ApiError> {
-        let versions = || {
-            self.0
-                .versions
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
-        if let Some(known) = versions().get(&kind) {
+        if let Some(known) = self.0.versions.lock().get(&kind) {
             return Ok(known);
         }
         let Resource { group, plural, .. } = resource(kind);
@@ -145,7 +140,7 @@ impl Cluster {
                 .iter()
                 .any(|item| item["name"] == plural)
             {
-                versions().insert(kind, version);
+                self.0.versions.lock().insert(kind, version);
                 return Ok(version);
             }
         }
@@ -184,8 +179,7 @@ impl Cluster {
     }
 
     pub fn client(&self) -> Client {
-        let client = self.0.client.lock().unwrap_or_else(PoisonError::into_inner);
-        client.0.clone()
+        self.0.client.lock().0.clone()
     }
 
     /// The time by the API server's clock, which stamps every object. A laptop's may be far off.
@@ -221,7 +215,7 @@ impl Cluster {
 
     /// Picks up a login that was renewed in another terminal, provided it is for this server.
     async fn reload(&self) {
-        let slot = || self.0.client.lock().unwrap_or_else(PoisonError::into_inner);
+        let slot = || self.0.client.lock();
         if slot().1.elapsed() < Duration::from_secs(2) {
             return;
         }

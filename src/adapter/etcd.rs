@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use etcd_client::{AlarmAction, AlarmType, Channel, Client, SnapshotStreaming};
@@ -10,6 +9,7 @@ use futures::future::join_all;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
@@ -142,10 +142,6 @@ impl EtcdAccess {
         }
     }
 
-    fn clients(&self) -> MutexGuard<'_, HashMap<Uid, Client>> {
-        self.clients.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn read_tls(&self) -> Result<ClientTlsConfig, String> {
         let read = async |kind, name: &str| {
             let found = self
@@ -221,14 +217,14 @@ impl EtcdAccess {
         call: impl FnOnce(Client) -> F,
     ) -> Result<T, String> {
         let logged = Call::new("etcd", format!("{what} on {}", node.meta.name));
-        let kept = self.clients().remove(&node.meta.uid);
+        let kept = self.clients.lock().remove(&node.meta.uid);
         let attempt = async {
             let client = match kept {
                 Some(client) => client,
                 None => self.connect(node).await?,
             };
             let result = within(deadline, call(client.clone())).await?;
-            self.clients().insert(node.meta.uid.clone(), client);
+            self.clients.lock().insert(node.meta.uid.clone(), client);
             Ok(result)
         };
         let result: Result<T, String> = attempt.await;

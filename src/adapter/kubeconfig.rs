@@ -8,6 +8,7 @@ use http::Uri;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use itertools::Itertools;
 use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError, NamedContext};
 use kube::{Client, Config};
@@ -86,12 +87,8 @@ pub fn contexts(source: &Source) -> Result<Vec<String>, String> {
     all.sort_by_key(|context| Some(&context.name) != file.current_context.as_ref());
     let mut seen = std::collections::HashSet::new();
     all.retain(|context| server(context).is_none_or(|server| seen.insert(server)));
-    let mut names: Vec<_> = all
-        .into_iter()
-        .map(|context| context.name.clone())
-        .collect();
-    names.sort();
-    Ok(names)
+    let names = all.into_iter().map(|context| context.name.clone());
+    Ok(names.sorted().collect())
 }
 
 /// The settings, the user's name and the cluster's own `proxy-url`.

@@ -6,10 +6,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Metadata};
@@ -46,10 +46,6 @@ static SINKS: Mutex<Sinks> = Mutex::new(Sinks {
     run: None,
     early: Vec::new(),
 });
-
-fn sinks() -> MutexGuard<'static, Sinks> {
-    SINKS.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn append(path: &Path) -> io::Result<File> {
     File::options()
@@ -91,7 +87,7 @@ impl Layer<Registry> for JsonLines {
             Fields(json!({"time": format!("{now:.0}"), "level": level.as_str().to_lowercase()}));
         event.record(&mut fields);
         let (line, is_call) = (format!("{}\n", fields.0), *level == Level::DEBUG);
-        let sinks = &mut *sinks();
+        let sinks = &mut *SINKS.lock();
         // A closed pipe or a full disk must not stop a run.
         let _ = match sinks.stderr {
             Stderr::Json { verbose } if verbose || !is_call => {
@@ -129,7 +125,7 @@ impl Layer<Registry> for JsonLines {
 pub fn start(stderr: Stderr, file: Option<&Path>) -> io::Result<()> {
     let file = file.map(append).transpose()?;
     let quiet = stderr == Stderr::Json { verbose: false } && file.is_none();
-    let mut sinks = sinks();
+    let mut sinks = SINKS.lock();
     (sinks.stderr, sinks.file) = (stderr, file);
     let layer = JsonLines(if quiet { Level::INFO } else { Level::DEBUG });
     let _ = tracing::subscriber::set_global_default(Registry::default().with(layer));
@@ -139,7 +135,7 @@ pub fn start(stderr: Stderr, file: Option<&Path>) -> io::Result<()> {
 /// Adds the log, from this process's start on, to a run's own file.
 pub fn keep_in(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-    let (mut file, mut sinks) = (append(path)?, sinks());
+    let (mut file, mut sinks) = (append(path)?, SINKS.lock());
     file.write_all(&std::mem::take(&mut sinks.early))?;
     let left = MAX_RUN_BYTES.saturating_sub(file.metadata()?.len());
     sinks.run = Some((file, left));
@@ -147,7 +143,7 @@ pub fn keep_in(path: &Path) -> io::Result<()> {
 }
 
 pub fn is_on_stderr() -> bool {
-    sinks().stderr != Stderr::Nothing
+    SINKS.lock().stderr != Stderr::Nothing
 }
 
 /// One call. It is logged when it is dropped, so one that is given up is logged too.

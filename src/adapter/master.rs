@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use etcd_client::{Channel, Client, GetOptions};
 use hyper_util::rt::TokioIo;
+use itertools::Itertools;
 use tokio::time::timeout;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
@@ -189,10 +190,7 @@ impl MasterAccess {
         }
         let snapshot = self.call("Snapshot", async |client| client.snapshot().await);
         let run = async |words: &[&str]| {
-            let line = format!(
-                "sudo -n {}",
-                Vec::from_iter(words.iter().map(|word| quoted(word))).join(" ")
-            );
+            let line = format!("sudo -n {}", words.iter().copied().map(quoted).join(" "));
             self.ssh
                 .run(
                     (words[0], &line),

@@ -3,13 +3,14 @@
 
 use std::collections::BTreeSet;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
 use kube::ResourceExt;
 use kube::api::WatchEvent::{Added, Deleted, Modified};
 use kube::api::{Api, ApiResource, DynamicObject, WatchParams};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
@@ -24,12 +25,6 @@ pub type Changes = BTreeSet<(Read, String, String)>;
 
 #[derive(Default)]
 struct Changed(Mutex<Changes>, Notify);
-
-impl Changed {
-    fn seen(&self) -> MutexGuard<'_, Changes> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 /// The watches end when it is dropped.
 pub struct Waker {
@@ -58,7 +53,10 @@ async fn watch(
             break;
         };
         let namespace = object.namespace().unwrap_or_default();
-        changed.seen().insert((*read, namespace, object.name_any()));
+        changed
+            .0
+            .lock()
+            .insert((*read, namespace, object.name_any()));
         changed.1.notify_one();
     }
     Ok(())
@@ -95,7 +93,7 @@ impl Waker {
 
     /// What has changed since the last call.
     pub fn take(&self) -> Changes {
-        std::mem::take(&mut self.changed.seen())
+        std::mem::take(&mut self.changed.0.lock())
     }
 
     /// As `take`, after waiting for an event.

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use itertools::Itertools;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use kube::runtime::reflector::Store;
+use parking_lot::Mutex;
 
 use crate::model::{Job, NodeName, OpenHold, Role, RunId, State, Step, Time};
 use crate::platform::Raw;
@@ -27,7 +29,7 @@ pub struct Metrics(Arc<Mutex<Known>>);
 
 impl Metrics {
     pub fn update<T>(&self, change: impl FnOnce(&mut Known) -> T) -> T {
-        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        change(&mut self.0.lock())
     }
 }
 
@@ -46,13 +48,10 @@ impl Page {
                 .replace('"', "\\\"")
                 .replace('\n', r"\n")
         };
-        let pairs: Vec<_> = labels
-            .iter()
-            .map(|(key, text)| format!("{key}=\"{}\"", escape(text)))
-            .collect();
-        let _ = match pairs[..] {
-            [] => writeln!(self.0, "replace_node_{name} {value}"),
-            _ => writeln!(self.0, "replace_node_{name}{{{}}} {value}", pairs.join(",")),
+        let pair = |(key, text): &(&str, &str)| format!("{key}=\"{}\"", escape(text));
+        let _ = match labels.iter().map(pair).join(",").as_str() {
+            "" => writeln!(self.0, "replace_node_{name} {value}"),
+            pairs => writeln!(self.0, "replace_node_{name}{{{pairs}}} {value}"),
         };
     }
 

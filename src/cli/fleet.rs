@@ -141,11 +141,7 @@ pub async fn run(
     clusters.sort_by(|a, b| a.context.cmp(&b.context));
     let report = Report { time, clusters };
     ui.result(&report, || {
-        let rows: Vec<_> = report
-            .clusters
-            .iter()
-            .map(|entry| entry.row.clone())
-            .collect();
+        let rows = report.clusters.iter().map(|entry| entry.row.clone());
         let detailed = report
             .clusters
             .iter()
@@ -153,7 +149,7 @@ pub async fn run(
         let details: String = detailed
             .map(|entry| format!("\nIn {}:\n{}", entry.context, entry.details))
             .collect();
-        table(["CONTEXT", "CLUSTER", first, second, "FINDINGS"], &rows) + &details
+        table(["CONTEXT", "CLUSTER", first, second, "FINDINGS"], rows) + &details
     });
     let exits = report.clusters.iter().map(|entry| entry.outcome);
     Ok(exits.max_by_key(|exit| *exit as u8).unwrap_or(Exit::Done))

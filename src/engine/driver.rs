@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use derive_more::From;
 use tokio::time::{Instant, timeout};
 
 use super::clock::{Attempt, Clock};
@@ -39,16 +40,11 @@ pub enum Event {
 }
 
 /// Why a driver stopped short of its goal.
-#[derive(Debug)]
+#[derive(Debug, From)]
 pub enum Stop {
+    #[from]
     Blocked(Finding),
     Lost(LeaseError),
-}
-
-impl From<Finding> for Stop {
-    fn from(finding: Finding) -> Self {
-        Self::Blocked(finding)
-    }
 }
 
 pub struct Driver<'a> {

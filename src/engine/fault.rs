@@ -1,8 +1,11 @@
 //! Why an action failed, and whether it is worth trying again.
 
+use derive_more::From;
+
 use crate::adapter::ApiError;
 use crate::model::{Code, Finding, Pending, Unknown};
 
+#[derive(From)]
 pub enum Fault {
     /// It may pass, or may even have worked.
     Transient(String),
@@ -10,6 +13,7 @@ pub enum Fault {
     Refused(Code, String),
     /// The API server has answered 403 or 422, and would do so again.
     Rejected(String),
+    #[from]
     Final(Finding),
 }
 
@@ -28,12 +32,6 @@ impl From<Pending> for Fault {
             Pending::Blocked(finding) => Self::Final(finding),
             other => Self::Transient(format!("{other:?}")),
         }
-    }
-}
-
-impl From<Finding> for Fault {
-    fn from(finding: Finding) -> Self {
-        Self::Final(finding)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::process::Stdio;
 
+use itertools::Itertools;
+
 use super::options::Options;
 use crate::model::{Code, Finding, Phase, Plan, Step};
 
@@ -26,11 +28,7 @@ pub async fn call(
         ));
     };
     let old = plan.old().filter(|_| node.is_some());
-    let addresses: Vec<_> = old
-        .iter()
-        .flat_map(|old| &old.addresses)
-        .map(ToString::to_string)
-        .collect();
+    let addresses = old.iter().flat_map(|old| &old.addresses).join(" ");
     let new = plan
         .successor()
         .filter(|_| node.is_some())
@@ -50,7 +48,7 @@ pub async fn call(
         ("REPLACE_NODE_CLUSTER", &plan.cluster.name),
         ("REPLACE_NODE_NODE", node.unwrap_or_default()),
         ("REPLACE_NODE_NEW_NODE", new.unwrap_or_default()),
-        ("REPLACE_NODE_ADDRESSES", &addresses.join(" ")),
+        ("REPLACE_NODE_ADDRESSES", &addresses),
         (
             "REPLACE_NODE_PROVIDER_ID",
             old.map_or("", |old| &old.provider_id),

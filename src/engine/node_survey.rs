@@ -3,9 +3,10 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use futures::future::join_all;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::adapter::Cluster;
@@ -22,10 +23,8 @@ pub struct Reports(Mutex<HashMap<Uid, Arc<OnceCell<NodeReport>>>>);
 
 impl Reports {
     async fn of(&self, cluster: &Cluster, node: &Node) -> NodeReport {
-        let cell = {
-            let mut cells = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            cells.entry(node.meta.uid.clone()).or_default().clone()
-        };
+        let uid = node.meta.uid.clone();
+        let cell = self.0.lock().entry(uid).or_default().clone();
         cell.get_or_init(|| cluster.node_report(node)).await.clone()
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 /// Stands for a Secret's value. It is not base64, so the API server refuses the Secret.
@@ -38,11 +39,8 @@ pub fn list(objects: &[Value]) -> Value {
 /// kubectl reads YAML 1.1, where `no`, `0123` and `52:54:00:12:34:56` are not text. So a string
 /// is quoted unless no YAML reader could take it for anything else.
 pub fn yaml(objects: &[Value]) -> String {
-    let documents: Vec<_> = objects
-        .iter()
-        .map(|object| lines(object).join("\n") + "\n")
-        .collect();
-    documents.join("---\n")
+    let document = |object| lines(object).join("\n") + "\n";
+    objects.iter().map(document).join("---\n")
 }
 
 fn lines(value: &Value) -> Vec<String> {

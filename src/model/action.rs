@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use derive_more::From;
+use itertools::Itertools;
+
 use super::ceph::VolumeLink;
 use super::facts::Unknown;
 use super::finding::{Code, Finding};
@@ -14,9 +17,10 @@ use super::target::Target;
 /// A step's verdict: done, with the evidence, or what it needs first.
 pub type Decision = Result<String, Pending>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, From)]
 pub enum Pending {
     Wait(String),
+    #[from]
     Blocked(Finding),
     Act(Action),
     Record(Note),
@@ -25,12 +29,6 @@ pub enum Pending {
 impl From<Unknown> for Pending {
     fn from(Unknown(why): Unknown) -> Self {
         Self::Wait(why)
-    }
-}
-
-impl From<Finding> for Pending {
-    fn from(finding: Finding) -> Self {
-        Self::Blocked(finding)
     }
 }
 
@@ -159,17 +157,16 @@ pub enum Action {
 
 /// All of a list, for anything that goes into a finding or a record.
 pub fn all_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    items.join(", ")
+    items.into_iter().join(", ")
 }
 /// The first few of a list, for a line of progress.
 pub fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 5;
     let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|i| i.to_string()).collect();
+    let shown = items.by_ref().take(SHOWN).join(", ");
     match items.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
+        0 => shown,
+        more => format!("{shown} and {more} more"),
     }
 }
 

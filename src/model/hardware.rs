@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -15,7 +17,8 @@ fn hex_bytes<const N: usize>(digits: &str) -> Option<[u8; N]> {
 }
 
 /// The 48-bit address of a network interface.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{:02x}", _0.iter().format(":"))]
 pub struct Mac([u8; 6]);
 as_text!(Mac, Self::from_str);
 
@@ -38,12 +41,6 @@ impl FromStr for Mac {
             Some(bytes) => Ok(Self(bytes)),
             None => Err("a MAC address is 12 hex digits, such as 00:00:5e:00:53:01".into()),
         }
-    }
-}
-
-impl fmt::Display for Mac {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
     }
 }
 
@@ -160,8 +157,9 @@ impl fmt::Display for Disk {
 }
 
 /// Metal3's `rootDeviceHints`. A disk must satisfy every hint that is set.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "camelCase", default)]
+#[display("{}", self.terms().join(","))]
 pub struct RootHints {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device_name: Option<String>,
@@ -298,12 +296,6 @@ impl FromStr for RootHints {
             }
         }
         Ok(hints)
-    }
-}
-
-impl fmt::Display for RootHints {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.terms().join(","))
     }
 }
 

@@ -1,8 +1,9 @@
 //! Identities of cluster objects. Each is its own type, so one cannot stand in for another.
 
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::time::Time;
@@ -30,7 +31,7 @@ pub fn checked_name(name: &str) -> Result<String, String> {
 macro_rules! text_identities {
     ($($(#[$doc:meta])* $name:ident)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Default, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(transparent)]
         pub struct $name(String);
 
@@ -53,11 +54,7 @@ macro_rules! text_identities {
             }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&self.0)
-            }
-        }
+
     )*};
 }
 
@@ -108,27 +105,18 @@ impl RunId {
 }
 
 /// An etcd member's ID, written in hex as etcdctl does.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{_0:x}")]
 pub struct MemberId(pub u64);
-
-impl fmt::Display for MemberId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:x}", self.0)
-    }
-}
 
 as_text!(MemberId, |text| u64::from_str_radix(text, 16).map(Self));
 
 /// Up to three of `known` that are nearest to a mistyped `name`, best first.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let name = name.to_lowercase();
-    let mut ranked: Vec<_> = known
-        .into_iter()
-        .map(|candidate| (strsim::damerau_levenshtein(&name, candidate), candidate))
-        .collect();
-    ranked.sort_unstable();
-    ranked.dedup();
-    ranked.into_iter().take(3).map(|(_, name)| name).collect()
+    let rank = |candidate: &&'a str| (strsim::damerau_levenshtein(&name, candidate), *candidate);
+    let ranked = known.into_iter().sorted_by_cached_key(rank);
+    ranked.dedup().take(3).collect()
 }
 
 /// `value` as one word for a shell.

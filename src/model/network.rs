@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -94,13 +95,12 @@ impl fmt::Display for Uplink {
             true => "DHCP".into(),
             false => format!("static address {}", address.net),
         };
-        let mut addresses: Vec<String> = self.addresses.iter().map(address).collect();
-        addresses.dedup();
+        let mut addresses = self.addresses.iter().map(address).dedup();
         write!(f, "{} on ", addresses.join(" and "))?;
         if let Some(vlan) = &self.vlan {
             write!(f, "VLAN {} over ", vlan.id)?;
         }
-        let ports: Vec<_> = self.ports.iter().map(|port| port.name.as_str()).collect();
+        let mut ports = self.ports.iter().map(|port| &port.name);
         match &self.bond {
             Some(bond) => write!(f, "{} ({})", bond.name, ports.join(", ")),
             None => f.write_str(self.base()),

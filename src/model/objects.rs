@@ -1,9 +1,9 @@
 //! Small read-only views of cluster objects. `platform` makes them from the raw JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use serde_json::Value;
 
 use super::hardware::{BootMode, Disk, Mac, RootHints, SystemUuid};
@@ -211,7 +211,8 @@ impl Node {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Display)]
+#[display(rename_all = "lowercase")]
 pub enum HostState {
     Unmanaged,
     #[default]
@@ -219,6 +220,7 @@ pub enum HostState {
     Available,
     Provisioning,
     Provisioned,
+    #[display("externally provisioned")]
     ExternallyProvisioned,
     Other(String),
 }
@@ -230,20 +232,6 @@ impl HostState {
             self,
             Self::Available | Self::Provisioned | Self::ExternallyProvisioned
         )
-    }
-}
-
-impl fmt::Display for HostState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Unmanaged => "unmanaged",
-            Self::Registering => "registering",
-            Self::Available => "available",
-            Self::Provisioning => "provisioning",
-            Self::Provisioned => "provisioned",
-            Self::ExternallyProvisioned => "externally provisioned",
-            Self::Other(state) => state,
-        })
     }
 }
 

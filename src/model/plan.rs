@@ -1,9 +1,9 @@
 //! A plan freezes every choice of a run: who goes, who comes, and the steps between.
 
-use std::fmt;
 use std::net::IpAddr;
 
 use Work::*;
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -412,29 +412,20 @@ impl HostExtras {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(tag = "mode", rename_all = "kebab-case")]
 pub enum Network {
     /// Only in stored plans: DHCP is used if a neighbour's profiles show that it fits.
+    #[display("DHCP, if another node's profiles show that it is enough")]
     Unstated,
+    #[display("DHCP")]
     Dhcp,
     /// The spare host has network data of its own.
+    #[display("the host's own network data")]
     Kept,
     /// nmstate, staged in the run's Secret.
-    Data {
-        source: String,
-    },
-}
-
-impl fmt::Display for Network {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unstated => write!(f, "DHCP, if another node's profiles show that it is enough"),
-            Self::Dhcp => write!(f, "DHCP"),
-            Self::Kept => write!(f, "the host's own network data"),
-            Self::Data { source } => write!(f, "nmstate from {source}"),
-        }
-    }
+    #[display("nmstate from {source}")]
+    Data { source: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,16 +2,21 @@
 
 use std::fmt;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::names::Uid;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 pub enum Kind {
     BareMetalHost,
+    #[display("Cluster")]
     CapiCluster,
+    #[display("MachineHealthCheck")]
     CapiHealthCheck,
+    #[display("Machine")]
     CapiMachine,
+    #[display("MachineSet")]
     CapiMachineSet,
     CephCluster,
     CertificateSigningRequest,
@@ -19,9 +24,11 @@ pub enum Kind {
     ClusterVersion,
     ConfigMap,
     ControlPlaneMachineSet,
+    #[display("CSINode")]
     CsiNode,
     CustomResourceDefinition,
     Deployment,
+    #[display("EKS Anywhere Cluster")]
     EksaCluster,
     Etcd,
     Event,
@@ -38,6 +45,7 @@ pub enum Kind {
     LocalVolume,
     LocalVolumeDiscovery,
     LocalVolumeSet,
+    #[display("LVMCluster")]
     LvmCluster,
     Machine,
     MachineAutoscaler,
@@ -67,21 +75,6 @@ pub enum Kind {
     User,
     VirtualMachineInstance,
     VolumeAttachment,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::CapiCluster => f.write_str("Cluster"),
-            Self::CapiHealthCheck => f.write_str("MachineHealthCheck"),
-            Self::CapiMachine => f.write_str("Machine"),
-            Self::CapiMachineSet => f.write_str("MachineSet"),
-            Self::CsiNode => f.write_str("CSINode"),
-            Self::LvmCluster => f.write_str("LVMCluster"),
-            Self::EksaCluster => f.write_str("EKS Anywhere Cluster"),
-            _ => fmt::Debug::fmt(self, f),
-        }
-    }
 }
 
 /// One incarnation of an object. A write aimed at it never reaches a later namesake.

@@ -1,12 +1,13 @@
 //! Instants and spans, in whole seconds.
 
-use std::fmt;
 use std::time::Duration;
 
+use derive_more::Display;
 use k8s_openapi::jiff::Timestamp;
 
 /// Seconds since the Unix epoch, written as RFC 3339.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{}", self.format("%Y-%m-%dT%H:%M:%SZ"))]
 pub struct Time(pub i64);
 
 impl Time {
@@ -23,12 +24,6 @@ impl Time {
     pub fn format(self, pattern: &str) -> String {
         let timestamp = Timestamp::from_second(self.0).unwrap_or_default();
         timestamp.strftime(pattern).to_string()
-    }
-}
-
-impl fmt::Display for Time {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.format("%Y-%m-%dT%H:%M:%SZ"))
     }
 }
 

@@ -1,10 +1,12 @@
 //! OpenShift releases, as far as behaviour depends on them.
 
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
+
 /// A major and minor release, such as `Version(4, 14)`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{_0}.{_1}")]
 pub struct Version(pub u32, pub u32);
 
 impl Version {
@@ -38,12 +40,6 @@ impl FromStr for Version {
             (Some(Ok(major)), Some(Ok(minor))) => Ok(Self(major, minor)),
             _ => Err(format!("{text:?} is not a version such as 4.16")),
         }
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.0, self.1)
     }
 }
 

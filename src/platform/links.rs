@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::json::{Raw, ip};
@@ -66,12 +67,7 @@ pub fn net(entry: &Value, address: &str, length: &str) -> Option<IpNet> {
 /// Leaves out what is at the kernel's default, which not every mode accepts.
 pub fn bond_option(key: &str, value: &Value) -> Option<(String, Value)> {
     let value = match value {
-        Value::Array(items) => items
-            .iter()
-            .map(|item| item.text(""))
-            .collect::<Vec<_>>()
-            .join(",")
-            .into(),
+        Value::Array(items) => items.iter().map(|item| item.text("")).join(",").into(),
         other => other.clone(),
     };
     let default =

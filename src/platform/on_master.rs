@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::json::{Parsed, Raw};
@@ -127,7 +128,7 @@ pub fn report(output: &str) -> Parsed<MasterReport> {
             .filter_map(move |line| line.strip_prefix(key)?.strip_prefix('='))
     };
     let one = |key| all(key).next().unwrap_or_default().trim();
-    let whole = |key| Vec::from_iter(all(key)).join("\n");
+    let whole = |key| all(key).join("\n");
     let bytes = |key| {
         one(key)
             .parse::<u64>()

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use prost::Message;
 
 use super::json::Parsed;
@@ -11,10 +12,9 @@ use crate::model::{Kind, Login, NodeName, SystemUuid};
 /// The key of a custom resource, or with no name the prefix of all in the namespace.
 pub fn key(kind: Kind, namespace: &str, name: &str) -> String {
     let resource = resource(kind);
-    let parts = [resource.group, resource.plural, namespace]
-        .into_iter()
-        .filter(|part| !part.is_empty());
-    format!("/kubernetes.io/{}/{name}", Vec::from_iter(parts).join("/"))
+    let parts = [resource.group, resource.plural, namespace];
+    let folder = parts.iter().filter(|part| !part.is_empty()).join("/");
+    format!("/kubernetes.io/{folder}/{name}")
 }
 
 pub fn node_key(name: &NodeName) -> String {

@@ -1,5 +1,7 @@
 //! Whether an inspected server would become the node that the plan describes.
 
+use itertools::Itertools;
+
 use crate::model::{
     Code, Decision, Disk, Finding, Hardware, HostState, Node, NodeName, RootHints, Situation,
     all_of, blocked, distinct, is_by_path, wait,
@@ -82,11 +84,9 @@ pub fn naming_advice(actual: &str, rename: &str) -> String {
 }
 
 pub fn listed(disks: &[Disk]) -> String {
-    let all: Vec<_> = distinct(disks).into_iter().map(Disk::to_string).collect();
-    if all.is_empty() {
-        "none".into()
-    } else {
-        all.join("; ")
+    match &distinct(disks)[..] {
+        [] => "none".into(),
+        all => all.iter().join("; "),
     }
 }
 

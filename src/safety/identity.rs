@@ -1,5 +1,6 @@
 //! Proves that a BMC belongs to a node. Metal3 never checks, and acts on whatever answers.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{BmcAddress, Code, Finding, Mac, System, SystemUuid};
@@ -98,11 +99,10 @@ pub fn compare(identity: &Identity, system: &System) -> Proof {
 }
 
 fn listed<'a>(systems: impl IntoIterator<Item = &'a System>) -> String {
-    let lines: Vec<_> = systems.into_iter().map(System::to_string).collect();
-    if lines.is_empty() {
-        return "no system".into();
+    match systems.into_iter().join(" and ") {
+        none if none.is_empty() => "no system".into(),
+        all => all,
     }
-    lines.join(" and ")
 }
 
 /// Picks the system that is node `name`, with the evidence.

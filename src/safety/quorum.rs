@@ -1,6 +1,8 @@
 //! Our own quorum guard. etcd 3.5 counts a silent member as active, and so accepts a removal
 //! that loses quorum.
 
+use itertools::Itertools;
+
 use crate::model::{
     Code, Decision, Etcd, EtcdPlan, Facts, Finding, Member, MemberId, Node, NodeName, Pod, Role,
     Rollout, Situation, Step, all_of, blocked, wait,
@@ -11,17 +13,12 @@ pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {
     etcd.alarmed().map_or(Ok(()), Err)?;
     let voters = || etcd.members.iter().filter(|member| !member.learner);
     let staying: Vec<_> = voters().filter(|m| !leaving.contains(&m.id)).collect();
-    let troubles: Vec<_> = (staying.iter())
-        .filter_map(|m| {
-            Some(format!(
-                "member {} is not healthy: {}",
-                m.label(),
-                m.trouble.as_ref()?
-            ))
-        })
-        .collect();
+    let troubles = (staying.iter())
+        .filter_map(|m| Some((m.label(), m.trouble.as_ref()?)))
+        .map(|(label, why)| format!("member {label} is not healthy: {why}"))
+        .join("; ");
     if !troubles.is_empty() {
-        return Err(troubles.join("; "));
+        return Err(troubles);
     }
     let (left, all) = (staying.len(), voters().count());
     // A cluster of one, as a quorum restore leaves it, can only gain from a node that has no member.

@@ -2,13 +2,12 @@
 
 use super::drain;
 use crate::model::{
-    Code, Decision, Finding, Job, Labels, LocalVolume, NodeName, Situation, Step, Waivers,
+    Code, Decision, Finding, Job, Labels, LocalVolume, NodeName, Situation, Step, Waivers, all_of,
 };
 
 /// Every one, however many: this is the list that the operator accepts.
 pub fn listed<'a>(volumes: impl IntoIterator<Item = &'a LocalVolume>) -> String {
-    let all: Vec<_> = volumes.into_iter().map(LocalVolume::describe).collect();
-    all.join(", ")
+    all_of(volumes.into_iter().map(LocalVolume::describe))
 }
 
 pub fn data_loss(evidence: String, next: &str, waivers: Waivers) -> Finding {

@@ -2,6 +2,7 @@
 //! that cannot hold one are kept.
 
 use futures::future::join_all;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::context::Service;
@@ -32,7 +33,7 @@ fn withhold_logins(value: &mut Value) {
                     });
                 format!("{scheme}://{login}{place}{query}")
             };
-            *text = text.split(' ').map(word).collect::<Vec<_>>().join(" ");
+            *text = text.split(' ').map(word).join(" ");
         }
         Value::Array(items) => items.iter_mut().for_each(withhold_logins),
         Value::Object(fields) => fields.values_mut().for_each(withhold_logins),

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use crate::model::{
     Action, Ceph, Code, Decision, Done, Job, Kind, Note, Pending, PlannedOsd, Rebuild, RemovalJob,
     Situation, VolumeLink, act, all_of, blocked, is_on_disk, root_identifiers, wait,
@@ -179,16 +181,12 @@ pub fn rebuild(s: Situation) -> Decision {
 /// How to finish without `--rebuild-storage`.
 fn left_to_do(s: Situation, ceph: &Ceph, osds: &[&PlannedOsd]) -> String {
     let (namespace, old) = (&ceph.namespace, ceph::hostname(s));
-    let ids = Vec::from_iter(
-        osds.iter()
-            .map(|osd| current(ceph, osd).map_or(osd.id.as_str(), |own| &own.id)),
-    )
-    .join(",");
-    let volumes = Vec::from_iter(
-        osds.iter()
-            .filter_map(|osd| Some(osd.volume.as_ref()?.name.as_str())),
-    )
-    .join(" ");
+    let ids = osds
+        .iter()
+        .map(|osd| current(ceph, osd).map_or(&osd.id, |own| &own.id))
+        .join(",");
+    let volumes = osds.iter().filter_map(|osd| osd.volume.as_ref());
+    let volumes = volumes.map(|volume| &volume.name).join(" ");
     let renamed = s.plan().successor().filter(|new| new.name.as_str() != old);
     let steps = [
         renamed.map(|new| {
@@ -203,16 +201,9 @@ fn left_to_do(s: Situation, ceph: &Ceph, osds: &[&PlannedOsd]) -> String {
         )),
         (!volumes.is_empty()).then(|| format!("run `oc delete pv {volumes}`")),
     ];
-    let steps: Vec<_> = steps
-        .into_iter()
-        .flatten()
-        .zip(1..)
-        .map(|(step, n)| format!("{n}. {step}"))
-        .collect();
-    format!(
-        "Ceph stays degraded, since OSD {ids} did not come back. Left to do: {}",
-        steps.join("; ")
-    )
+    let numbered = steps.into_iter().flatten().zip(1..);
+    let steps = numbered.map(|(step, n)| format!("{n}. {step}")).join("; ");
+    format!("Ceph stays degraded, since OSD {ids} did not come back. Left to do: {steps}")
 }
 
 pub fn await_ceph(s: Situation) -> Decision {

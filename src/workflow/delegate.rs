@@ -156,7 +156,7 @@ pub fn needs(job: Job, group: &Group, pool: &Pool, facts: &Facts) -> Vec<Need> {
         .unwrap_or_default()
         .iter()
         .any(|own| own.set == pool.target.name);
-    let all = [
+    wanted([
         (
             job == Job::Remove || pool.control_plane,
             Need::new(EDIT, machine, namespace),
@@ -197,10 +197,7 @@ pub fn needs(job: Job, group: &Group, pool: &Pool, facts: &Facts) -> Vec<Need> {
             creates_hosts,
             Need::new(&["get", "create"], Kind::Secret, namespace),
         ),
-    ];
-    all.into_iter()
-        .filter_map(|(needed, need)| needed.then_some(need))
-        .collect()
+    ])
 }
 
 impl<'a> Delegation<'a> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
 use flate2::read::GzDecoder;
+use itertools::Itertools;
 use k8s_openapi::jiff::civil::DateTime;
 use serde::Serialize;
 
@@ -16,11 +17,7 @@ use crate::model::{BackupFile, BackupOrigin, PlannedBackup, Time};
 const TRAILER: usize = 32;
 
 fn hex(bytes: impl AsRef<[u8]>) -> String {
-    bytes
-        .as_ref()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    format!("{:02x}", bytes.as_ref().iter().format(""))
 }
 
 pub fn sha256(bytes: &[u8]) -> String {
@@ -120,16 +117,10 @@ pub struct Verified {
 pub fn verify(folder: &Path) -> Result<Vec<BackupFile>, String> {
     let names = names(folder).map_err(|error| error.to_string())?;
     // A restore picks the last of each by name, so two backups in a folder could be mixed.
-    let only = |wanted: fn(&str) -> bool, what: &str| match names
-        .iter()
-        .filter(|name| wanted(name))
-        .collect::<Vec<_>>()[..]
-    {
-        [name] => Ok(name.clone()),
-        ref found => Err(format!(
-            "it has {} files named {what}, and needs exactly one",
-            found.len()
-        )),
+    let only = |wanted: fn(&str) -> bool, what: &str| {
+        let found = names.iter().filter(|name| wanted(name)).exactly_one();
+        let found = found.cloned().map_err(Iterator::count);
+        found.map_err(|count| format!("it has {count} files named {what}, and needs exactly one"))
     };
     let snapshot = only(is_snapshot, "snapshot*.db")?;
     let static_pods = only(is_archive, "static_kuberesources*.tar.gz")?;

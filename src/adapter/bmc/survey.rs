@@ -1,8 +1,7 @@
 //! Identifies the servers behind many BMCs at once.
 
-use std::collections::HashMap;
-
 use futures::stream::{self, StreamExt};
+use itertools::Itertools;
 
 use super::Bmc;
 use super::error::BmcError;
@@ -45,13 +44,8 @@ async fn in_turn(questions: Vec<(usize, &Question<'_>)>) -> Vec<(usize, Answer)>
 
 /// The answers in the order of the questions, from up to `parallel` BMCs at a time.
 pub async fn survey(questions: &[Question<'_>], parallel: usize) -> Vec<Answer> {
-    let mut by_bmc: HashMap<_, Vec<_>> = HashMap::new();
-    for (index, question) in questions.iter().enumerate() {
-        by_bmc
-            .entry(question.address.endpoint())
-            .or_default()
-            .push((index, question));
-    }
+    let numbered = questions.iter().enumerate();
+    let by_bmc = numbered.into_group_map_by(|(_, question)| question.address.endpoint());
     let groups = stream::iter(by_bmc.into_values()).map(in_turn);
     let mut answers = groups.buffer_unordered(parallel).concat().await;
     answers.sort_by_key(|(index, _)| *index);

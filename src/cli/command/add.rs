@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::cli::args::{BmcArgs, ClusterArgs, DryRunArgs, RunArgs};
@@ -60,11 +61,8 @@ fn machine_set_file(path: &Path) -> Result<Value, Failure> {
 }
 
 pub async fn run(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
-    let mut names = args.names;
-    names.sort();
-    names.dedup();
     let addition = Addition {
-        names,
+        names: args.names.into_iter().sorted().dedup().collect(),
         count: args.count,
         pool: args.pool.map(|name| name.to_string()),
         set_file: args

@@ -104,16 +104,12 @@ fn list(given: Option<PathBuf>, ui: Ui) -> Outcome {
             listed.folder.display().to_string(),
         ]
     };
-    ui.result(
-        &json!({"backups": backups.iter().map(entry).collect::<Vec<_>>()}),
-        || match backups.iter().map(row).collect::<Vec<_>>() {
-            none if none.is_empty() => format!("There is no backup in {}.", folder.display()),
-            rows => table(
-                ["TAKEN", "AGE", "CLUSTER", "VERSION", "SIZE", "FOLDER"],
-                &rows,
-            ),
-        },
-    );
+    let header = ["TAKEN", "AGE", "CLUSTER", "VERSION", "SIZE", "FOLDER"];
+    let report = json!({"backups": Vec::from_iter(backups.iter().map(entry))});
+    ui.result(&report, || match backups[..] {
+        [] => format!("There is no backup in {}.", folder.display()),
+        _ => table(header, backups.iter().map(row)),
+    });
     Ok(Exit::Done)
 }
 fn verify(folder: &Path, ui: Ui) -> Outcome {

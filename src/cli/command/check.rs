@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use itertools::Itertools;
 use serde_json::json;
 
 use crate::cli::args::{BmcArgs, ClusterArgs, EtcdArgs};
@@ -138,20 +139,15 @@ fn in_fleet(report: CheckReport) -> Found {
 
 fn text(report: &CheckReport) -> String {
     let row = |node: &Verdict| {
-        let mut codes: Vec<_> = node
-            .findings
-            .iter()
-            .map(|finding| finding.code.as_str())
-            .collect();
-        codes.dedup();
+        let mut codes = node.findings.iter().map(|finding| finding.code).dedup();
         [
             node.name.to_string(),
             if node.replaceable { "yes" } else { "NO" }.into(),
             codes.join(", "),
         ]
     };
-    let rows: Vec<_> = report.nodes.iter().map(row).collect();
-    table(["NODE", "REPLACEABLE", "FINDINGS"], &rows) + "\n" + &ui::findings(&findings(report))
+    let rows = report.nodes.iter().map(row);
+    table(["NODE", "REPLACEABLE", "FINDINGS"], rows) + "\n" + &ui::findings(&findings(report))
 }
 
 /// Each finding once, with its node's name unless several nodes have it.

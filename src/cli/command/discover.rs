@@ -1,6 +1,9 @@
 //! `discover`: what one BMC says about its servers. Needs no cluster and changes nothing.
 
+use std::fmt::Display;
+
 use clap::Args;
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::adapter::bmc::{Bmc, BmcError};
@@ -83,21 +86,11 @@ impl Found {
     }
 
     fn text(&self) -> String {
-        fn lines<T: ToString>(
-            label: &str,
-            values: impl IntoIterator<Item = T>,
-            otherwise: &str,
-        ) -> String {
-            let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
-            let joined = values.join("\n           ");
-            format!(
-                "  {label:<9}{}\n",
-                if values.is_empty() {
-                    otherwise
-                } else {
-                    &joined
-                }
-            )
+        fn lines(label: &str, values: impl IntoIterator<Item: Display>, otherwise: &str) -> String {
+            match values.into_iter().join("\n           ") {
+                none if none.is_empty() => format!("  {label:<9}{otherwise}\n"),
+                all => format!("  {label:<9}{all}\n"),
+            }
         }
         [
             format!("{}\n", self.path),
@@ -163,11 +156,7 @@ pub async fn run(args: DiscoverArgs, ui: Ui) -> Outcome {
     };
     ui.result(&report, || match &report.systems[..] {
         [] => format!("{name} lists no systems."),
-        systems => systems
-            .iter()
-            .map(Found::text)
-            .collect::<Vec<_>>()
-            .join("\n"),
+        systems => systems.iter().map(Found::text).join("\n"),
     });
     Ok(Exit::Done)
 }

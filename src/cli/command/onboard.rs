@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use itertools::Itertools;
 
 use crate::cli::args::{BmcArgs, ClusterArgs, address};
 use crate::cli::files::{inventory_file, save};
@@ -162,7 +163,7 @@ impl Report {
         };
         let mut text = ui::table(
             ["HOST", "RESULT", "BMC", "DETAIL"],
-            &self.hosts.iter().map(cells).collect::<Vec<_>>(),
+            self.hosts.iter().map(cells),
         );
         for row in &self.hosts {
             let address = row
@@ -190,15 +191,15 @@ impl Report {
         let counts = Status::ALL
             .iter()
             .map(|&status| (self.count(status), status));
-        let counts: Vec<_> = (counts.filter(|(count, _)| *count > 0))
+        let counts = (counts.filter(|(count, _)| *count > 0))
             .map(|(count, word)| format!("{count} {word}"))
-            .collect();
+            .join(", ");
         let dry = if self.dry_run {
             " This was a dry run: nothing was written."
         } else {
             ""
         };
-        format!("{text}\n{}.{dry}\n", counts.join(", "))
+        format!("{text}\n{counts}.{dry}\n")
     }
 
     fn print(&self, ui: Ui) {

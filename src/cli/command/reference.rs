@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, Args, Command};
 use clap_complete::Shell;
+use itertools::Itertools;
 
 use crate::cli::render::ui::Ui;
 use crate::service::{Exit, Failure, Outcome};
@@ -63,8 +64,8 @@ fn section(command: &mut Command, top: bool) -> String {
     let about = about.map(ToString::to_string).unwrap_or_default();
     let mut text = format!("\n## `{name}`\n\n{}.\n", about.trim_end_matches('.'));
     let usage = command.render_usage().to_string();
-    let usage = usage.lines().map(|l| l.trim_start_matches("Usage:").trim());
-    text += &format!("\n```text\n{}\n```\n", usage.collect::<Vec<_>>().join("\n"));
+    let mut usage = usage.lines().map(|l| l.trim_start_matches("Usage:").trim());
+    text += &format!("\n```text\n{}\n```\n", usage.join("\n"));
     let shown = |arg: &&Arg| {
         !arg.is_hide_set() && (top || !(arg.is_global_set() || arg.get_id() == "help"))
     };

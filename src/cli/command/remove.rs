@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use itertools::Itertools;
 
 use crate::cli::args::{ClusterArgs, DrainArgs, DryRunArgs, RunArgs};
 use crate::cli::files::inventory_file;
@@ -43,13 +44,10 @@ pub async fn run(args: RemoveArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         .map(inventory_file::load_names)
         .transpose()?;
     let session = Session::open(cluster, args.run, ui).await?;
-    let mut names = Vec::new();
-    for name in args.nodes {
-        names.extend((!names.contains(&name)).then_some(name));
-    }
-    if let Some(listed) = &listed {
-        names = session.service.workers_not_in(listed).await?;
-    }
+    let names = match &listed {
+        Some(listed) => session.service.workers_not_in(listed).await?,
+        None => args.nodes.into_iter().unique().collect(),
+    };
     let batch = Batch {
         assume_off: args.assume_off,
         waivers: args.waivers,

@@ -50,21 +50,15 @@ fn text(rows: &[RotationRow]) -> String {
     if rows.is_empty() {
         return "No host has a BMC. `replace-node onboard` gives them one.".into();
     }
-    let cells: Vec<_> = rows
-        .iter()
-        .map(|row| {
-            [
-                row.hosts.join(","),
-                row.status.to_string(),
-                row.detail.clone(),
-            ]
-        })
-        .collect();
+    let cells = |row: &RotationRow| {
+        let hosts = row.hosts.join(",");
+        [hosts, row.status.to_string(), row.detail.clone()]
+    };
     let troubled = rows.iter().filter(|row| !row.findings.is_empty());
     let findings: String = troubled
         .map(|row| format!("\n{}\n{}", row.hosts.join(","), ui::findings(&row.findings)))
         .collect();
-    ui::table(["HOST", "RESULT", "DETAIL"], &cells) + &findings
+    ui::table(["HOST", "RESULT", "DETAIL"], rows.iter().map(cells)) + &findings
 }
 
 pub async fn run(args: RotateArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {

@@ -38,10 +38,7 @@ pub async fn list(cluster: &ClusterArgs, ui: Ui) -> Outcome {
             ]
             .map(String::from)
         };
-        table(
-            ["RUN", "JOB", "OUTCOME", "BY"],
-            &report.runs.iter().map(row).collect::<Vec<_>>(),
-        )
+        table(["RUN", "JOB", "OUTCOME", "BY"], report.runs.iter().map(row))
     });
     Ok(Exit::Done)
 }

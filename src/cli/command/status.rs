@@ -118,22 +118,19 @@ fn text(report: &StatusReport, cluster: &ClusterArgs, ui: Ui) -> String {
         ),
         table(
             ["NODE", "STATUS", "HOST", "MACHINE"],
-            &report.nodes.iter().map(node).collect::<Vec<_>>(),
+            report.nodes.iter().map(node),
         ),
     ];
     if !report.members.is_empty() {
         sections.push(table(
             ["ETCD MEMBER", "NODE", "ROLE", "HEALTH"],
-            &report.members.iter().map(member).collect::<Vec<_>>(),
+            report.members.iter().map(member),
         ));
     }
     if !report.other_hosts.is_empty() {
-        let rows: Vec<_> = report
-            .other_hosts
-            .iter()
-            .map(|row| [row.name.into(), row.state.clone()])
-            .collect();
-        sections.push(table(["HOST WITH NO NODE", "STATE"], &rows));
+        let hosts = report.other_hosts.iter();
+        let rows = hosts.map(|row| [row.name.into(), row.state.clone()]);
+        sections.push(table(["HOST WITH NO NODE", "STATE"], rows));
     }
     if !report.taken_out.is_empty() {
         let row = |gap: &Gap| {
@@ -147,7 +144,7 @@ fn text(report: &StatusReport, cluster: &ClusterArgs, ui: Ui) -> String {
         };
         sections.push(table(
             ["TAKEN OUT", "ROLE", "SINCE", "AGE"],
-            &report.taken_out.iter().map(row).collect::<Vec<_>>(),
+            report.taken_out.iter().map(row),
         ));
     }
     for run in &report.runs {

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::text_file::{read_text, read_unnamed};
 use crate::cli::render::ui::{Format, Ui, wrap};
 use crate::inventory::{self, File, Inventory, Problem, References};
@@ -102,10 +104,7 @@ impl Files {
 
     /// One failure for everything that is wrong with them.
     pub fn rejected(&self, problems: &[Problem]) -> Failure {
-        let lines: Vec<_> = problems
-            .iter()
-            .map(|problem| self.located(problem))
-            .collect();
+        let mut lines = problems.iter().map(|problem| self.located(problem));
         let count = match problems.len() {
             1 => "an error".into(),
             count => format!("{count} errors"),

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::plan_text::row;
 use super::ui::{self, Ui, wrap};
 use crate::cli::args::ClusterArgs;
@@ -39,11 +41,8 @@ fn standing(journal: &Journal) -> Vec<String> {
             && step != Step::WorkThrough
             && !e.text.contains(" hold: ")
     });
-    let (tried, holds) = (
-        all_of(tried.map(|entry| &entry.text)),
-        journal.holds.iter().map(|open| open.hold.to_string()),
-    );
-    let holds = holds.collect::<Vec<_>>().join("; ");
+    let tried = all_of(tried.map(|entry| &entry.text));
+    let holds = journal.holds.iter().map(|open| &open.hold).join("; ");
     let in_batch = step == Step::WorkThrough;
     let two_voters = journal
         .plan

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use itertools::Itertools;
+
 use super::ui::{self, wrap};
 use crate::manifest::render;
 use crate::model::{
@@ -31,11 +33,12 @@ fn old_side(plan: &Plan, old: &Old, findings: &[Finding]) -> String {
         (Some(_), None, _) => "not Ready",
     };
     let addresses = old.addresses.iter().map(ToString::to_string);
-    let facts: Vec<_> = [plan.role.as_str().into(), state.into()]
-        .into_iter()
-        .chain(addresses)
-        .collect();
-    let mut text = row("Node", format!("{} ({})", old.name, facts.join(", ")));
+    let facts = all_of(
+        [plan.role.to_string(), state.into()]
+            .into_iter()
+            .chain(addresses),
+    );
+    let mut text = row("Node", format!("{} ({facts})", old.name));
     if plan.job() == Job::Drain {
         return text;
     }
@@ -151,16 +154,13 @@ fn new_side(plan: &Plan, new: &New) -> String {
 }
 
 fn metadata(labels: &Labels, taints: &[Taint]) -> String {
-    let labels: Vec<_> = labels
+    let labels = labels
         .iter()
         .map(|(key, value)| format!("{key}={value}"))
-        .collect();
-    let taints: Vec<_> = taints.iter().map(ToString::to_string).collect();
-    let rows = [("Labels", labels), ("Taints", taints)]
-        .into_iter()
-        .filter(|(_, items)| !items.is_empty());
-    rows.map(|(label, items)| row(label, items.join(" ")))
-        .collect()
+        .join(" ");
+    let rows = [("Labels", labels), ("Taints", taints.iter().join(" "))];
+    let shown = rows.iter().filter(|(_, text)| !text.is_empty());
+    shown.map(|(label, text)| row(label, text)).collect()
 }
 
 pub fn pool_change(group: &Group) -> String {

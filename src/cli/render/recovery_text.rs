@@ -47,10 +47,7 @@ fn row(all: &[Sighting], seen: &Sighting) -> [String; 6] {
 /// What was found.
 pub fn masters(found: &Diagnosis) -> String {
     let all = &found.facts.masters;
-    table(
-        HEADER,
-        &Vec::from_iter(all.iter().map(|seen| row(all, seen))),
-    )
+    table(HEADER, all.iter().map(|seen| row(all, seen)))
 }
 
 pub fn masters_json(found: &Diagnosis) -> Vec<Value> {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::ValueEnum;
 use console::{Term, measure_text_width};
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::invocation::reword;
@@ -149,10 +150,8 @@ pub fn failed(failure: &Failure) -> String {
 }
 /// Findings as text, blockers first.
 pub fn findings(findings: &[Finding]) -> String {
-    let mut sorted: Vec<_> = findings.iter().collect();
-    sorted.sort_by_key(|finding| finding.severity);
     let mut text = String::new();
-    for finding in sorted {
+    for finding in findings.iter().sorted_by_key(|finding| finding.severity) {
         let severity = if finding.blocks() {
             "BLOCKER"
         } else {
@@ -166,10 +165,10 @@ pub fn findings(findings: &[Finding]) -> String {
 }
 
 /// Aligned columns under a header.
-pub fn table<const N: usize>(header: [&str; N], rows: &[[String; N]]) -> String {
-    let cells = |row: &[String; N]| row.each_ref().map(|c| printable(c).replace('\n', " "));
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let cells = |row: [String; N]| row.map(|cell| printable(&cell).replace('\n', " "));
     let lines: Vec<_> = std::iter::once(header.map(String::from))
-        .chain(rows.iter().map(cells))
+        .chain(rows.map(cells))
         .collect();
     let mut widths = [0; N];
     for line in &lines {
@@ -203,6 +202,6 @@ mod tests {
     #[test]
     fn a_cell_cannot_start_a_row() {
         let rows = [["x\ny".to_string(), "z".to_string()]];
-        assert_eq!(table(["A", "B"], &rows), "A    B\nx y  z\n");
+        assert_eq!(table(["A", "B"], rows.into_iter()), "A    B\nx y  z\n");
     }
 }

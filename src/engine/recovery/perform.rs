@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use derive_more::From;
+
 use super::observe::Observer;
 use crate::adapter::ApiError;
 use crate::adapter::backup::BackupError;
@@ -11,21 +13,12 @@ use crate::platform::on_master;
 use crate::platform::patch::{self, Patch};
 use crate::safety::recovery::{RecoveryPermit, Scene};
 
+#[derive(From)]
 pub enum Fault {
+    #[from]
     Transient(String),
+    #[from]
     Final(Finding),
-}
-
-impl From<String> for Fault {
-    fn from(why: String) -> Self {
-        Self::Transient(why)
-    }
-}
-
-impl From<Finding> for Fault {
-    fn from(finding: Finding) -> Self {
-        Self::Final(finding)
-    }
 }
 
 impl From<BackupError> for Fault {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::report::{Row, Status};
 use crate::adapter::bmc::BmcError;
 use crate::adapter::bmc::survey::{Answer, Question, survey};
@@ -150,9 +152,7 @@ impl<'a> Pairing<'a> {
             return Ok(answers);
         };
         let unverified = |answer: &Answer| matches!(answer, Err(BmcError::Certificate(_)));
-        let doubtful: Vec<_> = (0..answers.len())
-            .filter(|index| unverified(&answers[*index]))
-            .collect();
+        let doubtful = answers.iter().positions(unverified).collect_vec();
         if !doubtful.is_empty() && self.request.trust.is_none() {
             let names: Vec<_> = doubtful
                 .iter()
@@ -401,11 +401,9 @@ impl<'a> Pairing<'a> {
             .map(plan)
             .partition(|row| row.status != Status::Refused);
         if proved.len() > 1 {
-            let addresses: Vec<_> = proved
-                .iter()
-                .filter_map(|row| Some(row.address.as_ref()?.authority()))
-                .collect();
-            let evidence = format!("{} answer as {}", addresses.join(" and "), subject.name());
+            let addresses = proved.iter().filter_map(|row| row.address.as_ref());
+            let addresses = addresses.map(BmcAddress::authority).join(" and ");
+            let evidence = format!("{addresses} answer as {}", subject.name());
             return refusal(
                 subject,
                 Finding::blocker(Code::BmcAmbiguous, evidence, "leave out all but one"),

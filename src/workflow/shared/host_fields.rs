@@ -1,9 +1,11 @@
 //! The old host's own settings: those that would stall the run, those that pass to the same
 //! server's new host, and those that are left behind.
 
+use itertools::Itertools;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::chain::Chain;
+use super::order::wanted;
 use super::root_disk::Root;
 use super::sources::HostSecrets;
 use super::survey::{Assessment, Question};
@@ -56,17 +58,13 @@ pub fn left_behind(out: &mut Assessment, old: &Host) {
             "architecture",
         ),
     ];
-    let set: Vec<_> = fields
-        .iter()
-        .filter(|(set, _)| *set)
-        .map(|(_, name)| format!("spec.{name}"))
-        .collect();
+    let set = wanted(fields)
+        .into_iter()
+        .map(|name| format!("spec.{name}"))
+        .join(" and ");
     if !set.is_empty() {
-        let evidence = format!(
-            "Host {} has {}, which another server does not get.",
-            old.meta.name,
-            set.join(" and ")
-        );
+        let name = &old.meta.name;
+        let evidence = format!("Host {name} has {set}, which another server does not get.");
         out.warn(Code::HostSettingsLost, evidence, "Set the new server up by hand, or make it an available host with those settings and name it with --with.");
     }
 }

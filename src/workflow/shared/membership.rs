@@ -1,6 +1,7 @@
 //! What a plan does to etcd, and whether the cluster can bear it.
 
 use super::chain::Chain;
+use super::order::wanted;
 use super::survey::{Assessment, Survey};
 use crate::model::{
     Code, Etcd, EtcdPlan, Finding, Member, MemberId, Redeploy, Role, RunId, TakenOut, Unknown,
@@ -230,10 +231,7 @@ pub fn plan(
             "its Machine is being deleted".into(),
         ),
     ];
-    let leftovers: Vec<String> = leftovers
-        .into_iter()
-        .filter_map(|(found, text)| found.then_some(text))
-        .collect();
+    let leftovers = wanted(leftovers);
     if !leftovers.is_empty() {
         let evidence = format!(
             "Someone seems to have started this by hand: {}.",

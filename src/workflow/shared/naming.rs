@@ -4,6 +4,8 @@
 
 use std::net::IpAddr;
 
+use itertools::Itertools;
+
 use super::chain::Chain;
 use super::survey::{Assessment, NodeSurvey, Question};
 use crate::model::{Code, Finding, NodeName, Version, Waivers, short};
@@ -83,9 +85,7 @@ pub fn addresses_to_look_up(
             .first()
             .filter(|_| !leased || node.report_of(&chain.name).is_none()),
     );
-    addresses.sort();
-    addresses.dedup();
-    addresses
+    addresses.into_iter().sorted().dedup().collect()
 }
 
 pub fn predict(chain: &Chain, node: &NodeSurvey, network: &Desired, same_server: bool) -> Naming {

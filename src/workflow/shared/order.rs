@@ -37,11 +37,9 @@ pub fn slot(chain: &Chain, pool: Option<&Target>) -> String {
     }
 }
 
-pub fn wanted<const N: usize>(steps: [(bool, Step); N]) -> Vec<Step> {
-    steps
-        .into_iter()
-        .filter_map(|(wanted, step)| wanted.then_some(step))
-        .collect()
+pub fn wanted<T, const N: usize>(all: [(bool, T); N]) -> Vec<T> {
+    let wanted = all.into_iter().filter(|(wanted, _)| *wanted);
+    wanted.map(|(_, item)| item).collect()
 }
 
 pub fn preparation(chain: &Chain) -> Vec<Step> {

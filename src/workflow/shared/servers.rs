@@ -1,5 +1,7 @@
 //! Which physical server goes and which comes, by what their BMCs said.
 
+use itertools::Itertools;
+
 use super::board;
 use super::chain::{Chain, identity};
 use super::sources::{Probe, names_replacement, row};
@@ -26,12 +28,7 @@ pub struct Chosen<'a> {
 
 pub fn model(system: &System) -> String {
     let parts = [&system.vendor, &system.model, &system.status.serial];
-    parts
-        .into_iter()
-        .flatten()
-        .cloned()
-        .collect::<Vec<_>>()
-        .join(" ")
+    parts.into_iter().flatten().join(" ")
 }
 
 pub fn warn_if_on(out: &mut Assessment, chosen: &Chosen) {

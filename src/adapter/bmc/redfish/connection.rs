@@ -2,10 +2,10 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::Matcher;
+use parking_lot::Mutex;
 use reqwest::header::{ACCEPT, HeaderMap, IF_MATCH};
 use reqwest::{Client, Method, Url, redirect};
 use secrecy::{ExposeSecret, SecretString};
@@ -158,12 +158,7 @@ impl Connection {
 
     /// Gives the reply whatever its status.
     pub async fn ask(&self, request: &Request<'_>, auth: Auth<'_>) -> Result<Reply, BmcError> {
-        let quiet_until = || {
-            self.quiet_until
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
-        let until = *quiet_until();
+        let until = *self.quiet_until.lock();
         sleep_until(until).await;
         let reply = tokio::select! {
             reply = timeout(SLOW_ANSWER, self.exchange(request, auth)) => reply.unwrap_or(Err(BmcError::Silent(SLOW_ANSWER.as_secs())))?,
@@ -173,7 +168,7 @@ impl Connection {
             let seconds = reply
                 .header("retry-after")
                 .and_then(|seconds| seconds.parse().ok());
-            *quiet_until() = Instant::now()
+            *self.quiet_until.lock() = Instant::now()
                 + Duration::from_secs(seconds.unwrap_or(1).max(1)).min(LONGEST_PAUSE);
         }
         Ok(reply)

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::connection::ROOT;
 use super::transport::Transport;
-use super::walk::{Walk, distinct, items, link, links, or_absent, patiently, text};
+use super::walk::{Walk, items, link, links, or_absent, patiently, text};
 use crate::adapter::bmc::error::BmcError;
 use crate::model::{Mac, Power, System, SystemStatus, text_of};
 
@@ -136,7 +137,7 @@ impl Walk<'_> {
             // The host's USB link to its own BMC is no way to boot, and its MAC is often shared.
             .filter(|nic| nic["Links"]["HostInterface"].is_null() && nic["Id"] != "ToManager")
             .filter_map(|nic| mac(&nic["MACAddress"]).or(mac(&nic["PermanentMACAddress"])));
-        match distinct(macs) {
+        match macs.unique().collect_vec() {
             macs if macs.is_empty() => self.adapter_macs(system).await,
             macs => Ok(macs),
         }
@@ -161,7 +162,7 @@ impl Walk<'_> {
                 }
             }
         }
-        Ok(distinct(macs))
+        Ok(macs.into_iter().unique().collect())
     }
 
     /// Virtual media is under the system in newer firmware, and under its manager in older.

@@ -1,8 +1,9 @@
 //! A system's disks, and which of them have failed.
 
+use itertools::Itertools;
 use serde_json::Value;
 
-use super::walk::{Walk, distinct, items, link, links, text};
+use super::walk::{Walk, items, link, links, text};
 use crate::adapter::bmc::error::BmcError;
 use crate::model::Disk;
 
@@ -23,12 +24,8 @@ impl Walk<'_> {
     pub async fn disks(&self, system: &Value) -> Result<Disks, BmcError> {
         let storage = self.collection(&system["Storage"]).await;
         let controllers = storage.as_deref().unwrap_or_default();
-        let paths = distinct(
-            controllers
-                .iter()
-                .flat_map(|controller| links(&controller["Drives"])),
-        );
-        let mut drives = self.each(&paths).await?;
+        let paths = controllers.iter().flat_map(|own| links(&own["Drives"]));
+        let mut drives = self.each(&paths.unique().collect_vec()).await?;
         if drives.is_empty() {
             let simple = self.collection(&system["SimpleStorage"]).await?;
             drives.extend(simple.iter().flat_map(|c| items(&c["Devices"])).cloned());

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use itertools::Itertools;
 use reqwest::Response;
 use serde::Deserializer;
 use serde::de::{DeserializeOwned, MapAccess, Visitor};
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::adapter::bmc::error::BmcError;
@@ -154,12 +155,8 @@ impl Body {
             .as_str()
             .or(error["message"].as_str())
             .filter(|_| with_text);
-        let line = id
-            .into_iter()
-            .chain(text)
-            .collect::<Vec<_>>()
-            .join(": ")
-            .replace(char::is_control, " ");
+        let line = id.into_iter().chain(text).join(": ");
+        let line = line.replace(char::is_control, " ");
         Some(line.trim_end_matches('.').chars().take(200).collect())
             .filter(|line: &String| !line.is_empty())
     }
@@ -180,12 +177,10 @@ impl Body {
             )));
         }
         let parse = |(key, text): (String, &RawValue)| {
-            Ok((key, serde_json::from_str(text.get()).map_err(no_object)?))
+            serde_json::from_str(text.get())
+                .map(|value| (key, value))
+                .map_err(no_object)
         };
-        known
-            .into_iter()
-            .map(parse)
-            .collect::<Result<Map<_, _>, _>>()
-            .map(Value::Object)
+        Ok(Value::Object(known.into_iter().map(parse).try_collect()?))
     }
 }

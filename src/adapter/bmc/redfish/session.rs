@@ -1,8 +1,9 @@
 //! A Redfish session. A BMC has only a few, so each is deleted when it is dropped.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
@@ -56,7 +57,7 @@ impl Drop for Session {
             return;
         };
         let (connection, token) = (self.connection.clone(), self.token.clone());
-        let mut logouts = LOGOUTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut logouts = LOGOUTS.lock();
         logouts.retain(|logout| !logout.is_finished());
         logouts.push(runtime.spawn(async move {
             // If this fails, the BMC ends the session once it has been idle.
@@ -75,6 +76,6 @@ impl Drop for Session {
 
 /// Waits briefly for the sessions that have been dropped to be deleted.
 pub async fn log_out() {
-    let logouts = std::mem::take(&mut *LOGOUTS.lock().unwrap_or_else(PoisonError::into_inner));
+    let logouts = std::mem::take(&mut *LOGOUTS.lock());
     let _ = tokio::time::timeout(LOGOUT, futures::future::join_all(logouts)).await;
 }

@@ -1,11 +1,11 @@
 //! Follows the links of a BMC's Redfish tree, within limits and with patience.
 
-use std::collections::HashSet;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::transport::Transport;
@@ -31,14 +31,7 @@ pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
 
 /// Each distinct link of an array. Some BMCs repeat one dozens of times.
 pub fn links(value: &Value) -> Vec<String> {
-    distinct(items(value).filter_map(link).map(String::from))
-}
-
-pub fn distinct<T: Clone + Eq + std::hash::Hash>(all: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = HashSet::new();
-    all.into_iter()
-        .filter(|item| seen.insert(item.clone()))
-        .collect()
+    items(value).filter_map(link).unique().map_into().collect()
 }
 
 /// A field as one short line, so that it cannot pose as other output.
@@ -114,7 +107,8 @@ impl<'a> Walk<'a> {
         let mut members = Vec::new();
         let mut page = self.get(collection).await?;
         for _ in 0..MAX_PAGES {
-            members = distinct(members.into_iter().chain(links(&page["Members"])));
+            members.extend(links(&page["Members"]));
+            members = members.into_iter().unique().collect();
             if members.len() > MAX_MEMBERS {
                 return Err(BmcError::Limit(format!(
                     "a list has over {MAX_MEMBERS} members"
