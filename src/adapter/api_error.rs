@@ -3,25 +3,20 @@
 use kube::client::AuthError;
 
 #[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
 pub enum ApiError {
     #[error("the API server does not accept the login (401)")]
     Unauthorized,
-    #[error("{0}")]
     Forbidden(String),
     /// The API server says that this object does not exist.
-    #[error("{0}")]
     NotFound(String),
     /// Nothing is served at that path, which says nothing about any object.
     #[error("the cluster does not serve {0}")]
     NotServed(String),
-    #[error("{0}")]
     Conflict(String),
-    #[error("{0}")]
     Rejected(String),
-    #[error("{0}")]
     Throttled(String),
     /// An object that this release cannot make sense of.
-    #[error("{0}")]
     Malformed(String),
     /// No usable answer. A write may or may not have happened.
     #[error("the API server is not answering: {0}")]

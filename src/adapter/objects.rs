@@ -47,13 +47,9 @@ fn encode(text: &str) -> PercentEncode<'_> {
     utf8_percent_encode(text, ESCAPED)
 }
 
-/// A failed read is Unknown, unless the cluster is allowed not to have the kind at all.
-pub fn fact<T>(result: Result<T, ApiError>, optional: bool) -> Fact<T> {
-    match result {
-        Ok(value) => Fact::Present(value),
-        Err(ApiError::NotServed(_)) if optional => Fact::Absent,
-        Err(error) => Fact::Unknown(error.to_string()),
-    }
+/// A failed read is Unknown.
+pub fn fact<T>(result: Result<T, ApiError>) -> Fact<T> {
+    result.map_or_else(|error| Fact::Unknown(error.to_string()), Fact::Present)
 }
 
 impl Cluster {
@@ -117,6 +113,13 @@ impl Cluster {
             Err(ApiError::NotFound(_)) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// That very object, or `None` if it is gone or has a successor.
+    pub async fn current(&self, target: &Target) -> Result<Option<Value>, ApiError> {
+        let raw = self.get(target.kind, &target.namespace, &target.name);
+        let is_it = |raw: &Value| raw.text("/metadata/uid") == target.uid.as_str();
+        Ok(raw.await?.filter(is_it))
     }
 
     /// Lists page by page, keeping only what `view` makes of each object.
@@ -222,10 +225,7 @@ impl Cluster {
         path.extend(subresource.map(|name| format!("/{name}")));
         let mut tries = 0;
         loop {
-            let raw = self
-                .get(target.kind, &target.namespace, &target.name)
-                .await?;
-            let raw = raw.filter(|raw| raw.text("/metadata/uid") == target.uid.as_str());
+            let raw = self.current(target).await?;
             let raw = raw.ok_or_else(|| ApiError::NotFound(format!("{target} is gone")))?;
             let mut patch =
                 edit(&raw).map_err(|why| ApiError::Conflict(format!("{target}: {why}")))?;
@@ -256,6 +256,14 @@ impl Cluster {
                 )
                 .await,
         )
+    }
+
+    /// Deletes a Secret of our own, if it exists.
+    pub async fn delete_secret(&self, namespace: &str, name: &str) -> Result<(), ApiError> {
+        match self.get(Kind::Secret, namespace, name).await? {
+            Some(raw) => self.delete(&raw.meta().target(Kind::Secret), None).await,
+            None => Ok(()),
+        }
     }
 
     /// Asks for exactly this pod's eviction. A disruption budget answers `Throttled`.

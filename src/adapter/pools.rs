@@ -78,17 +78,14 @@ impl Cluster {
                     "{error}; if another cluster manages this one, give --management-kubeconfig"
                 ))
             }
-            pools => fact(pools, false),
+            pools => fact(pools),
         };
-        (facts.machines, facts.hosts) = (fact(machines, false), fact(hosts, false));
+        (facts.machines, facts.hosts) = (fact(machines), fact(hosts));
         // In the wrong cluster, "no hosts" would read as "nothing is reserved".
         if let Err(unknown) = facts.pools.all() {
             facts.hosts = Fact::Unknown(unknown.0);
         }
-        facts.health_checks = fact(
-            checks.map(|checks| checks.into_iter().flatten().collect()),
-            false,
-        );
+        facts.health_checks = fact(checks.map(|checks| checks.into_iter().flatten().collect()));
         facts.autoscalers = Fact::Absent;
         facts
     }
@@ -113,7 +110,6 @@ impl Cluster {
             try_join_all(targets.map(read))
                 .await
                 .map(|all| all.into_iter().flatten().collect()),
-            false,
         )
     }
 

@@ -40,7 +40,10 @@ impl Cluster {
         optional: bool,
         view: impl Fn(&Value) -> Parsed<T>,
     ) -> Fact<Vec<T>> {
-        fact(self.read(&query, view).await, optional)
+        match self.read(&query, view).await {
+            Err(ApiError::NotServed(_)) if optional => Fact::Absent,
+            listed => fact(listed),
+        }
     }
 
     /// What `view` makes of each object, which may be nothing or several things.
@@ -50,7 +53,7 @@ impl Cluster {
         view: impl Fn(&Value) -> Parsed<I>,
     ) -> Fact<Vec<I::Item>> {
         let listed = self.if_served(query, view).await;
-        fact(listed.map(|all| all.into_iter().flatten().collect()), false)
+        fact(listed.map(|all| all.into_iter().flatten().collect()))
     }
 
     /// A list that is empty if the kind is not installed.
@@ -100,7 +103,6 @@ impl Cluster {
             self.singleton(Kind::Etcd)
                 .await
                 .and_then(|raw| viewed(Kind::Etcd, &raw, openshift::etcd_operator)),
-            false,
         )
     }
 
@@ -111,7 +113,7 @@ impl Cluster {
             Kind::KubeScheduler,
         ];
         let read = async |kind| viewed(kind, &self.singleton(kind).await?, openshift::rollout);
-        fact(try_join_all(kinds.map(read)).await, false)
+        fact(try_join_all(kinds.map(read)).await)
     }
 
     pub async fn pods(&self, node: &NodeName) -> Fact<Vec<Pod>> {
@@ -126,7 +128,7 @@ impl Cluster {
                 storage::local_volume,
             )
             .await;
-        fact(all.map(|all| all.into_iter().flatten().collect()), false)
+        fact(all.map(|all| all.into_iter().flatten().collect()))
     }
 
     pub async fn forced_wipes(&self) -> Fact<Vec<ForcedWipe>> {
@@ -184,7 +186,7 @@ impl Cluster {
         view: impl Fn(&Value) -> Parsed<T>,
     ) -> Fact<T> {
         match self.get(kind, namespace, name).await {
-            Ok(Some(raw)) => fact(viewed(kind, &raw, view), false),
+            Ok(Some(raw)) => fact(viewed(kind, &raw, view)),
             Ok(None) | Err(ApiError::NotServed(_)) => Fact::Absent,
             Err(error) => Fact::Unknown(error.to_string()),
         }
@@ -204,6 +206,6 @@ impl Cluster {
                 kubernetes::attachment(raw, node)
             })
             .await;
-        fact(all.map(|all| all.into_iter().flatten().collect()), false)
+        fact(all.map(|all| all.into_iter().flatten().collect()))
     }
 }

@@ -55,7 +55,7 @@ impl Cluster {
             )
             .await
         };
-        fact(read.await, false)
+        fact(read.await)
     }
 
     pub async fn rebuild(&self, namespace: &str) -> Fact<Rebuild> {
@@ -83,14 +83,11 @@ impl Cluster {
             self.get(Kind::Job, namespace, rook::REMOVAL_JOB),
             try_join_all(selectors)
         );
-        fact(
-            read.map(|(template, job, selectors)| Rebuild {
-                template: template.as_ref().and_then(rook::removal_template),
-                job: job.as_ref().map(rook::job),
-                selectors: selectors.concat(),
-            }),
-            false,
-        )
+        fact(read.map(|(template, job, selectors)| Rebuild {
+            template: template.as_ref().and_then(rook::removal_template),
+            job: job.as_ref().map(rook::job),
+            selectors: selectors.concat(),
+        }))
     }
 
     pub async fn virtual_machines(&self) -> Fact<Vec<VirtualMachine>> {
@@ -110,6 +107,6 @@ impl Cluster {
                 .await?;
             Ok(all.into_iter().flatten().collect())
         };
-        fact(read.await, false)
+        fact(read.await)
     }
 }

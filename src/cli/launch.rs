@@ -78,10 +78,7 @@ pub async fn launch(session: &Session, planned: Planned, dry: &DryRunArgs) -> Ou
         session.place(plan),
         &assessment.findings,
     ));
-    prompt::require_consent(session.ui, session.yes)?;
-    if !session.yes {
-        prompt::retype(session.ui, plan.subject())?;
-    }
+    prompt::retype(session.ui, session.yes, plan.subject())?;
     session.start(cleared).await
 }
 

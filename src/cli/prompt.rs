@@ -66,8 +66,12 @@ pub fn pick(question: &str, items: &[String]) -> Result<usize, Failure> {
     Ok(picked)
 }
 
-/// Wants `name` typed, so that a run cannot be started by reflex or on the wrong node.
-pub fn retype(ui: Ui, name: &str) -> Result<(), Failure> {
+/// Wants `--yes`, or `name` typed, so that a run cannot be started by reflex or on the wrong node.
+pub fn retype(ui: Ui, given: bool, name: &str) -> Result<(), Failure> {
+    require_consent(ui, given)?;
+    if given {
+        return Ok(());
+    }
     ui.note("");
     if line(&format!("Type {name} to continue"))? == name {
         return Ok(());

@@ -12,7 +12,7 @@ use super::render::progress::Progress;
 use super::render::ui::{Ui, printable, wrap};
 use super::render::{audit, recovery_text};
 use super::session::{Session, interrupted};
-use crate::adapter::{log, process};
+use crate::adapter::process;
 use crate::model::{Ending, Job, NodeName, Recovery, RecoveryStep, Request};
 use crate::service::{
     Exit, Failure, OpenRecovery, Outcome, Pause, RecoveryDriver, delegated, may_settle,
@@ -119,13 +119,7 @@ fn ended(session: &Session, driver: &RecoveryDriver) -> Outcome {
 }
 
 pub async fn drive(session: &Session, mut driver: RecoveryDriver) -> Outcome {
-    // A run does not depend on its log.
-    let _ = audit::file(
-        &session.service.options.backup_dir,
-        &driver.run.plan.run,
-        "log",
-    )
-    .map(|path| log::keep_in(&path));
+    session.keep_log(&driver.run.plan.run);
     let progress = Progress::new(session.ui);
     let (report, begin) = (
         |event| progress.show(event),

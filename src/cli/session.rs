@@ -13,7 +13,7 @@ use super::render::progress::Progress;
 use super::render::ui::Ui;
 use crate::adapter::{log, process};
 use crate::journal::{Lease, LeaseError, Stored};
-use crate::model::{Code, Finding, Job, Journal, NodeName, Plan, State, quoted};
+use crate::model::{Code, Finding, Job, Journal, NodeName, Plan, RunId, State, quoted};
 use crate::service::{
     Cleared, Driver, Event, Exit, Failure, Outcome, Planning, Purpose, Record, Service, Stop,
     unreadable,
@@ -185,11 +185,15 @@ impl Session {
         self.lease(&plan, acquire).await
     }
 
+    /// Puts the log beside the backups. A run does not depend on that.
+    pub fn keep_log(&self, run: &RunId) {
+        let file = audit::file(&self.service.options.backup_dir, run, "log");
+        let _ = file.map(|path| log::keep_in(&path));
+    }
+
     pub async fn drive(&self, lease: &Lease, intent: Intent) -> Outcome {
         let run = lease.stored().await.journal.plan.run;
-        // A run does not depend on its log.
-        let _ = audit::file(&self.service.options.backup_dir, &run, "log")
-            .map(|path| log::keep_in(&path));
+        self.keep_log(&run);
         let progress = Progress::new(self.ui);
         let driver = Driver {
             lease,

@@ -1,15 +1,15 @@
 //! The journal of a recovery, as a file: the cluster has no API, and a restore would rewind it.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
-use crate::adapter::backup::sha256;
+use crate::adapter::backup::{create_private, sha256};
 use crate::model::{Login, NodeName, Recovery, RunId};
 
 const FORMAT: u32 = 1;
@@ -60,19 +60,13 @@ impl LocalStore {
     /// For the data that the run saves.
     pub fn folder_of(&self, run: &RunId) -> io::Result<PathBuf> {
         let folder = std::path::absolute(self.folder.join(run.as_str()))?;
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&folder)?;
+        create_private(&folder)?;
         Ok(folder)
     }
 
     /// The lock lasts as long as the file, and ends with the process.
     pub fn lock(&self) -> io::Result<File> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.folder)?;
+        create_private(&self.folder)?;
         let file = File::create(self.path("lock"))?;
         file.try_lock()?;
         Ok(file)

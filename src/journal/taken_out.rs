@@ -101,18 +101,14 @@ impl Store {
             let query = records(self.0.home().await?, Kind::ConfigMap, TAKEN_OUT);
             self.0.list(&query, read).await
         };
-        fact(listed.await, false)
+        fact(listed.await)
     }
 
     async fn raw(&self, target: &Option<Target>) -> Result<Option<Value>, ApiError> {
         let Some(target) = target else {
             return Ok(None);
         };
-        let raw = self
-            .0
-            .get(target.kind, &target.namespace, &target.name)
-            .await?;
-        let mut raw = raw.filter(|raw| raw.meta().uid == target.uid);
+        let mut raw = self.0.current(target).await?;
         // A Node's list of images is most of its size.
         if let Some(images) = raw
             .as_mut()
@@ -167,15 +163,9 @@ impl Store {
 
     /// The Secret is deleted first, so none is left that no record names.
     pub async fn forget(&self, record: &Target) -> Result<(), ApiError> {
-        if let Some(raw) = self
-            .0
-            .get(Kind::Secret, &record.namespace, &record.name)
-            .await?
-        {
-            self.0
-                .delete(&raw.meta().target(Kind::Secret), None)
-                .await?;
-        }
+        self.0
+            .delete_secret(&record.namespace, &record.name)
+            .await?;
         self.0.delete(record, None).await
     }
 }

@@ -98,6 +98,10 @@ pub struct Etcd {
 }
 
 impl Etcd {
+    pub fn voters(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| !member.learner)
+    }
+
     /// The alarms in words, if there are any.
     pub fn alarmed(&self) -> Option<String> {
         let describe = |(alarm, id): &(String, MemberId)| {

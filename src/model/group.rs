@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::hardware::RootHints;
 use super::labels::{Labels, Selector, Taint};
 use super::names::{HostName, NodeName, Uid};
-use super::objects::{Machine, Meta, Object, Role};
+use super::objects::{Host, Machine, Meta, Object, Role};
 use super::request::{DrainOptions, Job, Request, Waivers};
 use super::target::{Kind, Target};
 
@@ -23,6 +23,15 @@ pub enum Scope {
         namespace: String,
         cluster: String,
     },
+}
+
+impl Scope {
+    pub fn machine_kind(&self) -> Kind {
+        match self {
+            Self::MachineApi => Kind::Machine,
+            Self::ClusterApi { .. } | Self::Unmanaged => Kind::CapiMachine,
+        }
+    }
 }
 
 /// A MachineSet, a MachineDeployment or a KubeadmControlPlane.
@@ -94,6 +103,12 @@ pub struct Group {
     pub set_manifest: Option<Value>,
     pub labels: Labels,
     pub taints: Vec<Taint>,
+}
+
+impl Group {
+    pub fn wants(&self, host: &Host) -> bool {
+        self.hosts.iter().any(|wanted| wanted.name == host.name())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use derive_more::Display;
 use serde_json::Value;
 
+use super::bmc::BmcAddress;
 use super::hardware::{BootMode, Disk, Mac, RootHints, SystemUuid};
 use super::labels::{Labels, Selector, Taint, includes};
 use super::names::{HostName, MachineName, NodeName, RunId, Uid};
@@ -288,6 +289,11 @@ pub struct Host {
 }
 
 impl Host {
+    /// Its BMC's address, if it has one that Metal3 can read.
+    pub fn bmc(&self) -> Option<BmcAddress> {
+        BmcAddress::from_cluster(self.bmc_address.as_ref()?).ok()
+    }
+
     pub fn name(&self) -> HostName {
         HostName::trusted(&self.meta.name)
     }
@@ -366,6 +372,12 @@ pub struct HealthCheck {
 }
 
 impl HealthCheck {
+    /// A MachineHealthCheck has room for one pause only, so someone else's has to do.
+    pub fn needs_pause(&self, reason: &String) -> bool {
+        self.paused_by.is_empty()
+            || (self.target.kind == Kind::NodeHealthCheck && !self.paused_by.contains(reason))
+    }
+
     pub fn new(target: Target, selector: Selector, paused_by: Vec<String>) -> Self {
         Self {
             target,

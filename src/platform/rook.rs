@@ -37,6 +37,10 @@ fn label<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object["metadata"]["labels"][key].as_str()
 }
 
+fn called<'a>(objects: &'a [Value], name: &str) -> Option<&'a Value> {
+    objects.iter().find(|raw| raw["metadata"]["name"] == name)
+}
+
 fn pinned_to(deployment: &Value) -> Option<String> {
     deployment.some_text("/spec/template/spec/nodeSelector/kubernetes.io~1hostname")
 }
@@ -55,12 +59,7 @@ fn osd(deployment: &Value, objects: &Objects) -> Parsed<Osd> {
         .find_map(|cluster| cluster.some_text("/status/failureDomain"))
         .unwrap_or("host".into());
     let node = pinned_to(deployment).filter(|_| label(deployment, "portable") != Some("true"));
-    let claim = label(deployment, "ceph.rook.io/pvc").and_then(|own| {
-        objects
-            .claims
-            .iter()
-            .find(|claim| claim.text("/metadata/name") == own)
-    });
+    let claim = label(deployment, "ceph.rook.io/pvc").and_then(|own| called(&objects.claims, own));
     Ok(Osd {
         id: id
             .ok_or(format!("Deployment {name} has no ceph-osd-id"))?
@@ -101,10 +100,7 @@ fn mons(objects: &Objects) -> Parsed<Vec<Mon>> {
         .split(',')
         .collect();
     let mon = |(name, place): (&String, &Value)| {
-        let deployment = objects
-            .deployments
-            .iter()
-            .find(|own| own.text("/metadata/name") == format!("rook-ceph-mon-{name}"));
+        let deployment = called(&objects.deployments, &format!("rook-ceph-mon-{name}"));
         Mon {
             name: name.clone(),
             node: place.some_text("/Hostname"),
@@ -114,13 +110,6 @@ fn mons(objects: &Objects) -> Parsed<Vec<Mon>> {
     Ok(listed.iter().map(mon).collect())
 }
 
-fn default_budget(objects: &Objects) -> Option<&Value> {
-    objects
-        .budgets
-        .iter()
-        .find(|budget| budget.text("/metadata/name") == DEFAULT_BUDGET)
-}
-
 /// Rook's budgets are all that the API shows of where Ceph's data stands.
 fn held_back(objects: &Objects) -> Option<String> {
     let names = objects
@@ -128,7 +117,7 @@ fn held_back(objects: &Objects) -> Option<String> {
         .iter()
         .map(|budget| budget.text("/metadata/name"));
     let blocking = all_of(names.filter(|name| name.starts_with("rook-ceph-osd-")));
-    match default_budget(objects) {
+    match called(&objects.budgets, DEFAULT_BUDGET) {
         _ if !blocking.is_empty() => Some(format!(
             "Rook protects the other failure domains with {blocking}"
         )),
@@ -146,7 +135,7 @@ pub fn ceph(cluster: &Value, objects: &Objects) -> Parsed<Ceph> {
         .iter()
         .filter(|deployment| label(deployment, "app") == Some("rook-ceph-osd"));
     let has_budgets = cluster.flag("/spec/disruptionManagement/managePodBudgets");
-    let mut rules = default_budget(objects)
+    let mut rules = called(&objects.budgets, DEFAULT_BUDGET)
         .into_iter()
         .flat_map(|budget| budget.items("/spec/selector/matchExpressions"));
     // A CephCluster that has never started has no daemon, and no list of mons.

@@ -10,7 +10,7 @@ use crate::model::{
 /// seen it stop, and keeps an unstarted learner in the peer's place.
 pub fn survivor<'a>(etcd: &'a Etcd, old: &NodeName) -> Result<&'a Member, String> {
     etcd.alarmed().map_or(Ok(()), Err)?;
-    match Vec::from_iter(etcd.members.iter().filter(|member| !member.learner))[..] {
+    match Vec::from_iter(etcd.voters())[..] {
         [only] if only.healthy_voter() && only.name.as_ref() != Some(old) => Ok(only),
         ref voters => Err(format!(
             "etcd's voters are {}",

@@ -11,8 +11,8 @@ use crate::model::{
 /// Whether the voters other than `leaving` are all healthy, and a majority of today's voters.
 pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {
     etcd.alarmed().map_or(Ok(()), Err)?;
-    let voters = || etcd.members.iter().filter(|member| !member.learner);
-    let staying: Vec<_> = voters().filter(|m| !leaving.contains(&m.id)).collect();
+
+    let staying: Vec<_> = etcd.voters().filter(|m| !leaving.contains(&m.id)).collect();
     let troubles = (staying.iter())
         .filter_map(|m| Some((m.label(), m.trouble.as_ref()?)))
         .map(|(label, why)| format!("member {label} is not healthy: {why}"))
@@ -20,7 +20,7 @@ pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {
     if !troubles.is_empty() {
         return Err(troubles);
     }
-    let (left, all) = (staying.len(), voters().count());
+    let (left, all) = (staying.len(), etcd.voters().count());
     // A cluster of one, as a quorum restore leaves it, can only gain from a node that has no member.
     if (left < 2 && left < all) || left <= all / 2 {
         return Err(format!("only {left} of {all} voters would be left"));
@@ -135,10 +135,7 @@ pub fn holds_without_old(s: Situation, plan: &EtcdPlan) -> Decision {
             "Member {missing} should have stayed, but someone has removed it."
         ));
     }
-    let staying = etcd
-        .members
-        .iter()
-        .filter(|m| !m.learner && !plan.remove.contains(&m.id));
+    let staying = etcd.voters().filter(|m| !plan.remove.contains(&m.id));
     if s.journal.passed(Step::AwaitVoter) && staying.count() <= plan.survivors.len() {
         return changed(
             "The new member should have replaced the old one, but has been removed.".into(),

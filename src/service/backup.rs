@@ -3,7 +3,7 @@
 use super::context::Service;
 use super::failure::Failure;
 use crate::adapter::node_shell::NodeShell;
-use crate::adapter::{access, backup, process};
+use crate::adapter::{backup, process};
 use crate::engine::permissions::backup_needs;
 use crate::model::{BackupRecord, Code, Finding, RunId, named};
 use crate::step::helper_pod;
@@ -15,12 +15,9 @@ impl Service {
         interrupted: impl FnOnce() -> F,
     ) -> Result<BackupRecord, Failure> {
         let (reader, identity) = (self.reader(), self.profile().await?.identity);
-        let (folder, mut needs) = (
-            &self.options.backups_of(&identity),
-            backup_needs(identity.version).to_vec(),
-        );
-        needs.retain(|need| !(self.options.etcd_direct && need.subresource == "portforward"));
-        let (facts, missing) = tokio::join!(reader.outline(), access::check(&self.cluster, &needs));
+        let folder = &self.options.backups_of(&identity);
+        let needs = backup_needs(identity.version).to_vec();
+        let (facts, missing) = tokio::join!(reader.outline(), self.lacks(needs));
         missing.map_or(Ok(()), Err)?;
         let nodes = facts.nodes.all()?;
         let on = helper_pod(

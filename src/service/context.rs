@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::failure::{Failure, not_openshift, unreadable};
-use crate::adapter::Cluster;
+use crate::adapter::{Cluster, access};
 use crate::engine::{Options, Reader, openshift_profile};
 use crate::journal::{Records, Store, StoreError};
-use crate::model::{Finding, Journal};
+use crate::model::{Finding, Journal, Need};
 use crate::platform::openshift::Profile;
 
 /// Something to tell the user on the way, which is no part of the result.
@@ -39,6 +39,12 @@ impl Service {
     /// A failed read, before anything has been changed.
     pub(super) fn unreadable(&self, error: impl Into<StoreError>) -> Failure {
         unreadable(&self.cluster, &error.into())
+    }
+
+    /// What this login may not do, of `needs`.
+    pub(super) async fn lacks(&self, mut needs: Vec<Need>) -> Option<Finding> {
+        needs.retain(|need| !(self.options.etcd_direct && need.subresource == "portforward"));
+        access::check(&self.cluster, &needs).await
     }
 
     /// Of an OpenShift cluster that answers and accepts the login.

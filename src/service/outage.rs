@@ -3,7 +3,7 @@
 use super::context::Service;
 use super::failure::Failure;
 use crate::adapter::{backup, process};
-use crate::model::{BackupRecord, span};
+use crate::model::span;
 
 impl Service {
     /// The API server answers `/readyz` without etcd, and lists the checks that fail.
@@ -13,19 +13,13 @@ impl Service {
 
     fn newest_backup(&self) -> String {
         let all = backup::list(&self.options.backup_dir).unwrap_or_default();
-        let is_own = |record: &BackupRecord| {
-            record
-                .cluster
-                .as_ref()
-                .is_some_and(|own| own.api_url == self.cluster.server())
+        let own = |listed: &backup::Listed| {
+            (listed.origin()?.api_url == self.cluster.server()).then_some(listed.known()?.taken)
         };
-        match all
-            .iter()
-            .find_map(|listed| Some((listed, listed.known().filter(|record| is_own(record))?)))
-        {
-            Some((listed, record)) => format!(
+        match all.iter().find_map(|listed| Some((listed, own(listed)?))) {
+            Some((listed, taken)) => format!(
                 "the newest backup of this cluster on this machine is {} old: {}",
-                span(process::now().since(record.taken)),
+                span(process::now().since(taken)),
                 listed.folder.display()
             ),
             None => format!(

@@ -10,7 +10,7 @@ use super::context::Service;
 use super::failure::{Failure, not_openshift};
 use super::saved_plan::SavedPlan;
 use crate::adapter::backup::check_writable;
-use crate::adapter::{ApiError, Query, access};
+use crate::adapter::{ApiError, Query};
 use crate::engine::{BadRequest, Planner, unknown_node};
 use crate::model::{
     Batch, Code, Done, Finding, Job, Journal, Kind, Listed, Need, Node, NodeName, Plan, Request,
@@ -203,15 +203,9 @@ impl Planning<'_> {
 
     /// What this login may not do, of the job on `node` and of a plan's own needs.
     pub(super) async fn permissions(&self, node: &NodeName, planned: &[Need]) -> Option<Finding> {
-        let mut needs = [
-            &self.planner.needs(self.job, node, &self.survey).await,
-            planned,
-        ]
-        .concat();
-        needs.retain(|need| {
-            !(self.service.options.etcd_direct && need.subresource == "portforward")
-        });
-        let missing = access::check(&self.service.cluster, &needs).await?;
+        let mut needs = self.planner.needs(self.job, node, &self.survey).await;
+        needs.extend_from_slice(planned);
+        let missing = self.service.lacks(needs).await?;
         // A dry run needs none of them, and whoever runs the real thing may be someone else.
         Some(if self.purpose.dry_run {
             missing.into_warning()

@@ -208,12 +208,8 @@ impl Service {
 
     fn backup_age(&self, cluster: &ClusterIdentity) -> Option<Finding> {
         let all = backup::list(&self.options.backup_dir).unwrap_or_default();
-        let is_own = |listed: &&backup::Listed| {
-            listed
-                .known()
-                .and_then(|record| record.cluster.as_ref())
-                .is_some_and(|own| own.id == cluster.id)
-        };
+        let is_own =
+            |listed: &&backup::Listed| listed.origin().is_some_and(|own| own.id == cluster.id);
         let evidence = match all.iter().find(is_own) {
             None => format!(
                 "No backup of this cluster is in {}.",

@@ -58,17 +58,10 @@ fn rotate(newest: &BackupRecord, in_use: &[BackupRecord], keep: usize) -> io::Re
     else {
         return Ok(Vec::new());
     };
-    let own = |record: &BackupRecord| {
-        record
-            .cluster
-            .as_ref()
-            .is_some_and(|own| own.id == cluster.id)
-    };
     // A clock that was wrong once must not make the backup that was just taken look old.
     let candidate = |listed: &backup::Listed| {
-        let record = listed
-            .known()
-            .filter(|record| own(record) && *record != newest)?;
+        listed.origin().filter(|own| own.id == cluster.id)?;
+        let record = listed.known().filter(|record| *record != newest)?;
         let in_place = listed.folder == Path::new(&record.folder);
         (in_place && backup::verify(&listed.folder).is_ok()).then(|| record.clone())
     };

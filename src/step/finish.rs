@@ -33,7 +33,7 @@ fn settled(s: Situation) -> Result<(), Pending> {
     let etcd = &s.etcd_operator()?.rollout;
     // A promotion starts one more rollout, after a gap in which all looks settled.
     let endpoints = s.facts.etcd_endpoints.known()?;
-    let mut voters = s.etcd()?.members.iter().filter(|member| !member.learner);
+    let mut voters = s.etcd()?.voters();
     if let Some(member) =
         voters.find(|member| !endpoints.is_some_and(|listed| listed.lists(member)))
     {
@@ -144,12 +144,7 @@ fn voting(s: Situation, node: &Node) -> Decision {
                     "waiting for every etcd member, since each restarts in turn: {why}"
                 ))
             })?;
-            let voters = s
-                .etcd()?
-                .members
-                .iter()
-                .filter(|member| !member.learner)
-                .count();
+            let voters = s.etcd()?.voters().count();
             Ok(format!(
                 "member {} is one of {voters} healthy voters",
                 member.id
@@ -209,11 +204,8 @@ pub fn finish(s: Situation) -> Decision {
     let evidence = match back(s) {
         Err(Pending::Wait(why)) => {
             // A member that restarts during a rollout must not bring the override back.
-            let voters = || {
-                s.etcd()
-                    .map(|e| e.members.iter().filter(|m| !m.learner).count())
-            };
-            if s.plan().etcd().is_none() || voters()? < 3 {
+
+            if s.plan().etcd().is_none() || s.etcd()?.voters().count() < 3 {
                 keep::holds_in_force(s)?;
             }
             return wait(why);

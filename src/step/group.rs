@@ -114,27 +114,12 @@ pub fn retire(s: Situation) -> Decision {
 
 /// A new Machine takes any free host, so every one that is not wanted is reserved meanwhile.
 fn reserve_others(s: Situation) -> Result<(), Pending> {
-    let wanted = &s.group()?.hosts;
+    let (group, mut hosts) = (s.group()?, s.facts.hosts.all()?.iter());
     let unwanted = |host: &&Host| {
-        host.claimable()
-            && host.reuse.is_none()
-            && !quarantined(host)
-            && wanted.iter().all(|w| w.name.as_str() != host.meta.name)
+        host.claimable() && host.reuse.is_none() && !quarantined(host) && !group.wants(host)
     };
-    match s
-        .facts
-        .hosts
-        .all()?
-        .iter()
-        .find(unwanted)
-        .filter(|_| !wanted.is_empty())
-    {
-        Some(host) => holds::take(
-            host,
-            Change::Reserved {
-                consumer: s.plan().run.placeholder(),
-            },
-        ),
+    match hosts.find(unwanted).filter(|_| !group.hosts.is_empty()) {
+        Some(host) => holds::reserve(host, s.plan().run.placeholder()),
         None => Ok(()),
     }
 }
@@ -159,13 +144,8 @@ pub fn recreate(s: Situation) -> Decision {
         ))
         .map_or(Ok(()), Err)?;
     keep_drained(s)?;
-    let reused = |host: &Host| {
-        group
-            .hosts
-            .iter()
-            .any(|wanted| wanted.name.as_str() == host.meta.name)
-    };
-    if !group.hosts.is_empty() && !s.old_host()?.is_some_and(reused) {
+
+    if !group.hosts.is_empty() && !s.old_host()?.is_some_and(|host| group.wants(host)) {
         quarantine(s)?;
     }
     if !pool.control_plane {
@@ -220,12 +200,7 @@ pub fn prepare_hosts(s: Situation) -> Decision {
             claimed(host)?;
         }
         if host.claimable() && host.reuse.is_none() {
-            holds::take(
-                host,
-                Change::Reserved {
-                    consumer: s.plan().run.placeholder(),
-                },
-            )?;
+            holds::reserve(host, s.plan().run.placeholder())?;
         }
 
         if host.root.as_ref() != Some(root) || !includes(&host.meta.labels, &wanted.labels) {
@@ -330,9 +305,7 @@ pub fn await_nodes(s: Situation) -> Decision {
     let (group, arrived) = (s.group()?, arrivals(s)?);
     reserve_others(s)?;
     let hosts = s.facts.hosts.all()?;
-    let chosen = |host: &Host| {
-        group.hosts.is_empty() || group.hosts.iter().any(|wanted| wanted.name == host.name())
-    };
+    let chosen = |host: &Host| group.hosts.is_empty() || group.wants(host);
     let taken = |(machine, _): &(&Machine, _)| named(hosts, machine.host.as_ref()?.as_str());
     if let Some(host) = arrived.iter().filter_map(taken).find(|host| !chosen(host)) {
         return blocked(
@@ -385,10 +358,7 @@ pub fn await_nodes(s: Situation) -> Decision {
     }
     // A Machine names its host only once that is installed. Metal3 tries again without end.
     let stuck = |host: &&Host| {
-        !group.hosts.is_empty()
-            && chosen(host)
-            && host.errors > HOST_ERRORS_BORNE
-            && host.state != HostState::Provisioned
+        group.wants(host) && host.errors > HOST_ERRORS_BORNE && host.state != HostState::Provisioned
     };
     if let Some(host) = hosts.iter().find(stuck) {
         return blocked(

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::model::{
-    Action, Change, Decision, HealthCheck, Hold, Job, Kind, Node, Note, Object, Pending, Situation,
-    Target, act, all_of, named, pinned,
+    Action, Change, Decision, HealthCheck, Hold, Host, Job, Kind, Node, Note, Object, Pending,
+    Situation, Target, act, all_of, named, pinned,
 };
 use crate::platform::kubernetes::SCALE_DOWN_DISABLED;
 use crate::platform::machine_api::autoscaler_owns;
@@ -13,6 +13,12 @@ use crate::safety::remediation::{borrowed_pause, competitor};
 
 pub fn take(target: &impl Object, change: Change) -> Result<(), Pending> {
     act(Action::Take(Hold::new(target.target(), change)))
+}
+
+/// Keeps every Machine but `consumer` off the host.
+pub fn reserve(host: &Host, consumer: impl Into<String>) -> Result<(), Pending> {
+    let consumer = consumer.into();
+    take(host, Change::Reserved { consumer })
 }
 
 /// Whether the change that `hold` stands for is in the cluster now.
@@ -67,12 +73,7 @@ pub fn reserve_spare(s: Situation) -> Result<(), Pending> {
         return Ok(());
     };
     match (s.new_host()?, &new.reservation) {
-        (Some(host), Some(name)) if host.claimable() => take(
-            host,
-            Change::Reserved {
-                consumer: name.clone(),
-            },
-        ),
+        (Some(host), Some(name)) if host.claimable() => reserve(host, name),
         _ => Ok(()),
     }
 }
@@ -131,11 +132,8 @@ pub fn pause(s: Situation) -> Decision {
         .iter()
         .filter(competes)
         .collect();
-    // A MachineHealthCheck has room for one pause only, so someone else's has to do.
-    let unpaused = |check: &&&HealthCheck| {
-        check.paused_by.is_empty() || (by_node(check) && !check.paused_by.contains(&reason))
-    };
-    if let Some(check) = checks.iter().find(unpaused) {
+
+    if let Some(check) = checks.iter().find(|check| check.needs_pause(&reason)) {
         return act(Action::Take(Hold::new(
             check.target.clone(),
             Change::Paused,

@@ -93,12 +93,7 @@ fn claim_through_set(s: Situation, host: &Host, placeholder: &str) -> Result<(),
         ));
     }
     if let Some(other) = s.facts.hosts.all()?.iter().find(|other| other.claimable()) {
-        holds::take(
-            other,
-            Change::Reserved {
-                consumer: placeholder.into(),
-            },
-        )?;
+        holds::reserve(other, placeholder)?;
     }
     Guard::HostFit.check(s)?;
     holds::close(s, |hold| matches!(hold.change, Change::ScaledDown { .. }))?;

@@ -142,11 +142,7 @@ pub fn free_host(
 pub fn needs(job: Job, group: &Group, pool: &Pool, facts: &Facts) -> Vec<Need> {
     const EDIT: &[&str] = &["get", "patch"];
     let namespace = &pool.target.namespace;
-    let machine = if group.scope == Scope::MachineApi {
-        Kind::Machine
-    } else {
-        Kind::CapiMachine
-    };
+    let machine = group.scope.machine_kind();
     let hosts = facts.hosts.all().unwrap_or_default();
     let edits_hosts = !group.hosts.is_empty() || (job == Job::Remove && !hosts.is_empty());
     let creates_hosts = group.hosts.iter().any(|host| host.manifest.is_some());
@@ -465,11 +461,7 @@ impl<'a> Delegation<'a> {
             (job == Job::Replace, Step::AwaitNodes),
             (true, Step::Release),
         ]);
-        let machine_kind = if *self.scope == Scope::MachineApi {
-            Kind::Machine
-        } else {
-            Kind::CapiMachine
-        };
+        let machine_kind = self.scope.machine_kind();
         let old = Old {
             drain: evicts.then(|| request.drain.clone()),
             machine: chain

@@ -6,7 +6,7 @@ use super::shared::servers::{self, Probes};
 use super::shared::sources::{self, HostSecrets, Named, Probe};
 use super::shared::survey::{Assessment, NodeSurvey, Survey, damaged};
 use super::shared::{checks, health, host_fields, leftovers, order, storage};
-use crate::model::{Code, Fence, Login, Object, Old, OwningSet, Plan, Pool, Request};
+use crate::model::{Code, Fence, Login, Object, Old, OwningSet, Plan, Pool, Request, Step, Work};
 use crate::safety::pool::rival_in_set;
 
 #[derive(Clone, Copy)]
@@ -163,6 +163,18 @@ impl<'a> Inputs<'a> {
         Old {
             drain: self.chain.alive().then(|| self.request.drain.clone()),
             ..order::old(self.chain, self.survey, fence)
+        }
+    }
+
+    /// The node's plan, with its role and what the request has waived.
+    pub fn plan(&self, slot: String, work: Work, steps: Vec<Step>, unwell: Vec<String>) -> Plan {
+        Plan {
+            role: self.chain.role,
+            waivers: self.request.waivers,
+            unwell_operators: unwell,
+            ..self
+                .survey
+                .plan(self.chain.name.as_str(), slot, work, steps)
         }
     }
 

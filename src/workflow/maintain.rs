@@ -86,18 +86,9 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         drain,
         vec![ShutDown, Maintenance, PowerOn, Restore],
     ];
-    Some(Plan {
-        role: chain.role,
-        waivers: request.waivers,
-        unwell_operators,
-        // A worker's pool keeps its size, so its slot stays free.
-        ..survey.plan(
-            name.as_str(),
-            order::slot(chain, None),
-            work,
-            steps.concat(),
-        )
-    })
+    // A worker's pool keeps its size, so its slot stays free.
+    let slot = order::slot(chain, None);
+    Some(inputs.plan(slot, work, steps.concat(), unwell_operators))
 }
 
 /// `maintain --done` applies only to a server that its run has shut down.

@@ -94,12 +94,7 @@ fn etcd(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<EtcdPlan
 }
 
 pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
-    let Inputs {
-        request,
-        survey,
-        chain,
-        ..
-    } = *inputs;
+    let Inputs { survey, chain, .. } = *inputs;
     is_supported(out, survey)?;
     let etcd = etcd(out, chain, survey);
     let unwell_operators = inputs.check_cluster(out);
@@ -145,10 +140,5 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         new,
         etcd: etcd?,
     };
-    Some(Plan {
-        role: chain.role,
-        waivers: request.waivers,
-        unwell_operators,
-        ..survey.plan(name, CONTROL_PLANE_SLOT.into(), work, steps)
-    })
+    Some(inputs.plan(CONTROL_PLANE_SLOT.into(), work, steps, unwell_operators))
 }

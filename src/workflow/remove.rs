@@ -8,12 +8,7 @@ use super::shared::{hub, leftovers, order};
 use crate::model::{Plan, Step, Work};
 
 pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
-    let Inputs {
-        request,
-        survey,
-        chain,
-        ..
-    } = *inputs;
+    let Inputs { survey, chain, .. } = *inputs;
     if chain.role.runs_etcd() {
         out.add(never_control_plane(chain.name.as_str()));
         return None;
@@ -35,8 +30,5 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         old: inputs.old(fence),
         set,
     };
-    Some(Plan {
-        waivers: request.waivers,
-        ..survey.plan(chain.name.as_str(), slot, work, steps.concat())
-    })
+    Some(inputs.plan(slot, work, steps.concat(), Vec::new()))
 }

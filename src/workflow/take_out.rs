@@ -91,10 +91,5 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         steps.extend((step == Step::Fence && chain.taken_out.is_none()).then_some(Step::Keep));
     }
     steps.push(Step::Release);
-    Some(Plan {
-        role: chain.role,
-        waivers: request.waivers,
-        unwell_operators,
-        ..survey.plan(chain.name.as_str(), slot, work, steps)
-    })
+    Some(inputs.plan(slot, work, steps, unwell_operators))
 }

@@ -30,6 +30,11 @@ fn disk(path: &Path) -> impl Fn(io::Error) -> BackupError {
     move |error| BackupError::Disk(format!("cannot write {}: {error}", path.display()))
 }
 
+/// Makes a folder that only its owner can read.
+pub fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
 fn private() -> fs::OpenOptions {
     let mut options = fs::OpenOptions::new();
     options.write(true).create_new(true).mode(0o600);
@@ -74,11 +79,7 @@ impl Draft {
         let parent = std::path::absolute(parent).map_err(disk(parent))?;
         let stamp = taken.format("%Y-%m-%d_%H%M%S");
         let path = parent.join(format!("{UNFINISHED}{stamp}-{}", process::token()));
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&path)
-            .map_err(disk(&parent))?;
+        create_private(&path).map_err(disk(&parent))?;
         Ok(Self { path, taken, stamp })
     }
 

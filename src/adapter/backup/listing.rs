@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::layout::{RECORD_FILE, RECORD_VERSION, StoredRecord};
-use crate::model::BackupRecord;
+use crate::model::{BackupOrigin, BackupRecord};
 
 pub fn names(folder: &Path) -> io::Result<Vec<String>> {
     let entries =
@@ -65,6 +65,10 @@ pub struct Listed {
 impl Listed {
     pub fn known(&self) -> Option<&BackupRecord> {
         self.record.as_ref().ok()?.as_ref()
+    }
+
+    pub fn origin(&self) -> Option<&BackupOrigin> {
+        self.known()?.cluster.as_ref()
     }
 }
 

@@ -92,7 +92,7 @@ fn list(given: Option<PathBuf>, ui: Ui) -> Outcome {
     };
     let row = |listed: &backup::Listed| {
         let (record, unknown) = (listed.known(), || "-".to_string());
-        let cluster = record.and_then(|record| record.cluster.as_ref());
+        let cluster = listed.origin();
         [
             record.map_or_else(unknown, |record| record.taken.to_string()),
             record.map_or_else(unknown, |record| span(now.since(record.taken))),

@@ -154,10 +154,7 @@ async fn run(args: CommonArgs, flags: RecoveryFlags, cluster: &ClusterArgs, ui: 
         return Ok(outcome);
     }
     ui.note(&recovery_text::plan(&found));
-    prompt::require_consent(ui, session.yes)?;
-    if !session.yes {
-        prompt::retype(ui, &found.plan.cluster.name)?;
-    }
+    prompt::retype(ui, session.yes, &found.plan.cluster.name)?;
     let driver = session.service.start_recovery(found, &recovery::who())?;
     recovery::drive(&session, driver).await
 }

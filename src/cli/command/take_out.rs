@@ -36,10 +36,7 @@ pub struct TakeOutArgs {
 async fn forget(session: &Session, node: &NodeName) -> Outcome {
     let (ui, out) = (session.ui, session.service.unused_record(node).await?);
     ui.note(&wrap("", &format!("{node} was taken out at {}. Its saved labels, network settings and BMC login will be deleted.", out.since)));
-    prompt::require_consent(ui, session.yes)?;
-    if !session.yes {
-        prompt::retype(ui, node.as_str())?;
-    }
+    prompt::retype(ui, session.yes, node.as_str())?;
     session.service.forget(&out).await?;
     ui.result(&json!({"outcome": Exit::Done, "node": node}), || {
         format!("Deleted the record of {node}.")

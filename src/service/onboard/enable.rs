@@ -5,33 +5,13 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::report::{Row, Status};
-use super::write::retried;
+use super::write::{create, retried};
 use crate::adapter::{ApiError, Cluster, Query, retry, viewed};
 use crate::model::{Code, Finding, Kind, span};
 use crate::platform::registration::registration;
-use crate::platform::{HOSTS_NAMESPACE, Raw, provisioning};
+use crate::platform::{HOSTS_NAMESPACE, provisioning};
 use crate::service::context::Service;
 use crate::workflow::onboard::Fleet;
-
-/// The object as it is stored. One that exists already may be from our own first try.
-async fn create(cluster: &Cluster, kind: Kind, manifest: &Value) -> Result<Value, ApiError> {
-    let (meta, created) = (manifest.meta(), cluster.create(kind, manifest).await);
-    let Err(conflict @ ApiError::Conflict(_)) = created else {
-        return created;
-    };
-    let is_ours = |found: &Value| {
-        manifest["spec"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .all(|(key, value)| found["spec"][key] == *value)
-    };
-    cluster
-        .get(kind, &meta.namespace, &meta.name)
-        .await?
-        .filter(is_ours)
-        .ok_or(conflict)
-}
 
 /// Says whether Metal3 runs. `row` is the Provisioning's, which is created if that is planned.
 pub async fn start(service: &Service, row: &mut Row, timeout: Duration) -> bool {

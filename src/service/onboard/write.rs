@@ -26,19 +26,18 @@ pub async fn retried<T>(call: impl AsyncFn() -> Result<T, ApiError>) -> Result<T
     retry(Duration::from_secs(4), ApiError::is_outage, &drop, call).await
 }
 
-pub async fn create(cluster: &Cluster, secret: &Value) -> Result<Value, ApiError> {
-    match cluster.create(Kind::Secret, secret).await {
-        // Our own first try may have got through.
-        Err(conflict @ ApiError::Conflict(_)) => {
-            let found = cluster
-                .get(Kind::Secret, HOSTS_NAMESPACE, secret.text("/metadata/name"))
-                .await?;
-            found
-                .filter(|found| found["data"] == secret["data"])
-                .ok_or(conflict)
-        }
-        result => result,
-    }
+/// The object as it is stored. One that exists already may be from our own first try.
+pub async fn create(cluster: &Cluster, kind: Kind, manifest: &Value) -> Result<Value, ApiError> {
+    let (meta, created) = (manifest.meta(), cluster.create(kind, manifest).await);
+    let Err(conflict @ ApiError::Conflict(_)) = created else {
+        return created;
+    };
+    let is_ours = |found: &Value| {
+        let mut spec = manifest["spec"].as_object().into_iter().flatten();
+        found["data"] == manifest["data"] && spec.all(|(key, value)| found["spec"][key] == *value)
+    };
+    let found = cluster.get(kind, &meta.namespace, &meta.name).await?;
+    found.filter(is_ours).ok_or(conflict)
 }
 
 /// Writes one host's change. `touched` says whether anything of it may have stayed.
@@ -56,7 +55,7 @@ async fn write_one(
             .stored(&change.secret_name)
             .filter(|_| write == SecretWrite::Update)
         {
-            None => retried(async || create(cluster, &change.secret).await)
+            None => retried(async || create(cluster, Kind::Secret, &change.secret).await)
                 .await
                 .map(|secret| created.push(secret)),
             Some(stored) => {
@@ -89,7 +88,7 @@ async fn write_one(
         written?;
     }
     if let Some(secret) = &change.network_secret {
-        let written = retried(async || create(cluster, secret).await).await;
+        let written = retried(async || create(cluster, Kind::Secret, secret).await).await;
         *touched |= written.as_ref().err().is_none_or(uncertain);
         created.push(written?);
     }

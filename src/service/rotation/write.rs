@@ -6,16 +6,16 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::plan::{AT_ONCE, Rotation, RotationStatus, Work};
+use crate::adapter::Cluster;
 use crate::adapter::bmc::{Bmc, BmcError};
-use crate::adapter::{ApiError, Cluster};
 use crate::manifest::host::bmc_secret;
 use crate::model::{BmcAccount, Code, Finding, Kind, Login, Object, span};
+use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::patch::Patch;
 use crate::platform::registration::{
     ROTATING, Registration, attach_after_rotation, detach_for_rotation, registration,
     secret_version,
 };
-use crate::platform::{HOSTS_NAMESPACE, Raw};
 use crate::service::context::Service;
 use crate::service::onboard::write::{create, retried};
 use crate::workflow::onboard::is_done;
@@ -93,18 +93,8 @@ impl Writer<'_> {
         if self.work.on_bmc.is_some() || !self.account.is_attached() {
             self.edit_hosts(attach_after_rotation).await?;
         }
-        let delete = async || match self
-            .cluster()
-            .get(Kind::Secret, HOSTS_NAMESPACE, &self.account.spare_name)
-            .await?
-        {
-            Some(spare) => {
-                self.cluster()
-                    .delete(&spare.meta().target(Kind::Secret), None)
-                    .await
-            }
-            None => Ok::<_, ApiError>(()),
-        };
+        let spare = &self.account.spare_name;
+        let delete = async || self.cluster().delete_secret(HOSTS_NAMESPACE, spare).await;
         retried(delete)
             .await
             .map_err(|error| self.unfinished(error))
@@ -127,7 +117,7 @@ impl Writer<'_> {
         if !resumed {
             let mut spare = bmc_secret(&account.spare_name, HOSTS_NAMESPACE, new);
             spare["metadata"]["annotations"] = json!({ROTATING: "true"});
-            retried(async || create(self.cluster(), &spare).await)
+            retried(async || create(self.cluster(), Kind::Secret, &spare).await)
                 .await
                 .map_err(|error| self.unfinished(error))?;
         }

@@ -46,10 +46,7 @@ pub fn hold(s: Scene) -> Rung {
     s.facts.api.present("the API")?;
     is_own_api(s.plan(), &s.facts.api)?;
     let (cluster, reason) = (&s.facts.cluster, pause_reason(&s.plan().run));
-    let unpaused = |check: &&HealthCheck| {
-        check.paused_by.is_empty()
-            || (check.target.kind == Kind::NodeHealthCheck && !check.paused_by.contains(&reason))
-    };
+    let unpaused = |check: &&HealthCheck| check.needs_pause(&reason);
     if let Some(check) = cluster
         .health_checks
         .all()?

@@ -17,6 +17,7 @@ use crate::platform::metal3::gitops_owner;
 use crate::platform::openshift::Profile;
 use crate::platform::registration::{Registration, StoredLogin};
 use crate::safety::identity::{Identity, Proof, compare, prove};
+use crate::workflow::shared::chain::identity;
 
 pub use subject::{Subject, guarded_patch, has_failed, hazards, is_done};
 
@@ -95,19 +96,8 @@ impl Fleet {
             let node = node_of(&registration.host, nodes).cloned();
             registration.under_pacemaker =
                 profile.is_pair() && node.as_ref().is_some_and(|node| node.role.runs_etcd());
-            let host = &registration.host;
-            let identity = Identity {
-                uuid: node.as_ref().and_then(|node| node.uuid),
-                serial: host.hardware.serial.clone(),
-                macs: host
-                    .boot_mac
-                    .iter()
-                    .chain(&host.hardware.macs)
-                    .copied()
-                    .collect(),
-            };
-            let address =
-                (host.bmc_address.as_deref()).and_then(|text| BmcAddress::from_cluster(text).ok());
+            let identity = identity(node.as_ref(), Some(&registration.host));
+            let address = registration.host.bmc();
             Subject {
                 registration,
                 node,
@@ -140,19 +130,11 @@ impl Fleet {
                 .into_iter()
                 .map(|node| subject(Subject::registration_for(node), false)),
         );
-        let identities = (subjects
+        let of_hosts = subjects
             .iter()
-            .map(|s| (s.name().into(), s.identity.clone())))
-        .chain(hostless.into_iter().map(|node| {
-            (
-                node.meta.name.clone(),
-                Identity {
-                    uuid: node.uuid,
-                    ..Identity::default()
-                },
-            )
-        }))
-        .collect();
+            .map(|s| (s.name().into(), s.identity.clone()));
+        let of_node = |node: &Node| (node.meta.name.clone(), identity(Some(node), None));
+        let identities = of_hosts.chain(hostless.into_iter().map(of_node)).collect();
         Self {
             subjects,
             secrets,
@@ -478,19 +460,11 @@ impl Fleet {
         let mut findings = Vec::new();
         if !proved {
             let evidence = format!("nothing proves that {address} is {name}'s BMC");
-            findings.push(if allow_ipmi {
-                Finding::warning(
-                    Code::BmcIpmi,
-                    evidence,
-                    "check it by other means: Metal3 acts on whichever server answers",
-                )
-            } else {
-                Finding::blocker(
-                    Code::BmcIpmi,
-                    evidence,
-                    "give the BMC's host alone to use Redfish, or pass --allow-ipmi",
-                )
-            });
+            let next = match allow_ipmi {
+                true => "check it by other means: Metal3 acts on whichever server answers",
+                false => "give the BMC's host alone to use Redfish, or pass --allow-ipmi",
+            };
+            findings.push(Finding::new(!allow_ipmi, Code::BmcIpmi, evidence, next));
         }
         let holds_it = |other: &&Subject| {
             other
@@ -502,19 +476,11 @@ impl Fleet {
             let evidence = format!(
                 "{other} has the same BMC, {bmc}, so deleting either would power off that server"
             );
-            findings.push(if proved {
-                Finding::warning(
-                    Code::BmcWrongServer,
-                    evidence,
-                    format!("the server is {name}; correct {other}"),
-                )
-            } else {
-                Finding::blocker(
-                    Code::BmcWrongServer,
-                    evidence,
-                    "correct one of the two addresses",
-                )
-            });
+            let next = match proved {
+                true => format!("the server is {name}; correct {other}"),
+                false => "correct one of the two addresses".into(),
+            };
+            findings.push(Finding::new(!proved, Code::BmcWrongServer, evidence, next));
         }
         if subject.exists
             && subject.host().boot_mac.is_none()

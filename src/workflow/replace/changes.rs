@@ -3,6 +3,7 @@
 use secrecy::ExposeSecret;
 
 use crate::model::{Credentials, Fence, Plan, Trust};
+use crate::workflow::shared::order::wanted;
 
 fn certificate_check(trust: &Trust) -> &'static str {
     match trust {
@@ -86,12 +87,7 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
         (before.1.new != after.1.new, "the new BMC's login"),
         (nmstate(before.1) != nmstate(after.1), "the network data"),
     ];
-    changes.extend(
-        secrets
-            .into_iter()
-            .filter(|(changed, _)| *changed)
-            .map(|(_, what)| what.into()),
-    );
+    changes.extend(wanted(secrets).into_iter().map(String::from));
     if changes.is_empty() && before.0 != after.0 {
         changes.push("a setting of the plan, such as a BMC's certificate".into());
     }

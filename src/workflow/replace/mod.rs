@@ -159,10 +159,5 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         None => Work::ReplaceWorker { old, new, set },
     };
     let steps = order::replacement(chain, survey, add_first);
-    Some(Plan {
-        role: chain.role,
-        waivers: request.waivers,
-        unwell_operators,
-        ..survey.plan(chain.name.as_str(), slot, work, steps)
-    })
+    Some(inputs.plan(slot, work, steps, unwell_operators))
 }

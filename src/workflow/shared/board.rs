@@ -8,9 +8,7 @@ use super::chain::{self, Chain, identity};
 use super::links::Links;
 use super::sources::{self, HostSecrets, Probe};
 use super::survey::Assessment;
-use crate::model::{
-    BmcAddress, Code, Facts, Finding, Host, Mac, New, Node, Request, Server, System,
-};
+use crate::model::{Code, Facts, Finding, Host, Mac, New, Node, Request, Server, System};
 use crate::safety::identity::{Identity, Proof, compare};
 
 /// Behind the BMC of an enclosure, another UUID may just be another server.
@@ -103,10 +101,7 @@ fn is_nobody_elses(
         .iter()
         .filter(|out| out.name != chain.name);
     for host in live.chain(absent.filter_map(|out| out.former.as_ref().ok()?.host.as_ref())) {
-        let address = host
-            .bmc_address
-            .as_deref()
-            .and_then(|text| BmcAddress::from_cluster(text).ok());
+        let address = host.bmc();
         if address.is_some_and(|own| own.endpoint() == probe.endpoint.address.endpoint())
             || matches!(compare(&identity(None, Some(host)), system), Proof::Same(_))
         {

@@ -149,10 +149,7 @@ pub fn stopped(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<E
     let etcd = read(out, survey)?;
     let own: Vec<_> = chain.members.iter().map(|member| member.id).collect();
     can_spare(out, chain, survey, etcd, &own);
-    let others = etcd
-        .members
-        .iter()
-        .filter(|member| !member.learner && !own.contains(&member.id));
+    let others = etcd.voters().filter(|member| !own.contains(&member.id));
     Some(EtcdPlan {
         survivors: others.map(|member| member.id).collect(),
         remove: own,

@@ -237,7 +237,7 @@ pub fn attest(
 /// or not, through whatever address the host has.
 pub fn deletion_hazard(host: Option<&Host>, fence: &Fence, version: Version) -> Option<Finding> {
     let host = host.filter(|host| host.externally_provisioned)?;
-    let address = BmcAddress::from_cluster(host.bmc_address.as_ref()?).ok()?;
+    let address = host.bmc()?;
     if !(Version(4, 14)..=Version(4, 15)).contains(&version) {
         return None;
     }

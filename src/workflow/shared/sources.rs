@@ -98,7 +98,7 @@ pub fn replacement<'a>(
 }
 
 fn address_of(host: Option<&Host>) -> Option<BmcAddress> {
-    BmcAddress::from_cluster(host?.bmc_address.as_ref()?).ok()
+    host?.bmc()
 }
 
 fn trust(request: &Request, row: Option<&Server>, host: Option<&Host>) -> Trust {
