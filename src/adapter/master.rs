@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::fs::{self, File};
 use std::net::{IpAddr, SocketAddr};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -219,13 +218,7 @@ impl MasterAccess {
         let disk = |error: std::io::Error| {
             BackupError::Disk(format!("cannot write {}: {error}", path.display()))
         };
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(&part)
-            .map_err(disk)?;
+        let file = backup::private_file(&part).map_err(disk)?;
         let streams = (Stdio::null(), file.try_clone().map_err(disk)?.into());
         let copied = self
             .ssh

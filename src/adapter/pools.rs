@@ -9,11 +9,7 @@ use super::objects::{fact, viewed};
 use super::query::Query;
 use crate::model::{Fact, Facts, Host, Kind, Pod, Pool, Target, Workload};
 use crate::platform::cluster_api::{self, Owners, of_cluster};
-use crate::platform::{Parsed, Raw, metal3};
-
-fn whole(raw: &Value) -> Parsed<Value> {
-    Ok(raw.clone())
-}
+use crate::platform::{Raw, metal3};
 
 impl Cluster {
     async fn cluster_api_pools(&self, namespace: &str, name: &str) -> Result<Vec<Pool>, ApiError> {
@@ -23,9 +19,9 @@ impl Cluster {
             self.get(Kind::CapiCluster, namespace, name),
             self.list(&deployments, Value::clone),
             self.list(&sets, Value::clone),
-            self.if_served(Query::all(Kind::KubeadmControlPlane, namespace), whole),
-            self.if_served(Query::all(Kind::EksaCluster, ""), whole),
-            self.if_served(Query::all(Kind::Metal3MachineTemplate, namespace), whole),
+            self.whole(Query::all(Kind::KubeadmControlPlane, namespace)),
+            self.whole(Query::all(Kind::EksaCluster, "")),
+            self.whole(Query::all(Kind::Metal3MachineTemplate, namespace)),
         )?;
         let cluster = cluster.ok_or_else(|| {
             ApiError::NotFound(format!("Cluster {namespace}/{name} does not exist"))

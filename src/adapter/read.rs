@@ -71,6 +71,10 @@ impl Cluster {
         }
     }
 
+    pub(super) async fn whole(&self, query: Query) -> Result<Vec<Value>, ApiError> {
+        self.if_served(query, |raw| Ok(raw.clone())).await
+    }
+
     pub async fn nodes(&self) -> Fact<Vec<Node>> {
         self.every(Query::all(Kind::Node, ""), false, kubernetes::node)
             .await

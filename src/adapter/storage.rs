@@ -11,10 +11,6 @@ use crate::model::{Ceph, Fact, Kind, Rebuild, VirtualMachine};
 use crate::platform::{Raw, kubevirt, rook, storage};
 
 impl Cluster {
-    async fn whole(&self, query: Query) -> Result<Vec<Value>, ApiError> {
-        self.if_served(query, |raw| Ok(raw.clone())).await
-    }
-
     async fn one_ceph(&self, cluster: &Value) -> Result<Ceph, ApiError> {
         let namespace = cluster.text("/metadata/namespace");
         let all = |kind| Query::all(kind, namespace);

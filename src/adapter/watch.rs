@@ -52,11 +52,8 @@ async fn watch(
         let (Added(object) | Modified(object) | Deleted(object)) = event else {
             break;
         };
-        let namespace = object.namespace().unwrap_or_default();
-        changed
-            .0
-            .lock()
-            .insert((*read, namespace, object.name_any()));
+        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+        changed.0.lock().insert((*read, namespace, name));
         changed.1.notify_one();
     }
     Ok(())

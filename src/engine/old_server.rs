@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::adapter::bmc::{Bmc, BmcError};
 use crate::adapter::process::Moment;
 use crate::model::{
-    Code, Credentials, Fact, Fence, Finding, Job, Journal, Power, ProvedServer, Step, SystemStatus,
+    Code, Credentials, Fact, Finding, Job, Journal, Power, ProvedServer, Step, SystemStatus,
 };
 
 /// The old server's BMC, and what it last said while it was only being watched.
@@ -71,7 +71,7 @@ pub fn staged<T>(part: Option<T>, what: &str, flags: &str) -> Result<T, Finding>
 }
 
 pub fn of(journal: &Journal, credentials: &Credentials) -> Result<Option<OldServer>, Finding> {
-    let Some(Fence::Bmc(server)) = journal.plan.old().map(|old| &old.fence) else {
+    let Some(server) = journal.plan.old_server() else {
         return Ok(None);
     };
     let flags = "--old-bmc-username and --old-bmc-password-file";
@@ -82,7 +82,7 @@ pub fn of(journal: &Journal, credentials: &Credentials) -> Result<Option<OldServ
     match bmc {
         Ok(bmc) => Ok(Some(OldServer {
             bmc,
-            server: (**server).clone(),
+            server: server.clone(),
             may_assume_off: journal.plan.job() != Job::Maintain,
             last: RefCell::default(),
         })),

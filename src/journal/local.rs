@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
-use crate::adapter::backup::{create_private, sha256};
+use crate::adapter::backup::{private_file, private_folder, sha256};
 use crate::model::{Login, NodeName, Recovery, RunId};
 
 const FORMAT: u32 = 1;
@@ -33,12 +32,7 @@ pub struct LocalStore {
 /// Written whole or not at all, and readable only by its owner.
 fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let part = path.with_extension("partial");
-    let mut file = File::options()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o600)
-        .open(&part)?;
+    let mut file = private_file(&part)?;
     file.write_all(content)?;
     file.sync_all()?;
     fs::rename(part, path)?;
@@ -60,13 +54,13 @@ impl LocalStore {
     /// For the data that the run saves.
     pub fn folder_of(&self, run: &RunId) -> io::Result<PathBuf> {
         let folder = std::path::absolute(self.folder.join(run.as_str()))?;
-        create_private(&folder)?;
+        private_folder(&folder)?;
         Ok(folder)
     }
 
     /// The lock lasts as long as the file, and ends with the process.
     pub fn lock(&self) -> io::Result<File> {
-        create_private(&self.folder)?;
+        private_folder(&self.folder)?;
         let file = File::create(self.path("lock"))?;
         file.try_lock()?;
         Ok(file)

@@ -53,8 +53,6 @@ macro_rules! text_identities {
                 checked_name(text).map(Self)
             }
         }
-
-
     )*};
 }
 

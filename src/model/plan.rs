@@ -128,6 +128,14 @@ macro_rules! part {
 }
 
 impl Plan {
+    /// The old server, if it is fenced through its BMC.
+    pub fn old_server(&self) -> Option<&ProvedServer> {
+        match &self.old()?.fence {
+            Fence::Bmc(server) => Some(server),
+            Fence::Attested { .. } | Fence::StopEtcd | Fence::Delegated => None,
+        }
+    }
+
     part!(old and old_mut: Old = ReplaceMaster { old, .. } | ReplaceWorker { old, .. }
         | RemoveWorker { old, .. } | RepairEtcd { old, .. } | Drain { old }
         | ReplaceInPool { old, .. } | RemoveFromPool { old, .. } | ReplaceInPair { old, .. }

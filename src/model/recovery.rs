@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use derive_more::From;
 use serde::{Deserialize, Serialize};
 
 use super::action::all_of;
@@ -241,9 +242,10 @@ pub enum Ending {
 }
 
 /// What to do next. `A` is an action, or its permit.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, From)]
 pub enum Turn<A = RecoveryAction> {
     Wait(String),
+    #[from]
     Blocked(Finding),
     Record(Milestone),
     Act(A),

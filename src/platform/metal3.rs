@@ -147,3 +147,24 @@ pub fn gitops_owner(meta: &Meta) -> Option<String> {
         Some(format!("ACM {} {}", owner.kind, owner.name))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_state_is_shown_as_metal3_names_it() {
+        for state in [
+            "unmanaged",
+            "registering",
+            "available",
+            "provisioning",
+            "provisioned",
+            "externally provisioned",
+            "powering off before delete",
+        ] {
+            let raw = json!({"status": {"provisioning": {"state": state}}});
+            assert_eq!(super::host(&raw).unwrap().state.to_string(), state);
+        }
+    }
+}

@@ -31,14 +31,19 @@ fn disk(path: &Path) -> impl Fn(io::Error) -> BackupError {
 }
 
 /// Makes a folder that only its owner can read.
-pub fn create_private(folder: &Path) -> io::Result<()> {
+pub fn private_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-fn private() -> fs::OpenOptions {
+/// Makes, or empties, a file that only its owner can read.
+pub fn private_file(path: &Path) -> io::Result<fs::File> {
     let mut options = fs::OpenOptions::new();
-    options.write(true).create_new(true).mode(0o600);
     options
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(path)
 }
 
 /// Copies a snapshot and checks its trailer. Gives its size and its SHA-256.
@@ -79,7 +84,7 @@ impl Draft {
         let parent = std::path::absolute(parent).map_err(disk(parent))?;
         let stamp = taken.format("%Y-%m-%d_%H%M%S");
         let path = parent.join(format!("{UNFINISHED}{stamp}-{}", process::token()));
-        create_private(&path).map_err(disk(&parent))?;
+        private_folder(&path).map_err(disk(&parent))?;
         Ok(Self { path, taken, stamp })
     }
 
@@ -89,7 +94,7 @@ impl Draft {
 
     fn open(&self, name: &str) -> Result<(tokio::fs::File, PathBuf), BackupError> {
         let path = self.partial(name);
-        let file = private().open(&path).map_err(disk(&path))?;
+        let file = private_file(&path).map_err(disk(&path))?;
         Ok((file.into(), path))
     }
 
@@ -149,7 +154,7 @@ impl Draft {
             record,
         };
         let write = || {
-            let mut file = private().open(self.path.join(RECORD_FILE))?;
+            let mut file = private_file(&self.path.join(RECORD_FILE))?;
             file.write_all(&serde_json::to_vec_pretty(&stored)?)?;
             file.sync_all()?;
             for file in &stored.record.files {

@@ -18,6 +18,13 @@ pub(super) fn cell(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
+/// A record's title, and the table of its facts.
+pub(super) fn head<'a>(title: &str, facts: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let row = |(label, value): (_, String)| format!("| {label} | {} |\n", cell(&value));
+    let rows: String = facts.into_iter().map(row).collect();
+    format!("# {title}\n\n| | |\n|---|---|\n{rows}")
+}
+
 pub fn markdown(journal: &Journal) -> String {
     let (plan, overview) = (&journal.plan, Overview::of(journal));
     let mut facts = vec![
@@ -129,10 +136,7 @@ pub fn markdown(journal: &Journal) -> String {
         findings.map(|finding| ("Finding", format!("{}: {}", finding.code, finding.evidence))),
     );
 
-    let mut text = format!("# {}\n\n| | |\n|---|---|\n", plan.title());
-    for (label, value) in facts {
-        let _ = writeln!(text, "| {label} | {} |", cell(&value));
-    }
+    let mut text = head(&plan.title(), facts);
     text += "\n## Timeline\n\nAn action is recorded before it is tried.\n\n| Time | Step | What | Evidence |\n|---|---|---|---|\n";
     for entry in &journal.entries {
         let what = if entry.kind == EntryKind::Done {

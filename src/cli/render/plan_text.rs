@@ -32,12 +32,8 @@ fn old_side(plan: &Plan, old: &Old, findings: &[Finding]) -> String {
         (_, _, Job::RepairEtcd) if !is_down => "Ready",
         (Some(_), None, _) => "not Ready",
     };
-    let addresses = old.addresses.iter().map(ToString::to_string);
-    let facts = all_of(
-        [plan.role.to_string(), state.into()]
-            .into_iter()
-            .chain(addresses),
-    );
+    let addresses = old.addresses.iter().map(|ip| format!(", {ip}")).join("");
+    let facts = format!("{}, {state}{addresses}", plan.role);
     let mut text = row("Node", format!("{} ({facts})", old.name));
     if plan.job() == Job::Drain {
         return text;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::audit::cell;
+use super::audit::{cell, head};
 use super::ui::{self, table, wrap};
 use crate::model::{Ending, EtcdManifest, Milestone, Reach, Recovery, Sighting, all_of, span};
 use crate::platform::on_master::folder;
@@ -244,11 +244,7 @@ pub fn markdown(run: &Recovery) -> String {
         ("Started", format!("{} by {}", run.started, run.started_by)),
         ("Outcome", summary(run)),
     ];
-    let mut text = format!(
-        "# {} {}\n\n| | |\n|---|---|\n",
-        plan.command(),
-        cell(&cluster.name)
-    );
+    let title = format!("{} {}", plan.command(), cell(&cluster.name));
     let backups = plan
         .backup
         .iter()
@@ -263,13 +259,7 @@ pub fn markdown(run: &Recovery) -> String {
         .warnings
         .iter()
         .map(|finding| ("Warning", format!("{}: {}", finding.code, finding.evidence)));
-    text.extend(
-        facts
-            .into_iter()
-            .chain(backups)
-            .chain(warnings)
-            .map(|(name, value)| format!("| {name} | {} |\n", cell(&value))),
-    );
+    let mut text = head(&title, facts.into_iter().chain(backups).chain(warnings));
     text += "\n| Time | Step | Entry |\n|---|---|---|\n";
     text.extend(run.entries.iter().map(|entry| {
         format!(

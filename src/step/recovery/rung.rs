@@ -1,18 +1,12 @@
 //! One rung of a recovery's ladder: `Ok` if it holds, and otherwise what to do.
 
-use crate::model::{Finding, Turn, Unknown};
+use crate::model::{Turn, Unknown};
 
 pub type Rung = Result<(), Turn>;
 
 impl From<Unknown> for Turn {
     fn from(Unknown(why): Unknown) -> Self {
         Self::Wait(why)
-    }
-}
-
-impl From<Finding> for Turn {
-    fn from(finding: Finding) -> Self {
-        Self::Blocked(finding)
     }
 }
 

@@ -5,15 +5,15 @@ use secrecy::ExposeSecret;
 use crate::manifest::host::{bmc_secret_name, network_secret_name};
 use crate::manifest::replacement;
 use crate::model::{
-    BmcAddress, Code, Credentials, Facts, Fence, Host, HostExtras, HostName, Job, Journal, Login,
-    Network, New, Node, NodeName, Object, Plan, Request, Server, Situation, Step, System, Trust,
-    Waivers, named, pinned,
+    BmcAddress, Code, Credentials, Facts, Host, HostExtras, HostName, Job, Journal, Login, Network,
+    New, Node, NodeName, Object, Plan, Request, Server, Situation, Step, System, Trust, Waivers,
+    named, pinned,
 };
 use crate::platform::machine_api;
 use crate::platform::nmstate::desired;
 use crate::safety::fit;
 use crate::safety::identity::{Identity, Proof, compare, prove};
-use crate::workflow::shared::chain::other_servers;
+use crate::workflow::shared::chain::{identity, other_servers};
 use crate::workflow::shared::hardware::Described;
 use crate::workflow::shared::old_root::Installed;
 use crate::workflow::shared::repeat::{not_dead, relaxed};
@@ -43,10 +43,8 @@ pub fn with_logins(request: &Request, plan: &Plan) -> Request {
             .login
             .clone()
     };
-    let old = match plan.old().map(|old| &old.fence) {
-        Some(Fence::Bmc(server)) => request.old_bmc_address.as_ref().or(Some(&server.bmc)),
-        _ => request.old_bmc_address.as_ref(),
-    };
+    let proved = plan.old_server().map(|server| &server.bmc);
+    let old = request.old_bmc_address.as_ref().or(proved);
     let planned = plan
         .successor()
         .filter(|new| new.spare.is_none() && request.with.is_none());
@@ -88,10 +86,7 @@ pub fn endpoints(
             address,
         })
     };
-    let proved = plan.old().and_then(|old| match &old.fence {
-        Fence::Bmc(server) => Some((&server.bmc, &server.trust)),
-        Fence::Attested { .. } | Fence::StopEtcd | Fence::Delegated => None,
-    });
+    let proved = plan.old_server().map(|server| (&server.bmc, &server.trust));
     let old_login = request
         .old_login
         .as_ref()
@@ -140,11 +135,8 @@ impl Amendment<'_> {
     /// The old server, by what is left of it in the cluster and in the plan.
     fn old_identity(&self) -> Identity {
         let s = self.situation();
-        let mut own = crate::workflow::shared::chain::identity(
-            s.old_node().ok().flatten(),
-            s.old_host().ok().flatten(),
-        );
-        if let Ok(Fence::Bmc(server)) = s.old().map(|old| &old.fence) {
+        let mut own = identity(s.old_node().ok().flatten(), s.old_host().ok().flatten());
+        if let Some(server) = s.plan().old_server() {
             (own.uuid, own.serial) = (server.uuid, server.serial.clone());
         }
         own

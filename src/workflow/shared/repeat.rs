@@ -3,8 +3,8 @@
 use super::survey::Assessment;
 use super::{ceph, sources};
 use crate::model::{
-    Code, Credentials, Fact, Fence, Finding, Job, Journal, Network, New, Node, NodeName, Plan,
-    Request, State, Time, pinned,
+    Code, Credentials, Fact, Finding, Job, Journal, Network, New, Node, NodeName, Plan, Request,
+    State, Time, pinned,
 };
 
 /// Whether `--with` names a server that is not the plan's. The name alone does not show that,
@@ -67,9 +67,7 @@ pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Findi
     let unstated = plan
         .successor()
         .is_some_and(|new| new.network == Network::Unstated);
-    let by_bmc = plan
-        .old()
-        .is_some_and(|old| matches!(old.fence, Fence::Bmc(_)));
+    let by_bmc = plan.old_server().is_some();
     let drain = plan
         .old()
         .and_then(|old| old.drain.as_ref())

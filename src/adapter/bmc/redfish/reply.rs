@@ -177,10 +177,9 @@ impl Body {
             )));
         }
         let parse = |(key, text): (String, &RawValue)| {
-            serde_json::from_str(text.get())
-                .map(|value| (key, value))
-                .map_err(no_object)
+            Ok((key, serde_json::from_str(text.get()).map_err(no_object)?))
         };
-        Ok(Value::Object(known.into_iter().map(parse).try_collect()?))
+        let object = known.into_iter().map(parse).try_collect();
+        object.map(Value::Object)
     }
 }
