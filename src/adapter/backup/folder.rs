@@ -46,6 +46,12 @@ pub fn private_file(path: &Path) -> io::Result<fs::File> {
         .open(path)
 }
 
+/// A backup's files are never written over.
+fn new_file(path: &Path) -> io::Result<fs::File> {
+    let mut options = fs::OpenOptions::new();
+    options.write(true).create_new(true).mode(0o600).open(path)
+}
+
 /// Copies a snapshot and checks its trailer. Gives its size and its SHA-256.
 async fn copy_checked(
     chunks: impl Stream<Item = Result<impl AsRef<[u8]>, String>>,
@@ -94,7 +100,7 @@ impl Draft {
 
     fn open(&self, name: &str) -> Result<(tokio::fs::File, PathBuf), BackupError> {
         let path = self.partial(name);
-        let file = private_file(&path).map_err(disk(&path))?;
+        let file = new_file(&path).map_err(disk(&path))?;
         Ok((file.into(), path))
     }
 
@@ -154,7 +160,7 @@ impl Draft {
             record,
         };
         let write = || {
-            let mut file = private_file(&self.path.join(RECORD_FILE))?;
+            let mut file = new_file(&self.path.join(RECORD_FILE))?;
             file.write_all(&serde_json::to_vec_pretty(&stored)?)?;
             file.sync_all()?;
             for file in &stored.record.files {
@@ -240,5 +246,14 @@ mod tests {
             .unwrap();
         let copied = copy_checked(stream::iter(pieces(&snapshot(), 1024)), full, path).await;
         assert!(matches!(copied, Err(BackupError::Disk(why)) if why.contains("No space")));
+    }
+
+    #[tokio::test]
+    async fn a_file_of_a_backup_is_never_written_over() {
+        let parent = tempfile::tempdir().unwrap();
+        let draft = Draft::create(parent.path(), Time(0)).unwrap();
+        let first = draft.archive(b"first").await.unwrap();
+        assert!(draft.archive(b"second").await.is_err());
+        assert_eq!(fs::read(draft.partial(&first.name)).unwrap(), b"first");
     }
 }
