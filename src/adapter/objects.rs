@@ -48,7 +48,7 @@ fn encode(text: &str) -> PercentEncode<'_> {
 }
 
 /// A failed read is Unknown.
-pub fn fact<T>(result: Result<T, ApiError>) -> Fact<T> {
+pub fn fact<T>(result: Result<T, impl ToString>) -> Fact<T> {
     result.map_or_else(|error| Fact::Unknown(error.to_string()), Fact::Present)
 }
 

@@ -101,7 +101,7 @@ impl Cluster {
                     kubevirt::virtual_machine(raw, strategy)
                 })
                 .await?;
-            Ok(all.into_iter().flatten().collect())
+            Ok::<_, ApiError>(all.into_iter().flatten().collect())
         };
         fact(read.await)
     }

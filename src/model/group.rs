@@ -107,7 +107,9 @@ pub struct Group {
 
 impl Group {
     pub fn wants(&self, host: &Host) -> bool {
-        self.hosts.iter().any(|wanted| wanted.name == host.name())
+        self.hosts
+            .iter()
+            .any(|wanted| wanted.name.as_str() == host.meta.name)
     }
 }
 

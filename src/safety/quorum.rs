@@ -11,11 +11,10 @@ use crate::model::{
 /// Whether the voters other than `leaving` are all healthy, and a majority of today's voters.
 pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {
     etcd.alarmed().map_or(Ok(()), Err)?;
-
     let staying: Vec<_> = etcd.voters().filter(|m| !leaving.contains(&m.id)).collect();
     let troubles = (staying.iter())
-        .filter_map(|m| Some((m.label(), m.trouble.as_ref()?)))
-        .map(|(label, why)| format!("member {label} is not healthy: {why}"))
+        .filter_map(|m| Some((m, m.trouble.as_ref()?)))
+        .map(|(m, why)| format!("member {} is not healthy: {why}", m.label()))
         .join("; ");
     if !troubles.is_empty() {
         return Err(troubles);

@@ -204,7 +204,6 @@ pub fn finish(s: Situation) -> Decision {
     let evidence = match back(s) {
         Err(Pending::Wait(why)) => {
             // A member that restarts during a rollout must not bring the override back.
-
             if s.plan().etcd().is_none() || s.etcd()?.voters().count() < 3 {
                 keep::holds_in_force(s)?;
             }

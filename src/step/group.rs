@@ -144,7 +144,6 @@ pub fn recreate(s: Situation) -> Decision {
         ))
         .map_or(Ok(()), Err)?;
     keep_drained(s)?;
-
     if !group.hosts.is_empty() && !s.old_host()?.is_some_and(|host| group.wants(host)) {
         quarantine(s)?;
     }

@@ -132,7 +132,6 @@ pub fn pause(s: Situation) -> Decision {
         .iter()
         .filter(competes)
         .collect();
-
     if let Some(check) = checks.iter().find(|check| check.needs_pause(&reason)) {
         return act(Action::Take(Hold::new(
             check.target.clone(),

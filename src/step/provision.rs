@@ -2,9 +2,9 @@
 
 use super::{fence, holds};
 use crate::model::{
-    AMENDMENT_ANNOTATION, Action, BmcAddress, Change, Code, Decision, Host, HostState, Machine,
-    MachineName, Network, New, Object, Pending, Pool, Situation, Step, Target, Trust, act, blocked,
-    includes, named, pinned, wait,
+    AMENDMENT_ANNOTATION, Action, Change, Code, Decision, Host, HostState, Machine, MachineName,
+    Network, New, Object, Pending, Pool, Situation, Step, Target, Trust, act, blocked, includes,
+    named, pinned, wait,
 };
 use crate::safety::Guard;
 use crate::safety::ceph;
@@ -27,9 +27,8 @@ fn secret(s: Situation, name: &str, write: fn(Option<Target>) -> Action) -> Resu
 
 /// Whether an amendment has changed something that a host cannot change, or was inspected with.
 fn outdated(host: &Host, new: &New) -> bool {
-    let address = host.bmc_address.as_deref().map(BmcAddress::from_cluster);
     let network = matches!(new.network, Network::Data { .. });
-    address != Some(Ok(new.bmc.clone()))
+    host.bmc().as_ref() != Some(&new.bmc)
         || host.boot_mac != Some(new.boot_mac)
         || host.bmc_insecure != (new.trust == Trust::Insecure)
         || (new.boot_mode.is_some() && host.boot_mode != new.boot_mode)

@@ -7,7 +7,7 @@ use futures::future::{join_all, try_join_all};
 
 use crate::adapter::bmc::Bmc;
 use crate::adapter::master::{MasterAccess, inspect};
-use crate::adapter::{Cluster, Query, process};
+use crate::adapter::{Cluster, Query, fact, process};
 use crate::engine::reader::{Focus, Reader};
 use crate::journal::Store;
 use crate::journal::local::Logins;
@@ -20,10 +20,6 @@ use crate::platform::{ETCD_NAMESPACE, Raw};
 
 /// With no quorum the read hangs.
 const API_DEADLINE: Duration = Duration::from_secs(3);
-
-fn known<T>(result: Result<T, String>) -> Fact<T> {
-    result.map_or_else(Fact::Unknown, Fact::Present)
-}
 
 pub struct Observer {
     pub reader: Reader,
@@ -69,7 +65,7 @@ impl Observer {
 
     pub async fn server(&self, master: &Master) -> Fact<SystemStatus> {
         match self.bmcs.get(&master.name).zip(master.server.as_ref()) {
-            Some((bmc, server)) => known(
+            Some((bmc, server)) => fact(
                 bmc.status(&server.system)
                     .await
                     .map_err(|error| format!("its BMC {error}")),
@@ -201,11 +197,8 @@ impl Observer {
             return facts;
         }
         // Before the records, which a run deletes before it ends.
-        let open = Store(self.cluster().clone())
-            .open_runs()
-            .await
-            .map_err(|error| error.to_string());
-        facts.open_runs = known(open.map(|open| {
+        let open = Store(self.cluster().clone()).open_runs().await;
+        facts.open_runs = fact(open.map(|open| {
             open.runs
                 .iter()
                 .map(|run| (run.journal.plan.job(), run.journal.plan.subject().into()))
@@ -230,7 +223,7 @@ impl Observer {
                 .filter(|pod| is_needed_operator(pod) && !pod.held_by_finalizer());
             Ok::<_, Unknown>((master.name.clone(), needed.map(Object::target).collect()))
         };
-        facts.stranded = known(
+        facts.stranded = fact(
             try_join_all(run.watched().map(stranded))
                 .await
                 .map_err(|unknown| unknown.0),
@@ -243,7 +236,7 @@ impl Observer {
                 .every(ours, false, |raw| Ok(raw.meta().target(Kind::Pod)))
                 .await;
             let nodes = facts.cluster.nodes.all().unwrap_or_default().iter();
-            facts.hashes = known(
+            facts.hashes = fact(
                 self.reader
                     .etcd
                     .hashes(&Vec::from_iter(nodes.filter(|node| node.role.runs_etcd())))

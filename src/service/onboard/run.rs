@@ -7,7 +7,7 @@ use super::plan::{OnboardRequest, Pairing, Person};
 use super::record::record;
 use super::report::{Report, Row, Status};
 use super::write::{wait, write};
-use crate::adapter::{Cluster, Query, access};
+use crate::adapter::{Cluster, Query};
 use crate::model::{Code, Finding, Kind, Need};
 use crate::platform::kubernetes::node;
 use crate::platform::openshift::Profile;
@@ -93,7 +93,7 @@ impl Service {
                     )
                 },
             });
-        if let Some(missing) = access::check(cluster, &needs).await {
+        if let Some(missing) = self.lacks(needs).await {
             return Err(Failure::refused("nothing was changed").findings([missing]));
         }
         let (hosts, servers, matches) = (&request.hosts, &request.servers, &request.matches);

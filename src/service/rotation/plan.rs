@@ -5,7 +5,6 @@ use futures::{StreamExt, stream};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 
-use crate::adapter::access;
 use crate::adapter::bmc::{Bmc, BmcError};
 use crate::model::{BmcAccount, Code, Finding, HostName, Kind, Login, Need, Trust};
 use crate::platform::HOSTS_NAMESPACE;
@@ -234,7 +233,7 @@ impl Service {
         }
         let profile = self.profile().await?;
         let (fleet, _) = observe(&self.cluster, &profile, false).await?;
-        let needs = [
+        let needs = vec![
             Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
             Need::new(
                 &["get", "create", "patch", "delete"],
@@ -242,7 +241,7 @@ impl Service {
                 HOSTS_NAMESPACE,
             ),
         ];
-        if let Some(missing) = access::check(&self.cluster, &needs).await {
+        if let Some(missing) = self.lacks(needs).await {
             return Err(missing.into());
         }
         let runs = self.open_runs().await?;
