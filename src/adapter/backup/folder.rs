@@ -46,6 +46,13 @@ pub fn private_file(path: &Path) -> io::Result<fs::File> {
         .open(path)
 }
 
+/// Waits until no other process names or deletes a backup in `parent`. The lock ends with the file.
+pub fn lock_backups(parent: &Path) -> io::Result<fs::File> {
+    let file = private_file(&parent.join(".lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
 /// A backup's files are never written over.
 fn new_file(path: &Path) -> io::Result<fs::File> {
     let mut options = fs::OpenOptions::new();
@@ -141,7 +148,9 @@ impl Draft {
         (origin, node): (BackupOrigin, NodeName),
         files: Vec<BackupFile>,
     ) -> Result<BackupRecord, BackupError> {
-        let mut folder = self
+        let parent = self.path.parent().unwrap_or(&self.path);
+let _lock = lock_backups(parent).map_err(disk(parent))?;
+let mut folder = self
             .path
             .with_file_name(format!("etcd-backup_{}", self.stamp));
         if folder.exists() {

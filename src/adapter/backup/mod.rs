@@ -20,7 +20,7 @@ use crate::platform::openshift::{
     backup_origin, is_restoring, newest_revision_folder, revision_folder,
 };
 
-pub use folder::{UNFINISHED, private_file, private_folder};
+pub use folder::{UNFINISHED, lock_backups, private_file, private_folder};
 pub use layout::{BackupError, RECORD_FILE};
 pub use listing::{Listed, list};
 pub use verify::{Verified, for_restore, sha256, verify, verify_all};
