@@ -149,6 +149,21 @@ mod tests {
     }
 
     #[test]
+    fn a_recovery_opens_whole_at_each_of_its_steps() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = LocalStore::new(folder.path(), "https://api.example.test:6443");
+        let parsed = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        for text in crate::journal::tests::recorded("recovery") {
+            fs::write(store.path("json"), &text).unwrap();
+            store.write(&store.read().unwrap().unwrap()).unwrap();
+            assert_eq!(
+                parsed(&fs::read_to_string(store.path("json")).unwrap()),
+                parsed(&text)
+            );
+        }
+    }
+
+    #[test]
     fn only_one_process_drives_a_clusters_recovery() {
         let folder = tempfile::tempdir().unwrap();
         let store = |server| LocalStore::new(folder.path(), server);

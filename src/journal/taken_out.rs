@@ -11,7 +11,7 @@ use super::store::{Store, metadata, records};
 use crate::adapter::{ApiError, fact};
 use crate::model::{
     Credentials, Fact, Former, Host, Kept, Kind, Meta, Node, NodeName, Old, Plan, RUN_ANNOTATION,
-    Role, RunId, TakenOut, Target,
+    Role, RunId, TakenOut, Target, sorted,
 };
 use crate::platform::{Raw, kubernetes, machine_api, metal3};
 
@@ -147,7 +147,7 @@ impl Store {
             plan,
         );
         self.put_secret(metadata.clone(), credentials).await?;
-        let data = json!({KEY: json!(stored).to_string()});
+        let data = json!({KEY: sorted(stored).to_string()});
         let record =
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
         self.0.create(Kind::ConfigMap, &record).await.map(drop)

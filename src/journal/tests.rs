@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::v1;
 use crate::engine::{Move, next};
-use crate::model::{Done, Facts, Mark, NodeName, Phase, Situation};
+use crate::model::{Done, Facts, Mark, NodeName, Phase, Role, Situation};
 use crate::safety::declared;
 use crate::step::Goal;
 
@@ -22,6 +22,20 @@ pub const RUNS: [&str; 11] = [
     "recycle",
     "remove",
     "repair-etcd",
+];
+
+/// The workflows that keep a node's record, its storage or its pair, and a recovery's own runs.
+const MORE_RUNS: [&str; 10] = [
+    "ceph-rebuild",
+    "ceph-relink",
+    "data-loss",
+    "maintain-master",
+    "maintain-worker",
+    "pair",
+    "recovery-runs",
+    "take-out-master",
+    "take-out-worker",
+    "way-back",
 ];
 
 pub fn recorded(name: &str) -> Vec<String> {
@@ -43,7 +57,7 @@ fn last(name: &str) -> Value {
 #[test]
 fn every_recorded_journal_is_written_back_byte_for_byte() {
     let mut kinds = Vec::new();
-    for name in RUNS {
+    for name in RUNS.into_iter().chain(MORE_RUNS) {
         let mut reached = BTreeSet::new();
         for text in recorded(name) {
             let journal = v1::read(&text).unwrap();
@@ -57,12 +71,12 @@ fn every_recorded_journal_is_written_back_byte_for_byte() {
             );
         }
     }
-    assert_eq!(kinds.len(), 9, "one for each workflow of that release");
+    assert_eq!(kinds.len(), 14, "one for each workflow of that release");
 }
 
 #[test]
 fn no_recorded_run_is_blocked_or_destroys_anything_while_the_cluster_is_unknown() {
-    for text in RUNS.into_iter().flat_map(recorded) {
+    for text in RUNS.into_iter().chain(MORE_RUNS).flat_map(recorded) {
         let (journal, facts) = (v1::read(&text).unwrap(), &Facts::default());
         for goal in [Goal::Finish, Goal::Abort] {
             let s = Situation {
@@ -136,4 +150,24 @@ fn a_plan_that_is_newer_or_lacks_a_part_is_refused() {
             "{pointer}"
         );
     }
+}
+
+#[test]
+fn a_taken_out_record_opens_with_its_objects_and_its_network() {
+    let records = recorded("taken-out");
+    for (text, role) in records.iter().zip([Role::Master, Role::Worker]) {
+        let former = super::taken_out::read(&serde_json::from_str(text).unwrap())
+            .former
+            .unwrap();
+        assert_eq!(former.role, role);
+        assert!(former.node.is_some() && former.host.is_some() && former.machine.is_some());
+        assert!(former.kept.bmc.is_some());
+        // The worker was alive, so it was asked for its network.
+        let uplink = former.kept.uplink.map(|uplink| uplink.top().to_string());
+        assert_eq!(
+            uplink.as_deref(),
+            (role == Role::Worker).then_some("bond0.100")
+        );
+    }
+    assert_eq!(records.len(), 2);
 }

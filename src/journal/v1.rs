@@ -4,12 +4,12 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::model::{
     BackupRecord, Batch, ClusterIdentity, Done, Entry, EtcdPlan, Evictee, Finding, Group, Holder,
     Hooks, Job, Journal, Kept, Mark, New, NodeName, Old, OpenHold, OwningSet, PeerNetwork, Phase,
-    Plan, Role, RunId, State, Step, Time, Uid, Waivers, Work, Workload,
+    Plan, Role, RunId, State, Step, Time, Uid, Waivers, Work, Workload, sorted,
 };
 
 const VERSION: u32 = 1;
@@ -234,7 +234,7 @@ pub fn write(journal: &Journal) -> String {
         done: journal.done.iter().map(done_text).collect(),
         marks: &journal.marks - &marks_shown(&journal.entries),
     });
-    json!(stored).to_string()
+    sorted(stored).to_string()
 }
 
 /// Reads a stored journal, and refuses one from a newer release.

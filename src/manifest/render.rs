@@ -1,5 +1,6 @@
 //! Manifests as text, the same on every run.
 
+use crate::model::sorted;
 use std::fmt::Write;
 
 use itertools::Itertools;
@@ -31,7 +32,7 @@ pub fn withhold(object: &Value) -> Value {
 }
 
 pub fn list(objects: &[Value]) -> Value {
-    json!({"apiVersion": "v1", "kind": "List", "items": objects})
+    sorted(json!({"apiVersion": "v1", "kind": "List", "items": objects}))
 }
 
 /// One YAML document for each object.
@@ -48,7 +49,7 @@ fn lines(value: &Value) -> Vec<String> {
     let mut out = Vec::new();
     match value {
         Value::Object(fields) if !fields.is_empty() => {
-            for (key, value) in fields {
+            for (key, value) in fields.iter().sorted_by_key(|(key, _)| *key) {
                 let (key, inner) = (scalar(key), lines(value));
                 match value {
                     Value::Object(fields) if !fields.is_empty() => {

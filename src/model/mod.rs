@@ -40,5 +40,6 @@ pub use self::{
     action::*, bmc::*, ceph::*, disks::*, facts::*, finding::*, group::*, hardware::*, health::*,
     hold::*, journal::*, labels::*, masters::*, names::*, network::*, note::*, objects::*,
     pacemaker::*, plan::*, recovery::*, report::*, request::*, rights::*, server::*, situation::*,
-    storage::*, system::*, taken_out::*, target::*, time::*, version::*, virtual_machine::*,
+    storage::*, system::*, taken_out::*, target::*, text::sorted, time::*, version::*,
+    virtual_machine::*,
 };

@@ -1,5 +1,14 @@
 //! Types that are stored and shown as one piece of text.
 
+/// `value` as JSON with the keys of every object in alphabetical order. Checksums, digests and
+/// stored records depend on that order, and the nmstate crate makes JSON objects keep the order in
+/// which their keys were added.
+pub fn sorted(value: impl serde::Serialize) -> serde_json::Value {
+    let mut value = serde_json::json!(value);
+    value.sort_all_objects();
+    value
+}
+
 /// An enum with one name for each variant, in JSON and for people alike.
 macro_rules! named_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)* }) => {

@@ -14,7 +14,7 @@ use crate::engine::openshift_profile;
 use crate::journal::v1::StoredPlan;
 use crate::model::{
     Code, Finding, Job, Journal, Kind, Meta, NodeName, Plan, Request, Role, Time, Uid, Unknown,
-    minutes, named, pinned,
+    minutes, named, pinned, sorted,
 };
 use crate::platform::{HOSTS_NAMESPACE, Raw};
 use crate::workflow::shared::steady::{PASSING, steady};
@@ -95,7 +95,7 @@ impl From<Finding> for Proposal {
 
 /// `premises` are what the approval rests on besides the plan.
 pub fn digest(resource: &Uid, plan: &Plan, premises: &Value) -> String {
-    let covered = json!([resource, StoredPlan::from(&steady(plan)), premises]).to_string();
+    let covered = sorted((resource, StoredPlan::from(&steady(plan)), premises)).to_string();
     sha256(covered.as_bytes()).chars().take(24).collect()
 }
 

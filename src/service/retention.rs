@@ -59,11 +59,11 @@ fn rotate(newest: &BackupRecord, in_use: &[BackupRecord], keep: usize) -> io::Re
         return Ok(Vec::new());
     };
     // Another `backup --keep` may have deleted `newest`, and then its own backup has to stay.
-let _lock = backup::lock_backups(parent)?;
-if !Path::new(&newest.folder).exists() {
-    return Ok(Vec::new());
-}
-// A clock that was wrong once must not make the backup that was just taken look old.
+    let _lock = backup::lock_backups(parent)?;
+    if !Path::new(&newest.folder).exists() {
+        return Ok(Vec::new());
+    }
+    // A clock that was wrong once must not make the backup that was just taken look old.
     let candidate = |listed: &backup::Listed| {
         listed.origin().filter(|own| own.id == cluster.id)?;
         let record = listed.known().filter(|record| *record != newest)?;

@@ -14,7 +14,7 @@ use crate::adapter::backup::sha256;
 use crate::engine::Surveyor;
 use crate::journal::v1::{self, StoredPlan};
 use crate::manifest::replacement;
-use crate::model::{Code, Credentials, Fence, Finding, Old, Plan};
+use crate::model::{Code, Credentials, Fence, Finding, Old, Plan, sorted};
 use crate::platform::Raw;
 use crate::workflow::shared::steady::steady;
 
@@ -39,6 +39,10 @@ pub struct SavedPlan {
     pub plan: Plan,
     /// See [`fingerprints`].
     secrets: BTreeMap<String, String>,
+}
+
+fn checksum(value: &Value) -> String {
+    sha256(sorted(value).to_string().as_bytes())
 }
 
 /// A hash of a password would let it be guessed.
@@ -69,7 +73,7 @@ fn fingerprints(plan: &Plan, credentials: &Credentials) -> BTreeMap<String, Stri
             .find_map(|key| text(key).or(secret["stringData"][key].as_str().map(String::from)))?;
         let mut settings: Value = serde_saphyr::from_str(&text).unwrap_or_default();
         blank_passwords(&mut settings);
-        Some((secret.meta().name, sha256(settings.to_string().as_bytes())))
+        Some((secret.meta().name, checksum(&settings)))
     };
     replacement::all(plan, credentials)
         .iter()
@@ -130,8 +134,8 @@ impl SavedPlan {
             plan: json!(StoredPlan::from(&self.plan)),
             secrets: self.secrets.clone(),
         });
-        file["sha256"] = sha256(file.to_string().as_bytes()).into();
-        format!("{file:#}\n")
+        file["sha256"] = checksum(&file).into();
+        format!("{:#}\n", sorted(file))
     }
 
     pub fn read(text: &str) -> Result<Self, String> {
@@ -145,10 +149,10 @@ impl SavedPlan {
         if raw["formatVersion"].as_u64() > Some(VERSION) {
             return Err("a newer replace-node wrote it".into());
         }
-        let checksum = raw
+        let recorded = raw
             .as_object_mut()
             .and_then(|fields| fields.remove("sha256"));
-        if checksum != Some(sha256(raw.to_string().as_bytes()).into()) {
+        if recorded != Some(checksum(&raw).into()) {
             return Err("it has been edited: its checksum does not match".into());
         }
         let file = PlanFile::deserialize(raw).map_err(|error| error.to_string())?;
@@ -244,5 +248,35 @@ impl Service {
             .into()),
             None => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Uid;
+    use crate::service::approval::digest;
+
+    const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/stored/v1/plans");
+
+    #[test]
+    fn every_recorded_plan_is_written_back_byte_for_byte() {
+        let files = Vec::from_iter(std::fs::read_dir(FOLDER).unwrap());
+        assert_eq!(files.len(), 10);
+        for file in files {
+            let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
+            assert_eq!(SavedPlan::read(&text).unwrap().write(), text);
+        }
+    }
+
+    /// A NodeReplacement stores the digest that was approved.
+    #[test]
+    fn a_plans_digest_is_that_of_its_json_with_sorted_keys() {
+        let text = std::fs::read_to_string(format!("{FOLDER}/take-out.json")).unwrap();
+        let plan = SavedPlan::read(&text).unwrap().plan;
+        assert_eq!(
+            digest(&Uid::trusted("uid"), &plan, &Value::Null),
+            "050279edf5fcede2978f9b65"
+        );
     }
 }

@@ -45,12 +45,17 @@ fn backups_are_listed_and_only_this_clusters_are_rotated(lab: &Lab) {
     let newest = back_up(&["--keep", "1"]);
     let exists = [&foreign, &damaged, &oldest, &newest].map(|record| folder(record).exists());
     assert_eq!(exists, [true, true, false, true]);
-let shared = lab.path("shared-backups");
-let at_once = ["backup", "--keep=1", "--backup-dir", &shared];
-for running in [(); 4].map(|()| lab.spawn(&at_once)) {
-    running.wait().says(0, &[]);
-}
-lab.run(&["backup", "verify", &Lab::backup_in(&shared).display().to_string()]).says(0, &[]);
+    let shared = lab.path("shared-backups");
+    let at_once = ["backup", "--keep=1", "--backup-dir", &shared];
+    for running in [(); 4].map(|()| lab.spawn(&at_once)) {
+        running.wait().says(0, &[]);
+    }
+    lab.run(&[
+        "backup",
+        "verify",
+        &Lab::backup_in(&shared).display().to_string(),
+    ])
+    .says(0, &[]);
     assert_eq!(
         run(&["backup", "list", "-o", "json"]).json()["backups"]
             .as_array()

@@ -149,8 +149,8 @@ impl Draft {
         files: Vec<BackupFile>,
     ) -> Result<BackupRecord, BackupError> {
         let parent = self.path.parent().unwrap_or(&self.path);
-let _lock = lock_backups(parent).map_err(disk(parent))?;
-let mut folder = self
+        let _lock = lock_backups(parent).map_err(disk(parent))?;
+        let mut folder = self
             .path
             .with_file_name(format!("etcd-backup_{}", self.stamp));
         if folder.exists() {
