@@ -118,6 +118,9 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              ignoreGitops:
+                description: "Continue even though a GitOps tool manages an object that the run changes."
+                type: boolean
               ignoreRemediation:
                 description: "Continue even though another remediator is working on the node."
                 type: boolean
@@ -185,6 +188,12 @@ spec:
               trustName:
                 description: "Continue even though DHCP or reverse DNS seems to give the server another name."
                 type: boolean
+              trustNetwork:
+                description: "Continue even though the network settings are a guess, or seem incomplete or out of date."
+                type: boolean
+              trustRootDevice:
+                description: "Continue even though the root disk is not certain or is failing, or another disk had a system on it."
+                type: boolean
               with:
                 description: "An available host to install; with bmcAddress, the new server's name. By default the same server is reinstalled."
                 maxLength: 253
@@ -221,6 +230,8 @@ spec:
               rule: "has(self.drain) ? has(oldSelf.drain) && self.drain == oldSelf.drain : !has(oldSelf.drain)"
             - message: "dropLabels is immutable; create another NodeReplacement"
               rule: "has(self.dropLabels) ? has(oldSelf.dropLabels) && self.dropLabels == oldSelf.dropLabels : !has(oldSelf.dropLabels)"
+            - message: "ignoreGitops is immutable; create another NodeReplacement"
+              rule: "has(self.ignoreGitops) ? has(oldSelf.ignoreGitops) && self.ignoreGitops == oldSelf.ignoreGitops : !has(oldSelf.ignoreGitops)"
             - message: "ignoreRemediation is immutable; create another NodeReplacement"
               rule: "has(self.ignoreRemediation) ? has(oldSelf.ignoreRemediation) && self.ignoreRemediation == oldSelf.ignoreRemediation : !has(oldSelf.ignoreRemediation)"
             - message: "labels is immutable; create another NodeReplacement"
@@ -245,6 +256,10 @@ spec:
               rule: "has(self.trustBootMac) ? has(oldSelf.trustBootMac) && self.trustBootMac == oldSelf.trustBootMac : !has(oldSelf.trustBootMac)"
             - message: "trustName is immutable; create another NodeReplacement"
               rule: "has(self.trustName) ? has(oldSelf.trustName) && self.trustName == oldSelf.trustName : !has(oldSelf.trustName)"
+            - message: "trustNetwork is immutable; create another NodeReplacement"
+              rule: "has(self.trustNetwork) ? has(oldSelf.trustNetwork) && self.trustNetwork == oldSelf.trustNetwork : !has(oldSelf.trustNetwork)"
+            - message: "trustRootDevice is immutable; create another NodeReplacement"
+              rule: "has(self.trustRootDevice) ? has(oldSelf.trustRootDevice) && self.trustRootDevice == oldSelf.trustRootDevice : !has(oldSelf.trustRootDevice)"
             - message: "with is immutable; create another NodeReplacement"
               rule: "has(self.with) ? has(oldSelf.with) && self.with == oldSelf.with : !has(oldSelf.with)"
           status:
@@ -442,6 +457,9 @@ spec:
                           type: string
                         maxItems: 64
                         type: array
+                      ignoreGitops:
+                        description: "Continue even though a GitOps tool manages an object that the run changes."
+                        type: boolean
                       ignoreRemediation:
                         description: "Continue even though another remediator is working on the node."
                         type: boolean
@@ -509,6 +527,12 @@ spec:
                         type: boolean
                       trustName:
                         description: "Continue even though DHCP or reverse DNS seems to give the server another name."
+                        type: boolean
+                      trustNetwork:
+                        description: "Continue even though the network settings are a guess, or seem incomplete or out of date."
+                        type: boolean
+                      trustRootDevice:
+                        description: "Continue even though the root disk is not certain or is failing, or another disk had a system on it."
                         type: boolean
                       with:
                         description: "An available host to install; with bmcAddress, the new server's name. By default the same server is reinstalled."

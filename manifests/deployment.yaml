@@ -68,17 +68,6 @@ spec:
         - name: trust
           configMap: {name: replace-node-trust}
 ---
-# Both replicas mount it, and it has to outlive any one node.
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: replace-node-backups
-  namespace: replace-node
-spec:
-  accessModes: [ReadWriteMany]
-  resources:
-    requests: {storage: 50Gi}
----
 # OpenShift fills it with the authorities that the cluster trusts. BMCs are verified with them.
 apiVersion: v1
 kind: ConfigMap

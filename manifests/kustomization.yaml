@@ -1,9 +1,8 @@
-# Sets no `namespace`, since two of the Roles belong in OpenShift's own.
+# Sets no `namespace`, since two of the Roles belong in OpenShift's own. Apply backups.yaml first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - crds.yaml
-  - namespace.yaml
   - rbac.yaml
   - deployment.yaml
 images:

@@ -22,7 +22,7 @@ fn read(paths: &[&str]) -> Ran {
 }
 
 /// The manifests, with each Secret's values as what they say.
-fn objects(ran: Ran) -> Vec<Value> {
+pub fn objects(ran: Ran) -> Vec<Value> {
     let mut items = ran.json()["items"].as_array().unwrap().clone();
     for (key, value) in items
         .iter_mut()
@@ -68,11 +68,15 @@ fn each_installers_file_gives_the_manifests_of_the_same_csv() {
         &["agent-config.yaml", "site-config.yaml", "bmcs.csv"],
     ] {
         let paths: Vec<_> = names.iter().map(|name| rack(name)).collect();
-        assert_eq!(
-            objects(read(&paths.iter().map(String::as_str).collect::<Vec<_>>())),
-            expected,
-            "{names:?}"
-        );
+        let mut found = objects(read(&paths.iter().map(String::as_str).collect::<Vec<_>>()));
+        // These files say which MAC each NIC has, and the CSV does not.
+        for nic in found.iter_mut().filter_map(|own| {
+            own.pointer_mut("/data/nmstate/interfaces/0")?
+                .as_object_mut()
+        }) {
+            nic.retain(|key, _| key != "identifier" && key != "mac-address");
+        }
+        assert_eq!(found, expected, "{names:?}");
     }
 }
 
@@ -280,4 +284,59 @@ fn a_value_is_never_dropped_or_taken_from_the_wrong_place() {
     let (one, two) = (host("one", "r1"), host("two", "r2"));
     assert_eq!(objects(read(&[&one]))[0]["data"]["password"], "own");
     read(&[&one, &two]).says(2, &["a has another label rack"]);
+}
+
+fn written(text: impl AsRef<str>) -> Ran {
+    let dir = TempDir::new().unwrap();
+    fs::write(dir.path().join("hosts.yaml"), text.as_ref()).unwrap();
+    manifests(&dir.path().join("hosts.yaml"), &[])
+}
+
+const SECRET: &str = "apiVersion: v1\nkind: Secret\nmetadata: {name: login}\nstringData: {username: root, password: made-up}\n---\n";
+
+fn site(node: &str) -> String {
+    format!(
+        "{SECRET}kind: ClusterInstance\nspec:\n  cpuArchitecture: multi\n  nodes:\n  - hostName: w1\n    role: worker\n    bmcAddress: redfish://192.0.2.23/redfish/v1/Systems/1\n    bmcCredentialsName: {{name: login}}\n    bootMACAddress: 00:00:5e:00:53:23\n{node}"
+    )
+}
+
+#[test]
+fn no_setting_that_would_change_the_node_is_dropped_in_silence() {
+    assert_eq!(
+        objects(written(site("    cpuArchitecture: aarch64")))[1]["spec"]["architecture"],
+        "aarch64"
+    );
+    written(site(
+        "    nodeLabels: {edge: ''}\n    ignitionConfigOverride: '{}'",
+    ))
+    .says(0, &["leaves out nodeLabels, ignitionConfigOverride"]);
+    written(site("    routes: {config: []}"))
+        .says(2, &["hosts.yaml:15: routes", "nodeNetwork.config"]);
+    written("hosts:\n- hostname: w1\n  bmc: {address: 192.0.2.1}\n  routes: {config: []}")
+        .says(2, &["hosts.yaml:4: routes", "networkConfig"]);
+}
+
+#[test]
+fn the_installers_nic_names_are_found_by_their_macs() {
+    let network = "    nodeNetwork:\n      interfaces: [{name: left, macAddress: 00:00:5e:00:53:24}]\n      config:\n        interfaces: [{name: left, type: ethernet, ipv4: {enabled: true, dhcp: true}}]";
+    let nic = objects(written(site(network)))[1]["data"]["nmstate"]["interfaces"][0].take();
+    assert_eq!(
+        (&nic["identifier"], &nic["mac-address"]),
+        (&json!("mac-address"), &json!("00:00:5e:00:53:24"))
+    );
+}
+
+#[test]
+fn a_host_manifest_gets_advice_in_its_own_words_and_either_key_for_network_data() {
+    let host = |more: &str| {
+        format!(
+            "{SECRET}apiVersion: metal3.io/v1alpha1\nkind: BareMetalHost\nmetadata: {{name: w1}}\nspec:\n  bmc: {{address: 'ipmi://192.0.2.61', credentialsName: login}}\n{more}"
+        )
+    };
+    written(host("")).says(2, &["add spec.bootMACAddress"]);
+    let upstream = "  bootMACAddress: 00:00:5e:00:53:71\n  preprovisioningNetworkDataName: net\n---\napiVersion: v1\nkind: Secret\nmetadata: {name: net}\nstringData:\n  networkData: 'interfaces: [{name: eno3, type: ethernet}]'";
+    assert_eq!(
+        objects(written(host(upstream)))[1]["data"]["nmstate"]["interfaces"][0]["name"],
+        "eno3"
+    );
 }

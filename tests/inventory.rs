@@ -58,7 +58,6 @@ fn encodings_and_line_ends_make_no_difference() {
         for bytes in [
             marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            encoding_rs::WINDOWS_1252.encode(&clean).0.to_vec(),
             clean.replace('\n', "\r\n").into_bytes(),
             clean.replace('\n', "\r").into_bytes(),
             marked.into_bytes(),
@@ -69,11 +68,15 @@ fn encodings_and_line_ends_make_no_difference() {
 }
 
 #[test]
-fn one_stray_latin_1_byte_in_utf_8_is_named_and_changes_no_password() {
-    let clean = sample("hosts.csv");
-    assert!(!clean.is_ascii());
-    let stray = format!("line {}", clean.lines().count() + 1);
-    read([clean.as_bytes(), b"# caf\xe9\n"].concat()).says(2, &[&stray, "another encoding"]);
+fn a_byte_that_is_not_utf_8_matters_only_in_a_value_that_is_used() {
+    for name in ["hosts.csv", "install-config.yaml"] {
+        let clean = sample(name);
+        assert_eq!(
+            read([clean.as_bytes(), b"# caf\xe9\n"].concat()).json(),
+            read(&clean).json()
+        );
+        read(encoding_rs::WINDOWS_1250.encode(&clean).0).says(2, &["password of rack1-b", "UTF-8"]);
+    }
 }
 
 #[test]
@@ -271,16 +274,17 @@ fn a_hardware_csv_needs_its_addresses_completed() {
     );
     let list = ran.json();
     assert_eq!(
-        list["items"][1]["metadata"]["labels"],
+        list["items"][2]["metadata"]["labels"],
         json!({"type": "cp", "rack": "1"})
     );
     assert_eq!(
-        list["items"][3]["spec"]["bmc"]["address"],
+        list["items"][5]["spec"]["bmc"]["address"],
         format!("redfish://[2001:db8::22]{SYSTEM}")
     );
+    assert!(decoded(&list["items"][1], "nmstate").contains("next-hop-address"));
     ran.says(
         0,
-        &["rack1-a and 1 more: the static address is not in the manifest"],
+        &["rack1-a and 1 more: the network data picks a NIC by its MAC"],
     );
 }
 
@@ -294,18 +298,18 @@ fn eks_anywheres_own_samples_are_read() {
     )
     .json();
     let items = list["items"].as_array().unwrap();
-    assert_eq!(items.len(), 8);
+    assert_eq!(items.len(), 12);
     assert_eq!(
         [
-            decoded(&items[6], "username"),
-            decoded(&items[6], "password")
+            decoded(&items[9], "username"),
+            decoded(&items[9], "password")
         ],
         ["Admin", "admin"]
     );
-    assert_eq!(items[7]["metadata"]["name"], "worker4");
-    assert_eq!(items[7]["spec"]["bootMACAddress"], "00:00:00:00:00:04");
+    assert_eq!(items[11]["metadata"]["name"], "worker4");
+    assert_eq!(items[11]["spec"]["bootMACAddress"], "00:00:00:00:00:04");
     assert_eq!(
-        items[7]["spec"]["rootDeviceHints"]["deviceName"],
+        items[11]["spec"]["rootDeviceHints"]["deviceName"],
         "/dev/sda"
     );
     manifests(&dir.join("eksa-hardware_nobmc.csv"), &[])

@@ -1,8 +1,11 @@
 //! The one integration-test binary.
 
 mod agent;
+mod ansible;
 mod bmc;
+mod checked_first;
 mod conventions;
+mod data;
 mod day;
 mod discover;
 mod edge;

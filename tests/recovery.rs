@@ -56,7 +56,7 @@ fn a_run_stops_for_what_only_a_person_knows_and_is_amended() {
     let interface = json!({"name": "eno1", "type": "ethernet", "state": "up", "ipv4": {"enabled": true, "address": [{"ip": address, "prefix-length": 24}]}});
     let nmstate = lab.file(
         "nmstate.yaml",
-        &json!({"interfaces": [interface]}).to_string(),
+        &json!({"interfaces": [interface], "routes": lab.default_route("eno1")}).to_string(),
     );
     lab.control(&["set", "kubelet-hostname", "spare-1", "spare-1.example.test"]);
     let stopped = lab.run(&[&command[..], &["--network-data", &nmstate]].concat());
@@ -226,10 +226,12 @@ fn a_target_that_recovers_is_left_alone_and_a_manual_attempt_is_finished() {
             "--wait=false",
         ])
     });
-    // That starts a rollout, and a run is refused while one of the two voters restarts.
+    // Without the Node, nothing shows which disk /dev/sdb is, so the root disk is named.
+    // The deletions start a rollout, and a run is refused while one of the two voters restarts.
     let mut run = eventually("a cluster steady enough to plan on", || {
         let mut run = lab.spawn(&[
             "cu-master2",
+            "--root-device=serial=S6KL012D1",
             "--yes",
             "--kubeconfig",
             &lab.path("tap.kubeconfig"),

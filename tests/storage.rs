@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::agent::site::install;
 use crate::support::kills::killed_around_writes;
-use crate::support::{Lab, eventually};
+use crate::support::{Lab, MACHINE_API, eventually};
 
 const STORAGE: &str = "--namespace=openshift-storage";
 const CEPH: [&str; 3] = [STORAGE, "cephclusters", "ocs-storagecluster-cephcluster"];
@@ -55,17 +55,20 @@ fn the_same_server_keeps_its_osd(lab: &Lab) {
     let plan = [
         "holds OSD 1 (claim ocs-deviceset-1",
         "mon b. The OSDs keep their data",
-        "/dev/sdb may be the disk of local-pv-",
     ];
-    lab.changes_nothing(&["cu-master2", "--yes"], 3, &plan);
-    lab.run(&["cu-master2", "--yes", "--root-device=serial=S6KL012D1"])
-        .says(
-            0,
+    // The hint is /dev/sdb, and the plan has to settle which disk that is.
+    lab.run(&["cu-master2", "--yes"]).says(
+        0,
+        &[
+            &plan[..],
             &[
+                "Root disk wwn=0x5002538f00000c01",
                 "1 of 1 volumes have their disks again",
                 "Ceph has recovered",
             ],
-        );
+        ]
+        .concat(),
+    );
     lab.assert_master_replaced(&before, "cu-master2");
     assert_eq!((claims(lab), jobs_made(lab)), (old_claims, 0));
     assert_eq!(status(lab)["health"], "HEALTH_OK");
@@ -86,6 +89,11 @@ fn a_spare_gets_a_new_osd(lab: &Lab) {
     lab.changes_nothing(&rebuild, 3, &["[ceph-unhealthy]", "OSD 0 in rack0 is down"]);
     lab.control(&["set", "osd", "cu-master1", "on"]);
     await_osd(lab, 0, true);
+    eventually("all data to be readable", || {
+        status(lab)["details"]["PG_AVAILABILITY"]
+            .is_null()
+            .then_some(())
+    });
 
     freeze(lab);
     let mut run = lab.spawn(&rebuild);
@@ -157,6 +165,10 @@ fn a_spare_gets_a_new_osd(lab: &Lab) {
 #[test]
 fn a_compact_odf_master_keeps_its_osd_and_on_a_spare_kills_around_writes_purge_only_the_old_one() {
     let lab = Lab::up(&["--compact", "--storage=odf", "--available=1"]);
+    lab.run(&["onboard", "cu-master1", "--yes"]).says(0, &[]);
+    let hints =
+        lab.get(&[MACHINE_API, "baremetalhost", "cu-master1"])["spec"]["rootDeviceHints"].take();
+    assert_eq!(hints, json!({"wwn": "0x5002538f00000b01"}));
     the_same_server_keeps_its_osd(&lab);
     a_spare_gets_a_new_osd(&lab);
 }
@@ -260,4 +272,78 @@ fn storage_nodes_are_recycled_one_at_a_time_and_their_machines_migrate() {
     eventually("the machine to start elsewhere", || {
         (host() != dead).then_some(())
     });
+}
+
+#[test]
+fn several_osds_on_a_node_are_drained_and_a_rebuild_can_be_left_for_later() {
+    let lab = Lab::up(&["--workers=3", "--available=1", "--storage=odf", "--osds=2"]);
+    lab.control(&["set", "ceph", "restored"]);
+    lab.patch(&CEPH, &json!({"spec": {"network": {"provider": "host"}}}));
+    lab.run(&["maintain", "cu-worker1", "--yes"])
+        .says(0, &["OSD 0", "OSD 3"]);
+    lab.run(&["maintain", "cu-worker1", "--done", "--yes"])
+        .says(0, &["Ceph has recovered"]);
+
+    // Rook's operator has left this node, so Ceph's status stays fresh.
+    lab.fault("kill", "cu-worker1");
+    let spare = [
+        "cu-worker1",
+        "--with=spare-2",
+        "--yes",
+        "--no-rebuild-storage",
+    ];
+    lab.changes_nothing(&spare[..3], 3, &["[odf-osds]", "--rebuild-storage"]);
+    let awaits = |code: &str, stands: bool| {
+        eventually(code, || {
+            (status(&lab)["details"][code].is_object() == stands).then_some(())
+        })
+    };
+    lab.control(&["set", "flapping", "cu-worker3", "on"]);
+    awaits("PG_AVAILABILITY", true);
+    assert_eq!(osd(&lab, 2)["status"]["readyReplicas"], 1);
+    lab.changes_nothing(&spare, 3, &["[data-loss]", "PG_AVAILABILITY"]);
+    lab.control(&["set", "flapping", "cu-worker3", "off"]);
+    let copies = |size: u8| {
+        lab.patch(
+            &[STORAGE, "cephblockpools/ocs-storagecluster-cephblockpool"],
+            &json!({"spec": {"replicated": {"size": size}}}),
+        )
+    };
+    copies(1);
+    lab.changes_nothing(
+        &spare,
+        3,
+        &["--accept-data-loss=pool:ocs-storagecluster-cephblockpool"],
+    );
+    copies(3);
+    awaits("PG_AVAILABILITY", false);
+
+    let later = "replace-node rebuild-storage spare-2";
+    lab.run(&spare).shows(0, &[later]);
+    lab.changes_nothing(&["check", "cu-worker2"], 3, &[later]);
+    lab.changes_nothing(&["rebuild-storage", "cu-worker2", "--yes"], 3, &[later]);
+    lab.run(&["rebuild-storage", "spare-2", "--yes"])
+        .says(0, &["Ceph has recovered"]);
+    assert_eq!((claims(&lab).len(), jobs_made(&lab)), (6, 1));
+}
+
+#[test]
+fn a_disk_that_only_wipefs_has_wiped_gets_no_new_osd() {
+    let lab = Lab::up(&["--workers=3", "--spares=0", "--storage=odf"]);
+    lab.fault("kill", "cu-worker3");
+    lab.control(&["set", "hostname", "cu-worker3", "renamed"]);
+    lab.control(&["set", "consent", "cu-worker3"]);
+    let mut run = lab.spawn(&[
+        "cu-worker3",
+        "--new-name=renamed",
+        "--trust-name",
+        "--rebuild-storage",
+        "--yes",
+    ]);
+    run.wait_for("has 0 free local volumes");
+    lab.control(&["set", "wipe", "cu-worker3"]);
+    run.wait_for("waiting for Rook to make new OSDs");
+    assert_eq!(osd(&lab, 2), Value::Null);
+    lab.control(&["set", "wipe", "cu-worker3", "--zap"]);
+    run.wait().says(0, &["zap-device", "Ceph has recovered"]);
 }

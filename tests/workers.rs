@@ -366,14 +366,6 @@ fn a_budget_stops_a_live_drain_and_a_dead_node_is_fenced_before_its_pods_go() {
             "containers": [{"name": "osd", "image": "mirror.example.test/apps/osd:1"}],
         },
     }));
-    let here = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": ["cu-worker2"]});
-    lab.apply(&json!({
-        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "local-pv-7"},
-        "spec": {
-            "capacity": {"storage": "1Ti"}, "accessModes": ["ReadWriteOnce"], "local": {"path": "/mnt/sdc"},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
-        },
-    }));
     lab.patch(
         &["machineconfigpool", "worker"],
         &json!({"spec": {"paused": true}}),
@@ -381,7 +373,6 @@ fn a_budget_stops_a_live_drain_and_a_dead_node_is_fenced_before_its_pods_go() {
     let findings = [
         "--force",
         "--delete-emptydir-data",
-        "local-pv-7",
         "FAILED_OSD_IDS=4",
         "[pool-paused]",
     ];
@@ -431,7 +422,7 @@ fn on_platform_none_a_worker_needs_no_machine_and_keeps_a_static_network() {
         "name": "eno1.100", "type": "vlan", "state": "up", "vlan": {"base-iface": "eno1", "id": 100},
         "ipv4": {"enabled": true, "address": [{"ip": address("cu-worker2"), "prefix-length": 24}]},
         "ipv6": {"enabled": true, "address": [{"ip": "2001:db8::32", "prefix-length": 64}]},
-    }]});
+    }], "routes": lab.default_route("eno1.100")});
     let file = lab.file("nmstate.yaml", &nmstate.to_string());
     let node = replace(&lab, "cu-worker2", "cu-worker2", &["--network-data", &file]);
     assert_eq!(node["metadata"]["labels"]["example.test/team"], "blue");

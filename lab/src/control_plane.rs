@@ -6,17 +6,50 @@ use crate::{
     reconcile::pause,
     world::{API_PORT, Lab},
 };
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 use std::fs;
+use std::sync::OnceLock;
 use tokio::process::Child;
 
-/// APIs that neither the product nor a played controller uses. They take a twentieth of a lab's
-/// processor time, most of it at the start.
-const UNUSED_APIS: &str = "autoscaling/v1=false,autoscaling/v2=false,node.k8s.io/v1=false,\
-    flowcontrol.apiserver.k8s.io/v1=false,resource.k8s.io/v1=false";
+/// APIs that neither the product nor a played controller uses, each with the first minor version
+/// that has it. They take a twentieth of a lab's processor time, most of it at the start.
+const UNUSED_APIS: [(&str, u32); 5] = [
+    ("autoscaling/v1", 0),
+    ("autoscaling/v2", 23),
+    ("node.k8s.io/v1", 20),
+    ("flowcontrol.apiserver.k8s.io/v1", 29),
+    ("resource.k8s.io/v1", 34),
+];
 /// Whatever needs `resource.k8s.io`.
-const UNUSED_FEATURE: &str = "DynamicResourceAllocation=false";
+const UNUSED_FEATURE: (&str, u32) = ("DynamicResourceAllocation", 26);
+/// Without it, exec reaches the kubelet as a WebSocket rather than SPDY.
+const TRANSLATION: (&str, u32) = ("TranslateStreamCloseWebsocketRequests", 29);
+
+/// The minor version of the Kubernetes programs.
+fn minor(lab: Lab) -> Result<u32> {
+    static KNOWN: OnceLock<Option<u32>> = OnceLock::new();
+    let ask = || {
+        let output = std::process::Command::new(lab.tools.join("kube-apiserver"))
+            .arg("--version")
+            .output()
+            .ok()?;
+        String::from_utf8_lossy(&output.stdout)
+            .split('.')
+            .nth(1)?
+            .parse()
+            .ok()
+    };
+    KNOWN
+        .get_or_init(ask)
+        .context("kube-apiserver does not tell its version")
+}
+
+/// A flag's value that turns off those of `names` that this version has. It rejects any other.
+fn turned_off(names: &[(&str, u32)], minor: u32) -> String {
+    let known = names.iter().filter(|(_, since)| *since <= minor);
+    Vec::from_iter(known.map(|(name, _)| format!("{name}=false"))).join(",")
+}
 
 fn start(lab: Lab, program: &str, flags: &str) -> Result<Child> {
     let args: Vec<String> = flags.split_whitespace().map(String::from).collect();
@@ -48,17 +81,22 @@ pub fn start_apiserver(lab: Lab) -> Result<Child> {
     } else {
         "privileged"
     };
+    let minor = minor(lab)?;
+    let security = if minor < 25 { "v1beta1" } else { "v1" };
     let admission = json!({
         "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration",
         "plugins": [{"name": "PodSecurity", "configuration": {
-            "apiVersion": "pod-security.admission.config.k8s.io/v1",
+            "apiVersion": format!("pod-security.admission.config.k8s.io/{security}"),
             "kind": "PodSecurityConfiguration", "defaults": {"enforce": level},
         }}],
     });
     fs::write(lab.dir.join("pki/audit-policy.json"), audit.to_string())?;
     fs::write(lab.dir.join("pki/admission.json"), admission.to_string())?;
     let ip = lab.ip;
-    // The first feature gate makes exec reach the kubelet as a WebSocket rather than SPDY.
+    let (apis, features) = (
+        turned_off(&UNUSED_APIS, minor),
+        turned_off(&[TRANSLATION, UNUSED_FEATURE], minor),
+    );
     let flags = format!(
         "--bind-address={ip} --advertise-address={ip} --secure-port={API_PORT}
          --tls-cert-file=pki/serving.crt --tls-private-key-file=pki/serving.key
@@ -73,8 +111,8 @@ pub fn start_apiserver(lab: Lab) -> Result<Child> {
          --allow-privileged --disable-admission-plugins=ServiceAccount,RuntimeClass
          --admission-control-config-file=pki/admission.json
          --audit-policy-file=pki/audit-policy.json --audit-log-path=audit.log
-         --enable-priority-and-fairness=false --profiling=false --runtime-config={UNUSED_APIS}
-         --feature-gates=TranslateStreamCloseWebsocketRequests=false,{UNUSED_FEATURE}"
+         --enable-priority-and-fairness=false --profiling=false --runtime-config={apis}
+         --feature-gates={features}"
     );
     start(lab, "kube-apiserver", &flags)
 }
@@ -86,22 +124,38 @@ pub async fn await_apiserver(lab: Lab) {
 }
 
 pub fn start_scheduler(lab: Lab) -> Result<Child> {
+    let features = turned_off(&[UNUSED_FEATURE], minor(lab)?);
     let flags = format!(
         "--kubeconfig=pki/controller-manager.kubeconfig --leader-elect=false --secure-port=0
-         --feature-gates={UNUSED_FEATURE}"
+         --feature-gates={features}"
     );
     start(lab, "kube-scheduler", &flags)
 }
 
 pub fn start_controller_manager(lab: Lab) -> Result<Child> {
-    let controllers = "garbage-collector-controller,certificatesigningrequest-signing-controller,\
-        disruption-controller,deployment-controller,replicaset-controller,daemonset-controller,\
-        statefulset-controller,taint-eviction-controller,namespace-controller,\
-        persistentvolumeclaim-protection-controller,persistentvolume-protection-controller";
+    // Every version takes these short names.
+    let mut controllers = String::from(
+        "garbagecollector,csrsigning,disruption,deployment,replicaset,daemonset,statefulset,namespace,pvc-protection,pv-protection",
+    );
+    if minor(lab)? >= 29 {
+        controllers += ",taint-eviction-controller";
+    }
     let flags = format!(
         "--kubeconfig=pki/controller-manager.kubeconfig --controllers={controllers}
          --cluster-signing-cert-file=pki/ca.crt --cluster-signing-key-file=pki/ca.key
          --leader-elect=false --secure-port=0 --kube-api-qps=200 --kube-api-burst=400"
     );
     start(lab, "kube-controller-manager", &flags)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_gets_only_the_flags_that_it_knows() {
+        assert_eq!(turned_off(&[TRANSLATION, UNUSED_FEATURE], 23), "");
+        assert!(!turned_off(&UNUSED_APIS, 29).contains("resource.k8s.io"));
+        assert!(turned_off(&UNUSED_APIS, 34).ends_with(",resource.k8s.io/v1=false"));
+    }
 }

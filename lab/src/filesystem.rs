@@ -43,6 +43,15 @@ pub fn create(lab: Lab, server: &Server) -> Result<()> {
             )),
             "",
         )?;
+        // udev gives a disk several names.
+        let wwn = disk.text("wwnWithExtension");
+        let other = server.root.join(format!(
+            "dev/disk/by-id/scsi-3{}",
+            wwn.trim_start_matches("0x")
+        ));
+        if !other.is_symlink() {
+            std::os::unix::fs::symlink(format!("wwn-{wwn}"), other)?;
+        }
     }
     // One MachineConfig holds the custom bridges of a whole pool, a file for each node.
     if server.networks.contains(&Network::Bridge) {

@@ -51,6 +51,15 @@ pub enum Knob {
     Ceph { quirks: Vec<crate::ceph::Quirk> },
     /// Whether the OSD on a server runs, or crashes
     Osd { server: String, state: Switch },
+    /// Whether the OSDs on a server are down in pods that stay ready
+    Flapping { server: String, state: Switch },
+    /// Wipe a server's OSD disks, as `wipefs` does
+    Wipe {
+        server: String,
+        /// As `ceph-bluestore-tool zap-device` does
+        #[arg(long)]
+        zap: bool,
+    },
     /// Whether SSH from the operator's machine reaches a master. The other masters still do
     Link { server: String, state: Switch },
     /// Make a ClusterOperator report Degraded
@@ -150,6 +159,13 @@ pub async fn turn(lab: Lab, knob: Knob) -> Result<()> {
             crashing.remove(&name);
             crashing.extend((state == Switch::Off).then_some(name));
         }
+        Knob::Flapping { server, state } => {
+            let name = find(lab, &server)?.name.clone();
+            let flapping = &mut lab.memory().ceph.flapping;
+            flapping.remove(&name);
+            flapping.extend((state == Switch::On).then_some(name));
+        }
+        Knob::Wipe { server, zap } => crate::ceph::wipe_all(lab, find(lab, &server)?, zap),
         Knob::Degraded { operator, state } => {
             let current = || lab.api.store.get(api::CLUSTER_OPERATOR, "", &operator);
             ensure!(

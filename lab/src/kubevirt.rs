@@ -21,7 +21,7 @@ pub const MACHINE: Kind = api::kind(
     "virtualmachineinstances",
 );
 
-/// `db` migrates, as the cluster's default says, and `scratch` is shut down.
+/// `db` has a hot-plugged disk and migrates, as the cluster's default says. `scratch` is shut down.
 pub fn objects() -> Vec<(Kind, Value)> {
     let migratable =
         json!({"phase": "Running", "conditions": [{"type": "LiveMigratable", "status": "True"}]});
@@ -77,6 +77,38 @@ fn must_migrate(machine: &Value) -> bool {
     machine.text("spec.evictionStrategy") != "None"
 }
 
+fn is_external(machine: &Value) -> bool {
+    machine.text("spec.evictionStrategy") == "External"
+}
+
+/// Through KubeVirt 1.5, nothing denies the eviction of this pod.
+fn hotplug_pod(launcher: &Value) -> Value {
+    let body = json!({
+        "metadata": {"labels": {"kubevirt.io": "hotplug-disk"}, "ownerReferences": [controller_reference(launcher)]},
+        "spec": {"nodeName": launcher["spec"]["nodeName"], "volumes": [{"name": "hotplug-disks", "emptyDir": {}}], "containers": [{"name": "hotplug-disk", "image": "mirror.example.test/apps/launcher:1"}]},
+    });
+    api::POD.object(NAMESPACE, &format!("hp-volume-{}", pki::hex(5)), body)
+}
+
+fn watch_hotplug(lab: Lab, machine: &Value) {
+    let pods = lab.api.store.all(api::POD);
+    let node = machine.text("status.nodeName");
+    let serves = |pod: &Value| {
+        pods.iter().any(|launcher| {
+            pod.controlled_by(launcher)
+                && launcher.controlled_by(machine)
+                && launcher.text("spec.nodeName") == node
+                && !launcher.deleting()
+        })
+    };
+    if lab.kubelet(node).is_some() && pods.iter().any(|pod| pod.deleting() && serves(pod)) {
+        lab.harm(format!(
+            "a hot-plugged disk was taken from the running virtual machine {}",
+            machine.name()
+        ));
+    }
+}
+
 async fn review(lab: Lab, request: Request) -> Result<Response> {
     let review = https::json_body(request).await?;
     let pod = lab
@@ -95,7 +127,7 @@ async fn review(lab: Lab, request: Request) -> Result<Response> {
     };
     let mut response = json!({"uid": review.at("request.uid"), "allowed": true});
     if let Some(machine) = lab.api.store.all(MACHINE).iter().find(holds) {
-        if machine.is("LiveMigratable") {
+        if machine.is("LiveMigratable") || is_external(machine) {
             let patch = json!({"status": {"evacuationNodeName": pod.text("spec.nodeName")}});
             lab.api.merge(MACHINE, machine, "virt-api", &patch).await?;
         }
@@ -110,6 +142,11 @@ async fn review(lab: Lab, request: Request) -> Result<Response> {
 
 /// A machine whose pod has gone is started again, as with the run strategy Always.
 async fn run(lab: Lab, machine: Arc<Value>) -> Result<()> {
+    watch_hotplug(lab, &machine);
+    // The controller that made it tears it down (cluster-api-provider-kubevirt).
+    if is_external(&machine) && machine.has("status.evacuationNodeName") {
+        return lab.api.delete(MACHINE, &machine).await;
+    }
     let from = machine.text("status.nodeName");
     let is_own = |pod: &Value| pod.controlled_by(&machine) && pod.text("spec.nodeName") == from;
     if !machine.has("status.evacuationNodeName")
@@ -149,16 +186,15 @@ async fn run(lab: Lab, machine: Arc<Value>) -> Result<()> {
         "metadata": {"labels": {"kubevirt.io": "virt-launcher"}, "ownerReferences": [controller_reference(&machine)]},
         "spec": {"nodeName": node.name(), "volumes": [{"name": "sockets", "emptyDir": {}}], "containers": [{"name": "compute", "image": "mirror.example.test/apps/launcher:1"}]},
     });
-    lab.api
-        .create(
-            api::POD,
-            &api::POD.object(
-                NAMESPACE,
-                &format!("virt-launcher-{}-{}", machine.name(), pki::hex(5)),
-                launcher,
-            ),
-        )
-        .await?;
+    let launcher = api::POD.object(
+        NAMESPACE,
+        &format!("virt-launcher-{}-{}", machine.name(), pki::hex(5)),
+        launcher,
+    );
+    let launcher = lab.api.post(&api::POD.path(NAMESPACE), &launcher).await?;
+    if machine.name() == "db" {
+        lab.api.create(api::POD, &hotplug_pod(&launcher)).await?;
+    }
     let arrived = json!({"status": {"nodeName": node.name(), "evacuationNodeName": null, "migrationState": migrates.then(|| json!({"completed": true}))}});
     lab.api
         .merge(MACHINE, &machine, "virt-controller", &arrived)

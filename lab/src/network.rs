@@ -156,19 +156,34 @@ fn follow(lab: Lab, server: &Server, state: &Value, top: &Value) -> Option<Uplin
     let ip = fixed.unwrap_or(server.ip);
     let on_subnet = ip.octets()[..3] == lab.ip.octets()[..3] && ip != lab.ip;
     let ipv6 = top.at("ipv6.address")[0].text("ip").parse().ok();
-    (server.networks.iter().any(agrees) && on_subnet && !ports.is_empty()).then(|| Uplink {
-        ports,
-        bond,
-        vlan,
-        ip,
-        ipv6: ipv6.filter(|_| top.flag("ipv6.enabled")),
-        dynamic: fixed.is_none(),
-        has_dns: fixed.is_none() || !state.items("dns-resolver.config.server").is_empty(),
+    // OVN builds its bridge on the interface that has the default route, and fails without one.
+    let is_default = |route: &Value| {
+        route["destination"] == "0.0.0.0/0"
+            && route["next-hop-interface"] == top["name"]
+            && route.text("next-hop-address").parse() == Ok(lab.ip)
+    };
+    let routed = fixed.is_none() || state.items("routes.config").iter().any(is_default);
+    (server.networks.iter().any(agrees) && on_subnet && routed && !ports.is_empty()).then(|| {
+        Uplink {
+            ports,
+            bond,
+            vlan,
+            ip,
+            ipv6: ipv6.filter(|_| top.flag("ipv6.enabled")),
+            dynamic: fixed.is_none(),
+            has_dns: fixed.is_none() || !state.items("dns-resolver.config.server").is_empty(),
+        }
     })
 }
 
 /// What a server ends up with, given its nmstate; None if it is off the network.
 pub fn bring_up(lab: Lab, server: &Server, nmstate: &str) -> Option<Uplink> {
+    // As `nmstatectl gc` does in the image-customization-controller, which then builds no image.
+    if !nmstate.is_empty() {
+        ::nmstate::NetworkState::new_from_yaml(nmstate)
+            .and_then(|state| state.gen_conf())
+            .ok()?;
+    }
     let state: Value = serde_saphyr::from_str(nmstate).unwrap_or_default();
     let mut interfaces = state.items("interfaces").iter();
     // NetworkManager tries DHCP on a NIC that has no profile.

@@ -94,6 +94,9 @@ pub struct Options {
     /// Each worker has a bound volume from this storage operator; or three nodes run ODF
     #[arg(long)]
     pub storage: Option<Storage>,
+    /// How many OSDs each ODF node has
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=2))]
+    pub osds: u8,
     /// A folder with a real cluster's objects, to load onto the lab's nodes
     #[arg(long, value_name = "DIR", conflicts_with_all = ["workers", "masters", "compact", "arbiter"])]
     pub replay: Option<PathBuf>,
@@ -186,6 +189,14 @@ pub enum Storage {
     Lvms,
     /// The Local Storage Operator
     Local,
+    /// The same, with links from before it preferred a disk's wwn name
+    OldLocal,
+    /// A folder on the root disk
+    HostPath,
+    /// OpenEBS's local LVM volumes
+    Openebs,
+    /// Replicas on the root disk. Each worker's volume but the first has a second one, on the first worker
+    Longhorn,
     Odf,
 }
 

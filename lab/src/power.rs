@@ -9,6 +9,7 @@ use crate::{
     options::Quirk,
     pki,
     server::{Install, Os, Power, Server, runs_etcd},
+    storage,
     world::Lab,
 };
 use anyhow::Result;
@@ -122,6 +123,7 @@ pub fn clean(lab: Lab, server: &Server) -> Result<()> {
     lab.harm(format!("the data disks of {} were cleaned", server.name));
     server.state().install = None;
     server.state().systems.clear();
+    storage::erase(lab, server, None, "cleaning");
     filesystem::erase(server)
 }
 
@@ -139,6 +141,7 @@ pub fn install(
             server.name
         ));
     }
+    storage::erase(lab, server, Some(disk), "an installation");
     filesystem::erase(server)?;
     filesystem::create(lab, server)?;
     let name = network::hostname(lab, server, uplink.as_ref());

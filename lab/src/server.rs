@@ -10,6 +10,7 @@ use crate::{
     pki::{self, Pair},
 };
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::{
     collections::BTreeSet,
     net::Ipv4Addr,
@@ -107,6 +108,8 @@ pub struct State {
     pub install: Option<Install>,
     /// The disks that hold an operating system, running or not.
     pub systems: BTreeSet<String>,
+    /// Each claim that has a copy of its data here, with the disk that holds it.
+    pub data: BTreeMap<String, &'static str>,
     /// The UID of the host that Ironic has deployed here.
     pub deployed_for: Option<String>,
     /// What its kubelet was told to register with.
@@ -260,6 +263,7 @@ impl Server {
         let mut state = self.state();
         state.install = None;
         state.systems.remove(ROOT_DISK);
+        state.data.retain(|_, disk| *disk != ROOT_DISK);
     }
     pub fn install(&self) -> Option<Install> {
         self.state().install.clone()
@@ -283,7 +287,7 @@ impl Server {
             "disks": self.disks(), "rootDisk": ROOT_DISK, "root": self.root,
             "power": format!("{:?}", state.power), "os": format!("{:?}", state.os),
             "node": install.map(|i| &i.node), "installedDisk": install.map(|i| &i.disk),
-            "bootFailure": install.map(|i| i.failure), "etcdLeader": state.etcd.leads, "bmcAddress": bmc::address(self),
+            "data": state.data, "bootFailure": install.map(|i| i.failure), "etcdLeader": state.etcd.leads, "bmcAddress": bmc::address(self),
             "bmcPeakRequests": state.bmc.peak,
             "bmcPassword": state.bmc.password, "bmcRefusedLogins": state.bmc.refusals, "bmcSessions": state.bmc.sessions.len(),
         })

@@ -71,7 +71,7 @@ pub struct Memory {
     pub nodelink: machine::NodelinkCache,
     /// The pods that an operator makes again whenever they are missing.
     pub returning: Vec<Value>,
-    pub volumes: Vec<storage::Volume>,
+    pub volumes: storage::State,
     pub ceph: crate::ceph::State,
     /// By etcd revision: the nodes that have certificates in it.
     pub certified: HashMap<u64, Vec<String>>,

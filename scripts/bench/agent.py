@@ -36,6 +36,7 @@ def fill(cluster):
 
 
 def install(cluster):
+    cluster.output("kubectl", "apply", "-f", "manifests/backups.yaml")
     cluster.output("kubectl", "apply", "-k", "manifests")
     cluster.output("kubectl", "wait", "--for=condition=Established", "-f", "manifests/crds.yaml")
     token = cluster.output("kubectl", "-n", "replace-node", "create", "token", "replace-node-agent")

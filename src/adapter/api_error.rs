@@ -18,15 +18,20 @@ pub enum ApiError {
     Throttled(String),
     /// An object that this release cannot make sense of.
     Malformed(String),
+    /// The API server has refused a write, since an admission webhook does not answer.
+    WebhookDown(String),
     /// No usable answer. A write may or may not have happened.
     #[error("the API server is not answering: {0}")]
     Unavailable(String),
 }
 
 impl ApiError {
-    /// Whether the API server gave no answer, or asked for patience.
+    /// Whether the API server or a webhook gave no answer, or asked for patience.
     pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Unavailable(_) | Self::Throttled(_))
+        matches!(
+            self,
+            Self::Unavailable(_) | Self::Throttled(_) | Self::WebhookDown(_)
+        )
     }
     /// Whether the same request would only be refused again.
     pub fn is_final(&self) -> bool {
@@ -76,6 +81,11 @@ impl From<kube::Error> for ApiError {
                 let cause = details.and_then(|details| details.causes.first());
                 Self::Throttled(cause.map_or(message, |cause| cause.message.clone()))
             }
+            500 if message.contains("failed calling webhook") => Self::WebhookDown(
+                message
+                    .trim_start_matches("Internal error occurred: ")
+                    .into(),
+            ),
             code => Self::Unavailable(format!("{code} {message}")),
         }
     }

@@ -1,6 +1,7 @@
 //! The outside world: the cluster, etcd and BMCs.
 
 pub mod access;
+pub mod admission;
 mod api_error;
 pub mod backup;
 pub mod bmc;
@@ -10,6 +11,7 @@ mod exec;
 pub mod kubeconfig;
 pub mod log;
 pub mod master;
+pub mod node_network;
 pub mod node_report;
 pub mod node_shell;
 mod objects;

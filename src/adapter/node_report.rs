@@ -2,23 +2,28 @@
 //! machine-config-daemon pod that every node has, so a dry run and `check` create nothing. Only
 //! `relink` writes.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
-use serde_json::Value;
 use tokio::time::timeout;
 
 use super::cluster::Cluster;
 use super::exec::Ended;
+use super::node_network::{self, Shell};
 use super::query::Query;
-use crate::model::{Kind, Node, NodeReport, Object, Target, Uplink, VolumeLink};
-use crate::platform::links::{self, Layer, Link};
-use crate::platform::{MACHINE_CONFIG_NAMESPACE, Raw, kubernetes, lsblk};
+use crate::model::{BY_ID, Kind, LINKS, Node, NodeReport, Object, Target, VolumeLink};
+
+use crate::platform::{MACHINE_CONFIG_NAMESPACE, kubernetes, lsblk};
 
 const DAEMON: &str = "machine-config-daemon";
 const DEADLINE: Duration = Duration::from_secs(15);
-/// On bare metal, `/etc/resolv.conf` leads to the node's own CoreDNS, which a ramdisk lacks.
-const RESOLVER: &str = "/var/run/NetworkManager/resolv.conf";
+
+/// How a volume's path leads to its disk.
+pub enum Linked {
+    Once,
+    /// With the other link.
+    Twice(String),
+    DiskGone,
+}
 
 pub struct NodeReader<'a> {
     cluster: &'a Cluster,
@@ -48,149 +53,67 @@ impl<'a> NodeReader<'a> {
         ended.unwrap_or_else(|_| Err(format!("no answer in {DEADLINE:?}")))
     }
 
-    async fn text(&self, command: &[&str]) -> Result<String, String> {
-        let output = self.attempt(command).await.flatten();
-        let output = output.map_err(|why| format!("`{}` failed: {why}", command.join(" ")))?;
-        Ok(String::from_utf8_lossy(&output).into_owned())
-    }
-
-    async fn json(&self, command: &[&str]) -> Result<Value, String> {
-        let text = self.text(command).await?;
-        serde_json::from_str(&text).map_err(|_| format!("`{}` printed no JSON", command.join(" ")))
-    }
-
-    async fn links(&self) -> Result<Vec<Link>, String> {
-        let routes = async |family, wanted: fn(&IpAddr) -> bool| match self
-            .node
-            .addresses
-            .iter()
-            .any(wanted)
-        {
-            true => {
-                self.json(&["ip", family, "-json", "route", "show", "default"])
-                    .await
-            }
-            false => Ok(Value::Null),
-        };
-        let (interfaces, v4, v6) = tokio::try_join!(
-            self.json(&["ip", "-json", "-details", "address", "show"]),
-            routes("-4", IpAddr::is_ipv4),
-            routes("-6", IpAddr::is_ipv6),
-        )?;
-        Ok(links::from_ip(
-            interfaces.items(""),
-            &[v4.items(""), v6.items("")].concat(),
-        ))
-    }
-
-    async fn uplink(&self, mut links: Vec<Link>, holder: usize) -> Result<Uplink, String> {
-        if let Link {
-            name,
-            layer: Layer::Bridge { ports, tag },
-            ..
-        } = &mut links[holder]
-        {
-            let (list, get) = (
-                ["ovs-vsctl", "list-ifaces", name],
-                ["ovs-vsctl", "get", "port", name, "tag"],
-            );
-            let (listed, tagged) = tokio::try_join!(self.text(&list), self.text(&get))?;
-            *ports = listed.lines().map(String::from).collect();
-            *tag = tagged.trim().parse().ok().filter(|tag| *tag != 0);
-        }
-        let mut uplink = links::uplink(&links, &self.node.addresses)?;
-        let resolver = self.text(&["cat", RESOLVER]).await?;
-        uplink.dns = links::resolver(&resolver, "nameserver");
-        uplink.search = links::resolver(&resolver, "search");
-        Ok(uplink)
-    }
-
-    async fn lease_name(&self, link: &Link) -> Result<Option<String>, String> {
-        if link.addresses.iter().all(|(_, dynamic)| !dynamic) {
-            return Ok(None);
-        }
-        let command = [
-            "nmcli",
-            "--terse",
-            "--fields",
-            "DHCP4,DHCP6",
-            "device",
-            "show",
-            &link.name,
-        ];
-        Ok(links::lease_name(&self.text(&command).await?))
-    }
-
     pub async fn report(&self) -> NodeReport {
-        let network = async {
-            let links = self.links().await?;
-            let holder = links::holder(&links, &self.node.addresses)?;
-            Ok::<_, String>(tokio::join!(
-                self.uplink(links.clone(), holder),
-                self.lease_name(&links[holder])
-            ))
-        };
+        let network = node_network::read(self, &self.node.addresses);
         // Most nodes have no such folder.
         let bridges = self.text(&["ls", "/etc/nmstate/openshift"]);
         let (network, devices, bridges) =
             tokio::join!(network, self.json(&lsblk::COMMAND), bridges);
-        let (uplink, lease_name) = network.unwrap_or_else(|why| (Err(why.clone()), Err(why)));
+
         NodeReport {
             node: self.node.name(),
-            uplink,
-            lease_name,
+            lease_name: network.clone().map(|(_, name)| name),
+            uplink: network.map(|(uplink, _)| uplink),
             devices: devices.and_then(|output| lsblk::devices(&output)),
             bridge_files: (bridges.unwrap_or_default().lines().map(String::from)).collect(),
         }
     }
 
-    /// Makes a volume's link again. `false` if its disk is not in the server.
-    pub async fn relink(&self, link: &VolumeLink) -> Result<bool, String> {
-        let disks = self.text(&["ls", "/dev/disk/by-id"]).await?;
+    /// Makes a volume's link again, and sees that it is the only one to its disk.
+    pub async fn relink(&self, link: &VolumeLink) -> Result<Linked, String> {
+        let (disks, disk) = (
+            self.text(&["ls", BY_ID]).await?,
+            format!("{BY_ID}/{}", link.device_id),
+        );
         if !disks.lines().any(|name| name == link.device_id) {
             // Someone may have linked it to the disk's new name.
-            return Ok(self.text(&["ls", "-L", &link.path]).await.is_ok());
-        }
-        self.text(&[
-            "mkdir",
-            "-p",
-            link.path.rsplit_once('/').map_or("/", |(folder, _)| folder),
-        ])
-        .await?;
-        self.text(&[
-            "ln",
-            "-s",
-            "-f",
-            "-T",
-            &format!("/dev/disk/by-id/{}", link.device_id),
-            &link.path,
-        ])
-        .await
-        .map(|_| true)
-    }
-    /// The name that the site's own DNS servers give `address`.
-    pub async fn reverse_name(&self, address: IpAddr) -> Result<Option<String>, String> {
-        let (resolver, address) = (self.text(&["cat", RESOLVER]).await?, address.to_string());
-        let mut answer = Ok(None);
-        for server in links::resolver(&resolver, "nameserver").iter().take(3) {
-            let command = [
-                "dig",
-                "+short",
-                "+time=2",
-                "+tries=1",
-                &format!("@{server}"),
-                "-x",
-                &address,
-            ];
-            answer = self
-                .text(&command)
-                .await
-                .map(|text| links::reverse_name(&text));
-            if answer.is_ok() {
-                break;
+            if self.attempt(&["ls", "-L", &link.path]).await?.is_err() {
+                return Ok(Linked::DiskGone);
             }
+        } else if link.path != disk {
+            let folder = link.path.rsplit_once('/').map_or("/", |(folder, _)| folder);
+            self.text(&["mkdir", "-p", folder]).await?;
+            self.text(&["ln", "-s", "-f", "-T", &disk, &link.path])
+                .await?;
         }
-        answer
+        let Some(own) = link.path.strip_prefix(LINKS) else {
+            return Ok(Linked::Once);
+        };
+        let same = self
+            .text(&[
+                "find",
+                "-L",
+                LINKS,
+                "-samefile",
+                &link.path,
+                "-printf",
+                "%P\\n",
+            ])
+            .await?;
+        Ok(same
+            .lines()
+            .find(|other| *other != own)
+            .map_or(Linked::Once, |other| {
+                Linked::Twice(format!("{LINKS}{other}"))
+            }))
+    }
+}
+
+impl Shell for NodeReader<'_> {
+    async fn text(&self, command: &[&str]) -> Result<String, String> {
+        let output = self.attempt(command).await.flatten();
+        let output = output.map_err(|why| format!("`{}` failed: {why}", command.join(" ")))?;
+        Ok(String::from_utf8_lossy(&output).into_owned())
     }
 }
 

@@ -199,6 +199,20 @@ impl Cluster {
             .await
     }
 
+    /// Lets admission judge `object`, and stores nothing.
+    pub async fn rehearse_create(&self, kind: Kind, object: &Value) -> Result<Value, ApiError> {
+        let namespace = object.text("/metadata/namespace");
+        let (cluster, resource) = self.route(kind, namespace).await?;
+        let request = Request::post(format!("{}?dryRun=All", resource.path(namespace)));
+        cluster
+            .send(
+                request.header(header::CONTENT_TYPE, "application/json"),
+                Some(object),
+                false,
+            )
+            .await
+    }
+
     /// Replaces an object, if its `resourceVersion` is still the stored one.
     pub async fn replace(&self, kind: Kind, object: &Value) -> Result<Value, ApiError> {
         let (cluster, path) = self

@@ -1,6 +1,6 @@
 //! Reads of the API whose failure is an unknown fact, and no error.
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use serde_json::Value;
 
 use super::api_error::ApiError;
@@ -8,12 +8,12 @@ use super::cluster::Cluster;
 use super::objects::{fact, viewed};
 use super::query::Query;
 use crate::model::{
-    Endpoints, EtcdOperator, Fact, ForcedWipe, HealthCheck, Kind, LocalVolume, Node, NodeName, Pod,
-    RemediationLease, Rollout, Secret,
+    Backing, Endpoints, EtcdOperator, Fact, ForcedWipe, HealthCheck, Kind, LocalVolume, Node,
+    NodeName, Pod, RemediationLease, Replica, Rollout, Secret,
 };
 use crate::platform::{
-    ETCD_NAMESPACE, HOSTS_NAMESPACE, Parsed, Raw, kubernetes, machine_api, openshift, remediation,
-    storage,
+    ETCD_NAMESPACE, HOSTS_NAMESPACE, Parsed, Raw, kubernetes, machine_api, metal3, openshift,
+    remediation, selecting, storage,
 };
 
 pub fn pods_on(node: &NodeName) -> Query {
@@ -83,9 +83,21 @@ impl Cluster {
     pub async fn health_checks(&self) -> Fact<Vec<HealthCheck>> {
         let machines = Query::all(Kind::MachineHealthCheck, HOSTS_NAMESPACE);
         let nodes = Query::all(Kind::NodeHealthCheck, "");
+        let owned = |raw: &Value, check: Parsed<HealthCheck>| {
+            Ok(HealthCheck {
+                git_owner: metal3::gitops_owner(&raw.meta()),
+                ..check?
+            })
+        };
         let (machines, nodes) = tokio::join!(
-            self.every(machines, true, machine_api::machine_health_check),
-            self.every(nodes, true, remediation::node_health_check)
+            self.every(machines, true, |raw| owned(
+                raw,
+                machine_api::machine_health_check(raw)
+            )),
+            self.every(nodes, true, |raw| owned(
+                raw,
+                remediation::node_health_check(raw)
+            ))
         );
         both(machines, nodes)
     }
@@ -126,13 +138,45 @@ impl Cluster {
     }
 
     pub async fn volumes(&self) -> Fact<Vec<LocalVolume>> {
-        let all = self
-            .list(
+        let listed = self
+            .read(
                 &Query::all(Kind::PersistentVolume, ""),
                 storage::local_volume,
             )
             .await;
-        fact(all.map(|all| all.into_iter().flatten().collect()))
+        let mut volumes = fact(listed.map(|all| Vec::from_iter(all.into_iter().flatten())));
+        if let Fact::Present(all) = &mut volumes
+            && all
+                .iter()
+                .any(|volume| matches!(volume.backing, Backing::UnknownDriver(_)))
+        {
+            // If the drivers cannot be read, none counts as declared.
+            let declared = self
+                .flattened(Query::all(Kind::CsiDriver, ""), |raw| {
+                    Ok(storage::declared_network_driver(raw))
+                })
+                .await;
+            let declared = declared.all().unwrap_or_default();
+            all.retain(|volume| !matches!(&volume.backing, Backing::UnknownDriver(name) if declared.contains(name)));
+        }
+        volumes
+    }
+
+    pub async fn replicas(&self) -> Fact<Vec<Replica>> {
+        self.flattened(Query::all(Kind::LonghornReplica, ""), |raw| {
+            Ok([storage::replica(raw)])
+        })
+        .await
+    }
+
+    /// The objects that select a node by one of `names`, each as its kind, namespace and name.
+    pub async fn selecting(&self, names: &[&str]) -> Fact<Vec<String>> {
+        let read = selecting::KINDS.map(|kind| {
+            self.flattened(Query::all(kind, ""), move |raw| {
+                Ok(selecting::by_name(kind, raw, names))
+            })
+        });
+        join_all(read).await.into_iter().fold(Fact::Absent, both)
     }
 
     pub async fn forced_wipes(&self) -> Fact<Vec<ForcedWipe>> {

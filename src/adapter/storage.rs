@@ -10,6 +10,12 @@ use super::query::Query;
 use crate::model::{Ceph, Fact, Kind, Rebuild, VirtualMachine};
 use crate::platform::{Raw, kubevirt, rook, storage};
 
+const POOL_OWNERS: [Kind; 3] = [
+    Kind::CephBlockPool,
+    Kind::CephFilesystem,
+    Kind::CephObjectStore,
+];
+
 impl Cluster {
     async fn one_ceph(&self, cluster: &Value) -> Result<Ceph, ApiError> {
         let namespace = cluster.text("/metadata/namespace");
@@ -19,15 +25,36 @@ impl Cluster {
             all(Kind::PersistentVolumeClaim),
             all(Kind::PodDisruptionBudget),
         );
-        let (storage_clusters, deployments, claims, budgets, mon_endpoints, budget_state) = tokio::try_join!(
+        let (
+            storage_clusters,
+            deployments,
+            claims,
+            budgets,
+            mon_endpoints,
+            budget_state,
+            pool_owners,
+        ) = tokio::try_join!(
             self.whole(all(Kind::StorageCluster)),
             self.list(&daemons, Value::clone),
             self.list(&claims, Value::clone),
             self.list(&budgets, Value::clone),
             self.get(Kind::ConfigMap, namespace, rook::MON_ENDPOINTS),
             self.get(Kind::ConfigMap, namespace, rook::BUDGET_STATE),
+            try_join_all(POOL_OWNERS.map(|kind| self.whole(all(kind)))),
         )?;
+        let placed = rook::portable_volumes(&deployments, &claims)
+            .into_iter()
+            .map(async |name| {
+                let raw = self.get(Kind::PersistentVolume, "", &name).await?;
+                Ok::<_, ApiError>(
+                    raw.as_ref()
+                        .and_then(rook::node_of_volume)
+                        .map(|node| (name, node)),
+                )
+            });
         let objects = rook::Objects {
+            pool_owners: pool_owners.concat(),
+            volume_nodes: try_join_all(placed).await?.into_iter().flatten().collect(),
             storage_clusters,
             deployments,
             claims,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::resource::{FROM_HEALTH_CHECK, Spec, Status};
 use crate::manifest::render;
-use crate::model::Kind;
+use crate::model::{Kind, sorted};
 use crate::platform::resource;
 
 /// Takes out what a structural schema may not have, and the defaults, which would be stored.
@@ -34,7 +34,7 @@ fn schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::openapi3().with(|s| s.inline_subschemas = true);
     let mut schema = (settings.into_generator().into_root_schema_for::<T>()).to_value();
     tidy(&mut schema);
-    schema
+    sorted(schema)
 }
 
 fn rule(rule: String, message: String) -> Value {

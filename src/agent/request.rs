@@ -78,7 +78,12 @@ pub fn choices(spec: &Spec, node: &NodeName) -> Result<Request, Finding> {
         dhcp: spec.dhcp,
         assume_off: spec.assume_off,
         waivers: Waivers {
-            accept_data_loss: spec.accept_data_loss,
+            accept_data_loss: spec.accept_data_loss.then(Vec::new),
+            ignore_gitops: spec.ignore_gitops,
+            trust_network: spec.trust_network,
+            trust_root_device: spec.trust_root_device,
+            // The agent has no right to purge.
+            no_rebuild_storage: true,
             allow_power_off: spec.allow_power_off,
             ignore_remediation: spec.ignore_remediation,
             trust_name: spec.trust_name,

@@ -78,6 +78,15 @@ pub struct Spec {
     /// Continue even though DHCP or reverse DNS seems to give the server another name.
     #[serde(default)]
     pub trust_name: bool,
+    /// Continue even though the network settings are a guess, or seem incomplete or out of date.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub trust_network: bool,
+    /// Continue even though the root disk is not certain or is failing, or another disk had a system on it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub trust_root_device: bool,
+    /// Continue even though a GitOps tool manages an object that the run changes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_gitops: bool,
     /// When to force an etcd redeployment. The default is Always.
     pub redeploy: Option<Redeploy>,
     /// How to drain a live node, as with kubectl drain.

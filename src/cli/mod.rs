@@ -78,6 +78,8 @@ enum Command {
     Maintain(Box<maintain::MaintainArgs>),
     /// Give a healthy node a new etcd member, with no reinstall
     RepairEtcd(replace::RepairArgs),
+    /// Purge the Ceph OSDs that a replacement has left, and let Rook make new ones
+    RebuildStorage(replace::RebuildArgs),
     /// Add workers, from an inventory or from available hosts
     Add(Box<add::AddArgs>),
     /// Take exactly these workers out, and shrink their pool
@@ -112,6 +114,7 @@ impl Command {
         Some(match self {
             Self::Replace(args) => &mut args.run,
             Self::RepairEtcd(args) => &mut args.run,
+            Self::RebuildStorage(args) => &mut args.run,
             Self::TakeOut(args) => &mut args.run,
             Self::Maintain(args) => &mut args.run,
             Self::Add(args) => &mut args.run,
@@ -182,6 +185,7 @@ async fn dispatch(command: Command, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         Command::Recover(args) => Box::pin(recover::recover(*args, cluster, ui)).await,
         Command::Restore(args) => Box::pin(recover::restore(*args, cluster, ui)).await,
         Command::RepairEtcd(args) => Box::pin(replace::repair(args, cluster, ui)).await,
+        Command::RebuildStorage(args) => Box::pin(replace::rebuild(args, cluster, ui)).await,
         Command::TakeOut(args) => Box::pin(take_out::run(*args, cluster, ui)).await,
         Command::Maintain(args) => Box::pin(maintain::run(*args, cluster, ui)).await,
         Command::Apply(args) => Box::pin(apply(args, cluster, ui)).await,

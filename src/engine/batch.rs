@@ -263,7 +263,9 @@ impl Driver<'_> {
             // A control-plane node always goes alone.
             let fits = |item: &Item| {
                 under_way.iter().all(|other| {
-                    let shares = other.slot == item.slot || (other.has_ceph && item.has_ceph);
+                    let shares = other.slot == item.slot
+                        || (other.has_ceph && item.has_ceph)
+                        || (other.has_replicas && item.has_replicas);
                     !shares && !other.role.runs_etcd() && !item.role.runs_etcd()
                 })
             };

@@ -207,13 +207,18 @@ impl Driver<'_> {
         }
     }
 
-    /// Stores `edit`, however long the API server takes to come back.
+    /// Stores `edit`. Without `--timeout`, it waits however long the API server takes to come back.
     pub async fn record(&self, edit: impl Fn(&mut Journal)) -> Result<(), Stop> {
         let write = async || self.lease.write(None, &edit).await.map(drop);
         let waiting = |why| (self.report)(Event::Waiting(why));
-        retry(Duration::MAX, LeaseError::is_transient, &waiting, write)
-            .await
-            .map_err(Stop::Lost)
+        retry(
+            self.options.timeout.unwrap_or(Duration::MAX),
+            LeaseError::is_transient,
+            &waiting,
+            write,
+        )
+        .await
+        .map_err(Stop::Lost)
     }
 
     /// Performs an action whose intent is on record, unless its permit has expired meanwhile.

@@ -10,9 +10,10 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::adapter::Cluster;
+use crate::adapter::node_network::reverse_names;
 use crate::adapter::node_report::NodeReader;
 use crate::model::{Fact, Facts, Kind, Node, NodeReport, Uid, named};
-use crate::platform::{kubernetes, nmstate};
+use crate::platform::{kubernetes, nmstate, storage};
 use crate::workflow::NodeSurvey;
 use crate::workflow::shared::chain::Chain;
 use crate::workflow::shared::{naming, siblings};
@@ -28,6 +29,18 @@ impl Reports {
         cell.get_or_init(|| cluster.node_report(node)).await.clone()
     }
 
+    pub async fn of_siblings(
+        &self,
+        cluster: &Cluster,
+        chain: &Chain<'_>,
+        facts: &Facts,
+    ) -> Vec<NodeReport> {
+        let ask = |nodes: Vec<_>| join_all(nodes.into_iter().map(|node| self.of(cluster, node)));
+        let mut reports = ask(siblings::nearest(chain, facts)).await;
+        reports.extend(ask(siblings::next_nearest(chain, facts, &reports)).await);
+        reports
+    }
+
     /// The node's own report if it gives one, and otherwise those of the nodes most like it.
     async fn about(&self, cluster: &Cluster, chain: &Chain<'_>, facts: &Facts) -> Vec<NodeReport> {
         let mut reports = Vec::new();
@@ -38,22 +51,29 @@ impl Reports {
             .iter()
             .all(|own| own.devices.is_err() && own.uplink.is_err())
         {
-            let ask =
-                |nodes: Vec<_>| join_all(nodes.into_iter().map(|node| self.of(cluster, node)));
-            reports.extend(ask(siblings::nearest(chain, facts)).await);
-            reports.extend(ask(siblings::next_nearest(chain, facts, &reports)).await);
+            reports.extend(self.of_siblings(cluster, chain, facts).await);
         }
         reports
     }
 
     /// For a node that is only taken out. Pods that the survey has not read are read now.
     pub async fn pods_only(cluster: &Cluster, chain: &Chain<'_>, facts: &Facts) -> NodeSurvey {
-        let pods = match &facts.pods {
-            Fact::Unknown(_) => cluster.pods(&chain.name).await,
-            known => known.clone(),
+        let pods = async {
+            match &facts.pods {
+                Fact::Unknown(_) => cluster.pods(&chain.name).await,
+                known => known.clone(),
+            }
         };
+        let (pods, csi_node) = tokio::join!(
+            pods,
+            cluster.one(Kind::CsiNode, ("", chain.name.as_str()), |raw| Ok(
+                raw.clone()
+            ))
+        );
         NodeSurvey {
             pods,
+            topology_keys: csi_node.map(kubernetes::topology_keys),
+            drivers: csi_node.map(storage::drivers),
             ..NodeSurvey::default()
         }
     }
@@ -67,12 +87,9 @@ impl Reports {
         static_addresses: Vec<IpAddr>,
     ) -> NodeSurvey {
         let name = ("", chain.name.as_str());
-        let (survey, reports, topology_keys, network_state) = tokio::join!(
+        let (survey, reports, network_state) = tokio::join!(
             Self::pods_only(cluster, chain, facts),
             self.about(cluster, chain, facts),
-            cluster.one(Kind::CsiNode, name, |raw| Ok(kubernetes::topology_keys(
-                raw
-            ))),
             cluster.one(Kind::NodeNetworkState, name, |raw| nmstate::running_uplink(
                 raw,
                 &chain.addresses
@@ -80,7 +97,6 @@ impl Reports {
         );
         let mut survey = NodeSurvey {
             reports,
-            topology_keys,
             network_state,
             ..survey
         };
@@ -93,7 +109,7 @@ impl Reports {
         {
             let lookups = addresses
                 .into_iter()
-                .map(async |address| (address, reader.reverse_name(address).await));
+                .map(async |address| (address, reverse_names(&reader, address).await));
             survey.reverse_names = join_all(lookups).await.into_iter().collect();
         }
         survey

@@ -12,6 +12,9 @@ pub fn needs(job: Job, role: Role, version: Version) -> Vec<Need> {
         Need::new(OWN, Kind::ConfigMap, HOSTS_NAMESPACE),
         Need::new(OWN, Kind::Secret, HOSTS_NAMESPACE),
     ];
+    if job == Job::RebuildStorage {
+        return needs;
+    }
     if job == Job::Maintain {
         needs.extend([
             Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),

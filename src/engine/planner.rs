@@ -15,15 +15,15 @@ use crate::model::{
     Credentials, Fact, Finding, Host, Job, Journal, Kind, Need, Node, NodeName, Plan, Request,
     Role, Step, Unknown, named, nearest,
 };
-use crate::platform::{ETCD_NAMESPACE, HOSTS_NAMESPACE, kubernetes, pacemaker};
+use crate::platform::{ETCD_NAMESPACE, HOSTS_NAMESPACE, kubernetes, pacemaker, storage};
 use crate::workflow::add::{Addition, Growth};
 use crate::workflow::by_job::{Draft, Workflow, workflow};
 use crate::workflow::delegate::Delegation;
 use crate::workflow::replace::amend::{self, Amendment};
 use crate::workflow::shared::chain::{self, Chain};
 use crate::workflow::shared::sources::{self, HostSecrets, Probe};
-use crate::workflow::shared::{ceph, membership, stateful};
-use crate::workflow::{Assessment, Inputs, Survey, pair};
+use crate::workflow::shared::{ceph, membership, naming, stateful};
+use crate::workflow::{Assessment, Inputs, NodeSurvey, Survey, pair, rehearsal};
 
 /// A request that names something which does not exist.
 #[derive(Debug, thiserror::Error)]
@@ -174,7 +174,24 @@ impl Planner {
             old_bmc: old.as_ref(),
             new_bmc: new.as_ref(),
         };
-        Ok(inputs.assess(draft))
+        let planned = |inputs: Inputs| {
+            let mut assessment = inputs.assess(draft);
+            stateful::complete(&mut assessment, survey);
+            assessment
+        };
+        let mut assessment = planned(inputs);
+        if request.rehearses_death && node.report_of(&chain.name).is_some() {
+            let reports = self.reports.of_siblings(cluster, chain, facts).await;
+            let dead = planned(Inputs {
+                node: &NodeSurvey {
+                    reports,
+                    ..node.clone()
+                },
+                ..inputs
+            });
+            rehearsal::add_blockers(&mut assessment, dead, &chain.name);
+        }
+        Ok(assessment)
     }
 
     /// Plans `job` on one node, leaving out the review of permissions.
@@ -185,9 +202,16 @@ impl Planner {
         survey: &Survey,
     ) -> Result<Assessment, BadRequest> {
         let mut assessment = self.assess_node(job, request, survey).await?;
-        stateful::complete(&mut assessment, survey);
         self.check_rebuild(&mut assessment).await;
+        self.check_name(&mut assessment).await;
         Ok(assessment)
+    }
+
+    async fn check_name(&self, assessment: &mut Assessment) {
+        if let Some(names) = assessment.plan.as_ref().and_then(naming::given_up) {
+            let found = self.cluster().selecting(&names).await;
+            naming::warn_of_selectors(assessment, &found);
+        }
     }
 
     async fn check_rebuild(&self, assessment: &mut Assessment) {
@@ -218,14 +242,32 @@ impl Planner {
             if let Fact::Unknown(_) = survey.facts.pods {
                 survey.to_mut().facts.pods = self.cluster().pods(&request.node).await;
             }
-            return Ok(Delegation {
+            let mut assessment = Delegation {
                 job,
                 request,
                 survey: &survey,
                 scope,
                 node,
             }
-            .assess());
+            .assess();
+            if survey
+                .facts
+                .volumes
+                .all()
+                .unwrap_or_default()
+                .iter()
+                .any(|volume| volume.driver().is_some())
+            {
+                let drivers = self
+                    .cluster()
+                    .one(Kind::CsiNode, ("", request.node.as_str()), |raw| {
+                        Ok(storage::drivers(raw))
+                    })
+                    .await;
+                assessment.seen.drivers = assessment.keep(drivers.known()).flatten().cloned();
+            }
+            stateful::complete(&mut assessment, &survey);
+            return Ok(assessment);
         }
         let mut chain = match chain::resolve(&request.node, &survey.facts) {
             Ok(chain) => chain,
@@ -279,14 +321,16 @@ impl Planner {
             .collect()
             .await;
         let probed: Vec<_> = probed.into_iter().flatten().collect();
-        Growth {
+        let mut assessment = Growth {
             addition,
             request,
             survey,
             scope: &self.surveyor.scope,
             probed: &probed,
         }
-        .assess()
+        .assess();
+        stateful::complete(&mut assessment, survey);
+        assessment
     }
 
     /// What `job` on `node` needs, whatever its plan.
@@ -332,6 +376,13 @@ impl Planner {
         }
         .assess();
         ceph::amended(&mut assessment, survey, &journal.plan);
+        if assessment
+            .plan
+            .as_ref()
+            .is_some_and(|plan| plan.new_name() != journal.plan.new_name())
+        {
+            self.check_name(&mut assessment).await;
+        }
         if !journal.plan.steps.contains(&Step::RebuildStorage) {
             self.check_rebuild(&mut assessment).await;
         }

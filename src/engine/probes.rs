@@ -1,9 +1,12 @@
 //! Asks BMCs which servers they control. Nothing here writes.
 
 use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use crate::adapter::bmc::Bmc;
-use crate::model::{Code, Finding, System};
+use crate::model::{BmcAddress, Code, Finding, System};
 use crate::workflow::shared::sources::{Endpoint, Probe};
 
 fn same_endpoint(a: &Endpoint, b: &Endpoint) -> bool {
@@ -23,33 +26,77 @@ async fn ask(endpoint: &Endpoint) -> Result<Vec<System>, Finding> {
     systems.await.map_err(|error| error.finding(address))
 }
 
+/// A BMC forgets a failed login after some minutes, and its password may have been corrected by then.
+const REFUSAL_KEPT: Duration = Duration::from_secs(30 * 60);
+
+/// The logins that BMCs have refused to this process. The agent plans again and again.
+static REFUSED: Mutex<Vec<(Probe, Instant)>> = Mutex::new(Vec::new());
+
+fn refused_before(endpoint: &Endpoint) -> Option<Probe> {
+    let mut all = REFUSED.lock().ok()?;
+    all.retain(|(_, when)| when.elapsed() < REFUSAL_KEPT);
+    let is_same = |known: &Endpoint| {
+        known.address.endpoint() == endpoint.address.endpoint() && known.login == endpoint.login
+    };
+    Some(
+        all.iter()
+            .find(|(known, _)| is_same(&known.endpoint))?
+            .0
+            .clone(),
+    )
+}
+
+/// What one BMC has answered. It is locked while the BMC is asked, so that the servers of an
+/// enclosure take turns.
+type Answers = Rc<tokio::sync::Mutex<Vec<Probe>>>;
+
 /// A BMC is asked once: it is slow, and a second wrong login counts towards a lock-out.
 #[derive(Default)]
-pub struct BmcProbes(RefCell<Vec<Probe>>);
+pub struct BmcProbes(RefCell<Vec<(BmcAddress, Answers)>>);
 
 impl BmcProbes {
+    fn answers(&self, address: &BmcAddress) -> Answers {
+        let mut all = self.0.borrow_mut();
+        if let Some((_, known)) = all
+            .iter()
+            .find(|(own, _)| own.endpoint() == address.endpoint())
+        {
+            return known.clone();
+        }
+        let answers = Answers::default();
+        all.push((address.clone(), answers.clone()));
+        answers
+    }
+
     pub async fn one(&self, endpoint: Option<Endpoint>) -> Option<Probe> {
         let endpoint = endpoint?;
-        let reusable = |known: &&Probe| {
-            let same_path = known.endpoint.address.system_path() == endpoint.address.system_path();
-            let refused = known
-                .systems
-                .as_ref()
-                .is_err_and(|f| f.code == Code::BmcLoginRefused);
-            same_endpoint(&known.endpoint, &endpoint) && (same_path || refused)
+        let answers = self.answers(&endpoint.address);
+        let mut answers = answers.lock().await;
+        let is_same = |known: &&Probe| {
+            same_endpoint(&known.endpoint, &endpoint)
+                && known.endpoint.address.system_path() == endpoint.address.system_path()
         };
-        let known = self
-            .0
-            .borrow()
+        if let Some(known) = answers
             .iter()
-            .find(reusable)
-            .map(|known| known.systems.clone());
-        let systems = match known {
-            Some(systems) => systems,
-            None => ask(&endpoint).await,
+            .find(is_same)
+            .cloned()
+            .or_else(|| refused_before(&endpoint))
+        {
+            return Some(Probe { endpoint, ..known });
+        }
+        let probe = Probe {
+            systems: ask(&endpoint).await,
+            endpoint,
         };
-        let probe = Probe { endpoint, systems };
-        self.0.borrow_mut().push(probe.clone());
+        if probe
+            .systems
+            .as_ref()
+            .is_err_and(|finding| finding.code == Code::BmcLoginRefused)
+            && let Ok(mut refused) = REFUSED.lock()
+        {
+            refused.push((probe.clone(), Instant::now()));
+        }
+        answers.push(probe.clone());
         Some(probe)
     }
 
@@ -72,13 +119,6 @@ impl BmcProbes {
         &self,
         (old, new): (Option<Endpoint>, Option<Endpoint>),
     ) -> (Option<Probe>, Option<Probe>) {
-        if old
-            .as_ref()
-            .zip(new.as_ref())
-            .is_some_and(|(old, new)| same_endpoint(old, new))
-        {
-            return (self.one(old).await, self.one(new).await);
-        }
         tokio::join!(self.one(old), self.one(new))
     }
 }
@@ -86,7 +126,8 @@ impl BmcProbes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Trust;
+    use crate::adapter::bmc::BmcError;
+    use crate::model::{Login, Trust};
 
     #[tokio::test]
     async fn a_bmc_with_no_login_is_not_dialled() {
@@ -97,5 +138,32 @@ mod tests {
         };
         let probe = BmcProbes::default().one(Some(endpoint)).await.unwrap();
         assert_eq!(probe.systems.unwrap_err().code, Code::BmcLoginMissing);
+    }
+
+    #[tokio::test]
+    async fn a_later_plan_does_not_send_a_refused_login_again() {
+        let with = |password| Endpoint {
+            address: "127.0.0.1:2".parse().unwrap(),
+            login: Login::new("root", password).ok(),
+            trust: Trust::Verify,
+        };
+        let refusal = BmcError::LoginRefused.finding(&with("wrong").address);
+        REFUSED.lock().unwrap().push((
+            Probe {
+                endpoint: with("wrong"),
+                systems: Err(refusal),
+            },
+            Instant::now(),
+        ));
+        for (password, code) in [
+            ("wrong", Code::BmcLoginRefused),
+            ("corrected", Code::BmcUnreachable),
+        ] {
+            let probe = BmcProbes::default()
+                .one(Some(with(password)))
+                .await
+                .unwrap();
+            assert_eq!(probe.systems.unwrap_err().code, code);
+        }
     }
 }

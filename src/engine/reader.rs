@@ -119,6 +119,7 @@ impl Reader {
                 ConfigPools config_pools = cluster.every(all(Kind::MachineConfigPool), true, openshift::config_pool);
                 Budgets budgets = cluster.every(all(Kind::PodDisruptionBudget), false, kubernetes::budget);
                 Volumes volumes = cluster.volumes();
+                Replicas replicas = cluster.replicas();
                 Ceph ceph = cluster.ceph();
                 Rebuild rebuild = cluster.rebuild(focus.ceph_namespace);
                 VirtualMachines virtual_machines = cluster.virtual_machines();

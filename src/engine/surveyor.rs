@@ -12,7 +12,9 @@ use crate::journal::{Store, StoreError};
 use crate::model::{ClusterIdentity, Fact, Facts, Job, Kind, NodeName, Read, Reads, Scope, Secret};
 use crate::platform::openshift::{self, Profile, UserData};
 use crate::platform::{HOSTS_NAMESPACE, Raw, cluster_api, provisioning, resource};
+use crate::safety::storage::has_longhorn;
 use crate::workflow::Survey;
+use crate::workflow::shared::unrebuilt;
 
 pub struct Surveyor {
     pub reader: Reader,
@@ -99,7 +101,7 @@ impl Surveyor {
                 Job::Replace | Job::Remove | Job::Add | Job::Recycle => {
                     self.scope != Scope::Unmanaged
                 }
-                Job::RepairEtcd | Job::TakeOut | Job::Maintain => false,
+                Job::RebuildStorage | Job::RepairEtcd | Job::TakeOut | Job::Maintain => false,
             }
     }
 
@@ -109,7 +111,7 @@ impl Surveyor {
         match job {
             // A hosted cluster's Machines are elsewhere, which that way of planning explains.
             Job::Replace | Job::Remove => metal || self.profile.topology == "External",
-            Job::RepairEtcd | Job::TakeOut | Job::Maintain => true,
+            Job::RebuildStorage | Job::RepairEtcd | Job::TakeOut | Job::Maintain => true,
             Job::Add | Job::Recycle | Job::Drain => false,
         }
     }
@@ -216,7 +218,26 @@ impl Surveyor {
         let (runs, (host_secrets, user_data)) = (runs?, user_data.unwrap_or_default());
         let (schemas, control_plane_machine_sets, forced_wipes, hub) =
             installing.unwrap_or_default();
+        if has_longhorn(&facts) {
+            facts.replicas = cluster.replicas().await;
+        }
+        let mut osds = facts
+            .ceph
+            .all()
+            .unwrap_or_default()
+            .iter()
+            .flat_map(|ceph| &ceph.osds);
+        let unrebuilt = match osds.any(|osd| !osd.ready) {
+            true => {
+                store
+                    .finished_runs(|run| (!unrebuilt::osds(&run, &facts).is_empty()).then_some(run))
+                    .await?
+                    .runs
+            }
+            false => Vec::new(),
+        };
         Ok(Survey {
+            unrebuilt,
             profile: self.profile.clone(),
             asked: facts.now,
             facts: Facts {

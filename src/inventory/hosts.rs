@@ -1,7 +1,7 @@
 //! YAML lists of hosts: our own, and the one in `install-config.yaml`.
 
 use super::report::Report;
-use super::row::{Field, Row, check_label};
+use super::row::{Field, Row, check_label, is_readable};
 use super::tree::{Entry, Node};
 use crate::manifest::render::yaml;
 use crate::model::RootHints;
@@ -30,7 +30,8 @@ fn root_hints(entry: &Entry, report: &mut Report) -> Option<RootHints> {
         else {
             continue;
         };
-        if let Err(why) = hints.set(key, value.text().unwrap_or_default()) {
+        let text = value.text().unwrap_or_default();
+        if let Err(why) = is_readable(text).and_then(|()| hints.set(key, text)) {
             report.error(value.line, format!("{key}: {why}"));
         }
     }
@@ -89,8 +90,8 @@ pub const METAL3_BMC: &[(&str, Field)] = &[
 pub const LOGIN: &[(&str, Field)] = &[("username", Field::Username), ("password", Field::Password)];
 
 /// With no root device hints, Metal3 takes the disk from the hardware profile.
-pub fn root_of_profile(row: &mut Row, host: &Node, report: &mut Report) {
-    let Some(profile) = host.get("hardwareProfile").filter(|_| row.root.is_none()) else {
+pub fn root_of_profile(row: &mut Row, profile: Option<&Node>, report: &mut Report) {
+    let Some(profile) = profile.filter(|_| row.root.is_none()) else {
         return;
     };
     let hint = match profile.text().map(str::trim) {
@@ -225,7 +226,8 @@ pub fn install_config(document: &Node, report: &mut Report) -> Vec<Row> {
         row.excused = !host.expect_keys("a host", HOST, report);
         let own = [("name", Field::Name), ("networkConfig", Field::NetworkData)];
         fill_from(&mut row, host, &[&own, METAL3_HOST].concat(), report);
-        root_of_profile(&mut row, host, report);
+        root_of_profile(&mut row, host.get("hardwareProfile"), report);
+        row.boot_mac_key = Some("bootMACAddress");
         fill_bmc(&mut row, host, report);
         rows.push(row);
     }

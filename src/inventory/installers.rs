@@ -11,12 +11,75 @@ fn list_at<'a>(node: &'a Node, path: &[&str], report: &mut Report) -> &'a [Node]
     node.at(path).map_or(&[], |list| listed(list, report))
 }
 
-/// Of several interfaces, nothing says which one boots.
-pub fn fill_only_mac(row: &mut Row, holder: &Node, report: &mut Report) {
-    if let [only] = list_at(holder, &["interfaces"], report)
-        && only.expect_no_slips("an interface", &["macAddress"], report)
+/// The MAC that each NIC name stands for. Of several interfaces, nothing says which one boots.
+pub fn fill_macs(row: &mut Row, holder: &Node, report: &mut Report) {
+    let interfaces = list_at(holder, &["interfaces"], report);
+    for interface in interfaces {
+        if !interface.expect_no_slips("an interface", &["macAddress", "name"], report) {
+            continue;
+        }
+        if interfaces.len() == 1 && row.cell(Field::BootMac).is_none() {
+            fill_from(row, interface, &[("macAddress", Field::BootMac)], report);
+        }
+        match interface
+            .text_at(&["name"])
+            .zip(interface.text_at(&["macAddress"]).map(str::parse))
+        {
+            Some((name, Ok(mac))) => drop(row.nic_macs.insert(name.into(), mac)),
+            Some((_, Err(why))) if interfaces.len() > 1 => report.error(
+                interface.line,
+                format!("macAddress of {}: {why}", row.title()),
+            ),
+            Some(_) | None => {}
+        }
+    }
+}
+
+/// Accounts for each key of a host beyond the `used` ones. `network` is where its nmstate belongs.
+fn note_others(row: &mut Row, host: &Node, (used, network): (&[&str], &str), report: &mut Report) {
+    const NMSTATE: [&str; 5] = ["dns-resolver", "ovn", "ovs-db", "route-rules", "routes"];
+    /// They steer an installer or a hub, and leave the node as it is.
+    const IDLE: [&str; 9] = [
+        "automatedCleaningMode",
+        "crSuppression",
+        "crTemplates",
+        "hostRef",
+        "ironicInspect",
+        "pruneManifests",
+        "role",
+        "suppressedManifests",
+        "templateRefs",
+    ];
+    for entry in host
+        .entries()
+        .iter()
+        .filter(|entry| !entry.value.is_null() && entry.value.text() != Some(""))
     {
-        fill_from(row, only, &[("macAddress", Field::BootMac)], report);
+        let key = entry.key.as_str();
+        if NMSTATE.contains(&key) {
+            report.error(
+                entry.line,
+                format!("{key} is a part of the nmstate; indent it under {network}"),
+            );
+        } else if !used.contains(&key) && !IDLE.contains(&key) {
+            row.left_out.push(entry.shown().into());
+        }
+    }
+}
+
+/// The `key` of a host, or else that of its cluster. A cluster's x86_64 is only the default.
+fn fill_architecture(
+    row: &mut Row,
+    (host, cluster): (&Node, &Node),
+    key: &str,
+    report: &mut Report,
+) {
+    let is_default = matches!(cluster.text_at(&[key]), Some("multi" | "x86_64" | "amd64"));
+    for holder in [Some(cluster).filter(|_| !is_default), Some(host)]
+        .into_iter()
+        .flatten()
+    {
+        fill_from(row, holder, &[(key, Field::Architecture)], report);
     }
 }
 
@@ -38,6 +101,7 @@ pub fn is_nodes_config(document: &Node) -> bool {
 pub fn agent_hosts(document: &Node, report: &mut Report) -> Vec<Row> {
     const HOST: &[&str] = &[
         "bmc",
+        "cpuArchitecture",
         "hostname",
         "interfaces",
         "networkConfig",
@@ -56,15 +120,23 @@ pub fn agent_hosts(document: &Node, report: &mut Report) -> Vec<Row> {
             ("networkConfig", Field::NetworkData),
         ];
         fill_from(&mut row, host, &keys, report);
-        fill_only_mac(&mut row, host, report);
+        fill_macs(&mut row, host, report);
+        row.boot_mac_key = Some("a second --inventory with the columns name and boot_mac");
+        fill_architecture(&mut row, (host, document), "cpuArchitecture", report);
+        note_others(&mut row, host, (HOST, "networkConfig"), report);
         fill_bmc(&mut row, host, report);
         row
     };
     hosts.iter().map(row).collect()
 }
 
-/// A node of a SiteConfig or ClusterInstance, and the namespace of its Secret.
-pub type SiteNode<'a> = (&'a Node, Option<&'a str>);
+/// A node of a SiteConfig or ClusterInstance.
+pub struct SiteNode<'a> {
+    pub node: &'a Node,
+    cluster: &'a Node,
+    /// That of its Secret.
+    namespace: Option<&'a str>,
+}
 
 pub fn site_nodes<'a>(object: &'a Node, report: &mut Report) -> Vec<SiteNode<'a>> {
     let clusters = match object.at(&["spec", "clusters"]) {
@@ -83,14 +155,22 @@ pub fn site_nodes<'a>(object: &'a Node, report: &mut Report) -> Vec<SiteNode<'a>
         nodes.extend(
             list_at(cluster, &["nodes"], report)
                 .iter()
-                .map(|node| (node, namespace)),
+                .map(|node| SiteNode {
+                    node,
+                    cluster,
+                    namespace,
+                }),
         );
     }
     nodes
 }
 
 pub fn site_node<'a>(
-    (node, namespace): SiteNode<'a>,
+    SiteNode {
+        node,
+        cluster,
+        namespace,
+    }: SiteNode<'a>,
     secrets: &mut Secrets<'a>,
     report: &mut Report,
 ) -> Row {
@@ -99,6 +179,7 @@ pub fn site_node<'a>(
         "bmcCredentialsName",
         "bootMACAddress",
         "bootMode",
+        "cpuArchitecture",
         "hostName",
         "nodeNetwork",
         "rootDeviceHints",
@@ -120,7 +201,11 @@ pub fn site_node<'a>(
         && network.expect_keys("nodeNetwork", &["config", "interfaces"], report)
     {
         fill_from(&mut row, network, &[("config", Field::NetworkData)], report);
+        fill_macs(&mut row, network, report);
     }
+    row.boot_mac_key = Some("bootMACAddress");
+    fill_architecture(&mut row, (node, cluster), "cpuArchitecture", report);
+    note_others(&mut row, node, (NODE, "nodeNetwork.config"), report);
     if let Some(secret) = node.get("bmcCredentialsName")
         && secret.expect_keys("bmcCredentialsName", &["name"], report)
     {
@@ -225,6 +310,7 @@ pub fn ironic_nodes(list: &Node, report: &mut Report) -> Vec<Row> {
                 );
             }
         }
+        row.boot_mac_key = Some("ports, with the MAC as the address of the first");
         // dev-scripts boots from the first.
         if let Some(mac) = list_at(node, &["ports"], report)
             .first()
@@ -239,6 +325,14 @@ pub fn ironic_nodes(list: &Node, report: &mut Report) -> Vec<Row> {
                 &[("boot_mode", Field::BootMode)],
                 report,
             );
+            if properties.text_at(&["cpu_arch"]) != Some("x86_64") {
+                fill_from(
+                    &mut row,
+                    properties,
+                    &[("cpu_arch", Field::Architecture)],
+                    report,
+                );
+            }
             row.root = properties
                 .get("root_device")
                 .and_then(|hints| ironic_hints(hints, report));

@@ -2,7 +2,7 @@
 
 use super::hosts::{METAL3_BMC, METAL3_HOST, fill_from, root_of_profile};
 use super::installers;
-use super::report::{Problem, Report, slip_of};
+use super::report::{Report, slip_of};
 use super::row::{Field, Row};
 use super::secrets::{Secrets, check_object, copy_values, login, reference, words};
 use super::tree::Node;
@@ -16,9 +16,9 @@ const BMC: &[&str] = &[
     "disableCertificateVerification",
 ];
 /// The keys of a host's spec that a `Server` carries, or that every new host gets.
-const SPEC_KEPT: &str = "automatedCleaningMode bmc bootMACAddress bootMode hardwareProfile online \
+const SPEC_KEPT: &str = "architecture automatedCleaningMode bmc bootMACAddress bootMode hardwareProfile online \
     preprovisioningNetworkDataName rootDeviceHints";
-const SPEC_DROPPED: &str = "architecture consumerRef customDeploy description disablePowerOff \
+const SPEC_DROPPED: &str = "consumerRef customDeploy description disablePowerOff \
     externallyProvisioned firmware image inspectionMode metaData networkData raid taints userData";
 
 fn host<'a>(node: &'a Node, secrets: &mut Secrets<'a>, report: &mut Report) -> Row {
@@ -43,7 +43,14 @@ fn host<'a>(node: &'a Node, secrets: &mut Secrets<'a>, report: &mut Report) -> R
         report,
     );
     fill_from(&mut row, spec, METAL3_HOST, report);
-    root_of_profile(&mut row, spec, report);
+    fill_from(
+        &mut row,
+        spec,
+        &[("architecture", Field::Architecture)],
+        report,
+    );
+    root_of_profile(&mut row, spec.get("hardwareProfile"), report);
+    row.boot_mac_key = Some("spec.bootMACAddress");
     let namespace = node.text_at(&["metadata", "namespace"]);
     if let Some(bmc) = spec.get("bmc") {
         row.excused |= !bmc.expect_keys("bmc", BMC, report);
@@ -65,21 +72,22 @@ fn host<'a>(node: &'a Node, secrets: &mut Secrets<'a>, report: &mut Report) -> R
     let network = "preprovisioningNetworkDataName";
     if let Some((name, _)) = reference(spec, network, String::new, report) {
         if let Some(secret) = secrets.node(name, namespace) {
-            copy_values(&mut row, secret, &[("nmstate", Field::NetworkData)], report);
+            // Upstream Metal3 has this key, and OpenShift the other.
+            let has = |key| {
+                ["data", "stringData"]
+                    .iter()
+                    .any(|section| secret.at(&[section, key]).is_some())
+            };
+            let key = if has("networkData") && !has("nmstate") {
+                "networkData"
+            } else {
+                "nmstate"
+            };
+            copy_values(&mut row, secret, &[(key, Field::NetworkData)], report);
         }
         dropped.extend(row.cell(Field::NetworkData).is_none().then_some(network));
     }
-    if !dropped.is_empty() {
-        let text = format!(
-            "the new manifest of {} leaves out {}",
-            row.title(),
-            dropped.join(", ")
-        );
-        report.dropped.push(Problem {
-            line: spec.line,
-            text,
-        });
-    }
+    row.left_out = dropped.into_iter().map(String::from).collect();
     row
 }
 
@@ -143,7 +151,7 @@ pub fn rows<'a>(
     let named = named.chain(
         nodes
             .iter()
-            .filter_map(|(node, _)| node.text_at(&["bmcCredentialsName", "name"])),
+            .filter_map(|site| site.node.text_at(&["bmcCredentialsName", "name"])),
     );
     let mut secrets = Secrets::new(&secrets, &named.collect(), report);
     rows.extend(

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::hosts::fill_from;
-use super::installers::fill_only_mac;
+use super::installers::fill_macs;
 use super::report::Report;
 use super::row::{Field, Row};
 use super::tree::Node;
@@ -74,7 +74,7 @@ pub fn networks(rows: &mut [Row], configs: &[&Node], report: &mut Report) {
             &[("config", Field::NetworkData)],
             report,
         );
-        fill_only_mac(&mut settings, spec, report);
+        fill_macs(&mut settings, spec, report);
         if rows[index].cell(Field::BootMac).is_some() {
             settings.unset(Field::BootMac);
         }

@@ -4,6 +4,7 @@
 //! has the same rules. No message quotes a value other than a valid name, MAC or address: a
 //! misplaced comma can put a password in any column.
 
+mod ansible;
 mod hosts;
 mod installers;
 mod manifests;
@@ -20,6 +21,7 @@ mod unique;
 pub use report::Problem;
 pub use row::References;
 
+use itertools::Itertools;
 use report::Report;
 use row::Row;
 use tree::Node;
@@ -58,6 +60,7 @@ fn yaml_rows(documents: &[Node], file: &File, report: &mut Report) -> Vec<Row> {
         [only] if let Some(list) = installers::ironic_list(only) => {
             installers::ironic_nodes(list, report)
         }
+        [only] if let Some(groups) = ansible::yaml(only, report) => groups.rows(report),
         [first, ..] if file.in_folder && !documents.iter().any(has_hosts) => {
             report.warn(
                 first.line,
@@ -90,7 +93,9 @@ fn rows(files: &[File], report: &mut Report) -> Vec<Row> {
     let (mut rows, mut objects, mut pasted) = (Vec::new(), Vec::new(), Vec::new());
     for (index, file) in files.iter().enumerate() {
         report.file = index;
-        if let Some(table) = table::rows(&file.text, report) {
+        if let Some(groups) = ansible::ini(&file.text, report) {
+            rows.extend(groups.rows(report));
+        } else if let Some(table) = table::rows(&file.text, report) {
             rows.extend(table);
         } else {
             pasted.extend(
@@ -164,6 +169,7 @@ pub fn parse(files: &[File], references: &dyn References) -> Result<Inventory, V
     let mut report = Report::default();
     let rows = rows(files, &mut report);
     unique::check(&rows, &mut report);
+    ansible::warn_of_folders(references, &mut report);
     let servers = (rows.into_iter())
         .filter_map(|row| row.into_server(references, &mut report))
         .collect();
@@ -185,7 +191,7 @@ pub fn parse(files: &[File], references: &dyn References) -> Result<Inventory, V
     }
     Ok(Inventory {
         servers,
-        warnings: report.warnings,
+        warnings: report.warnings.into_iter().sorted().dedup().collect(),
         dropped: report.dropped,
     })
 }

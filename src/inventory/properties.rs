@@ -54,7 +54,7 @@ fn awkward() -> impl Strategy<Value = String> {
     prop_oneof![
         select(words.to_vec()).prop_map(String::from),
         "[!-~]([ -~]{0,12}[!-~])?",
-        "x\\PC{0,8}x"
+        "x[\\PC&&[^\u{fffd}]]{0,8}x"
     ]
 }
 
@@ -187,6 +187,7 @@ proptest! {
             let secret = host::bmc_secret_name(&server.name);
             [host::bmc_secret(&secret, "ns", server.login.as_ref().unwrap()), host::host(&host::HostSpec {
                 name: server.name.clone(),
+                architecture: None,
                 namespace: "ns".into(),
                 bmc: server.bmc.clone(),
                 secret,

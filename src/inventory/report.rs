@@ -24,6 +24,8 @@ pub struct Report {
     /// Only names are wanted, so a host needs no BMC.
     pub names_only: bool,
     pub files: Vec<String>,
+    /// Those of them that are Ansible's.
+    pub ansible_files: Vec<usize>,
     /// The one that is being read.
     pub file: usize,
 }

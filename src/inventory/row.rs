@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
-use super::report::Report;
+use super::report::{Problem, Report};
 use crate::manifest::host::network_secret_name;
 use crate::model::{
     BmcAddress, HostName, Line, Listed, Login, Mac, RootHints, Server, StaticNetwork, check_name,
@@ -13,6 +13,18 @@ use crate::model::{
 const MAX_PASSWORD: usize = 1024;
 /// The most that a Secret holds.
 const MAX_NETWORK_DATA: usize = 1 << 20;
+/// An export of running hosts has these, and a run gives a new host its own.
+const SET_BY_A_RUN: [&str; 7] = [
+    "consumerRef",
+    "customDeploy",
+    "description",
+    "externallyProvisioned",
+    "image",
+    "preprovisioningNetworkDataName",
+    "userData",
+];
+/// Starts a value that Ansible Vault has encrypted.
+pub const VAULT: &str = "$ANSIBLE_VAULT";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Field {
@@ -35,6 +47,7 @@ pub enum Field {
     Gateway,
     Nameservers,
     Vlan,
+    Architecture,
 }
 
 /// Each field's own name, then others that it goes by, EKS Anywhere's among them.
@@ -64,6 +77,7 @@ const NAMES: &[(Field, &[&str])] = &[
     (Field::Gateway, &["gateway"]),
     (Field::Nameservers, &["nameservers"]),
     (Field::Vlan, &["vlan_id"]),
+    (Field::Architecture, &["architecture"]),
 ];
 
 impl Field {
@@ -104,6 +118,11 @@ pub struct Row {
     cells: BTreeMap<Field, Cell>,
     pub root: Option<RootHints>,
     pub labels: BTreeMap<String, String>,
+    pub nic_macs: BTreeMap<String, Mac>,
+    /// Its keys that would change the node, and that no new host gets from us.
+    pub left_out: Vec<String>,
+    /// What its format calls the boot MAC, if not as we do.
+    pub boot_mac_key: Option<&'static str>,
     /// In Metal3's own formats, an address with no scheme is IPMI.
     pub bare_is_ipmi: bool,
     /// Files of its format seldom have the BMC.
@@ -211,6 +230,8 @@ impl Row {
         }
         self.root = self.root.take().or(other.root);
         self.labels.extend(other.labels);
+        self.nic_macs.extend(other.nic_macs);
+        self.left_out.extend(other.left_out);
         self.excused |= other.excused;
     }
     /// How messages refer to this row.
@@ -231,7 +252,10 @@ impl Row {
                 format!("{} of {}: {why}", cell.key, self.title()),
             )
         };
-        parse(&cell.text).map_err(complain).ok()
+        is_readable(&cell.text)
+            .and_then(|()| parse(&cell.text))
+            .map_err(complain)
+            .ok()
     }
 
     fn read_file(
@@ -286,7 +310,10 @@ impl Row {
                 checked(references.variable(name)?)
             }));
         let missing = match (self.cell(Field::Username), has_password) {
-            (Some(username), true) => return Login::new(&username.text, &password?).ok(),
+            (Some(_), true) => {
+                let username = self.read(Field::Username, report, |text| Ok(text.to_string()));
+                return Login::new(&username?, &password?).ok();
+            }
             (None, false) => return None,
             (None, true) => "a password but no username; add it",
             (Some(_), false) => {
@@ -333,7 +360,7 @@ impl Row {
         let nameservers = |text: &str| Ok(list(text).map(String::from).collect());
         StaticNetwork {
             address: self.read(Field::Ip, report, ip),
-            netmask: self.value(Field::Netmask),
+            netmask: self.read(Field::Netmask, report, |text| Ok(text.into())),
             gateway: self.read(Field::Gateway, report, ip),
             nameservers: self
                 .read(Field::Nameservers, report, nameservers)
@@ -388,7 +415,29 @@ impl Row {
         let namespace = self.read(Field::Namespace, report, |text| {
             check_name(text).map(|()| text.into())
         });
+        let architecture = self.read(Field::Architecture, report, architecture);
+        if !self.left_out.is_empty() {
+            let text = format!(
+                "the new manifest of {} leaves out {}",
+                self.title(),
+                self.left_out.join(", ")
+            );
+            report.dropped.push(Problem {
+                line: self.line,
+                text,
+            });
+        }
+        let file = report.files.get(self.line.file).map_or("", String::as_str);
         Some(Server {
+            place: format!("{file}:{}", self.line.number),
+            boot_mac_key: self.boot_mac_key.unwrap_or(Field::BootMac.name()),
+            nic_macs: self.nic_macs,
+            architecture,
+            left_out: self
+                .left_out
+                .into_iter()
+                .filter(|key| !SET_BY_A_RUN.contains(&key.as_str()))
+                .collect(),
             name: name?,
             bmc: bmc?,
             login,
@@ -402,6 +451,26 @@ impl Row {
             namespace,
             line: self.line,
         })
+    }
+}
+
+pub fn is_readable(text: &str) -> Result<(), String> {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err("it has a character that is not UTF-8; save the file as UTF-8".into());
+    }
+    if text.starts_with(VAULT) {
+        return Err("it is encrypted with Ansible Vault; give it as plain text".into());
+    }
+    Ok(())
+}
+
+/// As Metal3 spells it.
+fn architecture(text: &str) -> Result<String, String> {
+    match text.to_lowercase().as_str() {
+        "x86_64" | "amd64" => Ok("x86_64".into()),
+        "aarch64" | "arm64" => Ok("aarch64".into()),
+        other @ ("ppc64le" | "s390x") => Ok(other.into()),
+        _ => Err("write x86_64 or aarch64".into()),
     }
 }
 
@@ -480,4 +549,8 @@ pub trait References {
     /// `path` as the inventory's file of index `from` gives it.
     fn file(&self, from: usize, path: &str) -> Result<String, String>;
     fn variable(&self, name: &str) -> Result<String, String>;
+    /// Whether a folder of this name stands beside the file.
+    fn has_folder(&self, _from: usize, _name: &str) -> bool {
+        false
+    }
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span};
 
 use super::report::{Report, slip_of};
+use super::row::VAULT;
 use crate::model::Line;
 
 const MAX_DEPTH: usize = 64;
@@ -35,6 +36,17 @@ pub struct Entry {
 }
 
 impl Node {
+    /// A value of a format that is not YAML.
+    pub fn plain(line: Line, text: &str) -> Self {
+        Self {
+            line,
+            shape: Rc::new(Shape::Text {
+                text: text.into(),
+                quoted: true,
+            }),
+        }
+    }
+
     pub fn entries(&self) -> &[Entry] {
         match &*self.shape {
             Shape::Map(entries) => entries,
@@ -156,7 +168,7 @@ impl Node {
 
 impl Entry {
     /// The key, unless it may be the tail of a password that YAML split at a comma or colon.
-    fn shown(&self) -> &str {
+    pub fn shown(&self) -> &str {
         let word = (self.key.chars()).all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
         if word && self.key.len() <= 64 && !self.value.is_null() {
             &self.key
@@ -279,7 +291,8 @@ impl Builder {
             bytes,
             depth: 1,
         };
-        if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
+        let is_vault = matches!(&event, Event::Scalar(text, ..) if text.starts_with(VAULT));
+        if !is_vault && event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
             report.error(
                 line,
                 "YAML reads a value that starts with ! as a tag; put it in quotes",

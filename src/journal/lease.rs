@@ -52,6 +52,11 @@ struct Held {
     unsure: bool,
 }
 
+/// Before a run has begun, a webhook that is down is a reason to refuse, and not to wait.
+fn passes(error: &ApiError) -> bool {
+    error.is_outage() && !matches!(error, ApiError::WebhookDown(_))
+}
+
 fn held_by(stored: &Stored) -> LeaseError {
     let holder = stored.journal.holder.as_ref();
     LeaseError::Held(holder.map_or("another process".into(), |holder| holder.who.clone()))
@@ -80,8 +85,11 @@ impl Lease {
         waiting: &dyn Fn(String),
     ) -> Result<Self, LeaseError> {
         let journal = Journal::open(plan, holder.clone(), store.0.now());
+
+        let store_passes =
+            |error: &StoreError| matches!(error, StoreError::Api(error) if passes(error));
         let stage = async || store.stage(&journal.plan, credentials).await;
-        let staged = retry(Duration::MAX, ApiError::is_outage, waiting, stage)
+        let staged = retry(Duration::MAX, passes, waiting, stage)
             .await
             .map_err(StoreError::from)?;
         let taken = async || loop {
@@ -95,7 +103,7 @@ impl Lease {
                 created => return created,
             }
         };
-        let refusal = match retry(Duration::MAX, StoreError::is_outage, waiting, taken).await {
+        let refusal = match retry(Duration::MAX, store_passes, waiting, taken).await {
             Ok(stored) if stored.journal.plan.run == journal.plan.run => {
                 // Two replicas of the agent give one request the same ID, and the same Secret.
                 if stored.journal.holder != journal.holder {

@@ -36,6 +36,8 @@ pub struct StoredPlan {
     #[serde(skip_serializing_if = "Option::is_none")]
     kept: Option<Kept>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    onto: Option<NodeName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     parent: Option<RunId>,
     #[serde(default, skip_serializing_if = "Hooks::is_empty")]
     hooks: Hooks,
@@ -113,6 +115,7 @@ impl From<&Plan> for StoredPlan {
             group: plan.group().cloned(),
             batch: plan.batch().cloned(),
             kept: plan.kept().cloned(),
+            onto: plan.new_name().filter(|_| plan.successor().is_none()).cloned(),
         })
     }
 }
@@ -142,6 +145,10 @@ fn plan(stored: StoredPlan) -> Option<Plan> {
         }
         (Remove, Some(old), None, None, None, None) if worker => Work::RemoveWorker { old, set },
         (RepairEtcd, Some(old), None, Some(etcd), None, None) => Work::RepairEtcd { old, etcd },
+        (RebuildStorage, Some(old), None, None, None, None) => Work::RebuildStorage {
+            old,
+            onto: stored.onto?,
+        },
         (Drain, Some(old), None, None, None, None) => Work::Drain { old },
         (TakeOut, Some(old), None, Some(etcd), None, None) => Work::TakeOutMaster {
             old,

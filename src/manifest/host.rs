@@ -61,6 +61,7 @@ pub struct HostSpec {
     pub boot_mode: Option<BootMode>,
     pub root: Option<RootHints>,
     pub network_secret: Option<String>,
+    pub architecture: Option<String>,
 }
 
 /// A new host. Cleaning is off, since it would erase every disk and not just the root.
@@ -81,6 +82,9 @@ pub fn host(spec: &HostSpec) -> Value {
     }
     if let Some(root) = spec.root.as_ref().filter(|root| !root.is_empty()) {
         fields["rootDeviceHints"] = json!(root);
+    }
+    if let Some(architecture) = &spec.architecture {
+        fields["architecture"] = json!(architecture);
     }
     if let Some(name) = &spec.network_secret {
         fields["preprovisioningNetworkDataName"] = json!(name);

@@ -56,14 +56,12 @@ pub fn host(new: &New, run: &RunId) -> Value {
         boot_mac: new.boot_mac,
         boot_mode: new.boot_mode,
         root: Some(new.root.clone()),
+        architecture: new.extras.architecture.clone(),
         network_secret: matches!(new.network, Network::Data { .. })
             .then(|| new.network_secret.clone()),
     });
     manifest["metadata"]["labels"] = json!(new.host_labels);
     manifest["metadata"]["annotations"] = json!({RUN_ANNOTATION: run});
-    if let Some(architecture) = &new.extras.architecture {
-        manifest["spec"]["architecture"] = json!(architecture);
-    }
     if new.extras.disable_power_off {
         manifest["spec"]["disablePowerOff"] = json!(true);
     }

@@ -81,6 +81,7 @@ pub enum Action {
     /// Gives a MachineSet back the replica that `take-out` took from it.
     GrowSet(Target),
     TaintOutOfService(Target),
+    LiftOutOfService(Target),
     ForceDelete(Vec<Target>),
     RemoveMember {
         id: MemberId,
@@ -188,6 +189,7 @@ impl fmt::Display for Action {
             Self::Forget(record) => write!(f, "delete {record} and its Secret"),
             Self::GrowSet(set) => write!(f, "scale {set} up by one"),
             Self::TaintOutOfService(node) => write!(f, "taint {node} out of service"),
+            Self::LiftOutOfService(node) => write!(f, "take the out-of-service taint off {node}"),
             Self::ForceDelete(pods) => write!(f, "force-delete {}", all_of(pods)),
             Self::RemoveMember { id, .. } => write!(f, "remove etcd member {id}"),
             Self::DeleteEtcdSecret(old) | Self::DeleteOld(old) => write!(f, "delete {old}"),

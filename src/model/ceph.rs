@@ -1,10 +1,12 @@
 //! Ceph, as Rook's objects show it, and what a plan knows of the storage on its node.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::data::Holding;
 use super::names::Uid;
 use super::target::Target;
 use super::time::Time;
@@ -28,8 +30,10 @@ pub struct Ceph {
     pub held_back: Option<String>,
     /// The failure domain that Rook waits for, from its first OSD going down until all data is clean.
     pub draining: Option<String>,
-    /// Its default budget leaves out OSDs that are down.
-    pub leaves_osds_out: bool,
+    /// The OSDs that its default budget leaves out. Rook does that to those that are down while all
+    /// data is clean without them.
+    pub left_out: Vec<String>,
+    pub pools: Vec<CephPool>,
 }
 
 impl Ceph {
@@ -46,6 +50,18 @@ impl Ceph {
     }
 }
 #[derive(Clone, Debug, Default, PartialEq)]
+pub struct CephPool {
+    /// As Ceph and the CSI driver know it.
+    pub name: String,
+    /// How many OSDs it can lose at once.
+    pub redundancy: usize,
+    /// Its failure domain is `osd`, so all the copies of some data may be on one node.
+    pub by_osd: bool,
+    /// It uses only the OSDs of this class.
+    pub device_class: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Osd {
     /// Ceph gives the ID of a purged OSD to the next new one.
     pub id: String,
@@ -60,6 +76,15 @@ pub struct Osd {
     /// `None` if it uses a disk directly.
     pub claim: Option<Target>,
     pub volume: Option<String>,
+    /// The volumes of its metadata and WAL claims. It is lost with any of them.
+    pub more_volumes: Vec<String>,
+    pub device_class: Option<String>,
+}
+
+impl Osd {
+    pub fn volumes(&self) -> impl Iterator<Item = &String> {
+        self.volume.iter().chain(&self.more_volumes)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -67,6 +92,8 @@ pub struct Mon {
     pub name: String,
     pub node: Option<String>,
     pub ready: bool,
+    /// On host networking, the address that it has to keep.
+    pub address: Option<IpAddr>,
 }
 
 /// What a rebuild needs besides.
@@ -108,6 +135,11 @@ pub struct NodeStorage {
     /// The links that go with the root disk, and lead to volumes on other disks.
     pub links: Vec<VolumeLink>,
     pub has_virtual_machines: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub data: Vec<Holding>,
+    /// The CSI drivers that may keep data on the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub drivers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -121,6 +153,15 @@ pub struct CephPlan {
     /// The whole cluster's, which it has again once it has recovered.
     pub osd_count: usize,
     pub mon_count: usize,
+    /// The IDs of OSDs that were down before the run, with all data clean without them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub idle: Vec<String>,
+    /// The address that the node's mon has to keep.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mon_address: Option<IpAddr>,
+    /// Some pool has its only copy on the node.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_only_copies: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -132,6 +173,26 @@ pub struct PlannedOsd {
     pub volume: Option<Target>,
     /// Its volume is reached through a link that cannot be made again.
     pub unlinkable: bool,
+    /// Those of its metadata and WAL claims.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub more_volumes: Vec<Target>,
+}
+
+impl PlannedOsd {
+    pub fn volumes(&self) -> impl Iterator<Item = &Target> {
+        self.volume.iter().chain(&self.more_volumes)
+    }
+}
+
+impl NodeStorage {
+    /// Whether the run has nothing to do or to check for it.
+    pub fn is_empty(&self) -> bool {
+        self.ceph.is_none()
+            && self.links.is_empty()
+            && !self.has_virtual_machines
+            && self.data.is_empty()
+            && self.drivers.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -34,6 +34,23 @@ impl Disk {
         self.wwn_with_extension.as_deref().or(self.wwn.as_deref())
     }
 
+    /// Ironic's agent also accepts udev's `ID_SERIAL_SHORT` and `ID_SERIAL`. Those are the WWN's
+    /// digits, with or without a `3` in front, or the model and the serial number joined by `_`.
+    pub fn has_serial(&self, hint: &str) -> bool {
+        let hint = hint.to_lowercase();
+        let lower = |text: Option<&str>| text.map(|text| text.trim().to_lowercase());
+        let by_wwn = lower(self.full_wwn()).is_some_and(|wwn| {
+            wwn.strip_prefix("0x")
+                .is_some_and(|digits| hint == digits || hint.strip_prefix('3') == Some(digits))
+        });
+        by_wwn
+            || lower(self.serial.as_deref()).is_some_and(|serial| {
+                let joined = lower(self.model.as_deref())
+                    .map(|model| format!("{model}_{serial}").replace(' ', "_"));
+                hint == serial || joined.is_some_and(|joined| hint.ends_with(&joined))
+            })
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &String> {
         self.name.iter().chain(&self.alternate_names)
     }

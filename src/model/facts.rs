@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use super::ceph::{Ceph, Rebuild};
+use super::data::Replica;
 use super::group::{Pool, Workload};
 use super::names::{MemberId, NodeName};
 use super::objects::{
@@ -41,6 +42,14 @@ impl<T> Fact<T> {
             Self::Present(value) => Ok(Some(value)),
             Self::Absent => Ok(None),
             Self::Unknown(why) => Err(Unknown(why.clone())),
+        }
+    }
+
+    pub fn map<U>(&self, view: impl FnOnce(&T) -> U) -> Fact<U> {
+        match self {
+            Self::Present(value) => Fact::Present(view(value)),
+            Self::Absent => Fact::Absent,
+            Self::Unknown(why) => Fact::Unknown(why.clone()),
         }
     }
 
@@ -175,6 +184,8 @@ facts! {
     ConfigPools config_pools: Vec<ConfigPool>,
     Budgets budgets: Vec<Budget>,
     Volumes volumes: Vec<LocalVolume>,
+/// Longhorn's.
+Replicas replicas: Vec<Replica>,
     Ceph ceph: Vec<Ceph>,
     Rebuild rebuild: Rebuild,
     VirtualMachines virtual_machines: Vec<VirtualMachine>,

@@ -64,6 +64,7 @@ EtcdNoQuorum = "etcd-no-quorum",
     LoadBalancer = "load-balancer",
     LocalVolumes = "local-volumes",
     LoginLost = "login-lost",
+LoginCopied = "login-copied",
     MachineConfigStuck = "machine-config-stuck",
     MachineFailed = "machine-failed",
     ManifestRejected = "manifest-rejected",
@@ -72,7 +73,9 @@ EtcdNoQuorum = "etcd-no-quorum",
 MemberChanged = "member-changed",
     Metal3Unavailable = "metal3-unavailable",
     NameTaken = "name-taken",
+NameSelected = "name-selected",
     NetworkDerived = "network-derived",
+NetworkOutdated = "network-outdated",
     NetworkUnfit = "network-unfit",
     NetworkUnknown = "network-unknown",
         NewBoard = "new-board",
@@ -122,6 +125,7 @@ TargetDown = "target-down",
     VirtualMachineShutdown = "virtual-machine-shutdown",
     VirtualMachines = "virtual-machines",
         VoterUnfenced = "voter-unfenced",
+WebhookDown = "webhook-down",
 WriteRejected = "write-rejected",
 }}
 
@@ -137,6 +141,9 @@ pub struct Finding {
     pub evidence: String,
     /// The next thing to do, with the command where there is one.
     pub next: String,
+    /// The data that would be lost, by the names that `--accept-data-loss` takes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<String>,
 }
 
 impl Finding {
@@ -165,10 +172,14 @@ impl Finding {
             severity,
             evidence: evidence.into(),
             next: next.into(),
+            losses: Vec::new(),
         }
     }
     pub fn into_warning(self) -> Self {
-        Self::warning(self.code, self.evidence, self.next)
+        Self {
+            severity: Severity::Warning,
+            ..self
+        }
     }
 
     pub fn blocks(&self) -> bool {
@@ -178,11 +189,10 @@ impl Finding {
     /// A blocker that `flag` turns into a warning, which says that it was accepted.
     pub fn unless_waived(self, waived: bool, flag: &str) -> Self {
         match waived {
-            true => Self::warning(
-                self.code,
-                self.evidence,
-                format!("You have accepted this with {flag}."),
-            ),
+            true => Self {
+                next: format!("You have accepted this with {flag}."),
+                ..self.into_warning()
+            },
             false => Self {
                 next: format!("{} To continue anyway, add {flag}.", self.next),
                 ..self

@@ -9,8 +9,9 @@ use super::hardware::RootHints;
 use super::labels::{Labels, Selector, Taint};
 use super::names::{HostName, NodeName, Uid};
 use super::objects::{Host, Machine, Meta, Object, Role};
-use super::request::{DrainOptions, Job, Request, Waivers};
+use super::request::{DrainOptions, Job, Request};
 use super::target::{Kind, Target};
+use super::waivers::Waivers;
 
 /// Where a cluster's Machines are.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,7 +151,7 @@ impl Batch {
             drain: self.drain.clone(),
             assume_off: self.assume_off,
             dhcp: self.dhcp,
-            waivers: self.waivers,
+            waivers: self.waivers.clone(),
             ..Request::default()
         }
     }
@@ -189,6 +190,9 @@ pub struct Item {
     /// Ceph can spare only one such node at a time.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_ceph: bool,
+    /// It has a copy of data that another node rebuilds, so no two such nodes go at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_replicas: bool,
 }
 
 /// The programs to call for what lies outside Kubernetes.

@@ -226,8 +226,8 @@ impl RootHints {
         let (mut names, full_wwn) = (disk.names(), disk.full_wwn().map(String::from));
         set(&self.device_name).is_none_or(|hint| names.any(|name| name.eq_ignore_ascii_case(hint)))
             && exact(&self.hctl, &disk.hctl)
-            && exact(&self.serial_number, &disk.serial)
-            && exact(&self.wwn, &disk.wwn)
+            && set(&self.serial_number).is_none_or(|hint| disk.has_serial(hint))
+            && (exact(&self.wwn, &disk.wwn) || exact(&self.wwn, &full_wwn))
             && exact(&self.wwn_with_extension, &full_wwn)
             && exact(&self.wwn_vendor_extension, &disk.wwn_vendor_extension)
             && within(&self.model, &disk.model)
@@ -249,6 +249,8 @@ impl RootHints {
             "model" => self.model = text,
             "vendor" => self.vendor = text,
             "serial" | "serialnumber" => self.serial_number = text,
+            // `lsblk` prints all 32 digits of a long WWN, and Metal3's `wwn` has only the first 16.
+            "wwn" if value.starts_with("0x") && value.len() == 34 => self.wwn_with_extension = text,
             "wwn" => self.wwn = text,
             "wwnwithextension" => self.wwn_with_extension = text,
             "wwnvendorextension" => self.wwn_vendor_extension = text,

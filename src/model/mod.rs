@@ -6,6 +6,7 @@ mod text;
 mod action;
 mod bmc;
 mod ceph;
+mod data;
 mod disks;
 mod facts;
 mod finding;
@@ -35,11 +36,12 @@ mod target;
 mod time;
 mod version;
 mod virtual_machine;
+mod waivers;
 
 pub use self::{
-    action::*, bmc::*, ceph::*, disks::*, facts::*, finding::*, group::*, hardware::*, health::*,
-    hold::*, journal::*, labels::*, masters::*, names::*, network::*, note::*, objects::*,
-    pacemaker::*, plan::*, recovery::*, report::*, request::*, rights::*, server::*, situation::*,
-    storage::*, system::*, taken_out::*, target::*, text::sorted, time::*, version::*,
-    virtual_machine::*,
+    action::*, bmc::*, ceph::*, data::*, disks::*, facts::*, finding::*, group::*, hardware::*,
+    health::*, hold::*, journal::*, labels::*, masters::*, names::*, network::*, note::*,
+    objects::*, pacemaker::*, plan::*, recovery::*, report::*, request::*, rights::*, server::*,
+    situation::*, storage::*, system::*, taken_out::*, target::*, text::sorted, time::*,
+    version::*, virtual_machine::*, waivers::*,
 };

@@ -35,6 +35,13 @@ pub struct Bond {
     pub mode: String,
     pub options: BTreeMap<String, Value>,
     pub mtu: Option<u64>,
+    /// A DHCP reservation is for this MAC, which may be that of any port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mac: Option<Mac>,
+    /// Set if the node has this bond in Open vSwitch, to its mode there. Metal3's ramdisk does not run
+    /// Open vSwitch, so `mode` is that of a Linux bond which needs the same switch settings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ovs_mode: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,6 +61,13 @@ pub struct Address {
     pub gateway: Option<IpAddr>,
 }
 
+/// A static route on the uplink, other than a default route.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub to: IpNet,
+    pub via: Option<IpAddr>,
+}
+
 /// One NIC or a bond of several, perhaps under a VLAN, with the node's addresses on top.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -64,6 +78,18 @@ pub struct Uplink {
     pub addresses: Vec<Address>,
     pub dns: Vec<String>,
     pub search: Vec<String>,
+    /// `dns` is set in the node's profile, and is not what DHCP offers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub own_dns: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routes: Vec<Route>,
+}
+
+pub fn is_link_local(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => ip.is_link_local(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
+    }
 }
 
 impl Uplink {
@@ -73,7 +99,48 @@ impl Uplink {
 
     /// Whether a server with no network data would come up in the same way.
     pub fn is_plain_dhcp(&self) -> bool {
-        self.is_dynamic() && self.bond.is_none() && self.vlan.is_none()
+        let layered = self.bond.is_some() || self.vlan.is_some();
+        let has_mtu = self.ports.iter().any(|port| port.mtu.is_some());
+        !(layered || has_mtu || self.needs_dns()) && self.routes.is_empty()
+    }
+
+    /// Whether its name servers have to be written down.
+    pub fn needs_dns(&self) -> bool {
+        self.own_dns || !self.is_dynamic()
+    }
+
+    pub fn has_family(&self, ip: IpAddr) -> bool {
+        self.addresses
+            .iter()
+            .any(|own| own.net.addr().is_ipv4() == ip.is_ipv4())
+    }
+
+    /// The name servers that nmstate accepts: those of a family that the uplink has, one family
+    /// after the other. A link-local one, such as `fe80::1%br-ex`, is left out.
+    pub fn name_servers(&self) -> Vec<IpAddr> {
+        let parsed = self.dns.iter().filter_map(|text| text.parse().ok());
+        let mut servers = parsed
+            .filter(|ip| self.has_family(*ip) && !is_link_local(*ip))
+            .unique()
+            .collect_vec();
+        let first = servers.first().map(IpAddr::is_ipv4);
+        servers.sort_by_key(|ip| Some(ip.is_ipv4()) != first);
+        servers
+    }
+
+    /// What a server with these settings would lack to reach the cluster.
+    pub fn shortfall(&self) -> Option<String> {
+        let unrouted = |own: &Address| !own.dynamic && own.gateway.is_none();
+        if !self.addresses.is_empty() && self.addresses.iter().all(unrouted) {
+            return Some(format!("{} has no default route", self.top()));
+        }
+        (self.needs_dns() && !self.dns.is_empty() && self.name_servers().is_empty()).then(|| {
+            format!(
+                "none of the name servers ({}) can be reached from {}",
+                self.dns.join(", "),
+                self.top()
+            )
+        })
     }
 
     /// The interface beneath the VLAN, or else the one that has the addresses.
@@ -102,8 +169,31 @@ impl fmt::Display for Uplink {
         }
         let mut ports = self.ports.iter().map(|port| &port.name);
         match &self.bond {
-            Some(bond) => write!(f, "{} ({})", bond.name, ports.join(", ")),
-            None => f.write_str(self.base()),
+            Some(bond) => write!(f, "{} ({})", bond.name, ports.join(", "))?,
+            None => f.write_str(self.base())?,
+        }
+        if let Some(Bond {
+            mode,
+            ovs_mode: Some(ovs),
+            ..
+        }) = &self.bond
+        {
+            write!(
+                f,
+                ", as a Linux {mode} bond in place of Open vSwitch's {ovs}"
+            )?;
+        }
+        if self.is_dynamic()
+            && let Some(mtu) = self.ports.first().and_then(|port| port.mtu)
+        {
+            write!(f, ", with MTU {mtu}")?;
+        }
+        if self.own_dns {
+            write!(f, ", with its own name servers")?;
+        }
+        match self.routes.iter().map(|route| route.to).join(", ") {
+            routes if routes.is_empty() => Ok(()),
+            routes => write!(f, ", with routes to {routes}"),
         }
     }
 }

@@ -140,6 +140,8 @@ pub struct Node {
     pub config: NodeConfig,
     /// The labels that only controllers have written, and that they will write again.
     pub controller_labels: BTreeSet<String>,
+    /// The annotations that a person's tool has written.
+    pub administered: BTreeSet<String>,
     /// The size of the file system that holds `/var`.
     pub storage_bytes: Option<u64>,
     pub gateway: Gateway,
@@ -369,6 +371,8 @@ pub struct HealthCheck {
     pub range: Option<(usize, usize)>,
     /// What it has begun. A pause does not end these.
     pub remediations: Vec<Remediation>,
+    /// The GitOps application that manages it.
+    pub git_owner: Option<String>,
 }
 
 impl HealthCheck {
@@ -387,6 +391,7 @@ impl HealthCheck {
             limit: None,
             range: None,
             remediations: Vec::new(),
+            git_owner: None,
         }
     }
 

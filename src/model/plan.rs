@@ -1,5 +1,6 @@
 //! A plan freezes every choice of a run: who goes, who comes, and the steps between.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use Work::*;
@@ -15,11 +16,12 @@ use super::hardware::{BootMode, Mac, RootHints, SystemUuid};
 use super::labels::{Labels, Taint};
 use super::names::{HostName, MachineName, MemberId, NodeName, RunId, Uid};
 use super::network::NetworkRecord;
-use super::objects::Role;
-use super::request::{DrainOptions, Job, Redeploy, Waivers};
+use super::objects::{HealthCheck, Role};
+use super::request::{DrainOptions, Job, Redeploy};
 use super::taken_out::{Kept, OutSince};
-use super::target::Target;
+use super::target::{Kind, Target};
 use super::version::Version;
+use super::waivers::Waivers;
 
 pub const CONTROL_PLANE_SLOT: &str = "control-plane";
 
@@ -93,6 +95,11 @@ pub enum Work {
         old: Old,
         etcd: EtcdPlan,
     },
+    /// `old` was replaced earlier, and its lost OSDs are made again on the node `onto`.
+    RebuildStorage {
+        old: Old,
+        onto: NodeName,
+    },
     /// One node of `recycle --drain-only`.
     Drain {
         old: Old,
@@ -140,7 +147,7 @@ impl Plan {
         | RemoveWorker { old, .. } | RepairEtcd { old, .. } | Drain { old }
         | ReplaceInPool { old, .. } | RemoveFromPool { old, .. } | ReplaceInPair { old, .. }
         | TakeOutMaster { old, .. } | TakeOutWorker { old, .. }
-        | MaintainMaster { old, .. } | MaintainWorker { old } => old);
+        | MaintainMaster { old, .. } | MaintainWorker { old } | RebuildStorage { old, .. } => old);
     part!(kept: Kept = TakeOutMaster { kept, .. } | TakeOutWorker { kept, .. } => kept);
     part!(successor and successor_mut: New =
         ReplaceMaster { new, .. } | ReplaceWorker { new, .. } | ReplaceInPair { new, .. } => new);
@@ -158,7 +165,7 @@ impl Plan {
                 Some(etcd)
             }
             TakeOutMaster { etcd, .. } | MaintainMaster { etcd, .. } => Some(etcd),
-            TakeOutWorker { .. } | MaintainWorker { .. } => None,
+            TakeOutWorker { .. } | MaintainWorker { .. } | RebuildStorage { .. } => None,
             ReplaceWorker { .. } | RemoveWorker { .. } | Drain { .. } | Add { .. } => None,
             // The control plane's controller, or each node's own run, looks after etcd.
             ReplaceInPool { .. } | RemoveFromPool { .. } | Work::Batch(_) => None,
@@ -173,6 +180,7 @@ impl Plan {
             | ReplaceInPair { .. } => Job::Replace,
             RemoveWorker { .. } | RemoveFromPool { .. } => Job::Remove,
             RepairEtcd { .. } => Job::RepairEtcd,
+            RebuildStorage { .. } => Job::RebuildStorage,
             TakeOutMaster { .. } | TakeOutWorker { .. } => Job::TakeOut,
             MaintainMaster { .. } | MaintainWorker { .. } => Job::Maintain,
             Drain { .. } => Job::Drain,
@@ -185,6 +193,14 @@ impl Plan {
     pub fn is_in_pair(&self) -> bool {
         matches!(self.work, ReplaceInPair { .. })
     }
+    /// The node that takes the old one's place.
+    pub fn new_name(&self) -> Option<&NodeName> {
+        match &self.work {
+            RebuildStorage { onto, .. } => Some(onto),
+            _ => self.successor().map(|new| &new.name),
+        }
+    }
+
     pub fn storage(&self) -> Option<&NodeStorage> {
         self.old()?.storage.as_ref()
     }
@@ -209,6 +225,9 @@ impl Plan {
     }
     /// The name that the operator knows the run by.
     pub fn subject(&self) -> &str {
+        if let RebuildStorage { onto, .. } = &self.work {
+            return onto.as_str();
+        }
         let pool = self.group().map(|group| group.pool.name.as_str());
         self.old()
             .map(|old| old.name.as_str())
@@ -256,7 +275,7 @@ impl Plan {
 
     /// Every node and host name that the run needs for itself.
     pub fn names(&self) -> Vec<&str> {
-        let old = self.old().map(|old| old.name.as_str());
+        let old = self.old().map(|_| self.subject());
         let new = self
             .successor()
             .map(|new| [new.name.as_str(), new.host.as_str()]);
@@ -311,6 +330,18 @@ pub struct Old {
     /// Set if an earlier run has taken the node out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub taken_out: Option<OutSince>,
+}
+
+impl HealthCheck {
+    /// Whether it watches the node or its Machine.
+    pub fn selects(&self, old: &Old) -> bool {
+        let by_node = self.target.kind == Kind::NodeHealthCheck;
+        self.selector.matches(if by_node {
+            &old.node_labels
+        } else {
+            &old.machine_labels
+        })
+    }
 }
 
 /// How the old node is kept from acting as the one that it was.
@@ -378,6 +409,9 @@ pub struct New {
     /// The part of them that the Machine keeps in force. `None` for all of them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_machine: Option<Decoration>,
+    /// The annotations that an administrator had put on the old Node.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
     /// Labels that seem to belong to a controller, and so are not carried over.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_labels: Vec<String>,

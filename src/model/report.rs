@@ -3,6 +3,7 @@
 use super::hardware::Disk;
 use super::names::NodeName;
 use super::network::Uplink;
+use super::storage::Multipath;
 
 /// A whole disk, as Linux sees it now.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,6 +16,8 @@ pub struct BlockDevice {
     /// The first signature on it, such as `ceph_bluestore`.
     pub content: Option<String>,
     pub multipath: bool,
+    /// The name of its multipath map, such as `mpatha`.
+    pub map: Option<String>,
     pub iscsi: bool,
 }
 
@@ -39,6 +42,12 @@ impl NodeReport {
             devices: Err(why.into()),
             bridge_files: Vec::new(),
         }
+    }
+
+    pub fn multipath(&self) -> Multipath {
+        let mapped =
+            |device: &BlockDevice| Some((device.map.clone()?, device.disk.full_wwn()?.into()));
+        self.devices.iter().flatten().filter_map(mapped).collect()
     }
 
     /// The disk that the node runs from. The paths of a multipath disk count as one.

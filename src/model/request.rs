@@ -10,6 +10,7 @@ use super::hardware::{BootMode, Mac, RootHints};
 use super::labels::{Labels, Taint};
 use super::names::{HostName, NodeName};
 use super::server::Server;
+use super::waivers::Waivers;
 
 #[derive(Clone, Default)]
 pub struct Request {
@@ -35,6 +36,8 @@ pub struct Request {
     pub new_board: bool,
     /// A recovery has removed the node's member, so that is no sign of someone else's work.
     pub recovered: bool,
+    /// For `check`: also find what would stop the run once the node can no longer be asked.
+    pub rehearses_death: bool,
     /// Go on with a plan for a live node as if it had been made for a dead one.
     pub node_is_dead: bool,
     pub waivers: Waivers,
@@ -88,48 +91,6 @@ pub enum Redeploy {
     IfNeeded,
 }
 
-/// The blockers that the operator has accepted, each by a flag of its own.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
-#[serde(rename_all = "camelCase", default)]
-#[command(about = None, long_about = None, next_help_heading = "Accepting a risk")]
-pub struct Waivers {
-    /// Continue even though volumes on the node will be deleted or wiped
-    #[arg(long)]
-    pub accept_data_loss: bool,
-    /// Power the server off even though its host has disablePowerOff
-    #[arg(long)]
-    pub allow_power_off: bool,
-    /// Continue even though another remediator is working on the node
-    #[arg(long)]
-    pub ignore_remediation: bool,
-    /// Continue even though DHCP or reverse DNS seems to give the server another name
-    #[arg(long)]
-    pub trust_name: bool,
-    /// Purge the Ceph OSDs whose disks do not come back, and let Rook make new ones
-    #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub rebuild_storage: bool,
-    /// End the replacement of one node once its OSDs are up, before Ceph has recovered
-    #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub no_wait_storage: bool,
-}
-
-impl Waivers {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
-    pub fn absorb(&mut self, more: Self) {
-        self.accept_data_loss |= more.accept_data_loss;
-        self.allow_power_off |= more.allow_power_off;
-        self.ignore_remediation |= more.ignore_remediation;
-        self.trust_name |= more.trust_name;
-        self.rebuild_storage |= more.rebuild_storage;
-        self.no_wait_storage |= more.no_wait_storage;
-    }
-}
-
 /// kubectl drain's options, under its names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -180,6 +141,7 @@ named_enum! {
         Recycle = "recycle",
         TakeOut = "take-out",
         Maintain = "maintain",
+RebuildStorage = "rebuild-storage",
         /// One node of `recycle --drain-only`.
         Drain = "drain",
     }

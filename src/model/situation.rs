@@ -6,6 +6,7 @@ use super::finding::{Code, Finding};
 use super::group::{Group, Pool};
 use super::journal::Journal;
 use super::labels::Labels;
+use super::names::NodeName;
 use super::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
 use super::plan::{EtcdPlan, Fence, New, Old, OwningSet, Plan, Step};
 use super::taken_out::Kept;
@@ -57,6 +58,10 @@ impl<'a> Situation<'a> {
 
     pub fn successor(self) -> Result<&'a New, Pending> {
         part(self.plan().successor(), "new")
+    }
+
+    pub fn new_name(self) -> Result<&'a NodeName, Pending> {
+        part(self.plan().new_name(), "new")
     }
 
     pub fn etcd_plan(self) -> Result<&'a EtcdPlan, Pending> {

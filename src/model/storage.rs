@@ -5,27 +5,103 @@ use super::hardware::{Disk, RootHints};
 use super::labels::{Labels, Selector};
 use super::names::{NodeName, Uid};
 use super::target::{Kind, Target};
+use std::collections::BTreeMap;
 
-/// A PersistentVolume that lives on named nodes.
+pub const LONGHORN_DRIVER: &str = "driver.longhorn.io";
+pub const BY_ID: &str = "/dev/disk/by-id";
+/// The folder of the Local Storage Operator's links.
+pub const LINKS: &str = "/mnt/local-storage/";
+/// On a host: its node's [`Multipath`], as JSON.
+pub const MULTIPATH_ANNOTATION: &str = "replace-node.dev/multipath";
+
+/// The WWN behind each multipath name of a node, such as `mpatha`.
+pub type Multipath = BTreeMap<String, String>;
+
+/// Where a volume keeps its data.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Backing {
+    /// A `local` volume: a disk or a folder of one node.
+    #[default]
+    Local,
+    /// A folder of whichever node its pod runs on.
+    HostPath,
+    /// LVMS deletes its claim along with the Node.
+    Lvms,
+    /// With the name that Longhorn knows it by.
+    Longhorn(String),
+    /// In a pool of the Ceph cluster of that namespace.
+    Ceph { namespace: String, pool: String },
+    /// A CSI driver that keeps data on the nodes' own disks, in places that we cannot read.
+    NodeDriver(String),
+    /// A CSI driver that is not known to keep its data off the nodes.
+    UnknownDriver(String),
+    /// An NFS export. Its server may be a node.
+    Nfs(String),
+}
+
+/// A PersistentVolume whose data may be on a node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LocalVolume {
     pub name: String,
     pub claim: Option<String>,
+    /// Its claim has been deleted, and its data is to be erased.
+    pub is_given_up: bool,
+    /// The values that its node affinity asks for, under any key.
     pub nodes: Vec<String>,
+    /// The terms of its node affinity. With none, it can be used on any node.
+    pub affinity: Vec<Selector>,
     pub class: String,
-    /// LVMS made it, and deletes its claim along with the Node.
-    pub lvms: bool,
+    pub backing: Backing,
     /// Its disk's name under `/dev/disk/by-id`, which holds the serial number or the WWN.
     pub device_id: Option<String>,
     pub uid: Uid,
-    /// `spec.local.path`.
+    /// Of a `local` or `hostPath` volume.
     pub path: Option<String>,
+    /// A LocalVolume made it. Unlike a LocalVolumeSet, that takes a disk which has data.
+    pub by_local_volume: bool,
 }
 
 impl LocalVolume {
-    pub fn is_on(&self, node: &NodeName, labels: &Labels) -> bool {
+    /// Whether its node affinity has the node's name, under any key.
+    pub fn names(&self, node: &NodeName, labels: &Labels) -> bool {
         let hostname = labels.get("kubernetes.io/hostname");
         (self.nodes.iter()).any(|own| own == node.as_str() || Some(own) == hostname)
+    }
+
+    /// Whether its node affinity picks the node, by name or by another label.
+    pub fn is_on(&self, node: &NodeName, labels: &Labels) -> bool {
+        self.names(node, labels)
+            || self
+                .affinity
+                .iter()
+                .any(|term| *term != Selector::default() && term.matches(labels))
+    }
+
+    /// Whether its CSI driver decides where its data is.
+    pub fn driver(&self) -> Option<&str> {
+        match &self.backing {
+            Backing::Longhorn(_) => Some(LONGHORN_DRIVER),
+            Backing::NodeDriver(name) | Backing::UnknownDriver(name) => Some(name),
+            Backing::Local
+            | Backing::HostPath
+            | Backing::Lvms
+            | Backing::Ceph { .. }
+            | Backing::Nfs(_) => None,
+        }
+    }
+
+    /// Its disk's name under `/dev/disk/by-id`, if that name is the same after a reinstall. A name
+    /// such as `dm-name-mpatha` is given out anew, so its WWN is looked up in `multipath`.
+    pub fn steady_id(&self, multipath: &Multipath) -> Option<String> {
+        let id = (self.device_id.as_deref())
+            .filter(|id| !id.is_empty() && !id.contains('/') && !id.starts_with('.'))?;
+        match id.strip_prefix("dm-name-") {
+            Some(map) => Some(format!(
+                "dm-uuid-mpath-3{}",
+                multipath.get(map)?.strip_prefix("0x")?
+            )),
+            None => Some(id.into()),
+        }
     }
 
     pub fn target(&self) -> Target {
@@ -41,28 +117,20 @@ impl LocalVolume {
     pub fn is_linked(&self) -> bool {
         self.path
             .as_ref()
-            .is_some_and(|path| path.starts_with("/mnt/local-storage/") && !path.contains("/.."))
+            .is_some_and(|path| path.starts_with(LINKS) && !path.contains("/.."))
     }
 
-    /// `None` unless its disk is known by a name that holds after a reboot.
-    pub fn link(&self) -> Option<VolumeLink> {
-        let device_id = self.device_id.clone().filter(|id| {
-            self.is_linked() && !id.is_empty() && !id.contains('/') && !id.starts_with('.')
-        })?;
+    /// `None` unless its path leads, or can be made to lead, to the same disk after a reinstall.
+    pub fn link(&self, multipath: &Multipath) -> Option<VolumeLink> {
+        let device_id = self.steady_id(multipath)?;
+        let is_direct = self.path == Some(format!("{BY_ID}/{device_id}"));
+        (self.is_linked() || is_direct).then_some(())?;
         Some(VolumeLink {
             volume: self.name.clone(),
             path: self.path.clone()?,
             claimed: self.claim.is_some(),
             device_id,
         })
-    }
-
-    pub fn describe(&self) -> String {
-        format!(
-            "{} ({})",
-            self.name,
-            self.claim.as_deref().unwrap_or("unclaimed")
-        )
     }
 }
 

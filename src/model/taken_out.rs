@@ -9,6 +9,7 @@ use super::hardware::RootHints;
 use super::names::{NodeName, RunId};
 use super::network::Uplink;
 use super::objects::{Host, Machine, Node, Role};
+use super::storage::Multipath;
 use super::target::Target;
 use super::time::Time;
 
@@ -44,6 +45,11 @@ pub struct Kept {
     pub root: Option<RootHints>,
     pub uplink: Option<Uplink>,
     pub topology_keys: Vec<String>,
+    /// The CSI drivers that the node ran. `None` if it had no CSINode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drivers: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Multipath::is_empty")]
+    pub multipath: Multipath,
 }
 
 /// How a plan refers to the record.

@@ -10,6 +10,8 @@ use super::{machine_api, metal3, openshift};
 use crate::model::{Budget, Login, Node, NodeConfig, NodeName, Pod, Role, Time};
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+/// Lists the annotations that a run has carried over to a Node, which tells them from a run's holds.
+pub const CARRIED: &str = "replace-node.dev/carried-annotations";
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
 /// Whether a field manager is a program that describes nodes, and so will describe the next one.
@@ -33,6 +35,41 @@ fn controller_labels(raw: &Value) -> BTreeSet<String> {
     };
     (written_by(true).difference(&written_by(false)))
         .map(|key| key.to_string())
+        .collect()
+}
+
+/// Network plug-ins and drivers keep their state in annotations, and a copy of that could break
+/// the next node. So only what a known tool of administrators wrote counts as theirs.
+fn administered(raw: &Value) -> BTreeSet<String> {
+    const TOOLS: [&str; 11] = [
+        "kubectl",
+        "oc",
+        "mozilla",
+        "openapi",
+        "ansible",
+        "argocd",
+        "kustomize",
+        "helm",
+        "terraform",
+        "hashicorp",
+        "curl",
+    ];
+    let is_tool = |entry: &&Value| {
+        let manager = entry.text("/manager").to_lowercase();
+        manager
+            .split(['-', '/', '.'])
+            .next()
+            .is_some_and(|word| TOOLS.contains(&word))
+    };
+    (raw.items("/metadata/managedFields").iter().filter(is_tool))
+        .filter_map(|entry| entry.at("/fieldsV1/f:metadata/f:annotations").as_object())
+        .flat_map(|keys| keys.keys().filter_map(|key| key.strip_prefix("f:")))
+        .chain(
+            raw["metadata"]["annotations"][CARRIED]
+                .text("")
+                .split_terminator(','),
+        )
+        .map(String::from)
         .collect()
 }
 
@@ -78,6 +115,7 @@ pub fn node(raw: &Value) -> Parsed<Node> {
             desired: config("desiredConfig"),
         },
         controller_labels: controller_labels(raw),
+        administered: administered(raw),
         storage_bytes: bytes(raw.text("/status/capacity/ephemeral-storage")),
         gateway: openshift::gateway(&meta),
         addresses: raw.internal_addresses(),

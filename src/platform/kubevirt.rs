@@ -3,13 +3,21 @@
 use serde_json::Value;
 
 use super::json::Raw;
-use crate::model::{Kind, OnEviction, Pod, VirtualMachine};
+use crate::model::{Kind, OnEviction, Placement, Pod, VirtualMachine};
 
 pub fn is_launcher(pod: &Pod) -> bool {
     pod.meta
         .labels
         .get("kubevirt.io")
         .is_some_and(|role| role == "virt-launcher")
+}
+
+/// It holds a machine's hot-plugged disks on the node, and the machine's launcher owns it.
+pub fn is_hotplug(pod: &Pod) -> bool {
+    pod.meta
+        .labels
+        .get("kubevirt.io")
+        .is_some_and(|role| role == "hotplug-disk")
 }
 
 pub fn default_strategy(kubevirt: &Value) -> String {
@@ -25,8 +33,8 @@ pub fn virtual_machine(raw: &Value, default_strategy: &str) -> Option<VirtualMac
         .some_text("/spec/evictionStrategy")
         .unwrap_or(default_strategy.into());
     let on_eviction = match (strategy.as_str(), raw.is("LiveMigratable")) {
-        // Whatever made the machine moves it in its own way.
-        ("External", _) | ("LiveMigrate" | "LiveMigrateIfPossible", true) => OnEviction::Migrates,
+        ("External", _) => OnEviction::External,
+        ("LiveMigrate" | "LiveMigrateIfPossible", true) => OnEviction::Migrates,
         ("LiveMigrate", false) => OnEviction::Blocks,
         _ => OnEviction::ShutsDown,
     };
@@ -37,7 +45,11 @@ pub fn virtual_machine(raw: &Value, default_strategy: &str) -> Option<VirtualMac
         destination: migration
             .some_text("/targetNode")
             .filter(|_| !migration.flag("/completed")),
-        node,
-        on_eviction,
+        node, on_eviction,
+placement: Placement {
+  labels: raw.strings("/spec/nodeSelector"),
+  terms: raw.typed("/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms").unwrap_or_default(),
+  tolerated: raw.items("/spec/tolerations").iter().map(|own| own.text("/key").into()).collect(),
+},
     })
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::json::{Raw, ip};
-use crate::model::{Address, Bond, Port, Uplink, Vlan};
+use crate::model::{Address, Bond, Mac, Port, Route, Uplink, Vlan, is_link_local};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Layer {
@@ -24,12 +24,24 @@ pub enum Layer {
         id: u16,
         base: String,
     },
-    /// An Open vSwitch bridge's own port, such as `br-ex`, with the interfaces on that bridge.
-    Bridge {
-        ports: Vec<String>,
-        tag: Option<u16>,
-    },
+    /// An Open vSwitch bridge's own port, such as `br-ex`.
+    Bridge(Bridge),
     Other(String),
+}
+
+/// What lies beneath a port of Open vSwitch, on its own bridge or on one that is patched to it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Bridge {
+    pub interfaces: Vec<String>,
+    pub tag: Option<u16>,
+    /// Set if those interfaces are bonded.
+    pub bond: Option<OvsBond>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OvsBond {
+    pub mode: String,
+    pub lacp: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,10 +53,12 @@ pub struct Link {
     pub addresses: Vec<(IpNet, bool)>,
     /// The next hops of its default routes.
     pub gateways: Vec<IpAddr>,
+    pub routes: Vec<Route>,
+    pub mac: Option<Mac>,
 }
 
 /// The bond options that the switch has to agree with, or that decide which port is used.
-pub const BOND_OPTIONS: [&str; 8] = [
+pub const BOND_OPTIONS: [&str; 14] = [
     "miimon",
     "updelay",
     "downdelay",
@@ -53,6 +67,12 @@ pub const BOND_OPTIONS: [&str; 8] = [
     "primary",
     "arp_interval",
     "arp_ip_target",
+    "arp_validate",
+    "min_links",
+    "ad_select",
+    "fail_over_mac",
+    "primary_reselect",
+    "balance-slb",
 ];
 
 /// An address with its prefix length, from two fields of `entry`.
@@ -70,13 +90,17 @@ pub fn bond_option(key: &str, value: &Value) -> Option<(String, Value)> {
         Value::Array(items) => items.iter().map(|item| item.text("")).join(",").into(),
         other => other.clone(),
     };
-    let default =
-        value.is_null() || value == 0 || ["", "slow", "layer2"].iter().any(|text| value == *text);
+    let default = value.is_null()
+        || value == 0
+        || value == false
+        || ["", "slow", "layer2", "stable", "none", "always"]
+            .iter()
+            .any(|text| value == *text);
     (!default).then(|| (key.into(), value))
 }
 
-/// From `ip -json -details address show` and `ip -json route show default`. A bridge's ports
-/// are left empty: only Open vSwitch knows them.
+/// From `ip -json -details address show` and `ip -json route show`. What is beneath a bridge is
+/// left empty: only Open vSwitch knows it.
 pub fn from_ip(interfaces: &[Value], routes: &[Value]) -> Vec<Link> {
     let link = |raw: &Value| {
         let (name, data) = (raw.text("/ifname"), raw.at("/linkinfo/info_data"));
@@ -98,21 +122,30 @@ pub fn from_ip(interfaces: &[Value], routes: &[Value]) -> Vec<Link> {
                 },
                 _ => Layer::Other("802.1ad VLAN".into()),
             },
-            "openvswitch" => Layer::Bridge {
-                ports: Vec::new(),
-                tag: None,
-            },
+            "openvswitch" => Layer::Bridge(Bridge::default()),
             other => Layer::Other(other.into()),
         };
         let address =
             |entry: &Value| Some((net(entry, "local", "prefixlen")?, entry.flag("/dynamic")));
+        // NetworkManager marks a profile's routes as static. OVN and DHCP make theirs again.
+        let is_static = |route: &&Value| route["dev"] == name && route["protocol"] == "static";
+        let route = |route: &Value| {
+            let to = route.text("/dst");
+            Some(Route {
+                to: to.parse().ok().or(ip(to).map(IpNet::from))?,
+                via: ip(route.text("/gateway")),
+            })
+        };
         let hops = routes
             .iter()
+            .filter(|route| route["dst"] == "default")
             .flat_map(|route| std::iter::once(route).chain(route.items("/nexthops")));
         Link {
             name: name.into(),
             layer,
             mtu: raw["mtu"].as_u64(),
+            mac: raw.text("/address").parse().ok(),
+            routes: routes.iter().filter(is_static).filter_map(route).collect(),
             addresses: raw.items("/addr_info").iter().filter_map(address).collect(),
             gateways: hops
                 .filter(|hop| hop["dev"] == name)
@@ -131,6 +164,28 @@ pub fn holder(links: &[Link], addresses: &[IpAddr]) -> Result<usize, String> {
         .iter()
         .position(holds)
         .ok_or_else(|| format!("no interface has its address {first}"))
+}
+
+/// Those of a bridge's interfaces that may lead out of the server. A patch port is no interface of
+/// the kernel, and an internal port leads only to the node itself.
+pub fn beneath<'a>(links: &'a [Link], interfaces: &[String]) -> Vec<&'a Link> {
+    let found = interfaces
+        .iter()
+        .filter_map(|name| links.iter().find(|link| link.name == *name));
+    found
+        .filter(|link| !matches!(link.layer, Layer::Bridge(_)))
+        .collect()
+}
+
+/// Without LACP, the switch treats the ports of an Open vSwitch bond as separate ports.
+fn linux_bond(ovs: &OvsBond) -> Bond {
+    Bond {
+        name: "bond0".into(),
+        mode: if ovs.lacp { "802.3ad" } else { "active-backup" }.into(),
+        options: [("miimon".into(), 100.into())].into(),
+        ovs_mode: Some(ovs.mode.clone()),
+        ..Bond::default()
+    }
 }
 
 /// The path beneath `addresses`, which are the Node's. Virtual and secondary addresses are left out.
@@ -156,27 +211,45 @@ pub fn uplink(links: &[Link], addresses: &[IpAddr]) -> Result<Uplink, String> {
         addresses: addresses.iter().map(own).collect::<Result<_, String>>()?,
         ..Uplink::default()
     };
+    // OVN's own routes lead to its masquerade addresses, which are on another subnet.
+    let is_own = |route: &&Route| match route.via {
+        Some(IpAddr::V6(via)) if via.is_unicast_link_local() => uplink.has_family(via.into()),
+        Some(via) => uplink.addresses.iter().any(|own| own.net.contains(&via)),
+        None => uplink.has_family(route.to.addr()) && !is_link_local(route.to.addr()),
+    };
+    uplink.routes = link.routes.iter().filter(is_own).cloned().collect();
     let mtu = |link: &Link| link.mtu.filter(|mtu| *mtu != 1500);
-    if let Layer::Bridge { ports, tag } = &link.layer {
-        // Patch ports are not interfaces of the kernel.
-        let beneath: Vec<_> = ports
-            .iter()
-            .filter(|port| **port != link.name)
-            .filter_map(|port| find(port))
-            .collect();
-        let [only] = beneath[..] else {
-            return Err(format!(
-                "bridge {} has {} uplinks, and only one can be followed",
-                link.name,
-                beneath.len()
-            ));
-        };
+    let mut nics = Vec::new();
+    if let Layer::Bridge(Bridge {
+        interfaces,
+        tag,
+        bond,
+    }) = &link.layer
+    {
+        let beneath = beneath(links, interfaces);
         uplink.vlan = tag.map(|id| Vlan {
             name: format!("vlan{id}"),
             id,
             mtu: mtu(link),
         });
-        link = only;
+        match (&beneath[..], bond) {
+            ([only], _) => link = only,
+            ([first, ..], Some(bond)) => {
+                uplink.bond = Some(Bond {
+                    mtu: mtu(first),
+                    mac: link.mac,
+                    ..linux_bond(bond)
+                });
+                nics = beneath;
+            }
+            _ => {
+                return Err(format!(
+                    "bridge {} has {} uplinks that are not one Open vSwitch bond",
+                    link.name,
+                    beneath.len()
+                ));
+            }
+        }
     }
     if let (Layer::Vlan { id, base }, None) = (&link.layer, &uplink.vlan) {
         uplink.vlan = Some(Vlan {
@@ -186,7 +259,7 @@ pub fn uplink(links: &[Link], addresses: &[IpAddr]) -> Result<Uplink, String> {
         });
         link = find(base).ok_or_else(|| format!("VLAN {} has no base interface", link.name))?;
     }
-    let mut nics = vec![link];
+
     if let Layer::Bond {
         mode,
         options,
@@ -198,8 +271,12 @@ pub fn uplink(links: &[Link], addresses: &[IpAddr]) -> Result<Uplink, String> {
             mode: mode.clone(),
             options: options.clone(),
             mtu: mtu(link),
+            mac: link.mac,
+            ovs_mode: None,
         });
         nics = ports.iter().filter_map(|port| find(port)).collect();
+    } else if nics.is_empty() {
+        nics.push(link);
     }
     if nics.is_empty() {
         return Err(format!("bond {} has no port", link.name));
@@ -218,34 +295,6 @@ pub fn uplink(links: &[Link], addresses: &[IpAddr]) -> Result<Uplink, String> {
         });
     }
     Ok(uplink)
-}
-
-/// The words after `key` in a resolv.conf.
-pub fn resolver(text: &str, key: &str) -> Vec<String> {
-    let lines = text.lines().map(str::split_whitespace);
-    let values = lines.filter_map(|mut words| (words.next() == Some(key)).then_some(words));
-    values.flatten().map(String::from).collect()
-}
-
-/// The host name in the output of `nmcli --terse --fields DHCP4,DHCP6 device show`.
-pub fn lease_name(text: &str) -> Option<String> {
-    let option = |name: &str| {
-        text.lines().find_map(|line| {
-            let (key, value) = line.split_once(':')?.1.split_once(" = ")?;
-            (key == name).then(|| value.trim().trim_end_matches('.').to_lowercase())
-        })
-    };
-    option("host_name").or_else(|| option("fqdn_fqdn"))
-}
-
-/// The name in the output of `dig +short -x`. An alias comes before the name that it leads to.
-pub fn reverse_name(text: &str) -> Option<String> {
-    let mut names = text
-        .lines()
-        .filter_map(|line| line.trim().strip_suffix('.'));
-    names
-        .find(|name| !name.starts_with(';') && !name.ends_with(".arpa"))
-        .map(str::to_lowercase)
 }
 
 #[cfg(test)]
@@ -267,12 +316,13 @@ mod tests {
         ];
         let mut links = from_ip(
             &interfaces,
-            &[json!({"gateway": "192.0.2.1", "dev": "br-ex"})],
+            &[json!({"dst": "default", "gateway": "192.0.2.1", "dev": "br-ex"})],
         );
-        links[4].layer = Layer::Bridge {
-            ports: vec!["bond0".into(), "patch-br-int".into()],
+        links[4].layer = Layer::Bridge(Bridge {
+            interfaces: vec!["bond0".into(), "patch-br-int".into()],
             tag: Some(100),
-        };
+            bond: None,
+        });
         links
     }
 
@@ -300,15 +350,5 @@ mod tests {
                 .unwrap_err()
                 .contains("is on bond0")
         );
-    }
-
-    #[test]
-    fn a_classless_delegation_gives_the_name_and_not_its_alias() {
-        let answer = "2.0/25.2.0.192.in-addr.arpa.\nMaster-2.example.test.\n";
-        assert_eq!(
-            reverse_name(answer).as_deref(),
-            Some("master-2.example.test")
-        );
-        assert_eq!(reverse_name(""), None);
     }
 }

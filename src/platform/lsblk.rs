@@ -39,6 +39,10 @@ fn device(raw: &Value) -> BlockDevice {
         bootable: any("/label", &["boot"]),
         content: parts.iter().find_map(|part| part.some_text("/fstype")),
         multipath: any("/type", &["mpath"]),
+        map: parts
+            .iter()
+            .find(|part| part["type"] == "mpath")
+            .and_then(|part| part.some_text("/name")),
         iscsi: raw["tran"] == "iscsi",
     }
 }

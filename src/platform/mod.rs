@@ -12,6 +12,7 @@ pub mod lsblk;
 pub mod machine_api;
 pub mod machine_set;
 pub mod metal3;
+pub mod network_data;
 pub mod network_manager;
 pub mod nmstate;
 pub mod on_master;
@@ -21,7 +22,9 @@ pub mod patch;
 pub mod provisioning;
 pub mod registration;
 pub mod remediation;
+pub mod resolver;
 pub mod rook;
+pub mod selecting;
 pub mod storage;
 pub mod stored;
 

@@ -1,24 +1,19 @@
-//! nmstate: a NodeNetworkState's running settings, and what a host's network data asks for.
+//! The running settings in a NodeNetworkState.
 
 use std::net::IpAddr;
 
 use serde_json::Value;
 
 use super::json::{Raw, ip};
-use super::links::{self, BOND_OPTIONS, Layer, Link, bond_option, net};
-use crate::model::Uplink;
+use super::links::{self, BOND_OPTIONS, Bridge, Layer, Link, OvsBond, bond_option, net};
+use crate::model::{Route, Uplink};
 
-/// The least that network data has to be.
-pub fn lists_interfaces(text: &str) -> bool {
-    serde_saphyr::from_str::<Value>(text).is_ok_and(|state| state["interfaces"].is_array())
-}
-
-fn texts(list: &[Value]) -> Vec<String> {
+pub(super) fn texts(list: &[Value]) -> Vec<String> {
     list.iter().map(|item| item.text("").into()).collect()
 }
 
 /// Releases of nmstate have had three names for the list.
-fn bond_ports(interface: &Value) -> Vec<String> {
+pub(super) fn bond_ports(interface: &Value) -> Vec<String> {
     let list = |key| texts(interface.items(&format!("/link-aggregation/{key}")));
     ["port", "ports", "slaves"]
         .into_iter()
@@ -26,8 +21,74 @@ fn bond_ports(interface: &Value) -> Vec<String> {
         .collect()
 }
 
-fn is_dynamic(family: &Value) -> bool {
+pub(super) fn is_dynamic(family: &Value) -> bool {
     family.flag("/dhcp") || family.flag("/autoconf")
+}
+
+/// The ports of the bridge that has the port `name`.
+fn ports_beside<'a>(state: &'a Value, name: &str) -> &'a [Value] {
+    let mut bridges = state
+        .items("/interfaces")
+        .iter()
+        .map(|i| i.items("/bridge/port"));
+    bridges
+        .find(|ports| ports.iter().any(|port| port["name"] == name))
+        .unwrap_or_default()
+}
+
+/// What lies beneath the internal port `name`, on its bridge or on one that is patched to it.
+fn bridge(state: &Value, name: &str) -> Bridge {
+    let all = || state.items("/interfaces").iter();
+    let peer = |port: &Value| {
+        all().find_map(|i| {
+            i.some_text("/patch/peer")
+                .filter(|_| i["name"] == port["name"])
+        })
+    };
+    let is_internal =
+        |port: &Value| all().any(|i| i["name"] == port["name"] && i["type"] == "ovs-interface");
+    let leads_out = |port: &&Value| !is_internal(port) && !port.text("/name").starts_with("patch");
+    let own = ports_beside(state, name);
+    // The way out is on this bridge, or behind a patch port. OVN's own patch port leads to br-int.
+    let patched = own.iter().filter_map(|port| {
+        let peer = peer(port).filter(|_| !port.text("/name").ends_with("-to-br-int"))?;
+        Some((ports_beside(state, &peer), peer))
+    });
+    let mut ways = std::iter::once((own, name.to_string())).chain(patched);
+    let (ports, entry) = ways
+        .find(|(ports, _)| ports.iter().any(|port| leads_out(&port)))
+        .unwrap_or_default();
+    let tag = |(ports, name): (&[Value], &str)| {
+        let port = ports.iter().find(|port| port["name"] == name)?;
+        u16::try_from(port.at("/vlan/tag").as_u64()?)
+            .ok()
+            .filter(|tag| *tag != 0)
+    };
+    let mut found = Bridge {
+        tag: tag((own, name)).or(tag((ports, &entry))),
+        ..Bridge::default()
+    };
+    let out = Vec::from_iter(ports.iter().filter(leads_out));
+    match out[..] {
+        [only] if only["link-aggregation"].is_object() => {
+            let mode = only
+                .some_text("/link-aggregation/mode")
+                .unwrap_or("active-backup".into());
+            found.bond = Some(OvsBond {
+                lacp: ["lacp", "balance-tcp"].contains(&mode.as_str()),
+                mode,
+            });
+            found.interfaces.extend(
+                only.items("/link-aggregation/port")
+                    .iter()
+                    .map(|port| port.text("/name").into()),
+            );
+        }
+        _ => found
+            .interfaces
+            .extend(out.iter().map(|port| port.text("/name").into())),
+    }
+    found
 }
 
 fn link(state: &Value, raw: &Value) -> Link {
@@ -45,24 +106,7 @@ fn link(state: &Value, raw: &Value) -> Link {
             id,
             base: raw.text("/vlan/base-iface").into(),
         },
-        ("ovs-interface", _) => {
-            let bridges = state
-                .items("/interfaces")
-                .iter()
-                .map(|i| i.items("/bridge/port"));
-            let own = |port: &&Value| port["name"] == name;
-            let ports = { bridges }
-                .find(|ports| ports.iter().any(|port| own(&port)))
-                .unwrap_or_default();
-            Layer::Bridge {
-                tag: ports
-                    .iter()
-                    .find(own)
-                    .and_then(|port| id(port.at("/vlan/tag")))
-                    .filter(|tag| *tag != 0),
-                ports: ports.iter().map(|port| port.text("/name").into()).collect(),
-            }
-        }
+        ("ovs-interface", _) => Layer::Bridge(bridge(state, name)),
         (other, _) => Layer::Other(other.into()),
     };
     let addresses = [&raw["ipv4"], &raw["ipv6"]].into_iter().flat_map(|family| {
@@ -73,10 +117,30 @@ fn link(state: &Value, raw: &Value) -> Link {
         route["next-hop-interface"] == name && route.text("/destination").ends_with("/0")
     };
     let routes = state.items("/routes/running").iter().filter(default);
+    let in_main_table = |route: &&Value| {
+        route["next-hop-interface"] == name && route["table-id"].as_u64().is_none_or(|id| id == 254)
+    };
+    // It also lists the routes that OVN has added. Those with no next hop cannot be told from the node's own.
+    let route = |route: &Value| {
+        let via = ip(route.text("/next-hop-address")).filter(|via| !via.is_unspecified())?;
+        let to = route
+            .text("/destination")
+            .parse()
+            .ok()
+            .filter(|_| !default(&route))?;
+        Some(Route { to, via: Some(via) })
+    };
     Link {
         name: name.into(),
         layer,
         mtu: raw["mtu"].as_u64(),
+        mac: raw.text("/mac-address").parse().ok(),
+        routes: state
+            .items("/routes/config")
+            .iter()
+            .filter(in_main_table)
+            .filter_map(route)
+            .collect(),
         addresses: addresses.collect(),
         gateways: routes
             .filter_map(|route| ip(route.text("/next-hop-address")))
@@ -94,69 +158,13 @@ pub fn running_uplink(raw: &Value, addresses: &[IpAddr]) -> Result<Uplink, Strin
     let mut dns = texts(state.items("/dns-resolver/running/server"));
     // On bare metal a node's own CoreDNS comes first, and a ramdisk has none.
     dns.retain(|server| ip(server).is_none_or(|server| !addresses.contains(&server)));
+    let uplink = links::uplink(&links, addresses)?;
     Ok(Uplink {
+        own_dns: uplink.is_dynamic() && !state.items("/dns-resolver/config/server").is_empty(),
         dns,
         search: texts(state.items("/dns-resolver/running/search")),
-        ..links::uplink(&links, addresses)?
+        ..uplink
     })
-}
-
-/// What a host's network data gives its server.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Desired {
-    /// Those on the interface with the default route come first.
-    pub static_addresses: Vec<IpAddr>,
-    /// Some interface uses DHCP, or there is none that has a static address.
-    pub dynamic: bool,
-    pub has_dns: bool,
-    /// The NICs that it picks by kernel name.
-    pub nics: Vec<String>,
-}
-
-pub fn desired(text: &str) -> Desired {
-    let state: Value = serde_saphyr::from_str(text).unwrap_or_default();
-    let mut interfaces: Vec<_> = state
-        .items("/interfaces")
-        .iter()
-        .filter(|i| !["absent", "down"].contains(&i.text("/state")))
-        .collect();
-    let routed = |interface: &Value| {
-        (state.items("/routes/config").iter()).any(|route| {
-            route["next-hop-interface"] == interface["name"]
-                && route.text("/destination").ends_with("/0")
-        })
-    };
-    interfaces.sort_by_key(|interface| !routed(interface));
-    let families = || {
-        interfaces
-            .iter()
-            .flat_map(|i| [&i["ipv4"], &i["ipv6"]])
-            .filter(|family| family["enabled"] != false)
-    };
-    let static_addresses: Vec<_> = (families().filter(|family| !is_dynamic(family)))
-        .flat_map(|family| family.items("/address"))
-        .filter_map(|entry| ip(entry.text("/ip")))
-        .collect();
-    let is_nic = |i: &Value| i["type"] == "ethernet" && i["identifier"] != "mac-address";
-    let mut nics = Vec::new();
-    for interface in &interfaces {
-        nics.extend(is_nic(interface).then(|| interface.text("/name").to_string()));
-        nics.extend(bond_ports(interface));
-        nics.extend(interface.some_text("/vlan/base-iface"));
-    }
-    nics.retain(|name| {
-        interfaces
-            .iter()
-            .all(|i| i["name"] != name.as_str() || is_nic(i))
-    });
-    nics.sort();
-    nics.dedup();
-    Desired {
-        dynamic: static_addresses.is_empty() || families().any(is_dynamic),
-        static_addresses,
-        has_dns: !state.items("/dns-resolver/config/server").is_empty(),
-        nics,
-    }
 }
 
 #[cfg(test)]

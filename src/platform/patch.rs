@@ -97,6 +97,14 @@ pub fn taints(raw: &Value, wanted: &[Taint]) -> Value {
         .collect()
 }
 
+pub fn without_taint(raw: &Value, key: &str) -> Value {
+    let kept = raw
+        .items("/spec/taints")
+        .iter()
+        .filter(|taint| taint["key"] != key);
+    json!({"spec": {"taints": Vec::from_iter(kept)}})
+}
+
 /// Puts the new node's labels and taints on its Machine or its Node.
 pub fn decorate(kind: Kind, raw: &Value, labels: &Labels, wanted: &[Taint]) -> Value {
     let metadata = json!({"labels": labels});

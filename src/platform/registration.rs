@@ -1,9 +1,10 @@
 //! What decides how Metal3 treats a host once it has a BMC, and whether it accepted a login.
 
+use secrecy::SecretString;
 use serde_json::{Value, json};
 
 use super::json::{Parsed, Raw};
-use super::kubernetes::secret_login;
+use super::kubernetes::{secret_login, secret_text};
 use super::metal3;
 use super::patch::Patch;
 use crate::model::{Host, Login, Meta};
@@ -69,6 +70,7 @@ pub struct StoredLogin {
     /// Whether it is empty or has a login's keys, so that writing one harms nothing else.
     pub is_for_login: bool,
     pub immutable: bool,
+    pub nmstate: Option<SecretString>,
 }
 
 pub fn stored_login(raw: &Value) -> StoredLogin {
@@ -78,6 +80,7 @@ pub fn stored_login(raw: &Value) -> StoredLogin {
         version: secret_version(raw),
         login: secret_login(raw, ""),
         immutable: raw.flag("/immutable"),
+        nmstate: secret_text(raw, "nmstate"),
         is_for_login: data.is_null()
             || ["username", "password"]
                 .iter()

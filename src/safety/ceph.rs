@@ -1,12 +1,18 @@
 //! Whether Ceph can spare a node, may lose its OSDs for good, or has recovered.
 
 use crate::model::{
-    Ceph, CephPlan, Code, Decision, Done, Finding, Mon, Osd, Pending, PlannedOsd, Rebuild,
-    Situation, Step, Target, Time, all_of, minutes, span, wait,
+    Ceph, CephPlan, CephPool, Code, Decision, Done, Fact, Finding, Mon, Osd, Pending, Plan,
+    PlannedOsd, Power, Rebuild, Situation, Step, Target, Time, all_of, minutes, span, wait,
 };
+use std::net::IpAddr;
+use std::time::Duration;
 
 /// With one of these, some data has no copy left or cannot be read.
-const DATA_AT_RISK: [&str; 3] = ["PG_AVAILABILITY", "PG_DAMAGED", "OBJECT_UNFOUND"];
+const DATA_AT_RISK: [&str; 3] = [UNAVAILABLE, "PG_DAMAGED", "OBJECT_UNFOUND"];
+const UNAVAILABLE: &str = "PG_AVAILABILITY";
+/// Rook reports this in place of a health code when the mons do not answer.
+const UNREACHABLE: &str = "error";
+const FRESH: Duration = minutes(3);
 
 fn first(troubles: impl IntoIterator<Item = Option<String>>) -> Result<(), String> {
     troubles.into_iter().flatten().next().map_or(Ok(()), Err)
@@ -20,18 +26,18 @@ fn listed(items: impl Iterator<Item = String>) -> Option<String> {
 pub fn stale(ceph: &Ceph, now: Time) -> Option<String> {
     match ceph.checked.map(|checked| now.since(checked)) {
         None => Some("Rook has never reported Ceph's health".into()),
-        Some(age) if age >= minutes(3) => Some(format!(
+        Some(age) if age >= FRESH => Some(format!(
             "Ceph's health is unknown: Rook last checked it {} ago",
             span(age)
         )),
         Some(_) => ceph
             .codes
-            .get("error")
+            .get(UNREACHABLE)
             .map(|why| format!("Ceph's health is unknown: {why}")),
     }
 }
 
-fn reported(ceph: &Ceph, counts: fn(&str) -> bool) -> Option<String> {
+fn reported(ceph: &Ceph, counts: impl Fn(&str) -> bool) -> Option<String> {
     listed(
         ceph.codes
             .iter()
@@ -71,10 +77,81 @@ fn is_whole(ceph: &Ceph, now: Time) -> Result<(), String> {
     ])
 }
 
-/// What the Deployments show of a second fault. They do not depend on Rook's operator.
-pub fn second_fault(ceph: &Ceph, hostname: &str) -> Option<String> {
+/// The pools that would have no copy of some data without the node's OSDs.
+pub fn only_copies<'a>(ceph: &'a Ceph, hostname: &str) -> Vec<&'a CephPool> {
+    let is_exposed = |pool: &&CephPool| {
+        let fits = |osd: &&Osd| {
+            pool.device_class.is_none()
+                || osd.device_class.is_none()
+                || osd.device_class == pool.device_class
+        };
+        let own = ceph.osds_on(hostname).filter(fits).count();
+        own > pool.redundancy && (pool.by_osd || pool.redundancy == 0)
+    };
+    ceph.pools.iter().filter(is_exposed).collect()
+}
+
+/// The OSDs that are down while Ceph shows all data to be clean without them.
+pub fn idle(ceph: &Ceph, now: Time) -> Vec<String> {
+    let is_clean = stale(ceph, now).is_none() && reported(ceph, is_serious).is_none();
+    // Ceph needs a moment to notice that an OSD has stopped.
+    let is_noticed = |osd: &Osd| {
+        ceph.checked
+            .is_some_and(|checked| checked.since(osd.since) >= minutes(10))
+    };
+    let is_idle = |osd: &&Osd| {
+        !osd.ready && (ceph.left_out.contains(&osd.id) || (is_clean && is_noticed(osd)))
+    };
+    ceph.osds
+        .iter()
+        .filter(is_idle)
+        .map(|osd| osd.id.clone())
+        .collect()
+}
+
+/// `ceph` without those of the `idle` OSDs that are still down.
+pub fn without(ceph: &Ceph, idle: &[String]) -> Ceph {
+    let mut working = ceph.clone();
+    working
+        .osds
+        .retain(|osd| osd.ready || !idle.contains(&osd.id));
+    working.left_out.retain(|id| !idle.contains(id));
+    working
+}
+
+fn down_elsewhere(ceph: &Ceph, hostname: &str) -> Option<String> {
     let own: Vec<_> = ceph.osds_on(hostname).map(|osd| &osd.domain).collect();
     down(ceph.osds.iter().filter(|osd| !own.contains(&&osd.domain))).filter(|_| !own.is_empty())
+}
+
+/// Ceph's own word that data is out of reach. A pool whose only copy is on the node explains that.
+fn at_risk(ceph: &Ceph, hostname: &str) -> Option<String> {
+    let is_explained =
+        ceph.osds_on(hostname).any(|osd| !osd.ready) && !only_copies(ceph, hostname).is_empty();
+    reported(ceph, |code| {
+        DATA_AT_RISK.contains(&code) && !(is_explained && code == UNAVAILABLE)
+    })
+}
+
+/// The Deployments do not depend on Rook's operator. But a pod is ready even while its OSD is down,
+/// and only Ceph's health shows that.
+pub fn second_fault(ceph: &Ceph, hostname: &str) -> Option<String> {
+    down_elsewhere(ceph, hostname)
+        .or_else(|| at_risk(ceph, hostname).filter(|_| ceph.osds_on(hostname).count() > 0))
+}
+
+/// Why Ceph may still depend on a node whose kubelet is silent, if it may. Its daemons can run on
+/// without the kubelet.
+pub fn may_depend_on(ceph: &Ceph, hostname: &str, now: Time) -> Option<String> {
+    let is_fresh = ceph
+        .checked
+        .is_some_and(|checked| now.since(checked) < FRESH);
+    let says = |code: &str| is_fresh && ceph.codes.contains_key(code);
+    if says(UNREACHABLE) {
+        return None;
+    }
+    let mons = no_quorum_without(ceph, hostname).filter(|_| ceph.mons_on(hostname).count() > 0);
+    mons.or_else(|| down_elsewhere(ceph, hostname).filter(|_| !says(UNAVAILABLE)))
 }
 
 /// Why the mons that `counted` picks are no majority, if they are not.
@@ -95,9 +172,9 @@ fn no_quorum_without(ceph: &Ceph, hostname: &str) -> Option<String> {
 /// Ceph can read all its data without the node's failure domain.
 fn holds_without(ceph: &Ceph, hostname: &str, now: Time) -> Result<(), String> {
     first([
-        second_fault(ceph, hostname),
+        down_elsewhere(ceph, hostname),
         stale(ceph, now),
-        reported(ceph, |code| DATA_AT_RISK.contains(&code)),
+        at_risk(ceph, hostname),
     ])
 }
 
@@ -139,13 +216,12 @@ pub fn has_recovered(ceph: &Ceph, plan: &CephPlan, now: Time) -> Result<(), Stri
         ceph.draining
             .as_ref()
             .map(|domain| format!("Rook still counts {domain} as drained")),
-        ceph.leaves_osds_out
-            .then(|| "Rook's budget leaves out OSDs that are down".into()),
+        (!ceph.left_out.is_empty()).then(|| "Rook's budget leaves out OSDs that are down".into()),
     ])
 }
 
-/// The plan's part, and that CephCluster as it is now.
-pub fn of(s: Situation<'_>) -> Result<(&CephPlan, &Ceph), Pending> {
+/// The plan's part, and that CephCluster as it is now, without the OSDs that it did not need.
+pub fn of(s: Situation<'_>) -> Result<(&CephPlan, Ceph), Pending> {
     let Some(plan) = s.plan().ceph() else {
         return wait("the plan has no Ceph cluster");
     };
@@ -156,7 +232,7 @@ pub fn of(s: Situation<'_>) -> Result<(&CephPlan, &Ceph), Pending> {
         .iter()
         .find(|ceph| ceph.namespace == plan.namespace)
     {
-        Some(ceph) => Ok((plan, ceph)),
+        Some(ceph) => Ok((plan, without(ceph, &plan.idle))),
         None => wait(format!("there is no CephCluster in {}", plan.namespace)),
     }
 }
@@ -165,20 +241,29 @@ pub fn hostname(s: Situation<'_>) -> &str {
     s.plan().storage().map_or("", |storage| &storage.hostname)
 }
 
-/// Whether [`can_spare`] has anything to ask. A dead node's daemons are down already.
+/// Whether [`can_spare`] has anything to ask. A server that is off runs no daemon.
 pub fn guards(s: Situation) -> bool {
     let off = [Step::Fence, Step::ShutDown]
         .into_iter()
         .any(|step| s.journal.passed(step));
-    !off && s.plan().ceph().is_some() && s.plan().drains()
+    let is_on = matches!(&s.facts.server, Fact::Present(server) if server.power != Power::Off);
+    !off && s.plan().ceph().is_some() && (s.plan().drains() || is_on)
 }
 
 pub fn can_spare(s: Situation) -> Decision {
     if !guards(s) {
         return Ok(String::new());
     }
+    if !s.plan().drains() {
+        return match may_depend_on(&of(s)?.1, hostname(s), s.facts.now) {
+            Some(why) => wait(format!(
+                "Ceph may still depend on the node, whose server is on: {why}"
+            )),
+            None => Ok(String::new()),
+        };
+    }
     spares(
-        of(s)?.1,
+        &of(s)?.1,
         hostname(s),
         s.facts.now,
         !s.journal.evicting.is_empty(),
@@ -187,9 +272,24 @@ pub fn can_spare(s: Situation) -> Decision {
     Ok("Ceph can spare the node".into())
 }
 
-/// Why a reinstall would overwrite a mon's store that nothing could rebuild, if it would.
+/// The names under which `--accept-data-loss` accepts the loss of the node's mon stores.
+pub fn mon_stores(ceph: &Ceph, hostname: &str) -> Vec<String> {
+    ceph.mons_on(hostname)
+        .map(|mon| format!("mon:{}", mon.name))
+        .collect()
+}
+
+/// Why a reinstall would overwrite a mon's store that nothing could rebuild, if it would. A mon's
+/// pod is ready even while it has no quorum, so Ceph has to answer too.
 pub fn mon_store_at_risk(ceph: &Ceph, hostname: &str) -> Option<String> {
-    let why = no_quorum_without(ceph, hostname).filter(|_| ceph.mons_on(hostname).count() > 0)?;
+    let silent = || {
+        ceph.codes
+            .get(UNREACHABLE)
+            .map(|why| format!("Ceph does not answer ({why})"))
+    };
+    let why = no_quorum_without(ceph, hostname)
+        .or_else(silent)
+        .filter(|_| ceph.mons_on(hostname).count() > 0)?;
     Some(format!(
         "the root disk of {hostname} holds a mon's store, and the other mons cannot rebuild it: {why}"
     ))
@@ -197,22 +297,43 @@ pub fn mon_store_at_risk(ceph: &Ceph, hostname: &str) -> Option<String> {
 
 /// Whether [`mon_store_kept`] has anything to ask.
 pub fn guards_install(s: Situation) -> bool {
-    let (plan, same_server) = (s.plan(), s.successor().is_ok_and(|new| new.same_server));
-    s.journal.step() == Step::Install
-        && same_server
-        && plan.ceph().is_some()
-        && !plan.waivers.accept_data_loss
+    let same_server = s.successor().is_ok_and(|new| new.same_server);
+    s.journal.step() == Step::Install && same_server && s.plan().ceph().is_some()
 }
 
 pub fn mon_store_kept(s: Situation) -> Result<(), Pending> {
-    if guards_install(s)
-        && let Some(why) = mon_store_at_risk(of(s)?.1, hostname(s))
-    {
-        return wait(format!(
-            "{why}; bring them back, or resume with --accept-data-loss"
-        ));
+    if !guards_install(s) {
+        return Ok(());
     }
-    Ok(())
+    let (ceph, hostname) = (of(s)?.1, hostname(s));
+    let mut stores = mon_stores(&ceph, hostname);
+    stores.retain(|name| !s.plan().waivers.accepts_loss(name));
+    let unknown = || {
+        stale(&ceph, s.facts.now)
+            .map(|why| format!("the root disk of {hostname} holds a mon's store, and {why}"))
+    };
+    match mon_store_at_risk(&ceph, hostname)
+        .or_else(unknown)
+        .filter(|_| !stores.is_empty())
+    {
+        Some(why) => wait(format!(
+            "{why}; repair that, or resume with --accept-data-loss={}",
+            stores.join(",")
+        )),
+        None => Ok(()),
+    }
+}
+
+/// On host networking, a mon neither starts nor moves on a node that has its name and another address.
+pub fn mon_address_kept(plan: &Plan, addresses: &[IpAddr]) -> Option<Finding> {
+    let (address, new) = (plan.ceph()?.mon_address?, plan.successor()?);
+    (new.name.as_str() == plan.subject() && !addresses.is_empty() && !addresses.contains(&address)).then(|| {
+Finding::blocker(
+Code::AddressUnfit,
+format!("A Ceph mon on {} uses host networking at {address}, and the new node would have {}. That mon would never start again.", new.name, all_of(addresses)),
+format!("Give the new node the address {address}, or another name with --new-name."),
+)
+})
 }
 
 /// The old node's unclaimed volumes whose disks have not come back.
@@ -232,7 +353,7 @@ pub fn stale_volumes(s: Situation<'_>) -> impl Iterator<Item = &Target> {
 /// The plan's OSDs whose disks have not come back.
 pub fn lost(s: Situation<'_>) -> Vec<&PlannedOsd> {
     let gone = |osd: &PlannedOsd| {
-        osd.volume.as_ref().is_some_and(|volume| {
+        osd.volumes().any(|volume| {
             s.journal
                 .done
                 .contains(&Done::DiskGone(volume.name.clone()))
@@ -264,12 +385,12 @@ pub fn unfit_to_purge(osds: &[&PlannedOsd], rebuild: &Rebuild) -> Option<Finding
     Some(Finding::blocker(
         Code::StorageUnfit,
         evidence,
-        "Do without --rebuild-storage, and purge the OSDs by hand once the node is back.",
+        "Give --no-rebuild-storage, and purge the OSDs by hand once the node is back.",
     ))
 }
 /// The removal job is forced, so it checks nothing itself but that an OSD is down.
 pub fn may_purge(s: Situation, ids: &[String]) -> Decision {
-    let ((_, ceph), lost) = (of(s)?, lost(s));
+    let (ceph, lost) = (&of(s)?.1, lost(s));
     if !s.plan().waivers.rebuild_storage {
         return wait("--rebuild-storage was not given");
     }

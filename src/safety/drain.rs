@@ -7,8 +7,10 @@ use crate::model::{
     Budget, Code, Decision, DrainOptions, Evictee, Facts, Finding, Job, Node, Object, Pending, Pod,
     Situation, Time, Uid, all_of, blocked, wait,
 };
-use crate::platform::kubevirt::is_launcher;
+use crate::platform::kubevirt::{is_hotplug, is_launcher};
 use crate::platform::rook;
+
+const REGISTRY_VOLUME: &str = "registry-storage";
 
 /// Every update of the cluster evicts these, emptyDir and all, and their operators bring them back.
 fn is_platform(pod: &Pod) -> bool {
@@ -101,7 +103,7 @@ fn is_live(pod: &Pod) -> bool {
 
 /// Their emptyDir volumes hold sockets and the like, and their data is elsewhere.
 fn has_only_scratch(pod: &Pod) -> bool {
-    is_launcher(pod) || rook::is_daemon(pod)
+    is_launcher(pod) || is_hotplug(pod) || rook::is_daemon(pod)
 }
 fn covering<'a>(budgets: &'a [Budget], pod: &Pod) -> Vec<&'a Budget> {
     budgets
@@ -118,9 +120,15 @@ fn budget_name(budget: &&Budget) -> String {
 pub fn objections(pods: &[&Pod], budgets: &[Budget], options: &DrainOptions) -> Vec<Finding> {
     let users = || pods.iter().filter(|pod| is_live(pod) && !is_platform(pod));
     let bare = users().filter(|pod| !options.force && pod.meta.controller().is_none());
-    let scratch = users().filter(|pod| {
-        !options.delete_emptydir_data && !pod.empty_dirs.is_empty() && !has_only_scratch(pod)
-    });
+    let has_images = |pod: &&&Pod| {
+        is_live(pod)
+            && is_platform(pod)
+            && pod.empty_dirs.iter().any(|name| name == REGISTRY_VOLUME)
+    };
+    let scratch = users()
+        .filter(|pod| !pod.empty_dirs.is_empty() && !has_only_scratch(pod))
+        .chain(pods.iter().filter(has_images))
+        .filter(|_| !options.delete_emptydir_data);
     let problems = [
         (
             all_of(bare.map(|pod| pod.target())),
@@ -184,7 +192,7 @@ pub fn platform_losses(pods: &[Pod]) -> Vec<Finding> {
             "To keep it in future, give cluster monitoring persistent storage.",
         ),
         (
-            ("registry-storage", ""),
+            (REGISTRY_VOLUME, ""),
             "The image registry's images",
             "Push them again afterwards, and give the registry persistent storage.",
         ),

@@ -171,6 +171,7 @@ pub fn ready_to_install(s: Situation) -> Decision {
         s.facts.all_nodes.all()?.iter(),
         FIX,
     )?;
+    super::ceph::mon_address_kept(s.plan(), &host.hardware.addresses).map_or(Ok(()), Err)?;
     Ok(match disk {
         Some(disk) => format!("{seen}; the root disk is {disk}"),
         None => format!(

@@ -34,9 +34,9 @@ pub enum Guard {
     OnlyChoice,
     /// A control plane would remediate the old Machine, and can do without it.
     Spared,
-    /// No LVMS claim has come to the node since the plan was made.
+    /// No data is lost but what the plan listed and the operator accepted.
     ClaimsKept,
-    /// Ceph keeps its data without a node that is still alive.
+    /// Ceph keeps its data and its quorum without a node whose server is still on.
     CephSpares,
 }
 

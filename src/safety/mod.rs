@@ -2,6 +2,7 @@
 
 pub mod ceph;
 pub mod csr;
+pub mod data;
 pub mod drain;
 pub mod fit;
 mod guard;

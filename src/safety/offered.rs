@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::model::{BmcAddress, HostName, Server};
 use crate::platform::kubernetes::{secret_login, secret_text};
-use crate::platform::{Raw, nmstate};
+use crate::platform::{Raw, network_data};
 
 pub const LOGIN_TYPE: &str = "replace-node.dev/bmc-login";
 const NETWORK_TYPE: &str = "replace-node.dev/network-data";
@@ -48,6 +48,8 @@ pub fn row(name: HostName, address: &BmcAddress, secret: &Value) -> Result<Serve
 pub fn network_data(secret: &Value) -> Result<SecretString, String> {
     offered(secret, NETWORK_TYPE)?;
     let text = secret_text(secret, "nmstate");
-    text.filter(|text| nmstate::lists_interfaces(text.expose_secret()))
-        .ok_or("its key `nmstate` is not YAML with a list of interfaces".into())
+    let text = text.ok_or("it has no key `nmstate`")?;
+    network_data::check(text.expose_secret())
+        .map_err(|rejection| format!("its key `nmstate` cannot be used: {}", rejection.why))?;
+    Ok(text)
 }

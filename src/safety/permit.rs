@@ -65,6 +65,7 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         Evict(_) => reversible(&[HostFree, Quorum, CephSpares]),
         TaintOutOfService(_) => irreversible(&[BackedUp, HostFree, Fenced]),
         ForceDelete(_) => reversible(&[BackedUp, HostFree, Fenced]),
+        LiftOutOfService(_) => reversible(&[BackedUp, HostFree, Fenced]),
         RemoveMember { .. } => irreversible(&[BackedUp, HostFree, Fenced, Quorum]),
         DeleteEtcdSecret(_) => irreversible(&[BackedUp, HostFree, MemberGone]),
         ForceRedeployment { .. } => irreversible(&[BackedUp, HostFree, Quorum]),
@@ -78,7 +79,7 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         }
         CreateHost => irreversible(&[OldGone]),
         CreateMachine | AssignHost { .. } | Deploy(_) | GrowSet(_) => {
-            irreversible(&[OldGone, HostFit])
+            irreversible(&[OldGone, HostFit, ClaimsKept])
         }
         MarkInPool(_) | DeleteMachine(_) => {
             irreversible(&[HostFree, TargetDown, NoNamesake, ClaimsKept])

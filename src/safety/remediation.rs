@@ -10,7 +10,7 @@ use crate::platform::patch::pause_reason;
 pub fn competitor(
     node: &NodeName,
     facts: &Facts,
-    waivers: Waivers,
+    waivers: &Waivers,
 ) -> Result<Option<Finding>, Unknown> {
     let checks = facts.health_checks.all()?;
     let ours = |remediation: &Remediation| remediation.kind == Kind::NodeReplacement.to_string();

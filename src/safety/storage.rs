@@ -1,69 +1,157 @@
-//! Data that taking a node out, or installing it again, would destroy although its disks are healthy.
+//! The guard on data: a run loses only what its plan listed and the operator accepted.
 
-use super::drain;
+use super::data::{Disks, Holder, losses};
+use super::{drain, fit};
 use crate::model::{
-    Code, Decision, Finding, Job, Labels, LocalVolume, NodeName, Situation, Step, Waivers, all_of,
+    Backing, Decision, Disk, Facts, Fate, Finding, Holding, Job, Multipath, New, Plan, Read,
+    Situation, Step, pinned, root_identifiers,
 };
 
-/// Every one, however many: this is the list that the operator accepts.
-pub fn listed<'a>(volumes: impl IntoIterator<Item = &'a LocalVolume>) -> String {
-    all_of(volumes.into_iter().map(LocalVolume::describe))
-}
-
-pub fn data_loss(evidence: String, next: &str, waivers: Waivers) -> Finding {
-    Finding::blocker(Code::DataLoss, evidence, next)
-        .unless_waived(waivers.accept_data_loss, "--accept-data-loss")
-}
-
-/// TopoLVM's finalizer deletes a Node's claims along with it, whatever their reclaim policy.
-pub fn lvms_claims(
-    node: &NodeName,
-    labels: &Labels,
-    volumes: &[LocalVolume],
-    waivers: Waivers,
-) -> Option<Finding> {
-    let doomed = listed(
-        volumes
-            .iter()
-            .filter(|v| v.lvms && v.claim.is_some() && v.is_on(node, labels)),
+/// The root disk as a reinstall will find it. A kernel name may be any disk at the next boot.
+fn reinstalled(new: &New, disk: Option<&Disk>) -> Disks {
+    let identifiers = Vec::from_iter(
+        root_identifiers(&new.root, disk)
+            .into_iter()
+            .map(String::from),
     );
-    (!doomed.is_empty()).then(|| {
-        let evidence = format!("Deleting Node {node} makes LVMS delete these claims, even if the disks are healthy: {doomed}.");
-        data_loss(evidence, "Copy out what you need first.", waivers)
-    })
+    Disks::Reinstalled {
+        root: new.root.to_string(),
+        identifiers: Some(identifiers)
+            .filter(|known| !known.is_empty() && !new.root.has_kernel_name()),
+    }
 }
 
-/// Whether [`claims_kept`] is about to be asked. A cluster has many volumes, so they are read
-/// only when the drain has ended and just before the Node goes.
-pub fn needs_volumes(s: Situation) -> bool {
-    applies(s)
-        && match s.journal.step() {
-            Step::Drain => drain::leaving(s).is_ok_and(|pods| pods.is_empty()),
-            Step::DeleteOld => matches!(s.old_host(), Ok(None)),
-            Step::Retire | Step::Recreate => {
-                matches!(s.old_machine(), Ok(Some(machine)) if !machine.meta.deleting)
-            }
-            _ => false,
+/// What `plan` does to the old server's disks, if anything. `root` is the disk that is installed on.
+pub fn disks(plan: &Plan, facts: &Facts, root: Option<&Disk>) -> Option<Disks> {
+    let old = plan.old()?;
+    let host = pinned(facts.hosts.all().unwrap_or_default(), &old.host);
+    match (plan.job(), plan.successor()) {
+        (
+            Job::Maintain
+            | Job::Drain
+            | Job::RepairEtcd
+            | Job::RebuildStorage
+            | Job::Add
+            | Job::Recycle,
+            _,
+        ) => None,
+        _ if plan.scope().is_some() && host.is_some_and(|host| host.cleans_disks) => {
+            Some(Disks::Erased)
         }
+        (Job::Replace, Some(new)) if plan.keeps_disks() => Some(reinstalled(new, root)),
+        // The only way back is a reinstall, whose root disk is checked then.
+        (Job::TakeOut, _) => Some(Disks::Reinstalled {
+            root: root.map(Disk::to_string).unwrap_or_default(),
+            identifiers: Some(
+                root_identifiers(&Default::default(), root)
+                    .into_iter()
+                    .map(String::from)
+                    .collect(),
+            ),
+        }),
+        (Job::Replace | Job::Remove, _) => Some(Disks::Left),
+    }
 }
 
 fn applies(s: Situation) -> bool {
-    !matches!(s.plan().job(), Job::Drain | Job::Maintain)
-        && !s.plan().waivers.accept_data_loss
-        && !matches!(s.old_node(), Ok(None))
+    let overwrites =
+        s.journal.step() == Step::Install && s.successor().is_ok_and(|new| new.same_server);
+    disks(s.plan(), s.facts, None).is_some()
+        && !s.plan().waivers.accepts_any_loss()
+        && (overwrites || (s.journal.step() != Step::Install && !matches!(s.old_node(), Ok(None))))
 }
 
-/// Stops for claims that have come since the plan was made.
-pub fn claims_kept(s: Situation) -> Decision {
-    if applies(s) {
-        let old = s.old()?;
-        lvms_claims(
-            &old.name,
-            &old.node_labels,
-            s.facts.volumes.all()?,
-            Waivers::default(),
-        )
-        .map_or(Ok(()), Err)?;
+/// What [`claims_kept`] is about to need. A cluster has many volumes, so they are read only when
+/// the drain has ended, just before the Node goes, and just before the installation.
+pub fn reads(s: Situation) -> Vec<Read> {
+    let is_due = match s.journal.step() {
+        Step::Drain => drain::leaving(s).is_ok_and(|pods| pods.is_empty()),
+        Step::DeleteOld => matches!(s.old_host(), Ok(None)),
+        Step::Install => !s.installing(),
+        Step::Retire | Step::Recreate => {
+            matches!(s.old_machine(), Ok(Some(machine)) if !machine.meta.deleting)
+        }
+        _ => false,
+    };
+    if !(is_due && applies(s)) {
+        return Vec::new();
     }
-    Ok(String::new())
+    let mut reads = vec![Read::Volumes];
+    if has_longhorn(s.facts) {
+        reads.extend([Read::Replicas, Read::AllNodes]);
+    }
+    reads.extend(erases_osds(s).then_some(Read::Ceph));
+    reads
+}
+
+pub fn has_longhorn(facts: &Facts) -> bool {
+    let mut volumes = facts.volumes.all().unwrap_or_default().iter();
+    volumes.any(|volume| matches!(volume.backing, Backing::Longhorn(_)))
+}
+
+/// Otherwise the OSDs' disks stay as they are until the purge, which has its own guard.
+fn erases_osds(s: Situation) -> bool {
+    s.plan().ceph().is_some() && disks(s.plan(), s.facts, None) == Some(Disks::Erased)
+}
+
+/// Stops for a claim that has come since the plan was made, or a copy that has failed since.
+pub fn claims_kept(s: Situation) -> Decision {
+    let (plan, facts) = (s.plan(), s.facts);
+    if !applies(s) {
+        return Ok(String::new());
+    }
+    let (old, storage) = (s.old()?, plan.storage().cloned().unwrap_or_default());
+    let host = plan.successor().and_then(|_| s.new_host().ok().flatten());
+    let root = host
+        .zip(plan.successor())
+        .and_then(|(host, new)| fit::root_disk(&new.root, &host.hardware.disks, "").ok()?);
+    let Some(disks) = disks(plan, facts, root) else {
+        return Ok(String::new());
+    };
+    let holder = Holder {
+        name: &old.name,
+        labels: &old.node_labels,
+        addresses: &old.addresses,
+        has_node: s.old_node()?.is_some(),
+        drivers: Some(&storage.drivers),
+        multipath: &Multipath::new(),
+        disks,
+        wipes: &[],
+    };
+    let clusters = if erases_osds(s) {
+        facts.ceph.all()?
+    } else {
+        &[]
+    };
+    let mut account = holder.account(facts, &facts.all_nodes, clusters)?;
+    // The plan has judged these disks by more than a run can read again.
+    let is_settled = |volume: &String| {
+        let mut osds = storage
+            .ceph
+            .iter()
+            .flat_map(|ceph| &ceph.osds)
+            .flat_map(|osd| osd.volumes());
+        let is_kept = |own: &Holding| own.volume.as_ref() == Some(volume) && own.fate == Fate::Kept;
+        (clusters.is_empty() && osds.any(|own| own.name == *volume))
+            || (plan.keeps_disks() && storage.links.iter().any(|link| link.volume == *volume))
+            || (plan.job() == Job::TakeOut && storage.data.iter().any(is_kept))
+    };
+    account.retain(|own| {
+        !own.volume.as_ref().is_some_and(is_settled) && !plan.waivers.accepts_loss(&own.name)
+    });
+    let found = losses(&old.name, &account, &plan.waivers)
+        .into_iter()
+        .reduce(|mut all, more| {
+            all.evidence = format!("{} {}", all.evidence, more.evidence);
+            all.losses.extend(more.losses);
+            all
+        });
+    match found {
+        Some(finding) => Err(Finding {
+            next: "Save that data, then run `replace-node resume`. To accept its loss, run `replace-node resume --accept-data-loss`.".into(),
+            ..finding
+        }
+        .into()),
+        None => Ok(String::new()),
+    }
 }

@@ -67,9 +67,10 @@ impl Service {
         };
         let blocked = assessment.blocked();
         let (credentials, findings) = (assessment.credentials, assessment.findings);
-        let Some(plan) = assessment.plan.filter(|_| !blocked) else {
+        let Some(mut plan) = assessment.plan.filter(|_| !blocked) else {
             return Err(refusal(findings));
         };
+        repeat::limit_losses(&mut plan, journal, &findings);
         if !findings.is_empty() {
             (self.notify)(Notice::Findings(findings));
         }

@@ -11,8 +11,8 @@ use super::taken_out::Gap;
 use crate::engine::BadRequest;
 use crate::model::{ClusterIdentity, Code, Finding, Job, Node, NodeName, Request};
 use crate::workflow::Survey;
-use crate::workflow::shared::leftovers;
 use crate::workflow::shared::links::Links;
+use crate::workflow::shared::{leftovers, unrebuilt};
 
 const BMCS_AT_ONCE: usize = 32;
 
@@ -66,6 +66,7 @@ impl Service {
             let mut assessment = planning
                 .assess(&Request {
                     node: name.clone(),
+                    rehearses_death: true,
                     ..template.clone()
                 })
                 .await?;
@@ -81,16 +82,22 @@ impl Service {
         };
         let verdicts = stream::iter(&names).map(verdict).buffered(BMCS_AT_ONCE);
         let permissions = async { planning.permissions(&planning.hardest(&names)?, &[]).await };
-        let (nodes, permissions) = tokio::join!(verdicts.try_collect(), permissions);
+        let (nodes, permissions, webhook) =
+            tokio::join!(verdicts.try_collect(), permissions, planning.admission());
         let mut findings = leftovers::of_stopped_runs(open_runs);
         findings.extend(leftovers::orphaned(facts, open_runs));
         let links = Links::of(facts);
         findings.extend(leftovers::unmanaged_nodes(&links));
         findings.extend(leftovers::gaps(&links));
-        findings.extend(permissions);
+        findings.extend(unrebuilt::findings(&planning.survey));
+        let mut nodes: Vec<Verdict> = nodes?;
+        nodes
+            .iter_mut()
+            .for_each(|node| node.replaceable &= webhook.is_none());
+        findings.extend(permissions.into_iter().chain(webhook));
         Ok(CheckReport {
             cluster: profile.identity.clone(),
-            nodes: nodes?,
+            nodes,
             taken_out: Gap::all(facts),
             findings,
             recovery: None,

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::adapter::admission::webhook_down;
 use crate::adapter::{ApiError, Cluster};
 use crate::engine::BadRequest;
 use crate::journal::StoreError;
@@ -93,7 +94,8 @@ pub fn unreadable(cluster: &Cluster, error: &StoreError) -> Failure {
         }
         ApiError::Forbidden(why) => Failure::refused(format!("a permission is missing: {why}"))
             .hint("log in as a cluster administrator"),
-        ApiError::Unavailable(why) | ApiError::Throttled(why) => Failure {
+        ApiError::WebhookDown(why) => webhook_down(why).into(),
+ApiError::Unavailable(why) | ApiError::Throttled(why) => Failure {
             unanswered: true,
             ..Failure::refused(format!("cannot reach {server}: {why}")).hint(
                 "check the address, the port and the network. If they are right, etcd may have lost quorum, which can stop the API servers too",

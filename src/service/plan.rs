@@ -10,7 +10,7 @@ use super::context::Service;
 use super::failure::{Failure, not_openshift};
 use super::saved_plan::SavedPlan;
 use crate::adapter::backup::check_writable;
-use crate::adapter::{ApiError, Query};
+use crate::adapter::{ApiError, Query, admission};
 use crate::engine::{BadRequest, Planner, unknown_node};
 use crate::model::{
     Batch, Code, Done, Finding, Job, Journal, Kind, Listed, Need, Node, NodeName, Plan, Request,
@@ -214,10 +214,17 @@ impl Planning<'_> {
         })
     }
 
+    pub(super) async fn admission(&self) -> Option<Finding> {
+        let cluster = &self.service.cluster;
+        admission::check(cluster, cluster.home().await.ok()?).await
+    }
+
     async fn conclude(&self, mut assessment: Assessment, node: &NodeName) -> Planned {
+        let (missing, webhook) =
+            tokio::join!(self.permissions(node, &assessment.needs), self.admission());
         assessment
             .findings
-            .extend(self.permissions(node, &assessment.needs).await);
+            .extend(missing.into_iter().chain(webhook));
         if let Some((saved, plan)) = self.purpose.saved.as_ref().zip(assessment.plan.as_ref()) {
             let changes = saved.changes(plan, &assessment.credentials);
             assessment.findings.extend(changes);

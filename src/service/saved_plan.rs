@@ -105,6 +105,11 @@ fn comparable(plan: &Plan) -> Value {
         warnings: Vec::new(),
         ..steady(plan)
     };
+    // What is accepted is in the warnings too.
+    plan.waivers.accept_data_loss = None;
+    plan.batch_mut()
+        .into_iter()
+        .for_each(|batch| batch.waivers.accept_data_loss = None);
     if let Some(old) = plan.old_mut() {
         // Controllers change these. Those that pass to the new node are compared there.
         old.node_labels.clear();

@@ -3,9 +3,11 @@
 use serde::Serialize;
 
 use super::context::Service;
-use super::failure::Failure;
-use crate::model::{Facts, NodeName, Role, RunId, TakenOut, Time};
+use super::failure::{Failure, refusal};
+use super::plan::Purpose;
+use crate::model::{Facts, Finding, Job, NodeName, Role, RunId, TakenOut, Time, Waivers};
 use crate::workflow::run_in_progress;
+use crate::workflow::shared::storage;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,6 +53,22 @@ impl Service {
             Failure::refused(format!("{node} is not taken out"))
                 .hint("`replace-node status` lists the nodes that are")
         })
+    }
+
+    /// The data that stays on the server if its record is deleted. Refuses unless its loss is accepted.
+    pub async fn abandoned(
+        &self,
+        out: &TakenOut,
+        waivers: &Waivers,
+    ) -> Result<Vec<Finding>, Failure> {
+        let planning = self
+            .planning(Job::TakeOut, None, Purpose::default())
+            .await?;
+        let findings = storage::abandoned(out, &planning.survey.facts, waivers)?;
+        match findings.iter().any(Finding::blocks) {
+            true => Err(refusal(findings)),
+            false => Ok(findings),
+        }
     }
 
     pub async fn forget(&self, out: &TakenOut) -> Result<(), Failure> {

@@ -313,6 +313,13 @@ impl Effect<'_> {
             }
             Action::MoveLeader { .. } => self.w.etcd.old_leads = false,
             Action::PowerOff => self.down_or_backed_up().and_then(|()| self.power_off())?,
+            Action::LiftOutOfService(target) => {
+                let id = own(target, &[Id::Old])?;
+                self.may_release()?;
+                if let Some(node) = self.w.old_node.as_mut().filter(|node| node.id == id) {
+                    node.out_of_service = false;
+                }
+            }
             Action::TaintOutOfService(target) => {
                 let id = own(target, &[Id::Old])?;
                 self.may_release()?;

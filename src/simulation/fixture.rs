@@ -59,6 +59,7 @@ pub fn survey(scene: &Scene, world: &World) -> Survey {
     let crd =
         |kind, version| json!({"spec": {"names": {"kind": kind}, "versions": [{"name": version}]}});
     Survey {
+        unrebuilt: Vec::new(),
         profile: Profile {
             platform: if scene.setup.machines() {
                 "BareMetal"
@@ -145,6 +146,7 @@ impl Fixture {
         Self {
             node: NodeSurvey {
                 topology_keys: Fact::Absent,
+                drivers: Fact::Absent,
                 network_state: Fact::Absent,
                 reports: vec![parts::report(speaker)],
                 ..NodeSurvey::default()

@@ -515,6 +515,7 @@ impl Scene {
             now: NOW,
 
             all_nodes: Fact::default(),
+            replicas: Fact::Absent,
             workloads: Fact::default(),
             taken_out: Fact::Present(Vec::from_iter(w.record.then(|| self.record()))),
             nodes: Fact::Present(self.nodes(w)),

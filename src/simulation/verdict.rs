@@ -35,7 +35,7 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
     )?;
     let (back, seat) = match setup.job {
         Job::RepairEtcd => (true, w.etcd.rejoined),
-        Job::Drain => unreachable!("it is not simulated"),
+        Job::Drain | Job::RebuildStorage => unreachable!("it is not simulated"),
         Job::Maintain => {
             let whole = w.old_node.is_some()
                 && w.old_host.is_some()

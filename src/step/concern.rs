@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Change, Fact, Kind, Plan, Situation, Step};
+use crate::model::{Change, Fact, Kind, NodeName, Plan, Situation, Step};
 
 /// Beyond this many requests, one list is cheaper.
 const MOST_NAMES: usize = 12;
@@ -31,7 +31,10 @@ impl Concern {
         };
         let new = plan.successor();
         Self {
-            nodes: names([Some(old.name.as_str()), new.map(|new| new.name.as_str())]),
+            nodes: names([
+                Some(old.name.as_str()),
+                plan.new_name().map(NodeName::as_str),
+            ]),
             hosts: names([
                 old.host.as_ref().map(|host| &*host.name),
                 new.map(|new| new.host.as_str()),
@@ -77,10 +80,15 @@ impl Concern {
             _ => own.nodes = None,
         }
         // A MachineSet's new Machine could take any free host.
-        let any_host = plan.set().is_some()
-            && s.journal.step() == Step::Install
-            && s.facts.hosts.all().is_ok()
-            && !s.installing();
+        let is_due = match s.journal.step() {
+            Step::DeleteOld => {
+                plan.successor().is_some()
+                    && matches!(s.old_machine(), Ok(Some(machine)) if machine.marked && !machine.meta.deleting)
+            }
+            Step::Install => !s.installing(),
+            _ => false,
+        };
+        let any_host = plan.set().is_some() && s.facts.hosts.all().is_ok() && is_due;
         own.hosts
             .take_if(|names| any_host || names.len() > MOST_NAMES);
         own

@@ -11,8 +11,7 @@ use crate::model::{
     Decision, Done, Fact, HostState, Job, Phase, Plan, Power, Read, Reads, Scope, Situation, Step,
     minutes,
 };
-use crate::safety::ceph;
-use crate::safety::storage::needs_volumes;
+use crate::safety::{ceph, storage as data};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
@@ -311,14 +310,16 @@ pub fn reads(s: Situation, goal: Goal) -> Reads {
         reads.extend(
             (ceph::guards_install(s) || (ceph::guards(s) && reads.contains(&Pods))).then_some(Ceph),
         );
-        let has_machines = plan
-            .storage()
-            .is_some_and(|storage| storage.has_virtual_machines);
-        reads.extend(
-            (live && has_machines && s.journal.step() == Step::Drain).then_some(VirtualMachines),
-        );
-        reads.extend((plan.old().is_some() && needs_volumes(s)).then_some(Volumes));
+
+        reads.extend(data::reads(s));
     }
+    let has_machines = plan
+        .storage()
+        .is_some_and(|storage| storage.has_virtual_machines);
+    reads.extend(
+        (plan.drains() && has_machines && s.journal.step() == Step::Drain)
+            .then_some(VirtualMachines),
+    );
     reads.retain(|read| read.concerns(plan));
     reads
 }

@@ -4,6 +4,7 @@ use super::holds;
 use crate::model::{
     Action, Change, Decision, Job, Note, Object, Pending, Pod, Situation, act, some_of, wait,
 };
+use crate::platform::kubevirt::is_hotplug;
 use crate::safety::Guard;
 use crate::safety::drain::{drained, evictee, is_installer, leaving, objections};
 
@@ -51,8 +52,16 @@ pub fn drain(s: Situation) -> Decision {
                 .controller()
                 .is_some_and(|owner| moving.iter().any(|machine| machine.target.uid == owner.uid))
     };
+    // Evicted first, it would take a disk from the running machine.
+    let serves_machine = |pod: &Pod| {
+        is_hotplug(pod)
+            && pod.meta.owners.iter().any(|owner| {
+                pods.iter()
+                    .any(|own| own.meta.uid == owner.uid && !own.finished)
+            })
+    };
     let targets: Vec<_> = running()
-        .filter(|pod| !is_moving(pod))
+        .filter(|pod| !is_moving(pod) && !serves_machine(pod))
         .map(|pod| pod.target())
         .collect();
     if !targets.is_empty() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{etcd, holds, keep, taken_out};
 use crate::model::{
     Action, Change, Code, ConfigPool, Decision, Finding, Labels, Node, Note, Object, Pending,
-    Redeploy, Situation, act, all_of, minutes, wait,
+    Redeploy, Situation, act, all_of, includes, minutes, wait,
 };
 use crate::platform::HOSTS_NAMESPACE;
 use crate::safety::pair;
@@ -57,7 +57,8 @@ fn settled(s: Situation) -> Result<(), Pending> {
 /// Puts the plan's labels and taints on the new Node. What others change afterwards stays changed.
 pub fn decorate(s: Situation, node: &Node) -> Result<(), Pending> {
     let new = s.successor()?;
-    if node.wears(s.labels_due()?.unwrap_or(&Labels::new()), &new.taints)
+    let is_annotated = includes(&node.meta.annotations, &new.annotations);
+    if (is_annotated && node.wears(s.labels_due()?.unwrap_or(&Labels::new()), &new.taints))
         || s.journal.decorated.as_ref() == Some(&node.meta.uid)
     {
         return Ok(());

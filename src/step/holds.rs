@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::model::{
-    Action, Change, Decision, HealthCheck, Hold, Host, Job, Kind, Node, Note, Object, Pending,
-    Situation, Target, act, all_of, named, pinned,
+    Action, Change, Decision, Hold, Host, Job, Kind, Node, Note, Object, Pending, Situation,
+    Target, act, all_of, named, pinned,
 };
 use crate::platform::kubernetes::SCALE_DOWN_DISABLED;
 use crate::platform::machine_api::autoscaler_owns;
@@ -78,6 +78,21 @@ pub fn reserve_spare(s: Situation) -> Result<(), Pending> {
     }
 }
 
+/// Keeps a MachineSet's next Machine off every host that the plan has not chosen.
+pub fn reserve_free_hosts(s: Situation) -> Result<(), Pending> {
+    let placeholder = s
+        .plan()
+        .successor()
+        .and_then(|new| new.reservation.as_ref());
+    match (
+        s.facts.hosts.all()?.iter().find(|host| host.claimable()),
+        placeholder,
+    ) {
+        (Some(free), Some(placeholder)) => reserve(free, placeholder),
+        _ => Ok(()),
+    }
+}
+
 /// With under three voters the etcd operator makes no new revision until this is set.
 pub fn override_quorum_guard(s: Situation) -> Result<(), Pending> {
     if !s.etcd_plan()?.quorum_override {
@@ -109,7 +124,7 @@ pub fn pause_competitors(s: Situation) -> Decision {
     if s.plan().job() == Job::Maintain {
         borrowed_pause(&s.old()?.machine_labels, &s.plan().run, s.facts)?.map_or(Ok(()), Err)?;
     }
-    match competitor(&s.old()?.name, s.facts, s.plan().waivers)? {
+    match competitor(&s.old()?.name, s.facts, &s.plan().waivers)? {
         Some(finding) if finding.blocks() => Err(finding.into()),
         _ => Ok(evidence),
     }
@@ -117,20 +132,12 @@ pub fn pause_competitors(s: Situation) -> Decision {
 
 pub fn pause(s: Situation) -> Decision {
     let (old, reason) = (s.old()?, pause_reason(&s.plan().run));
-    let by_node = |check: &HealthCheck| check.target.kind == Kind::NodeHealthCheck;
-    let competes = |check: &&HealthCheck| {
-        check.selector.matches(if by_node(check) {
-            &old.node_labels
-        } else {
-            &old.machine_labels
-        })
-    };
     let checks: Vec<_> = s
         .facts
         .health_checks
         .all()?
         .iter()
-        .filter(competes)
+        .filter(|check| check.selects(old))
         .collect();
     if let Some(check) = checks.iter().find(|check| check.needs_pause(&reason)) {
         return act(Action::Take(Hold::new(

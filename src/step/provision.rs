@@ -82,7 +82,7 @@ fn decorated(machine: &Machine, new: &New) -> bool {
 }
 
 /// A MachineSet's new Machine takes any free host, so ours is made the only one it can get.
-fn claim_through_set(s: Situation, host: &Host, placeholder: &str) -> Result<(), Pending> {
+fn claim_through_set(s: Situation, host: &Host) -> Result<(), Pending> {
     let new = s.successor()?;
     let machine = s.new_machine()?;
     if let Some(machine) = machine.filter(|m| host.consumer.as_ref() == Some(&m.meta.name)) {
@@ -91,9 +91,7 @@ fn claim_through_set(s: Situation, host: &Host, placeholder: &str) -> Result<(),
             machine.target()
         ));
     }
-    if let Some(other) = s.facts.hosts.all()?.iter().find(|other| other.claimable()) {
-        holds::reserve(other, placeholder)?;
-    }
+    holds::reserve_free_hosts(s)?;
     Guard::HostFit.check(s)?;
     holds::close(s, |hold| matches!(hold.change, Change::ScaledDown { .. }))?;
     let own = s.owning_set()?;
@@ -167,7 +165,7 @@ pub fn install(s: Situation) -> Decision {
         holds::reserve_spare(s)?;
         keep_old_off(s)?;
         match (s.plan().set(), &new.reservation) {
-            (Some(_), Some(placeholder)) => claim_through_set(s, host, placeholder)?,
+            (Some(_), Some(_)) => claim_through_set(s, host)?,
             _ if new.machine.is_some() => return act(Action::CreateMachine),
             _ => return act(Action::Deploy(host.target())),
         }

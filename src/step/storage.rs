@@ -5,11 +5,12 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use crate::model::{
-    Action, Ceph, Code, Decision, Done, Job, Kind, Note, Pending, PlannedOsd, Rebuild, RemovalJob,
-    Situation, VolumeLink, act, all_of, blocked, is_on_disk, root_identifiers, wait,
+    Action, Ceph, Code, Decision, Done, Kind, Note, Pending, PlannedOsd, Rebuild, RemovalJob,
+    Situation, VolumeLink, act, all_of, blocked, is_on_disk, named, root_identifiers, wait,
 };
 use crate::platform::storage::HOSTNAME;
 use crate::safety::ceph::{self, current, has_recovered, lost, may_purge, unfit_to_purge};
+use crate::safety::data::POOL;
 use crate::safety::fit;
 
 /// The job and its effect are read at slightly different moments.
@@ -67,7 +68,7 @@ fn has_claim(ceph: &Ceph, osd: &PlannedOsd) -> bool {
 
 /// The job's own success proves nothing, so only its effect counts.
 fn follow(s: Situation, job: &RemovalJob, lost: &[&PlannedOsd]) -> Result<(), Pending> {
-    let (ceph, target) = (ceph::of(s)?.1, &job.target);
+    let (ceph, target) = (&ceph::of(s)?.1, &job.target);
     let oc = |verb| format!("`oc -n {} {verb} job/{}`", target.namespace, target.name);
     if job.run.as_deref() != Some(s.plan().run.as_str()) {
         return blocked(
@@ -100,17 +101,21 @@ fn purge(s: Situation, rebuild: &Rebuild, lost: &[&PlannedOsd]) -> Result<(), Pe
     if let Some(job) = &rebuild.job {
         return follow(s, job, lost);
     }
-    let left = current_ids(ceph::of(s)?.1, lost);
+    let left = current_ids(&ceph::of(s)?.1, lost);
     if left.is_empty() {
         return Ok(());
     }
     // Before the advice below, which may lead someone to wipe a disk.
     may_purge(s, &left)?;
-    let name = s.successor()?.name.to_string();
+    let name = s.new_name()?.to_string();
     let volumes = s.facts.volumes.all()?;
     let classes: Vec<_> = volumes
         .iter()
-        .filter(|volume| lost.iter().any(|osd| osd.volume == Some(volume.target())))
+        .filter(|volume| {
+            lost.iter()
+                .flat_map(|osd| osd.volumes())
+                .any(|own| own.uid == volume.uid)
+        })
         .map(|volume| &volume.class)
         .collect();
     let free: Vec<_> = volumes
@@ -127,24 +132,25 @@ fn purge(s: Situation, rebuild: &Rebuild, lost: &[&PlannedOsd]) -> Result<(), Pe
     {
         return act(Action::DeleteVolume(stale.clone()));
     }
-    let free = free.len();
-    if free < classes.len() {
-        return wait(format!(
-            "{name} has {free} free local volumes, and needs {} before an OSD is purged; only a disk with no signature becomes one",
-            classes.len()
-        ));
+    for (class, needed) in classes.into_iter().counts().into_iter().sorted() {
+        let free = free.iter().filter(|volume| volume.class == *class).count();
+        if free < needed {
+            return wait(format!(
+                "{name} has {free} free local volumes of class {class}, and needs {needed} before an OSD is purged; only a disk with no signature becomes one"
+            ));
+        }
     }
     act(Action::PurgeOsds(left))
 }
 
 pub fn rebuild(s: Situation) -> Decision {
-    let (lost, (plan, ceph)) = (lost(s), ceph::of(s)?);
+    let (lost, (plan, ref ceph)) = (lost(s), ceph::of(s)?);
     if lost.is_empty() {
         return Ok("every OSD has its disk, so none is purged".into());
     }
     let rebuild = s.facts.rebuild.present("the rebuild's objects")?;
     unfit_to_purge(&lost, rebuild).map_or(Ok(()), Err)?;
-    let (old, new) = (ceph::hostname(s), s.successor()?.name.as_str());
+    let (old, new) = (ceph::hostname(s), s.new_name()?.as_str());
     // A LocalVolume names its disks, and on another server those names may be other disks.
     let mut selectors = rebuild
         .selectors
@@ -162,13 +168,13 @@ pub fn rebuild(s: Situation) -> Decision {
         return wait(format!("waiting for {claim} to be deleted"));
     }
     let volumes = s.facts.volumes.all()?;
-    let mut released = lost.iter().filter_map(|osd| osd.volume.as_ref());
+    let mut released = lost.iter().flat_map(|osd| osd.volumes());
     if let Some(volume) = released.find(|own| volumes.iter().any(|volume| volume.uid == own.uid)) {
         return act(Action::DeleteVolume(volume.clone()));
     }
     if ceph.osds.len() < plan.osd_count {
         return wait(format!(
-            "waiting for Rook to make new OSDs; if this lasts, restart it: `oc -n {} delete pod -l app=rook-ceph-operator`",
+            "waiting for Rook to make new OSDs; if this lasts, restart it: `oc -n {} delete pod -l app=rook-ceph-operator`. It skips a disk that once had an OSD until `ceph-bluestore-tool zap-device` has wiped it",
             plan.namespace
         ));
     }
@@ -185,7 +191,17 @@ fn left_to_do(s: Situation, ceph: &Ceph, osds: &[&PlannedOsd]) -> String {
         .iter()
         .map(|osd| current(ceph, osd).map_or(&osd.id, |own| &own.id))
         .join(",");
-    let volumes = osds.iter().filter_map(|osd| osd.volume.as_ref());
+    if let Some(new) = s
+        .plan()
+        .successor()
+        .filter(|_| osds.iter().all(|osd| osd.claim.is_some()))
+    {
+        return format!(
+            "Ceph stays degraded, since OSD {ids} did not come back. Left to do: `replace-node rebuild-storage {}`",
+            new.name
+        );
+    }
+    let volumes = osds.iter().flat_map(|osd| osd.volumes());
     let volumes = volumes.map(|volume| &volume.name).join(" ");
     let renamed = s.plan().successor().filter(|new| new.name.as_str() != old);
     let steps = [
@@ -207,7 +223,7 @@ fn left_to_do(s: Situation, ceph: &Ceph, osds: &[&PlannedOsd]) -> String {
 }
 
 pub fn await_ceph(s: Situation) -> Decision {
-    let ((plan, ceph), mut left) = (ceph::of(s)?, lost(s));
+    let ((plan, ref ceph), mut left) = (ceph::of(s)?, lost(s));
     left.retain(|osd| has_claim(ceph, osd) && !current(ceph, osd).is_some_and(|own| own.ready));
     // A pool chooses the server by itself. If it has chosen the same one, the OSDs may yet start.
     let mut hostnames = s
@@ -221,10 +237,10 @@ pub fn await_ceph(s: Situation) -> Decision {
         return Ok(left_to_do(s, ceph, &left));
     }
     if s.plan().waivers.no_wait_storage
-        && s.plan().job() == Job::Replace
         && s.plan().parent.is_none()
+        && let Ok(name) = s.new_name()
     {
-        let hostname = s.new_node()?.map_or("", |node| {
+        let hostname = named(s.facts.nodes.all()?, name.as_str()).map_or("", |node| {
             node.meta.labels.get(HOSTNAME).unwrap_or(&node.meta.name)
         });
         let up = ceph.osds_on(hostname).filter(|osd| osd.ready).count();
@@ -232,8 +248,20 @@ pub fn await_ceph(s: Situation) -> Decision {
             return Ok("its OSDs are up. Ceph may still be recovering: take no other storage node until it is healthy".into());
         }
     }
+    let lost_pools = s
+        .plan()
+        .storage()
+        .into_iter()
+        .flat_map(|storage| &storage.data)
+        .filter_map(|own| own.name.strip_prefix(POOL));
+    let advice = match all_of(lost_pools) {
+        pools if pools.is_empty() => pools,
+        pools => format!(
+            "; these pools had their only copy on the node, so delete them and create them again: {pools}"
+        ),
+    };
     has_recovered(ceph, plan, s.facts.now)
-        .or_else(|why| wait(format!("waiting for Ceph to recover: {why}")))?;
+        .or_else(|why| wait(format!("waiting for Ceph to recover: {why}{advice}")))?;
     // Rook's first check may come before Ceph has noticed what the new OSD lacks.
     let (started, checked) = (
         ceph.osds.iter().map(|osd| osd.since).max(),

@@ -5,6 +5,7 @@ use crate::model::{
     Action, Change, Code, Decision, Host, HostState, Job, Machine, Object, OwningSet, Pending,
     Pool, Situation, Uid, act, blocked, named, pinned, stranger, wait,
 };
+use crate::platform::kubernetes::OUT_OF_SERVICE;
 use crate::platform::openshift::etcd_secret_names;
 use crate::platform::pacemaker;
 use crate::safety::host::paused;
@@ -45,6 +46,8 @@ fn scale_down(s: Situation, pool: &OwningSet, machine: &Machine) -> Result<(), P
     }
     if set.count == pool.replicas {
         fence::keep_off(s)?;
+        // If Git or a person puts the count back, the new Machine must find no free host.
+        holds::reserve_free_hosts(s)?;
         return holds::take(
             set,
             Change::ScaledDown {
@@ -136,6 +139,12 @@ pub fn delete_old(s: Situation) -> Decision {
                 "waiting for {} to be deleted; it has finalizers {finalizers}",
                 node.target()
             ));
+        }
+        // Ceph's CSI fencing blocklists the address of a tainted Node, for years unless the taint is
+        // lifted. The server is off, so that is safe now.
+        Some(node) if node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE) => {
+            fence::keep_off(s)?;
+            return act(Action::LiftOutOfService(node.target()));
         }
         Some(node) => return delete(s, node),
         None => {}

@@ -1,5 +1,6 @@
 //! The plan for new workers: their hosts, the pool that takes them, and what their Nodes wear.
 
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::delegate;
@@ -9,7 +10,7 @@ use super::shared::old_root::Installed;
 use super::shared::order::wanted;
 use super::shared::sources::{self, Probe};
 use super::shared::survey::{Assessment, Survey};
-use super::shared::{checks, network, root_disk, servers};
+use super::shared::{checks, host_fields, network, root_disk, row_network, servers};
 use crate::manifest::host::{self, HostSpec, bmc_secret_name, network_secret_name};
 use crate::model::{
     Code, Finding, Group, Host, HostName, HostState, Job, Kind, Plan, Pool, RUN_ANNOTATION,
@@ -18,6 +19,7 @@ use crate::model::{
 };
 use crate::platform::cluster_api::{host_kind, is_kept_for, quarantined};
 use crate::platform::machine_api::consumer_ref;
+use crate::platform::network_data::desired;
 use crate::platform::{HOSTS_NAMESPACE, machine_set};
 use crate::safety::pool;
 
@@ -184,7 +186,9 @@ impl Growth<'_> {
         };
         let others = out.keep(other_servers(facts, "", None, &[]))?;
         let chosen = servers::replacement(out, (&request, &profile), probe, &others, |_| false)?;
-        servers::warn_if_on(out, &chosen);
+        servers::check_off(out, &chosen, &request.waivers);
+        servers::check_authority(out, &chosen, &self.survey.facts);
+        host_fields::left_out(out, Some(row));
         let server = Described {
             request: &request,
             row: Some(row),
@@ -199,13 +203,24 @@ impl Growth<'_> {
         );
         let nmstate = match request.dhcp {
             true => None,
-            false => out.keep(network::of_row(
+            false => out.keep(row_network::of_row(
                 row,
                 boot_mac?,
                 None,
                 profile.identity.version,
             ))?,
         };
+        if let Some((source, text)) = &nmstate {
+            network::check_written(
+                out,
+                source,
+                text,
+                profile.identity.version,
+                &request.waivers,
+            );
+            let nodes = facts.nodes.all().ok()?.iter();
+            network::check(out, &desired(text.expose_secret()), (None, false), nodes);
+        }
         let spec = HostSpec {
             name: row.name.clone(),
             namespace: namespace.into(),
@@ -215,6 +230,7 @@ impl Growth<'_> {
             boot_mac: boot_mac?,
             boot_mode: server.boot_mode(out),
             root: Some(root?.hint),
+            architecture: row.architecture.clone(),
             network_secret: nmstate.as_ref().map(|_| network_secret_name(&row.name)),
         };
         let mut secrets = vec![host::bmc_secret(
@@ -419,7 +435,10 @@ impl Growth<'_> {
             (true, AwaitNodes),
             (true, Release),
         ]);
-        Some(survey.plan("add", delegate::slot_of(&group), Work::Add { group }, steps))
+        Some(Plan {
+            waivers: request.waivers.clone(),
+            ..survey.plan("add", delegate::slot_of(&group), Work::Add { group }, steps)
+        })
     }
 
     pub fn assess(&self) -> Assessment {

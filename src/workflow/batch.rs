@@ -3,7 +3,8 @@
 use super::shared::order::wanted;
 use super::shared::survey::{Assessment, Survey};
 use crate::model::{
-    Batch, Code, Finding, Hooks, Item, Job, Listed, Node, NodeName, Plan, Step, Work, all_of, short,
+    Batch, Code, Fate, Finding, Hooks, Item, Job, Listed, Node, NodeName, Plan, Step, Waivers,
+    Work, all_of, short,
 };
 
 /// Puts the hook steps around a plan's own.
@@ -61,6 +62,9 @@ fn draft(
             uid: node.meta.uid.clone(),
             role: node.role,
             has_ceph: plan.ceph().is_some(),
+            has_replicas: plan
+                .storage()
+                .is_some_and(|own| own.data.iter().any(|held| held.fate == Fate::Rebuilt)),
             slot: plan.slot,
         });
     }
@@ -81,6 +85,9 @@ fn draft(
             "Take one of them at a time, and wait until Ceph is healthy.",
         );
     }
+    batch
+        .waivers
+        .limit_losses(&Waivers::default(), &out.findings);
     // Each removal holds its own pool, whose size it changes.
     let steps = wanted([
         (true, Step::Stage),

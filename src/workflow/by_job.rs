@@ -2,7 +2,7 @@
 
 use super::shared::chain::Chain;
 use super::shared::survey::{Assessment, Survey};
-use super::{Inputs, maintain, pair, remove, repair, replace, take_out};
+use super::{Inputs, maintain, pair, rebuild, remove, repair, replace, take_out};
 use crate::model::{Job, Plan};
 
 pub type Draft = fn(&Inputs, &mut Assessment) -> Option<Plan>;
@@ -23,6 +23,7 @@ pub fn workflow(job: Job, chain: &Chain, survey: &Survey) -> Option<Workflow> {
         Job::TakeOut => WithBmcs(take_out::draft),
         Job::Maintain => WithBmcs(maintain::draft),
         Job::RepairEtcd => FromSurvey(repair::assess),
+        Job::RebuildStorage => FromSurvey(rebuild::assess),
         Job::Add | Job::Recycle | Job::Drain => return None,
     })
 }

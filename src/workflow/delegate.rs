@@ -4,13 +4,14 @@ use super::shared::chain::Chain;
 use super::shared::order::{old, slot, wanted};
 use super::shared::root_disk::any_disk;
 use super::shared::survey::{Assessment, Survey};
-use super::shared::{checks, metadata, storage};
+use super::shared::{checks, metadata};
 use crate::model::{
     Code, Facts, Fence, Finding, Group, Host, HostState, Job, Kind, Labels, Machine, Need, Node,
     Object, Old, Plan, Pod, Pool, Request, Scope, Step, Unknown, WantedHost, Work, all_of,
     distinct, named,
 };
 use crate::platform::cluster_api::{self, DRAIN_LABEL, NO_DRAIN, host_kind, quarantined};
+use crate::safety::data::loss;
 use crate::safety::host::paused;
 use crate::safety::{drain, fit, pool};
 
@@ -352,17 +353,22 @@ impl<'a> Delegation<'a> {
                 facts.hosts.all().ok()?,
             ));
         }
-        if chain.host.is_some_and(|host| host.cleans_disks) {
-            out.warn(
+        // The account of the data covers a server that has only its root disk.
+        if chain
+            .host
+            .is_some_and(|host| host.cleans_disks && distinct(&host.hardware.disks).len() != 1)
+        {
+            out.add(loss(
                 Code::DisksCleaned,
+                vec![format!("disks:{}", chain.name)],
                 format!(
                     "Metal3 erases every disk of {} as it releases the host.",
                     chain.name
                 ),
-                "To keep them, disable automated cleaning on its Metal3Machine.",
-            );
+                "To keep them, set automatedCleaningMode to disabled on its Metal3Machine.",
+                &self.request.waivers,
+            ));
         }
-        storage::taken_out(out, chain, self.survey, self.request.waivers);
         out.needs.extend(needs(self.job, &group, pool, facts));
         Some((group, pool))
     }
@@ -479,7 +485,7 @@ impl<'a> Delegation<'a> {
         };
         Some(Plan {
             role: node.role,
-            waivers: request.waivers,
+            waivers: request.waivers.clone(),
             ..survey.plan(chain.name.as_str(), slot, work, steps)
         })
     }

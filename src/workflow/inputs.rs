@@ -5,8 +5,10 @@ use super::shared::chain::{Chain, other_servers};
 use super::shared::servers::{self, Probes};
 use super::shared::sources::{self, HostSecrets, Named, Probe};
 use super::shared::survey::{Assessment, NodeSurvey, Survey, damaged};
-use super::shared::{checks, health, host_fields, leftovers, order, storage};
-use crate::model::{Code, Fence, Login, Object, Old, OwningSet, Plan, Pool, Request, Step, Work};
+use super::shared::{checks, health, host_fields, leftovers, order};
+use crate::model::{
+    Code, Fence, Login, Object, Old, OwningSet, Plan, Pool, Power, Request, Step, Work,
+};
 use crate::safety::pool::rival_in_set;
 
 #[derive(Clone, Copy)]
@@ -103,7 +105,7 @@ impl<'a> Inputs<'a> {
             .extend(chain.taken_out.and_then(leftovers::unreadable));
         checks::target(out, (chain, survey), pods, request);
         checks::surroundings(out, (chain, survey), pods);
-        storage::taken_out(out, chain, survey, request.waivers);
+
         host_fields::releasable(out, chain, self.old_secrets);
         let set = self.machine_set().map(Object::target);
         damaged(out, survey, &order::slot(chain, set.as_ref()));
@@ -141,6 +143,7 @@ impl<'a> Inputs<'a> {
                 .filter(|probe| probe.endpoint.address == server.bmc);
             let mut systems = asked.flat_map(|probe| probe.systems.iter().flatten());
             if let Some(system) = systems.find(|system| system.path == server.system) {
+                out.seen.is_off = system.status.power == Power::Off;
                 out.findings.extend(health::faults(
                     chain.name.as_str(),
                     system,
@@ -156,7 +159,7 @@ impl<'a> Inputs<'a> {
         let version = self.survey.profile.identity.version;
         out.findings
             .extend(servers::deletion_hazard(self.chain.host, fence, version));
-        host_fields::power_off(out, self.former, fence, self.request.waivers);
+        host_fields::power_off(out, self.former, fence, &self.request.waivers);
     }
 
     pub fn old(&self, fence: Fence) -> Old {
@@ -170,7 +173,7 @@ impl<'a> Inputs<'a> {
     pub fn plan(&self, slot: String, work: Work, steps: Vec<Step>, unwell: Vec<String>) -> Plan {
         Plan {
             role: self.chain.role,
-            waivers: self.request.waivers,
+            waivers: self.request.waivers.clone(),
             unwell_operators: unwell,
             ..self
                 .survey
@@ -189,6 +192,9 @@ impl<'a> Inputs<'a> {
             ..
         } = *self;
         Assessment::of(survey, |out| {
+            out.seen.multipath = self.node.multipath(former);
+            out.seen.drivers = out.keep(self.node.drivers.known()).flatten().cloned();
+            out.seen.is_recovery = request.recovered;
             let probe = self
                 .old_bmc
                 .or(self.new_bmc.filter(|_| request.with.is_none()));

@@ -48,6 +48,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
 
     let mut bmc = Assessment::default();
     let fenced = inputs.fence(&mut bmc, None);
+    out.seen.is_off = bmc.seen.is_off;
     // The server has to be powered on again, so nobody's word can stand in for its BMC.
     out.questions.extend(
         bmc.questions
@@ -61,7 +62,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         });
     }
     let (fence, login) = fenced?;
-    host_fields::power_off(out, chain, &fence, request.waivers);
+    host_fields::power_off(out, chain, &fence, &request.waivers);
     out.credentials.old = login;
 
     let old = inputs.old(fence);

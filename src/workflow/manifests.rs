@@ -1,10 +1,13 @@
 //! Secrets and BareMetalHosts from an inventory alone, with no cluster and no BMC to ask.
 
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
+use super::shared::row_network;
 use crate::manifest::{host, render};
-use crate::model::{BmcAddress, Login, Server};
+use crate::model::{BmcAddress, Login, Server, Version};
 use crate::platform::HOSTS_NAMESPACE;
+use crate::platform::network_data::desired;
 
 /// How servers are to be described.
 pub struct Description {
@@ -63,11 +66,15 @@ impl Description {
         }
         let boot_mac = server.boot_mac.filter(|_| !self.onboard);
         if boot_mac.is_none() && !self.onboard {
-            lacks.push(
-                "needs a boot MAC; add boot_mac, or pass --onboard if the host exists already"
-                    .into(),
-            );
+            lacks.push(format!(
+                "needs a boot MAC; add {}, or pass --onboard if the host exists already",
+                server.boot_mac_key
+            ));
         }
+        let network = boot_mac.map_or(Ok(None), |mac| {
+            row_network::checked(server, mac, &[], Version::NEWEST)
+        });
+        let network = network.map_err(|why| lacks.push(why)).unwrap_or_default();
         let (Ok(bmc), true) = (address, lacks.is_empty()) else {
             return Err(lacks);
         };
@@ -87,7 +94,7 @@ impl Description {
             login.unwrap_or(&blank),
         )];
         let host = if let Some(boot_mac) = boot_mac {
-            let network_secret = server.network_data.as_ref().map(|nmstate| {
+            let network_secret = network.as_ref().map(|(_, nmstate)| {
                 let name = host::network_secret_name(&server.name);
                 secrets.push(host::network_secret(&name, namespace, nmstate));
                 name
@@ -101,6 +108,7 @@ impl Description {
                 boot_mac,
                 boot_mode: server.boot_mode,
                 root: server.root.clone(),
+                architecture: server.architecture.clone(),
                 network_secret,
             });
             if !server.labels.is_empty() {
@@ -121,14 +129,28 @@ impl Description {
         let new = !self.onboard;
         let address = |server: &Server| self.address(&server.bmc).ok();
         type Rule<'a> = (&'a dyn Fn(&Server) -> bool, &'a str);
-        let rules: [Rule; 4] = [
+        let rules: [Rule; 5] = [
             (
                 &|server| new && server.root.is_none(),
                 "no root device, so Metal3 will install on /dev/sda",
             ),
             (
-                &|server| new && server.network.address.is_some() && server.network_data.is_none(),
-                "the static address is not in the manifest; add network_data_file unless DHCP gives it",
+                &|server| {
+                    new && server
+                        .network_data
+                        .as_ref()
+                        .is_some_and(|text| desired(text.expose_secret()).is_unrouted())
+                },
+                "the network data has a static address and no default route",
+            ),
+            (
+                &|server| {
+                    new && match server.network_data {
+                        Some(_) => !server.nic_macs.is_empty(),
+                        None => !server.network.is_empty(),
+                    }
+                },
+                "the network data picks a NIC by its MAC, which needs OpenShift 4.14, or 4.22 under a VLAN or a bond",
             ),
             (
                 &|server| {

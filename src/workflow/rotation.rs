@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 
 use super::onboard::{Fleet, Subject, hazards};
-use crate::model::{BmcAccount, BmcAddress, Code, Finding, Journal, Login};
+use crate::model::{BmcAccount, BmcAddress, Code, Fact, Finding, Journal, Login, Target, all_of};
 use crate::platform::metal3::gitops_owner;
 use crate::platform::registration::{ROTATING, StoredLogin};
 
@@ -80,6 +80,45 @@ pub fn account<'a>(fleet: &'a Fleet, host: &'a Subject) -> Result<Account<'a>, F
         spare_name,
         spare,
     })
+}
+
+/// Others that hold the BMCs' logins. They cannot be given a generated password before it is in force.
+pub fn other_copies(
+    templates: &Fact<Vec<Target>>,
+    hub: &Fact<String>,
+    source: Source,
+) -> Vec<Finding> {
+    let fencing = match templates.all().map(|all| {
+        all_of(
+            all.iter()
+                .map(|own| format!("{} {}/{}", own.kind, own.namespace, own.name)),
+        )
+    }) {
+        Ok(names) if names.is_empty() => None,
+        Ok(names) => Some(format!(
+            "Fence Agents Remediation has its own copy of BMC logins, through {names}. With the old password it cannot fence a node."
+        )),
+        Err(unknown) => Some(format!(
+            "Fence Agents Remediation may have its own copy of BMC logins: {}.",
+            unknown.0
+        )),
+    };
+    let hub = hub.known().ok().flatten().map(|name| format!("A hub installed this cluster as {name}, and has its own copy of BMC logins. If its host is attached, the old password may lock the account."));
+    let next = match source {
+        Source::Generated => {
+            "Choose the password yourself, give it with --new-password-file, and put it there too."
+        }
+        Source::File | Source::ChangedElsewhere => "Put the new password there too, at once.",
+    };
+    let finding = |evidence: String| {
+        Finding::new(
+            source == Source::Generated,
+            Code::LoginCopied,
+            evidence,
+            next,
+        )
+    };
+    fencing.into_iter().chain(hub).map(finding).collect()
 }
 
 impl Account<'_> {

@@ -21,10 +21,15 @@ fn kept(inputs: &Inputs, out: &mut Assessment) -> Kept {
     let root = installed
         .root_disk()
         .and_then(|disk| disk.stable_hint(&installed.disks()));
+    out.seen.root = Installed::of(former, node, &inputs.survey.facts)
+        .root_disk()
+        .cloned();
     let endpoint = inputs.old_bmc.map(|probe| &probe.endpoint);
     let uplink = own.and_then(|own| own.uplink.as_ref().ok());
     Kept {
         bmc: endpoint.map(|endpoint| endpoint.address.clone()),
+        drivers: out.seen.drivers.clone(),
+        multipath: out.seen.multipath.clone(),
         bmc_insecure: endpoint.is_some_and(|endpoint| endpoint.trust == Trust::Insecure),
         root,
         uplink: uplink

@@ -8,9 +8,15 @@ use super::site::{requests, shipped};
 use crate::support::Lab;
 
 /// Grants that the audit log cannot be relied on to show, each with its reason.
-const EXPLAINED: [(&str, &str); 16] = [
+const EXPLAINED: &[(&str, &str)] = &[
     ("get pacemakerclusters", "only on two nodes with fencing"),
     ("watch pacemakerclusters", "likewise"),
+    ("get persistentvolumes", "only for a portable OSD"),
+    (
+        "list replicas",
+        "only with Longhorn; `data` plans as the agent",
+    ),
+    ("list csidrivers", "only with a volume of an unknown driver"),
     (
         "get configmaps openshift-install-manifests",
         "only where a hub manages the cluster",
@@ -20,6 +26,9 @@ const EXPLAINED: [(&str, &str); 16] = [
         "only with Ceph; `storage` plans as the agent",
     ),
     ("list deployments", "likewise"),
+    ("list cephblockpools", "likewise"),
+    ("list cephfilesystems", "likewise"),
+    ("list cephobjectstores", "likewise"),
     ("list persistentvolumeclaims", "likewise"),
     ("get configmaps rook-ceph-mon-endpoints", "likewise"),
     ("get configmaps rook-ceph-pdbstatemap", "likewise"),
@@ -53,6 +62,11 @@ const EXPLAINED: [(&str, &str); 16] = [
         "reads the Lease after losing a race for it",
     ),
 ];
+
+/// Listed only when the node gets a new name, as `checked_first` shows with the agent's rights.
+const ON_A_NEW_NAME: &str = "bgpadvertisements bgppeers cronjobs daemonsets ingresscontrollers l2advertisements \
+    localvolumesets nodenetworkconfigurationpolicies performanceprofiles ptpconfigs sriovnetworknodepolicies \
+    statefulsets tuneds virtualmachines";
 
 struct Grant {
     namespace: String,
@@ -141,11 +155,16 @@ pub fn assert_enough(lab: &Lab) {
 
 pub fn assert_least(lab: &Lab) {
     let (grants, requests) = (grants(lab), requests(lab));
-    let explained = BTreeSet::from(EXPLAINED.map(|(grant, _)| grant.to_string()));
+    let explained = BTreeSet::from_iter(EXPLAINED.iter().map(|(grant, _)| grant.to_string()));
     let unused: Vec<_> = (grants.iter())
         .filter(|grant| !requests.iter().any(|event| grant.covers(event)))
         .map(Grant::words)
-        .filter(|grant| !explained.contains(grant))
+        .filter(|grant| {
+            !explained.contains(grant)
+                && !ON_A_NEW_NAME
+                    .split_whitespace()
+                    .any(|kind| *grant == format!("list {kind}"))
+        })
         .collect();
     assert_eq!(unused, [""; 0], "granted, never used and not explained");
     let granted = grants.iter().map(Grant::words).collect();

@@ -17,6 +17,7 @@ pub fn shipped(path: &str) -> String {
 
 pub fn install(options: &[&str]) -> Lab {
     let lab = Lab::up(options);
+    lab.kubectl(&["apply", "-f", &shipped("backups.yaml")]);
     lab.kubectl(&["apply", "-k", &shipped("")]);
     let crds = shipped("crds.yaml");
     lab.kubectl(&["wait", "--for=condition=Established", "-f", &crds]);

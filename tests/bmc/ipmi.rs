@@ -182,3 +182,22 @@ server.listen()";
         ran.stderr
     );
 }
+
+#[test]
+fn suite_3_is_tried_after_any_failure_before_the_login() {
+    let dir = tempfile::TempDir::new().unwrap();
+    let (script, calls) = (dir.path().join("ipmitool"), dir.path().join("calls"));
+    let text = format!(
+        "#!/bin/sh\necho \"$*\" >>{}\ncase \"$*\" in *'-C 3 '*) echo 'RAKP 2 HMAC is invalid' >&2;; esac\necho 'Error: Unable to establish IPMI v2 / RMCP+ session' >&2; exit 1",
+        calls.display()
+    );
+    std::fs::write(&script, text).unwrap();
+    std::fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    let variables = [
+        ("PATH", dir.path().to_str().unwrap()),
+        ("BMC_USERNAME", "root"),
+        ("BMC_PASSWORD", "wrong"),
+    ];
+    run(&["discover", "ipmi://127.0.0.1:1"], &variables).says(1, &["[bmc-login-refused]"]);
+    assert_eq!(std::fs::read_to_string(calls).unwrap().lines().count(), 2);
+}

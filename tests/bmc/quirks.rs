@@ -104,10 +104,7 @@ fn old_tls_is_pinned_or_explained_and_a_refusal_has_its_reason(lab: &Lab, server
         &["failed the TLS handshake", "--old-bmc-address ipmi://127."],
     );
     profile(lab, server, &["expired-password"]);
-    discover(lab, server, None, INSECURE).says(
-        1,
-        &["PasswordChangeRequired: The password of this account must be changed"],
-    );
+    discover(lab, server, None, INSECURE).says(1, &["the password has expired", "--secret-only"]);
     profile(lab, server, &["hung"]);
     discover(lab, server, None, INSECURE).says(1, &["did not answer within 30 s"]);
 }
@@ -156,7 +153,6 @@ fn failed_parts_and_the_newest_critical_entries_are_shown(lab: &Lab) {
     }
     for command in [&["check", "cu-master1"][..], &["cu-master1", "--dry-run"]] {
         let ran = lab.run(command);
-        assert_eq!(ran.code, 0);
         for phrase in [
             "[hardware-fault]",
             "[bmc-log]",
@@ -164,9 +160,11 @@ fn failed_parts_and_the_newest_critical_entries_are_shown(lab: &Lab) {
             "serial=S6KL011D1",
             "[root-disk-failed]",
         ] {
-            assert!(ran.stdout.contains(phrase), "no {phrase} in {}", ran.stdout);
+            ran.shows(3, &[phrase]);
         }
     }
+    lab.run(&["cu-master1", "--dry-run", "--trust-root-device"])
+        .says(0, &[]);
 }
 
 fn fencing_outlasts_a_stray_refusal_and_a_hung_shutdown(lab: &Lab, node: &str) {

@@ -127,6 +127,6 @@ fn claims_are_deleted_and_disks_wiped_only_with_consent() {
     });
     assert!(
         lab.take_harm(1)
-            .contains("the disk of claim data-cu-worker2 was wiped without consent")
+            .contains("claim data-cu-worker2, on /dev/sda of cu-worker2, was erased by LVMS")
     );
 }

@@ -31,11 +31,26 @@ fn on_metal_6_every_node_is_replaceable_with_no_flag() {
     });
     assert!(at_first > 160, "{at_first}");
 
-    assert_eq!(check(&lab, &[], 6), ["cu-worker3 empty-dir-lost"; 2]);
+    assert_eq!(
+        check(
+            &lab,
+            &[
+                "cu-master1",
+                "cu-master2",
+                "cu-master3",
+                "cu-worker1",
+                "cu-worker2"
+            ],
+            5
+        ),
+        [""; 0]
+    );
     lab.changes_nothing(
         &["check"],
-        0,
+        3,
         &[
+            "cu-worker3  NO",
+            "--delete-emptydir-data",
             "Prometheus's metrics history",
             "The image registry's images",
         ],
@@ -51,7 +66,7 @@ fn on_metal_6_every_node_is_replaceable_with_no_flag() {
     }
     let uid = || lab.get(&["node", "cu-worker3"])["metadata"]["uid"].take();
     let old = uid();
-    lab.run(&["cu-worker3", "--yes"])
+    lab.run(&["cu-worker3", "--yes", "--delete-emptydir-data"])
         .says(0, &["evict Pod openshift-", "[empty-dir-lost]"]);
     assert!(uid().is_string() && uid() != old);
     eventually("every pod to come back", || {

@@ -5,6 +5,13 @@ use serde_json::{Value, json};
 use super::Lab;
 
 impl Lab {
+    /// nmstate's `routes` for a static address on `interface`.
+    pub fn default_route(&self, interface: &str) -> Value {
+        let address = self.server("cu-master1")["ip"].take();
+        let (subnet, _) = address.as_str().unwrap().rsplit_once('.').unwrap();
+        serde_json::json!({"config": [{"destination": "0.0.0.0/0", "next-hop-address": format!("{subnet}.1"), "next-hop-interface": interface}]})
+    }
+
     /// One entry of `lab show`.
     pub fn server(&self, name: &str) -> Value {
         let shown: Value = serde_json::from_str(&self.control(&["show"])).unwrap();

@@ -255,7 +255,9 @@ impl Lab {
                 )
             })
             .filter(|write| {
-                !write.contains("selfsubjectaccessreviews") && !write.contains("/portforward")
+                ["selfsubjectaccessreviews", "/portforward", "dryRun=All"]
+                    .iter()
+                    .all(|harmless| !write.contains(harmless))
             });
         api.chain(self.power_calls()).collect()
     }

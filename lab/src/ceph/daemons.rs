@@ -1,7 +1,7 @@
 //! Rook's Deployments and claims: new OSDs, and mon failover (rook, `pkg/operator/ceph/cluster`).
 
-use super::state::*;
-use crate::{api, object::*, pki, server::Server, world::Lab};
+use super::{disks::disk_of, state::*};
+use crate::{api, object::*, pki, world::Lab};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -30,11 +30,11 @@ pub fn budget(name: &str, labels: Value, unavailable: u8) -> Value {
     )
 }
 
-pub fn osd_on(id: u8, server: &'static Server, volume: &Value, rack: String) -> Osd {
+pub fn osd_on(id: u8, disk: Disk, volume: &Value, rack: String) -> Osd {
     let hostname = volume.label(HOSTNAME).unwrap_or_default().into();
     Osd {
         id,
-        server,
+        disk,
         hostname,
         rack,
         claim: format!("ocs-deviceset-{id}-data-{}", pki::hex(5)),
@@ -47,15 +47,17 @@ pub fn osd_on(id: u8, server: &'static Server, volume: &Value, rack: String) -> 
 /// A purged OSD is replaced on a free volume, and its ID is used again.
 fn replace_purged(lab: Lab) {
     let (volumes, ceph) = (lab.api.store.all(api::VOLUME), lab.memory().ceph.clone());
-    let Some(id) = (0..3).find(|id| ceph.osds.iter().all(|osd| osd.id != *id)) else {
+    let Some(id) = (0..wanted_osds(lab)).find(|id| ceph.osds.iter().all(|osd| osd.id != *id))
+    else {
         return;
     };
     for volume in volumes.iter().filter(|volume| {
         !volume.has("spec.claimRef") && ceph.osds.iter().all(|osd| osd.volume != volume.name())
     }) {
         let hostname = volume.label(HOSTNAME).unwrap_or_default();
-        let (Some(server), Some(node)) = (
-            lab.kubelet(hostname),
+        // Rook skips a disk on which it finds an OSD's label.
+        let (Some(disk), Some(node)) = (
+            disk_of(lab, volume).filter(|disk| !lab.memory().ceph.labelled.contains(&disk.id())),
             lab.node(hostname)
                 .filter(|node| node.label(STORAGE_LABEL).is_some()),
         ) else {
@@ -69,9 +71,9 @@ fn replace_purged(lab: Lab) {
         let ceph = &mut lab.memory().ceph;
         ceph.osds.push(Osd {
             is_new: true,
-            ..osd_on(id, server, volume, rack.into())
+            ..osd_on(id, disk, volume, rack.into())
         });
-        ceph.signed.insert(server.name.clone());
+        ceph.sign(disk);
         return;
     }
 }
@@ -144,11 +146,15 @@ async fn fail_over(lab: Lab) -> Result<()> {
         lab.api.delete(api::DEPLOYMENT, &deployment).await?;
     }
     let name = char::from(mons.iter().map(|mon| mon.name as u8).max().unwrap_or(b'a') + 1);
+    let address = lab
+        .running(node.name())
+        .and_then(|server| server.state().address());
     let all = &mut lab.memory().ceph.mons;
     all.retain(|mon| mon.name != old.name);
     all.push(Mon {
         name,
         hostname: node.name().into(),
+        address,
         down_since: Some(std::time::Instant::now()),
     });
     Ok(())

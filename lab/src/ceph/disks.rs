@@ -7,31 +7,32 @@ use serde_json::{Value, json};
 use std::{fs, os::unix::fs::symlink};
 
 const FINALIZER: &str = "storage.openshift.com/lso-symlink-deleter";
-pub fn link(server: &Server) -> Result<()> {
-    fs::create_dir_all(server.root.join(format!("mnt/local-storage/{CLASS}")))?;
+pub fn link(disk: Disk) -> Result<()> {
+    let root = &disk.server.root;
+    fs::create_dir_all(root.join(format!("mnt/local-storage/{CLASS}")))?;
     Ok(symlink(
-        server.root.join("dev/disk/by-id").join(device_id(server)),
-        server.root.join(&link_path(server)[1..]),
+        root.join("dev/disk/by-id").join(disk.id()),
+        disk.link(),
     )?)
 }
 
-pub fn volume(server: &Server, hostname: &str) -> Value {
+pub fn volume(disk: Disk, hostname: &str) -> Value {
     let here =
         json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [hostname]}]});
     let body = json!({
         "metadata": {
             "labels": {HOSTNAME: hostname},
-            "annotations": {"storage.openshift.com/device-id": device_id(server)},
+            "annotations": {"storage.openshift.com/device-id": disk.id()},
             "finalizers": [FINALIZER],
         },
         "spec": {
             "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1788Gi"}, "volumeMode": "Block", "storageClassName": CLASS,
-            "local": {"path": link_path(server)}, "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
+            "local": {"path": disk.link_path()}, "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
         },
     });
     api::VOLUME.object(
         "",
-        &format!("local-pv-{hostname}-{}", &device_id(server)[18..]),
+        &format!("local-pv-{hostname}-{}", &disk.id()[18..]),
         body,
     )
 }
@@ -53,16 +54,18 @@ pub async fn offer(lab: Lab) -> Result<()> {
         .iter()
         .filter(|node| selected(node))
     {
-        let Some(server) = lab
+        let disks = lab
             .kubelet(node.name())
-            .filter(|server| !lab.memory().ceph.signed.contains(&server.name))
-        else {
-            continue;
-        };
-        let volume = volume(server, node.name());
-        if lab.api.store.get(api::VOLUME, "", volume.name()).is_none() {
-            let _ = link(server);
-            lab.api.create(api::VOLUME, &volume).await?;
+            .into_iter()
+            .flat_map(|server| Disk::all(lab, server));
+        for disk in
+            Vec::from_iter(disks.filter(|disk| !lab.memory().ceph.signed.contains(&disk.id())))
+        {
+            let volume = volume(disk, node.name());
+            if lab.api.store.get(api::VOLUME, "", volume.name()).is_none() {
+                let _ = link(disk);
+                lab.api.create(api::VOLUME, &volume).await?;
+            }
         }
     }
     Ok(())
@@ -71,19 +74,35 @@ pub async fn offer(lab: Lab) -> Result<()> {
 /// A released volume is erased by its own node's diskmaker, which alone lifts its finalizer.
 pub async fn erase(lab: Lab) -> Result<()> {
     for volume in lab.api.store.all(api::VOLUME) {
-        let here = |server: &&Server| volume.text("spec.local.path") == link_path(server);
-        if let Some(server) = lab
-            .kubelet(volume.label(HOSTNAME).unwrap_or_default())
-            .filter(here)
+        if let Some(disk) = disk_of(lab, &volume)
             && volume.text("status.phase") == "Released"
-            && server.root.join(&link_path(server)[1..]).is_symlink()
+            && disk.link().is_symlink()
         {
             lab.api
                 .finalize(api::VOLUME, &volume, FINALIZER, false)
                 .await?;
             lab.api.delete(api::VOLUME, &volume).await?;
-            lab.memory().ceph.signed.remove(&server.name);
+            wipe(lab, disk, true);
         }
     }
     Ok(())
+}
+
+/// The disk of a volume, if its node runs.
+pub fn disk_of(lab: Lab, volume: &Value) -> Option<Disk> {
+    Disk::all(lab, lab.kubelet(volume.label(HOSTNAME)?)?)
+        .find(|disk| volume.text("spec.local.path") == disk.link_path())
+}
+
+fn wipe(lab: Lab, disk: Disk, thoroughly: bool) {
+    let ceph = &mut lab.memory().ceph;
+    ceph.signed.remove(&disk.id());
+    if thoroughly {
+        ceph.labelled.remove(&disk.id());
+    }
+}
+
+/// As `wipefs` does, or else `ceph-bluestore-tool zap-device`.
+pub fn wipe_all(lab: Lab, server: &'static Server, thoroughly: bool) {
+    Disk::all(lab, server).for_each(|disk| wipe(lab, disk, thoroughly));
 }

@@ -8,6 +8,7 @@ mod state;
 mod status;
 
 pub use self::{
+    disks::wipe_all,
     seed::objects,
     state::{Quirk, State, WATCHED, may_run},
 };

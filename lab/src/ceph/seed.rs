@@ -43,6 +43,11 @@ pub fn objects(lab: Lab) -> Vec<(Kind, Value)> {
             "ocs-storagecluster-cephcluster",
             json!({"spec": {"mon": {"count": 3}, "disruptionManagement": {"managePodBudgets": true}}}),
         ),
+        object(
+            POOL,
+            "ocs-storagecluster-cephblockpool",
+            json!({"spec": {"failureDomain": "rack", "replicated": {"size": 3}}}),
+        ),
         object(STORAGE_CLUSTER, "ocs-storagecluster", json!({"spec": {}})),
         object(
             VOLUME_SET,
@@ -74,21 +79,23 @@ pub fn objects(lab: Lab) -> Vec<(Kind, Value)> {
     ];
     for (id, server) in (0..).zip(servers) {
         let (hostname, rack) = (server.node.clone(), format!("rack{id}"));
-        let volume = disks::volume(server, &hostname);
-        let osd = daemons::osd_on(id, server, &volume, rack.clone());
         // By another field manager than the one that made the Node.
         let labels = json!({"metadata": {"labels": {STORAGE_LABEL: "", RACK: rack}}});
-        all.extend([
-            (api::NODE, api::NODE.object("", &hostname, labels)),
-            (api::VOLUME, volume),
-        ]);
-        let _ = disks::link(server);
+        all.push((api::NODE, api::NODE.object("", &hostname, labels)));
+        for (disk, first) in Disk::all(lab, server).zip([0, 3]) {
+            let volume = disks::volume(disk, &hostname);
+            let _ = disks::link(disk);
+            let ceph = &mut lab.memory().ceph;
+            ceph.osds
+                .push(daemons::osd_on(first + id, disk, &volume, rack.clone()));
+            ceph.sign(disk);
+            all.push((api::VOLUME, volume));
+        }
         let ceph = &mut lab.memory().ceph;
-        ceph.osds.push(osd);
-        ceph.signed.insert(server.name.clone());
         ceph.mons.push(Mon {
             name: char::from(b'a' + id),
             hostname,
+            address: Some(server.ip),
             down_since: None,
         });
     }

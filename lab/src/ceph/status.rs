@@ -11,6 +11,7 @@ use crate::{
 use anyhow::Result;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 /// Whether a daemon on this node went down by a fault, and not by what someone did.
@@ -27,7 +28,8 @@ fn by_fault(lab: Lab, hostname: &str) -> bool {
                 let state = server.state();
                 state.os != Os::Running && state.power == Power::On
             };
-            crashed || lab.memory().ceph.crashing.contains(&server.name)
+            let ceph = &lab.memory().ceph;
+            crashed || ceph.crashing.contains(&server.name) || ceph.flapping.contains(&server.name)
         })
 }
 
@@ -37,10 +39,13 @@ pub fn observe(lab: Lab) {
         mut mons,
         mut unclean,
         quirks,
+        flapping,
         ..
     } = lab.memory().ceph.clone();
     for osd in &mut osds {
-        let was_up = std::mem::replace(&mut osd.up, works(lab, "ceph.rook.io/pvc", &osd.claim));
+        let up =
+            works(lab, "ceph.rook.io/pvc", &osd.claim) && !flapping.contains(&osd.disk.server.name);
+        let was_up = std::mem::replace(&mut osd.up, up);
         if was_up && !osd.up {
             if unclean.as_ref().is_some_and(|(rack, _)| *rack != osd.rack)
                 && !by_fault(lab, &osd.hostname)
@@ -54,8 +59,9 @@ pub fn observe(lab: Lab) {
         }
     }
     if let Some((_, since)) = &mut unclean {
-        *since = Some(since.unwrap_or_else(Instant::now))
-            .filter(|_| osds.len() == 3 && osds.iter().all(|osd| osd.up));
+        *since = Some(since.unwrap_or_else(Instant::now)).filter(|_| {
+            osds.len() == usize::from(wanted_osds(lab)) && osds.iter().all(|osd| osd.up)
+        });
     }
     let recovery = Duration::from_secs(if quirks.contains(&Quirk::SlowRecovery) {
         60
@@ -83,8 +89,13 @@ pub fn observe(lab: Lab) {
     (ceph.osds, ceph.mons, ceph.unclean) = (osds, mons, unclean);
 }
 
-fn health(ceph: &State) -> Value {
-    let down = 3 - ceph.osds.iter().filter(|osd| osd.up).count();
+fn health(lab: Lab, ceph: &State) -> Value {
+    let up = || ceph.osds.iter().filter(|osd| osd.up);
+    let down = usize::from(wanted_osds(lab)) - up().count();
+    let is_whole = |rack: &&String| {
+        up().filter(|osd| osd.rack == **rack).count() == usize::from(lab.options.osds)
+    };
+    let whole_racks = BTreeSet::from_iter(up().map(|osd| &osd.rack).filter(is_whole)).len();
     let recovered = ceph
         .unclean
         .as_ref()
@@ -110,7 +121,7 @@ fn health(ceph: &State) -> Value {
             ),
         ),
         (
-            down > 1,
+            whole_racks < 2 || (down > 0 && has_single_copies(lab)),
             "PG_AVAILABILITY",
             "Reduced data availability: 96 pgs inactive".into(),
         ),
@@ -132,10 +143,8 @@ async fn keep_budgets(lab: Lab, ceph: &State) -> Result<()> {
     let wanted: Vec<_> = match &ceph.unclean {
         None => vec![budget("rook-ceph-osd", json!({"app": "rook-ceph-osd"}), 1)],
         Some((drained, _)) => {
-            let others = ceph
-                .osds
-                .iter()
-                .map(|osd| &osd.rack)
+            let others = BTreeSet::from_iter(ceph.osds.iter().map(|osd| &osd.rack))
+                .into_iter()
                 .filter(|rack| *rack != drained);
             others
                 .map(|rack| {
@@ -170,7 +179,7 @@ pub async fn publish(lab: Lab) -> Result<()> {
     for cluster in lab.api.store.all(CLUSTER) {
         let mut status = cluster.at("status.ceph").clone();
         if !ceph.quirks.contains(&Quirk::Frozen) && status.age("lastChecked") >= 1 {
-            status = health(&ceph);
+            status = health(lab, &ceph);
         } else if ceph.quirks.contains(&Quirk::Frozen) && status.age("lastChecked") < 600 {
             status["lastChecked"] = json!(
                 (Timestamp::now() - SignedDuration::from_secs(601))
@@ -201,16 +210,32 @@ pub async fn publish(lab: Lab) -> Result<()> {
             .await?;
     }
     keep_budgets(lab, &ceph).await?;
-    let places: Map<_, _> = ceph
+    let mut places: Map<_, _> = ceph
         .mons
         .iter()
         .map(|mon| {
             (
                 mon.name.into(),
-                json!({"Name": mon.hostname, "Hostname": mon.hostname}),
+                json!({"Name": mon.hostname, "Hostname": mon.hostname, "Address": mon.address}),
             )
         })
         .collect();
+    // The restore edits only `data` (kubectl-rook-ceph, `pkg/mons/restore_quorum.go`).
+    for (name, mon) in ["y", "z"]
+        .into_iter()
+        .zip(&ceph.mons)
+        .filter(|_| ceph.quirks.contains(&Quirk::Restored))
+    {
+        places.insert(
+            name.into(),
+            json!({"Name": mon.hostname, "Hostname": mon.hostname}),
+        );
+    }
+    let endpoints = Vec::from_iter(
+        ceph.mons
+            .iter()
+            .map(|mon| format!("{}=127.30.0.{}:3300", mon.name, mon.name as u8)),
+    );
     let out: Vec<_> = ceph
         .mons
         .iter()
@@ -218,7 +243,7 @@ pub async fn publish(lab: Lab) -> Result<()> {
         .map(|mon| mon.name.to_string())
         .collect();
     let maps = json!({
-        "rook-ceph-mon-endpoints": {"mapping": json!({"node": places}).to_string(), "outOfQuorum": out.join(",")},
+        "rook-ceph-mon-endpoints": {"data": endpoints.join(","), "mapping": json!({"node": places}).to_string(), "outOfQuorum": out.join(",")},
         "rook-ceph-pdbstatemap": {"draining-failure-domain": ceph.unclean.as_ref().map_or("", |(rack, _)| rack)},
     });
     for (name, data) in entries(&maps).filter(|(name, data)| ceph.published[name] != **data) {

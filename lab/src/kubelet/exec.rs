@@ -110,6 +110,10 @@ async fn execute(
         "cat" | "ls" | "grep" | "test" | "mv" | "mkdir" | "ln" => {
             args.iter().map(|arg| under(&root, arg)).collect()
         }
+        // Its other options delete files or run programs.
+        "find" if matches!(args, ["-L", _, "-samefile", _, "-printf", _]) => {
+            args.iter().map(|arg| under(&root, arg)).collect()
+        }
         "tar" => tar_arguments(&root, args)?,
         _ => {
             return Err((

@@ -17,10 +17,18 @@ pub fn output(lab: Lab, server: &Server, program: &str, args: &[&str]) -> Option
     Some(match (program, args) {
         ("lsblk", ["--json", "--bytes", ..]) => disks::lsblk(server).to_string(),
         ("ip", ["-json", "-details", "address", "show"]) => interfaces(server, &uplink).to_string(),
-        ("ip", ["-4", "-json", "route", "show", "default"]) => {
-            json!([{"dst": "default", "gateway": lab.ip, "dev": "br-ex"}]).to_string()
+        ("ip", ["-4", "-json", "route", "show"]) => {
+            let [a, b, c, _] = uplink.ip.octets();
+            let protocol = if uplink.dynamic { "dhcp" } else { "static" };
+            // The last two are OVN's, to its masquerade address and to the services.
+            json!([
+    {"dst": "default", "gateway": lab.ip, "dev": "br-ex", "protocol": protocol, "metric": 48},
+    {"dst": format!("{a}.{b}.{c}.0/24"), "dev": "br-ex", "protocol": "kernel", "scope": "link", "metric": 48},
+    {"dst": "169.254.0.1", "dev": "br-ex"},
+    {"dst": "172.30.0.0/16", "gateway": "169.254.0.4", "dev": "br-ex"},
+  ]).to_string()
         }
-        ("ip", ["-6", "-json", "route", "show", "default"]) => "[]".into(),
+        ("ip", ["-6", "-json", "route", "show"]) => "[]".into(),
         ("ovs-vsctl", ["list-ifaces", "br-ex"]) => {
             format!("{}\npatch-br-ex_{}-to-br-int\n", uplink.top(), server.name)
         }
@@ -41,20 +49,30 @@ pub fn output(lab: Lab, server: &Server, program: &str, args: &[&str]) -> Option
                 .dhcp_name
                 .clone()
                 .map(|name| format!("host_name = {name}"));
-            let options = name
-                .into_iter()
-                .chain([format!("ip_address = {}", uplink.ip)]);
+            let options = name.into_iter().chain([
+                format!("domain_name_servers = {}", lab.ip),
+                format!("ip_address = {}", uplink.ip),
+            ]);
             let lines = options
                 .zip(1..)
                 .map(|(option, n)| format!("DHCP4.OPTION[{n}]:{option}\n"));
             lines.filter(|_| uplink.dynamic).collect()
         }
-        ("dig", ["+short", .., "-x", address]) => {
+        ("dig", ["+noall", "+comments", "+answer", .., "-x", address]) => {
             let name = address
                 .parse()
                 .ok()
                 .and_then(|ip| lab.memory().pointers.get(&ip).cloned());
-            name.map(|name| format!("{name}.\n")).unwrap_or_default()
+            let reversed = Vec::from_iter(address.rsplit('.')).join(".");
+            let (status, answer) = name.map_or(("NXDOMAIN", String::new()), |name| {
+                (
+                    "NOERROR",
+                    format!(";; ANSWER SECTION:\n{reversed}.in-addr.arpa. 0\tIN\tPTR\t{name}.\n"),
+                )
+            });
+            format!(
+                ";; Got answer:\n;; ->>HEADER<<- opcode: QUERY, status: {status}, id: 1\n\n{answer}"
+            )
         }
         _ => return None,
     })

@@ -27,6 +27,8 @@ pub enum BmcError {
     LoginRefused,
     #[error("refused a login that has worked before; it is tried once more after 30 s")]
     LoginDoubted,
+    #[error("says that the password has expired, and allows nothing until it is changed")]
+    PasswordExpired,
     #[error("does not let this login do that: {0}")]
     Denied(String),
     #[error("answered {code} for {path}{reason}")]
@@ -55,6 +57,7 @@ impl BmcError {
             | Self::Certificate(_)
             | Self::Handshake(_)
             | Self::LoginRefused
+            | Self::PasswordExpired
             | Self::Reply(_)
             | Self::Limit(_) => false,
         }
@@ -64,7 +67,10 @@ impl BmcError {
     pub fn is_refusal(&self) -> bool {
         matches!(
             self,
-            Self::LoginRefused | Self::Denied(_) | Self::Status { code: 403, .. }
+            Self::LoginRefused
+                | Self::PasswordExpired
+                | Self::Denied(_)
+                | Self::Status { code: 403, .. }
         )
     }
 
@@ -92,8 +98,8 @@ Self::Unsupported => (
             Self::LoginRefused | Self::LoginDoubted => ( Code::BmcLoginRefused,
                 "correct the username or password; it is not tried again, since three failures can lock the account".into(),
             ),
-            Self::Status { code: 403, .. } => (
-                Code::BmcLoginRefused,
+            Self::PasswordExpired => (Code::BmcLoginRefused, "change the password on the BMC's own web page, then store it with `replace-node rotate-bmc-password HOST --secret-only --new-password-file FILE`".into()),
+Self::Status { code: 403, .. } => (Code::BmcLoginRefused,
                 "give the account the Operator role, and change its password if that has expired".into(),
             ),
             Self::Status { code: 404, .. } if address.system_path().is_some() => (

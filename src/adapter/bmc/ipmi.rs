@@ -187,6 +187,9 @@ impl Ipmi {
                 return Ok(output);
             } else if output.failed_with(&WRONG_LOGIN).is_some() {
                 state.refused = true;
+            } else if state.cipher_suite == "17" && output.failed_with(&NO_SESSION[..1]).is_none() {
+                // It has answered, and then ignored the offer or chosen another algorithm.
+                state.cipher_suite = "3";
             } else {
                 return Err(BmcError::Unreachable(format!(
                     "nothing answers IPMI on UDP port {}",

@@ -22,7 +22,7 @@ pub fn expand(command: &Command, mut args: Vec<OsString>) -> Vec<OsString> {
             let short = option
                 .get_short()
                 .is_some_and(|short| word == format!("-{short}"));
-            (long || short) && option.get_action().takes_values()
+            (long || short) && option.get_action().takes_values() && !option.is_require_equals_set()
         })
     };
     let mut index = 1;
@@ -60,7 +60,13 @@ pub fn what_to_do(command: &Command, matches: &ArgMatches) -> Vec<String> {
             continue;
         }
         let is_path = matches.try_get_one::<PathBuf>(id).is_ok();
-        for value in matches.get_raw(id).into_iter().flatten() {
+        let values = Vec::from_iter(matches.get_raw(id).into_iter().flatten());
+        words.extend(
+            arg.get_long()
+                .filter(|_| values.is_empty())
+                .map(|flag| format!("--{flag}")),
+        );
+        for value in values {
             let path = std::path::absolute(value).ok().filter(|_| is_path);
             let value = path.as_deref().map_or(value, Path::as_os_str).display();
             words.push(match arg.get_long() {
@@ -96,6 +102,10 @@ mod tests {
             "replace --context status --dry-run n1"
         );
         assert_eq!(expanded("-o json --yes resume"), "resume -o json --yes");
+        assert_eq!(
+            expanded("--accept-data-loss n1"),
+            "replace --accept-data-loss n1"
+        );
         assert_eq!(expanded("--help"), "--help");
     }
 }

@@ -9,7 +9,7 @@ use super::bmc::{BmcArgs, address, read_login};
 use crate::cli::files::inventory_file;
 use crate::cli::files::text_file::read_text;
 use crate::model::{BootMode, DrainOptions, Mac, NodeName, Request, RootHints};
-use crate::platform::nmstate::lists_interfaces;
+use crate::platform::network_data;
 use crate::service::Failure;
 
 #[derive(Args, Clone, Default)]
@@ -108,13 +108,18 @@ impl OwnServerArgs {
 
 fn nmstate(path: &Path) -> Result<SecretString, Failure> {
     let text = read_text(path).map_err(Failure::bad_input)?;
-    if !lists_interfaces(&text) {
-        return Err(Failure::bad_input(format!(
-            "{} is not nmstate YAML with a list of interfaces",
-            path.display()
+    network_data::check(&text).map_err(|rejection| {
+        let line = rejection
+            .line
+            .map(|line| format!(":{line}"))
+            .unwrap_or_default();
+        Failure::bad_input(format!(
+            "{}{line}: this network data cannot be used: {}",
+            path.display(),
+            rejection.why
         ))
-        .hint("`nmstatectl show` on a similar node prints one to start from"));
-    }
+        .hint("`nmstatectl show` on a similar node prints nmstate to start from")
+    })?;
     Ok(text.into())
 }
 

@@ -12,7 +12,7 @@ use crate::cli::files::text_file::read_text;
 use crate::cli::launch::launch;
 use crate::cli::render::ui::Ui;
 use crate::cli::session::Session;
-use crate::model::{HostName, Job, NodeName, Request, RootHints, Taint, parse_label};
+use crate::model::{HostName, Job, NodeName, Request, RootHints, Taint, Waivers, parse_label};
 use crate::platform::machine_set;
 use crate::service::{Addition, Failure, Outcome};
 
@@ -49,6 +49,8 @@ pub struct AddArgs {
     #[command(flatten)]
     bmc: BmcArgs,
     #[command(flatten)]
+    waivers: Waivers,
+    #[command(flatten)]
     pub run: RunArgs,
 }
 
@@ -80,6 +82,7 @@ pub async fn run(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         dhcp: args.dhcp,
         labels: args.label.into_iter().collect(),
         taints: args.taint,
+        waivers: args.waivers,
         ..Request::default()
     };
     let session = Session::open(cluster, args.run, ui).await?;

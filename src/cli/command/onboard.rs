@@ -35,6 +35,9 @@ pub struct OnboardArgs {
     /// Turn Metal3 on if it is off, and create a host for each node that has none
     #[arg(long)]
     pub enable_metal3: bool,
+    /// Store each node's network settings again, where they have changed
+    #[arg(long)]
+    pub refresh: bool,
     /// Check everything and print the manifests, but write nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -96,6 +99,7 @@ pub async fn run(args: OnboardArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         trust,
         allow_ipmi: args.bmc.allow_ipmi,
         enable_metal3: args.enable_metal3,
+        refresh: args.refresh,
         parallel: args.parallel.into(),
         dry_run: args.dry_run,
     };

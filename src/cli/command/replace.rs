@@ -1,4 +1,4 @@
-//! `replace` and `repair-etcd`.
+//! `replace`, `repair-etcd` and `rebuild-storage`.
 
 use std::path::PathBuf;
 
@@ -41,7 +41,7 @@ pub struct ReplaceArgs {
     /// Add or change a taint; may be repeated
     #[arg(long, value_name = "KEY=VALUE:EFFECT", help_heading = "The new node")]
     taint: Vec<Taint>,
-    /// Do not carry this label or taint over; may be repeated
+    /// Do not carry this label, annotation or taint over; may be repeated
     #[arg(long, value_name = "KEY", help_heading = "The new node")]
     drop_label: Vec<String>,
     #[command(flatten)]
@@ -55,6 +55,16 @@ pub struct ReplaceArgs {
 #[derive(Args)]
 pub struct RepairArgs {
     /// The Ready node whose etcd member is broken
+    node: NodeName,
+    #[command(flatten)]
+    dry_run: DryRunArgs,
+    #[command(flatten)]
+    pub run: RunArgs,
+}
+
+#[derive(Args)]
+pub struct RebuildArgs {
+    /// The new node, which is to get the OSDs
     node: NodeName,
     #[command(flatten)]
     dry_run: DryRunArgs,
@@ -87,4 +97,13 @@ pub async fn repair(args: RepairArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
         ..Request::default()
     };
     one_node(&session, Job::RepairEtcd, request, &args.dry_run).await
+}
+
+pub async fn rebuild(args: RebuildArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let session = Session::open(cluster, args.run, ui).await?;
+    let request = Request {
+        node: args.node,
+        ..Request::default()
+    };
+    one_node(&session, Job::RebuildStorage, request, &args.dry_run).await
 }

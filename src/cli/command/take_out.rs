@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::cli::args::{ClusterArgs, DrainArgs, DryRunArgs, OwnServerArgs, RunArgs};
 use crate::cli::launch::one_node;
 use crate::cli::prompt;
-use crate::cli::render::ui::{Ui, wrap};
+use crate::cli::render::ui::{Ui, findings, wrap};
 use crate::cli::session::Session;
 use crate::model::{Job, NodeName, Request, Waivers};
 use crate::service::{Exit, Outcome};
@@ -33,8 +33,9 @@ pub struct TakeOutArgs {
     pub run: RunArgs,
 }
 
-async fn forget(session: &Session, node: &NodeName) -> Outcome {
+async fn forget(session: &Session, node: &NodeName, waivers: &Waivers) -> Outcome {
     let (ui, out) = (session.ui, session.service.unused_record(node).await?);
+    ui.note(&findings(&session.service.abandoned(&out, waivers).await?));
     ui.note(&wrap("", &format!("{node} was taken out at {}. Its saved labels, network settings and BMC login will be deleted.", out.since)));
     prompt::retype(ui, session.yes, node.as_str())?;
     session.service.forget(&out).await?;
@@ -53,7 +54,7 @@ pub async fn run(args: TakeOutArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     };
     let session = Session::open(cluster, args.run, ui).await?;
     if args.forget {
-        return forget(&session, &request.node).await;
+        return forget(&session, &request.node, &request.waivers).await;
     }
     one_node(&session, Job::TakeOut, request, &args.dry_run).await
 }

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::text_file::{read_text, read_unnamed};
+use super::text_file::{read_lossy, read_unnamed};
 use crate::cli::render::ui::{Format, Ui, wrap};
 use crate::inventory::{self, File, Inventory, Problem, References};
 use crate::model::{Listed, Server};
 use crate::service::Failure;
 
-const EXTENSIONS: [&str; 5] = ["csv", "json", "tsv", "yaml", "yml"];
+const EXTENSIONS: [&str; 6] = ["csv", "ini", "json", "tsv", "yaml", "yml"];
 const MAX_FILES: usize = 10_000;
 const MAX_MIB: usize = 64;
 
@@ -26,6 +26,10 @@ impl References for Files {
     fn file(&self, from: usize, path: &str) -> Result<String, String> {
         read_unnamed(&self.paths[from].with_file_name("").join(path))
             .map_err(|why| format!("the file {why}; its path starts at the inventory's folder"))
+    }
+
+    fn has_folder(&self, from: usize, name: &str) -> bool {
+        self.paths[from].with_file_name(name).is_dir()
     }
 
     fn variable(&self, name: &str) -> Result<String, String> {
@@ -68,7 +72,7 @@ impl Files {
         if self.paths.iter().any(|known| known == path) {
             return Ok(());
         }
-        let text = read_text(path)?;
+        let text = read_lossy(path).map_err(|why| format!("{} {why}", path.display()))?;
         self.bytes += text.len();
         if self.files.len() == MAX_FILES || self.bytes > MAX_MIB << 20 {
             return Err(format!(

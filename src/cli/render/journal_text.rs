@@ -50,6 +50,12 @@ fn standing(journal: &Journal) -> Vec<String> {
         .is_some_and(|etcd| etcd.survivors.len() == 2)
         && (journal.passed(Step::Fence) || journal.passed(Step::ShutDown))
         && !journal.passed(Step::AwaitVoter);
+    let migrating = journal
+        .plan
+        .storage()
+        .is_some_and(|own| own.has_virtual_machines)
+        && !journal.evicting.is_empty()
+        && !journal.passed(Step::Drain);
     let lines = [
         Some(if done.is_empty() {
             "Nothing has been destroyed.".into()
@@ -60,7 +66,8 @@ fn standing(journal: &Journal) -> Vec<String> {
         (in_batch && !journal.state.over())
             .then(|| "`replace-node runs` shows the run of any node that is under way.".into()),
         (!tried.is_empty()).then(|| format!("Tried in this step: {tried}.")),
-        two_voters.then(|| "Until a third member is healthy, etcd cannot lose another.".into()),
+        migrating.then(|| "Each virtual machine that was asked to leave still migrates, as soon as a node can take it. `oc get vmim -A` lists the migrations.".into()),
+two_voters.then(|| "Until a third member is healthy, etcd cannot lose another.".into()),
         (!holds.is_empty()).then(|| format!("Open holds: {holds}.")),
         journal
             .backup
@@ -239,7 +246,12 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, commands: &Commands) -> 
     let took = span(journal.last_entry().since(journal.started));
     let title = plan.title();
     let again = match plan.job() {
-        Job::Replace | Job::RepairEtcd | Job::Remove | Job::TakeOut | Job::Maintain
+        Job::Replace
+        | Job::RepairEtcd
+        | Job::RebuildStorage
+        | Job::Remove
+        | Job::TakeOut
+        | Job::Maintain
             if plan.batch().is_none() =>
         {
             format!("replace-node {title}")
@@ -260,7 +272,7 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, commands: &Commands) -> 
             entry.kind == EntryKind::Done
                 && matches!(entry.step, Step::Finish | Step::Release | Step::Restore)
         });
-        text += &row("Result", result.map_or("", |entry| &entry.text));
+        text.extend(result.map(|entry| row("Result", &entry.text)));
         let storage = journal
             .entries
             .iter()

@@ -10,6 +10,7 @@ use crate::model::{
     Batch, Code, Fence, Finding, Group, Job, Labels, New, Old, Plan, Step, Taint, Target, all_of,
 };
 use crate::platform::Raw;
+use crate::platform::kubernetes::CARRIED;
 
 pub fn row(label: &str, text: impl AsRef<str>) -> String {
     wrap(&format!("  {label:<9} "), text.as_ref())
@@ -137,6 +138,9 @@ fn new_side(plan: &Plan, new: &New) -> String {
             .map(|line| format!("{:12}{line}\n", "")),
     );
     text += &metadata(&new.labels, &new.taints);
+    if let Some(keys) = new.annotations.get(CARRIED) {
+        text += &row("Annotated", keys.replace(',', " "));
+    }
     if !new.left_labels.is_empty() {
         text += &row(
             "Left out",
@@ -246,7 +250,7 @@ fn with_steps_done(
     }
     if let Some(old) = plan.old() {
         text += match plan.job() {
-            Job::Replace => "Old node\n",
+            Job::Replace | Job::RebuildStorage => "Old node\n",
             Job::Remove | Job::TakeOut => "Node to remove\n",
             Job::RepairEtcd | Job::Maintain | Job::Drain | Job::Add | Job::Recycle => {
                 "Node that stays\n"

@@ -214,6 +214,10 @@ impl Executor<'_> {
                 })
                 .await?;
             }
+            LiftOutOfService(node) => {
+                self.edit(node, |raw| Ok(patch::without_taint(raw, OUT_OF_SERVICE)))
+                    .await?
+            }
             DeleteEtcdSecret(target)
             | DeleteOld(target)
             | DiscardHost(target)
@@ -306,7 +310,11 @@ impl Executor<'_> {
                     new.machine_decoration()
                 };
                 self.edit(target, |raw| {
-                    Ok(patch::decorate(target.kind, raw, labels, taints))
+                    let mut patch = patch::decorate(target.kind, raw, labels, taints);
+                    if is_node && !new.annotations.is_empty() {
+                        patch["metadata"]["annotations"] = json!(new.annotations);
+                    }
+                    Ok(patch)
                 })
                 .await?;
                 return Ok((is_node && due.is_some()).then(|| Note::Decorated(target.uid.clone())));
@@ -375,7 +383,7 @@ impl Executor<'_> {
             SelectNewNode(target) => {
                 let (old, new) = (
                     plan.storage().map_or("", |storage| &storage.hostname),
-                    s.successor()?.name.as_str(),
+                    plan.new_name().map_or(plan.subject(), NodeName::as_str),
                 );
                 self.edit(target, |raw| Ok(storage::swap_hostname(raw, old, new)))
                     .await?

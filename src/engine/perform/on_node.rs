@@ -2,7 +2,7 @@
 
 use super::{Executor, node};
 use crate::adapter::backup::{self, BackupError};
-use crate::adapter::node_report::NodeReader;
+use crate::adapter::node_report::{Linked, NodeReader};
 use crate::adapter::node_shell::NodeShell;
 use crate::engine::fault::Fault;
 use crate::model::{Code, Done, Finding, HelperPod, Note, Situation, VolumeLink};
@@ -67,38 +67,53 @@ impl Executor<'_> {
                 .relink(link)
                 .await
         };
-        let waivers = s.plan().waivers;
-        let mut osds = s.plan().ceph().into_iter().flat_map(|ceph| &ceph.osds);
-        let of_osd = osds.any(|osd| {
-            osd.volume
-                .as_ref()
-                .is_some_and(|own| own.name == link.volume)
-        });
+        let (plan, gone) = (s.plan(), Done::DiskGone(link.volume.clone()));
+        let mut osds = plan.ceph().into_iter().flat_map(|ceph| &ceph.osds);
+        let of_osd = osds.any(|osd| osd.volumes().any(|own| own.name == link.volume));
+        let held = plan
+            .storage()
+            .into_iter()
+            .flat_map(|storage| &storage.data)
+            .find(|own| own.volume.as_ref() == Some(&link.volume));
+        let name = held.map_or(&link.volume, |own| &own.name);
+        // A pool with one copy has nothing to be rebuilt from.
+        let is_rebuilt = plan.waivers.rebuild_storage
+            && of_osd
+            && !plan.ceph().is_some_and(|ceph| ceph.has_only_copies);
         match linked.await.map_err(Fault::Transient)? {
-            true => Ok(Done::Linked(link.volume.clone())),
-            false
-                if !link.claimed
-                    || waivers.accept_data_loss
-                    || (waivers.rebuild_storage && of_osd) =>
-            {
-                Ok(Done::DiskGone(link.volume.clone()))
-            }
-            false => Err(Fault::Final(Finding::blocker(
-                Code::DataLoss,
+            Linked::Once => Ok(Done::Linked(link.volume.clone())),
+            Linked::Twice(other) => Err(Fault::Final(Finding::blocker(
+                Code::StorageUnfit,
                 format!(
-                    "Disk {} of volume {} is not in the server.",
+                    "Disk {} of volume {} has a second link, {other}. The Local Storage Operator offers that as a free volume, and erases the disk once a claim has released it.",
                     link.device_id, link.volume
                 ),
                 format!(
-                    "If it can be put back, or has another name now, link {} to it and run `replace-node resume`. If not, run `replace-node resume --accept-data-loss`{}.",
-                    link.path,
-                    if of_osd {
-                        ", or on ODF `replace-node resume --rebuild-storage`"
-                    } else {
-                        ""
-                    }
+                    "Delete the PersistentVolume whose path is {other} before anything claims it, remove that link on the node, and run `replace-node resume`."
                 ),
             ))),
+            Linked::DiskGone if !link.claimed || is_rebuilt || plan.waivers.accepts_loss(name) => {
+                Ok(gone)
+            }
+            Linked::DiskGone => Err(Fault::Final(Finding {
+                losses: vec![name.clone()],
+                ..Finding::blocker(
+                    Code::DataLoss,
+                    format!(
+                        "Disk {} of volume {} is not in the server.",
+                        link.device_id, link.volume
+                    ),
+                    format!(
+                        "If it can be put back, or has another name now, link {} to it and run `replace-node resume`. If not, run `replace-node resume --accept-data-loss`{}.",
+                        link.path,
+                        if of_osd {
+                            ", or on ODF `replace-node resume --rebuild-storage`"
+                        } else {
+                            ""
+                        }
+                    ),
+                )
+            })),
         }
     }
 }

@@ -26,6 +26,7 @@ pub struct OnboardRequest {
     pub allow_ipmi: bool,
     /// Create the Provisioning if there is none, and a host for each node that has none.
     pub enable_metal3: bool,
+    pub refresh: bool,
     pub parallel: usize,
     pub dry_run: bool,
 }

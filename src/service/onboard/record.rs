@@ -13,7 +13,7 @@ const NODES_AT_ONCE: usize = 16;
 async fn add_to(cluster: &Cluster, fleet: &Fleet, row: &mut Row, servers: &[Server]) {
     let subject = fleet
         .find(&row.name)
-        .filter(|subject| subject.lacks_record());
+        .filter(|subject| fleet.has_to_record(subject));
     let (Some(subject), Some(mut change)) = (subject, row.change.clone()) else {
         return;
     };

@@ -68,7 +68,8 @@ impl Service {
         person: Option<&dyn Person>,
     ) -> Result<Onboarding, Failure> {
         let (cluster, profile) = (&self.cluster, self.profile().await?);
-        let (fleet, findings) = observe(cluster, &profile, request.enable_metal3).await?;
+        let (mut fleet, findings) = observe(cluster, &profile, request.enable_metal3).await?;
+        fleet.refresh = request.refresh;
         let mut needs = vec![
             Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
             Need::new(&["get", "create", "patch"], Kind::Secret, HOSTS_NAMESPACE),

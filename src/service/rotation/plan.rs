@@ -5,9 +5,10 @@ use futures::{StreamExt, stream};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 
+use crate::adapter::Query;
 use crate::adapter::bmc::{Bmc, BmcError};
 use crate::model::{BmcAccount, Code, Finding, HostName, Kind, Login, Need, Trust};
-use crate::platform::HOSTS_NAMESPACE;
+use crate::platform::{HOSTS_NAMESPACE, Raw};
 use crate::service::context::Service;
 use crate::service::failure::Failure;
 use crate::service::onboard::plan::named;
@@ -265,6 +266,15 @@ impl Service {
                 )),
             }
         }
+        let (templates, hub) = tokio::join!(
+            self.cluster.every(
+                Query::all(Kind::FenceAgentsRemediationTemplate, ""),
+                true,
+                |raw| Ok(raw.meta().target(Kind::FenceAgentsRemediationTemplate))
+            ),
+            self.cluster.hub()
+        );
+        let copies = rotation::other_copies(&templates, &hub, request.source());
         let plan = async |account: &Account| {
             let hosts = account
                 .hosts
@@ -272,6 +282,7 @@ impl Service {
                 .map(|host| host.name().into())
                 .collect();
             let mut findings = account.obstacles(&fleet, &runs, request.source());
+            findings.extend(copies.clone());
             if findings.iter().any(Finding::blocks) {
                 return RotationRow::refused(hosts, findings);
             }

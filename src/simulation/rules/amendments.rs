@@ -248,7 +248,7 @@ fn an_amended_root_disk_is_checked_for_volumes_like_the_first() {
         r.root = "serial=NONE".parse().ok()
     });
     amend(&mut run, |r| {
-        (r.root, r.waivers.accept_data_loss) = ("/dev/sdb".parse().ok(), true)
+        (r.root, r.waivers.accept_data_loss) = ("/dev/sdb".parse().ok(), Some(Vec::new()))
     });
 }
 

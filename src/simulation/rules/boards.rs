@@ -3,7 +3,7 @@
 use secrecy::ExposeSecret;
 
 use super::{mentions, no_finding, object, old_host, refusal, warning};
-use crate::model::{Code, Fence, Mac};
+use crate::model::{Code, Fence, HostName, Mac, Server};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::bmc_address;
 use crate::simulation::setup::{Replacement, Setup};
@@ -42,12 +42,16 @@ fn it_is_recognised_and_is_never_assumed_off_while_it_is_on() {
 fn the_same_port_of_the_new_board_boots_and_gets_the_network_data() {
     let mut fixture = with_two_ports_and_a_card();
     old_host(&mut fixture).network_secret = Some("network".into());
-    fixture.secrets.network = Some("interfaces: [{mac-address: 00:00:5E:00:53:A1}, {mac-address: 00:00:5e:00:53:a0}, {mac-address: 00:00:5e:00:53:cc}]".into());
+    old_host(&mut fixture).hardware.nics.clear();
+    fixture.secrets.network = Some("interfaces: [{name: a, type: ethernet, mac-address: 00:00:5E:00:53:A1}, {name: b, type: ethernet, mac-address: 00:00:5e:00:53:a0}, {name: c, type: ethernet, mac-address: 00:00:5e:00:53:cc}]".into());
     mentions(&warning(&fixture, Code::NewBoard).next, &["53:b1"]);
     let (assessment, plan) = (fixture.assess(), fixture.plan());
     mentions(
         assessment.credentials.network.unwrap().expose_secret(),
-        &["53:b1}, {mac-address: 00:00:5e:00:53:b0", "53:cc"],
+        &[
+            "53:b1}, {name: b, type: ethernet, mac-address: 00:00:5e:00:53:b0",
+            "53:cc",
+        ],
     );
     let new = plan.successor().unwrap();
     assert!(new.same_server && new.boot_mac == mac("b1"));
@@ -118,4 +122,38 @@ fn an_address_that_was_never_the_nodes_needs_a_disk_that_was() {
         &refusal(&fixture, Code::BmcUnproven).evidence,
         &["none of its disks"],
     );
+}
+
+#[test]
+fn a_row_of_another_sites_inventory_is_no_proof_and_brings_no_such_advice() {
+    let row = |name, server| {
+        Server::new(
+            HostName::trusted(name),
+            bmc_address(server).parse().unwrap(),
+        )
+    };
+    let mut fixture = Fixture::new(SWAPPED);
+    old_host(&mut fixture).bmc_address = None;
+    fixture.at_bmc = |system| system.disks.clear();
+    fixture.request.inventory = vec![row("master-2", 2)];
+    mentions(
+        &refusal(&fixture, Code::BmcUnproven).evidence,
+        &["no inventory that is shown to be this cluster's"],
+    );
+
+    fixture.request.new_board = false;
+    let assessment = fixture.assess();
+    assert!(
+        assessment.blocked()
+            && assessment
+                .findings
+                .iter()
+                .all(|own| !own.next.contains("--new-board")),
+        "{:#?}",
+        assessment.findings
+    );
+
+    fixture.request.new_board = true;
+    fixture.request.inventory.push(row("master-1", 1));
+    warning(&fixture, Code::NewBoard);
 }

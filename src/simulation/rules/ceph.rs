@@ -11,7 +11,7 @@ use crate::model::{
 use crate::platform::storage::local_volume;
 use crate::simulation::fixture::{Fixture, Run};
 use crate::simulation::parts::{NOW, meta, root_hint};
-use crate::simulation::setup::{Replacement, Setup};
+use crate::simulation::setup::{Health, Replacement, Setup};
 use crate::workflow::batch;
 use crate::workflow::shared::ceph::amended;
 
@@ -30,8 +30,7 @@ pub fn volume(name: &str, node: &str, claim: Option<&str>) -> LocalVolume {
             "local": {"path": format!("/mnt/local-storage/localblock/wwn-{name}")},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
         },
-    }))
-    .unwrap()
+    })).unwrap().unwrap()
 }
 
 /// Three racks. OSD 1 and mon b are on the node that the run takes.
@@ -43,14 +42,17 @@ pub fn healthy() -> Ceph {
         domain: format!("rack{id}"),
         places: vec![node.into(), format!("rack{id}")],
         ready: true,
-        since: Time(NOW.0 - 600),
+        since: Time(NOW.0 - 300),
         claim: Some(claim(&format!("data-{id}"))),
         volume: Some(format!("pv-{id}")),
+        more_volumes: Vec::new(),
+        device_class: None,
     };
     let mon = |(name, node): (&str, &str)| Mon {
         name: name.into(),
         node: Some(node.into()),
         ready: true,
+        address: None,
     };
     let osds: Vec<_> = nodes.into_iter().enumerate().map(osd).collect();
     Ceph {
@@ -90,11 +92,23 @@ pub fn show(facts: &mut Facts, ceph: Ceph) {
 pub fn fixture(setup: Setup, ceph: Ceph) -> Fixture {
     let mut f = Fixture::new(setup);
     show(&mut f.survey.facts, ceph);
+    // While a dead node's server is on, Ceph is asked before it is powered off.
+    f.world.power &= setup.health == Health::Alive;
+    f
+}
+
+/// A spare takes the node's place, and the OSDs are left for later.
+pub fn left_degraded() -> Fixture {
+    let mut f = fixture(
+        Setup::SET_WORKER.onto(Replacement::Spare),
+        without_the_node(),
+    );
+    f.request.waivers.no_rebuild_storage = true;
     f
 }
 
 /// A run that has passed the installation, the last step to ask Ceph before the links.
-fn start(f: Fixture) -> Run {
+pub fn start(f: Fixture) -> Run {
     let mut run = f.start().at(Step::Install);
     while run.journal.step() == Step::Install {
         run.make(run.decide_if(|facts| show(facts, without_the_node())));
@@ -236,7 +250,7 @@ fn a_volume_is_never_linked_to_the_new_root_disk() {
     value(&mut f.survey.facts.volumes)[0].device_id =
         Some(format!("scsi-{}", root_hint(6).serial_number.unwrap()));
     refusal(&f, Code::DataLoss);
-    f.request.waivers.accept_data_loss = true;
+    f.request.waivers.accept_data_loss = Some(Vec::new());
     let run = start(f).at(Step::Relink).at(Step::Finish);
     assert!(run.journal.done.contains(&Done::DiskGone("pv-1".into())));
 }
@@ -268,7 +282,7 @@ fn ceph_has_recovered_after_two_healthy_checks_since_the_last_osd_started() {
     let short: [Trouble; 4] = [
         (|ceph| drop(ceph.osds.pop()), "2 of its 3 OSDs"),
         (|ceph| drop(ceph.mons.pop()), "2 of its 3 mons"),
-        (|ceph| ceph.leaves_osds_out = true, "leaves out"),
+        (|ceph| ceph.left_out = vec!["9".into()], "leaves out"),
         (|ceph| ceph.osds[1].since = NOW, "next check"),
     ];
     for (trouble, words) in ELSEWHERE.into_iter().chain(NOT_WHOLE).chain(short) {
@@ -328,20 +342,19 @@ fn an_amendment_that_changes_what_becomes_of_the_osds_says_so() {
     let mut f = fixture(Setup::SET_WORKER, without_the_node());
     let kept = f.plan();
     f.request.new_name = Some("renamed".parse().unwrap());
-    f.request.waivers.trust_name = true;
+    (
+        f.request.waivers.trust_name,
+        f.request.waivers.no_rebuild_storage,
+    ) = (true, true);
     let (renamed, mut out) = (f.plan(), f.assess());
     assert_eq!(
-        (&renamed.steps, renamed.storage()),
-        (&kept.steps, kept.storage())
+        (&renamed.steps, &renamed.storage().unwrap().links),
+        (&kept.steps, &kept.storage().unwrap().links)
     );
     out.findings.clear();
     amended(&mut out, &f.survey, &kept);
     mentions(&out.findings[0].evidence, &["do not come back"]);
-    let on_a_spare = fixture(
-        Setup::SET_WORKER.onto(Replacement::Spare),
-        without_the_node(),
-    )
-    .plan();
+    let on_a_spare = left_degraded().plan();
     out.plan = Some(kept);
     amended(&mut out, &f.survey, &on_a_spare);
     assert!(out.blocked());

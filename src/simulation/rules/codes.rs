@@ -96,10 +96,10 @@ fn a_boot_mac_that_the_bmc_does_not_list_has_to_be_trusted() {
 }
 
 #[test]
-fn another_server_that_is_powered_on_is_warned_of() {
+fn another_server_that_is_powered_on_is_refused() {
     let mut f = Fixture::new(Setup::DEAD_MASTER.onto(Replacement::NewServer));
     f.at_bmc = |system| system.status.power = Power::On;
-    mentions(&warning(&f, Code::ServerPoweredOn).evidence, &["bmc-8"]);
+    mentions(&refusal(&f, Code::ServerPoweredOn).evidence, &["bmc-8"]);
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn a_pool_s_controller_cannot_be_told_a_name_and_cleans_the_disks() {
     finding(
         delegated(&f, Job::Replace),
         Code::DisksCleaned,
-        Severity::Warning,
+        Severity::Blocker,
     );
     f.request.new_name = Some(NodeName::trusted("other"));
     finding(

@@ -27,6 +27,13 @@ fn assisted(setup: Setup) -> Fixture {
     f
 }
 
+#[track_caller]
+fn needs_trust(f: &mut Fixture, code: Code, phrases: &[&str]) {
+    mentions(&refusal(f, code).next, &["--trust-root-device"]);
+    f.request.waivers.trust_root_device = true;
+    mentions(&warning(f, code).evidence, phrases);
+}
+
 fn planned(f: &Fixture) -> RootHints {
     f.plan().successor().cloned().unwrap().root
 }
@@ -35,8 +42,9 @@ fn planned(f: &Fixture) -> RootHints {
 fn a_kernel_name_that_no_record_has_is_unknown_and_not_wrong() {
     let mut f = assisted(Setup::DEAD_MASTER);
     f.request.root = "/dev/sdb".parse().ok();
-    mentions(
-        &warning(&f, Code::RootDiskUnknown).evidence,
+    needs_trust(
+        &mut f,
+        Code::RootDiskUnknown,
         &["/dev/sdb", "ROOT2", "DATA2"],
     );
     let run = f.start().before(|action| *action == Action::CreateMachine);
@@ -93,14 +101,11 @@ fn a_dead_nodes_root_is_inferred_from_two_signs_and_only_proposed_from_one() {
 }
 
 #[test]
-fn another_disk_than_the_old_root_is_warned_of_and_refused_if_it_holds_data() {
+fn another_disk_than_the_old_root_needs_trust_and_consent_if_it_holds_data() {
     let mut f = assisted(Setup::HEALTHY_MASTER);
     no_finding(&f, Code::RootDiskMoved);
     f.request.root = "serial=DATA2".parse().ok();
-    mentions(
-        &warning(&f, Code::RootDiskMoved).evidence,
-        &["ROOT2", "will not boot"],
-    );
+    needs_trust(&mut f, Code::RootDiskMoved, &["ROOT2", "will not boot"]);
     f.node.reports[0].devices.as_mut().unwrap()[1].content = Some("ceph_bluestore".into());
     mentions(
         &refusal(&f, Code::DataLoss).evidence,
@@ -109,13 +114,10 @@ fn another_disk_than_the_old_root_is_warned_of_and_refused_if_it_holds_data() {
 }
 
 #[test]
-fn a_leftover_rhcos_on_another_disk_is_warned_of() {
+fn a_leftover_rhcos_on_another_disk_is_refused() {
     let mut f = Fixture::new(Setup::HEALTHY_MASTER);
     f.node.reports[0].devices.as_mut().unwrap()[1].bootable = true;
-    mentions(
-        &warning(&f, Code::RootDiskMoved).evidence,
-        &["another RHCOS", "DATA2"],
-    );
+    needs_trust(&mut f, Code::RootDiskMoved, &["another RHCOS", "DATA2"]);
 }
 
 fn raid(system: &mut System) {
@@ -207,7 +209,7 @@ fn a_kernel_name_that_nothing_confirms_does_not_outrank_the_recorded_root() {
     f.request.root = "/dev/sdb".parse().ok();
     mentions(&refusal(&f, Code::RootDiskUnknown).next, &["serial=ROOT2"]);
     f.request.root = "serial=DATA2".parse().ok();
-    warning(&f, Code::RootDiskMoved);
+    refusal(&f, Code::RootDiskMoved);
 }
 
 #[test]

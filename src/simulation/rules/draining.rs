@@ -3,8 +3,8 @@
 use super::{action, blocks, mentions, no_finding, object, refusal, value, waits, warning};
 use crate::engine::Move;
 use crate::model::{
-    Action, Budget, Code, DrainOptions, Fact, Facts, Kind, Pod, Selector, Situation, Step, Time,
-    Uid,
+    Action, Budget, Change, Code, DrainOptions, Fact, Facts, Kind, Pod, Selector, Situation, Step,
+    Time, Uid,
 };
 use crate::safety::drain::{evictable, in_grace_period, is_guarding};
 use crate::simulation::fixture::{Fixture, Run};
@@ -179,6 +179,13 @@ fn of_the_platforms_empty_dirs_only_the_two_real_losses_are_warned_of() {
         let mut f = Fixture::new(LIVE_WORKER);
         let pod = object(&mut f.survey.facts.pods, "web");
         (pod.meta.namespace, pod.empty_dirs) = ("openshift-any".into(), vec![volume.into()]);
+        if loss == Some("images") {
+            mentions(
+                &refusal(&f, Code::DrainBlocked).next,
+                &["--delete-emptydir-data"],
+            );
+            f.request.drain.delete_emptydir_data = true;
+        }
         match loss {
             Some(loss) => mentions(&warning(&f, Code::EmptyDirLost).evidence, &[loss]),
             None => no_finding(&f, Code::EmptyDirLost),
@@ -271,5 +278,55 @@ fn pods_that_cannot_be_listed_are_not_no_pods() {
     mentions(
         &refusal(&f, Code::ClusterUnreadable).evidence,
         &["pods is forbidden"],
+    );
+}
+
+#[test]
+fn a_hot_plug_pod_needs_no_flag_and_stays_as_long_as_its_launcher() {
+    let with_hotplug = |launcher_finished| {
+        cordoned(LIVE_WORKER, DrainOptions::default()).decide_past_notes(|facts| {
+            let launcher = object(&mut facts.pods, "web");
+            let mut own = Pod {
+                meta: meta(Kind::Pod, "shop", "hp-volume", 9),
+                empty_dirs: vec!["hotplug-disks".into()],
+                ..launcher.clone()
+            };
+            (own.meta.labels, own.meta.owners) = (
+                labels(&[("kubevirt.io", "hotplug-disk")]),
+                launcher.meta.owners.clone(),
+            );
+            (own.meta.owners[0].uid, launcher.finished) =
+                (launcher.meta.uid.clone(), launcher_finished);
+            value(&mut facts.pods).push(own);
+        })
+    };
+    evicts(with_hotplug(false));
+    mentions(&action(with_hotplug(true)).to_string(), &["hp-volume"]);
+}
+
+#[test]
+fn the_out_of_service_taint_is_lifted_before_the_node_goes() {
+    let actions = Fixture::new(Setup::SET_WORKER).start().rest();
+    let place = |wanted: fn(&Action) -> bool| actions.iter().position(wanted).unwrap();
+    let tainted = place(|action| matches!(action, Action::TaintOutOfService(_)));
+    let lifted = place(|action| matches!(action, Action::LiftOutOfService(_)));
+    let deleted =
+        place(|action| matches!(action, Action::DeleteOld(old) if old.kind == Kind::Node));
+    assert!(tainted < lifted && lifted < deleted, "{actions:#?}");
+}
+
+#[test]
+fn free_hosts_are_reserved_before_a_count_is_lowered() {
+    let actions = Fixture::new(Setup::SET_WORKER).start().rest();
+    let place = |wanted: fn(&Change) -> bool| {
+        actions
+            .iter()
+            .position(|action| matches!(action, Action::Take(hold) if wanted(&hold.change)))
+            .unwrap()
+    };
+    assert!(
+        place(|change| matches!(change, Change::Reserved { .. }))
+            < place(|change| matches!(change, Change::ScaledDown { .. })),
+        "{actions:#?}"
     );
 }

@@ -121,14 +121,10 @@ fn architecture_and_meta_data_pass_to_the_same_server_and_raid_to_none() {
     let other = with_fields(Replacement::NewServer);
     mentions(
         &warning(&other, Code::HostSettingsLost).evidence,
-        &[
-            "spec.raid",
-            "spec.firmware",
-            "spec.metaData",
-            "spec.architecture",
-        ],
+        &["spec.raid", "spec.firmware", "spec.metaData"],
     );
-    assert!(new_spec(&other)["architecture"].is_null());
+    // With none, Metal3 would boot an image for x86.
+    assert_eq!(new_spec(&other)["architecture"], "aarch64");
 }
 
 #[test]

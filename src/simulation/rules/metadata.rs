@@ -2,9 +2,11 @@
 
 use super::{mentions, object, warning};
 use crate::model::{Code, Fact, Taint};
+use crate::platform::kubernetes::{CARRIED, SCALE_DOWN_DISABLED, node};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::labels;
 use crate::simulation::setup::{Replacement, Setup, Subject};
+use serde_json::json;
 
 const ADMINISTRATORS: [(&str, &str); 5] = [
     ("cluster.ocs.openshift.io/openshift-storage", ""),
@@ -156,4 +158,25 @@ fn labels_that_a_controller_or_a_storage_driver_wrote_are_left_to_it() {
             "example.test/shared"
         ]
     );
+}
+
+#[test]
+fn only_an_administrators_annotations_come_back_and_they_do_so_every_time() {
+    let written = |manager, key| json!({"manager": manager, "fieldsV1": {"f:metadata": {"f:annotations": {format!("f:{key}"): {}}}}});
+    let carried = |metadata| {
+        let seen = node(&json!({"metadata": metadata})).unwrap();
+        let mut f = Fixture::new(Setup::SET_WORKER);
+        let own = object(&mut f.survey.facts.nodes, "worker-6");
+        (own.meta.annotations, own.administered) = (seen.meta.annotations, seen.administered);
+        f.plan().successor().unwrap().annotations.clone()
+    };
+    let first = carried(json!({
+        "annotations": {"owner": "db", "projectcalico.org/IPv4Address": "192.0.2.6/24", SCALE_DOWN_DISABLED: "true", "machine.openshift.io/machine": "old"},
+        "managedFields": [
+            written("kubectl-annotate", "owner"), written("calico-node", "projectcalico.org/IPv4Address"),
+            written("replace-node", SCALE_DOWN_DISABLED), written("oc", "machine.openshift.io/machine"),
+        ],
+    }));
+    assert_eq!(first, labels(&[("owner", "db"), (CARRIED, "owner")]));
+    assert_eq!(carried(json!({"annotations": first})), first);
 }

@@ -13,7 +13,7 @@ fn with_pointer(answer: Result<Option<&str>, &str>) -> Fixture {
     let mut f = Fixture::new(Setup::DEAD_MASTER);
     f.node.reports[0].lease_name = Ok(None);
     let answer = answer
-        .map(|name| name.map(String::from))
+        .map(|name| Vec::from_iter(name.map(String::from)))
         .map_err(String::from);
     f.node.reverse_names.insert([192, 0, 2, 2].into(), answer);
     f

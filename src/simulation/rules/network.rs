@@ -39,7 +39,9 @@ fn bond_and_vlan(uplink: &mut Uplink) {
 fn speaking(setup: Setup, change: fn(&mut Uplink)) -> Fixture {
     let mut f = Fixture::new(setup);
     change(f.node.reports[0].uplink.as_mut().unwrap());
-    f.node.reverse_names.insert([192, 0, 2, 2].into(), Ok(None));
+    f.node
+        .reverse_names
+        .insert([192, 0, 2, 2].into(), Ok(Vec::new()));
     old_host(&mut f).hardware.nics.push(Nic {
         name: "eno2".into(),
         ..Nic::default()
@@ -154,6 +156,7 @@ fn before_4_22_a_vlan_from_an_inventory_needs_its_nics_kernel_name() {
         row.network = StaticNetwork {
             address: Some([192, 0, 2, 2].into()),
             netmask: Some("24".into()),
+            gateway: Some([192, 0, 2, 254].into()),
             vlan: Some(100),
             ..StaticNetwork::default()
         };
@@ -165,7 +168,7 @@ fn before_4_22_a_vlan_from_an_inventory_needs_its_nics_kernel_name() {
         .credentials
         .network
         .unwrap();
-    let nmstate: Value = serde_json::from_str(recorded.expose_secret()).unwrap();
+    let nmstate: Value = serde_saphyr::from_str(recorded.expose_secret()).unwrap();
     assert_eq!(nmstate["interfaces"][1]["vlan"]["base-iface"], "eno1");
 
     let mut unrecorded = with_vlan(Setup::DEAD_MASTER, 14);
@@ -209,4 +212,71 @@ fn the_other_nodes_of_its_role_stand_in_for_the_two_nearest() {
         next(&[silent(1), silent(3), report(SIBLING)]),
         "master-4, master-5"
     );
+}
+
+const STORED: &str = "interfaces:
+- {name: eno1.100, type: vlan, vlan: {base-iface: eno1, id: 100}, ipv4: {enabled: true, address: [{ip: 192.0.2.2, prefix-length: 24}]}}
+routes: {config: [{destination: 0.0.0.0/0, next-hop-address: 192.0.2.254, next-hop-interface: eno1.100}]}";
+
+#[test]
+fn stored_settings_are_compared_with_the_live_node_or_else_with_its_siblings() {
+    let on_vlan_100: fn(&mut Uplink) = |uplink| {
+        make_static(uplink);
+        uplink.vlan = Some(Vlan {
+            name: "eno1.100".into(),
+            id: 100,
+            mtu: None,
+        });
+    };
+    for (setup, next) in [
+        (Setup::HEALTHY_MASTER, "onboard --refresh master-2"),
+        (Setup::DEAD_MASTER, "--network-data"),
+    ] {
+        let mut f = speaking(setup, on_vlan_100);
+        (old_host(&mut f).network_secret, f.secrets.network) =
+            (Some("network".into()), Some(STORED.into()));
+        no_finding(&f, Code::NetworkOutdated);
+        f.node.reports[0]
+            .uplink
+            .as_mut()
+            .unwrap()
+            .vlan
+            .as_mut()
+            .unwrap()
+            .id = 200;
+        let finding = refusal(&f, Code::NetworkOutdated);
+        mentions(&(finding.evidence + &finding.next), &["VLAN 200", next]);
+    }
+}
+
+#[test]
+fn network_data_that_nmstate_rejects_is_refused_whatever_its_source() {
+    let misspelt = STORED.replace("address: [", "adress: [");
+    let mut stored = Fixture::new(Setup::DEAD_MASTER);
+    (old_host(&mut stored).network_secret, stored.secrets.network) =
+        (Some("network".into()), Some(misspelt.as_str().into()));
+    let mut given = Fixture::new(Setup::DEAD_MASTER);
+    given.request.network_data = Some(misspelt.as_str().into());
+    for mut f in [stored, given] {
+        f.request.waivers.trust_network = true;
+        mentions(
+            &refusal(&f, Code::NetworkUnfit).evidence,
+            &["line 2", "adress"],
+        );
+    }
+}
+
+#[test]
+fn a_static_address_with_no_default_route_needs_trust() {
+    let mut written = Fixture::new(Setup::DEAD_MASTER);
+    written.request.network_data = STORED.split("\nroutes").next().map(Into::into);
+    let seen = speaking(Setup::HEALTHY_MASTER, |uplink| {
+        make_static(uplink);
+        uplink.addresses[0].gateway = None;
+    });
+    for mut f in [written, seen] {
+        mentions(&refusal(&f, Code::NetworkUnfit).next, &["--trust-network"]);
+        f.request.waivers.trust_network = true;
+        warning(&f, Code::NetworkUnfit);
+    }
 }

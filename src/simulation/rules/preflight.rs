@@ -7,8 +7,7 @@ use serde_json::json;
 use super::{member, mentions, no_finding, object, refusal, value, warning};
 use crate::journal::v1;
 use crate::model::{
-    Code, ConfigPool, Fact, LocalVolume, Member, MemberId, Node, NodeConfig, NodeName, Role, Step,
-    Time,
+    Code, ConfigPool, Fact, Member, MemberId, Node, NodeConfig, NodeName, Role, Step, Time,
 };
 use crate::platform::openshift::UserData;
 use crate::platform::{ip, remediation, url_ip};
@@ -123,6 +122,7 @@ fn an_arbiter_is_installed_only_with_the_arbiters_configuration() {
         f.survey
             .user_data
             .insert("arbiter-user-data-managed".into(), Ok(data));
+
         f
     };
     assert_eq!(with_pool("arbiter").plan().role, Role::Arbiter);
@@ -293,7 +293,9 @@ fn a_gitops_owner_is_named_with_the_changes_in_order() {
         "argocd.argoproj.io/tracking-id",
         "hosts:metal3.io/BareMetalHost",
     )]);
-    let finding = warning(&f, Code::GitopsOwner);
+    let finding = refusal(&f, Code::GitopsOwner);
+    f.request.waivers.ignore_gitops = true;
+    warning(&f, Code::GitopsOwner);
     mentions(&finding.evidence, &["Argo CD application hosts"]);
     mentions(
         &finding.next,
@@ -302,18 +304,18 @@ fn a_gitops_owner_is_named_with_the_changes_in_order() {
 }
 
 #[test]
-fn only_the_nodes_own_local_volumes_are_warned_of() {
-    let mut f = dead_master();
-    let on = |node: &str| LocalVolume {
-        name: format!("pv-{node}"),
-        claim: Some("db/data".into()),
-        nodes: vec![node.into()],
-        ..LocalVolume::default()
-    };
-    f.survey.facts.volumes = Fact::Present(vec![on("master-2"), on("master-20")]);
-    let evidence = warning(&f, Code::LocalVolumes).evidence;
-    mentions(&evidence, &["pv-master-2 (db/data)"]);
-    assert!(!evidence.contains("master-20"));
+fn a_machine_set_in_git_would_get_its_count_back() {
+    let mut f = Fixture::new(Setup::SET_WORKER);
+    for pool in super::value(&mut f.survey.facts.pools) {
+        pool.meta.annotations = labels(&[(
+            "argocd.argoproj.io/tracking-id",
+            "pools:machine.openshift.io/MachineSet",
+        )]);
+    }
+    mentions(
+        &refusal(&f, Code::GitopsOwner).evidence,
+        &["pools owns MachineSet"],
+    );
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use super::ceph::{ELSEWHERE, NAMESPACE, claim, fixture, show, volume, with, without_the_node};
+use super::ceph::{
+    ELSEWHERE, NAMESPACE, claim, fixture, left_degraded, show, volume, with, without_the_node,
+};
 use super::{action, blocks, mentions, refusal, value, waits, warning};
 use crate::engine::Move;
 use crate::model::{
@@ -61,29 +63,23 @@ fn selector(kind: Kind) -> DiskSelector {
 
 #[test]
 fn without_the_flag_nothing_is_purged_and_the_run_ends_with_what_is_left() {
-    let f = fixture(ON_A_SPARE, without_the_node());
-    mentions(&warning(&f, Code::OdfOsds).next, &["--rebuild-storage"]);
+    let undecided = refusal(&fixture(ON_A_SPARE, without_the_node()), Code::OdfOsds);
+    mentions(
+        &undecided.next,
+        &["--rebuild-storage", "--no-rebuild-storage"],
+    );
+    let f = left_degraded();
     assert!(!f.plan().steps.contains(&Step::RebuildStorage));
     let run = f.start().at(Step::AwaitStorage);
     let Move::Done(left) = decide(&run, without_the_node(), |_| {}) else {
         panic!("it has to end")
     };
-    mentions(
-        &left,
-        &[
-            "stays degraded",
-            "in place of worker-6",
-            "FAILED_OSD_IDS=1 ",
-            "oc delete pv pv-1",
-        ],
-    );
+    mentions(&left, &["stays degraded", "replace-node rebuild-storage "]);
 }
 
 #[test]
 fn a_rebuild_that_resume_allows_is_checked_as_a_planned_one_is() {
-    let mut run = fixture(ON_A_SPARE, without_the_node())
-        .start()
-        .at(Step::AwaitStorage);
+    let mut run = left_degraded().start().at(Step::AwaitStorage);
     let mut request = Request::default();
     request.waivers.rebuild_storage = true;
     run.journal.plan = relaxed(&run.journal.plan, &request);
@@ -227,4 +223,43 @@ fn a_free_volume_of_the_old_server_does_not_pass_for_one_of_the_new() {
         value(&mut facts.volumes).push(unused())
     });
     assert_eq!(action(chosen), Action::DeleteVolume(unused().target()));
+}
+
+#[test]
+fn old_osd_disks_are_wiped_with_cephs_own_tool() {
+    let mut f = fixture(Setup::SET_WORKER, without_the_node());
+    f.request.new_name = "renamed".parse().ok();
+    (
+        f.request.waivers.trust_name,
+        f.request.waivers.rebuild_storage,
+        f.survey.facts.rebuild,
+    ) = (true, true, odf());
+    mentions(
+        &warning(&f, Code::StorageUnfit).next,
+        &["ceph-bluestore-tool zap-device"],
+    );
+}
+
+#[test]
+fn an_osd_with_a_metadata_volume_needs_two_free_volumes() {
+    let with_metadata = || {
+        with(without_the_node(), |ceph| {
+            ceph.osds[1].more_volumes = vec!["pv-db".into()]
+        })
+    };
+    let mut f = rebuilding(with_metadata());
+    value(&mut f.survey.facts.volumes).push(volume("pv-db", "worker-6", Some("metadata-1")));
+    let run = f.start().at(Step::RebuildStorage);
+    let with_free = |more: &[&str]| {
+        decide(&run, with_metadata(), |facts| {
+            value(&mut facts.volumes).push(volume("pv-db", "worker-6", Some("metadata-1")));
+            value(&mut facts.volumes)
+                .extend(more.iter().map(|own| volume(own, &name(SPARE), None)));
+        })
+    };
+    waits(with_free(&[]), "needs 2");
+    assert_eq!(
+        action(with_free(&["pv-newer"])),
+        Action::PurgeOsds(vec!["1".into()])
+    );
 }

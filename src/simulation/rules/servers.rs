@@ -232,16 +232,14 @@ fn with_nmstate(setup: Setup, nmstate: &str) -> Fixture {
 
 #[test]
 fn dual_stack_network_data_is_carried_over_with_the_new_mac() {
-    let addresses = "ipv4: 192.0.2.2\nipv6: 2001:db8:a:b:c:d::2\n";
-    let f = with_nmstate(
-        ONTO_NEW,
-        &format!("mac-address: 00:00:5E:00:53:02\n{addresses}"),
-    );
+    let nmstate = |mac| {
+        format!(
+            "interfaces:\n- name: uplink\n  type: ethernet\n  identifier: mac-address\n  mac-address: {mac}\n  ipv4: {{enabled: true, address: [{{ip: 192.0.2.2, prefix-length: 24}}]}}\n  ipv6: {{enabled: true, address: [{{ip: '2001:db8:a:b:c:d::2', prefix-length: 64}}]}}\n"
+        )
+    };
+    let f = with_nmstate(ONTO_NEW, &nmstate("00:00:5E:00:53:02"));
     let carried = f.assess().credentials.network.unwrap();
-    assert_eq!(
-        carried.expose_secret(),
-        format!("mac-address: 00:00:5e:00:53:08\n{addresses}")
-    );
+    assert_eq!(carried.expose_secret(), nmstate("00:00:5e:00:53:08"));
 }
 
 #[test]
@@ -322,4 +320,20 @@ fn a_new_server_over_ipmi_with_no_guid_could_be_any_node() {
         !among(&nodes, &f.request, &probe),
         "a GUID may differ from the UUID"
     );
+}
+
+#[test]
+fn what_would_keep_metal3_from_the_new_server_is_refused_before_the_old_host_goes() {
+    let mut f = Fixture::new(Setup::DEAD_MASTER);
+    f.at_bmc = |system| system.read_only = true;
+    refusal(&f, Code::BmcReadOnly);
+
+    let mut f = Fixture::new(Setup::DEAD_MASTER);
+    f.request.trust = Some(Trust::Ca(Default::default()));
+    super::value(&mut f.survey.facts.hosts)
+        .iter_mut()
+        .for_each(|host| host.bmc_insecure = true);
+    refusal(&f, Code::BmcCertificate);
+    object(&mut f.survey.facts.hosts, "master-1").bmc_insecure = false;
+    warning(&f, Code::BmcCertificate);
 }

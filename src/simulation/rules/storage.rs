@@ -14,11 +14,11 @@ fn volume(key: &str, class: &str, more: Value) -> Fact<Vec<LocalVolume>> {
     let raw = json!({
         "metadata": {"name": "pv-1", "annotations": more["annotations"]},
         "spec": {
-            "claimRef": {"namespace": "db", "name": "data"}, "storageClassName": class, "csi": more["csi"],
+            "claimRef": {"namespace": "db", "name": "data"}, "storageClassName": class, "csi": more["csi"], "local": more["local"],
             "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
         },
     });
-    Fact::Present(vec![local_volume(&raw).unwrap()])
+    Fact::Present(vec![local_volume(&raw).unwrap().unwrap()])
 }
 
 fn lvms_volume() -> Fact<Vec<LocalVolume>> {
@@ -30,11 +30,11 @@ fn lvms_volume() -> Fact<Vec<LocalVolume>> {
 }
 
 #[track_caller]
-fn needs_consent(f: &mut Fixture, phrases: &[&str]) {
+pub(super) fn needs_consent(f: &mut Fixture, phrases: &[&str]) {
     let finding = refusal(f, Code::DataLoss);
     mentions(&finding.evidence, phrases);
     mentions(&finding.next, &["--accept-data-loss"]);
-    f.request.waivers.accept_data_loss = true;
+    f.request.waivers.accept_data_loss = Some(Vec::new());
     mentions(&warning(f, Code::DataLoss).evidence, phrases);
 }
 
@@ -72,19 +72,22 @@ fn volumes_that_cannot_be_read_are_not_no_volumes() {
 }
 
 #[test]
-fn an_lvms_wipe_fires_again_from_4_20_or_under_a_new_name() {
+fn an_lvms_wipe_fires_again_on_4_15_from_4_20_or_under_a_new_name() {
     let class =
         json!({"name": "vg1", "deviceSelector": {"forceWipeDevicesAndDestroyAllData": true}});
     let raw =
         json!({"metadata": {"name": "disks"}, "spec": {"storage": {"deviceClasses": [class]}}});
     let mut f = Fixture::new(Setup::SET_WORKER);
     f.survey.forced_wipes = Fact::Present(lvms_wipes(&raw).unwrap());
+    // Its webhook rejects any change to the field.
+    assert!(!refusal(&f, Code::DataLoss).next.contains("Turn"));
+    f.survey.profile.identity.version = Version(4, 15);
     refusal(&f, Code::DataLoss);
     f.survey.profile.identity.version = Version(4, 19);
     no_finding(&f, Code::DataLoss);
     (f.request.new_name, f.request.waivers.trust_name) =
         (Some(NodeName::trusted("worker-60")), true);
-    needs_consent(&mut f, &["LVMCluster disks", "worker-60"]);
+    needs_consent(&mut f, &["LVMCluster disks", "class:lvms-vg1"]);
 }
 
 #[test]
@@ -96,7 +99,7 @@ fn a_local_volumes_wipe_is_refused_on_the_nodes_that_it_selects() {
             "storageClassDevices": [{"storageClassName": "local", "forceWipeDevicesAndDestroyAllData": true}],
         }});
         let mut f = Fixture::new(Setup::SET_WORKER);
-        f.survey.facts.volumes = volume("kubernetes.io/hostname", "local", Value::Null);
+        f.survey.facts.volumes = on_device("ata-SAMSUNG_DATA6");
         f.survey.forced_wipes = Fact::Present(local_storage_wipes(&raw).unwrap());
         f
     };
@@ -111,7 +114,7 @@ pub(super) fn on_device(id: &str) -> Fact<Vec<LocalVolume>> {
     volume(
         "kubernetes.io/hostname",
         "local",
-        json!({"annotations": {"storage.openshift.com/device-id": id}}),
+        json!({"annotations": {"storage.openshift.com/device-id": id}, "local": {"path": format!("/mnt/local-storage/local/{id}")}}),
     )
 }
 
@@ -128,8 +131,8 @@ fn a_root_hint_for_the_disk_of_a_volume_is_refused() {
             &warning(&f, Code::LocalVolumes).next,
             &["released volume is erased"],
         );
-        f.request.root = "serial=DATA6".parse().ok();
-        needs_consent(&mut f, &["serial=DATA6 is the disk of pv-1"]);
+        (f.request.root, f.request.waivers.trust_root_device) = ("serial=DATA6".parse().ok(), true);
+        needs_consent(&mut f, &["pv-1", "serial=DATA6 is the disk"]);
     }
 }
 
@@ -140,5 +143,6 @@ fn a_name_that_could_be_any_disk_is_refused_on_a_node_with_volumes() {
     let host = super::object(&mut f.survey.facts.hosts, "worker-6");
     host.root = "/dev/sdb".parse().ok();
     super::disks::by_path(&mut host.hardware.disks);
-    needs_consent(&mut f, &["/dev/sdb may be the disk of pv-1"]);
+    f.request.waivers.trust_root_device = true;
+    needs_consent(&mut f, &["pv-1", "/dev/sdb may be the disk"]);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{mentions, refusal, warning};
+use super::{mentions, object, refusal, value, warning};
 use crate::model::{Code, Fact, Job};
 use crate::platform::kubevirt::virtual_machine;
 use crate::simulation::fixture::Fixture;
@@ -14,6 +14,10 @@ fn with_machine(setup: Setup, strategy: Value, migratable: &str) -> Fixture {
         "status": {"nodeName": "worker-6", "phase": "Running", "conditions": [{"type": "LiveMigratable", "status": migratable}]},
     });
     let mut f = Fixture::new(setup);
+    object(&mut f.survey.facts.nodes, "worker-7")
+        .meta
+        .labels
+        .insert("kubevirt.io/schedulable".into(), "true".into());
     f.survey.facts.virtual_machines =
         Fact::Present(Vec::from_iter(virtual_machine(&raw, "LiveMigrate")));
     f
@@ -23,12 +27,13 @@ fn with_machine(setup: Setup, strategy: Value, migratable: &str) -> Fixture {
 fn a_machine_follows_its_own_strategy_or_else_the_clusters() {
     for (strategy, migratable, outcome) in [
         (json!(null), "True", "will migrate: vms/db"),
+        (json!("External"), "True", "usually deletes them: vms/db"),
         (json!("None"), "True", "will be shut down: vms/db"),
         (json!("LiveMigrateIfPossible"), "True", "will migrate"),
         (json!("LiveMigrateIfPossible"), "False", "will be shut down"),
     ] {
         let f = with_machine(Setup::LIVE_SET, strategy, migratable);
-        let code = if outcome.contains("shut down") {
+        let code = if !outcome.contains("migrate") {
             Code::VirtualMachineShutdown
         } else {
             Code::VirtualMachines
@@ -63,4 +68,29 @@ fn machines_that_cannot_be_read_are_not_no_machines() {
     let mut f = Fixture::new(Setup::LIVE_SET);
     f.survey.facts.virtual_machines = Fact::Unknown("kubevirts is forbidden".into());
     refusal(&f, Code::ClusterUnreadable);
+}
+
+#[test]
+fn a_migration_is_promised_only_if_a_node_may_take_the_machine() {
+    let obstacles: [fn(&mut Fixture); 3] = [
+        |f| object(&mut f.survey.facts.nodes, "worker-7").cordoned = true,
+        |f| {
+            object(&mut f.survey.facts.nodes, "worker-7")
+                .taints
+                .push("gpu:NoSchedule".parse().unwrap())
+        },
+        |f| {
+            value(&mut f.survey.facts.virtual_machines)[0]
+                .placement
+                .labels = [("rack".into(), "r4".into())].into()
+        },
+    ];
+    for obstacle in obstacles {
+        let mut f = with_machine(Setup::LIVE_SET, json!(null), "True");
+        obstacle(&mut f);
+        mentions(
+            &refusal(&f, Code::VirtualMachines).evidence,
+            &["no other node may run them"],
+        );
+    }
 }

@@ -1,6 +1,7 @@
 //! The rules of onboarding: which BMC to ask, what may be written, and when a host is done.
 
 pub mod enable;
+mod network;
 mod record;
 mod subject;
 
@@ -29,6 +30,8 @@ pub struct Fleet {
     identities: Vec<(String, Identity)>,
     version: Version,
     provisioning_network: bool,
+    /// What is stored for a reinstall is compared with each node, and stored again if it differs.
+    pub refresh: bool,
 }
 
 /// How one host's BMC is to be reached, by us and then by Metal3.
@@ -141,6 +144,7 @@ impl Fleet {
             identities,
             version: profile.identity.version,
             provisioning_network: profile.provisioning_network == Some(true),
+            refresh: false,
         }
     }
 

@@ -1,42 +1,38 @@
 //! What a reinstall needs and an installer does not record: the root disk and the network settings.
 
-use secrecy::SecretString;
 use serde_json::{Value, json};
 
 use super::{Change, Fleet, Subject, hazards, is_done};
-use crate::manifest::host::{network_secret, network_secret_name};
-use crate::manifest::{nmstate, render};
-use crate::model::{Code, DHCP_ANNOTATION, Finding, Kind, NodeReport, RootHints, Server, distinct};
+use crate::model::{
+    Code, Finding, Kind, MULTIPATH_ANNOTATION, NodeReport, RootHints, Server, distinct,
+};
 use crate::platform::{HOSTS_NAMESPACE, resource};
 use crate::safety::fit;
-use crate::workflow::shared::network;
 use crate::workflow::shared::old_root::Installed;
 use crate::workflow::shared::root_disk::hint_for;
 
-enum Settings {
-    Dhcp,
-    Data(SecretString),
-}
-
 impl Subject {
+    /// Whether the host has no root device, or only a kernel name that its record does not explain.
     fn lacks_root(&self) -> bool {
-        self.host().externally_provisioned && self.host().root.is_none()
-    }
-
-    fn lacks_network(&self) -> bool {
         let host = self.host();
-        host.externally_provisioned
-            && host.network_secret.is_none()
-            && host.meta.annotation(DHCP_ANNOTATION).is_none()
-    }
-
-    pub fn lacks_record(&self) -> bool {
-        self.lacks_root() || self.lacks_network()
+        match &host.root {
+            None => host.externally_provisioned,
+            Some(hint) => {
+                let disks = &host.hardware.disks;
+                self.node.is_some()
+                    && hint.has_kernel_name()
+                    && distinct(disks).len() != 1
+                    && !matches!(fit::root_disk(hint, disks, ""), Ok(Some(_)))
+            }
+        }
     }
 }
 
 /// Why the node itself gave no answer.
-fn silence<T>(report: Option<&NodeReport>, part: fn(&NodeReport) -> &Result<T, String>) -> String {
+pub(super) fn silence<T>(
+    report: Option<&NodeReport>,
+    part: fn(&NodeReport) -> &Result<T, String>,
+) -> String {
     match report.map(part) {
         None => "its node is not Ready".into(),
         Some(Err(why)) => why.clone(),
@@ -96,69 +92,9 @@ Some((given, Ok(None))) if own.has_kernel_name() => return Some(given.clone()),
 }
 
 impl Fleet {
-    fn settings(
-        &self,
-        subject: &Subject,
-        row: Option<&Server>,
-        report: Option<&NodeReport>,
-    ) -> Result<Settings, Finding> {
-        let host = subject.host();
-        if let Some(given) = row.and_then(|row| row.network_data.clone()) {
-            return Ok(Settings::Data(given));
-        }
-        // An inventory's columns cannot describe a bond, so the node itself comes first.
-        if let Some(Ok(uplink)) = report.map(|report| &report.uplink) {
-            let text = || render::yaml(&[nmstate::of(uplink)]).into();
-            return Ok(if uplink.is_plain_dhcp() {
-                Settings::Dhcp
-            } else {
-                Settings::Data(text())
-            });
-        }
-        if let Some((row, mac)) = row.and_then(|row| Some((row, row.boot_mac.or(host.boot_mac)?)))
-            && let Some((_, text)) = network::of_row(row, mac, Some(host), self.version)?
-        {
-            return Ok(Settings::Data(text));
-        }
-        let evidence = format!(
-            "the network settings of {} are not recorded: {}",
-            subject.name(),
-            silence(report, |report| &report.uplink)
-        );
-        Err(Finding::warning(
-            Code::NetworkUnknown,
-            evidence,
-            "run this again once the node is Ready, or give its nmstate in an inventory",
-        ))
-    }
-
-    /// The Secret for a host's network data. The host owns it, so that they are deleted together.
-    fn network_secret(&self, subject: &Subject, text: &SecretString) -> Result<Value, Finding> {
-        let (host, name) = (subject.host(), network_secret_name(&subject.host().name()));
-        let is_own = |stored: &&crate::platform::registration::StoredLogin| {
-            stored
-                .meta
-                .owners
-                .iter()
-                .any(|owner| owner.uid == host.meta.uid)
-        };
-        if self.stored(&name).is_some_and(|stored| !is_own(&stored)) {
-            let evidence = format!(
-                "the network settings of {} are not recorded: the Secret {name} exists, and the host does not use it",
-                subject.name()
-            );
-            return Err(Finding::warning(
-                Code::NameTaken,
-                evidence,
-                "name it in the host's spec.preprovisioningNetworkDataName, or delete it",
-            ));
-        }
-        let mut secret = network_secret(&name, HOSTS_NAMESPACE, text);
-        secret["metadata"]["ownerReferences"] = json!([{
-            "apiVersion": resource(Kind::BareMetalHost).api_version(), "kind": "BareMetalHost",
-            "name": host.meta.name, "uid": host.meta.uid,
-        }]);
-        Ok(secret)
+    /// Whether the host's node has to be asked.
+    pub fn has_to_record(&self, subject: &Subject) -> bool {
+        self.refresh || subject.lacks_root() || subject.lacks_network()
     }
 
     /// A change that leaves the BMC of an onboarded host as it is, for [`Fleet::record`] to add to.
@@ -198,40 +134,39 @@ impl Fleet {
                 "metadata": {"name": subject.name(), "namespace": HOSTS_NAMESPACE}, "spec": {},
             })
         });
+        let host = subject.host();
         if subject.lacks_root()
+            && (host.root.is_none() || report.is_some())
             && let Some(hint) = root(subject, row, report, &mut change.warnings)
+                .filter(|hint| host.root.as_ref() != Some(hint))
         {
-            patch["spec"]["rootDeviceHints"] = json!(hint);
+            // A merge patch would keep the old hint's keys, and a disk has to match them all.
+            let mut hints = json!(hint);
+            for key in json!(host.root)
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(key, _)| key)
+            {
+                hints[key] = hints[key].take();
+            }
+            patch["spec"]["rootDeviceHints"] = hints;
             change.recorded.push(format!("root disk {hint}"));
         }
-        let secret = |settings| match settings {
-            Settings::Dhcp => Ok(None),
-            Settings::Data(text) => self.network_secret(subject, &text).map(Some),
-        };
-        match subject
-            .lacks_network()
-            .then(|| self.settings(subject, row, report).and_then(secret))
+        if let Err(finding) = self.record_network(subject, (change, &mut patch), row, report) {
+            change.warnings.push(finding.into_warning());
+        }
+        let multipath = report
+            .map(NodeReport::multipath)
+            .filter(|own| !own.is_empty());
+        if let Some(text) = multipath
+            .map(|own| json!(own).to_string())
+            .filter(|text| host.meta.annotation(MULTIPATH_ANNOTATION) != Some(text))
         {
-            Some(Ok(Some(secret))) => {
-                patch["spec"]["preprovisioningNetworkDataName"] =
-                    secret["metadata"]["name"].clone();
-                let seen = report
-                    .and_then(|report| report.uplink.as_ref().ok())
-                    .filter(|_| row.is_none_or(|row| row.network_data.is_none()));
-                change
-                    .recorded
-                    .push(seen.map_or("network from the inventory".into(), |uplink| {
-                        format!("network {uplink}")
-                    }));
-                change.network_secret = Some(secret);
-            }
-            // DHCP is what a host gets anyway, so it is not worth a write of its own.
-            Some(Ok(None)) if change.patch.is_some() || !change.recorded.is_empty() => {
-                patch["metadata"]["annotations"] = json!({DHCP_ANNOTATION: "true"});
-                change.recorded.push("network DHCP".into());
-            }
-            Some(Err(finding)) => change.warnings.push(finding.into_warning()),
-            Some(Ok(None)) | None => {}
+            patch["metadata"]["annotations"][MULTIPATH_ANNOTATION] = text.into();
+            change
+                .recorded
+                .push("the WWNs of its multipath disks".into());
         }
         if !change.recorded.is_empty() {
             (change.patch, change.settled) = (Some(patch), false);

@@ -6,11 +6,11 @@ use crate::manifest::host::{bmc_secret_name, network_secret_name};
 use crate::manifest::replacement;
 use crate::model::{
     BmcAddress, Code, Credentials, Facts, Host, HostExtras, HostName, Job, Journal, Login, Network,
-    New, Node, NodeName, Object, Plan, Request, Server, Situation, Step, System, Trust, Waivers,
-    named, pinned,
+    New, Node, NodeName, Object, Plan, Request, Server, Situation, Step, System, Trust, named,
+    pinned,
 };
 use crate::platform::machine_api;
-use crate::platform::nmstate::desired;
+use crate::platform::network_data::desired;
 use crate::safety::fit;
 use crate::safety::identity::{Identity, Proof, compare, prove};
 use crate::workflow::shared::chain::{identity, other_servers};
@@ -20,7 +20,9 @@ use crate::workflow::shared::repeat::{not_dead, relaxed};
 use crate::workflow::shared::servers::{self, Chosen};
 use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, Probe};
 use crate::workflow::shared::survey::{Assessment, Survey, no_other_run};
-use crate::workflow::shared::{checks, fencing, host_fields, naming, network, root_disk, storage};
+use crate::workflow::shared::{
+    checks, fencing, host_fields, naming, network, root_disk, row_network, storage,
+};
 
 const FIX: &str = "replace-node resume --amend";
 
@@ -330,9 +332,10 @@ impl Amendment<'_> {
             };
         }
         if let Some(row) = row {
-            servers::warn_if_on(out, &chosen);
+            servers::check_off(out, &chosen, &relaxed(s.plan(), request).waivers);
             new.bmc_secret = format!("{}-{}", bmc_secret_name(with), survey.token);
             new.host_labels.extend(row.labels.clone());
+            new.extras.architecture = row.architecture.clone();
             out.credentials.new = probe.endpoint.login.clone();
             self.network_of_row(out, new, row);
         }
@@ -350,13 +353,20 @@ impl Amendment<'_> {
         if self.request.dhcp || self.request.network_data.is_some() {
             return;
         }
-        match out.keep(network::of_row(
+        match out.keep(row_network::of_row(
             row,
             new.boot_mac,
             None,
             self.survey.profile.identity.version,
         )) {
             Some(Some((source, nmstate))) => {
+                network::check_written(
+                    out,
+                    source,
+                    &nmstate,
+                    self.survey.profile.identity.version,
+                    &self.request.waivers,
+                );
                 network::check(
                     out,
                     &desired(nmstate.expose_secret()),
@@ -382,9 +392,9 @@ impl Amendment<'_> {
         }
     }
 
-    /// Checks what the new node would overwrite or wipe, with its root disk and name as they now are.
-    fn check_data(&self, out: &mut Assessment, new: &New, waivers: Waivers) -> Option<()> {
-        let s = self.situation();
+    /// Takes the account of the data again, with the root disk and name as they now are.
+    fn check_data(&self, out: &mut Assessment, plan: &mut Plan) -> Option<()> {
+        let (s, new) = (self.situation(), plan.successor()?);
         let hosts = out.keep(s.facts.hosts.all())?;
         let own = pinned(hosts, new.spare.as_ref()).or(s.new_host().ok().flatten());
         let inspected = own
@@ -397,14 +407,19 @@ impl Amendment<'_> {
                 former.and_then(|host| fit::root_disk(&new.root, &host.hardware.disks, FIX).ok()?)
             }
         };
-        let old = s.old().ok()?;
-        storage::installed(
-            out,
-            self.survey,
-            (&old.name, &old.node_labels),
-            (new, root),
-            waivers,
+        let mut plan_now = plan.clone();
+        plan_now.old_mut()?.node = s.old_node().ok()?.map(Object::target);
+        out.seen.root = root.cloned();
+        out.seen.drivers = Some(
+            plan.storage()
+                .map(|storage| storage.drivers.clone())
+                .unwrap_or_default(),
         );
+        let (account, _) = storage::account(out, self.survey, &plan_now)?;
+        plan.old_mut()?
+            .storage
+            .iter_mut()
+            .for_each(|storage| storage.data = account.clone());
         Some(())
     }
     /// The nodes that will be running when the new one comes up.
@@ -485,6 +500,13 @@ impl Amendment<'_> {
             new.network = Network::Data {
                 source: "--network-data".into(),
             };
+            network::check_written(
+                out,
+                "--network-data",
+                nmstate,
+                self.survey.profile.identity.version,
+                &plan.waivers,
+            );
             let spare = new
                 .spare
                 .as_ref()
@@ -526,9 +548,7 @@ impl Amendment<'_> {
             }
             new.name = name.clone();
         }
-        if (&new.root, &new.name, &new.host) != (&before.root, &before.name, &before.host) {
-            self.check_data(out, new, plan.waivers);
-        }
+
         if *new != before && new.spare.is_none() {
             new.host_manifest = Some(replacement::host(new, &plan.run));
             checks::manifests(out, self.survey, new);
@@ -537,6 +557,9 @@ impl Amendment<'_> {
             fencing::check(out, plan.subject(), new, self.new_bmc);
         }
         *plan.successor_mut()? = new.clone();
+        if (&new.root, &new.name, &new.host) != (&before.root, &before.name, &before.host) {
+            self.check_data(out, &mut plan);
+        }
         if switched.is_some() {
             let mut survey = self.survey.clone();
             survey.open_runs.retain(|other| {

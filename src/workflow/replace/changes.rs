@@ -61,7 +61,7 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
             .filter(|old| old.drain.is_none())
             .map(|old| format!("{} is dead, and is not drained", old.name));
         let waivers = (!plan.waivers.is_empty())
-            .then(|| format!("accepted {}", serde_json::json!(plan.waivers)));
+            .then(|| format!("accepted {}", serde_json::json!(&plan.waivers)));
         fence
             .into_iter()
             .chain(dead)

@@ -85,6 +85,7 @@ impl<'a> Inputs<'a> {
             .into_iter()
             .for_each(|finding| out.add(finding));
         out.questions.extend(bmcs.questions);
+        out.seen.is_off = bmcs.seen.is_off;
         Servers { fence, chosen }
     }
 

@@ -18,7 +18,7 @@ use crate::workflow::shared::old_root::Installed;
 use crate::workflow::shared::servers::{self, Chosen};
 use crate::workflow::shared::sources::{self, Named};
 use crate::workflow::shared::survey::Assessment;
-use crate::workflow::shared::{checks, health, host_fields, metadata, root_disk, storage};
+use crate::workflow::shared::{checks, health, host_fields, metadata, root_disk};
 
 impl Inputs<'_> {
     pub(super) fn new_name(&self) -> NodeName {
@@ -94,7 +94,7 @@ impl Inputs<'_> {
             naming::predict(chain, self.node, &settings.desired(), chosen.same_server)
         });
         let naming = predicted.unwrap_or(Naming::Unknown(None));
-        naming::check(out, &naming, name, version, self.request.waivers);
+        naming::check(out, &naming, name, version, &self.request.waivers);
         // Unless the network names the server, it takes its host's name.
         match (chain.host, naming) {
             (Some(old), Naming::ByNetwork { .. }) if *name == chain.name => old.name(),
@@ -237,8 +237,9 @@ impl Inputs<'_> {
             .filter(|h| !own(h))
             .collect();
         if spare.is_none() {
-            servers::warn_if_on(out, chosen);
+            servers::check_off(out, chosen, &request.waivers);
         }
+        servers::check_authority(out, chosen, facts);
         if let Some(system) = chosen.system.filter(|_| !chosen.same_server) {
             out.findings
                 .extend(health::faults("the new server", system, false, facts.now));
@@ -275,8 +276,26 @@ impl Inputs<'_> {
             (server.host, spare.is_some()),
             self.other_nodes(add_first),
         );
+        out.seen.new_addresses = match spare {
+            Some(spare) => spare.hardware.addresses.clone(),
+            None => {
+                Some(settings.desired())
+                    .filter(|own| !own.dynamic)
+                    .unwrap_or_default()
+                    .static_addresses
+            }
+        };
         out.credentials.network = settings.data;
-        let extras = self.extras(out, chosen, &host);
+        let mut extras = self.extras(out, chosen, &host);
+        // With none, Metal3 boots the image of the control plane's architecture.
+        let inherited = chain
+            .host
+            .and_then(|old| old.architecture.clone())
+            .filter(|own| own != "x86_64");
+        extras.architecture = row
+            .and_then(|row| row.architecture.clone())
+            .or(extras.architecture)
+            .or(inherited.filter(|_| spare.is_none()));
         let meta_data = out
             .credentials
             .meta_data
@@ -291,7 +310,9 @@ impl Inputs<'_> {
             MachineName::trusted(format!("{}-{}-{}", identity.name, chain.role, survey.token))
         });
         let placeholder = set.map(|_| run.placeholder());
+        host_fields::left_out(out, row.filter(|_| !chosen.same_server));
         let mut new = New {
+            annotations: metadata::annotations(chain, request),
             spare: spare.map(Object::target),
             reservation: machine.as_ref().map(MachineName::to_string).or(placeholder),
             machine,
@@ -337,14 +358,7 @@ impl Inputs<'_> {
             .as_ref()
             .map(|name| machine_manifest(name, &new, &labels, &annotations, run));
         checks::manifests(out, survey, &new);
-        let old = (&chain.name, &storage::labels(chain));
-        storage::installed(
-            out,
-            survey,
-            old,
-            (&new, root.disk.as_ref()),
-            request.waivers,
-        );
+        out.seen.root = root.disk;
         Some(new)
     }
 }

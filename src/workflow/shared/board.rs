@@ -22,8 +22,15 @@ fn only_system(probe: &Probe) -> Option<&System> {
 }
 
 /// What to say of a BMC that is no other node's, and not this one's as the cluster knows it.
-pub fn suspected(name: &str, own: &Identity, probe: &Probe) -> Option<Finding> {
-    let system = only_system(probe)?;
+pub fn suspected(
+    former: &Chain,
+    own: &Identity,
+    probe: &Probe,
+    (request, facts): (&Request, &Facts),
+) -> Option<Finding> {
+    let name = &former.name;
+    let system =
+        only_system(probe).filter(|system| is_tied(former, request, (probe, system), facts))?;
     let (code, difference) = match compare(own, system) {
         Proof::Different(difference) => (Code::BmcWrongServer, difference),
         // The node has booted on the new board, and its host still describes the old one.
@@ -118,6 +125,50 @@ fn has_known_disk(system: &System, former: &Chain) -> bool {
     let mut known = former.host.iter().flat_map(|host| &host.hardware.disks);
     known.any(|old| system.disks.iter().any(|disk| disk.is_same(old)))
 }
+/// Whether the inventory is this cluster's: a row has the MAC or the BMC that the host of its name has.
+fn is_own_inventory(former: &Chain, request: &Request, facts: &Facts) -> bool {
+    let mut hosts = facts
+        .hosts
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .chain(former.host);
+    hosts.any(|host| {
+        sources::row(request, &host.meta.name).is_some_and(|row| {
+            let is_known = |mac| host.boot_mac == Some(mac) || host.hardware.macs.contains(&mac);
+            row.boot_mac.is_some_and(is_known)
+                || host.bmc().is_some_and(|own| own.same_system(&row.bmc))
+        })
+    })
+}
+
+/// Whether more than a name ties a server to the node. Another site's inventory may have the same names.
+fn is_tied(
+    former: &Chain,
+    request: &Request,
+    (probe, system): (&Probe, &System),
+    facts: &Facts,
+) -> bool {
+    let is_recorded =
+        |request: &Request| sources::is_recorded(request, former, &probe.endpoint.address);
+    let has_uuid = former.node.and_then(|node| node.uuid).is_some_and(|own| {
+        matches!(
+            compare(
+                &Identity {
+                    uuid: Some(own),
+                    ..Identity::default()
+                },
+                system
+            ),
+            Proof::Same(_)
+        )
+    });
+    has_uuid
+        || has_known_disk(system, former)
+        || is_recorded(&Request::default())
+        || (is_recorded(request) && is_own_inventory(former, request, facts))
+}
+
 /// A board that has been accepted as the node's own.
 pub struct Board<'a> {
     pub system: &'a System,
@@ -149,15 +200,15 @@ impl<'a> Board<'a> {
         };
         is_nobody_elses(chain, probe, system, facts)?;
         let address = &probe.endpoint.address;
-        if !sources::is_recorded(request, former, address) && !has_known_disk(system, former) {
+        if !is_tied(former, request, (probe, system), facts) {
             return Err(Finding::blocker(
                 Code::BmcUnproven,
                 format!(
-                    "--new-board was given, but nothing ties {} to {}: it is not the node's recorded BMC, and lists none of its disks.",
+                    "--new-board was given, but nothing ties {} to {}: it is not the BMC that its host has, it lists none of its disks, and no inventory that is shown to be this cluster's names it.",
                     address.authority(),
                     chain.name
                 ),
-                "If it is another server, leave --new-board out. If it is the node's own, put the address in the node's row of an inventory, and give --inventory.",
+                "If it is another server, leave --new-board out. If it is the node's own, give an inventory with this address in the node's row, and with the boot MAC or the BMC of another host of this cluster.",
             ));
         }
         let mut macs = match_macs(

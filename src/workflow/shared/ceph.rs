@@ -1,15 +1,29 @@
 //! What a plan says of the Ceph daemons on its node, and what Ceph has to be like for it.
 
-use super::survey::{Assessment, Survey, run_in_progress};
+use super::survey::{Assessment, Seen, Survey, run_in_progress};
+use super::unrebuilt;
 use crate::model::{
-    Ceph, CephPlan, Code, Fact, Finding, Job, Kind, LocalVolume, Need, Osd, Plan, PlannedOsd,
+    Ceph, CephPlan, Code, Fact, Finding, Job, Kind, LocalVolume, Need, Old, Osd, Plan, PlannedOsd,
     Rebuild, Step, all_of, sentence,
 };
 use crate::safety::ceph;
-use crate::safety::storage::data_loss;
+use crate::safety::data::loss;
+use itertools::Itertools;
 
-pub fn plan(cluster: &Ceph, hostname: &str, volumes: &[&LocalVolume]) -> CephPlan {
+pub fn plan(
+    cluster: &Ceph,
+    (old, hostname): (&Old, &str),
+    volumes: &[&LocalVolume],
+    (survey, seen): (&Survey, &Seen),
+) -> CephPlan {
+    let idle = ceph::idle(cluster, survey.facts.now);
+    let cluster = &ceph::without(cluster, &idle);
     let planned = |osd: &Osd| {
+        let own = || {
+            volumes
+                .iter()
+                .filter(|volume| osd.volumes().contains(&volume.name))
+        };
         let volume = volumes
             .iter()
             .find(|volume| Some(&volume.name) == osd.volume.as_ref());
@@ -17,13 +31,18 @@ pub fn plan(cluster: &Ceph, hostname: &str, volumes: &[&LocalVolume]) -> CephPla
             id: osd.id.clone(),
             claim: osd.claim.clone(),
             volume: volume.map(|volume| volume.target()),
-            unlinkable: volume.is_some_and(|volume| volume.is_linked() && volume.link().is_none()),
+            unlinkable: own()
+                .any(|volume| volume.is_linked() && volume.link(&seen.multipath).is_none()),
+            more_volumes: own()
+                .filter(|volume| osd.more_volumes.contains(&volume.name))
+                .map(|volume| volume.target())
+                .collect(),
         }
     };
     let of_osd = |volume: &&&LocalVolume| {
         cluster
             .osds_on(hostname)
-            .any(|osd| osd.volume.as_ref() == Some(&volume.name))
+            .any(|osd| osd.volumes().contains(&volume.name))
     };
     let is_free = |volume: &&&LocalVolume| {
         volume.claim.is_none()
@@ -42,11 +61,28 @@ pub fn plan(cluster: &Ceph, hostname: &str, volumes: &[&LocalVolume]) -> CephPla
             .collect(),
         osd_count: cluster.osds.len(),
         mon_count: cluster.wanted_mons,
+        has_only_copies: !ceph::only_copies(cluster, hostname).is_empty(),
+        mon_address: cluster
+            .mons_on(hostname)
+            .find_map(|mon| mon.address.filter(|ip| old.addresses.contains(ip))),
+        idle,
     }
 }
 
 /// What becomes of the node's daemons, in words.
-pub fn describe(out: &mut Assessment, plan: &Plan, cluster: &Ceph, hostname: &str) {
+pub fn describe(
+    out: &mut Assessment,
+    survey: &Survey,
+    plan: &Plan,
+    cluster: &Ceph,
+    hostname: &str,
+) {
+    // An OSD whose disk went with an earlier server has no data to keep.
+    let mut cluster = cluster.clone();
+    cluster.osds.retain(|osd| !unrebuilt::is_lost(survey, osd));
+    if cluster.osds_on(hostname).count() + cluster.mons_on(hostname).count() == 0 {
+        return;
+    }
     const NOTHING: &str = "No action is needed.";
     const LOST: &str = "The OSDs do not come back, so Ceph stays degraded.";
     let osds = cluster.osds_on(hostname).map(|osd| match &osd.claim {
@@ -72,15 +108,25 @@ pub fn describe(out: &mut Assessment, plan: &Plan, cluster: &Ceph, hostname: &st
             "The OSDs are purged, which cannot be undone. Ceph copies their data from the other nodes to new OSDs.",
             "You have accepted this with --rebuild-storage.",
         ),
-        _ if plan.successor().is_some() => (
-            LOST,
-            "Add --rebuild-storage to purge them and make new ones. Without it, the run ends with the commands to do that by hand.",
-        ),
+        _ if plan.successor().is_some() => {
+            let finding = Finding::blocker(
+                Code::OdfOsds,
+                format!(
+                    "{} holds {}. {LOST}",
+                    plan.subject(),
+                    all_of(osds.chain(mons))
+                ),
+                "Add --rebuild-storage to purge them and make new ones in this run. Or leave that for `replace-node rebuild-storage`.",
+            );
+            return out.add(
+                finding.unless_waived(plan.waivers.no_rebuild_storage, "--no-rebuild-storage"),
+            );
+        }
         Job::Replace => (
             "The OSDs come back only if the pool installs the same server under the same name, and does not clean its disks.",
             "If it does not, purge them by hand: see docs/guides/storage.md.",
         ),
-        Job::Remove | Job::RepairEtcd | Job::Add | Job::Recycle => (
+        Job::Remove | Job::RebuildStorage | Job::RepairEtcd | Job::Add | Job::Recycle => (
             LOST,
             "Afterwards, purge them by hand: see docs/guides/storage.md.",
         ),
@@ -105,7 +151,11 @@ fn check_live(out: &mut Assessment, survey: &Survey, plan: &Plan, cluster: &Ceph
         out.block(
             Code::CephUnhealthy,
             format!("Ceph cannot spare {}: {why}.", plan.subject()),
-            format!("Wait until it has recovered. {look}"),
+            match unrebuilt::findings(survey).pop() {
+Some(owed) => owed.next,
+None if cluster.osds.iter().any(|osd| !osd.ready) => format!("Repair or purge the OSDs that are down, and wait until Ceph has recovered. {look}"),
+None => format!("Wait until it has recovered. {look}"),
+},
         );
     }
     let others = survey
@@ -122,41 +172,67 @@ fn check_live(out: &mut Assessment, survey: &Survey, plan: &Plan, cluster: &Ceph
 /// Ceph is expected to be degraded: the replacement is what repairs it.
 fn check_dead(out: &mut Assessment, survey: &Survey, plan: &Plan, cluster: &Ceph, hostname: &str) {
     let name = plan.subject();
+    if let Some(why) = ceph::may_depend_on(cluster, hostname, survey.facts.now)
+        && plan.old_server().is_some()
+        && !out.seen.is_off
+    {
+        out.block(
+Code::CephUnhealthy,
+format!("The kubelet of {name} is silent, but its server is on, and Ceph may still depend on its daemons: without them, {why}."),
+"Bring the other storage nodes back first. If you have checked that this server is dead, power it off at its BMC and run this again.",
+);
+    }
     if let Some(why) = ceph::second_fault(cluster, hostname) {
-        let evidence = format!(
-            "Ceph has a second failure domain down: {why}. The disks of {name} may hold the last copy of some data."
-        );
-        out.add(match plan.scope() {
-    // A pool's controller may erase them as it releases the host.
-    Some(_) => data_loss(evidence, "Repair the other OSDs first.", plan.waivers),
-    None => Finding::new(
-        plan.steps.contains(&Step::RebuildStorage) && !plan.keeps_disks(),
-        Code::CephUnhealthy,
-        evidence,
-        "Keep those disks, and purge nothing. Repair the other OSDs first, or reinstall this same server.",
-    ),
-});
+        out.add(Finding::new(
+plan.steps.contains(&Step::RebuildStorage) && !plan.keeps_disks(),
+Code::CephUnhealthy,
+format!("Ceph has a second fault: {why}. The disks of {name} may hold the last copy of some data."),
+"Keep those disks, and purge nothing. Repair the other OSDs first, or reinstall this same server.",
+));
     } else if let Some(why) = ceph::stale(cluster, survey.facts.now) {
         out.warn(Code::CephWarning, format!("{why}."), "No action is needed if Rook's operator was on the dead node: it moves once the server is off.");
     }
-    if let Some(why) = ceph::mon_store_at_risk(cluster, hostname)
-        && plan.successor().is_some_and(|new| new.same_server)
-    {
-        out.add(data_loss(
-            sentence(&why),
+    check_mon_store(out, plan, cluster, hostname);
+}
+
+fn check_mon_store(out: &mut Assessment, plan: &Plan, cluster: &Ceph, hostname: &str) {
+    // A pool installs or cleans the server that it releases.
+    let overwrites = plan.successor().is_some_and(|new| new.same_server) || plan.group().is_some();
+    if let Some(why) = ceph::mon_store_at_risk(cluster, hostname).filter(|_| overwrites) {
+        let (names, evidence) = (
+            ceph::mon_stores(cluster, hostname),
+            format!("{}.", sentence(&why).trim_end_matches('.')),
+        );
+        out.add(loss(
+            Code::DataLoss,
+            names,
+            evidence,
             "Bring the other mons back first.",
-            plan.waivers,
+            &plan.waivers,
         ));
     }
 }
 
 pub fn check(out: &mut Assessment, survey: &Survey, plan: &Plan, cluster: &Ceph, hostname: &str) {
+    let idle = plan.ceph().map_or(&[][..], |own| &own.idle);
+    if !idle.is_empty() {
+        out.warn(
+            Code::CephWarning,
+            format!(
+                "OSD {} is down, and Ceph has all its data without it.",
+                all_of(idle)
+            ),
+            "Repair or purge it when you can.",
+        );
+    }
     let check = if plan.drains() {
         check_live
     } else {
         check_dead
     };
-    check(out, survey, plan, cluster, hostname);
+    check(out, survey, plan, &ceph::without(cluster, idle), hostname);
+    out.findings
+        .extend(ceph::mon_address_kept(plan, &out.seen.new_addresses));
 }
 
 /// Says again what becomes of the OSDs, if an amendment has changed that.
@@ -170,15 +246,21 @@ pub fn amended(out: &mut Assessment, survey: &Survey, before: &Plan) -> Option<(
             "Run `replace-node abort --forget`, and replace the node again.",
         );
     }
+    let own = plan.ceph()?;
+    let cluster = out
+        .keep(survey.facts.ceph.all())?
+        .iter()
+        .find(|cluster| cluster.namespace == own.namespace)?;
+    let cluster = &ceph::without(cluster, &own.idle);
     if before.keeps_disks() != plan.keeps_disks() {
-        let namespace = &plan.ceph()?.namespace;
-        let cluster = out
-            .keep(survey.facts.ceph.all())?
-            .iter()
-            .find(|own| own.namespace == *namespace)?;
-        describe(out, &plan, cluster, &storage.hostname);
+        out.seen.is_off = true;
+        describe(out, survey, &plan, cluster, &storage.hostname);
         check_dead(out, survey, &plan, cluster, &storage.hostname);
+    } else if plan.waivers.accepts_any_loss() {
+        check_mon_store(out, &plan, cluster, &storage.hostname);
     }
+    out.findings
+        .extend(ceph::mon_address_kept(&plan, &out.seen.new_addresses));
     Some(())
 }
 /// Gives a replacement its rebuild, which `resume` may allow later.
@@ -200,7 +282,7 @@ pub fn add_rebuild(plan: &mut Plan) {
 /// What `--rebuild-storage` needs, checked before anything is changed.
 pub fn check_rebuild(out: &mut Assessment, rebuild: &Fact<Rebuild>) -> Option<()> {
     let plan = out.plan.clone()?;
-    let (ceph, new, old) = (plan.ceph()?, plan.successor()?, &plan.storage()?.hostname);
+    let (ceph, name, old) = (plan.ceph()?, plan.new_name()?, &plan.storage()?.hostname);
     let rebuild = out.keep(rebuild.present("the rebuild's objects"))?;
     out.findings
         .extend(ceph::unfit_to_purge(&Vec::from_iter(&ceph.osds), rebuild));
@@ -211,11 +293,11 @@ pub fn check_rebuild(out: &mut Assessment, rebuild: &Fact<Rebuild>) -> Option<()
             "Once it has ended, delete it.",
         );
     }
-    if new.same_server && !plan.keeps_disks() {
+    if plan.successor().is_some_and(|new| new.same_server) && !plan.keeps_disks() {
         out.warn(
             Code::StorageUnfit,
             "Under a new name the server's OSD disks cannot be used again until they are wiped, which this tool never does.",
-            "Keep the node's name, which keeps its OSDs too. Or wipe them with `wipefs -a` when the run waits for free local volumes.",
+            "Keep the node's name, which keeps its OSDs too. Or wipe each with `ceph-bluestore-tool zap-device --dev DISK --yes-i-really-really-mean-it` when the run waits for free local volumes. `wipefs` leaves copies of the label, and Rook then skips the disk.",
         );
     }
     for selector in rebuild
@@ -228,10 +310,7 @@ pub fn check_rebuild(out: &mut Assessment, rebuild: &Fact<Rebuild>) -> Option<()
             out.warn(
                 Code::StorageUnfit,
                 format!("{target} names its disks one by one, and is not changed."),
-                format!(
-                    "Give it {} and its disks when the run waits for free local volumes.",
-                    new.name
-                ),
+                format!("Give it {name} and its disks when the run waits for free local volumes."),
             );
         } else {
             out.needs

@@ -4,10 +4,10 @@ use super::chain::Chain;
 use super::survey::{Assessment, Survey};
 use crate::manifest::schema;
 use crate::model::{
-    Code, DrainOptions, Facts, Finding, Kind, Need, New, NodeConfig, Object, Pending, Pod, Request,
-    Role, Unknown, Version, all_of, minutes, span,
+    Code, DrainOptions, Facts, Finding, Kind, Need, New, NodeConfig, Pending, Pod, Request, Role,
+    Unknown, Version, all_of, minutes, span,
 };
-use crate::platform::metal3::gitops_owner;
+
 use crate::platform::openshift::is_metal3;
 use crate::platform::{HOSTS_NAMESPACE, Raw};
 use crate::safety::quorum::{may_serve, rolled_out};
@@ -72,7 +72,11 @@ pub fn target(
     request: &Request,
 ) {
     let facts = &survey.facts;
-    let competitor = out.keep(remediation::competitor(&chain.name, facts, request.waivers));
+    let competitor = out.keep(remediation::competitor(
+        &chain.name,
+        facts,
+        &request.waivers,
+    ));
     out.findings.extend(competitor.flatten());
     let pausable = facts
         .health_checks
@@ -270,19 +274,6 @@ pub fn manifests(out: &mut Assessment, survey: &Survey, new: &New) {
 /// What will be lost, or needs a person.
 pub fn surroundings(out: &mut Assessment, (chain, survey): (&Chain, &Survey), pods: &[Pod]) {
     let name = &chain.name;
-    let owned = [
-        chain.host.map(Object::meta),
-        chain.machine.map(Object::meta),
-    ];
-    if let Some(owner) = owned.into_iter().flatten().find_map(gitops_owner) {
-        out.warn(
-            Code::GitopsOwner,
-            format!("{owner} owns this node's host or Machine, and would create it again. That would stop the run."),
-            "In Git, in this order: 1. turn off self-heal and pruning; 2. remove the old host and its \
-             Secret; 3. after the run, add the new ones as `--dry-run --output-dir` writes them; 4. \
-             turn sync on again.",
-        );
-    }
     out.findings.extend(drain::platform_losses(pods));
     // Those of no CephCluster that is known, and those whose volumes can move, are in no plan.
     let known = survey

@@ -17,6 +17,15 @@ pub struct Described<'a> {
 }
 
 impl Described<'_> {
+    /// Every MAC that the BMC or the host lists.
+    pub fn macs(&self) -> Vec<Mac> {
+        let listed = self.chosen.system.iter().flat_map(|system| &system.macs);
+        listed
+            .chain(self.host.iter().flat_map(|host| &host.hardware.macs))
+            .copied()
+            .collect()
+    }
+
     /// The NIC that this server's host says it boots from. An installer's record was never booted
     /// from: it may name any NIC, or a dummy. There the one that had the node's address is better.
     fn recorded_mac(&self, addresses: &[IpAddr]) -> Option<Mac> {

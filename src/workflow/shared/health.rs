@@ -1,4 +1,4 @@
-//! What a BMC says is wrong with a server. None of it blocks: a broken server has to be fenced too.
+//! What a BMC says is wrong with a server. These are warnings, since a broken server has to be fenced too.
 
 use std::time::Duration;
 

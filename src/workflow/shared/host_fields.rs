@@ -9,7 +9,7 @@ use super::order::wanted;
 use super::root_disk::Root;
 use super::sources::HostSecrets;
 use super::survey::{Assessment, Question};
-use crate::model::{Code, Fence, Finding, Host, HostState, Waivers};
+use crate::model::{Code, Fence, Finding, Host, HostState, Server, Waivers, all_of};
 use crate::safety::{fit, host};
 
 /// Whether Metal3 would detach and delete the host.
@@ -31,7 +31,7 @@ pub fn releasable(out: &mut Assessment, chain: &Chain, secrets: &HostSecrets) {
     }
 }
 
-pub fn power_off(out: &mut Assessment, chain: &Chain, fence: &Fence, waivers: Waivers) {
+pub fn power_off(out: &mut Assessment, chain: &Chain, fence: &Fence, waivers: &Waivers) {
     if let (Some(host), Fence::Bmc(_)) = (chain.host.filter(|host| host.disable_power_off), fence) {
         out.questions
             .extend((!waivers.allow_power_off).then_some(Question::PowerOff));
@@ -53,10 +53,6 @@ pub fn left_behind(out: &mut Assessment, old: &Host) {
         (old.has_raid, "raid"),
         (old.has_firmware, "firmware"),
         (old.meta_data_secret.is_some(), "metaData"),
-        (
-            old.architecture.as_ref().is_some_and(|own| own != "x86_64"),
-            "architecture",
-        ),
     ];
     let set = wanted(fields)
         .into_iter()
@@ -77,5 +73,16 @@ pub fn check_san(out: &mut Assessment, root: &Root, meta_data: Option<&SecretStr
     let name = argument.split('=').next().unwrap_or(argument);
     if !(text.contains("coreos_append_karg") && text.contains(name)) {
         out.add(fit::root_on_san(disk, argument));
+    }
+}
+
+/// Says which settings of an inventory's row the new host does not get.
+pub fn left_out(out: &mut Assessment, row: Option<&Server>) {
+    if let Some(row) = row.filter(|row| !row.left_out.is_empty()) {
+        out.warn(
+            Code::HostSettingsLost,
+            format!("At {}, {} has {}, which the new host does not get.", row.place, row.name, all_of(&row.left_out)),
+            "If the node needs them, set them in another way, such as with --label or a MachineConfig.",
+        );
     }
 }

@@ -1,8 +1,10 @@
-//! Which labels and taints were the administrator's, and so come back on the new node.
+//! Which labels, annotations and taints were the administrator's, and so come back on the new node.
 
 use super::chain::Chain;
 use crate::model::{Decoration, Host, Labels, Node, Request, Taint};
+use crate::platform::kubernetes::CARRIED;
 use crate::platform::machine_api::CONTROLLER_DOMAINS;
+use itertools::Itertools;
 
 /// Its `schedulable` label turns false when a node dies. Pinned so, the next would run no VM.
 const KUBEVIRT: &str = "kubevirt.io";
@@ -140,6 +142,20 @@ pub fn labels(chain: &Chain, request: &Request, new_name: &str, left: &[String])
     labels.extend(on_machine(chain, request).labels);
     labels.extend(request.labels.clone());
     labels
+}
+
+pub fn annotations(chain: &Chain, request: &Request) -> Labels {
+    let Some(node) = chain.node else {
+        return Labels::new();
+    };
+    let mut annotations = node.meta.annotations.clone();
+    annotations.retain(|key, _| {
+        node.administered.contains(key) && carried(key, None) && !request.drop_labels.contains(key)
+    });
+    if !annotations.is_empty() {
+        annotations.insert(CARRIED.into(), annotations.keys().join(","));
+    }
+    annotations
 }
 
 pub fn taints(chain: &Chain, request: &Request) -> Vec<Taint> {

@@ -8,8 +8,9 @@ use itertools::Itertools;
 
 use super::chain::Chain;
 use super::survey::{Assessment, NodeSurvey, Question};
-use crate::model::{Code, Finding, NodeName, Version, Waivers, short};
-use crate::platform::nmstate::Desired;
+use crate::model::{Code, Fact, Finding, NodeName, Plan, Step, Unknown, Version, Waivers, short};
+use crate::platform::network_data::Desired;
+use crate::platform::storage::HOSTNAME;
 use crate::safety::fit::naming_advice;
 
 /// Before this release, a server that the network does not name stays `localhost`.
@@ -60,11 +61,17 @@ fn by_dhcp(chain: &Chain, node: &NodeSurvey) -> Option<Naming> {
 
 fn by_dns(node: &NodeSurvey, address: Option<&IpAddr>) -> Naming {
     match address.and_then(|address| Some((address, node.reverse_names.get(address)?))) {
-        Some((address, Ok(Some(name)))) => Naming::ByNetwork {
-            name: name.clone(),
-            evidence: format!("the PTR record of {address} says so"),
+        Some((address, Ok(names))) => match &names[..] {
+            [] => Naming::ByHost,
+            [name] => Naming::ByNetwork {
+                name: name.clone(),
+                evidence: format!("the PTR record of {address} says so"),
+            },
+            several => Naming::Unknown(Some(format!(
+                "{address} has several PTR records, and the server may take any of them: {}",
+                several.join(", ")
+            ))),
         },
-        Some((_, Ok(None))) => Naming::ByHost,
         Some((_, Err(why))) => Naming::Unknown(Some(why.clone())),
         None => Naming::Unknown(Some(
             "no node could be asked for the reverse DNS of its address".into(),
@@ -90,7 +97,7 @@ pub fn addresses_to_look_up(
 
 pub fn predict(chain: &Chain, node: &NodeSurvey, network: &Desired, same_server: bool) -> Naming {
     match (network.dynamic, same_server) {
-        (false, _) if !network.has_dns => Naming::ByHost,
+        (false, _) if network.dns.is_empty() => Naming::ByHost,
         (false, _) => by_dns(node, network.static_addresses.first()),
         (true, true) => {
             by_dhcp(chain, node).unwrap_or_else(|| by_dns(node, chain.addresses.first()))
@@ -118,7 +125,7 @@ pub fn check(
     naming: &Naming,
     wanted: &NodeName,
     version: Version,
-    waivers: Waivers,
+    waivers: &Waivers,
 ) {
     let (actual, evidence) = match naming {
         Naming::ByNetwork { name, .. } if name == wanted.as_str() => return,
@@ -171,4 +178,40 @@ pub fn bridge_file(node: &NodeSurvey, old: &NodeName, new: &NodeName) -> Option<
             format!("Add {} to the MachineConfig that holds those files, or keep the old name with --new-name {old}.", file(new)),
         )
     })
+}
+
+/// The names that the old node was selected by, if the new node gets another.
+pub fn given_up(plan: &Plan) -> Option<Vec<&str>> {
+    let (old, new) = (plan.old()?, plan.successor()?);
+    let hostname = old.node_labels.get(HOSTNAME).map(String::as_str);
+    (old.name != new.name).then(|| hostname.into_iter().chain([old.name.as_str()]).collect())
+}
+
+/// `found` are the objects that select one of the names that are [`given_up`].
+pub fn warn_of_selectors(out: &mut Assessment, found: &Fact<Vec<String>>) -> Option<()> {
+    let plan = out.plan.as_mut()?;
+    let (old, new) = (plan.subject(), plan.new_name()?);
+    // A rebuild puts the new name in these itself.
+    let is_left = |own: &&String| {
+        !(plan.steps.contains(&Step::RebuildStorage) && own.starts_with("LocalVolumeSet "))
+    };
+    let evidence = match found
+        .all()
+        .map(|all| Vec::from_iter(all.iter().filter(is_left).cloned()))
+    {
+        Ok(found) if found.is_empty() => return None,
+        Ok(found) => format!(
+            "These objects select the node by its name {old}, and will not apply to {new}: {}.",
+            found.join(", ")
+        ),
+        Err(Unknown(why)) => {
+            format!("Whether any object selects the node by its name {old} is not known: {why}.")
+        }
+    };
+    let next =
+        format!("Put {new} in place of {old} in each, or keep the name with --new-name {old}.");
+    let finding = Finding::warning(Code::NameSelected, evidence, next);
+    plan.warnings.push(finding.clone());
+    out.add(finding);
+    Some(())
 }

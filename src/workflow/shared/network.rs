@@ -1,23 +1,81 @@
 //! The new host's nmstate: given, built from an inventory's columns, carried over, or made from
 //! what the nodes show.
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use super::chain::Chain;
 use super::hardware::Described;
+use super::row_network::of_row;
+use super::stored_network;
 use super::survey::{Assessment, NodeSurvey};
 use super::uplink::{self, Found};
-use crate::manifest::{nmstate, render};
+use crate::manifest::nmstate;
 use crate::model::{
-    Address, Code, Facts, Finding, Host, Mac, Network, NetworkRecord, Node, Port, Server,
-    StaticNetwork, Uplink, Version, Vlan, all_of,
+    Code, Facts, Finding, Host, Mac, Network, NetworkRecord, Node, Uplink, Version, Waivers, all_of,
 };
-use crate::platform::nmstate::{Desired, desired};
+use crate::platform::network_data::{self, Desired, desired};
 use crate::platform::openshift::NETWORK_ANNOTATIONS;
+
+/// A blocker for settings that are not shown to work, and that only the operator can vouch for.
+fn doubted(finding: Finding, waivers: &Waivers) -> Finding {
+    finding.unless_waived(waivers.trust_network, "--trust-network")
+}
+
+/// Asks the nmstate library, as Metal3 will once the old node is gone.
+pub fn accepted(source: &str, text: &SecretString) -> Result<(), Finding> {
+    network_data::check(text.expose_secret()).map_err(|rejection| {
+        let line = rejection
+            .line
+            .map(|line| format!(", at line {line}"))
+            .unwrap_or_default();
+        unfit(format!(
+            "The network data from {source} cannot be used{line}: {}.",
+            rejection.why
+        ))
+    })
+}
+
+/// The checks of network data that a person wrote, and that no node has booted with.
+pub fn check_written(
+    out: &mut Assessment,
+    source: &str,
+    text: &SecretString,
+    version: Version,
+    waivers: &Waivers,
+) {
+    out.keep(accepted(source, text));
+    let desired = desired(text.expose_secret());
+    if desired.is_unrouted() {
+        let evidence =
+            format!("The network data from {source} has a static address and no default route.");
+        out.add(doubted(
+            Finding::blocker(
+                Code::NetworkUnfit,
+                evidence,
+                "Add the route under routes.config.",
+            ),
+            waivers,
+        ));
+    }
+    if desired
+        .paths
+        .iter()
+        .any(|path| path.by_mac && !uplink::picks_by_mac(path.vlan.is_none(), version))
+    {
+        let evidence = format!(
+            "The network data from {source} picks a NIC by its MAC, in a way that OpenShift {version} does not support."
+        );
+        out.add(doubted(
+            Finding::blocker(
+                Code::NetworkUnfit,
+                evidence,
+                "Give the NIC its kernel name, and remove `identifier`.",
+            ),
+            waivers,
+        ));
+    }
+}
 
 fn unfit(evidence: String) -> Finding {
     let next =
@@ -46,102 +104,6 @@ fn map_macs(nmstate: &str, old: Option<Mac>, new: Mac, own: &[Mac]) -> Result<St
         "The old host's network data names {}, and only the boot NIC can be matched to one of the new server's.",
         all_of(strangers)
     )))
-}
-
-fn prefix_length(netmask: &str, address: IpAddr) -> Option<u32> {
-    let bits = if address.is_ipv4() { 32 } else { 128 };
-    let mask = match netmask.parse::<IpAddr>() {
-        Ok(IpAddr::V4(mask)) if address.is_ipv4() => u128::from(mask.to_bits()) << 96,
-        Ok(IpAddr::V6(mask)) if address.is_ipv6() => mask.to_bits(),
-        _ => {
-            return netmask
-                .trim_start_matches('/')
-                .parse()
-                .ok()
-                .filter(|length| (1..=bits).contains(length));
-        }
-    };
-    Some(mask.leading_ones()).filter(|ones| *ones > 0 && *ones == mask.count_ones())
-}
-
-/// `nic` is the kernel's name for the boot NIC, if a host has recorded it.
-fn build(
-    settings: &StaticNetwork,
-    address: IpAddr,
-    (mac, nic): (Mac, Option<&str>),
-    version: Version,
-) -> Result<Value, Finding> {
-    let prefix = settings
-        .netmask
-        .as_deref()
-        .and_then(|netmask| prefix_length(netmask, address));
-    let net = prefix.and_then(|prefix| IpNet::new(address, prefix.try_into().ok()?).ok());
-    let net = net.ok_or_else(|| {
-        unfit(format!(
-            "The inventory has no usable netmask for {address}."
-        ))
-    })?;
-    if settings
-        .gateway
-        .is_some_and(|gateway| gateway.is_ipv4() != address.is_ipv4())
-    {
-        return Err(unfit(format!(
-            "The inventory's gateway is of another family than {address}."
-        )));
-    }
-    let uplink = Uplink {
-        ports: vec![Port {
-            name: nic.unwrap_or("boot").into(),
-            by_mac: nic.is_none().then_some(mac),
-            mtu: None,
-        }],
-        vlan: settings.vlan.map(|id| Vlan {
-            name: format!("vlan{id}"),
-            id,
-            mtu: None,
-        }),
-        addresses: vec![Address {
-            net,
-            dynamic: false,
-            gateway: settings.gateway,
-        }],
-        dns: settings.nameservers.clone(),
-        ..Uplink::default()
-    };
-    if nic.is_none() && !uplink::works_by_mac(&uplink, version) {
-        let what = if uplink.vlan.is_some() {
-            "a VLAN's"
-        } else {
-            "an"
-        };
-        return Err(unfit(format!(
-            "OpenShift {version} cannot pick {what} interface by its MAC, and the inventory has no interface name."
-        )));
-    }
-    Ok(nmstate::of(&uplink))
-}
-
-/// The nmstate that an inventory's row gives, with where it is from.
-pub fn of_row(
-    row: &Server,
-    mac: Mac,
-    host: Option<&Host>,
-    version: Version,
-) -> Result<Option<(&'static str, SecretString)>, Finding> {
-    if let Some(given) = &row.network_data {
-        return Ok(Some(("the inventory", given.clone())));
-    }
-    let nic = host.and_then(|host| uplink::nic_named(&host.hardware.nics, mac));
-    let built = row
-        .network
-        .address
-        .map(|address| build(&row.network, address, (mac, nic), version));
-    Ok(built.transpose()?.map(|nmstate| {
-        (
-            "the inventory's address columns",
-            format!("{nmstate:#}").into(),
-        )
-    }))
 }
 
 /// How the new host gets on the network.
@@ -205,15 +167,37 @@ impl Predecessor<'_> {
             return Err(self.keeps_its_address());
         }
         let old_mac = self.chain.host.and_then(|host| host.boot_mac);
-        let mut own = (server.chosen.system)
-            .map(|system| system.macs.clone())
-            .unwrap_or_default();
-        own.extend(server.host.iter().flat_map(|host| &host.hardware.macs));
-        let mapped = match map_macs(text.expose_secret(), old_mac, mac, &own) {
+        let mapped = match map_macs(text.expose_secret(), old_mac, mac, &server.macs()) {
             Err(_) if server.chosen.same_server && old_mac == Some(mac) => text.clone(),
             mapped => mapped?.into(),
         };
         Ok(Settings::data(&format!("Secret {name}"), mapped))
+    }
+
+    /// `is_own` says that the uplink was read from the old node itself.
+    fn fit_bond(&self, uplink: &mut Uplink, server: &Described, is_own: bool) {
+        let Some(bond) = &mut uplink.bond else { return };
+        if !(is_own && server.chosen.same_server && !server.request.new_board) {
+            let (own, noted) = (
+                server.macs(),
+                self.chain.node.and_then(|node| node.gateway.mac),
+            );
+            bond.mac = bond
+                .mac
+                .into_iter()
+                .chain(noted)
+                .find(|mac| own.contains(mac));
+        }
+        // The MachineConfig's file makes the bond again, and would leave a Linux bond with the address and no port.
+        let is_rebuilt = self
+            .node
+            .reports
+            .iter()
+            .any(|report| !report.bridge_files.is_empty());
+        if bond.ovs_mode.is_some() && bond.mode != "802.3ad" && is_rebuilt {
+            uplink.bond = None;
+            uplink.ports.truncate(1);
+        }
     }
 
     fn observed(
@@ -222,19 +206,37 @@ impl Predecessor<'_> {
         server: &Described,
         mac: Mac,
     ) -> Result<Settings, Finding> {
-        let name = &self.chain.name;
+        let (name, waivers) = (&self.chain.name, &server.request.waivers);
         let Found {
             mut uplink,
             source,
             doubt,
+            is_own,
         } = uplink::of_old_node(self.chain, self.node, self.facts)?;
-        if let Some(doubt) = doubt {
+        const GIVE: &str = "Give its nmstate with --network-data FILE, or --dhcp if it needs none.";
+        // Metal3 installed such a host with no network data, which shows that DHCP is enough.
+        let proved = uplink.is_plain_dhcp()
+            && self
+                .chain
+                .host
+                .is_some_and(|host| !host.externally_provisioned && host.installed_root.is_some());
+        if let Some(doubt) = doubt.filter(|_| !proved) {
             let evidence = format!("The network settings of {name} are a guess: {doubt}.");
-            out.warn(
-                Code::NetworkUnknown,
-                evidence,
-                "If the plan has them wrong, give its nmstate with --network-data FILE.",
+            let finding = Finding::blocker(Code::NetworkUnknown, evidence, GIVE);
+            // The subnet has DHCP. If this server gets no fitting lease, inspection shows it before any disk is written.
+            out.add(match uplink.is_plain_dhcp() {
+                true => finding.into_warning(),
+                false => doubted(finding, waivers),
+            });
+        }
+        if let Some(why) = uplink.shortfall() {
+            let evidence = format!(
+                "The network settings of {name}, taken from {source}, are not complete: {why}."
             );
+            out.add(doubted(
+                Finding::blocker(Code::NetworkUnfit, evidence, GIVE),
+                waivers,
+            ));
         }
         if uplink.is_plain_dhcp() {
             return Ok(Settings::without_data(Network::Dhcp));
@@ -255,11 +257,13 @@ impl Predecessor<'_> {
             ),
             next,
         );
+        self.fit_bond(&mut uplink, server, is_own);
         if !server.chosen.same_server {
             uplink::move_to(&mut uplink, server, mac);
         }
-        let shown = nmstate::of(&uplink);
-        let text = render::yaml(std::slice::from_ref(&shown));
+        let shown = nmstate::of(&uplink)
+            .map_err(|why| unfit(format!("No nmstate can be made for {uplink}: {why}.")))?;
+        let text = nmstate::yaml(&shown);
         Ok(Settings {
             shown: Some(shown),
             ..Settings::data(&source, text.into())
@@ -281,6 +285,20 @@ impl Predecessor<'_> {
             Some(name) => self.carried(name, server, mac)?,
             None => self.observed(out, server, mac)?,
         };
+        if let (Network::Data { source }, Some(text)) = (&settings.network, &settings.data) {
+            accepted(source, text)?;
+        }
+        if settings.shown.is_none()
+            && self
+                .chain
+                .host
+                .is_some_and(|host| host.network_secret.is_some() || uplink::is_on_dhcp(host))
+        {
+            let outdated =
+                stored_network::outdated(&settings.desired(), self.chain, self.node, self.facts);
+            out.findings
+                .extend(outdated.map(|finding| doubted(finding, &server.request.waivers)));
+        }
         let nics = settings.desired().nics;
         let recorded = server
             .host
@@ -318,8 +336,12 @@ impl Predecessor<'_> {
         if request.dhcp {
             return Ok(Settings::without_data(Network::Dhcp));
         }
+        let mut written = |source: &str, text: SecretString| {
+            check_written(out, source, &text, version, &request.waivers);
+            Ok(Settings::data(source, text))
+        };
         if let Some(given) = &request.network_data {
-            return Ok(Settings::data("--network-data", given.clone()));
+            return written("--network-data", given.clone());
         }
         // What the same server was installed with says more than an inventory's columns can.
         let reinstalled =
@@ -327,7 +349,7 @@ impl Predecessor<'_> {
         if let Some(row) = row.filter(|row| row.network_data.is_some() || !reinstalled)
             && let Some((source, nmstate)) = of_row(row, mac, host, version)?
         {
-            return Ok(Settings::data(source, nmstate));
+            return written(source, nmstate);
         }
         if !chosen.same_server && host.is_some_and(|spare| spare.network_secret.is_some()) {
             return Ok(Settings::without_data(Network::Kept));
@@ -411,7 +433,7 @@ pub fn record(chain: &Chain, node: &NodeSurvey) -> NetworkRecord {
             .unwrap_or_default(),
         nmstate: own
             .or(node.network_state.known().ok().flatten())
-            .map(nmstate::of),
+            .and_then(|uplink| nmstate::of(uplink).ok()),
     }
 }
 
@@ -434,36 +456,5 @@ mod tests {
         let bond = format!("{nmstate}mac-address: \"00:00:5e:00:53:0b\"");
         let refusal = map_macs(&bond, Some(mac(10)), mac(1), &[mac(2)]).unwrap_err();
         assert!(refusal.evidence.contains("00:00:5e:00:53:0b"));
-    }
-
-    #[test]
-    fn netmasks_must_be_contiguous_and_of_the_right_family() {
-        let (v4, v6) = ("192.0.2.5".parse().unwrap(), "2001:db8::5".parse().unwrap());
-        assert_eq!(prefix_length("255.255.255.192", v4), Some(26));
-        assert_eq!(prefix_length("ffff:ffff:ffff:ffff::", v6), Some(64));
-        assert_eq!(prefix_length("/64", v6), Some(64));
-        for bad in ["255.0.255.0", "64", "0.0.0.0", "ffff::"] {
-            assert_eq!(prefix_length(bad, v4), None, "{bad}");
-        }
-    }
-
-    #[test]
-    fn an_ipv6_address_goes_on_the_vlan_and_not_beneath_it() {
-        let address = "2001:db8::5".parse().unwrap();
-        let settings = StaticNetwork {
-            address: Some(address),
-            netmask: Some("64".into()),
-            gateway: Some("2001:db8::1".parse().unwrap()),
-            nameservers: vec!["2001:db8::53".into()],
-            vlan: Some(30),
-        };
-        let built = build(&settings, address, (mac(1), None), Version::NEWEST).unwrap();
-        assert_eq!(built["interfaces"][0]["ipv6"]["enabled"], false);
-        assert_eq!(
-            built["interfaces"][1]["ipv6"]["address"][0]["ip"],
-            "2001:db8::5"
-        );
-        assert_eq!(built["routes"]["config"][0]["next-hop-interface"], "vlan30");
-        assert_eq!(built["routes"]["config"][0]["destination"], "::/0");
     }
 }

@@ -77,7 +77,7 @@ pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Findi
         network_data: request.network_data.clone().filter(|_| unstated),
         assume_off: request.assume_off && (by_bmc || plan.batch().is_some()),
         drain: request.drain.clone(),
-        waivers: request.waivers,
+        waivers: request.waivers.clone(),
         ..Request::default()
     };
     let amends = supplied.dhcp
@@ -136,9 +136,9 @@ pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
         batch.drain.absorb(&request.drain);
         batch.dhcp |= request.dhcp;
         batch.assume_off |= request.assume_off;
-        batch.waivers.absorb(request.waivers);
+        batch.waivers.absorb(&request.waivers);
     }
-    plan.waivers.absorb(request.waivers);
+    plan.waivers.absorb(&request.waivers);
     ceph::add_rebuild(&mut plan);
     let dead = request.node_is_dead && plan.job() != Job::Drain;
     if let Some(old) = plan.old_mut().filter(|_| dead) {
@@ -154,4 +154,13 @@ pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
         new.network = Network::Dhcp;
     }
     plan
+}
+
+/// A later `--accept-data-loss` accepts what the run stopped for, and what its own check has `shown`.
+pub fn limit_losses(plan: &mut Plan, run: &Journal, shown: &[Finding]) {
+    let listed = || shown.iter().chain(&run.finding);
+    plan.waivers.limit_losses(&run.plan.waivers, listed());
+    if let Some((batch, earlier)) = plan.batch_mut().zip(run.plan.batch()) {
+        batch.waivers.limit_losses(&earlier.waivers, listed());
+    }
 }

@@ -5,8 +5,11 @@ use super::health;
 use super::old_root::{Certainty, Installed, is_one};
 use super::survey::{Assessment, Question};
 use crate::model::{Code, Disk, Finding, RootHints, Version, distinct, is_by_path};
+use crate::safety::data::loss;
 use crate::safety::fit;
-use crate::safety::storage::data_loss;
+
+/// What `--accept-data-loss` calls the content of the disk to install on.
+const ROOT_DISK: &str = "root-disk";
 
 /// Any disk at all, which is unambiguous for as long as there is just the one.
 pub fn any_disk() -> RootHints {
@@ -89,6 +92,49 @@ impl Search<'_> {
 
     fn live(&self) -> bool {
         !self.installed.devices.is_empty()
+    }
+
+    fn trusted(&self) -> bool {
+        self.server.request.waivers.trust_root_device
+    }
+
+    /// A blocker for a choice that may strand the node, and that only the operator can vouch for.
+    fn doubt(&self, out: &mut Assessment, code: Code, evidence: String, next: &str) {
+        out.add(
+            Finding::blocker(code, evidence, next)
+                .unless_waived(self.trusted(), "--trust-root-device"),
+        );
+    }
+
+    fn overwrites(&self, out: &mut Assessment, evidence: String) {
+        let name = vec![ROOT_DISK.into()];
+        out.add(loss(
+            Code::DataLoss,
+            name,
+            evidence,
+            "Check --root-device.",
+            &self.server.request.waivers,
+        ));
+    }
+
+    /// The old root disk, if it is known, or if a guess has the place that the kernel name `hint` suggests.
+    fn ran_from(&self, hint: &RootHints) -> Option<&Disk> {
+        let place = || match hint
+            .device_name
+            .as_ref()?
+            .strip_prefix("/dev/sd")?
+            .as_bytes()
+        {
+            [letter] => letter.checked_sub(b'a'),
+            _ => None,
+        };
+        self.installed.root_disk().or_else(|| {
+            let guess = &self.installed.root.as_ref()?.disk;
+            let mut scsi = distinct(self.known())
+                .into_iter()
+                .filter(|disk| !disk.names().any(|name| name.contains("nvme")));
+            is_one(scsi.nth(place()?.into())?, guess).then_some(guess)
+        })
     }
 
     fn unnamed(&self, out: &mut Assessment) -> Result<RootHints, Finding> {
@@ -199,11 +245,10 @@ impl Search<'_> {
                 let evidence = format!(
                     "The BMC does not list the disk that {hint} once was. It lists: {listed}."
                 );
-                out.warn(
-                    Code::RootDiskUnfit,
-                    evidence,
-                    "If it has been swapped, the disk that has its name now is overwritten.",
-                );
+                match distinct(self.listed).len() {
+                    1 => out.warn(Code::RootDiskUnfit, evidence, "If it has been swapped, the new disk is installed on."),
+                    _ => self.doubt(out, Code::RootDiskUnfit, evidence, "Whichever disk has that name now would be overwritten. Name one with --root-device serial=SERIAL."),
+                }
                 Ok(false)
             }
             AtBmc::Missing => unfit(
@@ -275,7 +320,11 @@ impl Search<'_> {
             let evidence = format!(
                 "{found}, and the new one goes on {disk}. It will not boot while both are there."
             );
-            out.warn(Code::RootDiskMoved, evidence, "Wipe or remove the other disk before the installation, or choose it with --root-device.");
+            const NEXT: &str = "Choose the other disk with --root-device, or wipe or remove it before the installation.";
+            match old.is_some_and(|old| old.certainty == Certainty::Guessed) {
+                true => out.warn(Code::RootDiskMoved, evidence, NEXT),
+                false => self.doubt(out, Code::RootDiskMoved, evidence, NEXT),
+            }
         }
         if let Some(why) = self
             .installed
@@ -290,11 +339,7 @@ impl Search<'_> {
             let evidence = format!(
                 "The node did not say what {disk} holds, and is not known to run from it: {why}."
             );
-            out.add(data_loss(
-                evidence,
-                "Check --root-device.",
-                self.server.request.waivers,
-            ));
+            self.overwrites(out, evidence);
         }
         let own = self
             .installed
@@ -308,11 +353,7 @@ impl Search<'_> {
             let evidence = format!(
                 "The disk to install on, {disk}, holds data ({content}), and the node does not run from it."
             );
-            out.add(data_loss(
-                evidence,
-                "Check --root-device.",
-                self.server.request.waivers,
-            ));
+            self.overwrites(out, evidence);
         }
     }
 
@@ -337,8 +378,7 @@ impl Search<'_> {
         let mut disk = self.resolve(&hint)?;
         // A name that nothing ties to a disk is a poor bet against the disk that the node ran from.
         if let Some(old) = self
-            .installed
-            .root_disk()
+            .ran_from(&hint)
             .filter(|_| disk.is_none() && hint.has_kernel_name())
         {
             let own = hint_for(old, self.known());
@@ -358,19 +398,32 @@ impl Search<'_> {
             (hint, disk) = (own, Some(old.clone()));
         }
         let san_argument = disk.as_ref().and_then(|disk| self.san_argument(disk));
-        out.findings.extend(
-            self.server
-                .chosen
-                .system
-                .and_then(|system| health::root_disk(system, &hint, disk.as_ref())),
-        );
+        let system = self.server.chosen.system;
+        if let Some(failed) =
+            system.and_then(|system| health::root_disk(system, &hint, disk.as_ref()))
+        {
+            self.doubt(out, failed.code, failed.evidence, &failed.next);
+        }
         // A BMC does not see a SAN.
         let present = san_argument.is_some() || self.present(out, &hint, disk.as_ref())?;
         // These releases record no kernel names, so inspection will not tell either.
         let nameless =
             !self.disks.is_empty() || (Version(4, 13)..=Version(4, 14)).contains(&version);
+        let has_several = distinct(self.known()).len() > 1;
         match &disk {
             Some(disk) => self.check_others(out, disk),
+            None if hint.has_kernel_name() && has_several && self.server.chosen.same_server => {
+                let evidence = format!(
+                    "Nothing shows which disk {hint} is, and a kernel name can change at any boot. The disks are: {}.",
+                    fit::listed(self.known())
+                );
+                self.doubt(
+                    out,
+                    Code::RootDiskUnknown,
+                    evidence,
+                    "Name the disk with --root-device serial=SERIAL or wwn=WWN.",
+                );
+            }
             None if hint.device_name.is_some() && nameless => {
                 let evidence = format!(
                     "Nothing shows which disk {hint} is, so it is used unchanged. The disks are: {}.",
@@ -386,7 +439,8 @@ impl Search<'_> {
         }
         let settled = disk
             .as_ref()
-            .filter(|_| present && hint.has_kernel_name())
+            // If the disk has been swapped after all, the run then stops before it writes on another.
+            .filter(|_| hint.has_kernel_name() && (present || (has_several && !self.trusted())))
             .and_then(|disk| disk.stable_hint(self.known()));
         Ok(Root {
             given: settled.as_ref().map(|_| hint.clone()),

@@ -7,10 +7,11 @@ use super::chain::{Chain, identity};
 use super::sources::{Probe, names_replacement, row};
 use super::survey::{Assessment, Question, Side, Survey};
 use crate::model::{
-    BmcAddress, Code, Fence, Finding, Host, HostState, Login, Power, ProvedServer, Request, System,
-    Trust, Version,
+    BmcAddress, Code, Facts, Fence, Finding, Host, HostState, Login, Power, ProvedServer, Request,
+    System, Trust, Version, Waivers,
 };
 use crate::platform::openshift::Profile;
+use crate::safety::data::loss;
 use crate::safety::host::paused;
 use crate::safety::identity::{Identity, Proof, choose, compare, prove};
 
@@ -31,7 +32,8 @@ pub fn model(system: &System) -> String {
     parts.into_iter().flatten().join(" ")
 }
 
-pub fn warn_if_on(out: &mut Assessment, chosen: &Chosen) {
+/// A server that is on, and that this cluster does not know, may be running for someone else.
+pub fn check_off(out: &mut Assessment, chosen: &Chosen, waivers: &Waivers) {
     if !chosen.same_server
         && chosen
             .system
@@ -41,11 +43,14 @@ pub fn warn_if_on(out: &mut Assessment, chosen: &Chosen) {
             "The new server at {} is powered on, and its root disk will be overwritten.",
             chosen.address.authority()
         );
-        out.warn(
+        let name = format!("server:{}", chosen.address.authority());
+        out.add(loss(
             Code::ServerPoweredOn,
+            vec![name],
             evidence,
-            "Make sure that nothing is using it.",
-        );
+            "Make sure that nothing is using it, and power it off.",
+            waivers,
+        ));
     }
 }
 
@@ -170,7 +175,7 @@ pub fn fence(
     }
     if !request.assume_off
         && let Some(probe) = unknown_server
-        && let Some(finding) = board::suspected(name, &own, probe)
+        && let Some(finding) = board::suspected(former, &own, probe, (request, &survey.facts))
     {
         out.questions.push(Question::NewBoard);
         return out.keep(Err(finding));
@@ -278,6 +283,22 @@ pub fn free(spare: &Host) -> Result<(), Finding> {
         ),
         "Name a host that is `available`, or an inventory row that has no host yet.",
     ))
+}
+
+/// Metal3 does not get `--bmc-ca`, and would fail only once the old host is gone.
+pub fn check_authority(out: &mut Assessment, chosen: &Chosen, facts: &Facts) {
+    if let Trust::Ca(_) = chosen.trust {
+        let hosts = facts.hosts.all().unwrap_or_default().iter();
+        let mut managed = hosts
+            .filter(|host| host.bmc().is_some_and(|own| own.is_redfish()))
+            .peekable();
+        out.add(Finding::new(
+            managed.peek().is_some() && managed.all(|host| host.bmc_insecure),
+            Code::BmcCertificate,
+            "Only this tool uses --bmc-ca. Metal3 will verify the BMC with its own authorities.",
+            "Use --bmc-insecure. If Metal3 does trust this authority, show it on one host: set its spec.bmc.disableCertificateVerification to false.",
+        ));
+    }
 }
 
 /// Checks that the server behind `probe` may be installed. `is_old` says whether a system is
@@ -389,8 +410,15 @@ pub fn replacement<'a>(
         }
     }
     let address = out.keep(system.address(given, version, network))?;
-    if let Trust::Ca(_) = trust {
-        out.warn(Code::BmcCertificate, "--bmc-ca is used by this tool alone; Metal3 will verify the BMC with its own authorities.", "If it does not trust this one, use --bmc-insecure.");
+    if system.read_only {
+        out.block(
+            Code::BmcReadOnly,
+            format!(
+                "The account at {} has the role ReadOnly, so Metal3 could not boot the server.",
+                address.authority()
+            ),
+            "Use an account with the Operator or Administrator role.",
+        );
     }
     Some(Chosen {
         address,

@@ -8,7 +8,7 @@ use super::chain::Chain;
 use crate::model::{
     BmcAddress, Facts, Finding, Host, Login, Request, Server, System, Trust, named, nearest,
 };
-use crate::platform::nmstate;
+use crate::platform::network_data;
 
 /// The Secrets of a host that the cluster already has.
 #[derive(Clone, Default)]
@@ -142,7 +142,7 @@ pub fn static_addresses(
     let texts = (request.network_data.iter().chain(&old.network))
         .chain(rows().flat_map(|row| &row.network_data));
     let first = |text: &SecretString| {
-        nmstate::desired(text.expose_secret())
+        network_data::desired(text.expose_secret())
             .static_addresses
             .first()
             .copied()

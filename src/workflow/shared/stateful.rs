@@ -1,11 +1,11 @@
-//! What any workflow adds for a node that holds Ceph's daemons, local volumes or virtual machines.
+//! What any workflow adds for a node that holds data, Ceph's daemons or virtual machines.
 
 use super::survey::{Assessment, Survey};
-use super::{ceph, virtual_machines};
-use crate::model::{Code, Finding, Job, LocalVolume, Need, NodeStorage, Plan, Step, all_of};
+use super::{ceph, gitops, storage, virtual_machines};
+use crate::model::{Code, Job, LocalVolume, Need, NodeStorage, Plan, Step, Waivers, all_of};
 use crate::platform::MACHINE_CONFIG_NAMESPACE;
 use crate::platform::storage::HOSTNAME;
-use crate::safety::storage::data_loss;
+use crate::safety::data::loss;
 
 /// Plans the links of a node that is reinstalled over its own disks.
 fn relink(
@@ -15,26 +15,21 @@ fn relink(
     storage: &mut NodeStorage,
     volumes: &[&LocalVolume],
 ) {
-    storage.links = volumes.iter().filter_map(|volume| volume.link()).collect();
-    let unknown = volumes
+    let multipath = &out.seen.multipath;
+    storage.links = volumes
         .iter()
-        .filter(|volume| volume.claim.is_some() && volume.is_linked() && volume.link().is_none());
-    let unknown = all_of(unknown.map(|volume| volume.describe()));
-    if !unknown.is_empty() && plan.keeps_disks() {
-        let evidence = format!(
-            "These volumes are known only by a kernel name, so their links cannot be made again: {unknown}."
+        .filter_map(|volume| volume.link(multipath))
+        .collect();
+    let raced = volumes
+        .iter()
+        .filter(|volume| volume.by_local_volume && volume.link(multipath).is_some());
+    let raced = all_of(raced.map(|volume| &volume.name));
+    if !raced.is_empty() && plan.keeps_disks() {
+        out.warn(
+            Code::LocalVolumes,
+            format!("A LocalVolume made {raced}. It may offer the same disks again as new volumes, before the run has linked them."),
+            "Do not pause the run once the new node has joined. The run stops if it finds a second link to a disk.",
         );
-        let next = "Annotate each with storage.openshift.com/device-id, its disk's name under /dev/disk/by-id.";
-        let of_osd = storage
-            .ceph
-            .iter()
-            .flat_map(|ceph| &ceph.osds)
-            .any(|osd| osd.unlinkable);
-        out.add(if of_osd {
-            data_loss(evidence, next, plan.waivers)
-        } else {
-            Finding::warning(Code::LocalVolumes, evidence, next)
-        });
     }
     if let Some(finish) = plan.steps.iter().position(|step| *step == Step::Finish)
         && !storage.links.is_empty()
@@ -49,7 +44,9 @@ fn relink(
 }
 
 fn add(out: &mut Assessment, survey: &Survey, plan: &mut Plan) -> Option<()> {
-    let old = plan.old().filter(|_| plan.job() != Job::RepairEtcd)?;
+    let old = plan
+        .old()
+        .filter(|_| !matches!(plan.job(), Job::RepairEtcd | Job::RebuildStorage))?;
     let hostname = old
         .node_labels
         .get(HOSTNAME)
@@ -65,33 +62,46 @@ fn add(out: &mut Assessment, survey: &Survey, plan: &mut Plan) -> Option<()> {
         .filter(|ceph| ceph.osds_on(&hostname).count() + ceph.mons_on(&hostname).count() > 0);
     let cluster = holding.next();
     for other in holding {
-        out.warn(Code::StorageUnfit, format!("The node also holds daemons of the Ceph cluster in {}, which is neither checked nor restored.", other.namespace), "Check that one by hand, before and after.");
+        out.add(loss(
+            Code::StorageUnfit,
+            vec![format!("ceph:{}", other.namespace)],
+            format!("The node also holds daemons of a second Ceph cluster, in {}. The run neither checks nor waits for that one.", other.namespace),
+            "Check by hand that it can spare the node, and afterwards that it has recovered.",
+            &plan.waivers,
+        ));
     }
+    let (data, drivers) = storage::account(out, survey, plan).unwrap_or_default();
     let mut storage = NodeStorage {
-        ceph: cluster.map(|cluster| ceph::plan(cluster, &hostname, &volumes)),
+        ceph: cluster
+            .map(|cluster| ceph::plan(cluster, (old, &hostname), &volumes, (survey, &out.seen))),
         links: Vec::new(),
         has_virtual_machines: virtual_machines::list(out, survey, plan),
         hostname: hostname.clone(),
+        data,
+        drivers,
     };
     // Also under a new name, which an amendment may take back.
     if plan.successor().is_some_and(|new| new.same_server) {
         relink(out, survey, plan, &mut storage, &volumes);
     }
-    plan.old_mut()?.storage = Some(storage).filter(|storage| {
-        storage.ceph.is_some() || !storage.links.is_empty() || storage.has_virtual_machines
-    });
+    plan.old_mut()?.storage = Some(storage).filter(|storage| !storage.is_empty());
     let cluster = cluster?;
     plan.steps
         .extend(matches!(plan.job(), Job::Replace | Job::Maintain).then_some(Step::AwaitStorage));
     ceph::add_rebuild(plan);
-    ceph::describe(out, plan, cluster, &hostname);
+    ceph::describe(out, survey, plan, cluster, &hostname);
     ceph::check(out, survey, plan, cluster, &hostname);
     Some(())
 }
 
+/// Adds the checks that need a whole plan, and fixes which losses the plan accepts.
 pub fn complete(out: &mut Assessment, survey: &Survey) {
     if let Some(mut plan) = out.plan.take() {
         add(out, survey, &mut plan);
+        gitops::check(out, &survey.facts, &plan);
+        plan.waivers
+            .limit_losses(&Waivers::default(), &out.findings);
+        plan.waivers.no_rebuild_storage &= plan.ceph().is_some();
         plan.warnings = out.warnings();
         out.plan = Some(plan);
     }

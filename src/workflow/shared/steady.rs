@@ -23,18 +23,17 @@ pub fn steady(plan: &Plan) -> Plan {
         .into_iter()
         .for_each(|old| old.network = None);
     if let Some(old) = plan.old_mut() {
-        // Virtual machines come and go, as pods do.
-        old.storage
-            .iter_mut()
-            .for_each(|storage| storage.has_virtual_machines = false);
-        old.storage
-            .take_if(|storage| storage.ceph.is_none() && storage.links.is_empty());
+        // Virtual machines come and go, as pods do. The warnings say what becomes of the data.
+        for storage in &mut old.storage.iter_mut() {
+            (storage.has_virtual_machines, storage.data, storage.drivers) = Default::default();
+        }
+        old.storage.take_if(|storage| storage.is_empty());
     }
     for warning in &mut plan.warnings {
         warning.next.clear();
         if !matches!(
             warning.code,
-            Code::LocalVolumes | Code::OdfOsds | Code::DataLoss
+            Code::LocalVolumes | Code::OdfOsds | Code::DataLoss | Code::NameSelected
         ) {
             warning.evidence.clear();
         }

@@ -1,12 +1,15 @@
-//! What becomes of the volumes that live on the node.
+//! The account of the node's data, as a plan shows it.
 
 use super::chain::Chain;
 use super::survey::{Assessment, Survey};
 use crate::model::{
-    Code, Disk, Labels, LocalVolume, New, NodeName, Version, Waivers, all_of, is_on_disk,
-    root_identifiers,
+    Code, Facts, Fate, Finding, ForcedWipe, Holding, Labels, Multipath, Plan, TakenOut, Version,
+    Waivers, all_of,
 };
-use crate::safety::storage::{data_loss, listed, lvms_claims};
+use crate::platform::storage::HOSTNAME;
+use crate::safety::data::{Disks, Holder, losses};
+use crate::safety::storage::disks;
+use std::collections::BTreeSet;
 
 pub fn labels(chain: &Chain) -> Labels {
     chain
@@ -15,101 +18,123 @@ pub fn labels(chain: &Chain) -> Labels {
         .unwrap_or_default()
 }
 
-fn volumes<'a>(chain: &Chain, survey: &'a Survey) -> Vec<&'a LocalVolume> {
-    let (all, labels) = (
-        survey.facts.volumes.all().unwrap_or_default(),
-        labels(chain),
-    );
-    all.iter()
-        .filter(|volume| volume.is_on(&chain.name, &labels))
-        .collect()
+/// The forced wipes that would fire on the plan's new node.
+fn wipes<'a>(out: &mut Assessment, survey: &'a Survey, plan: &Plan) -> Option<Vec<&'a ForcedWipe>> {
+    let (old, new) = (plan.old()?, plan.successor()?);
+    // A selector may pick the node by its old labels, which come back, or by its new name.
+    let mut coming = old.node_labels.clone();
+    coming.extend(new.labels.clone());
+    coming.insert(HOSTNAME.into(), new.name.to_string());
+    // LVMS notes by name which nodes it has wiped. On 4.15, and from 4.20, the note goes with the Node.
+    let version = survey.profile.identity.version;
+    let forgotten = new.name != old.name || !(Version(4, 16)..Version(4, 20)).contains(&version);
+    let all = out.keep(survey.forced_wipes.all())?.iter();
+    Some(
+        all.filter(|wipe| wipe.selects(&coming) && (!wipe.lvms || forgotten))
+            .collect(),
+    )
 }
 
-/// What goes when the node is taken out.
-pub fn taken_out(out: &mut Assessment, chain: &Chain, survey: &Survey, waivers: Waivers) {
-    let all = out.keep(survey.facts.volumes.all()).unwrap_or_default();
-    if chain.node.is_some() {
-        out.findings
-            .extend(lvms_claims(&chain.name, &labels(chain), all, waivers));
-    }
-    let osds = survey
-        .facts
-        .ceph
-        .all()
-        .unwrap_or_default()
-        .iter()
-        .flat_map(|ceph| &ceph.osds);
-    let of_osds: Vec<_> = osds.filter_map(|osd| osd.volume.as_ref()).collect();
-    let others = all_of(
-        volumes(chain, survey)
-            .into_iter()
-            .filter(|volume| !volume.lvms && !of_osds.contains(&&volume.name))
-            .map(LocalVolume::describe),
-    );
-    if !others.is_empty() {
-        out.warn(
-            Code::LocalVolumes,
-            format!("These volumes live on {}: {others}. Those on its root disk, or on a server that is replaced, are lost. Those on other disks of a server that is reinstalled are kept.", chain.name),
-            "Afterwards, delete only the claims that are lost, so that their pods can start elsewhere: the disk of a released volume is erased.",
+/// Says what survives. Ceph's own finding covers the OSDs.
+fn describe(out: &mut Assessment, plan: &Plan, account: &[Holding], of_osds: &[&String]) {
+    let others = account.iter().filter(|own| {
+        own.volume
+            .as_ref()
+            .is_some_and(|volume| !of_osds.contains(&volume))
+    });
+    for (fate, verb, next) in [
+        (
+            Fate::Kept,
+            "kept",
+            "Do not delete these claims: the disk of a released volume is erased.",
+        ),
+        (
+            Fate::Rebuilt,
+            "rebuilt",
+            "Work on no node that has one of those copies until the rebuild has ended.",
+        ),
+    ] {
+        let listed = all_of(
+            others
+                .clone()
+                .filter(|own| own.fate == fate)
+                .map(|own| format!("{}, since {}", own.describe(), own.why)),
         );
+        if !listed.is_empty() {
+            out.warn(
+                Code::LocalVolumes,
+                format!("This data on {} is {verb}: {listed}.", plan.subject()),
+                next,
+            );
+        }
     }
 }
 
-/// What a new node, installed on `root`, would wipe of the volumes of node `old`.
-pub fn installed(
+/// Lists the node's data, and blocks on what would not survive. Also gives the CSI drivers that
+/// may keep data on the node.
+pub fn account(
     out: &mut Assessment,
     survey: &Survey,
-    (old, labels): (&NodeName, &Labels),
-    (new, root): (&New, Option<&Disk>),
-    waivers: Waivers,
-) {
-    let all = survey.facts.volumes.all().unwrap_or_default().iter();
-    let own: Vec<_> = all.filter(|volume| volume.is_on(old, labels)).collect();
-    // A selector may pick the node by its old labels, which come back, or by its new name.
-    let mut coming = labels.clone();
-    coming.extend(new.labels.clone());
-    coming.insert("kubernetes.io/hostname".into(), new.name.to_string());
-    // LVMS notes by name which nodes it has wiped, and from 4.20 forgets one whose Node is deleted.
-    let forgotten = new.name != *old || survey.profile.identity.version >= Version(4, 20);
-    let wipes = out.keep(survey.forced_wipes.all()).unwrap_or_default();
-    for wipe in wipes
-        .iter()
-        .filter(|wipe| wipe.selects(&coming) && (!wipe.lvms || forgotten))
-    {
-        let volumes = match listed(
-            own.iter()
-                .copied()
-                .filter(|volume| volume.class == wipe.class),
-        ) {
-            none if none.is_empty() => "It has no volume on the old node.".into(),
-            volumes => format!("Its volumes on the old node are: {volumes}."),
-        };
-        let evidence = format!(
-            "{} has forceWipeDevicesAndDestroyAllData for {}, and would wipe the disks of {} when it joins. {volumes}",
-            wipe.owner, wipe.class, new.name
-        );
-        out.add(data_loss(
-            evidence,
-            "Turn that setting off first, or copy out what you need.",
-            waivers,
-        ));
-    }
-
-    let hint = &new.root;
-    let identifiers = root_identifiers(hint, root);
-    let unidentified = new.same_server && identifiers.is_empty() && hint.device_name.is_some();
-    let on_root = |volume: &&LocalVolume| {
-        (volume.device_id.as_ref())
-            .is_some_and(|id| unidentified || identifiers.iter().any(|own| is_on_disk(id, own)))
+    plan: &Plan,
+) -> Option<(Vec<Holding>, Vec<String>)> {
+    let (old, facts, seen) = (plan.old()?, &survey.facts, out.seen.clone());
+    let disks = disks(plan, facts, seen.root.as_ref())?;
+    let wipes = wipes(out, survey, plan).unwrap_or_default();
+    let holder = Holder {
+        name: &old.name,
+        labels: &old.node_labels,
+        addresses: &old.addresses,
+        has_node: old.node.is_some(),
+        drivers: seen.drivers.as_deref(),
+        multipath: &seen.multipath,
+        // A recovery has to take every dead master out before it can install any.
+        disks: if seen.is_recovery && plan.kept().is_some() {
+            Disks::Untouched
+        } else {
+            disks
+        },
+        wipes: &wipes,
     };
-    let overwritten = listed(own.iter().copied().filter(on_root));
-    if !overwritten.is_empty() {
-        let verb = if unidentified { "may be" } else { "is" };
-        let evidence = format!("The root device {hint} {verb} the disk of {overwritten}.");
-        out.add(data_loss(
-            evidence,
-            "Name the root disk by its serial number or WWN, with --root-device.",
-            waivers,
-        ));
-    }
+    let clusters = out.keep(facts.ceph.all())?;
+    let account = out.keep(holder.account(facts, &facts.nodes, clusters))?;
+    out.findings
+        .extend(losses(&old.name, &account, &plan.waivers));
+    let of_osds = clusters
+        .iter()
+        .flat_map(|cluster| &cluster.osds)
+        .flat_map(|osd| osd.volumes());
+    describe(out, plan, &account, &Vec::from_iter(of_osds));
+
+    let volumes = facts
+        .volumes
+        .all()
+        .ok()?
+        .iter()
+        .filter(|volume| holder.disks != Disks::Untouched && holder.runs_driver_of(volume));
+    let drivers = BTreeSet::from_iter(volumes.filter_map(|volume| volume.driver()));
+    Some((account, drivers.into_iter().map(String::from).collect()))
+}
+
+/// What is lost if a node that is taken out never comes back.
+pub fn abandoned(
+    out: &TakenOut,
+    facts: &Facts,
+    waivers: &Waivers,
+) -> Result<Vec<Finding>, Finding> {
+    let former = out.former.as_ref().ok();
+    let node = former.and_then(|former| former.node.as_ref());
+    let holder = Holder {
+        name: &out.name,
+        labels: &node
+            .map(|node| node.meta.labels.clone())
+            .unwrap_or_default(),
+        addresses: node.map_or(&[], |node| &node.addresses),
+        has_node: false,
+        drivers: former.and_then(|former| former.kept.drivers.as_deref()),
+        multipath: &Multipath::new(),
+        disks: Disks::Left,
+        wipes: &[],
+    };
+    let account = holder.account(facts, &facts.nodes, facts.ceph.all()?)?;
+    Ok(losses(&out.name, &account, waivers))
 }

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::chain::Chain;
 use crate::model::{
     Code, Credentials, DamagedRecord, Disk, Fact, Facts, Finding, ForcedWipe, Former, Hooks,
-    Journal, Mac, Need, NodeName, NodeReport, Plan, Pod, Role, RunId, State, Step, TakenOut, Time,
-    Unknown, Uplink, Waivers, Work,
+    Journal, MULTIPATH_ANNOTATION, Mac, Multipath, Need, NodeName, NodeReport, Plan, Pod, Role,
+    RunId, State, Step, TakenOut, Time, Unknown, Uplink, Waivers, Work,
 };
 use crate::platform::openshift::{Profile, UserData};
 
@@ -34,6 +34,8 @@ pub struct Survey {
     /// The names of Cluster API's MachineDrainRules.
     pub drain_rules: Fact<Vec<String>>,
     pub open_runs: Vec<Journal>,
+    /// The finished replacements whose lost OSDs have not been purged.
+    pub unrebuilt: Vec<Journal>,
     /// The open journals that cannot be read.
     pub damaged: Vec<DamagedRecord>,
 }
@@ -44,11 +46,13 @@ pub struct NodeSurvey {
     pub pods: Fact<Vec<Pod>>,
     /// The labels that storage drivers have put on it.
     pub topology_keys: Fact<Vec<String>>,
+    /// From its CSINode.
+    pub drivers: Fact<Vec<String>>,
     /// From its NodeNetworkState, which outlives the server.
     pub network_state: Fact<Uplink>,
     /// Its own if it answers, and otherwise those of the nodes most like it, best first.
     pub reports: Vec<NodeReport>,
-    pub reverse_names: BTreeMap<IpAddr, Result<Option<String>, String>>,
+    pub reverse_names: BTreeMap<IpAddr, Result<Vec<String>, String>>,
 }
 
 impl NodeSurvey {
@@ -56,9 +60,36 @@ impl NodeSurvey {
     pub fn recall(&mut self, chain: &Chain) {
         if let Some(Ok(Former { kept, .. })) = chain.taken_out.map(|out| &out.former) {
             self.topology_keys = Fact::Present(kept.topology_keys.clone());
+            self.drivers = kept.drivers.clone().map_or(Fact::Absent, Fact::Present);
             self.network_state = kept.uplink.clone().map_or(Fact::Absent, Fact::Present);
         }
     }
+    /// From the node itself, or else from what `take-out` or `onboard` has recorded.
+    pub fn multipath(&self, former: &Chain) -> Multipath {
+        let own = self
+            .report_of(&former.name)
+            .filter(|own| own.devices.is_ok());
+        let kept = || {
+            Some(
+                former
+                    .taken_out?
+                    .former
+                    .as_ref()
+                    .ok()?
+                    .kept
+                    .multipath
+                    .clone(),
+            )
+            .filter(|kept| !kept.is_empty())
+        };
+        let recorded =
+            || serde_json::from_str(former.host?.meta.annotation(MULTIPATH_ANNOTATION)?).ok();
+        own.map(NodeReport::multipath)
+            .or_else(kept)
+            .or_else(recorded)
+            .unwrap_or_default()
+    }
+
     pub fn report_of(&self, node: &NodeName) -> Option<&NodeReport> {
         self.reports.iter().find(|report| report.node == *node)
     }
@@ -99,6 +130,23 @@ pub struct Assessment {
     pub questions: Vec<Question>,
     /// The permissions that this plan needs, beyond those of every plan for its job.
     pub needs: Vec<Need>,
+    pub seen: Seen,
+}
+
+/// What planning has learned of the old server, and the account of its data needs.
+#[derive(Clone, Default)]
+pub struct Seen {
+    /// The disk that is installed on, or that the node ran from.
+    pub root: Option<Disk>,
+    pub multipath: Multipath,
+    /// The CSI drivers that the node runs. `None` if it has no CSINode.
+    pub drivers: Option<Vec<String>>,
+    /// Its BMC says that it is off.
+    pub is_off: bool,
+    /// A recovery has asked for the plan.
+    pub is_recovery: bool,
+    /// The static or inspected addresses of the new node.
+    pub new_addresses: Vec<IpAddr>,
 }
 
 /// A plan that nothing blocks. Only such a plan can be started, and only an assessment gives one.

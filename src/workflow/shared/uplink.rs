@@ -21,16 +21,23 @@ pub struct Found {
     pub source: String,
     /// Why it may not be the node's.
     pub doubt: Option<String>,
+    /// It was read from the node itself, so its MACs are those of the old server.
+    pub is_own: bool,
+}
+
+/// Whether the release finds a NIC by its MAC. It `is_simple` if no bond or VLAN is on top of it.
+pub fn picks_by_mac(is_simple: bool, version: Version) -> bool {
+    version
+        >= if is_simple {
+            NIC_BY_MAC
+        } else {
+            VLAN_ON_NIC_BY_MAC
+        }
 }
 
 /// Whether `uplink` can be written for a NIC that is known only by its MAC.
 pub fn works_by_mac(uplink: &Uplink, version: Version) -> bool {
-    let first = if uplink.vlan.is_some() {
-        VLAN_ON_NIC_BY_MAC
-    } else {
-        NIC_BY_MAC
-    };
-    uplink.bond.is_none() && version >= first
+    uplink.bond.is_none() && picks_by_mac(uplink.vlan.is_none(), version)
 }
 
 /// The kernel's name for the NIC with this MAC. Bonds and VLANs have their port's MAC too.
@@ -132,7 +139,12 @@ fn from_sibling(theirs: &Uplink, sibling: &Node, chain: &Chain) -> Result<Found,
         uplink,
         source: format!("{name}, with this node's address"),
         doubt,
+        is_own: false,
     })
+}
+
+pub fn is_on_dhcp(host: &Host) -> bool {
+    host.meta.annotation(DHCP_ANNOTATION).is_some()
 }
 
 pub fn of_old_node(chain: &Chain, node: &NodeSurvey, facts: &Facts) -> Result<Found, Finding> {
@@ -141,6 +153,7 @@ pub fn of_old_node(chain: &Chain, node: &NodeSurvey, facts: &Facts) -> Result<Fo
             uplink: uplink.clone(),
             source: source.into(),
             doubt: None,
+            is_own: true,
         })
     };
     let mut failures = Vec::new();
@@ -153,10 +166,7 @@ pub fn of_old_node(chain: &Chain, node: &NodeSurvey, facts: &Facts) -> Result<Fo
     if let Fact::Present(uplink) = &node.network_state {
         return found(uplink, "its NodeNetworkState");
     }
-    if chain
-        .host
-        .is_some_and(|host| host.meta.annotation(DHCP_ANNOTATION).is_some())
-    {
+    if chain.host.is_some_and(is_on_dhcp) {
         return found(&Uplink::default(), "its host");
     }
     let nodes = facts.nodes.all()?;

@@ -95,6 +95,11 @@ impl Reply {
         if (200..300).contains(&self.status) {
             return Ok(self);
         }
+        if self.status == 403
+            && String::from_utf8_lossy(&self.body.bytes).contains("PasswordChangeRequired")
+        {
+            return Err(BmcError::PasswordExpired);
+        }
         // A BMC quotes the value that it rejects.
         let may_quote = request.body.is_none_or(|body| body["Password"].is_null());
         Err(BmcError::Status {

@@ -1,0 +1,110 @@
+//! Whether the network settings that a host has stored are still those of its node.
+
+use super::chain::Chain;
+use super::survey::NodeSurvey;
+use crate::model::{Code, Fact, Facts, Finding, Uplink, named};
+use crate::platform::network_data::{Desired, Path};
+
+/// The ways in which a server with this network data could come up. NetworkManager tries DHCP on
+/// a NIC that has no profile.
+fn paths(stored: &Desired, seen: &Uplink) -> Vec<Path> {
+    let unconfigured = seen
+        .ports
+        .iter()
+        .any(|port| !stored.nics.contains(&port.name));
+    let fallback = Path {
+        dynamic: true,
+        ..Path::default()
+    };
+    stored
+        .paths
+        .iter()
+        .cloned()
+        .chain(unconfigured.then_some(fallback))
+        .collect()
+}
+
+/// Whether both have what every node of a subnet has in common: the VLAN, the gateway and DNS.
+fn shares_site(stored: &Desired, path: &Path, seen: &Uplink) -> bool {
+    let differs = |own: &[_], theirs: Vec<_>| {
+        !own.is_empty() && !theirs.is_empty() && !theirs.iter().any(|ip| own.contains(ip))
+    };
+    let gateways = seen.addresses.iter().filter_map(|address| address.gateway);
+    path.opaque
+        || (path.vlan == seen.vlan.as_ref().map(|vlan| vlan.id)
+            && (path.dynamic
+                || !(differs(&stored.gateways, gateways.collect())
+                    || differs(&stored.dns, seen.name_servers()))))
+}
+
+/// Whether a server with the `stored` data would come up as its own node has.
+pub fn describes(stored: &Desired, seen: &Uplink) -> bool {
+    // A MachineConfig may make a bond in Open vSwitch only after the installation.
+    let bond = seen.bond.as_ref().filter(|bond| bond.ovs_mode.is_none());
+    let lacp = bond.is_some_and(|bond| bond.mode == "802.3ad");
+    let fits = |path: &Path| {
+        let addressed = seen
+            .addresses
+            .first()
+            .is_none_or(|first| match first.dynamic {
+                true => path.dynamic,
+                false => path.nets.contains(&first.net),
+            });
+        let switched = path.opaque
+            || path.lacp == lacp
+            || seen
+                .bond
+                .as_ref()
+                .is_some_and(|bond| bond.ovs_mode.is_some());
+        addressed && switched && shares_site(stored, path, seen)
+    };
+    paths(stored, seen).iter().any(fits)
+}
+
+/// Compares with the node itself if it can say, and otherwise with the nodes of its role and subnet.
+pub fn outdated(
+    stored: &Desired,
+    chain: &Chain,
+    node: &NodeSurvey,
+    facts: &Facts,
+) -> Option<Finding> {
+    let name = &chain.name;
+    let own = node
+        .report_of(name)
+        .and_then(|own| own.uplink.as_ref().ok());
+    let (witness, seen) = match (own, &node.network_state) {
+        (Some(seen), _) | (None, Fact::Present(seen)) => {
+            (name, Some(seen).filter(|seen| !describes(stored, seen))?)
+        }
+        (None, Fact::Absent | Fact::Unknown(_)) => {
+            let nodes = facts.nodes.all().ok()?;
+            let peers = Vec::from_iter(node.reports.iter().filter_map(|report| {
+                let seen = report.uplink.as_ref().ok()?;
+                let near = |ip| seen.addresses.iter().any(|own| own.net.contains(ip));
+                (named(nodes, report.node.as_str())?.role == chain.role
+                    && chain.addresses.iter().any(near))
+                .then_some((&report.node, seen))
+            }));
+            let agrees = |(_, seen): &(_, &Uplink)| {
+                // A peer's NICs say nothing of this server's, so only the stored paths count.
+                let dhcp = stored.paths.is_empty() && seen.vlan.is_none();
+                dhcp || stored
+                    .paths
+                    .iter()
+                    .any(|path| shares_site(stored, path, seen))
+            };
+            *peers.first().filter(|_| !peers.iter().any(agrees))?
+        }
+    };
+    let next = match chain.alive() {
+        true => format!("Store them again with `replace-node onboard --refresh {name}`."),
+        false => "Give the right nmstate with --network-data FILE.".into(),
+    };
+    Some(Finding::blocker(
+        Code::NetworkOutdated,
+        format!(
+            "The network settings that are stored for {name} differ from those of {witness}, which has {seen}. The new node might not get on the network."
+        ),
+        next,
+    ))
+}
