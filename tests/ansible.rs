@@ -62,6 +62,13 @@ fn what_only_ansible_could_work_out_is_named_and_never_guessed() {
         ),
         (
             "hosts.ini",
+            "=admin",
+            "=admin  # checked",
+            2,
+            "hosts.ini:3: Ansible takes the comment",
+        ),
+        (
+            "hosts.ini",
             "install_disk",
             "instal_disk",
             2,

@@ -47,6 +47,21 @@ impl Node {
         }
     }
 
+    /// An unquoted value of an INI file, with what looks like a comment at its end.
+    pub fn commented(line: Line, text: &str) -> Self {
+        Self {
+            line,
+            shape: Rc::new(Shape::Text {
+                text: text.into(),
+                quoted: false,
+            }),
+        }
+    }
+
+    pub fn has_comment(&self) -> bool {
+        matches!(&*self.shape, Shape::Text { text, quoted: false } if text.contains(" #") || text.contains(" ;"))
+    }
+
     pub fn entries(&self) -> &[Entry] {
         match &*self.shape {
             Shape::Map(entries) => entries,

@@ -1,6 +1,6 @@
 //! Ansible's INI format.
 
-use super::Groups;
+use super::groups::Groups;
 use crate::inventory::report::Report;
 use crate::inventory::tree::{Entry, Node};
 use crate::model::Line;
@@ -60,7 +60,12 @@ impl Groups {
         line: Line,
     ) -> Result<(), &'static str> {
         if kind == "vars" {
-            self.group(group).variables.push(variable(text, line)?);
+            let mut entry = variable(text, line)?;
+            let commented = Node::commented(line, entry.value.text().unwrap_or_default());
+            if commented.has_comment() && !text.contains(['"', '\'']) {
+                entry.value = commented;
+            }
+            self.group(group).variables.push(entry);
             return Ok(());
         }
         if has_bare_hash(text) {

@@ -107,6 +107,7 @@ impl Host<'_> {
         };
         let Entry { key, line, .. } = entry;
         match self.expand(text) {
+_ if entry.value.has_comment() => report.error(*line, format!("Ansible takes the comment after {key} as a part of the value; move it to its own line, or put the value in quotes")),
             Some(text) => return Some(Entry { value: Node::plain(*line, &text), ..entry.clone() }),
             None if key.contains("user") || key.contains("password") => report.warn(*line, format!("{key} is a template or is encrypted, so the login is not read; give --bmc-username and --bmc-password-file")),
             None => report.error(*line, format!("{key} is a template that only Ansible can fill in; write its value")),
