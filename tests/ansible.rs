@@ -68,6 +68,13 @@ fn what_only_ansible_could_work_out_is_named_and_never_guessed() {
             "hosts.ini:3: Ansible takes the comment",
         ),
         (
+            "hosts.yaml",
+            "S41",
+            "'{{ serial }}'",
+            2,
+            "root_device_hints has a template",
+        ),
+        (
             "hosts.ini",
             "install_disk",
             "instal_disk",
@@ -129,4 +136,26 @@ fn variables_in_a_folder_beside_the_file_are_not_passed_over_in_silence() {
     fs::copy(fixture("ansible/hosts.ini"), dir.path().join("hosts")).unwrap();
     fs::create_dir(dir.path().join("group_vars")).unwrap();
     manifests(&dir.path().join("hosts"), &REDFISH).says(0, &["group_vars is not read"]);
+}
+
+#[test]
+fn a_hosts_own_variable_overrules_its_groups_under_any_name() {
+    let shared = "ipmi_user=admin\nroot_device=/dev/sda\nbmc_password=\"pa\\\"ss\"";
+    let found = objects(edited("hosts.ini", "ipmi_user=admin", shared));
+    assert_eq!(
+        json!([
+            found[0]["data"]["password"],
+            found[1]["spec"]["rootDeviceHints"],
+            found[3]["spec"]["rootDeviceHints"],
+            found[4]["data"]["password"]
+        ]),
+        json!(["pa\"ss", {"deviceName": "/dev/sdb"}, {"serialNumber": "S41"}, "own one"])
+    );
+}
+
+#[test]
+fn a_variable_inside_network_data_is_filled_in() {
+    let own = "root_device: hctl=0:0:0:0\n              nic: eno7\n              network_config: {interfaces: [{name: '{{ nic }}', type: ethernet}]}";
+    let found = objects(edited("hosts.yaml", "root_device: hctl=0:0:0:0", own));
+    assert_eq!(found[5]["data"]["nmstate"]["interfaces"][0]["name"], "eno7");
 }

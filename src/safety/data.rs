@@ -232,15 +232,16 @@ impl Holder<'_> {
         Ok(match &volume.backing {
             Backing::Local | Backing::HostPath if is_here => Some(self.on_disk(volume)),
             Backing::Local | Backing::HostPath
-                if volume.affinity.is_empty() && self.disks != Disks::Untouched =>
+                if volume.affinity.is_empty() && self.disks == Disks::Untouched =>
             {
-                Some((
-                    Fate::Unknown,
-                    "the volume has no node affinity, so its data is on whichever node ran its pod"
-                        .into(),
-                    COPY_OUT,
-                ))
+                Some(self.gone(""))
             }
+            Backing::Local | Backing::HostPath if volume.affinity.is_empty() => Some((
+                Fate::Unknown,
+                "the volume has no node affinity, so its data is on whichever node ran its pod"
+                    .into(),
+                COPY_OUT,
+            )),
             // Once the Node is gone, so are its claims.
             Backing::Lvms if is_here && self.has_node => Some((
                 Fate::Lost,
@@ -248,6 +249,9 @@ impl Holder<'_> {
                     .into(),
                 COPY_OUT,
             )),
+            Backing::Lvms if is_here && matches!(self.disks, Disks::Left | Disks::Erased) => {
+                Some(self.gone("the data is on the node's own disks"))
+            }
             Backing::Nfs(server)
                 if [self.name.as_str(), self.hostname()].contains(&server.as_str())
                     || server.parse().is_ok_and(|ip| self.addresses.contains(&ip)) =>
@@ -269,7 +273,9 @@ impl Holder<'_> {
     /// The node's OSDs, and the pools that they have the only copy of.
     fn in_ceph(&self, cluster: &Ceph, volumes: &[LocalVolume], facts: &Facts) -> Vec<Holding> {
         let hostname = self.hostname();
-        let cluster = &ceph::without(cluster, &ceph::idle(cluster, facts.now));
+        let mut idle = ceph::idle(cluster, facts.now);
+        idle.retain(|id| cluster.osds_on(hostname).all(|osd| osd.id != *id));
+        let cluster = &ceph::without(cluster, &idle);
         let others = all_of(
             cluster
                 .osds

@@ -3,8 +3,8 @@
 use super::data::{Disks, Holder, losses};
 use super::{drain, fit};
 use crate::model::{
-    Backing, Decision, Disk, Facts, Fate, Finding, Holding, Job, Multipath, New, Plan, Read,
-    Situation, Step, pinned, root_identifiers,
+    Backing, Decision, Disk, Facts, Fate, Finding, Holding, Job, New, Plan, Read, Situation, Step,
+    pinned, root_identifiers,
 };
 
 /// The root disk as a reinstall will find it. A kernel name may be any disk at the next boot.
@@ -114,7 +114,7 @@ pub fn claims_kept(s: Situation) -> Decision {
         addresses: &old.addresses,
         has_node: s.old_node()?.is_some(),
         drivers: Some(&storage.drivers),
-        multipath: &Multipath::new(),
+        multipath: &storage.multipath,
         disks,
         wipes: &[],
     };
@@ -132,7 +132,19 @@ pub fn claims_kept(s: Situation) -> Decision {
             .flat_map(|ceph| &ceph.osds)
             .flat_map(|osd| osd.volumes());
         let is_kept = |own: &Holding| own.volume.as_ref() == Some(volume) && own.fate == Fate::Kept;
-        (clusters.is_empty() && osds.any(|own| own.name == *volume))
+        let is_local = |name: &String| {
+            facts
+                .volumes
+                .all()
+                .unwrap_or_default()
+                .iter()
+                .any(|own| own.name == *name && own.driver().is_none())
+        };
+        let is_rebuilt = |own: &Holding| {
+            own.volume.as_ref() == Some(volume) && own.fate == Fate::Rebuilt && is_local(volume)
+        };
+        (clusters.is_empty()
+            && (osds.any(|own| own.name == *volume) || storage.data.iter().any(is_rebuilt)))
             || (plan.keeps_disks() && storage.links.iter().any(|link| link.volume == *volume))
             || (plan.job() == Job::TakeOut && storage.data.iter().any(is_kept))
     };

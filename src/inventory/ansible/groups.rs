@@ -152,17 +152,24 @@ impl Groups {
             let inherited = groups
                 .iter()
                 .filter_map(|name| self.groups.get(*name))
-                .flat_map(|group| &group.variables);
-            let all = inherited.chain(&host.variables);
+                .map(|group| &group.variables);
+            let levels = inherited.chain([&host.variables]).zip(0..);
+            let all =
+                levels.flat_map(|(entries, level)| entries.iter().map(move |entry| (entry, level)));
             report
                 .affords(|| all.clone().count(), host.line)
                 .then_some(())?;
-            let variables = all.map(|entry| (entry.key.as_str(), entry)).collect();
+            let levels = all
+                .clone()
+                .map(|(entry, level)| (entry.key.as_str(), level))
+                .collect();
+            let variables = all.map(|(entry, _)| (entry.key.as_str(), entry)).collect();
             variables::Host {
                 name,
                 line: host.line,
                 groups,
                 variables,
+                levels,
             }
             .row(report)
         };

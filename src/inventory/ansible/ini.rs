@@ -17,22 +17,41 @@ fn section(line: &str) -> Option<(&str, &str)> {
 }
 
 /// Ansible reads a value as a Python literal if it is one, which takes one pair of quotes off.
+fn literal(value: &str) -> Result<Option<String>, &'static str> {
+    let (mut chars, mut text) = (value.chars(), String::new());
+    let Some(quote) = chars.next().filter(|c| ['"', '\''].contains(c)) else {
+        return Ok(None);
+    };
+    while let Some(c) = chars.next() {
+        match c {
+            _ if c == quote => {
+                let rest = chars.as_str().trim();
+                return Ok((rest.is_empty() || rest.starts_with('#')).then_some(text));
+            }
+            '\\' => match chars.next() {
+                Some(own @ ('\\' | '"' | '\'')) => text.push(own),
+                Some(code) if "abfnrtvxuUN01234567".contains(code) => {
+                    return Err(
+                        "Ansible reads a backslash in these quotes as the start of a code; write it twice",
+                    );
+                }
+                other => text.extend(['\\'].into_iter().chain(other)),
+            },
+            _ => text.push(c),
+        }
+    }
+    Ok(None)
+}
+
 fn variable(text: &str, line: Line) -> Result<Entry, &'static str> {
     let (key, value) = text
         .split_once('=')
         .ok_or("write each variable as key=value, and put a value with spaces in quotes")?;
     let value = value.trim();
-    let unquoted = ['"', '\''].iter().find_map(|quote| {
-        let (inside, rest) = value.strip_prefix(*quote)?.split_once(*quote)?;
-        (rest.trim().is_empty() || rest.trim().starts_with('#')).then_some(inside)
-    });
     Ok(Entry {
         key: key.trim().into(),
         line,
-        value: Node::plain(
-            line,
-            &unquoted.map_or(value.into(), |inside| inside.replace("\\\\", "\\")),
-        ),
+        value: Node::plain(line, &literal(value)?.unwrap_or(value.into())),
     })
 }
 

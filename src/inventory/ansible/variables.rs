@@ -6,9 +6,17 @@ use crate::inventory::hosts::{fill, root_of_profile};
 use crate::inventory::report::{Report, slip_of};
 use crate::inventory::row::{Field, Row, VAULT};
 use crate::inventory::tree::{Entry, Node};
+use crate::manifest::render::yaml;
 use crate::model::{Line, RootHints};
+use serde_json::Value;
 
-/// Of the names of one field, the first that a host has counts.
+const ROOT_NAMES: &[&str] = &[
+    "root_device",
+    "root_device_hints",
+    "install_disk",
+    "installation_disk_path",
+];
+/// Of the names of one field, the one that is set nearest to the host counts, and then the first.
 const NAMES: &[(Field, &[&str])] = &[
     (Field::Name, &["name"]),
     (Field::Address, &["bmc_address", "bmc_ip", "ipmi_address"]),
@@ -28,15 +36,7 @@ const NAMES: &[(Field, &[&str])] = &[
         &["boot_mac", "provision_mac", "mac_address", "mac"],
     ),
     (Field::BootMode, &["boot_mode", "bootmode"]),
-    (
-        Field::RootDevice,
-        &[
-            "root_device",
-            "root_device_hints",
-            "install_disk",
-            "installation_disk_path",
-        ],
-    ),
+    (Field::RootDevice, ROOT_NAMES),
     (Field::NetworkDataFile, &["network_data_file"]),
     (Field::Architecture, &["architecture"]),
 ];
@@ -65,6 +65,8 @@ pub struct Host<'a> {
     pub line: Line,
     pub groups: Vec<&'a str>,
     pub variables: HashMap<&'a str, &'a Entry>,
+    /// How near to the host each variable is set. Its own have the highest number.
+    pub levels: HashMap<&'a str, usize>,
 }
 
 impl Host<'_> {
@@ -96,12 +98,52 @@ impl Host<'_> {
         None
     }
 
+    fn expand_all(&self, value: &mut Value) -> Option<()> {
+        match value {
+            Value::String(text) => *text = self.expand(text)?,
+            Value::Array(items) => items
+                .iter_mut()
+                .try_for_each(|item| self.expand_all(item))?,
+            Value::Object(fields) => fields
+                .values_mut()
+                .try_for_each(|field| self.expand_all(field))?,
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn level(&self, name: &str) -> Option<usize> {
+        self.levels.get(name).copied()
+    }
+
+    /// As [`fill`], with the templates inside a mapping filled in.
+    fn fill(&self, row: &mut Row, field: Field, entry: &Entry, report: &mut Report) {
+        if !report.affords(|| entry.value.size(), entry.line) {
+            return;
+        }
+        let written = entry.value.to_json(false);
+        let mut value = written.clone();
+        match self.expand_all(&mut value) {
+            Some(()) if value == written => fill(row, field, entry, report),
+            Some(()) if field == Field::NetworkData => {
+                row.set(field, &entry.key, entry.line, &yaml(&[value]))
+            }
+            _ => report.error(
+                entry.line,
+                format!(
+                    "{} has a template that only Ansible can fill in; write its value",
+                    entry.key
+                ),
+            ),
+        }
+    }
+
     fn entry(&self, names: &[&str], report: &mut Report) -> Option<Entry> {
-        let entry = *names.iter().find_map(|name| {
-            self.variables
-                .get(name)
-                .filter(|entry| !entry.value.is_null())
-        })?;
+        let given = names
+            .iter()
+            .filter_map(|name| self.variables.get(name))
+            .filter(|entry| !entry.value.is_null());
+        let entry = *given.rev().max_by_key(|entry| self.level(&entry.key))?;
         let Some(text) = entry.value.text() else {
             return Some(entry.clone());
         };
@@ -185,7 +227,11 @@ _ if entry.value.has_comment() => report.error(*line, format!("Ansible takes the
             self.text("root_device_hint", report),
             self.text("root_device_hint_value", report),
         ) {
+            (Some(_), Some(_))
+                if self.level("root_device_hint_value")
+                    < ROOT_NAMES.iter().filter_map(|name| self.level(name)).max() => {}
             (Some(key), Some(value)) => {
+                row.unset(Field::RootDevice);
                 let mut hints = RootHints::default();
                 match hints.set(&key, &value) {
                     Ok(()) => row.root = Some(hints),
@@ -217,7 +263,7 @@ _ if entry.value.has_comment() => report.error(*line, format!("Ansible takes the
 
     fn add_network(&self, row: &mut Row, report: &mut Report) {
         if let Some(entry) = self.entry(&["network_data", "network_config"], report) {
-            fill(
+            self.fill(
                 row,
                 Field::NetworkData,
                 entry.value.entry("raw").unwrap_or(&entry),
@@ -282,7 +328,7 @@ _ if entry.value.has_comment() => report.error(*line, format!("Ansible takes the
         let mut lacks_login = false;
         for (field, names) in NAMES {
             match self.entry(names, report) {
-                Some(entry) => fill(&mut row, *field, &entry, report),
+                Some(entry) => self.fill(&mut row, *field, &entry, report),
                 None => {
                     lacks_login |= matches!(field, Field::Username | Field::Password)
                         && names.iter().any(|name| self.variables.contains_key(name))

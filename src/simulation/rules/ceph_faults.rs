@@ -3,7 +3,7 @@
 use super::ceph::{fixture, healthy, left_degraded, report, show, with, without_the_node};
 use super::{mentions, no_finding, refusal, value, waits, warning};
 use crate::engine::Move;
-use crate::model::{Action, Ceph, CephPool, Code, Job, Osd, Step, Time};
+use crate::model::{Action, Ceph, CephPool, Code, Job, Kind, Osd, Step, Time};
 use crate::safety::ceph::mon_address_kept;
 use crate::simulation::fixture::Run;
 use crate::simulation::parts::NOW;
@@ -139,4 +139,20 @@ fn a_second_ceph_cluster_on_the_node_needs_consent() {
         ..healthy()
     });
     assert_eq!(refusal(&f, Code::StorageUnfit).losses, ["ceph:other"]);
+}
+
+#[test]
+fn a_dead_nodes_osd_is_rebuilt_though_ceph_has_recovered_without_it() {
+    let rebalanced = || {
+        with(healthy(), |ceph| {
+            (ceph.osds[1].ready, ceph.left_out) = (false, vec!["1".into()])
+        })
+    };
+    let mut f = left_degraded();
+    show(&mut f.survey.facts, rebalanced());
+    assert_eq!(f.plan().ceph().unwrap().osds.len(), 1);
+    let run = f
+        .start()
+        .before(|action| matches!(action, Action::DeleteOld(old) if old.kind == Kind::Node));
+    super::action(run.decide_if(|facts| show(facts, rebalanced())));
 }

@@ -12,6 +12,7 @@ use crate::service::{LastRuns, Policy};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::NOW;
 use crate::simulation::setup::{Replacement, Setup};
+use crate::workflow::shared::repeat::{limit_losses, relaxed, supplied};
 
 fn volume(claim: &str, mut spec: Value, tied: Option<(&str, &str)>) -> Option<LocalVolume> {
     spec["claimRef"] = json!({"namespace": "db", "name": claim});
@@ -148,6 +149,7 @@ fn consent_covers_only_the_claims_that_it_names() {
 fn consent_with_no_names_covers_only_what_the_plan_listed() {
     let mut f = with(Setup::SET_WORKER, [folder("listed", "worker-6")]);
     f.request.waivers.accept_data_loss = Some(Vec::new());
+    let request = f.request.clone();
     assert!(!Policy::DeadNodes.allows(true, &f.plan(), &LastRuns::default(), NOW));
     let run = f
         .start()
@@ -158,7 +160,18 @@ fn consent_with_no_names_covers_only_what_the_plan_listed() {
         })
     };
     super::action(shown("listed"));
-    assert_eq!(blocks(shown("later"), Code::DataLoss).losses, ["db/later"]);
+    let stop = blocks(shown("later"), Code::DataLoss);
+    assert_eq!(stop.losses, ["db/later"]);
+
+    // The same command again accepts no more, and `resume` accepts what the run has shown.
+    assert!(supplied(&request, &run.journal.plan).unwrap().is_none());
+    let (mut journal, mut resumed) = (run.journal.clone(), relaxed(&run.journal.plan, &request));
+    journal.finding = Some(stop);
+    limit_losses(&mut resumed, &journal, &[]);
+    assert_eq!(
+        resumed.waivers.accept_data_loss.unwrap(),
+        ["db/later", "db/listed"]
+    );
 }
 
 #[test]
@@ -176,4 +189,17 @@ fn a_multipath_name_identifies_a_disk_only_with_its_recorded_wwn() {
         &plan.storage().unwrap().links[0].device_id,
         &["600a098038304437415d4b6a59684a52"],
     );
+}
+
+#[test]
+fn an_lvms_claim_that_has_outlived_its_node_is_not_left_behind_unasked() {
+    let mut f = with(
+        Setup::SET_WORKER.onto(Replacement::Spare),
+        [of_driver(
+            "topolvm.io",
+            Some(("topology.topolvm.io/node", "worker-6")),
+        )],
+    );
+    value(&mut f.survey.facts.nodes).retain(|node| node.meta.name != "worker-6");
+    assert_eq!(refusal(&f, Code::DataLoss).losses, ["db/data"]);
 }

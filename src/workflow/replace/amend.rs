@@ -410,11 +410,8 @@ impl Amendment<'_> {
         let mut plan_now = plan.clone();
         plan_now.old_mut()?.node = s.old_node().ok()?.map(Object::target);
         out.seen.root = root.cloned();
-        out.seen.drivers = Some(
-            plan.storage()
-                .map(|storage| storage.drivers.clone())
-                .unwrap_or_default(),
-        );
+        let planned = plan.storage().cloned().unwrap_or_default();
+        (out.seen.drivers, out.seen.multipath) = (Some(planned.drivers), planned.multipath);
         let (account, _) = storage::account(out, self.survey, &plan_now)?;
         plan.old_mut()?
             .storage

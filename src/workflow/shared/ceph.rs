@@ -12,11 +12,16 @@ use itertools::Itertools;
 
 pub fn plan(
     cluster: &Ceph,
-    (old, hostname): (&Old, &str),
+    (plan, old, hostname): (&Plan, &Old, &str),
     volumes: &[&LocalVolume],
     (survey, seen): (&Survey, &Seen),
 ) -> CephPlan {
-    let idle = ceph::idle(cluster, survey.facts.now);
+    // A dead node's OSDs come back with it, and those whose disks go have to be purged.
+    let disks_go = matches!(plan.job(), Job::Replace | Job::Remove) && !plan.keeps_disks();
+    let mut idle = ceph::idle(cluster, survey.facts.now);
+    idle.retain(|id| {
+        (plan.drains() && !disks_go) || cluster.osds_on(hostname).all(|osd| osd.id != *id)
+    });
     let cluster = &ceph::without(cluster, &idle);
     let planned = |osd: &Osd| {
         let own = || {

@@ -72,12 +72,19 @@ pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Findi
         .old()
         .and_then(|old| old.drain.as_ref())
         .or(plan.batch().map(|batch| &batch.drain));
+    // A script that repeats its command has not seen what the run stopped for.
+    let mut waivers = request.waivers.clone();
+    if waivers.accepts_any_loss() {
+        waivers
+            .accept_data_loss
+            .clone_from(&plan.waivers.accept_data_loss);
+    }
     let supplied = Request {
         dhcp: request.dhcp && (unstated || plan.batch().is_some()),
         network_data: request.network_data.clone().filter(|_| unstated),
         assume_off: request.assume_off && (by_bmc || plan.batch().is_some()),
         drain: request.drain.clone(),
-        waivers: request.waivers.clone(),
+        waivers,
         ..Request::default()
     };
     let amends = supplied.dhcp

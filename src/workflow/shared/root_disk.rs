@@ -8,9 +8,6 @@ use crate::model::{Code, Disk, Finding, RootHints, Version, distinct, is_by_path
 use crate::safety::data::loss;
 use crate::safety::fit;
 
-/// What `--accept-data-loss` calls the content of the disk to install on.
-const ROOT_DISK: &str = "root-disk";
-
 /// Any disk at all, which is unambiguous for as long as there is just the one.
 pub fn any_disk() -> RootHints {
     RootHints {
@@ -107,7 +104,7 @@ impl Search<'_> {
     }
 
     fn overwrites(&self, out: &mut Assessment, evidence: String) {
-        let name = vec![ROOT_DISK.into()];
+        let name = vec![format!("root-disk:{}", self.server.request.node)];
         out.add(loss(
             Code::DataLoss,
             name,

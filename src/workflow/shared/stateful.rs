@@ -72,13 +72,20 @@ fn add(out: &mut Assessment, survey: &Survey, plan: &mut Plan) -> Option<()> {
     }
     let (data, drivers) = storage::account(out, survey, plan).unwrap_or_default();
     let mut storage = NodeStorage {
-        ceph: cluster
-            .map(|cluster| ceph::plan(cluster, (old, &hostname), &volumes, (survey, &out.seen))),
+        ceph: cluster.map(|cluster| {
+            ceph::plan(
+                cluster,
+                (plan, old, &hostname),
+                &volumes,
+                (survey, &out.seen),
+            )
+        }),
         links: Vec::new(),
         has_virtual_machines: virtual_machines::list(out, survey, plan),
         hostname: hostname.clone(),
         data,
         drivers,
+        multipath: out.seen.multipath.clone(),
     };
     // Also under a new name, which an amendment may take back.
     if plan.successor().is_some_and(|new| new.same_server) {

@@ -25,7 +25,12 @@ pub fn steady(plan: &Plan) -> Plan {
     if let Some(old) = plan.old_mut() {
         // Virtual machines come and go, as pods do. The warnings say what becomes of the data.
         for storage in &mut old.storage.iter_mut() {
-            (storage.has_virtual_machines, storage.data, storage.drivers) = Default::default();
+            (
+                storage.has_virtual_machines,
+                storage.data,
+                storage.drivers,
+                storage.multipath,
+            ) = Default::default();
         }
         old.storage.take_if(|storage| storage.is_empty());
     }
