@@ -13,12 +13,12 @@ use std::sync::OnceLock;
 use tokio::process::Child;
 
 /// APIs that neither the product nor a played controller uses, each with the first minor version
-/// that has it. They take a twentieth of a lab's processor time, most of it at the start.
+/// that can do without it. They take a twentieth of a lab's processor time, most of it at the start.
 const UNUSED_APIS: [(&str, u32); 5] = [
     ("autoscaling/v1", 0),
     ("autoscaling/v2", 23),
     ("node.k8s.io/v1", 20),
-    ("flowcontrol.apiserver.k8s.io/v1", 29),
+    ("flowcontrol.apiserver.k8s.io/v1", 32),
     ("resource.k8s.io/v1", 34),
 ];
 /// Whatever needs `resource.k8s.io`.
