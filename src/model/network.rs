@@ -92,7 +92,29 @@ pub fn is_link_local(ip: IpAddr) -> bool {
     }
 }
 
+impl Address {
+    /// Whether `ip` is on its subnet. DHCPv6 gives a /128, on a subnet that is a /64.
+    pub fn is_near(&self, ip: IpAddr) -> bool {
+        let subnet = IpNet::new(self.net.addr(), 64)
+            .ok()
+            .filter(|_| self.dynamic && self.net.prefix_len() == 128);
+        subnet.unwrap_or(self.net).contains(&ip)
+    }
+}
+
 impl Uplink {
+    /// For a node whose Open vSwitch bond is in a MachineConfig's file. That makes the bond again,
+    /// and would leave a Linux bond with the address and no port.
+    pub fn leave_bond_to_open_vswitch(&mut self) {
+        if self
+            .bond
+            .take_if(|bond| bond.ovs_mode.is_some() && bond.mode != "802.3ad")
+            .is_some()
+        {
+            self.ports.truncate(1);
+        }
+    }
+
     pub fn is_dynamic(&self) -> bool {
         self.addresses.iter().all(|address| address.dynamic)
     }

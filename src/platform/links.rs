@@ -294,6 +294,16 @@ pub fn uplink(links: &[Link], addresses: &[IpAddr]) -> Result<Uplink, String> {
             mtu: mtu(nic),
         });
     }
+    // A VLAN with no MTU of its own takes that of the interface beneath it.
+    let beneath = uplink
+        .bond
+        .as_ref()
+        .map_or(uplink.ports.first().and_then(|port| port.mtu), |bond| {
+            bond.mtu
+        });
+    if let Some(vlan) = &mut uplink.vlan {
+        vlan.mtu = vlan.mtu.or(beneath.map(|_| 1500));
+    }
     Ok(uplink)
 }
 

@@ -46,6 +46,10 @@ pub fn check(text: &str) -> Result<(), Rejection> {
             why: "a character is not UTF-8; save the file as UTF-8".into(),
         });
     }
+    // The library would quote it, and a file that is given by mistake may hold a password.
+    if serde_saphyr::from_str::<Value>(text).is_ok_and(|document| !document.is_object()) {
+        return Err("it has no list of interfaces".into());
+    }
     let generated = NetworkState::new_from_yaml(text).and_then(|state| {
         state.gen_conf()?;
         Ok(state)
@@ -95,6 +99,7 @@ pub struct Path {
     pub by_mac: bool,
     pub nets: Vec<IpNet>,
     pub dynamic: bool,
+    pub dhcp4: bool,
     /// It is a bridge, or of another kind whose lower layers are not followed.
     pub opaque: bool,
 }
@@ -148,6 +153,7 @@ fn path(top: &Value, interfaces: &[&Value]) -> Option<Path> {
             .filter_map(|entry| net(entry, "ip", "prefix-length"))
             .collect(),
         dynamic: families().any(is_dynamic),
+        dhcp4: top["ipv4"]["enabled"] != false && is_dynamic(&top["ipv4"]),
         opaque: !["", "ethernet", "bond"].contains(&base.text("/type")),
         base: name,
     };
@@ -212,7 +218,12 @@ pub fn desired(text: &str) -> Desired {
 impl Desired {
     /// Whether the server would reach nothing beyond its own subnets.
     pub fn is_unrouted(&self) -> bool {
-        !self.dynamic && self.gateways.is_empty()
+        // IPv6 from a router advertisement gives no route to IPv4 on the same interface.
+        let is_half_static =
+            |path: &Path| path.dynamic && path.nets.iter().any(|net| net.addr().is_ipv4());
+        let lacks_ipv4 =
+            self.paths.iter().any(is_half_static) && !self.paths.iter().any(|path| path.dhcp4);
+        self.gateways.is_empty() && (!self.dynamic || lacks_ipv4)
     }
 }
 
@@ -230,6 +241,22 @@ mod tests {
         .unwrap_err();
         assert_eq!(line, Some(6));
         assert!(why.contains("unknown field `adress`"), "{why}");
+    }
+
+    #[test]
+    fn a_file_that_is_no_nmstate_is_not_quoted() {
+        assert_eq!(
+            check("Dummy-S3cret").unwrap_err().why,
+            "it has no list of interfaces"
+        );
+    }
+
+    #[test]
+    fn dynamic_ipv6_is_no_route_for_a_static_ipv4_address() {
+        let text = format!(
+            "{NIC}  ipv4: {{enabled: true, address: [{{ip: 192.0.2.2, prefix-length: 24}}]}}\n  ipv6: {{enabled: true, dhcp: true, autoconf: true}}"
+        );
+        assert!(desired(&text).is_unrouted());
     }
 
     #[test]

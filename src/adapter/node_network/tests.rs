@@ -320,3 +320,28 @@ fn a_wwn_of_32_digits_picks_one_of_two_volumes_that_share_16() {
         assert_eq!(json!(hint), json!({"wwnWithExtension": disk["wwn"]}));
     }
 }
+
+#[tokio::test]
+async fn a_vlan_keeps_an_mtu_of_1500_over_a_larger_one() {
+    let mut recording = Recording::of("bond-vlan-9000.txt");
+    let at = recording.0.find(r#""ifname":"bond0.100""#).unwrap();
+    recording.0 = recording.0[..at].to_string()
+        + &recording.0[at..].replacen(r#""mtu":9000"#, r#""mtu":1500"#, 1);
+    assert_eq!(
+        interface(&recording.nmstate().await, "bond0.100")["mtu"],
+        1500
+    );
+}
+
+#[tokio::test]
+async fn a_dhcpv6_address_has_neighbours() {
+    let own = Recording::of("vlan-dhcp6-only.txt")
+        .uplink()
+        .await
+        .addresses
+        .remove(0);
+    assert!(
+        own.is_near("2001:db8::13".parse().unwrap())
+            && !own.is_near("2001:db8:1::13".parse().unwrap())
+    );
+}

@@ -280,3 +280,14 @@ fn a_static_address_with_no_default_route_needs_trust() {
         warning(&f, Code::NetworkUnfit);
     }
 }
+
+#[test]
+fn settings_for_a_second_network_alone_leave_the_first_to_dhcp() {
+    let storage = "interfaces: [{name: eno2, type: ethernet, ipv4: {enabled: true, address: [{ip: 203.0.113.2, prefix-length: 24}]}}]";
+    for setup in [Setup::HEALTHY_MASTER, Setup::DEAD_MASTER] {
+        let mut f = speaking(setup, |_| {});
+        (old_host(&mut f).network_secret, f.secrets.network) =
+            (Some("network".into()), Some(storage.into()));
+        no_finding(&f, Code::NetworkOutdated);
+    }
+}

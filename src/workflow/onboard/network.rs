@@ -8,7 +8,7 @@ use super::{Change, Fleet, Subject};
 use crate::manifest::host::{network_secret, network_secret_name};
 use crate::manifest::nmstate;
 use crate::model::{Code, DHCP_ANNOTATION, Finding, Kind, NodeReport, Server, Uplink};
-use crate::platform::network_data::desired;
+use crate::platform::network_data::{check, desired};
 use crate::platform::{HOSTS_NAMESPACE, resource};
 use crate::workflow::shared::{row_network, stored_network};
 
@@ -34,7 +34,11 @@ impl Subject {
         )
     }
 
-    fn as_seen(&self, uplink: &Uplink) -> Result<Settings, Finding> {
+    fn as_seen(&self, uplink: &Uplink, has_bridge_file: bool) -> Result<Settings, Finding> {
+        let uplink = &mut uplink.clone();
+        if has_bridge_file {
+            uplink.leave_bond_to_open_vswitch();
+        }
         if uplink.is_plain_dhcp() {
             return Ok((None, "DHCP".into()));
         }
@@ -79,7 +83,10 @@ impl Fleet {
             };
         }
         match seen {
-            Some(uplink) => subject.as_seen(uplink),
+            Some(uplink) => subject.as_seen(
+                uplink,
+                report.is_some_and(|own| !own.bridge_files.is_empty()),
+            ),
             None => Err(subject.unrecorded(
                 Code::NetworkUnknown,
                 silence(report, |report| &report.uplink),
@@ -133,11 +140,13 @@ impl Fleet {
             .as_ref()
             .and_then(|name| self.stored(name)?.nmstate.as_ref());
         let seen = report.and_then(|report| report.uplink.as_ref().ok());
+        let is_rejected = stored.is_some_and(|text| check(text.expose_secret()).is_err());
         seen.is_some_and(|seen| {
-            !stored_network::describes(
-                &desired(stored.map_or("", ExposeSecret::expose_secret)),
-                seen,
-            )
+            is_rejected
+                || !stored_network::describes(
+                    &desired(stored.map_or("", ExposeSecret::expose_secret)),
+                    seen,
+                )
         })
     }
 

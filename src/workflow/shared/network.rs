@@ -163,7 +163,7 @@ impl Predecessor<'_> {
                 "The old host's Secret {name} is gone, or has no nmstate key."
             ))
         })?;
-        if self.stays_up {
+        if self.stays_up && !desired(text.expose_secret()).static_addresses.is_empty() {
             return Err(self.keeps_its_address());
         }
         let old_mac = self.chain.host.and_then(|host| host.boot_mac);
@@ -188,15 +188,13 @@ impl Predecessor<'_> {
                 .chain(noted)
                 .find(|mac| own.contains(mac));
         }
-        // The MachineConfig's file makes the bond again, and would leave a Linux bond with the address and no port.
-        let is_rebuilt = self
+        if self
             .node
             .reports
             .iter()
-            .any(|report| !report.bridge_files.is_empty());
-        if bond.ovs_mode.is_some() && bond.mode != "802.3ad" && is_rebuilt {
-            uplink.bond = None;
-            uplink.ports.truncate(1);
+            .any(|report| !report.bridge_files.is_empty())
+        {
+            uplink.leave_bond_to_open_vswitch();
         }
     }
 

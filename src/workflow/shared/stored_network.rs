@@ -12,6 +12,11 @@ fn paths(stored: &Desired, seen: &Uplink) -> Vec<Path> {
         .ports
         .iter()
         .any(|port| !stored.nics.contains(&port.name));
+    let is_default = seen.is_plain_dhcp()
+        || seen
+            .bond
+            .as_ref()
+            .is_some_and(|bond| bond.ovs_mode.is_some());
     let fallback = Path {
         dynamic: true,
         ..Path::default()
@@ -20,7 +25,7 @@ fn paths(stored: &Desired, seen: &Uplink) -> Vec<Path> {
         .paths
         .iter()
         .cloned()
-        .chain(unconfigured.then_some(fallback))
+        .chain((unconfigured && is_default).then_some(fallback))
         .collect()
 }
 
@@ -32,7 +37,7 @@ fn shares_site(stored: &Desired, path: &Path, seen: &Uplink) -> bool {
     let gateways = seen.addresses.iter().filter_map(|address| address.gateway);
     path.opaque
         || (path.vlan == seen.vlan.as_ref().map(|vlan| vlan.id)
-            && (path.dynamic
+            && (path.nets.is_empty()
                 || !(differs(&stored.gateways, gateways.collect())
                     || differs(&stored.dns, seen.name_servers()))))
 }
@@ -43,20 +48,26 @@ pub fn describes(stored: &Desired, seen: &Uplink) -> bool {
     let bond = seen.bond.as_ref().filter(|bond| bond.ovs_mode.is_none());
     let lacp = bond.is_some_and(|bond| bond.mode == "802.3ad");
     let fits = |path: &Path| {
-        let addressed = seen
-            .addresses
-            .first()
-            .is_none_or(|first| match first.dynamic {
-                true => path.dynamic,
-                false => path.nets.contains(&first.net),
-            });
+        let addressed = seen.addresses.iter().all(|own| match own.dynamic {
+            // A second family on DHCP comes up by itself.
+            true => path.dynamic || seen.addresses.first() != Some(own),
+            false => path.nets.contains(&own.net),
+        });
+        let cabled = path.opaque
+            || path.by_mac
+            || (path.bonded && stored.nics.is_empty())
+            || path.base.is_empty()
+            || seen
+                .ports
+                .iter()
+                .any(|port| stored.nics.contains(&port.name));
         let switched = path.opaque
             || path.lacp == lacp
             || seen
                 .bond
                 .as_ref()
                 .is_some_and(|bond| bond.ovs_mode.is_some());
-        addressed && switched && shares_site(stored, path, seen)
+        addressed && cabled && switched && shares_site(stored, path, seen)
     };
     paths(stored, seen).iter().any(fits)
 }
@@ -80,14 +91,21 @@ pub fn outdated(
             let nodes = facts.nodes.all().ok()?;
             let peers = Vec::from_iter(node.reports.iter().filter_map(|report| {
                 let seen = report.uplink.as_ref().ok()?;
-                let near = |ip| seen.addresses.iter().any(|own| own.net.contains(ip));
+                let near = |&ip| seen.addresses.iter().any(|own| own.is_near(ip));
                 (named(nodes, report.node.as_str())?.role == chain.role
                     && chain.addresses.iter().any(near))
                 .then_some((&report.node, seen))
             }));
             let agrees = |(_, seen): &(_, &Uplink)| {
-                // A peer's NICs say nothing of this server's, so only the stored paths count.
-                let dhcp = stored.paths.is_empty() && seen.vlan.is_none();
+                // A peer's NICs say nothing of this server's. Settings with no route and no address on
+                // the subnet are for other networks, and leave this one to DHCP.
+                let is_near = |ip: &_| seen.addresses.iter().any(|own| own.is_near(*ip));
+                let is_secondary = stored.gateways.is_empty()
+                    && !stored.static_addresses.iter().any(is_near)
+                    && stored.paths.iter().all(|path| !path.dynamic);
+                let dhcp = is_secondary
+                    && seen.vlan.is_none()
+                    && (stored.paths.is_empty() || seen.is_dynamic());
                 dhcp || stored
                     .paths
                     .iter()
@@ -107,4 +125,50 @@ pub fn outdated(
         ),
         next,
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Address, Port};
+    use crate::platform::network_data::desired;
+
+    const STATIC: &str = "interfaces: [{name: eno1, type: ethernet, ipv4: {enabled: true, address: [{ip: 192.0.2.2, prefix-length: 24}]}}]";
+
+    fn address(net: &str, dynamic: bool) -> Address {
+        Address {
+            net: net.parse().unwrap(),
+            dynamic,
+            gateway: None,
+        }
+    }
+
+    fn fits(stored: &str, dynamic: bool, change: fn(&mut Uplink)) -> bool {
+        let mut seen = Uplink {
+            ports: vec![Port {
+                name: "eno1".into(),
+                ..Port::default()
+            }],
+            addresses: vec![address("192.0.2.2/24", dynamic)],
+            ..Uplink::default()
+        };
+        change(&mut seen);
+        describes(&desired(stored), &seen)
+    }
+
+    #[test]
+    fn another_card_or_a_second_static_address_outdates_the_settings() {
+        assert!(fits(STATIC, false, |_| {}));
+        assert!(!fits(STATIC, false, |seen| seen.ports[0].name = "ens2f0".into()));
+        assert!(!fits(STATIC, false, |seen| seen
+            .addresses
+            .push(address("2001:db8::2/64", false))));
+    }
+
+    #[test]
+    fn a_note_of_dhcp_does_not_cover_what_the_lease_lacks() {
+        assert!(fits("", true, |_| {}));
+        assert!(!fits("", true, |seen| seen.own_dns = true));
+        assert!(!fits("", true, |seen| seen.ports[0].mtu = Some(9000)));
+    }
 }

@@ -57,7 +57,7 @@ fn readdress(sibling: &Uplink, chain: &Chain) -> Result<Vec<Address>, String> {
         .map(|node| node.gateway.clone())
         .unwrap_or_default();
     let own = |theirs: &Address| {
-        let ip = chain.addresses.iter().find(|ip| theirs.net.contains(*ip));
+        let ip = chain.addresses.iter().find(|ip| theirs.is_near(**ip));
         let ip = *ip.ok_or_else(|| {
             format!(
                 "it is on subnet {}, and {} is not",
