@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::data::Holding;
 use super::names::Uid;
-use super::storage::Multipath;
+
 use super::target::Target;
 use super::time::Time;
 
@@ -138,8 +138,9 @@ pub struct NodeStorage {
     pub has_virtual_machines: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub data: Vec<Holding>,
-    #[serde(skip_serializing_if = "Multipath::is_empty")]
-    pub multipath: Multipath,
+    /// The WWN behind each of its multipath names.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub multipath: BTreeMap<String, String>,
     /// The CSI drivers that may keep data on the node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub drivers: Vec<String>,
