@@ -202,9 +202,13 @@ impl Service {
         })?;
         let (mut digested, survey) = (None, &planning.survey);
         if let Some(plan) = &assessment.plan {
+            let (missing, webhook) = tokio::join!(
+                planning.permissions(node, &assessment.needs),
+                planning.admission()
+            );
             assessment
                 .findings
-                .extend(planning.permissions(node, &assessment.needs).await);
+                .extend(missing.into_iter().chain(webhook));
             assessment
                 .findings
                 .extend(backup_on_node(&asker, plan, survey));
