@@ -118,8 +118,6 @@ pub struct Desired {
     pub dns: Vec<IpAddr>,
     /// The NICs that it picks by kernel name.
     pub nics: Vec<String>,
-    /// The first NIC beneath its first address, by the name that the data gives it.
-    pub first_nic: Option<String>,
 }
 
 fn path(top: &Value, interfaces: &[&Value]) -> Option<Path> {
@@ -194,11 +192,6 @@ pub fn desired(text: &str) -> Desired {
     });
     nics.sort();
     nics.dedup();
-    let first_nic = paths.first().map(|first| {
-        let bond = interfaces.iter().find(|i| i["name"] == first.base.as_str());
-        bond.and_then(|bond| bond_ports(bond).into_iter().next())
-            .unwrap_or(first.base.clone())
-    });
     Desired {
         dynamic: static_addresses.is_empty() || paths.iter().any(|path| path.dynamic),
         static_addresses,
@@ -211,7 +204,6 @@ pub fn desired(text: &str) -> Desired {
             .collect(),
         paths,
         nics,
-        first_nic,
     }
 }
 

@@ -202,13 +202,8 @@ impl Service {
         })?;
         let (mut digested, survey) = (None, &planning.survey);
         if let Some(plan) = &assessment.plan {
-            let (missing, webhook) = tokio::join!(
-                planning.permissions(node, &assessment.needs),
-                planning.admission()
-            );
-            assessment
-                .findings
-                .extend(missing.into_iter().chain(webhook));
+            let refusals = planning.refusals(node, &assessment.needs).await;
+            assessment.findings.extend(refusals);
             assessment
                 .findings
                 .extend(backup_on_node(&asker, plan, survey));

@@ -219,12 +219,15 @@ impl Planning<'_> {
         admission::check(cluster, cluster.home().await.ok()?).await
     }
 
+    /// What the API server would refuse of a plan: missing permissions, and Metal3's webhook.
+    pub(super) async fn refusals(&self, node: &NodeName, planned: &[Need]) -> Vec<Finding> {
+        let (missing, webhook) = tokio::join!(self.permissions(node, planned), self.admission());
+        missing.into_iter().chain(webhook).collect()
+    }
+
     async fn conclude(&self, mut assessment: Assessment, node: &NodeName) -> Planned {
-        let (missing, webhook) =
-            tokio::join!(self.permissions(node, &assessment.needs), self.admission());
-        assessment
-            .findings
-            .extend(missing.into_iter().chain(webhook));
+        let refusals = self.refusals(node, &assessment.needs).await;
+        assessment.findings.extend(refusals);
         if let Some((saved, plan)) = self.purpose.saved.as_ref().zip(assessment.plan.as_ref()) {
             let changes = saved.changes(plan, &assessment.credentials);
             assessment.findings.extend(changes);
