@@ -187,7 +187,7 @@ fn rename(value: &mut Value, nics: &BTreeMap<&str, Finder>, is_name: bool) {
 
 /// `text`, with each labelled NIC replaced by the real one. `None` if that changes nothing.
 pub fn with_nics(text: &str, nics: &BTreeMap<&str, Finder>) -> Option<String> {
-    let given = json!(NetworkState::new_from_yaml(text).ok()?);
+    let given = network_data::parsed(text)?;
     let mut state = given.clone();
     let interfaces = state.get_mut("interfaces")?.as_array_mut()?;
     for label in network_data::desired(text).nics {

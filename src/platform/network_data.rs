@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use nmstate::NetworkState;
-use serde_json::Value;
+use nmstate::{Interface, NetworkState};
+use serde_json::{Value, json};
 
 use super::json::{Raw, ip};
 use super::links::net;
@@ -158,12 +158,22 @@ fn path(top: &Value, interfaces: &[&Value]) -> Option<Path> {
     (path.dynamic || !path.nets.is_empty()).then_some(path)
 }
 
+/// The network data as `nmstatectl gc` understands it. It takes a number or a truth value as text
+/// too, and an interface whose type is missing or unknown as an Ethernet NIC.
+pub fn parsed(text: &str) -> Option<Value> {
+    let mut state = NetworkState::new_from_yaml(text).ok()?;
+    for interface in state.interfaces.iter_mut() {
+        if let Interface::Unknown(unknown) = interface {
+            let mut nic = json!(unknown);
+            nic["type"] = "ethernet".into();
+            *interface = serde_json::from_value(nic).ok()?;
+        }
+    }
+    Some(json!(state))
+}
+
 pub fn desired(text: &str) -> Desired {
-    // nmstate takes a number or a truth value as text too, and writes it back in one form.
-    let state = match NetworkState::new_from_yaml(text) {
-        Ok(state) => serde_json::json!(state),
-        Err(_) => Value::Null,
-    };
+    let state = parsed(text).unwrap_or_default();
     let mut interfaces: Vec<_> = state
         .items("/interfaces")
         .iter()
@@ -233,6 +243,17 @@ mod tests {
         .unwrap_err();
         assert_eq!(line, Some(6));
         assert!(why.contains("unknown field `adress`"), "{why}");
+    }
+
+    #[test]
+    fn an_interface_of_no_known_type_is_a_nic() {
+        let text = format!("{NIC}  ipv4: {{enabled: true, dhcp: 'true'}}\n");
+        for line in ["", "  type:\n", "  type: ETHERNET\n", "  type: ethernet.\n"] {
+            let typed = text.replace("  type: ethernet\n", line);
+            assert_eq!(check(&typed), Ok(()), "{line}");
+            assert_eq!(desired(&typed).nics, ["eno1"], "{line}");
+            assert_eq!(parsed(&typed), parsed(&text), "{line}");
+        }
     }
 
     #[test]
