@@ -35,8 +35,8 @@ fn with_no_metal3_one_command_turns_it_on_and_then_a_master_is_replaced() {
         let status = json!({"status": {"capabilities": {"enabledCapabilities": enabled}}});
         lab.patch(&["clusterversion/version", "--subresource=status"], &status)
     };
-    capabilities(json!(["baremetal"]));
-    lab.changes_nothing(&enable, 3, &["MachineAPI", "additionalEnabledCapabilities"]);
+    capabilities(json!(["MachineAPI"]));
+    lab.changes_nothing(&enable, 3, &["baremetal", "additionalEnabledCapabilities"]);
     capabilities(json!(["baremetal", "MachineAPI"]));
 
     // With no BMC proved, Metal3 stays off.

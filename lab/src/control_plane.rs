@@ -2,6 +2,7 @@
 
 use crate::{
     etcd::{SOCKET, keys::PREFIX},
+    object::encode,
     process,
     reconcile::pause,
     world::{API_PORT, Lab},
@@ -9,6 +10,7 @@ use crate::{
 use anyhow::{Context, Result};
 use serde_json::json;
 use std::fs;
+use std::process::ExitStatus;
 use std::sync::OnceLock;
 use tokio::process::Child;
 
@@ -97,8 +99,14 @@ pub fn start_apiserver(lab: Lab) -> Result<Child> {
         turned_off(&UNUSED_APIS, minor),
         turned_off(&[TRANSLATION, UNUSED_FEATURE], minor),
     );
+    fs::write(lab.dir.join("pki/encryption.json"), encryption_config())?;
+    let encryption = if lab.options.encrypt {
+        "--encryption-provider-config=pki/encryption.json"
+    } else {
+        ""
+    };
     let flags = format!(
-        "--bind-address={ip} --advertise-address={ip} --secure-port={API_PORT}
+        "{encryption} --bind-address={ip} --advertise-address={ip} --secure-port={API_PORT}
          --tls-cert-file=pki/serving.crt --tls-private-key-file=pki/serving.key
          --client-ca-file=pki/ca.crt --token-auth-file=pki/tokens.csv --authorization-mode=RBAC
          --etcd-servers=unix:{SOCKET} --etcd-prefix={PREFIX} --etcd-count-metric-poll-period=0
@@ -115,6 +123,39 @@ pub fn start_apiserver(lab: Lab) -> Result<Child> {
          --feature-gates={features}"
     );
     start(lab, "kube-apiserver", &flags)
+}
+
+/// Whether any master runs an API server. Only with `--ssh` can one be stopped.
+pub fn has_apiserver(lab: Lab) -> bool {
+    !lab.options.ssh
+        || lab
+            .servers
+            .iter()
+            .any(|server| server.state().operands.contains(&"kube-apiserver"))
+}
+
+/// The lab's one API server stands for those of all masters. Returns if it ends by itself.
+pub async fn keep_apiserver(lab: Lab, mut apiserver: Child) -> Result<ExitStatus> {
+    let until = async |wanted| {
+        while has_apiserver(lab) != wanted {
+            pause(50).await;
+        }
+    };
+    loop {
+        tokio::select! {
+            status = apiserver.wait() => return Ok(status?),
+            () = until(false), if lab.options.ssh => apiserver.kill().await?,
+        }
+        until(true).await;
+        apiserver = start_apiserver(lab)?;
+    }
+}
+
+/// With the API server's own format (kubernetes, `apiserver/pkg/apis/apiserver`).
+pub fn encryption_config() -> String {
+    let keys = json!([{"name": "1", "secret": encode("the lab's key is no secret at al")}]);
+    let resources = json!([{"resources": ["configmaps", "secrets"], "providers": [{"aescbc": {"keys": keys}}, {"identity": {}}]}]);
+    json!({"kind": "EncryptionConfiguration", "apiVersion": "apiserver.config.k8s.io/v1", "resources": resources}).to_string()
 }
 
 pub async fn await_apiserver(lab: Lab) {

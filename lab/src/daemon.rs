@@ -124,7 +124,7 @@ async fn live(lab: Lab) -> Result<()> {
     lab.memory().ready = true;
     Contact::publish(lab, true)?;
     tokio::select! {
-        status = apiserver.wait() => bail!("kube-apiserver ended: {}", status?),
+        status = control_plane::keep_apiserver(lab, apiserver) => bail!("kube-apiserver ended: {}", status?),
         status = manager.wait() => bail!("kube-controller-manager ended: {}", status?),
     }
 }

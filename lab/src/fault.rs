@@ -3,7 +3,7 @@
 use crate::bmc;
 use crate::options::Quirk;
 use crate::{
-    api, etcd,
+    api, etcd, kubelet,
     object::Object,
     openshift::machine_config,
     power,
@@ -29,6 +29,10 @@ pub enum Fault {
     EtcdCrash,
     /// Stop the kubelet; etcd keeps working
     KubeletStop,
+    /// Let the kubelet's certificates lapse
+    CertExpired,
+    /// Give the kubelet a certificate from a signer that no earlier backup knows
+    CertRenewed,
     /// Leave the machine-config daemon Degraded, on a cordoned Node
     ConfigDegraded,
     /// Leave the machine-config daemon with a configuration that it cannot apply
@@ -65,6 +69,11 @@ pub async fn inject(lab: Lab, fault: Fault, name: &str) -> Result<()> {
         Fault::ConfigDegraded | Fault::ConfigUnreconcilable => {
             return machine_config::get_stuck(lab, &node, matches!(fault, Fault::ConfigDegraded))
                 .await;
+        }
+        Fault::CertRenewed => return kubelet::certificates::renew(lab, server).await,
+        Fault::CertExpired => {
+            std::fs::remove_file(server.root.join(kubelet::certificates::FILE))?;
+            kubelet::restart(server);
         }
         Fault::Kill => power::halt(lab, server),
         Fault::NewBoard => {
@@ -125,6 +134,7 @@ pub async fn inject(lab: Lab, fault: Fault, name: &str) -> Result<()> {
             node_ready() && (etcd_ready() || etcd::member_on(lab, server).is_none())
         }
         Fault::EtcdCrash => !etcd_ready(),
+        Fault::CertExpired => !node_ready(),
         _ => !node_ready() && !etcd_ready(),
     };
     // Without quorum the API cannot record anything, so there is nothing to wait for.

@@ -24,7 +24,8 @@ pub fn create(lab: Lab, server: &Server) -> Result<()> {
         "etc/kubernetes/manifests",
         "home/core",
         "tmp",
-        "var/lib",
+        "var/lib/kubelet/pki",
+        "var/lib/ovn-ic/etc",
         "var/run/NetworkManager",
         "var/tmp",
     ] {
@@ -34,6 +35,8 @@ pub fn create(lab: Lab, server: &Server) -> Result<()> {
         server.root.join("var/run/NetworkManager/resolv.conf"),
         format!("search example.test\nnameserver {}\n", lab.ip),
     )?;
+    fs::write(server.root.join("var/lib/ovn-ic/etc/ovnsb_db.db"), "")?;
+    fs::write(server.root.join(crate::kubelet::certificates::FILE), "")?;
     fs::create_dir_all(server.root.join("dev/disk/by-id"))?;
     for disk in server.disks() {
         fs::write(
@@ -112,9 +115,17 @@ fn resources(operand: &str, revision: u64) -> String {
     format!("etc/kubernetes/static-pod-resources/{operand}-pod-{revision}")
 }
 
+/// A restore forgets the installer pods, so it makes them run again.
+fn installer_mark(lab: Lab, server: &Server, operand: &str, revision: u64) -> PathBuf {
+    server.root.join(format!(
+        "tmp/installed-{operand}-{revision}-{}",
+        lab.memory().rebuilt.restores
+    ))
+}
+
 /// Whether this revision's installer has run here.
-pub fn has_revision(server: &Server, operand: &str, revision: u64) -> bool {
-    server.root.join(resources(operand, revision)).exists()
+pub fn has_revision(lab: Lab, server: &Server, operand: &str, revision: u64) -> bool {
+    installer_mark(lab, server, operand, revision).exists()
 }
 
 /// Lays out one revision as an installer pod does (library-go, `staticpod/installerpod/cmd.go`).
@@ -141,6 +152,15 @@ pub fn install_revision(lab: Lab, server: &Server, operand: &str, revision: u64)
     };
     pki::self_signed(operand, &[])?.save(&dir.join("secrets").join(secret), "tls")?;
     fs::write(dir.join(format!("{operand}-pod.yaml")), &pod)?;
+    fs::write(installer_mark(lab, server, operand, revision), "")?;
+    if lab.options.encrypt && operand == "kube-apiserver" {
+        let secret = dir.join("secrets/encryption-config");
+        fs::create_dir_all(&secret)?;
+        fs::write(
+            secret.join("encryption-config"),
+            crate::control_plane::encryption_config(),
+        )?;
+    }
     if lab.options.ssh && operand == "etcd" {
         crate::ssh::furnish(lab, server)?;
     }

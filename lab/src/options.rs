@@ -88,6 +88,9 @@ pub struct Options {
     /// Each master has a real SSH server, and OpenShift's recovery scripts
     #[arg(long)]
     pub ssh: bool,
+    /// Secrets and ConfigMaps are encrypted in etcd
+    #[arg(long)]
+    pub encrypt: bool,
     /// Two KubeVirt machines run on the first worker
     #[arg(long)]
     pub vms: bool,

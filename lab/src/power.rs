@@ -37,6 +37,7 @@ pub fn halt(lab: Lab, server: &Server) {
     state.os = Os::Down;
     state.registered = false;
     state.kubelet_stopped = false;
+    state.operands.clear();
     state.tasks.abort_all();
     state.etcd.stop();
     lab.api.store.wake();
@@ -166,6 +167,7 @@ pub fn install(
         disk: disk.into(),
         chassis_id: pki::uuid(),
         has_client_cert: serving.is_some(),
+        signer: None,
         serving: serving.transpose()?,
     });
     Ok(())

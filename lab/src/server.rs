@@ -92,6 +92,8 @@ pub struct Install {
     pub disk: String,
     pub chassis_id: String,
     pub has_client_cert: bool,
+    /// The signer of that certificate, if it is newer than the cluster's first.
+    pub signer: Option<String>,
     pub serving: Option<Pair>,
 }
 
@@ -120,6 +122,12 @@ pub struct State {
     pub tasks: JoinSet<()>,
     pub registered: bool,
     pub kubelet_stopped: bool,
+    /// The kubelet has started again, and has yet to register.
+    pub kubelet_restarted: bool,
+    /// The cluster does not know the signer of the kubelet's certificate.
+    pub kubelet_rejected: bool,
+    /// The static pods that run, other than etcd. They are kept only with `--ssh`.
+    pub operands: Vec<&'static str>,
     pub dhcp_name: Option<String>,
     /// The name of the host that Ironic last booted it for.
     pub default_name: String,
@@ -145,7 +153,7 @@ impl State {
     }
 
     pub fn kubelet_reports(&self) -> bool {
-        self.os == Os::Running && self.registered && !self.kubelet_stopped
+        self.os == Os::Running && self.registered && !self.kubelet_stopped && !self.kubelet_rejected
     }
 
     pub fn address(&self) -> Option<Ipv4Addr> {

@@ -40,6 +40,7 @@ struct Inner {
     source: Source,
     server: String,
     user: String,
+    has_oauth_token: bool,
     /// With the time that its kubeconfig was read.
     client: Mutex<(Client, Instant)>,
     refused: AtomicBool,
@@ -64,6 +65,7 @@ impl Cluster {
             client,
             server,
             user,
+            has_oauth_token,
         } = load(&source).await?;
         let management = match source.management.clone() {
             Some(path) => {
@@ -83,6 +85,7 @@ impl Cluster {
             source,
             server,
             user,
+            has_oauth_token,
             client: Mutex::new((client, Instant::now())),
             refused: AtomicBool::new(false),
             unanswered: AtomicU64::new(0),
@@ -95,6 +98,10 @@ impl Cluster {
 
     pub(super) fn kubeconfig_user(&self) -> &str {
         &self.0.user
+    }
+
+    pub fn has_oauth_token(&self) -> bool {
+        self.0.has_oauth_token
     }
 
     pub fn server(&self) -> &str {

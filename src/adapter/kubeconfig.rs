@@ -12,6 +12,7 @@ use itertools::Itertools;
 use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError, NamedContext};
 use kube::{Client, Config};
+use secrecy::ExposeSecret;
 use tower::timeout::Timeout;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
@@ -30,6 +31,8 @@ pub struct Loaded {
     pub server: String,
     /// The kubeconfig's name for the user.
     pub user: String,
+    /// OpenShift keeps such a token in etcd.
+    pub has_oauth_token: bool,
 }
 
 /// The first file to set a name or the current context wins, and missing files are skipped.
@@ -219,6 +222,8 @@ pub async fn load(source: &Source) -> Result<Loaded, String> {
     let variable = |name: &str| env::var(name).ok();
     let proxy = proxy::for_cluster(&config.cluster_url, proxy_url, variable)?;
     let server = config.cluster_url.to_string();
+    let token = config.auth_info.token.as_ref();
+    let has_oauth_token = token.is_some_and(|token| token.expose_secret().starts_with("sha256~"));
     let client = connect(config, proxy).map_err(|error| match error {
         kube::Error::Auth(_) => "its credentials or credential plugin cannot be used".into(),
         other => explain(&other),
@@ -227,6 +232,7 @@ pub async fn load(source: &Source) -> Result<Loaded, String> {
     Ok(Loaded {
         client,
         server,
+        has_oauth_token,
         user: user.unwrap_or_else(|| "service account".into()),
     })
 }

@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::fs::{self, File};
+use std::io::{Seek, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use etcd_client::{Channel, Client, GetOptions};
+use etcd_client::{Channel, Client};
 use hyper_util::rt::TokioIo;
 use itertools::Itertools;
 use tokio::time::timeout;
@@ -22,20 +23,20 @@ use crate::model::{
     BackupOrigin, Master, MemberStatus, PlannedBackup, Reach, RunId, SshOptions, Time, minutes,
     quoted,
 };
-use crate::platform::on_master;
+use crate::platform::{master_report, on_master};
 
 /// A member that was restarted with no quorum accepts a connection, and never answers.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
 /// SSH's own keep-alive ends a copy that has stalled.
-const COPY_DEADLINE: Duration = minutes(120);
+pub(super) const COPY_DEADLINE: Duration = minutes(120);
 
 pub async fn inspect(ssh: &Ssh, run: &RunId) -> Reach {
     match ssh
         .text("look at etcd", &as_root(&on_master::inspection(run)))
         .await
     {
-        Ok(output) => on_master::report(&output)
+        Ok(output) => master_report::report(&output)
             .map_or_else(Reach::Barred, |report| Reach::Up(Box::new(report))),
         Err(SshError::Silent(why)) => Reach::Silent(why),
         Err(SshError::Failed(why)) => Reach::Barred(why),
@@ -117,12 +118,21 @@ impl MasterAccess {
         what: &str,
         call: impl AsyncFnOnce(&mut Client) -> Result<T, etcd_client::Error>,
     ) -> Result<T, String> {
+        self.call_within(CALL_DEADLINE, what, call).await
+    }
+
+    pub(super) async fn call_within<T>(
+        &self,
+        deadline: Duration,
+        what: &str,
+        call: impl AsyncFnOnce(&mut Client) -> Result<T, etcd_client::Error>,
+    ) -> Result<T, String> {
         let logged = Call::new("etcd", format!("{what} on {}", self.master.name));
         let mut client = match self.client.take() {
             Some(client) => client,
             None => self.connect().await?,
         };
-        let answer = timeout(CALL_DEADLINE, call(&mut client))
+        let answer = timeout(deadline, call(&mut client))
             .await
             .map_err(|error| error.to_string())?;
         let answer = answer.map_err(|error| describe(&error))?;
@@ -146,28 +156,21 @@ impl MasterAccess {
         })
     }
 
-    /// The values under a key, from the member's own copy, which takes no quorum.
-    pub async fn read(&self, key: &str) -> Result<Vec<Vec<u8>>, String> {
-        let options = GetOptions::new().with_serializable();
-        let options = if key.ends_with('/') {
-            options.with_prefix()
-        } else {
-            options
-        };
-        let range = async |client: &mut Client| {
-            client
-                .kv_client()
-                .max_decoding_message_size(256 << 20)
-                .get(key, Some(options))
-                .await
-        };
-        Ok(self
-            .call("Range", range)
-            .await?
-            .kvs()
-            .iter()
-            .map(|pair| pair.value().into())
-            .collect())
+    /// Runs `script` with `input` as its standard input.
+    pub async fn send(&self, what: &str, script: &str, input: &[u8]) -> Result<(), String> {
+        let mut file = tempfile::tempfile().map_err(|error| error.to_string())?;
+        file.write_all(input)
+            .and_then(|()| file.rewind())
+            .map_err(|error| error.to_string())?;
+        let sent = self
+            .ssh
+            .run(
+                (what, &as_root(script)),
+                (file.into(), Stdio::null()),
+                COPY_DEADLINE,
+            )
+            .await;
+        sent.map(drop).map_err(|error| error.to_string())
     }
 
     /// Saves a backup that a restore accepts. Only a member that still answers can give one.
@@ -201,7 +204,7 @@ impl MasterAccess {
         };
         let record = backup::save(
             (snapshot, run),
-            async { Ok(origin.clone()) },
+            async { Ok((origin.clone(), None)) },
             (self.master.name.clone(), now),
             parent,
         )

@@ -4,13 +4,14 @@
 
 use std::time::Duration;
 
+use k8s_openapi::jiff::civil::DateTime;
 use tokio::time::timeout;
 
 use super::cluster::Cluster;
 use super::exec::Ended;
 use super::node_network::{self, Shell};
 use super::query::Query;
-use crate::model::{BY_ID, Kind, LINKS, Node, NodeReport, Object, Target, VolumeLink};
+use crate::model::{BY_ID, Kind, LINKS, Node, NodeReport, Object, Target, Time, VolumeLink};
 
 use crate::platform::{MACHINE_CONFIG_NAMESPACE, kubernetes, lsblk};
 
@@ -67,6 +68,17 @@ impl<'a> NodeReader<'a> {
             devices: devices.and_then(|output| lsblk::devices(&output)),
             bridge_files: (bridges.unwrap_or_default().lines().map(String::from)).collect(),
         }
+    }
+
+    /// The file has the private key too, so only the date leaves the node.
+    pub async fn certificate_expires(&self) -> Option<Time> {
+        const FILE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+        let text = self
+            .text(&["openssl", "x509", "-noout", "-enddate", "-in", FILE])
+            .await
+            .ok()?;
+        let time = DateTime::strptime("notAfter=%b %e %H:%M:%S %Y GMT", text.trim()).ok()?;
+        Time::parse(&format!("{time}Z"))
     }
 
     /// Makes a volume's link again, and sees that it is the only one to its disk.

@@ -272,6 +272,18 @@ impl Cluster {
         )
     }
 
+    /// Deletes an object, if it has not changed since it was `seen`.
+    pub async fn delete_unchanged(&self, kind: Kind, seen: &Value) -> Result<(), ApiError> {
+        let target = seen.meta().target(kind);
+        let (cluster, path) = self.locate(kind, &target.namespace, &target.name).await?;
+        let mut options = delete_options(&target, None);
+        options["preconditions"]["resourceVersion"] = seen["metadata"]["resourceVersion"].clone();
+        cluster
+            .write(Method::DELETE, &path, &options)
+            .await
+            .map(drop)
+    }
+
     /// Deletes a Secret of our own, if it exists.
     pub async fn delete_secret(&self, namespace: &str, name: &str) -> Result<(), ApiError> {
         match self.get(Kind::Secret, namespace, name).await? {

@@ -109,7 +109,7 @@ impl Cluster {
         .await
     }
 
-    async fn singleton(&self, kind: Kind) -> Result<Value, ApiError> {
+    pub async fn singleton(&self, kind: Kind) -> Result<Value, ApiError> {
         let found = self.get(kind, "", "cluster").await?;
         found.ok_or_else(|| ApiError::NotFound(format!("{kind} cluster does not exist")))
     }

@@ -36,6 +36,26 @@ pub fn as_root(script: &str) -> String {
     format!("sudo -n bash -c {}", quoted(script))
 }
 
+/// ssh refuses a host whose key has changed, and asks no question either.
+fn changed_key(said: &str) -> Option<String> {
+    let host = said
+        .split_once(" has changed and you have requested strict checking")?
+        .0
+        .rsplit(' ')
+        .next()?;
+    let file = said
+        .lines()
+        .find_map(|line| line.strip_prefix("Offending ")?.split_once(" key in "))?
+        .1
+        .rsplit_once(':')?
+        .0;
+    Some(format!(
+        "Its host key has changed, as it does when a node is reinstalled. If that is the cause, remove the old key with `ssh-keygen -f {} -R {}`",
+        quoted(file),
+        quoted(host)
+    ))
+}
+
 impl Ssh {
     fn command(&self, more: &[&str]) -> Command {
         let SshOptions { user, key, config } = &self.options;
@@ -100,7 +120,9 @@ impl Ssh {
             Some(255) | None if !ALIVE.iter().any(|words| said.contains(words)) => {
                 Err(SshError::Silent(last))
             }
-            _ => Err(SshError::Failed(last)),
+            _ => Err(SshError::Failed(
+                changed_key(&said).map_or(last.clone(), |advice| format!("{last}. {advice}")),
+            )),
         }
     }
 

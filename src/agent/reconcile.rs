@@ -310,7 +310,7 @@ impl Agent {
                     return self.make_way(resource, &status).await;
                 }
                 let (agent, seen, who) = (self.clone(), run.clone(), self.who(resource));
-                let acquire = async move { agent.service.take_up(seen, who, &drop).await };
+                let acquire = async move { agent.service.take_up(seen, who, abort, &drop).await };
                 let driven = self.start(resource, id.clone(), acquire);
                 if abort {
                     driven.call_off(resource);

@@ -11,9 +11,10 @@ use super::prompt;
 use super::render::progress::Progress;
 use super::render::ui::{Ui, printable, wrap};
 use super::render::{audit, recovery_text};
-use super::session::{Session, interrupted};
+use super::resumption::go_on;
+use super::session::{Intent, Session, interrupted};
 use crate::adapter::process;
-use crate::model::{Ending, Job, NodeName, Recovery, RecoveryStep, Request};
+use crate::model::{Ending, Job, NodeName, RecoveryStep, Request, RunId};
 use crate::service::{
     Exit, Failure, OpenRecovery, Outcome, Pause, RecoveryDriver, delegated, may_settle,
 };
@@ -32,14 +33,14 @@ fn described(open: &OpenRecovery) -> String {
     text
 }
 
-fn take_up(
+async fn take_up(
     session: &Session,
     open: OpenRecovery,
     question: &str,
 ) -> Result<RecoveryDriver, Failure> {
     session.ui.note(&described(&open));
     prompt::confirm(session.ui, session.yes, question)?;
-    session.service.take_up_recovery(open, &who())
+    session.service.take_up_recovery(open, &who()).await
 }
 
 pub async fn carry_on(session: &Session, open: OpenRecovery, dry_run: bool) -> Outcome {
@@ -48,29 +49,72 @@ pub async fn carry_on(session: &Session, open: OpenRecovery, dry_run: bool) -> O
         session.ui.result(&report, || described(&open));
         return Ok(Exit::Done);
     }
-    drive(session, take_up(session, open, "Resume it?")?).await
+    drive(session, take_up(session, open, "Resume it?").await?).await
 }
 
-pub async fn abandon(session: &Session) -> Outcome {
-    let none = || Failure::refused("no recovery of this cluster is open on this machine");
-    let open = session.service.open_recovery()?.ok_or_else(none)?;
-    let mut driver = take_up(session, open.into(), "Abandon it?")?;
+pub async fn abandon(session: &Session, open: OpenRecovery) -> Outcome {
+    let mut driver = take_up(session, open, "Abandon it?").await?;
     driver.abandon().await?;
-    ended(session, &driver)
+    ended(session, &driver).await
 }
 
-async fn ordinary_run(session: &Session, run: &Recovery, job: Job, node: NodeName) -> Outcome {
-    let request = Request {
-        inventory: inventory_file::load_given(&run.plan.request.inventory)?,
-        ..delegated(&run.plan, job, node)
+async fn nested(session: &Session) -> Result<Session, Failure> {
+    session
+        .with(Ui {
+            nested: true,
+            ..session.ui
+        })
+        .await
+}
+
+/// On a machine that lacks the inventory, the BMC that the recovery has proved stands in for its row.
+fn request(driver: &RecoveryDriver, job: Job, node: NodeName) -> Result<Request, Failure> {
+    let plan = &driver.run.plan;
+    let (server, login) = (
+        plan.masters
+            .iter()
+            .find(|master| master.name == node)
+            .and_then(|master| master.server.as_ref()),
+        driver.keeper.logins().remove(&node),
+    );
+    let request = delegated(plan, job, node);
+    Ok(match server {
+        _ if plan.request.inventory.iter().all(|path| path.exists()) => Request {
+            inventory: inventory_file::load_given(&plan.request.inventory)?,
+            ..request
+        },
+        Some(server) => Request {
+            old_bmc_address: Some(server.bmc.clone()),
+            old_login: login,
+            trust: Some(server.trust.clone()),
+            ..request
+        },
+        None => request,
+    })
+}
+
+async fn adopted_run(session: &Session, run: &RunId) -> Outcome {
+    let nested = nested(session).await?;
+    let Some(stored) = nested.find(Some(run.as_str())).await? else {
+        return Ok(Exit::Done);
     };
-    let (nested, started) = (
-        session
-            .with(Ui {
-                nested: true,
-                ..session.ui
-            })
-            .await?,
+    let intent = if stored.journal.plan.job() == Job::Maintain {
+        Intent::EndMaintenance
+    } else {
+        Intent::Finish
+    };
+    go_on(&nested, stored, None, false, intent).await
+}
+
+async fn ordinary_run(
+    session: &Session,
+    driver: &RecoveryDriver,
+    job: Job,
+    node: NodeName,
+) -> Outcome {
+    let (request, nested, started) = (
+        request(driver, job, node)?,
+        nested(session).await?,
         Instant::now(),
     );
     loop {
@@ -94,11 +138,13 @@ async fn ordinary_run(session: &Session, run: &Recovery, job: Job, node: NodeNam
     }
 }
 
-fn ended(session: &Session, driver: &RecoveryDriver) -> Outcome {
+async fn ended(session: &Session, driver: &RecoveryDriver) -> Outcome {
     let (run, folder) = (&driver.run, &session.service.options.backup_dir);
     let record = audit::file(folder, &run.plan.run, "md")
         .filter(|path| std::fs::write(path, printable(&recovery_text::markdown(run))).is_ok());
-    driver.close()?;
+    driver.close().await.map_err(|finding| {
+        Failure::stopped("the recovery is over, but is still open").findings([finding])
+    })?;
     let outcome = if matches!(
         run.ending,
         Some(Ending::ByHand { .. } | Ending::Rebuilt { missing: 1.., .. })
@@ -118,58 +164,74 @@ fn ended(session: &Session, driver: &RecoveryDriver) -> Outcome {
     Ok(outcome)
 }
 
-pub async fn drive(session: &Session, mut driver: RecoveryDriver) -> Outcome {
-    session.keep_log(&driver.run.plan.run);
+/// Returns when the recovery has ended.
+async fn work(session: &Session, driver: &mut RecoveryDriver) -> Result<(), Failure> {
     let progress = Progress::new(session.ui);
     let (report, begin) = (
         |event| progress.show(event),
         |step: RecoveryStep| progress.begin(step.declared().0),
     );
-    let failure = loop {
+    loop {
         let paused = tokio::select! {
             paused = driver.advance(&report, &begin) => paused,
-            () = interrupted() => break Failure::stopped("interrupted"),
+            () = interrupted() => return Err(Failure::stopped("interrupted")),
             never = progress.animate() => match never {},
         };
         progress.leave();
-        match paused {
-            Ok(Pause::Ended) => return ended(session, &driver),
+        let (outcome, node, command) = match paused {
+            Ok(Pause::Ended) => return Ok(()),
             Ok(Pause::Delegate(job, node)) => {
-                match Box::pin(ordinary_run(session, &driver.run, job, node.clone())).await {
-                    Ok(_) => {}
-                    Err(failure) => {
-                        let command = if job == Job::TakeOut { "take-out " } else { "" };
-                        let hint = format!(
-                            "the API works again. You can run `replace-node {command}{node}` yourself, with any flag that it needs"
-                        );
-                        break Failure {
-                            exit: Exit::Stopped,
-                            message: format!(
-                                "the run on {node} did not finish: {}",
-                                failure.message
-                            ),
-                            unanswered: false,
-                            ..failure
-                        }
-                        .hint(hint);
-                    }
-                }
+                let command = if job == Job::TakeOut { "take-out " } else { "" };
+                (
+                    Box::pin(ordinary_run(session, driver, job, node.clone())).await,
+                    node,
+                    command,
+                )
             }
-            Err(finding) => break Failure::stopped("the recovery has stopped").findings([finding]),
-        }
+            Ok(Pause::Resume(run)) => {
+                let node = driver
+                    .run
+                    .adopted()
+                    .map(|(_, node)| node.clone())
+                    .unwrap_or_default();
+                (Box::pin(adopted_run(session, &run)).await, node, "resume ")
+            }
+            Err(finding) => {
+                return Err(Failure::stopped("the recovery has stopped").findings([finding]));
+            }
+        };
+        outcome.map_err(|failure| {
+            let message = format!("the run on {node} did not finish: {}", failure.message);
+            let hint = format!("the API works again. You can run `replace-node {command}{node}` yourself, with any flag that it needs");
+            Failure { exit: Exit::Stopped, message, unanswered: false, ..failure }.hint(hint)
+        })?;
+    }
+}
+
+pub async fn drive(session: &Session, mut driver: RecoveryDriver) -> Outcome {
+    session.keep_log(&driver.run.plan.run);
+    let keeper = driver.keeper.clone();
+    let worked = tokio::select! {
+        worked = work(session, &mut driver) => worked,
+        never = keeper.keep_alive() => match never {},
     };
-    let causes = failure
-        .findings
-        .iter()
-        .filter(|finding| finding.blocks())
-        .map(|finding| format!(" [{}] {}", finding.code, finding.evidence));
-    let _ = driver.record(Some(format!(
-        "{}{}",
-        failure.message,
-        causes.collect::<String>()
-    )));
+    let Err(failure) = worked else {
+        return ended(session, &driver).await;
+    };
+    let mut causes = failure.findings.iter().filter(|finding| finding.blocks());
+    let why = String::from_iter(
+        causes
+            .clone()
+            .map(|finding| format!(" [{}] {}", finding.code, finding.evidence)),
+    );
+    driver
+        .stop(format!("{}{why}", failure.message), causes.next().cloned())
+        .await;
     let (flags, repeated) = (session.flags(), driver.run.plan.repeated());
-    Err(failure.hint(format!(
-        "to go on with the recovery, run `replace-node resume{flags}` on this machine. To add a flag, give it to `{repeated}{flags}`"
-    )))
+    let place = if driver.run.uses_api() {
+        ""
+    } else {
+        " on this machine"
+    };
+    Err(failure.hint(format!("to go on with the recovery, run `replace-node resume{flags}`{place}. To add a flag, give it to `{repeated}{flags}`")))
 }

@@ -9,7 +9,9 @@ use super::session::{Intent, Session};
 use crate::journal::Stored;
 use crate::journal::v1::StoredPlan;
 use crate::model::{Journal, Request, State};
-use crate::service::{Amended, Exit, Failure, Outcome, Overview, Record, nothing_open};
+use crate::service::{
+    Amended, Exit, Failure, Outcome, Overview, Record, nothing_open, task_in_progress,
+};
 
 /// What going on with `journal` would do. Changes nothing.
 fn preview(session: &Session, journal: &Journal, amended: Option<&Amended>) -> Outcome {
@@ -84,7 +86,7 @@ pub async fn go_on(
             "Resume it?"
         },
     )?;
-    let lease = session.take_up(stored).await?;
+    let lease = session.take_up(stored, intent).await?;
     if let Some(amended) = amended {
         session.service.amend(&lease, &seen, amended).await?;
     }
@@ -98,9 +100,19 @@ pub async fn last_run(
     wanted: Option<&str>,
     counts: impl Fn(&Journal) -> bool,
 ) -> Outcome {
+    if let Some(task) = session.service.open_task(wanted).await? {
+        return Err(task_in_progress(&task).into());
+    }
     let last = session.service.last_run(wanted).await?;
     let last = last.filter(|last| last.state != State::Aborted && counts(last));
     let last = &last.ok_or_else(|| nothing_open(wanted))?;
+    if let Some(why) = session.service.outdated(last, wanted).await? {
+        let hint = format!(
+            "the last run, {}, is not what you want to continue: {why}. A command that was refused has left no run, so give it again",
+            last.plan.run
+        );
+        return Err(nothing_open(wanted).hint(hint));
+    }
     session
         .ui
         .note("No run is open. The last one has finished:");

@@ -11,12 +11,12 @@ use super::render::audit;
 use super::render::journal_text::{self, Commands};
 use super::render::progress::Progress;
 use super::render::ui::Ui;
-use crate::adapter::{log, process};
+use crate::adapter::log;
 use crate::journal::{Lease, LeaseError, Stored};
 use crate::model::{Code, Finding, Job, Journal, NodeName, Plan, RunId, State, quoted};
 use crate::service::{
     Cleared, Driver, Event, Exit, Failure, Outcome, Planning, Purpose, Record, Service, Stop,
-    unreadable,
+    refusal, unreadable,
 };
 
 pub struct Session {
@@ -139,14 +139,7 @@ impl Session {
         };
         let (cluster, limit) = (&self.service.cluster, self.service.options.timeout);
         let patience = limit.map_or(Duration::MAX, |limit| limit + self.service.lease * 2);
-        let who = async {
-            format!(
-                "{} on {} (pid {})",
-                cluster.user().await,
-                process::hostname(),
-                std::process::id()
-            )
-        };
+        let who = self.service.who();
         let taken = tokio::select! {
             taken = async { take(who.await, &waiting).await } => taken,
             () = interrupted() => return Err(gave_up("interrupted")),
@@ -154,6 +147,7 @@ impl Session {
         };
         taken.map_err(|error| match error {
             LeaseError::Store(error) => unreadable(cluster, &error),
+            LeaseError::Claimed(findings) => refusal(findings),
             held => Finding::blocker(
                 Code::RunInProgress,
                 format!("{} cannot be worked on: {held}.", plan.subject()),
@@ -178,10 +172,14 @@ impl Session {
             .await
     }
 
-    pub async fn take_up(&self, stored: Stored) -> Result<Lease, Failure> {
-        let plan = stored.journal.plan.clone();
-        let acquire =
-            async |who, waiting: &dyn Fn(String)| self.service.take_up(stored, who, waiting).await;
+    pub async fn take_up(&self, stored: Stored, intent: Intent) -> Result<Lease, Failure> {
+        let (plan, to_abort) = (
+            stored.journal.plan.clone(),
+            matches!(intent, Intent::Abort { .. }),
+        );
+        let acquire = async |who, waiting: &dyn Fn(String)| {
+            self.service.take_up(stored, who, to_abort, waiting).await
+        };
         self.lease(&plan, acquire).await
     }
 

@@ -35,6 +35,11 @@ impl From<LeaseError> for Setback {
         if error.is_transient() {
             return Self::Transient(error.to_string());
         }
+        if let LeaseError::Claimed(findings) = &error
+            && let Some(first) = findings.first()
+        {
+            return Self::Stopped(first.clone());
+        }
         Self::Stopped(Finding::blocker(
             Code::RunInProgress,
             format!("{error}."),
@@ -79,7 +84,7 @@ impl Driver<'_> {
             .surveyor
             .survey(batch.each, Some(&item.name))
             .await?;
-        survey.open_runs.retain(|run| run.plan.run != parent.run);
+        survey.open.runs.retain(|run| run.plan.run != parent.run);
         let nodes = survey.facts.nodes.all()?;
         if named(nodes, item.name.as_str()).is_none_or(|node| node.meta.uid != item.uid) {
             return Ok(None);
@@ -147,6 +152,7 @@ impl Driver<'_> {
             Some(open) => {
                 let plan = relaxed(&open.journal.plan, &batch.request(&item.name));
                 let changed = plan != open.journal.plan;
+                store.claim(&plan).await.map_err(LeaseError::from)?;
                 let lease = self.lease.beside(open, &waiting).await?;
                 if changed {
                     lease

@@ -15,14 +15,14 @@ use super::reader::Reader;
 use super::tick::{Move, next};
 use crate::adapter::process::Moment;
 use crate::adapter::retry;
-use crate::journal::{Lease, LeaseError};
-use crate::model::{Action, Code, Finding, Journal, Situation, State, Step, Time};
+use crate::journal::{Lease, LeaseError, StoreError};
+use crate::model::{Action, Code, Finding, Journal, Recovery, Situation, State, Step, Time};
 use crate::safety::Permit;
 use crate::safety::drain::{evictable, in_grace_period};
 use crate::step::{Goal, waits_on_server};
 
 /// Older facts permit nothing.
-const FACTS_EXPIRE: Duration = Duration::from_secs(20);
+pub(super) const FACTS_EXPIRE: Duration = Duration::from_secs(20);
 
 const REFUSALS_TOLERATED: u32 = 5;
 /// Each look at a BMC is a login.
@@ -119,7 +119,10 @@ impl Driver<'_> {
                     unknown.0
                 }
                 (Ok(_), None) => "the run's Secret cannot be read".into(),
-                (Ok(_), Some((credentials, _))) => match next(situation, goal) {
+                (Ok(_), Some((credentials, _))) => match self
+                    .unless_barred(next(situation, goal), &journal, goal)
+                    .await
+                {
                     Move::Blocked(finding) => return Err(finding.into()),
                     Move::Done(_) if goal == Goal::Abort => return Ok(()),
                     Move::Wait(why) => why,
@@ -204,6 +207,31 @@ impl Driver<'_> {
                 pause = pause.max(BMC_POLL);
             }
             observer.wait(&journal, facts, pause).await;
+        }
+    }
+
+    /// A recovery may have begun while this process waited for the API. It takes its claims over
+    /// those of every run, so a run asks before it acts or stops.
+    async fn unless_barred(&self, chosen: Move, journal: &Journal, goal: Goal) -> Move {
+        if !matches!(chosen, Move::Act(_) | Move::Blocked(_))
+            || !journal.plan.cluster.version.is_openshift()
+        {
+            return chosen;
+        }
+        let ledger = match self.lease.store().ledger().await {
+            Ok(ledger) => ledger,
+            Err(StoreError::Unreadable(record)) => return Move::Blocked(record.finding(true)),
+            Err(error) => return Move::Wait(format!("the ledger cannot be read: {error}")),
+        };
+        let bars = |recovery: &Recovery| match goal {
+            Goal::Finish => recovery.bars(&journal.plan),
+            Goal::Abort => recovery.bars_everything(),
+        };
+        match ledger.recovery().filter(|(_, recovery)| bars(recovery)) {
+            Some((task, _)) => {
+                Move::Wait(format!("waiting for run {} ({})", task.run, task.title()))
+            }
+            None => chosen,
         }
     }
 

@@ -9,11 +9,12 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use crate::adapter::Cluster;
 use crate::adapter::node_network::reverse_names;
 use crate::adapter::node_report::NodeReader;
+use crate::adapter::{Cluster, Query};
 use crate::model::{Fact, Facts, Kind, Node, NodeReport, Uid, named};
-use crate::platform::{kubernetes, nmstate, storage};
+use crate::platform::{csr, kubernetes, nmstate, storage};
+use crate::safety::csr::renewal;
 use crate::workflow::NodeSurvey;
 use crate::workflow::shared::chain::Chain;
 use crate::workflow::shared::{naming, siblings};
@@ -78,6 +79,44 @@ impl Reports {
         }
     }
 
+    pub async fn for_maintenance(
+        cluster: &Cluster,
+        chain: &Chain<'_>,
+        facts: &Facts,
+    ) -> NodeSurvey {
+        let expires = async {
+            let node = chain.node.filter(|node| node.ready)?;
+            NodeReader::find(cluster, node)
+                .await
+                .ok()?
+                .certificate_expires()
+                .await
+        };
+        let (survey, certificate_expires) =
+            tokio::join!(Self::pods_only(cluster, chain, facts), expires);
+        NodeSurvey {
+            certificate_expires,
+            ..survey
+        }
+    }
+
+    async fn pending_csr(cluster: &Cluster, chain: &Chain<'_>, facts: &Facts) -> Option<String> {
+        let node = chain.node.filter(|node| !node.ready)?;
+        let csrs = cluster
+            .every(
+                Query::all(Kind::CertificateSigningRequest, ""),
+                false,
+                csr::csr,
+            )
+            .await;
+        Some(
+            renewal(node, csrs.all().ok()?, facts.now)?
+                .meta
+                .name
+                .clone(),
+        )
+    }
+
     /// For a node that is installed again, perhaps at one of the `static_addresses`.
     pub async fn survey(
         &self,
@@ -87,8 +126,9 @@ impl Reports {
         static_addresses: Vec<IpAddr>,
     ) -> NodeSurvey {
         let name = ("", chain.name.as_str());
-        let (survey, reports, network_state) = tokio::join!(
+        let (survey, pending_csr, reports, network_state) = tokio::join!(
             Self::pods_only(cluster, chain, facts),
+            Self::pending_csr(cluster, chain, facts),
             self.about(cluster, chain, facts),
             cluster.one(Kind::NodeNetworkState, name, |raw| nmstate::running_uplink(
                 raw,
@@ -98,6 +138,7 @@ impl Reports {
         let mut survey = NodeSurvey {
             reports,
             network_state,
+            pending_csr,
             ..survey
         };
         let answered = survey.reports.iter().find(|report| report.devices.is_ok());

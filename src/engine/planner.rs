@@ -142,7 +142,10 @@ impl Planner {
             };
         let endpoints = sources::endpoints(request, former, named, (&old_secrets, &spare_secrets));
         let node = async {
-            if matches!(job, Job::Remove | Job::Maintain) {
+            if job == Job::Maintain {
+                return Reports::for_maintenance(cluster, chain, facts).await;
+            }
+            if job == Job::Remove {
                 return Reports::pods_only(cluster, chain, facts).await;
             }
             let addresses = sources::static_addresses(request, former, named, &old_secrets);

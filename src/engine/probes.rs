@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::adapter::bmc::Bmc;
+use crate::adapter::bmc::{Bmc, BmcError};
 use crate::model::{BmcAddress, Code, Finding, System};
 use crate::workflow::shared::sources::{Endpoint, Probe};
 
@@ -23,7 +23,10 @@ async fn ask(endpoint: &Endpoint) -> Result<Vec<System>, Finding> {
         ));
     };
     let systems = async { Bmc::new(address, login, &endpoint.trust)?.discover().await };
-    systems.await.map_err(|error| error.finding(address))
+    systems.await.map_err(|error| match error {
+        BmcError::LoginRefused => endpoint.login_source.explain(error.finding(address)),
+        _ => error.finding(address),
+    })
 }
 
 /// A BMC forgets a failed login after some minutes, and its password may have been corrected by then.
@@ -126,7 +129,6 @@ impl BmcProbes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::adapter::bmc::BmcError;
     use crate::model::{Login, Trust};
 
     #[tokio::test]
@@ -134,6 +136,7 @@ mod tests {
         let endpoint = Endpoint {
             address: "127.0.0.1:1".parse().unwrap(),
             login: None,
+            login_source: Default::default(),
             trust: Trust::Verify,
         };
         let probe = BmcProbes::default().one(Some(endpoint)).await.unwrap();
@@ -145,6 +148,7 @@ mod tests {
         let with = |password| Endpoint {
             address: "127.0.0.1:2".parse().unwrap(),
             login: Login::new("root", password).ok(),
+            login_source: Default::default(),
             trust: Trust::Verify,
         };
         let refusal = BmcError::LoginRefused.finding(&with("wrong").address);

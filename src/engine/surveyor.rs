@@ -207,7 +207,7 @@ impl Surveyor {
         };
         let ((), runs, user, drain_rules, user_data, installing) = tokio::join!(
             self.reader.read(&mut facts, &wanted, &focus),
-            store.open_runs(),
+            store.operations(),
             cluster.user(),
             drain_rules,
             OptionFuture::from(
@@ -252,8 +252,7 @@ impl Surveyor {
             forced_wipes,
             hub,
             drain_rules,
-            open_runs: runs.runs.into_iter().map(|stored| stored.journal).collect(),
-            damaged: runs.damaged,
+            open: runs,
         })
     }
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
+use super::ledger::ClaimError;
 use super::store::{Store, StoreError, Stored};
 use crate::adapter::process::Moment;
 use crate::adapter::{ApiError, retry};
-use crate::model::{Credentials, Holder, Journal, Plan};
+use crate::model::{Credentials, Finding, Holder, Journal, Plan};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -23,8 +24,20 @@ pub enum LeaseError {
     /// A write that seemed to fail went through, so the decision has to be made again.
     #[error("the journal has changed")]
     Outdated,
+    /// Another operation has claimed what the run needs.
+    #[error("{}", .0.first().map_or("", |finding| &finding.evidence))]
+    Claimed(Vec<Finding>),
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+impl From<ClaimError> for LeaseError {
+    fn from(error: ClaimError) -> Self {
+        match error {
+            ClaimError::Refused(findings) => Self::Claimed(findings),
+            ClaimError::Store(error) => Self::Store(error),
+        }
+    }
 }
 
 impl LeaseError {
@@ -33,7 +46,10 @@ impl LeaseError {
         match self {
             Self::Outdated => true,
             Self::Store(StoreError::Api(error)) => !error.is_final(),
-            Self::Held(_) | Self::Closed | Self::Store(StoreError::Unreadable(_)) => false,
+            Self::Held(_)
+            | Self::Closed
+            | Self::Claimed(_)
+            | Self::Store(StoreError::Unreadable(_)) => false,
         }
     }
 }
@@ -76,7 +92,8 @@ impl Lease {
         }
     }
 
-    /// Starts a run. Its credentials are staged first, so that any journal can be resumed.
+    /// Starts a run, and takes its claims. Its credentials are staged first, so that any journal can
+    /// be resumed.
     pub async fn open(
         store: Store,
         plan: Plan,
@@ -109,7 +126,14 @@ impl Lease {
                 if stored.journal.holder != journal.holder {
                     return Err(held_by(&stored));
                 }
-                return Ok(Self::new(store, holder, stored));
+                let claim = async || store.claim(&journal.plan).await;
+                match retry(Duration::MAX, ClaimError::is_outage, waiting, claim).await {
+                    Ok(()) => return Ok(Self::new(store, holder, stored)),
+                    Err(error) => {
+                        let _ = store.0.delete(&stored.object, None).await;
+                        error.into()
+                    }
+                }
             }
             Ok(other) => held_by(&other),
             Err(error) => error.into(),

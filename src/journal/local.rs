@@ -7,9 +7,13 @@ use std::path::{Path, PathBuf};
 
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
+use super::store::{RECORD, Store};
+use crate::adapter::ApiError;
 use crate::adapter::backup::{private_file, private_folder, sha256};
-use crate::model::{Login, NodeName, Recovery, RunId};
+use crate::model::{Kind, Login, NodeName, Recovery, RunId};
+use crate::platform::{HOSTS_NAMESPACE, Raw};
 
 const FORMAT: u32 = 1;
 
@@ -37,6 +41,67 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     file.sync_all()?;
     fs::rename(part, path)?;
     File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
+pub fn to_text(run: &Recovery) -> io::Result<Vec<u8>> {
+    Ok(serde_json::to_vec_pretty(&Stored {
+        format_version: FORMAT,
+        run,
+    })?)
+}
+
+pub fn from_text(text: &[u8]) -> io::Result<Recovery> {
+    if serde_json::from_slice::<Stored<serde_json::Value>>(text)?.format_version > FORMAT {
+        return Err(io::Error::other(
+            "it is from a newer replace-node; use that one",
+        ));
+    }
+    Ok(serde_json::from_slice::<Stored<Recovery>>(text)?.run)
+}
+
+fn logins_text(logins: &Logins) -> String {
+    let plain: BTreeMap<_, _> = logins
+        .iter()
+        .map(|(name, login)| (name, (&login.username, login.password.expose_secret())))
+        .collect();
+    json!(plain).to_string()
+}
+
+/// Without them a BMC counts as one that does not answer.
+fn logins_of(text: &[u8]) -> Logins {
+    let plain: BTreeMap<NodeName, (String, String)> =
+        serde_json::from_slice(text).unwrap_or_default();
+    plain
+        .into_iter()
+        .filter_map(|(name, (user, password))| Some((name, Login::new(&user, &password).ok()?)))
+        .collect()
+}
+
+impl Store {
+    /// Lets another machine finish the recovery. The Secret goes when the recovery is filed.
+    pub async fn share_logins(&self, run: &RunId, logins: &Logins) -> Result<(), ApiError> {
+        let labels = json!({"app.kubernetes.io/managed-by": "replace-node", RECORD: "recovery"});
+        let metadata = json!({"name": format!("replace-node-{run}"), "namespace": HOSTS_NAMESPACE, "labels": labels});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"logins": logins_text(logins)}});
+        self.put(Kind::Secret, &secret).await.map(drop)
+    }
+
+    pub async fn shared_logins(&self, run: &RunId) -> Result<Logins, ApiError> {
+        let secret = self
+            .0
+            .get(
+                Kind::Secret,
+                HOSTS_NAMESPACE,
+                &format!("replace-node-{run}"),
+            )
+            .await?;
+        Ok(logins_of(
+            &secret
+                .unwrap_or_default()
+                .base64("/data/logins")
+                .unwrap_or_default(),
+        ))
+    }
 }
 
 impl LocalStore {
@@ -78,42 +143,27 @@ impl LocalStore {
             }
             text => text?,
         };
-        if serde_json::from_slice::<Stored<serde_json::Value>>(&text)?.format_version > FORMAT {
-            return Err(io::Error::other(
-                "it is from a newer replace-node; use that one",
-            ));
-        }
-        Ok(Some(serde_json::from_slice::<Stored<Recovery>>(&text)?.run))
+        from_text(&text).map(Some)
     }
 
     pub fn write(&self, run: &Recovery) -> io::Result<()> {
-        replace(
-            &self.path("json"),
-            &serde_json::to_vec_pretty(&Stored {
-                format_version: FORMAT,
-                run,
-            })?,
-        )
+        replace(&self.path("json"), &to_text(run)?)
     }
 
     /// They may come from a member that is stopped before a resume could ask it.
     pub fn keep_logins(&self, logins: &Logins) -> io::Result<()> {
-        let plain: BTreeMap<_, _> = logins
-            .iter()
-            .map(|(name, login)| (name, (&login.username, login.password.expose_secret())))
-            .collect();
-        replace(&self.path("logins"), &serde_json::to_vec(&plain)?)
+        replace(&self.path("logins"), logins_text(logins).as_bytes())
     }
 
-    /// Without them a BMC counts as one that does not answer.
     pub fn logins(&self) -> Logins {
-        let text = fs::read(self.path("logins")).unwrap_or_default();
-        let plain: BTreeMap<NodeName, (String, String)> =
-            serde_json::from_slice(&text).unwrap_or_default();
-        plain
-            .into_iter()
-            .filter_map(|(name, (user, password))| Some((name, Login::new(&user, &password).ok()?)))
-            .collect()
+        logins_of(&fs::read(self.path("logins")).unwrap_or_default())
+    }
+
+    /// Removes a journal whose run was refused.
+    pub fn discard(&self) {
+        for extension in ["json", "logins"] {
+            let _ = fs::remove_file(self.path(extension));
+        }
     }
 
     /// Files the journal under the run's ID, and deletes the logins.

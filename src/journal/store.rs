@@ -13,6 +13,8 @@ use crate::platform::Raw;
 
 pub const RECORD: &str = "replace-node.dev/record";
 pub const KEY: &str = "journal.json";
+/// An audit record with this key is that of a task.
+pub(super) const TASK_KEY: &str = "task.json";
 
 /// A journal with what is needed to replace exactly this version of it.
 #[derive(Clone, Debug)]
@@ -78,7 +80,7 @@ fn secret_name(plan: &Plan) -> String {
     format!("replace-node-{}", plan.run)
 }
 
-fn stored(raw: &Value) -> Result<Stored, StoreError> {
+pub fn stored(raw: &Value) -> Result<Stored, StoreError> {
     parsed(raw).map_err(StoreError::Unreadable)
 }
 
@@ -142,9 +144,12 @@ impl Store {
     ) -> Result<Records<T>, StoreError> {
         let query =
             records(self.0.home().await?, Kind::ConfigMap, record).in_pages_of(RECORDS_A_PAGE);
-        let look = |raw: &Value| parsed(raw).map(|run| (run.journal.started, view(run)));
+        let look = |raw: &Value| {
+            let is_run = raw["data"].get(TASK_KEY).is_none();
+            is_run.then(|| parsed(raw).map(|run| (run.journal.started, view(run))))
+        };
         let (mut runs, mut damaged) = (Vec::new(), Vec::new());
-        for listed in self.0.list(&query, look).await? {
+        for listed in self.0.list(&query, look).await?.into_iter().flatten() {
             match listed {
                 Ok(run) => runs.push(run),
                 Err(record) => damaged.push(*record),
@@ -200,8 +205,8 @@ impl Store {
         stored(&self.0.replace(Kind::ConfigMap, &object).await?)
     }
 
-    /// Files a run that is over and frees its slot. Anyone may do so, any number of times.
-    pub async fn close(&self, over: &Stored) -> Result<(), ApiError> {
+    /// Writes the audit record of a run that is over, and deletes its Secret and its pods.
+    pub(super) async fn file_run(&self, over: &Stored) -> Result<(), ApiError> {
         let (plan, home) = (&over.journal.plan, &over.object.namespace);
         let record = config_map(
             home,
@@ -229,7 +234,7 @@ impl Store {
         for secret in staged.iter().filter(|secret| over.leaves(secret)) {
             self.0.delete(&secret.target(Kind::Secret), None).await?;
         }
-        self.0.delete(&over.object, None).await
+        Ok(())
     }
 
     /// Writes the run's Secret. Metal3 deletes a host's own Secrets along with it.

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::action::Action;
 use super::finding::{Code, Finding};
 use super::hold::{Change, Hold, OpenHold};
-use super::names::{NodeName, RunId, Uid};
+use super::names::{MemberId, NodeName, RunId, Uid};
 use super::note::{BackupRecord, Done, Evictee, Mark, Note, PeerNetwork};
-use super::plan::{Plan, Step};
+use super::plan::{Plan, Step, Work};
+use super::recovery::Recovery;
 use super::target::Target;
 use super::time::{Time, minutes};
 
@@ -87,7 +88,7 @@ pub struct Holder {
 #[derive(Clone, Debug, PartialEq)]
 pub struct DamagedRecord {
     pub object: Target,
-    /// The slot that it holds, unless it is a finished run's.
+    /// The slot that it holds, if it is an open run's journal.
     pub slot: Option<String>,
     pub run: Option<RunId>,
     pub why: String,
@@ -105,6 +106,12 @@ impl DamagedRecord {
                 format!("No run can start in slot {slot}"),
                 format!(
                     "If no newer replace-node wrote it, save a copy, release the holds that `replace-node status` lists, and run {delete}."
+                ),
+            ),
+            None if blocks => (
+                "No operation can start".into(),
+                format!(
+                    "If no newer replace-node wrote it, wait until no command is running, save a copy, and run {delete}. Open runs keep their claims."
                 ),
             ),
             None => (
@@ -189,6 +196,32 @@ impl Journal {
 
     pub fn passed(&self, step: Step) -> bool {
         self.plan.steps.iter().take(self.cursor).any(|&s| s == step)
+    }
+
+    /// Whether it has passed a step or tried an action.
+    pub fn has_begun(&self) -> bool {
+        self.cursor > 0
+            || self
+                .entries
+                .iter()
+                .any(|entry| entry.kind == EntryKind::Intent)
+    }
+
+    /// Whether its node is in maintenance, and has not come back.
+    pub fn is_out_for_work(&self) -> bool {
+        self.passed(Step::ShutDown) && !self.passed(Step::Restore)
+    }
+
+    /// Whether `abort` closes the run without `--forget`.
+    pub fn abort_closes(&self) -> bool {
+        !self.committed && !self.is_out_for_work()
+    }
+
+    /// Whether it has told its node's server to power off.
+    pub fn has_fenced(&self) -> bool {
+        [Step::Fence, Step::ShutDown]
+            .into_iter()
+            .any(|step| self.passed(step) || self.step() == step)
     }
 
     /// Whether a restore from the run's backup would lose more than an hour.
@@ -338,6 +371,41 @@ impl Journal {
         if !self.state.over() {
             (self.state, self.finding, self.settled) = (State::Running, None, None);
         }
+    }
+
+    /// Takes the run from its holder, and corrects its plan for an etcd cluster that `recovery` has
+    /// rebuilt from `voters`.
+    pub fn adopt(&mut self, recovery: &Recovery, voters: &[MemberId], now: Time) {
+        let has_new_member = self.passed(Step::AwaitVoter);
+        if let Work::ReplaceMaster { old, etcd, .. } | Work::TakeOutMaster { old, etcd, .. } =
+            &mut self.plan.work
+        {
+            // Its new member is gone with the others, and is added again.
+            etcd.survivors = if has_new_member {
+                Vec::new()
+            } else {
+                voters.into()
+            };
+            etcd.quorum_override = true;
+            old.drain = None;
+        }
+        // Ceph cannot recover until the other dead masters are back, and they wait for this run.
+        if recovery
+            .dead()
+            .iter()
+            .any(|name| name.as_str() != self.plan.subject())
+        {
+            self.plan
+                .steps
+                .retain(|step| !matches!(step, Step::RebuildStorage | Step::AwaitStorage));
+        }
+        (self.forced_at_revision, self.finding) = (None, None);
+        self.epoch += 1;
+        self.let_go(
+            State::Stopped,
+            &format!("taken over by run {}", recovery.plan.run),
+            now,
+        );
     }
 
     /// Gives up the lock, so that the next holder need not wait for the lease.

@@ -12,6 +12,7 @@ use super::names::{NodeName, short};
 use super::objects::Host;
 use super::plan::ProvedServer;
 use super::system::{Power, SystemStatus};
+use super::time::Time;
 use super::version::Version;
 
 /// How the system's `ssh` is run.
@@ -38,6 +39,9 @@ pub struct Master {
     /// What `ssh` is given.
     pub destination: String,
     pub server: Option<ProvedServer>,
+    /// `/etc/machine-id`, which changes with each installation.
+    #[serde(default, rename = "machineId", skip_serializing_if = "Option::is_none")]
+    pub machine_id: Option<String>,
 }
 
 impl Master {
@@ -94,11 +98,32 @@ pub struct Fingerprint {
     pub images: Vec<String>,
 }
 
-/// `revision.json`, which is written every 10 s while etcd runs. Each index is a lower bound.
+/// `revision.json`. It is written every 10 s, with only the members that have answered.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RecordedIndexes {
     pub cluster_id: u64,
     pub by_address: BTreeMap<IpAddr, u64>,
+    pub created: Option<Time>,
+}
+
+/// How the API server's static pod stands on a master.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum ApiServer {
+    Running,
+    /// It has no manifest, and its container has not ended.
+    Stopping,
+    /// A recovery has set its manifest aside.
+    Stopped,
+    #[default]
+    Absent,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Container {
+    pub id: String,
+    pub name: String,
+    pub namespace: String,
+    pub pod: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -113,6 +138,16 @@ pub struct MasterReport {
     /// Also set if the container runtime does not answer.
     pub may_run: bool,
     pub kubelet: bool,
+    /// When the kubelet got its client certificate.
+    pub kubelet_renewed: Option<Time>,
+    pub machine_id: Option<String>,
+    pub api: ApiServer,
+    /// Containers of other pods that have a name for which OpenShift's scripts wait.
+    pub foreign: Vec<Container>,
+    /// etcd's folder is on another file system than `/var/lib`.
+    pub has_etcd_disk: bool,
+    /// The journal that an open recovery has left here.
+    pub open_recovery: Option<String>,
     /// `None` if it has no etcd data.
     pub data_bytes: Option<u64>,
     pub free_bytes: u64,

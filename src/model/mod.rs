@@ -6,6 +6,7 @@ mod text;
 mod action;
 mod bmc;
 mod ceph;
+mod claim;
 mod data;
 mod disks;
 mod facts;
@@ -16,6 +17,7 @@ mod health;
 mod hold;
 mod journal;
 mod labels;
+mod ledger;
 mod masters;
 mod names;
 mod network;
@@ -24,6 +26,8 @@ mod objects;
 mod pacemaker;
 mod plan;
 mod recovery;
+mod recovery_plan;
+mod recovery_turn;
 mod report;
 mod request;
 mod rights;
@@ -39,9 +43,10 @@ mod virtual_machine;
 mod waivers;
 
 pub use self::{
-    action::*, bmc::*, ceph::*, data::*, disks::*, facts::*, finding::*, group::*, hardware::*,
-    health::*, hold::*, journal::*, labels::*, masters::*, names::*, network::*, note::*,
-    objects::*, pacemaker::*, plan::*, recovery::*, report::*, request::*, rights::*, server::*,
-    situation::*, storage::*, system::*, taken_out::*, target::*, text::sorted, time::*,
-    version::*, virtual_machine::*, waivers::*,
+    action::*, bmc::*, ceph::*, claim::*, data::*, disks::*, facts::*, finding::*, group::*,
+    hardware::*, health::*, hold::*, journal::*, labels::*, ledger::*, masters::*, names::*,
+    network::*, note::*, objects::*, pacemaker::*, plan::*, recovery::*, recovery_plan::*,
+    recovery_turn::*, report::*, request::*, rights::*, server::*, situation::*, storage::*,
+    system::*, taken_out::*, target::*, text::sorted, time::*, version::*, virtual_machine::*,
+    waivers::*,
 };

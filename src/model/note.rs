@@ -1,11 +1,12 @@
 //! What a run learns that cannot be observed again, and so is kept in its journal.
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 use super::finding::Finding;
 use super::group::Phase;
 use super::hold::Hold;
-use super::names::{NodeName, Uid};
+use super::names::{HostName, NodeName, RunId, Uid};
 use super::time::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,4 +98,14 @@ pub enum Mark {
     Delete,
     Remediate,
     Quarantine,
+}
+
+/// What a restore compares with today's servers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct BackupContents {
+    /// The machine ID of each control-plane Node.
+    pub masters: BTreeMap<NodeName, String>,
+    pub hosts: BTreeMap<HostName, Uid>,
+    pub open_runs: Vec<RunId>,
 }

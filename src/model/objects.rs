@@ -547,7 +547,7 @@ pub struct EtcdOperator {
     /// It has handed etcd's membership over to Pacemaker.
     pub handed_over: bool,
     /// Why its Jobs could not set Pacemaker up.
-    pub setup_failure: Option<String>,
+    pub setup_failure: Option<(String, Time)>,
 }
 
 impl EtcdOperator {

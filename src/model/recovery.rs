@@ -1,145 +1,96 @@
-//! A run that works with no API: `recover` or `restore`. Its journal is a local file.
+//! The journal of `recover` and `restore`. It is a local file, and once the API is back it is in the
+//! ledger too.
 
-use std::fmt;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use derive_more::From;
 use serde::{Deserialize, Serialize};
 
-use super::action::all_of;
-use super::bmc::Trust;
-use super::facts::{Fact, Facts};
+use super::claim::Claim;
 use super::finding::Finding;
-use super::hold::Hold;
-use super::masters::{Master, Script, Sighting, SshOptions};
-use super::names::{NodeName, RunId, quoted};
-use super::note::{BackupFile, BackupOrigin};
+use super::hardware::SystemUuid;
+use super::hold::{Change, Hold};
+use super::masters::Master;
+use super::names::{HostName, NodeName, RunId};
+use super::plan::{CONTROL_PLANE_SLOT, Plan};
+use super::recovery_plan::{RecoveryPlan, RecoveryStep};
 use super::request::Job;
 use super::target::Target;
-use super::time::{Time, minutes};
+use super::time::Time;
 
-/// What the operator has asked for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// A host of the backup that may be released if this very server is seen to run its node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RewoundHost {
+    pub host: HostName,
+    pub node: NodeName,
+    pub system: SystemUuid,
+}
+
+/// What was written to etcd while no API server ran.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct RecoveryRequest {
-    pub ssh: SshOptions,
-    /// Where to look first.
-    pub masters: Vec<String>,
-    pub inventory: Vec<PathBuf>,
-    pub trust: Option<Trust>,
-    pub survivor: Option<String>,
-    pub assume_off: Vec<String>,
-    /// How long restarted servers get. `None` if none is to be restarted.
-    pub boot_seconds: Option<u64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PlannedBackup {
-    pub folder: PathBuf,
-    pub files: Vec<BackupFile>,
-    pub taken: Option<Time>,
-    pub cluster: Option<BackupOrigin>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RecoveryPlan {
-    pub run: RunId,
-    /// Its ID is empty, and its version has no z-stream, if no member answers.
-    pub cluster: BackupOrigin,
-    pub request: RecoveryRequest,
-    pub masters: Vec<Master>,
-    /// Set for a restore.
-    pub backup: Option<PlannedBackup>,
-    /// For a restore, where it is done. Otherwise the newest as the plan saw them.
-    pub survivor: Option<NodeName>,
-    /// The masters have the scripts of 4.18 and later.
-    pub has_scripts: bool,
-    pub warnings: Vec<Finding>,
-}
-
-impl RecoveryPlan {
-    pub fn command(&self) -> &'static str {
-        if self.backup.is_some() {
-            "restore"
-        } else {
-            "recover"
-        }
-    }
-
-    /// The command that resumes the run, and takes more flags for it.
-    pub fn repeated(&self) -> String {
-        match &self.backup {
-            Some(backup) => format!(
-                "replace-node restore {}",
-                quoted(&backup.folder.display().to_string())
-            ),
-            None => "replace-node recover".into(),
-        }
-    }
-
-    pub fn script(&self) -> Script {
-        if self.backup.is_some() {
-            Script::Restore
-        } else {
-            Script::Force
-        }
-    }
-
-    pub fn is_attested(&self, master: &Master) -> bool {
-        self.request
-            .assume_off
-            .iter()
-            .any(|name| master.is_called(name))
-    }
-
-    pub fn majority(&self) -> usize {
-        self.masters.iter().filter(|master| master.voter).count() / 2 + 1
-    }
-}
-
-named_enum! {
-    RecoveryStep {
-        Revive = "revive",
-        Save = "save",
-        Upload = "upload",
-        Fence = "fence",
-        Stop = "stop",
-        Rebuild = "rebuild",
-        Hold = "hold",
-        TakeOut = "take-out",
-        Rejoin = "rejoin",
-        Replace = "replace",
-        Verify = "verify",
-    }
-}
-
-impl RecoveryStep {
-    /// Its title, and how long it may wait.
-    pub fn declared(self) -> (&'static str, Duration) {
-        let (title, limit) = match self {
-            Self::Revive => ("Start the stopped members and servers", 10),
-            Self::Save => ("Save the survivors' data", 15),
-            Self::Upload => ("Copy the backup to the master", 15),
-            Self::Fence => ("Fence the silent masters", 10),
-            Self::Stop => ("Stop the other members", 10),
-            Self::Rebuild => ("Start a cluster of one member", 30),
-            Self::Hold => ("Hold Metal3 and the health checks", 30),
-            Self::TakeOut => ("Take the dead masters out", 30),
-            Self::Rejoin => ("Redeploy etcd on the live masters", 60),
-            Self::Replace => ("Replace the dead masters", 30),
-            Self::Verify => ("Compare the members' hashes", 30),
-        };
-        (title, minutes(limit))
-    }
+pub struct Rewritten {
+    /// How many of today's objects were kept, and how many of the backup's were deleted.
+    pub kept: usize,
+    pub deleted: usize,
+    pub paused_checks: Vec<Target>,
+    pub rewound_hosts: Vec<RewoundHost>,
+    /// The live masters whose Nodes were those of an earlier installation.
+    pub reinstalled: Vec<NodeName>,
+    /// The live masters that the restored cluster does not know.
+    pub unknown: Vec<NodeName>,
+    /// Stored unencrypted, since the backup lacks today's key.
+    pub plain: Vec<Target>,
+    /// etcd's revision afterwards.
+    pub revision: i64,
 }
 
 /// What the run has to remember, since no fact shows it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "mark", rename_all = "kebab-case")]
 pub enum Milestone {
+    /// A member has answered a read that takes a quorum, with nothing forced.
+    QuorumBack,
+    /// The first way has worked, but for the masters that are `down`.
+    Revived {
+        down: Vec<NodeName>,
+    },
+    /// An API server was stopped, and is not started again before [`Self::Rewritten`].
+    ApiStopped,
+    /// Today's objects are saved on the survivor.
+    Captured,
+    Rewritten(Box<Rewritten>),
+    ApiStarted,
+    /// The API server has encrypted what the rewrite had to store in plain form.
+    Encrypted,
+    KubeletRestarted {
+        master: NodeName,
+    },
+    KubeletReset {
+        master: NodeName,
+    },
+    NetworkReset {
+        master: NodeName,
+    },
+    NetworkRestarted,
+    /// This run goes on as a part of the recovery.
+    Adopted {
+        run: RunId,
+        node: NodeName,
+    },
+    Closed {
+        run: RunId,
+    },
+    /// Every run that was open has been adopted, closed or left as it is.
+    TookOver,
+    /// A static-pod operator other than etcd's was at revision `after` when it was forced.
+    Forced {
+        component: String,
+        after: u64,
+    },
+    /// Something that the operator has to do afterwards.
+    Left {
+        finding: Finding,
+    },
     Started {
         master: NodeName,
     },
@@ -182,46 +133,6 @@ pub enum Milestone {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum RecoveryAction {
-    StartMember(NodeName),
-    PowerOn(NodeName),
-    PowerOff(NodeName),
-    Save(NodeName),
-    Upload(NodeName),
-    Run(Script, NodeName),
-    Take(Hold),
-    Release(Hold),
-    /// It stays so: the host is deleted next.
-    Detach(Target),
-    ForceDelete(NodeName, Vec<Target>),
-    DeleteHelper(Target),
-    Redeploy(Target),
-}
-
-impl fmt::Display for RecoveryAction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::StartMember(name) => write!(f, "start etcd on {name}"),
-            Self::PowerOn(name) => write!(f, "power on {name}"),
-            Self::PowerOff(name) => write!(f, "power off {name}"),
-            Self::Save(name) => write!(f, "save the etcd data of {name}"),
-            Self::Upload(name) => write!(f, "copy the backup to {name}"),
-            Self::Run(Script::Stop, name) => write!(f, "stop etcd on {name}"),
-            Self::Run(Script::Force, name) => {
-                write!(f, "force {name} into a cluster of one member")
-            }
-            Self::Run(Script::Restore, name) => write!(f, "restore the backup on {name}"),
-            Self::Take(hold) => write!(f, "take hold: {hold}"),
-            Self::Release(hold) => write!(f, "release hold: {hold}"),
-            Self::Detach(host) => write!(f, "detach {host}"),
-            Self::ForceDelete(_, pods) => write!(f, "force-delete {}", all_of(pods)),
-            Self::DeleteHelper(pod) => write!(f, "delete {pod}"),
-            Self::Redeploy(_) => write!(f, "force an etcd redeployment"),
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "end", rename_all = "kebab-case")]
 pub enum Ending {
@@ -234,24 +145,11 @@ pub enum Ending {
         voters: usize,
         missing: usize,
     },
-    /// The release has no scripts for the rest.
+    /// Only in stored records: the operator was left to finish it.
     ByHand {
         dead: Vec<NodeName>,
     },
     Abandoned,
-}
-
-/// What to do next. `A` is an action, or its permit.
-#[derive(Clone, Debug, PartialEq, From)]
-pub enum Turn<A = RecoveryAction> {
-    Wait(String),
-    #[from]
-    Blocked(Finding),
-    Record(Milestone),
-    Act(A),
-    /// An ordinary run, with its own plan and journal.
-    Delegate(Job, NodeName),
-    End(Ending),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -271,6 +169,9 @@ pub struct Recovery {
     pub holds: Vec<Hold>,
     pub entries: Vec<RecoveryEntry>,
     pub ending: Option<Ending>,
+    /// Why it last stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finding: Option<Finding>,
 }
 
 impl Recovery {
@@ -283,6 +184,7 @@ impl Recovery {
             holds: Vec::new(),
             entries: Vec::new(),
             ending: None,
+            finding: None,
         }
     }
 
@@ -316,7 +218,7 @@ impl Recovery {
     /// Whether the run has taken a dead master out, or has found nothing left to do for it.
     pub fn has_dealt_with(&self, name: &NodeName) -> bool {
         use Milestone::*;
-        self.find(|milestone| matches!(milestone, TakenOut { master } | Unknown { master } | Replaced { master } if master == name).then_some(())).is_some()
+        self.find(|milestone| matches!(milestone, TakenOut { master } | Unknown { master } | Replaced { master } | Adopted { node: master, .. } if master == name).then_some(())).is_some()
     }
     pub fn chosen(&self) -> Option<(&NodeName, Option<u64>)> {
         self.find(|milestone| match milestone {
@@ -352,34 +254,140 @@ impl Recovery {
         })
     }
 
+    pub fn reach(&mut self, at: Time, milestone: Milestone) {
+        if let Milestone::Rewritten(rewritten) = &milestone {
+            let paused = rewritten.paused_checks.iter();
+            self.holds = paused
+                .map(|check| Hold::new(check.clone(), Change::Paused))
+                .collect();
+        }
+        if !matches!(milestone, Milestone::ApiStopped) || !self.has(&milestone) {
+            self.milestones.push((at, milestone));
+        }
+    }
+
+    pub fn reached_at(&self, is_it: impl Fn(&Milestone) -> bool) -> Option<Time> {
+        self.milestones
+            .iter()
+            .find(|(_, milestone)| is_it(milestone))
+            .map(|(at, _)| *at)
+    }
+
+    pub fn rewritten(&self) -> Option<&Rewritten> {
+        self.find(|milestone| match milestone {
+            Milestone::Rewritten(rewritten) => Some(&**rewritten),
+            _ => None,
+        })
+    }
+
+    /// The masters that were still down when the first way had worked.
+    pub fn revived(&self) -> Option<&[NodeName]> {
+        self.find(|milestone| match milestone {
+            Milestone::Revived { down } => Some(&down[..]),
+            _ => None,
+        })
+    }
+
+    /// Whether it has tried to stop an API server.
+    pub fn has_stopped_an_api(&self) -> bool {
+        self.has(&Milestone::ApiStopped)
+            || self
+                .entries
+                .iter()
+                .any(|entry| entry.step == Some(RecoveryStep::StopApi))
+    }
+
+    /// Another machine's copy, with the flags and the paths of this machine's.
+    pub fn with_request_of(mut self, own: &Self) -> Self {
+        self.plan.request = own.plan.request.clone();
+        self
+    }
+
+    /// Whether the rest is done through the API.
+    pub fn uses_api(&self) -> bool {
+        self.revived().is_some() || self.has(&Milestone::ApiStarted)
+    }
+
+    pub fn adopted(&self) -> Option<(&RunId, &NodeName)> {
+        self.find(|milestone| match milestone {
+            Milestone::Adopted { run, node } => Some((run, node)),
+            _ => None,
+        })
+    }
+
+    /// The masters that were alive when etcd was rebuilt, and that are to rejoin it.
+    pub fn live(&self) -> impl Iterator<Item = &Master> {
+        let unknown = self.rewritten().map_or(&[][..], |own| &own.unknown);
+        self.plan
+            .masters
+            .iter()
+            .filter(|master| !self.dead().contains(&master.name) && !unknown.contains(&master.name))
+    }
+
+    pub fn left(&self) -> impl Iterator<Item = &Finding> {
+        self.milestones
+            .iter()
+            .filter_map(|(_, milestone)| match milestone {
+                Milestone::Left { finding } => Some(finding),
+                _ => None,
+            })
+    }
+
+    pub fn step(&self) -> Option<RecoveryStep> {
+        self.entries.iter().rev().find_map(|entry| entry.step)
+    }
+
+    /// Until it has dealt with the runs that were open, nothing else may start or go on.
+    pub fn bars_everything(&self) -> bool {
+        !self.has(&Milestone::TookOver)
+    }
+
+    pub fn claims(&self) -> Vec<Claim> {
+        if self.bars_everything() {
+            return vec![Claim::Cluster];
+        }
+        let masters = self.plan.masters.iter().flat_map(|master| {
+            let server = master
+                .server
+                .as_ref()
+                .map(|server| Claim::Server(server.bmc.clone()));
+            [Claim::Name(master.name.to_string())]
+                .into_iter()
+                .chain(server)
+        });
+        masters
+            .chain([Claim::Slot(CONTROL_PLANE_SLOT.into())])
+            .collect()
+    }
+
+    /// Whether the run of `plan` has to wait. A recovery lends its claims to the runs that it needs.
+    pub fn bars(&self, plan: &Plan) -> bool {
+        let is_on_master =
+            plan.role.runs_etcd() || plan.items().iter().any(|item| item.role.runs_etcd());
+        let has_rejoined = self.has(&Milestone::Rejoined);
+        match plan.job() {
+            _ if self.bars_everything() => true,
+            _ if !is_on_master || self.revived().is_some() => false,
+            // Its rollout would stall on the Node of another dead master.
+            _ if self.adopted().is_some_and(|(run, _)| *run == plan.run) => {
+                self.watched().next().is_some()
+            }
+            Job::TakeOut | Job::Replace => {
+                !has_rejoined
+                    && self
+                        .dead()
+                        .iter()
+                        .all(|dead| dead.as_str() != plan.subject())
+            }
+            Job::RepairEtcd | Job::RebuildStorage => !has_rejoined,
+            Job::Maintain | Job::Remove | Job::Add | Job::Recycle | Job::Drain => true,
+        }
+    }
+
     pub fn remark(&mut self, at: Time, step: Option<RecoveryStep>, text: String) {
         // An action that is tried again is one entry.
         if self.entries.last().is_none_or(|last| last.text != text) {
             self.entries.push(RecoveryEntry { at, step, text });
         }
     }
-}
-
-/// The members' hashes at one revision. Those with another compaction cannot be compared.
-#[derive(Clone, Debug, PartialEq)]
-pub struct MemberHash {
-    pub node: NodeName,
-    pub compacted: i64,
-    pub hash: u32,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct RecoveryFacts {
-    pub now: Time,
-    /// Every master until the new cluster serves, and then only the BMCs of the watched ones.
-    pub masters: Vec<Sighting>,
-    /// The name of the cluster whose API has answered a read, which takes a quorum.
-    pub api: Fact<String>,
-    pub cluster: Facts,
-    /// The operators' pods on each watched master.
-    pub stranded: Fact<Vec<(NodeName, Vec<Target>)>>,
-    pub open_runs: Fact<Vec<(Job, String)>>,
-    pub hashes: Fact<Vec<MemberHash>>,
-    /// A backup holds the pod that took it, and a restore brings that back.
-    pub helper_pods: Fact<Vec<Target>>,
 }

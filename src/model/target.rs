@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::names::Uid;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, Display,
+)]
 pub enum Kind {
     BareMetalHost,
     #[display("BGPAdvertisement")]
@@ -102,7 +104,7 @@ pub enum Kind {
 }
 
 /// One incarnation of an object. A write aimed at it never reaches a later namesake.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Target {
     pub kind: Kind,
     /// Empty for a cluster-scoped object.

@@ -3,6 +3,7 @@
 
 pub mod cluster_api;
 pub mod csr;
+pub mod encryption;
 mod json;
 mod kind;
 pub mod kubernetes;
@@ -11,6 +12,7 @@ pub mod links;
 pub mod lsblk;
 pub mod machine_api;
 pub mod machine_set;
+pub mod master_report;
 pub mod metal3;
 pub mod network_data;
 pub mod network_manager;

@@ -1,26 +1,26 @@
-//! The shell commands that are run as root on a master, and what their output means.
+//! The shell commands that are run as root on a master.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use itertools::Itertools;
-use serde_json::Value;
-
-use super::json::{Parsed, Raw};
-use super::url_ip;
-use crate::model::{
-    BackupFile, EtcdManifest, Fingerprint, Master, MasterReport, NodeName, RecordedIndexes, RunId,
-    Script, ScriptState, quoted,
-};
+use crate::model::{BackupFile, NodeName, RunId, Script, quoted};
 
 const CERTS: &str = "/etc/kubernetes/static-pod-resources/etcd-certs";
 const MANIFEST: &str = "/etc/kubernetes/manifests/etcd-pod.yaml";
 const SET_ASIDE: &str = "/home/core/assets/manifests-stopped/etcd-pod.yaml";
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
+const STOPPED: &str = "/home/core/assets/manifests-stopped";
+const RESOURCES: &str = "/etc/kubernetes/static-pod-resources";
+const API_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver-pod.yaml";
+/// Not in the run's own folder, so that a later run can start the API server again.
+pub const API_SET_ASIDE: &str = "/var/lib/replace-node/kube-apiserver-pod.yaml";
+const OPEN_RECOVERY: &str = "/var/lib/replace-node/open-recovery.json";
+const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
 const DATA: &str = "/var/lib/etcd";
 const HOME: &str = "/var/lib/replace-node";
 const IS_RESTORING: &str = "grep -q -e force-new-cluster -e 'snapshot restore'";
 const LEFTOVERS: &str = "-mindepth 1 -maxdepth 1 ! -name member ! -name revision.json";
 pub const SEPARATOR: &str = "=====";
+pub const KEY_SEPARATOR: &str = "-----";
 
 /// Where a run keeps its scripts' logs, and the data that they replace.
 pub fn folder(run: &RunId) -> String {
@@ -45,7 +45,12 @@ grep -e '^export NODE_' -e '^export ALL_ETCD_ENDPOINTS=' {CERTS}/configmaps/etcd
 if {IS_RESTORING} {MANIFEST}; then echo manifest=restoring
 elif [ -e {MANIFEST} ]; then echo manifest=ordinary
 elif [ -e {SET_ASIDE} ] && ! {IS_RESTORING} {SET_ASIDE}; then echo manifest=aside; fi
-found=$(timeout 10 crictl ps --label io.kubernetes.container.name=etcd -q) && [ -z "$found" ] && echo stopped=yes
+timeout 10 crictl ps -o json | say containers
+if [ -e {API_MANIFEST} ]; then echo api=running; elif [ -e {API_SET_ASIDE} ]; then echo api=aside; fi
+cat /etc/machine-id | say machine
+stat -L -c %Y {KUBELET_PKI}/kubelet-client-current.pem | say renewed
+[ "$(stat -c %d {DATA}/)" = "$(stat -c %d /var/lib/)" ] || echo disk=own
+cat {OPEN_RECOVERY} | say recovery
 systemctl is-active kubelet | say kubelet
 [ ! -e {DATA}/member/snap/db ] || du -sk {DATA}/member | cut -f1 | say data
 df -k --output=avail /var/lib/ | tail -n 1 | say free
@@ -53,125 +58,9 @@ cat {DATA}/revision.json | say recorded
 find {DATA} {LEFTOVERS} -printf '%f\n' | say leftover
 [ ! -e /etc/corosync/corosync.conf ] || echo pacemaker=yes
 [ ! -x /usr/local/bin/quorum-restore.sh ] || echo scripts=yes
-cat /etc/kubernetes/manifests/kube-controller-manager-pod.yaml | say controller
+(cat {MANIFESTS}/kube-controller-manager-pod.yaml || cat {STOPPED}/kube-controller-manager-pod.yaml) | say controller
 echo end=yes"#
     )
-}
-
-/// From the controller manager's manifest, on a master or in a backup.
-pub fn fingerprint(manifest: &str) -> Option<Fingerprint> {
-    let pod: Value = serde_saphyr::from_str(manifest).ok()?;
-    let containers = pod.items("/spec/containers");
-    let mut words = containers
-        .iter()
-        .flat_map(|container| container.items("/args"))
-        .flat_map(|argument| argument.text("").split_whitespace());
-    Some(Fingerprint {
-        cluster: words
-            .find_map(|word| word.strip_prefix("--cluster-name="))?
-            .into(),
-        images: containers
-            .iter()
-            .map(|container| container.text("/image").into())
-            .collect(),
-    })
-}
-
-/// From lines such as `export NODE_m_1_IP="192.0.2.1"`. A voter whose Node has gone has no name.
-fn masters<'a>(env: impl Iterator<Item = &'a str>) -> Vec<Master> {
-    let pair = |line: &'a str| line.strip_prefix("export ")?.split_once('=');
-    let env: BTreeMap<_, _> = env
-        .filter_map(pair)
-        .map(|(key, value)| (key, value.trim_matches(['"', '[', ']'])))
-        .collect();
-    let voters: Vec<_> = env
-        .get("ALL_ETCD_ENDPOINTS")
-        .into_iter()
-        .flat_map(|all| all.split(','))
-        .filter_map(url_ip)
-        .collect();
-    let named = env.iter().filter_map(|(key, name)| {
-        let address = env.get(format!("{}_IP", key.strip_suffix("_ETCD_NAME")?).as_str())?;
-        Some((address.parse().ok()?, name.parse().ok()?))
-    });
-    let mut all: BTreeMap<IpAddr, NodeName> = voters
-        .iter()
-        .map(|address| (*address, NodeName::trusted(address.to_string())))
-        .collect();
-    all.extend(named);
-    all.into_iter()
-        .map(|(address, name)| Master {
-            name,
-            address,
-            voter: voters.contains(&address),
-            destination: address.to_string(),
-            server: None,
-        })
-        .collect()
-}
-
-fn recorded(text: &str) -> Option<RecordedIndexes> {
-    let raw: Value = serde_json::from_str(text).ok()?;
-    let entries = raw["raftIndex"].as_object()?.iter();
-    Some(RecordedIndexes {
-        cluster_id: raw["clusterId"].as_u64()?,
-        by_address: entries
-            .filter_map(|(url, index)| url_ip(url).zip(index.as_u64()))
-            .collect(),
-    })
-}
-
-pub fn report(output: &str) -> Parsed<MasterReport> {
-    let all = |key: &'static str| {
-        output
-            .lines()
-            .filter_map(move |line| line.strip_prefix(key)?.strip_prefix('='))
-    };
-    let one = |key| all(key).next().unwrap_or_default().trim();
-    let whole = |key| all(key).join("\n");
-    let bytes = |key| {
-        one(key)
-            .parse::<u64>()
-            .ok()
-            .map(|kilobytes| kilobytes.saturating_mul(1024))
-    };
-    if one("end") != "yes" {
-        return Err("its answer was cut short".into());
-    }
-    let state = |script: &Script| match one(script.as_str()) {
-        "" => None,
-        "0" => Some((*script, ScriptState::Succeeded)),
-        "running" => Some((*script, ScriptState::Running)),
-        _ => Some((*script, ScriptState::Failed)),
-    };
-    Ok(MasterReport {
-        addresses: one("addresses")
-            .split_whitespace()
-            .flat_map(str::parse)
-            .collect(),
-        uuid: one("uuid").parse().ok(),
-        version: one("release")
-            .trim_matches(|c: char| !c.is_ascii_digit())
-            .parse()
-            .ok(),
-        masters: masters(all("env")),
-        manifest: match one("manifest") {
-            "ordinary" => EtcdManifest::Ordinary,
-            "restoring" => EtcdManifest::Restoring,
-            "aside" => EtcdManifest::SetAside,
-            _ => EtcdManifest::Missing,
-        },
-        may_run: one("stopped") != "yes",
-        kubelet: one("kubelet") == "active",
-        data_bytes: bytes("data"),
-        free_bytes: bytes("free").unwrap_or_default(),
-        recorded: recorded(&whole("recorded")),
-        leftovers: all("leftover").map(String::from).collect(),
-        has_scripts: one("scripts") == "yes",
-        has_pacemaker: one("pacemaker") == "yes",
-        fingerprint: fingerprint(&whole("controller")),
-        scripts: Script::ALL.iter().filter_map(state).collect(),
-    })
 }
 
 /// Prints each address whose SSH server greets this master. A frozen kernel accepts a connection,
@@ -215,29 +104,156 @@ pub fn upload(run: &RunId, file: &BackupFile) -> String {
     )
 }
 
+/// Takes the file from stdin.
+fn receive(path: &str) -> String {
+    format!(
+        "set -e; umask 077; mkdir -p \"$(dirname {path})\"; cat >{path}.$$; sync {path}.$$; mv {path}.$$ {path}"
+    )
+}
+
+/// While no API server runs, this copy lets another machine take the recovery over.
+pub fn leave_journal() -> String {
+    receive(OPEN_RECOVERY)
+}
+
+pub fn remove_journal() -> String {
+    format!("rm -f {OPEN_RECOVERY}")
+}
+
+fn today(run: &RunId) -> String {
+    format!("{}/today", folder(run))
+}
+
+pub fn leave_today(run: &RunId) -> String {
+    receive(&today(run))
+}
+
+pub fn read_today(run: &RunId) -> String {
+    format!("cat {}", today(run))
+}
+
+pub fn database() -> String {
+    format!("cat {DATA}/member/snap/db")
+}
+
+/// The API server's encryption keys: those in use, and then those of every revision.
+pub fn encryption_keys() -> String {
+    const FILE: &str = "secrets/encryption-config/encryption-config";
+    format!(
+        "own=$(cat {API_MANIFEST} {API_SET_ASIDE} 2>/dev/null | grep -o 'kube-apiserver-pod-[0-9]*' | head -n 1)
+cat {RESOURCES}/$own/{FILE} 2>/dev/null; echo; echo '{KEY_SEPARATOR}'; cat {RESOURCES}/kube-apiserver-pod-*/{FILE} 2>/dev/null; true"
+    )
+}
+
+pub fn stop_api() -> String {
+    format!("mkdir -p {HOME}; [ ! -e {API_MANIFEST} ] || mv {API_MANIFEST} {API_SET_ASIDE}")
+}
+
+/// Before 4.18 a member that was not the survivor joins again only with `no_data`.
+pub fn start_api(run: &RunId, no_data: bool) -> String {
+    let folder = folder(run);
+    let data = match no_data {
+        true => format!(
+            "mkdir -p {folder}; if [ ! -e {MANIFEST} ] && [ -d {DATA}/member ]; then mv {DATA}/member {folder}/member; fi"
+        ),
+        false => String::new(),
+    };
+    format!(
+        "set -e; {}
+{data}
+if [ -e {API_MANIFEST} ]; then rm -f {API_SET_ASIDE}; elif [ -e {API_SET_ASIDE} ]; then mv {API_SET_ASIDE} {API_MANIFEST}; fi",
+        remove_journal()
+    )
+}
+
+pub fn restart_kubelet() -> String {
+    "systemctl restart kubelet".into()
+}
+
+/// Sets the certificates aside only once, so that a repeat does not take the new ones.
+pub fn reset_kubelet(run: &RunId) -> String {
+    let kept = format!("{}/kubelet-pki", folder(run));
+    format!(
+        "set -e; umask 077; if [ ! -d {kept} ]; then mkdir -p {kept}; find {KUBELET_PKI} -name '*.pem' -exec mv -t {kept} {{}} +; fi; {}",
+        restart_kubelet()
+    )
+}
+
+/// OVN-Kubernetes builds its databases again from the API. They are in `ovn-ic` from 4.14.
+pub fn reset_network(run: &RunId) -> String {
+    let kept = format!("{}/ovn", folder(run));
+    format!(
+        "set -e; umask 077; mkdir -p {kept}
+for file in /var/lib/ovn/etc/*.db /var/lib/ovn-ic/etc/*.db; do [ ! -e \"$file\" ] || mv \"$file\" {kept}/; done
+[ ! -d /var/lib/ovn-ic ] || systemctl restart ovs-vswitchd ovsdb-server"
+    )
+}
+
+/// Moves the manifests of `components` aside, and waits until their pods have no container.
+fn stop_pods(components: &str) -> String {
+    format!(
+        r#"mkdir -p {STOPPED}
+for own in {components}; do [ ! -e {MANIFESTS}/$own-pod.yaml ] || mv {MANIFESTS}/$own-pod.yaml {STOPPED}/; done
+for own in {components}; do
+until found=$(crictl ps -q --label io.kubernetes.pod.namespace=openshift-$own --label io.kubernetes.container.name=$own) && [ -z "$found" ]; do sleep 1; done
+done"#
+    )
+}
+
+/// Before 4.18 there is no quorum restore, so the stopped member's own database is made into a
+/// backup. etcd takes it for a snapshot once its SHA-256 follows it.
+fn own_backup(folder: &str) -> String {
+    format!(
+        r#"mkdir -p {folder}/backup; cd {folder}/backup
+cp --reflink=auto {DATA}/member/snap/db snapshot_own.db
+sum=$(sha256sum snapshot_own.db | cut -c 1-64 | sed 's/../\\x&/g'); printf "$sum" >>snapshot_own.db
+named=$(cat {API_SET_ASIDE} {STOPPED}/kube-controller-manager-pod.yaml {STOPPED}/kube-scheduler-pod.yaml | grep -o 'static-pod-resources/kube-[a-z-]*-pod-[0-9]*' | sort -u)
+etcd=$(cd /etc/kubernetes; ls -vd static-pod-resources/etcd-pod-*/ | tail -n 1)
+tar -cpzf static_kuberesources_own.tar.gz -C /etc/kubernetes $named ${{etcd%/}}"#
+    )
+}
+
 /// OpenShift's scripts keep no copy of the data, or lose it when they are run again.
-fn body(script: Script, folder: &str) -> String {
-    match script {
-        Script::Stop => "/usr/local/bin/disable-etcd.sh".into(),
-        Script::Force => format!(
-            "if {IS_RESTORING} {MANIFEST}; then echo 'etcd has been forced already'; exit 1; fi
+fn restore(folder: &str) -> String {
+    format!(
+        "mkdir {folder}/leftovers
+find {DATA} {LEFTOVERS} -exec mv -t {folder}/leftovers {{}} +
+if [ -d {DATA}-backup/member ]; then mv {DATA}-backup/member {folder}/leftovers/earlier-member; fi
+ETCD_ETCDCTL_RESTORE_ENABLE_BUMP=true /usr/local/bin/cluster-restore.sh {folder}/backup
+if [ -d {DATA}-backup/member ]; then mv {DATA}-backup/member {folder}/member || true; fi"
+    )
+}
+
+fn body(script: Script, folder: &str, has_scripts: bool) -> String {
+    let once = format!(
+        "if {IS_RESTORING} {MANIFEST}; then echo 'etcd has been forced already'; exit 1; fi"
+    );
+    let stop_all = stop_pods("etcd kube-controller-manager kube-scheduler");
+    // The older script starts the API server too, which the kubelet must not see yet.
+    let hidden = format!(
+        "trap {} EXIT; systemctl stop kubelet",
+        quoted(&format!("{}; systemctl start kubelet", stop_api()))
+    );
+    match (script, has_scripts) {
+        (Script::Stop, true) => "/usr/local/bin/disable-etcd.sh".into(),
+        (Script::Stop, false) => stop_pods("etcd"),
+        (Script::Force, true) => format!(
+            "{once}
 /usr/local/bin/disable-etcd.sh
 cp -a --reflink=auto {DATA}/member {folder}/member
 /usr/local/bin/quorum-restore.sh"
         ),
-        Script::Restore => format!(
-            "mkdir {folder}/leftovers
-find {DATA} {LEFTOVERS} -exec mv -t {folder}/leftovers {{}} +
-if [ -d {DATA}-backup/member ]; then mv {DATA}-backup/member {folder}/leftovers/earlier-member; fi
-/usr/local/bin/cluster-restore.sh {folder}/backup
-if [ -d {DATA}-backup/member ]; then mv {DATA}-backup/member {folder}/member || true; fi"
-        ),
+        (Script::Force, false) => {
+            [once, stop_all, own_backup(folder), hidden, restore(folder)].join("\n")
+        }
+        (Script::Restore, true) => restore(folder),
+        (Script::Restore, false) => [stop_all, hidden, restore(folder)].join("\n"),
     }
 }
 
 /// Starts a script so that it outlives the connection. However often this is run, only the first
 /// to make the script's folder goes on.
-pub fn launch(script: Script, run: &RunId) -> String {
+pub fn launch(script: Script, run: &RunId, has_scripts: bool) -> String {
     let folder = folder(run);
     let own = format!("{folder}/{script}");
     let once = quoted(&format!(
@@ -246,56 +262,9 @@ pub fn launch(script: Script, run: &RunId) -> String {
 {}
 ) >{own}/log 2>&1 9>&-
 echo $? >{own}/ended; mv {own}/ended {own}/status",
-        body(script, &folder)
+        body(script, &folder, has_scripts)
     ));
     format!(
         "set -e; umask 077; mkdir -p {folder}; echo {once} >{own}.$$; mv {own}.$$ {own}.sh; systemd-run --quiet --collect bash {own}.sh"
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn masters_are_read_from_the_operators_variables() {
-        let output = r#"env=export ALL_ETCD_ENDPOINTS="https://[2001:db8::1]:2379,https://[2001:db8::3]:2379"
-env=export NODE_m_1_example_test_ETCD_NAME="m-1.example.test"
-env=export NODE_m_1_example_test_IP="[2001:db8::1]"
-env=export NODE_m_2_ETCD_NAME="m-2"
-env=export NODE_m_2_IP="[2001:db8::2]"
-release=OPENSHIFT_VERSION="4.16"
-force=running
-stop=1
-end=yes"#;
-        let found = report(output).unwrap();
-        let listed = Vec::from_iter(
-            found
-                .masters
-                .iter()
-                .map(|master| (master.name.as_str(), master.voter)),
-        );
-        assert_eq!(
-            listed,
-            [
-                ("m-1.example.test", true),
-                ("m-2", false),
-                ("2001:db8::3", true)
-            ]
-        );
-        assert_eq!(found.version, "4.16".parse().ok());
-        assert_eq!(
-            found.scripts,
-            [
-                (Script::Stop, ScriptState::Failed),
-                (Script::Force, ScriptState::Running)
-            ]
-            .into()
-        );
-        assert!(
-            !found.is_stopped(),
-            "a runtime that does not answer proves nothing"
-        );
-        assert!(report(output.trim_end_matches("end=yes")).is_err());
-    }
 }

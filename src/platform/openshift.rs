@@ -42,18 +42,19 @@ pub fn profile(
     provisioning: Option<&Value>,
 ) -> Result<Profile, String> {
     let status = infrastructure.at("/status");
+    let release = version.text("/status/desired/version").parse()?;
     Ok(Profile {
         identity: ClusterIdentity {
             id: version.text("/spec/clusterID").into(),
             name: status.text("/infrastructureName").into(),
-            version: version.text("/status/desired/version").parse()?,
+            version: release,
         },
         platform: (status.some_text("/platformStatus/type"))
             .unwrap_or_else(|| status.text("/platform").into()),
         topology: (status.some_text("/controlPlaneTopology"))
             .unwrap_or_else(|| "HighlyAvailable".into()),
         upgrading: version.is("Progressing"),
-        missing_capabilities: super::provisioning::missing_capabilities(version),
+        missing_capabilities: super::provisioning::missing_capabilities(version, release),
         provisioning_network: provisioning
             .map(|p| p.text("/spec/provisioningNetwork") != "Disabled"),
     })
@@ -167,7 +168,13 @@ pub fn etcd_operator(raw: &Value) -> Parsed<EtcdOperator> {
         handed_over: raw.is("ExternalEtcdHasCompletedTransition"),
         setup_failure: raw
             .is(SETUP_DEGRADED)
-            .then(|| raw.condition(SETUP_DEGRADED).text("/message").into()),
+            .then(|| raw.condition(SETUP_DEGRADED))
+            .map(|condition| {
+                (
+                    condition.text("/message").into(),
+                    Time::parse(condition.text("/lastTransitionTime")).unwrap_or_default(),
+                )
+            }),
     })
 }
 

@@ -13,6 +13,22 @@ use crate::model::{Change, Hold, Kind, Labels, Network, New, RootHints, RunId, T
 /// A patch, or why the object is no longer fit for it.
 pub type Patch = Result<Value, String>;
 
+/// Applies a merge patch as the API server would (RFC 7386).
+pub fn merge(object: &mut Value, patch: &Value) {
+    let Value::Object(changes) = patch else {
+        return object.clone_from(patch);
+    };
+    if !object.is_object() {
+        *object = json!({});
+    }
+    for (key, change) in changes {
+        match (change, object.as_object_mut()) {
+            (Value::Null, Some(fields)) => drop(fields.shift_remove(key)),
+            _ => merge(&mut object[key], change),
+        }
+    }
+}
+
 pub fn annotate(key: &str, value: impl Into<Value>) -> Value {
     json!({"metadata": {"annotations": {key: value.into()}}})
 }

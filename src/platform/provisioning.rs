@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::json::Raw;
 use super::kind::resource;
-use crate::model::Kind;
+use crate::model::{Kind, Version};
 
 pub const NAME: &str = "provisioning-configuration";
 pub const PAUSED: &str = "provisioning.metal3.io/paused";
@@ -22,15 +22,18 @@ pub fn manifest() -> Value {
 }
 
 /// The capabilities that Metal3 needs and a ClusterVersion lacks. Old releases list none.
-pub fn missing_capabilities(version: &Value) -> Vec<String> {
+pub fn missing_capabilities(version: &Value, release: Version) -> Vec<String> {
     let lists = |key: &str, name: &str| {
         version
             .items(&format!("/status/capabilities/{key}"))
             .iter()
             .any(|own| own == name)
     };
-    let needed = ["baremetal", "MachineAPI"].into_iter();
-    needed
+    // From 4.17 the bare-metal operator runs without the Machine CRD.
+    let machines = (release < Version(4, 17)).then_some("MachineAPI");
+    ["baremetal"]
+        .into_iter()
+        .chain(machines)
         .filter(|name| lists("knownCapabilities", name) && !lists("enabledCapabilities", name))
         .map(String::from)
         .collect()
@@ -64,6 +67,7 @@ mod tests {
         let missing = |known: &[&str], enabled: &[&str]| {
             missing_capabilities(
                 &json!({"status": {"capabilities": {"knownCapabilities": known, "enabledCapabilities": enabled}}}),
+                Version(4, 16),
             )
         };
         assert_eq!(
@@ -73,8 +77,10 @@ mod tests {
         assert_eq!(missing(&["baremetal"], &[]), ["baremetal"]);
         assert!(
             missing(&["baremetal"], &["baremetal"]).is_empty()
-                && missing_capabilities(&json!({})).is_empty()
+                && missing_capabilities(&json!({}), Version(4, 10)).is_empty()
         );
+        let trimmed = json!({"status": {"capabilities": {"knownCapabilities": ["baremetal", "MachineAPI"], "enabledCapabilities": ["baremetal"]}}});
+        assert!(missing_capabilities(&trimmed, Version(4, 17)).is_empty());
     }
 
     #[test]

@@ -17,6 +17,7 @@ pub const REMOVAL_JOB: &str = "ocs-osd-removal-job";
 const DEFAULT_BUDGET: &str = "rook-ceph-osd";
 
 /// What one CephCluster's namespace holds. A ConfigMap that is not there is null.
+#[derive(Default)]
 pub struct Objects {
     pub storage_clusters: Vec<Value>,
     pub deployments: Vec<Value>,
@@ -143,6 +144,17 @@ fn osd(deployment: &Value, objects: &Objects) -> Parsed<Osd> {
 }
 
 /// `data` lists the mons. `mapping` may have some that are gone, and lacks a floating one.
+/// The mons that Rook's ConfigMap lists, each with its hostname. Nothing is known of their health.
+pub fn listed_mons(mon_endpoints: &Value) -> Parsed<Vec<Mon>> {
+    mons(
+        &Value::Null,
+        &Objects {
+            mon_endpoints: mon_endpoints.clone(),
+            ..Objects::default()
+        },
+    )
+}
+
 fn mons(cluster: &Value, objects: &Objects) -> Parsed<Vec<Mon>> {
     let mapping: Value =
         serde_json::from_str(objects.mon_endpoints.text("/data/mapping")).unwrap_or_default();

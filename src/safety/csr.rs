@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::model::{
-    Csr, Decision, NodeName, Pending, Situation, Target, Time, minutes, pinned, wait,
+    Csr, Decision, Job, Node, NodeName, Pending, Situation, Target, Time, minutes, pinned, wait,
 };
 
 pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
@@ -24,11 +24,24 @@ pub struct Expected<'a> {
     /// When its Machine, or else its host, was made, by the API server's clock.
     pub not_before: Time,
     pub node_exists: bool,
+    /// Its Node exists and is not Ready, as when the kubelet's certificate has lapsed.
+    pub may_renew: bool,
     pub now: Time,
 }
 
 impl<'a> Expected<'a> {
     pub fn of(s: Situation<'a>) -> Result<Self, Pending> {
+        if s.plan().job() == Job::Maintain {
+            let (old, node) = (s.old()?, s.old_node()?);
+            return Ok(Self {
+                name: &old.name,
+                addresses: &old.addresses,
+                not_before: s.journal.started,
+                node_exists: node.is_some(),
+                may_renew: node.is_some_and(|node| !node.ready),
+                now: s.facts.now,
+            });
+        }
         let Some(host) = s.new_host()? else {
             return wait("the new host does not exist");
         };
@@ -40,6 +53,7 @@ impl<'a> Expected<'a> {
             addresses: &host.hardware.addresses,
             not_before: made,
             node_exists: s.new_node()?.is_some(),
+            may_renew: false,
             now: s.facts.now,
         })
     }
@@ -49,7 +63,20 @@ impl<'a> Expected<'a> {
         csr.meta.created.0 >= self.not_before.0 - 10
     }
 
-    /// The rules of OpenShift's own approver.
+    /// The request that the kubelet waits for, if that fits. It waits on its newest request only.
+    pub fn awaited<'c>(&self, csrs: &'c [Csr]) -> Option<&'c Csr> {
+        [CLIENT_SIGNER, SERVING_SIGNER]
+            .into_iter()
+            .find_map(|signer| {
+                let own = csrs
+                    .iter()
+                    .filter(|csr| csr.signer == signer && self.fits(csr).is_ok());
+                own.max_by_key(|csr| (csr.meta.created, !csr.approved))
+                    .filter(|csr| !csr.approved && !csr.denied)
+            })
+    }
+
+    /// The rules of OpenShift's own approver, which however never renews.
     pub fn fits(&self, csr: &Csr) -> Result<(), String> {
         let rule = |holds: bool, broken: &str| holds.then_some(()).ok_or(broken.to_string());
         let request = csr
@@ -82,7 +109,10 @@ impl<'a> Expected<'a> {
                     csr.requester == BOOTSTRAPPER && groups,
                     "the node bootstrapper did not make it",
                 )?;
-                rule(!self.node_exists, "the Node exists already")?;
+                rule(
+                    !self.node_exists || self.may_renew,
+                    "the Node exists already",
+                )?;
                 let bare = request.dns_names.is_empty() && request.addresses.is_empty();
                 rule(bare, "it has alternative names")?;
                 "client auth"
@@ -122,6 +152,21 @@ impl<'a> Expected<'a> {
             "it has other usages",
         )
     }
+}
+
+/// The request of a kubelet that is running, and has lost its certificate. It asks again every 15 minutes.
+pub fn renewal<'c>(node: &Node, csrs: &'c [Csr], now: Time) -> Option<&'c Csr> {
+    let expected = Expected {
+        name: &node.name(),
+        addresses: &node.addresses,
+        not_before: node.since.max(Time(now.0 - 20 * 60)),
+        node_exists: true,
+        may_renew: !node.ready,
+        now,
+    };
+    expected
+        .awaited(csrs)
+        .filter(|csr| csr.signer == CLIENT_SIGNER)
 }
 
 /// The node name that a request asks for.

@@ -4,7 +4,7 @@ use crate::model::{
     Code, Decision, Finding, Host, HostState, Pending, Situation, Step, blocked, named, wait,
 };
 use crate::platform::HOSTS_NAMESPACE;
-use crate::platform::metal3::PAUSED;
+use crate::platform::metal3::{DETACHED, PAUSED};
 
 pub fn paused(host: &Host) -> Option<Finding> {
     let name = &host.meta.name;
@@ -79,4 +79,18 @@ pub fn still_free(s: Situation) -> Decision {
             Ok(format!("nobody else has claimed host {}", new.host))
         }
     }
+}
+
+/// For a host of a backup whose server may have been given other work since.
+pub fn paused_by_restore(host: &Host) -> Finding {
+    let name = &host.meta.name;
+    Finding::warning(
+        Code::HostPaused,
+        format!(
+            "A restore has left host {name} paused. It is as the backup had it, and its server was not seen to run its node."
+        ),
+        format!(
+            "If its server is retired, or runs another node, annotate the host with {DETACHED} and delete it. In any case, check its BMC login, and then run `oc -n {HOSTS_NAMESPACE} annotate bmh {name} {PAUSED}-`."
+        ),
+    )
 }

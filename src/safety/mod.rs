@@ -1,6 +1,7 @@
 //! The rules that decide whether an action is safe. Pure.
 
 pub mod ceph;
+pub mod claims;
 pub mod csr;
 pub mod data;
 pub mod drain;

@@ -1,10 +1,12 @@
 //! The guards of a recovery. OpenShift's scripts have none: they force a healthy cluster or a
 //! stale member, beside members that still run.
 
-use super::survivor::{can_rebuild, index, unfit, unreachable};
+use super::csr::Expected;
+use super::survivor::{can_rebuild, index, no_foreign_container, unfit, unreachable};
 use crate::model::{
-    Code, EtcdManifest, Fact, Finding, Milestone, NodeName, Power, Reach, Recovery, RecoveryAction,
-    RecoveryFacts, RecoveryPlan, Script, ScriptState, Sighting, Unknown, all_of, named,
+    ApiServer, Code, EtcdManifest, Fact, Finding, Milestone, NodeName, Power, Reach, Recovery,
+    RecoveryAction, RecoveryFacts, RecoveryPlan, Script, ScriptState, Sighting, Target, Turn,
+    Unknown, all_of, named, pinned,
 };
 
 #[derive(Clone, Copy)]
@@ -16,6 +18,15 @@ pub struct Scene<'a> {
 impl<'a> Scene<'a> {
     pub fn plan(self) -> &'a RecoveryPlan {
         &self.run.plan
+    }
+
+    /// Asks for `milestone` to be recorded, unless it has been.
+    pub fn record_once(self, milestone: Milestone) -> Result<(), Turn> {
+        if self.run.has(&milestone) {
+            Ok(())
+        } else {
+            Err(Turn::Record(milestone))
+        }
     }
 
     pub fn masters(self) -> std::slice::Iter<'a, Sighting> {
@@ -110,6 +121,90 @@ pub fn nobody_has_forced(s: Scene) -> Result<(), Finding> {
     }
 }
 
+/// Metal3 acts as soon as one API server reaches the new cluster.
+pub fn no_api_runs(s: Scene) -> Result<(), Finding> {
+    let runs = |seen: &&Sighting| {
+        seen.report()
+            .is_some_and(|report| matches!(report.api, ApiServer::Running | ApiServer::Stopping))
+    };
+    match s.masters().find(runs) {
+        Some(seen) => Err(Finding::blocker(
+            Code::VoterUnfenced,
+            format!("The API server on {} has not stopped yet.", seen.name()),
+            "That takes its kubelet, and up to four minutes.",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Whether the run has started to rebuild etcd, and has yet to write its holds there.
+pub fn is_unprotected(s: Scene) -> bool {
+    let survivor = s.run.chosen().and_then(|(name, _)| s.master(name).ok());
+    let may_have_run = survivor.and_then(Sighting::report).is_none_or(|report| {
+        report.manifest == EtcdManifest::Restoring
+            || report
+                .scripts
+                .get(&s.plan().script())
+                .is_some_and(|state| *state != ScriptState::Failed)
+    });
+    s.run.has(&Milestone::ApiStopped)
+        && s.run.rebuilding().is_some()
+        && may_have_run
+        && s.run.rewritten().is_none()
+}
+
+/// A restore may stop the API of a healthy cluster, so all that could hold it up is checked first.
+fn may_stop_api(s: Scene) -> Result<Vec<String>, Finding> {
+    if s.run.serving().is_some() {
+        return Ok(Vec::new());
+    }
+    no_foreign_container(&s.facts.masters)?;
+    let can_be_fenced =
+        |seen: &&Sighting| matches!(seen.reach, Reach::Silent(_)) && seen.power().is_ok();
+    for seen in s
+        .masters()
+        .filter(|seen| seen.report().is_none() && !can_be_fenced(seen))
+    {
+        is_fenced(s.plan(), seen)?;
+    }
+    match s.plan().backup {
+        Some(_) => Ok(Vec::new()),
+        None => Ok(vec![quorum_is_lost(s)?]),
+    }
+}
+
+/// What the certificate requests of a live master have to look like.
+pub fn expected_requests<'a>(s: Scene<'a>, name: &'a NodeName) -> Option<Expected<'a>> {
+    let node = named(s.facts.cluster.nodes.all().ok()?, name.as_str());
+    let master = s.run.live().find(|master| master.name == *name)?;
+    Some(Expected {
+        name,
+        addresses: node.map_or(std::slice::from_ref(&master.address), |node| {
+            &node.addresses
+        }),
+        not_before: s.run.started,
+        node_exists: node.is_some(),
+        may_renew: node.is_some_and(|node| !node.ready),
+        now: s.facts.cluster.now,
+    })
+}
+
+fn may_approve(s: Scene, name: &NodeName, request: &Target) -> Result<String, Finding> {
+    let csr = pinned(s.facts.cluster.csrs.all().unwrap_or_default(), request);
+    let fits = expected_requests(s, name)
+        .zip(csr)
+        .ok_or("it cannot be read".into())
+        .and_then(|(expected, csr)| expected.fits(csr));
+    fits.map(|()| "its requester, signer, name, usages, SANs and age fit".into())
+        .map_err(|why| {
+            Finding::blocker(
+                Code::CsrPending,
+                format!("CSR {} is left pending: {why}.", request.name),
+                "Look at `oc get csr`.",
+            )
+        })
+}
+
 /// What has to hold before any member is stopped.
 fn may_commit(s: Scene) -> Result<Vec<String>, Finding> {
     let (name, then) = s
@@ -132,6 +227,14 @@ fn may_commit(s: Scene) -> Result<Vec<String>, Finding> {
         .map(|seen| is_fenced(s.plan(), seen))
         .collect::<Result<Vec<_>, _>>()?;
     can_rebuild(s.plan(), survivor)?;
+    no_foreign_container(&s.facts.masters)?;
+    no_api_runs(s)?;
+    if s.plan().known.keeps_servers && !s.run.has(&Milestone::Captured) {
+        return Err(unfit(
+            "Today's objects have not been saved.".into(),
+            "Run `replace-node resume`.",
+        ));
+    }
     if s.plan().backup.is_some() {
         return match s.run.has(&Milestone::Uploaded) {
             true => Ok(evidence),
@@ -206,8 +309,14 @@ pub fn is_superseded(s: Scene, name: &NodeName) -> bool {
             .cluster
             .nodes
             .all()
-            .is_ok_and(|nodes| named(nodes, name.as_str()).is_some());
-        return has_node && is_back(s, name).is_ok_and(|back| !back);
+            .map(|nodes| named(nodes, name.as_str()).is_some());
+        // While the API is stopped, or every run is barred, nothing can have installed it again.
+        let is_certain = s.run.has(&Milestone::ApiStopped) && s.run.bars_everything();
+        return match (has_node, is_back(s, name)) {
+            (Ok(false), _) => is_certain,
+            (Ok(true), Ok(back)) => !back,
+            (Err(_), _) | (_, Err(_)) => is_certain,
+        };
     }
     let survivor = s.run.chosen().and_then(|(chosen, _)| s.master(chosen).ok());
     let starting = survivor.and_then(Sighting::report).is_some_and(|report| {
@@ -220,10 +329,16 @@ pub fn is_superseded(s: Scene, name: &NodeName) -> bool {
     starting
         && !survivor.is_some_and(|seen| {
             seen.is_serving()
+                && !s.run.has(&Milestone::ApiStopped)
                 && seen
                     .report()
                     .is_some_and(|report| report.manifest == EtcdManifest::Restoring)
         })
+}
+
+/// Whether the first way may power the server on.
+pub fn may_start(plan: &RecoveryPlan, name: &NodeName) -> bool {
+    !plan.is_in_maintenance(name) && !plan.known.fenced.contains(name)
 }
 
 fn may_switch(s: Scene, name: &NodeName) -> Result<Vec<String>, Finding> {
@@ -285,6 +400,16 @@ pub fn permit(action: RecoveryAction, s: Scene) -> Result<RecoveryPermit, Findin
     is_own_api(s.plan(), &s.facts.api)?;
     let evidence = match &action {
         StartMember(_) => nobody_has_forced(s).map(|()| Vec::new())?,
+        PowerOn(name) if !may_start(s.plan(), name) => {
+            let evidence = format!(
+                "{name} is in maintenance, or a run has fenced it, so it is not powered on."
+            );
+            return Err(Finding::blocker(
+                Code::NodeInMaintenance,
+                evidence,
+                "Give the command again with --no-restart.",
+            ));
+        }
         PowerOn(name) => nobody_has_forced(s).and_then(|()| may_switch(s, name))?,
         PowerOff(name) => may_switch(s, name)?,
         Run(Script::Stop, _) => may_commit(s)?,
@@ -301,9 +426,25 @@ pub fn permit(action: RecoveryAction, s: Scene) -> Result<RecoveryPermit, Findin
             .concat()
         }
         ForceDelete(name, _) => vec![is_fenced(s.plan(), s.master(name)?)?],
-        Save(_) | Upload(_) | Take(_) | Release(_) | Detach(_) | DeleteHelper(_) | Redeploy(_) => {
-            Vec::new()
+        StopApi(_) => may_stop_api(s)?,
+        Capture(_) | Rewrite(_) => no_api_runs(s).map(|()| vec!["no API server runs".into()])?,
+        StartApi(name) if is_unprotected(s) => {
+            return Err(unfit(
+                format!("The API server on {name} stays stopped, since Metal3 is not held yet."),
+                "Run `replace-node resume`.",
+            ));
         }
+        Approve(name, request) => vec![may_approve(s, name, request)?],
+        Save(_) | Upload(_) | StartApi(_) | RestartKubelet(_) | ResetKubelet(_)
+        | ResetNetwork(_) => Vec::new(),
+        Take(_)
+        | Release(_)
+        | Detach(_)
+        | Unpause(_)
+        | Encrypt(_)
+        | Adopt { .. }
+        | Close { .. } => Vec::new(),
+        DeleteHelper(_) | RestartNetwork(_) | Redeploy(_) | RedeployOperand(_) => Vec::new(),
     };
     Ok(RecoveryPermit { action, evidence })
 }

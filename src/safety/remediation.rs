@@ -3,7 +3,7 @@
 
 use crate::model::{
     Code, Facts, Finding, HealthCheck, Journal, Kind, Labels, Machine, NodeName, Remediation,
-    RunId, Step, Unknown, Waivers,
+    RunId, Unknown, Waivers,
 };
 use crate::platform::patch::pause_reason;
 
@@ -108,7 +108,7 @@ pub fn borrowed_pause(
 
 /// With its health checks running again, a node that has not come back would be remediated at once.
 pub fn may_abort(open: &Journal, forget: bool) -> Result<(), Finding> {
-    if forget || !open.passed(Step::ShutDown) || open.passed(Step::Restore) {
+    if forget || !open.is_out_for_work() {
         return Ok(());
     }
     let name = open.plan.subject();

@@ -1,6 +1,8 @@
 //! Which master a recovery starts from, and whether that one can do it.
 
-use crate::model::{Code, Finding, MemberStatus, RecoveryPlan, Sighting};
+use crate::model::{
+    Code, Finding, MemberStatus, RecordedIndexes, RecoveryPlan, Sighting, all_of, quoted,
+};
 
 pub fn unreachable(name: impl std::fmt::Display, why: &str) -> Finding {
     Finding::blocker(
@@ -8,6 +10,17 @@ pub fn unreachable(name: impl std::fmt::Display, why: &str) -> Finding {
         format!("{name} cannot be used over SSH: {why}."),
         "Try `ssh core@ADDRESS sudo true` by hand, which also stores a new host key. Check --master, --ssh-user, --ssh-key and --ssh-config.",
     )
+}
+
+/// The record on its own disk, if that shows other members running without it.
+pub fn dropped_out(seen: &Sighting) -> Option<&RecordedIndexes> {
+    let record = seen
+        .report()?
+        .recorded
+        .as_ref()
+        .filter(|_| seen.member.is_none())?;
+    (!record.by_address.is_empty() && !record.by_address.contains_key(&seen.master.address))
+        .then_some(record)
 }
 
 /// Its Raft index. For a member that does not answer, the highest that a master has recorded.
@@ -18,6 +31,62 @@ pub fn index(all: &[Sighting], seen: &Sighting) -> Option<u64> {
     let recorded =
         records.filter_map(|record| record.by_address.get(&seen.master.address).copied());
     seen.member.map(|member| member.index).or(recorded.max())
+}
+
+/// The master with the newest data, unless that is known to lack writes.
+pub fn todays_source(all: &[Sighting]) -> Option<&Sighting> {
+    let fit = all
+        .iter()
+        .filter(|seen| seen.has_data() && dropped_out(seen).is_none());
+    fit.rev()
+        .max_by_key(|seen| (seen.is_serving(), index(all, seen), seen.member.is_some()))
+}
+
+/// The finding for a survivor that has missed writes, unless the operator has named it.
+pub fn missed_writes(seen: &Sighting, asked: bool) -> Option<Finding> {
+    let (name, record) = (seen.name(), dropped_out(seen)?);
+    let when = record
+        .created
+        .map(|time| format!(" at {time}"))
+        .unwrap_or_default();
+    let evidence = format!(
+        "The member on {name} had stopped while the others ran on: they were still running{when}, without it. Every write since it stopped would be lost."
+    );
+    let next =
+        "Repair another master if you can, or use `replace-node restore` with a newer backup.";
+    Some(
+        Finding::blocker(Code::SurvivorUnfit, evidence, next)
+            .unless_waived(asked, &format!("--survivor {name}")),
+    )
+}
+
+/// OpenShift's scripts would stop etcd, and then wait for such a container for ever.
+pub fn no_foreign_container(all: &[Sighting]) -> Result<(), Finding> {
+    let Some((seen, report)) = all.iter().find_map(|seen| {
+        Some((
+            seen,
+            seen.report().filter(|report| !report.foreign.is_empty())?,
+        ))
+    }) else {
+        return Ok(());
+    };
+    let names = all_of(
+        report
+            .foreign
+            .iter()
+            .map(|own| format!("{} of pod {}/{}", own.name, own.namespace, own.pod)),
+    );
+    let ids = Vec::from_iter(report.foreign.iter().map(|own| quoted(&own.id))).join(" ");
+    Err(Finding::blocker(
+        Code::ContainerForeign,
+        format!(
+            "{} runs container {names}. OpenShift's scripts wait for every container of such a name to stop, and would never end.",
+            seen.name()
+        ),
+        format!(
+            "If the API works, move those pods off the masters. If not, run `sudo systemctl restart kubelet` there, so that it forgets them, and then `sudo crictl stop {ids}`."
+        ),
+    ))
 }
 
 pub(super) fn unfit(evidence: String, next: &str) -> Finding {
@@ -50,6 +119,7 @@ pub fn newest<'a>(all: &'a [Sighting], asked: Option<&str>) -> Result<&'a Sighti
     };
     let rank = |seen: &&&Sighting| {
         (
+            dropped_out(seen).is_none(),
             index(all, seen),
             is_asked(seen),
             can_run_api(seen),
@@ -87,12 +157,26 @@ pub fn newest<'a>(all: &'a [Sighting], asked: Option<&str>) -> Result<&'a Sighti
     }
     if let Some(unknown) = voters
         .iter()
-        .find(|seen| index(all, seen).is_none())
+        .find(|seen| index(all, seen).is_none() && dropped_out(seen).is_none())
         .filter(|_| asked.is_none() && voters.len() > 1)
     {
         return Err(unfit(
             format!("Nothing shows how new the data of {} is.", unknown.name()),
             "Compare `etcdutl snapshot status` of a copy of /var/lib/etcd/member/snap/db from each, and name the newest with --survivor.",
+        ));
+    }
+    if let Some(finding) = missed_writes(chosen, asked.is_some()).filter(Finding::blocks) {
+        return Err(finding);
+    }
+    // It is known to be behind a member that had not dropped out.
+    if dropped_out(chosen).is_some() && dropped_out(best).is_none() {
+        return Err(unfit(
+            format!(
+                "{} had stopped while {} ran on.",
+                chosen.name(),
+                best.name()
+            ),
+            NO_SURVIVOR,
         ));
     }
     Ok(chosen)
@@ -104,12 +188,16 @@ pub fn can_rebuild(plan: &RecoveryPlan, seen: &Sighting) -> Result<(), Finding> 
     let report = seen
         .report()
         .ok_or_else(|| unreachable(name, "it does not answer"))?;
-    // A restore has the backup there twice.
+    let data = report.data_bytes.unwrap_or_default();
+    // A restore has the backup there twice. It moves the old data to /var/lib, which from another
+    // disk is a copy.
+    let moved = if report.has_etcd_disk { data } else { 0 };
     let needed = match &plan.backup {
-        Some(backup) => backup.files.iter().fold(0, |sum: u64, file| {
+        Some(backup) => backup.files.iter().fold(moved, |sum, file| {
             sum.saturating_add(file.bytes.saturating_mul(2))
         }),
-        None => report.data_bytes.unwrap_or_default(),
+        None if plan.has_scripts => data,
+        None => data.saturating_mul(2).saturating_add(moved),
     };
     let (evidence, next) = if report.fingerprint.is_none() {
         (

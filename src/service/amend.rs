@@ -99,6 +99,10 @@ impl Service {
             return Err(unsaved("the run has advanced since it was checked".into()));
         }
         let (store, plan, changes) = (self.store(), amended.plan, amended.changes.join("; "));
+        store
+            .claim(&plan)
+            .await
+            .map_err(|error| unsaved(error.to_string()))?;
         let staged = store.stage(&plan, &amended.credentials).await;
         staged.map_err(|error| unsaved(error.to_string()))?;
         let now = self.cluster.now();

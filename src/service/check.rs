@@ -51,7 +51,7 @@ impl Service {
         let planning = self.planning(Job::Replace, None, purpose).await?;
         let Survey {
             facts,
-            open_runs,
+            open,
             profile,
             ..
         } = &planning.survey;
@@ -84,8 +84,8 @@ impl Service {
         let permissions = async { planning.permissions(&planning.hardest(&names)?, &[]).await };
         let (nodes, permissions, webhook) =
             tokio::join!(verdicts.try_collect(), permissions, planning.admission());
-        let mut findings = leftovers::of_stopped_runs(open_runs);
-        findings.extend(leftovers::orphaned(facts, open_runs));
+        let mut findings = leftovers::of_stopped_runs(&open.runs);
+        findings.extend(leftovers::orphaned(facts, open));
         let links = Links::of(facts);
         findings.extend(leftovers::unmanaged_nodes(&links));
         findings.extend(leftovers::gaps(&links));

@@ -67,11 +67,6 @@ impl Service {
         Ok(runs)
     }
 
-    pub(super) async fn open_runs(&self) -> Result<Vec<Journal>, Failure> {
-        let open = self.readable(self.store().open_runs().await)?;
-        Ok(open.into_iter().map(|run| run.journal).collect())
-    }
-
     pub(super) async fn finished_runs(
         &self,
         wanted: impl Fn(&Journal) -> bool,

@@ -19,6 +19,7 @@ mod runs;
 mod saved_plan;
 mod status;
 mod taken_out;
+mod task;
 
 pub use self::{
     amend::Amended, approval::*, check::*, context::*, failure::*, plan::*, record::*, recovery::*,
@@ -27,6 +28,7 @@ pub use self::{
 
 // What requests and results are made of.
 pub use crate::engine::{Driver, Event, Options, Stop};
+pub use crate::safety::claims::task_in_progress;
 pub use crate::safety::offered;
 pub use crate::safety::remediation::may_abort;
 pub use crate::workflow::maintain::may_end_maintenance;
@@ -35,6 +37,6 @@ pub use crate::workflow::shared::{course::*, repeat::answers, sources::names_rep
 pub use crate::workflow::{Assessment, Cleared, Question, Side, add::Addition};
 
 pub use crate::engine::recovery::{Diagnosis, Pause, RecoveryDriver};
-pub use crate::safety::survivor::index;
+pub use crate::safety::survivor::{dropped_out, index};
 pub use crate::step::recovery::revivable;
-pub use crate::workflow::recovery::{amend::RecoveryFlags, by_hand, delegated};
+pub use crate::workflow::recovery::{amend::RecoveryFlags, delegated};

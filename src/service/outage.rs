@@ -11,7 +11,7 @@ impl Service {
         matches!(self.cluster.raw("/readyz").await, Err(error) if error.to_string().contains("[-]etcd"))
     }
 
-    fn newest_backup(&self) -> String {
+    pub(super) fn newest_backup(&self) -> String {
         let all = backup::list(&self.options.backup_dir).unwrap_or_default();
         let own = |listed: &backup::Listed| {
             (listed.origin()?.api_url == self.cluster.server()).then_some(listed.known()?.taken)

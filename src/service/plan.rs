@@ -17,9 +17,10 @@ use crate::model::{
     RunId, State, Time, Work, all_of, minutes, named, span,
 };
 use crate::platform::kubernetes;
+use crate::safety::claims::run_in_progress;
 use crate::workflow::add::Addition;
 use crate::workflow::shared::repeat::supplied;
-use crate::workflow::{Assessment, Survey, batch, run_in_progress};
+use crate::workflow::{Assessment, Survey, batch};
 
 /// A script that repeats its command after a lost exit status must not wipe the node twice.
 fn just_replaced(recent: &[Journal], node: &NodeName, now: Time) -> Option<Finding> {
@@ -150,7 +151,7 @@ impl Planning<'_> {
         concerns: impl Fn(&Plan) -> bool,
         same: impl Fn(&Plan) -> bool,
     ) -> Result<Option<Planned>, Failure> {
-        let mut runs = self.survey.open_runs.iter();
+        let mut runs = self.survey.open.runs.iter();
         let Some(open) = runs.find(|open| open.state != State::Aborted && concerns(&open.plan))
         else {
             return Ok(None);

@@ -1,26 +1,27 @@
-//! A run as `-o json` shows it.
+//! A run or a task as `-o json` shows it.
 
 use serde::Serialize;
 
 use crate::journal::v1::StoredPlan;
 use crate::model::{
-    BackupRecord, Entry, Finding, Job, Journal, OpenHold, RunId, State, Step, Time,
+    BackupRecord, Claim, Entry, Finding, Journal, OpenHold, Operation, Recovery, RecoveryStep,
+    RunId, State, TaskRecord, Time,
 };
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Overview<'a> {
     pub run: &'a RunId,
-    pub job: Job,
-    pub node: &'a str,
+    pub job: Operation,
+    pub node: String,
     pub outcome: State,
-    pub step: Step,
+    pub step: &'static str,
     pub started: Time,
     pub started_by: &'a str,
     pub ended: Option<Time>,
     pub holder: Option<&'a str>,
-    pub holds: Vec<&'a OpenHold>,
-    pub finding: &'a Option<Finding>,
+    pub holds: Vec<OpenHold>,
+    pub finding: Option<&'a Finding>,
 }
 
 impl<'a> Overview<'a> {
@@ -28,10 +29,10 @@ impl<'a> Overview<'a> {
         let over = journal.state.over();
         Self {
             run: &journal.plan.run,
-            job: journal.plan.job(),
-            node: journal.plan.subject(),
+            job: journal.plan.job().into(),
+            node: journal.plan.subject().into(),
             outcome: journal.state,
-            step: journal.step(),
+            step: journal.step().as_str(),
             started: journal.started,
             started_by: &journal.started_by,
             ended: over.then(|| journal.last_entry()),
@@ -40,8 +41,33 @@ impl<'a> Overview<'a> {
                 .as_ref()
                 .filter(|_| !over)
                 .map(|holder| holder.who.as_str()),
-            holds: journal.holds.iter().collect(),
-            finding: &journal.finding,
+            holds: journal.holds.clone(),
+            finding: journal.finding.as_ref(),
+        }
+    }
+
+    pub fn of_task(task: &'a TaskRecord) -> Self {
+        let recovery = task.recovery.as_deref();
+        let holds = recovery.iter().flat_map(|recovery| &recovery.holds);
+        Self {
+            run: &task.run,
+            job: task.task.into(),
+            node: task.subject(),
+            outcome: task.state,
+            step: recovery
+                .and_then(Recovery::step)
+                .map_or(task.task.as_str(), RecoveryStep::as_str),
+            started: task.started,
+            started_by: &task.started_by,
+            ended: task.ended,
+            holder: task.lease.as_ref().map(|lease| lease.holder.who.as_str()),
+            holds: holds
+                .map(|hold| OpenHold {
+                    hold: hold.clone(),
+                    since: task.started,
+                })
+                .collect(),
+            finding: recovery.and_then(|recovery| recovery.finding.as_ref()),
         }
     }
 }
@@ -65,6 +91,46 @@ impl<'a> Record<'a> {
             earlier_backups: &journal.earlier_backups,
             plan: (&journal.plan).into(),
             entries: &journal.entries,
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct TaskReport<'a> {
+    #[serde(flatten)]
+    overview: Overview<'a>,
+    claims: &'a [Claim],
+    results: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recovery: Option<&'a Recovery>,
+}
+
+/// An operation, open or finished.
+pub enum Recorded {
+    Run(Box<Journal>),
+    Task(Box<TaskRecord>),
+}
+
+impl Recorded {
+    pub fn overview(&self) -> Overview<'_> {
+        match self {
+            Self::Run(journal) => Overview::of(journal),
+            Self::Task(task) => Overview::of_task(task),
+        }
+    }
+}
+
+impl Serialize for Recorded {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Run(journal) => Record::of(journal).serialize(to),
+            Self::Task(task) => TaskReport {
+                overview: self.overview(),
+                claims: &task.claims,
+                results: &task.results,
+                recovery: task.recovery.as_deref(),
+            }
+            .serialize(to),
         }
     }
 }

@@ -8,12 +8,13 @@ use serde::Serialize;
 use super::context::{Notice, Service};
 use super::failure::{Exit, Failure, refusal};
 use crate::adapter::{backup, process};
-use crate::engine::recovery::{Diagnosis, RecoveryDriver, diagnose, look_for_masters};
-use crate::journal::local::LocalStore;
+use crate::engine::recovery::{Diagnosis, Keeper, RecoveryDriver, diagnose, look_for_masters};
+use crate::journal::local::{LocalStore, Logins};
 use crate::model::{
-    ClusterIdentity, Code, Finding, Recovery, RecoveryPlan, Request, RunId, SshOptions, minutes,
-    span,
+    Claim, ClusterIdentity, Code, Fact, Finding, Recovery, RecoveryPlan, Request, RunId,
+    SshOptions, Task, TaskRecord, minutes, sentence, span,
 };
+use crate::safety::claims::{Stage, task_in_progress};
 use crate::workflow::recovery::amend::{RecoveryFlags, amend};
 
 #[derive(Serialize)]
@@ -27,6 +28,8 @@ pub struct OpenRecovery {
     pub run: Recovery,
     pub changes: Vec<String>,
     amended: RecoveryPlan,
+    /// Those that were found, if the run was begun on another machine.
+    logins: Logins,
 }
 
 impl From<Recovery> for OpenRecovery {
@@ -34,9 +37,19 @@ impl From<Recovery> for OpenRecovery {
         Self {
             amended: run.plan.clone(),
             changes: Vec::new(),
+            logins: Logins::new(),
             run,
         }
     }
+}
+
+/// Leaves out the SSH files of the machine that began it, unless this one has them too.
+fn from_elsewhere(mut run: Recovery) -> Recovery {
+    let ssh = &mut run.plan.request.ssh;
+    for path in [&mut ssh.key, &mut ssh.config] {
+        path.take_if(|path| !path.exists());
+    }
+    run
 }
 
 /// For a command that is not the open recovery's own.
@@ -91,32 +104,88 @@ impl Service {
         }
     }
 
-    /// This machine's open recovery of the cluster.
-    pub fn open_recovery(&self) -> Result<Option<Recovery>, Failure> {
+    /// This machine's journal of an open recovery of the cluster.
+    pub fn local_recovery(&self) -> Result<Option<Recovery>, Failure> {
         self.local().read().map_err(|error| self.unusable(error))
     }
 
+    /// The ledger's entry of an open recovery. With no API there is none to be seen.
+    async fn shared_recovery(&self) -> Option<TaskRecord> {
+        let open = tokio::time::timeout(Duration::from_secs(4), self.store().operations())
+            .await
+            .ok()?
+            .ok()?;
+        open.ledger.recovery().map(|(task, _)| task.clone())
+    }
+
+    /// The open recovery: this machine's copy, unless the ledger's is further on.
+    pub async fn open_recovery(&self) -> Result<Option<Recovery>, Failure> {
+        let (local, shared) = (self.local_recovery()?, self.shared_recovery().await);
+        if let Some(task) = shared.as_ref().filter(|task| task.lease.is_some()) {
+            return Err(task_in_progress(task).into());
+        }
+        Ok(match (local, shared.and_then(|task| task.recovery)) {
+            (Some(own), Some(shared))
+                if own.plan.run == shared.plan.run
+                    && shared.milestones.len() > own.milestones.len() =>
+            {
+                Some(shared.with_request_of(&own))
+            }
+            (Some(own), _) => Some(own),
+            (None, shared) => shared.map(|shared| from_elsewhere(*shared)),
+        })
+    }
+
     /// The open recovery, if a `resume` means it. Its flags are for ordinary runs.
-    pub fn resumed_recovery(
+    pub async fn resumed_recovery(
         &self,
         wanted: Option<&str>,
         amendment: Option<&Request>,
     ) -> Result<Option<OpenRecovery>, Failure> {
-        if amendment.is_some() {
+        // A node's name stands for a run on that node, which a recovery may have started.
+        if amendment.is_some()
+            || wanted.is_some_and(|wanted| {
+                RunId::trusted(wanted).parts().is_none()
+                    || !["recover-", "restore-"]
+                        .iter()
+                        .any(|kind| wanted.starts_with(kind))
+            })
+        {
             return Ok(None);
         }
         let is_meant = |open: &Recovery| wanted.is_none_or(|id| id == open.plan.run.as_str());
-        Ok(self.open_recovery()?.filter(is_meant).map(Into::into))
+        Ok(self.open_recovery().await?.filter(is_meant).map(Into::into))
     }
 
     /// The open recovery, if a `recover` or `restore` repeats its command.
-    pub fn repeated_recovery(
+    pub async fn repeated_recovery(
         &self,
         flags: &RecoveryFlags,
     ) -> Result<Option<OpenRecovery>, Failure> {
-        let Some(run) = self.open_recovery()? else {
-            return Ok(None);
-        };
+        self.open_recovery()
+            .await?
+            .map(|run| self.amended(run, flags))
+            .transpose()
+    }
+
+    /// The recovery that another machine has left on the masters, if the command repeats that one.
+    pub fn found_recovery(
+        &self,
+        found: &mut Diagnosis,
+        flags: &RecoveryFlags,
+    ) -> Result<Option<OpenRecovery>, Failure> {
+        let open = found
+            .open
+            .take()
+            .map(|run| self.amended(from_elsewhere(run), flags))
+            .transpose()?;
+        Ok(open.map(|open| OpenRecovery {
+            logins: found.logins.clone(),
+            ..open
+        }))
+    }
+
+    fn amended(&self, run: Recovery, flags: &RecoveryFlags) -> Result<OpenRecovery, Failure> {
         if !flags.repeat(&run.plan) {
             return Err(recovery_is_open(&run));
         }
@@ -127,11 +196,12 @@ impl Service {
         if !amendment.findings.is_empty() {
             (self.notify)(Notice::Findings(amendment.findings));
         }
-        Ok(Some(OpenRecovery {
+        Ok(OpenRecovery {
             run,
             changes: amendment.changes,
             amended: amendment.plan,
-        }))
+            logins: Logins::new(),
+        })
     }
 
     pub async fn diagnose(
@@ -149,9 +219,15 @@ impl Service {
         let backup = (flags.backup.as_deref())
             .map(|folder| backup::for_restore(folder).map_err(|why| unfit(folder, why)))
             .transpose()?;
-        let mut diagnosis = diagnose(&self.cluster, flags.into_request(), bmcs, backup)
-            .await
-            .map_err(refusal)?;
+        let mut diagnosis = diagnose(
+            &self.cluster,
+            flags.into_request(),
+            bmcs,
+            backup,
+            &self.options.backup_dir,
+        )
+        .await
+        .map_err(refusal)?;
         if let Err(why) = backup::check_writable(&self.options.backup_dir) {
             diagnosis.findings.push(Finding::blocker(
                 Code::BackupImpossible,
@@ -159,46 +235,106 @@ impl Service {
                 "Choose another folder with --backup-dir.",
             ));
         }
+        if let (Fact::Present(_), Some(_)) = (&diagnosis.facts.api, &diagnosis.plan.backup) {
+            let open = self.operations().await?;
+            diagnosis.findings.extend(open.obstacles_to_task(
+                Task::Restore,
+                &[Claim::Cluster],
+                Stage::Planning,
+            ));
+        }
+        let mut unfit = diagnosis
+            .findings
+            .iter_mut()
+            .filter(|finding| finding.code == Code::SurvivorUnfit);
+        if let Some(finding) = unfit.next().filter(|_| diagnosis.plan.backup.is_none()) {
+            finding.next += &format!(
+                " {}.",
+                sentence(&self.newest_backup()).trim_end_matches('.')
+            );
+        }
         Ok(diagnosis)
     }
 
-    /// Opens the journal of a new recovery.
-    pub fn start_recovery(&self, new: Diagnosis, who: &str) -> Result<RecoveryDriver, Failure> {
+    fn keeper(&self, run: &Recovery, who: &str) -> Result<Keeper, Failure> {
+        let lock = self.local().lock().map_err(|error| self.unusable(error))?;
+        Ok(Keeper::new(
+            (self.local(), lock),
+            self.store(),
+            &run.plan.run,
+            self.holder(who.into()),
+        ))
+    }
+
+    /// Opens the journal of a new recovery. If the API works, it takes its claims first.
+    pub async fn start_recovery(
+        &self,
+        new: Diagnosis,
+        who: &str,
+    ) -> Result<RecoveryDriver, Failure> {
         if new.blocked() {
             return Err(refusal(new.findings));
         }
-        let store = self.local();
-        let lock = store.lock().map_err(|error| self.unusable(error))?;
-        if let Some(open) = self.open_recovery()? {
+        let run = Recovery::open(new.plan, who.into(), process::now());
+        let keeper = self.keeper(&run, who)?;
+        if let Some(open) = self.local_recovery()? {
             return Err(recovery_is_open(&open));
         }
-        store
+        self.local()
             .keep_logins(&new.logins)
             .map_err(|error| self.unusable(error))?;
-        let run = Recovery::open(new.plan, who.into(), process::now());
-        let mut driver = RecoveryDriver::new(run, (store, lock), &self.cluster, &self.options);
-        driver.record(None)?;
-        Ok(driver)
+        keeper.save(&run)?;
+        if matches!(new.facts.api, Fact::Present(_))
+            && let Err(error) = keeper.enter(&run).await
+        {
+            self.local().discard();
+            return Err(self.unclaimed(error));
+        }
+        Ok(RecoveryDriver::new(
+            run,
+            keeper,
+            &self.cluster,
+            &self.options,
+        ))
     }
 
-    /// Takes up the open recovery with its changes, if it still stands as it was seen.
-    pub fn take_up_recovery(
+    /// Takes up the open recovery with its changes.
+    pub async fn take_up_recovery(
         &self,
         seen: OpenRecovery,
         who: &str,
     ) -> Result<RecoveryDriver, Failure> {
-        let store = self.local();
-        let lock = store.lock().map_err(|error| self.unusable(error))?;
-        let Some(mut run) = self.open_recovery()?.filter(|now| *now == seen.run) else {
-            let failure = Failure::refused("the recovery has advanced since it was shown");
-            return Err(failure.hint("give the same command again"));
-        };
-        run.plan = seen.amended;
+        let (mut run, keeper) = (seen.run.clone(), self.keeper(&seen.run, who)?);
+        match self.local_recovery()? {
+            Some(own)
+                if own.plan.run != run.plan.run || own.milestones.len() > run.milestones.len() =>
+            {
+                return Err(
+                    Failure::refused("the recovery has advanced since it was shown")
+                        .hint("give the same command again"),
+                );
+            }
+            Some(_) => {}
+            None => {
+                let logins = match seen.logins.is_empty() && run.uses_api() {
+                    true => self
+                        .store()
+                        .shared_logins(&run.plan.run)
+                        .await
+                        .map_err(|error| self.unreadable(error))?,
+                    false => seen.logins,
+                };
+                self.local()
+                    .keep_logins(&logins)
+                    .map_err(|error| self.unusable(error))?;
+            }
+        }
+        (run.plan, run.finding) = (seen.amended, None);
         let changes = seen
             .changes
             .iter()
             .map(|change| format!("; amended: {change}"));
-        let mut driver = RecoveryDriver::new(run, (store, lock), &self.cluster, &self.options);
+        let mut driver = RecoveryDriver::new(run, keeper, &self.cluster, &self.options);
         driver.record(Some(format!(
             "resumed by {who}{}",
             String::from_iter(changes)

@@ -4,12 +4,17 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use super::context::Service;
+use super::task::TaskResult;
 use crate::adapter::backup::{self, RECORD_FILE};
-use crate::journal::StoreError;
-use crate::model::{BackupRecord, Journal};
+use crate::adapter::process;
+use crate::model::{BackupRecord, Claim, Journal, Task};
+
+/// How long it waits for another process that deletes backups in the same folder.
+const TURN_WAIT: Duration = Duration::from_secs(60);
 
 /// The backup's files, if it lies directly in `parent` and nobody has added to it.
 fn files(parent: &Path, record: &BackupRecord) -> Option<Vec<PathBuf>> {
@@ -79,9 +84,59 @@ fn backups(journal: Journal) -> Vec<BackupRecord> {
 }
 
 impl Service {
-    async fn backups_in_use(&self) -> Result<Vec<BackupRecord>, StoreError> {
-        let open = self.store().open_runs().await?.runs.into_iter();
-        Ok(open.flat_map(|run| backups(run.journal)).collect())
+    /// Calls `delete` with the backups that open runs rely on, while `parent` is this process's own.
+    /// Gives the folders that went.
+    async fn deleting_in(
+        &self,
+        parent: &Path,
+        delete: impl FnOnce(&[BackupRecord]) -> io::Result<Vec<String>> + Send + 'static,
+    ) -> Result<Vec<String>, String> {
+        let place = parent.canonicalize().unwrap_or(parent.into());
+        let claims = vec![Claim::BackupFolder(format!(
+            "{}:{}",
+            process::hostname(),
+            place.display()
+        ))];
+        let (mut delete, mut deleted, started) = (Some(delete), Ok(Vec::new()), Instant::now());
+        loop {
+            let work = async {
+                deleted = async {
+                    let open = self.operations().await.map_err(|failure| failure.message)?;
+                    if let Some(record) = open.damaged.first() {
+                        return Err(record.finding(true).evidence);
+                    }
+                    let (in_use, delete) = (
+                        Vec::from_iter(open.runs.into_iter().flat_map(backups)),
+                        delete.take(),
+                    );
+                    // A network volume may hang, and leases must be renewed meanwhile.
+                    let done = tokio::task::spawn_blocking(move || {
+                        delete.map_or(Ok(Vec::new()), |delete| delete(&in_use))
+                    });
+                    done.await
+                        .map_err(io::Error::from)
+                        .flatten()
+                        .map_err(|error| error.to_string())
+                }
+                .await;
+                TaskResult {
+                    succeeded: deleted.is_ok(),
+                    results: Vec::new(),
+                }
+            };
+            match self.as_task(Task::Prune, claims.clone(), work).await {
+                Ok(()) => return deleted,
+                Err(_) if started.elapsed() < TURN_WAIT => {
+                    tokio::time::sleep(Duration::from_millis(500)).await
+                }
+                Err(failure) => {
+                    return Err(failure
+                        .findings
+                        .first()
+                        .map_or(failure.message, |finding| finding.evidence.clone()));
+                }
+            }
+        }
     }
 
     /// For `backup --keep`. Gives the folders that went.
@@ -89,25 +144,26 @@ impl Service {
         &self,
         newest: &BackupRecord,
         keep: usize,
-    ) -> Result<Vec<String>, Box<dyn std::error::Error>> {
-        Ok(rotate(newest, &self.backups_in_use().await?, keep)?)
+    ) -> Result<Vec<String>, String> {
+        let (folder, newest) = (Path::new(&newest.folder), newest.clone());
+        self.deleting_in(folder.parent().unwrap_or(folder), move |in_use| {
+            rotate(&newest, in_use, keep)
+        })
+        .await
     }
 
     /// Keeps the newest `keep` backups of finished runs, and gives the folders that went.
-    pub async fn prune_backups(
-        &self,
-        keep: usize,
-    ) -> Result<Vec<String>, Box<dyn std::error::Error>> {
-        let store = self.store();
-        let finished = store
-            .finished_runs(|run| Some(backups(run)))
-            .await?
-            .runs
-            .concat();
-        let in_use = self.backups_in_use().await?;
+    pub async fn prune_backups(&self, keep: usize) -> Result<Vec<String>, String> {
+        let finished = self.store().finished_runs(|run| Some(backups(run))).await;
+        let finished = finished.map_err(|error| error.to_string())?.runs.concat();
+        if finished.len() <= keep {
+            return Ok(Vec::new());
+        }
         let parent = self.options.backup_dir.clone();
-        // A network volume may hang, and the leases must be renewed meanwhile.
-        Ok(tokio::task::spawn_blocking(move || prune(&parent, finished, &in_use, keep)).await??)
+        self.deleting_in(&self.options.backup_dir, move |in_use| {
+            prune(&parent, finished, in_use, keep)
+        })
+        .await
     }
 }
 

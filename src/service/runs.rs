@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::context::Service;
+use super::context::{Notice, Service};
 use super::failure::{Failure, refusal};
+use super::record::Recorded;
 use super::recovery::recovery_is_open;
-use crate::adapter::{process, retry};
-use crate::journal::{Lease, LeaseError, Records, StoreError, Stored};
-use crate::model::{Holder, Journal, all_of};
+use crate::adapter::retry;
+use crate::journal::{ClaimError, Lease, LeaseError, Records, StoreError, Stored};
+use crate::model::{Journal, all_of, minutes, some_of, span};
 use crate::workflow::Cleared;
 
 fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
@@ -30,22 +31,46 @@ pub fn nothing_open(wanted: Option<&str>) -> Failure {
 }
 
 impl Service {
-    /// Every run, open or finished, oldest first.
-    pub async fn runs(&self) -> Result<Vec<Journal>, Failure> {
-        let (finished, open) = tokio::join!(self.finished_runs(|_| true), self.open_runs());
-        let mut runs = [finished?, open?].concat();
-        runs.sort_by_key(|journal| (journal.started, journal.plan.run.clone()));
-        runs.dedup_by(|a, b| a.plan.run == b.plan.run);
-        Ok(runs)
+    /// Every operation, open or finished, oldest first.
+    pub async fn history(&self) -> Result<Vec<Recorded>, Failure> {
+        let store = self.store();
+        let (open, runs, tasks) = tokio::join!(
+            self.operations(),
+            self.finished_runs(|_| true),
+            store.finished_tasks()
+        );
+        let open = open?;
+        for record in open.damaged.iter().chain(&open.damaged_ledger) {
+            (self.notify)(Notice::Findings(vec![record.finding(false)]));
+        }
+        // A task may have been filed when it only seemed to have stopped, so its open form comes first.
+        let runs = runs?
+            .into_iter()
+            .chain(open.runs)
+            .map(|run| Recorded::Run(run.into()));
+        let tasks = open
+            .ledger
+            .tasks
+            .into_iter()
+            .chain(self.readable(tasks)?)
+            .map(|task| Recorded::Task(task.into()));
+        let mut all = Vec::from_iter(runs.chain(tasks));
+        all.sort_by_cached_key(|own| (own.overview().started, own.overview().run.clone()));
+        all.dedup_by(|a, b| a.overview().run == b.overview().run);
+        Ok(all)
     }
 
-    /// The latest run, open or finished, that has this ID or is on this node.
-    pub async fn latest_run(&self, wanted: Option<&str>) -> Result<Option<Journal>, Failure> {
-        Ok(self
-            .runs()
-            .await?
-            .into_iter()
-            .rfind(|journal| concerns(journal, wanted)))
+    /// The latest operation that has this ID. A node's name stands for its latest run, or if it
+    /// has had none, for the latest task on it.
+    pub async fn latest(&self, wanted: Option<&str>) -> Result<Option<Recorded>, Failure> {
+        let meant = self.history().await?.into_iter().filter(|own| match own {
+            Recorded::Run(journal) => concerns(journal, wanted),
+            Recorded::Task(task) => task.concerns(wanted),
+        });
+        Ok(meant.max_by_key(|own| match own {
+            Recorded::Run(journal) => (true, journal.last_entry()),
+            Recorded::Task(task) => (wanted.is_none(), task.ended.unwrap_or(self.cluster.now())),
+        }))
     }
 
     /// The one open run that is meant. An API outage is waited out, since runs cause them, unless
@@ -56,8 +81,8 @@ impl Service {
         waiting: &dyn Fn(String),
     ) -> Result<Option<Stored>, Failure> {
         let waiting = |why| waiting(format!("{}: {why}", self.cluster.server()));
-        let recovery = self.open_recovery().ok().flatten();
-        let recovery = recovery.filter(|open| open.serving().is_none());
+        let recovery = self.local_recovery().ok().flatten();
+        let recovery = recovery.filter(|open| !open.uses_api());
         let patience = recovery.as_ref().map_or(Duration::MAX, |_| Duration::ZERO);
         let limit = self.options.timeout.unwrap_or(patience);
         let list = async || self.store().open_runs().await;
@@ -113,12 +138,32 @@ impl Service {
             .pop())
     }
 
-    fn holder(&self, who: String) -> Holder {
-        Holder {
-            id: process::token() + &process::token(),
-            who,
-            lease_seconds: self.lease.as_secs(),
+    /// Why a finished run does not show that the job which is meant has been done, if it does not.
+    pub async fn outdated(
+        &self,
+        last: &Journal,
+        wanted: Option<&str>,
+    ) -> Result<Option<String>, Failure> {
+        if wanted == Some(last.plan.run.as_str()) {
+            return Ok(None);
         }
+        let (nodes, age) = (
+            self.cluster.nodes().await,
+            self.cluster.now().since(last.last_entry()),
+        );
+        let is_meant = |name: &str| wanted.is_none() || last.plan.names().contains(&name);
+        let down = some_of(
+            nodes
+                .all()?
+                .iter()
+                .filter(|node| !node.ready)
+                .map(|node| &*node.meta.name)
+                .filter(|name| is_meant(name)),
+        );
+        Ok(match down.is_empty() {
+            false => Some(format!("{down} is not Ready")),
+            true => (age > minutes(15)).then(|| format!("it ended {} ago", span(age))),
+        })
     }
 
     /// Opens the journal of a new run, for `who` to drive.
@@ -150,12 +195,19 @@ impl Service {
         Ok(run.journal.state.over())
     }
 
+    /// Takes up a run, with its claims unless it is only to be aborted.
     pub async fn take_up(
         &self,
         run: Stored,
         who: String,
+        to_abort: bool,
         waiting: &dyn Fn(String),
     ) -> Result<Lease, LeaseError> {
+        let store = self.store();
+        if !to_abort {
+            let claim = async || store.claim(&run.journal.plan).await;
+            retry(Duration::MAX, ClaimError::is_outage, waiting, claim).await?;
+        }
         Lease::acquire(self.store(), run, self.holder(who), waiting).await
     }
 }

@@ -6,10 +6,10 @@ use super::context::Service;
 use super::failure::Failure;
 use super::record::Overview;
 use super::taken_out::Gap;
-use crate::journal::Records;
+
 use crate::model::{
-    ClusterIdentity, DamagedRecord, Facts, Finding, Host, Journal, Member, MemberId, Node,
-    NodeName, Role, RunId,
+    Claim, ClusterIdentity, Facts, Finding, Host, Journal, Member, MemberId, Node, NodeName,
+    Operations, Role, TaskRecord,
 };
 use crate::safety::quorum;
 use crate::step::has_gone;
@@ -54,6 +54,7 @@ pub struct StatusReport<'a> {
     pub members: Vec<MemberRow<'a>>,
     /// Hosts that belong to no Node.
     pub other_hosts: Vec<HostRow<'a>>,
+    /// Every open operation.
     pub runs: Vec<OpenRun<'a>>,
     pub taken_out: Vec<Gap>,
     pub findings: Vec<Finding>,
@@ -65,9 +66,26 @@ pub struct OpenRun<'a> {
     pub overview: Overview<'a>,
     /// Whether its holder is alive, so that nobody should resume it.
     pub driven: bool,
+    pub claims: Vec<Claim>,
     #[serde(skip)]
-    pub journal: &'a Journal,
+    pub open: Open<'a>,
 }
+
+#[derive(Clone, Copy)]
+pub enum Open<'a> {
+    Run(&'a Journal),
+    Task(&'a TaskRecord),
+}
+
+impl Open<'_> {
+    pub fn title(self) -> String {
+        match self {
+            Self::Run(journal) => journal.plan.title(),
+            Self::Task(task) => task.title(),
+        }
+    }
+}
+
 fn host_state(host: &Host) -> String {
     let notes = [
         (host.detached, ", detached"),
@@ -141,10 +159,7 @@ impl<'a> StatusReport<'a> {
 pub struct Standing {
     cluster: ClusterIdentity,
     facts: Facts,
-    runs: Vec<Journal>,
-    /// Those of `runs` whose holder is alive.
-    driven: Vec<RunId>,
-    damaged: Vec<DamagedRecord>,
+    open: Operations,
 }
 
 impl Standing {
@@ -155,23 +170,37 @@ impl Standing {
             .retain(|open| !has_gone(&self.facts, &open.hold));
         OpenRun {
             overview,
-            driven: self.driven.contains(&journal.plan.run),
-            journal,
+            driven: self.open.driven.contains(&journal.plan.run),
+            claims: journal.plan.claims(),
+            open: Open::Run(journal),
         }
     }
     /// The report, and whether all of it could be read.
     pub fn report(&self) -> (StatusReport<'_>, bool) {
-        let (cluster, facts, runs) = (&self.cluster, &self.facts, &self.runs);
+        let (cluster, facts, open) = (&self.cluster, &self.facts, &self.open);
+        let tasks = open.ledger.open_tasks().map(|task| OpenRun {
+            overview: Overview::of_task(task),
+            driven: task.lease.is_some(),
+            claims: task.claims.clone(),
+            open: Open::Task(task),
+        });
         let links = Links::of(facts);
-        let mut findings = leftovers::orphaned(facts, runs);
+        let mut findings = leftovers::orphaned(facts, open);
         findings.extend(leftovers::gaps(&links));
         findings.extend(leftovers::unmanaged_nodes(&links));
-        findings.extend(self.damaged.iter().map(|record| record.finding(false)));
+        findings.extend(open.damaged.iter().map(|record| record.finding(false)));
+        findings.extend(
+            open.damaged_ledger
+                .iter()
+                .map(|record| record.finding(true)),
+        );
         findings.extend(facts.etcd.known().ok().flatten().and_then(quorum::alarm));
         let mut report = StatusReport {
             cluster,
             taken_out: Gap::all(facts),
-            runs: runs.iter().map(|journal| self.open_run(journal)).collect(),
+            runs: tasks
+                .chain(open.runs.iter().map(|journal| self.open_run(journal)))
+                .collect(),
             findings,
             nodes: Vec::new(),
             members: Vec::new(),
@@ -186,17 +215,12 @@ impl Standing {
 
 impl Service {
     pub async fn status(&self) -> Result<Standing, Failure> {
-        let (cluster, reader, store) =
-            (self.profile().await?.identity, self.reader(), self.store());
-        let (facts, runs) = tokio::join!(reader.outline(), store.open_runs());
-        let Records { runs, damaged } = runs.map_err(|error| self.unreadable(error))?;
-        let driven = runs.iter().filter(|run| run.is_driven(self.cluster.now()));
+        let (cluster, reader) = (self.profile().await?.identity, self.reader());
+        let (facts, open) = tokio::join!(reader.outline(), self.operations());
         Ok(Standing {
             cluster,
             facts,
-            driven: driven.map(|run| run.journal.plan.run.clone()).collect(),
-            runs: runs.into_iter().map(|run| run.journal).collect(),
-            damaged,
+            open: open?,
         })
     }
 }

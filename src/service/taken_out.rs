@@ -5,8 +5,11 @@ use serde::Serialize;
 use super::context::Service;
 use super::failure::{Failure, refusal};
 use super::plan::Purpose;
-use crate::model::{Facts, Finding, Job, NodeName, Role, RunId, TakenOut, Time, Waivers};
-use crate::workflow::run_in_progress;
+use super::task::TaskResult;
+use crate::model::{
+    Claim, Facts, Finding, Job, NodeName, Role, RunId, TakenOut, Task, Time, Waivers,
+};
+use crate::safety::claims::Stage;
 use crate::workflow::shared::storage;
 
 #[derive(Serialize)]
@@ -43,9 +46,13 @@ impl Service {
     /// The record of `node`, if no open run needs it.
     pub async fn unused_record(&self, node: &NodeName) -> Result<TakenOut, Failure> {
         let store = self.store();
-        let open = self.open_runs().await?;
-        if let Some(run) = open.iter().find(|run| run.plan.subject() == node.as_str()) {
-            return Err(run_in_progress(run).into());
+        let obstacles = self.operations().await?.obstacles_to_task(
+            Task::Forget,
+            &[Claim::Name(node.to_string())],
+            Stage::Planning,
+        );
+        if !obstacles.is_empty() {
+            return Err(refusal(obstacles));
         }
         let records = store.taken_out().await;
         let record = records.all()?.iter().find(|out| out.name == *node).cloned();
@@ -72,7 +79,18 @@ impl Service {
     }
 
     pub async fn forget(&self, out: &TakenOut) -> Result<(), Failure> {
-        let deleted = self.store().forget(&out.record).await;
+        let mut deleted = Ok(());
+        let work = async {
+            deleted = self.store().forget(&out.record).await;
+            let results =
+                Vec::from_iter(deleted.is_ok().then(|| format!("deleted {}", out.record)));
+            TaskResult {
+                succeeded: deleted.is_ok(),
+                results,
+            }
+        };
+        self.as_task(Task::Forget, vec![Claim::Name(out.name.to_string())], work)
+            .await?;
         deleted.map_err(|error| {
             Failure::stopped(format!("{} was not deleted: {error}", out.record))
                 .hint("give the same command again")

@@ -79,8 +79,7 @@ pub fn survey(scene: &Scene, world: &World) -> Survey {
         forced_wipes: Fact::Absent,
         hub: Fact::Absent,
         drain_rules: Fact::Absent,
-        damaged: Vec::new(),
-        open_runs: Vec::new(),
+        open: Default::default(),
     }
 }
 

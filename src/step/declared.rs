@@ -239,7 +239,7 @@ impl Step {
                 60,
                 maintain::restore,
             )
-            .reads(&[Etcd, Operators]),
+            .reads(&[Csrs, Etcd, Operators]),
         }
     }
 }

@@ -2,8 +2,10 @@
 
 use super::{drain, fence, finish, holds};
 use crate::model::{
-    Action, Change, Code, Decision, Done, Note, Pending, Power, Situation, act, blocked, wait,
+    Action, Change, Code, Csr, Decision, Done, Note, Object, Pending, Power, Situation, act,
+    all_of, blocked, minutes, wait,
 };
+use crate::safety::csr::{CLIENT_SIGNER, Expected, SERVING_SIGNER, asked_name};
 use crate::safety::remediation::machine_deleted;
 use crate::safety::{Guard, quorum};
 
@@ -84,17 +86,79 @@ pub fn power_on(s: Situation) -> Decision {
     }
 }
 
+/// A kubelet whose certificate has lapsed asks for a new one, and OpenShift does not approve that
+/// for a Node that exists.
+fn renew_certificates(s: Situation) -> Result<(), Pending> {
+    // Most nodes come back with no request, so a list that cannot be read holds nothing up.
+    let (expected, csrs) = (Expected::of(s)?, s.facts.csrs.all().unwrap_or_default());
+    if let Some(csr) = expected.awaited(csrs) {
+        return act(Action::Approve(csr.target()));
+    }
+    let granted = |signer: &str| {
+        let is_own = |csr: &&Csr| {
+            asked_name(csr) == Some(expected.name.as_str()) && expected.could_have_made(csr)
+        };
+        csrs.iter()
+            .filter(is_own)
+            .filter(|csr| csr.approved && csr.signer == signer)
+            .map(|csr| csr.meta.created)
+            .max()
+    };
+    match (granted(CLIENT_SIGNER), granted(SERVING_SIGNER)) {
+        (Some(at), None) if s.facts.now.since(at) < minutes(2) => {
+            wait("the kubelet has a new client certificate; waiting for its serving request")
+        }
+        _ => Ok(()),
+    }
+}
+
 pub fn restore(s: Situation) -> Decision {
     Guard::NoNamesake.check(s)?;
-    let name = &s.old()?.name;
+    let old = s.old()?;
+    let name = &old.name;
+    renew_certificates(s)?;
     if !s.old_node()?.is_some_and(|node| node.ready) {
-        return wait(format!("waiting for {name} to be Ready"));
+        let pending =
+            s.facts.csrs.all().unwrap_or_default().iter().filter(|csr| {
+                !csr.approved && !csr.denied && asked_name(csr) == Some(name.as_str())
+            });
+        let left = pending
+            .max_by_key(|csr| csr.meta.created)
+            .and_then(|csr| Some((csr, Expected::of(s).ok()?.fits(csr).err()?)));
+        let left = left.map(|(csr, why)| format!("; CSR {} is left pending: {why}", csr.meta.name));
+        return wait(format!(
+            "waiting for {name} to be Ready{}",
+            left.unwrap_or_default()
+        ));
     }
-    let mut evidence = format!("{name} is Ready");
+    let (mut evidence, mut is_whole) = (format!("{name} is Ready"), true);
     if s.plan().etcd().is_some() {
-        evidence += &format!("; {}", quorum::without(s.etcd()?, &[]).or_else(wait)?);
+        let etcd = s.etcd()?;
+        if !etcd
+            .members
+            .iter()
+            .any(|member| member.healthy_voter() && member.is_of(name, &old.addresses))
+        {
+            return wait(format!("waiting for the member on {name} to be healthy"));
+        }
+        // Another master may have died meanwhile, and its replacement waits for this run to end.
+        let nodes = s.facts.nodes.all()?;
+        let down = all_of(
+            nodes
+                .iter()
+                .filter(|node| node.role.runs_etcd() && !node.ready)
+                .map(|node| &node.meta.name),
+        );
+        let summary = quorum::without(etcd, &[]);
+        is_whole = down.is_empty() && summary.is_ok();
+        evidence += &match summary {
+            Ok(summary) => format!("; {summary}"),
+            Err(why) => format!("; its member is healthy, but {why}"),
+        };
     }
     holds::close(s, |_| true)?;
-    finish::operators(s)?;
+    if is_whole {
+        finish::operators(s)?;
+    }
     Ok(evidence)
 }

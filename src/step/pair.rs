@@ -2,7 +2,8 @@
 
 use super::fence;
 use crate::model::{
-    AMENDMENT_ANNOTATION, Action, Decision, Kind, Object, Pending, Situation, act, wait,
+    AMENDMENT_ANNOTATION, Action, Code, Decision, EntryKind, Kind, Object, Pending, Situation,
+    Step, act, blocked, wait,
 };
 use crate::platform::{ETCD_NAMESPACE, pacemaker};
 use crate::safety::drain::is_installer;
@@ -60,10 +61,29 @@ pub fn detach_host(s: Situation) -> Decision {
 pub fn await_pair(s: Situation) -> Decision {
     let whole = pair::is_whole(s);
     match (whole, &s.etcd_operator()?.setup_failure) {
-        (Err(Pending::Wait(why)), Some(failure)) => wait(format!(
-            "{why}; the etcd operator says: {failure}; see `oc -n {ETCD_NAMESPACE} get jobs -l {}`",
-            pacemaker::SETUP_JOBS
-        )),
+        (Err(Pending::Wait(why)), Some((failure, since))) => {
+            // The operator tries a few times, and then only after it has restarted.
+            let cure = format!(
+                "Read `oc -n {ETCD_NAMESPACE} get jobs -l {}`, and correct the node's fencing Secret. Then restart the etcd operator with `oc -n openshift-etcd-operator delete pod -l app=etcd-operator`",
+                pacemaker::SETUP_JOBS
+            );
+            // The condition stays while the operator tries again, so each failure stops the run once.
+            let is_known = s.journal.entries.iter().any(|entry| {
+                entry.kind == EntryKind::Run && entry.step == Step::AwaitPair && entry.at >= *since
+            });
+            match is_known || s.new_node()?.is_none_or(|node| *since < node.meta.created) {
+                true => wait(format!(
+                    "{why}; the etcd operator says: {failure}. {cure}, if you have not"
+                )),
+                false => blocked(
+                    Code::PairSetupFailed,
+                    format!(
+                        "The etcd operator has given up adding the node to Pacemaker: {failure}."
+                    ),
+                    format!("{cure}, and run `replace-node resume`."),
+                ),
+            }
+        }
         (Err(Pending::Wait(why)), None) => wait(format!(
             "{why}; the API stops for a short time while the node joins"
         )),

@@ -160,6 +160,14 @@ impl<'a> Inputs<'a> {
         out.findings
             .extend(servers::deletion_hazard(self.chain.host, fence, version));
         host_fields::power_off(out, self.former, fence, &self.request.waivers);
+        if let (Some(csr), Fence::Bmc(_), false) = (&self.node.pending_csr, fence, out.seen.is_off)
+        {
+            out.block(
+                Code::CsrPending,
+                format!("{} seems to be running, with no valid certificate: CSR {csr} asks for a new one.", self.chain.name),
+                format!("Approving it may be the whole repair: `oc adm certificate approve {csr}`. To replace the node anyway, power its server off first."),
+            );
+        }
     }
 
     pub fn old(&self, fence: Fence) -> Old {

@@ -2,9 +2,10 @@
 //! while the server is off.
 
 use super::inputs::Inputs;
-use super::shared::survey::{Assessment, Question, run_in_progress};
+use super::shared::survey::{Assessment, Question};
 use super::shared::{checks, host_fields, leftovers, membership, order, servers};
 use crate::model::{Code, Finding, Journal, Plan, Step, Work};
+use crate::safety::claims::run_in_progress;
 use crate::safety::drain::platform_losses;
 use crate::safety::remediation::{borrowed_pause, machine_deleted};
 
@@ -43,6 +44,13 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         .retain(|finding| finding.code != Code::TargetHealthy);
     out.findings
         .extend(platform_losses(pods).into_iter().filter(|_| alive));
+    if let Some(expires) = inputs.node.certificate_expires {
+        out.warn(
+            Code::KubeletCertificate,
+            format!("The kubelet's certificate on {name} expires at {expires}."),
+            "No action is needed. If the server is off until then, `maintain --done` approves a new one.",
+        );
+    }
     host_fields::releasable(out, chain, inputs.old_secrets);
     let etcd = master.then(|| membership::stopped(out, chain, survey));
 

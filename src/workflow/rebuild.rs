@@ -2,7 +2,7 @@
 //! make new ones on the new node.
 
 use super::shared::chain::Chain;
-use super::shared::survey::{Assessment, Survey, run_in_progress};
+use super::shared::survey::{Assessment, Survey};
 use super::shared::unrebuilt;
 use crate::model::{Code, Fence, Old, Plan, Situation, Step, Waivers, Work, all_of};
 use crate::safety::ceph;
@@ -45,13 +45,6 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
             format!("Ceph has a second fault: {why}."),
             "Repair that first, and keep the old server's disks until then.",
         );
-    }
-    for other in survey
-        .open_runs
-        .iter()
-        .filter(|other| !other.state.over() && other.plan.ceph().is_some())
-    {
-        out.add(run_in_progress(other));
     }
     out.warn(
         Code::OdfOsds,

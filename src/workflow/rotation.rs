@@ -3,9 +3,12 @@
 use secrecy::{ExposeSecret, SecretString};
 
 use super::onboard::{Fleet, Subject, hazards};
-use crate::model::{BmcAccount, BmcAddress, Code, Fact, Finding, Journal, Login, Target, all_of};
+use crate::model::{
+    BmcAccount, BmcAddress, Claim, Code, Fact, Finding, Login, Operations, Target, Task, all_of,
+};
 use crate::platform::metal3::gitops_owner;
 use crate::platform::registration::{ROTATING, StoredLogin};
+use crate::safety::claims::Stage;
 
 const GENERATED_LENGTH: usize = 16;
 
@@ -122,14 +125,27 @@ pub fn other_copies(
 }
 
 impl Account<'_> {
+    pub fn claims(&self) -> Vec<Claim> {
+        let of_host = |subject: &&Subject| {
+            [
+                Some(Claim::Name(subject.name().into())),
+                subject.address.clone().map(Claim::Bmc),
+            ]
+        };
+        self.hosts.iter().flat_map(of_host).flatten().collect()
+    }
+
     pub fn is_attached(&self) -> bool {
         self.hosts
             .iter()
             .all(|subject| !subject.host().detach_asked)
     }
     /// Everything that is known to stand in the way before any BMC is asked.
-    pub fn obstacles(&self, fleet: &Fleet, runs: &[Journal], source: Source) -> Vec<Finding> {
-        let mut found = Vec::new();
+    pub fn obstacles(&self, fleet: &Fleet, open: &Operations, source: Source) -> Vec<Finding> {
+        let mut found = open.obstacles_to_task(Task::Rotate, &self.claims(), Stage::Planning);
+        if !found.is_empty() {
+            return found;
+        }
         let on_bmc = source != Source::ChangedElsewhere;
         if !self.address.can_be_asked() || (on_bmc && !self.address.is_redfish()) {
             found.push(Finding::blocker(
@@ -166,25 +182,6 @@ impl Account<'_> {
                 ));
             }
             found.extend(hazards(&registration, subject.node.is_some()));
-            let names = [
-                Some(name),
-                subject.node.as_ref().map(|node| node.meta.name.as_str()),
-            ];
-            if let Some(run) = runs.iter().find(|run| {
-                names
-                    .iter()
-                    .flatten()
-                    .any(|name| run.plan.names().contains(name))
-            }) {
-                found.push(Finding::blocker(
-                    Code::RunInProgress,
-                    format!(
-                        "Run {} is open on {name}, and has its own copy of the login.",
-                        run.plan.run
-                    ),
-                    "Finish that run first.",
-                ));
-            }
         }
         found.extend(
             self.secrets
@@ -318,9 +315,11 @@ mod tests {
     }
 
     fn blockers(fleet: &Fleet, source: Source) -> Vec<Code> {
-        let found = account(fleet, &fleet.subjects[0])
-            .unwrap()
-            .obstacles(fleet, &[], source);
+        let found = account(fleet, &fleet.subjects[0]).unwrap().obstacles(
+            fleet,
+            &Operations::default(),
+            source,
+        );
         found
             .iter()
             .filter(|finding| finding.blocks())

@@ -43,11 +43,11 @@ pub async fn run(lab: Lab) {
                 && let Ok(read) = briefly(client.get("health", None)).await
                 && let Some(header) = read.header()
             {
-                rebuild::note_revision(lab, header.revision(), fresh);
-                if lab.since(18) {
-                    rebuild::record_indexes(lab, header.cluster_id());
-                }
+                rebuild::note_revision(lab, header.revision());
             }
+        }
+        if lab.options.ssh && lab.since(18) {
+            rebuild::record_indexes(lab);
         }
         // A healthy cluster is asked less often: these probes are most of an idle lab's work.
         let members = super::members(lab);
@@ -85,6 +85,7 @@ async fn status(lab: Lab, server: &Server) -> Option<(u64, Client)> {
     (local.answers, local.healthy) = (status.is_some(), healthy);
     let status = status?;
     local.index = status.raft_index();
+    local.cluster_id = status.header().map_or(0, |header| header.cluster_id());
     local.id = status.header().map(|header| header.member_id());
     local.leads = local.id == Some(status.leader());
     votes.then(|| (status.raft_applied_index(), client))

@@ -37,6 +37,8 @@ pub struct State {
     /// The members as Pacemaker has left them.
     members: Option<BTreeSet<u64>>,
     failure: Option<String>,
+    /// The Nodes and the operator's pod when the setup failed.
+    failed_with: Vec<String>,
 }
 
 impl Peer {
@@ -272,9 +274,23 @@ async fn update_setup(lab: Lab, survivor: &Peer, offline: usize) -> Result<()> {
     else {
         return Ok(());
     };
+    // The operator gives up, until a Node changes or it restarts (`pkg/tnf/operator/nodehandler.go`).
+    let pods = lab.api.store.all(api::POD);
+    let operator = pods
+        .iter()
+        .filter(|pod| pod.namespace() == "openshift-etcd-operator" && !pod.deleting());
+    let attempt = Vec::from_iter(
+        masters
+            .iter()
+            .chain(operator)
+            .map(|own| own.uid().to_owned()),
+    );
+    if lab.memory().pacemaker.failed_with == attempt {
+        return Ok(());
+    }
     let devices = device(lab, &newcomer).and_then(|own| device(lab, survivor).and(Ok(own)));
     lab.memory().pacemaker.failure = devices.as_ref().err().map(|error| error.to_string());
-    let device = Some(devices?);
+    let device = Some(devices.inspect_err(|_| lab.memory().pacemaker.failed_with = attempt)?);
     delay::play(lab, "update-setup", &newcomer.name, 500).await;
     force_new_cluster(lab, survivor).await?;
     change(lab, offline, |peer| *peer = Peer { device, ..newcomer });

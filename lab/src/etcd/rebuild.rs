@@ -3,7 +3,7 @@
 
 use super::{members, peer_url};
 use crate::{
-    filesystem, pki,
+    control_plane, filesystem, pki,
     server::{Os, Server},
     world::Lab,
 };
@@ -22,7 +22,11 @@ pub struct Rebuilt {
     former: Vec<(&'static Server, u64)>,
     /// A new cluster has begun, and no probe has seen it yet.
     pub fresh: bool,
+    /// No API server has used the new cluster yet.
+    unseen: bool,
     pub highest_revision: i64,
+    /// How often a snapshot was restored.
+    pub restores: u32,
 }
 
 async fn restore(lab: Lab, server: &Server, node: &str, ip: Ipv4Addr) -> Result<()> {
@@ -40,8 +44,16 @@ async fn restore(lab: Lab, server: &Server, node: &str, ip: Ipv4Addr) -> Result<
     let bump = recorded["maxRaftIndex"]
         .as_u64()
         .map_or(1_000_000_000, |index| index * 6 / 5);
+    // 4.14 raises the revision only when it is asked to, and 4.10 cannot.
+    let asked = filesystem::manifest(server, "etcd")
+        .is_some_and(|pod| pod.to_string().contains("BUMP=true"));
+    let bump = match lab.since(18) || (lab.since(14) && asked) {
+        true => format!("--mark-compacted --bump-revision={bump}"),
+        false => String::new(),
+    };
+    lab.memory().rebuilt.restores += 1;
     let flags = format!(
-        "--name={node} --initial-cluster={node}={0} --initial-advertise-peer-urls={0} --initial-cluster-token={1} --mark-compacted --bump-revision={bump}",
+        "--name={node} --initial-cluster={node}={0} --initial-advertise-peer-urls={0} --initial-cluster-token={1} {bump}",
         peer_url(ip),
         pki::hex(8)
     );
@@ -49,7 +61,7 @@ async fn restore(lab: Lab, server: &Server, node: &str, ip: Ipv4Addr) -> Result<
     etcdutl
         .args(["snapshot", "restore"])
         .arg(kept.join("snapshot.db"))
-        .args(flags.split(' '))
+        .args(flags.split_whitespace())
         .arg("--data-dir")
         .arg(data.join("restored"));
     let ended = etcdutl.output().await?;
@@ -97,6 +109,7 @@ pub async fn prepare(lab: Lab, server: &Server, node: &str, ip: Ipv4Addr) -> Res
         .for_each(|own| own.state().etcd.index = 0);
     lab.memory().rebuilt.former = former;
     lab.memory().rebuilt.fresh = true;
+    lab.memory().rebuilt.unseen = true;
     judge(lab, Duration::ZERO);
     Ok(if forces { "--force-new-cluster" } else { "" })
 }
@@ -119,7 +132,12 @@ pub fn judge(lab: Lab, boot: Duration) {
     }
 }
 
-pub fn note_revision(lab: Lab, revision: i64, first: bool) {
+/// A revision that falls does harm only once an API server shows it.
+pub fn note_revision(lab: Lab, revision: i64) {
+    if !control_plane::has_apiserver(lab) {
+        return;
+    }
+    let first = std::mem::take(&mut lab.memory().rebuilt.unseen);
     let highest = lab.memory().rebuilt.highest_revision;
     if first && revision < highest {
         lab.harm(format!("etcd's revision fell from {highest} to {revision}"));
@@ -127,36 +145,34 @@ pub fn note_revision(lab: Lab, revision: i64, first: bool) {
     lab.memory().rebuilt.highest_revision = highest.max(revision);
 }
 
-/// What `crictl` and `systemctl` go by.
-pub fn show_processes(server: &Server, etcd_runs: bool) {
-    let stopped = server.state().kubelet_stopped;
-    for (file, exists) in [("run/etcd", etcd_runs), ("run/kubelet-stopped", stopped)] {
-        let path = server.root.join(file);
-        let _ = if exists {
-            fs::write(path, "")
-        } else {
-            fs::remove_file(path)
-        };
-    }
-}
-
-/// The `etcd-rev` container, from 4.18 (cluster-etcd-operator, `pkg/cmd/rev`).
-pub fn record_indexes(lab: Lab, cluster_id: u64) {
-    let answering = || {
+/// The `etcd-rev` container, from 4.18. It lists only the members that answer, and runs on beside
+/// an etcd that has crashed (cluster-etcd-operator, `pkg/cmd/rev`).
+pub fn record_indexes(lab: Lab) {
+    let answering = Vec::from_iter(
         lab.servers
             .iter()
-            .filter(|server| server.state().etcd.answers)
+            .filter(|server| server.state().etcd.answers),
+    );
+    let Some(cluster_id) = answering
+        .first()
+        .map(|server| server.state().etcd.cluster_id)
+    else {
+        return;
     };
-    let entry = |server: &Server| {
+    let entry = |server: &&Server| {
         (
             format!("https://{}:2379", server.ip),
             json!(server.state().etcd.index),
         )
     };
-    let indexes: Map<_, _> = answering().map(entry).collect();
-    let record = json!({"clusterId": cluster_id, "maxRaftIndex": indexes.values().filter_map(Value::as_u64).max(), "raftIndex": indexes});
-    for server in answering().filter(|server| {
-        filesystem::revision(server, "etcd").is_some_and(|revision| revision != REBUILDING)
+    let indexes: Map<_, _> = answering.iter().map(entry).collect();
+    let created = k8s_openapi::jiff::Timestamp::now()
+        .strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC")
+        .to_string();
+    let record = json!({"clusterId": cluster_id, "created": created, "maxRaftIndex": indexes.values().filter_map(Value::as_u64).max(), "raftIndex": indexes});
+    for server in lab.servers.iter().filter(|server| {
+        server.state().os == Os::Running
+            && filesystem::revision(server, "etcd").is_some_and(|revision| revision != REBUILDING)
     }) {
         let staged = server.root.join("tmp/revision.json");
         let _ = fs::write(&staged, record.to_string())

@@ -23,6 +23,7 @@ pub struct Local {
     pub(super) client: Option<etcd_client::Client>,
     /// The member whose data is on the disk.
     pub(super) id: Option<u64>,
+    pub(super) cluster_id: u64,
     pub(super) answers: bool,
     /// The Raft index that it was last seen at.
     pub(super) index: u64,
@@ -70,7 +71,7 @@ pub async fn supervise(lab: Lab, server: &'static Server, ip: Ipv4Addr) {
         }
         if lab.options.ssh {
             let runs = server.state().etcd.runs();
-            rebuild::show_processes(server, runs);
+            crate::ssh::show_processes(lab, server, runs);
         }
         pause(200).await;
     }
@@ -234,7 +235,7 @@ async fn launch(
     }
     drop(state);
     if lab.options.ssh {
-        rebuild::show_processes(server, true);
+        crate::ssh::show_processes(lab, server, true);
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ use crate::{
     object::{Object, decode, encode},
     pki::{self, Pair},
     reconcile::pause,
+    server::Server,
     world::Lab,
 };
 use anyhow::{Result, ensure};
@@ -14,6 +15,49 @@ pub const BOOTSTRAPPER: &str =
     "system:serviceaccount:openshift-machine-config-operator:node-bootstrapper";
 pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 pub const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
+
+pub const FILE: &str = "var/lib/kubelet/pki/kubelet-client-current.pem";
+
+/// Stands for the trust bundles, which are in etcd too.
+const SIGNER_PREFIX: &str = "signer.lab.example.test/";
+
+/// Gives the kubelet a certificate from a new signer, as happens every 15 days
+/// (cluster-kube-controller-manager-operator, `certrotationcontroller`).
+pub async fn renew(lab: Lab, server: &Server) -> Result<()> {
+    let signer = format!("{SIGNER_PREFIX}{}", pki::hex(6));
+    let operator = lab
+        .api
+        .store
+        .get(api::KUBE_CONTROLLER_MANAGER, "", "cluster")
+        .unwrap_or_default();
+    lab.api
+        .edit(api::KUBE_CONTROLLER_MANAGER, &operator, |new| {
+            new["metadata"]["annotations"][&signer] = json!("")
+        })
+        .await?;
+    std::fs::write(server.root.join(FILE), "")?;
+    if let Some(install) = &mut server.state().install {
+        install.signer = Some(signer);
+    }
+    Ok(())
+}
+
+pub async fn check_signers(lab: Lab) -> Result<()> {
+    let operator = lab
+        .api
+        .store
+        .get(api::KUBE_CONTROLLER_MANAGER, "", "cluster")
+        .unwrap_or_default();
+    for server in &lab.servers {
+        let mut state = server.state();
+        let signer = state
+            .install
+            .as_ref()
+            .and_then(|install| install.signer.as_ref());
+        state.kubelet_rejected = signer.is_some_and(|signer| operator.annotation(signer).is_none());
+    }
+    Ok(())
+}
 
 fn fresh_name() -> String {
     format!("csr-{}", pki::hex(5))

@@ -28,6 +28,10 @@ pub fn output(lab: Lab, server: &Server, program: &str, args: &[&str]) -> Option
     {"dst": "172.30.0.0/16", "gateway": "169.254.0.4", "dev": "br-ex"},
   ]).to_string()
         }
+        ("openssl", ["x509", "-noout", "-enddate", "-in", _]) => {
+            let end = k8s_openapi::jiff::Timestamp::now() + std::time::Duration::from_hours(9 * 24);
+            end.strftime("notAfter=%b %e %H:%M:%S %Y GMT\n").to_string()
+        }
         ("ip", ["-6", "-json", "route", "show"]) => "[]".into(),
         ("ovs-vsctl", ["list-ifaces", "br-ex"]) => {
             format!("{}\npatch-br-ex_{}-to-br-int\n", uplink.top(), server.name)

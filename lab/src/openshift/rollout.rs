@@ -215,7 +215,7 @@ async fn roll(lab: Lab, operand: &Operand, nodes: &mut [Value], latest: u64) -> 
     } else if target < latest {
         entry["targetRevision"] = json!(latest);
     } else if let Some(server) = lab.kubelet(entry.text("nodeName"))
-        && !filesystem::has_revision(server, operand.name, target)
+        && !filesystem::has_revision(lab, server, operand.name, target)
         && !has_stale_installer(lab, entry.text("nodeName"))
     {
         delay::play(

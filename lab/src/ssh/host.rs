@@ -13,7 +13,48 @@ const DISABLE: &str = r#"manifest=$ROOT/etc/kubernetes/manifests/etcd-pod.yaml
 mkdir -p "$ROOT/home/core/assets/manifests-stopped"
 echo "...stopping etcd-pod.yaml"
 if [ -f "$manifest" ]; then mv "$manifest" "$ROOT/home/core/assets/manifests-stopped/"; fi
-while [ -e "$ROOT/run/etcd" ]; do sleep 0.2; done"#;
+for name in etcd etcdctl etcd-metrics etcd-readyz; do
+  while [ -n "$(crictl ps --label io.kubernetes.container.name=$name -q)" ]; do sleep 0.2; done
+done"#;
+
+/// Before 4.18 a restore also stops the other static pods, and then starts the backup's.
+const STOP_OTHERS: &str = r#"others="kube-apiserver kube-controller-manager kube-scheduler"
+mkdir -p "$ROOT/home/core/assets/manifests-stopped"
+for name in $others; do
+  own=$ROOT/etc/kubernetes/manifests/$name-pod.yaml
+  if [ -f "$own" ]; then mv "$own" "$ROOT/home/core/assets/manifests-stopped/"; fi
+done
+for name in $others; do
+  while [ -n "$(crictl ps --label io.kubernetes.container.name=$name -q)" ]; do sleep 0.2; done
+done"#;
+
+const START_OTHERS: &str = r#"archive=$(ls "$1"/static_kuberesources*.tar.gz)
+for name in $others; do
+  tar -xf "$archive" --strip-components=2 -C "$ROOT/etc/kubernetes/manifests" "$(tar -tf "$archive" | grep "/$name-pod.yaml$")"
+done"#;
+
+/// `run/containers` has a line for each container: its ID, name, namespace and pod.
+const CRICTL: &str = r#"all=$(cat "$ROOT/run/containers"); shift
+while [ $# -gt 0 ]; do
+  case $1 in
+    --label) column=3; [[ $2 != io.kubernetes.container.name=* ]] || column=2
+      all=$(awk -v want="${2#*=}" "\$$column == want" <<<"$all"); shift ;;
+    -o) json=yes; shift ;;
+    -q) ;;
+    *) echo "the lab does not play crictl $1" >&2; exit 2 ;;
+  esac; shift
+done
+[ -n "$json" ] || { awk 'NF { print $1 }' <<<"$all"; exit; }
+awk 'BEGIN { printf "{\"containers\": [" } END { print "]}" } NF {
+  printf "%s\n{\"id\": \"%s\", \"labels\": {\"io.kubernetes.container.name\": \"%s\", ", NR > 1 ? "," : "", $1, $2
+  printf "\"io.kubernetes.pod.namespace\": \"%s\", \"io.kubernetes.pod.name\": \"%s\"}}", $3, $4 }' <<<"$all""#;
+
+/// The lab deletes the request once it has carried it out.
+const SYSTEMCTL: &str = r#"if [ "$1" = is-active ]; then
+  if [ -e "$ROOT/run/kubelet-stopped" ]; then echo inactive; else echo active; fi
+elif [ "$2" = kubelet ]; then
+  touch "$ROOT/run/kubelet-$1"; while [ -e "$ROOT/run/kubelet-$1" ]; do sleep 0.1; done
+fi"#;
 
 const ONCE: &str = r#"if grep -qs -e force-new-cluster -e 'snapshot restore' "$ROOT/etc/kubernetes/manifests/etcd-pod.yaml"; then
   echo "etcd on $(basename "$ROOT") was forced or restored a second time" >>"$ROOT/../../harm.log"
@@ -31,7 +72,7 @@ tar -C "$ROOT/etc/kubernetes" -xzf "$1"/static_kuberesources*.tar.gz static-pod-
 cp "$1"/snapshot*.db "$data-backup/snapshot.db"
 if [ -f "$data/revision.json" ]; then mv "$data/revision.json" "$data-backup/"; fi
 if [ -n "$(ls -A "$data")" ]; then echo "$data is not empty"; exit 1; fi
-cp "$PODS/pod.yaml" "$manifest.new"; mv "$manifest.new" "$manifest""#;
+sed "s/BUMP=false/BUMP=${ETCD_ETCDCTL_RESTORE_ENABLE_BUMP:-false}/" "$PODS/pod.yaml" >"$manifest.new"; mv "$manifest.new" "$manifest""#;
 
 /// The SSH port is the lab's own, not that of the relay behind it.
 const LOGIN: &str = r#"export PATH=$ROOT/usr/bin:/usr/bin:/bin SSH_CONNECTION="- - - 2222"
@@ -131,19 +172,18 @@ pub fn furnish(lab: Lab, server: &Server) -> Result<()> {
         "sys/class/dmi/id/product_uuid",
         &server.board().uuid,
     )?;
+    put(
+        server,
+        "etc/machine-id",
+        &install.chassis_id.replace('-', ""),
+    )?;
     fs::create_dir_all(server.root.join("run"))?;
     for (name, body) in [
         ("login", LOGIN),
         ("sudo", r#"while [[ $1 == -* ]]; do shift; done; exec "$@""#),
         ("hostname", &format!("echo {ip}")),
-        (
-            "crictl",
-            r#"if [ -e "$ROOT/run/etcd" ]; then echo 3f1c2a; fi"#,
-        ),
-        (
-            "systemctl",
-            r#"if [ -e "$ROOT/run/kubelet-stopped" ]; then echo inactive; else echo active; fi"#,
-        ),
+        ("crictl", CRICTL),
+        ("systemctl", SYSTEMCTL),
         (
             "systemd-run",
             r#"while [[ $1 == -* ]]; do shift; done; setsid -f "$@" </dev/null >/dev/null 2>&1"#,
@@ -151,12 +191,10 @@ pub fn furnish(lab: Lab, server: &Server) -> Result<()> {
     ] {
         program(server, &format!("usr/bin/{name}"), body)?;
     }
-    if !lab.since(18) {
-        return Ok(());
-    }
+
     for (file, command) in [
         ("quorum-restore-pod.yaml", "etcd --force-new-cluster"),
-        ("pod.yaml", "etcdutl snapshot restore"),
+        ("pod.yaml", "BUMP=false etcdutl snapshot restore"),
     ] {
         let mut pod = filesystem::static_pod("etcd", etcd::REBUILDING, CERTS);
         pod["spec"]["containers"][1]["command"] = json!([command]);
@@ -165,6 +203,13 @@ pub fn furnish(lab: Lab, server: &Server) -> Result<()> {
             &format!("{CERTS}/configmaps/restore-etcd-pod/{file}"),
             &pod.to_string(),
         )?;
+    }
+    if !lab.since(18) {
+        return program(
+            server,
+            "usr/local/bin/cluster-restore.sh",
+            &[ONCE, STOP_OTHERS, DISABLE, RESTORE, START_OTHERS].join("\n"),
+        );
     }
     program(server, "usr/local/bin/disable-etcd.sh", DISABLE)?;
     program(

@@ -2,8 +2,10 @@
 //! their paths into the server's folder.
 
 mod host;
+mod processes;
 
 pub use host::furnish;
+pub use processes::show_processes;
 
 use crate::{
     https,

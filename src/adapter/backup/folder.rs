@@ -16,7 +16,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use super::layout::{BackupError, RECORD_FILE, RECORD_VERSION, StoredRecord};
 use super::verify::{SnapshotCheck, sha256};
 use crate::adapter::process;
-use crate::model::{BackupFile, BackupOrigin, BackupRecord, NodeName, Time};
+use crate::model::{BackupContents, BackupFile, BackupOrigin, BackupRecord, NodeName, Time};
 
 pub const UNFINISHED: &str = ".unfinished-";
 /// Removes itself unless it is published.
@@ -147,6 +147,7 @@ impl Draft {
         self,
         (origin, node): (BackupOrigin, NodeName),
         files: Vec<BackupFile>,
+        contents: Option<BackupContents>,
     ) -> Result<BackupRecord, BackupError> {
         let parent = self.path.parent().unwrap_or(&self.path);
         let _lock = lock_backups(parent).map_err(disk(parent))?;
@@ -167,6 +168,7 @@ impl Draft {
         let stored = StoredRecord {
             format_version: RECORD_VERSION,
             record,
+            contents,
         };
         let write = || {
             let mut file = new_file(&self.path.join(RECORD_FILE))?;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::BackupRecord;
+use crate::model::{BackupContents, BackupRecord};
 
 pub const COMPONENTS: [&str; 4] = [
     "kube-apiserver",
@@ -30,6 +30,8 @@ pub struct StoredRecord {
     pub format_version: u32,
     #[serde(flatten)]
     pub record: BackupRecord,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contents: Option<BackupContents>,
 }
 
 #[cfg(test)]

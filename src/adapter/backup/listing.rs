@@ -43,6 +43,10 @@ pub const DEPTH: u8 = 2;
 
 /// `None` if there is none: OpenShift's own script writes no record.
 pub fn record(folder: &Path) -> Result<Option<BackupRecord>, String> {
+    Ok(stored(folder)?.map(|stored| stored.record))
+}
+
+pub fn stored(folder: &Path) -> Result<Option<StoredRecord>, String> {
     let text = match fs::read(folder.join(RECORD_FILE)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         text => text.map_err(|error| format!("{RECORD_FILE}: {error}"))?,
@@ -54,7 +58,7 @@ pub fn record(folder: &Path) -> Result<Option<BackupRecord>, String> {
             "{RECORD_FILE} is from a newer replace-node; use that one"
         ));
     }
-    Ok(Some(stored.record))
+    Ok(Some(stored))
 }
 
 pub struct Listed {

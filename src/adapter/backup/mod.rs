@@ -14,16 +14,20 @@ use layout::COMPONENTS;
 
 use super::etcd::{EtcdAccess, describe};
 use super::node_shell::NodeShell;
-use crate::adapter::Cluster;
-use crate::model::{BackupOrigin, BackupRecord, Kind, Node, NodeName, Time};
+use crate::adapter::{ApiError, Cluster, Query};
+use crate::model::{
+    BackupContents, BackupOrigin, BackupRecord, HostName, Kind, Node, NodeName, RUN_ANNOTATION,
+    RunId, Time,
+};
 use crate::platform::openshift::{
     backup_origin, is_restoring, newest_revision_folder, revision_folder,
 };
+use crate::platform::{HOSTS_NAMESPACE, Raw};
 
 pub use folder::{UNFINISHED, lock_backups, private_file, private_folder};
 pub use layout::{BackupError, RECORD_FILE};
 pub use listing::{Listed, list};
-pub use verify::{Verified, for_restore, sha256, verify, verify_all};
+pub use verify::{Restorable, Verified, for_restore, sha256, verify, verify_all};
 
 /// Whether a backup could be made under `parent`, without making anything.
 pub fn check_writable(parent: &Path) -> Result<(), String> {
@@ -71,6 +75,35 @@ async fn origin(cluster: &Cluster) -> Result<BackupOrigin, BackupError> {
         cluster.server(),
     ))
 }
+/// A backup does not fail without this, since a restore can read it from the snapshot too.
+async fn contents(cluster: &Cluster) -> Result<BackupContents, ApiError> {
+    let masters = Query::all(Kind::Node, "").labels("node-role.kubernetes.io/master");
+    let hosts = Query::all(Kind::BareMetalHost, HOSTS_NAMESPACE).metadata_only();
+    let runs = Query::all(Kind::ConfigMap, HOSTS_NAMESPACE)
+        .labels("replace-node.dev/record=journal")
+        .metadata_only();
+    let (masters, hosts, runs) = tokio::try_join!(
+        cluster.list(&masters, |raw| (
+            NodeName::trusted(raw.meta().name),
+            raw.text("/status/nodeInfo/machineID").to_owned()
+        )),
+        cluster.list(&hosts, Raw::meta),
+        cluster.list(&runs, Raw::meta),
+    )?;
+    Ok(BackupContents {
+        masters: masters.into_iter().collect(),
+        hosts: hosts
+            .into_iter()
+            .map(|host| (HostName::trusted(host.name), host.uid))
+            .collect(),
+        open_runs: runs
+            .iter()
+            .filter_map(|run| run.labels.get(RUN_ANNOTATION))
+            .map(RunId::trusted)
+            .collect(),
+    })
+}
+
 fn chunks(
     source: etcd_client::SnapshotStreaming,
 ) -> impl Stream<Item = Result<impl AsRef<[u8]>, String>> {
@@ -102,7 +135,10 @@ pub async fn take(
     let run = async |words: &[&str]| shell.run(words).await;
     save(
         (etcd.snapshot(node), run),
-        origin(cluster),
+        async {
+            let (origin, contents) = tokio::join!(origin(cluster), contents(cluster));
+            Ok((origin?, contents.ok()))
+        },
         (node.name(), now),
         parent,
     )
@@ -115,7 +151,7 @@ pub(super) async fn save(
         impl Future<Output = Result<etcd_client::SnapshotStreaming, String>>,
         impl AsyncFn(&[&str]) -> Result<Vec<u8>, String>,
     ),
-    origin: impl Future<Output = Result<BackupOrigin, BackupError>>,
+    origin: impl Future<Output = Result<(BackupOrigin, Option<BackupContents>), BackupError>>,
     (node, now): (NodeName, Time),
     parent: &Path,
 ) -> Result<BackupRecord, BackupError> {
@@ -130,6 +166,6 @@ pub(super) async fn save(
             .archive(&archive(run).await.map_err(BackupError::Source)?)
             .await
     };
-    let (snapshot, archive, origin) = tokio::try_join!(snapshot, archive, origin)?;
-    draft.publish((origin, node), vec![snapshot, archive])
+    let (snapshot, archive, (origin, contents)) = tokio::try_join!(snapshot, archive, origin)?;
+    draft.publish((origin, node), vec![snapshot, archive], contents)
 }

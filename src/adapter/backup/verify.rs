@@ -12,7 +12,10 @@ use serde::Serialize;
 
 use super::layout::{COMPONENTS, RECORD_FILE};
 use super::listing::{self, is_archive, is_snapshot, names};
-use crate::model::{BackupFile, BackupOrigin, PlannedBackup, Time};
+use crate::adapter::etcd_file::read_file;
+use crate::model::{BackupContents, BackupFile, BackupOrigin, PlannedBackup, Time};
+use crate::platform::encryption::Keys;
+use crate::platform::stored::Data;
 
 const TRAILER: usize = 32;
 
@@ -154,29 +157,51 @@ pub fn verify(folder: &Path) -> Result<Vec<BackupFile>, String> {
     Ok(files)
 }
 
-/// Verifies a backup, and gives its controller manager's manifest too.
-pub fn for_restore(folder: &Path) -> Result<(PlannedBackup, String), String> {
-    let (files, record) = (verify(folder)?, listing::record(folder)?);
-    let manifest = || {
-        let name = files
-            .iter()
-            .map(|file| &file.name)
-            .find(|name| is_archive(name));
-        let mut archive = tar::Archive::new(GzDecoder::new(File::open(
-            folder.join(name.ok_or(io::ErrorKind::NotFound)?),
-        )?));
-        for entry in archive.entries()? {
-            let entry = entry?;
-            if entry.path()?.ends_with("kube-controller-manager-pod.yaml") {
-                return Ok((
-                    std::path::absolute(folder)?,
-                    io::read_to_string(entry.take(1 << 20))?,
-                ));
-            }
+/// A verified backup, with what a restore compares.
+pub struct Restorable {
+    pub planned: PlannedBackup,
+    pub controller_manifest: String,
+    /// From `backup.json`, if that has it.
+    pub contents: Option<BackupContents>,
+    pub snapshot: Data,
+}
+
+/// The first file in the archive whose path ends with `name`, or else an empty text.
+fn archived(archive: &Path, name: &str) -> io::Result<String> {
+    for entry in tar::Archive::new(GzDecoder::new(File::open(archive)?)).entries()? {
+        let entry = entry?;
+        if entry.path()?.ends_with(name) {
+            return io::read_to_string(entry.take(1 << 20));
         }
-        io::Result::Err(io::ErrorKind::NotFound.into())
+    }
+    Ok(String::new())
+}
+
+pub fn for_restore(folder: &Path) -> Result<Restorable, String> {
+    let (files, stored) = (verify(folder)?, listing::stored(folder)?);
+    let (record, contents) = stored
+        .map(|stored| (stored.record, stored.contents))
+        .unzip();
+    let path = |wanted: fn(&str) -> bool| {
+        folder.join(
+            files
+                .iter()
+                .map(|file| &*file.name)
+                .find(|name| wanted(name))
+                .unwrap_or_default(),
+        )
     };
-    let (folder, manifest) = manifest().map_err(|error| error.to_string())?;
+    let read = || {
+        let part = |name| archived(&path(is_archive), name);
+        io::Result::Ok((
+            part("kube-controller-manager-pod.yaml")?,
+            Keys::read(&part("encryption-config/encryption-config")?).names(),
+            File::open(path(is_snapshot))?,
+            std::path::absolute(folder)?,
+        ))
+    };
+    let (controller_manifest, keys, snapshot, folder) =
+        read().map_err(|error| error.to_string())?;
     // OpenShift's own script writes no record, but names the file after the time, in UTC on a node.
     let stamp = files
         .iter()
@@ -185,16 +210,20 @@ pub fn for_restore(folder: &Path) -> Result<(PlannedBackup, String), String> {
         .and_then(|stamp| DateTime::strptime("%Y-%m-%d_%H%M%S", stamp).ok())
         .and_then(|time| Time::parse(&format!("{time}Z")));
     let taken = record.as_ref().map(|record| record.taken).or(stamped);
-    Ok((
-        PlannedBackup {
+    Ok(Restorable {
+        planned: PlannedBackup {
             folder,
             files,
             taken,
             cluster: record.and_then(|record| record.cluster),
+            keys,
         },
-        manifest,
-    ))
+        controller_manifest,
+        contents: contents.flatten(),
+        snapshot: read_file(&snapshot)?,
+    })
 }
+
 /// Verifies the backup in `folder`, or else each one under it.
 pub fn verify_all(folder: &Path) -> io::Result<Vec<Verified>> {
     let verified = |folder: PathBuf| {

@@ -101,7 +101,7 @@ impl ClusterArgs {
         Ok(Service {
             cluster: self.open().await?,
             options,
-            lease: Duration::ZERO,
+            lease: Duration::from_secs(30),
             notify,
         })
     }

@@ -129,7 +129,7 @@ pub async fn run(args: OnboardArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         }
         service
             .onboard(&mut onboarding, request.parallel, args.timeout)
-            .await;
+            .await?;
     }
     let exit = onboarding.report.conclude();
     onboarding.report.print(ui);

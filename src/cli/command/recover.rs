@@ -11,10 +11,10 @@ use crate::cli::files::inventory_file;
 use crate::cli::prompt;
 use crate::cli::recovery::{self, carry_on};
 use crate::cli::render::recovery_text;
-use crate::cli::render::ui::Ui;
+use crate::cli::render::ui::{Ui, wrap};
 use crate::cli::session::Session;
-use crate::model::{RecoveryRequest, Request, SshOptions, parse_span};
-use crate::service::{Exit, Failure, Outcome, RecoveryFlags, refusal};
+use crate::model::{Code, RecoveryRequest, Request, SshOptions, parse_span};
+use crate::service::{Diagnosis, Exit, Failure, Outcome, RecoveryFlags, refusal};
 
 #[derive(Args)]
 struct CommonArgs {
@@ -30,6 +30,15 @@ struct CommonArgs {
     /// If this master's BMC cannot be used, state that you have checked that it is off. This is recorded; may be repeated
     #[arg(long, value_name = "NODE")]
     assume_off: Vec<String>,
+    /// State that the hardware work on this master is over, so that it may be powered on or installed; may be repeated
+    #[arg(long, value_name = "NODE")]
+    end_maintenance: Vec<String>,
+    /// Bring the API back, and leave the dead masters taken out, with their disks untouched
+    #[arg(long)]
+    no_reinstall: bool,
+    /// Accept the loss of the data that the plan lists, or only of these items
+    #[arg(long, value_name = "ITEM", num_args = 0.., require_equals = true, value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    accept_data_loss: Option<Vec<String>>,
     /// Do not verify the BMCs' certificates
     #[arg(long, conflicts_with = "bmc_ca")]
     bmc_insecure: bool,
@@ -112,21 +121,78 @@ impl CommonArgs {
             survivor: self.survivor.clone(),
             assume_off: self.assume_off.clone(),
             boot_seconds: None,
+            end_maintenance: self.end_maintenance.clone(),
+            no_reinstall: self.no_reinstall,
+            accept_data_loss: self.accept_data_loss.clone(),
         })
     }
 }
 
-async fn run(args: CommonArgs, flags: RecoveryFlags, cluster: &ClusterArgs, ui: Ui) -> Outcome {
-    let session = Session::open(cluster, args.run, ui).await?;
-    if args.abandon {
-        return recovery::abandon(&session).await;
+/// With `--master`, it also finds a recovery that another machine has begun before the API was back.
+async fn abandon(session: &Session, flags: RecoveryFlags, bmcs: &Request) -> Outcome {
+    let mut open = session.service.open_recovery().await?;
+    if open.is_none() && !flags.request.masters.is_empty() {
+        open = session
+            .service
+            .diagnose(
+                RecoveryFlags {
+                    backup: None,
+                    ..flags.clone()
+                },
+                bmcs,
+            )
+            .await?
+            .open;
+        open.iter_mut()
+            .for_each(|run| run.plan.request.ssh = flags.request.ssh.clone());
     }
+    let none = || {
+        Failure::refused("no recovery of this cluster is open")
+            .hint("if another machine has begun one and the API is down, add --master")
+    };
+    recovery::abandon(session, open.ok_or_else(none)?.into()).await
+}
+
+/// Says whether it has asked anything.
+fn ask_about_maintenance(
+    ui: Ui,
+    found: &Diagnosis,
+    flags: &mut RecoveryFlags,
+) -> Result<bool, Failure> {
+    let blockers = found
+        .findings
+        .iter()
+        .filter(|finding| finding.blocks() && finding.code == Code::NodeInMaintenance);
+    let names = found
+        .plan
+        .known
+        .in_maintenance
+        .iter()
+        .filter(|name| found.plan.backup.is_none() && found.plan.is_in_maintenance(name));
+    let asked = Vec::from_iter(names.zip(blockers));
+    for (name, finding) in &asked {
+        ui.note(&wrap("", &finding.evidence));
+        match prompt::yes(&format!(
+            "Is the work on {name} over, and may it be powered on?"
+        ))? {
+            true => flags.request.end_maintenance.push(name.to_string()),
+            false => flags.request.assume_off.push(name.to_string()),
+        }
+    }
+    Ok(!asked.is_empty())
+}
+
+async fn run(args: CommonArgs, mut flags: RecoveryFlags, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let session = Session::open(cluster, args.run, ui).await?;
     let bmcs = Request {
         inventory: inventory_file::load_given(&flags.request.inventory)?,
         trust: flags.request.trust.clone(),
         ..Request::default()
     };
-    if let Some(open) = session.service.repeated_recovery(&flags)? {
+    if args.abandon {
+        return abandon(&session, flags, &bmcs).await;
+    }
+    if let Some(open) = session.service.repeated_recovery(&flags).await? {
         return carry_on(&session, open, args.dry_run).await;
     }
     if flags.request.masters.is_empty() && bmcs.inventory.is_empty() {
@@ -136,7 +202,17 @@ async fn run(args: CommonArgs, flags: RecoveryFlags, cluster: &ClusterArgs, ui: 
         );
     }
     ui.note("Looking at the masters over SSH, and at their BMCs.");
-    let found = session.service.diagnose(flags, &bmcs).await?;
+    let mut found = session.service.diagnose(flags.clone(), &bmcs).await?;
+    if let Some(open) = session.service.found_recovery(&mut found, &flags)? {
+        return carry_on(&session, open, args.dry_run).await;
+    }
+    if ui.interactive()
+        && !session.yes
+        && !args.dry_run
+        && ask_about_maintenance(ui, &found, &mut flags)?
+    {
+        found = session.service.diagnose(flags, &bmcs).await?;
+    }
     let blocked = found.blocked();
     if blocked && !args.dry_run {
         ui.note(&recovery_text::masters(&found));
@@ -155,6 +231,9 @@ async fn run(args: CommonArgs, flags: RecoveryFlags, cluster: &ClusterArgs, ui: 
     }
     ui.note(&recovery_text::plan(&found));
     prompt::retype(ui, session.yes, &found.plan.cluster.name)?;
-    let driver = session.service.start_recovery(found, &recovery::who())?;
+    let driver = session
+        .service
+        .start_recovery(found, &recovery::who())
+        .await?;
     recovery::drive(&session, driver).await
 }

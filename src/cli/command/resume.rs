@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use serde_json::json;
 
 use crate::cli::args::{ClusterArgs, DrainArgs, RunArgs, ServerArgs};
 use crate::cli::files::inventory_file;
-use crate::cli::recovery;
-use crate::cli::render::ui::Ui;
+use crate::cli::render::ui::{Ui, wrap};
 use crate::cli::resumption::{carry_on, confirm, last_run};
 use crate::cli::session::{Intent, Session};
-use crate::model::{HostName, NodeName, Request, Waivers};
-use crate::service::{Failure, Outcome, may_abort, nothing_open};
+use crate::cli::{prompt, recovery};
+use crate::model::{HostName, NodeName, Request, State, Waivers};
+use crate::service::{Exit, Failure, Outcome, may_abort, nothing_open, task_in_progress};
 
 #[derive(Args)]
 pub struct ResumeArgs {
@@ -75,7 +76,7 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
     let amendment = (amend || request.amends()).then_some(&request);
     let session = Session::open(cluster, args.run, ui).await?;
     let wanted = args.node.as_deref();
-    if let Some(open) = session.service.resumed_recovery(wanted, amendment)? {
+    if let Some(open) = session.service.resumed_recovery(wanted, amendment).await? {
         return recovery::carry_on(&session, open, args.dry_run).await;
     }
     match session.find(wanted).await? {
@@ -87,18 +88,34 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
 pub async fn abort(args: AbortArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let session = Session::open(cluster, args.run, ui).await?;
     let wanted = args.node.as_deref();
-    let stored = session
-        .find(wanted)
-        .await?
-        .ok_or_else(|| nothing_open(wanted))?;
+    let Some(stored) = session.find(wanted).await? else {
+        return abort_task(&session, wanted).await;
+    };
     may_abort(&stored.journal, args.forget)?;
     confirm(&session, &stored.journal, &[], "Abort it?")?;
+    let intent = Intent::Abort {
+        forget: args.forget,
+    };
     session
-        .drive(
-            &session.take_up(stored).await?,
-            Intent::Abort {
-                forget: args.forget,
-            },
-        )
+        .drive(&session.take_up(stored, intent).await?, intent)
         .await
+}
+
+async fn abort_task(session: &Session, wanted: Option<&str>) -> Outcome {
+    let task = session
+        .service
+        .open_task(wanted)
+        .await?
+        .ok_or_else(|| nothing_open(wanted))?;
+    let finding = task_in_progress(&task);
+    if task.lease.is_some() || task.recovery.is_some() {
+        return Err(finding.into());
+    }
+    session.ui.note(&wrap("", &finding.evidence));
+    prompt::confirm(session.ui, session.yes, "Abort it?")?;
+    session.service.abort_task(&task).await?;
+    session.ui.result(&json!({"outcome": State::Aborted, "run": task.run}), || {
+        wrap("", &format!("Run {} is aborted. Its hosts stay detached until you run `replace-node rotate-bmc-password` for them.", task.run))
+    });
+    Ok(Exit::Done)
 }

@@ -103,7 +103,9 @@ pub async fn run(args: RotateArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
                 return Err(Failure::refused("nothing was changed"));
             }
         }
-        service.rotate(&mut rotation, args.timeout).await;
+        service.rotate(&mut rotation, args.timeout).await?;
+    } else if !args.dry_run && any(&rotation.rows, RotationStatus::Unchanged) {
+        service.tidy().await;
     }
     let rows = &rotation.rows;
     let exit = match [

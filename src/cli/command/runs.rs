@@ -4,9 +4,9 @@ use clap::Args;
 use serde::Serialize;
 
 use crate::cli::args::ClusterArgs;
-use crate::cli::render::audit::markdown;
+use crate::cli::render::task_text::any_markdown;
 use crate::cli::render::ui::{Ui, table};
-use crate::service::{Exit, Options, Outcome, Overview, Record, no_such_run};
+use crate::service::{Exit, Options, Outcome, Overview, Recorded, no_such_run};
 
 #[derive(Args)]
 pub struct AuditArgs {
@@ -22,17 +22,17 @@ pub async fn list(cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let journals = cluster
         .service(Options::default(), ui)
         .await?
-        .runs()
+        .history()
         .await?;
     let report = Report {
-        runs: journals.iter().map(Overview::of).collect(),
+        runs: journals.iter().map(Recorded::overview).collect(),
     };
     ui.result(&report, || {
         let row = |run: &Overview| {
             let user = run.started_by.split(" on ").next().unwrap_or_default();
             [
                 run.run.as_str(),
-                run.job.as_str(),
+                &run.job.to_string(),
                 run.outcome.as_str(),
                 user,
             ]
@@ -46,9 +46,9 @@ pub async fn list(cluster: &ClusterArgs, ui: Ui) -> Outcome {
 pub async fn audit(args: AuditArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let service = cluster.service(Options::default(), ui).await?;
     let journal = &service
-        .latest_run(args.run.as_deref())
+        .latest(args.run.as_deref())
         .await?
         .ok_or_else(no_such_run)?;
-    ui.result(&Record::of(journal), || markdown(journal));
+    ui.result(journal, || any_markdown(journal));
     Ok(Exit::Done)
 }

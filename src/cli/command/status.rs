@@ -8,10 +8,11 @@ use serde_json::json;
 use crate::cli::args::ClusterArgs;
 use crate::cli::fleet::{self, FleetArgs, Found};
 use crate::cli::render::journal_text::{self, Commands};
+use crate::cli::render::task_text;
 use crate::cli::render::ui::{self, Ui, table};
 use crate::model::{NodeName, Role, all_of, span};
 use crate::service::{
-    Exit, Failure, Gap, MemberRow, NodeRow, Options, Outcome, Service, StatusReport,
+    Exit, Failure, Gap, MemberRow, NodeRow, Open, Options, Outcome, Service, StatusReport,
 };
 
 #[derive(Args)]
@@ -68,7 +69,7 @@ async fn in_fleet(service: &Service) -> Result<Found, Failure> {
         report
             .runs
             .iter()
-            .map(|run| format!("{}: {}", run.journal.plan.title(), run.journal.state)),
+            .map(|run| format!("{}: {}", run.open.title(), run.overview.outcome)),
     );
     Ok(Found {
         cluster: report.cluster.clone(),
@@ -148,10 +149,12 @@ fn text(report: &StatusReport, cluster: &ClusterArgs, ui: Ui) -> String {
         ));
     }
     for run in &report.runs {
-        sections.push(journal_text::open(
-            run,
-            &Commands::new(&run.journal.plan, cluster, ui),
-        ));
+        sections.push(match run.open {
+            Open::Run(journal) => {
+                journal_text::open(run, journal, &Commands::new(&journal.plan, cluster, ui))
+            }
+            Open::Task(task) => task_text::open(task, &journal_text::flags(cluster, ui)),
+        });
     }
     sections.push(ui::findings(&report.findings));
     sections.join("\n")

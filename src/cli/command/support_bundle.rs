@@ -12,9 +12,10 @@ use crate::adapter::process;
 use crate::cli::args::{ClusterArgs, EtcdArgs};
 use crate::cli::files::new_file;
 use crate::cli::render::audit;
+use crate::cli::render::task_text::any_markdown;
 use crate::cli::render::ui::{self, Ui, wrap};
 use crate::model::{RunId, Time, short};
-use crate::service::{Exit, Failure, Outcome, Record, Service, no_such_run};
+use crate::service::{Exit, Failure, Outcome, Recorded, Service, no_such_run};
 
 #[derive(Args)]
 pub struct BundleArgs {
@@ -84,9 +85,9 @@ async fn gather(service: &Service, wanted: Option<&str>) -> Result<Bundle, Failu
             folder.display()
         ))
     };
-    let journal = match service.latest_run(wanted).await {
+    let recorded = match service.latest(wanted).await {
         Ok(None) if wanted.is_some() => return Err(no_such_run()),
-        Ok(journal) => journal,
+        Ok(recorded) => recorded,
         Err(failure) => {
             bundle
                 .missing
@@ -95,23 +96,27 @@ async fn gather(service: &Service, wanted: Option<&str>) -> Result<Bundle, Failu
             return Ok(bundle);
         }
     };
-    let plan = journal.as_ref().map(|journal| &journal.plan);
-    if let (Some(journal), Some(plan)) = (&journal, plan) {
-        bundle.add("run.json", ui::json(&Record::of(journal)));
+    let plan = match &recorded {
+        Some(Recorded::Run(journal)) => Some(&journal.plan),
+        Some(Recorded::Task(_)) | None => None,
+    };
+    if let Some(recorded) = &recorded {
+        bundle.add("run.json", ui::json(recorded));
         bundle.files.push((
             "run.md".into(),
-            ui::printable(&audit::markdown(journal)).into(),
+            ui::printable(&any_markdown(recorded)).into(),
         ));
         // A batch has one log for all its nodes.
-        bundle.add(
-            "run.log",
-            read(audit::file(
-                folder,
-                plan.parent.as_ref().unwrap_or(&plan.run),
-                "log",
-            )),
-        );
+        let logged = plan
+            .and_then(|plan| plan.parent.as_ref())
+            .unwrap_or(recorded.overview().run);
+        bundle.add("run.log", read(audit::file(folder, logged, "log")));
     }
+    let history = service.history().await.map_err(|failure| failure.message);
+    bundle.add(
+        "runs.json",
+        history.and_then(|all| ui::json(&Vec::from_iter(all.iter().map(Recorded::overview)))),
+    );
     if plan.is_none_or(|plan| plan.cluster.version.is_openshift()) {
         let status = service.status().await.map_err(|failure| failure.message);
         bundle.add(

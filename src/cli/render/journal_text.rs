@@ -77,6 +77,11 @@ two_voters.then(|| "Until a third member is healthy, etcd cannot lose another.".
     lines.into_iter().flatten().collect()
 }
 
+/// What a printed command needs in order to work as it is pasted.
+pub fn flags(cluster: &ClusterArgs, ui: Ui) -> String {
+    cluster.as_flags() + if ui.interactive() { "" } else { " --yes" }
+}
+
 /// The commands for one run, complete with its node and this cluster, so that they can be pasted.
 pub struct Commands {
     /// The run's node, and the flags that every command needs.
@@ -86,8 +91,7 @@ pub struct Commands {
 
 impl Commands {
     pub fn new(plan: &Plan, cluster: &ClusterArgs, ui: Ui) -> Self {
-        let yes = if ui.interactive() { "" } else { " --yes" };
-        Self::with_flags(plan, &(cluster.as_flags() + yes))
+        Self::with_flags(plan, &flags(cluster, ui))
     }
 
     pub fn with_flags(plan: &Plan, flags: &str) -> Self {
@@ -116,8 +120,12 @@ impl Commands {
     }
 
     /// A finding's advice, with the run's own commands in place of the bare ones.
-    fn complete(&self, advice: &str) -> String {
-        let mut advice = advice.to_string();
+    fn complete(&self, journal: &Journal, advice: &str) -> String {
+        // A plain abort would only suspend such a run, whose advice is to resume it.
+        let mut advice = match journal.abort_closes() {
+            true => advice.to_string(),
+            false => advice.replace("`replace-node abort`", "`replace-node abort --forget`"),
+        };
         for (bare, full) in [
             ("replace-node resume", self.resume()),
             ("replace-node abort", self.abort()),
@@ -130,17 +138,17 @@ impl Commands {
     }
 
     /// What to do about a run that nobody is driving. Every screen says it in these words.
-    fn next(&self, journal: &Journal, finding: Option<&Finding>) -> String {
+    pub fn next(&self, journal: &Journal, finding: Option<&Finding>) -> String {
         match finding {
             _ if journal.state == State::Maintenance => {
                 format!("When the work is finished, run `{}`.", self.done())
             }
             Some(finding)
-                if ["replace-node resume", "replace-node abort"]
+                if ["replace-node resume", "replace-node abort", " --done`"]
                     .iter()
                     .any(|verb| finding.next.contains(verb)) =>
             {
-                sentence(&self.complete(&finding.next))
+                sentence(&self.complete(journal, &finding.next))
             }
             Some(finding) => format!(
                 "{} To continue, run `{}`.",
@@ -179,8 +187,8 @@ pub fn headline(journal: &Journal) -> String {
 }
 
 /// A run as `status` shows it.
-pub fn open(run: &OpenRun, commands: &Commands) -> String {
-    let (journal, overview) = (run.journal, &run.overview);
+pub fn open(run: &OpenRun, journal: &Journal, commands: &Commands) -> String {
+    let overview = &run.overview;
     let mut text = wrap("", &headline(journal));
     text.extend(
         overview

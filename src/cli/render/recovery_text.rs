@@ -8,7 +8,7 @@ use super::audit::{cell, head};
 use super::ui::{self, table, wrap};
 use crate::model::{Ending, EtcdManifest, Milestone, Reach, Recovery, Sighting, all_of, span};
 use crate::platform::on_master::folder;
-use crate::service::{Diagnosis, by_hand, index, revivable};
+use crate::service::{Diagnosis, dropped_out, index, revivable};
 
 const HEADER: [&str; 6] = ["MASTER", "ADDRESS", "SSH", "POWER", "ETCD", "INDEX"];
 
@@ -29,6 +29,7 @@ fn row(all: &[Sighting], seen: &Sighting) -> [String; 6] {
     let index = match (index(all, seen), seen.member) {
         (Some(index), Some(_)) => index.to_string(),
         (Some(index), None) => format!("{index} or more"),
+        (None, _) if dropped_out(seen).is_some() => "behind".into(),
         (None, _) => "unknown".into(),
     };
     let power = seen
@@ -85,6 +86,7 @@ pub fn steps(found: &Diagnosis) -> Vec<String> {
                 names(&Sighting::has_data),
                 "Save the etcd data of {} on this machine",
             ),
+            Some("Stop the API servers".into()),
             on(dead(), "Power off {}"),
         ]);
         let rebuild = match plan.backup {
@@ -93,16 +95,38 @@ pub fn steps(found: &Diagnosis) -> Vec<String> {
                 "Force {survivor}, whose data is newest, into a cluster of one member (irreversible)"
             ),
         };
-        steps.extend(match plan.has_scripts {
-            true => vec![
-                on(names(&|seen| seen.report().is_some() && seen.name() != survivor), "Stop etcd on {}"),
-                Some(rebuild),
-                Some("Hold Metal3 and the health checks".into()),
-                on(dead(), "Take out {}, then reinstall each. Each of these runs shows its own plan (irreversible)"),
-                Some("Wait until every master votes, and compare their hashes".into()),
-            ],
-            false => vec![Some("Print the remaining steps".into())],
-        });
+        let is_given_up = |seen: &Sighting| seen.report().is_none();
+        let hold = match plan.known.keeps_servers {
+            true => {
+                "Put today's hosts, Machines, BMC logins and runs back, and hold Metal3 and the health checks. Then start the API servers"
+            }
+            false => "Hold Metal3 and the health checks. Then start the API servers",
+        };
+        steps.extend([
+            on(
+                names(&|seen| seen.report().is_some() && seen.name() != survivor),
+                "Stop etcd on {}",
+            ),
+            Some(rebuild),
+            Some(hold.into()),
+            (!plan.has_scripts).then(|| "Restart the masters' kubelets, and OVN-Kubernetes".into()),
+            on(
+                dead(),
+                "Take out {}. Each of these runs shows its own plan (irreversible)",
+            ),
+            plan.known
+                .open_run
+                .as_ref()
+                .map(|run| format!("Finish or close run {run}")),
+            on(
+                names(&|seen| is_given_up(seen) && plan.reinstalls(seen.name())),
+                "Erase and reinstall {} (irreversible)",
+            ),
+            (!plan.has_scripts).then(|| {
+                "Redeploy the API server, the controller manager and the scheduler".into()
+            }),
+            Some("Wait until every master votes, and compare their hashes".into()),
+        ]);
     }
     steps.into_iter().flatten().collect()
 }
@@ -181,22 +205,22 @@ pub fn summary(run: &Recovery) -> String {
         ),
         Some(Ending::Rebuilt { voters, missing }) => {
             let advice = format!(
-                "the API works, but etcd has only {voters} of its {} voters. The cluster has no Node of the rest, so they were not replaced",
+                "the API works, but etcd has only {voters} of its {} voters. The others were not installed again",
                 voters + missing
             );
             format!("Not finished: {subject}.\n{}", line("Result", &advice))
         }
-        Some(Ending::ByHand { dead }) => format!(
-            "Not finished: {subject}. These steps are left:\n{}",
-            numbered(&by_hand::steps(run, dead))
-        ),
-        Some(Ending::Abandoned) | None => format!(
+        Some(Ending::ByHand { .. }) => {
+            format!("Not finished: {subject}. The data is saved, and the silent masters are off.\n")
+        }
+        None => format!("Open: {subject}.\n"),
+        Some(Ending::Abandoned) => format!(
             "Abandoned: {subject}. Servers that it has powered off stay off, and members that it has stopped stay stopped.\n"
         ),
     };
     if let Some(((_, before), after)) = run
         .rebuilding()
-        .zip(run.serving())
+        .zip(run.rewritten().map(|own| own.revision).or(run.serving()))
         .filter(|((_, before), after)| after < before)
     {
         text += &line(
@@ -226,6 +250,10 @@ pub fn summary(run: &Recovery) -> String {
         run.holds
             .iter()
             .map(|hold| line("Left on", &hold.to_string())),
+    );
+    text.extend(
+        run.left()
+            .map(|finding| line("Left", &format!("{} {}", finding.evidence, finding.next))),
     );
     text
 }

@@ -7,10 +7,11 @@ use super::{audit, plan_text, ui};
 use crate::journal::tests::{RUNS, recorded};
 use crate::journal::v1;
 use crate::model::{Code, Finding, Job, Journal, State};
+use crate::safety::claims::run_in_progress;
+use crate::service::Open;
 use crate::service::{OpenRun, Overview, refusal};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::setup::Setup;
-use crate::workflow::run_in_progress;
 
 fn journals(name: &str) -> impl Iterator<Item = Journal> {
     recorded(name)
@@ -91,8 +92,10 @@ fn status_and_the_stop_screen_give_the_same_command_and_none_for_a_run_that_is_a
             &OpenRun {
                 overview: Overview::of(journal),
                 driven,
-                journal,
+                claims: Vec::new(),
+                open: Open::Run(journal),
             },
+            journal,
             &commands,
         )
     };

@@ -1,40 +1,46 @@
 //! Observe, decide, record the intent, act, until the recovery ends or needs an ordinary run.
 
-use std::fs::File;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use futures::future::join_all;
+use tokio::time::{sleep, timeout};
+
+use super::keeper::Keeper;
 use super::observe::Observer;
 use super::perform::Fault;
 use crate::adapter::Cluster;
 use crate::adapter::process::{self, Moment};
+use crate::engine::driver::FACTS_EXPIRE;
 use crate::engine::{Event, Options, Reader};
-use crate::journal::local::LocalStore;
 use crate::model::{
-    Code, Ending, Finding, Job, Milestone, NodeName, Recovery, RecoveryAction, RecoveryFacts,
-    RecoveryStep, Turn, span,
+    Code, Ending, Fact, Finding, Job, Milestone, NodeName, Recovery, RecoveryAction, RecoveryFacts,
+    RecoveryStep, RunId, Turn, all_of, span,
 };
-use crate::platform::patch;
-use crate::safety::recovery::{RecoveryPermit, Scene};
+use crate::platform::{on_master, patch};
+use crate::safety::recovery::{RecoveryPermit, Scene, is_unprotected};
 use crate::step::recovery::{keep_off, next};
 
 const POLL: Duration = Duration::from_secs(1);
-/// Facts that took longer to gather, as across a laptop's sleep, permit nothing.
-const FRESH: Duration = Duration::from_secs(90);
+/// How long a process that is stopping tries to tell the cluster so.
+const LAST_WRITE: Duration = Duration::from_secs(5);
 
 /// Why the driver has returned.
 pub enum Pause {
     Delegate(Job, NodeName),
+    Resume(RunId),
     Ended,
 }
 
 pub struct RecoveryDriver {
     pub run: Recovery,
-    store: LocalStore,
+    pub keeper: Rc<Keeper>,
     observer: Observer,
+    /// Whether the API answered at the last look.
+    has_api: bool,
     timeout: Option<Duration>,
     /// The step in progress, and since when.
     step: Option<(RecoveryStep, Instant)>,
-    _lock: File,
 }
 
 fn words(milestone: &Milestone) -> Option<String> {
@@ -60,8 +66,32 @@ fn words(milestone: &Milestone) -> Option<String> {
             format!("the cluster has no Node {master}, so it is not replaced")
         }
         Milestone::Rejoined => "every live master has a healthy voter".into(),
-        Milestone::Replaced { master } => format!("{master} is replaced"),
-        Milestone::Started { .. }
+        Milestone::Replaced { master } => {
+            format!("{master} has a new Node or a new member, and needs nothing more")
+        }
+        Milestone::Revived { .. } => "quorum is back".into(),
+        Milestone::Rewritten(done) if done.kept + done.deleted > 0 => {
+            format!(
+                "Metal3 is held; {} of today's objects are kept, and {} of the backup's are deleted",
+                done.kept, done.deleted
+            )
+        }
+        Milestone::Rewritten(_) => "Metal3 is held".into(),
+        Milestone::Adopted { run, node } => format!("run {run} on {node} is taken over"),
+        Milestone::Closed { run } => format!("run {run} is closed"),
+        Milestone::QuorumBack
+        | Milestone::ApiStopped
+        | Milestone::Captured
+        | Milestone::ApiStarted
+        | Milestone::Encrypted
+        | Milestone::KubeletRestarted { .. }
+        | Milestone::KubeletReset { .. }
+        | Milestone::NetworkReset { .. }
+        | Milestone::NetworkRestarted
+        | Milestone::TookOver
+        | Milestone::Forced { .. }
+        | Milestone::Left { .. }
+        | Milestone::Started { .. }
         | Milestone::Uploaded
         | Milestone::Rebuilding { .. }
         | Milestone::Redeploying { .. } => return None,
@@ -69,54 +99,53 @@ fn words(milestone: &Milestone) -> Option<String> {
 }
 
 impl RecoveryDriver {
-    pub fn new(
-        run: Recovery,
-        (store, lock): (LocalStore, File),
-        cluster: &Cluster,
-        options: &Options,
-    ) -> Self {
+    pub fn new(run: Recovery, keeper: Keeper, cluster: &Cluster, options: &Options) -> Self {
         let observer = Observer::new(
             Reader::new(cluster, options.etcd_direct),
             &run.plan,
-            &store.logins(),
+            &keeper.logins(),
         );
         Self {
             run,
-            store,
+            keeper: keeper.into(),
             observer,
+            has_api: false,
             timeout: options.timeout,
             step: None,
-            _lock: lock,
         }
     }
 
-    fn unwritable(&self, error: std::io::Error) -> Finding {
-        Finding::blocker(
-            Code::BackupFailed,
-            format!(
-                "{} cannot be written: {error}.",
-                self.store.path("json").display()
-            ),
-            "Put that right on this machine.",
-        )
-    }
-
-    /// Stores the journal, with one more entry if there is a text.
+    /// Stores the journal on this machine, with one more entry if there is a text.
     pub fn record(&mut self, text: Option<String>) -> Result<(), Finding> {
         if let Some(text) = text {
             self.run
                 .remark(process::now(), self.step.map(|(step, _)| step), text);
         }
-        self.store
-            .write(&self.run)
-            .map_err(|error| self.unwritable(error))
+        self.keeper.save(&self.run)
+    }
+
+    /// Stores the journal in the ledger, if the API answers. Gives the reason if the run has to look again.
+    async fn share(&mut self) -> Result<Option<String>, Finding> {
+        if !self.has_api {
+            return Ok(None);
+        }
+        match self.keeper.share(&self.run).await {
+            Ok(None) => Ok(None),
+            Ok(Some(further)) => {
+                self.run = further.with_request_of(&self.run);
+                self.record(None)
+                    .map(|()| Some("another machine has taken the recovery further".into()))
+            }
+            Err(Fault::Transient(why)) => Ok(Some(format!("the ledger cannot be written: {why}"))),
+            Err(Fault::Final(finding)) => Err(finding),
+        }
     }
 
     fn reach(&mut self, milestone: Milestone, report: &dyn Fn(Event)) -> Result<(), Finding> {
         let text = words(&milestone);
         text.iter()
             .for_each(|text| report(Event::Acting(text.clone())));
-        self.run.milestones.push((process::now(), milestone));
+        self.run.reach(process::now(), milestone);
         self.record(text)
     }
 
@@ -125,43 +154,52 @@ impl RecoveryDriver {
         &mut self,
         permit: &RecoveryPermit,
         facts: &RecoveryFacts,
+        looked: Moment,
         report: &dyn Fn(Event),
     ) -> Result<Option<String>, Finding> {
-        if let RecoveryAction::Take(hold) = permit.action()
+        const SLOW: &str = "looking again before acting, since that look took long";
+        if looked.age() > FACTS_EXPIRE {
+            return Ok(Some(SLOW.into()));
+        }
+        let action = permit.action();
+        if let RecoveryAction::Take(hold) = action
             && self.run.holds.iter().all(|own| own.target != hold.target)
         {
             self.run.holds.push(hold.clone());
         }
         self.record(Some(permit.entry()))?;
-        report(Event::Acting(permit.action().to_string()));
-        let folder = self
-            .store
-            .folder_of(&self.run.plan.run)
-            .map_err(|error| self.unwritable(error))?;
+        // Nothing may hold up the power-off of a fenced server, and a restore stops the API itself.
+        let needs_ledger = !matches!(action, RecoveryAction::PowerOff(_))
+            && (self.run.uses_api() || !self.run.has_stopped_an_api());
+        if needs_ledger && let Some(why) = self.share().await? {
+            return Ok(Some(why));
+        }
+        if looked.age() > FACTS_EXPIRE {
+            return Ok(Some(SLOW.into()));
+        }
+        report(Event::Acting(action.to_string()));
+        let (folder, s) = (
+            self.keeper.folder_of(&self.run.plan.run)?,
+            Scene {
+                run: &self.run,
+                facts,
+            },
+        );
         match self
             .observer
-            .perform(
-                permit,
-                Scene {
-                    run: &self.run,
-                    facts,
-                },
-                &folder,
-            )
+            .perform(permit, s, &folder, self.keeper.lease())
             .await
         {
             Ok(Some(milestone)) => self.reach(milestone, report)?,
             Ok(None) => {
                 self.run
                     .holds
-                    .retain(|hold| *permit.action() != RecoveryAction::Release(hold.clone()));
+                    .retain(|hold| *action != RecoveryAction::Release(hold.clone()));
                 self.record(None)?;
                 // Its effect takes a moment to show.
-                tokio::time::sleep(POLL / 4).await;
+                sleep(POLL / 4).await;
             }
-            Err(Fault::Transient(why)) => {
-                return Ok(Some(format!("cannot yet {}: {why}", permit.action())));
-            }
+            Err(Fault::Transient(why)) => return Ok(Some(format!("cannot yet {action}: {why}"))),
             Err(Fault::Final(finding)) => return Err(finding),
         }
         Ok(None)
@@ -201,22 +239,33 @@ impl RecoveryDriver {
     ) -> Result<Pause, Finding> {
         // An ordinary run has had deadlines of its own.
         self.step = self.step.map(|(step, _)| (step, Instant::now()));
+        let mut shared = None;
         while self.run.ending.is_none() {
             let looked = Moment::now();
             let facts = self.observer.observe(&self.run).await;
+            self.has_api =
+                matches!(&facts.api, Fact::Present(name) if *name == self.run.plan.cluster.name);
             for permit in keep_off(Scene {
                 run: &self.run,
                 facts: &facts,
             }) {
-                self.act(&permit, &facts, report).await?;
+                self.act(&permit, &facts, looked, report).await?;
+            }
+            // The runs that it needs, and other commands, go by the ledger's copy.
+            if self.has_api && self.run.uses_api() && shared != Some(self.run.milestones.len()) {
+                if let Some(why) = self.share().await? {
+                    self.pause(why, report).await?;
+                    continue;
+                }
+                shared = Some(self.run.milestones.len());
             }
             let (mut step, turn) = next(Scene {
                 run: &self.run,
                 facts: &facts,
             });
-            // Every later step waits on the first rung while the API is away.
-            if let (RecoveryStep::Hold, Turn::Wait(_), Some((current, _))) =
-                (step, &turn, self.step)
+            // Every later step waits on an earlier one while the API is away.
+            if let (true, Turn::Wait(_), Some((current, _))) =
+                (self.run.uses_api(), &turn, self.step)
             {
                 step = step.max(current);
             }
@@ -228,12 +277,10 @@ impl RecoveryDriver {
                 Turn::Wait(why) => Some(why),
                 Turn::Blocked(finding) => return Err(finding),
                 Turn::Delegate(job, name) => return Ok(Pause::Delegate(job, name)),
-                Turn::Act(_) if looked.age() > FRESH => {
-                    Some("looking again, since that took long".into())
-                }
+                Turn::Resume(run) => return Ok(Pause::Resume(run)),
                 Turn::Act(permit) => {
                     self.check_deadline(&permit.action().to_string())?;
-                    self.act(&permit, &facts, report).await?
+                    self.act(&permit, &facts, looked, report).await?
                 }
                 Turn::Record(milestone) => self.reach(milestone, report).map(|()| None)?,
                 Turn::End(ending) => {
@@ -242,25 +289,76 @@ impl RecoveryDriver {
                 }
             };
             if let Some(why) = waiting {
-                self.check_deadline(&why)?;
-                report(Event::Waiting(why));
-                tokio::time::sleep(POLL).await;
+                self.pause(why, report).await?;
             }
         }
         Ok(Pause::Ended)
     }
 
+    async fn pause(&self, why: String, report: &dyn Fn(Event)) -> Result<(), Finding> {
+        self.check_deadline(&why)?;
+        report(Event::Waiting(why));
+        sleep(POLL).await;
+        Ok(())
+    }
+
+    /// Records why the run stops short, and frees it for whoever comes next.
+    pub async fn stop(&mut self, why: String, finding: Option<Finding>) {
+        self.run.finding = finding;
+        let _ = self.record(Some(why));
+        if self.has_api {
+            let _ = timeout(LAST_WRITE, self.keeper.leave(&self.run)).await;
+        }
+    }
+
+    /// Starts the API servers that the run has stopped, unless Metal3 would then act with no hold.
+    async fn restart_api(&mut self) {
+        let facts = self.observer.with_no_api(&self.run.plan, &[]).await;
+        let stays_stopped = is_unprotected(Scene {
+            run: &self.run,
+            facts: &facts,
+        });
+        let start = async |name: &NodeName| match stays_stopped {
+            true => self
+                .observer
+                .access(name)?
+                .as_root("remove the journal", &on_master::remove_journal())
+                .await
+                .and(Err(String::new())),
+            false => self.observer.start_api(&self.run, name).await,
+        };
+        let reached = facts.masters.iter().filter(|seen| seen.report().is_some());
+        let failed =
+            join_all(reached.map(async |seen| start(seen.name()).await.err().map(|_| seen.name())))
+                .await;
+        let names = all_of(failed.into_iter().flatten());
+        if !names.is_empty() {
+            let evidence = format!(
+                "The API server on {names} stays stopped. Once it runs, Metal3 acts on the hosts in the new etcd data."
+            );
+            let next = format!(
+                "Run `replace-node restore`, which starts it safely. To start it by hand, move {} to /etc/kubernetes/manifests there.",
+                on_master::API_SET_ASIDE
+            );
+            self.run.reach(
+                process::now(),
+                Milestone::Left {
+                    finding: Finding::warning(Code::HoldLeftBehind, evidence, next),
+                },
+            );
+        }
+    }
+
     /// Ends the run where it stands. A hold that cannot be released stays in the record.
     pub async fn abandon(&mut self) -> Result<(), Finding> {
+        if !self.run.uses_api() && self.run.has_stopped_an_api() {
+            self.restart_api().await;
+        }
+        self.has_api = matches!(self.observer.api(LAST_WRITE).await, Fact::Present(name) if name == self.run.plan.cluster.name);
+        self.share().await?;
         for hold in self.run.holds.clone() {
-            if self
-                .observer
-                .edit(&hold.target, |raw| {
-                    patch::release(&hold, raw, &self.run.plan.run)
-                })
-                .await
-                .is_ok()
-            {
+            let release = |raw: &_| patch::release(&hold, raw, &self.run.plan.run);
+            if self.has_api && self.observer.edit(&hold.target, release).await.is_ok() {
                 self.run.holds.retain(|own| *own != hold);
             }
         }
@@ -268,9 +366,30 @@ impl RecoveryDriver {
         self.record(None)
     }
 
-    pub fn close(&self) -> Result<(), Finding> {
-        self.store
-            .close(&self.run.plan.run)
-            .map_err(|error| self.unwritable(error))
+    /// Files a recovery that has ended. If the ledger's entry stays, so does the local journal.
+    pub async fn close(&self) -> Result<(), Finding> {
+        let is_in_ledger = self.run.uses_api()
+            && !self.run.bars_everything()
+            && self.run.ending != Some(Ending::Abandoned);
+        if self.has_api || is_in_ledger {
+            let mut tries = 0;
+            while let Err(fault) = self.keeper.leave(&self.run).await {
+                tries += 1;
+                match fault {
+                    Fault::Final(finding) => return Err(finding),
+                    Fault::Transient(why) if tries == 30 => {
+                        return Err(Finding::blocker(
+                            Code::TimedOut,
+                            format!(
+                                "The recovery is over, but its record could not be saved: {why}."
+                            ),
+                            "Run `replace-node resume`.",
+                        ));
+                    }
+                    Fault::Transient(_) => sleep(POLL).await,
+                }
+            }
+        }
+        self.keeper.close(&self.run.plan.run)
     }
 }

@@ -1,16 +1,18 @@
 //! Looks at the masters, and at the cluster once it answers.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
+use tokio::time::timeout;
 
 use crate::adapter::bmc::Bmc;
 use crate::adapter::master::{MasterAccess, inspect};
 use crate::adapter::{Cluster, Query, fact, process};
 use crate::engine::reader::{Focus, Reader};
-use crate::journal::Store;
 use crate::journal::local::Logins;
+use crate::journal::{Store, StoreError, Stored};
 use crate::model::{
     Fact, Kind, Master, Milestone, NodeName, Object, Reach, Read, Recovery, RecoveryFacts,
     RecoveryPlan, Sighting, SystemStatus, Unknown,
@@ -20,11 +22,16 @@ use crate::platform::{ETCD_NAMESPACE, Raw};
 
 /// With no quorum the read hangs.
 const API_DEADLINE: Duration = Duration::from_secs(3);
+/// These two keep a whole look shorter than the time for which facts permit an action.
+const MEMBER_DEADLINE: Duration = Duration::from_secs(8);
+const BMC_DEADLINE: Duration = Duration::from_secs(15);
 
 pub struct Observer {
     pub reader: Reader,
     pub masters: Vec<MasterAccess>,
     pub bmcs: BTreeMap<NodeName, Bmc>,
+    /// The masters that did not answer at the last look.
+    silent: RefCell<Vec<NodeName>>,
 }
 
 impl Observer {
@@ -49,6 +56,7 @@ impl Observer {
                 .map(|master| MasterAccess::new(master, &plan.request.ssh))
                 .collect(),
             bmcs: plan.masters.iter().filter_map(bmc).collect(),
+            silent: RefCell::default(),
         }
     }
 
@@ -65,17 +73,16 @@ impl Observer {
 
     pub async fn server(&self, master: &Master) -> Fact<SystemStatus> {
         match self.bmcs.get(&master.name).zip(master.server.as_ref()) {
-            Some((bmc, server)) => fact(
-                bmc.status(&server.system)
-                    .await
-                    .map_err(|error| format!("its BMC {error}")),
-            ),
+            Some((bmc, server)) => match timeout(BMC_DEADLINE, bmc.status(&server.system)).await {
+                Ok(status) => fact(status.map_err(|error| format!("its BMC {error}"))),
+                Err(_) => Fact::Unknown(format!("its BMC has not answered in {BMC_DEADLINE:?}")),
+            },
             None => Fact::Unknown("no login is known for its BMC".into()),
         }
     }
 
-    async fn api(&self, deadline: Duration) -> Fact<String> {
-        match tokio::time::timeout(
+    pub async fn api(&self, deadline: Duration) -> Fact<String> {
+        match timeout(
             deadline,
             self.cluster().get(Kind::Infrastructure, "", "cluster"),
         )
@@ -103,14 +110,10 @@ impl Observer {
             }
             reach => reach,
         };
-        let member = match &reach {
-            Reach::Up(report) if report.may_run => access.status().await,
-            _ => None,
-        };
         Sighting {
             master,
             reach,
-            member,
+            member: None,
             server: Fact::default(),
         }
     }
@@ -155,19 +158,51 @@ impl Observer {
         }
     }
 
-    /// The BMCs are asked last, so that an Off is as fresh as it can be.
+    /// The BMCs of masters that were silent before are asked at once, and not after their SSH has failed.
     pub async fn with_no_api(&self, plan: &RecoveryPlan, dead: &[NodeName]) -> RecoveryFacts {
         let masters = async {
             let mut all =
                 join_all(self.masters.iter().map(|access| self.sight(access, plan))).await;
-            self.ask_neighbours(&mut all).await;
+            let running = Vec::from_iter(
+                all.iter()
+                    .map(|seen| seen.report().is_some_and(|report| report.may_run)),
+            );
+            let status = async |(access, runs): (&MasterAccess, bool)| match runs {
+                true => timeout(MEMBER_DEADLINE, access.status())
+                    .await
+                    .ok()
+                    .flatten(),
+                false => None,
+            };
+            let (members, ()) = tokio::join!(
+                join_all(self.masters.iter().zip(running).map(status)),
+                self.ask_neighbours(&mut all)
+            );
+            all.iter_mut()
+                .zip(members)
+                .for_each(|(seen, member)| seen.member = member);
             all
         };
-        let (mut masters, api) = tokio::join!(masters, self.api(API_DEADLINE));
+        let silent = self.silent.take();
+        let expected = plan
+            .masters
+            .iter()
+            .filter(|master| silent.contains(&master.name) || dead.contains(&master.name));
+        let servers =
+            join_all(expected.map(async |master| (master.name.clone(), self.server(master).await)));
+        let (mut masters, servers, api) = tokio::join!(masters, servers, self.api(API_DEADLINE));
+        let servers = BTreeMap::from_iter(servers);
         let down = masters
             .iter_mut()
             .filter(|seen| seen.report().is_none() || dead.contains(seen.name()));
-        join_all(down.map(async |seen| seen.server = self.server(&seen.master).await)).await;
+        let ask = async |seen: &mut Sighting| {
+            seen.server = match servers.get(seen.name()) {
+                Some(known) => known.clone(),
+                None => self.server(&seen.master).await,
+            };
+            seen.name().clone()
+        };
+        self.silent.replace(join_all(down.map(ask)).await);
         RecoveryFacts {
             now: process::now(),
             masters,
@@ -198,11 +233,16 @@ impl Observer {
         }
         // Before the records, which a run deletes before it ends.
         let open = Store(self.cluster().clone()).open_runs().await;
-        facts.open_runs = fact(open.map(|open| {
-            open.runs
-                .iter()
-                .map(|run| (run.journal.plan.job(), run.journal.plan.subject().into()))
-                .collect()
+        let is_driven = |run: &&Stored| run.is_driven(self.cluster().now());
+        facts.driven = open
+            .iter()
+            .flat_map(|open| &open.runs)
+            .filter(is_driven)
+            .map(|run| run.journal.plan.run.clone())
+            .collect();
+        facts.open_runs = fact(open.and_then(|open| match open.damaged.into_iter().next() {
+            Some(record) => Err(StoreError::Unreadable(record.into())),
+            None => Ok(open.runs.into_iter().map(|run| run.journal).collect()),
         }));
         let wanted = [
             Read::Nodes,
@@ -211,6 +251,8 @@ impl Observer {
             Read::Etcd,
             Read::EtcdOperator,
             Read::TakenOut,
+            Read::Csrs,
+            Read::Rollouts,
         ];
         self.reader
             .read(&mut facts.cluster, &wanted.into(), &Focus::default())
@@ -228,6 +270,13 @@ impl Observer {
                 .await
                 .map_err(|unknown| unknown.0),
         );
+        if !run.plan.has_scripts && !run.has(&Milestone::NetworkRestarted) {
+            let pods = Query::all(Kind::Pod, "openshift-ovn-kubernetes").metadata_only();
+            facts.network_pods = self
+                .cluster()
+                .every(pods, false, |raw| Ok(raw.meta().target(Kind::Pod)))
+                .await;
+        }
         if run.has(&Milestone::Rejoined) {
             let ours = Query::all(Kind::Pod, ETCD_NAMESPACE)
                 .labels("app.kubernetes.io/managed-by=replace-node");
@@ -247,9 +296,9 @@ impl Observer {
     }
 
     pub async fn observe(&self, run: &Recovery) -> RecoveryFacts {
-        match run.serving() {
-            Some(_) => self.through_the_api(run).await,
-            None => self.with_no_api(&run.plan, run.dead()).await,
+        match run.uses_api() {
+            true => self.through_the_api(run).await,
+            false => self.with_no_api(&run.plan, run.dead()).await,
         }
     }
 }

@@ -1,25 +1,28 @@
 //! The diagnosis: finds the masters, reads what a survivor knows, and proves their BMCs. Nothing
 //! here writes.
 
+use std::path::Path;
+
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use serde_json::Value;
 
+use super::data;
 use super::observe::Observer;
-use crate::adapter::master::{MasterAccess, inspect};
+use crate::adapter::backup::Restorable;
+use crate::adapter::master::inspect;
 use crate::adapter::ssh::Ssh;
 use crate::adapter::{Cluster, process};
 use crate::engine::probes::BmcProbes;
 use crate::engine::reader::Reader;
-use crate::journal::local::Logins;
+use crate::journal::local::{self, Logins};
 use crate::model::{
-    BackupOrigin, Fact, Finding, Kind, Master, MasterReport, PlannedBackup, Reach, RecoveryFacts,
+    BackupOrigin, Circumstances, Fact, Finding, MasterReport, Reach, Recovery, RecoveryFacts,
     RecoveryPlan, RecoveryRequest, Request, RunId, Sighting, SshOptions,
 };
-use crate::platform::openshift::backup_origin;
-use crate::platform::{HOSTS_NAMESPACE, metal3, on_master, stored};
-use crate::safety::survivor::unreachable;
-use crate::workflow::recovery::{self, Stored};
+use crate::platform::encryption::{self, Keys};
+use crate::platform::master_report;
+use crate::safety::survivor::{todays_source, unreachable};
+use crate::workflow::recovery::{self, Comparison, Today};
 
 const DIALLED_AT_ONCE: usize = 32;
 
@@ -28,6 +31,8 @@ pub struct Diagnosis {
     pub facts: RecoveryFacts,
     pub findings: Vec<Finding>,
     pub logins: Logins,
+    /// A recovery that another machine has begun, and that has left its journal on the masters.
+    pub open: Option<Recovery>,
 }
 
 impl Diagnosis {
@@ -65,56 +70,59 @@ pub async fn look_for_masters<'a>(
         .await
 }
 
-/// What cannot be read is left out. A BMC is then not proved, and the plan says so.
-async fn read_stored(access: &MasterAccess, masters: &[Master], server: &str) -> Stored {
-    let values = async |key: String| access.read(&key).await.unwrap_or_default();
-    let objects = async |kind, namespace, name| {
-        let all = values(stored::key(kind, namespace, name)).await;
-        Vec::<Value>::from_iter(all.iter().flat_map(|value| serde_json::from_slice(value)))
+/// Today's objects, and the names of the keys that the API servers use. `floor` is the revision of
+/// a backup: data that is older than that is not today's.
+async fn read_today(
+    observer: &Observer,
+    all: &[Sighting],
+    folder: &Path,
+    floor: Option<i64>,
+) -> (Today, Vec<String>) {
+    let any_data = || all.iter().find(|seen| seen.has_data() && floor.is_none());
+    let source = todays_source(all).or_else(any_data);
+    let with_api = || {
+        all.iter().find(|seen| {
+            seen.report()
+                .is_some_and(|report| report.fingerprint.is_some())
+        })
     };
-    let (version, infrastructure) = (
-        objects(Kind::ClusterVersion, "", "version").await,
-        objects(Kind::Infrastructure, "", "cluster").await,
-    );
-    let mut found = Stored {
-        cluster: version
-            .first()
-            .zip(infrastructure.first())
-            .map(|(version, infrastructure)| backup_origin(version, infrastructure, server)),
-        hosts: objects(Kind::BareMetalHost, HOSTS_NAMESPACE, "")
+    let keys = async {
+        observer
+            .access(with_api().ok_or("no master runs an API server")?.name())?
+            .keys()
             .await
-            .iter()
-            .flat_map(metal3::host)
-            .collect(),
-        ..Stored::default()
-    };
-    for master in masters {
-        let node = values(stored::node_key(&master.name)).await;
-        found.uuids.extend(
-            node.iter()
-                .filter_map(|value| Some((master.name.clone(), stored::node_uuid(value)?))),
-        );
-        if let Some(secret) = master
-            .host(&found.hosts)
-            .and_then(|host| host.bmc_secret.as_ref())
-        {
-            let secret = values(stored::secret_key(secret)).await;
-            found.logins.extend(
-                secret
-                    .iter()
-                    .filter_map(|value| Some((master.name.clone(), stored::login(value).ok()?))),
-            );
-        }
     }
-    found
+    .await;
+    let read = async {
+        let seen = source.ok_or("no master that can be reached has current etcd data")?;
+        let data = data::read(observer.access(seen.name())?, seen, folder)
+            .await
+            .map_err(|why| format!("on {}, {why}", seen.name()))?;
+        if floor.is_some_and(|floor| data.revision < floor) {
+            return Err(format!(
+                "the data on {} is older than the backup",
+                seen.name()
+            ));
+        }
+        data::today(
+            &data,
+            keys.as_ref().map_or(&Keys::default(), |(_, all)| all),
+            observer.cluster().server(),
+        )
+    };
+    (
+        read.await.unwrap_or_else(Today::unknown),
+        keys.map(|(own, _)| own.names()).unwrap_or_default(),
+    )
 }
 
-/// `bmcs` has the inventory, and how BMCs are trusted. `backup` comes with its controller manager's manifest.
+/// `bmcs` has the inventory, and how BMCs are trusted.  `folder` takes a copy of a database that has to be read.
 pub async fn diagnose(
     cluster: &Cluster,
     request: RecoveryRequest,
     bmcs: &Request,
-    backup: Option<(PlannedBackup, String)>,
+    backup: Option<Restorable>,
+    folder: &Path,
 ) -> Result<Diagnosis, Vec<Finding>> {
     let run = RunId::of(
         if backup.is_some() {
@@ -153,7 +161,10 @@ pub async fn diagnose(
             .take(5)
             .collect());
     };
-    let (backup, manifest) = backup.unzip();
+    let open = reached
+        .iter()
+        .filter_map(|(_, report)| local::from_text(report.open_recovery.as_ref()?.as_bytes()).ok());
+    let open = open.max_by_key(|run| (run.started, run.milestones.len()));
     let mut plan = RecoveryPlan {
         cluster: BackupOrigin {
             id: String::new(),
@@ -164,38 +175,33 @@ pub async fn diagnose(
                 .map_or("unknown".into(), |version| version.to_string()),
         },
         masters: recovery::roll_call(&given, &reached),
-        has_scripts: reached.iter().all(|(_, report)| report.has_scripts),
+        has_scripts: first.has_scripts,
+        known: Circumstances::default(),
         survivor: None,
         warnings: Vec::new(),
         run,
         request,
-        backup,
+        backup: backup.as_ref().map(|backup| backup.planned.clone()),
     };
     let observer = Observer::new(Reader::new(cluster, false), &plan, &Logins::new());
     let mut facts = observer.with_no_api(&plan, &[]).await;
-    let answering = observer
-        .masters
-        .iter()
-        .zip(&facts.masters)
-        .filter_map(|(access, seen)| Some((access, seen.member?.index)));
-    let stored = match answering.max_by_key(|(_, index)| *index) {
-        Some((access, _)) => read_stored(access, &plan.masters, cluster.server()).await,
-        None => Stored::default(),
-    };
-    plan.cluster = stored.cluster.clone().unwrap_or(plan.cluster);
+    let floor = backup.as_ref().map(|backup| backup.snapshot.revision);
+    let (today, keys) = read_today(&observer, &facts.masters, folder, floor).await;
+    plan.cluster = today.cluster.clone().unwrap_or(plan.cluster);
+    today.apply(&mut plan, &mut facts.masters);
 
     // Also those of the live masters, which may fail later.
     let (probes, mut logins, mut bmc_findings) = (BmcProbes::default(), Logins::new(), Vec::new());
     let probed = join_all(
         plan.masters
             .iter()
-            .map(|master| probes.one(recovery::endpoint(bmcs, &stored, master))),
+            .map(|master| probes.one(recovery::endpoint(bmcs, &today, master))),
     )
     .await;
     let all: Vec<Sighting> = facts.masters.clone();
     for ((master, seen), probe) in plan.masters.iter_mut().zip(&mut facts.masters).zip(probed) {
         let Some(probe) = probe else { continue };
-        match recovery::prove_server(bmcs, &stored, (seen, &all), &probe) {
+        match recovery::prove_server(bmcs, &today, (seen, &all), &probe) {
             Ok(server) => master.server = server,
             Err(finding) => bmc_findings.push((master.name.clone(), finding)),
         }
@@ -218,12 +224,27 @@ pub async fn diagnose(
                 .map(|login| (master.name.clone(), login)),
         );
     }
-    let saved = manifest.as_deref().and_then(on_master::fingerprint);
-    let findings = recovery::assess(&mut plan, &facts, &bmc_findings, saved.as_ref());
+    let saved = backup.map_or_else(Comparison::default, |backup| Comparison {
+        fingerprint: master_report::fingerprint(&backup.controller_manifest),
+        contents: backup.contents.unwrap_or_else(|| {
+            // Hosts and Nodes are never encrypted, and the backup's own keys are not at hand.
+            let mut plain = backup.snapshot;
+            plain
+                .values
+                .retain(|_, value| encryption::split(value).is_none());
+            data::today(&plain, &Keys::default(), "")
+                .unwrap_or_default()
+                .contents
+        }),
+        keys,
+        has_oauth_token: cluster.has_oauth_token(),
+    });
+    let findings = recovery::assess(&mut plan, &facts, &bmc_findings, &saved, &today);
     Ok(Diagnosis {
         plan,
         facts,
         findings,
         logins,
+        open,
     })
 }

@@ -8,13 +8,15 @@ use super::record::record;
 use super::report::{Report, Row, Status};
 use super::write::{wait, write};
 use crate::adapter::{Cluster, Query};
-use crate::model::{Code, Finding, Kind, Need};
+use crate::model::{Claim, Code, Finding, Kind, Need, Task};
 use crate::platform::kubernetes::node;
 use crate::platform::openshift::Profile;
 use crate::platform::registration::{registration, stored_login};
 use crate::platform::{HOSTS_NAMESPACE, provisioning};
+use crate::safety::claims::Stage;
 use crate::service::context::Service;
 use crate::service::failure::{Failure, unreadable};
+use crate::service::task::{TaskResult, ledger_need};
 use crate::workflow::onboard::{Fleet, enable};
 
 /// The cluster's hosts, and the warnings about turning Metal3 on if `enables` has to do that.
@@ -54,6 +56,13 @@ pub async fn observe(
     ))
 }
 
+fn claims(row: &Row) -> Vec<Claim> {
+    [Claim::Name(row.name.clone())]
+        .into_iter()
+        .chain(row.address.clone().map(Claim::Server))
+        .collect()
+}
+
 pub struct Onboarding {
     pub cluster_name: String,
     fleet: Fleet,
@@ -71,6 +80,7 @@ impl Service {
         let (mut fleet, findings) = observe(cluster, &profile, request.enable_metal3).await?;
         fleet.refresh = request.refresh;
         let mut needs = vec![
+            ledger_need(),
             Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
             Need::new(&["get", "create", "patch"], Kind::Secret, HOSTS_NAMESPACE),
         ];
@@ -124,6 +134,13 @@ impl Service {
             everyone,
         )
         .await;
+        let open = self.operations().await?;
+        for row in rows.iter_mut().filter(|row| row.status == Status::Planned) {
+            let obstacles = open.obstacles_to_task(Task::Onboard, &claims(row), Stage::Planning);
+            if !obstacles.is_empty() {
+                *row = Row::refused(&row.name, obstacles);
+            }
+        }
         Ok(Onboarding {
             cluster_name: profile.identity.name,
             fleet,
@@ -135,6 +152,37 @@ impl Service {
     pub async fn onboard(
         &self,
         Onboarding { fleet, report, .. }: &mut Onboarding,
+        parallel: usize,
+        timeout: Duration,
+    ) -> Result<(), Failure> {
+        // With nothing to write, it only waits for Metal3.
+        if !report.enables_metal3() && !report.changes().any(|change| change.writes()) {
+            self.write_hosts(fleet, report, parallel, timeout).await;
+            return Ok(());
+        }
+        let claims = report
+            .hosts
+            .iter()
+            .filter(|row| row.status == Status::Planned)
+            .flat_map(claims)
+            .collect();
+        let work = async {
+            self.write_hosts(fleet, report, parallel, timeout).await;
+            let rows = || report.provisioning.iter().chain(&report.hosts);
+            TaskResult {
+                succeeded: rows().all(|row| row.status != Status::Failed),
+                results: rows()
+                    .map(|row| format!("{}: {}", row.name, row.status))
+                    .collect(),
+            }
+        };
+        self.as_task(Task::Onboard, claims, work).await
+    }
+
+    async fn write_hosts(
+        &self,
+        fleet: &mut Fleet,
+        report: &mut Report,
         parallel: usize,
         timeout: Duration,
     ) {

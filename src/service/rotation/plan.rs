@@ -13,6 +13,7 @@ use crate::service::context::Service;
 use crate::service::failure::Failure;
 use crate::service::onboard::plan::named;
 use crate::service::onboard::run::observe;
+use crate::service::task::ledger_need;
 use crate::workflow::onboard::Fleet;
 use crate::workflow::rotation::{self, Account, Source};
 
@@ -235,6 +236,7 @@ impl Service {
         let profile = self.profile().await?;
         let (fleet, _) = observe(&self.cluster, &profile, false).await?;
         let needs = vec![
+            ledger_need(),
             Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
             Need::new(
                 &["get", "create", "patch", "delete"],
@@ -245,7 +247,7 @@ impl Service {
         if let Some(missing) = self.lacks(needs).await {
             return Err(missing.into());
         }
-        let runs = self.open_runs().await?;
+        let open = self.operations().await?;
         let mut wanted = named(&fleet, &request.hosts)?;
         if wanted.is_empty() {
             wanted.extend(fleet.subjects.iter().filter(|subject| {
@@ -274,15 +276,20 @@ impl Service {
             ),
             self.cluster.hub()
         );
-        let copies = rotation::other_copies(&templates, &hub, request.source());
+
         let plan = async |account: &Account| {
             let hosts = account
                 .hosts
                 .iter()
                 .map(|host| host.name().into())
                 .collect();
-            let mut findings = account.obstacles(&fleet, &runs, request.source());
-            findings.extend(copies.clone());
+            // An unfinished change has its password already, so none is generated.
+            let source = match request.source() {
+                Source::Generated if account.spare.is_some() => Source::File,
+                source => source,
+            };
+            let mut findings = account.obstacles(&fleet, &open, source);
+            findings.extend(rotation::other_copies(&templates, &hub, source));
             if findings.iter().any(Finding::blocks) {
                 return RotationRow::refused(hosts, findings);
             }

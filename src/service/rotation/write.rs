@@ -5,20 +5,22 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::plan::{AT_ONCE, Rotation, RotationStatus, Work};
+use super::plan::{AT_ONCE, Rotation, RotationRow, RotationStatus, Work};
 use crate::adapter::Cluster;
 use crate::adapter::bmc::{Bmc, BmcError};
 use crate::manifest::host::bmc_secret;
-use crate::model::{BmcAccount, Code, Finding, Kind, Login, Object, span};
+use crate::model::{BmcAccount, Code, Finding, Kind, Login, Object, Task, Unknown, span};
 use crate::platform::HOSTS_NAMESPACE;
 use crate::platform::patch::Patch;
 use crate::platform::registration::{
     ROTATING, Registration, attach_after_rotation, detach_for_rotation, registration,
-    secret_version,
+    secret_version, stored_login,
 };
 use crate::service::context::Service;
+use crate::service::failure::Failure;
 use crate::service::onboard::write::{create, retried};
-use crate::workflow::onboard::is_done;
+use crate::service::task::TaskResult;
+use crate::workflow::onboard::{Fleet, is_done};
 use crate::workflow::rotation::{self, Account};
 
 /// Some BMCs take a while to accept a new password, and three failures can lock the account.
@@ -167,7 +169,33 @@ impl Writer<'_> {
         ))
     }
 
+    /// Another command may have changed a login between the plan and the claim.
+    async fn check_unchanged(&self) -> Result<(), Finding> {
+        for planned in &self.account.secrets {
+            let name = &planned.meta.name;
+            let now = retried(async || {
+                self.cluster()
+                    .get(Kind::Secret, HOSTS_NAMESPACE, name)
+                    .await
+            })
+            .await;
+            let now = now.map_err(|error| Unknown(error.to_string()))?;
+            if now.and_then(|raw| stored_login(&raw).login) != planned.login {
+                let evidence = format!(
+                    "Secret {name} has changed since the plan was made. Nothing of this host was changed."
+                );
+                return Err(Finding::blocker(
+                    Code::PlanChanged,
+                    evidence,
+                    "Give the same command again.",
+                ));
+            }
+        }
+        Ok(())
+    }
+
     async fn run(&self) -> Result<Option<Finding>, Finding> {
+        self.check_unchanged().await?;
         if let Some(on_bmc) = &self.work.on_bmc {
             self.change_on_bmc(on_bmc).await?;
         }
@@ -201,8 +229,29 @@ impl Writer<'_> {
 
 impl Service {
     /// Does what is planned. Each account succeeds or fails by itself.
-    pub async fn rotate(&self, Rotation { rows, fleet, .. }: &mut Rotation, timeout: Duration) {
-        let fleet = &*fleet;
+    pub async fn rotate(
+        &self,
+        Rotation { rows, fleet, .. }: &mut Rotation,
+        timeout: Duration,
+    ) -> Result<(), Failure> {
+        let planned = rows.iter().filter(|row| row.work.is_some());
+        let accounts =
+            planned.filter_map(|row| rotation::account(fleet, fleet.find(&row.hosts[0])?).ok());
+        let claims = accounts.flat_map(|account| account.claims()).collect();
+        let work = async {
+            self.rotate_accounts(rows, fleet, timeout).await;
+            TaskResult {
+                succeeded: rows.iter().all(|row| row.status != RotationStatus::Failed),
+                results: rows
+                    .iter()
+                    .map(|row| format!("{}: {}", row.hosts.join(", "), row.status))
+                    .collect(),
+            }
+        };
+        self.as_task(Task::Rotate, claims, work).await
+    }
+
+    async fn rotate_accounts(&self, rows: &mut [RotationRow], fleet: &Fleet, timeout: Duration) {
         let each = stream::iter(rows).for_each_concurrent(AT_ONCE, async |row| {
             let account = fleet
                 .find(&row.hosts[0])

@@ -1,7 +1,9 @@
 //! What a repeated `recover` or `restore` may change.
 
 use super::world::{ALIVE, OFF, World, name, plan};
-use crate::model::{Code, Job, Milestone, Reach, Recovery, RecoveryRequest, Severity, Turn};
+use crate::model::{
+    ApiServer, Code, Job, Milestone, Reach, Recovery, RecoveryRequest, Severity, Turn,
+};
 use crate::safety::recovery::Scene;
 use crate::simulation::parts::NOW;
 use crate::step::recovery::next;
@@ -126,10 +128,11 @@ fn a_survivor_that_is_named_later_is_not_chosen_while_it_is_unfit() {
         let mut facts = World::of(&[ALIVE, ALIVE, OFF, OFF, OFF]).facts(&run.plan);
         for seen in &mut facts.masters {
             if let Reach::Up(report) = &mut seen.reach {
-                report.kubelet = kubelet;
+                (report.kubelet, report.api) = (kubelet, ApiServer::Stopped);
             }
         }
         let mut saved = run.clone();
+        saved.milestones.push((NOW, Milestone::ApiStopped));
         saved.milestones.extend([0, 1].map(|n| {
             let (master, path) = (name(n), "saved".into());
             (NOW, Milestone::Saved { master, path })

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use super::world::{ALIVE, BROKEN, HUNG, Host, OFF, STOPPED, World, plan};
-use crate::model::{Ending, Fact, Milestone, Power, RecoveryFacts, RecoveryPlan, Turn};
+use crate::model::{ApiServer, Fact, Milestone, Power, Reach, RecoveryFacts, RecoveryPlan, Turn};
 use crate::safety::recovery::Scene;
 use crate::step::recovery::{keep_off, next};
 
@@ -35,9 +35,15 @@ fn own_turn(
         })
         .1
         {
-            Turn::Record(Milestone::Serving { .. }) if world.new_cluster() => None,
-            Turn::End(Ending::Revived { .. }) if world.old_quorum() => None,
-            Turn::Record(Milestone::Serving { .. }) | Turn::End(_) | Turn::Delegate(..) => {
+            Turn::Record(Milestone::ApiStarted) if world.held => None,
+            Turn::Record(Milestone::Revived { .. }) if world.has_stopped_api() => {
+                return Err("it ends with an API server stopped");
+            }
+            Turn::Record(Milestone::Revived { .. }) if world.old_quorum() => None,
+            Turn::Record(Milestone::ApiStarted | Milestone::Revived { .. })
+            | Turn::End(_)
+            | Turn::Delegate(..)
+            | Turn::Resume(_) => {
                 return Err("it ends with no cluster");
             }
             Turn::Record(milestone) => Some(vec![record(world.clone(), milestone)]),
@@ -67,6 +73,11 @@ fn search(
     while let Some((world, faulted)) = states.get(successors.len()).cloned() {
         if world.old_quorum() && world.new_cluster() {
             return Err(format!("two clusters accept writes: {world:#?}"));
+        }
+        if world.is_unprotected(plan) {
+            return Err(format!(
+                "an API server runs before Metal3 is held: {world:#?}"
+            ));
         }
         let own = own_turn(&world, plan, distort).map_err(|harm| format!("{harm}: {world:#?}"))?;
         can_end.push(own.is_none());
@@ -163,4 +174,17 @@ fn the_search_finds_the_harm_of_a_false_off_and_of_a_wrong_index() {
             .unwrap_err()
             .starts_with("a stale member")
     );
+}
+
+#[test]
+fn the_search_finds_the_harm_of_an_api_server_that_only_seems_stopped() {
+    let stopped = |facts: &mut RecoveryFacts| {
+        for seen in &mut facts.masters {
+            if let Reach::Up(report) = &mut seen.reach {
+                report.api = ApiServer::Stopped;
+            }
+        }
+    };
+    let harm = search(&[ALIVE; 3], &plan(3, true, false), stopped).unwrap_err();
+    assert!(harm.starts_with("an API server runs before"), "{harm}");
 }

@@ -12,7 +12,7 @@ use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::NOW;
 use crate::simulation::setup::Setup;
 use crate::step::recovery::{keep_off, next};
-use crate::workflow::recovery::assess;
+use crate::workflow::recovery::{Comparison, Today, assess};
 
 fn report(facts: &mut RecoveryFacts, n: usize) -> &mut MasterReport {
     match &mut facts.masters[n].reach {
@@ -28,7 +28,13 @@ fn findings(
     let mut plan = plan(hosts.len(), false, false);
     let mut facts = World::of(hosts).facts(&plan);
     change(&mut plan, &mut facts);
-    assess(&mut plan, &facts, &[], None)
+    assess(
+        &mut plan,
+        &facts,
+        &[],
+        &Comparison::default(),
+        &Today::default(),
+    )
 }
 
 fn blockers(
@@ -181,10 +187,19 @@ fn a_backup_with_no_record_is_known_by_its_controller_manager() {
             images: vec![image.into()],
         };
         let facts = World::of(&[ALIVE; 3]).facts(&plan);
-        assess(&mut plan, &facts, &[], Some(&saved))
-            .into_iter()
-            .find(|finding| finding.code == Code::BackupUnfit)
-            .map(|finding| finding.evidence)
+        assess(
+            &mut plan,
+            &facts,
+            &[],
+            &Comparison {
+                fingerprint: Some(saved),
+                ..Comparison::default()
+            },
+            &Today::default(),
+        )
+        .into_iter()
+        .find(|finding| finding.code == Code::BackupUnfit)
+        .map(|finding| finding.evidence)
     };
     assert_eq!(evidence("test", "image"), None);
     assert!(
@@ -237,9 +252,15 @@ fn a_plan_that_has_only_the_first_way_goes_no_further() {
     let mut facts = world.facts(&plan);
     report(&mut facts, 0).kubelet = false;
     assert!(
-        !assess(&mut plan, &facts, &[], None)
-            .iter()
-            .any(Finding::blocks)
+        !assess(
+            &mut plan,
+            &facts,
+            &[],
+            &Comparison::default(),
+            &Today::default()
+        )
+        .iter()
+        .any(Finding::blocks)
     );
     world.milestones.push(Milestone::NotRevived);
     assert!(
@@ -256,6 +277,8 @@ fn almost_done() -> (Recovery, RecoveryFacts) {
             revision: 0,
         },
         Milestone::Serving { revision: 0 },
+        Milestone::ApiStarted,
+        Milestone::TookOver,
         Milestone::TakenOut { master },
         Milestone::Rejoined,
     ];
@@ -282,7 +305,7 @@ fn almost_done() -> (Recovery, RecoveryFacts) {
             helper_pods: Fact::Absent,
             open_runs: Fact::Absent,
             hashes,
-            masters: Vec::new(),
+            ..RecoveryFacts::default()
         },
     )
 }
@@ -294,7 +317,7 @@ fn a_node_that_is_back_is_not_replaced_again_and_the_hashes_have_to_agree() {
         panic!("{:?}", turn(&run, &facts))
     };
     let open = RecoveryFacts {
-        open_runs: Fact::Present(vec![(Job::Replace, "master-2".into())]),
+        open_runs: Fact::Present(vec![Fixture::new(Setup::DEAD_MASTER).start().journal]),
         ..facts.clone()
     };
     assert!(matches!(turn(&run, &open), Turn::Delegate(Job::Replace, _)));
@@ -329,7 +352,7 @@ fn a_node_that_is_back_is_not_replaced_again_and_the_hashes_have_to_agree() {
 #[test]
 fn a_master_that_was_replaced_by_hand_is_neither_powered_off_nor_taken_out() {
     let (mut run, mut facts) = almost_done();
-    run.milestones.truncate(2);
+    run.milestones.truncate(4);
     facts.cluster.health_checks = Fact::Absent;
     run.plan.masters[1].name = "master-2".parse().unwrap();
     facts.masters = vec![Sighting {

@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use crate::model::{
-    BackupOrigin, EtcdManifest, Fact, Fingerprint, Master, MasterReport, MemberStatus, Milestone,
-    NodeName, PlannedBackup, Power, ProvedServer, Reach, RecordedIndexes, Recovery, RecoveryAction,
-    RecoveryFacts, RecoveryPlan, RecoveryRequest, RunId, Script, ScriptState, Sighting,
-    SystemStatus, Time, Trust,
+    ApiServer, BackupOrigin, Circumstances, EtcdManifest, Fact, Fingerprint, Master, MasterReport,
+    MemberStatus, Milestone, NodeName, PlannedBackup, Power, ProvedServer, Reach, RecordedIndexes,
+    Recovery, RecoveryAction, RecoveryFacts, RecoveryPlan, RecoveryRequest, RunId, Script,
+    ScriptState, Sighting, SystemStatus, Time, Trust,
 };
 use crate::simulation::parts::{NOW, bmc_address};
 
@@ -19,6 +19,7 @@ pub struct Host {
     /// Its system has hung, until the power is cut.
     pub hung: bool,
     pub manifest: EtcdManifest,
+    pub api: ApiServer,
     pub index: u8,
     pub stop: Option<ScriptState>,
     pub rebuild: Option<ScriptState>,
@@ -33,6 +34,7 @@ pub const ALIVE: Host = Host {
     boots: true,
     hung: false,
     manifest: EtcdManifest::Ordinary,
+    api: ApiServer::Running,
     index: 1,
     stop: None,
     rebuild: None,
@@ -70,6 +72,8 @@ pub struct World {
     pub milestones: Vec<Milestone>,
     /// The time for a boot has passed.
     pub late: bool,
+    /// The holds on Metal3 are in the new cluster's etcd.
+    pub held: bool,
 }
 
 pub fn name(n: usize) -> NodeName {
@@ -86,6 +90,7 @@ pub fn plan(count: usize, restore: bool, restart: bool) -> RecoveryPlan {
         address: address(n),
         voter: true,
         destination: name(n).to_string(),
+        machine_id: None,
         server: Some(ProvedServer {
             bmc: bmc_address(n).parse().unwrap(),
             system: String::new(),
@@ -114,7 +119,12 @@ pub fn plan(count: usize, restore: bool, restart: bool) -> RecoveryPlan {
             files: Vec::new(),
             taken: None,
             cluster: None,
+            keys: Vec::new(),
         }),
+        known: Circumstances {
+            keeps_servers: restore,
+            ..Circumstances::default()
+        },
         survivor: Some(name(0)),
         has_scripts: true,
         warnings: Vec::new(),
@@ -127,6 +137,7 @@ impl World {
             hosts: hosts.into(),
             milestones: Vec::new(),
             late: false,
+            held: false,
         }
     }
 
@@ -142,6 +153,21 @@ impl World {
         self.hosts
             .iter()
             .any(|host| host.runs(EtcdManifest::Restoring))
+    }
+
+    /// Whether an API server that the run has seen alive would show Metal3 the new data with no hold.
+    pub fn is_unprotected(&self, plan: &RecoveryPlan) -> bool {
+        let run = self.journal(plan);
+        let serves = |(n, host): (usize, &Host)| {
+            host.up && host.api != ApiServer::Stopped && !run.dead().contains(&name(n))
+        };
+        self.new_cluster() && !self.held && self.hosts.iter().enumerate().any(serves)
+    }
+
+    pub fn has_stopped_api(&self) -> bool {
+        self.hosts
+            .iter()
+            .any(|host| host.up && !host.cut_off && host.api != ApiServer::Running)
     }
 
     pub fn journal(&self, plan: &RecoveryPlan) -> Recovery {
@@ -162,12 +188,14 @@ impl World {
         let scripts = [(Script::Stop, host.stop), (plan.script(), host.rebuild)];
         let report = MasterReport {
             manifest: host.manifest,
+            api: host.api,
             may_run: runs,
             kubelet: true,
             data_bytes: Some(1),
             free_bytes: 1,
             recorded: Some(RecordedIndexes {
                 cluster_id: 0,
+                created: None,
                 by_address: [(master.address, host.index.into())].into(),
             }),
             fingerprint: Some(Fingerprint {
@@ -239,6 +267,15 @@ impl World {
                 (host.on && !host.up && host.boots && !host.hung)
                     .then(|| self.with(n, Host { up: true, ..host })),
             );
+            all.extend((host.api == ApiServer::Stopping).then(|| {
+                self.with(
+                    n,
+                    Host {
+                        api: ApiServer::Stopped,
+                        ..host
+                    },
+                )
+            }));
             all.extend((host.stop == running).then(|| {
                 self.with(
                     n,
@@ -320,6 +357,10 @@ impl World {
         | PowerOff(master)
         | Save(master)
         | Upload(master)
+        | StopApi(master)
+        | StartApi(master)
+        | Capture(master)
+        | Rewrite(master)
         | Run(_, master)) = action
         else {
             return Err("the API is used before there is one");
@@ -359,6 +400,34 @@ impl World {
                 }),
             ),
             Upload(_) => (host, Some(Milestone::Uploaded)),
+            StopApi(_) if recovers && self.old_quorum() => {
+                return Err("the API is stopped though there is quorum");
+            }
+            StopApi(_) => (
+                Host {
+                    api: ApiServer::Stopping,
+                    ..host
+                },
+                None,
+            ),
+            StartApi(_) => (
+                Host {
+                    api: ApiServer::Running,
+                    ..host
+                },
+                None,
+            ),
+            Capture(_) => (host, Some(Milestone::Captured)),
+            Rewrite(_) if !self.new_cluster() => return Ok((self.clone(), None)),
+            Rewrite(_) => {
+                return Ok((
+                    Self {
+                        held: true,
+                        ..self.clone()
+                    },
+                    Some(Milestone::Rewritten(Box::default())),
+                ));
+            }
             Run(..) if recovers && self.old_quorum() => {
                 return Err("a member is stopped though there is quorum");
             }

@@ -27,6 +27,7 @@ fn verdict(kind: &str, node_exists: bool, change: fn(&mut Csr)) -> Result<(), St
     change(&mut csr);
     let name = NodeName::trusted("node");
     Expected {
+        may_renew: false,
         name: &name,
         addresses: &addresses,
         not_before: Time(NOW.0 - 10_000),

@@ -379,7 +379,8 @@ fn a_name_that_another_node_has_is_refused() {
 fn a_second_run_on_the_control_plane_is_refused() {
     let mut f = dead_master();
     f.survey
-        .open_runs
+        .open
+        .runs
         .push(Fixture::new(Setup::REPAIR).start().journal);
     refusal(&f, Code::RunInProgress);
 }

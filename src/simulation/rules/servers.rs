@@ -269,6 +269,7 @@ fn a_new_server_over_ipmi_with_no_guid_could_be_any_node() {
     let given = f.request.bmc_address.take().unwrap();
     let mut probe = Probe {
         endpoint: Endpoint {
+            login_source: Default::default(),
             address: format!("ipmi://{}", given.host()).parse().unwrap(),
             login: None,
             trust: Trust::Verify,

@@ -1,10 +1,14 @@
-//! A recovery is two ladders, and is decided again from the top on each tick: first up to a member
-//! that serves, and then through the API up to a whole control plane.
+//! A recovery is decided again from the top of a list on each tick: first up to a member that serves,
+//! then up to a running API server, and then through the API up to a whole control plane.
 
+mod api;
+mod left;
+mod reconnect;
 mod regrow;
 mod revive;
 mod rung;
 mod survivor;
+mod take_over;
 
 pub use self::revive::revivable;
 
@@ -20,21 +24,42 @@ const WITH_NO_API: &Ladder = &[
     (RecoveryStep::Revive, revive::revive),
     (RecoveryStep::Save, survivor::save),
     (RecoveryStep::Upload, survivor::upload),
+    (RecoveryStep::StopApi, api::stop),
     (RecoveryStep::Fence, survivor::fence),
+    (RecoveryStep::Capture, api::capture),
     (RecoveryStep::Stop, survivor::stop_others),
     (RecoveryStep::Rebuild, survivor::rebuild),
 ];
 
+const WITH_ONE_MEMBER: &Ladder = &[
+    (RecoveryStep::Rewrite, api::rewrite),
+    (RecoveryStep::StartApi, api::start),
+];
+
 const THROUGH_THE_API: &Ladder = &[
+    (RecoveryStep::StartApi, regrow::await_api),
+    (RecoveryStep::Kubelets, reconnect::kubelets),
+    (RecoveryStep::Kubelets, reconnect::network),
     (RecoveryStep::Hold, regrow::hold),
+    (RecoveryStep::TakeOver, take_over::take_over),
     (RecoveryStep::TakeOut, regrow::take_out),
+    (RecoveryStep::Redeploy, regrow::redeploy),
+    (RecoveryStep::Resume, take_over::resume),
     (RecoveryStep::Rejoin, regrow::rejoin),
     (RecoveryStep::Replace, regrow::replace),
+    (RecoveryStep::Verify, reconnect::operands),
     (RecoveryStep::Verify, regrow::verify),
 ];
 
+const AFTER_A_RESTART: &Ladder = &[
+    (RecoveryStep::Revive, revive::await_api),
+    (RecoveryStep::TakeOver, take_over::take_over),
+    (RecoveryStep::Resume, take_over::resume),
+    (RecoveryStep::Resume, revive::end),
+];
+
 /// Powers each fenced server off again, since two that came back together could form the old
-/// cluster. It is no rung: Metal3 powers them on until the ladder has got to its hold.
+/// cluster. A person may power one on at any step.
 pub fn keep_off(s: Scene) -> Vec<RecoveryPermit> {
     let is_on = |seen: &&Sighting| {
         is_superseded(s, seen.name()) && seen.power().is_ok_and(|power| power != Power::Off)
@@ -45,10 +70,11 @@ pub fn keep_off(s: Scene) -> Vec<RecoveryPermit> {
         .collect()
 }
 pub fn next(s: Scene) -> (RecoveryStep, Turn<RecoveryPermit>) {
-    let ladder = if s.run.serving().is_some() {
-        THROUGH_THE_API
-    } else {
-        WITH_NO_API
+    let ladder = match s.run.serving() {
+        _ if s.run.revived().is_some() => AFTER_A_RESTART,
+        _ if s.run.uses_api() => THROUGH_THE_API,
+        Some(_) => WITH_ONE_MEMBER,
+        None => WITH_NO_API,
     };
     let first = ladder
         .iter()
@@ -61,6 +87,7 @@ pub fn next(s: Scene) -> (RecoveryStep, Turn<RecoveryPermit>) {
         Turn::Blocked(finding) => Turn::Blocked(finding),
         Turn::Record(milestone) => Turn::Record(milestone),
         Turn::Delegate(job, name) => Turn::Delegate(job, name),
+        Turn::Resume(run) => Turn::Resume(run),
         Turn::End(ending) => Turn::End(ending),
     };
     match turn {

@@ -1,7 +1,8 @@
 //! From one member to a whole control plane. Rollouts stall on any dead Node, so every dead master
 //! is taken out before the first is installed again.
 
-use super::rung::{Rung, wait};
+use super::left::{is_paused, record_left, release_hosts};
+use super::rung::{Rung, act, wait};
 use crate::model::{
     Change, Code, Ending, Finding, HealthCheck, Hold, Job, Kind, Milestone, NodeName, Object,
     Pending, RecoveryAction, Turn, all_of, named,
@@ -9,10 +10,6 @@ use crate::model::{
 use crate::platform::patch::pause_reason;
 use crate::safety::quorum::{self, rolled_out};
 use crate::safety::recovery::{Scene, is_back, is_fenced, is_own_api, is_superseded};
-
-fn act(action: RecoveryAction) -> Rung {
-    Err(Turn::Act(action))
-}
 
 fn release(s: Scene, chosen: fn(&Change) -> bool) -> Rung {
     s.run
@@ -30,7 +27,12 @@ fn is_taken_out(s: Scene, name: &NodeName) -> bool {
 
 /// Whether the cluster has an open run of `job` on the node, and whether it has its record.
 fn progress(s: Scene, job: Job, name: &NodeName) -> Result<(bool, bool), Turn> {
-    let open = s.facts.open_runs.all()?.contains(&(job, name.to_string()));
+    let open = s
+        .facts
+        .open_runs
+        .all()?
+        .iter()
+        .any(|run| run.plan.job() == job && run.plan.subject() == name.as_str());
     Ok((
         open,
         s.facts
@@ -42,9 +44,20 @@ fn progress(s: Scene, job: Job, name: &NodeName) -> Result<(bool, bool), Turn> {
     ))
 }
 
-pub fn hold(s: Scene) -> Rung {
+pub fn await_api(s: Scene) -> Rung {
     s.facts.api.present("the API")?;
     is_own_api(s.plan(), &s.facts.api)?;
+    match s
+        .run
+        .rewritten()
+        .filter(|own| !own.plain.is_empty() && !s.run.has(&Milestone::Encrypted))
+    {
+        Some(rewritten) => act(RecoveryAction::Encrypt(rewritten.plain.clone())),
+        None => Ok(()),
+    }
+}
+
+pub fn hold(s: Scene) -> Rung {
     let (cluster, reason) = (&s.facts.cluster, pause_reason(&s.plan().run));
     let unpaused = |check: &&HealthCheck| check.needs_pause(&reason);
     if let Some(check) = cluster
@@ -98,6 +111,13 @@ pub fn hold(s: Scene) -> Rung {
     {
         return act(RecoveryAction::Detach(host.target()));
     }
+    // The run that takes a master out needs Metal3 to act on its host.
+    if let Some(host) = old()
+        .filter_map(|master| master.host(hosts))
+        .find(|host| is_paused(s, host))
+    {
+        return act(RecoveryAction::Unpause(host.target()));
+    }
     for master in old() {
         let seen = s.master(&master.name)?;
         is_fenced(s.plan(), seen)?;
@@ -127,21 +147,25 @@ pub fn take_out(s: Scene) -> Rung {
 }
 
 /// Only a new revision replaces the pod that made the cluster of one, and starts the stopped members.
-pub fn rejoin(s: Scene) -> Rung {
+pub fn redeploy(s: Scene) -> Rung {
     if s.run.has(&Milestone::Rejoined) {
-        return release(s, |change| matches!(change, Change::QuorumOverride { .. }));
+        return Ok(());
     }
     let cluster = &s.facts.cluster;
     let operator = cluster.etcd_operator.present("the Etcd resource")?;
     // Taking a master out has made one already.
     if !s.run.dead().iter().any(|name| is_taken_out(s, name)) {
         let target = operator.meta.target(Kind::Etcd);
-        if !operator.overridden() {
+        // One that is set already came back with the backup, and is not put back.
+        let is_held = s.run.holds.iter().any(|hold| hold.target == target);
+        if !operator.overridden() || !is_held {
+            let prior = operator
+                .quorum_override
+                .clone()
+                .filter(|_| !operator.overridden());
             return act(RecoveryAction::Take(Hold::new(
                 target,
-                Change::QuorumOverride {
-                    prior: operator.quorum_override.clone(),
-                },
+                Change::QuorumOverride { prior },
             )));
         }
         let after = s.run.find(|milestone| match milestone {
@@ -151,20 +175,22 @@ pub fn rejoin(s: Scene) -> Rung {
         let after = after.ok_or(Turn::Record(Milestone::Redeploying {
             after: operator.rollout.latest,
         }))?;
-        if operator.redeployment_reason != format!("replace-node-{}", s.plan().run) {
-            return act(RecoveryAction::Redeploy(target));
-        }
         if operator.rollout.latest <= after {
-            return wait("waiting for the etcd operator to make the forced revision");
+            return match operator.redeployment_reason == format!("replace-node-{}", s.plan().run) {
+                true => wait("waiting for the etcd operator to make the forced revision"),
+                false => act(RecoveryAction::Redeploy(target)),
+            };
         }
     }
-    let members = &cluster.etcd.present("etcd")?.members;
-    for master in s
-        .plan()
-        .masters
-        .iter()
-        .filter(|master| !s.run.dead().contains(&master.name))
-    {
+    Ok(())
+}
+
+pub fn rejoin(s: Scene) -> Rung {
+    if s.run.has(&Milestone::Rejoined) {
+        return release(s, |change| matches!(change, Change::QuorumOverride { .. }));
+    }
+    let members = &s.facts.cluster.etcd.present("etcd")?.members;
+    for master in s.run.live() {
         if !members
             .iter()
             .any(|member| member.healthy_voter() && member.is_of(&master.name, &[master.address]))
@@ -194,6 +220,7 @@ fn settled(s: Scene) -> Rung {
 pub fn replace(s: Scene) -> Rung {
     let is_left = |name: &&NodeName| {
         is_taken_out(s, name)
+            && s.plan().reinstalls(name)
             && !s.run.has(&Milestone::Replaced {
                 master: (*name).clone(),
             })
@@ -239,15 +266,11 @@ pub fn verify(s: Scene) -> Rung {
     {
         return act(RecoveryAction::DeleteHelper(pod.clone()));
     }
+    release_hosts(s)?;
+    record_left(s)?;
     release(s, |_| true)?;
     Err(Turn::End(Ending::Rebuilt {
         voters: hashes.len(),
-        missing: s
-            .plan()
-            .masters
-            .iter()
-            .filter(|master| master.voter)
-            .count()
-            .saturating_sub(hashes.len()),
+        missing: s.plan().voters().saturating_sub(hashes.len()),
     }))
 }

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use super::api;
 use super::rung::{Rung, wait};
 use crate::model::{
-    Code, Ending, EtcdManifest, Finding, Milestone, Power, Reach, RecoveryAction, RecoveryPlan,
-    ScriptState, Sighting, Turn, all_of, span,
+    Code, Ending, EtcdManifest, Finding, Milestone, NodeName, Power, Reach, RecoveryAction,
+    RecoveryPlan, ScriptState, Sighting, Turn, all_of, minutes, span,
 };
-use crate::safety::recovery::Scene;
+use crate::safety::recovery::{Scene, is_own_api, may_start};
+
+const SETTLING: Duration = minutes(1);
+const API_WAIT: Duration = minutes(5);
 
 fn is_startable(seen: &Sighting) -> bool {
     seen.has_data()
@@ -21,6 +25,7 @@ fn is_bootable(plan: &RecoveryPlan, seen: &Sighting) -> bool {
     matches!(seen.reach, Reach::Silent(_))
         && seen.power().is_ok()
         && !plan.is_attested(&seen.master)
+        && may_start(plan, seen.name())
 }
 
 /// The voters that would be started, if that could restore quorum.
@@ -90,10 +95,53 @@ fn conclude(s: Scene) -> Rung {
     }) {
         return Err(Turn::Act(RecoveryAction::StartMember(seen.name().clone())));
     }
+    api::start_stopped(s)?;
     await_started(s)?;
+    s.record_once(Milestone::QuorumBack)?;
+    // A member misses a read while a leader is elected, so one read does not show that it is down.
+    let may_answer =
+        |seen: &&Sighting| !seen.is_serving() && seen.report().is_some_and(|report| report.may_run);
+    if let Some(seen) = s
+        .masters()
+        .find(may_answer)
+        .filter(|_| since_quorum(s) < SETTLING)
+    {
+        return wait(format!(
+            "quorum is back; waiting for the member on {} to answer",
+            seen.name()
+        ));
+    }
     let down = s.masters().filter(|seen| !seen.is_serving());
-    Err(Turn::End(Ending::Revived {
+    Err(Turn::Record(Milestone::Revived {
         down: down.map(|seen| seen.name().clone()).collect(),
+    }))
+}
+
+fn since_quorum(s: Scene) -> Duration {
+    let back = s
+        .run
+        .reached_at(|milestone| *milestone == Milestone::QuorumBack);
+    back.map_or(Duration::ZERO, |at| s.facts.now.since(at))
+}
+
+/// With no run to finish, the API is needed only for the record.
+pub fn await_api(s: Scene) -> Rung {
+    if s.facts.api.known().is_err()
+        && s.plan().known.open_run.is_none()
+        && s.run.bars_everything()
+        && since_quorum(s) > API_WAIT
+    {
+        return end(s);
+    }
+    s.facts.api.present("the API")?;
+    Ok(is_own_api(s.plan(), &s.facts.api)?)
+}
+
+pub fn end(s: Scene) -> Rung {
+    let is_down = |name: &&NodeName| s.run.adopted().is_none_or(|(_, node)| node != *name);
+    let down = s.run.revived().unwrap_or_default().iter().filter(is_down);
+    Err(Turn::End(Ending::Revived {
+        down: down.cloned().collect(),
     }))
 }
 

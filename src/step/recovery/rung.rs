@@ -1,6 +1,6 @@
 //! One rung of a recovery's ladder: `Ok` if it holds, and otherwise what to do.
 
-use crate::model::{Turn, Unknown};
+use crate::model::{RecoveryAction, Turn, Unknown};
 
 pub type Rung = Result<(), Turn>;
 
@@ -12,4 +12,8 @@ impl From<Unknown> for Turn {
 
 pub fn wait(why: impl Into<String>) -> Rung {
     Err(Turn::Wait(why.into()))
+}
+
+pub fn act(action: RecoveryAction) -> Rung {
+    Err(Turn::Act(action))
 }

@@ -2,7 +2,7 @@
 
 use super::rung::{Rung, wait};
 use crate::model::{
-    Code, Ending, Finding, Milestone, NodeName, Power, Reach, RecoveryAction, Script, ScriptState,
+    Code, Finding, Milestone, NodeName, Power, Reach, RecoveryAction, Script, ScriptState,
     Sighting, Turn,
 };
 use crate::platform::on_master::folder;
@@ -95,10 +95,8 @@ pub fn fence(s: Scene) -> Rung {
         }
         is_fenced(s.plan(), seen)?;
     }
-    match s.run.chosen() {
-        Some(_) if s.plan().has_scripts => return Ok(()),
-        Some(_) => return Err(Turn::End(Ending::ByHand { dead: dead(s) })),
-        None => {}
+    if s.run.chosen().is_some() {
+        return Ok(());
     }
     // Only now, when no member can get ahead any more.
     let all = &s.facts.masters;

@@ -31,7 +31,9 @@ impl RecoveryFlags {
 
     /// Whether they are of the same command as the open run.
     pub fn repeat(&self, open: &RecoveryPlan) -> bool {
-        open.backup.as_ref().map(|own| &own.folder) == self.backup.as_ref()
+        // On another machine the backup has another path, and the same name.
+        open.backup.as_ref().map(|own| own.folder.file_name())
+            == self.backup.as_ref().map(|folder| folder.file_name())
     }
 }
 
@@ -99,6 +101,26 @@ pub fn amend(run: &Recovery, flags: &RecoveryFlags) -> Amendment {
         _ => {}
     }
 
+    for name in given
+        .end_maintenance
+        .iter()
+        .filter(|name| called(name).is_some_and(|master| open.is_in_maintenance(&master.name)))
+    {
+        changes.push(format!("the work on {name} is over"));
+        own.end_maintenance.push(name.clone());
+    }
+    if given.no_reinstall && !own.no_reinstall {
+        changes.push("install no dead master again".into());
+        own.no_reinstall = true;
+    }
+    // With no names it would accept what no plan has shown.
+    for name in given.accept_data_loss.iter().flatten() {
+        let accepted = own.accept_data_loss.get_or_insert_default();
+        if !accepted.contains(name) {
+            changes.push(format!("accept the loss of {name}"));
+            accepted.push(name.clone());
+        }
+    }
     let ssh = SshOptions {
         user: given.ssh.user.clone().or(own.ssh.user.clone()),
         key: given.ssh.key.clone().or(own.ssh.key.clone()),

@@ -3,22 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use crate::model::{
-    BackupOrigin, Fence, Finding, Host, Login, Master, MasterReport, NodeName, ProvedServer,
-    Request, Sighting, SystemUuid,
-};
+use super::today::Today;
+use crate::model::{Fence, Finding, Master, MasterReport, ProvedServer, Request, Sighting};
 use crate::safety::identity::{Identity, prove};
-use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, Probe};
+use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, LoginSource, Probe};
 use crate::workflow::shared::{chain, servers};
-
-/// What a member's own data says. It is empty if none answers.
-#[derive(Default)]
-pub struct Stored {
-    pub cluster: Option<BackupOrigin>,
-    pub hosts: Vec<Host>,
-    pub uuids: BTreeMap<NodeName, SystemUuid>,
-    pub logins: BTreeMap<NodeName, Login>,
-}
 
 /// Every master that any of those `reached` lists, each with the destination that reached it. The
 /// others are dialled by name or by address, as those were, since known_hosts may have only one.
@@ -34,6 +23,7 @@ pub fn roll_call(given: &[String], reached: &[(&String, MasterReport)]) -> Vec<M
         let worked = reached
             .iter()
             .find(|(_, report)| report.addresses.contains(&master.address));
+        master.machine_id = worked.and_then(|(_, report)| report.machine_id.clone());
         let known = worked
             .map(|(destination, _)| *destination)
             .or(given.iter().find(|name| master.is_called(name)));
@@ -46,32 +36,43 @@ pub fn roll_call(given: &[String], reached: &[(&String, MasterReport)]) -> Vec<M
     all.into_values().collect()
 }
 
-/// From the inventory, or else from the master's host.
-pub fn endpoint(request: &Request, stored: &Stored, master: &Master) -> Option<Endpoint> {
-    let login = stored.logins.get(&master.name).cloned();
-    match request
-        .inventory
-        .iter()
-        .find(|row| master.is_called(row.name.as_str()))
-    {
-        Some(row) => Some(sources::of_row(request, row)),
-        None => sources::of_host(
+/// From the inventory, or else from the master's host, or from the open run on it.
+pub fn endpoint(request: &Request, today: &Today, master: &Master) -> Option<Endpoint> {
+    let mut rows = request.inventory.iter();
+    let of_host = || {
+        let host = master.host(&today.hosts)?;
+        let login = today.logins.get(host.bmc_secret.as_ref()?).cloned();
+        sources::of_host(
             request,
-            master.host(&stored.hosts)?,
+            host,
             &HostSecrets {
                 login,
                 ..HostSecrets::default()
             },
-        ),
-    }
+        )
+    };
+    let of_run = || {
+        let plan = &today.run_on(&master.name)?.plan;
+        let server = plan.old_server()?;
+        Some(Endpoint {
+            address: server.bmc.clone(),
+            login: today.run_logins.get(&plan.run).cloned(),
+            login_source: LoginSource::Run,
+            trust: request.trust.clone().unwrap_or(server.trust.clone()),
+        })
+    };
+    rows.find(|row| master.is_called(row.name.as_str()))
+        .map(|row| sources::of_row(request, row))
+        .or_else(of_host)
+        .or_else(of_run)
 }
 
-fn identity(request: &Request, stored: &Stored, seen: &Sighting) -> Identity {
-    let mut own = chain::identity(None, seen.master.host(&stored.hosts));
+fn identity(request: &Request, today: &Today, seen: &Sighting) -> Identity {
+    let mut own = chain::identity(None, seen.master.host(&today.hosts));
     own.uuid = seen
         .report()
         .and_then(|report| report.uuid)
-        .or(stored.uuids.get(seen.name()).copied());
+        .or(today.uuids.get(seen.name()).copied());
     // The last thing that ties a server to its name.
     if own == Identity::default() {
         let rows = request
@@ -85,16 +86,16 @@ fn identity(request: &Request, stored: &Stored, seen: &Sighting) -> Identity {
 
 pub fn prove_server(
     request: &Request,
-    stored: &Stored,
+    today: &Today,
     (seen, all): (&Sighting, &[Sighting]),
     probe: &Probe,
 ) -> Result<Option<ProvedServer>, Finding> {
     let systems = probe.systems.as_ref().map_err(Clone::clone)?;
-    let own_host = seen.master.host(&stored.hosts);
+    let own_host = seen.master.host(&today.hosts);
     let masters = all
         .iter()
-        .map(|other| (other.name().to_string(), identity(request, stored, other)));
-    let hosts = stored
+        .map(|other| (other.name().to_string(), identity(request, today, other)));
+    let hosts = today
         .hosts
         .iter()
         .filter(|host| Some(*host) != own_host)
@@ -102,7 +103,7 @@ pub fn prove_server(
     let others: Vec<_> = masters.chain(hosts).collect();
     let (system, proof) = prove(
         seen.name().as_str(),
-        &identity(request, stored, seen),
+        &identity(request, today, seen),
         &others,
         &probe.endpoint.address,
         systems,

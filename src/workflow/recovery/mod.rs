@@ -1,22 +1,32 @@
 //! The plan for `recover` and `restore`, from what the masters themselves show.
 
 pub mod amend;
-pub mod by_hand;
 mod masters;
+mod restore;
+pub mod rewrite;
+mod today;
 
-pub use self::masters::{Stored, endpoint, prove_server, roll_call};
-
+pub use self::masters::{endpoint, prove_server, roll_call};
+pub use self::restore::Comparison;
+pub use self::today::Today;
 use super::shared::survey::Assessment;
 use crate::model::{
-    Code, Finding, Fingerprint, Job, Master, NodeName, PlannedBackup, Power, Reach, Recovery,
-    RecoveryFacts, RecoveryPlan, RecoveryRequest, Request, Sighting, all_of, span,
+    Code, Finding, Job, Master, NodeName, Power, Reach, Recovery, RecoveryFacts, RecoveryPlan,
+    RecoveryRequest, Request, Waivers, all_of,
 };
 use crate::safety::recovery::{self, Scene};
-use crate::safety::survivor::{can_rebuild, index, newest};
+use crate::safety::survivor::{
+    can_rebuild, dropped_out, index, missed_writes, newest, no_foreign_container,
+};
 use crate::step::recovery::revivable;
 
 fn check_names(out: &mut Assessment, masters: &[Master], request: &RecoveryRequest) {
-    for name in request.assume_off.iter().chain(&request.survivor) {
+    for name in request
+        .assume_off
+        .iter()
+        .chain(&request.survivor)
+        .chain(&request.end_maintenance)
+    {
         if !masters.iter().any(|master| master.is_called(name)) {
             let known = all_of(masters.iter().map(|master| &master.name));
             out.block(
@@ -31,7 +41,7 @@ fn check_names(out: &mut Assessment, masters: &[Master], request: &RecoveryReque
 /// For masters that are off only by the operator's word.
 fn unwatched(names: &[String]) -> Finding {
     let evidence = format!(
-        "Metal3 may power {} on again as soon as the API is back, and the run could not undo that. Old members that run together can form a second cluster.",
+        "The run cannot see whether {} stays off. It keeps Metal3 from powering a server on, but not a person. Old members that run together can form a second cluster.",
         all_of(names)
     );
     Finding::warning(
@@ -77,12 +87,26 @@ fn check_silent(out: &mut Assessment, s: Scene, bmc_findings: &[(NodeName, Findi
     }
 }
 
-fn choose_survivor(out: &mut Assessment, s: Scene) -> Option<NodeName> {
+fn choose_survivor(out: &mut Assessment, s: Scene, today: &Today) -> Option<NodeName> {
     out.keep(recovery::quorum_is_lost(s))?;
     out.keep(recovery::nobody_has_forced(s));
     let all = &s.facts.masters;
-    let fit = newest(all, s.plan().request.survivor.as_deref())
-        .and_then(|seen| can_rebuild(s.plan(), seen).map(|()| seen));
+    let fit = newest(all, s.plan().request.survivor.as_deref()).and_then(|seen| {
+        can_rebuild(s.plan(), seen)
+            .and(no_foreign_container(all))
+            .map(|()| seen)
+    });
+    let mons = today::mons_at_risk(s.plan(), today, all);
+    // Forcing a member whose data cannot be read would give a cluster that nobody can run.
+    let unreadable = today.unreadable.as_ref().map(|why| {
+        Finding::blocker(
+            Code::ClusterUnreadable,
+            format!("The survivor's data cannot be read: {why}."),
+            "Try again. If the data is damaged, use `replace-node restore`.",
+        )
+    });
+    let blocker = unreadable.or(mons.iter().find(|finding| finding.blocks()).cloned());
+    let fit = fit.and_then(|seen| blocker.map_or(Ok(seen), Err));
     // The first way needs no survivor, so it is still tried.
     let first_way = !revivable(s.plan(), all).is_empty() && s.plan().request.survivor.is_none();
     let chosen = out.keep(fit.map_err(|finding| {
@@ -92,6 +116,8 @@ fn choose_survivor(out: &mut Assessment, s: Scene) -> Option<NodeName> {
             finding
         }
     }))?;
+    out.findings
+        .extend(mons.into_iter().chain(missed_writes(chosen, true)));
     let own = index(all, chosen).unwrap_or(u64::MAX);
     for seen in all.iter().filter(|seen| seen.report().is_none()) {
         if let Some(theirs) = index(all, seen).filter(|theirs| *theirs > own) {
@@ -107,10 +133,12 @@ fn choose_survivor(out: &mut Assessment, s: Scene) -> Option<NodeName> {
             );
         }
     }
-    for rival in all
-        .iter()
-        .filter(|seen| seen.master.voter && seen.has_data() && seen.name() != chosen.name())
-    {
+    for rival in all.iter().filter(|seen| {
+        seen.master.voter
+            && seen.has_data()
+            && seen.name() != chosen.name()
+            && dropped_out(seen).is_none()
+    }) {
         if let Some(silent) = [rival, chosen]
             .into_iter()
             .find(|seen| seen.member.is_none())
@@ -127,95 +155,13 @@ fn choose_survivor(out: &mut Assessment, s: Scene) -> Option<NodeName> {
     Some(chosen.name().clone())
 }
 
-fn check_backup(
-    out: &mut Assessment,
-    s: Scene,
-    backup: &PlannedBackup,
-    (saved, own): (Option<&Fingerprint>, &Fingerprint),
-) {
-    let (cluster, origin) = (&s.plan().cluster, backup.cluster.as_ref());
-    // With no ID, the version has no z-stream either.
-    let recorded = origin.filter(|origin| !origin.id.is_empty() && !cluster.id.is_empty());
-    let problem = match (saved, recorded) {
-        (None, _) => Some("does not say which cluster it is of".into()),
-        (Some(saved), _) if saved.cluster != own.cluster => Some(format!(
-            "is of cluster {}, and this is {}",
-            saved.cluster, own.cluster
-        )),
-        (_, Some(origin)) if origin.id != cluster.id => Some(format!(
-            "is of cluster {}, and this is {}",
-            origin.id, cluster.id
-        )),
-        (_, Some(origin)) if origin.version != cluster.version => Some(format!(
-            "is of OpenShift {}, and this is {}",
-            origin.version, cluster.version
-        )),
-        (Some(saved), _) if saved.images != own.images => {
-            Some("has other control-plane images, so it is of another z-stream".into())
-        }
-        _ => None,
-    };
-    if let Some(problem) = problem {
-        return out.block(
-            Code::BackupUnfit,
-            format!("The backup {problem}."),
-            "Choose another; `replace-node backup list` shows them.",
-        );
-    }
-    let since = match backup.taken {
-        Some(taken) => format!(
-            "of the last {}, since {taken},",
-            span(s.facts.now.since(taken))
-        ),
-        None => "since the backup was taken".into(),
-    };
-    let next = match recovery::quorum_is_lost(s) {
-        Ok(_) => "`replace-node recover` would keep them, if a survivor's data is sound.",
-        Err(_) => "Volumes are not rewound.",
-    };
-    out.warn(
-        Code::DataLoss,
-        format!("Every change {since} will be lost."),
-        next,
-    );
-}
-
-fn choose_host(
-    out: &mut Assessment,
-    s: Scene,
-    backup: &PlannedBackup,
-    saved: Option<&Fingerprint>,
-) -> Option<NodeName> {
-    let (all, asked) = (&s.facts.masters, s.plan().request.survivor.as_deref());
-    let wanted = |seen: &&Sighting| asked.is_none_or(|name| seen.master.is_called(name));
-    // Its recorded index decides how far the revision is raised.
-    let rank = |seen: &&Sighting| (can_rebuild(s.plan(), seen).is_ok(), index(all, seen));
-    let chosen = all.iter().filter(wanted).rev().max_by_key(rank)?;
-    out.keep(can_rebuild(s.plan(), chosen))?;
-    let report = chosen.report()?;
-    check_backup(out, s, backup, (saved, report.fingerprint.as_ref()?));
-    if !report.leftovers.is_empty() {
-        let evidence = format!(
-            "/var/lib/etcd on {} also holds {}, which would fail the restore.",
-            chosen.name(),
-            all_of(&report.leftovers)
-        );
-        let next = if s.plan().has_scripts {
-            "No action is needed: they are moved aside, and kept."
-        } else {
-            "Move them out of that folder before you restore."
-        };
-        out.warn(Code::ManualAttempt, evidence, next);
-    }
-    Some(chosen.name().clone())
-}
-
-/// Completes `plan`, and gives every finding. `saved` is that of the backup to restore.
+/// Completes `plan`, and gives every finding.
 pub fn assess(
     plan: &mut RecoveryPlan,
     facts: &RecoveryFacts,
     bmc_findings: &[(NodeName, Finding)],
-    saved: Option<&Fingerprint>,
+    saved: &Comparison,
+    today: &Today,
 ) -> Vec<Finding> {
     if let Some(seen) = facts
         .masters
@@ -231,13 +177,21 @@ pub fn assess(
             "Look at `sudo pcs status` there, and make sure that the other server is off. If that node is UNCLEAN, run `sudo pcs stonith confirm NODE --force`. If this one has restarted alone, run `sudo pcs quorum unblock`. If etcd stays stopped, run `sudo pcs resource cleanup etcd`.",
         )];
     }
+    let mut out = Assessment::default();
+    today::check_runs(&mut out, plan, today, &facts.masters, &facts.api);
+    restore::check(&mut out, plan, &facts.masters, saved, today);
     let run = Recovery::open(plan.clone(), String::new(), facts.now);
-    let (s, mut out) = (Scene { run: &run, facts }, Assessment::default());
+    let s = Scene { run: &run, facts };
     out.keep(recovery::is_own_api(plan, &facts.api));
     check_names(&mut out, &plan.masters, &plan.request);
     plan.survivor = match &plan.backup {
-        Some(backup) => choose_host(&mut out, s, backup, saved),
-        None => choose_survivor(&mut out, s),
+        Some(backup) => {
+            out.keep(no_foreign_container(&facts.masters));
+            out.findings
+                .extend(today::mons_at_risk(plan, today, &facts.masters));
+            restore::choose_host(&mut out, s, backup, saved)
+        }
+        None => choose_survivor(&mut out, s, today),
     };
     if out
         .findings
@@ -262,13 +216,12 @@ pub fn assess(
         };
         out.findings.extend(silent.findings.into_iter().map(soften));
     }
-    if !plan.has_scripts {
-        out.warn(
-            Code::VersionUntested,
-            format!("OpenShift {} has no scripts to do this safely, so the run ends once the data is saved and the silent masters are off.", plan.cluster.version),
-            "It then prints the remaining steps.",
-        );
-    }
+    let mut waivers = Waivers {
+        accept_data_loss: plan.request.accept_data_loss.take(),
+        ..Waivers::default()
+    };
+    waivers.limit_losses(&Waivers::default(), &out.findings);
+    plan.request.accept_data_loss = waivers.accept_data_loss;
     plan.warnings = out.warnings();
     out.findings
 }
@@ -281,6 +234,10 @@ pub fn delegated(plan: &RecoveryPlan, job: Job, node: NodeName) -> Request {
         // The statement is about the old system. A reinstall needs a BMC that works.
         assume_off: job == Job::TakeOut && plan.masters.iter().any(is_attested),
         recovered: true,
+        waivers: Waivers {
+            accept_data_loss: plan.request.accept_data_loss.clone(),
+            ..Waivers::default()
+        },
         node,
         ..Request::default()
     }

@@ -80,6 +80,7 @@ pub fn endpoints(
         let same = planned.filter(|(bmc, _)| BmcAddress::endpoint(bmc) == address.endpoint());
         Some(Endpoint {
             login: login.or(same.and(kept.as_ref())).cloned(),
+            login_source: login.map_or(sources::LoginSource::Run, |_| sources::LoginSource::Given),
             trust: request
                 .trust
                 .clone()
@@ -558,11 +559,7 @@ impl Amendment<'_> {
             self.check_data(out, &mut plan);
         }
         if switched.is_some() {
-            let mut survey = self.survey.clone();
-            survey.open_runs.retain(|other| {
-                other.plan.run != plan.run && Some(&other.plan.run) != plan.parent.as_ref()
-            });
-            no_other_run(out, &survey, &plan);
+            no_other_run(out, self.survey, &plan);
         }
         Some(plan)
     }

@@ -1,6 +1,6 @@
 //! What a plan says of the Ceph daemons on its node, and what Ceph has to be like for it.
 
-use super::survey::{Assessment, Seen, Survey, run_in_progress};
+use super::survey::{Assessment, Seen, Survey};
 use super::unrebuilt;
 use crate::model::{
     Ceph, CephPlan, Code, Fact, Finding, Job, Kind, LocalVolume, Need, Old, Osd, Plan, PlannedOsd,
@@ -163,11 +163,6 @@ None => format!("Wait until it has recovered. {look}"),
 },
         );
     }
-    let others = survey
-        .open_runs
-        .iter()
-        .filter(|run| !run.state.over() && run.plan.ceph().is_some());
-    others.for_each(|run| out.add(run_in_progress(run)));
     let minor = all_of(cluster.codes.keys().filter(|code| !ceph::is_serious(code)));
     if !minor.is_empty() {
         out.warn(Code::CephWarning, format!("Ceph warns of {minor}."), look);

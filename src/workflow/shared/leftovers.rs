@@ -5,12 +5,15 @@ use super::chain::{self, Chain};
 use super::links::Links;
 use super::survey::Assessment;
 use crate::model::{
-    Code, Facts, Finding, Journal, Node, Object, Role, RunId, Severity, State, TakenOut, Time, Uid,
-    all_of, span,
+    Claim, Code, Facts, Finding, Journal, Node, Object, Operations, Role, RunId, Severity, State,
+    TakenOut, Time, Uid, all_of, span,
 };
+use crate::platform::metal3::PAUSED;
 use crate::platform::openshift::QUORUM_OVERRIDE;
 use crate::platform::patch::pause_reason;
 use crate::platform::registration::ROTATING;
+use crate::safety::claims::run_in_progress;
+use crate::safety::host::paused_by_restore;
 
 /// The holds of runs that have stopped.
 pub fn of_stopped_runs(runs: &[Journal]) -> Vec<Finding> {
@@ -35,18 +38,32 @@ pub fn of_stopped_runs(runs: &[Journal]) -> Vec<Finding> {
                 run.state,
                 holds.join("; ")
             ),
-            format!("Run `replace-node resume {subject}` or `replace-node abort {subject}`."),
+            run_in_progress(run).next,
         )
     };
     idle.map(finding).collect()
 }
 
 /// Changes that look like holds, and that no open run accounts for.
-pub fn orphaned(facts: &Facts, runs: &[Journal]) -> Vec<Finding> {
+pub fn orphaned(facts: &Facts, open: &Operations) -> Vec<Finding> {
+    let (runs, recovery) = (
+        &open.runs,
+        open.ledger.recovery().map(|(_, recovery)| recovery),
+    );
     let held = |uid: &Uid| {
-        runs.iter()
+        let of_runs = runs
+            .iter()
             .flat_map(|run| &run.holds)
-            .any(|open| open.hold.target.uid == *uid)
+            .map(|open| &open.hold);
+        of_runs
+            .chain(recovery.iter().flat_map(|recovery| &recovery.holds))
+            .any(|hold| hold.target.uid == *uid)
+    };
+    // A task that is shown as open has its own advice.
+    let in_task = |name: &str| {
+        open.ledger.open_tasks().any(|task| {
+            task.claims.contains(&Claim::Cluster) || task.names().any(|own| own == name)
+        })
     };
     let left =
         |evidence: String, next: String| Finding::warning(Code::HoldLeftBehind, evidence, next);
@@ -78,7 +95,7 @@ pub fn orphaned(facts: &Facts, runs: &[Journal]) -> Vec<Finding> {
         .all()
         .unwrap_or_default()
         .iter()
-        .filter(|host| !held(&host.meta.uid))
+        .filter(|host| !held(&host.meta.uid) && !in_task(&host.meta.name))
     {
         let unused = !host.deploying
             && runs
@@ -97,6 +114,13 @@ pub fn orphaned(facts: &Facts, runs: &[Journal]) -> Vec<Finding> {
                 ),
                 "Remove its spec.consumerRef.".into(),
             ));
+        }
+        if host
+            .meta
+            .annotation(PAUSED)
+            .is_some_and(|by| by.starts_with(&ours))
+        {
+            findings.push(paused_by_restore(host));
         }
         if host.meta.annotation(ROTATING).is_some() {
             findings.push(Finding::warning(

@@ -71,6 +71,12 @@ fn can_spare(
     let Err(why) = quorum::without(etcd, leaving) else {
         return;
     };
+    let is_down = |member: &&Member| !quorum::may_serve(member, &survey.facts);
+    let (own, others): (Vec<_>, Vec<_>) = etcd
+        .voters()
+        .filter(is_down)
+        .partition(|member| leaving.contains(&member.id));
+    let dead_together = others.first().filter(|_| !own.is_empty());
     let mut records = survey.facts.taken_out.all().unwrap_or_default().iter();
     let next = match records
         .find(|out| out.name != chain.name && out.role().is_some_and(Role::runs_etcd))
@@ -78,6 +84,13 @@ fn can_spare(
         Some(TakenOut { name, .. }) => {
             format!("{name} is taken out. Bring it back first, with `replace-node {name}`.")
         }
+        // With a quorum, `recover` would send the operator back here.
+        None if let Some(other) = dead_together => format!(
+            "Repair one of them if you can. If not, power off the server of {0}, remove its member with `etcdctl member remove {1}`, and run `oc delete node {0}`. Then replace {2}, and {0} after it.",
+            other.label(),
+            other.id,
+            chain.name
+        ),
         None => format!("Repair that first; `replace-node status` shows every member. {RESTORE}"),
     };
     out.block(
@@ -138,7 +151,11 @@ pub fn warn_of_redundancy(
         out.warn(
             Code::EtcdNoRedundancy,
             format!("Until {} is back, etcd has {running} running voter{}. If one more fails or restarts, the API stops.", chain.name, if running == 1 { "" } else { "s" }),
-            "Start no upgrade and no MachineConfig change until then.",
+            match keeps_member {
+                true => "Start no upgrade and no MachineConfig change until then.",
+                // The operator defragments whenever every listed member is healthy.
+                false => "Start no upgrade and no MachineConfig change until then. Automatic defragmentation also stalls the API: turn it off with `oc -n openshift-etcd-operator create configmap etcd-disable-defrag`, and delete that ConfigMap afterwards.",
+            },
         );
     }
 }

@@ -6,7 +6,8 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::chain::Chain;
 use crate::model::{
-    BmcAddress, Facts, Finding, Host, Login, Request, Server, System, Trust, named, nearest,
+    BmcAddress, Facts, Finding, Host, HostName, Login, Request, Server, System, Trust, named,
+    nearest,
 };
 use crate::platform::network_data;
 
@@ -18,10 +19,51 @@ pub struct HostSecrets {
     pub meta_data: Option<SecretString>,
 }
 
+/// Where a BMC's login came from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum LoginSource {
+    #[default]
+    Given,
+    Row(HostName),
+    Secret(String),
+    Run,
+}
+
+impl LoginSource {
+    fn of_host(host: &Host) -> Self {
+        Self::Secret(host.bmc_secret.clone().unwrap_or_default())
+    }
+
+    /// Adds to the finding for a login that a BMC has refused.
+    pub fn explain(&self, refusal: Finding) -> Finding {
+        let (source, advice) = match self {
+            Self::Given => ("the flags, the environment or your answer".into(), ""),
+            Self::Row(name) => (
+                format!("the inventory's row {name}"),
+                " If `rotate-bmc-password` has changed it since, the row is out of date, and the host's Secret is right: leave out --inventory, or empty the row's login.",
+            ),
+            Self::Secret(name) => (
+                format!("Secret {name}"),
+                " To store the right one, use `replace-node rotate-bmc-password HOST --secret-only --new-password-file FILE`.",
+            ),
+            Self::Run => ("the open run's own Secret".into(), ""),
+        };
+        Finding {
+            evidence: format!(
+                "{}. The login came from {source}.",
+                refusal.evidence.trim_end_matches('.')
+            ),
+            next: format!("{}.{advice}", refusal.next.trim_end_matches('.')),
+            ..refusal
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Endpoint {
     pub address: BmcAddress,
     pub login: Option<Login>,
+    pub login_source: LoginSource,
     pub trust: Trust,
 }
 
@@ -118,6 +160,10 @@ pub fn of_row(request: &Request, row: &Server) -> Endpoint {
     Endpoint {
         address: row.bmc.clone(),
         login: row.login.clone().or(request.login.clone()),
+        login_source: row
+            .login
+            .as_ref()
+            .map_or(LoginSource::Given, |_| LoginSource::Row(row.name.clone())),
         trust: trust(request, Some(row), None),
     }
 }
@@ -127,6 +173,7 @@ pub fn of_host(request: &Request, host: &Host, secrets: &HostSecrets) -> Option<
     Some(Endpoint {
         address: address_of(Some(host))?,
         login: secrets.login.clone(),
+        login_source: LoginSource::of_host(host),
         trust: trust(request, None, Some(host)),
     })
 }
@@ -173,11 +220,19 @@ pub fn endpoints(
         let host = hosts
             .into_iter()
             .find(|(host, _)| address_of(*host).is_some_and(|own| same_bmc(&own, &address)));
-        let login = (given.or(row.and_then(|row| row.login.as_ref())))
-            .or(host.and_then(|(_, secrets)| secrets.login.as_ref()))
-            .or(request.login.as_ref());
+        let (login, login_source) = (given.map(|login| (login, LoginSource::Given)))
+            .or(row.and_then(|row| Some((row.login.as_ref()?, LoginSource::Row(row.name.clone())))))
+            .or(host.and_then(|(host, secrets)| {
+                Some((secrets.login.as_ref()?, LoginSource::of_host(host?)))
+            }))
+            .or(request
+                .login
+                .as_ref()
+                .map(|login| (login, LoginSource::Given)))
+            .unzip();
         Endpoint {
             login: login.cloned(),
+            login_source: login_source.unwrap_or_default(),
             trust: trust(request, row, host.and_then(|(host, _)| host)),
             address,
         }

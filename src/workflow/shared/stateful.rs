@@ -93,8 +93,9 @@ fn add(out: &mut Assessment, survey: &Survey, plan: &mut Plan) -> Option<()> {
     }
     plan.old_mut()?.storage = Some(storage).filter(|storage| !storage.is_empty());
     let cluster = cluster?;
-    plan.steps
-        .extend(matches!(plan.job(), Job::Replace | Job::Maintain).then_some(Step::AwaitStorage));
+    // In a recovery Ceph may need the next dead master, and etcd needs it in any case.
+    let waits = matches!(plan.job(), Job::Replace | Job::Maintain) && !out.seen.is_recovery;
+    plan.steps.extend(waits.then_some(Step::AwaitStorage));
     ceph::add_rebuild(plan);
     ceph::describe(out, survey, plan, cluster, &hostname);
     ceph::check(out, survey, plan, cluster, &hostname);

@@ -3,7 +3,8 @@
 use crate::model::{Code, Fence, Plan};
 
 /// Warnings that most dead nodes have, that come and go, and that warn of no loss.
-pub const PASSING: [Code; 5] = [
+pub const PASSING: [Code; 6] = [
+    Code::KubeletCertificate,
     Code::OperatorUnwell,
     Code::BmcLog,
     Code::BmcReply,

@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use super::chain::Chain;
 use crate::model::{
-    Code, Credentials, DamagedRecord, Disk, Fact, Facts, Finding, ForcedWipe, Former, Hooks,
-    Journal, MULTIPATH_ANNOTATION, Mac, Multipath, Need, NodeName, NodeReport, Plan, Pod, Role,
-    RunId, State, Step, TakenOut, Time, Unknown, Uplink, Waivers, Work,
+    CONTROL_PLANE_SLOT, Code, Credentials, Disk, Fact, Facts, Finding, ForcedWipe, Former, Hooks,
+    Journal, MULTIPATH_ANNOTATION, Mac, Multipath, Need, NodeName, NodeReport, Operations, Plan,
+    Pod, Role, RunId, Step, TakenOut, Time, Unknown, Uplink, Waivers, Work,
 };
 use crate::platform::openshift::{Profile, UserData};
+use crate::safety::claims::Stage;
 
 /// The cluster as it stood just before planning.
 #[derive(Clone, Debug)]
@@ -33,11 +34,9 @@ pub struct Survey {
     pub hub: Fact<String>,
     /// The names of Cluster API's MachineDrainRules.
     pub drain_rules: Fact<Vec<String>>,
-    pub open_runs: Vec<Journal>,
+    pub open: Operations,
     /// The finished replacements whose lost OSDs have not been purged.
     pub unrebuilt: Vec<Journal>,
-    /// The open journals that cannot be read.
-    pub damaged: Vec<DamagedRecord>,
 }
 
 /// What is known of the one node that a plan is for.
@@ -53,6 +52,10 @@ pub struct NodeSurvey {
     /// Its own if it answers, and otherwise those of the nodes most like it, best first.
     pub reports: Vec<NodeReport>,
     pub reverse_names: BTreeMap<IpAddr, Result<Vec<String>, String>>,
+    /// When the client certificate of its kubelet expires. It is read only for maintenance.
+    pub certificate_expires: Option<Time>,
+    /// The name of a CSR with which its kubelet asks to be let in again.
+    pub pending_csr: Option<String>,
 }
 
 impl NodeSurvey {
@@ -224,11 +227,12 @@ impl Assessment {
         result.map_err(|finding| self.add(finding.into())).ok()
     }
 
-    /// Runs a workflow's `draft`. No two runs share a slot, a node or a host, and the plan
+    /// Runs a workflow's `draft`. Its claims are compared with all others, and the plan
     /// carries the warnings into the audit record.
     pub fn of(survey: &Survey, draft: impl FnOnce(&mut Self) -> Option<Plan>) -> Self {
         let mut out = Self::default();
-        if let Some(plan) = draft(&mut out) {
+        if let Some(mut plan) = draft(&mut out) {
+            beside_adopted_run(survey, &mut plan);
             no_other_run(&mut out, survey, &plan);
 
             out.plan = Some(Plan {
@@ -275,12 +279,12 @@ pub enum Question {
 
 /// A journal that cannot be read stands in the way of its own slot alone.
 pub fn damaged(out: &mut Assessment, survey: &Survey, slot: &str) {
-    for record in &survey.damaged {
+    for record in &survey.open.damaged {
         out.add(record.finding(record.slot.as_deref() == Some(slot)));
     }
 }
 
-/// No two runs share a slot, a node or a host.
+/// Blocks a plan that needs what another operation has claimed.
 pub fn no_other_run(out: &mut Assessment, survey: &Survey, plan: &Plan) {
     let names = plan.names();
     damaged(out, survey, &plan.slot);
@@ -300,35 +304,23 @@ pub fn no_other_run(out: &mut Assessment, survey: &Survey, plan: &Plan) {
             format!("Bring it back with `replace-node {name}`, or free its name with `replace-node take-out {name} --forget`."),
         );
     }
-    for other in survey.open_runs.iter().filter(|other| !other.state.over()) {
-        if other.plan.slot == plan.slot
-            || other.plan.names().iter().any(|name| names.contains(name))
-        {
-            out.add(run_in_progress(other));
-        }
+    for finding in survey.open.obstacles_to_run(plan, Stage::Planning) {
+        out.add(finding);
     }
 }
 
-pub fn run_in_progress(open: &Journal) -> Finding {
-    let (plan, subject) = (&open.plan, open.plan.subject());
-    let evidence = format!(
-        "Run {} ({}), started by {}, is {} at \"{}\".",
-        plan.run,
-        plan.title(),
-        open.started_by,
-        open.standing(),
-        open.step().title()
-    );
-    let next = match open.state {
-        State::Maintenance => format!(
-            "Finish it with `replace-node maintain {subject} --done`, or end it with `replace-node abort {subject} --forget`."
-        ),
-        _ if open.committed => format!(
-            "Finish it with `replace-node resume {subject}`, or end it with `replace-node abort {subject} --forget`."
-        ),
-        _ => format!(
-            "Finish it with `replace-node resume {subject}`, or end it with `replace-node abort {subject}`."
-        ),
+/// A run that a recovery has taken over stays in the control plane's slot. The runs on the
+/// recovery's other masters go beside it.
+fn beside_adopted_run(survey: &Survey, plan: &mut Plan) {
+    let Some((_, recovery)) = survey.open.ledger.recovery() else {
+        return;
     };
-    Finding::blocker(Code::RunInProgress, evidence, next)
+    let is_adopted = |run: &Journal| {
+        recovery
+            .adopted()
+            .is_some_and(|(own, _)| *own == run.plan.run)
+    };
+    if plan.slot == CONTROL_PLANE_SLOT && survey.open.runs.iter().any(is_adopted) {
+        plan.slot = format!("node-{}", plan.subject());
+    }
 }
