@@ -167,7 +167,24 @@ fn the_dead_node_of_a_fencing_pair_is_replaced_on_new_hardware() {
     });
 
     let calls = lab.power_calls();
-    lab.run(&command)
+    let mut run = lab.spawn(&command);
+    run.wait_for("] Approve");
+    let secret = [ETCD, "secret/fencing-credentials-cu-master2"];
+    let sound = lab.get(&secret)["data"].take();
+    lab.patch(&secret, &json!({"stringData": {"password": "mistyped"}}));
+    run.wait().says(
+        1,
+        &["[pair-setup-failed]", "delete pod -l app=etcd-operator"],
+    );
+    lab.patch(&secret, &json!({"data": sound}));
+    lab.kubectl(&[
+        "-n=openshift-etcd-operator",
+        "delete",
+        "pod",
+        "-l",
+        "app=etcd-operator",
+    ]);
+    lab.run(&["resume", "--yes"])
         .says(0, &["both nodes are online and can be fenced"]);
     lab.assert_member_replaced(&before, "cu-master2");
     assert_eq!(lab.server("spare-1")["node"], "cu-master2");

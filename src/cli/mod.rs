@@ -14,6 +14,9 @@ mod session;
 #[cfg(test)]
 mod tests;
 
+#[cfg(test)]
+pub use self::render::journal_text::Commands;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 

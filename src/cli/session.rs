@@ -4,7 +4,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
+use parking_lot::Mutex;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::args::{ClusterArgs, DryRunArgs, RunArgs};
 use super::render::audit;
@@ -41,12 +42,17 @@ pub enum Intent {
 /// Resolves on Ctrl-C or SIGTERM. Listens from the moment that it is called.
 pub fn interrupted() -> impl Future<Output = ()> {
     let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
-    let mut signals: Vec<_> = kinds
-        .into_iter()
-        .filter_map(|kind| signal(kind).ok())
-        .collect();
+    // They are kept, since a signal that comes between two waits would otherwise be lost.
+    static SIGNALS: Mutex<Vec<Signal>> = Mutex::new(Vec::new());
+    if SIGNALS.lock().is_empty() {
+        SIGNALS.lock().extend(kinds.into_iter().flat_map(signal));
+    }
     std::future::poll_fn(move |context| {
-        match signals.iter_mut().any(|s| s.poll_recv(context).is_ready()) {
+        match SIGNALS
+            .lock()
+            .iter_mut()
+            .any(|s| s.poll_recv(context).is_ready())
+        {
             true => std::task::Poll::Ready(()),
             false => std::task::Poll::Pending,
         }

@@ -36,6 +36,20 @@ pub enum Claim {
 }
 
 impl Claim {
+    pub fn of_onboarding(host: &str, bmc: Option<BmcAddress>) -> Vec<Self> {
+        [Self::Name(host.into())]
+            .into_iter()
+            .chain(bmc.map(Self::Server))
+            .collect()
+    }
+
+    pub fn of_rotation(host: &str, bmc: Option<BmcAddress>) -> Vec<Self> {
+        [Self::Name(host.into())]
+            .into_iter()
+            .chain(bmc.map(Self::Bmc))
+            .collect()
+    }
+
     /// Whether this claim has to be refused while another operation has `held`.
     pub fn is_excluded_by(&self, held: &Self) -> bool {
         use Claim::*;

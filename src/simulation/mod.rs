@@ -1,6 +1,7 @@
 //! A small simulated cluster, a model check of the engine against it, and rule tests that start
 //! from it. docs/model-check.md says what this shows and what it does not.
 
+mod advice;
 mod check;
 mod controllers;
 mod effects;

@@ -3,9 +3,10 @@
 //! States are visited by the number of faults that it takes to reach them. One that fewer faults
 //! reach has more of them to spend, so the count is no part of a state.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fmt;
 
+use super::advice::{self, Command};
 use super::effects::FOREIGN;
 use super::fixture::Fixture;
 use super::setup::Setup;
@@ -72,6 +73,8 @@ struct Search {
     ends: Vec<usize>,
     queue: VecDeque<usize>,
     after_fault: Vec<(usize, Label, State)>,
+    /// The decisions to stop whose advice has been checked.
+    advised: HashSet<ChoiceId>,
     current: usize,
     may_fail: bool,
     report: Report,
@@ -147,7 +150,13 @@ impl Search {
             {
                 return Err(self.harm(label, "the run is blocked, and no fault explains it"));
             }
-            Move::Blocked(_) => true,
+            Move::Blocked(finding) => {
+                if self.advised.insert(choice) {
+                    let journal = &self.tables.journals[self.tables.choices[choice].journal];
+                    advice::check(journal, Some(finding)).map_err(|harm| self.harm(label, harm))?;
+                }
+                true
+            }
             Move::Wait(_) => verdict::explains_wait(&world),
             chosen => {
                 let journal = &self.tables.journals[self.tables.choices[choice].journal];
@@ -353,11 +362,16 @@ impl Search {
                 State { world, ..state },
             );
         }
-        if run == RunState::Suspended {
-            self.take_over(state, (Cost::Progress, "resume"), false, false);
-        }
-        if run == RunState::Maintenance {
-            self.take_over(state, (Cost::Progress, "maintain --done"), false, false);
+        // Only the command that `status` prints leads on from here.
+        if matches!(run, RunState::Suspended | RunState::Maintenance) {
+            let printed = advice::check(&self.tables.journals[state.journal], None);
+            match printed.map_err(|harm| self.harm(Label("status", None), harm))? {
+                Command::Resume => self.take_over(state, (Cost::Progress, "resume"), false, false),
+                Command::Done => {
+                    self.take_over(state, (Cost::Progress, "maintain --done"), false, false)
+                }
+                _ => {}
+            }
         }
         if !self.may_fail || run.over() {
             return Ok(());
@@ -446,6 +460,7 @@ pub fn explore(setup: Setup, faults: usize, swap: Swap) -> Result<Report, Violat
         ends: Vec::new(),
         queue: VecDeque::new(),
         after_fault: Vec::new(),
+        advised: HashSet::new(),
         current: 0,
         may_fail: true,
         report: Report::default(),

@@ -126,13 +126,9 @@ pub fn other_copies(
 
 impl Account<'_> {
     pub fn claims(&self) -> Vec<Claim> {
-        let of_host = |subject: &&Subject| {
-            [
-                Some(Claim::Name(subject.name().into())),
-                subject.address.clone().map(Claim::Bmc),
-            ]
-        };
-        self.hosts.iter().flat_map(of_host).flatten().collect()
+        let of_host =
+            |subject: &&Subject| Claim::of_rotation(subject.name(), subject.address.clone());
+        self.hosts.iter().flat_map(of_host).collect()
     }
 
     pub fn is_attached(&self) -> bool {

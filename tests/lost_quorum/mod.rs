@@ -3,6 +3,7 @@
 mod open_run;
 mod recover;
 mod restore;
+mod together;
 
 use serde_json::{Value, json};
 
@@ -123,7 +124,7 @@ fn assert_whole(lab: &Lab, voters: usize) {
 /// Kills its caller just before a command that changes a master, and the next time just after.
 const KILLING_SSH: &str = r#"#!/bin/bash
 case "${*: -1}" in
-  *systemd-run*|*sha256sum*|*'|| mv '*|*'tar -'*) mark=$0.$(echo "${*: -2}" | cksum | tr -d ' ') ;;
+  *systemd-run*|*sha256sum*|*' mv '*|*'tar -'*) mark=$0.$(echo "${*: -2}" | cksum | tr -d ' ') ;;
   *) exec /usr/bin/ssh "$@" ;;
 esac
 if mkdir "$mark.before" 2>/dev/null; then kill -9 $PPID; exit; fi

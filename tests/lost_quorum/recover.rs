@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::{
-    assert_whole, await_copies, by_hand, changes_nothing, command, etcd, exists,
-    killed_around_actions, path_with_killing_ssh, run, scripts, shows, write,
+    assert_whole, await_copies, by_hand, changes_nothing, command, exists, killed_around_actions,
+    run, scripts, shows, write,
 };
-use crate::support::{Lab, MACHINE_API, Running, eventually};
+use crate::support::{Lab, MACHINE_API, Running};
 
 const RECOVER: [&str; 3] = ["recover", "--master=cu-master1", "--yes"];
 const DISABLE: &str = "sudo -E /usr/local/bin/disable-etcd.sh";
@@ -34,6 +34,16 @@ fn nothing_is_forced_while_a_restart_will_do(lab: &Lab) {
     let known = lab.read("known_hosts");
     lab.file("known_hosts", "");
     changes_nothing(lab, &RECOVER, 3, &["Host key verification failed"]);
+    let (own, other) = known.split_once('\n').unwrap();
+    let key = |line: &str| line.split_whitespace().nth(2).unwrap().to_owned();
+    lab.file(
+        "known_hosts",
+        &known
+            .replace(&key(own), "OWN")
+            .replace(&key(other), &key(own))
+            .replace("OWN", &key(other)),
+    );
+    changes_nothing(lab, &RECOVER, 3, &["ssh-keygen", "-R"]);
     lab.file("known_hosts", &known);
 
     shows(
@@ -146,7 +156,7 @@ fn of_a_stale_and_a_fresh_survivor_the_fresh_one_is_forced() {
     ];
 
     let mut running = Running::start(&mut command(&lab, &recover));
-    running.wait_for("etcd serves again");
+    running.wait_for("Take the dead masters out");
     let progress = running.progress();
     drop(running);
     for words in [
@@ -175,48 +185,47 @@ fn of_a_stale_and_a_fresh_survivor_the_fresh_one_is_forced() {
 }
 
 #[test]
-fn before_4_18_the_data_is_saved_and_the_dead_are_fenced_and_the_rest_is_printed() {
+fn on_4_14_one_command_recovers_two_dead_masters_and_one_restores_a_backup_from_before() {
     let lab = Lab::up(&["--ssh", "--openshift=4.14", "--workers=0"]);
+    let backup = run(&lab, &["backup", "-o", "json"]).json()["folder"].take();
+    let before = ["cu-master2", "cu-master3"].map(|master| lab.before(master));
+    write(&lab, "last-write");
+    await_copies(&lab, &["cu-master1"]);
     for master in ["cu-master2", "cu-master3"] {
         lab.fault("kill", master);
     }
-    eventually("the loss of quorum", || {
-        etcd(&lab, "cu-master1", &["get", "health"])
-            .is_none()
-            .then_some(())
-    });
-    let recover = [&RECOVER[..], &["--no-restart"]].concat();
-    let mut killed = command(&lab, &recover);
-    let killed = Running::start(killed.env("PATH", path_with_killing_ssh(&lab)));
-    assert_eq!(killed.wait().code, -1);
-    let ran = run(&lab, &[&recover[..], &["--assume-off=cu-master3"]].concat());
-    let record = ran
-        .stdout
-        .split_whitespace()
-        .find(|word| word.ends_with(".md"));
-    let record = std::fs::read_to_string(record.unwrap()).unwrap();
-    assert!(
-        record.contains("amended: assume to be off: cu-master3"),
-        "{record}"
-    );
+    let whole = ["3 healthy voters, whose hashes agree"];
     shows(
-        &ran,
-        1,
-        &[
-            "Not finished",
-            "On cu-master1, once only",
-            "Keep cu-master2, cu-master3 off",
-            "/var/lib/ovn-ic/",
-            "scp -r",
-        ],
-    );
-    assert_eq!(
-        ["cu-master1", "cu-master2", "cu-master3"].map(|master| lab.server(master)["power"].take()),
-        ["On", "Off", "Off"]
-    );
-    shows(
-        &lab.run(&["backup", "verify", &lab.path("state/replace-node")]),
+        &run(&lab, &[&RECOVER[..], &["--no-restart"]].concat()),
         0,
-        &["ok: ", "OpenShift 4.14."],
+        &whole,
     );
+    assert_eq!(scripts(&lab), "cu-master1 cluster-restore.sh\n");
+    assert!(exists(&lab, "last-write"));
+    for before in &before {
+        lab.assert_master_replaced(before, &before.node);
+    }
+    by_hand(
+        &lab,
+        "cu-master1",
+        "sudo ls /var/lib/replace-node/recover-*/ovn/ovnsb_db.db",
+    );
+    assert_whole(&lab, 3);
+
+    // The backup has the Nodes of the two systems that have been overwritten since.
+    let restore = [
+        "restore",
+        backup.as_str().unwrap(),
+        "--master=cu-master2",
+        "--yes",
+    ];
+    changes_nothing(
+        &lab,
+        &[&restore[..], &["--survivor=cu-master2"]].concat(),
+        3,
+        &["installed since the backup"],
+    );
+    shows(&run(&lab, &restore), 0, &whole);
+    assert!(!exists(&lab, "last-write"));
+    assert_whole(&lab, 3);
 }

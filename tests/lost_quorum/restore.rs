@@ -2,11 +2,13 @@
 
 use std::fs;
 
+use serde_json::json;
+
 use super::{
     assert_whole, by_hand, changes_nothing, etcd, exists, killed_around_actions, run, scripts,
     shows, write,
 };
-use crate::support::Lab;
+use crate::support::{Lab, eventually};
 
 fn revision(lab: &Lab) -> i64 {
     etcd(lab, "cu-master1", &["get", "health"]).unwrap()["header"]["revision"]
@@ -70,6 +72,36 @@ fn a_restore_rewinds_the_objects_and_not_the_revision_despite_kills_around_write
         "truncated or damaged",
     );
 
+    let oauth = ["--yes", "--kubeconfig", &lab.path("oauth.kubeconfig")];
+    changes_nothing(
+        &lab,
+        &[&restore[..], &oauth].concat(),
+        3,
+        &["[login-expires]"],
+    );
+
+    let image = &lab.get(&["--namespace=openshift-etcd", "pod/etcd-cu-master3"])["spec"]["containers"]
+        [0]["image"];
+    let spec = json!({"nodeName": "cu-master3", "containers": [{"name": "etcd", "image": image}]});
+    lab.apply(
+        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "hosted"}, "spec": spec}),
+    );
+    let dry_run = [&restore[..], &["--dry-run"]].concat();
+    let code = |wanted| {
+        eventually("the master to show it", || {
+            (run(&lab, &dry_run).code == wanted).then_some(())
+        })
+    };
+    code(3);
+    changes_nothing(
+        &lab,
+        &dry_run,
+        3,
+        &["[container-foreign]", "default/hosted"],
+    );
+    lab.kubectl(&["delete", "pod/hosted"]);
+    code(0);
+
     write(&lab, "later");
     by_hand(
         &lab,
@@ -78,7 +110,7 @@ fn a_restore_rewinds_the_objects_and_not_the_revision_despite_kills_around_write
     );
     changes_nothing(
         &lab,
-        &[&restore[..], &["--dry-run"]].concat(),
+        &dry_run,
         0,
         &["Every change of the last", "member-removed-archive-1"],
     );

@@ -44,8 +44,11 @@ impl Lab {
     /// Sends a Redfish reset, such as `ForceOff`, as a person would.
     #[track_caller]
     pub fn reset_by_hand(&self, server: &str, kind: &str) {
-        let [address, user, password] =
-            ["bmc_address", "bmc_username", "bmc_password"].map(|c| self.inventory(server, c));
+        let [address, user] = ["bmc_address", "bmc_username"].map(|c| self.inventory(server, c));
+        let password = self.server(server)["bmcPassword"]
+            .as_str()
+            .unwrap()
+            .to_owned();
         let (_, system) = address.split_once("://").unwrap();
         let client = reqwest::Client::builder()
             .no_proxy()

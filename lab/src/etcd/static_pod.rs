@@ -80,7 +80,10 @@ pub async fn supervise(lab: Lab, server: &'static Server, ip: Ipv4Addr) {
 async fn step(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
     let wanted = filesystem::revision(server, "etcd");
     let current = server.state().etcd.revision;
-    if wanted != current && !server.state().kubelet_stopped {
+    if wanted != current && server.state().kubelet_stopped {
+        return Ok(());
+    }
+    if wanted != current {
         if server.state().etcd.runs() && !lab.options.fencing_pair {
             hand_over(lab, server).await;
             // The kubelet asks first. That matters before a forcing: a killed etcd has not written how much of

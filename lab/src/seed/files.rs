@@ -25,10 +25,15 @@ pub fn write(lab: Lab) -> Result<()> {
         fs::write(lab.dir.join(log), "")?;
     }
 
-    let [operator, viewer, manager] =
-        [(); 3].map(|()| format!("sha256~lab-secret-{}", pki::hex(32)));
+    let [oauth, viewer, manager] = [(); 3].map(|()| format!("sha256~lab-secret-{}", pki::hex(32)));
+    // A restore needs a login that is not stored in etcd.
+    let operator = if lab.options.ssh {
+        format!("lab-secret-{}", pki::hex(32))
+    } else {
+        oauth.clone()
+    };
     let tokens = format!(
-        "{},system:lab,lab,system:masters\n{operator},operator,operator\n{viewer},viewer,viewer\n\
+        "{},system:lab,lab,system:masters\n{oauth},operator,operator\n{operator},operator,operator\n{viewer},viewer,viewer\n\
          {manager},system:kube-controller-manager,manager,system:masters\n",
         lab.token
     );
@@ -36,6 +41,7 @@ pub fn write(lab: Lab) -> Result<()> {
     let tapped = format!("https://{}:{}", lab.ip, tap::proxy::PORT);
     for (file, url, user, token) in [
         ("kubeconfig", &lab.api.url, "operator", &operator),
+        ("oauth.kubeconfig", &lab.api.url, "operator", &oauth),
         ("tap.kubeconfig", &tapped, "operator", &operator),
         ("viewer.kubeconfig", &lab.api.url, "viewer", &viewer),
         (

@@ -46,7 +46,7 @@ while [ $# -gt 0 ]; do
 done
 [ -n "$json" ] || { awk 'NF { print $1 }' <<<"$all"; exit; }
 awk 'BEGIN { printf "{\"containers\": [" } END { print "]}" } NF {
-  printf "%s\n{\"id\": \"%s\", \"labels\": {\"io.kubernetes.container.name\": \"%s\", ", NR > 1 ? "," : "", $1, $2
+  printf "%s\n{\"id\": \"%s\", \"labels\": {\"io.kubernetes.container.name\": \"%s\", ", (NR > 1 ? "," : ""), $1, $2
   printf "\"io.kubernetes.pod.namespace\": \"%s\", \"io.kubernetes.pod.name\": \"%s\"}}", $3, $4 }' <<<"$all""#;
 
 /// The lab deletes the request once it has carried it out.

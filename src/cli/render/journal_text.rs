@@ -293,6 +293,16 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, commands: &Commands) -> 
                 .map(|backup| row("Backup", &backup.folder)),
         );
         text += &ui::findings(journal.finding.as_slice());
+        // `recover` needs SSH, and accepts no key that has changed.
+        if let Some(name) = plan
+            .new_name()
+            .filter(|_| plan.role.runs_etcd() && plan.successor().is_some())
+        {
+            text += &row(
+                "SSH",
+                format!("{name} has a new host key. Run `ssh-keygen -R {name}`, and log in once."),
+            );
+        }
         if plan.job() == Job::TakeOut {
             let name = plan.subject();
             text += &row(

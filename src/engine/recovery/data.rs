@@ -42,7 +42,7 @@ pub fn today(data: &Data, keys: &Keys, server: &str) -> Parsed<Today> {
     Ok(today)
 }
 
-/// A ledger that cannot be read is replaced: nothing could mend it with no API, and open runs keep
+/// A ledger that cannot be read is replaced: nothing could repair it with no API, and open runs keep
 /// their claims without it.
 fn ledger_in(data: &Data, path: &str, keys: &Keys) -> Ledger {
     let raw = data

@@ -57,10 +57,7 @@ pub async fn observe(
 }
 
 fn claims(row: &Row) -> Vec<Claim> {
-    [Claim::Name(row.name.clone())]
-        .into_iter()
-        .chain(row.address.clone().map(Claim::Server))
-        .collect()
+    Claim::of_onboarding(&row.name, row.address.clone())
 }
 
 pub struct Onboarding {

@@ -2,5 +2,6 @@
 
 mod amendments;
 mod check;
+mod rewrite;
 mod rules;
-mod world;
+pub mod world;

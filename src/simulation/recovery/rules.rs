@@ -1,13 +1,14 @@
 //! One rule a test, for what the search does not vary.
 
-use super::world::{ALIVE, BROKEN, HUNG, Host, STOPPED, World, name, plan};
+use super::world::{ALIVE, BROKEN, HUNG, Host, OFF, STOPPED, World, name, plan};
 use crate::model::{
-    Code, Ending, EtcdManifest, Fact, Finding, Fingerprint, Job, MasterReport, MemberHash,
-    Milestone, Reach, Recovery, RecoveryAction, RecoveryFacts, RecoveryPlan, ScriptState, Sighting,
-    Turn,
+    ApiServer, Code, Ending, EtcdManifest, Fact, Finding, Fingerprint, Job, MasterReport,
+    MemberHash, Milestone, Reach, Recovery, RecoveryAction, RecoveryFacts, RecoveryPlan,
+    ScriptState, Sighting, Turn,
 };
 use crate::safety::quorum;
 use crate::safety::recovery::{RecoveryPermit, Scene};
+use crate::safety::survivor::can_rebuild;
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::NOW;
 use crate::simulation::setup::Setup;
@@ -417,16 +418,28 @@ fn masters_that_came_back_before_anything_was_forced_are_left_alone() {
 fn the_planned_survivor_is_waited_for_and_a_stale_one_is_refused() {
     let (plan, world) = (
         plan(5, false, false),
-        World::of(&[HUNG, STOPPED, BROKEN, BROKEN, BROKEN]),
+        World::of(&[
+            HUNG,
+            Host {
+                api: ApiServer::Stopped,
+                ..STOPPED
+            },
+            BROKEN,
+            BROKEN,
+            BROKEN,
+        ]),
     );
     let run = Recovery {
-        milestones: vec![(
-            NOW,
-            Milestone::Saved {
-                master: name(1),
-                path: "saved".into(),
-            },
-        )],
+        milestones: vec![
+            (NOW, Milestone::ApiStopped),
+            (
+                NOW,
+                Milestone::Saved {
+                    master: name(1),
+                    path: "saved".into(),
+                },
+            ),
+        ],
         ..world.journal(&plan)
     };
     assert!(
@@ -460,5 +473,82 @@ fn a_cluster_of_one_may_gain_a_member_and_lose_none() {
             .findings
             .iter()
             .any(|finding| finding.blocks() && finding.next.contains("take-out master-3"))
+    );
+}
+
+#[test]
+fn a_member_that_had_dropped_out_is_forced_only_if_it_is_named() {
+    let dropped = |plan: &mut RecoveryPlan, facts: &mut RecoveryFacts| {
+        facts.masters[0].member = None;
+        let record = report(facts, 0).recorded.as_mut().unwrap();
+        (record.by_address, record.created) = ([(plan.masters[1].address, 9)].into(), Some(NOW));
+    };
+    let found = findings(&TWO_DEAD, dropped);
+    assert!(
+        found[0].blocks() && found[0].evidence.contains(&NOW.to_string()),
+        "{found:?}"
+    );
+    let named = |plan: &mut RecoveryPlan, facts: &mut _| {
+        dropped(plan, facts);
+        plan.request.survivor = Some("m0".into());
+    };
+    assert_eq!(blockers(&TWO_DEAD, named), []);
+    assert_eq!(
+        blockers(&[ALIVE, ALIVE, BROKEN, BROKEN, BROKEN], dropped),
+        []
+    );
+}
+
+#[test]
+fn a_restore_needs_room_for_the_data_that_it_moves_off_etcds_own_disk() {
+    let with_disk = |has_etcd_disk| {
+        let (plan, world) = (plan(3, true, false), World::of(&[ALIVE; 3]));
+        let mut facts = world.facts(&plan);
+        let own = report(&mut facts, 0);
+        (own.data_bytes, own.has_etcd_disk) = (Some(2), has_etcd_disk);
+        can_rebuild(&plan, &facts.masters[0]).is_ok()
+    };
+    assert_eq!([with_disk(false), with_disk(true)], [true, false]);
+}
+
+#[test]
+fn a_backup_needs_its_encryption_key_and_an_unknown_today_pauses_the_hosts() {
+    let codes = |keys: &[&str], today: &Today| {
+        let mut plan = plan(3, true, false);
+        plan.backup.as_mut().unwrap().keys = vec!["aescbc:v1:1".into()];
+        let mut facts = World::of(&[ALIVE; 3]).facts(&plan);
+        let saved = Comparison {
+            fingerprint: report(&mut facts, 0).fingerprint.clone(),
+            keys: keys.iter().map(|key| key.to_string()).collect(),
+            ..Comparison::default()
+        };
+        Vec::from_iter(
+            assess(&mut plan, &facts, &[], &saved, today)
+                .iter()
+                .map(|finding| finding.code),
+        )
+    };
+    let (known, both) = (Today::default(), ["aescbc:v1:2", "aescbc:v1:1"]);
+    assert_eq!(codes(&both, &known), [Code::DataLoss]);
+    assert!(codes(&["aescbc:v1:3", "aescbc:v1:2"], &known).contains(&Code::BackupUnfit));
+    assert!(codes(&both, &Today::unknown("it is damaged".into())).contains(&Code::HostPaused));
+}
+
+#[test]
+fn a_master_that_is_off_is_not_powered_on_while_the_open_runs_are_unknown() {
+    let mut plan = plan(3, false, true);
+    let facts = World::of(&[ALIVE, OFF, BROKEN]).facts(&plan);
+    let found = assess(
+        &mut plan,
+        &facts,
+        &[],
+        &Comparison::default(),
+        &Today::unknown("it is damaged".into()),
+    );
+    assert!(
+        found
+            .iter()
+            .any(|finding| finding.blocks() && finding.code == Code::NodeInMaintenance),
+        "{found:?}"
     );
 }

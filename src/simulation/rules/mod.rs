@@ -13,6 +13,7 @@ mod disks;
 mod draining;
 mod finishing;
 mod hosts;
+mod maintenance;
 mod metadata;
 mod naming;
 mod network;
@@ -25,6 +26,7 @@ mod saved_plans;
 mod servers;
 mod steps;
 mod storage;
+mod together;
 mod virtual_machines;
 
 use super::fixture::{Fixture, Run};

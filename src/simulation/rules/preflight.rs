@@ -378,10 +378,9 @@ fn a_name_that_another_node_has_is_refused() {
 #[test]
 fn a_second_run_on_the_control_plane_is_refused() {
     let mut f = dead_master();
-    f.survey
-        .open
-        .runs
-        .push(Fixture::new(Setup::REPAIR).start().journal);
+    let mut other = Fixture::new(Setup::REPAIR);
+    other.survey.token = "fghij".into();
+    f.survey.open.runs.push(other.start().journal);
     refusal(&f, Code::RunInProgress);
 }
 

@@ -76,7 +76,10 @@ fn can_spare(
         .voters()
         .filter(is_down)
         .partition(|member| leaving.contains(&member.id));
-    let dead_together = others.first().filter(|_| !own.is_empty());
+    let dead_together = others
+        .iter()
+        .find_map(|other| Some((other.name.as_ref()?, other.id)))
+        .filter(|_| !own.is_empty());
     let mut records = survey.facts.taken_out.all().unwrap_or_default().iter();
     let next = match records
         .find(|out| out.name != chain.name && out.role().is_some_and(Role::runs_etcd))
@@ -85,11 +88,9 @@ fn can_spare(
             format!("{name} is taken out. Bring it back first, with `replace-node {name}`.")
         }
         // With a quorum, `recover` would send the operator back here.
-        None if let Some(other) = dead_together => format!(
+        None if let Some((name, id)) = dead_together => format!(
             "Repair one of them if you can. If not, power off the server of {0}, remove its member with `etcdctl member remove {1}`, and run `oc delete node {0}`. Then replace {2}, and {0} after it.",
-            other.label(),
-            other.id,
-            chain.name
+            name, id, chain.name
         ),
         None => format!("Repair that first; `replace-node status` shows every member. {RESTORE}"),
     };

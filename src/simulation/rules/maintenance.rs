@@ -1,0 +1,42 @@
+//! The way back from maintenance, and two masters that are down together.
+
+use super::{member, mentions, object, refusal, waits};
+use crate::engine::Move;
+use crate::model::{Code, Done, Facts, Job, Note, State, Step};
+use crate::simulation::fixture::{Fixture, holder};
+use crate::simulation::parts::NOW;
+use crate::simulation::setup::Setup;
+
+fn lose(facts: &mut Facts, name: &str) {
+    member(facts, name).trouble = Some("no answer".into());
+    object(&mut facts.nodes, name).ready = false;
+}
+
+#[test]
+fn maintenance_ends_once_its_own_member_is_healthy() {
+    let mut run = Fixture::new(Setup::HEALTHY_MASTER.doing(Job::Maintain))
+        .start()
+        .until(|run| run.journal.state == State::Maintenance);
+    run.journal.note(Note::Done(Done::Maintenance), NOW);
+    run.journal.take_over(holder(), NOW);
+    let run = run
+        .at(Step::Restore)
+        .until(|run| run.journal.holds.is_empty());
+    assert!(matches!(
+        run.decide_if(|facts| lose(facts, "master-3")),
+        Move::Done(_)
+    ));
+    waits(
+        run.decide_if(|facts| member(facts, "master-2").trouble = Some("no answer".into())),
+        "the member on master-2",
+    );
+}
+
+#[test]
+fn two_dead_masters_of_five_are_not_sent_to_a_recovery_that_would_refuse() {
+    let mut f = Fixture::new(Setup::DEAD_MASTER.masters(5));
+    lose(&mut f.survey.facts, "master-3");
+    let next = refusal(&f, Code::EtcdSecondFault).next;
+    mentions(&next, &["etcdctl member remove", "oc delete node master-3"]);
+    assert!(!next.contains("recover"));
+}
