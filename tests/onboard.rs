@@ -282,8 +282,12 @@ fn only_proved_and_safe_hosts_are_written() {
     assert_onboarded(&lab, "cu-master1");
     assert_onboarded(&lab, "cu-master2");
     assert_eq!(logins() - tried, 1, "a wrong password is tried once");
+    let is_record = |write: &&String| write.contains("/configmaps");
     assert_eq!(
-        lab.writes().len() - writes,
+        lab.writes()[writes..]
+            .iter()
+            .filter(|write| !is_record(write))
+            .count(),
         4,
         "two Secrets and two patches"
     );
@@ -408,7 +412,7 @@ fn on_4_10_bmcs_are_paired_by_identity_and_writes_may_go_wrong() {
         if first { "drop" } else { "go" }
     });
     assert_eq!(results(&ran, 0), ["cu-worker1 onboarded"]);
-    assert_eq!(lost, ["POST", "PATCH"]);
+    assert_eq!(lost, ["POST", "PATCH", "DELETE"]);
     assert_onboarded(&lab, "cu-worker1");
 
     // Someone sets online: false between the plan and the patch.

@@ -146,11 +146,13 @@ fn latest_values(file: &File, wanted: impl Fn(&str) -> bool) -> Option<Data> {
     Some(data)
 }
 
+pub const DAMAGED: &str = "its etcd database is damaged";
+
 /// The keys that a recovery reads.
 pub fn read_file(file: &File) -> Result<Data, String> {
     let prefixes = stored::prefixes();
     let wanted = |path: &str| {
         stored::is_mon_list(path) || prefixes.iter().any(|prefix| path.starts_with(prefix))
     };
-    latest_values(file, wanted).ok_or("its etcd database is damaged".into())
+    latest_values(file, wanted).ok_or(DAMAGED.into())
 }

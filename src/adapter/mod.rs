@@ -7,7 +7,7 @@ pub mod backup;
 pub mod bmc;
 mod cluster;
 pub mod etcd;
-mod etcd_file;
+pub mod etcd_file;
 mod exec;
 pub mod kubeconfig;
 pub mod log;

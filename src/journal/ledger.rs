@@ -13,7 +13,7 @@ use crate::model::{
     Claim, DamagedRecord, Finding, Holder, Kind, Ledger, Operations, Plan, RUN_ANNOTATION, RunId,
     State, Task, TaskLease, TaskRecord, Time, sorted,
 };
-use crate::platform::registration::ROTATING;
+use crate::platform::metal3::ROTATING;
 use crate::platform::{HOSTS_NAMESPACE, Raw, metal3};
 
 pub const LEDGER: &str = "replace-node-ledger";

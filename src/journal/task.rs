@@ -149,8 +149,16 @@ impl HeldTask {
                 true => Err(self.lost()),
                 false => Ok(()),
             };
-            if let Err(ClaimError::Refused(findings)) = self.write(is_whole).await {
-                return findings;
+            match self.write(is_whole).await {
+                Err(ClaimError::Refused(findings)) => return findings,
+                Err(ClaimError::Store(error)) if self.renewed.get().age() > self.duration() * 4 => {
+                    let evidence = format!("Run {} cannot renew its claims: {error}.", self.run);
+                    return vec![Finding {
+                        evidence,
+                        ..self.lost()
+                    }];
+                }
+                Ok(()) | Err(ClaimError::Store(_)) => {}
             }
         }
     }

@@ -219,6 +219,11 @@ impl Plan {
                 .is_some_and(|(new, old)| new.same_server && new.name == old.name)
     }
 
+    /// Whether it, or one of its nodes' runs, works on the control plane.
+    pub fn is_on_master(&self) -> bool {
+        self.role.runs_etcd() || self.items().iter().any(|item| item.role.runs_etcd())
+    }
+
     /// Whether the old node is alive, so that its pods are evicted.
     pub fn drains(&self) -> bool {
         self.old().is_some_and(|old| old.drain.is_some())

@@ -362,12 +362,10 @@ impl Recovery {
 
     /// Whether the run of `plan` has to wait. A recovery lends its claims to the runs that it needs.
     pub fn bars(&self, plan: &Plan) -> bool {
-        let is_on_master =
-            plan.role.runs_etcd() || plan.items().iter().any(|item| item.role.runs_etcd());
         let has_rejoined = self.has(&Milestone::Rejoined);
         match plan.job() {
             _ if self.bars_everything() => true,
-            _ if !is_on_master || self.revived().is_some() => false,
+            _ if !plan.is_on_master() || self.revived().is_some() => false,
             // Its rollout would stall on the Node of another dead master.
             _ if self.adopted().is_some_and(|(run, _)| *run == plan.run) => {
                 self.watched().next().is_some()

@@ -140,7 +140,10 @@ impl RecoveryPlan {
     }
 
     pub fn reinstalls(&self, name: &NodeName) -> bool {
-        !self.request.no_reinstall && !self.is_in_maintenance(name)
+        // The backup's host may be that of a server which has been retired since.
+        let is_server_known =
+            self.backup.is_none() || self.known.keeps_servers || !self.request.inventory.is_empty();
+        !self.request.no_reinstall && !self.is_in_maintenance(name) && is_server_known
     }
 
     /// How many voters the whole control plane has.

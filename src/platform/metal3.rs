@@ -8,6 +8,8 @@ use crate::model::{Disk, Hardware, Host, HostName, HostState, Meta, Nic, RootHin
 /// What the annotations that steer a host begin with.
 pub const CONTROLS: &str = "baremetalhost.metal3.io/";
 pub const DETACHED: &str = "baremetalhost.metal3.io/detached";
+/// Marks a host that is detached because its password is being changed.
+pub const ROTATING: &str = "replace-node.dev/rotating-password";
 pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
 pub const HOST_ANNOTATION: &str = "metal3.io/BareMetalHost";
 pub const NODE_REUSE: &str = "infrastructure.cluster.x-k8s.io/node-reuse";
@@ -146,6 +148,11 @@ pub fn gitops_owner(meta: &Meta) -> Option<String> {
             .find(|o| acm.contains(&o.kind.as_str()))?;
         Some(format!("ACM {} {}", owner.kind, owner.name))
     })
+}
+
+/// Whether the host is detached until someone attaches it. A rotation attaches its own hosts again.
+pub fn stays_detached(host: &Host) -> bool {
+    host.detach_asked && host.meta.annotation(ROTATING).is_none()
 }
 
 #[cfg(test)]

@@ -142,7 +142,8 @@ pub fn disable_cleaning() -> Value {
 
 /// With no options, which could delay the host's deletion.
 pub fn detach() -> Value {
-    annotate(DETACHED, "")
+    // Without its mark, a later rotation does not take the host for its own and attach it.
+    json!({"metadata": {"annotations": {DETACHED: "", super::metal3::ROTATING: null}}})
 }
 
 /// Passes `patch` only for a host that nobody has, or that is reserved as `reservation`.

@@ -1,5 +1,6 @@
 //! What decides how Metal3 treats a host once it has a BMC, and whether it accepted a login.
 
+use super::metal3::ROTATING;
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
@@ -87,9 +88,6 @@ pub fn stored_login(raw: &Value) -> StoredLogin {
                 .any(|key| data.get(key).is_some()),
     }
 }
-
-/// Marks a host that is detached because its password is being changed.
-pub const ROTATING: &str = "replace-node.dev/rotating-password";
 
 pub fn detach_for_rotation(raw: &Value) -> Patch {
     let annotations = raw.meta().annotations;

@@ -132,7 +132,10 @@ impl Operations {
             .ledger
             .open_tasks()
             .filter(|task| match &task.recovery {
-                Some(recovery) => recovery.bars(plan),
+                Some(recovery) => {
+                    recovery.bars(plan)
+                        || (!plan.is_on_master() && any_excluded(&wanted, &task.claims))
+                }
                 None => any_excluded(&wanted, &task.claims),
             });
         // A recovery decides the order of the runs that it needs, so it is named first.

@@ -153,6 +153,17 @@ pub fn is_unprotected(s: Scene) -> bool {
         && s.run.rewritten().is_none()
 }
 
+/// Whether the survivor has lost the journal that this run left there. Another process has then
+/// started the API servers, and may have installed the dead masters again.
+pub fn is_overtaken(s: Scene) -> bool {
+    let survivor = s.run.chosen().and_then(|(name, _)| s.master(name).ok());
+    !s.run.uses_api()
+        && s.run.has(&Milestone::ApiStopped)
+        && survivor
+            .and_then(Sighting::report)
+            .is_none_or(|report| report.open_recovery.is_none())
+}
+
 /// A restore may stop the API of a healthy cluster, so all that could hold it up is checked first.
 fn may_stop_api(s: Scene) -> Result<Vec<String>, Finding> {
     if s.run.serving().is_some() {
@@ -311,7 +322,8 @@ pub fn is_superseded(s: Scene, name: &NodeName) -> bool {
             .all()
             .map(|nodes| named(nodes, name.as_str()).is_some());
         // While the API is stopped, or every run is barred, nothing can have installed it again.
-        let is_certain = s.run.has(&Milestone::ApiStopped) && s.run.bars_everything();
+        let is_certain =
+            s.run.has(&Milestone::ApiStopped) && s.run.bars_everything() && !is_overtaken(s);
         return match (has_node, is_back(s, name)) {
             (Ok(false), _) => is_certain,
             (Ok(true), Ok(back)) => !back,

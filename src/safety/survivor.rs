@@ -1,7 +1,8 @@
 //! Which master a recovery starts from, and whether that one can do it.
 
 use crate::model::{
-    Code, Finding, MemberStatus, RecordedIndexes, RecoveryPlan, Sighting, all_of, quoted,
+    Code, EtcdManifest, Finding, MemberStatus, RecordedIndexes, RecoveryPlan, Sighting, all_of,
+    quoted,
 };
 
 pub fn unreachable(name: impl std::fmt::Display, why: &str) -> Finding {
@@ -35,9 +36,14 @@ pub fn index(all: &[Sighting], seen: &Sighting) -> Option<u64> {
 
 /// The master with the newest data, unless that is known to lack writes.
 pub fn todays_source(all: &[Sighting]) -> Option<&Sighting> {
+    // An earlier restore that was not finished has left its backup there.
+    let is_rewound = |seen: &Sighting| {
+        seen.report()
+            .is_some_and(|report| report.manifest == EtcdManifest::Restoring)
+    };
     let fit = all
         .iter()
-        .filter(|seen| seen.has_data() && dropped_out(seen).is_none());
+        .filter(|seen| seen.has_data() && dropped_out(seen).is_none() && !is_rewound(seen));
     fit.rev()
         .max_by_key(|seen| (seen.is_serving(), index(all, seen), seen.member.is_some()))
 }
@@ -163,6 +169,19 @@ pub fn newest<'a>(all: &'a [Sighting], asked: Option<&str>) -> Result<&'a Sighti
         return Err(unfit(
             format!("Nothing shows how new the data of {} is.", unknown.name()),
             "Compare `etcdutl snapshot status` of a copy of /var/lib/etcd/member/snap/db from each, and name the newest with --survivor.",
+        ));
+    }
+    // Before 4.18 nothing records when a member has stopped.
+    if asked.is_none() && index(all, chosen).is_none() && dropped_out(chosen).is_none() {
+        return Err(unfit(
+            format!(
+                "The member on {} does not answer, and may have stopped long before the others.",
+                chosen.name()
+            ),
+            &format!(
+                "See how new its data is with `sudo ls -l /var/lib/etcd/member/wal` there. If that is newer than your backup, add --survivor {}.",
+                chosen.name()
+            ),
         ));
     }
     if let Some(finding) = missed_writes(chosen, asked.is_some()).filter(Finding::blocks) {

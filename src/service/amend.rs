@@ -4,7 +4,7 @@ use super::context::{Notice, Service};
 use super::failure::{Failure, refusal};
 use super::plan::{Planning, Purpose};
 use crate::journal::Lease;
-use crate::model::{Credentials, Journal, Phase, Plan, Request, Situation};
+use crate::model::{Credentials, Journal, Phase, Plan, Request, Situation, State};
 use crate::workflow::replace::changes;
 use crate::workflow::shared::repeat;
 
@@ -99,10 +99,20 @@ impl Service {
             return Err(unsaved("the run has advanced since it was checked".into()));
         }
         let (store, plan, changes) = (self.store(), amended.plan, amended.changes.join("; "));
-        store
-            .claim(&plan)
-            .await
-            .map_err(|error| unsaved(error.to_string()))?;
+        if let Err(error) = store.claim(&plan).await {
+            // A run that is left as running would be resumed with the plan that was to be corrected.
+            let state = if seen.state == State::Running {
+                State::Stopped
+            } else {
+                seen.state
+            };
+            let put_back = |journal: &mut Journal| {
+                journal.finding.clone_from(&seen.finding);
+                journal.let_go(state, "the amendment was refused", self.cluster.now());
+            };
+            let _ = lease.write(None, put_back).await;
+            return Err(self.unclaimed(error));
+        }
         let staged = store.stage(&plan, &amended.credentials).await;
         staged.map_err(|error| unsaved(error.to_string()))?;
         let now = self.cluster.now();

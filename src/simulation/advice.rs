@@ -23,7 +23,7 @@ pub enum Command {
 /// The `replace-node` commands in `advice`, in order.
 pub fn commands(advice: &str) -> Vec<Command> {
     let command = |text: &str| {
-        let line = text.strip_prefix("replace-node ")?;
+        let line = text.split('`').next()?;
         Some(match line.split(' ').next()? {
             "resume" if line.contains(" --") => Command::Amend,
             "resume" => Command::Resume,
@@ -35,9 +35,8 @@ pub fn commands(advice: &str) -> Vec<Command> {
         })
     };
     advice
-        .split('`')
+        .split("replace-node ")
         .skip(1)
-        .step_by(2)
         .filter_map(command)
         .collect()
 }

@@ -8,6 +8,7 @@ use crate::model::{
     Situation, Step, act, all_of, blocked, wait,
 };
 use crate::platform::kubernetes::OUT_OF_SERVICE;
+use crate::platform::metal3::stays_detached;
 use crate::platform::openshift::{is_metal3, is_needed_operator};
 use crate::safety::drain::belongs_to_node;
 use crate::safety::host::paused;
@@ -75,7 +76,7 @@ pub fn managed_host(s: Situation<'_>) -> Result<Option<&Host>, Pending> {
 
 pub fn detach(host: &Host) -> Result<(), Pending> {
     paused(host).map_or(Ok(()), Err)?;
-    if !host.detach_asked {
+    if !stays_detached(host) {
         return holds::take(host, Change::Detached);
     }
     if host.state.can_detach() && !host.detached {

@@ -126,9 +126,15 @@ pub fn restore(s: Situation) -> Decision {
             .max_by_key(|csr| csr.meta.created)
             .and_then(|csr| Some((csr, Expected::of(s).ok()?.fits(csr).err()?)));
         let left = left.map(|(csr, why)| format!("; CSR {} is left pending: {why}", csr.meta.name));
+        let unknown = s
+            .facts
+            .csrs
+            .all()
+            .err()
+            .map(|why| format!("; its CSRs cannot be read: {}", why.0));
         return wait(format!(
             "waiting for {name} to be Ready{}",
-            left.unwrap_or_default()
+            left.or(unknown).unwrap_or_default()
         ));
     }
     let (mut evidence, mut is_whole) = (format!("{name} is Ready"), true);

@@ -6,8 +6,9 @@ use super::onboard::{Fleet, Subject, hazards};
 use crate::model::{
     BmcAccount, BmcAddress, Claim, Code, Fact, Finding, Login, Operations, Target, Task, all_of,
 };
-use crate::platform::metal3::gitops_owner;
-use crate::platform::registration::{ROTATING, StoredLogin};
+use crate::platform::metal3::ROTATING;
+use crate::platform::metal3::{gitops_owner, stays_detached};
+use crate::platform::registration::StoredLogin;
 use crate::safety::claims::Stage;
 
 const GENERATED_LENGTH: usize = 16;
@@ -169,7 +170,7 @@ impl Account<'_> {
         for subject in &self.hosts {
             let (name, mut registration) = (subject.name(), subject.registration.clone());
             let host = &mut registration.host;
-            host.detach_asked &= host.meta.annotation(ROTATING).is_none();
+            host.detach_asked = stays_detached(&host);
             if on_bmc && !host.state.can_detach() {
                 found.push(Finding::blocker(
                     Code::HostInUse,

@@ -88,7 +88,7 @@ fn a_kill_around_every_write_leaves_a_working_password(lab: &Lab, host: &str) ->
             assert!(
                 lab.run(&["status"])
                     .stdout
-                    .contains("[rotation-unfinished]")
+                    .contains(&format!("`replace-node {ROTATE} {host}"))
             );
         }
         lab.run(&[ROTATE, host, "--yes"]).says(0, &[]);

@@ -223,6 +223,10 @@ fn the_backup_of_a_replacement_is_restored_after_a_spare_was_used_and_a_password
 #[test]
 fn with_ceph_on_the_masters_a_recovery_asks_first_and_a_colleague_finishes_it() {
     let lab = Lab::up(&["--ssh", "--compact", "--storage=odf"]);
+    // Only the rotation's own Secret has the password with which this master can be fenced.
+    stop_at(&lab, &[ROTATE, "cu-master2"], |write| {
+        write.target == "bmc" && write.after()
+    });
     for master in ["cu-master2", "cu-master3"] {
         lab.fault("kill", master);
     }

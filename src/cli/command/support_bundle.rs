@@ -115,7 +115,9 @@ async fn gather(service: &Service, wanted: Option<&str>) -> Result<Bundle, Failu
     let history = service.history().await.map_err(|failure| failure.message);
     bundle.add(
         "runs.json",
-        history.and_then(|all| ui::json(&Vec::from_iter(all.iter().map(Recorded::overview)))),
+        history.and_then(|all| {
+            ui::json(&json!({"runs": Vec::from_iter(all.iter().map(Recorded::overview))}))
+        }),
     );
     if plan.is_none_or(|plan| plan.cluster.version.is_openshift()) {
         let status = service.status().await.map_err(|failure| failure.message);

@@ -15,10 +15,12 @@ use crate::workflow::recovery::rewrite::{Rewrite, changes};
 
 /// From the member if it answers, and otherwise from a copy of its database in `folder`.
 pub async fn read(access: &MasterAccess, seen: &Sighting, folder: &Path) -> Result<Data, String> {
-    match seen.member.filter(|member| !member.learner) {
-        Some(_) => access.data_of_member().await,
-        None => access.data_on_disk(folder).await,
+    if seen.member.is_some_and(|member| !member.learner)
+        && let Ok(data) = access.data_of_member().await
+    {
+        return Ok(data);
     }
+    access.data_on_disk(folder).await
 }
 
 pub fn today(data: &Data, keys: &Keys, server: &str) -> Parsed<Today> {

@@ -15,7 +15,7 @@ use crate::engine::driver::FACTS_EXPIRE;
 use crate::engine::{Event, Options, Reader};
 use crate::model::{
     Code, Ending, Fact, Finding, Job, Milestone, NodeName, Recovery, RecoveryAction, RecoveryFacts,
-    RecoveryStep, RunId, Turn, all_of, span,
+    RecoveryStep, RunId, Sighting, Turn, all_of, span,
 };
 use crate::platform::{on_master, patch};
 use crate::safety::recovery::{RecoveryPermit, Scene, is_unprotected};
@@ -24,6 +24,7 @@ use crate::step::recovery::{keep_off, next};
 const POLL: Duration = Duration::from_secs(1);
 /// How long a process that is stopping tries to tell the cluster so.
 const LAST_WRITE: Duration = Duration::from_secs(5);
+const API_START: Duration = Duration::from_secs(300);
 
 /// Why the driver has returned.
 pub enum Pause {
@@ -38,6 +39,8 @@ pub struct RecoveryDriver {
     observer: Observer,
     /// Whether the API answered at the last look.
     has_api: bool,
+    /// Whether this process knows that no other has taken the run further since the API servers started.
+    is_current: bool,
     timeout: Option<Duration>,
     /// The step in progress, and since when.
     step: Option<(RecoveryStep, Instant)>,
@@ -110,6 +113,7 @@ impl RecoveryDriver {
             keeper: keeper.into(),
             observer,
             has_api: false,
+            is_current: false,
             timeout: options.timeout,
             step: None,
         }
@@ -130,7 +134,10 @@ impl RecoveryDriver {
             return Ok(None);
         }
         match self.keeper.share(&self.run).await {
-            Ok(None) => Ok(None),
+            Ok(None) => {
+                self.is_current = true;
+                Ok(None)
+            }
             Ok(Some(further)) => {
                 self.run = further.with_request_of(&self.run);
                 self.record(None)
@@ -178,6 +185,7 @@ impl RecoveryDriver {
             return Ok(Some(SLOW.into()));
         }
         report(Event::Acting(action.to_string()));
+        self.is_current |= matches!(action, RecoveryAction::StartApi(_));
         let (folder, s) = (
             self.keeper.folder_of(&self.run.plan.run)?,
             Scene {
@@ -245,14 +253,20 @@ impl RecoveryDriver {
             let facts = self.observer.observe(&self.run).await;
             self.has_api =
                 matches!(&facts.api, Fact::Present(name) if *name == self.run.plan.cluster.name);
-            for permit in keep_off(Scene {
-                run: &self.run,
-                facts: &facts,
-            }) {
-                self.act(&permit, &facts, looked, report).await?;
+            // Another machine may have finished the recovery, and then the fenced servers are new masters.
+            if self.is_current || !self.run.uses_api() {
+                for permit in keep_off(Scene {
+                    run: &self.run,
+                    facts: &facts,
+                }) {
+                    self.act(&permit, &facts, looked, report).await?;
+                }
             }
             // The runs that it needs, and other commands, go by the ledger's copy.
-            if self.has_api && self.run.uses_api() && shared != Some(self.run.milestones.len()) {
+            if self.has_api
+                && (self.run.uses_api() || self.run.serving().is_some())
+                && shared != Some(self.run.milestones.len())
+            {
                 if let Some(why) = self.share().await? {
                     self.pause(why, report).await?;
                     continue;
@@ -312,7 +326,8 @@ impl RecoveryDriver {
     }
 
     /// Starts the API servers that the run has stopped, unless Metal3 would then act with no hold.
-    async fn restart_api(&mut self) {
+    /// Says whether the API will answer.
+    async fn restart_api(&mut self) -> bool {
         let facts = self.observer.with_no_api(&self.run.plan, &[]).await;
         let stays_stopped = is_unprotected(Scene {
             run: &self.run,
@@ -347,12 +362,24 @@ impl RecoveryDriver {
                 },
             );
         }
+        !stays_stopped && facts.masters.iter().any(Sighting::is_serving)
     }
 
     /// Ends the run where it stands. A hold that cannot be released stays in the record.
     pub async fn abandon(&mut self) -> Result<(), Finding> {
-        if !self.run.uses_api() && self.run.has_stopped_an_api() {
-            self.restart_api().await;
+        if !self.run.uses_api() && self.run.has_stopped_an_api() && self.restart_api().await {
+            // Its entry in the ledger has to be ended too, or a later `resume` would carry it out.
+            let started = Instant::now();
+            while self.observer.api(LAST_WRITE).await.known().is_err() {
+                if started.elapsed() > API_START {
+                    return Err(Finding::blocker(
+                        Code::TimedOut,
+                        "The API servers have been started, but the API does not answer yet, so the run is still open.",
+                        "Run `replace-node recover --abandon` again.",
+                    ));
+                }
+                sleep(POLL).await;
+            }
         }
         self.has_api = matches!(self.observer.api(LAST_WRITE).await, Fact::Present(name) if name == self.run.plan.cluster.name);
         self.share().await?;

@@ -1,6 +1,7 @@
 //! The diagnosis: finds the masters, reads what a survivor knows, and proves their BMCs. Nothing
 //! here writes.
 
+use std::cell::Cell;
 use std::path::Path;
 
 use futures::future::join_all;
@@ -11,7 +12,7 @@ use super::observe::Observer;
 use crate::adapter::backup::Restorable;
 use crate::adapter::master::inspect;
 use crate::adapter::ssh::Ssh;
-use crate::adapter::{Cluster, process};
+use crate::adapter::{Cluster, etcd_file, process};
 use crate::engine::probes::BmcProbes;
 use crate::engine::reader::Reader;
 use crate::journal::local::{self, Logins};
@@ -93,10 +94,12 @@ async fn read_today(
             .await
     }
     .await;
+    let is_passing = Cell::new(false);
     let read = async {
         let seen = source.ok_or("no master that can be reached has current etcd data")?;
         let data = data::read(observer.access(seen.name())?, seen, folder)
             .await
+            .inspect_err(|why| is_passing.set(why != etcd_file::DAMAGED))
             .map_err(|why| format!("on {}, {why}", seen.name()))?;
         if floor.is_some_and(|floor| data.revision < floor) {
             return Err(format!(
@@ -111,7 +114,10 @@ async fn read_today(
         )
     };
     (
-        read.await.unwrap_or_else(Today::unknown),
+        read.await.unwrap_or_else(|why| Today {
+            may_be_readable: is_passing.get(),
+            ..Today::unknown(why)
+        }),
         keys.map(|(own, _)| own.names()).unwrap_or_default(),
     )
 }
@@ -185,6 +191,10 @@ pub async fn diagnose(
     };
     let observer = Observer::new(Reader::new(cluster, false), &plan, &Logins::new());
     let mut facts = observer.with_no_api(&plan, &[]).await;
+    for (master, seen) in plan.masters.iter_mut().zip(&mut facts.masters) {
+        master.machine_id = seen.report().and_then(|report| report.machine_id.clone());
+        seen.master = master.clone();
+    }
     let floor = backup.as_ref().map(|backup| backup.snapshot.revision);
     let (today, keys) = read_today(&observer, &facts.masters, folder, floor).await;
     plan.cluster = today.cluster.clone().unwrap_or(plan.cluster);
@@ -192,12 +202,18 @@ pub async fn diagnose(
 
     // Also those of the live masters, which may fail later.
     let (probes, mut logins, mut bmc_findings) = (BmcProbes::default(), Logins::new(), Vec::new());
-    let probed = join_all(
-        plan.masters
-            .iter()
-            .map(|master| probes.one(recovery::endpoint(bmcs, &today, master))),
-    )
-    .await;
+    let probe = async |master| {
+        let first = probes.one(recovery::endpoint(bmcs, &today, master)).await?;
+        let second = probes
+            .one(recovery::with_next_password(&today, &first))
+            .await;
+        Some(
+            second
+                .filter(|probe| probe.systems.is_ok())
+                .unwrap_or(first),
+        )
+    };
+    let probed = join_all(plan.masters.iter().map(probe)).await;
     let all: Vec<Sighting> = facts.masters.clone();
     for ((master, seen), probe) in plan.masters.iter_mut().zip(&mut facts.masters).zip(probed) {
         let Some(probe) = probe else { continue };

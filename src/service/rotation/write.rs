@@ -11,10 +11,11 @@ use crate::adapter::bmc::{Bmc, BmcError};
 use crate::manifest::host::bmc_secret;
 use crate::model::{BmcAccount, Code, Finding, Kind, Login, Object, Task, Unknown, span};
 use crate::platform::HOSTS_NAMESPACE;
+use crate::platform::metal3::ROTATING;
 use crate::platform::patch::Patch;
 use crate::platform::registration::{
-    ROTATING, Registration, attach_after_rotation, detach_for_rotation, registration,
-    secret_version, stored_login,
+    Registration, attach_after_rotation, detach_for_rotation, registration, secret_version,
+    stored_login,
 };
 use crate::service::context::Service;
 use crate::service::failure::Failure;

@@ -157,11 +157,8 @@ fn the_search_finds_the_harm_of_a_false_off_and_of_a_wrong_index() {
         }
     };
     let booting = Host { up: false, ..ALIVE };
-    assert!(
-        search(&[ALIVE, booting, booting], &plan(3, false, false), all_off)
-            .unwrap_err()
-            .starts_with("two clusters")
-    );
+    let harm = search(&[ALIVE, booting, booting], &plan(3, false, false), all_off).unwrap_err();
+    assert!(harm.starts_with("two clusters"), "{harm}");
     let reversed = |facts: &mut RecoveryFacts| {
         facts
             .masters

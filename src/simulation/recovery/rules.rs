@@ -8,7 +8,7 @@ use crate::model::{
 };
 use crate::safety::quorum;
 use crate::safety::recovery::{RecoveryPermit, Scene};
-use crate::safety::survivor::can_rebuild;
+use crate::safety::survivor::{can_rebuild, todays_source};
 use crate::simulation::fixture::Fixture;
 use crate::simulation::parts::NOW;
 use crate::simulation::setup::Setup;
@@ -532,6 +532,11 @@ fn a_backup_needs_its_encryption_key_and_an_unknown_today_pauses_the_hosts() {
     assert_eq!(codes(&both, &known), [Code::DataLoss]);
     assert!(codes(&["aescbc:v1:3", "aescbc:v1:2"], &known).contains(&Code::BackupUnfit));
     assert!(codes(&both, &Today::unknown("it is damaged".into())).contains(&Code::HostPaused));
+    let cut_off = Today {
+        may_be_readable: true,
+        ..Today::unknown("ssh has failed".into())
+    };
+    assert!(codes(&both, &cut_off).contains(&Code::ClusterUnreadable));
 }
 
 #[test]
@@ -551,4 +556,53 @@ fn a_master_that_is_off_is_not_powered_on_while_the_open_runs_are_unknown() {
             .any(|finding| finding.blocks() && finding.code == Code::NodeInMaintenance),
         "{found:?}"
     );
+}
+
+#[test]
+fn a_silent_member_with_no_record_is_not_forced_unasked() {
+    let silent = |_: &mut _, facts: &mut RecoveryFacts| {
+        (facts.masters[0].member, report(facts, 0).recorded) = (None, None)
+    };
+    assert_eq!(blockers(&TWO_DEAD, silent), [Code::SurvivorUnfit]);
+}
+
+#[test]
+fn the_data_of_an_unfinished_restore_is_not_todays() {
+    let restored = Host {
+        manifest: EtcdManifest::Restoring,
+        index: 9,
+        ..ALIVE
+    };
+    let facts = World::of(&[restored, STOPPED, BROKEN]).facts(&plan(3, true, false));
+    assert_eq!(
+        todays_source(&facts.masters).map(Sighting::name),
+        Some(&name(1))
+    );
+}
+
+#[test]
+fn a_journal_that_another_machine_has_overtaken_touches_no_master() {
+    let (plan, mut world) = (plan(3, false, false), World::of(&[ALIVE; 3]));
+    world.milestones = vec![
+        Milestone::ApiStopped,
+        Milestone::Chosen {
+            master: name(0),
+            index: None,
+        },
+        Milestone::Rebuilding {
+            dead: vec![name(1), name(2)],
+            revision: 0,
+        },
+        Milestone::Serving { revision: 0 },
+    ];
+    world.hosts[0].rebuild = Some(ScriptState::Succeeded);
+    let (run, facts) = (world.journal(&plan), world.facts(&plan));
+    assert_eq!(
+        keep_off(Scene {
+            run: &run,
+            facts: &facts
+        }),
+        []
+    );
+    assert!(matches!(turn(&run, &facts), Turn::Wait(_)));
 }

@@ -189,6 +189,7 @@ impl World {
         let report = MasterReport {
             manifest: host.manifest,
             api: host.api,
+            open_recovery: (host.api != ApiServer::Running).then(String::new),
             may_run: runs,
             kubelet: true,
             data_bytes: Some(1),

@@ -1,8 +1,10 @@
 //! The way back from maintenance, and two masters that are down together.
 
-use super::{member, mentions, object, refusal, waits};
+use super::{action, member, mentions, object, refusal, waits};
 use crate::engine::Move;
-use crate::model::{Code, Done, Facts, Job, Note, State, Step};
+use crate::model::{Action, Change, Code, Done, Facts, Job, Note, State, Step};
+use crate::platform::metal3::ROTATING;
+use crate::platform::patch;
 use crate::simulation::fixture::{Fixture, holder};
 use crate::simulation::parts::NOW;
 use crate::simulation::setup::Setup;
@@ -39,4 +41,20 @@ fn two_dead_masters_of_five_are_not_sent_to_a_recovery_that_would_refuse() {
     let next = refusal(&f, Code::EtcdSecondFault).next;
     mentions(&next, &["etcdctl member remove", "oc delete node master-3"]);
     assert!(!next.contains("recover"));
+}
+
+#[test]
+fn a_host_that_an_aborted_rotation_left_detached_is_detached_again_for_the_fence() {
+    let run = Fixture::new(Setup::DEAD_MASTER).start().at(Step::Fence);
+    let decided = run.decide_if(|facts| {
+        let host = object(&mut facts.hosts, "master-2");
+        (host.detach_asked, host.detached) = (true, true);
+        host.meta.annotations.insert(ROTATING.into(), "true".into());
+    });
+    assert!(matches!(action(decided), Action::Take(hold) if hold.change == Change::Detached));
+    assert!(
+        patch::detach()["metadata"]["annotations"]
+            .get(ROTATING)
+            .is_some_and(|mark| mark.is_null())
+    );
 }

@@ -3,7 +3,7 @@
 
 use super::rung::{Rung, act, wait};
 use crate::model::{ApiServer, Milestone, RecoveryAction, Sighting, Turn};
-use crate::safety::recovery::{Scene, is_unprotected, no_api_runs};
+use crate::safety::recovery::{Scene, is_overtaken, is_unprotected, no_api_runs};
 use crate::safety::survivor::todays_source;
 
 fn api(seen: &Sighting) -> Option<ApiServer> {
@@ -37,6 +37,9 @@ pub fn capture(s: Scene) -> Rung {
 
 pub fn rewrite(s: Scene) -> Rung {
     match s.run.chosen().filter(|_| is_unprotected(s)) {
+        Some((name, _)) if is_overtaken(s) => wait(format!(
+            "{name} does not show this run's journal. Waiting for it to answer, or for the API to show how far another process has got"
+        )),
         Some((name, _)) => stop(s).and_then(|()| act(RecoveryAction::Rewrite(name.clone()))),
         None => Ok(()),
     }

@@ -7,6 +7,7 @@ use crate::model::{
     Change, Code, Ending, Finding, HealthCheck, Hold, Job, Kind, Milestone, NodeName, Object,
     Pending, RecoveryAction, Turn, all_of, named,
 };
+use crate::platform::metal3::stays_detached;
 use crate::platform::patch::pause_reason;
 use crate::safety::quorum::{self, rolled_out};
 use crate::safety::recovery::{Scene, is_back, is_fenced, is_own_api, is_superseded};
@@ -107,7 +108,7 @@ pub fn hold(s: Scene) -> Rung {
     let hosts = cluster.hosts.all()?;
     let mut own = old().filter_map(|master| master.host(hosts));
     if let Some(host) =
-        own.find(|host| host.state.can_detach() && !host.detach_asked && !host.meta.deleting)
+        own.find(|host| host.state.can_detach() && !stays_detached(host) && !host.meta.deleting)
     {
         return act(RecoveryAction::Detach(host.target()));
     }

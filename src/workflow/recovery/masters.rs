@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::today::Today;
-use crate::model::{Fence, Finding, Master, MasterReport, ProvedServer, Request, Sighting};
+use crate::model::{
+    Code, Fence, Finding, Host, Master, MasterReport, ProvedServer, Request, Sighting,
+};
 use crate::safety::identity::{Identity, prove};
 use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, LoginSource, Probe};
 use crate::workflow::shared::{chain, servers};
@@ -65,6 +67,28 @@ pub fn endpoint(request: &Request, today: &Today, master: &Master) -> Option<End
         .map(|row| sources::of_row(request, row))
         .or_else(of_host)
         .or_else(of_run)
+}
+
+/// A rotation that the outage has cut short may have set the new password at the BMC already.
+pub fn with_next_password(today: &Today, refused: &Probe) -> Option<Endpoint> {
+    refused
+        .systems
+        .as_ref()
+        .err()
+        .filter(|finding| finding.code == Code::BmcLoginRefused)?;
+    let shares_bmc = |host: &&Host| {
+        host.bmc()
+            .is_some_and(|own| own.endpoint() == refused.endpoint.address.endpoint())
+    };
+    let login = today.hosts.iter().filter(shares_bmc).find_map(|host| {
+        today
+            .logins
+            .get(&format!("{}-bmc-next-password", host.meta.name))
+    })?;
+    Some(Endpoint {
+        login: Some(login.clone()),
+        ..refused.endpoint.clone()
+    })
 }
 
 fn identity(request: &Request, today: &Today, seen: &Sighting) -> Identity {

@@ -6,7 +6,7 @@ mod restore;
 pub mod rewrite;
 mod today;
 
-pub use self::masters::{endpoint, prove_server, roll_call};
+pub use self::masters::{endpoint, prove_server, roll_call, with_next_password};
 pub use self::restore::Comparison;
 pub use self::today::Today;
 use super::shared::survey::Assessment;

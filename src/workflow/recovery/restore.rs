@@ -235,8 +235,12 @@ pub fn check(
     plan.known.keeps_servers = today.unreadable.is_none();
     match &today.unreadable {
         None => describe_changes(out, &saved.contents, today),
-        Some(why) => out.warn(
-            Code::HostPaused,
+        Some(why) if today.may_be_readable => out.block(
+            Code::ClusterUnreadable,
+            format!("Today's hosts, BMC logins and runs cannot be read: {why}."),
+            "Put that right, and give the command again.",
+        ),
+        Some(why) => out.warn( Code::HostPaused,
             format!("Today's hosts, BMC logins and runs cannot be read: {why}. So the backup's come back, with every host paused and every run closed."),
             "The run unpauses a host only if its server is seen to run its node, and lists the others. If a BMC password has been changed since, store it with `replace-node rotate-bmc-password --secret-only`.",
         ),

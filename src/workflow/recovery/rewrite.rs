@@ -285,7 +285,7 @@ impl<'a> Rewrite<'a> {
             .filter(|master| self.run.dead().contains(&master.name));
         for host in dead
             .filter_map(|master| master.host(&hosts))
-            .filter(|host| host.state != HostState::Unmanaged && !host.detach_asked)
+            .filter(|host| host.state != HostState::Unmanaged && !metal3::stays_detached(host))
         {
             let path = beside_hosts(Kind::BareMetalHost, &host.meta.name);
             let Some(raw) = raw.get_mut(&path) else {

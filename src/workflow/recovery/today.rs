@@ -19,6 +19,8 @@ use crate::workflow::shared::survey::Assessment;
 pub struct Today {
     /// Why nothing is known, if nothing is.
     pub unreadable: Option<String>,
+    /// The reason is in the way to the data, and not in the data.
+    pub may_be_readable: bool,
     pub cluster: Option<BackupOrigin>,
     pub hosts: Vec<Host>,
     pub uuids: BTreeMap<NodeName, SystemUuid>,

@@ -558,7 +558,7 @@ impl Amendment<'_> {
         if (&new.root, &new.name, &new.host) != (&before.root, &before.name, &before.host) {
             self.check_data(out, &mut plan);
         }
-        if switched.is_some() {
+        if switched.is_some() || plan.claims() != self.journal.plan.claims() {
             no_other_run(out, self.survey, &plan);
         }
         Some(plan)

@@ -9,9 +9,9 @@ use crate::model::{
     TakenOut, Time, Uid, all_of, span,
 };
 use crate::platform::metal3::PAUSED;
+use crate::platform::metal3::ROTATING;
 use crate::platform::openshift::QUORUM_OVERRIDE;
 use crate::platform::patch::pause_reason;
-use crate::platform::registration::ROTATING;
 use crate::safety::claims::run_in_progress;
 use crate::safety::host::paused_by_restore;
 
