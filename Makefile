@@ -52,7 +52,7 @@ sweep: build-tests
 		--nocapture --test-threads=3 day:: kills_around_writes ::many_
 
 test-unit:
-	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip simulation::check --skip recovery::check
+	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip model_check::check --skip recovery::check
 
 demo: build
 	@$(WITH_LAB) scripts/demo.sh "$(TARGET)/debug"

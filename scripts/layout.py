@@ -1,14 +1,18 @@
 #!/usr/bin/env python3
-"""Fails if files under src/ import each other in a circle, or a folder imports one that it may not."""
+"""Fails if the modules under src/ import each other in a circle, or against the order of the folders."""
 import graphlib
 import re
 import sys
 from pathlib import Path
 
-PURE = ["model", "platform", "manifest", "inventory", "safety", "step", "workflow"]
-LAYERS = [*PURE, "adapter", "journal", "engine", "service", "agent", "cli"]
-# The front ends reach these only through `service`.
-BEHIND_SERVICE = {"safety", "step", "workflow", "engine"}
+LAYERS = ["model", "domain", "run", "inventory", "workflow", "adapter", "journal", "engine", "service", "agent", "cli"]
+SUBJECTS = [
+    *("objects", "ledger", "survey", "hold", "ceph", "pod", "bmc", "network", "disk", "storage"),
+    *("host", "drain", "pacemaker", "fence", "etcd", "machine", "node", "pool", "recovery"),
+]
+# The front ends reach these folders, and these files of a subject, only through `service`.
+BEHIND_SERVICE = {"run", "workflow", "engine"}
+DECISIONS = {"guards", "steps", "checks"}
 
 
 def module(path):
@@ -36,15 +40,32 @@ def imports(own, text, modules):
             yield found
 
 
-files = [path for path in Path("src").glob("*/**/*.rs") if path.parts[1] != "simulation" and path.stem != "tests"]
+def rank(own):
+    return LAYERS.index(own[0]), SUBJECTS.index(own[1]) if own[0] == "domain" and own[1:] else 0
+
+
+def circle(graph, depth):
+    """A circle among the folders and files that lie `depth` levels below src/."""
+    folded = {}
+    for own, others in graph.items():
+        apart = (other for other in others if min(len(own), len(other)) >= depth and other[:depth] != own[:depth])
+        folded.setdefault(own[:depth], set()).update(other[:depth] for other in apart)
+    try:
+        graphlib.TopologicalSorter(folded).prepare()
+    except graphlib.CycleError as error:
+        yield "an import circle: " + " <- ".join(map("::".join, error.args[1]))
+
+
+files = [path for path in Path("src").glob("*/**/*.rs") if not {"model_check", "tests"} & set(module(path))]
 code = {module(path): re.sub(r"//.*", "", path.read_text().split("\nmod tests {")[0]) for path in files}
 graph = {own: set(imports(own, text, code)) for own, text in code.items()}
 problems = [
     f"{'::'.join(own)} may not import {'::'.join(other)}"
     for own, others in graph.items()
     for other in others
-    if LAYERS.index(other[0]) > LAYERS.index(own[0]) or (own[0] in ("cli", "agent") and other[0] in BEHIND_SERVICE)
+    if rank(other) > rank(own) or (own[0] in ("cli", "agent") and (other[0] in BEHIND_SERVICE or other[-1] in DECISIONS))
 ]
+problems += [found for depth in range(2, max(map(len, graph)) + 1) for found in circle(graph, depth)]
 try:
     graphlib.TopologicalSorter(graph).prepare()
 except graphlib.CycleError as error:

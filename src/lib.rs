@@ -10,16 +10,15 @@ mod model;
 mod adapter;
 mod agent;
 mod cli;
+mod domain;
 mod engine;
 mod inventory;
 mod journal;
-mod manifest;
-mod platform;
-mod safety;
-mod service;
 #[cfg(test)]
-mod simulation;
-mod step;
+mod model_check;
+mod run;
+mod service;
+
 mod workflow;
 
 pub use cli::run;

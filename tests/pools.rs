@@ -73,7 +73,7 @@ fn sources(folder: &Path, found: &mut Vec<(String, String)>) {
 }
 
 #[test]
-fn only_the_platform_module_names_a_providers_api_group() {
+fn only_the_objects_and_pool_subjects_name_a_providers_api_group() {
     let groups = [
         "cluster.x-k8s.io",
         "metal3.io",
@@ -90,13 +90,13 @@ fn only_the_platform_module_names_a_providers_api_group() {
     files.retain(|(path, text)| {
         let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
         !path.ends_with("/tests.rs")
-            && !path.contains("/src/simulation/rules/")
+            && !path.contains("/tests/")
             && groups.iter().any(|group| product.contains(group))
     });
-    let (inside, outside): (Vec<_>, Vec<_>) = files
-        .into_iter()
-        .map(|(path, _)| path)
-        .partition(|path| path.contains("/src/platform/"));
+    let (inside, outside): (Vec<_>, Vec<_>) =
+        files.into_iter().map(|(path, _)| path).partition(|path| {
+            path.contains("/src/domain/objects/") || path.contains("/src/domain/pool/")
+        });
     assert!(!inside.is_empty());
     assert_eq!(outside, Vec::<String>::new());
 }

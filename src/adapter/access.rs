@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::api_error::ApiError;
 use super::cluster::Cluster;
+use crate::domain::objects::{Raw, resource};
 use crate::model::{Code, Finding, Kind, Need};
-use crate::platform::{Raw, resource};
 
 /// `None` if the verb is allowed; else the permission in words.
 async fn review(cluster: &Cluster, need: &Need, verb: &str) -> Result<Option<String>, ApiError> {

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{ApiError, Cluster, Query};
+use crate::domain::objects::{Raw, resource};
 use crate::model::{Code, Finding, Kind};
-use crate::platform::{Raw, resource};
 
 /// Whether one of the configuration's webhooks must answer before an object of `kind` is written.
 fn guards(configuration: &Value, kind: Kind) -> bool {

@@ -16,10 +16,9 @@ use tokio::time::{sleep, timeout};
 
 use super::api_error::ApiError;
 use super::kubeconfig::{Deadline, Loaded, Source, load};
+use crate::domain::objects::{CAPI_GROUP, CAPI_VERSIONS, HOSTS_NAMESPACE, Raw, Resource, resource};
+use crate::domain::pool::cluster_api;
 use crate::model::{Kind, Time};
-use crate::platform::{
-    CAPI_GROUP, CAPI_VERSIONS, HOSTS_NAMESPACE, Raw, Resource, cluster_api, resource,
-};
 
 /// A call that reaches a frozen etcd member hangs for 40 s, so it is better made again.
 const READ_DEADLINE: Duration = Duration::from_secs(8);

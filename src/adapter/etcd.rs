@@ -16,8 +16,8 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 use super::api_error::{ApiError, explain};
 use super::cluster::Cluster;
 use super::log::Call;
+use crate::domain::objects::{ETCD_NAMESPACE, Raw, url_ip};
 use crate::model::{Etcd, Fact, Kind, Member, MemberHash, MemberId, Node, NodeName, Uid};
-use crate::platform::{ETCD_NAMESPACE, Raw, url_ip};
 
 pub(super) const PORT: u16 = 2379;
 /// Without quorum a linearizable read fails only after 7 s.

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use prost::Message;
 
-use crate::platform::stored::{self, Data};
+use crate::domain::recovery::stored::{self, Data};
 
 const MAGIC: u64 = 0xED0C_DAED;
 const HEADER: usize = 16;

@@ -19,11 +19,11 @@ use super::backup::{self, BackupError};
 use super::etcd::{PORT, describe, endpoint};
 use super::log::Call;
 use super::ssh::{Ssh, SshError, as_root};
+use crate::domain::recovery::{master_report, on_master};
 use crate::model::{
     BackupOrigin, Master, MemberStatus, PlannedBackup, Reach, RunId, SshOptions, Time, minutes,
     quoted,
 };
-use crate::platform::{master_report, on_master};
 
 /// A member that was restarted with no quorum accepts a connection, and never answers.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);

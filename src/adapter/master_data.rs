@@ -10,10 +10,10 @@ use prost::Message;
 use super::etcd_file::read_file;
 use super::master::{COPY_DEADLINE, MasterAccess};
 use super::ssh::as_root;
+use crate::domain::recovery::encryption::Keys;
+use crate::domain::recovery::on_master::{self, KEY_SEPARATOR};
+use crate::domain::recovery::stored::{self, Data};
 use crate::model::{Kind, RunId, minutes};
-use crate::platform::encryption::Keys;
-use crate::platform::on_master::{self, KEY_SEPARATOR};
-use crate::platform::stored::{self, Data};
 
 /// The most by which a revision is raised. That takes about half an hour.
 const LARGEST_RAISE: i64 = 3_000_000;

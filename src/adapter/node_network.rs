@@ -4,10 +4,10 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
+use crate::domain::network::links::{self, Bridge, Layer, Link, OvsBond};
+use crate::domain::network::resolver::{self, Lease};
+use crate::domain::objects::Raw;
 use crate::model::Uplink;
-use crate::platform::Raw;
-use crate::platform::links::{self, Bridge, Layer, Link, OvsBond};
-use crate::platform::resolver::{self, Lease};
 
 /// On bare metal, `/etc/resolv.conf` leads to the node's own CoreDNS, which a ramdisk lacks.
 const RESOLVER: &str = "/var/run/NetworkManager/resolv.conf";

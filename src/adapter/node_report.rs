@@ -11,9 +11,9 @@ use super::cluster::Cluster;
 use super::exec::Ended;
 use super::node_network::{self, Shell};
 use super::query::Query;
+use crate::domain::disk::lsblk;
+use crate::domain::objects::{MACHINE_CONFIG_NAMESPACE, kubernetes};
 use crate::model::{BY_ID, Kind, LINKS, Node, NodeReport, Object, Target, Time, VolumeLink};
-
-use crate::platform::{MACHINE_CONFIG_NAMESPACE, kubernetes, lsblk};
 
 const DAEMON: &str = "machine-config-daemon";
 const DEADLINE: Duration = Duration::from_secs(15);

@@ -8,10 +8,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::cluster::Cluster;
 use super::exec::Ended;
+use crate::domain::network::network_manager;
+use crate::domain::objects::{ETCD_NAMESPACE, Raw, kubernetes};
 use crate::model::{
     HelperPod, Kind, NodeName, Object, PeerNetwork, RUN_ANNOTATION, RunId, Target, minutes,
 };
-use crate::platform::{ETCD_NAMESPACE, Raw, kubernetes, network_manager};
 
 /// The pod ends by itself after this long, should its run be killed.
 const LIFETIME_SECONDS: u32 = 1800;

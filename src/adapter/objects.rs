@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use super::api_error::ApiError;
 use super::cluster::{Cluster, parse};
 use super::query::Query;
+use crate::domain::objects::patch::Patch;
+use crate::domain::objects::{Parsed, Raw, resource};
 use crate::model::{Fact, Kind, Target};
-use crate::platform::patch::Patch;
-use crate::platform::{Parsed, Raw, resource};
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const WRITE_OPTIONS: &str = "fieldManager=replace-node&fieldValidation=Strict";

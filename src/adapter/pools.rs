@@ -7,9 +7,9 @@ use super::api_error::ApiError;
 use super::cluster::Cluster;
 use super::objects::{fact, viewed};
 use super::query::Query;
+use crate::domain::objects::{Raw, metal3};
+use crate::domain::pool::cluster_api::{self, Owners, of_cluster};
 use crate::model::{Fact, Facts, Host, Kind, Pod, Pool, Target, Workload};
-use crate::platform::cluster_api::{self, Owners, of_cluster};
-use crate::platform::{Raw, metal3};
 
 impl Cluster {
     async fn cluster_api_pools(&self, namespace: &str, name: &str) -> Result<Vec<Pool>, ApiError> {

@@ -7,13 +7,14 @@ use super::api_error::ApiError;
 use super::cluster::Cluster;
 use super::objects::{fact, viewed};
 use super::query::Query;
+use crate::domain::objects::{
+    ETCD_NAMESPACE, HOSTS_NAMESPACE, Parsed, Raw, kubernetes, machine_api, metal3, openshift,
+    remediation,
+};
+use crate::domain::storage::{self, name_selectors};
 use crate::model::{
     Backing, Endpoints, EtcdOperator, Fact, ForcedWipe, HealthCheck, Kind, LocalVolume, Node,
     NodeName, Pod, RemediationLease, Replica, Rollout, Secret,
-};
-use crate::platform::{
-    ETCD_NAMESPACE, HOSTS_NAMESPACE, Parsed, Raw, kubernetes, machine_api, metal3, openshift,
-    remediation, selecting, storage,
 };
 
 pub fn pods_on(node: &NodeName) -> Query {
@@ -141,7 +142,7 @@ impl Cluster {
         let listed = self
             .read(
                 &Query::all(Kind::PersistentVolume, ""),
-                storage::local_volume,
+                storage::parse::local_volume,
             )
             .await;
         let mut volumes = fact(listed.map(|all| Vec::from_iter(all.into_iter().flatten())));
@@ -153,7 +154,7 @@ impl Cluster {
             // If the drivers cannot be read, none counts as declared.
             let declared = self
                 .flattened(Query::all(Kind::CsiDriver, ""), |raw| {
-                    Ok(storage::declared_network_driver(raw))
+                    Ok(storage::parse::declared_network_driver(raw))
                 })
                 .await;
             let declared = declared.all().unwrap_or_default();
@@ -164,16 +165,16 @@ impl Cluster {
 
     pub async fn replicas(&self) -> Fact<Vec<Replica>> {
         self.flattened(Query::all(Kind::LonghornReplica, ""), |raw| {
-            Ok([storage::replica(raw)])
+            Ok([storage::parse::replica(raw)])
         })
         .await
     }
 
     /// The objects that select a node by one of `names`, each as its kind, namespace and name.
     pub async fn selecting(&self, names: &[&str]) -> Fact<Vec<String>> {
-        let read = selecting::KINDS.map(|kind| {
+        let read = name_selectors::KINDS.map(|kind| {
             self.flattened(Query::all(kind, ""), move |raw| {
-                Ok(selecting::by_name(kind, raw, names))
+                Ok(name_selectors::by_name(kind, raw, names))
             })
         });
         join_all(read).await.into_iter().fold(Fact::Absent, both)
@@ -181,10 +182,10 @@ impl Cluster {
 
     pub async fn forced_wipes(&self) -> Fact<Vec<ForcedWipe>> {
         let (lvms, local) = tokio::join!(
-            self.flattened(Query::all(Kind::LvmCluster, ""), storage::lvms_wipes),
+            self.flattened(Query::all(Kind::LvmCluster, ""), storage::parse::lvms_wipes),
             self.flattened(
                 Query::all(Kind::LocalVolume, ""),
-                storage::local_storage_wipes
+                storage::parse::local_storage_wipes
             ),
         );
         both(lvms, local)

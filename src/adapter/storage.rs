@@ -7,8 +7,11 @@ use super::api_error::ApiError;
 use super::cluster::Cluster;
 use super::objects::{fact, viewed};
 use super::query::Query;
+use crate::domain::ceph::rook;
+use crate::domain::objects::Raw;
+use crate::domain::pod::kubevirt;
+use crate::domain::storage;
 use crate::model::{Ceph, Fact, Kind, Rebuild, VirtualMachine};
-use crate::platform::{Raw, kubevirt, rook, storage};
 
 const POOL_OWNERS: [Kind; 3] = [
     Kind::CephBlockPool,
@@ -89,7 +92,7 @@ impl Cluster {
         ]
         .map(|kind| {
             self.if_served(Query::all(kind, ""), move |raw| {
-                Ok(storage::disk_selector(kind, raw))
+                Ok(storage::parse::disk_selector(kind, raw))
             })
         });
         let template = async {

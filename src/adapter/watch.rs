@@ -17,8 +17,8 @@ use tokio::task::JoinSet;
 use super::api_error::ApiError;
 use super::cluster::Cluster;
 use super::query::Query;
+use crate::domain::objects::Resource;
 use crate::model::{Kind, Read};
-use crate::platform::Resource;
 
 /// A fact, with the namespace and the name of the object that has changed it.
 pub type Changes = BTreeSet<(Read, String, String)>;

@@ -13,8 +13,8 @@ use tracing::{info, warn};
 use super::metrics::Checked;
 use super::replica::Agent;
 use crate::adapter::process::now;
+use crate::domain::objects::Raw;
 use crate::model::{State, minutes};
-use crate::platform::Raw;
 use crate::service::Verdict;
 
 impl Agent {

@@ -17,8 +17,8 @@ use super::replica::Agent;
 use super::resource::FINALIZER;
 use crate::adapter::Cluster;
 use crate::adapter::watch::dynamic;
+use crate::domain::objects::{Raw, resource};
 use crate::model::Kind;
-use crate::platform::{Raw, resource};
 
 const AFTER_ERROR: Duration = Duration::from_secs(10);
 /// A run writes its journal several times a second.

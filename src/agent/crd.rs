@@ -5,9 +5,8 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::resource::{FROM_HEALTH_CHECK, Spec, Status};
-use crate::manifest::render;
+use crate::domain::objects::{render, resource};
 use crate::model::{Kind, sorted};
-use crate::platform::resource;
 
 /// Takes out what a structural schema may not have, and the defaults, which would be stored.
 fn tidy(schema: &mut Value) {

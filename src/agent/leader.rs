@@ -12,8 +12,8 @@ use tracing::{info, warn};
 use super::controller::{api, watch_failed, watching};
 use super::replica::Agent;
 use crate::adapter::{ApiError, process};
+use crate::domain::objects::{Raw, resource};
 use crate::model::Kind;
-use crate::platform::{Raw, resource};
 
 const NAME: &str = "replace-node-agent";
 

@@ -12,10 +12,10 @@ use kube::runtime::watcher::{Event, watcher};
 use super::controller::{api, watch_failed, watching};
 use super::metrics::{Entry, Record};
 use super::replica::Agent;
+use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::journal::taken_out::{self, TAKEN_OUT};
 use crate::journal::{KEY, LAST_BACKUP, RECORD, v1};
 use crate::model::{EntryKind, Kind, Time};
-use crate::platform::{HOSTS_NAMESPACE, Raw};
 
 fn record(object: &DynamicObject) -> Option<(String, Entry)> {
     let entry = match object.labels().get(RECORD)?.as_str() {

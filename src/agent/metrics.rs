@@ -10,8 +10,8 @@ use kube::api::DynamicObject;
 use kube::runtime::reflector::Store;
 use parking_lot::Mutex;
 
+use crate::domain::objects::Raw;
 use crate::model::{Job, NodeName, OpenHold, Role, RunId, State, Step, Time};
-use crate::platform::Raw;
 
 #[derive(Default)]
 pub struct Known {

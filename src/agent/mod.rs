@@ -30,7 +30,7 @@ use tokio::task::LocalSet;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use crate::platform::HOSTS_NAMESPACE;
+use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::service::Service;
 
 pub use crd::crds;

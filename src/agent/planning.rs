@@ -4,9 +4,9 @@ use super::replica::Agent;
 use super::request::{Secrets, invalid, request};
 use super::resource::Replacement;
 use crate::adapter::Cluster;
+use crate::domain::objects::HOSTS_NAMESPACE;
+use crate::domain::objects::remediation::{self, Subject};
 use crate::model::{Finding, Kind, NodeName, Unknown};
-use crate::platform::HOSTS_NAMESPACE;
-use crate::platform::remediation::{self, Subject};
 use crate::service::{Asker, Proposal};
 
 fn unknown(error: impl ToString) -> Finding {

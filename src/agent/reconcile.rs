@@ -15,9 +15,9 @@ use super::resource::{FINALIZER, Phase, RETRY, Replacement, Status};
 use super::status::{Approval, difference};
 use crate::adapter::ApiError;
 use crate::adapter::process::now;
+use crate::domain::objects::Raw;
 use crate::journal::{LeaseError, Records, StoreError, Stored};
 use crate::model::{Journal, Kind, NodeName, Plan, minutes};
-use crate::platform::Raw;
 use crate::service::{self, Cleared, Course, LastRuns, course, digest, on_target};
 
 const FOLLOW: Duration = Duration::from_secs(5);

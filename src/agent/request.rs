@@ -10,7 +10,7 @@ use crate::model::{
     Code, DrainOptions, Finding, HostName, Kind, NodeName, Redeploy, Request, Unknown, Waivers,
     check_name, parse_label,
 };
-use crate::service::offered;
+use crate::service::request_secrets;
 
 /// No host can have this name, so it is never taken for a spare.
 const UNNAMED: &str = "(spec.bmcAddress)";
@@ -113,11 +113,11 @@ pub fn choices(spec: &Spec, node: &NodeName) -> Result<Request, Finding> {
 pub fn request(spec: &Spec, node: &NodeName, secrets: &Secrets) -> Result<Request, Finding> {
     let mut request = choices(spec, node)?;
     if spec.network_data_secret_ref.is_some() {
-        let text = offered::network_data(&secrets.network);
+        let text = request_secrets::network_data(&secrets.network);
         request.network_data = Some(text.map_err(|why| invalid("networkDataSecretRef", why))?);
     }
     if let Some(address) = &request.old_bmc_address {
-        let old = offered::row(
+        let old = request_secrets::row(
             HostName::trusted(node.as_str()),
             address,
             &secrets.old_login,
@@ -126,7 +126,7 @@ pub fn request(spec: &Spec, node: &NodeName, secrets: &Secrets) -> Result<Reques
     }
     if let Some(address) = &request.bmc_address {
         let name = request.with.get_or_insert(HostName::trusted(UNNAMED));
-        let new = offered::row(name.clone(), address, &secrets.login);
+        let new = request_secrets::row(name.clone(), address, &secrets.login);
         (request.inventory).push(new.map_err(|why| invalid("bmcSecretRef", why))?);
     }
     Ok(request)
@@ -139,7 +139,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::service::offered::LOGIN_TYPE;
+    use crate::service::request_secrets::LOGIN_TYPE;
 
     fn ask(address: &str, kind: &str) -> Result<Request, Finding> {
         let data = [

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::domain::objects::{Raw, remediation};
 use crate::model::{Finding, Kind, Meta, NodeName, RunId, Target};
-use crate::platform::{Raw, remediation};
 use crate::service::Withdrawal;
 
 pub const FINALIZER: &str = "replace-node.dev/abort";

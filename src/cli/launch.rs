@@ -9,8 +9,9 @@ use super::render::{plan_text, ui};
 use super::resumption::carry_on;
 use super::session::Session;
 use super::{guided, prompt};
+use crate::domain::host::replacement;
+use crate::domain::objects::render;
 use crate::journal::v1::StoredPlan;
-use crate::manifest::{render, replacement};
 use crate::model::{Batch, Finding, Job, NodeName, Request, quoted};
 use crate::service::{Assessment, Exit, Outcome, Planned, SavedPlan, nothing_open, refusal};
 

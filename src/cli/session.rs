@@ -128,7 +128,7 @@ impl Session {
     }
 
     pub fn commands(&self, plan: &Plan) -> Commands {
-        Commands::new(plan, &self.cluster_args, self.ui)
+        Commands::new(plan, &self.cluster_args.command_flags(self.ui))
     }
 
     /// Waits for a lease, for as long as the operator is willing to.

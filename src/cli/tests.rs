@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::error::ErrorKind;
 
 use crate::model::Step;
-use crate::simulation::fixture::Fixture;
-use crate::simulation::setup::Setup;
+use crate::model_check::fixture::Fixture;
+use crate::model_check::setup::Setup;
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))

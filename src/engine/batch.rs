@@ -9,13 +9,13 @@ use futures::stream::FuturesUnordered;
 
 use super::driver::{Driver, Event, Stop};
 use super::planner::Planner;
+use crate::domain::ceph::rook;
 use crate::journal::{Lease, LeaseError, StoreError, Stored};
 use crate::model::{
     Batch, Code, Done, Finding, Item, Job, Journal, Note, Plan, State, Step, Unknown, named,
 };
-use crate::platform::rook;
 use crate::workflow::batch::add_hooks;
-use crate::workflow::shared::repeat::relaxed;
+use crate::workflow::repeat::relaxed;
 
 /// Why a node's run did not succeed.
 enum Setback {

@@ -15,11 +15,11 @@ use super::reader::Reader;
 use super::tick::{Move, next};
 use crate::adapter::process::Moment;
 use crate::adapter::retry;
+use crate::domain::pod::eviction::{evictable, in_grace_period};
 use crate::journal::{Lease, LeaseError, StoreError};
 use crate::model::{Action, Code, Finding, Journal, Recovery, Situation, State, Step, Time};
-use crate::safety::Permit;
-use crate::safety::drain::{evictable, in_grace_period};
-use crate::step::{Goal, waits_on_server};
+use crate::run::permit::Permit;
+use crate::run::{Goal, waits_on_server};
 
 /// Older facts permit nothing.
 pub(super) const FACTS_EXPIRE: Duration = Duration::from_secs(20);

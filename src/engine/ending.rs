@@ -6,9 +6,9 @@ use tokio::time::timeout;
 
 use super::driver::{Driver, Event, Stop};
 use crate::adapter::{ApiError, retry};
+use crate::domain::hold::remediators::may_abort;
 use crate::model::{Code, Done, Finding, Journal, Note, State, minutes};
-use crate::safety::remediation::may_abort;
-use crate::step::Goal;
+use crate::run::Goal;
 use crate::workflow::maintain::may_end_maintenance;
 
 /// Ctrl-C has to feel immediate. If the API does not answer in time, the lease runs out instead.

@@ -12,12 +12,15 @@ use tokio::sync::OnceCell;
 use crate::adapter::node_network::reverse_names;
 use crate::adapter::node_report::NodeReader;
 use crate::adapter::{Cluster, Query};
+use crate::domain::network::{naming, nmstate};
+use crate::domain::node::csr;
+use crate::domain::node::csr_rules::renewal;
+use crate::domain::objects::kubernetes;
+use crate::domain::storage;
+use crate::domain::survey::assessment::NodeSurvey;
+use crate::domain::survey::chain::Chain;
+use crate::domain::survey::siblings;
 use crate::model::{Fact, Facts, Kind, Node, NodeReport, Uid, named};
-use crate::platform::{csr, kubernetes, nmstate, storage};
-use crate::safety::csr::renewal;
-use crate::workflow::NodeSurvey;
-use crate::workflow::shared::chain::Chain;
-use crate::workflow::shared::{naming, siblings};
 
 /// Each node is asked once, however many others it speaks for.
 #[derive(Default)]
@@ -74,7 +77,7 @@ impl Reports {
         NodeSurvey {
             pods,
             topology_keys: csi_node.map(kubernetes::topology_keys),
-            drivers: csi_node.map(storage::drivers),
+            drivers: csi_node.map(storage::parse::drivers),
             ..NodeSurvey::default()
         }
     }

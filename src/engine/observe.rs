@@ -10,10 +10,10 @@ use crate::adapter::Query;
 use crate::adapter::process::Moment;
 use crate::adapter::read::{etcd_pods, pods_on};
 use crate::adapter::watch::Waker;
+use crate::domain::objects::HOSTS_NAMESPACE;
+use crate::domain::pod::eviction::{evictable, is_guarding};
 use crate::model::{Facts, Finding, Journal, Kind, Plan, Read, Reads, Scope, Situation};
-use crate::platform::HOSTS_NAMESPACE;
-use crate::safety::drain::{evictable, is_guarding};
-use crate::step::{Concern, Goal, reads, waits_on_server};
+use crate::run::{Concern, Goal, reads, waits_on_server};
 
 /// Each fact of the plan's steps that is worth waking up for, with where a change to it shows.
 fn watched(plan: &Plan) -> Vec<(Read, Query)> {
@@ -220,8 +220,8 @@ impl Observer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simulation::fixture::Fixture;
-    use crate::simulation::setup::Setup;
+    use crate::model_check::fixture::Fixture;
+    use crate::model_check::setup::Setup;
 
     #[test]
     fn budgets_wake_a_drain_and_the_etcd_pods_a_masters_run() {

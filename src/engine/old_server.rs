@@ -95,8 +95,8 @@ pub fn of(journal: &Journal, credentials: &Credentials) -> Result<Option<OldServ
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simulation::fixture::Fixture;
-    use crate::simulation::setup::Setup;
+    use crate::model_check::fixture::Fixture;
+    use crate::model_check::setup::Setup;
 
     #[test]
     fn a_lost_login_stops_a_run_until_the_old_server_is_only_watched() {

@@ -1,8 +1,8 @@
 //! The permissions that every run of a job needs. A plan adds those of its own objects.
 
+use crate::domain::node::csr_rules::{CLIENT_SIGNER, SERVING_SIGNER};
+use crate::domain::objects::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
 use crate::model::{Job, Kind, Need, Role, Version};
-use crate::platform::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
-use crate::safety::csr::{CLIENT_SIGNER, SERVING_SIGNER};
 
 const OWN: &[&str] = &["create", "update", "delete"];
 

@@ -10,20 +10,24 @@ use super::permissions;
 use super::probes::BmcProbes;
 use super::surveyor::Surveyor;
 use crate::adapter::{ApiError, Cluster};
+use crate::domain::bmc::sources::{self, HostSecrets, Probe};
+use crate::domain::etcd::membership;
+use crate::domain::network::naming;
+use crate::domain::objects::{ETCD_NAMESPACE, HOSTS_NAMESPACE, kubernetes};
+use crate::domain::storage::{self, stateful};
+use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey};
+use crate::domain::survey::chain::{self, Chain};
+use crate::domain::{ceph, pacemaker};
 use crate::journal::Store;
 use crate::model::{
     Credentials, Fact, Finding, Host, Job, Journal, Kind, Need, Node, NodeName, Plan, Request,
     Role, Step, Unknown, named, nearest,
 };
-use crate::platform::{ETCD_NAMESPACE, HOSTS_NAMESPACE, kubernetes, pacemaker, storage};
 use crate::workflow::add::{Addition, Growth};
 use crate::workflow::by_job::{Draft, Workflow, workflow};
 use crate::workflow::delegate::Delegation;
 use crate::workflow::replace::amend::{self, Amendment};
-use crate::workflow::shared::chain::{self, Chain};
-use crate::workflow::shared::sources::{self, HostSecrets, Probe};
-use crate::workflow::shared::{ceph, membership, naming, stateful};
-use crate::workflow::{Assessment, Inputs, NodeSurvey, Survey, pair, rehearsal};
+use crate::workflow::{Inputs, pair, rehearsal};
 
 /// A request that names something which does not exist.
 #[derive(Debug, thiserror::Error)]
@@ -111,11 +115,11 @@ impl Planner {
         if sources::own_row(&request, chain).is_none()
             && chain.host.is_none_or(|host| host.bmc_address.is_none())
         {
-            let secret = (ETCD_NAMESPACE, &*pacemaker::secret_name(&chain.name));
+            let secret = (ETCD_NAMESPACE, &*pacemaker::parse::secret_name(&chain.name));
             let row = self
                 .cluster()
                 .one(Kind::Secret, secret, |raw| {
-                    Ok(pacemaker::server(&chain.name, raw))
+                    Ok(pacemaker::parse::server(&chain.name, raw))
                 })
                 .await;
             request
@@ -148,7 +152,7 @@ impl Planner {
             if job == Job::Remove {
                 return Reports::pods_only(cluster, chain, facts).await;
             }
-            let addresses = sources::static_addresses(request, former, named, &old_secrets);
+            let addresses = naming::static_addresses(request, former, named, &old_secrets);
             let asked = &Chain {
                 node: chain.node,
                 ..former.clone()
@@ -224,7 +228,7 @@ impl Planner {
             .and_then(Plan::ceph)
         {
             let rebuild = self.cluster().rebuild(&own.namespace).await;
-            ceph::check_rebuild(assessment, &rebuild);
+            ceph::checks::check_rebuild(assessment, &rebuild);
         }
     }
 
@@ -264,7 +268,7 @@ impl Planner {
                 let drivers = self
                     .cluster()
                     .one(Kind::CsiNode, ("", request.node.as_str()), |raw| {
-                        Ok(storage::drivers(raw))
+                        Ok(storage::parse::drivers(raw))
                     })
                     .await;
                 assessment.seen.drivers = assessment.keep(drivers.known()).flatten().cloned();
@@ -378,7 +382,7 @@ impl Planner {
             new_bmc: new.as_ref(),
         }
         .assess();
-        ceph::amended(&mut assessment, survey, &journal.plan);
+        ceph::checks::amended(&mut assessment, survey, &journal.plan);
         if assessment
             .plan
             .as_ref()

@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crate::adapter::bmc::{Bmc, BmcError};
+use crate::domain::bmc::sources::{Endpoint, Probe};
 use crate::model::{BmcAddress, Code, Finding, System};
-use crate::workflow::shared::sources::{Endpoint, Probe};
 
 fn same_endpoint(a: &Endpoint, b: &Endpoint) -> bool {
     a.address.endpoint() == b.address.endpoint() && a.trust == b.trust && a.login == b.login

@@ -3,13 +3,15 @@
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::read::etcd_pods;
 use crate::adapter::{Cluster, Query};
+use crate::domain::node::csr;
+use crate::domain::objects::{
+    ETCD_NAMESPACE, HOSTS_NAMESPACE, kubernetes, machine_api, metal3, openshift,
+};
+use crate::domain::pacemaker;
+use crate::domain::pool::machine_set;
 use crate::journal::Store;
 use crate::model::{Fact, Facts, Kind, NodeName, Read, Reads, Scope, Workload};
-use crate::platform::{
-    ETCD_NAMESPACE, HOSTS_NAMESPACE, csr, kubernetes, machine_api, machine_set, metal3, openshift,
-    pacemaker,
-};
-use crate::step::Concern;
+use crate::run::Concern;
 
 /// What a pool's API has, and so what is read together where that is not the Machine API.
 const POOLED: [Read; 5] = [
@@ -105,7 +107,7 @@ impl Reader {
             |kind| Query::all(kind, HOSTS_NAMESPACE),
         );
         let store = Store(cluster.clone());
-        let fencing = pacemaker::secret_name(&focus.successor);
+        let fencing = pacemaker::parse::secret_name(&focus.successor);
         let rest = async {
             fill! {
                 AllNodes all_nodes = cluster.nodes();
@@ -132,8 +134,8 @@ impl Reader {
                 Pods pods = cluster.pods(node);
                 Attachments attachments = cluster.attachments(node);
                 TakenOut taken_out = store.taken_out();
-                Pacemaker pacemaker = cluster.one(Kind::PacemakerCluster, ("", "cluster"), |raw| Ok(pacemaker::cluster(raw)));
-                Fencing fencing = cluster.one(Kind::Secret, (ETCD_NAMESPACE, &fencing), |raw| Ok(pacemaker::fencing(raw)));
+                Pacemaker pacemaker = cluster.one(Kind::PacemakerCluster, ("", "cluster"), |raw| Ok(pacemaker::parse::cluster(raw)));
+                Fencing fencing = cluster.one(Kind::Secret, (ETCD_NAMESPACE, &fencing), |raw| Ok(pacemaker::parse::fencing(raw)));
             }
         };
         let pooled = async {

@@ -8,13 +8,14 @@ use tokio::time::sleep;
 
 use super::reader::{Focus, OUTLINE, Reader};
 use crate::adapter::{ApiError, Cluster, Query, process, retry};
+use crate::domain::ceph::lost_osds;
+use crate::domain::objects::openshift::{self, Profile, UserData};
+use crate::domain::objects::{HOSTS_NAMESPACE, Raw, provisioning, resource};
+use crate::domain::pool::cluster_api;
+use crate::domain::storage::guards::has_longhorn;
+use crate::domain::survey::assessment::Survey;
 use crate::journal::{Store, StoreError};
 use crate::model::{ClusterIdentity, Fact, Facts, Job, Kind, NodeName, Read, Reads, Scope, Secret};
-use crate::platform::openshift::{self, Profile, UserData};
-use crate::platform::{HOSTS_NAMESPACE, Raw, cluster_api, provisioning, resource};
-use crate::safety::storage::has_longhorn;
-use crate::workflow::Survey;
-use crate::workflow::shared::unrebuilt;
 
 pub struct Surveyor {
     pub reader: Reader,
@@ -230,7 +231,7 @@ impl Surveyor {
         let unrebuilt = match osds.any(|osd| !osd.ready) {
             true => {
                 store
-                    .finished_runs(|run| (!unrebuilt::osds(&run, &facts).is_empty()).then_some(run))
+                    .finished_runs(|run| (!lost_osds::osds(&run, &facts).is_empty()).then_some(run))
                     .await?
                     .runs
             }

@@ -1,8 +1,8 @@
 //! The pure half of a tick: from a journal and facts to at most one move.
 
 use crate::model::{Finding, Journal, Note, Pending, Situation, Time};
-use crate::safety::{Permit, permit};
-use crate::step::{self, Goal};
+use crate::run::permit::{Permit, permit};
+use crate::run::{self, Goal};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Move {
@@ -15,7 +15,7 @@ pub enum Move {
 }
 
 pub fn next(situation: Situation, goal: Goal) -> Move {
-    let mut decision = step::decide(situation, goal);
+    let mut decision = run::decide(situation, goal);
     loop {
         decision = match decision {
             Ok(evidence) => return Move::Done(evidence),

@@ -3,7 +3,7 @@
 use super::report::Report;
 use super::row::{Field, Row, check_label, is_readable};
 use super::tree::{Entry, Node};
-use crate::manifest::render::yaml;
+use crate::domain::objects::render::yaml;
 use crate::model::RootHints;
 
 const HINTS: &[&str] = &[

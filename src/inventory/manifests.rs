@@ -6,8 +6,8 @@ use super::report::{Report, slip_of};
 use super::row::{Field, Row};
 use super::secrets::{Secrets, check_object, copy_values, login, reference, words};
 use super::tree::Node;
+use crate::domain::objects::resource;
 use crate::model::{Kind, Line};
-use crate::platform::resource;
 
 const HOST: &[&str] = &["apiVersion", "kind", "metadata", "spec", "status"];
 const BMC: &[&str] = &[

@@ -8,7 +8,8 @@ use secrecy::ExposeSecret;
 use serde_json::json;
 
 use super::row::References;
-use crate::manifest::{host, render};
+use crate::domain::host;
+use crate::domain::objects::render;
 use crate::model::{BmcAddress, Login, Mac, RootHints, Server, SystemUuid};
 
 struct Nothing;
@@ -184,8 +185,8 @@ proptest! {
     #[test]
     fn our_manifests_keep_every_value(servers in servers()) {
         let objects: Vec<_> = servers.iter().flat_map(|server| {
-            let secret = host::bmc_secret_name(&server.name);
-            [host::bmc_secret(&secret, "ns", server.login.as_ref().unwrap()), host::host(&host::HostSpec {
+            let secret = host::manifest::bmc_secret_name(&server.name);
+            [host::manifest::bmc_secret(&secret, "ns", server.login.as_ref().unwrap()), host::manifest::host(&host::manifest::HostSpec {
                 name: server.name.clone(),
                 architecture: None,
                 namespace: "ns".into(),

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
 use super::report::{Problem, Report};
-use crate::manifest::host::network_secret_name;
+use crate::domain::host::manifest::network_secret_name;
 use crate::model::{
     BmcAddress, HostName, Line, Listed, Login, Mac, RootHints, Server, StaticNetwork, check_name,
 };

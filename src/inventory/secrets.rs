@@ -9,7 +9,7 @@ use super::hosts::LOGIN;
 use super::report::{Report, suggestion};
 use super::row::{Field, Row};
 use super::tree::Node;
-use crate::manifest::render::WITHHELD;
+use crate::domain::objects::render::WITHHELD;
 use crate::model::{Line, check_name};
 
 const SECRET: &[&str] = &[

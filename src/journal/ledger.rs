@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use super::store::{RECORD, Records, Store, StoreError, Stored, TASK_KEY, records};
 use crate::adapter::{ApiError, Query, process};
+use crate::domain::objects::metal3::{self, ROTATING};
+use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::model::{
     Claim, DamagedRecord, Finding, Holder, Kind, Ledger, Operations, Plan, RUN_ANNOTATION, RunId,
     State, Task, TaskLease, TaskRecord, Time, sorted,
 };
-use crate::platform::metal3::ROTATING;
-use crate::platform::{HOSTS_NAMESPACE, Raw, metal3};
 
 pub const LEDGER: &str = "replace-node-ledger";
 const KEY: &str = "ledger.json";

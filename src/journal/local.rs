@@ -12,8 +12,8 @@ use serde_json::json;
 use super::store::{RECORD, Store};
 use crate::adapter::ApiError;
 use crate::adapter::backup::{private_file, private_folder, sha256};
+use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::model::{Kind, Login, NodeName, Recovery, RunId};
-use crate::platform::{HOSTS_NAMESPACE, Raw};
 
 const FORMAT: u32 = 1;
 

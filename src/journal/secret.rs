@@ -5,8 +5,8 @@ use base64::engine::general_purpose::STANDARD;
 use secrecy::ExposeSecret;
 use serde_json::{Map, Value};
 
+use crate::domain::objects::kubernetes::{secret_login, secret_text};
 use crate::model::Credentials;
-use crate::platform::kubernetes::{secret_login, secret_text};
 
 const HOST: &str = "host.";
 

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 
 use super::{secret, v1};
 use crate::adapter::{ApiError, Cluster, Query, node_shell};
+use crate::domain::objects::Raw;
 use crate::model::{
     Credentials, DamagedRecord, Journal, Kind, Meta, Plan, RUN_ANNOTATION, RunId, State, Target,
     Time,
 };
-use crate::platform::Raw;
 
 pub const RECORD: &str = "replace-node.dev/record";
 pub const KEY: &str = "journal.json";

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use super::secret;
 use super::store::{Store, metadata, records};
 use crate::adapter::{ApiError, fact};
+use crate::domain::objects::{Raw, kubernetes, machine_api, metal3};
 use crate::model::{
     Credentials, Fact, Former, Host, Kept, Kind, Meta, Node, NodeName, Old, Plan, RUN_ANNOTATION,
     Role, RunId, TakenOut, Target, sorted,
 };
-use crate::platform::{Raw, kubernetes, machine_api, metal3};
 
 /// The value of the record label.
 pub const TAKEN_OUT: &str = "taken-out";

@@ -12,8 +12,8 @@ use super::ledger::ClaimError;
 use super::store::Store;
 use crate::adapter::process::{self, Moment};
 use crate::adapter::retry;
+use crate::domain::ledger::claims::task_in_progress;
 use crate::model::{Code, Finding, Holder, Operations, RunId, State, TaskLease, TaskRecord};
-use crate::safety::claims::task_in_progress;
 
 const POLL: Duration = Duration::from_millis(250);
 /// How long a write to the ledger is tried while the API server does not answer.

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::v1;
 use crate::engine::{Move, next};
 use crate::model::{Done, Facts, Mark, NodeName, Phase, Role, Situation};
-use crate::safety::declared;
-use crate::step::Goal;
+use crate::run::Goal;
+use crate::run::permit::declared;
 
 pub const RUNS: [&str; 11] = [
     "aborted",

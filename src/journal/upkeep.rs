@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::store::{RECORD, Store, records};
 use crate::adapter::ApiError;
+use crate::domain::objects::Raw;
 use crate::model::{BackupRecord, Kind, Meta, Time, minutes};
-use crate::platform::Raw;
 
 /// An audit record is deleted only when it is beyond both limits.
 const RECORDS_KEPT: usize = 100;

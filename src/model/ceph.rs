@@ -8,7 +8,6 @@ use serde_json::Value;
 
 use super::data::Holding;
 use super::names::Uid;
-
 use super::target::Target;
 use super::time::Time;
 

@@ -12,6 +12,7 @@ mod disks;
 mod facts;
 mod finding;
 mod group;
+mod guard;
 mod hardware;
 mod health;
 mod hold;
@@ -44,9 +45,9 @@ mod waivers;
 
 pub use self::{
     action::*, bmc::*, ceph::*, claim::*, data::*, disks::*, facts::*, finding::*, group::*,
-    hardware::*, health::*, hold::*, journal::*, labels::*, ledger::*, masters::*, names::*,
-    network::*, note::*, objects::*, pacemaker::*, plan::*, recovery::*, recovery_plan::*,
-    recovery_turn::*, report::*, request::*, rights::*, server::*, situation::*, storage::*,
-    system::*, taken_out::*, target::*, text::sorted, time::*, version::*, virtual_machine::*,
-    waivers::*,
+    guard::*, hardware::*, health::*, hold::*, journal::*, labels::*, ledger::*, masters::*,
+    names::*, network::*, note::*, objects::*, pacemaker::*, plan::*, recovery::*,
+    recovery_plan::*, recovery_turn::*, report::*, request::*, rights::*, server::*, situation::*,
+    storage::*, system::*, taken_out::*, target::*, text::*, time::*, version::*,
+    virtual_machine::*, waivers::*,
 };

@@ -121,6 +121,17 @@ pub enum Work {
     Batch(Batch),
 }
 
+/// Who changes etcd's membership during a run.
+#[derive(Clone, Copy)]
+pub enum Membership<'a> {
+    /// The run stops no member itself.
+    Untouched,
+    /// The run removes or stops a member, and the etcd operator adds one.
+    Operator(&'a EtcdPlan),
+    /// Pacemaker does both.
+    Pacemaker(&'a EtcdPlan),
+}
+
 /// Defines the getters of a part that several workflows have.
 macro_rules! part {
     ($get:ident $(and $get_mut:ident)?: $part:ty = $pattern:pat => $found:ident) => {
@@ -158,17 +169,29 @@ impl Plan {
         ReplaceInPool { group, .. } | RemoveFromPool { group, .. } | Add { group } => group);
     part!(batch and batch_mut: Batch = Work::Batch(batch) => batch);
 
-    /// The etcd guards apply to every workflow that has this, so each one has to say.
-    pub fn etcd(&self) -> Option<&EtcdPlan> {
+    /// The etcd guards go by this, so each workflow has to say.
+    pub fn membership(&self) -> Membership<'_> {
         match &self.work {
-            ReplaceMaster { etcd, .. } | ReplaceInPair { etcd, .. } | RepairEtcd { etcd, .. } => {
-                Some(etcd)
+            ReplaceMaster { etcd, .. }
+            | RepairEtcd { etcd, .. }
+            | TakeOutMaster { etcd, .. }
+            | MaintainMaster { etcd, .. } => Membership::Operator(etcd),
+            ReplaceInPair { etcd, .. } => Membership::Pacemaker(etcd),
+            TakeOutWorker { .. } | MaintainWorker { .. } | RebuildStorage { .. } => {
+                Membership::Untouched
             }
-            TakeOutMaster { etcd, .. } | MaintainMaster { etcd, .. } => Some(etcd),
-            TakeOutWorker { .. } | MaintainWorker { .. } | RebuildStorage { .. } => None,
-            ReplaceWorker { .. } | RemoveWorker { .. } | Drain { .. } | Add { .. } => None,
+            ReplaceWorker { .. } | RemoveWorker { .. } | Drain { .. } | Add { .. } => {
+                Membership::Untouched
+            }
             // The control plane's controller, or each node's own run, looks after etcd.
-            ReplaceInPool { .. } | RemoveFromPool { .. } | Work::Batch(_) => None,
+            ReplaceInPool { .. } | RemoveFromPool { .. } | Work::Batch(_) => Membership::Untouched,
+        }
+    }
+
+    pub fn etcd(&self) -> Option<&EtcdPlan> {
+        match self.membership() {
+            Membership::Untouched => None,
+            Membership::Operator(etcd) | Membership::Pacemaker(etcd) => Some(etcd),
         }
     }
 

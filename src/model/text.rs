@@ -60,3 +60,8 @@ macro_rules! as_text {
         }
     };
 }
+
+pub fn wanted<T, const N: usize>(all: [(bool, T); N]) -> Vec<T> {
+    let wanted = all.into_iter().filter(|(wanted, _)| *wanted);
+    wanted.map(|(_, item)| item).collect()
+}

@@ -5,8 +5,8 @@ use super::failure::{Failure, refusal};
 use super::plan::{Planning, Purpose};
 use crate::journal::Lease;
 use crate::model::{Credentials, Journal, Phase, Plan, Request, Situation, State};
+use crate::workflow::repeat;
 use crate::workflow::replace::changes;
-use crate::workflow::shared::repeat;
 
 pub struct Amended {
     pub plan: Plan,

@@ -10,15 +10,15 @@ use super::context::Service;
 use super::plan::Purpose;
 use crate::adapter::Cluster;
 use crate::adapter::backup::sha256;
+use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
+use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::engine::openshift_profile;
 use crate::journal::v1::StoredPlan;
 use crate::model::{
     Code, Finding, Job, Journal, Kind, Meta, NodeName, Plan, Request, Role, Time, Uid, Unknown,
     minutes, named, pinned, sorted,
 };
-use crate::platform::{HOSTS_NAMESPACE, Raw};
-use crate::workflow::shared::steady::{PASSING, steady};
-use crate::workflow::{Assessment, Survey};
+use crate::workflow::approved::{PASSING, steady};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Policy {
@@ -224,8 +224,8 @@ impl Service {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simulation::fixture::{Fixture, holder};
-    use crate::simulation::setup::Setup;
+    use crate::model_check::fixture::{Fixture, holder};
+    use crate::model_check::setup::Setup;
 
     #[test]
     fn a_policy_waits_a_day_after_the_newest_run_on_that_node_alone() {

@@ -4,9 +4,9 @@ use super::context::Service;
 use super::failure::Failure;
 use crate::adapter::node_shell::NodeShell;
 use crate::adapter::{backup, process};
+use crate::domain::etcd::backup::helper_pod;
 use crate::engine::permissions::backup_needs;
 use crate::model::{BackupRecord, Code, Finding, RunId, named};
-use crate::step::helper_pod;
 
 impl Service {
     /// Saves a backup, unless `interrupted` ends first. That is called once there is a pod to clean up.

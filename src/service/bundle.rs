@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::context::Service;
 use crate::adapter::read::pods_on;
 use crate::adapter::{ApiError, Query};
+use crate::domain::objects::{ETCD_NAMESPACE, HOSTS_NAMESPACE, KNOWN_DOMAINS, resource};
 use crate::model::{Kind, Plan, Scope};
-use crate::platform::{ETCD_NAMESPACE, HOSTS_NAMESPACE, KNOWN_DOMAINS, resource};
 
 const WITHHELD: &str = "<withheld>";
 

@@ -8,11 +8,12 @@ use super::failure::{Failure, not_openshift};
 use super::plan::Purpose;
 use super::recovery::Readiness;
 use super::taken_out::Gap;
+use crate::domain::ceph::lost_osds;
+use crate::domain::node::leftovers;
+use crate::domain::survey::assessment::Survey;
+use crate::domain::survey::references::Links;
 use crate::engine::BadRequest;
 use crate::model::{ClusterIdentity, Code, Finding, Job, Node, NodeName, Request};
-use crate::workflow::Survey;
-use crate::workflow::shared::links::Links;
-use crate::workflow::shared::{leftovers, unrebuilt};
 
 const BMCS_AT_ONCE: usize = 32;
 
@@ -89,7 +90,7 @@ impl Service {
         let links = Links::of(facts);
         findings.extend(leftovers::unmanaged_nodes(&links));
         findings.extend(leftovers::gaps(&links));
-        findings.extend(unrebuilt::findings(&planning.survey));
+        findings.extend(lost_osds::findings(&planning.survey));
         let mut nodes: Vec<Verdict> = nodes?;
         nodes
             .iter_mut()

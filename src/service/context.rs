@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::failure::{Failure, not_openshift, unreadable};
 use crate::adapter::{Cluster, access};
+use crate::domain::objects::openshift::Profile;
 use crate::engine::{Options, Reader, openshift_profile};
 use crate::journal::{Records, Store, StoreError};
 use crate::model::{Finding, Journal, Need};
-use crate::platform::openshift::Profile;
 
 /// Something to tell the user on the way, which is no part of the result.
 pub enum Notice {

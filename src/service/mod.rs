@@ -27,16 +27,19 @@ pub use self::{
 };
 
 // What requests and results are made of.
+pub use crate::domain::bmc::sources::names_replacement;
+pub use crate::domain::hold::remediators::may_abort;
+pub use crate::domain::ledger::claims::task_in_progress;
+pub use crate::domain::survey::assessment::{Assessment, Cleared, Question, Side};
 pub use crate::engine::{Driver, Event, Options, Stop};
-pub use crate::safety::claims::task_in_progress;
-pub use crate::safety::offered;
-pub use crate::safety::remediation::may_abort;
+pub use crate::workflow::add::Addition;
 pub use crate::workflow::maintain::may_end_maintenance;
 pub use crate::workflow::manifests::{Described, Description};
-pub use crate::workflow::shared::{course::*, repeat::answers, sources::names_replacement};
-pub use crate::workflow::{Assessment, Cleared, Question, Side, add::Addition};
+pub use crate::workflow::repeat::answers;
+pub use crate::workflow::request_secrets;
+pub use crate::workflow::unattended::*;
 
+pub use crate::domain::recovery::steps::revivable;
+pub use crate::domain::recovery::survivor::{dropped_out, index};
 pub use crate::engine::recovery::{Diagnosis, Pause, RecoveryDriver};
-pub use crate::safety::survivor::{dropped_out, index};
-pub use crate::step::recovery::revivable;
 pub use crate::workflow::recovery::{amend::RecoveryFlags, delegated};

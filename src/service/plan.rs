@@ -11,16 +11,17 @@ use super::failure::{Failure, not_openshift};
 use super::saved_plan::SavedPlan;
 use crate::adapter::backup::check_writable;
 use crate::adapter::{ApiError, Query, admission};
+use crate::domain::ledger::claims::run_in_progress;
+use crate::domain::objects::kubernetes;
+use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::engine::{BadRequest, Planner, unknown_node};
 use crate::model::{
     Batch, Code, Done, Finding, Job, Journal, Kind, Listed, Need, Node, NodeName, Plan, Request,
     RunId, State, Time, Work, all_of, minutes, named, span,
 };
-use crate::platform::kubernetes;
-use crate::safety::claims::run_in_progress;
 use crate::workflow::add::Addition;
-use crate::workflow::shared::repeat::supplied;
-use crate::workflow::{Assessment, Survey, batch};
+use crate::workflow::batch;
+use crate::workflow::repeat::supplied;
 
 /// A script that repeats its command after a lost exit status must not wipe the node twice.
 fn just_replaced(recent: &[Journal], node: &NodeName, now: Time) -> Option<Finding> {

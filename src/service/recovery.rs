@@ -8,13 +8,13 @@ use serde::Serialize;
 use super::context::{Notice, Service};
 use super::failure::{Exit, Failure, refusal};
 use crate::adapter::{backup, process};
+use crate::domain::ledger::claims::{Stage, task_in_progress};
 use crate::engine::recovery::{Diagnosis, Keeper, RecoveryDriver, diagnose, look_for_masters};
 use crate::journal::local::{LocalStore, Logins};
 use crate::model::{
     Claim, ClusterIdentity, Code, Fact, Finding, Recovery, RecoveryPlan, Request, RunId,
     SshOptions, Task, TaskRecord, minutes, sentence, span,
 };
-use crate::safety::claims::{Stage, task_in_progress};
 use crate::workflow::recovery::amend::{RecoveryFlags, amend};
 
 #[derive(Serialize)]

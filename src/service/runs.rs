@@ -7,9 +7,9 @@ use super::failure::{Failure, refusal};
 use super::record::Recorded;
 use super::recovery::recovery_is_open;
 use crate::adapter::retry;
+use crate::domain::survey::assessment::Cleared;
 use crate::journal::{ClaimError, Lease, LeaseError, Records, StoreError, Stored};
 use crate::model::{Journal, all_of, minutes, some_of, span};
-use crate::workflow::Cleared;
 
 fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
     wanted.is_none_or(|name| {

@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 use super::context::Service;
 use super::failure::Failure;
 use crate::adapter::backup::sha256;
+use crate::domain::host::replacement;
+use crate::domain::objects::Raw;
 use crate::engine::Surveyor;
 use crate::journal::v1::{self, StoredPlan};
-use crate::manifest::replacement;
 use crate::model::{Code, Credentials, Fence, Finding, Old, Plan, sorted};
-use crate::platform::Raw;
-use crate::workflow::shared::steady::steady;
+use crate::workflow::approved::steady;
 
 const KIND: &str = "replace-node plan";
 const VERSION: u64 = 1;

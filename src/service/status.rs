@@ -6,16 +6,15 @@ use super::context::Service;
 use super::failure::Failure;
 use super::record::Overview;
 use super::taken_out::Gap;
-
+use crate::domain::etcd::quorum;
+use crate::domain::node::leftovers;
+use crate::domain::survey::chain::{self, Chain};
+use crate::domain::survey::references::Links;
 use crate::model::{
     Claim, ClusterIdentity, Facts, Finding, Host, Journal, Member, MemberId, Node, NodeName,
     Operations, Role, TaskRecord,
 };
-use crate::safety::quorum;
-use crate::step::has_gone;
-use crate::workflow::shared::chain::{self, Chain};
-use crate::workflow::shared::leftovers;
-use crate::workflow::shared::links::Links;
+use crate::run::has_gone;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -6,11 +6,11 @@ use super::context::Service;
 use super::failure::{Failure, refusal};
 use super::plan::Purpose;
 use super::task::TaskResult;
+use crate::domain::ledger::claims::Stage;
+use crate::domain::storage;
 use crate::model::{
     Claim, Facts, Finding, Job, NodeName, Role, RunId, TakenOut, Task, Time, Waivers,
 };
-use crate::safety::claims::Stage;
-use crate::workflow::shared::storage;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -71,7 +71,7 @@ impl Service {
         let planning = self
             .planning(Job::TakeOut, None, Purpose::default())
             .await?;
-        let findings = storage::abandoned(out, &planning.survey.facts, waivers)?;
+        let findings = storage::checks::abandoned(out, &planning.survey.facts, waivers)?;
         match findings.iter().any(Finding::blocks) {
             true => Err(refusal(findings)),
             false => Ok(findings),

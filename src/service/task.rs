@@ -3,9 +3,9 @@
 use super::context::{Notice, Service};
 use super::failure::{Failure, refusal};
 use crate::adapter::process;
+use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::journal::{ClaimError, HeldTask};
 use crate::model::{Claim, Holder, Kind, Need, Operations, RunId, State, Task, TaskRecord};
-use crate::platform::HOSTS_NAMESPACE;
 
 /// How a task has ended, and what became of each of its hosts or folders.
 pub(super) struct TaskResult {

@@ -4,24 +4,27 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::delegate;
-use super::shared::chain::other_servers;
-use super::shared::hardware::Described;
-use super::shared::old_root::Installed;
-use super::shared::order::wanted;
-use super::shared::sources::{self, Probe};
-use super::shared::survey::{Assessment, Survey};
-use super::shared::{checks, host_fields, network, root_disk, row_network, servers};
-use crate::manifest::host::{self, HostSpec, bmc_secret_name, network_secret_name};
+use crate::domain::bmc::boot::Described;
+use crate::domain::bmc::identity::other_servers;
+use crate::domain::bmc::servers;
+use crate::domain::bmc::sources::{self, Probe};
+use crate::domain::disk::old_root::Installed;
+use crate::domain::disk::root_disk;
+use crate::domain::host::manifest::{HostSpec, bmc_secret_name, network_secret_name};
+use crate::domain::host::{self, host_fields};
+use crate::domain::network::network_data::desired;
+use crate::domain::network::{self, row_network};
+use crate::domain::node::preflight;
+use crate::domain::objects::HOSTS_NAMESPACE;
+use crate::domain::objects::machine_api::consumer_ref;
+use crate::domain::pool::cluster_api::{host_kind, is_kept_for, quarantined};
+use crate::domain::pool::{self, machine_set};
+use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::model::{
     Code, Finding, Group, Host, HostName, HostState, Job, Kind, Plan, Pool, RUN_ANNOTATION,
     Request, Role, RunId, Scope, Server, Step, Trust, Uid, Version, WantedHost, Work, all_of,
-    named,
+    named, wanted,
 };
-use crate::platform::cluster_api::{host_kind, is_kept_for, quarantined};
-use crate::platform::machine_api::consumer_ref;
-use crate::platform::network_data::desired;
-use crate::platform::{HOSTS_NAMESPACE, machine_set};
-use crate::safety::pool;
 
 /// What `add` was asked for, beyond what a [`Request`] holds.
 #[derive(Clone, Default)]
@@ -211,7 +214,7 @@ impl Growth<'_> {
             ))?,
         };
         if let Some((source, text)) = &nmstate {
-            network::check_written(
+            network::checks::check_written(
                 out,
                 source,
                 text,
@@ -219,7 +222,7 @@ impl Growth<'_> {
                 &request.waivers,
             );
             let nodes = facts.nodes.all().ok()?.iter();
-            network::check(out, &desired(text.expose_secret()), (None, false), nodes);
+            network::checks::check(out, &desired(text.expose_secret()), (None, false), nodes);
         }
         let spec = HostSpec {
             name: row.name.clone(),
@@ -233,13 +236,13 @@ impl Growth<'_> {
             architecture: row.architecture.clone(),
             network_secret: nmstate.as_ref().map(|_| network_secret_name(&row.name)),
         };
-        let mut secrets = vec![host::bmc_secret(
+        let mut secrets = vec![host::manifest::bmc_secret(
             &spec.secret,
             namespace,
             probe.endpoint.login.as_ref()?,
         )];
         secrets.extend(nmstate.map(|(_, nmstate)| {
-            host::network_secret(&network_secret_name(&row.name), namespace, &nmstate)
+            host::manifest::network_secret(&network_secret_name(&row.name), namespace, &nmstate)
         }));
         for secret in &mut secrets {
             secret["metadata"]["annotations"] = json!({RUN_ANNOTATION: run});
@@ -251,7 +254,7 @@ impl Growth<'_> {
         let mut labels = row.labels.clone();
         labels.extend(pool.host_selector.match_labels.clone());
         delegate::selected(out, row.name.as_str(), &labels, pool);
-        let mut manifest = host::host(&spec);
+        let mut manifest = host::manifest::host(&spec);
         manifest["metadata"]["labels"] = json!(labels);
         manifest["metadata"]["annotations"] = json!({RUN_ANNOTATION: run});
         // No Machine may take it before its root disk has been checked.
@@ -392,16 +395,17 @@ impl Growth<'_> {
             manifest.as_object_mut()?.remove("status");
         }
         let machines = out.keep(survey.facts.machines.all())?;
-        out.findings
-            .extend(pool::cannot_resize(&pool).or(pool::unsettled(&pool, machines)));
-        out.findings.extend(pool::stalled(&pool));
+        out.findings.extend(
+            pool::guards::cannot_resize(&pool).or(pool::guards::unsettled(&pool, machines)),
+        );
+        out.findings.extend(pool::guards::stalled(&pool));
         if pool.bare_metal {
-            checks::user_data(out, survey, &pool.user_data, Role::Worker);
-            checks::provisioning(out, survey);
+            preflight::user_data(out, survey, &pool.user_data, Role::Worker);
+            preflight::provisioning(out, survey);
         }
         let mut group = delegate::group(scope, &pool, machines);
         group.hosts = self.hosts(out, &pool, count, &run)?;
-        out.findings.extend(pool::misled_by_reuse(
+        out.findings.extend(pool::guards::misled_by_reuse(
             &pool,
             &group.hosts,
             survey.facts.hosts.all().ok()?,

@@ -1,10 +1,9 @@
 //! The plan for many nodes, each of which is planned again when its turn comes.
 
-use super::shared::order::wanted;
-use super::shared::survey::{Assessment, Survey};
+use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::model::{
     Batch, Code, Fate, Finding, Hooks, Item, Job, Listed, Node, NodeName, Plan, Step, Waivers,
-    Work, all_of, short,
+    Work, all_of, short, wanted,
 };
 
 /// Puts the hook steps around a plan's own.

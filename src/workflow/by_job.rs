@@ -1,8 +1,8 @@
 //! Which workflow plans a job on a node that we fence ourselves.
 
-use super::shared::chain::Chain;
-use super::shared::survey::{Assessment, Survey};
 use super::{Inputs, maintain, pair, rebuild, remove, repair, replace, take_out};
+use crate::domain::survey::assessment::{Assessment, Survey};
+use crate::domain::survey::chain::Chain;
 use crate::model::{Job, Plan};
 
 pub type Draft = fn(&Inputs, &mut Assessment) -> Option<Plan>;

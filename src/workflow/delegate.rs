@@ -1,19 +1,21 @@
 //! Plans for one node that a pool's controller removes or makes again, or that is only drained.
 
-use super::shared::chain::Chain;
-use super::shared::order::{old, slot, wanted};
-use super::shared::root_disk::any_disk;
-use super::shared::survey::{Assessment, Survey};
-use super::shared::{checks, metadata};
+use super::plan_parts::{old, slot};
+use crate::domain::disk::hints;
+use crate::domain::disk::root_disk::any_disk;
+use crate::domain::hold::paused_hosts::paused;
+use crate::domain::node::{metadata, preflight};
+use crate::domain::pod::eviction;
+use crate::domain::pool::cluster_api::{self, DRAIN_LABEL, NO_DRAIN, host_kind, quarantined};
+use crate::domain::pool::{self};
+use crate::domain::survey::assessment::{Assessment, Survey};
+use crate::domain::survey::chain::Chain;
+use crate::domain::survey::consent::loss;
 use crate::model::{
     Code, Facts, Fence, Finding, Group, Host, HostState, Job, Kind, Labels, Machine, Need, Node,
     Object, Old, Plan, Pod, Pool, Request, Scope, Step, Unknown, WantedHost, Work, all_of,
-    distinct, named,
+    distinct, named, wanted,
 };
-use crate::platform::cluster_api::{self, DRAIN_LABEL, NO_DRAIN, host_kind, quarantined};
-use crate::safety::data::loss;
-use crate::safety::host::paused;
-use crate::safety::{drain, fit, pool};
 
 pub struct Delegation<'a> {
     pub job: Job,
@@ -107,7 +109,7 @@ pub fn free_host(
         let evidence = format!(
             "Host {} has no root hint. Its disks are: {}.",
             host.meta.name,
-            fit::listed(disks)
+            hints::listed(disks)
         );
         out.block(
             Code::RootDiskUnknown,
@@ -117,7 +119,7 @@ pub fn free_host(
         return None;
     };
     out.keep(paused(host).map_or(Ok(()), Err))?;
-    out.keep(fit::root_disk(&root, disks, "add"))?;
+    out.keep(hints::root_disk(&root, disks, "add"))?;
     let labels = pool.host_selector.match_labels.clone();
     selected(
         out,
@@ -222,12 +224,12 @@ impl<'a> Delegation<'a> {
     fn control_plane(&self, out: &mut Assessment, pool: &Pool, machine: &Machine) -> Option<()> {
         let facts = &self.survey.facts;
         let checks = out.keep(facts.health_checks.all())?;
-        out.findings.extend(pool::not_remediated(
+        out.findings.extend(pool::guards::not_remediated(
             machine,
             facts.machines.all().ok()?,
             checks,
         ));
-        out.findings.extend(pool::second_fault(
+        out.findings.extend(pool::guards::second_fault(
             pool,
             machine,
             facts.machines.all().ok()?,
@@ -328,26 +330,26 @@ impl<'a> Delegation<'a> {
         );
         let mut group = group(self.scope, pool, machines);
         group.staying.retain(|uid| *uid != machine.meta.uid);
-        out.findings.extend(pool::paused_machine(machine));
+        out.findings.extend(pool::guards::paused_machine(machine));
         if self.job == Job::Remove {
-            out.findings.extend(pool::cannot_resize(pool));
+            out.findings.extend(pool::guards::cannot_resize(pool));
             if pool.control_plane {
                 out.add(never_control_plane(&self.node.meta.name));
             }
             out.findings.extend(
-                pool::rival(pool, machine, machines, facts.nodes.all().ok()?)
-                    .or(pool::unsettled(pool, machines)),
+                pool::guards::rival(pool, machine, machines, facts.nodes.all().ok()?)
+                    .or(pool::guards::unsettled(pool, machines)),
             );
             group.to = group.from.saturating_sub(1);
         } else {
-            out.findings.extend(pool::obstacle(pool));
-            out.findings.extend(pool::unsettled(pool, machines));
-            out.findings.extend(pool::stalled(pool));
+            out.findings.extend(pool::guards::obstacle(pool));
+            out.findings.extend(pool::guards::unsettled(pool, machines));
+            out.findings.extend(pool::guards::stalled(pool));
             if pool.control_plane {
                 self.control_plane(out, pool, machine);
             }
             self.replacement(out, chain, pool, &mut group)?;
-            out.findings.extend(pool::misled_by_reuse(
+            out.findings.extend(pool::guards::misled_by_reuse(
                 pool,
                 &group.hosts,
                 facts.hosts.all().ok()?,
@@ -450,8 +452,8 @@ impl<'a> Delegation<'a> {
             };
             let evicted =
                 Vec::from_iter(pods.iter().filter(|pod| drains || !skipped(pod)).cloned());
-            checks::drainable(out, &evicted, &survey.facts, &request.drain);
-            out.findings.extend(drain::platform_losses(pods));
+            preflight::drainable(out, &evicted, &survey.facts, &request.drain);
+            out.findings.extend(eviction::platform_losses(pods));
         }
 
         let has_spare = pooled

@@ -1,15 +1,19 @@
 //! What the workflows that power a server off are planned from, and the checks that they share.
 
-use super::shared::board::Board;
-use super::shared::chain::{Chain, other_servers};
-use super::shared::servers::{self, Probes};
-use super::shared::sources::{self, HostSecrets, Named, Probe};
-use super::shared::survey::{Assessment, NodeSurvey, Survey, damaged};
-use super::shared::{checks, health, host_fields, leftovers, order};
+use super::plan_parts;
+use crate::domain::bmc::board::Board;
+use crate::domain::bmc::identity::other_servers;
+use crate::domain::bmc::servers::Probes;
+use crate::domain::bmc::sources::{HostSecrets, Named, Probe};
+use crate::domain::bmc::{health, servers, sources};
+use crate::domain::host::host_fields;
+use crate::domain::node::{leftovers, preflight};
+use crate::domain::pool::guards::rival_in_set;
+use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey, damaged};
+use crate::domain::survey::chain::Chain;
 use crate::model::{
     Code, Fence, Login, Object, Old, OwningSet, Plan, Pool, Power, Request, Step, Work,
 };
-use crate::safety::pool::rival_in_set;
 
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
@@ -103,12 +107,12 @@ impl<'a> Inputs<'a> {
         out.keep(survey.facts.taken_out.all());
         out.findings
             .extend(chain.taken_out.and_then(leftovers::unreadable));
-        checks::target(out, (chain, survey), pods, request);
-        checks::surroundings(out, (chain, survey), pods);
+        preflight::target(out, (chain, survey), pods, request);
+        preflight::surroundings(out, (chain, survey), pods);
 
         host_fields::releasable(out, chain, self.old_secrets);
         let set = self.machine_set().map(Object::target);
-        damaged(out, survey, &order::slot(chain, set.as_ref()));
+        damaged(out, survey, &plan_parts::slot(chain, set.as_ref()));
     }
 
     /// How the old server is fenced, and the login for it. `new` may prove to be its BMC too.
@@ -173,7 +177,7 @@ impl<'a> Inputs<'a> {
     pub fn old(&self, fence: Fence) -> Old {
         Old {
             drain: self.chain.alive().then(|| self.request.drain.clone()),
-            ..order::old(self.chain, self.survey, fence)
+            ..plan_parts::old(self.chain, self.survey, fence)
         }
     }
 

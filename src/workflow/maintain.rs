@@ -2,12 +2,16 @@
 //! while the server is off.
 
 use super::inputs::Inputs;
-use super::shared::survey::{Assessment, Question};
-use super::shared::{checks, host_fields, leftovers, membership, order, servers};
-use crate::model::{Code, Finding, Journal, Plan, Step, Work};
-use crate::safety::claims::run_in_progress;
-use crate::safety::drain::platform_losses;
-use crate::safety::remediation::{borrowed_pause, machine_deleted};
+use super::plan_parts;
+use crate::domain::bmc::servers;
+use crate::domain::etcd::membership;
+use crate::domain::hold::remediators::{borrowed_pause, machine_deleted};
+use crate::domain::host::host_fields;
+use crate::domain::ledger::claims::run_in_progress;
+use crate::domain::node::{leftovers, preflight};
+use crate::domain::pod::eviction::platform_losses;
+use crate::domain::survey::assessment::{Assessment, Question};
+use crate::model::{Code, Finding, Journal, Plan, Step, Work, wanted};
 
 pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     let Inputs {
@@ -36,9 +40,9 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
             .machine
             .and_then(|machine| machine_deleted(name, Some(machine))),
     );
-    let unwell_operators = checks::cluster(out, chain, survey);
+    let unwell_operators = preflight::cluster(out, chain, survey);
     let pods = out.keep(inputs.node.pods.all()).unwrap_or_default();
-    checks::target(out, (chain, survey), pods, request);
+    preflight::target(out, (chain, survey), pods, request);
     // That it is Ready is expected here.
     out.findings
         .retain(|finding| finding.code != Code::TargetHealthy);
@@ -89,14 +93,14 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         None => Work::MaintainWorker { old },
     };
     use Step::*;
-    let drain = order::wanted([(alive, Drain), (alive && master, MoveLeader)]);
+    let drain = wanted([(alive, Drain), (alive && master, MoveLeader)]);
     let steps = [
         vec![Check, Stage, Pause],
         drain,
         vec![ShutDown, Maintenance, PowerOn, Restore],
     ];
     // A worker's pool keeps its size, so its slot stays free.
-    let slot = order::slot(chain, None);
+    let slot = plan_parts::slot(chain, None);
     Some(inputs.plan(slot, work, steps.concat(), unwell_operators))
 }
 

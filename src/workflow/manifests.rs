@@ -3,11 +3,11 @@
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::shared::row_network;
-use crate::manifest::{host, render};
+use crate::domain::host;
+use crate::domain::network::network_data::desired;
+use crate::domain::network::row_network;
+use crate::domain::objects::{HOSTS_NAMESPACE, render};
 use crate::model::{BmcAddress, Login, Server, Version};
-use crate::platform::HOSTS_NAMESPACE;
-use crate::platform::network_data::desired;
 
 /// How servers are to be described.
 pub struct Description {
@@ -82,24 +82,24 @@ impl Description {
         let namespace = self.namespace.as_deref().or(server.namespace.as_deref());
         let namespace = namespace.unwrap_or(HOSTS_NAMESPACE);
         let insecure = self.insecure || server.insecure == Some(true);
-        let secret = host::bmc_secret_name(&server.name);
+        let secret = host::manifest::bmc_secret_name(&server.name);
         // With no login, the values are about to be withheld anyway.
         let blank = Login {
             username: String::new(),
             password: "".into(),
         };
-        let mut secrets = vec![host::bmc_secret(
+        let mut secrets = vec![host::manifest::bmc_secret(
             &secret,
             namespace,
             login.unwrap_or(&blank),
         )];
         let host = if let Some(boot_mac) = boot_mac {
             let network_secret = network.as_ref().map(|(_, nmstate)| {
-                let name = host::network_secret_name(&server.name);
-                secrets.push(host::network_secret(&name, namespace, nmstate));
+                let name = host::manifest::network_secret_name(&server.name);
+                secrets.push(host::manifest::network_secret(&name, namespace, nmstate));
                 name
             });
-            let mut host = host::host(&host::HostSpec {
+            let mut host = host::manifest::host(&host::manifest::HostSpec {
                 name: server.name.clone(),
                 namespace: namespace.into(),
                 bmc,
@@ -116,7 +116,7 @@ impl Description {
             }
             host
         } else {
-            host::bmc_patch(&server.name, namespace, &bmc, &secret, insecure)
+            host::manifest::bmc_patch(&server.name, namespace, &bmc, &secret, insecure)
         };
         if !self.show_secrets {
             secrets = secrets.iter().map(render::withhold).collect();

@@ -1,6 +1,7 @@
 //! From a request and facts to a plan, with every finding at once. Pure.
 
 pub mod add;
+pub mod approved;
 pub mod batch;
 pub mod by_job;
 pub mod delegate;
@@ -9,14 +10,19 @@ pub mod maintain;
 pub mod manifests;
 pub mod onboard;
 pub mod pair;
+pub mod plan_parts;
 pub mod rebuild;
 pub mod recovery;
 pub mod rehearsal;
 pub mod remove;
 pub mod repair;
+pub mod repeat;
 pub mod replace;
+pub mod request_secrets;
 pub mod rotation;
-pub mod shared;
 pub mod take_out;
+#[cfg(test)]
+pub mod tests;
+pub mod unattended;
 
-pub use self::{inputs::Inputs, shared::survey::*};
+pub use self::inputs::Inputs;

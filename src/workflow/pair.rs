@@ -2,15 +2,16 @@
 //! and takes the new one in, so the plan has no power request and no change of membership.
 
 use super::inputs::Inputs;
-use super::shared::chain::Chain;
-use super::shared::survey::{Assessment, Survey};
-use super::shared::{fencing, membership, order};
+use super::plan_parts;
+use crate::domain::etcd::membership;
+use crate::domain::objects::ETCD_NAMESPACE;
+use crate::domain::pacemaker;
+use crate::domain::survey::assessment::{Assessment, Survey};
+use crate::domain::survey::chain::Chain;
 use crate::model::{
     CONTROL_PLANE_SLOT, Code, EtcdPlan, Fence, Finding, Kind, Need, Plan, Power, Redeploy, Step,
     Version, Work, named,
 };
-use crate::platform::{ETCD_NAMESPACE, pacemaker};
-use crate::safety::pair;
 
 const BY_HAND: &str = "Follow OpenShift's \"Replacing control plane nodes in a two-node OpenShift cluster with fencing\", which needs `pcs` on the other node.";
 
@@ -50,7 +51,7 @@ fn etcd(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<EtcdPlan
         .iter()
         .filter(|node| node.role.runs_etcd() && node.name() != *name)
     {
-        let secret = pacemaker::secret_name(&other.name());
+        let secret = pacemaker::parse::secret_name(&other.name());
         // Later releases also find it by the node's MAC or UUID.
         let blocks = survey.profile.identity.version < Version(5, 0);
         if named(out.keep(facts.etcd_secrets.all())?, &secret).is_none() {
@@ -73,7 +74,8 @@ fn etcd(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<EtcdPlan
             "Drain it and shut it down, so that it leaves etcd. Then run this again.",
         );
     } else {
-        out.findings.extend(pair::objection(facts, name));
+        out.findings
+            .extend(pacemaker::guards::objection(facts, name));
         let unfenced = |why| {
             Finding::blocker(
                 Code::VoterUnfenced,
@@ -81,7 +83,10 @@ fn etcd(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<EtcdPlan
                 "Look at `sudo pcs status` on the other node.",
             )
         };
-        survivors.push(out.keep(pair::survivor(etcd, name).map_err(unfenced))?.id);
+        survivors.push(
+            out.keep(pacemaker::guards::survivor(etcd, name).map_err(unfenced))?
+                .id,
+        );
     }
     Some(EtcdPlan {
         remove: Vec::new(),
@@ -100,7 +105,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     let unwell_operators = inputs.check_cluster(out);
     let (servers, name) = (inputs.servers(out), chain.name.as_str());
     let (old, new) = inputs.nodes(out, servers, &survey.run_id(name), false)?;
-    fencing::check(out, name, &new, inputs.new_bmc);
+    pacemaker::checks::check(out, name, &new, inputs.new_bmc);
     let mut systems = inputs
         .old_bmc
         .into_iter()
@@ -109,13 +114,16 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         && !chain.alive()
         && systems.any(|system| system.path == server.system && system.status.power != Power::Off)
     {
-        out.add(pair::still_on(&chain.name, &server.bmc.authority()));
+        out.add(pacemaker::guards::still_on(
+            &chain.name,
+            &server.bmc.authority(),
+        ));
     }
     out.needs
         .push(Need::new(&["create"], Kind::Secret, ETCD_NAMESPACE));
     out.needs.push(
         Need::new(&["get", "patch"], Kind::Secret, ETCD_NAMESPACE)
-            .named(&pacemaker::secret_name(&new.name)),
+            .named(&pacemaker::parse::secret_name(&new.name)),
     );
     let steps = vec![
         Step::Check,
@@ -134,7 +142,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         Step::AwaitPair,
         Step::Finish,
     ];
-    let steps = order::release_first(steps, chain, survey);
+    let steps = plan_parts::release_first(steps, chain, survey);
     let work = Work::ReplaceInPair {
         old,
         new,

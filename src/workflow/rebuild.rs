@@ -1,11 +1,10 @@
 //! The plan for the rebuild that a replacement left for later: purge its lost OSDs, and let Rook
 //! make new ones on the new node.
 
-use super::shared::chain::Chain;
-use super::shared::survey::{Assessment, Survey};
-use super::shared::unrebuilt;
+use crate::domain::ceph::{self, lost_osds};
+use crate::domain::survey::assessment::{Assessment, Survey};
+use crate::domain::survey::chain::Chain;
 use crate::model::{Code, Fence, Old, Plan, Situation, Step, Waivers, Work, all_of};
-use crate::safety::ceph;
 
 fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     let (name, facts) = (&chain.name, &survey.facts);
@@ -15,7 +14,7 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
         .iter()
         .find(|run| run.plan.new_name() == Some(name))
     else {
-        let next = unrebuilt::findings(survey).pop().map(|other| other.next);
+        let next = lost_osds::findings(survey).pop().map(|other| other.next);
         out.block(
             Code::StorageUnfit,
             format!("No run on record has installed {name} and left an OSD to purge."),
@@ -32,14 +31,17 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     }
     let mut storage = run.plan.storage()?.clone();
     let own = storage.ceph.as_mut()?;
-    own.osds = unrebuilt::osds(run, facts).into_iter().cloned().collect();
-    own.free_volumes = ceph::stale_volumes(Situation::new(run, facts))
+    own.osds = lost_osds::osds(run, facts).into_iter().cloned().collect();
+    own.free_volumes = ceph::guards::stale_volumes(Situation::new(run, facts))
         .cloned()
         .collect();
     let cluster = clusters
         .iter()
         .find(|cluster| cluster.namespace == own.namespace)?;
-    if let Some(why) = ceph::second_fault(&ceph::without(cluster, &own.idle), &storage.hostname) {
+    if let Some(why) = ceph::guards::second_fault(
+        &ceph::guards::without(cluster, &own.idle),
+        &storage.hostname,
+    ) {
         out.block(
             Code::CephUnhealthy,
             format!("Ceph has a second fault: {why}."),

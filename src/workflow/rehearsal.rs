@@ -1,6 +1,6 @@
 //! What would stop a live node's replacement once the node is dead, and can no longer be asked.
 
-use super::shared::survey::Assessment;
+use crate::domain::survey::assessment::Assessment;
 use crate::model::{Code, Finding, NodeName};
 
 /// The findings that depend on what the node itself says of its disks, network and name.

@@ -3,8 +3,10 @@
 
 use super::delegate::never_control_plane;
 use super::inputs::Inputs;
-use super::shared::survey::Assessment;
-use super::shared::{hub, leftovers, order};
+use super::plan_parts;
+use crate::domain::host::hub;
+use crate::domain::node::leftovers;
+use crate::domain::survey::assessment::Assessment;
 use crate::model::{Plan, Step, Work};
 
 pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
@@ -20,10 +22,10 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     let (fence, login) = inputs.fence(out, None)?;
     inputs.check_fence(out, &fence);
     out.credentials.old = login;
-    let slot = order::slot(chain, set.as_ref().map(|own| &own.set));
+    let slot = plan_parts::slot(chain, set.as_ref().map(|own| &own.set));
     let steps = [
         vec![Step::Check, Step::Stage, Step::Pause],
-        order::take_out(chain),
+        plan_parts::take_out(chain),
         vec![Step::Release],
     ];
     let work = Work::RemoveWorker {

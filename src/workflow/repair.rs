@@ -1,10 +1,12 @@
 //! The plan for a broken etcd member on a healthy node: no power call and no reinstall.
 
-use super::shared::chain::Chain;
-use super::shared::survey::{Assessment, Survey};
-use super::shared::{checks, membership, order};
+use super::plan_parts;
+use crate::domain::etcd::membership;
+use crate::domain::node::preflight;
+use crate::domain::survey::assessment::{Assessment, Survey};
+use crate::domain::survey::chain::Chain;
+use crate::domain::survey::members::may_serve;
 use crate::model::{CONTROL_PLANE_SLOT, Code, Fence, Plan, Redeploy, Step, Work};
-use crate::safety::quorum::may_serve;
 
 fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     let name = &chain.name;
@@ -43,7 +45,7 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
         );
     }
     let run = survey.run_id(name.as_str());
-    let unwell_operators = checks::cluster(out, chain, survey);
+    let unwell_operators = preflight::cluster(out, chain, survey);
     // The redeployment is what puts the manifest back.
     let etcd = membership::plan(out, (chain, survey, &run), Redeploy::Always, false)?;
     let steps = vec![
@@ -56,7 +58,7 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
         Step::Finish,
     ];
     let work = Work::RepairEtcd {
-        old: order::old(chain, survey, Fence::StopEtcd),
+        old: plan_parts::old(chain, survey, Fence::StopEtcd),
         etcd,
     };
     Some(Plan {

@@ -3,13 +3,12 @@
 use secrecy::{ExposeSecret, SecretString};
 
 use super::onboard::{Fleet, Subject, hazards};
+use crate::domain::host::registration::StoredLogin;
+use crate::domain::ledger::claims::Stage;
+use crate::domain::objects::metal3::{ROTATING, gitops_owner, stays_detached};
 use crate::model::{
     BmcAccount, BmcAddress, Claim, Code, Fact, Finding, Login, Operations, Target, Task, all_of,
 };
-use crate::platform::metal3::ROTATING;
-use crate::platform::metal3::{gitops_owner, stays_detached};
-use crate::platform::registration::StoredLogin;
-use crate::safety::claims::Stage;
 
 const GENERATED_LENGTH: usize = 16;
 
@@ -271,8 +270,8 @@ pub fn check_length(account: &BmcAccount, password: &SecretString) -> Result<(),
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::domain::host::registration::Registration;
     use crate::model::{Host, HostState, Meta, Owner, Version};
-    use crate::platform::registration::Registration;
 
     fn meta(name: &str) -> Meta {
         Meta {
@@ -306,7 +305,7 @@ mod tests {
             hosts.iter().map(registration).collect(),
             &[],
             secrets,
-            &crate::simulation::fixture::profile(Version(4, 22)),
+            &crate::model_check::fixture::profile(Version(4, 22)),
             false,
         )
     }

@@ -2,9 +2,12 @@
 //! with a record from which a later one does the second.
 
 use super::inputs::Inputs;
-use super::shared::old_root::Installed;
-use super::shared::survey::Assessment;
-use super::shared::{checks, leftovers, membership, network, order};
+use super::plan_parts;
+use crate::domain::disk::old_root::Installed;
+use crate::domain::etcd::membership;
+use crate::domain::network;
+use crate::domain::node::{leftovers, preflight};
+use crate::domain::survey::assessment::Assessment;
 use crate::model::{Credentials, Kept, Old, Plan, Step, Trust, Work};
 
 fn kept(inputs: &Inputs, out: &mut Assessment) -> Kept {
@@ -54,7 +57,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         leftovers::not_taken_out(out, chain, survey.facts.now)?;
     }
     let (run, master) = (survey.run_id(chain.name.as_str()), chain.role.runs_etcd());
-    let unwell_operators = checks::cluster(out, chain, survey);
+    let unwell_operators = preflight::cluster(out, chain, survey);
     inputs.check_old_node(out);
     let set = inputs.shrinking_pool(out);
     let etcd =
@@ -71,9 +74,9 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         ..Credentials::default()
     };
 
-    let slot = order::slot(chain, set.as_ref().map(|own| &own.set));
+    let slot = plan_parts::slot(chain, set.as_ref().map(|own| &own.set));
     let old = Old {
-        network: Some(network::record(chain, inputs.node)),
+        network: Some(network::checks::record(chain, inputs.node)),
         ..inputs.old(fence)
     };
     let kept = kept(inputs, out);
@@ -89,8 +92,8 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         }
         None => Work::TakeOutWorker { old, kept, set },
     };
-    let mut steps = order::preparation(chain);
-    for step in order::take_out(chain) {
+    let mut steps = plan_parts::preparation(chain);
+    for step in plan_parts::take_out(chain) {
         steps.push(step);
         // An earlier record has more in it than a Node that has registered again.
         steps.extend((step == Step::Fence && chain.taken_out.is_none()).then_some(Step::Keep));

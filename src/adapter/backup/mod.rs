@@ -15,14 +15,14 @@ use layout::COMPONENTS;
 use super::etcd::{EtcdAccess, describe};
 use super::node_shell::NodeShell;
 use crate::adapter::{ApiError, Cluster, Query};
+use crate::domain::objects::openshift::{
+    backup_origin, is_restoring, newest_revision_folder, revision_folder,
+};
+use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::model::{
     BackupContents, BackupOrigin, BackupRecord, HostName, Kind, Node, NodeName, RUN_ANNOTATION,
     RunId, Time,
 };
-use crate::platform::openshift::{
-    backup_origin, is_restoring, newest_revision_folder, revision_folder,
-};
-use crate::platform::{HOSTS_NAMESPACE, Raw};
 
 pub use folder::{UNFINISHED, lock_backups, private_file, private_folder};
 pub use layout::{BackupError, RECORD_FILE};

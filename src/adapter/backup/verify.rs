@@ -13,9 +13,9 @@ use serde::Serialize;
 use super::layout::{COMPONENTS, RECORD_FILE};
 use super::listing::{self, is_archive, is_snapshot, names};
 use crate::adapter::etcd_file::read_file;
+use crate::domain::recovery::encryption::Keys;
+use crate::domain::recovery::stored::Data;
 use crate::model::{BackupContents, BackupFile, BackupOrigin, PlannedBackup, Time};
-use crate::platform::encryption::Keys;
-use crate::platform::stored::Data;
 
 const TRAILER: usize = 32;
 

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::servers::scripted::{Reply, Scripted, enclosure};
 use super::servers::sushy::{PASSWORD, Sushy, UUIDS};
 use super::*;
+use crate::domain::bmc::identity::{Identity, prove};
 use crate::model::Power;
-use crate::safety::identity::{Identity, prove};
 
 const SLED: &str = "/redfish/v1/Systems/A";
 

@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::*;
-use crate::manifest::nmstate;
+use crate::domain::disk::lsblk;
+use crate::domain::network::{network_data, to_nmstate};
 use crate::model::RootHints;
-use crate::platform::{lsblk, network_data};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/nodes");
 
@@ -39,8 +39,8 @@ impl Recording {
 
     /// The nmstate, once the library has made keyfiles from it.
     async fn nmstate(&self) -> Value {
-        let state = nmstate::of(&self.uplink().await).unwrap();
-        assert_eq!(network_data::check(&nmstate::yaml(&state)), Ok(()));
+        let state = to_nmstate::of(&self.uplink().await).unwrap();
+        assert_eq!(network_data::check(&to_nmstate::yaml(&state)), Ok(()));
         state
     }
 }
@@ -262,11 +262,12 @@ async fn a_node_network_state_gives_what_the_node_itself_does() {
         let current: Value = serde_saphyr::from_str(&Recording::of(shown).0).unwrap();
         let raw = json!({"status": {"currentState": current}});
         let uplink =
-            crate::platform::nmstate::running_uplink(&raw, &[[192, 0, 2, 12].into()]).unwrap();
-        let (own, theirs) = (nmstate::of(&uplink).unwrap(), state(recorded).await);
-        assert_eq!(network_data::check(&nmstate::yaml(&own)), Ok(()));
+            crate::domain::network::nmstate::running_uplink(&raw, &[[192, 0, 2, 12].into()])
+                .unwrap();
+        let (own, theirs) = (to_nmstate::of(&uplink).unwrap(), state(recorded).await);
+        assert_eq!(network_data::check(&to_nmstate::yaml(&own)), Ok(()));
         let [own, theirs] =
-            [own, theirs].map(|state| network_data::desired(&nmstate::yaml(&state)));
+            [own, theirs].map(|state| network_data::desired(&to_nmstate::yaml(&state)));
         assert_eq!(own, theirs, "{shown}");
     }
 }

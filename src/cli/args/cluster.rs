@@ -60,6 +60,11 @@ impl ClusterArgs {
             .collect()
     }
 
+    /// What a printed command needs in order to work as it is pasted.
+    pub fn command_flags(&self, ui: Ui) -> String {
+        self.as_flags() + if ui.interactive() { "" } else { " --yes" }
+    }
+
     fn source(&self) -> Source {
         Source {
             kubeconfig: self.kubeconfig.clone(),

@@ -8,8 +8,8 @@ use secrecy::SecretString;
 use super::bmc::{BmcArgs, address, read_login};
 use crate::cli::files::inventory_file;
 use crate::cli::files::text_file::read_text;
+use crate::domain::network::network_data;
 use crate::model::{BootMode, DrainOptions, Mac, NodeName, Request, RootHints};
-use crate::platform::network_data;
 use crate::service::Failure;
 
 #[derive(Args, Clone, Default)]

@@ -12,8 +12,8 @@ use crate::cli::files::text_file::read_text;
 use crate::cli::launch::launch;
 use crate::cli::render::ui::Ui;
 use crate::cli::session::Session;
+use crate::domain::pool::machine_set;
 use crate::model::{HostName, Job, NodeName, Request, RootHints, Taint, Waivers, parse_label};
-use crate::platform::machine_set;
 use crate::service::{Addition, Failure, Outcome};
 
 #[derive(Args)]

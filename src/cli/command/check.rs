@@ -182,8 +182,8 @@ fn findings(report: &CheckReport) -> Vec<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simulation::fixture::Fixture;
-    use crate::simulation::setup::Setup;
+    use crate::model_check::fixture::Fixture;
+    use crate::model_check::setup::Setup;
 
     fn advice(setup: Setup) -> String {
         let mut fixture = Fixture::new(setup);

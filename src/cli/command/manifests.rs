@@ -8,8 +8,8 @@ use serde_json::json;
 use crate::cli::args::BmcArgs;
 use crate::cli::files::{inventory_file, save};
 use crate::cli::render::ui::{Format, Ui, wrap};
+use crate::domain::objects::render;
 use crate::inventory::Problem;
-use crate::manifest::render;
 use crate::model::{HostName, checked_name, nearest};
 use crate::service::{Described, Description, Exit, Failure, Outcome};
 

@@ -11,7 +11,7 @@ use crate::cli::files::{inventory_file, save};
 use crate::cli::guided::AtTerminal;
 use crate::cli::prompt;
 use crate::cli::render::ui::{self, Format, Ui};
-use crate::manifest::render;
+use crate::domain::objects::render;
 use crate::model::{BmcAddress, HostName, parse_span};
 use crate::service::onboard::plan::OnboardRequest;
 use crate::service::onboard::report::{Report, Row, Status};

@@ -150,10 +150,12 @@ fn text(report: &StatusReport, cluster: &ClusterArgs, ui: Ui) -> String {
     }
     for run in &report.runs {
         sections.push(match run.open {
-            Open::Run(journal) => {
-                journal_text::open(run, journal, &Commands::new(&journal.plan, cluster, ui))
-            }
-            Open::Task(task) => task_text::open(task, &journal_text::flags(cluster, ui)),
+            Open::Run(journal) => journal_text::open(
+                run,
+                journal,
+                &Commands::new(&journal.plan, &cluster.command_flags(ui)),
+            ),
+            Open::Task(task) => task_text::open(task, &cluster.command_flags(ui)),
         });
     }
     sections.push(ui::findings(&report.findings));

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::manifest::render::yaml;
+use crate::domain::objects::render::yaml;
 use crate::model::check_name;
 use crate::service::Failure;
 

@@ -5,8 +5,8 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::plan_text::row;
-use super::ui::{self, Ui, wrap};
-use crate::cli::args::ClusterArgs;
+use super::ui::{self, wrap};
+
 use crate::model::{
     EntryKind, Fence, Finding, Job, Journal, Phase, Plan, State, Step, all_of, quoted, sentence,
     span,
@@ -77,11 +77,6 @@ two_voters.then(|| "Until a third member is healthy, etcd cannot lose another.".
     lines.into_iter().flatten().collect()
 }
 
-/// What a printed command needs in order to work as it is pasted.
-pub fn flags(cluster: &ClusterArgs, ui: Ui) -> String {
-    cluster.as_flags() + if ui.interactive() { "" } else { " --yes" }
-}
-
 /// The commands for one run, complete with its node and this cluster, so that they can be pasted.
 pub struct Commands {
     /// The run's node, and the flags that every command needs.
@@ -90,11 +85,7 @@ pub struct Commands {
 }
 
 impl Commands {
-    pub fn new(plan: &Plan, cluster: &ClusterArgs, ui: Ui) -> Self {
-        Self::with_flags(plan, &flags(cluster, ui))
-    }
-
-    pub fn with_flags(plan: &Plan, flags: &str) -> Self {
+    pub fn new(plan: &Plan, flags: &str) -> Self {
         let flag = |phase: &Phase| {
             Some(format!(
                 " --{phase}-hook {}",

@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use itertools::Itertools;
 
 use super::ui::{self, wrap};
-use crate::manifest::render;
+use crate::domain::objects::kubernetes::CARRIED;
+use crate::domain::objects::{Raw, render};
 use crate::model::{
     Batch, Code, Fence, Finding, Group, Job, Labels, New, Old, Plan, Step, Taint, Target, all_of,
 };
-use crate::platform::Raw;
-use crate::platform::kubernetes::CARRIED;
 
 pub fn row(label: &str, text: impl AsRef<str>) -> String {
     wrap(&format!("  {label:<9} "), text.as_ref())

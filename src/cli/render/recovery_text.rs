@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::audit::{cell, head};
 use super::ui::{self, table, wrap};
+use crate::domain::recovery::on_master::folder;
 use crate::model::{Ending, EtcdManifest, Milestone, Reach, Recovery, Sighting, all_of, span};
-use crate::platform::on_master::folder;
 use crate::service::{Diagnosis, dropped_out, index, revivable};
 
 const HEADER: [&str; 6] = ["MASTER", "ADDRESS", "SSH", "POWER", "ETCD", "INDEX"];

@@ -4,14 +4,13 @@ use insta::assert_snapshot;
 
 use super::journal_text::{self, Commands};
 use super::{audit, plan_text, ui};
+use crate::domain::ledger::claims::run_in_progress;
 use crate::journal::tests::{RUNS, recorded};
 use crate::journal::v1;
 use crate::model::{Code, Finding, Job, Journal, State};
-use crate::safety::claims::run_in_progress;
-use crate::service::Open;
-use crate::service::{OpenRun, Overview, refusal};
-use crate::simulation::fixture::Fixture;
-use crate::simulation::setup::Setup;
+use crate::model_check::fixture::Fixture;
+use crate::model_check::setup::Setup;
+use crate::service::{Open, OpenRun, Overview, refusal};
 
 fn journals(name: &str) -> impl Iterator<Item = Journal> {
     recorded(name)
@@ -20,7 +19,7 @@ fn journals(name: &str) -> impl Iterator<Item = Journal> {
 }
 
 fn commands(run: &Journal) -> Commands {
-    Commands::with_flags(&run.plan, "")
+    Commands::new(&run.plan, "")
 }
 
 #[test]
@@ -86,7 +85,7 @@ fn findings() {
 #[test]
 fn status_and_the_stop_screen_give_the_same_command_and_none_for_a_run_that_is_alive() {
     let mut journal = journals("dead-master").nth(9).unwrap();
-    let commands = Commands::with_flags(&journal.plan, " --context prod");
+    let commands = Commands::new(&journal.plan, " --context prod");
     let status = |journal: &Journal, driven| {
         journal_text::open(
             &OpenRun {

@@ -12,16 +12,19 @@ use super::options::Options;
 use crate::adapter::bmc::{BmcError, Reset};
 use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::{ApiError, Cluster};
+use crate::domain::ceph::rook;
+use crate::domain::host::replacement::{self, staged_secrets};
+use crate::domain::objects::kubernetes::{OUT_OF_SERVICE, secret_login};
+use crate::domain::objects::patch::{self, Patch};
+use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
+use crate::domain::pool::cluster_api;
+use crate::domain::{pacemaker, storage};
 use crate::journal::Store;
-use crate::manifest::replacement::{self, staged_secrets};
 use crate::model::{
     Action, Code, Credentials, Done, Finding, Kind, Labels, Node, NodeName, Note, Situation, Taint,
     Target, all_of, named, some_of,
 };
-use crate::platform::kubernetes::{OUT_OF_SERVICE, secret_login};
-use crate::platform::patch::{self, Patch};
-use crate::platform::{HOSTS_NAMESPACE, Raw, cluster_api, rook, storage};
-use crate::safety::Permit;
+use crate::run::permit::Permit;
 
 const PODS_AT_ONCE: usize = 32;
 
@@ -265,7 +268,7 @@ impl Executor<'_> {
                 })?;
                 self.write_secret(
                     existing,
-                    replacement::fencing_secret(plan, s.successor()?, &found),
+                    pacemaker::manifest::fencing_secret(plan, s.successor()?, &found),
                 )
                 .await?;
             }
@@ -385,8 +388,10 @@ impl Executor<'_> {
                     plan.storage().map_or("", |storage| &storage.hostname),
                     plan.new_name().map_or(plan.subject(), NodeName::as_str),
                 );
-                self.edit(target, |raw| Ok(storage::swap_hostname(raw, old, new)))
-                    .await?
+                self.edit(target, |raw| {
+                    Ok(storage::parse::swap_hostname(raw, old, new))
+                })
+                .await?
             }
             PurgeOsds(ids) => {
                 let (template, namespace) = (
@@ -401,8 +406,10 @@ impl Executor<'_> {
             }
             DeleteRemovalJob(job) => cluster.delete(job, None).await?,
             DeleteVolume(volume) => {
-                self.edit(volume, |raw| Ok(storage::without_link_finalizer(raw)))
-                    .await?;
+                self.edit(volume, |raw| {
+                    Ok(storage::parse::without_link_finalizer(raw))
+                })
+                .await?;
                 cluster.delete(volume, None).await?
             }
             CreateSet => {

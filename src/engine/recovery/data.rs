@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use crate::adapter::master::MasterAccess;
+use crate::domain::objects::{HOSTS_NAMESPACE, Parsed, Raw};
+use crate::domain::recovery::encryption::Keys;
+use crate::domain::recovery::stored::{self, Data};
 use crate::journal::ledger::{self, LEDGER};
 use crate::journal::taken_out::{self, TAKEN_OUT};
 use crate::journal::{self, RECORD};
 use crate::model::{Kind, Ledger, Milestone, Recovery, Sighting, TaskLease, TaskRecord, sorted};
-use crate::platform::encryption::Keys;
-use crate::platform::stored::{self, Data};
-use crate::platform::{HOSTS_NAMESPACE, Parsed, Raw};
 use crate::workflow::recovery::Today;
 use crate::workflow::recovery::rewrite::{Rewrite, changes};
 

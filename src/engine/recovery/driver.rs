@@ -11,15 +11,16 @@ use super::observe::Observer;
 use super::perform::Fault;
 use crate::adapter::Cluster;
 use crate::adapter::process::{self, Moment};
+use crate::domain::objects::patch;
+use crate::domain::recovery::guards::{RecoveryPermit, Scene, is_unprotected};
+use crate::domain::recovery::on_master;
+use crate::domain::recovery::steps::{keep_off, next};
 use crate::engine::driver::FACTS_EXPIRE;
 use crate::engine::{Event, Options, Reader};
 use crate::model::{
     Code, Ending, Fact, Finding, Job, Milestone, NodeName, Recovery, RecoveryAction, RecoveryFacts,
     RecoveryStep, RunId, Sighting, Turn, all_of, span,
 };
-use crate::platform::{on_master, patch};
-use crate::safety::recovery::{RecoveryPermit, Scene, is_unprotected};
-use crate::step::recovery::{keep_off, next};
 
 const POLL: Duration = Duration::from_secs(1);
 /// How long a process that is stopping tries to tell the cluster so.

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::perform::Fault;
+use crate::domain::ledger::claims::task_in_progress;
 use crate::journal::local::{LocalStore, Logins};
 use crate::journal::{ClaimError, HeldTask, Store};
 use crate::model::{Code, Ending, Finding, Holder, Recovery, RunId, State, TaskLease, TaskRecord};
-use crate::safety::claims::task_in_progress;
 
 pub struct Keeper {
     local: LocalStore,

@@ -10,6 +10,8 @@ use tokio::time::timeout;
 use crate::adapter::bmc::Bmc;
 use crate::adapter::master::{MasterAccess, inspect};
 use crate::adapter::{Cluster, Query, fact, process};
+use crate::domain::objects::openshift::is_needed_operator;
+use crate::domain::objects::{ETCD_NAMESPACE, Raw};
 use crate::engine::reader::{Focus, Reader};
 use crate::journal::local::Logins;
 use crate::journal::{Store, StoreError, Stored};
@@ -17,8 +19,6 @@ use crate::model::{
     Fact, Kind, Master, Milestone, NodeName, Object, Reach, Read, Recovery, RecoveryFacts,
     RecoveryPlan, Sighting, SystemStatus, Unknown,
 };
-use crate::platform::openshift::is_needed_operator;
-use crate::platform::{ETCD_NAMESPACE, Raw};
 
 /// With no quorum the read hangs.
 const API_DEADLINE: Duration = Duration::from_secs(3);

@@ -10,14 +10,15 @@ use super::observe::Observer;
 use crate::adapter::ApiError;
 use crate::adapter::backup::BackupError;
 use crate::adapter::bmc::Reset;
+use crate::domain::objects::patch::{self, Patch};
+use crate::domain::objects::{Raw, metal3};
+use crate::domain::recovery::guards::{RecoveryPermit, Scene};
+use crate::domain::recovery::on_master;
 use crate::journal::{Store, StoreError, Stored, local};
 use crate::model::{
     Change, Code, Finding, Hold, Journal, Milestone, NodeName, Recovery, RecoveryAction, RunId,
     State, Target, TaskLease,
 };
-use crate::platform::patch::{self, Patch};
-use crate::platform::{Raw, metal3, on_master};
-use crate::safety::recovery::{RecoveryPermit, Scene};
 
 #[derive(From)]
 pub enum Fault {

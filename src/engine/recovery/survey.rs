@@ -13,6 +13,9 @@ use crate::adapter::backup::Restorable;
 use crate::adapter::master::inspect;
 use crate::adapter::ssh::Ssh;
 use crate::adapter::{Cluster, etcd_file, process};
+use crate::domain::recovery::encryption::Keys;
+use crate::domain::recovery::survivor::{todays_source, unreachable};
+use crate::domain::recovery::{encryption, master_report};
 use crate::engine::probes::BmcProbes;
 use crate::engine::reader::Reader;
 use crate::journal::local::{self, Logins};
@@ -20,9 +23,6 @@ use crate::model::{
     BackupOrigin, Circumstances, Fact, Finding, MasterReport, Reach, Recovery, RecoveryFacts,
     RecoveryPlan, RecoveryRequest, Request, RunId, Sighting, SshOptions,
 };
-use crate::platform::encryption::{self, Keys};
-use crate::platform::master_report;
-use crate::safety::survivor::{todays_source, unreachable};
 use crate::workflow::recovery::{self, Comparison, Today};
 
 const DIALLED_AT_ONCE: usize = 32;

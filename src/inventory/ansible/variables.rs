@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
+use crate::domain::objects::render::yaml;
 use crate::inventory::hosts::{fill, root_of_profile};
 use crate::inventory::report::{Report, slip_of};
 use crate::inventory::row::{Field, Row, VAULT};
 use crate::inventory::tree::{Entry, Node};
-use crate::manifest::render::yaml;
 use crate::model::{Line, RootHints};
 use serde_json::Value;
 

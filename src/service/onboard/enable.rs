@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::report::{Row, Status};
 use super::write::{create, retried};
 use crate::adapter::{ApiError, Cluster, Query, retry, viewed};
+use crate::domain::host::registration::registration;
+use crate::domain::objects::{HOSTS_NAMESPACE, provisioning};
 use crate::model::{Code, Finding, Kind, span};
-use crate::platform::registration::registration;
-use crate::platform::{HOSTS_NAMESPACE, provisioning};
 use crate::service::context::Service;
 use crate::workflow::onboard::Fleet;
 

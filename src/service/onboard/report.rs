@@ -3,9 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::manifest::render;
+use crate::domain::objects::{provisioning, render};
 use crate::model::{BmcAddress, Finding};
-use crate::platform::provisioning;
 use crate::service::failure::Exit;
 use crate::workflow::onboard::{Change, SecretWrite};
 

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::report::{Row, Status};
 use crate::adapter::{ApiError, Cluster, Query, retry, viewed};
+use crate::domain::host::registration::{registration, secret_version};
+use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::model::{Code, Finding, Kind, Object, span};
-use crate::platform::registration::{registration, secret_version};
-use crate::platform::{HOSTS_NAMESPACE, Raw};
 use crate::service::context::Service;
 use crate::workflow::onboard::{
     Change, Fleet, SecretWrite, Subject, guarded_patch, has_failed, hazards, is_done,

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::adapter::Query;
 use crate::adapter::bmc::{Bmc, BmcError};
+use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::model::{BmcAccount, Code, Finding, HostName, Kind, Login, Need, Trust};
-use crate::platform::{HOSTS_NAMESPACE, Raw};
 use crate::service::context::Service;
 use crate::service::failure::Failure;
 use crate::service::onboard::plan::named;

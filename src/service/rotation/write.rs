@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 use super::plan::{AT_ONCE, Rotation, RotationRow, RotationStatus, Work};
 use crate::adapter::Cluster;
 use crate::adapter::bmc::{Bmc, BmcError};
-use crate::manifest::host::bmc_secret;
-use crate::model::{BmcAccount, Code, Finding, Kind, Login, Object, Task, Unknown, span};
-use crate::platform::HOSTS_NAMESPACE;
-use crate::platform::metal3::ROTATING;
-use crate::platform::patch::Patch;
-use crate::platform::registration::{
+use crate::domain::host::manifest::bmc_secret;
+use crate::domain::host::registration::{
     Registration, attach_after_rotation, detach_for_rotation, registration, secret_version,
     stored_login,
 };
+use crate::domain::objects::HOSTS_NAMESPACE;
+use crate::domain::objects::metal3::ROTATING;
+use crate::domain::objects::patch::Patch;
+use crate::model::{BmcAccount, Code, Finding, Kind, Login, Object, Task, Unknown, span};
 use crate::service::context::Service;
 use crate::service::failure::Failure;
 use crate::service::onboard::write::{create, retried};

@@ -3,14 +3,14 @@
 use serde_json::Value;
 
 use super::subject::Subject;
-use crate::manifest::host::running_host;
+use crate::domain::bmc::identity::{Proof, compare};
+use crate::domain::host::manifest::running_host;
+use crate::domain::host::registration::Registration;
+use crate::domain::objects::HOSTS_NAMESPACE;
+use crate::domain::objects::openshift::Profile;
 use crate::model::{
     BootMode, Code, Finding, Host, HostState, Meta, Node, Server, System, Version, all_of,
 };
-use crate::platform::HOSTS_NAMESPACE;
-use crate::platform::openshift::Profile;
-use crate::platform::registration::Registration;
-use crate::safety::identity::{Proof, compare};
 
 /// What stands in the way of creating the Provisioning, or is worth a warning.
 pub fn findings(profile: &Profile, nodes: &[Node]) -> Vec<Finding> {

@@ -8,17 +8,16 @@ mod subject;
 use serde_json::Value;
 use subject::node_of;
 
-use crate::manifest::host::{bmc_patch, bmc_secret, bmc_secret_name};
+use crate::domain::bmc::identity::{Identity, Proof, compare, identity, prove};
+use crate::domain::host::manifest::{bmc_patch, bmc_secret, bmc_secret_name};
+use crate::domain::host::registration::{Registration, StoredLogin};
+use crate::domain::objects::HOSTS_NAMESPACE;
+use crate::domain::objects::metal3::gitops_owner;
+use crate::domain::objects::openshift::Profile;
 use crate::model::{
     BmcAddress, Code, Finding, Host, HostName, HostState, Login, Node, Power, Server, System,
     Version, short,
 };
-use crate::platform::HOSTS_NAMESPACE;
-use crate::platform::metal3::gitops_owner;
-use crate::platform::openshift::Profile;
-use crate::platform::registration::{Registration, StoredLogin};
-use crate::safety::identity::{Identity, Proof, compare, prove};
-use crate::workflow::shared::chain::identity;
 
 pub use subject::{Subject, guarded_patch, has_failed, hazards, is_done};
 

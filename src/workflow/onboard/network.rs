@@ -5,12 +5,11 @@ use serde_json::{Value, json};
 
 use super::record::silence;
 use super::{Change, Fleet, Subject};
-use crate::manifest::host::{network_secret, network_secret_name};
-use crate::manifest::nmstate;
+use crate::domain::host::manifest::{network_secret, network_secret_name};
+use crate::domain::network::network_data::{check, desired};
+use crate::domain::network::{row_network, stored_network, to_nmstate};
+use crate::domain::objects::{HOSTS_NAMESPACE, resource};
 use crate::model::{Code, DHCP_ANNOTATION, Finding, Kind, NodeReport, Server, Uplink};
-use crate::platform::network_data::{check, desired};
-use crate::platform::{HOSTS_NAMESPACE, resource};
-use crate::workflow::shared::{row_network, stored_network};
 
 /// The network data, which DHCP alone does without, and the settings in words.
 type Settings = (Option<SecretString>, String);
@@ -44,11 +43,11 @@ impl Subject {
         }
         let built = uplink
             .shortfall()
-            .map_or_else(|| nmstate::of(uplink), |why| Err(why.to_string()));
+            .map_or_else(|| to_nmstate::of(uplink), |why| Err(why.to_string()));
         let state = built.map_err(|why| {
             self.unrecorded(Code::NetworkUnfit, why, "give its nmstate in an inventory")
         })?;
-        Ok((Some(nmstate::yaml(&state).into()), uplink.to_string()))
+        Ok((Some(to_nmstate::yaml(&state).into()), uplink.to_string()))
     }
 }
 

@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 
 use super::{Change, Fleet, Subject, hazards, is_done};
+use crate::domain::disk::hints;
+use crate::domain::disk::old_root::Installed;
+use crate::domain::disk::root_disk::hint_for;
+use crate::domain::objects::{HOSTS_NAMESPACE, resource};
 use crate::model::{
     Code, Finding, Kind, MULTIPATH_ANNOTATION, NodeReport, RootHints, Server, distinct,
 };
-use crate::platform::{HOSTS_NAMESPACE, resource};
-use crate::safety::fit;
-use crate::workflow::shared::old_root::Installed;
-use crate::workflow::shared::root_disk::hint_for;
 
 impl Subject {
     /// Whether the host has no root device, or only a kernel name that its record does not explain.
@@ -22,7 +22,7 @@ impl Subject {
                 self.node.is_some()
                     && hint.has_kernel_name()
                     && distinct(disks).len() != 1
-                    && !matches!(fit::root_disk(hint, disks, ""), Ok(Some(_)))
+                    && !matches!(hints::root_disk(hint, disks, ""), Ok(Some(_)))
             }
         }
     }
@@ -77,7 +77,7 @@ fn root(
         ));
         return None;
     }
-    match given.map(|given| (given, fit::root_disk(given, &disks, ""))) {
+    match given.map(|given| (given, hints::root_disk(given, &disks, ""))) {
         Some((given, Ok(Some(disk)))) if disk == running && !given.has_kernel_name() => return Some(given.clone()),
         Some((_, Ok(Some(disk)))) if disk == running => {}
 Some((given, Ok(None))) if own.has_kernel_name() => return Some(given.clone()),

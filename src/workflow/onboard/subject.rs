@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
+use crate::domain::bmc::identity::Identity;
+use crate::domain::host::registration::{Registration, SecretVersion};
+use crate::domain::objects::HOSTS_NAMESPACE;
+use crate::domain::objects::patch::Patch;
 use crate::model::{BmcAddress, Code, Finding, Host, HostState, Node};
-use crate::platform::HOSTS_NAMESPACE;
-use crate::platform::patch::Patch;
-use crate::platform::registration::{Registration, SecretVersion};
-use crate::safety::identity::Identity;
 
 /// A host, and the node that runs on it.
 #[derive(Clone, Debug, Default)]
@@ -117,7 +117,7 @@ pub fn hazards(registration: &Registration, has_node: bool) -> Vec<Finding> {
         if applies {
             let undo = oc(
                 "annotate",
-                &format!("{}{word}-", crate::platform::metal3::CONTROLS),
+                &format!("{}{word}-", crate::domain::objects::metal3::CONTROLS),
             );
             let next = format!("unless `replace-node status` shows a run that holds it: {undo}");
             add(

@@ -1,10 +1,10 @@
 use serde_json::json;
 
 use super::*;
+use crate::domain::host::registration::{SecretVersion, stored_login};
+use crate::domain::objects::kubernetes::node;
 use crate::model::SystemStatus;
-use crate::platform::kubernetes::node;
-use crate::platform::registration::{SecretVersion, stored_login};
-use crate::simulation::fixture::profile;
+use crate::model_check::fixture::profile;
 
 const UUID: &str = "00112233-4455-6677-8899-aabbccddeeff";
 const ADDRESS: &str = "redfish-virtualmedia://bmc-a/redfish/v1/Systems/1";
@@ -231,7 +231,7 @@ fn only_the_present_login_ends_the_wait() {
 }
 
 fn registration(host: &Value) -> Registration {
-    crate::platform::registration::registration(host).unwrap()
+    crate::domain::host::registration::registration(host).unwrap()
 }
 
 #[test]

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{check_names, unwatched};
+use crate::domain::survey::assessment::Assessment;
 use crate::model::{
     Code, Finding, Recovery, RecoveryPlan, RecoveryRequest, SshOptions, all_of, minutes, span,
 };
-use crate::workflow::Assessment;
 
 /// The flags as they were given, with no default filled in.
 #[derive(Clone, Default)]

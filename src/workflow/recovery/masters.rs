@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::today::Today;
+use crate::domain::bmc::identity::{Identity, prove};
+use crate::domain::bmc::sources::{Endpoint, HostSecrets, LoginSource, Probe};
+use crate::domain::bmc::{identity, servers, sources};
 use crate::model::{
     Code, Fence, Finding, Host, Master, MasterReport, ProvedServer, Request, Sighting,
 };
-use crate::safety::identity::{Identity, prove};
-use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, LoginSource, Probe};
-use crate::workflow::shared::{chain, servers};
 
 /// Every master that any of those `reached` lists, each with the destination that reached it. The
 /// others are dialled by name or by address, as those were, since known_hosts may have only one.
@@ -92,7 +92,7 @@ pub fn with_next_password(today: &Today, refused: &Probe) -> Option<Endpoint> {
 }
 
 fn identity(request: &Request, today: &Today, seen: &Sighting) -> Identity {
-    let mut own = chain::identity(None, seen.master.host(&today.hosts));
+    let mut own = identity::identity(None, seen.master.host(&today.hosts));
     own.uuid = seen
         .report()
         .and_then(|report| report.uuid)
@@ -123,7 +123,7 @@ pub fn prove_server(
         .hosts
         .iter()
         .filter(|host| Some(*host) != own_host)
-        .map(|host| (host.meta.name.clone(), chain::identity(None, Some(host))));
+        .map(|host| (host.meta.name.clone(), identity::identity(None, Some(host))));
     let others: Vec<_> = masters.chain(hosts).collect();
     let (system, proof) = prove(
         seen.name().as_str(),

@@ -9,16 +9,17 @@ mod today;
 pub use self::masters::{endpoint, prove_server, roll_call, with_next_password};
 pub use self::restore::Comparison;
 pub use self::today::Today;
-use super::shared::survey::Assessment;
+use crate::domain::recovery;
+use crate::domain::recovery::guards::Scene;
+use crate::domain::recovery::steps::revivable;
+use crate::domain::recovery::survivor::{
+    can_rebuild, dropped_out, index, missed_writes, newest, no_foreign_container,
+};
+use crate::domain::survey::assessment::Assessment;
 use crate::model::{
     Code, Finding, Job, Master, NodeName, Power, Reach, Recovery, RecoveryFacts, RecoveryPlan,
     RecoveryRequest, Request, Waivers, all_of,
 };
-use crate::safety::recovery::{self, Scene};
-use crate::safety::survivor::{
-    can_rebuild, dropped_out, index, missed_writes, newest, no_foreign_container,
-};
-use crate::step::recovery::revivable;
 
 fn check_names(out: &mut Assessment, masters: &[Master], request: &RecoveryRequest) {
     for name in request
@@ -56,7 +57,7 @@ fn check_silent(out: &mut Assessment, s: Scene, bmc_findings: &[(NodeName, Findi
     let mut running = Vec::new();
     for seen in s.masters().filter(|seen| seen.report().is_none()) {
         match (
-            recovery::is_fenced(s.plan(), seen),
+            recovery::guards::is_fenced(s.plan(), seen),
             &seen.reach,
             seen.power(),
         ) {
@@ -88,8 +89,8 @@ fn check_silent(out: &mut Assessment, s: Scene, bmc_findings: &[(NodeName, Findi
 }
 
 fn choose_survivor(out: &mut Assessment, s: Scene, today: &Today) -> Option<NodeName> {
-    out.keep(recovery::quorum_is_lost(s))?;
-    out.keep(recovery::nobody_has_forced(s));
+    out.keep(recovery::guards::quorum_is_lost(s))?;
+    out.keep(recovery::guards::nobody_has_forced(s));
     let all = &s.facts.masters;
     let fit = newest(all, s.plan().request.survivor.as_deref()).and_then(|seen| {
         can_rebuild(s.plan(), seen)
@@ -182,7 +183,7 @@ pub fn assess(
     restore::check(&mut out, plan, &facts.masters, saved, today);
     let run = Recovery::open(plan.clone(), String::new(), facts.now);
     let s = Scene { run: &run, facts };
-    out.keep(recovery::is_own_api(plan, &facts.api));
+    out.keep(recovery::guards::is_own_api(plan, &facts.api));
     check_names(&mut out, &plan.masters, &plan.request);
     plan.survivor = match &plan.backup {
         Some(backup) => {

@@ -1,13 +1,14 @@
 //! Whether a backup fits the cluster, where it is restored, and what has changed since it was taken.
 
 use super::today::Today;
+use crate::domain::recovery;
+use crate::domain::recovery::guards::Scene;
+use crate::domain::recovery::survivor::{can_rebuild, index};
+use crate::domain::survey::assessment::Assessment;
 use crate::model::{
     BackupContents, Code, Fingerprint, NodeName, PlannedBackup, RecoveryPlan, Sighting, all_of,
     some_of, span,
 };
-use crate::safety::recovery::{self, Scene};
-use crate::safety::survivor::{can_rebuild, index};
-use crate::workflow::shared::survey::Assessment;
 
 /// What is read from the backup, and from the cluster, to compare the two.
 #[derive(Default)]
@@ -73,7 +74,7 @@ fn check_backup(
         ),
         None => "since the backup was taken".into(),
     };
-    let next = match recovery::quorum_is_lost(s) {
+    let next = match recovery::guards::quorum_is_lost(s) {
         Ok(_) => "`replace-node recover` would keep them, if a survivor's data is sound.",
         Err(_) => "Volumes are not rewound.",
     };

@@ -7,13 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use crate::domain::objects::patch::{self, pause_reason};
+use crate::domain::objects::{
+    HOSTS_NAMESPACE, Parsed, Raw, kubernetes, machine_api, metal3, remediation,
+};
+use crate::domain::recovery::encryption::{self, Keys};
+use crate::domain::recovery::stored::{self, Data, key};
 use crate::model::{
     Change, Hold, HostState, Kind, NodeName, Recovery, RewoundHost, Rewritten, RunId, short,
 };
-use crate::platform::encryption::{self, Keys};
-use crate::platform::patch::{self, pause_reason};
-use crate::platform::stored::{self, Data, key};
-use crate::platform::{HOSTS_NAMESPACE, Parsed, Raw, kubernetes, machine_api, metal3, remediation};
 
 pub struct Rewrite<'a> {
     run: &'a Recovery,

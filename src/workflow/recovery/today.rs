@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use crate::domain::ceph::rook;
+use crate::domain::ledger::claims::run_in_progress;
+use crate::domain::objects::{HOSTS_NAMESPACE, Parsed, Raw, kubernetes, metal3, openshift};
+use crate::domain::recovery::encryption::Keys;
+use crate::domain::recovery::stored::{self, Data, key};
+use crate::domain::survey::assessment::Assessment;
+use crate::domain::survey::consent::loss;
 use crate::model::{
     BackupContents, BackupOrigin, Code, Fact, Fence, Finding, Host, Job, Journal, Kind, Login, Mon,
     NodeName, Power, RUN_ANNOTATION, RecoveryPlan, Role, RunId, Sighting, Step, SystemUuid,
     Waivers, all_of,
 };
-use crate::platform::encryption::Keys;
-use crate::platform::stored::{self, Data, key};
-use crate::platform::{HOSTS_NAMESPACE, Parsed, Raw, kubernetes, metal3, openshift, rook};
-use crate::safety::claims::run_in_progress;
-use crate::safety::data::loss;
-use crate::workflow::shared::survey::Assessment;
 
 /// The objects in one master's etcd, or in a snapshot.
 #[derive(Default)]

@@ -2,27 +2,26 @@
 
 use secrecy::ExposeSecret;
 
-use crate::manifest::host::{bmc_secret_name, network_secret_name};
-use crate::manifest::replacement;
+use crate::domain::bmc::boot::Described;
+use crate::domain::bmc::identity::{Identity, Proof, compare, identity, other_servers, prove};
+use crate::domain::bmc::servers::{self, Chosen};
+use crate::domain::bmc::sources::{self, Endpoint, HostSecrets, Probe};
+use crate::domain::disk::old_root::Installed;
+use crate::domain::disk::{hints, root_disk};
+use crate::domain::host::manifest::{bmc_secret_name, network_secret_name};
+use crate::domain::host::{fit, host_fields, replacement};
+use crate::domain::network::network_data::desired;
+use crate::domain::network::{self, naming, row_network};
+use crate::domain::node::preflight;
+use crate::domain::objects::machine_api;
+use crate::domain::survey::assessment::{Assessment, Survey, no_other_run};
+use crate::domain::{pacemaker, storage};
 use crate::model::{
     BmcAddress, Code, Credentials, Facts, Host, HostExtras, HostName, Job, Journal, Login, Network,
     New, Node, NodeName, Object, Plan, Request, Server, Situation, Step, System, Trust, named,
     pinned,
 };
-use crate::platform::machine_api;
-use crate::platform::network_data::desired;
-use crate::safety::fit;
-use crate::safety::identity::{Identity, Proof, compare, prove};
-use crate::workflow::shared::chain::{identity, other_servers};
-use crate::workflow::shared::hardware::Described;
-use crate::workflow::shared::old_root::Installed;
-use crate::workflow::shared::repeat::{not_dead, relaxed};
-use crate::workflow::shared::servers::{self, Chosen};
-use crate::workflow::shared::sources::{self, Endpoint, HostSecrets, Probe};
-use crate::workflow::shared::survey::{Assessment, Survey, no_other_run};
-use crate::workflow::shared::{
-    checks, fencing, host_fields, naming, network, root_disk, row_network, storage,
-};
+use crate::workflow::repeat::{not_dead, relaxed};
 
 const FIX: &str = "replace-node resume --amend";
 
@@ -361,14 +360,14 @@ impl Amendment<'_> {
             self.survey.profile.identity.version,
         )) {
             Some(Some((source, nmstate))) => {
-                network::check_written(
+                network::checks::check_written(
                     out,
                     source,
                     &nmstate,
                     self.survey.profile.identity.version,
                     &self.request.waivers,
                 );
-                network::check(
+                network::checks::check(
                     out,
                     &desired(nmstate.expose_secret()),
                     (None, false),
@@ -402,18 +401,17 @@ impl Amendment<'_> {
             .filter(|host| host.boot_mac == Some(new.boot_mac) && !host.hardware.disks.is_empty());
         let former = s.old_host().ok().flatten().filter(|_| new.same_server);
         let root = match inspected {
-            Some(host) => out.keep(fit::root_disk(&new.root, &host.hardware.disks, FIX))?,
+            Some(host) => out.keep(hints::root_disk(&new.root, &host.hardware.disks, FIX))?,
             // The old record does not have a disk that was swapped since.
-            None => {
-                former.and_then(|host| fit::root_disk(&new.root, &host.hardware.disks, FIX).ok()?)
-            }
+            None => former
+                .and_then(|host| hints::root_disk(&new.root, &host.hardware.disks, FIX).ok()?),
         };
         let mut plan_now = plan.clone();
         plan_now.old_mut()?.node = s.old_node().ok()?.map(Object::target);
         out.seen.root = root.cloned();
         let planned = plan.storage().cloned().unwrap_or_default();
         (out.seen.drivers, out.seen.multipath) = (Some(planned.drivers), planned.multipath);
-        let (account, _) = storage::account(out, self.survey, &plan_now)?;
+        let (account, _) = storage::checks::account(out, self.survey, &plan_now)?;
         plan.old_mut()?
             .storage
             .iter_mut()
@@ -498,7 +496,7 @@ impl Amendment<'_> {
             new.network = Network::Data {
                 source: "--network-data".into(),
             };
-            network::check_written(
+            network::checks::check_written(
                 out,
                 "--network-data",
                 nmstate,
@@ -509,7 +507,7 @@ impl Amendment<'_> {
                 .spare
                 .as_ref()
                 .and_then(|spare| pinned(s.facts.hosts.all().ok()?, spare));
-            network::check(
+            network::checks::check(
                 out,
                 &desired(nmstate.expose_secret()),
                 (spare, true),
@@ -549,10 +547,10 @@ impl Amendment<'_> {
 
         if *new != before && new.spare.is_none() {
             new.host_manifest = Some(replacement::host(new, &plan.run));
-            checks::manifests(out, self.survey, new);
+            preflight::manifests(out, self.survey, new);
         }
         if plan.is_in_pair() && *new != before {
-            fencing::check(out, plan.subject(), new, self.new_bmc);
+            pacemaker::checks::check(out, plan.subject(), new, self.new_bmc);
         }
         *plan.successor_mut()? = new.clone();
         if (&new.root, &new.name, &new.host) != (&before.root, &before.name, &before.host) {

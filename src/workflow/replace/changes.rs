@@ -2,8 +2,7 @@
 
 use secrecy::ExposeSecret;
 
-use crate::model::{Credentials, Fence, Plan, Trust};
-use crate::workflow::shared::order::wanted;
+use crate::model::{Credentials, Fence, Plan, Trust, wanted};
 
 fn certificate_check(trust: &Trust) -> &'static str {
     match trust {

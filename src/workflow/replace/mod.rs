@@ -5,13 +5,17 @@ pub mod changes;
 mod successor;
 
 use super::inputs::Inputs;
-use super::shared::survey::{Assessment, Question, Side};
+use super::plan_parts;
+use crate::domain::bmc::identity::{Proof, compare, other_servers};
+use crate::domain::bmc::servers::{self, Chosen};
+use crate::domain::etcd::membership;
+use crate::domain::etcd::quorum::left_behind;
+use crate::domain::host::hub;
+use crate::domain::network;
+use crate::domain::node::preflight;
+use crate::domain::survey::assessment::{Assessment, Question, Side};
+use crate::domain::survey::members::may_serve;
 use crate::model::{Code, Fence, Login, New, Old, Plan, RunId, System, Work};
-use crate::safety::identity::{Proof, compare};
-use crate::safety::quorum::{left_behind, may_serve};
-use crate::workflow::shared::chain::other_servers;
-use crate::workflow::shared::servers::{self, Chosen};
-use crate::workflow::shared::{checks, hub, membership, network, order};
 
 /// The server to install, unless the old one's BMC has left that open.
 fn choose<'a>(inputs: &Inputs<'a>, out: &mut Assessment, fenced: bool) -> Option<Chosen<'a>> {
@@ -68,10 +72,10 @@ impl<'a> Inputs<'a> {
             node,
             ..
         } = *self;
-        let unwell_operators = checks::cluster(out, chain, survey);
+        let unwell_operators = preflight::cluster(out, chain, survey);
         self.check_old_node(out);
-        checks::metal3(out, (chain, survey), node.pods.all().unwrap_or_default());
-        checks::user_data(out, survey, &self.user_data(), chain.role);
+        preflight::metal3(out, (chain, survey), node.pods.all().unwrap_or_default());
+        preflight::user_data(out, survey, &self.user_data(), chain.role);
         out.keep(survey.facts.host_secrets.all());
         unwell_operators
     }
@@ -110,7 +114,7 @@ impl<'a> Inputs<'a> {
             .clone()
             .filter(|_| new.spare.is_none());
         let old = Old {
-            network: Some(network::record(self.former, self.node)),
+            network: Some(network::checks::record(self.former, self.node)),
             ..self.old(fence)
         };
         Some((old, new))
@@ -149,7 +153,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         );
     }
     let (old, new) = inputs.nodes(out, servers, &run, add_first)?;
-    let slot = order::slot(chain, set.as_ref().map(|own| &own.set));
+    let slot = plan_parts::slot(chain, set.as_ref().map(|own| &own.set));
     let work = match etcd {
         Some(etcd) => Work::ReplaceMaster {
             old,
@@ -159,6 +163,6 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         },
         None => Work::ReplaceWorker { old, new, set },
     };
-    let steps = order::replacement(chain, survey, add_first);
+    let steps = plan_parts::replacement(chain, survey, add_first);
     Some(inputs.plan(slot, work, steps, unwell_operators))
 }

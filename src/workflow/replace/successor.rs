@@ -2,23 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use crate::manifest::host::{bmc_secret_name, network_secret_name};
-use crate::manifest::replacement;
+use crate::domain::bmc::boot::Described;
+use crate::domain::bmc::health;
+use crate::domain::bmc::servers::{self, Chosen};
+use crate::domain::bmc::sources::{self, Named};
+use crate::domain::disk::old_root::Installed;
+use crate::domain::disk::root_disk;
+use crate::domain::host::manifest::{bmc_secret_name, network_secret_name};
+use crate::domain::host::{fit, host_fields, replacement};
+use crate::domain::network::checks::{Predecessor, Settings};
+use crate::domain::network::naming::{self, Naming};
+use crate::domain::network::{self};
+use crate::domain::node::{metadata, preflight};
+use crate::domain::objects::machine_api::{machine_labels, machine_manifest};
+use crate::domain::survey::assessment::Assessment;
 use crate::model::{
     Code, Host, HostExtras, HostName, Labels, MachineName, New, Node, NodeName, Object, Owner,
     RUN_ANNOTATION, RunId, Server, all_of, named,
 };
-use crate::platform::machine_api::{machine_labels, machine_manifest};
-use crate::safety::fit;
 use crate::workflow::inputs::Inputs;
-use crate::workflow::shared::hardware::Described;
-use crate::workflow::shared::naming::{self, Naming};
-use crate::workflow::shared::network::{self, Predecessor, Settings};
-use crate::workflow::shared::old_root::Installed;
-use crate::workflow::shared::servers::{self, Chosen};
-use crate::workflow::shared::sources::{self, Named};
-use crate::workflow::shared::survey::Assessment;
-use crate::workflow::shared::{checks, health, host_fields, metadata, root_disk};
 
 impl Inputs<'_> {
     pub(super) fn new_name(&self) -> NodeName {
@@ -270,7 +272,7 @@ impl Inputs<'_> {
         let host = self.host_name(out, &name, (settings.as_ref(), chosen), add_first);
         self.check_names(out, &name, &host, &other_hosts);
         let (boot_mac, root, settings) = (boot_mac?, root?, settings?);
-        network::check(
+        network::checks::check(
             out,
             &settings.desired(),
             (server.host, spare.is_some()),
@@ -357,7 +359,7 @@ impl Inputs<'_> {
             .machine
             .as_ref()
             .map(|name| machine_manifest(name, &new, &labels, &annotations, run));
-        checks::manifests(out, survey, &new);
+        preflight::manifests(out, survey, &new);
         out.seen.root = root.disk;
         Some(new)
     }

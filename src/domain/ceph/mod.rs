@@ -1,0 +1,8 @@
+//! Ceph, under Rook or ODF: whether it can spare a node, and whether it has recovered.
+
+pub mod checks;
+pub mod guards;
+pub mod lost_osds;
+pub mod rook;
+#[cfg(test)]
+pub mod tests;

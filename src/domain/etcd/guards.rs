@@ -1,0 +1,44 @@
+//! The guards on etcd's backup and membership. Each asks first who owns the membership.
+
+use super::quorum;
+use crate::domain::pacemaker;
+use crate::model::{Check, Decision, Guard, Membership, Situation, Step, wait};
+
+pub const BACKED_UP: Check = Check(Guard::BackedUp, backed_up);
+
+pub const QUORUM: Check = Check(Guard::Quorum, keeps_quorum);
+
+pub const MEMBER_GONE: Check = Check(Guard::MemberGone, member_is_gone);
+
+fn backed_up(s: Situation) -> Decision {
+    match s.plan().membership() {
+        Membership::Untouched => return Ok(String::new()),
+        Membership::Operator(_) | Membership::Pacemaker(_) => {}
+    }
+    match &s.journal.backup {
+        Some(backup) => Ok(format!("backup verified in {}", backup.folder)),
+        None if matches!(s.journal.step(), Step::Fence | Step::ReleasePods)
+            && !s.journal.passed(Step::Backup)
+            && s.plan().steps.contains(&Step::Backup) =>
+        {
+            Ok("the backup follows, before etcd is changed".into())
+        }
+        None => wait("no backup is on record"),
+    }
+}
+
+fn keeps_quorum(s: Situation) -> Decision {
+    match s.plan().membership() {
+        Membership::Untouched => Ok(String::new()),
+        Membership::Operator(etcd) => quorum::holds_without_old(s, etcd),
+        Membership::Pacemaker(_) => pacemaker::guards::old_is_out(s),
+    }
+}
+
+fn member_is_gone(s: Situation) -> Decision {
+    match s.plan().membership() {
+        Membership::Untouched => Ok(String::new()),
+        Membership::Operator(etcd) => quorum::member_gone(s, etcd),
+        Membership::Pacemaker(_) => pacemaker::guards::old_is_out(s),
+    }
+}

@@ -1,0 +1,4 @@
+//! Powering the old server off, and proving that it stays off.
+
+pub mod guards;
+pub mod steps;

@@ -1,0 +1,102 @@
+//! Whether an inspected server would become the node that the plan describes.
+
+use crate::domain::disk::hints::{root_disk, root_on_san, san_argument};
+use crate::domain::network::naming::naming_advice;
+use crate::model::{
+    Check, Code, Decision, Finding, Guard, Hardware, HostState, Node, NodeName, Situation, all_of,
+    blocked, wait,
+};
+
+/// A node's certificates, its link to its Machine and its etcd member all hang on the name and
+/// address that inspection saw.
+pub fn name_and_address<'a>(
+    hardware: &Hardware,
+    name: &NodeName,
+    mut others: impl Iterator<Item = &'a Node>,
+    fix: &str,
+) -> Result<String, Finding> {
+    if !hardware.hostname.eq_ignore_ascii_case(name.as_str()) {
+        return Err(Finding::blocker(
+            Code::HostnameMismatch,
+            format!(
+                "The server calls itself {:?}, but the new node should be {name}.",
+                hardware.hostname
+            ),
+            format!(
+                "{}, and have the host inspected again.",
+                naming_advice(&hardware.hostname, fix)
+            ),
+        ));
+    }
+    let unfit = |evidence: String| {
+        let next = format!("Correct its DHCP reservation, or: {fix} --network-data FILE");
+        Err(Finding::blocker(Code::AddressUnfit, evidence, next))
+    };
+    if hardware.addresses.is_empty() {
+        return unfit("The server got no address during inspection.".into());
+    }
+    let shared = |node: &&Node| {
+        node.addresses
+            .iter()
+            .any(|a| hardware.addresses.contains(a))
+    };
+    match others.find(shared) {
+        Some(node) => unfit(format!(
+            "The server has an address that {} is using.",
+            node.meta.name
+        )),
+        None => Ok(format!(
+            "inspected as {name} at {}",
+            all_of(&hardware.addresses)
+        )),
+    }
+}
+
+pub const HOST_FIT: Check = Check(Guard::HostFit, ready_to_install);
+
+pub fn ready_to_install(s: Situation) -> Decision {
+    const FIX: &str = "replace-node resume --amend";
+    let new = s.successor()?;
+    let Some(host) = s.new_host()? else {
+        return wait(format!("host {} does not exist", new.host));
+    };
+    super::guards::still_free(s)?;
+    if host.consumer != new.reservation {
+        return blocked(
+            Code::HostInUse,
+            format!("Host {} is no longer reserved for this run.", new.host),
+            "Put its consumerRef back and run `replace-node resume`, or run `replace-node abort`.",
+        );
+    }
+    // A Machine pinned to a host that is still registering fails for good.
+    if host.state != HostState::Available || host.meta.deleting {
+        return wait(host.condition());
+    }
+    if host.root.as_ref() != Some(&new.root) {
+        return wait(format!(
+            "host {} does not have the planned root device",
+            new.host
+        ));
+    }
+    let disk = root_disk(&new.root, &host.hardware.disks, FIX)?;
+    if let Some(disk) = disk.filter(|_| host.meta_data_secret.is_none())
+        && let Some(argument) = san_argument(disk, &host.hardware.disks)
+    {
+        return Err(root_on_san(disk, argument).into());
+    }
+    let seen = name_and_address(
+        &host.hardware,
+        &new.name,
+        s.facts.all_nodes.all()?.iter(),
+        FIX,
+    )?;
+    crate::domain::ceph::guards::mon_address_kept(s.plan(), &host.hardware.addresses)
+        .map_or(Ok(()), Err)?;
+    Ok(match disk {
+        Some(disk) => format!("{seen}; the root disk is {disk}"),
+        None => format!(
+            "{seen}; inspection does not show which disk {} is",
+            new.root
+        ),
+    })
+}

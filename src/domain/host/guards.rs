@@ -1,0 +1,72 @@
+//! Hosts that Metal3 would not let go of, and hosts that someone else has taken.
+
+use crate::domain::hold::paused_hosts::paused;
+use crate::model::{
+    Check, Code, Decision, Guard, Host, HostState, Pending, Situation, Step, blocked, named, wait,
+};
+
+/// Stops unless the host is free, or reserved for this run.
+fn unclaimed(host: &Host, reservation: Option<&str>, next: &str) -> Result<(), Pending> {
+    let by = match host.consumer.as_deref() {
+        Some(other) if Some(other) != reservation => format!("claimed by {other}"),
+        _ if host.deploying || host.externally_provisioned => "put to use".into(),
+        _ => return Ok(()),
+    };
+    blocked(
+        Code::HostInUse,
+        format!(
+            "Host {} has been {by} since the plan was made.",
+            host.meta.name
+        ),
+        next,
+    )
+}
+
+pub const HOST_FREE: Check = Check(Guard::HostFree, still_free);
+
+/// Whether the hosts that the plan is to install can still be had.
+pub fn still_free(s: Situation) -> Decision {
+    if let Some(group) = s.plan().group() {
+        let (hosts, placeholder) = (s.facts.hosts.all()?, s.plan().run.placeholder());
+        for wanted in group.hosts.iter().filter(|wanted| wanted.root.is_some()) {
+            let next = "Run `replace-node abort --forget`, and start again with another host.";
+            match named(hosts, wanted.name.as_str()) {
+                Some(host) => unclaimed(host, Some(&placeholder), next)?,
+                None if wanted.manifest.is_some() => {}
+                None => {
+                    return blocked(
+                        Code::HostMissing,
+                        format!("Host {} has been deleted.", wanted.name),
+                        next,
+                    );
+                }
+            }
+        }
+    }
+    let Some(new) = s.plan().successor().filter(|_| !s.installing()) else {
+        return Ok(String::new());
+    };
+    let next = "Choose another available host with `replace-node resume --amend --with HOST`, or run `replace-node abort`.";
+    // That the old host still has the new one's name is for other guards to judge.
+    if new.spare.is_none() && !s.journal.passed(Step::DeleteOld) && s.new_host().is_err() {
+        return Ok(String::new());
+    }
+    match (s.new_host()?, &new.spare) {
+        (None, None) => Ok(String::new()),
+        (None, Some(spare)) => blocked(
+            Code::HostMissing,
+            format!("{spare} has been deleted."),
+            next,
+        ),
+        (Some(host), spare) => {
+            // Which Machine is the run's own decides whose claim this is.
+            s.new_machine()?;
+            unclaimed(host, new.reservation.as_deref(), next)?;
+            paused(host).map_or(Ok(()), Err)?;
+            if spare.is_some() && (host.state != HostState::Available || host.meta.deleting) {
+                return wait(host.condition());
+            }
+            Ok(format!("nobody else has claimed host {}", new.host))
+        }
+    }
+}

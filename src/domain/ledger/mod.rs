@@ -1,0 +1,3 @@
+//! Which operations may be open together.
+
+pub mod claims;

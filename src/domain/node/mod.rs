@@ -1,0 +1,13 @@
+//! A Node's certificates, labels and readiness, and nodes that are away for a time.
+
+pub mod arrival;
+pub mod csr;
+pub mod csr_rules;
+pub mod csrs;
+pub mod leftovers;
+pub mod maintenance;
+pub mod metadata;
+pub mod preflight;
+pub mod taken_out;
+#[cfg(test)]
+pub mod tests;

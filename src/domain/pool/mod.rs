@@ -1,0 +1,8 @@
+//! Pools of Machines that a controller manages: MachineSets and Cluster API.
+
+pub mod cluster_api;
+pub mod guards;
+pub mod machine_set;
+pub mod steps;
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,5 @@
+//! Rule tests. Each starts from the simulated cluster and changes one thing.
+
+pub mod amendments;
+pub mod rewrite;
+pub mod rules;

@@ -1,0 +1,172 @@
+//! The guard on data: a run loses only what its plan listed and the operator accepted.
+
+use super::data::{Disks, Holder, losses};
+use crate::domain::disk::hints;
+use crate::domain::pod::eviction;
+use crate::model::{
+    Backing, Check, Decision, Disk, Facts, Fate, Finding, Guard, Holding, Job, New, Plan, Read,
+    Situation, Step, pinned, root_identifiers,
+};
+
+/// The root disk as a reinstall will find it. A kernel name may be any disk at the next boot.
+fn reinstalled(new: &New, disk: Option<&Disk>) -> Disks {
+    let identifiers = Vec::from_iter(
+        root_identifiers(&new.root, disk)
+            .into_iter()
+            .map(String::from),
+    );
+    Disks::Reinstalled {
+        root: new.root.to_string(),
+        identifiers: Some(identifiers)
+            .filter(|known| !known.is_empty() && !new.root.has_kernel_name()),
+    }
+}
+
+/// What `plan` does to the old server's disks, if anything. `root` is the disk that is installed on.
+pub fn disks(plan: &Plan, facts: &Facts, root: Option<&Disk>) -> Option<Disks> {
+    let old = plan.old()?;
+    let host = pinned(facts.hosts.all().unwrap_or_default(), &old.host);
+    match (plan.job(), plan.successor()) {
+        (
+            Job::Maintain
+            | Job::Drain
+            | Job::RepairEtcd
+            | Job::RebuildStorage
+            | Job::Add
+            | Job::Recycle,
+            _,
+        ) => None,
+        _ if plan.scope().is_some() && host.is_some_and(|host| host.cleans_disks) => {
+            Some(Disks::Erased)
+        }
+        (Job::Replace, Some(new)) if plan.keeps_disks() => Some(reinstalled(new, root)),
+        // The only way back is a reinstall, whose root disk is checked then.
+        (Job::TakeOut, _) => Some(Disks::Reinstalled {
+            root: root.map(Disk::to_string).unwrap_or_default(),
+            identifiers: Some(
+                root_identifiers(&Default::default(), root)
+                    .into_iter()
+                    .map(String::from)
+                    .collect(),
+            ),
+        }),
+        (Job::Replace | Job::Remove, _) => Some(Disks::Left),
+    }
+}
+
+fn applies(s: Situation) -> bool {
+    let overwrites =
+        s.journal.step() == Step::Install && s.successor().is_ok_and(|new| new.same_server);
+    disks(s.plan(), s.facts, None).is_some()
+        && !s.plan().waivers.accepts_any_loss()
+        && (overwrites || (s.journal.step() != Step::Install && !matches!(s.old_node(), Ok(None))))
+}
+
+/// What [`claims_kept`] is about to need. A cluster has many volumes, so they are read only when
+/// the drain has ended, just before the Node goes, and just before the installation.
+pub fn reads(s: Situation) -> Vec<Read> {
+    let is_due = match s.journal.step() {
+        Step::Drain => eviction::leaving(s).is_ok_and(|pods| pods.is_empty()),
+        Step::DeleteOld => matches!(s.old_host(), Ok(None)),
+        Step::Install => !s.installing(),
+        Step::Retire | Step::Recreate => {
+            matches!(s.old_machine(), Ok(Some(machine)) if !machine.meta.deleting)
+        }
+        _ => false,
+    };
+    if !(is_due && applies(s)) {
+        return Vec::new();
+    }
+    let mut reads = vec![Read::Volumes];
+    if has_longhorn(s.facts) {
+        reads.extend([Read::Replicas, Read::AllNodes]);
+    }
+    reads.extend(erases_osds(s).then_some(Read::Ceph));
+    reads
+}
+
+pub fn has_longhorn(facts: &Facts) -> bool {
+    let mut volumes = facts.volumes.all().unwrap_or_default().iter();
+    volumes.any(|volume| matches!(volume.backing, Backing::Longhorn(_)))
+}
+
+/// Otherwise the OSDs' disks stay as they are until the purge, which has its own guard.
+fn erases_osds(s: Situation) -> bool {
+    s.plan().ceph().is_some() && disks(s.plan(), s.facts, None) == Some(Disks::Erased)
+}
+
+pub const CLAIMS_KEPT: Check = Check(Guard::ClaimsKept, claims_kept);
+
+/// Stops for a claim that has come since the plan was made, or a copy that has failed since.
+pub fn claims_kept(s: Situation) -> Decision {
+    let (plan, facts) = (s.plan(), s.facts);
+    if !applies(s) {
+        return Ok(String::new());
+    }
+    let (old, storage) = (s.old()?, plan.storage().cloned().unwrap_or_default());
+    let host = plan.successor().and_then(|_| s.new_host().ok().flatten());
+    let root = host
+        .zip(plan.successor())
+        .and_then(|(host, new)| hints::root_disk(&new.root, &host.hardware.disks, "").ok()?);
+    let Some(disks) = disks(plan, facts, root) else {
+        return Ok(String::new());
+    };
+    let holder = Holder {
+        name: &old.name,
+        labels: &old.node_labels,
+        addresses: &old.addresses,
+        has_node: s.old_node()?.is_some(),
+        drivers: Some(&storage.drivers),
+        multipath: &storage.multipath,
+        disks,
+        wipes: &[],
+    };
+    let clusters = if erases_osds(s) {
+        facts.ceph.all()?
+    } else {
+        &[]
+    };
+    let mut account = holder.account(facts, &facts.all_nodes, clusters)?;
+    // The plan has judged these disks by more than a run can read again.
+    let is_settled = |volume: &String| {
+        let mut osds = storage
+            .ceph
+            .iter()
+            .flat_map(|ceph| &ceph.osds)
+            .flat_map(|osd| osd.volumes());
+        let is_kept = |own: &Holding| own.volume.as_ref() == Some(volume) && own.fate == Fate::Kept;
+        let is_local = |name: &String| {
+            facts
+                .volumes
+                .all()
+                .unwrap_or_default()
+                .iter()
+                .any(|own| own.name == *name && own.driver().is_none())
+        };
+        let is_rebuilt = |own: &Holding| {
+            own.volume.as_ref() == Some(volume) && own.fate == Fate::Rebuilt && is_local(volume)
+        };
+        (clusters.is_empty()
+            && (osds.any(|own| own.name == *volume) || storage.data.iter().any(is_rebuilt)))
+            || (plan.keeps_disks() && storage.links.iter().any(|link| link.volume == *volume))
+            || (plan.job() == Job::TakeOut && storage.data.iter().any(is_kept))
+    };
+    account.retain(|own| {
+        !own.volume.as_ref().is_some_and(is_settled) && !plan.waivers.accepts_loss(&own.name)
+    });
+    let found = losses(&old.name, &account, &plan.waivers)
+        .into_iter()
+        .reduce(|mut all, more| {
+            all.evidence = format!("{} {}", all.evidence, more.evidence);
+            all.losses.extend(more.losses);
+            all
+        });
+    match found {
+        Some(finding) => Err(Finding {
+            next: "Save that data, then run `replace-node resume`. To accept its loss, run `replace-node resume --accept-data-loss`.".into(),
+            ..finding
+        }
+        .into()),
+        None => Ok(String::new()),
+    }
+}

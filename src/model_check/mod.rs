@@ -1,0 +1,21 @@
+//! A small simulated cluster, and a model check of the engine against it. The rule tests of each
+//! subject start from it too. docs/model-check.md says what this shows and what it does not.
+
+mod advice;
+pub mod asserts;
+mod check;
+mod controllers;
+mod effects;
+mod faults;
+pub mod fixture;
+pub mod parts;
+pub mod recovery;
+pub mod scene;
+mod search;
+pub mod setup;
+pub mod sight;
+mod state;
+mod tables;
+mod together;
+mod verdict;
+pub mod world;

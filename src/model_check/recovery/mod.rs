@@ -1,0 +1,4 @@
+//! A cluster that has lost quorum, or that goes back to a backup.
+
+pub mod check;
+pub mod world;

@@ -1,0 +1,35 @@
+//! An abort: release each hold whose release cannot set anything in motion.
+
+use crate::domain::hold;
+use crate::model::{Change, Decision, Situation};
+
+pub fn decide(s: Situation) -> Decision {
+    crate::domain::pool::steps::disarm(s)?;
+    let committed = s.journal.committed;
+    let pool_is_short = committed && (s.plan().set().is_some() || s.plan().scope().is_some());
+    let mut kept = Vec::new();
+    for open in &s.journal.holds {
+        let unsafe_to_release = match open.hold.change {
+            // Metal3 would power the old server on, and it would rejoin with stale data.
+            // Or someone may have their hands in it.
+            Change::Detached => committed || s.journal.is_off_for_work(),
+            // The MachineSet would install whichever host it found.
+            Change::ScaledDown { .. }
+            | Change::AnnotationRemoved { .. }
+            | Change::LimitsPinned { .. }
+            | Change::Reserved { .. } => pool_is_short,
+            Change::QuorumOverride { .. }
+            | Change::Paused
+            | Change::Annotated { .. }
+            | Change::Cordoned => false,
+        };
+        // A node's run may have pinned other limits over its batch's, and will put those back.
+        let covered =
+            s.plan().batch().is_some() && matches!(open.hold.change, Change::LimitsPinned { .. });
+        if unsafe_to_release && (covered || hold::steps::in_force(s, &open.hold)?) {
+            kept.push(&open.hold);
+        }
+    }
+    hold::steps::close(s, |hold| !kept.contains(&hold))?;
+    Ok(format!("holds kept: {}", kept.len()))
+}

@@ -1,0 +1,63 @@
+//! Keeps the holds of the steps that have passed in force.
+
+use crate::domain::fence;
+use crate::domain::hold::steps::{
+    close, hold_nodes, hold_scaling, override_quorum_guard, pause, reserve_spare,
+};
+use crate::model::{Change, Facts, Hold, Kind, Pending, Situation, Step, pinned};
+
+/// Whether the host or Node that a hold was on has been deleted.
+pub fn has_gone(facts: &Facts, hold: &Hold) -> bool {
+    let target = &hold.target;
+    match target.kind {
+        Kind::BareMetalHost => facts
+            .hosts
+            .all()
+            .is_ok_and(|all| pinned(all, target).is_none()),
+        Kind::Node => facts
+            .nodes
+            .all()
+            .is_ok_and(|all| pinned(all, target).is_none()),
+        _ => false,
+    }
+}
+
+/// Drops holds that have lost their purpose, and takes again what an abort, another run or a
+/// person has released too early.
+pub fn holds_in_force(s: Situation) -> Result<(), Pending> {
+    close(s, |hold| has_gone(s.facts, hold))?;
+    if let Some(new) = s.plan().successor().filter(|_| !s.installing()) {
+        // After an amendment. A MachineSet must not get the former spare either.
+        let former = |hold: &Hold| {
+            matches!(hold.change, Change::Reserved { .. })
+                && Some(&hold.target) != new.spare.as_ref()
+        };
+        close(s, |hold| former(hold) && s.plan().set().is_none())?;
+        if s.journal.passed(Step::Fence)
+            || (s.journal.passed(Step::Stage) && s.old()?.drain.is_some())
+        {
+            reserve_spare(s)?;
+        }
+    }
+    if s.journal.passed(Step::Pause) {
+        pause(s)?;
+    }
+    if s.journal.passed(Step::HoldScaling) {
+        // A batch leaves its pools to each node's own run, which may need other limits.
+        match s.plan().batch() {
+            Some(_) => hold_nodes(s)?,
+            None => drop(hold_scaling(s)?),
+        }
+    }
+    if s.journal.passed(Step::Fence) || s.journal.step() == Step::Maintenance {
+        fence::steps::managed_host(s)?.map_or(Ok(()), fence::steps::detach)?;
+    }
+    // An amendment can still change the node's name.
+    if s.journal.passed(Step::UpdateFencing) {
+        crate::domain::pacemaker::steps::update_fencing(s)?;
+    }
+    if s.journal.passed(Step::Redeploy) {
+        override_quorum_guard(s)?;
+    }
+    Ok(())
+}

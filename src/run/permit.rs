@@ -1,0 +1,138 @@
+//! The permit: the only way from an action that a step wants to one that is performed. Each
+//! action is declared here once, with its guards and whether it can be undone.
+
+use super::guards;
+use crate::model::{Action, Change, Guard, Journal, Kind, Pending, Situation, Step, Time};
+
+/// Its fields are private, so only [`permit`] can make one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Permit {
+    action: Action,
+    irreversible: bool,
+    /// What each guard saw.
+    evidence: Vec<String>,
+}
+
+impl Permit {
+    pub fn action(&self) -> &Action {
+        &self.action
+    }
+
+    /// Records that the action is about to be tried.
+    pub fn record(&self, journal: &mut Journal, now: Time) {
+        journal.committed |= self.irreversible;
+        journal.intend(&self.action, &self.evidence, now);
+    }
+}
+
+pub struct Rules {
+    /// Once one of these has been tried, a run only goes forward.
+    pub irreversible: bool,
+    guards: &'static [Guard],
+}
+
+/// An irreversible action with no guard does not compile.
+fn irreversible<const N: usize>(guards: &'static [Guard; N]) -> Rules {
+    const { assert!(N > 0) };
+    Rules {
+        irreversible: true,
+        guards,
+    }
+}
+
+pub fn declared(action: &Action, s: Situation) -> Rules {
+    use Action::*;
+    use Guard::*;
+    let reversible = |guards| Rules {
+        irreversible: false,
+        guards,
+    };
+    match action {
+        // A server that has been powered on again goes off, whatever has become of its successor.
+        PowerOff if s.journal.passed(Step::Fence) => {
+            reversible(&[BackedUp, RightServer, TargetDown, Quorum])
+        }
+        PowerOff => reversible(&[
+            BackedUp,
+            HostFree,
+            RightServer,
+            TargetDown,
+            Quorum,
+            CephSpares,
+        ]),
+        ShutDown { .. } => reversible(&[RightServer, TargetDown, Quorum, CephSpares]),
+        PowerOn => reversible(&[RightServer]),
+        // The record says that the node is out, so from then on the run has to make that true.
+        Keep => irreversible(&[BackedUp, Fenced]),
+        StopEtcd(_) => irreversible(&[BackedUp, TargetDown, Quorum]),
+        MoveLeader { .. } => reversible(&[HostFree, Quorum]),
+        Evict(_) => reversible(&[HostFree, Quorum, CephSpares]),
+        TaintOutOfService(_) => irreversible(&[BackedUp, HostFree, Fenced]),
+        ForceDelete(_) => reversible(&[BackedUp, HostFree, Fenced]),
+        LiftOutOfService(_) => reversible(&[BackedUp, HostFree, Fenced]),
+        RemoveMember { .. } => irreversible(&[BackedUp, HostFree, Fenced, Quorum]),
+        DeleteEtcdSecret(_) => irreversible(&[BackedUp, HostFree, MemberGone]),
+        ForceRedeployment { .. } => irreversible(&[BackedUp, HostFree, Quorum]),
+        // The Node's deletion lets the stalled rollout restart the survivors.
+        DeleteOld(old) if old.kind == Kind::Node => {
+            irreversible(&[BackedUp, HostFree, Fenced, MemberGone, Quorum, ClaimsKept])
+        }
+        DeleteOld(_) => irreversible(&[BackedUp, HostFree, Fenced, MemberGone, NoNamesake]),
+        Take(hold) if matches!(hold.change, Change::ScaledDown { .. }) => {
+            reversible(&[HostFree, Fenced, NoNamesake, OnlyVictim])
+        }
+        CreateHost => irreversible(&[OldGone]),
+        CreateMachine | AssignHost { .. } | Deploy(_) | GrowSet(_) => {
+            irreversible(&[OldGone, HostFit, ClaimsKept])
+        }
+        MarkInPool(_) | DeleteMachine(_) => {
+            irreversible(&[HostFree, TargetDown, NoNamesake, ClaimsKept])
+        }
+        Shrink { .. } => irreversible(&[HostFree, TargetDown, NoNamesake, OnlyChoice, ClaimsKept]),
+        Remediate(_) => irreversible(&[HostFree, NoNamesake, Spared, ClaimsKept]),
+        MarkForDeletion(_) | Quarantine(_) | CreatePoolHost(_) | Grow { .. } | CreateSet => {
+            irreversible(&[HostFree])
+        }
+        ConfigureHost(_) | ConfigurePoolHost(..) | DiscardHost(_) => reversible(&[HostFree]),
+        WriteFencingSecret { .. } => irreversible(&[BackedUp, HostFree]),
+        // Nothing may hold up what protects the old server's disks.
+        DisableCleaning(_) | ClearDetachOptions(_) | Detach(_) => reversible(&[]),
+        WriteBmcSecret(_) => irreversible(&[HostFree]),
+        PurgeOsds(_) => irreversible(&[OsdsLost]),
+        DeleteVolume(_) => irreversible(&[VolumeLost]),
+        Approve(_) => reversible(&[OwnCsr]),
+        // A hold's patch has its own precondition. Each node of a batch has its own run.
+        Take(_)
+        | Release(_)
+        | WorkThrough
+        | Backup(_)
+        | ReadNetwork(_)
+        | Hook(..)
+        | Cordon(_)
+        | Unmark(_)
+        | Forget(_)
+        | WriteNetworkSecret(_)
+        | WriteMetaDataSecret(_)
+        | Decorate(_)
+        | DecorateArrival(_)
+        | Relink(_)
+        | SelectNewNode(_)
+        | DeleteRemovalJob(_) => reversible(&[]),
+    }
+}
+
+/// Asks every guard of `action`, on the facts of this very tick.
+pub fn permit(action: Action, s: Situation) -> Result<Permit, Pending> {
+    let Rules {
+        irreversible,
+        guards,
+    } = declared(&action, s);
+    let checked = guards.iter().map(|guard| guards::check(*guard, &action, s));
+    let mut evidence: Vec<String> = checked.collect::<Result<_, _>>()?;
+    evidence.retain(|line| !line.is_empty());
+    Ok(Permit {
+        action,
+        irreversible,
+        evidence,
+    })
+}

@@ -1,0 +1,381 @@
+//! Each step, declared once. The observer, the watches, the model check and the plan's text all
+//! go by these declarations.
+
+use std::time::Duration;
+
+use super::{batch, finish, prepare};
+use crate::domain::machine::{provision, teardown};
+use crate::domain::node::{arrival, csrs, maintenance, taken_out};
+use crate::domain::{ceph, drain, etcd, fence, hold, pacemaker, pool, storage};
+use crate::model::{
+    Decision, Done, Fact, HostState, Job, Phase, Plan, Power, Read, Reads, Scope, Situation, Step,
+    minutes,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Finish,
+    /// Release the holds that are safe to release, and do nothing else.
+    Abort,
+}
+
+pub struct Declared {
+    pub title: &'static str,
+    /// How long it may take on real hardware, not counting API outages.
+    pub deadline: Duration,
+    /// How long it waits without an event. etcd and BMCs have no watch.
+    pub poll: Duration,
+    /// Whether it may take an action that commits the run.
+    pub irreversible: bool,
+    /// What it has done to the cluster once it has passed.
+    pub leaves: Option<&'static str>,
+    /// Beyond what [`reads`] gives every step.
+    pub reads: &'static [Read],
+    pub(super) decide: fn(Situation) -> Decision,
+}
+
+impl Declared {
+    fn reads(self, reads: &'static [Read]) -> Self {
+        Self { reads, ..self }
+    }
+
+    fn polls(self, milliseconds: u64) -> Self {
+        Self {
+            poll: Duration::from_millis(milliseconds),
+            ..self
+        }
+    }
+
+    fn irreversible(self) -> Self {
+        Self {
+            irreversible: true,
+            ..self
+        }
+    }
+
+    fn leaves(self, what: &'static str) -> Self {
+        Self {
+            leaves: Some(what),
+            ..self
+        }
+    }
+}
+
+impl Step {
+    pub fn title(self) -> &'static str {
+        self.declared().title
+    }
+
+    pub fn declared(self) -> Declared {
+        use {Read::*, Step::*};
+        let step = |title, limit, decide| Declared {
+            title,
+            deadline: minutes(limit),
+            poll: Duration::from_secs(2),
+            irreversible: false,
+            leaves: None,
+            reads: &[],
+            decide,
+        };
+        match self {
+            Check => step("Check the node and the cluster", 5, prepare::check).reads(&[Etcd]),
+            Stage => {
+                step("Start the journal and save the logins", 5, prepare::stage).reads(&[Pods])
+            }
+            Backup => step("Back up etcd", 30, prepare::backup).reads(&[Etcd, EtcdPods]),
+            CheckNetwork => {
+                step("Check that DHCP is enough", 10, prepare::network).reads(&[EtcdPods])
+            }
+            Pause => step("Pause the health checks", 5, hold::steps::pause_competitors)
+                .reads(&[RemediationLeases]),
+            Drain => step("Drain the node", 30, drain::steps::drain_and_keep_claims)
+                .reads(&[Etcd, Pods])
+                .polls(5000)
+                .leaves("the node is drained"),
+            MoveLeader => step(
+                "Move etcd leadership off the node",
+                5,
+                etcd::steps::move_leader,
+            )
+            .reads(&[Etcd])
+            .polls(500),
+            Fence => step("Fence the old server", 15, fence::steps::fence)
+                .reads(&[Etcd, Pods])
+                .polls(500)
+                .leaves("the old server was powered off"),
+            StopEtcd => step(
+                "Stop the member and move its data aside",
+                10,
+                etcd::steps::stop,
+            )
+            .reads(&[Etcd])
+            .irreversible()
+            .leaves("its etcd is stopped"),
+            ReleasePods => step(
+                "Release the node's pods and volumes",
+                10,
+                fence::steps::release_pods,
+            )
+            .reads(&[Pods, Attachments])
+            .irreversible(),
+            RemoveMember => step("Remove the etcd member", 10, etcd::steps::remove_member)
+                .reads(&[Etcd])
+                .polls(500)
+                .irreversible()
+                .leaves("its etcd member is removed"),
+            Redeploy => step(
+                "Delete its Secrets and redeploy etcd",
+                10,
+                etcd::steps::redeploy,
+            )
+            .reads(&[Etcd, EtcdSecrets])
+            .irreversible(),
+            // A host whose BMC is dead takes 24 minutes to go on 4.14, and a rollout follows.
+            DeleteOld => step(
+                "Delete the old host, Node and Machine",
+                50,
+                teardown::delete_old,
+            )
+            .reads(&[Etcd, EtcdSecrets, Rollouts])
+            .irreversible()
+            .leaves("its host, Node and Machine are deleted"),
+            CreateHost => step(
+                "Create and inspect the new host",
+                45,
+                provision::create_host,
+            )
+            .reads(&[HostSecrets])
+            .polls(5000)
+            .irreversible()
+            .leaves("the new host exists"),
+            Install => step("Install the new node", 60, provision::install)
+                .polls(5000)
+                .irreversible()
+                .leaves("the new server is installed"),
+            ApproveCsrs => step("Approve the node's certificates", 45, csrs::approve)
+                .reads(&[Csrs])
+                .polls(5000)
+                .leaves("the new Node has joined"),
+            AwaitVoter => step("Wait for the new member to vote", 60, arrival::await_voter)
+                .reads(&[Etcd, EtcdPods, EtcdEndpoints, Rollouts]),
+            // A reboot into the node's own pool, two rollouts, and the operators' recovery.
+            Finish => step("Restore labels and verify", 90, finish::finish).reads(&[
+                Etcd,
+                EtcdPods,
+                EtcdEndpoints,
+                Rollouts,
+                ConfigPools,
+                Operators,
+                TakenOut,
+            ]),
+            BeforeHook => step("Call the before hook", 30, |s| {
+                batch::hook(s, Phase::Before)
+            }),
+            AfterHook => step("Call the after hook", 30, |s| batch::hook(s, Phase::After)),
+            HoldScaling => step("Pause the autoscalers", 10, hold::steps::hold_scaling),
+            CordonAll => {
+                step("Cordon the nodes", 10, batch::cordon_all).leaves("the nodes are cordoned")
+            }
+            // Its time counts only while no node can be begun.
+            WorkThrough => {
+                step("Work on each node in turn", 30, batch::work_through).irreversible()
+            }
+            Retire => step(
+                "Mark the Machine and shrink its pool",
+                60,
+                pool::steps::retire,
+            )
+            .reads(&[Pods])
+            .irreversible()
+            .leaves("its Machine is deleted"),
+            Recreate => step(
+                "Let the pool create the Machine again",
+                60,
+                pool::steps::recreate,
+            )
+            .reads(&[Pods])
+            .irreversible()
+            .leaves("its Machine is deleted"),
+            PrepareHosts => step(
+                "Prepare and inspect the hosts",
+                60,
+                pool::steps::prepare_hosts,
+            )
+            .irreversible(),
+            Grow => step("Grow the pool", 10, pool::steps::grow)
+                .irreversible()
+                .leaves("the pool has grown"),
+            AwaitNodes => {
+                step("Wait for the new nodes", 60, pool::steps::await_nodes).reads(&[ConfigPools])
+            }
+            AwaitWorkloads => {
+                step("Wait for evicted workloads", 30, batch::await_workloads).reads(&[Workloads])
+            }
+            Relink => step(
+                "Link the local volumes to their disks",
+                15,
+                storage::steps::relink,
+            ),
+            RebuildStorage => step(
+                "Purge the lost OSDs and make new ones",
+                60,
+                storage::steps::rebuild,
+            )
+            .reads(&[Ceph, Rebuild, Volumes])
+            .irreversible()
+            .leaves("its lost OSDs are purged"),
+            AwaitStorage => step(
+                "Wait for Ceph to recover",
+                24 * 60,
+                storage::steps::await_ceph,
+            )
+            .reads(&[Ceph])
+            .polls(5000),
+            DeleteInstallers => step(
+                "Delete the old node's installer pods",
+                5,
+                teardown::delete_installers,
+            ),
+            UpdateFencing => step(
+                "Give Pacemaker the new server's BMC",
+                5,
+                pacemaker::steps::update_fencing,
+            )
+            .irreversible()
+            .leaves("the fencing Secret names the new server"),
+            DetachHost => step(
+                "Leave the server's power to Pacemaker",
+                10,
+                pacemaker::steps::detach_host,
+            ),
+            // The operator gives its three Jobs 35 minutes, after a rollout.
+            AwaitPair => step(
+                "Wait for Pacemaker to add the node",
+                60,
+                pacemaker::steps::await_pair,
+            )
+            .reads(&[Pacemaker])
+            .polls(5000),
+            Release => step("Release the holds", 10, batch::release),
+            Keep => step("Save what is needed to bring it back", 5, taken_out::keep)
+                .reads(&[TakenOut])
+                .irreversible(),
+            ShutDown => step("Shut the server down", 20, maintenance::shut_down)
+                .reads(&[Etcd, Pods])
+                .polls(500)
+                .leaves("the server was shut down"),
+            Maintenance => step("Wait for `maintain --done`", 5, maintenance::await_work),
+            PowerOn => step("Power the server on", 10, maintenance::power_on)
+                .polls(500)
+                .leaves("it was powered on again"),
+            Restore => step(
+                "Wait for the node and release the holds",
+                60,
+                maintenance::restore,
+            )
+            .reads(&[Csrs, Etcd, Operators]),
+        }
+    }
+}
+
+/// BMCs are slow, so the old one is waited for only while something still depends on its answer.
+pub fn waits_on_server(s: Situation) -> bool {
+    let fenced = s.journal.passed(Step::Fence);
+    match s.journal.step() {
+        Step::Fence | Step::Keep | Step::ReleasePods | Step::RemoveMember => true,
+        Step::ShutDown | Step::PowerOn | Step::DeleteInstallers => true,
+        Step::Maintenance => !s.journal.done.contains(&Done::Maintenance),
+        Step::DeleteOld => !matches!(
+            (s.old_host(), s.old_node(), s.old_machine()),
+            (Ok(None), Ok(None), Ok(None))
+        ),
+        Step::CreateHost => fenced && !matches!(s.new_host(), Ok(Some(_))),
+        Step::Install => {
+            let other_server = s.successor().is_ok_and(|new| !new.same_server);
+            fenced && other_server && !matches!(s.new_host(), Ok(Some(host)) if host.deploying)
+        }
+        _ => false,
+    }
+}
+
+/// The facts that this tick may use. Some are needed only in view of others, so the observer asks
+/// again as it learns more.
+pub fn reads(s: Situation, goal: Goal) -> Reads {
+    use Read::*;
+    let plan = s.plan();
+    // These tell the run's own objects from others, and show its holds.
+    let mut reads = Reads::from([
+        Nodes,
+        Hosts,
+        Machines,
+        Pools,
+        Autoscalers,
+        HealthChecks,
+        EtcdOperator,
+    ]);
+    if goal == Goal::Finish {
+        let server_on =
+            matches!(&s.facts.server, Fact::Present(server) if server.power == Power::On);
+        let (waits, retired) = (waits_on_server(s), s.old_server_retired());
+        let live = plan.drains();
+        reads.extend(s.journal.step().declared().reads);
+        reads.extend((waits || retired).then_some(Server));
+        // What guards a power-off, and what a new backup needs.
+        if waits || (retired && server_on) {
+            reads.extend([Etcd, Pods]);
+        }
+        if s.journal.backup_is_stale(s.facts.now) {
+            reads.extend([Etcd, EtcdPods]);
+        }
+        let inspected =
+            matches!(s.new_host(), Ok(Some(host)) if host.state == HostState::Available);
+        reads.extend(
+            (inspected && matches!(s.journal.step(), Step::CreateHost | Step::Install))
+                .then_some(AllNodes),
+        );
+        reads.extend(reads.contains(&Etcd).then_some(Pacemaker));
+        reads.extend(
+            (s.journal.step() == Step::UpdateFencing || s.journal.passed(Step::UpdateFencing))
+                .then_some(Fencing),
+        );
+        let may_serve = plan.etcd().is_some() && (live || plan.job() == Job::RepairEtcd);
+        reads.extend((may_serve && reads.contains(&Etcd)).then_some(EtcdPods));
+        reads.extend((live && reads.contains(&Pods)).then_some(Budgets));
+        reads.extend(
+            (ceph::guards::guards_install(s) || (ceph::guards::guards(s) && reads.contains(&Pods)))
+                .then_some(Ceph),
+        );
+
+        reads.extend(storage::guards::reads(s));
+    }
+    let has_machines = plan
+        .storage()
+        .is_some_and(|storage| storage.has_virtual_machines);
+    reads.extend(
+        (plan.drains() && has_machines && s.journal.step() == Step::Drain)
+            .then_some(VirtualMachines),
+    );
+    reads.retain(|read| read.concerns(plan));
+    reads
+}
+
+impl Read {
+    /// Whether a plan of this workflow has any use for the fact.
+    pub fn concerns(self, plan: &Plan) -> bool {
+        match self {
+            Self::Etcd
+            | Self::EtcdOperator
+            | Self::EtcdEndpoints
+            | Self::EtcdSecrets
+            | Self::Rollouts => plan.etcd().is_some(),
+            Self::Pools | Self::Autoscalers => plan.set().is_some() || plan.scope().is_some(),
+            Self::HealthChecks => plan.scope() != Some(&Scope::MachineApi),
+            Self::Pacemaker => plan.is_in_pair(),
+            Self::Pods => plan.old().is_some(),
+            Self::TakenOut => {
+                plan.kept().is_some() || plan.old().is_some_and(|old| old.taken_out.is_some())
+            }
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! Rule tests. Each starts from the simulated cluster and changes one thing.
+
+pub mod absence;
+pub mod amendments;
+pub mod codes;
+pub mod preflight;
+pub mod repeats;
+pub mod saved_plans;
