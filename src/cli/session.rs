@@ -64,10 +64,10 @@ impl Session {
         Ok(Self {
             ui,
             service: Service {
-                lease: run.lease_duration,
+                lease: run.drive.lease_duration,
                 ..args.service(run.options(), ui).await?
             },
-            yes: run.yes,
+            yes: run.drive.yes,
             cluster_args: args.clone(),
             command: run.command,
             purpose: Purpose {

@@ -119,11 +119,12 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<
 
 /// `value` as one word for a shell.
 pub fn quoted(value: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-:@".contains(c);
-    match !value.is_empty() && value.chars().all(is_plain) {
-        true => value.into(),
-        false => format!("'{}'", value.replace('\'', r"'\''")),
-    }
+    // With NUL allowed, quoting cannot fail.
+    shlex::Quoter::new()
+        .allow_nul(true)
+        .quote(value)
+        .unwrap_or_default()
+        .into_owned()
 }
 
 #[cfg(test)]

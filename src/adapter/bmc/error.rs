@@ -93,7 +93,7 @@ Self::Unsupported => (
             ),
             Self::Handshake(_) => (
                 Code::BmcCertificate,
-                format!("check the port. The BMC must offer TLS 1.2 or later with ECDHE and GCM; if its firmware is too old, fence it with --old-bmc-address ipmi://{}", address.host()),
+                format!("check the port. The BMC must offer TLS 1.2 or later with ECDHE and GCM; if its firmware is too old, fence it with --old-bmc-address ipmi://{}. With take-out, remove and maintain, the flag is --bmc-address", address.host()),
             ),
             Self::LoginRefused | Self::LoginDoubted => ( Code::BmcLoginRefused,
                 "correct the username or password; it is not tried again, since three failures can lock the account".into(),

@@ -75,7 +75,7 @@ pub struct OwnServerArgs {
     #[arg(long, value_name = "FILE")]
     inventory: Vec<PathBuf>,
     /// Its BMC, where neither its host nor the inventory has it
-    #[arg(long, value_name = "ADDRESS", alias = "old-bmc-address")]
+    #[arg(long, value_name = "ADDRESS")]
     bmc_address: Option<String>,
     /// Its motherboard was changed, so its BMC reports another UUID, serial number and MACs
     #[arg(long)]

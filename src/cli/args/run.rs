@@ -46,7 +46,7 @@ impl EtcdArgs {
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Running")]
-pub struct RunArgs {
+pub struct DriveArgs {
     /// Ask no questions
     #[arg(short, long)]
     pub yes: bool,
@@ -56,6 +56,13 @@ pub struct RunArgs {
     /// How long a run's holder must be silent before another may take over
     #[arg(long, value_name = "DURATION", value_parser = parse_span, default_value = "30s")]
     pub lease_duration: Duration,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Running")]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub drive: DriveArgs,
     /// A program to call before the run, and before each node
     #[arg(long, value_name = "PROGRAM")]
     before_hook: Option<String>,
@@ -73,13 +80,21 @@ pub struct RunArgs {
 }
 
 impl RunArgs {
+    pub fn without_hooks(drive: DriveArgs, etcd: EtcdArgs) -> Self {
+        Self {
+            drive,
+            etcd,
+            ..Self::default()
+        }
+    }
+
     pub fn options(&self) -> Options {
         let hooks = Hooks {
             before: self.before_hook.clone(),
             after: self.after_hook.clone(),
         };
         Options {
-            timeout: self.timeout,
+            timeout: self.drive.timeout,
             hooks,
             ..self.etcd.options()
         }

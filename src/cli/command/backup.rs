@@ -19,9 +19,7 @@ use crate::service::{Exit, Failure, Outcome};
 pub struct BackupArgs {
     #[command(subcommand)]
     command: Option<BackupCommand>,
-    /// A backup asks no questions; accepted for scripts that always pass it
-    #[arg(short, long, hide = true)]
-    yes: bool,
+
     /// Then delete all but the newest N verified backups of this cluster in the folder
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     keep: Option<u16>,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use crate::cli::args::{ClusterArgs, DrainArgs, RunArgs, ServerArgs};
+use crate::cli::args::{ClusterArgs, DrainArgs, DriveArgs, EtcdArgs, RunArgs, ServerArgs};
 use crate::cli::files::inventory_file;
 use crate::cli::render::ui::{Ui, wrap};
 use crate::cli::resumption::{carry_on, confirm, last_run};
@@ -44,7 +44,7 @@ pub struct ResumeArgs {
 }
 
 #[derive(Args)]
-#[command(mut_arg("before_hook", |arg| arg.hide(true)), mut_arg("after_hook", |arg| arg.hide(true)))]
+
 pub struct AbortArgs {
     /// The run's node or ID, if several runs are open
     node: Option<String>,
@@ -52,7 +52,9 @@ pub struct AbortArgs {
     #[arg(long)]
     forget: bool,
     #[command(flatten)]
-    run: RunArgs,
+    drive: DriveArgs,
+    #[command(flatten)]
+    etcd: EtcdArgs,
 }
 
 pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
@@ -86,7 +88,7 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
 }
 
 pub async fn abort(args: AbortArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
-    let session = Session::open(cluster, args.run, ui).await?;
+    let session = Session::open(cluster, RunArgs::without_hooks(args.drive, args.etcd), ui).await?;
     let wanted = args.node.as_deref();
     let Some(stored) = session.find(wanted).await? else {
         return abort_task(&session, wanted).await;

@@ -1,9 +1,9 @@
 //! Saves manifests as a kustomize folder, without overwriting anyone else's files.
 
 use std::collections::HashSet;
-use std::fs::{self, OpenOptions};
+use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -37,15 +37,11 @@ impl File {
 
     /// Replaces the file in one step, so that a Secret is never readable by others.
     fn write(&self, dir: &Path) -> io::Result<()> {
-        let partial = dir.join(format!(".replace-node-{}", std::process::id()));
-        let mut file = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(self.mode)
-            .open(&partial)?;
-        (file.write_all(format!("{MARK}{}", self.text).as_bytes()))
-            .and_then(|()| fs::rename(&partial, dir.join(&self.name)))
-            .inspect_err(|_| drop(fs::remove_file(&partial)))
+        let mut file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(self.mode))
+            .tempfile_in(dir)?;
+        file.write_all(format!("{MARK}{}", self.text).as_bytes())?;
+        Ok(file.persist(dir.join(&self.name)).map(drop)?)
     }
 }
 

@@ -145,7 +145,7 @@ pub fn fence(
             format!("Neither the cluster nor an inventory says where the BMC of {name} is"),
             match chain.host.filter(|_| chain.alive()) {
                 Some(host) => format!("Record it once with `replace-node onboard {}`", host.meta.name),
-                None => "Give it with --old-bmc-address or --inventory, or with --bmc-address to reinstall this server".into(),
+                None => "Give it with --inventory or --bmc-address. If another server is to take its place, give it with --old-bmc-address".into(),
             },
         ),
     };
