@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::adapter::bmc::{Bmc, BmcError};
 use crate::adapter::process::Moment;
 use crate::model::{
-    Code, Credentials, Fact, Finding, Job, Journal, Power, ProvedServer, Step, SystemStatus,
+    Code, Credentials, Fact, Finding, Job, Journal, Power, ProvedServer, SystemStatus,
 };
 
 /// The old server's BMC, and what it last said while it was only being watched.
@@ -87,7 +87,9 @@ pub fn of(journal: &Journal, credentials: &Credentials) -> Result<Option<OldServ
             last: RefCell::default(),
         })),
         // By then it is only watched.
-        Err(_) if journal.passed(Step::Install) && journal.passed(Step::DeleteOld) => Ok(None),
+        Err(_) if journal.new_server_is_installed() && journal.old_objects_are_deleted() => {
+            Ok(None)
+        }
         Err(finding) => Err(finding),
     }
 }
@@ -95,6 +97,7 @@ pub fn of(journal: &Journal, credentials: &Credentials) -> Result<Option<OldServ
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Step;
     use crate::model_check::fixture::Fixture;
     use crate::model_check::setup::Setup;
 

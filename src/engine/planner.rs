@@ -21,7 +21,7 @@ use crate::domain::{ceph, pacemaker};
 use crate::journal::Store;
 use crate::model::{
     Credentials, Fact, Finding, Host, Job, Journal, Kind, Need, Node, NodeName, Plan, Request,
-    Role, Step, Unknown, named, nearest,
+    Role, Unknown, named, nearest,
 };
 use crate::workflow::add::{Addition, Growth};
 use crate::workflow::by_job::{Draft, Workflow, workflow};
@@ -224,7 +224,7 @@ impl Planner {
     async fn check_rebuild(&self, assessment: &mut Assessment) {
         let plan = assessment.plan.as_ref();
         if let Some(own) = plan
-            .filter(|plan| plan.steps.contains(&Step::RebuildStorage))
+            .filter(|plan| plan.rebuilds_storage())
             .and_then(Plan::ceph)
         {
             let rebuild = self.cluster().rebuild(&own.namespace).await;
@@ -390,7 +390,7 @@ impl Planner {
         {
             self.check_name(&mut assessment).await;
         }
-        if !journal.plan.steps.contains(&Step::RebuildStorage) {
+        if !journal.plan.rebuilds_storage() {
             self.check_rebuild(&mut assessment).await;
         }
         assessment

@@ -194,10 +194,6 @@ impl Journal {
         step.copied().unwrap_or(Step::Finish)
     }
 
-    pub fn passed(&self, step: Step) -> bool {
-        self.plan.steps.iter().take(self.cursor).any(|&s| s == step)
-    }
-
     /// Whether it has passed a step or tried an action.
     pub fn has_begun(&self) -> bool {
         self.cursor > 0
@@ -205,23 +201,6 @@ impl Journal {
                 .entries
                 .iter()
                 .any(|entry| entry.kind == EntryKind::Intent)
-    }
-
-    /// Whether its node is in maintenance, and has not come back.
-    pub fn is_out_for_work(&self) -> bool {
-        self.passed(Step::ShutDown) && !self.passed(Step::Restore)
-    }
-
-    /// Whether `abort` closes the run without `--forget`.
-    pub fn abort_closes(&self) -> bool {
-        !self.committed && !self.is_out_for_work()
-    }
-
-    /// Whether it has told its node's server to power off.
-    pub fn has_fenced(&self) -> bool {
-        [Step::Fence, Step::ShutDown]
-            .into_iter()
-            .any(|step| self.passed(step) || self.step() == step)
     }
 
     /// Whether a restore from the run's backup would lose more than an hour.
@@ -237,10 +216,6 @@ impl Journal {
             State::Maintenance => "in maintenance",
             state => state.as_str(),
         }
-    }
-    /// Whether someone may be working inside the server.
-    pub fn is_off_for_work(&self) -> bool {
-        self.passed(Step::ShutDown) && !self.passed(Step::PowerOn)
     }
     pub fn finished_with(&self, node: &NodeName) -> bool {
         self.done.contains(&Done::Node(node.clone()))
@@ -376,7 +351,7 @@ impl Journal {
     /// Takes the run from its holder, and corrects its plan for an etcd cluster that `recovery` has
     /// rebuilt from `voters`.
     pub fn adopt(&mut self, recovery: &Recovery, voters: &[MemberId], now: Time) {
-        let has_new_member = self.passed(Step::AwaitVoter);
+        let has_new_member = self.new_member_has_voted();
         if let Work::ReplaceMaster { old, etcd, .. } | Work::TakeOutMaster { old, etcd, .. } =
             &mut self.plan.work
         {

@@ -26,6 +26,7 @@ mod note;
 mod objects;
 mod pacemaker;
 mod plan;
+mod progress;
 mod recovery;
 mod recovery_plan;
 mod recovery_turn;

@@ -290,7 +290,7 @@ impl Plan {
             self.cluster.version.is_openshift()
                 && batch.nodes.iter().any(|item| item.role.runs_etcd())
         };
-        self.steps.contains(&Step::Backup) || self.batch().is_some_and(of_master)
+        self.has_step(Step::Backup) || self.batch().is_some_and(of_master)
     }
 
     /// Where its Machines are, unless the run fences and installs by itself.

@@ -185,21 +185,21 @@ impl<'a> Situation<'a> {
                 host.deploying && host.consumer.is_none() && self.journal.step() == Step::Install
             }
         };
-        self.journal.passed(Step::Install)
+        self.journal.new_server_is_installed()
             || host.is_some_and(given)
             || (self.plan().set().is_none() && machine.is_some())
     }
 
     /// Whether the old server is out of the cluster and has to stay off, since another takes its place.
     pub fn old_server_retired(self) -> bool {
-        self.journal.passed(Step::DeleteOld)
+        self.journal.old_objects_are_deleted()
             && self.plan().successor().is_some_and(|new| !new.same_server)
     }
 
     /// The plan's labels, once they may go on the new Node. One of them may bring the Local Storage
     /// Operator, which has to find its links in place.
     pub fn labels_due(self) -> Result<Option<&'a Labels>, Pending> {
-        let early = self.plan().steps.contains(&Step::Relink) && !self.journal.passed(Step::Relink);
+        let early = self.journal.has_volumes_to_link();
         Ok(Some(&self.successor()?.labels).filter(|_| !early))
     }
     /// The Node that a retired server has registered again.

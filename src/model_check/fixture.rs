@@ -166,7 +166,7 @@ impl Fixture {
         let mut assessment = self.assess_node();
         stateful::complete(&mut assessment, &self.survey);
         let plan = assessment.plan.as_ref();
-        if plan.is_some_and(|plan| plan.steps.contains(&Step::RebuildStorage)) {
+        if plan.is_some_and(|plan| plan.rebuilds_storage()) {
             ceph::checks::check_rebuild(&mut assessment, &self.survey.facts.rebuild);
         }
         assessment

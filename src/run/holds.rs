@@ -33,30 +33,30 @@ pub fn holds_in_force(s: Situation) -> Result<(), Pending> {
                 && Some(&hold.target) != new.spare.as_ref()
         };
         close(s, |hold| former(hold) && s.plan().set().is_none())?;
-        if s.journal.passed(Step::Fence)
-            || (s.journal.passed(Step::Stage) && s.old()?.drain.is_some())
+        if s.journal.old_server_is_fenced()
+            || (s.journal.logins_are_staged() && s.old()?.drain.is_some())
         {
             reserve_spare(s)?;
         }
     }
-    if s.journal.passed(Step::Pause) {
+    if s.journal.health_checks_are_paused() {
         pause(s)?;
     }
-    if s.journal.passed(Step::HoldScaling) {
+    if s.journal.autoscalers_are_paused() {
         // A batch leaves its pools to each node's own run, which may need other limits.
         match s.plan().batch() {
             Some(_) => hold_nodes(s)?,
             None => drop(hold_scaling(s)?),
         }
     }
-    if s.journal.passed(Step::Fence) || s.journal.step() == Step::Maintenance {
+    if s.journal.old_server_is_fenced() || s.journal.step() == Step::Maintenance {
         fence::steps::managed_host(s)?.map_or(Ok(()), fence::steps::detach)?;
     }
     // An amendment can still change the node's name.
-    if s.journal.passed(Step::UpdateFencing) {
+    if s.journal.fencing_secret_is_written() {
         crate::domain::pacemaker::steps::update_fencing(s)?;
     }
-    if s.journal.passed(Step::Redeploy) {
+    if s.journal.etcd_secrets_are_deleted() {
         override_quorum_guard(s)?;
     }
     Ok(())

@@ -21,7 +21,7 @@ pub use self::steps::{Goal, reads, waits_on_server};
 pub use self::watched::Concern;
 use crate::domain::etcd::backup;
 use crate::domain::fence;
-use crate::model::{Decision, Pending, Situation, Step};
+use crate::model::{Decision, Pending, Situation};
 
 pub fn decide(s: Situation, goal: Goal) -> Decision {
     if goal == Goal::Abort {
@@ -37,13 +37,8 @@ pub fn decide(s: Situation, goal: Goal) -> Decision {
 
 fn current_step(s: Situation) -> Decision {
     fence::steps::watch(s)?;
-    let step = s.journal.step();
-    let closing = |last| step == last || s.journal.passed(last);
-    if ![Step::Finish, Step::Release, Step::Restore]
-        .into_iter()
-        .any(closing)
-    {
+    if !s.journal.is_releasing_holds() {
         holds::holds_in_force(s)?;
     }
-    (step.declared().decide)(s)
+    (s.journal.step().declared().decide)(s)
 }

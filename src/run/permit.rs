@@ -2,7 +2,7 @@
 //! action is declared here once, with its guards and whether it can be undone.
 
 use super::guards;
-use crate::model::{Action, Change, Guard, Journal, Kind, Pending, Situation, Step, Time};
+use crate::model::{Action, Change, Guard, Journal, Kind, Pending, Situation, Time};
 
 /// Its fields are private, so only [`permit`] can make one.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,7 +49,7 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
     };
     match action {
         // A server that has been powered on again goes off, whatever has become of its successor.
-        PowerOff if s.journal.passed(Step::Fence) => {
+        PowerOff if s.journal.old_server_is_fenced() => {
             reversible(&[BackedUp, RightServer, TargetDown, Quorum])
         }
         PowerOff => reversible(&[

@@ -8,7 +8,7 @@ use crate::domain::host::guards::HOST_FREE;
 use crate::domain::machine::guards::NO_NAMESAKE;
 use crate::domain::{fence, hold};
 use crate::model::{
-    Action, Code, Decision, HelperPod, Network, Pending, Situation, Step, act, blocked, wait,
+    Action, Code, Decision, HelperPod, Network, Pending, Situation, act, blocked, wait,
 };
 
 /// The plan may have waited at a prompt for a long time.
@@ -36,7 +36,7 @@ pub fn stage(s: Situation) -> Decision {
 
 /// A run may be resumed days later. Powering a server off again never waits for this.
 pub fn needs_new_backup(s: Situation, action: &Action) -> bool {
-    let fencing = *action == Action::PowerOff && !s.journal.passed(Step::Fence);
+    let fencing = *action == Action::PowerOff && !s.journal.old_server_is_fenced();
     (declared(action, s).irreversible || fencing) && s.journal.backup_is_stale(s.facts.now)
 }
 
@@ -73,7 +73,7 @@ pub fn network(s: Situation) -> Decision {
             Ok(format!("{} uses plain DHCP", seen.node))
         }
         (Network::Unstated, Some(seen)) => {
-            let untouched = if s.journal.passed(Step::Fence) {
+            let untouched = if s.journal.old_server_is_fenced() {
                 ""
             } else {
                 " Nothing has been destroyed."

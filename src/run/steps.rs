@@ -280,7 +280,7 @@ impl Step {
 
 /// BMCs are slow, so the old one is waited for only while something still depends on its answer.
 pub fn waits_on_server(s: Situation) -> bool {
-    let fenced = s.journal.passed(Step::Fence);
+    let fenced = s.journal.old_server_is_fenced();
     match s.journal.step() {
         Step::Fence | Step::Keep | Step::ReleasePods | Step::RemoveMember => true,
         Step::ShutDown | Step::PowerOn | Step::DeleteInstallers => true,
@@ -335,7 +335,7 @@ pub fn reads(s: Situation, goal: Goal) -> Reads {
         );
         reads.extend(reads.contains(&Etcd).then_some(Pacemaker));
         reads.extend(
-            (s.journal.step() == Step::UpdateFencing || s.journal.passed(Step::UpdateFencing))
+            (s.journal.step() == Step::UpdateFencing || s.journal.fencing_secret_is_written())
                 .then_some(Fencing),
         );
         let may_serve = plan.etcd().is_some() && (live || plan.job() == Job::RepairEtcd);

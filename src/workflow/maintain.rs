@@ -106,7 +106,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
 
 /// `maintain --done` applies only to a server that its run has shut down.
 pub fn may_end_maintenance(open: &Journal) -> Result<(), Finding> {
-    match open.passed(Step::ShutDown) {
+    match open.server_is_shut_down() {
         true => Ok(()),
         false => Err(run_in_progress(open)),
     }

@@ -48,14 +48,14 @@ fn standing(journal: &Journal) -> Vec<String> {
         .plan
         .etcd()
         .is_some_and(|etcd| etcd.survivors.len() == 2)
-        && (journal.passed(Step::Fence) || journal.passed(Step::ShutDown))
-        && !journal.passed(Step::AwaitVoter);
+        && (journal.old_server_is_fenced() || journal.server_is_shut_down())
+        && !journal.new_member_has_voted();
     let migrating = journal
         .plan
         .storage()
         .is_some_and(|own| own.has_virtual_machines)
         && !journal.evicting.is_empty()
-        && !journal.passed(Step::Drain);
+        && !journal.node_is_drained();
     let lines = [
         Some(if done.is_empty() {
             "Nothing has been destroyed.".into()
@@ -312,7 +312,7 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, commands: &Commands) -> 
                     plan.subject()
                 )
             }
-            (State::Aborted, false) if journal.passed(Step::Fence) => {
+            (State::Aborted, false) if journal.old_server_is_fenced() => {
                 format!("Metal3 powers an attached host on again. To start again: {again}")
             }
             (State::Aborted, false) => format!("To start again: {again}"),

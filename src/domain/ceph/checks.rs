@@ -108,7 +108,7 @@ pub fn describe(
             "The OSDs keep their data, and a mon is rebuilt from the others.",
             NOTHING,
         ),
-        _ if plan.steps.contains(&Step::RebuildStorage) => (
+        _ if plan.rebuilds_storage() => (
             "The OSDs are purged, which cannot be undone. Ceph copies their data from the other nodes to new OSDs.",
             "You have accepted this with --rebuild-storage.",
         ),
@@ -188,7 +188,7 @@ format!("The kubelet of {name} is silent, but its server is on, and Ceph may sti
     }
     if let Some(why) = guards::second_fault(cluster, hostname) {
         out.add(Finding::new(
-plan.steps.contains(&Step::RebuildStorage) && !plan.keeps_disks(),
+plan.rebuilds_storage() && !plan.keeps_disks(),
 Code::CephUnhealthy,
 format!("Ceph has a second fault: {why}. The disks of {name} may hold the last copy of some data."),
 "Keep those disks, and purge nothing. Repair the other OSDs first, or reinstall this same server.",
@@ -277,7 +277,7 @@ pub fn add_rebuild(plan: &mut Plan) {
         .iter()
         .position(|step| *step == Step::AwaitStorage)
         && wanted
-        && !plan.steps.contains(&Step::RebuildStorage)
+        && !plan.rebuilds_storage()
     {
         plan.steps.insert(last, Step::RebuildStorage);
     }

@@ -243,9 +243,7 @@ pub fn hostname(s: Situation<'_>) -> &str {
 
 /// Whether [`can_spare`] has anything to ask. A server that is off runs no daemon.
 pub fn guards(s: Situation) -> bool {
-    let off = [Step::Fence, Step::ShutDown]
-        .into_iter()
-        .any(|step| s.journal.passed(step));
+    let off = s.journal.old_server_is_fenced() || s.journal.server_is_shut_down();
     let is_on = matches!(&s.facts.server, Fact::Present(server) if server.power != Power::Off);
     !off && s.plan().ceph().is_some() && (s.plan().drains() || is_on)
 }

@@ -2,7 +2,7 @@
 
 use super::guards;
 use crate::domain::survey::assessment::Survey;
-use crate::model::{Code, Facts, Finding, Journal, Osd, PlannedOsd, Situation, Step, all_of};
+use crate::model::{Code, Facts, Finding, Journal, Osd, PlannedOsd, Situation, all_of};
 
 /// The OSDs that `run` lost, and that are still there and down. Their claims' UIDs identify them.
 pub fn osds<'a>(run: &'a Journal, facts: &'a Facts) -> Vec<&'a PlannedOsd> {
@@ -13,7 +13,7 @@ pub fn osds<'a>(run: &'a Journal, facts: &'a Facts) -> Vec<&'a PlannedOsd> {
             .any(|cluster| guards::current(cluster, planned).is_some_and(|osd| !osd.ready))
     };
     // Before that, the old server may still come back with its disks.
-    let is_installed = run.plan.successor().is_some() && run.passed(Step::Install);
+    let is_installed = run.plan.successor().is_some() && run.new_server_is_installed();
     guards::lost(Situation::new(run, facts))
         .into_iter()
         .filter(|osd| is_installed && is_left(osd))

@@ -3,8 +3,8 @@
 use crate::domain::pod::eviction::{evictable, in_grace_period, is_guarding};
 use crate::engine::Move;
 use crate::model::{
-    Action, Budget, Change, Code, DrainOptions, Fact, Facts, Kind, Pod, Selector, Situation, Step,
-    Time, Uid,
+    Action, Budget, Change, Code, DrainOptions, Fact, Facts, Kind, Pod, Selector, Situation, Time,
+    Uid,
 };
 use crate::model_check::asserts::{
     action, blocks, mentions, no_finding, object, refusal, value, waits, warning,
@@ -141,7 +141,7 @@ fn a_dead_nodes_pods_go_without_eviction_and_only_once_it_is_off() {
             .any(|action| matches!(action, Action::Evict(_)))
     );
     let run = start().before(|action| matches!(action, Action::ForceDelete(_)));
-    assert!(!run.world.power && run.journal.passed(Step::Fence));
+    assert!(!run.world.power && run.journal.old_server_is_fenced());
     waits(
         run.decide_if(|facts| facts.server = Fact::Unknown("BMC timeout".into())),
         "BMC timeout",

@@ -2,7 +2,7 @@
 
 use super::quorum;
 use crate::domain::pacemaker;
-use crate::model::{Check, Decision, Guard, Membership, Situation, Step, wait};
+use crate::model::{Check, Decision, Guard, Membership, Situation, wait};
 
 pub const BACKED_UP: Check = Check(Guard::BackedUp, backed_up);
 
@@ -17,10 +17,7 @@ fn backed_up(s: Situation) -> Decision {
     }
     match &s.journal.backup {
         Some(backup) => Ok(format!("backup verified in {}", backup.folder)),
-        None if matches!(s.journal.step(), Step::Fence | Step::ReleasePods)
-            && !s.journal.passed(Step::Backup)
-            && s.plan().steps.contains(&Step::Backup) =>
-        {
+        None if s.journal.is_fencing_before_backup() => {
             Ok("the backup follows, before etcd is changed".into())
         }
         None => wait("no backup is on record"),

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::model::{
     Code, Decision, Etcd, EtcdPlan, Facts, Finding, Member, MemberId, Node, NodeName, Role,
-    Rollout, Situation, Step, all_of, blocked, wait,
+    Rollout, Situation, all_of, blocked, wait,
 };
 
 /// Whether the voters other than `leaving` are all healthy, and a majority of today's voters.
@@ -106,7 +106,7 @@ fn no_unplanned_member(s: Situation, plan: &EtcdPlan) -> Decision {
         |m: &&Member| m.is_of(&old.name, &old.addresses) && !plan.remove.contains(&m.id);
     match s.etcd()?.members.iter().find(unplanned) {
         // By then it is the successor's, which may have the same name or address.
-        Some(member) if !s.journal.passed(Step::DeleteOld) && !s.journal.etcd_stopped => changed(
+        Some(member) if !s.journal.old_objects_are_deleted() && !s.journal.etcd_stopped => changed(
             format!("{} has a new etcd member, {}.", old.name, member.id),
         ),
         _ => Ok(String::new()),
@@ -123,7 +123,7 @@ pub fn holds_without_old(s: Situation, plan: &EtcdPlan) -> Decision {
         ));
     }
     let staying = etcd.voters().filter(|m| !plan.remove.contains(&m.id));
-    if s.journal.passed(Step::AwaitVoter) && staying.count() <= plan.survivors.len() {
+    if s.journal.new_member_has_voted() && staying.count() <= plan.survivors.len() {
         return changed(
             "The new member should have replaced the old one, but has been removed.".into(),
         );

@@ -5,8 +5,7 @@ use crate::domain::pacemaker;
 use crate::domain::pod::eviction;
 use crate::domain::survey::members;
 use crate::model::{
-    Check, Code, Decision, Fence, Guard, Job, Membership, Power, Situation, Step, blocked, named,
-    wait,
+    Check, Code, Decision, Fence, Guard, Job, Membership, Power, Situation, blocked, named, wait,
 };
 
 pub const TARGET_DOWN: Check = Check(Guard::TargetDown, target_down);
@@ -41,8 +40,8 @@ fn target_down(s: Situation) -> Decision {
         return Ok("the old server has no Node".into());
     }
     // A live node that is not Ready for a moment still runs its pods.
-    let live = old.drain.is_some() && !s.journal.passed(Step::RemoveMember);
-    if live && s.plan().group().is_some() && !s.plan().steps.contains(&Step::Drain) {
+    let live = old.drain.is_some() && !s.journal.old_member_is_removed();
+    if live && s.plan().group().is_some() && !s.plan().evicts_pods_itself() {
         return Ok(format!("the pool's controller drains {}", old.name));
     }
     // By name: a kubelet whose Node was deleted comes back under a new UID.

@@ -12,7 +12,7 @@ use crate::domain::pod::eviction::belongs_to_node;
 use crate::domain::{drain, hold, pacemaker};
 use crate::model::{
     Action, Change, Code, Decision, Fact, Fence, Hold, Host, HostState, Object, Pending, Power,
-    Situation, Step, act, all_of, blocked, wait,
+    Situation, act, all_of, blocked, wait,
 };
 
 /// How long the power-off waits for Metal3 to let go of the host.
@@ -34,7 +34,7 @@ pub fn keep_off(s: Situation) -> Decision {
     if let (Fence::Bmc(_), Fact::Present(server)) = (&s.old()?.fence, &s.facts.server)
         && server.power != Power::Off
     {
-        if s.old()?.drain.is_some() && !s.journal.passed(Step::RemoveMember) {
+        if s.old()?.drain.is_some() && !s.journal.old_member_is_removed() {
             drain::steps::drain(s)?;
         }
         return power_off(s);

@@ -2,7 +2,7 @@
 
 use crate::domain::hold::paused_hosts::paused;
 use crate::model::{
-    Check, Code, Decision, Guard, Host, HostState, Pending, Situation, Step, blocked, named, wait,
+    Check, Code, Decision, Guard, Host, HostState, Pending, Situation, blocked, named, wait,
 };
 
 /// Stops unless the host is free, or reserved for this run.
@@ -48,7 +48,7 @@ pub fn still_free(s: Situation) -> Decision {
     };
     let next = "Choose another available host with `replace-node resume --amend --with HOST`, or run `replace-node abort`.";
     // That the old host still has the new one's name is for other guards to judge.
-    if new.spare.is_none() && !s.journal.passed(Step::DeleteOld) && s.new_host().is_err() {
+    if new.spare.is_none() && !s.journal.old_objects_are_deleted() && s.new_host().is_err() {
         return Ok(String::new());
     }
     match (s.new_host()?, &new.spare) {

@@ -1,7 +1,7 @@
 //! The guards that the old node's name is its own, and that the name is free afterwards.
 
 use crate::domain::fence::guards::FENCED;
-use crate::model::{Check, Decision, Guard, Object, Situation, Step, named, stranger, wait};
+use crate::model::{Check, Decision, Guard, Object, Situation, named, stranger, wait};
 
 pub const NO_NAMESAKE: Check = Check(Guard::NoNamesake, no_namesake);
 
@@ -19,7 +19,7 @@ fn old_gone(s: Situation) -> Decision {
     if let Some(node) = s.new_node()? {
         return stranger(node);
     }
-    if !s.journal.passed(Step::Fence) {
+    if !s.journal.old_server_is_fenced() {
         return Ok(format!("no Node is called {}", new.name));
     }
     let left = [

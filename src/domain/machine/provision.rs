@@ -5,8 +5,8 @@ use crate::domain::host::guards::HOST_FREE;
 use crate::domain::{ceph, fence, hold};
 use crate::model::{
     AMENDMENT_ANNOTATION, Action, Change, Code, Decision, Host, HostState, Machine, MachineName,
-    Network, New, Object, Pending, Pool, Situation, Step, Target, Trust, act, blocked, includes,
-    named, pinned, wait,
+    Network, New, Object, Pending, Pool, Situation, Target, Trust, act, blocked, includes, named,
+    pinned, wait,
 };
 
 fn secret(s: Situation, name: &str, write: fn(Option<Target>) -> Action) -> Result<(), Pending> {
@@ -38,7 +38,7 @@ fn outdated(host: &Host, new: &New) -> bool {
 /// Makes sure that the old server is not running under the name that is about to be used.
 fn keep_old_off(s: Situation) -> Result<(), Pending> {
     let reused = s.successor()?.same_server && s.new_host()?.is_some();
-    if s.journal.passed(Step::Fence) && !reused {
+    if s.journal.old_server_is_fenced() && !reused {
         fence::steps::keep_off(s)?;
     }
     Ok(())

@@ -8,7 +8,7 @@ use crate::domain::objects::kubernetes::HOSTNAME;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Question};
 use crate::domain::survey::chain::Chain;
 use crate::model::{
-    Code, Fact, Finding, NodeName, Plan, Request, Step, Unknown, Version, Waivers, short,
+    Code, Fact, Finding, NodeName, Plan, Request, Unknown, Version, Waivers, short,
 };
 use secrecy::ExposeSecret;
 use secrecy::SecretString;
@@ -195,9 +195,7 @@ pub fn warn_of_selectors(out: &mut Assessment, found: &Fact<Vec<String>>) -> Opt
     let plan = out.plan.as_mut()?;
     let (old, new) = (plan.subject(), plan.new_name()?);
     // A rebuild puts the new name in these itself.
-    let is_left = |own: &&String| {
-        !(plan.steps.contains(&Step::RebuildStorage) && own.starts_with("LocalVolumeSet "))
-    };
+    let is_left = |own: &&String| !(plan.rebuilds_storage() && own.starts_with("LocalVolumeSet "));
     let evidence = match found
         .all()
         .map(|all| Vec::from_iter(all.iter().filter(is_left).cloned()))

@@ -1,7 +1,7 @@
 //! What becomes of the KubeVirt machines on the node.
 
 use crate::domain::survey::assessment::{Assessment, Survey};
-use crate::model::{Code, Finding, OnEviction, Plan, Step, VirtualMachine, all_of};
+use crate::model::{Code, Finding, OnEviction, Plan, VirtualMachine, all_of};
 
 /// Lists them by what the plan does to each, and says whether there are any.
 pub fn list(out: &mut Assessment, survey: &Survey, plan: &Plan) -> bool {
@@ -22,7 +22,7 @@ pub fn list(out: &mut Assessment, survey: &Survey, plan: &Plan) -> bool {
     let has_place =
         |machine: &VirtualMachine| others.clone().any(|other| machine.placement.allows(other));
     let outcome = |machine: &VirtualMachine| match machine.on_eviction {
-        _ if !plan.drains() && plan.steps.contains(&Step::ReleasePods) => {
+        _ if !plan.drains() && plan.releases_pods() => {
             (false, "are freed once the server is off", RESTART)
         }
         _ if !plan.drains() => (

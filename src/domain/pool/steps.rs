@@ -6,8 +6,8 @@ use crate::domain::disk::hints;
 use crate::domain::hold;
 use crate::model::{
     Action, Change, Code, Decision, Done, Hold, Host, HostState, Job, Kind, Machine, Mark, Node,
-    Note, Object, Pending, Pool, Scope, Situation, Step, Target, act, all_of, blocked, includes,
-    named, pinned, stranger, wait,
+    Note, Object, Pending, Pool, Scope, Situation, Target, act, all_of, blocked, includes, named,
+    pinned, stranger, wait,
 };
 
 /// Metal3's next try often succeeds.
@@ -72,7 +72,7 @@ fn quarantine(s: Situation) -> Result<(), Pending> {
 
 /// An abort uncordons the node, and one that was briefly down has skipped its drain.
 fn keep_drained(s: Situation) -> Result<(), Pending> {
-    if s.journal.passed(Step::Drain) {
+    if s.journal.node_is_drained() {
         crate::domain::drain::steps::drain(s)?;
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use super::assessment::Assessment;
 use crate::domain::objects::metal3::gitops_owner;
-use crate::model::{Code, Facts, Finding, Kind, Meta, Object, Plan, Step, Target, all_of, pinned};
+use crate::model::{Code, Facts, Finding, Kind, Meta, Object, Plan, Target, all_of, pinned};
 
 fn owned(target: &Target, meta: &Meta) -> Option<String> {
     Some(format!("{} owns {target}", gitops_owner(meta)?))
@@ -21,7 +21,7 @@ fn deleted<T: Object>(all: Result<&[T], impl Sized>, target: &Option<Target>) ->
 /// The objects that the run deletes, or whose count or limits it changes.
 fn undone(facts: &Facts, plan: &Plan) -> Vec<String> {
     let mut found = Vec::new();
-    if let Some(old) = plan.old().filter(|_| plan.steps.contains(&Step::DeleteOld)) {
+    if let Some(old) = plan.old().filter(|_| plan.deletes_old_objects()) {
         found.extend(deleted(facts.hosts.all(), &old.host));
         found.extend(deleted(facts.machines.all(), &old.machine));
         found.extend(deleted(facts.nodes.all(), &old.node));
@@ -45,7 +45,7 @@ fn undone(facts: &Facts, plan: &Plan) -> Vec<String> {
 
 /// The objects to which the run only adds a field. A sync leaves that alone, unless it replaces them.
 fn added_to(facts: &Facts, plan: &Plan) -> Option<Vec<String>> {
-    let old = plan.old().filter(|_| plan.steps.contains(&Step::Pause))?;
+    let old = plan.old().filter(|_| plan.pauses_health_checks())?;
     let checks = facts
         .health_checks
         .all()
@@ -59,10 +59,7 @@ fn added_to(facts: &Facts, plan: &Plan) -> Option<Vec<String>> {
             check.target
         ))
     }));
-    if let (Ok(Some(operator)), true) = (
-        facts.etcd_operator.known(),
-        plan.steps.contains(&Step::Redeploy),
-    ) {
+    if let (Ok(Some(operator)), true) = (facts.etcd_operator.known(), plan.redeploys_etcd()) {
         found.extend(owned(&operator.meta.target(Kind::Etcd), &operator.meta));
     }
     Some(found).filter(|found| !found.is_empty())

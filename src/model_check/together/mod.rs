@@ -140,22 +140,22 @@ fn check_take_over(task: Task, journal: &Journal) -> Result<(), &'static str> {
             Some(RecoveryAction::Close { .. }) => {}
             _ if is_rewound => return Err("a run that the backup has brought back stays open"),
             Some(RecoveryAction::Adopt { .. })
-                if is_on_dead_master && !journal.passed(Step::ApproveCsrs) => {}
+                if is_on_dead_master && !journal.new_node_has_joined() => {}
             Some(RecoveryAction::Adopt { .. })
-                if journal.passed(Step::ApproveCsrs)
+                if journal.new_node_has_joined()
                     && journal
                         .plan
                         .new_name()
                         .is_some_and(|new| new.as_str() != "master-2") => {}
             Some(RecoveryAction::Adopt { .. })
-                if journal.passed(Step::DeleteOld) && !journal.passed(Step::ApproveCsrs) => {}
+                if journal.old_objects_are_deleted() && !journal.new_node_has_joined() => {}
             Some(RecoveryAction::Adopt { .. }) => {
                 return Err("a run goes on that would replace a live master");
             }
             None if journal.plan.role.runs_etcd() => {
                 return Err("a run on the control plane keeps a plan for the old etcd");
             }
-            None if restore && !journal.committed && !journal.has_fenced() => {
+            None if restore && !journal.committed && !journal.may_have_powered_off() => {
                 return Err("a run stays open whose changes are all rewound");
             }
             None => {}

@@ -11,8 +11,8 @@ use crate::domain::survey::assessment::Assessment;
 use crate::domain::survey::consent::loss;
 use crate::model::{
     BackupContents, BackupOrigin, Code, Fact, Fence, Finding, Host, Job, Journal, Kind, Login, Mon,
-    NodeName, Power, RUN_ANNOTATION, RecoveryPlan, Role, RunId, Sighting, Step, SystemUuid,
-    Waivers, all_of,
+    NodeName, Power, RUN_ANNOTATION, RecoveryPlan, Role, RunId, Sighting, SystemUuid, Waivers,
+    all_of,
 };
 
 /// The objects in one master's etcd, or in a snapshot.
@@ -117,11 +117,11 @@ impl Today {
     /// with a rollout, which a dead Node holds up.
     fn has_left(&self, name: &NodeName) -> bool {
         let is_back =
-            |run: &Journal| run.plan.new_name() == Some(name) && run.passed(Step::ApproveCsrs);
+            |run: &Journal| run.plan.new_name() == Some(name) && run.new_node_has_joined();
         match self.run_on(name) {
             Some(run) => {
                 matches!(run.plan.job(), Job::Replace | Job::TakeOut)
-                    && run.passed(Step::RemoveMember)
+                    && run.old_member_is_removed()
                     && !is_back(run)
             }
             None => self.taken_out.contains(name) && !self.uuids.contains_key(name),
@@ -149,7 +149,7 @@ impl Today {
         if seen
             .iter()
             .all(|seen| *seen.name() != name || seen.report().is_some())
-            || !run.has_fenced()
+            || !run.may_have_powered_off()
         {
             return;
         }
@@ -157,8 +157,8 @@ impl Today {
             _ if run.plan.job() == Job::Maintain => plan
                 .known
                 .in_maintenance
-                .extend((!run.passed(Step::PowerOn)).then_some(name)),
-            _ if run.passed(Step::DeleteOld) => {}
+                .extend((!run.server_is_powered_on_again()).then_some(name)),
+            _ if run.old_objects_are_deleted() => {}
             Some(Fence::Attested { .. }) => plan.request.assume_off.push(name.to_string()),
             _ => plan.known.fenced.push(name),
         }
@@ -216,7 +216,7 @@ pub fn check_runs(
             Some(_) => {
                 "The recovery takes that run over. It finishes it, or closes it if its node needs nothing more of it."
             }
-            None if plan.backup.is_some() && !run.committed && !run.has_fenced() => {
+            None if plan.backup.is_some() && !run.committed && !run.may_have_powered_off() => {
                 "It has changed no server, so the restore closes it."
             }
             None => {

@@ -18,8 +18,7 @@ use crate::domain::survey::assessment::{Assessment, Survey, no_other_run};
 use crate::domain::{pacemaker, storage};
 use crate::model::{
     BmcAddress, Code, Credentials, Facts, Host, HostExtras, HostName, Job, Journal, Login, Network,
-    New, Node, NodeName, Object, Plan, Request, Server, Situation, Step, System, Trust, named,
-    pinned,
+    New, Node, NodeName, Object, Plan, Request, Server, Situation, System, Trust, named, pinned,
 };
 use crate::workflow::repeat::{not_dead, relaxed};
 
@@ -421,9 +420,7 @@ impl Amendment<'_> {
     /// The nodes that will be running when the new one comes up.
     fn staying_nodes(&self) -> impl Iterator<Item = &Node> {
         let plan = &self.journal.plan;
-        let leaving = plan
-            .old()
-            .filter(|_| !plan.steps.contains(&Step::AwaitVoter));
+        let leaving = plan.old().filter(|_| !plan.adds_member_first());
         let nodes = self.survey.facts.nodes.all().unwrap_or_default().iter();
         nodes.filter(move |node| leaving.is_none_or(|old| old.name != node.name()))
     }
@@ -533,8 +530,7 @@ impl Amendment<'_> {
         if let Some(name) = name.as_ref().filter(|name| **name != new.name) {
             out.findings.extend(naming::not_localhost(name));
             let taken = named(out.keep(s.facts.nodes.all())?, name.as_str()).is_some();
-            let reused = s.old().is_ok_and(|old| old.name == *name)
-                && !plan.steps.contains(&Step::AwaitVoter);
+            let reused = s.old().is_ok_and(|old| old.name == *name) && !plan.adds_member_first();
             if (taken && !reused) || matches!(s.new_node(), Ok(Some(_))) {
                 out.block(
                     Code::NameTaken,

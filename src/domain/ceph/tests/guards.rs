@@ -178,7 +178,7 @@ fn a_ceph_that_cannot_be_read_is_not_no_ceph() {
 fn ceph_is_asked_again_before_the_cordon_each_eviction_and_the_power_off() {
     let mut run = fixture(Setup::LIVE_SET, healthy()).start().at(Step::Drain);
     let mut guarded = Vec::new();
-    while !run.journal.passed(Step::Fence) {
+    while !run.journal.old_server_is_fenced() {
         let decide = |ceph| run.decide_if(|facts| show(facts, ceph));
         let chosen = decide(without_the_node());
         if let Move::Act(permit) = &chosen

@@ -5,7 +5,7 @@ use crate::domain::objects::patch::pause_reason;
 use crate::domain::recovery::guards::Scene;
 use crate::model::{
     Change, Code, Finding, Hold, Job, Journal, Kind, Milestone, NodeName, RecoveryAction, State,
-    Step, Turn, all_of,
+    Turn, all_of,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,7 +31,7 @@ fn fate_after_restart(s: Scene, run: &Journal, down: &[NodeName]) -> Fate {
             Fate::Adopt
         }
         Job::Replace | Job::TakeOut
-            if run.committed || run.has_fenced() || down.contains(&name) =>
+            if run.committed || run.may_have_powered_off() || down.contains(&name) =>
         {
             Fate::Adopt
         }
@@ -59,19 +59,19 @@ pub fn fate(s: Scene, run: &Journal) -> Fate {
     if plan.etcd().is_none() {
         let has_master = plan.items().iter().any(|item| item.role.runs_etcd());
         // One that has changed no server rests only on objects that are now rewound.
-        return match has_master || (is_restore && !run.committed && !run.has_fenced()) {
+        return match has_master || (is_restore && !run.committed && !run.may_have_powered_off()) {
             true => Fate::Close,
             false => Fate::Leave,
         };
     }
-    let old_is_live = is_live(s, plan.subject()) && !run.passed(Step::DeleteOld);
+    let old_is_live = is_live(s, plan.subject()) && !run.old_objects_are_deleted();
     let new_has_died = plan
         .new_name()
-        .is_some_and(|name| run.passed(Step::ApproveCsrs) && s.run.dead().contains(name));
+        .is_some_and(|name| run.new_node_has_joined() && s.run.dead().contains(name));
     match matches!(plan.job(), Job::Replace | Job::TakeOut)
         && !old_is_live
         && !new_has_died
-        && !run.passed(Step::Finish)
+        && !run.result_is_verified()
     {
         true => Fate::Adopt,
         false => Fate::Close,

@@ -1,0 +1,94 @@
+//! The questions that rules ask about a plan, and about how far its run has got. Only this file
+//! knows which step settles each answer, so a rule keeps its meaning when a step moves.
+
+use super::journal::Journal;
+use super::plan::{Plan, Step};
+
+/// Defines each question as a test of one step.
+macro_rules! questions {
+    ($test:ident: $($question:ident = $step:ident,)*) => {
+        $(pub fn $question(&self) -> bool { self.$test(Step::$step) })*
+    };
+}
+
+impl Plan {
+    pub(super) fn has_step(&self, step: Step) -> bool {
+        self.steps.contains(&step)
+    }
+
+    questions! { has_step:
+        adds_member_first = AwaitVoter,
+        rebuilds_storage = RebuildStorage,
+        deletes_old_objects = DeleteOld,
+        pauses_health_checks = Pause,
+        redeploys_etcd = Redeploy,
+        releases_pods = ReleasePods,
+        evicts_pods_itself = Drain,
+    }
+}
+
+impl Journal {
+    fn passed(&self, step: Step) -> bool {
+        self.plan.steps.iter().take(self.cursor).any(|&s| s == step)
+    }
+
+    fn has_reached(&self, step: Step) -> bool {
+        self.passed(step) || self.step() == step
+    }
+
+    questions! { passed:
+        logins_are_staged = Stage,
+        health_checks_are_paused = Pause,
+        autoscalers_are_paused = HoldScaling,
+        node_is_drained = Drain,
+        old_server_is_fenced = Fence,
+        server_is_shut_down = ShutDown,
+        server_is_powered_on_again = PowerOn,
+        old_member_is_removed = RemoveMember,
+        etcd_secrets_are_deleted = Redeploy,
+        old_objects_are_deleted = DeleteOld,
+        fencing_secret_is_written = UpdateFencing,
+        new_server_is_installed = Install,
+        new_node_has_joined = ApproveCsrs,
+        new_member_has_voted = AwaitVoter,
+        result_is_verified = Finish,
+    }
+
+    /// Whether it has told its node's server to power off, or is about to.
+    pub fn may_have_powered_off(&self) -> bool {
+        self.has_reached(Step::Fence) || self.has_reached(Step::ShutDown)
+    }
+
+    /// Whether it is freeing a dead master's pods, which its plan does before the backup.
+    pub fn is_fencing_before_backup(&self) -> bool {
+        matches!(self.step(), Step::Fence | Step::ReleasePods)
+            && self.plan.has_step(Step::Backup)
+            && !self.passed(Step::Backup)
+    }
+
+    pub fn has_volumes_to_link(&self) -> bool {
+        self.plan.has_step(Step::Relink) && !self.passed(Step::Relink)
+    }
+
+    /// Whether it has come to the step that releases its holds, so that none is taken again.
+    pub fn is_releasing_holds(&self) -> bool {
+        [Step::Finish, Step::Release, Step::Restore]
+            .into_iter()
+            .any(|step| self.has_reached(step))
+    }
+
+    /// Whether its node is in maintenance, and has not come back.
+    pub fn is_out_for_work(&self) -> bool {
+        self.passed(Step::ShutDown) && !self.passed(Step::Restore)
+    }
+
+    /// Whether someone may be working inside the server.
+    pub fn is_off_for_work(&self) -> bool {
+        self.passed(Step::ShutDown) && !self.passed(Step::PowerOn)
+    }
+
+    /// Whether `abort` closes the run without `--forget`.
+    pub fn abort_closes(&self) -> bool {
+        !self.committed && !self.is_out_for_work()
+    }
+}
