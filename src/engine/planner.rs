@@ -1,7 +1,5 @@
-//! The one door to planning: from a request and a survey to an assessment, reading the Secrets,
-//! nodes and BMCs that it takes. Nothing here writes.
-
-use std::borrow::Cow;
+//! Reads the Secrets, nodes and BMCs that a plan needs, and hands them to `workflow`, which decides.
+//! Nothing here writes.
 
 use futures::{StreamExt, stream};
 
@@ -11,39 +9,20 @@ use super::probes::BmcProbes;
 use super::surveyor::Surveyor;
 use crate::adapter::{ApiError, Cluster};
 use crate::domain::bmc::sources::{self, HostSecrets, Probe};
-use crate::domain::etcd::membership;
 use crate::domain::network::naming;
 use crate::domain::objects::{ETCD_NAMESPACE, HOSTS_NAMESPACE, kubernetes};
 use crate::domain::storage::{self, stateful};
-use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey};
+use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::{self, Chain};
 use crate::domain::{ceph, pacemaker};
 use crate::journal::Store;
 use crate::model::{
-    Credentials, Fact, Finding, Host, Job, Journal, Kind, Need, Node, NodeName, Plan, Request,
-    Role, Unknown, named, nearest,
+    Credentials, Fact, Finding, Host, Job, Journal, Kind, Need, NodeName, Plan, Request, Role,
+    Server, Unknown,
 };
 use crate::workflow::add::{Addition, Growth};
-use crate::workflow::by_job::{Draft, Workflow, workflow};
-use crate::workflow::delegate::Delegation;
+use crate::workflow::one_node::{BadRequest, ForPlan, NodeJob, Route, Snapshot, rebuilt_namespace};
 use crate::workflow::replace::amend::{self, Amendment};
-use crate::workflow::{Inputs, pair, rehearsal};
-
-/// A request that names something which does not exist.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadRequest(pub String);
-
-pub fn unknown_node(name: &NodeName, nodes: &[Node]) -> BadRequest {
-    let known = nearest(
-        name.as_str(),
-        nodes.iter().map(|node| node.meta.name.as_str()),
-    );
-    BadRequest(format!(
-        "there is no node {name}; the nearest names are {}",
-        known.join(", ")
-    ))
-}
 
 pub struct Planner {
     pub surveyor: Surveyor,
@@ -109,96 +88,106 @@ impl Planner {
         })
     }
 
-    /// A pair's fencing Secret stands for an inventory row, if nothing else says where the BMC is.
-    async fn with_fencing_row(&self, request: &Request, chain: &Chain<'_>) -> Request {
-        let mut request = request.clone();
-        if sources::own_row(&request, chain).is_none()
-            && chain.host.is_none_or(|host| host.bmc_address.is_none())
-        {
-            let secret = (ETCD_NAMESPACE, &*pacemaker::parse::secret_name(&chain.name));
-            let row = self
-                .cluster()
-                .one(Kind::Secret, secret, |raw| {
-                    Ok(pacemaker::parse::server(&chain.name, raw))
-                })
-                .await;
-            request
-                .inventory
-                .extend(row.known().ok().flatten().cloned().flatten());
-        }
-        request
+    async fn fencing_row(&self, node: &NodeName) -> Option<Server> {
+        let secret = (ETCD_NAMESPACE, &*pacemaker::parse::secret_name(node));
+        let row = self
+            .cluster()
+            .one(Kind::Secret, secret, |raw| {
+                Ok(pacemaker::parse::server(node, raw))
+            })
+            .await;
+        row.known().ok().flatten().cloned().flatten()
     }
 
-    /// Plans a workflow that powers the node's server off.
-    async fn with_bmcs(
+    /// For a workflow that powers the node's server off.
+    async fn gather_with_bmcs(
         &self,
-        (job, draft): (Job, Draft),
-        request: &Request,
+        own: NodeJob<'_>,
         chain: &Chain<'_>,
-        survey: &Survey,
-    ) -> Result<Assessment, BadRequest> {
-        let (cluster, facts, former) = (self.cluster(), &survey.facts, &chain.former());
+    ) -> Result<Snapshot, BadRequest> {
+        let (cluster, facts, former) = (self.cluster(), &own.survey.facts, &chain.former());
+        let mut snapshot = Snapshot::default();
+        if own.needs_fencing_row(chain) {
+            snapshot.fencing_row = self.fencing_row(&chain.name).await;
+        }
+        let request = &*own.request_with(snapshot.fencing_row.as_ref());
         let named = sources::replacement(request, chain, facts).map_err(BadRequest)?;
-        let (old_secrets, spare_secrets) =
-            match tokio::try_join!(self.old_secrets(chain), self.secrets_of(named.spare)) {
-                Ok(secrets) => secrets,
-                Err(finding) => return Ok(Assessment::refusal(finding)),
-            };
-        let endpoints = sources::endpoints(request, former, named, (&old_secrets, &spare_secrets));
+        match tokio::try_join!(self.old_secrets(chain), self.secrets_of(named.spare)) {
+            Ok(secrets) => (snapshot.old_secrets, snapshot.spare_secrets) = secrets,
+            Err(finding) => {
+                return Ok(Snapshot {
+                    unreadable: Some(finding),
+                    ..snapshot
+                });
+            }
+        }
+        let endpoints = sources::endpoints(
+            request,
+            former,
+            named,
+            (&snapshot.old_secrets, &snapshot.spare_secrets),
+        );
         let node = async {
-            if job == Job::Maintain {
+            if own.job == Job::Maintain {
                 return Reports::for_maintenance(cluster, chain, facts).await;
             }
-            if job == Job::Remove {
+            if own.job == Job::Remove {
                 return Reports::pods_only(cluster, chain, facts).await;
             }
-            let addresses = naming::static_addresses(request, former, named, &old_secrets);
+            let addresses = naming::static_addresses(request, former, named, &snapshot.old_secrets);
             let asked = &Chain {
                 node: chain.node,
                 ..former.clone()
             };
             self.reports.survey(cluster, asked, facts, addresses).await
         };
-        let ((old, new), mut node) = tokio::join!(self.probes.both(endpoints), node);
-        node.recall(chain);
+        let ((old, new), node) = tokio::join!(self.probes.both(endpoints), node);
         let widened = async |probe: Option<Probe>| match probe? {
             probe if request.new_board => Some(self.probes.with_neighbours(probe).await),
             probe => Some(probe),
         };
-        let (old, new) = match old {
+        (snapshot.old_bmc, snapshot.new_bmc) = match old {
             Some(_) => (widened(old).await, new),
             None => (None, widened(new).await),
         };
-        let inputs = Inputs {
-            request,
-            survey,
-            chain,
-            former,
-            named,
-            node: &node,
-            old_secrets: &old_secrets,
-            spare_secrets: &spare_secrets,
-            old_bmc: old.as_ref(),
-            new_bmc: new.as_ref(),
-        };
-        let planned = |inputs: Inputs| {
-            let mut assessment = inputs.assess(draft);
-            stateful::complete(&mut assessment, survey);
-            assessment
-        };
-        let mut assessment = planned(inputs);
         if request.rehearses_death && node.report_of(&chain.name).is_some() {
-            let reports = self.reports.of_siblings(cluster, chain, facts).await;
-            let dead = planned(Inputs {
-                node: &NodeSurvey {
-                    reports,
-                    ..node.clone()
-                },
-                ..inputs
-            });
-            rehearsal::add_blockers(&mut assessment, dead, &chain.name);
+            snapshot.sibling_reports = Some(self.reports.of_siblings(cluster, chain, facts).await);
         }
-        Ok(assessment)
+        Ok(Snapshot { node, ..snapshot })
+    }
+
+    async fn gather(&self, own: NodeJob<'_>) -> Result<Snapshot, BadRequest> {
+        let (mut snapshot, name) = (Snapshot::default(), &own.request.node);
+        match own.route()? {
+            Route::Refused(_) | Route::FromSurvey(..) => {}
+            Route::WithBmcs(chain, _) => return self.gather_with_bmcs(own, &chain).await,
+            Route::Delegated(..) => {
+                if let Fact::Unknown(_) = own.survey.facts.pods {
+                    snapshot.node.pods = self.cluster().pods(name).await;
+                }
+                if own.needs_drivers() {
+                    let drivers = |raw: &_| Ok(storage::parse::drivers(raw));
+                    snapshot.node.drivers = self
+                        .cluster()
+                        .one(Kind::CsiNode, ("", name.as_str()), drivers)
+                        .await;
+                }
+            }
+        }
+        Ok(snapshot)
+    }
+
+    /// `None` if the plan needs nothing more.
+    async fn gather_for(&self, plan: Option<&Plan>) -> Option<ForPlan> {
+        let (namespace, names) = (rebuilt_namespace(plan?), naming::given_up(plan?));
+        let mut read = ForPlan::default();
+        if let Some(namespace) = namespace {
+            read.rebuild = self.cluster().rebuild(namespace).await;
+        }
+        if let Some(names) = &names {
+            read.selectors = self.cluster().selecting(names).await;
+        }
+        (namespace.is_some() || names.is_some()).then_some(read)
     }
 
     /// Plans `job` on one node, leaving out the review of permissions.
@@ -208,105 +197,21 @@ impl Planner {
         request: &Request,
         survey: &Survey,
     ) -> Result<Assessment, BadRequest> {
-        let mut assessment = self.assess_node(job, request, survey).await?;
-        self.check_rebuild(&mut assessment).await;
-        self.check_name(&mut assessment).await;
-        Ok(assessment)
-    }
-
-    async fn check_name(&self, assessment: &mut Assessment) {
-        if let Some(names) = assessment.plan.as_ref().and_then(naming::given_up) {
-            let found = self.cluster().selecting(&names).await;
-            naming::warn_of_selectors(assessment, &found);
-        }
-    }
-
-    async fn check_rebuild(&self, assessment: &mut Assessment) {
-        let plan = assessment.plan.as_ref();
-        if let Some(own) = plan
-            .filter(|plan| plan.rebuilds_storage())
-            .and_then(Plan::ceph)
-        {
-            let rebuild = self.cluster().rebuild(&own.namespace).await;
-            ceph::checks::check_rebuild(assessment, &rebuild);
-        }
-    }
-
-    async fn assess_node(
-        &self,
-        job: Job,
-        request: &Request,
-        survey: &Survey,
-    ) -> Result<Assessment, BadRequest> {
-        if !self.surveyor.hands_on(job) {
-            let (nodes, scope) = match survey.facts.nodes.all() {
-                Ok(nodes) => (nodes, &self.surveyor.scope),
-                Err(unknown) => return Ok(Assessment::refusal(unknown.into())),
-            };
-            let node = named(nodes, request.node.as_str())
-                .ok_or_else(|| unknown_node(&request.node, nodes))?;
-            let mut survey = Cow::Borrowed(survey);
-            if let Fact::Unknown(_) = survey.facts.pods {
-                survey.to_mut().facts.pods = self.cluster().pods(&request.node).await;
-            }
-            let mut assessment = Delegation {
-                job,
-                request,
-                survey: &survey,
-                scope,
-                node,
-            }
-            .assess();
-            if survey
-                .facts
-                .volumes
-                .all()
-                .unwrap_or_default()
-                .iter()
-                .any(|volume| volume.driver().is_some())
-            {
-                let drivers = self
-                    .cluster()
-                    .one(Kind::CsiNode, ("", request.node.as_str()), |raw| {
-                        Ok(storage::parse::drivers(raw))
-                    })
-                    .await;
-                assessment.seen.drivers = assessment.keep(drivers.known()).flatten().cloned();
-            }
-            stateful::complete(&mut assessment, &survey);
-            return Ok(assessment);
-        }
-        let mut chain = match chain::resolve(&request.node, &survey.facts) {
-            Ok(chain) => chain,
-            Err(finding) => return Ok(Assessment::refusal(finding)),
+        let delegated_to = (!self.surveyor.hands_on(job)).then_some(&self.surveyor.scope);
+        let own = NodeJob {
+            job,
+            request,
+            survey,
+            delegated_to,
         };
-        let vacancy = membership::vacancy(survey);
-        if !chain.is_known() {
-            if let Err(unknown) = survey.facts.taken_out.all() {
-                return Ok(Assessment::refusal(unknown.into()));
-            }
-            let described = sources::names_replacement(request)
-                || sources::row(request, request.node.as_str()).is_some();
-            if !(vacancy.is_some() && described && job == Job::Replace) {
-                let nodes = survey.facts.nodes.all().unwrap_or_default();
-                return Err(unknown_node(&request.node, nodes));
-            }
-            chain.role = Role::Master;
-        }
-        let former = chain.former();
-        if chain.role.runs_etcd() && former.node.is_none() && former.machine.is_none() {
-            chain.role = vacancy.unwrap_or(chain.role);
-        }
-        match workflow(job, &chain, survey) {
-            Some(Workflow::FromSurvey(assess)) => Ok(assess(&chain, survey)),
-            Some(Workflow::WithBmcs(draft)) if pair::applies(&chain, survey) => {
-                let request = self.with_fencing_row(request, &chain).await;
-                self.with_bmcs((job, draft), &request, &chain, survey).await
-            }
-            Some(Workflow::WithBmcs(draft)) => {
-                self.with_bmcs((job, draft), request, &chain, survey).await
-            }
-            None => Err(BadRequest(format!("{job} is not planned for one node"))),
+        let snapshot = self.gather(own).await?;
+        let first = own.assess(&snapshot)?;
+        match self.gather_for(first.plan.as_ref()).await {
+            Some(for_plan) => own.assess(&Snapshot {
+                for_plan,
+                ..snapshot
+            }),
+            None => Ok(first),
         }
     }
 
@@ -383,15 +288,22 @@ impl Planner {
         }
         .assess();
         ceph::checks::amended(&mut assessment, survey, &journal.plan);
-        if assessment
-            .plan
-            .as_ref()
-            .is_some_and(|plan| plan.new_name() != journal.plan.new_name())
-        {
-            self.check_name(&mut assessment).await;
+        // The operator has seen what the stored plan had of these.
+        let plan = assessment.plan.as_ref();
+        let is_renamed = plan.is_some_and(|plan| {
+            plan.new_name() != journal.plan.new_name() && naming::given_up(plan).is_some()
+        });
+        let starts_rebuild =
+            plan.and_then(rebuilt_namespace).is_some() && !journal.plan.rebuilds_storage();
+        let read = self
+            .gather_for(plan.filter(|_| is_renamed || starts_rebuild))
+            .await
+            .unwrap_or_default();
+        if is_renamed {
+            naming::warn_of_selectors(&mut assessment, &read.selectors);
         }
-        if !journal.plan.rebuilds_storage() {
-            self.check_rebuild(&mut assessment).await;
+        if starts_rebuild {
+            ceph::checks::check_rebuild(&mut assessment, &read.rebuild);
         }
         assessment
     }

@@ -87,7 +87,7 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
 }
 
 /// The second master may come back at any time, though nothing may count on it.
-pub fn mend(w: &World) -> Option<World> {
+pub fn repair(w: &World) -> Option<World> {
     if !w.trouble.peer_down {
         return None;
     }

@@ -8,20 +8,18 @@ use super::setup::{FREE, Health, PEER, Replacement, SIBLING, SPARE, Setup};
 use super::sight;
 use super::world::{Phase, World};
 use crate::domain::bmc::sources::{self, Endpoint, HostSecrets, Probe};
-use crate::domain::ceph;
 use crate::domain::objects::openshift::{Profile, UserData};
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey};
-use crate::domain::survey::chain;
 use crate::engine::{Move, next};
 use crate::model::{
     Batch, ClusterIdentity, Code, Fact, Facts, Finding, Holder, HostName, Job, Journal, Login,
-    NodeName, Plan, Request, Scope, Situation, Step, System, Version,
+    NodeName, Plan, Request, Scope, Situation, Step, System, Version, named,
 };
 use crate::run::Goal;
 use crate::workflow::add::{Addition, Growth};
-use crate::workflow::by_job::{Workflow, workflow};
-use crate::workflow::{Inputs, batch};
+use crate::workflow::batch;
+use crate::workflow::one_node::{ForPlan, NodeJob, Route, Snapshot};
 
 pub fn login() -> Login {
     Login::new("admin", "simulated").unwrap()
@@ -162,90 +160,81 @@ impl Fixture {
         }
     }
 
-    pub fn assess(&self) -> Assessment {
-        let mut assessment = self.assess_node();
-        stateful::complete(&mut assessment, &self.survey);
-        let plan = assessment.plan.as_ref();
-        if plan.is_some_and(|plan| plan.rebuilds_storage()) {
-            ceph::checks::check_rebuild(&mut assessment, &self.survey.facts.rebuild);
-        }
-        assessment
-    }
-
-    fn assess_node(&self) -> Assessment {
-        let Self {
-            request,
-            survey,
-            secrets,
-            ..
-        } = self;
-        let chain = match chain::resolve(&request.node, &survey.facts) {
-            Ok(chain) => chain,
-            Err(finding) => return Assessment::refusal(finding),
-        };
-        let job = self.scene.setup.job;
-        if job == Job::Add {
-            let addition = &Addition {
-                names: Vec::from_iter(request.with.clone()),
-                ..Addition::default()
-            };
-            let request = &Request {
-                labels: parts::labels(&[("example.test/rack", "r7")]),
-                ..request.clone()
-            };
-            return Growth {
-                addition,
-                request,
-                survey,
-                scope: &Scope::MachineApi,
-                probed: &[],
-            }
-            .assess();
-        }
-        let each = if job == Job::Recycle {
-            Job::Replace
-        } else {
-            job
-        };
-        let draft = match workflow(each, &chain, survey).unwrap() {
-            Workflow::FromSurvey(assess) => return assess(&chain, survey),
-            Workflow::WithBmcs(draft) => draft,
-        };
-        let named = sources::replacement(request, &chain, &survey.facts).unwrap();
-        let former = &chain.former();
-        let (old, new) = sources::endpoints(request, former, named, (secrets, secrets));
-        let [old, new] = [old, new].map(|endpoint| {
-            let mut probe = probe(&self.scene, &self.world, endpoint?);
-            probe.systems.iter_mut().flatten().for_each(self.at_bmc);
-            Some(probe)
-        });
-        let inputs = Inputs {
-            request,
-            survey,
-            chain: &chain,
-            former,
-            named,
-            node: &NodeSurvey {
-                pods: survey.facts.pods.clone(),
+    /// What the product would read for the job.
+    fn snapshot(&self, own: NodeJob) -> Snapshot {
+        let (request, facts) = (&self.request, &self.survey.facts);
+        let mut snapshot = Snapshot {
+            old_secrets: self.secrets.clone(),
+            node: NodeSurvey {
+                pods: facts.pods.clone(),
                 ..self.node.clone()
             },
-            old_secrets: secrets,
-            spare_secrets: &HostSecrets::default(),
-            old_bmc: old.as_ref(),
-            new_bmc: new.as_ref(),
+            for_plan: ForPlan {
+                rebuild: facts.rebuild.clone(),
+                selectors: Fact::Absent,
+            },
+            ..Snapshot::default()
         };
-        if job != Job::Recycle {
-            return inputs.assess(draft);
+        if let Ok(Route::WithBmcs(chain, _)) = own.route() {
+            let named = sources::replacement(request, &chain, facts).unwrap();
+            let (old, new) = sources::endpoints(
+                request,
+                &chain.former(),
+                named,
+                (&self.secrets, &self.secrets),
+            );
+            [snapshot.old_bmc, snapshot.new_bmc] = [old, new].map(|endpoint| {
+                let mut probe = probe(&self.scene, &self.world, endpoint?);
+                probe.systems.iter_mut().flatten().for_each(self.at_bmc);
+                Some(probe)
+            });
         }
-        let all = Batch {
-            scope: Scope::MachineApi,
-            ..Batch::of(each, request.drain.clone())
+        snapshot
+    }
+
+    fn assess_node(&self, job: Job) -> Assessment {
+        let own = NodeJob {
+            job,
+            request: &self.request,
+            survey: &self.survey,
+            delegated_to: None,
         };
-        batch::assess(
-            all,
-            survey,
-            vec![(chain.node.unwrap(), inputs.assess(draft))],
-        )
+        own.assess(&self.snapshot(own)).unwrap()
+    }
+
+    pub fn assess(&self) -> Assessment {
+        let (request, survey) = (&self.request, &self.survey);
+        match self.scene.setup.job {
+            Job::Add => {
+                let addition = &Addition {
+                    names: Vec::from_iter(request.with.clone()),
+                    ..Addition::default()
+                };
+                let request = &Request {
+                    labels: parts::labels(&[("example.test/rack", "r7")]),
+                    ..request.clone()
+                };
+                let mut assessment = Growth {
+                    addition,
+                    request,
+                    survey,
+                    scope: &Scope::MachineApi,
+                    probed: &[],
+                }
+                .assess();
+                stateful::complete(&mut assessment, survey);
+                assessment
+            }
+            Job::Recycle => {
+                let all = Batch {
+                    scope: Scope::MachineApi,
+                    ..Batch::of(Job::Replace, request.drain.clone())
+                };
+                let node = named(survey.facts.nodes.all().unwrap(), request.node.as_str()).unwrap();
+                batch::assess(all, survey, vec![(node, self.assess_node(Job::Replace))])
+            }
+            job => self.assess_node(job),
+        }
     }
 
     #[track_caller]

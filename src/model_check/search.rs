@@ -354,8 +354,8 @@ impl Search {
             let world = to.map_err(|harm| self.harm(Label(name, None), harm))?;
             self.edge(Cost::Progress, Label(name, None), State { world, ..state });
         }
-        if let Some(mended) = faults::mend(self.tables.world(state.world)) {
-            let world = self.tables.world_id(mended);
+        if let Some(repaired) = faults::repair(self.tables.world(state.world)) {
+            let world = self.tables.world_id(repaired);
             self.edge(
                 Cost::Luck,
                 Label("the second master comes back", None),

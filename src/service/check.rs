@@ -12,8 +12,8 @@ use crate::domain::ceph::lost_osds;
 use crate::domain::node::leftovers;
 use crate::domain::survey::assessment::Survey;
 use crate::domain::survey::references::Links;
-use crate::engine::BadRequest;
 use crate::model::{ClusterIdentity, Code, Finding, Job, Node, NodeName, Request};
+use crate::workflow::one_node::BadRequest;
 
 const BMCS_AT_ONCE: usize = 32;
 

@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use crate::adapter::admission::webhook_down;
 use crate::adapter::{ApiError, Cluster};
-use crate::engine::BadRequest;
 use crate::journal::StoreError;
 use crate::model::{Finding, Unknown};
+use crate::workflow::one_node::BadRequest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]

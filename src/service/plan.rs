@@ -14,13 +14,14 @@ use crate::adapter::{ApiError, Query, admission};
 use crate::domain::ledger::claims::run_in_progress;
 use crate::domain::objects::kubernetes;
 use crate::domain::survey::assessment::{Assessment, Survey};
-use crate::engine::{BadRequest, Planner, unknown_node};
+use crate::engine::Planner;
 use crate::model::{
     Batch, Code, Done, Finding, Job, Journal, Kind, Listed, Need, Node, NodeName, Plan, Request,
     RunId, State, Time, Work, all_of, minutes, named, span,
 };
 use crate::workflow::add::Addition;
 use crate::workflow::batch;
+use crate::workflow::one_node::{BadRequest, unknown_node};
 use crate::workflow::repeat::supplied;
 
 /// A script that repeats its command after a lost exit status must not wipe the node twice.

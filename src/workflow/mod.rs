@@ -9,6 +9,7 @@ mod inputs;
 pub mod maintain;
 pub mod manifests;
 pub mod onboard;
+pub mod one_node;
 pub mod pair;
 pub mod plan_parts;
 pub mod rebuild;

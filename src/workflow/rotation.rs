@@ -169,7 +169,7 @@ impl Account<'_> {
         for subject in &self.hosts {
             let (name, mut registration) = (subject.name(), subject.registration.clone());
             let host = &mut registration.host;
-            host.detach_asked = stays_detached(&host);
+            host.detach_asked = stays_detached(host);
             if on_bmc && !host.state.can_detach() {
                 found.push(Finding::blocker(
                     Code::HostInUse,

@@ -81,6 +81,8 @@ fn a_rotation_and_a_fence_exclude_each_other(lab: &Lab) {
     lab.changes_nothing(&["maintain", "cu-master2", "--yes"], 3, &refusal);
     lab.changes_nothing(&["cu-master2", "--yes"], 3, &refusal);
     assert_eq!(open_runs(lab)[0]["job"], ROTATE);
+    lab.run(&["abort", "cu-master2", "--yes"]).says(0, &[]);
+    shows(&lab.run(&["status"]), 0, &["[rotation-unfinished]"]);
     lab.run(&[ROTATE, "cu-master2", "--yes"]).says(0, &[]);
 
     shows(

@@ -208,9 +208,8 @@ mod tests {
             "Record it once with `replace-node onboard master-2`."
         );
         assert!(
-            advice(Setup::DEAD_MASTER).starts_with(
-                "When you run `replace-node master-2`: Give it with --old-bmc-address"
-            )
+            advice(Setup::DEAD_MASTER)
+                .starts_with("When you run `replace-node master-2`: Give it with --inventory")
         );
     }
 }

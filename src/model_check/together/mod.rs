@@ -4,6 +4,7 @@
 pub mod operations;
 
 use self::operations::{CONTROL_PLANE, EVERYTHING, Open, Row, milestones, recovery, rows};
+use super::world::forbid;
 use crate::domain::ledger::claims::Stage;
 use crate::domain::recovery::guards::Scene;
 use crate::domain::recovery::steps::next;
@@ -200,9 +201,10 @@ fn cell(row: &Row, first: &Open, second: &Row) -> Result<bool, String> {
     let shared = Vec::from_iter(row.changes.intersection(&second.changes));
     match (first, second.operation) {
         (Open::Task(task), _) if let Some(recovery) = &task.recovery => {
-            if !fits_beside(recovery, second) {
-                return Err("it starts beside a recovery".into());
-            }
+            forbid(
+                !fits_beside(recovery, second),
+                "it starts beside a recovery",
+            )?;
         }
         (Open::Run(journal), Operation::Task(task @ (Task::Recover | Task::Restore))) => {
             check_take_over(task, journal)?;

@@ -1,0 +1,237 @@
+//! Plans a job on one node, from a snapshot of everything that was read for it. The product and
+//! the tests both plan through [`NodeJob::assess`].
+
+use std::borrow::Cow;
+
+use super::by_job::{Draft, Workflow, workflow};
+use super::delegate::Delegation;
+use super::{Inputs, pair, rehearsal};
+use crate::domain::bmc::sources::{self, HostSecrets, Probe};
+use crate::domain::ceph;
+use crate::domain::etcd::membership;
+use crate::domain::network::naming;
+use crate::domain::storage::stateful;
+use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey};
+use crate::domain::survey::chain::{self, Chain};
+use crate::model::{
+    Fact, Finding, Job, Node, NodeName, NodeReport, Plan, Rebuild, Request, Role, Scope, Server,
+    named, nearest,
+};
+
+/// A request that names something which does not exist.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadRequest(pub String);
+
+pub fn unknown_node(name: &NodeName, nodes: &[Node]) -> BadRequest {
+    let known = nearest(
+        name.as_str(),
+        nodes.iter().map(|node| node.meta.name.as_str()),
+    );
+    BadRequest(format!(
+        "there is no node {name}; the nearest names are {}",
+        known.join(", ")
+    ))
+}
+
+/// What is read for one node, beyond the survey of the cluster.
+#[derive(Default)]
+pub struct Snapshot {
+    /// The BMC that a pair's fencing Secret names.
+    pub fencing_row: Option<Server>,
+    /// Why the Secrets below could not be read, if they could not.
+    pub unreadable: Option<Finding>,
+    pub old_secrets: HostSecrets,
+    pub spare_secrets: HostSecrets,
+    pub old_bmc: Option<Probe>,
+    pub new_bmc: Option<Probe>,
+    pub node: NodeSurvey,
+    /// What a plan would have to go by if the node were dead. It is read for `check`.
+    pub sibling_reports: Option<Vec<NodeReport>>,
+    pub for_plan: ForPlan,
+}
+
+/// What is read only once a first plan has shown that it matters.
+#[derive(Default)]
+pub struct ForPlan {
+    pub rebuild: Fact<Rebuild>,
+    /// The objects that select the node by a name that it gives up.
+    pub selectors: Fact<Vec<String>>,
+}
+
+/// The namespace of the Ceph cluster whose OSDs `plan` makes again.
+pub fn rebuilt_namespace(plan: &Plan) -> Option<&str> {
+    Some(&plan.ceph().filter(|_| plan.rebuilds_storage())?.namespace)
+}
+
+/// How a job is planned, and so what has to be read for it.
+pub enum Route<'a> {
+    Refused(Finding),
+    /// A pool's own controller does the work.
+    Delegated(&'a Node, &'a Scope),
+    FromSurvey(Chain<'a>, fn(&Chain, &Survey) -> Assessment),
+    WithBmcs(Chain<'a>, Draft),
+}
+
+#[derive(Clone, Copy)]
+pub struct NodeJob<'a> {
+    pub job: Job,
+    pub request: &'a Request,
+    pub survey: &'a Survey,
+    /// Where the Machines are, if the job is left to a pool's controller.
+    pub delegated_to: Option<&'a Scope>,
+}
+
+impl<'a> NodeJob<'a> {
+    pub fn route(self) -> Result<Route<'a>, BadRequest> {
+        let Self {
+            job,
+            request,
+            survey,
+            ..
+        } = self;
+        if let Some(scope) = self.delegated_to {
+            return match survey.facts.nodes.all() {
+                Ok(nodes) => named(nodes, request.node.as_str())
+                    .map(|node| Route::Delegated(node, scope))
+                    .ok_or_else(|| unknown_node(&request.node, nodes)),
+                Err(unknown) => Ok(Route::Refused(unknown.into())),
+            };
+        }
+        let mut chain = match chain::resolve(&request.node, &survey.facts) {
+            Ok(chain) => chain,
+            Err(finding) => return Ok(Route::Refused(finding)),
+        };
+        let vacancy = membership::vacancy(survey);
+        if !chain.is_known() {
+            if let Err(unknown) = survey.facts.taken_out.all() {
+                return Ok(Route::Refused(unknown.into()));
+            }
+            let described = sources::names_replacement(request)
+                || sources::row(request, request.node.as_str()).is_some();
+            if !(vacancy.is_some() && described && job == Job::Replace) {
+                let nodes = survey.facts.nodes.all().unwrap_or_default();
+                return Err(unknown_node(&request.node, nodes));
+            }
+            chain.role = Role::Master;
+        }
+        let former = chain.former();
+        if chain.role.runs_etcd() && former.node.is_none() && former.machine.is_none() {
+            chain.role = vacancy.unwrap_or(chain.role);
+        }
+        match workflow(job, &chain, survey) {
+            Some(Workflow::FromSurvey(assess)) => Ok(Route::FromSurvey(chain, assess)),
+            Some(Workflow::WithBmcs(draft)) => Ok(Route::WithBmcs(chain, draft)),
+            None => Err(BadRequest(format!("{job} is not planned for one node"))),
+        }
+    }
+
+    /// A pair's fencing Secret stands for an inventory row, if nothing else says where the BMC is.
+    pub fn needs_fencing_row(self, chain: &Chain) -> bool {
+        pair::applies(chain, self.survey)
+            && sources::own_row(self.request, chain).is_none()
+            && chain.host.is_none_or(|host| host.bmc_address.is_none())
+    }
+
+    pub fn request_with(self, fencing_row: Option<&Server>) -> Cow<'a, Request> {
+        let mut request = Cow::Borrowed(self.request);
+        if let Some(row) = fencing_row {
+            request.to_mut().inventory.push(row.clone());
+        }
+        request
+    }
+
+    /// Whether it matters which storage drivers a delegated node runs.
+    pub fn needs_drivers(self) -> bool {
+        let volumes = self.survey.facts.volumes.all().unwrap_or_default();
+        volumes.iter().any(|volume| volume.driver().is_some())
+    }
+
+    fn delegated(self, node: &Node, scope: &Scope, read: &NodeSurvey) -> Assessment {
+        let mut survey = Cow::Borrowed(self.survey);
+        if let Fact::Unknown(_) = survey.facts.pods {
+            survey.to_mut().facts.pods = read.pods.clone();
+        }
+        let mut assessment = Delegation {
+            job: self.job,
+            request: self.request,
+            survey: &survey,
+            scope,
+            node,
+        }
+        .assess();
+        if self.needs_drivers() {
+            assessment.seen.drivers = assessment.keep(read.drivers.known()).flatten().cloned();
+        }
+        stateful::complete(&mut assessment, &survey);
+        assessment
+    }
+
+    fn with_bmcs(
+        self,
+        chain: &Chain,
+        draft: Draft,
+        snapshot: &Snapshot,
+    ) -> Result<Assessment, BadRequest> {
+        let (request, survey) = (
+            &*self.request_with(snapshot.fencing_row.as_ref()),
+            self.survey,
+        );
+        let named = sources::replacement(request, chain, &survey.facts).map_err(BadRequest)?;
+        if let Some(finding) = &snapshot.unreadable {
+            return Ok(Assessment::refusal(finding.clone()));
+        }
+        let mut node = snapshot.node.clone();
+        node.recall(chain);
+        let planned = |node: &NodeSurvey| {
+            let inputs = Inputs {
+                request,
+                survey,
+                chain,
+                former: &chain.former(),
+                named,
+                node,
+                old_secrets: &snapshot.old_secrets,
+                spare_secrets: &snapshot.spare_secrets,
+                old_bmc: snapshot.old_bmc.as_ref(),
+                new_bmc: snapshot.new_bmc.as_ref(),
+            };
+            let mut assessment = inputs.assess(draft);
+            stateful::complete(&mut assessment, survey);
+            assessment
+        };
+        let mut assessment = planned(&node);
+        if let Some(reports) = snapshot.sibling_reports.clone() {
+            let dead = planned(&NodeSurvey { reports, ..node });
+            rehearsal::add_blockers(&mut assessment, dead, &chain.name);
+        }
+        Ok(assessment)
+    }
+
+    /// Gives the plan and every finding, but for the review of permissions.
+    pub fn assess(self, snapshot: &Snapshot) -> Result<Assessment, BadRequest> {
+        let mut assessment = match self.route()? {
+            Route::Refused(finding) => Assessment::refusal(finding),
+            Route::Delegated(node, scope) => self.delegated(node, scope, &snapshot.node),
+            Route::FromSurvey(chain, assess) => assess(&chain, self.survey),
+            Route::WithBmcs(chain, draft) => self.with_bmcs(&chain, draft, snapshot)?,
+        };
+        if assessment
+            .plan
+            .as_ref()
+            .and_then(rebuilt_namespace)
+            .is_some()
+        {
+            ceph::checks::check_rebuild(&mut assessment, &snapshot.for_plan.rebuild);
+        }
+        if assessment
+            .plan
+            .as_ref()
+            .and_then(naming::given_up)
+            .is_some()
+        {
+            naming::warn_of_selectors(&mut assessment, &snapshot.for_plan.selectors);
+        }
+        Ok(assessment)
+    }
+}
