@@ -282,15 +282,14 @@ fn only_proved_and_safe_hosts_are_written() {
     assert_onboarded(&lab, "cu-master1");
     assert_onboarded(&lab, "cu-master2");
     assert_eq!(logins() - tried, 1, "a wrong password is tried once");
-    let is_record = |write: &&String| write.contains("/configmaps");
-    assert_eq!(
-        lab.writes()[writes..]
+    // The ConfigMaps are the ledger and the command's own record.
+    let changes_since = |count: usize| {
+        lab.writes()[count..]
             .iter()
-            .filter(|write| !is_record(write))
-            .count(),
-        4,
-        "two Secrets and two patches"
-    );
+            .filter(|write| !write.contains("/configmaps"))
+            .count()
+    };
+    assert_eq!(changes_since(writes), 4, "two Secrets and two patches");
     let mut after = host(&lab, "cu-master1")["spec"].clone();
     after["bmc"] = before["spec"]["bmc"].clone();
     let root = after
@@ -329,7 +328,7 @@ fn only_proved_and_safe_hosts_are_written() {
     );
     assert_eq!(results(&ran, 0), ["cu-master1 updated"]);
     assert_onboarded(&lab, "cu-master1");
-    assert_eq!(lab.writes().len() - writes, 1, "only the Secret");
+    assert_eq!(changes_since(writes), 1, "only the Secret");
 
     assert_manifests_are_valid(&lab);
     assert_eq!(lab.power_calls(), Vec::<String>::new());

@@ -73,7 +73,7 @@ fn sources(folder: &Path, found: &mut Vec<(String, String)>) {
 }
 
 #[test]
-fn only_the_objects_and_pool_subjects_name_a_providers_api_group() {
+fn only_the_subjects_name_a_providers_api_group() {
     let groups = [
         "cluster.x-k8s.io",
         "metal3.io",
@@ -93,10 +93,10 @@ fn only_the_objects_and_pool_subjects_name_a_providers_api_group() {
             && !path.contains("/tests/")
             && groups.iter().any(|group| product.contains(group))
     });
-    let (inside, outside): (Vec<_>, Vec<_>) =
-        files.into_iter().map(|(path, _)| path).partition(|path| {
-            path.contains("/src/domain/objects/") || path.contains("/src/domain/pool/")
-        });
+    let (inside, outside): (Vec<_>, Vec<_>) = files
+        .into_iter()
+        .map(|(path, _)| path)
+        .partition(|path| path.contains("/src/domain/"));
     assert!(!inside.is_empty());
     assert_eq!(outside, Vec::<String>::new());
 }

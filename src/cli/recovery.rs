@@ -79,6 +79,11 @@ fn request(driver: &RecoveryDriver, job: Job, node: NodeName) -> Result<Request,
     );
     let request = delegated(plan, job, node);
     Ok(match server {
+        // This login has worked, and a rotation that was cut short leaves an older one in the host's Secret.
+        _ if plan.request.inventory.is_empty() => Request {
+            old_login: login,
+            ..request
+        },
         _ if plan.request.inventory.iter().all(|path| path.exists()) => Request {
             inventory: inventory_file::load_given(&plan.request.inventory)?,
             ..request

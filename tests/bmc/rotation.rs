@@ -241,10 +241,11 @@ fn a_password_is_changed_on_any_bmc_and_is_never_lost() {
                 || ((1..=7).all(changed) && lab.read("bmc.log").contains("spare-5 PATCH")))
             .then_some(())
         });
-        // Before and after: the spare Secret, the detach, the BMC, the Secret, the attach and the deletion.
+        // Before and after: the claim, the spare Secret, the detach, the BMC, the Secret, the attach,
+        // the deletion, the record and the release of the claim.
         assert_eq!(
             a_kill_around_every_write_leaves_a_working_password(lab, "cu-master1"),
-            12
+            18
         );
     });
 }

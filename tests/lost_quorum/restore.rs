@@ -131,3 +131,36 @@ fn a_restore_rewinds_the_objects_and_not_the_revision_despite_kills_around_write
         "sudo grep -q configmaps/default/later -r /var/lib/replace-node/restore-*/member",
     );
 }
+
+#[test]
+fn on_4_10_with_every_member_down_todays_logins_are_read_from_a_disk() {
+    let lab = Lab::up(&["--ssh", "--openshift=4.10", "--workers=0", "--encrypt"]);
+    let backup = run(&lab, &["backup", "-o", "json"]).json()["folder"].take();
+    lab.run(&["rotate-bmc-password", "cu-master2", "--yes"])
+        .says(0, &[]);
+    write(&lab, "later");
+    let before = revision(&lab);
+    for master in ["cu-master1", "cu-master2", "cu-master3"] {
+        lab.fault("etcd-crash", master);
+    }
+    let ran = run(
+        &lab,
+        &[
+            "restore",
+            backup.as_str().unwrap(),
+            "--master=cu-master1",
+            "--yes",
+        ],
+    );
+    shows(
+        &ran,
+        0,
+        &[
+            "of today's objects are kept",
+            "3 healthy voters, whose hashes agree",
+        ],
+    );
+    assert!(!exists(&lab, "later") && revision(&lab) > before);
+    lab.changes_nothing(&["maintain", "cu-master2", "--dry-run"], 0, &[]);
+    assert_whole(&lab, 3);
+}

@@ -192,7 +192,7 @@ pub fn fence(
         out.block(
             failure.code,
             format!("{evidence}."),
-            format!("{}.{advice}", failure.next),
+            format!("{}.{advice}", failure.next.trim_end_matches('.')),
         );
         return None;
     }

@@ -77,9 +77,12 @@ pub async fn rewrite(
     let mut rewrite = Rewrite::new(run, &keys, before.clone());
     let mut done = rewrite.apply(today.as_ref(), earlier.as_ref())?;
     done.plain.retain(|object| object.name != LEDGER);
-    done.revision = access
-        .raise_revision(run.rebuilding().map_or(0, |(_, revision)| revision))
-        .await?;
+    // If no member answered, only today's data shows the revision that clients have seen.
+    let seen = run
+        .rebuilding()
+        .map(|(_, revision)| revision)
+        .max(today.as_ref().map(|data| data.revision));
+    done.revision = access.raise_revision(seen.unwrap_or_default()).await?;
     let (milestone, now) = (Milestone::Rewritten(done.into()), lease.renewed);
 
     let mut reached = run.clone();
