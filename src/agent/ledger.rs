@@ -10,25 +10,25 @@ use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Event, watcher};
 
 use super::controller::{api, watch_failed, watching};
-use super::metrics::{Entry, Record};
+use super::metrics::{ConfigMapSummary, Record};
 use super::replica::Agent;
 use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::journal::taken_out::{self, TAKEN_OUT};
 use crate::journal::{KEY, LAST_BACKUP, RECORD, v1};
 use crate::model::{EntryKind, Kind, Time};
 
-fn record(object: &DynamicObject) -> Option<(String, Entry)> {
+fn record(object: &DynamicObject) -> Option<(String, ConfigMapSummary)> {
     let entry = match object.labels().get(RECORD)?.as_str() {
         TAKEN_OUT => {
             let out = taken_out::read(&serde_json::to_value(object).ok()?);
-            Entry::TakenOut {
+            ConfigMapSummary::TakenOut {
                 role: out.role(),
                 node: out.name,
                 since: out.since,
             }
         }
-        LAST_BACKUP => Entry::Backup(Time::parse(object.data.text("/data/taken"))?),
-        _ => Entry::Run(run(object)?),
+        LAST_BACKUP => ConfigMapSummary::Backup(Time::parse(object.data.text("/data/taken"))?),
+        _ => ConfigMapSummary::Run(run(object)?),
     };
     Some((object.name_any(), entry))
 }

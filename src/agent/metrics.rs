@@ -20,7 +20,7 @@ pub struct Known {
     pub unlisted: usize,
     pub resources: Vec<Store<DynamicObject>>,
     /// By ConfigMap. `None` until they have been listed.
-    pub records: Option<BTreeMap<String, Entry>>,
+    pub records: Option<BTreeMap<String, ConfigMapSummary>>,
     pub checked: Option<Checked>,
 }
 
@@ -137,7 +137,7 @@ fn open_runs(page: &mut Page, open: &[&Record]) {
     }
 }
 
-fn taken_out<'a>(page: &mut Page, records: impl Iterator<Item = &'a Entry>) {
+fn taken_out<'a>(page: &mut Page, records: impl Iterator<Item = &'a ConfigMapSummary>) {
     const OUT: &str = "taken_out_timestamp_seconds";
     page.family(
         OUT,
@@ -145,7 +145,7 @@ fn taken_out<'a>(page: &mut Page, records: impl Iterator<Item = &'a Entry>) {
         "When each node that is still to come back was taken out.",
     );
     for record in records {
-        if let Entry::TakenOut { node, role, since } = record {
+        if let ConfigMapSummary::TakenOut { node, role, since } = record {
             page.sample(
                 OUT,
                 &[
@@ -164,8 +164,8 @@ impl Known {
             .iter()
             .flat_map(BTreeMap::values)
             .filter_map(|entry| match entry {
-                Entry::Run(record) => Some(record),
-                Entry::TakenOut { .. } | Entry::Backup(_) => None,
+                ConfigMapSummary::Run(record) => Some(record),
+                ConfigMapSummary::TakenOut { .. } | ConfigMapSummary::Backup(_) => None,
             })
     }
     pub fn ready(&self) -> bool {
@@ -205,10 +205,10 @@ impl Known {
             finished_runs(&mut page, &filed);
             open_runs(&mut page, &open);
             taken_out(&mut page, records.values());
-            let backup = |entry: &Entry| match entry {
-                Entry::Run(record) => record.backup,
-                Entry::Backup(taken) => Some(*taken),
-                Entry::TakenOut { .. } => None,
+            let backup = |entry: &ConfigMapSummary| match entry {
+                ConfigMapSummary::Run(record) => record.backup,
+                ConfigMapSummary::Backup(taken) => Some(*taken),
+                ConfigMapSummary::TakenOut { .. } => None,
             };
             let name = "last_backup_timestamp_seconds";
             page.family(
@@ -245,7 +245,7 @@ impl Known {
 }
 
 /// The little that metrics need of one of our ConfigMaps.
-pub enum Entry {
+pub enum ConfigMapSummary {
     Run(Record),
     TakenOut {
         node: NodeName,
@@ -281,14 +281,14 @@ mod tests {
 
     #[test]
     fn a_gap_and_a_backup_of_its_own_are_reported() {
-        let out = Entry::TakenOut {
+        let out = ConfigMapSummary::TakenOut {
             node: NodeName::trusted("m2"),
             role: Some(Role::Master),
             since: Time(7),
         };
         let records = [
             ("out".into(), out),
-            ("backup".into(), Entry::Backup(Time(9))),
+            ("backup".into(), ConfigMapSummary::Backup(Time(9))),
         ];
         let page = Known {
             records: Some(records.into()),

@@ -53,7 +53,7 @@ pub struct Found {
 }
 
 #[derive(Serialize)]
-struct Entry {
+struct ClusterResult {
     context: String,
     server: Option<String>,
     cluster: Option<ClusterIdentity>,
@@ -71,7 +71,7 @@ async fn visit(
     context: String,
     (cluster, options, ui): (&ClusterArgs, &Options, Ui),
     ask: &impl AsyncFn(&Service) -> Result<Found, Failure>,
-) -> Entry {
+) -> ClusterResult {
     let mut server = None;
     let asked = async {
         let service = cluster
@@ -97,7 +97,7 @@ async fn visit(
             let codes = BTreeSet::from_iter(findings.iter().map(|finding| finding.code));
             let name = format!("{} ({})", cluster.name, cluster.version);
             let row = [context.clone(), name, first, second, all_of(codes)];
-            Entry {
+            ClusterResult {
                 context,
                 server,
                 cluster: Some(cluster),
@@ -109,7 +109,7 @@ async fn visit(
                 details: ui::findings(&findings),
             }
         }
-        Err(failure) => Entry {
+        Err(failure) => ClusterResult {
             row: [&context, "-", "-", "-", "ERROR"].map(String::from),
             details: ui::failed(&failure),
             context,
@@ -133,11 +133,12 @@ pub async fn run(
     #[derive(Serialize)]
     struct Report {
         time: Time,
-        clusters: Vec<Entry>,
+        clusters: Vec<ClusterResult>,
     }
     let time = process::now();
     let visits = stream::iter(contexts).map(|context| visit(context, (cluster, options, ui), &ask));
-    let mut clusters: Vec<Entry> = visits.buffer_unordered(CLUSTERS_AT_ONCE).collect().await;
+    let mut clusters: Vec<ClusterResult> =
+        visits.buffer_unordered(CLUSTERS_AT_ONCE).collect().await;
     clusters.sort_by(|a, b| a.context.cmp(&b.context));
     let report = Report { time, clusters };
     ui.result(&report, || {

@@ -19,7 +19,7 @@ fn texts(path: &Path) -> Vec<(PathBuf, String)> {
             .unwrap()
             .map(|entry| entry.unwrap().path());
         let is_test = |path: &PathBuf| {
-            ["simulation", "tests.rs", "snapshots", "cli.md"]
+            ["model_check", "tests.rs", "snapshots", "cli.md"]
                 .iter()
                 .any(|name| path.ends_with(name))
         };

@@ -1,5 +1,5 @@
-//! One folder for each subject. All of it is pure. A subject imports only those that come before it in
-//! docs/architecture.md.
+//! One folder for each subject. All of it is pure. A subject imports only those that come before it
+//! in docs/architecture.md.
 
 pub mod bmc;
 pub mod ceph;

@@ -2,7 +2,7 @@
 
 use super::report::Report;
 use super::row::{Field, Row, check_label, is_readable};
-use super::tree::{Entry, Node};
+use super::tree::{KeyValue, Node};
 use crate::domain::objects::render::yaml;
 use crate::model::RootHints;
 
@@ -19,7 +19,7 @@ const HINTS: &[&str] = &[
     "wwnWithExtension",
 ];
 
-fn root_hints(entry: &Entry, report: &mut Report) -> Option<RootHints> {
+fn root_hints(entry: &KeyValue, report: &mut Report) -> Option<RootHints> {
     entry.value.expect_keys(&entry.key, HINTS, report);
     let mut hints = RootHints::default();
     for key in HINTS {
@@ -39,8 +39,8 @@ fn root_hints(entry: &Entry, report: &mut Report) -> Option<RootHints> {
 }
 
 /// Puts one key's value in a row.
-pub fn fill(row: &mut Row, field: Field, entry: &Entry, report: &mut Report) {
-    let Entry { key, line, value } = entry;
+pub fn fill(row: &mut Row, field: Field, entry: &KeyValue, report: &mut Report) {
+    let KeyValue { key, line, value } = entry;
     let is_login = matches!(field, Field::Username | Field::Password);
     match (field, value.text(), value.items()) {
         _ if !report.affords(|| key.len() + value.size(), *line) => {}

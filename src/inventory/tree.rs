@@ -25,11 +25,11 @@ pub struct Node {
 enum Shape {
     Text { text: String, quoted: bool },
     List(Vec<Node>),
-    Map(Vec<Entry>),
+    Map(Vec<KeyValue>),
 }
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct KeyValue {
     pub key: String,
     pub line: Line,
     pub value: Node,
@@ -62,7 +62,7 @@ impl Node {
         matches!(&*self.shape, Shape::Text { text, quoted: false } if text.contains(" #") || text.contains(" ;"))
     }
 
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[KeyValue] {
         match &*self.shape {
             Shape::Map(entries) => entries,
             Shape::Text { .. } | Shape::List(_) => &[],
@@ -109,7 +109,7 @@ impl Node {
             if matches!(text.as_str(), "" | "~" | "null" | "Null" | "NULL"))
     }
 
-    pub fn entry(&self, key: &str) -> Option<&Entry> {
+    pub fn entry(&self, key: &str) -> Option<&KeyValue> {
         self.entries().iter().find(|entry| entry.key == key)
     }
 
@@ -181,7 +181,7 @@ impl Node {
     }
 }
 
-impl Entry {
+impl KeyValue {
     /// The key, unless it may be the tail of a password that YAML split at a comma or colon.
     pub fn shown(&self) -> &str {
         let word = (self.key.chars()).all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
@@ -238,13 +238,13 @@ struct Builder {
     total: Weight,
 }
 
-fn mapping(children: &[Node], report: &mut Report) -> Result<Vec<Entry>, String> {
+fn mapping(children: &[Node], report: &mut Report) -> Result<Vec<KeyValue>, String> {
     let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     for [key, value] in children.as_chunks().0 {
         let text = key
             .text()
             .ok_or("a key is not text; quote values that start with { or [")?;
-        let entry = Entry {
+        let entry = KeyValue {
             key: text.into(),
             line: key.line,
             value: value.clone(),

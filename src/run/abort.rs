@@ -10,8 +10,8 @@ pub fn decide(s: Situation) -> Decision {
     let mut kept = Vec::new();
     for open in &s.journal.holds {
         let unsafe_to_release = match open.hold.change {
-            // Metal3 would power the old server on, and it would rejoin with stale data.
-            // Or someone may have their hands in it.
+            // Metal3 would power the old server on. It would then rejoin with old data, or start
+            // while someone is working inside it.
             Change::Detached => committed || s.journal.is_off_for_work(),
             // The MachineSet would install whichever host it found.
             Change::ScaledDown { .. }

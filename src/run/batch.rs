@@ -8,7 +8,8 @@ use crate::model::{
     all_of, wait,
 };
 
-/// The run's own call comes first of all, and last of all.
+/// The hook for the whole run is called before each node's before hook, and after each node's after
+/// hook.
 pub fn hook(s: Situation, phase: Phase) -> Decision {
     let plan = s.plan();
     let nodes: Vec<String> = match (plan.old(), plan.group(), phase) {
@@ -44,7 +45,7 @@ pub fn hook(s: Situation, phase: Phase) -> Decision {
     }
 }
 
-/// So that no evicted pod lands on a node whose turn is still to come.
+/// All nodes are cordoned first, so that no evicted pod lands on a node that is drained later.
 pub fn cordon_all(s: Situation) -> Decision {
     let nodes = remaining_nodes(s)?;
     match nodes.iter().find(|node| !node.cordoned) {
@@ -83,7 +84,7 @@ pub fn await_workloads(s: Situation) -> Decision {
 pub fn release(s: Situation) -> Decision {
     if let Some(pool) = s.plan().set() {
         crate::domain::machine::teardown::all_stay(s, &pool.siblings)?;
-        // In a removal the smaller size is the result, and is not put back.
+        // A removal is meant to leave the pool smaller, so its count is not put back.
         if let Some(open) = s
             .journal
             .holds

@@ -27,8 +27,8 @@ pub fn finish(s: Situation) -> Decision {
         }
         decision => decision?,
     };
-    // With two voters, as on the way back from a quorum restore, the revision that lists the new
-    // one is made only while the guard is off.
+    // With two voters, as after a quorum restore, the etcd operator makes the revision that lists
+    // the new member only while its quorum guard is overridden.
     if s.plan().etcd().is_some()
         && s.etcd()?.members.len() < 3
         && let Err(pending) = settled(s)
@@ -36,7 +36,8 @@ pub fn finish(s: Situation) -> Decision {
         hold::steps::override_quorum_guard(s)?;
         return Err(pending);
     }
-    // Health checks stay paused for the second reboot, but etcd gets its guard back at once.
+    // The health checks stay paused until the node has rebooted into its pool. The quorum override
+    // is released at once.
     hold::steps::close(s, |hold| {
         matches!(hold.change, Change::QuorumOverride { .. })
     })?;

@@ -1,4 +1,4 @@
-//! Keeps the holds of the steps that have passed in force.
+//! Keeps each hold in force after the step that took it has finished.
 
 use crate::domain::fence;
 use crate::domain::hold::steps::{
@@ -27,7 +27,8 @@ pub fn has_gone(facts: &Facts, hold: &Hold) -> bool {
 pub fn holds_in_force(s: Situation) -> Result<(), Pending> {
     close(s, |hold| has_gone(s.facts, hold))?;
     if let Some(new) = s.plan().successor().filter(|_| !s.installing()) {
-        // After an amendment. A MachineSet must not get the former spare either.
+        // An amendment may have chosen another spare. With a MachineSet the former spare stays
+        // reserved, so that the set does not take it.
         let former = |hold: &Hold| {
             matches!(hold.change, Change::Reserved { .. })
                 && Some(&hold.target) != new.spare.as_ref()

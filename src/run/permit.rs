@@ -48,7 +48,7 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         guards,
     };
     match action {
-        // A server that has been powered on again goes off, whatever has become of its successor.
+        // A fenced server that is on again is powered off, even if the new host is no longer free.
         PowerOff if s.journal.old_server_is_fenced() => {
             reversible(&[BackedUp, RightServer, TargetDown, Quorum])
         }
@@ -95,7 +95,7 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         }
         ConfigureHost(_) | ConfigurePoolHost(..) | DiscardHost(_) => reversible(&[HostFree]),
         WriteFencingSecret { .. } => irreversible(&[BackedUp, HostFree]),
-        // Nothing may hold up what protects the old server's disks.
+        // These actions protect the old server's disks, so no guard may delay them.
         DisableCleaning(_) | ClearDetachOptions(_) | Detach(_) => reversible(&[]),
         WriteBmcSecret(_) => irreversible(&[HostFree]),
         PurgeOsds(_) => irreversible(&[OsdsLost]),

@@ -11,7 +11,7 @@ use crate::model::{
     Action, Code, Decision, HelperPod, Network, Pending, Situation, act, blocked, wait,
 };
 
-/// The plan may have waited at a prompt for a long time.
+/// Checks the node and etcd again, since the plan may have waited at a prompt for a long time.
 pub fn check(s: Situation) -> Decision {
     NO_NAMESAKE.check(s)?;
     HOST_FREE.check(s)?;
@@ -34,7 +34,8 @@ pub fn stage(s: Situation) -> Decision {
     Ok(format!("run {}", s.plan().run))
 }
 
-/// A run may be resumed days later. Powering a server off again never waits for this.
+/// Whether the run has to take a new backup before `action`, since it may be resumed days later.
+/// Powering a fenced server off again never waits for a backup.
 pub fn needs_new_backup(s: Situation, action: &Action) -> bool {
     let fencing = *action == Action::PowerOff && !s.journal.old_server_is_fenced();
     (declared(action, s).irreversible || fencing) && s.journal.backup_is_stale(s.facts.now)
@@ -62,7 +63,8 @@ fn ready_master(s: Situation) -> Result<HelperPod, Pending> {
     helper_pod.map_or_else(|| wait("no control-plane node is Ready"), Ok)
 }
 
-/// Only a stored plan can leave the network unstated; then a neighbour has to tell.
+/// Only a plan from an earlier release can leave the network unstated. The run then reads another
+/// master's settings.
 pub fn network(s: Situation) -> Decision {
     match (&s.successor()?.network, &s.journal.peer_network) {
         (Network::Dhcp, _) => Ok("DHCP, as asked".into()),

@@ -158,7 +158,8 @@ impl Step {
                 .leaves("the new Node has joined"),
             AwaitVoter => step("Wait for the new member to vote", 60, arrival::await_voter)
                 .reads(&[Etcd, EtcdPods, EtcdEndpoints, Rollouts]),
-            // A reboot into the node's own pool, two rollouts, and the operators' recovery.
+            // The deadline allows for a reboot into the node's own pool, two rollouts, and the
+            // operators' recovery.
             Finish => step("Restore labels and verify", 90, finish::finish).reads(&[
                 Etcd,
                 EtcdPods,
@@ -176,7 +177,7 @@ impl Step {
             CordonAll => {
                 step("Cordon the nodes", 10, batch::cordon_all).leaves("the nodes are cordoned")
             }
-            // Its time counts only while no node can be begun.
+            // The deadline counts only the time during which no node can be started.
             WorkThrough => {
                 step("Work on each node in turn", 30, batch::work_through).irreversible()
             }
@@ -303,7 +304,8 @@ pub fn waits_on_server(s: Situation) -> bool {
 pub fn reads(s: Situation, goal: Goal) -> Reads {
     use Read::*;
     let plan = s.plan();
-    // These tell the run's own objects from others, and show its holds.
+    // Every step needs these facts, to tell the run's own objects from others and to see its
+    // holds.
     let mut reads = Reads::from([
         Nodes,
         Hosts,
@@ -320,7 +322,7 @@ pub fn reads(s: Situation, goal: Goal) -> Reads {
         let live = plan.drains();
         reads.extend(s.journal.step().declared().reads);
         reads.extend((waits || retired).then_some(Server));
-        // What guards a power-off, and what a new backup needs.
+        // The guards of a power-off need these facts. The next ones are for a new backup.
         if waits || (retired && server_on) {
             reads.extend([Etcd, Pods]);
         }

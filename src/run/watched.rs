@@ -24,7 +24,8 @@ fn names<const N: usize>(names: [Option<&str>; N]) -> Names {
 }
 
 impl Concern {
-    /// What the plan itself names. A pool's controller chooses for itself, so it takes everything.
+    /// The objects that the plan names. If a pool's controller chooses the objects, the run looks
+    /// at all of them.
     pub fn of_plan(plan: &Plan) -> Self {
         let (Some(old), None) = (plan.old(), plan.scope()) else {
             return Self::default();

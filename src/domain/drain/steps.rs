@@ -16,7 +16,8 @@ pub fn drain(s: Situation) -> Decision {
         );
     };
     let pods = leaving(s)?;
-    // An eviction is refused by a budget that cannot be read just as well.
+    // The API server enforces each budget on an eviction, so a list that cannot be read is no
+    // danger.
     let budgets = s.facts.budgets.all().unwrap_or_default();
     if let Some(finding) = objections(&pods, budgets, options).into_iter().next() {
         return Err(finding.into());
@@ -43,7 +44,7 @@ pub fn drain(s: Situation) -> Decision {
     if !unlisted.is_empty() {
         return Err(Pending::Record(Note::Evicting(unlisted)));
     }
-    // A machine that is on its way refuses every eviction until it has arrived.
+    // A virtual machine that is migrating refuses every eviction until it has arrived.
     let mut moving = Vec::from_iter(s.facts.virtual_machines.all().unwrap_or_default());
     moving.retain(|machine| machine.leaving && machine.node == node.meta.name);
     let is_moving = |pod: &Pod| {
@@ -53,7 +54,7 @@ pub fn drain(s: Situation) -> Decision {
                 .controller()
                 .is_some_and(|owner| moving.iter().any(|machine| machine.target.uid == owner.uid))
     };
-    // Evicted first, it would take a disk from the running machine.
+    // If a hotplug pod were evicted first, the running virtual machine would lose a disk.
     let serves_machine = |pod: &Pod| {
         is_hotplug(pod)
             && pod.meta.owners.iter().any(|owner| {

@@ -87,7 +87,7 @@ fn can_spare(
         Some(TakenOut { name, .. }) => {
             format!("{name} is taken out. Bring it back first, with `replace-node {name}`.")
         }
-        // With a quorum, `recover` would send the operator back here.
+        // `recover` refuses a cluster that has quorum, so this advice must not name it.
         None if let Some((name, id)) = dead_together => format!(
             "Repair one of them if you can. If not, power off the server of {0}, remove its member with `etcdctl member remove {1}`, and run `oc delete node {0}`. Then replace {2}, and {0} after it.",
             name, id, chain.name
@@ -139,7 +139,7 @@ pub fn vacancy(survey: &Survey) -> Option<Role> {
         _ => None,
     }
 }
-/// For a node that stays away for hours or days.
+/// Warns that etcd cannot lose another member while this node is away, which may be for days.
 pub fn warn_of_redundancy(
     out: &mut Assessment,
     chain: &Chain,
@@ -274,7 +274,8 @@ pub fn plan(
         secrets: secrets.map(|secret| secret.meta.uid.clone()).collect(),
         quorum_override: survivors.len() + usize::from(add_first) < 3 || operator.overridden(),
         survivors,
-        // `take-out` has forced one, and with two voters another would take the API away.
+        // `take-out` has forced a redeployment already. With two voters, another one would stop
+        // the API.
         redeploy: if chain.taken_out.is_some() && chain.members.is_empty() {
             Redeploy::IfNeeded
         } else {

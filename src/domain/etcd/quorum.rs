@@ -21,7 +21,8 @@ pub fn without(etcd: &Etcd, leaving: &[MemberId]) -> Result<String, String> {
         return Err(troubles);
     }
     let (left, all) = (staying.len(), etcd.voters().count());
-    // A cluster of one, as a quorum restore leaves it, can only gain from a node that has no member.
+    // A quorum restore leaves one member. Work on a node that has no member takes no voter away,
+    // so it is allowed.
     if (left < 2 && left < all) || left <= all / 2 {
         return Err(format!("only {left} of {all} voters would be left"));
     }
@@ -105,7 +106,7 @@ fn no_unplanned_member(s: Situation, plan: &EtcdPlan) -> Decision {
     let unplanned =
         |m: &&Member| m.is_of(&old.name, &old.addresses) && !plan.remove.contains(&m.id);
     match s.etcd()?.members.iter().find(unplanned) {
-        // By then it is the successor's, which may have the same name or address.
+        // Later, such a member is the new node's, which may have the same name or address.
         Some(member) if !s.journal.old_objects_are_deleted() && !s.journal.etcd_stopped => changed(
             format!("{} has a new etcd member, {}.", old.name, member.id),
         ),

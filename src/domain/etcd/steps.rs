@@ -30,7 +30,8 @@ pub fn move_leader(s: Situation) -> Decision {
 pub fn stop(s: Situation) -> Decision {
     FENCED.check(s).or_else(|_| {
         let (pods, node) = (s.facts.etcd_pods.all()?, &s.old()?.name);
-        // Its own pod goes with the manifest, but every member runs the same image.
+        // The node's own etcd pod is deleted with its manifest, so the image may come from another
+        // member.
         let peer = || helper_pod_on(pods, healthy_survivor(s).ok()?.name.as_ref()?);
         match helper_pod_on(pods, node).or_else(peer) {
             Some(HelperPod { image, .. }) => act(Action::StopEtcd(HelperPod {
@@ -77,7 +78,8 @@ pub fn force_redeployment(s: Situation) -> Result<(), Pending> {
 pub fn redeploy(s: Situation) -> Decision {
     let plan = s.etcd_plan()?;
     hold::steps::override_quorum_guard(s)?;
-    // The operator makes them again while the Node exists, so only the originals count here.
+    // The etcd operator creates these Secrets again while the Node exists, so only the original
+    // ones are deleted here.
     let secrets = s.facts.etcd_secrets.all()?;
     if let Some(secret) = secrets
         .iter()

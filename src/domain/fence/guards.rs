@@ -35,7 +35,7 @@ fn target_down(s: Situation) -> Decision {
             _ => Ok(format!("{} has no healthy member", old.name)),
         };
     }
-    // By then the name may be the new node's.
+    // Once the old objects are deleted, a Node of this name may be the new one.
     if s.old_server_retired() && s.returned_node()?.is_none() {
         return Ok("the old server has no Node".into());
     }
@@ -44,7 +44,8 @@ fn target_down(s: Situation) -> Decision {
     if live && s.plan().group().is_some() && !s.plan().evicts_pods_itself() {
         return Ok(format!("the pool's controller drains {}", old.name));
     }
-    // By name: a kubelet whose Node was deleted comes back under a new UID.
+    // The Node is looked up by name, since a kubelet whose Node was deleted registers it again
+    // with a new UID.
     match (named(s.facts.nodes.all()?, old.name.as_str()), live) {
         (None, _) => Ok(format!("there is no Node {}", old.name)),
         (Some(node), true) => eviction::drained(s, node),

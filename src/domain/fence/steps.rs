@@ -18,7 +18,7 @@ use crate::model::{
 /// How long the power-off waits for Metal3 to let go of the host.
 const DETACH_GRACE: Duration = Duration::from_secs(15);
 
-/// Under Pacemaker that is left to a person.
+/// Under Pacemaker the run sends no power request, and asks a person to power the server off.
 fn power_off<T>(s: Situation) -> Result<T, Pending> {
     let old = s.old()?;
     match &old.fence {
@@ -136,7 +136,8 @@ pub fn fence(s: Situation) -> Decision {
     Ok(all_of(std::iter::once(evidence).chain(detached)))
 }
 
-/// No budget is asked: these pods stopped running when their server did.
+/// Deletes the fenced node's pods. Disruption budgets do not apply, since these pods stopped with
+/// their server.
 pub fn release_pods(s: Situation) -> Decision {
     let Some(node) = s.old_node()? else {
         return Ok("the Node is gone".into());

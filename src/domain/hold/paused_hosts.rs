@@ -15,7 +15,8 @@ pub fn paused(host: &Host) -> Option<Finding> {
     })
 }
 
-/// For a host of a backup whose server may have been given other work since.
+/// The warning for a host that a restore has brought back, and whose server may have other work
+/// now.
 pub fn paused_by_restore(host: &Host) -> Finding {
     let name = &host.meta.name;
     Finding::warning(

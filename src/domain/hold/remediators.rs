@@ -47,7 +47,8 @@ pub fn competitor(
             ),
         );
     }
-    // A check takes the Lease for whichever remediator it has asked, and that may be us.
+    // A NodeHealthCheck takes the Lease on behalf of the remediator that it has asked, which may
+    // be this tool.
     let asked_us = |check: &HealthCheck, holder: &str| {
         holder == format!("{}-{}", check.target.kind, check.target.name)
             && check
@@ -85,8 +86,8 @@ pub fn machine_deleted(node: &NodeName, machine: Option<&Machine>) -> Option<Fin
         })
 }
 
-/// A MachineHealthCheck has room for one pause. If another run holds it, that run's end would
-/// resume the check while this server is off and no process is watching.
+/// A MachineHealthCheck can hold only one pause. If that is another run's, the check starts again
+/// when that run ends, while this server is still off.
 pub fn borrowed_pause(
     labels: &Labels,
     run: &RunId,

@@ -104,7 +104,8 @@ pub fn override_quorum_guard(s: Situation) -> Result<(), Pending> {
         Some(_) if operator.overridden() => Ok(()),
         Some(hold) => act(Action::Take(hold.clone())),
         None => {
-            // One that is set already was left by a manual attempt, and is not put back.
+            // An override that is set already was left by a manual attempt, so the run does not
+            // set it again at its end.
             let prior = operator
                 .quorum_override
                 .clone()
@@ -118,7 +119,7 @@ pub fn override_quorum_guard(s: Situation) -> Result<(), Pending> {
     }
 }
 
-/// Nothing new begins once the health checks are paused, so what has begun is looked for then.
+/// Pauses the health checks, and then looks for a remediation that had begun before the pause.
 pub fn pause_competitors(s: Situation) -> Decision {
     let evidence = pause(s)?;
     if s.plan().job() == Job::Maintain {
@@ -148,7 +149,8 @@ pub fn pause(s: Situation) -> Decision {
     if let Some(pool) = s.plan().set()
         && let Some(set) = pinned(s.facts.pools.all()?, &pool.set)
     {
-        // At the size of the set while it is scaled down, so that it is not grown for pending pods.
+        // The autoscaler is pinned at the smaller size, so that it does not grow the set for
+        // pending pods.
         pause_scaling(s, &pool.set, &set.scalers, pool.replicas.saturating_sub(1))?;
     }
     Ok(match checks[..] {
@@ -230,7 +232,7 @@ pub fn hold_nodes(s: Situation) -> Result<(), Pending> {
     remaining_nodes(s)?.into_iter().try_for_each(hold_node)
 }
 
-/// The only hold that an autoscaler outside these APIs heeds.
+/// Annotates the Node. An autoscaler that does not use the Machine API obeys no other hold.
 pub fn hold_node(node: &Node) -> Result<(), Pending> {
     match node.meta.annotation(SCALE_DOWN_DISABLED) {
         Some(_) => Ok(()),

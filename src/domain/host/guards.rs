@@ -1,4 +1,4 @@
-//! Hosts that Metal3 would not let go of, and hosts that someone else has taken.
+//! The guard that nobody else has taken the hosts that a run is to install.
 
 use crate::domain::hold::paused_hosts::paused;
 use crate::model::{
@@ -47,7 +47,7 @@ pub fn still_free(s: Situation) -> Decision {
         return Ok(String::new());
     };
     let next = "Choose another available host with `replace-node resume --amend --with HOST`, or run `replace-node abort`.";
-    // That the old host still has the new one's name is for other guards to judge.
+    // The old host may still have the new host's name. Other guards judge that.
     if new.spare.is_none() && !s.journal.old_objects_are_deleted() && s.new_host().is_err() {
         return Ok(String::new());
     }
@@ -59,7 +59,8 @@ pub fn still_free(s: Situation) -> Decision {
             next,
         ),
         (Some(host), spare) => {
-            // Which Machine is the run's own decides whose claim this is.
+            // The run has to know its own Machine, to tell its own claim on the host from
+            // another's.
             s.new_machine()?;
             unclaimed(host, new.reservation.as_deref(), next)?;
             paused(host).map_or(Ok(()), Err)?;

@@ -203,7 +203,8 @@ pub fn being_replaced(pool: &Pool) -> Decision {
     )
 }
 
-/// They would keep new installers from running on a node of the same name.
+/// Deletes the old node's installer pods. They would keep new installers from running on a node of
+/// the same name.
 pub fn delete_installers(s: Situation) -> Decision {
     let pods = s.facts.pods.all()?.iter();
     let left = Vec::from_iter(

@@ -1,4 +1,5 @@
-//! The end of a run: the node is Ready, votes, and has left the cluster no worse than it was.
+//! Checks that the node is Ready and has its labels, and that the cluster's operators are no worse
+//! than before.
 
 use crate::domain::etcd::joining::{settled, voting};
 use crate::domain::objects::HOSTS_NAMESPACE;

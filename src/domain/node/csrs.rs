@@ -18,7 +18,7 @@ pub fn approve(s: Situation) -> Decision {
     provision::machine_sound(s)?;
     let expected = Expected::of(s)?;
     let (name, node) = (expected.name.as_str(), s.new_node()?);
-    // Before it is Ready, so that its taints keep pods off it from the start.
+    // The Node gets its taints before it is Ready, so that they keep pods off it from the start.
     node.map_or(Ok(()), |node| arrival::decorate(s, node))?;
     let signer = if node.is_some() {
         SERVING_SIGNER

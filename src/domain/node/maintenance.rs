@@ -47,7 +47,7 @@ pub fn shut_down(s: Situation) -> Decision {
             return act(Action::ShutDown { forced: !live });
         }
     }
-    // So that the next Ready is that of the next boot.
+    // The run waits for this, so that a Ready Node later shows that the server has booted again.
     if s.old_node()?.is_some_and(|node| node.ready) {
         return wait("the server is off; waiting for its Node to be not Ready");
     }
@@ -58,7 +58,7 @@ pub fn await_work(s: Situation) -> Decision {
     if s.journal.done.contains(&Done::Maintenance) {
         return Ok("--done was given".into());
     }
-    // Someone is about to open the server on the strength of this.
+    // Someone will open the server because this step says that it is off.
     RIGHT_SERVER.check(s)?;
     match s.facts.server.present("the server")?.power {
         Power::Off => Err(Pending::Record(Note::InMaintenance)),
@@ -78,7 +78,8 @@ pub fn await_work(s: Situation) -> Decision {
 }
 
 pub fn power_on(s: Situation) -> Decision {
-    // After a change of board the BMC proves nothing, but whoever powered it on is believed.
+    // After a change of motherboard the BMC cannot be proved. A Ready Node shows that someone has
+    // powered the server on.
     if s.old_node()?.is_some_and(|node| node.ready) {
         return Ok("the server is running already".into());
     }

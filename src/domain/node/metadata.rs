@@ -6,7 +6,8 @@ use crate::domain::survey::chain::Chain;
 use crate::model::{Decoration, Host, Labels, Node, Request, Taint};
 use itertools::Itertools;
 
-/// Its `schedulable` label turns false when a node dies. Pinned so, the next would run no VM.
+/// KubeVirt's `schedulable` label turns false when a node dies. If it were copied, the new node
+/// would run no virtual machine.
 const KUBEVIRT: &str = "kubevirt.io";
 /// Keys under these domains are set by the kubelet, a cloud, NFD, OVN, the machine config
 /// operator, KubeVirt or a storage driver, each of which will describe the new node itself.
@@ -72,7 +73,7 @@ pub fn left_labels(chain: &Chain, topology_keys: &[String]) -> Vec<String> {
         return Vec::new();
     };
     let by_controller = |key: &String| {
-        // Whoever wrote a role or a place, it has to be the same on the next node.
+        // A label for a role or a location is copied to the new node, whoever wrote it.
         let needed = is_under(key, "node-role.kubernetes.io")
             || [
                 "topology.rook.io/rack",

@@ -1,5 +1,5 @@
-//! Between raw objects and the model: where each kind is served, how it is read, and how it
-//! is changed. Pure. No other module names a provider's API group.
+//! The objects that most subjects need: where each kind is served, how it is read, and how it is
+//! changed.
 
 mod json;
 mod kind;

@@ -38,7 +38,7 @@ pub fn objection(facts: &Facts, old: &NodeName) -> Option<Finding> {
     ))
 }
 
-/// Stands for every guard on etcd's membership, since the run changes none.
+/// Takes the place of every guard on etcd's membership, since the run changes no member.
 pub fn old_is_out(s: Situation) -> Decision {
     let (old, etcd) = (&s.old()?.name, s.etcd()?);
     let started = etcd

@@ -19,7 +19,7 @@ pub fn update_fencing(s: Situation) -> Decision {
     {
         return Ok(format!("Secret {} has {address}", secret.meta.name));
     }
-    // Metal3 has just used this login.
+    // The host's own login is used, since Metal3 has just shown that it works.
     match s.new_host()?.and_then(|host| host.bmc_secret.clone()) {
         Some(login) => act(Action::WriteFencingSecret {
             existing: secret.map(|secret| secret.meta.target(Kind::Secret)),
@@ -29,7 +29,7 @@ pub fn update_fencing(s: Situation) -> Decision {
     }
 }
 
-/// Metal3 would undo what Pacemaker does to the power.
+/// Detaches the new host, since Metal3 would otherwise undo Pacemaker's power changes.
 pub fn detach_host(s: Situation) -> Decision {
     match s.new_host()? {
         Some(host) if !host.detach_asked => act(Action::Detach(host.target())),

@@ -10,7 +10,7 @@ use crate::model::{
     pinned, stranger, wait,
 };
 
-/// Metal3's next try often succeeds.
+/// Metal3 tries a failed installation again, and that often succeeds.
 const HOST_ERRORS_BORNE: u64 = 1;
 fn resized_by_another<T>(pool: &Pool, from: u32) -> Result<T, Pending> {
     let evidence = format!(

@@ -5,21 +5,21 @@ use std::collections::{BTreeMap, HashMap};
 use super::variables;
 use crate::inventory::report::Report;
 use crate::inventory::row::{References, Row};
-use crate::inventory::tree::{Entry, Node};
+use crate::inventory::tree::{KeyValue, Node};
 use crate::model::Line;
 
 const MAX_GROUPS: usize = 1_000;
 
 #[derive(Default)]
 pub(super) struct Group {
-    pub variables: Vec<Entry>,
+    pub variables: Vec<KeyValue>,
     pub parents: Vec<String>,
 }
 
 #[derive(Default)]
 struct Host {
     line: Line,
-    variables: Vec<Entry>,
+    variables: Vec<KeyValue>,
     groups: Vec<String>,
 }
 
@@ -39,7 +39,7 @@ impl Groups {
         name: &str,
         line: Line,
         group: &str,
-        variables: impl IntoIterator<Item = Entry>,
+        variables: impl IntoIterator<Item = KeyValue>,
     ) {
         let host = self.hosts.entry(name.into()).or_insert(Host {
             line,
@@ -51,9 +51,9 @@ impl Groups {
 
     fn add_yaml(
         &mut self,
-        Entry {
+        KeyValue {
             key: name, value, ..
-        }: &Entry,
+        }: &KeyValue,
         report: &mut Report,
     ) {
         if value.is_null() || !value.expect_keys("a group", &["children", "hosts", "vars"], report)
@@ -179,7 +179,7 @@ impl Groups {
 
 /// `None` unless each key of the document is a group.
 pub fn yaml(document: &Node, report: &mut Report) -> Option<Groups> {
-    let is_group = |entry: &Entry| {
+    let is_group = |entry: &KeyValue| {
         ["children", "hosts"]
             .iter()
             .any(|key| entry.value.get(key).is_some_and(Node::is_map))

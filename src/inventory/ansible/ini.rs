@@ -2,7 +2,7 @@
 
 use super::groups::Groups;
 use crate::inventory::report::Report;
-use crate::inventory::tree::{Entry, Node};
+use crate::inventory::tree::{KeyValue, Node};
 use crate::model::Line;
 
 /// The group and the kind of a line such as `[workers:vars]`.
@@ -43,12 +43,12 @@ fn literal(value: &str) -> Result<Option<String>, &'static str> {
     Ok(None)
 }
 
-fn variable(text: &str, line: Line) -> Result<Entry, &'static str> {
+fn variable(text: &str, line: Line) -> Result<KeyValue, &'static str> {
     let (key, value) = text
         .split_once('=')
         .ok_or("write each variable as key=value, and put a value with spaces in quotes")?;
     let value = value.trim();
-    Ok(Entry {
+    Ok(KeyValue {
         key: key.trim().into(),
         line,
         value: Node::plain(line, &literal(value)?.unwrap_or(value.into())),

@@ -6,7 +6,7 @@ use crate::domain::objects::render::yaml;
 use crate::inventory::hosts::{fill, root_of_profile};
 use crate::inventory::report::{Report, slip_of};
 use crate::inventory::row::{Field, Row, VAULT};
-use crate::inventory::tree::{Entry, Node};
+use crate::inventory::tree::{KeyValue, Node};
 use crate::model::{Line, RootHints};
 use serde_json::Value;
 
@@ -64,7 +64,7 @@ pub struct Host<'a> {
     pub name: &'a str,
     pub line: Line,
     pub groups: Vec<&'a str>,
-    pub variables: HashMap<&'a str, &'a Entry>,
+    pub variables: HashMap<&'a str, &'a KeyValue>,
     /// How near to the host each variable is set. Its own have the highest number.
     pub levels: HashMap<&'a str, usize>,
 }
@@ -117,7 +117,7 @@ impl Host<'_> {
     }
 
     /// As [`fill`], with the templates inside a mapping filled in.
-    fn fill(&self, row: &mut Row, field: Field, entry: &Entry, report: &mut Report) {
+    fn fill(&self, row: &mut Row, field: Field, entry: &KeyValue, report: &mut Report) {
         if !report.affords(|| entry.value.size(), entry.line) {
             return;
         }
@@ -138,7 +138,7 @@ impl Host<'_> {
         }
     }
 
-    fn entry(&self, names: &[&str], report: &mut Report) -> Option<Entry> {
+    fn entry(&self, names: &[&str], report: &mut Report) -> Option<KeyValue> {
         let given = names
             .iter()
             .filter_map(|name| self.variables.get(name))
@@ -147,10 +147,10 @@ impl Host<'_> {
         let Some(text) = entry.value.text() else {
             return Some(entry.clone());
         };
-        let Entry { key, line, .. } = entry;
+        let KeyValue { key, line, .. } = entry;
         match self.expand(text) {
 _ if entry.value.has_comment() => report.error(*line, format!("Ansible takes the comment after {key} as a part of the value; move it to its own line, or put the value in quotes")),
-            Some(text) => return Some(Entry { value: Node::plain(*line, &text), ..entry.clone() }),
+            Some(text) => return Some(KeyValue { value: Node::plain(*line, &text), ..entry.clone() }),
             None if key.contains("user") || key.contains("password") => report.warn(*line, format!("{key} is a template or is encrypted, so the login is not read; give --bmc-username and --bmc-password-file")),
             None => report.error(*line, format!("{key} is a template that only Ansible can fill in; write its value")),
         }

@@ -24,7 +24,7 @@ const MAX_PARTS: usize = 16;
 #[derive(Deserialize)]
 struct Page {
     #[serde(rename = "Members")]
-    entries: Option<Vec<Entry>>,
+    entries: Option<Vec<RawLogEntry>>,
     #[serde(rename = "Members@odata.count")]
     total: Option<usize>,
     #[serde(rename = "Members@odata.nextLink")]
@@ -33,7 +33,7 @@ struct Page {
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "PascalCase")]
-struct Entry {
+struct RawLogEntry {
     id: Option<String>,
     severity: Option<String>,
     created: Option<String>,
@@ -53,7 +53,7 @@ struct Hpe {
     repaired: Option<bool>,
 }
 
-impl Entry {
+impl RawLogEntry {
     fn time(&self) -> Option<Time> {
         Time::parse(self.created.as_ref()?)
     }
@@ -69,7 +69,7 @@ impl Entry {
 }
 
 impl Page {
-    fn entries(&self) -> &[Entry] {
+    fn entries(&self) -> &[RawLogEntry] {
         self.entries.as_deref().unwrap_or_default()
     }
 
@@ -78,7 +78,7 @@ impl Page {
         let [first, .., last] = self.entries() else {
             return false;
         };
-        let number = |entry: &Entry| entry.id.as_ref()?.parse::<u64>().ok();
+        let number = |entry: &RawLogEntry| entry.id.as_ref()?.parse::<u64>().ok();
         number(first)
             .zip(number(last))
             .map_or(first.time() > last.time(), |(first, last)| first > last)
@@ -198,7 +198,7 @@ impl Walk<'_> {
             return Ok(page
                 .entries()
                 .iter()
-                .filter_map(Entry::critical)
+                .filter_map(RawLogEntry::critical)
                 .take(ENTRIES_SHOWN)
                 .collect());
         }
@@ -212,7 +212,11 @@ impl Walk<'_> {
         }
         let mut found = Vec::new();
         for _ in 0..MAX_PAGES {
-            let newer = page.entries().iter().rev().filter_map(Entry::critical);
+            let newer = page
+                .entries()
+                .iter()
+                .rev()
+                .filter_map(RawLogEntry::critical);
             found = newer.chain(found).take(ENTRIES_SHOWN).collect();
             match &page.next {
                 Some(next) => page = self.page(next).await?,

@@ -1,7 +1,7 @@
 //! Metal3 acts on whatever an API server shows it. So the API servers are stopped before etcd is
 //! rebuilt, and start again only when the holds are in etcd.
 
-use super::rung::{Rung, act, wait};
+use super::condition::{Condition, act, wait};
 use crate::domain::recovery::guards::{Scene, is_overtaken, is_unprotected, no_api_runs};
 use crate::domain::recovery::survivor::todays_source;
 use crate::model::{ApiServer, Milestone, RecoveryAction, Sighting, Turn};
@@ -10,7 +10,7 @@ fn api(seen: &Sighting) -> Option<ApiServer> {
     Some(seen.report()?.api)
 }
 
-pub fn stop(s: Scene) -> Rung {
+pub fn stop(s: Scene) -> Condition {
     if let Some(seen) = s
         .masters()
         .find(|seen| api(seen) == Some(ApiServer::Running))
@@ -25,7 +25,7 @@ pub fn stop(s: Scene) -> Rung {
 }
 
 /// With no API server, nothing changes today's objects any more.
-pub fn capture(s: Scene) -> Rung {
+pub fn capture(s: Scene) -> Condition {
     if !s.plan().known.keeps_servers || s.run.has(&Milestone::Captured) {
         return Ok(());
     }
@@ -35,7 +35,7 @@ pub fn capture(s: Scene) -> Rung {
     }
 }
 
-pub fn rewrite(s: Scene) -> Rung {
+pub fn rewrite(s: Scene) -> Condition {
     match s.run.chosen().filter(|_| is_unprotected(s)) {
         Some((name, _)) if is_overtaken(s) => wait(format!(
             "{name} does not show this run's journal. Waiting for it to answer, or for the API to show how far another process has got"
@@ -46,7 +46,7 @@ pub fn rewrite(s: Scene) -> Rung {
 }
 
 /// Starts each API server that a recovery has stopped, but on the masters that are given up.
-pub fn start_stopped(s: Scene) -> Rung {
+pub fn start_stopped(s: Scene) -> Condition {
     let is_given_up =
         |seen: &Sighting| s.run.serving().is_some() && s.run.dead().contains(seen.name());
     let has_work = |seen: &&Sighting| {
@@ -71,7 +71,7 @@ pub fn start_stopped(s: Scene) -> Rung {
     }
 }
 
-pub fn start(s: Scene) -> Rung {
+pub fn start(s: Scene) -> Condition {
     start_stopped(s)?;
     let is_missing =
         |seen: &&Sighting| seen.report().is_none() && !s.run.dead().contains(seen.name());

@@ -1,8 +1,8 @@
-//! One rung of a recovery's ladder: `Ok` if it holds, and otherwise what to do.
+//! One condition of a recovery. It is `Ok` if it holds, and otherwise says what to do.
 
 use crate::model::{RecoveryAction, Turn, Unknown};
 
-pub type Rung = Result<(), Turn>;
+pub type Condition = Result<(), Turn>;
 
 impl From<Unknown> for Turn {
     fn from(Unknown(why): Unknown) -> Self {
@@ -10,10 +10,10 @@ impl From<Unknown> for Turn {
     }
 }
 
-pub fn wait(why: impl Into<String>) -> Rung {
+pub fn wait(why: impl Into<String>) -> Condition {
     Err(Turn::Wait(why.into()))
 }
 
-pub fn act(action: RecoveryAction) -> Rung {
+pub fn act(action: RecoveryAction) -> Condition {
     Err(Turn::Act(action))
 }

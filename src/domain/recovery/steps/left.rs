@@ -1,6 +1,6 @@
 //! The end of a recovery: the hosts that Metal3 may have again, and what is left for a person.
 
-use super::rung::{Rung, act};
+use super::condition::{Condition, act};
 use crate::domain::hold::paused_hosts::paused_by_restore;
 use crate::domain::objects::metal3::PAUSED;
 use crate::domain::objects::patch::pause_reason;
@@ -12,7 +12,7 @@ pub fn is_paused(s: Scene, host: &Host) -> bool {
 }
 
 /// A host of the backup is released only if the very server that it had then runs its node.
-pub fn release_hosts(s: Scene) -> Rung {
+pub fn release_hosts(s: Scene) -> Condition {
     let (hosts, nodes) = (s.facts.cluster.hosts.all()?, s.facts.cluster.nodes.all()?);
     for rewound in s.run.rewritten().iter().flat_map(|own| &own.rewound_hosts) {
         let runs = named(nodes, rewound.node.as_str()).is_some_and(|node| {
@@ -27,7 +27,7 @@ pub fn release_hosts(s: Scene) -> Rung {
     Ok(())
 }
 
-pub fn record_left(s: Scene) -> Rung {
+pub fn record_left(s: Scene) -> Condition {
     let (cluster, mut left) = (&s.facts.cluster, Vec::new());
     left.extend(
         cluster

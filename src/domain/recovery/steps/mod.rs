@@ -2,22 +2,22 @@
 //! then up to a running API server, and then through the API up to a whole control plane.
 
 mod api;
+mod condition;
 mod left;
 mod reconnect;
 mod regrow;
 mod revive;
-mod rung;
 mod survivor;
 mod take_over;
 
+use self::condition::Condition;
 pub use self::revive::revivable;
-use self::rung::Rung;
 use super::guards::{RecoveryPermit, Scene, is_superseded, permit};
 use crate::model::{Code, Ending, Power, RecoveryAction, RecoveryStep, Sighting, Turn};
 
-type Ladder = [(RecoveryStep, fn(Scene) -> Rung)];
+type Steps = [(RecoveryStep, fn(Scene) -> Condition)];
 
-const WITH_NO_API: &Ladder = &[
+const WITH_NO_API: &Steps = &[
     (RecoveryStep::Rebuild, survivor::follow),
     (RecoveryStep::Revive, revive::revive),
     (RecoveryStep::Save, survivor::save),
@@ -29,12 +29,12 @@ const WITH_NO_API: &Ladder = &[
     (RecoveryStep::Rebuild, survivor::rebuild),
 ];
 
-const WITH_ONE_MEMBER: &Ladder = &[
+const WITH_ONE_MEMBER: &Steps = &[
     (RecoveryStep::Rewrite, api::rewrite),
     (RecoveryStep::StartApi, api::start),
 ];
 
-const THROUGH_THE_API: &Ladder = &[
+const THROUGH_THE_API: &Steps = &[
     (RecoveryStep::StartApi, regrow::await_api),
     (RecoveryStep::Kubelets, reconnect::kubelets),
     (RecoveryStep::Kubelets, reconnect::network),
@@ -49,7 +49,7 @@ const THROUGH_THE_API: &Ladder = &[
     (RecoveryStep::Verify, regrow::verify),
 ];
 
-const AFTER_A_RESTART: &Ladder = &[
+const AFTER_A_RESTART: &Steps = &[
     (RecoveryStep::Revive, revive::await_api),
     (RecoveryStep::TakeOver, take_over::take_over),
     (RecoveryStep::Resume, take_over::resume),
@@ -68,16 +68,16 @@ pub fn keep_off(s: Scene) -> Vec<RecoveryPermit> {
         .collect()
 }
 pub fn next(s: Scene) -> (RecoveryStep, Turn<RecoveryPermit>) {
-    let ladder = match s.run.serving() {
+    let steps = match s.run.serving() {
         _ if s.run.revived().is_some() => AFTER_A_RESTART,
         _ if s.run.uses_api() => THROUGH_THE_API,
         Some(_) => WITH_ONE_MEMBER,
         None => WITH_NO_API,
     };
-    let first = ladder
+    let first = steps
         .iter()
-        .find_map(|(step, rung)| Some((*step, rung(s).err()?)));
-    // The last rung of each ladder always has a turn.
+        .find_map(|(step, condition)| Some((*step, condition(s).err()?)));
+    // The last step of each list always gives a turn.
     let (step, turn) = first.unwrap_or((RecoveryStep::Verify, Turn::End(Ending::Abandoned)));
     let turn = match turn {
         Turn::Act(action) => permit(action, s).map_or_else(Turn::Blocked, Turn::Act),

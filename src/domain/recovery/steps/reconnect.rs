@@ -1,12 +1,12 @@
 //! What still remembers the old cluster: kubelets, OVN-Kubernetes and the other static pods.
 
-use super::rung::{Rung, act, wait};
+use super::condition::{Condition, act, wait};
 use crate::domain::etcd::quorum::rolled_out;
 use crate::domain::recovery::guards::{Scene, expected_requests};
 use crate::model::{Kind, Milestone, Pending, RecoveryAction, named};
 
-/// Only acts. What has to be Ready is waited for later.
-pub fn kubelets(s: Scene) -> Rung {
+/// Restarts kubelets and approves their requests. A later step waits for the Nodes to be Ready.
+pub fn kubelets(s: Scene) -> Condition {
     if s.run.has(&Milestone::Rejoined) {
         return Ok(());
     }
@@ -41,7 +41,7 @@ pub fn kubelets(s: Scene) -> Rung {
 }
 
 /// Before 4.18, OVN-Kubernetes does not notice that its databases no longer match the cluster.
-pub fn network(s: Scene) -> Rung {
+pub fn network(s: Scene) -> Condition {
     if s.plan().has_scripts || s.run.has(&Milestone::NetworkRestarted) {
         return Ok(());
     }
@@ -58,7 +58,7 @@ pub fn network(s: Scene) -> Rung {
 }
 
 /// Before 4.18 the survivor runs the archive's static pods, until each operator makes a revision.
-pub fn operands(s: Scene) -> Rung {
+pub fn operands(s: Scene) -> Condition {
     if s.plan().has_scripts {
         return Ok(());
     }

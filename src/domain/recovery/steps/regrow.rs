@@ -1,8 +1,8 @@
 //! From one member to a whole control plane. Rollouts stall on any dead Node, so every dead master
 //! is taken out before the first is installed again.
 
+use super::condition::{Condition, act, wait};
 use super::left::{is_paused, record_left, release_hosts};
-use super::rung::{Rung, act, wait};
 use crate::domain::etcd::quorum::{self, rolled_out};
 use crate::domain::objects::metal3::stays_detached;
 use crate::domain::objects::patch::pause_reason;
@@ -12,7 +12,7 @@ use crate::model::{
     Pending, RecoveryAction, Turn, all_of, named,
 };
 
-fn release(s: Scene, chosen: fn(&Change) -> bool) -> Rung {
+fn release(s: Scene, chosen: fn(&Change) -> bool) -> Condition {
     s.run
         .holds
         .iter()
@@ -45,7 +45,7 @@ fn progress(s: Scene, job: Job, name: &NodeName) -> Result<(bool, bool), Turn> {
     ))
 }
 
-pub fn await_api(s: Scene) -> Rung {
+pub fn await_api(s: Scene) -> Condition {
     s.facts.api.present("the API")?;
     is_own_api(s.plan(), &s.facts.api)?;
     match s
@@ -58,7 +58,7 @@ pub fn await_api(s: Scene) -> Rung {
     }
 }
 
-pub fn hold(s: Scene) -> Rung {
+pub fn hold(s: Scene) -> Condition {
     let (cluster, reason) = (&s.facts.cluster, pause_reason(&s.plan().run));
     let unpaused = |check: &&HealthCheck| check.needs_pause(&reason);
     if let Some(check) = cluster
@@ -132,7 +132,7 @@ pub fn hold(s: Scene) -> Rung {
     Ok(())
 }
 
-pub fn take_out(s: Scene) -> Rung {
+pub fn take_out(s: Scene) -> Condition {
     let Some(name) = s.run.watched().map(|master| &master.name).next() else {
         return Ok(());
     };
@@ -148,7 +148,7 @@ pub fn take_out(s: Scene) -> Rung {
 }
 
 /// Only a new revision replaces the pod that made the cluster of one, and starts the stopped members.
-pub fn redeploy(s: Scene) -> Rung {
+pub fn redeploy(s: Scene) -> Condition {
     if s.run.has(&Milestone::Rejoined) {
         return Ok(());
     }
@@ -186,7 +186,7 @@ pub fn redeploy(s: Scene) -> Rung {
     Ok(())
 }
 
-pub fn rejoin(s: Scene) -> Rung {
+pub fn rejoin(s: Scene) -> Condition {
     if s.run.has(&Milestone::Rejoined) {
         return release(s, |change| matches!(change, Change::QuorumOverride { .. }));
     }
@@ -206,7 +206,7 @@ pub fn rejoin(s: Scene) -> Rung {
     Err(Turn::Record(Milestone::Rejoined))
 }
 
-fn settled(s: Scene) -> Rung {
+fn settled(s: Scene) -> Condition {
     let cluster = &s.facts.cluster;
     match rolled_out(
         &cluster.etcd_operator.present("the Etcd resource")?.rollout,
@@ -218,7 +218,7 @@ fn settled(s: Scene) -> Rung {
 }
 
 /// The cluster's own record says what is left, so a node that is back is never replaced again.
-pub fn replace(s: Scene) -> Rung {
+pub fn replace(s: Scene) -> Condition {
     let is_left = |name: &&NodeName| {
         is_taken_out(s, name)
             && s.plan().reinstalls(name)
@@ -237,7 +237,7 @@ pub fn replace(s: Scene) -> Rung {
     })
 }
 
-pub fn verify(s: Scene) -> Rung {
+pub fn verify(s: Scene) -> Condition {
     let etcd = s.facts.cluster.etcd.present("etcd")?;
     quorum::without(etcd, &[]).map_err(Turn::Wait)?;
     settled(s)?;

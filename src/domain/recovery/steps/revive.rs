@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::api;
-use super::rung::{Rung, wait};
+use super::condition::{Condition, wait};
 use crate::domain::recovery::guards::{Scene, is_own_api, may_start};
 use crate::model::{
     Code, Ending, EtcdManifest, Finding, Milestone, NodeName, Power, Reach, RecoveryAction,
@@ -53,7 +53,7 @@ fn is_started(s: Scene, seen: &Sighting) -> bool {
 }
 
 /// Waits for those that were started, for as long as a server takes to boot.
-fn await_started(s: Scene) -> Rung {
+fn await_started(s: Scene) -> Condition {
     let times = s
         .run
         .milestones
@@ -74,7 +74,7 @@ fn await_started(s: Scene) -> Rung {
 }
 
 /// Quorum is back, perhaps after the run had begun to stop members.
-fn conclude(s: Scene) -> Rung {
+fn conclude(s: Scene) -> Condition {
     let is_busy = |seen: &&Sighting| {
         seen.report().is_some_and(|report| {
             report
@@ -125,7 +125,7 @@ fn since_quorum(s: Scene) -> Duration {
 }
 
 /// With no run to finish, the API is needed only for the record.
-pub fn await_api(s: Scene) -> Rung {
+pub fn await_api(s: Scene) -> Condition {
     if s.facts.api.known().is_err()
         && s.plan().known.open_run.is_none()
         && s.run.bars_everything()
@@ -137,7 +137,7 @@ pub fn await_api(s: Scene) -> Rung {
     Ok(is_own_api(s.plan(), &s.facts.api)?)
 }
 
-pub fn end(s: Scene) -> Rung {
+pub fn end(s: Scene) -> Condition {
     let is_down = |name: &&NodeName| s.run.adopted().is_none_or(|(_, node)| node != *name);
     let down = s.run.revived().unwrap_or_default().iter().filter(is_down);
     Err(Turn::End(Ending::Revived {
@@ -146,7 +146,7 @@ pub fn end(s: Scene) -> Rung {
 }
 
 /// The run does nothing that its plan did not show.
-fn second_way_is_planned(s: Scene) -> Rung {
+fn second_way_is_planned(s: Scene) -> Condition {
     match s.plan().survivor {
         Some(_) => Ok(()),
         None => Err(Turn::Blocked(Finding::blocker(
@@ -156,7 +156,7 @@ fn second_way_is_planned(s: Scene) -> Rung {
         ))),
     }
 }
-pub fn revive(s: Scene) -> Rung {
+pub fn revive(s: Scene) -> Condition {
     if s.plan().backup.is_some() || s.run.rebuilding().is_some() {
         return Ok(());
     }

@@ -1,6 +1,6 @@
 //! The second way: save the data, see every other voter stopped, and start a cluster of one member.
 
-use super::rung::{Rung, wait};
+use super::condition::{Condition, wait};
 use crate::domain::recovery::guards::{Scene, is_fenced, permit};
 use crate::domain::recovery::on_master::folder;
 use crate::domain::recovery::survivor::{can_rebuild, index, newest};
@@ -31,7 +31,7 @@ fn failed(s: Scene, name: &NodeName, script: Script) -> Turn {
 }
 
 /// Once the script has started, nothing below applies: the operator may be adding members again.
-pub fn follow(s: Scene) -> Rung {
+pub fn follow(s: Scene) -> Condition {
     let (Some((name, _)), Some(_)) = (s.run.chosen(), s.run.rebuilding()) else {
         return Ok(());
     };
@@ -55,7 +55,7 @@ pub fn follow(s: Scene) -> Rung {
     }
 }
 
-pub fn save(s: Scene) -> Rung {
+pub fn save(s: Scene) -> Condition {
     // Members that have quorum all hold the same.
     let is_copy = |seen: &Sighting| {
         seen.is_serving()
@@ -77,7 +77,7 @@ pub fn save(s: Scene) -> Rung {
     }
 }
 
-pub fn upload(s: Scene) -> Rung {
+pub fn upload(s: Scene) -> Condition {
     match &s.plan().survivor {
         Some(name) if s.plan().backup.is_some() && !s.run.has(&Milestone::Uploaded) => {
             Err(Turn::Act(RecoveryAction::Upload(name.clone())))
@@ -86,7 +86,7 @@ pub fn upload(s: Scene) -> Rung {
     }
 }
 
-pub fn fence(s: Scene) -> Rung {
+pub fn fence(s: Scene) -> Condition {
     for seen in s.masters().filter(|seen| seen.report().is_none()) {
         if matches!(seen.reach, Reach::Silent(_))
             && seen.power().is_ok_and(|power| power != Power::Off)
@@ -116,7 +116,7 @@ pub fn fence(s: Scene) -> Rung {
     }))
 }
 
-pub fn stop_others(s: Scene) -> Rung {
+pub fn stop_others(s: Scene) -> Condition {
     let is_other = |seen: &&Sighting| {
         s.run
             .chosen()
@@ -138,7 +138,7 @@ pub fn stop_others(s: Scene) -> Rung {
     Ok(())
 }
 
-pub fn rebuild(s: Scene) -> Rung {
+pub fn rebuild(s: Scene) -> Condition {
     let Some((name, _)) = s.run.chosen() else {
         return wait("no survivor is chosen");
     };

@@ -1,6 +1,6 @@
 //! The runs that were open when quorum was lost, or that a restore has brought back.
 
-use super::rung::{Rung, act, wait};
+use super::condition::{Condition, act, wait};
 use crate::domain::objects::patch::pause_reason;
 use crate::domain::recovery::guards::Scene;
 use crate::model::{
@@ -95,7 +95,7 @@ fn must_stay(s: Scene, run: &Journal, hold: &Hold) -> bool {
     }
 }
 
-fn close(s: Scene, run: &Journal) -> Rung {
+fn close(s: Scene, run: &Journal) -> Condition {
     let (id, holds) = (&run.plan.run, || run.holds.iter().map(|open| &open.hold));
     // A MachineHealthCheck has room for one pause, so the recovery's own takes the place of the run's.
     let is_inherited = |hold: &&Hold| {
@@ -138,7 +138,7 @@ fn close(s: Scene, run: &Journal) -> Rung {
     })
 }
 
-pub fn take_over(s: Scene) -> Rung {
+pub fn take_over(s: Scene) -> Condition {
     if s.run.has(&Milestone::TookOver) {
         return Ok(());
     }
@@ -173,7 +173,7 @@ pub fn take_over(s: Scene) -> Rung {
     Err(Turn::Record(Milestone::TookOver))
 }
 
-pub fn resume(s: Scene) -> Rung {
+pub fn resume(s: Scene) -> Condition {
     let Some((id, _)) = s.run.adopted() else {
         return Ok(());
     };
