@@ -220,18 +220,14 @@ impl Step {
             RebuildStorage => step(
                 "Purge the lost OSDs and make new ones",
                 60,
-                storage::steps::rebuild,
+                ceph::steps::rebuild,
             )
             .reads(&[Ceph, Rebuild, Volumes])
             .irreversible()
             .leaves("its lost OSDs are purged"),
-            AwaitStorage => step(
-                "Wait for Ceph to recover",
-                24 * 60,
-                storage::steps::await_ceph,
-            )
-            .reads(&[Ceph])
-            .polls(5000),
+            AwaitStorage => step("Wait for Ceph to recover", 24 * 60, ceph::steps::await_ceph)
+                .reads(&[Ceph])
+                .polls(5000),
             DeleteInstallers => step(
                 "Delete the old node's installer pods",
                 5,

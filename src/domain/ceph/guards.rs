@@ -7,6 +7,9 @@ use crate::model::{
 use std::net::IpAddr;
 use std::time::Duration;
 
+/// Starts the name of a Ceph pool in the account of a node's data.
+pub const POOL: &str = "pool:";
+
 /// With one of these, some data has no copy left or cannot be read.
 const DATA_AT_RISK: [&str; 3] = [UNAVAILABLE, "PG_DAMAGED", "OBJECT_UNFOUND"];
 const UNAVAILABLE: &str = "PG_AVAILABILITY";

@@ -4,5 +4,6 @@ pub mod checks;
 pub mod guards;
 pub mod lost_osds;
 pub mod rook;
+pub mod steps;
 #[cfg(test)]
 pub mod tests;

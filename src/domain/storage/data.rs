@@ -2,6 +2,7 @@
 //! elsewhere, survives. Everything else needs consent.
 
 use crate::domain::ceph;
+use crate::domain::ceph::guards::POOL;
 use crate::domain::survey::consent::loss;
 use std::net::IpAddr;
 
@@ -12,9 +13,6 @@ use crate::model::{
     Backing, Ceph, Code, Fact, Facts, Fate, Finding, ForcedWipe, Holding, Labels, LocalVolume,
     Multipath, Node, NodeName, Replica, Unknown, Waivers, all_of, is_on_disk, named,
 };
-
-/// Starts the name of a Ceph pool in the account.
-pub const POOL: &str = "pool:";
 
 const COPY_OUT: &str = "Copy out what you need first.";
 
