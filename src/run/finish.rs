@@ -5,7 +5,7 @@ use crate::domain::etcd::joining::{settled, voting};
 use crate::domain::node::arrival::{configured, operators, ready_node};
 use crate::domain::node::taken_out;
 use crate::domain::{hold, pacemaker};
-use crate::model::{Change, Decision, Pending, Situation, wait};
+use crate::model::{Change, Decision, Membership, Pending, Situation, wait};
 
 fn back(s: Situation) -> Decision {
     let node = ready_node(s)?;
@@ -52,6 +52,11 @@ pub fn finish(s: Situation) -> Decision {
         pacemaker::guards::is_whole(s)?;
     }
     taken_out::forget(s)?;
-    operators(s)?;
+    // While other masters are still missing, as in a recovery, the operators cannot be healthy.
+    let is_incomplete =
+        matches!(s.plan().membership(), Membership::Operator(_)) && s.etcd()?.members.len() < 3;
+    if !is_incomplete {
+        operators(s)?;
+    }
     Ok(evidence)
 }

@@ -95,6 +95,13 @@ fn await_copies(lab: &Lab, masters: &[&str]) {
     }
 }
 
+/// A plan has this proof only if the BMC has accepted the password in the host's Secret.
+#[track_caller]
+fn assert_login_works(lab: &Lab, node: &str) {
+    let ran = lab.run(&["maintain", node, "--dry-run"]);
+    shows(&ran, ran.code, &["the BMC is this node's"]);
+}
+
 #[track_caller]
 fn assert_whole(lab: &Lab, voters: usize) {
     let members = lab.members();

@@ -5,8 +5,8 @@ use std::fs;
 use serde_json::json;
 
 use super::{
-    assert_whole, by_hand, changes_nothing, etcd, exists, killed_around_actions, run, scripts,
-    shows, write,
+    assert_login_works, assert_whole, by_hand, changes_nothing, etcd, exists,
+    killed_around_actions, run, scripts, shows, write,
 };
 use crate::support::{Lab, eventually};
 
@@ -161,6 +161,6 @@ fn on_4_10_with_every_member_down_todays_logins_are_read_from_a_disk() {
         ],
     );
     assert!(!exists(&lab, "later") && revision(&lab) > before);
-    lab.changes_nothing(&["maintain", "cu-master2", "--dry-run"], 0, &[]);
+    assert_login_works(&lab, "cu-master2");
     assert_whole(&lab, 3);
 }

@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{assert_whole, changes_nothing, command, exists, run, scripts, shows, write};
+use super::{
+    assert_login_works, assert_whole, changes_nothing, command, exists, run, scripts, shows, write,
+};
 use crate::support::{Lab, MACHINE_API, Running, Tap, TappedWrite, eventually};
 
 const RECOVER: [&str; 3] = ["recover", "--master=cu-master1", "--yes"];
@@ -207,9 +209,9 @@ fn the_backup_of_a_replacement_is_restored_after_a_spare_was_used_and_a_password
         (powers(), lab.power_calls()),
         ([true, true, true, true, false, false, false], calls)
     );
-    // Each of these logs in with the Secret's password.
+
     for node in ["cu-master1", "spare-1", "cu-worker2"] {
-        lab.changes_nothing(&["maintain", node, "--dry-run"], 0, &[]);
+        assert_login_works(&lab, node);
     }
     assert!(
         lab.get(&[MACHINE_API, "baremetalhost", "cu-master2"])

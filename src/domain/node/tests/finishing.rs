@@ -85,3 +85,17 @@ fn with_two_voters_the_guard_stays_off_until_a_revision_lists_the_second() {
     assert!(matches!(unlisted, Move::Wait(_)), "{unlisted:?}");
     assert!(matches!(run.decide(), Move::Act(_)));
 }
+
+#[test]
+fn with_a_master_still_missing_the_operators_are_not_waited_for() {
+    let run = ready(Setup::DEAD_MASTER).until(|run| matches!(run.decide(), Move::Done(_)));
+    let is_done = |members| {
+        let decided = run.decide_if(|facts| {
+            value(&mut facts.operators)[0].degraded = true;
+            let etcd = value(&mut facts.etcd);
+            etcd.members.drain(..etcd.members.len() - members);
+        });
+        matches!(decided, Move::Done(_))
+    };
+    assert_eq!([is_done(2), is_done(3)], [true, false]);
+}

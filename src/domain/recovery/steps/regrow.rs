@@ -241,6 +241,12 @@ pub fn verify(s: Scene) -> Condition {
     let etcd = s.facts.cluster.etcd.present("etcd")?;
     quorum::without(etcd, &[]).map_err(Turn::Wait)?;
     settled(s)?;
+    // Each member that has joined restarts the API servers, and other work is refused meanwhile.
+    for rollout in s.facts.cluster.rollouts.all()? {
+        if let Err(Pending::Wait(why)) = rolled_out(rollout, s.facts.cluster.nodes.all()?) {
+            return wait(why);
+        }
+    }
     let hashes = s.facts.hashes.all()?;
     let Some(first) = hashes.first().filter(|first| {
         hashes.len() == etcd.members.len()
