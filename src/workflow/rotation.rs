@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 
 use super::onboard::{Fleet, Subject, hazards};
-use crate::domain::host::registration::StoredLogin;
+use crate::domain::host::registration::{StoredLogin, next_password_secret};
 use crate::domain::ledger::claims::Stage;
 use crate::domain::objects::metal3::{ROTATING, gitops_owner, stays_detached};
 use crate::model::{
@@ -60,10 +60,7 @@ pub fn account<'a>(fleet: &'a Fleet, host: &'a Subject) -> Result<Account<'a>, F
         })
         .collect();
     users.sort_by_key(|(host, _)| host.name());
-    let spare_name = format!(
-        "{}-bmc-next-password",
-        users.first().map_or(name, |(first, _)| first.name())
-    );
+    let spare_name = next_password_secret(users.first().map_or(name, |(first, _)| first.name()));
     let spare = fleet.stored(&spare_name);
     let mut secrets: Vec<_> = users.iter().map(|(_, (_, secret, _))| *secret).collect();
     secrets.sort_by_key(|secret| &secret.meta.name);

@@ -95,6 +95,11 @@ pub fn detach_for_rotation(raw: &Value) -> Patch {
     }
 }
 
+/// The Secret in which a rotation keeps the new password until the host's own Secret has it.
+pub fn next_password_secret(host: &str) -> String {
+    format!("{host}-bmc-next-password")
+}
+
 /// Attaching a host that is being deleted would erase its disks.
 pub fn attach_after_rotation(raw: &Value) -> Patch {
     let meta = raw.meta();

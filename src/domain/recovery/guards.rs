@@ -33,6 +33,11 @@ impl<'a> Scene<'a> {
         self.facts.masters.iter()
     }
 
+    /// The master that the run has chosen, if it has chosen one and has looked at it.
+    fn survivor(self) -> Option<&'a Sighting> {
+        self.master(self.run.chosen()?.0).ok()
+    }
+
     pub fn master(self, name: &NodeName) -> Result<&'a Sighting, Finding> {
         let found = self.masters().find(|seen| seen.name() == name);
         found.ok_or_else(|| unreachable(name, "it has not been looked at"))
@@ -139,7 +144,7 @@ pub fn no_api_runs(s: Scene) -> Result<(), Finding> {
 
 /// Whether the run has started to rebuild etcd, and has yet to write its holds there.
 pub fn is_unprotected(s: Scene) -> bool {
-    let survivor = s.run.chosen().and_then(|(name, _)| s.master(name).ok());
+    let survivor = s.survivor();
     let may_have_run = survivor.and_then(Sighting::report).is_none_or(|report| {
         report.manifest == EtcdManifest::Restoring
             || report
@@ -156,7 +161,7 @@ pub fn is_unprotected(s: Scene) -> bool {
 /// Whether the survivor has lost the journal that this run left there. Another process has then
 /// started the API servers, and may have installed the dead masters again.
 pub fn is_overtaken(s: Scene) -> bool {
-    let survivor = s.run.chosen().and_then(|(name, _)| s.master(name).ok());
+    let survivor = s.survivor();
     !s.run.uses_api()
         && s.run.has(&Milestone::ApiStopped)
         && survivor
@@ -330,7 +335,7 @@ pub fn is_superseded(s: Scene, name: &NodeName) -> bool {
             (Err(_), _) | (_, Err(_)) => is_certain,
         };
     }
-    let survivor = s.run.chosen().and_then(|(chosen, _)| s.master(chosen).ok());
+    let survivor = s.survivor();
     let starting = survivor.and_then(Sighting::report).is_some_and(|report| {
         match report.scripts.get(&s.plan().script()) {
             Some(ScriptState::Running) => true,

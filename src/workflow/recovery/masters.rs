@@ -7,6 +7,7 @@ use super::today::Today;
 use crate::domain::bmc::identity::{Identity, prove};
 use crate::domain::bmc::sources::{Endpoint, HostSecrets, LoginSource, Probe};
 use crate::domain::bmc::{identity, servers, sources};
+use crate::domain::host::registration::next_password_secret;
 use crate::model::{
     Code, Fence, Finding, Host, Master, MasterReport, ProvedServer, Request, Sighting,
 };
@@ -25,7 +26,7 @@ pub fn roll_call(given: &[String], reached: &[(&String, MasterReport)]) -> Vec<M
         let worked = reached
             .iter()
             .find(|(_, report)| report.addresses.contains(&master.address));
-        master.machine_id = worked.and_then(|(_, report)| report.machine_id.clone());
+
         let known = worked
             .map(|(destination, _)| *destination)
             .or(given.iter().find(|name| master.is_called(name)));
@@ -80,11 +81,11 @@ pub fn with_next_password(today: &Today, refused: &Probe) -> Option<Endpoint> {
         host.bmc()
             .is_some_and(|own| own.endpoint() == refused.endpoint.address.endpoint())
     };
-    let login = today.hosts.iter().filter(shares_bmc).find_map(|host| {
-        today
-            .logins
-            .get(&format!("{}-bmc-next-password", host.meta.name))
-    })?;
+    let login = today
+        .hosts
+        .iter()
+        .filter(shares_bmc)
+        .find_map(|host| today.logins.get(&next_password_secret(&host.meta.name)))?;
     Some(Endpoint {
         login: Some(login.clone()),
         ..refused.endpoint.clone()

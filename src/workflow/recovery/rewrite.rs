@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use crate::domain::host::registration::next_password_secret;
 use crate::domain::objects::patch::{self, pause_reason};
 use crate::domain::objects::{
     HOSTS_NAMESPACE, Parsed, Raw, kubernetes, machine_api, metal3, remediation,
@@ -38,7 +39,7 @@ fn secrets_of(hosts: &BTreeMap<String, Value>) -> impl Iterator<Item = String> {
         "/spec/metaData/name",
     ];
     let names = hosts.values().flat_map(|host| {
-        let next_password = format!("{}-bmc-next-password", host.text("/metadata/name"));
+        let next_password = next_password_secret(host.text("/metadata/name"));
         FIELDS
             .into_iter()
             .filter_map(|field| host.some_text(field))

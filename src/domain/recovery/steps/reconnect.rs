@@ -1,9 +1,8 @@
 //! What still remembers the old cluster: kubelets, OVN-Kubernetes and the other static pods.
 
-use super::condition::{Condition, act, wait};
-use crate::domain::etcd::quorum::rolled_out;
+use super::condition::{Condition, act, await_rollout};
 use crate::domain::recovery::guards::{Scene, expected_requests};
-use crate::model::{Kind, Milestone, Pending, RecoveryAction, named};
+use crate::model::{Kind, Milestone, RecoveryAction, named};
 
 /// Restarts kubelets and approves their requests. A later step waits for the Nodes to be Ready.
 pub fn kubelets(s: Scene) -> Condition {
@@ -86,9 +85,7 @@ pub fn operands(s: Scene) -> Condition {
             }
             Some(_) => {}
         }
-        if let Err(Pending::Wait(why)) = rolled_out(rollout, s.facts.cluster.nodes.all()?) {
-            return wait(why);
-        }
+        await_rollout(s, rollout)?;
     }
     Ok(())
 }

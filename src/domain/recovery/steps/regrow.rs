@@ -1,15 +1,15 @@
 //! From one member to a whole control plane. Rollouts stall on any dead Node, so every dead master
 //! is taken out before the first is installed again.
 
-use super::condition::{Condition, act, wait};
+use super::condition::{Condition, act, await_rollout, wait};
 use super::left::{is_paused, record_left, release_hosts};
-use crate::domain::etcd::quorum::{self, rolled_out};
+use crate::domain::etcd::quorum::{self};
 use crate::domain::objects::metal3::stays_detached;
 use crate::domain::objects::patch::pause_reason;
 use crate::domain::recovery::guards::{Scene, is_back, is_fenced, is_own_api, is_superseded};
 use crate::model::{
     Change, Code, Ending, Finding, HealthCheck, Hold, Job, Kind, Milestone, NodeName, Object,
-    Pending, RecoveryAction, Turn, all_of, named,
+    RecoveryAction, Turn, all_of, named,
 };
 
 fn release(s: Scene, chosen: fn(&Change) -> bool) -> Condition {
@@ -207,14 +207,8 @@ pub fn rejoin(s: Scene) -> Condition {
 }
 
 fn settled(s: Scene) -> Condition {
-    let cluster = &s.facts.cluster;
-    match rolled_out(
-        &cluster.etcd_operator.present("the Etcd resource")?.rollout,
-        cluster.nodes.all()?,
-    ) {
-        Err(Pending::Wait(why)) => wait(why),
-        _ => Ok(()),
-    }
+    let operator = s.facts.cluster.etcd_operator.present("the Etcd resource")?;
+    await_rollout(s, &operator.rollout)
 }
 
 /// The cluster's own record says what is left, so a node that is back is never replaced again.
@@ -243,9 +237,7 @@ pub fn verify(s: Scene) -> Condition {
     settled(s)?;
     // Each member that has joined restarts the API servers, and other work is refused meanwhile.
     for rollout in s.facts.cluster.rollouts.all()? {
-        if let Err(Pending::Wait(why)) = rolled_out(rollout, s.facts.cluster.nodes.all()?) {
-            return wait(why);
-        }
+        await_rollout(s, rollout)?;
     }
     let hashes = s.facts.hashes.all()?;
     let Some(first) = hashes.first().filter(|first| {
