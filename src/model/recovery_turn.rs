@@ -64,7 +64,7 @@ pub enum RecoveryAction {
     StopApi(NodeName),
     StartApi(NodeName),
     /// Reads today's objects from this master, and saves them on the survivor.
-    Capture(NodeName),
+    Capture(Vec<NodeName>),
     /// Writes the holds, and today's objects, to the new cluster's etcd.
     Rewrite(NodeName),
     Encrypt(Vec<Target>),
@@ -109,7 +109,7 @@ impl fmt::Display for RecoveryAction {
             Self::RedeployOperand(kind) => write!(f, "force a {kind} redeployment"),
             Self::StopApi(name) => write!(f, "stop the API server on {name}"),
             Self::StartApi(name) => write!(f, "start the API server on {name}"),
-            Self::Capture(name) => write!(f, "read today's objects from {name}"),
+            Self::Capture(names) => write!(f, "read today's objects from {}", all_of(names)),
             Self::Rewrite(name) => write!(f, "write the holds to etcd on {name}"),
             Self::Encrypt(objects) => write!(f, "have {} objects encrypted again", objects.len()),
             Self::RestartKubelet(name) => write!(f, "restart the kubelet of {name}"),

@@ -136,11 +136,13 @@ fn a_restore_rewinds_the_objects_and_not_the_revision_despite_kills_around_write
 fn on_4_10_with_every_member_down_todays_logins_are_read_from_a_disk() {
     let lab = Lab::up(&["--ssh", "--openshift=4.10", "--workers=0", "--encrypt"]);
     let backup = run(&lab, &["backup", "-o", "json"]).json()["folder"].take();
-    lab.run(&["rotate-bmc-password", "cu-master2", "--yes"])
-        .says(0, &[]);
     write(&lab, "later");
     let before = revision(&lab);
-    for master in ["cu-master1", "cu-master2", "cu-master3"] {
+    // The first master's disk does not have the new password, and nothing on 4.10 shows that.
+    lab.fault("etcd-crash", "cu-master1");
+    lab.run(&["rotate-bmc-password", "cu-master2", "--yes"])
+        .says(0, &[]);
+    for master in ["cu-master2", "cu-master3"] {
         lab.fault("etcd-crash", master);
     }
     let ran = run(

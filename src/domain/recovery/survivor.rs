@@ -34,8 +34,9 @@ pub fn index(all: &[Sighting], seen: &Sighting) -> Option<u64> {
     seen.member.map(|member| member.index).or(recorded.max())
 }
 
-/// The master with the newest data, unless that is known to lack writes.
-pub fn todays_source(all: &[Sighting]) -> Option<&Sighting> {
+/// The master with the newest data, unless that is known to lack writes. Before 4.18 nothing records
+/// when a member has stopped. So if none answers, this gives them all, and their data has to show it.
+pub fn todays_sources(all: &[Sighting]) -> Vec<&Sighting> {
     // An earlier restore that was not finished has left its backup there.
     let is_rewound = |seen: &Sighting| {
         seen.report()
@@ -44,8 +45,11 @@ pub fn todays_source(all: &[Sighting]) -> Option<&Sighting> {
     let fit = all
         .iter()
         .filter(|seen| seen.has_data() && dropped_out(seen).is_none() && !is_rewound(seen));
-    fit.rev()
-        .max_by_key(|seen| (seen.is_serving(), index(all, seen), seen.member.is_some()))
+    let rank = |seen: &&Sighting| (seen.is_serving(), index(all, seen), seen.member.is_some());
+    match fit.clone().rev().max_by_key(rank) {
+        Some(best) if index(all, best).is_some() => vec![best],
+        _ => fit.collect(),
+    }
 }
 
 /// The finding for a survivor that has missed writes, unless the operator has named it.

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use super::observe::Observer;
+use crate::adapter::etcd_file;
 use crate::adapter::master::MasterAccess;
 use crate::domain::objects::{HOSTS_NAMESPACE, Parsed, Raw};
 use crate::domain::recovery::encryption::Keys;
@@ -9,18 +11,66 @@ use crate::domain::recovery::stored::{self, Data};
 use crate::journal::ledger::{self, LEDGER};
 use crate::journal::taken_out::{self, TAKEN_OUT};
 use crate::journal::{self, RECORD};
-use crate::model::{Kind, Ledger, Milestone, Recovery, Sighting, TaskLease, TaskRecord, sorted};
+use crate::model::{
+    Kind, Ledger, Milestone, NodeName, Recovery, Sighting, TaskLease, TaskRecord, sorted,
+};
 use crate::workflow::recovery::Today;
 use crate::workflow::recovery::rewrite::{Rewrite, changes};
 
+/// A database file is up to 100 ms behind its member, and a member can be behind its leader. So
+/// clients may have seen a few more revisions than any master shows. This is more than etcd accepts
+/// in that time.
+const UNSEEN_REVISIONS: i64 = 1000;
+
 /// From the member if it answers, and otherwise from a copy of its database in `folder`.
-pub async fn read(access: &MasterAccess, seen: &Sighting, folder: &Path) -> Result<Data, String> {
+async fn read(access: &MasterAccess, seen: &Sighting, folder: &Path) -> Result<Data, String> {
     if seen.member.is_some_and(|member| !member.learner)
         && let Ok(data) = access.data_of_member().await
     {
         return Ok(data);
     }
     access.data_on_disk(folder).await
+}
+
+/// Why today's data could not be read.
+pub struct Unread {
+    pub why: String,
+    /// Another try may work.
+    pub is_passing: bool,
+}
+
+/// The data with the highest revision among `sources`, and the master that has it. A damaged
+/// database is left out. One that cannot be read for another reason may be the newest.
+pub async fn newest<'a>(
+    observer: &Observer,
+    sources: &[&'a Sighting],
+    folder: &Path,
+) -> Result<(&'a NodeName, Data), Unread> {
+    let mut newest: Result<(_, Data), _> = Err(Unread {
+        why: "no master that can be reached has current etcd data".into(),
+        is_passing: false,
+    });
+    for seen in sources {
+        let name = seen.name();
+        match async { read(observer.access(name)?, seen, folder).await }.await {
+            Ok(data)
+                if newest
+                    .as_ref()
+                    .is_ok_and(|(_, best)| best.revision >= data.revision) => {}
+            Ok(data) => newest = Ok((name, data)),
+            Err(why) => {
+                let unread = Unread {
+                    is_passing: why != etcd_file::DAMAGED,
+                    why: format!("on {name}, {why}"),
+                };
+                if unread.is_passing {
+                    return Err(unread);
+                }
+                newest = newest.or(Err(unread));
+            }
+        }
+    }
+    newest
 }
 
 pub fn today(data: &Data, keys: &Keys, server: &str) -> Parsed<Today> {
@@ -82,7 +132,9 @@ pub async fn rewrite(
         .rebuilding()
         .map(|(_, revision)| revision)
         .max(today.as_ref().map(|data| data.revision));
-    done.revision = access.raise_revision(seen.unwrap_or_default()).await?;
+    done.revision = access
+        .raise_revision(seen.unwrap_or_default().saturating_add(UNSEEN_REVISIONS))
+        .await?;
     let (milestone, now) = (Milestone::Rewritten(done.into()), lease.renewed);
 
     let mut reached = run.clone();

@@ -232,8 +232,12 @@ impl Observer {
                     .await?;
             }
             StartApi(name) => self.start_api(s.run, name).await?,
-            Capture(name) => {
-                let today = data::read(self.access(name)?, s.master(name)?, folder).await?;
+            Capture(names) => {
+                let sources =
+                    Vec::from_iter(s.masters().filter(|seen| names.contains(seen.name())));
+                let (_, today) = data::newest(self, &sources, folder)
+                    .await
+                    .map_err(|unread| unread.why)?;
                 let (survivor, _) = s.run.chosen().ok_or("no survivor is chosen".to_string())?;
                 self.access(survivor)?.leave_today(run, &today).await?;
                 return Ok(Some(Milestone::Captured));

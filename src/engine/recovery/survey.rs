@@ -12,9 +12,9 @@ use super::observe::Observer;
 use crate::adapter::backup::Restorable;
 use crate::adapter::master::inspect;
 use crate::adapter::ssh::Ssh;
-use crate::adapter::{Cluster, etcd_file, process};
+use crate::adapter::{Cluster, process};
 use crate::domain::recovery::encryption::Keys;
-use crate::domain::recovery::survivor::{todays_source, unreachable};
+use crate::domain::recovery::survivor::{todays_sources, unreachable};
 use crate::domain::recovery::{encryption, master_report};
 use crate::engine::probes::BmcProbes;
 use crate::engine::reader::Reader;
@@ -80,7 +80,10 @@ async fn read_today(
     floor: Option<i64>,
 ) -> (Today, Vec<String>) {
     let any_data = || all.iter().find(|seen| seen.has_data() && floor.is_none());
-    let source = todays_source(all).or_else(any_data);
+    let mut sources = todays_sources(all);
+    if sources.is_empty() {
+        sources.extend(any_data());
+    }
     let with_api = || {
         all.iter().find(|seen| {
             seen.report()
@@ -96,16 +99,14 @@ async fn read_today(
     .await;
     let is_passing = Cell::new(false);
     let read = async {
-        let seen = source.ok_or("no master that can be reached has current etcd data")?;
-        let data = data::read(observer.access(seen.name())?, seen, folder)
+        let (name, data) = data::newest(observer, &sources, folder)
             .await
-            .inspect_err(|why| is_passing.set(why != etcd_file::DAMAGED))
-            .map_err(|why| format!("on {}, {why}", seen.name()))?;
+            .map_err(|unread| {
+                is_passing.set(unread.is_passing);
+                unread.why
+            })?;
         if floor.is_some_and(|floor| data.revision < floor) {
-            return Err(format!(
-                "the data on {} is older than the backup",
-                seen.name()
-            ));
+            return Err(format!("the data on {name} is older than the backup"));
         }
         data::today(
             &data,

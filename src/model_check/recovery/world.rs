@@ -353,6 +353,9 @@ impl World {
         plan: &RecoveryPlan,
     ) -> Result<(Self, Option<Milestone>), &'static str> {
         use RecoveryAction::*;
+        if let Capture(_) = action {
+            return Ok((self.clone(), Some(Milestone::Captured)));
+        }
         let (StartMember(master)
         | PowerOn(master)
         | PowerOff(master)
@@ -360,7 +363,6 @@ impl World {
         | Upload(master)
         | StopApi(master)
         | StartApi(master)
-        | Capture(master)
         | Rewrite(master)
         | Run(_, master)) = action
         else {
@@ -418,7 +420,7 @@ impl World {
                 },
                 None,
             ),
-            Capture(_) => (host, Some(Milestone::Captured)),
+
             Rewrite(_) if !self.new_cluster() => return Ok((self.clone(), None)),
             Rewrite(_) => {
                 return Ok((

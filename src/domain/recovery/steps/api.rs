@@ -3,7 +3,7 @@
 
 use super::condition::{Condition, act, wait};
 use crate::domain::recovery::guards::{Scene, is_overtaken, is_unprotected, no_api_runs};
-use crate::domain::recovery::survivor::todays_source;
+use crate::domain::recovery::survivor::todays_sources;
 use crate::model::{ApiServer, Milestone, RecoveryAction, Sighting, Turn};
 
 fn api(seen: &Sighting) -> Option<ApiServer> {
@@ -29,9 +29,12 @@ pub fn capture(s: Scene) -> Condition {
     if !s.plan().known.keeps_servers || s.run.has(&Milestone::Captured) {
         return Ok(());
     }
-    match todays_source(&s.facts.masters) {
-        Some(seen) => act(RecoveryAction::Capture(seen.name().clone())),
-        None => wait("waiting for a master that has today's data"),
+    let sources = todays_sources(&s.facts.masters);
+    match sources.is_empty() {
+        true => wait("waiting for a master that has today's data"),
+        false => act(RecoveryAction::Capture(
+            sources.iter().map(|seen| seen.name().clone()).collect(),
+        )),
     }
 }
 

@@ -3,10 +3,10 @@
 use crate::domain::etcd::quorum;
 use crate::domain::recovery::guards::{RecoveryPermit, Scene};
 use crate::domain::recovery::steps::{keep_off, next};
-use crate::domain::recovery::survivor::{can_rebuild, todays_source};
+use crate::domain::recovery::survivor::{can_rebuild, todays_sources};
 use crate::model::{
     ApiServer, Code, Ending, EtcdManifest, Fact, Finding, Fingerprint, Job, MasterReport,
-    MemberHash, Milestone, Reach, Recovery, RecoveryAction, RecoveryFacts, RecoveryPlan,
+    MemberHash, Milestone, NodeName, Reach, Recovery, RecoveryAction, RecoveryFacts, RecoveryPlan,
     ScriptState, Sighting, Turn,
 };
 use crate::model_check::fixture::Fixture;
@@ -576,10 +576,23 @@ fn the_data_of_an_unfinished_restore_is_not_todays() {
         ..ALIVE
     };
     let facts = World::of(&[restored, STOPPED, BROKEN]).facts(&plan(3, true, false));
-    assert_eq!(
-        todays_source(&facts.masters).map(Sighting::name),
-        Some(&name(1))
-    );
+    assert_eq!(sources(&facts), [name(1)]);
+}
+
+fn sources(facts: &RecoveryFacts) -> Vec<NodeName> {
+    todays_sources(&facts.masters)
+        .iter()
+        .map(|seen| seen.name().clone())
+        .collect()
+}
+
+#[test]
+fn every_database_is_read_if_nothing_shows_which_is_the_newest() {
+    let mut facts = World::of(&[STOPPED; 3]).facts(&plan(3, true, false));
+    for master in 0..3 {
+        report(&mut facts, master).recorded = None;
+    }
+    assert_eq!(sources(&facts), [name(0), name(1), name(2)]);
 }
 
 #[test]
