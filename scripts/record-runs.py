@@ -54,7 +54,7 @@ class Lab:
                 tap.stdin.write(b"go\n")
                 if text := ((write["body"] or {}).get("data") or {}).get("journal.json"):
                     journal = json.loads(text)
-                    place = [journal.get(key) for key in ("cursor", "state", "done")]
+                    place = [journal.get(key) for key in ("cursor", "finished", "state", "done")]
                     journals.setdefault(json.dumps([journal["plan"]["run"], place]), text)
         tap.stdin.close()
         tap.wait()

@@ -26,7 +26,7 @@ fn errors_after_a_lost_removal_never_mean_absent(
     lab.control(&["set", "api", "401"]);
     run.wait_for("does not accept the login");
     std::thread::sleep(Duration::from_secs(5));
-    assert!(!run.ended() && !run.progress().contains("[ 7/12]"));
+    assert!(!run.ended() && !run.progress().contains("[ 7/13]"));
     assert!(!lab.get(&["node", "cu-master2"]).is_null());
 
     let tap = Tap::attach(lab);

@@ -237,7 +237,7 @@ fn a_target_that_recovers_is_left_alone_and_a_manual_attempt_is_finished() {
             &lab.path("tap.kubeconfig"),
         ]);
         let begun = eventually("a verdict", || {
-            let (ended, begun) = (run.ended(), run.progress().contains("[ 1/12]"));
+            let (ended, begun) = (run.ended(), run.progress().contains("[ 1/13]"));
             (ended || begun).then_some(begun)
         });
         if begun {

@@ -168,7 +168,7 @@ fn what_is_unsafe_or_mistaken_is_refused_with_no_write(lab: &Lab) {
     );
     lab.fault("thaw", "cu-master3");
 
-    let future = json!({"formatVersion": 2, "plan": {}}).to_string();
+    let future = json!({"formatVersion": 3, "plan": {}}).to_string();
     lab.apply(&json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",

@@ -132,7 +132,7 @@ fn on_4_22_the_same_server_is_reinstalled_and_the_backup_restores() {
     ran.says(
         0,
         &[
-            "[12/12]",
+            "[13/13]",
             "take hold: etcd quorum guard overridden",
             "approve CSR",
         ],

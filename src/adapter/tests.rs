@@ -200,7 +200,7 @@ async fn of_forbidden_evictions_only_that_in_a_terminating_namespace_is_tried_ag
 #[tokio::test]
 async fn closing_a_run_leaves_the_credentials_of_the_next_in_its_slot() {
     let text = include_str!("../../fixtures/journals/v1-dead-master.json");
-    let journal = crate::journal::v1::read(text).unwrap();
+    let journal = crate::journal::format::read(text).unwrap();
     let secret = |name: &str, created: i64| {
         json!({"metadata": {
             "name": format!("replace-node-{name}"), "namespace": "ns", "uid": format!("uid-{created}"),

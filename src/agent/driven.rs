@@ -9,7 +9,7 @@ use tracing::info;
 
 use super::resource::Replacement;
 use crate::model::{RunId, Uid};
-use crate::service::{Driver, Event, Stop, calls_off};
+use crate::service::{Event, Runner, Stop, calls_off};
 
 /// For a write that was on its way when the run was called off, and between tries that fail.
 pub const SETTLE: Duration = Duration::from_secs(2);
@@ -56,22 +56,22 @@ impl Driven {
     }
 
     /// `own` says that the run is for this replica's node, so that it may only be aborted.
-    pub async fn drive(&self, driver: &Driver<'_>, own: bool) -> Result<(), Halt> {
+    pub async fn drive(&self, runner: &Runner<'_>, own: bool) -> Result<(), Halt> {
         if !own {
             tokio::select! {
                 biased;
                 () = self.called.notified() => {}
-                result = driver.finish() => return result.map_err(Halt::Engine),
+                result = runner.finish() => return result.map_err(Halt::Engine),
             }
         }
         sleep(SETTLE).await;
         // The renewal settles whether the last intent was stored.
-        driver.record(|_| {}).await.map_err(Halt::Engine)?;
-        let journal = driver.lease.stored().await.journal;
+        runner.driver.record(|_| {}).await.map_err(Halt::Engine)?;
+        let journal = runner.driver.lease.stored().await.journal;
         let withdrawal = (self.caller.borrow().as_ref()).and_then(Replacement::withdrawn_by);
         match (calls_off(withdrawal, &journal), own) {
-            (true, _) => driver.abort(false).await.map_err(Halt::Engine),
-            (false, false) => driver.finish().await.map_err(Halt::Engine),
+            (true, _) => runner.abort(false).await.map_err(Halt::Engine),
+            (false, false) => runner.finish().await.map_err(Halt::Engine),
             (false, true) => Err(Halt::OwnNode),
         }
     }

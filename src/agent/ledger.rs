@@ -14,7 +14,7 @@ use super::metrics::{ConfigMapSummary, Record};
 use super::replica::Agent;
 use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::journal::taken_out::{self, TAKEN_OUT};
-use crate::journal::{KEY, LAST_BACKUP, RECORD, v1};
+use crate::journal::{KEY, LAST_BACKUP, RECORD, format};
 use crate::model::{EntryKind, Kind, Time};
 
 fn record(object: &DynamicObject) -> Option<(String, ConfigMapSummary)> {
@@ -34,7 +34,7 @@ fn record(object: &DynamicObject) -> Option<(String, ConfigMapSummary)> {
 }
 
 fn run(object: &DynamicObject) -> Option<Record> {
-    let journal = v1::read(object.data.at("/data")[KEY].as_str()?).ok()?;
+    let journal = format::read(object.data.at("/data")[KEY].as_str()?).ok()?;
     let (mut steps, mut step_started) = (Vec::new(), journal.started);
     for done in journal.entries.iter().filter(|e| e.kind == EntryKind::Done) {
         steps.push((done.step, done.at.since(step_started).as_secs()));

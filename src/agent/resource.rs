@@ -193,7 +193,7 @@ impl From<&Finding> for Remark {
             code: finding.code.to_string(),
             severity: finding.severity.to_string(),
             evidence: finding.evidence.clone(),
-            next: finding.next.clone(),
+            next: finding.next.to_string(),
         }
     }
 }

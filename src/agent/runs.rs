@@ -16,7 +16,7 @@ use super::resource::Replacement;
 use crate::adapter::process;
 use crate::journal::{Lease, LeaseError, Stored};
 use crate::model::RunId;
-use crate::service::{Driver, Stop, on_target};
+use crate::service::{Stop, on_target};
 
 impl Agent {
     pub(super) fn who(&self, resource: &Replacement) -> String {
@@ -45,11 +45,8 @@ impl Agent {
     }
 
     async fn hold(&self, run: &RunId, driven: &Driven, lease: &Lease) -> Result<(), String> {
-        let driver = Driver {
-            lease,
-            options: &self.service.options,
-            report: &|event| driven.report(run, event),
-        };
+        let report = |event| driven.report(run, event);
+        let driver = self.service.runner(lease, &report);
         let own = on_target(&lease.stored().await.journal.plan, &self.settings.node).is_some();
         let (why, finding) = tokio::select! {
             result = driven.drive(&driver, own) => match result {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::resource::{Condition, Phase, RETRY, Remark, Replacement, Status};
-use crate::journal::v1::StoredPlan;
+use crate::journal::stored_plan::StoredPlan;
 use crate::model::{Fence, Finding, Journal, Plan, State, Time, all_of};
 use crate::service::Proposal;
 
@@ -187,8 +187,11 @@ impl Status {
             .map(|open| open.hold.to_string())
             .collect();
         self.backup = journal.backup.as_ref().map(|backup| backup.folder.clone());
-        let (at, of) = (journal.cursor + 1, plan.steps.len());
-        self.step = (at <= of).then(|| format!("{at}/{of} {}", journal.step().title()));
+        let (step, steps) = (journal.step(), &plan.steps);
+        self.step = journal
+            .steps_left()
+            .next()
+            .map(|_| format!("{}/{} {}", steps.number(step), steps.count(), step.title()));
         let last = journal.entries.last().map(|entry| entry.text.clone());
         let last = last.unwrap_or_default();
         let retry = format!("To continue, change the annotation {RETRY}.");

@@ -11,7 +11,7 @@ use super::session::Session;
 use super::{guided, prompt};
 use crate::domain::host::replacement;
 use crate::domain::objects::render;
-use crate::journal::v1::StoredPlan;
+use crate::journal::stored_plan::StoredPlan;
 use crate::model::{Batch, Finding, Job, NodeName, Request, quoted};
 use crate::service::{Assessment, Exit, Outcome, Planned, SavedPlan, nothing_open, refusal};
 

@@ -7,7 +7,7 @@ use super::render::ui::wrap;
 use super::render::{journal_text, plan_text};
 use super::session::{Intent, Session};
 use crate::journal::Stored;
-use crate::journal::v1::StoredPlan;
+use crate::journal::stored_plan::StoredPlan;
 use crate::model::{Journal, Request, State};
 use crate::service::{
     Amended, Exit, Failure, Outcome, Overview, Record, nothing_open, task_in_progress,
@@ -17,13 +17,17 @@ use crate::service::{
 fn preview(session: &Session, journal: &Journal, amended: Option<&Amended>) -> Outcome {
     let plan = amended.map_or(&journal.plan, |amended| &amended.plan);
     let changes = amended.map_or(&[][..], |amended| &amended.changes);
-    let left = plan.steps.get(journal.cursor..).unwrap_or_default();
+    let left = Vec::from_iter(
+        plan.steps
+            .iter()
+            .filter(|step| !journal.finished.contains(step)),
+    );
     let report = json!({
         "outcome": Exit::Done, "run": Overview::of(journal), "plan": StoredPlan::from(plan),
         "changes": changes, "stepsLeft": left,
     });
     session.ui.result(&report, || {
-        plan_text::open_plan(plan, session.place(plan), journal.cursor)
+        plan_text::open_plan(plan, session.place(plan), &journal.finished)
             + &described(journal, changes)
     });
     session.ui.note("Dry run: nothing was changed.");

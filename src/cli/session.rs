@@ -16,8 +16,8 @@ use crate::adapter::log;
 use crate::journal::{Lease, LeaseError, Stored};
 use crate::model::{Code, Finding, Job, Journal, NodeName, Plan, RunId, State, quoted};
 use crate::service::{
-    Cleared, Driver, Event, Exit, Failure, Outcome, Planning, Purpose, Record, Service, Stop,
-    refusal, unreadable,
+    Cleared, Event, Exit, Failure, Outcome, Planning, Purpose, Record, Service, Stop, refusal,
+    unreadable,
 };
 
 pub struct Session {
@@ -199,11 +199,8 @@ impl Session {
         let run = lease.stored().await.journal.plan.run;
         self.keep_log(&run);
         let progress = Progress::new(self.ui);
-        let driver = Driver {
-            lease,
-            options: &self.service.options,
-            report: &|event| progress.show(event),
-        };
+        let report = |event| progress.show(event);
+        let driver = self.service.runner(lease, &report);
         let work = async {
             match intent {
                 Intent::Finish => driver.finish().await,

@@ -1,30 +1,26 @@
 //! Runs ticks until the run is over, blocked, out of time or lost to another holder.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use derive_more::From;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use super::clock::{Attempt, Clock};
 use super::fault::Fault;
 use super::observe::Observer;
 use super::old_server;
 use super::options::Options;
+use super::pace::{Attempt, Clock, SLOW, is_fresh};
 use super::perform::Executor;
 use super::reader::Reader;
-use super::tick::{Move, next};
-use crate::adapter::process::Moment;
+use super::tick::{Move, choose, moves};
 use crate::adapter::retry;
 use crate::domain::pod::eviction::{evictable, in_grace_period};
 use crate::journal::{Lease, LeaseError, StoreError};
-use crate::model::{Action, Code, Finding, Journal, Recovery, Situation, State, Step, Time};
+use crate::model::{Action, Finding, Journal, Recovery, Situation, State, Step, Time};
 use crate::run::permit::Permit;
 use crate::run::{Goal, waits_on_server};
 
-/// Older facts permit nothing.
-pub(super) const FACTS_EXPIRE: Duration = Duration::from_secs(20);
-
-const REFUSALS_TOLERATED: u32 = 5;
 /// Each look at a BMC is a login.
 const BMC_POLL: Duration = Duration::from_secs(1);
 /// What an action gets that begins just before its step's deadline.
@@ -47,6 +43,71 @@ pub enum Stop {
     Lost(LeaseError),
 }
 
+/// Why a driver has returned with nothing in its way.
+#[derive(PartialEq)]
+pub enum Reached {
+    Goal,
+    /// The nodes of a batch are to get their own runs. After that, it is driven again.
+    Nodes,
+}
+
+/// A step that is ready.
+struct InProgress {
+    clock: Clock,
+    attempt: Option<Attempt<Action>>,
+}
+
+/// What a driver remembers between its ticks. None of it is needed to resume.
+#[derive(Default)]
+struct Memory {
+    steps: BTreeMap<Step, InProgress>,
+    /// The step that progress was last reported for.
+    shown: Option<Step>,
+}
+
+impl Memory {
+    /// Starts the clock of each step that has become ready.
+    fn follow(&mut self, journal: &Journal, limit: Option<Duration>) {
+        self.steps
+            .retain(|step, _| journal.ready().any(|ready| ready == *step));
+        for step in journal.ready() {
+            self.steps.entry(step).or_insert_with(|| InProgress {
+                clock: Clock::new(step.title(), step.declared().deadline, limit),
+                attempt: None,
+            });
+        }
+    }
+
+    fn attempts(&mut self) -> impl Iterator<Item = &mut Attempt<Action>> {
+        self.steps.values_mut().flat_map(|own| &mut own.attempt)
+    }
+
+    /// How long to wait for an event before the next tick.
+    fn poll(&self) -> Duration {
+        let poll = |(step, own): (&Step, &InProgress)| match (step.declared().poll, &own.attempt) {
+            // etcd is asked more often just after it was told to act.
+            (poll, Some(last)) if poll < Duration::from_secs(1) => {
+                (last.at.elapsed() / 5).clamp(poll / 10, poll)
+            }
+            (poll, _) => poll,
+        };
+        self.steps.iter().map(poll).min().unwrap_or_default()
+    }
+
+    /// Turns an action that was tried a moment ago into a wait, so that other steps get their turn.
+    fn paced(&mut self, chosen: Move, pause: &mut Duration) -> Move {
+        if let Move::Act(permit) = &chosen
+            && let Some(last) = self
+                .attempts()
+                .find(|last| last.holds_back(permit.action()))
+        {
+            *pause = last.pause_left().min(*pause);
+            return Move::Wait(last.status());
+        }
+        chosen
+    }
+}
+
 pub struct Driver<'a> {
     pub lease: &'a Lease,
     pub options: &'a Options,
@@ -54,48 +115,54 @@ pub struct Driver<'a> {
 }
 
 impl Driver<'_> {
-    pub(super) fn now(&self) -> Time {
+    pub fn now(&self) -> Time {
         self.lease.store().0.now()
     }
 
     /// Drives the run to `goal`, renewing its lease all the while.
-    pub(super) async fn drive(&self, goal: Goal) -> Result<(), Stop> {
+    pub(super) async fn drive(&self, goal: Goal) -> Result<Reached, Stop> {
         tokio::select! {
             result = self.ticks(goal) => result,
             lost = self.lease.keep_alive() => Err(Stop::Lost(lost)),
         }
     }
 
-    async fn ticks(&self, goal: Goal) -> Result<(), Stop> {
+    fn show(&self, memory: &mut Memory, journal: &Journal, step: Step, goal: Goal) {
+        if memory.shown.replace(step) != Some(step) && goal == Goal::Finish {
+            let steps = &journal.plan.steps;
+            (self.report)(Event::Started {
+                index: steps.number(step),
+                of: steps.count(),
+                step,
+            });
+        }
+    }
+
+    async fn ticks(&self, goal: Goal) -> Result<Reached, Stop> {
         let store = self.lease.store();
         let cluster = &store.0;
         let reader = Reader::new(cluster, self.options.etcd_direct);
         let observer = Observer::new(reader, &self.lease.stored().await.journal.plan, goal);
-        let (mut staged, mut attempt) = (None, None::<Attempt>);
-        let (mut clock, mut was_allowed) = (Clock::new(usize::MAX), Default::default());
+        let (mut staged, mut memory, mut was_allowed) =
+            (None, Memory::default(), Default::default());
         loop {
             let journal = self.lease.stored().await.journal;
-            let step = journal.step();
             if journal.state.over() || journal.state == State::Maintenance {
-                return Ok(());
+                return Ok(Reached::Goal);
             }
-            if clock.cursor != journal.cursor {
-                clock = Clock::new(journal.cursor);
-                if goal == Goal::Finish {
-                    (self.report)(Event::Started {
-                        index: journal.cursor + 1,
-                        of: journal.plan.steps.len(),
-                        step,
-                    });
-                }
+            memory.follow(&journal, self.options.timeout);
+            if memory
+                .shown
+                .is_none_or(|step| !memory.steps.contains_key(&step))
+            {
+                self.show(&mut memory, &journal, journal.step(), goal);
             }
             if staged.is_none()
                 && let Ok(credentials) = store.credentials(&journal.plan).await
             {
-                let server = if goal == Goal::Finish {
-                    old_server::of(&journal, &credentials)?
-                } else {
-                    None
+                let server = match goal {
+                    Goal::Finish => old_server::of(&journal, &credentials)?,
+                    Goal::Abort => None,
                 };
                 staged = Some((credentials, server));
             }
@@ -103,105 +170,76 @@ impl Driver<'_> {
             let (facts, seen) = observer.observe(&journal, old_server).await?;
             let situation = Situation::new(&journal, &facts);
             let allowed = evictable(&facts);
-            if let Some(last) = &mut attempt {
+            for last in memory.attempts() {
                 last.unblocked |=
                     matches!(last.action, Action::Evict(_)) && !allowed.is_subset(&was_allowed);
             }
             was_allowed = allowed;
-            let mut pause = step.declared().poll;
-            // etcd is asked more often just after it was told to act.
-            if let Some(last) = attempt.as_ref().filter(|_| pause < Duration::from_secs(1)) {
-                pause = (last.at.elapsed() / 5).clamp(pause / 10, pause);
-            }
-            let why = match (facts.nodes.all(), &staged) {
+
+            let mut pause = memory.poll();
+            let chosen = match (facts.nodes.all(), &staged) {
                 (Err(unknown), _) => {
                     pause = Duration::from_millis(500);
-                    unknown.0
+                    Move::Wait(unknown.0)
                 }
-                (Ok(_), None) => "the run's Secret cannot be read".into(),
-                (Ok(_), Some((credentials, _))) => match self
-                    .unless_barred(next(situation, goal), &journal, goal)
-                    .await
-                {
-                    Move::Blocked(finding) => return Err(finding.into()),
-                    Move::Done(_) if goal == Goal::Abort => return Ok(()),
-                    Move::Wait(why) => why,
-                    Move::Act(permit)
-                        if let Some(last) = attempt.as_ref().filter(|a| {
-                            a.action == *permit.action() && !a.pause_left().is_zero()
-                        }) =>
-                    {
-                        pause = pause.min(last.pause_left());
-                        last.status()
-                    }
-                    chosen => match (
-                        self.lease
-                            .write(Some(&journal), |j| chosen.record(j, self.now()))
-                            .await,
-                        chosen,
-                    ) {
-                        (Err(error), _) if !error.is_transient() => return Err(Stop::Lost(error)),
-                        (Err(error), _) => {
+                (Ok(_), None) => Move::Wait("the run's Secret cannot be read".into()),
+                (Ok(_), Some(_)) => {
+                    let chosen =
+                        choose(moves(situation, goal).map(|own| memory.paced(own, &mut pause)));
+                    self.unless_barred(chosen, &journal, goal).await
+                }
+            };
+            let record = |journal: &mut Journal| chosen.record(journal, self.now());
+            let why = match &chosen {
+                Move::Blocked(finding) => return Err(finding.clone().into()),
+                Move::Done(..) if goal == Goal::Abort => return Ok(Reached::Goal),
+                Move::Delegate => return Ok(Reached::Nodes),
+                Move::Wait(why) => why.clone(),
+                Move::Done(..) | Move::Record(_) | Move::Act(_) => {
+                    match self.lease.write(Some(&journal), record).await {
+                        Err(error) if !error.is_transient() => return Err(Stop::Lost(error)),
+                        Err(error) => {
                             pause = Duration::from_millis(250);
                             format!("the journal cannot be written: {error}")
                         }
-                        (Ok(_), Move::Act(permit)) if *permit.action() == Action::WorkThrough => {
-                            let Some(why) = Box::pin(self.work_through(&journal)).await? else {
-                                continue;
-                            };
-                            if self.lease.stored().await.journal.done != journal.done {
-                                clock = Clock::new(journal.cursor);
+                        Ok(renewed) => {
+                            if let Move::Done(step, evidence) = &chosen {
+                                self.show(&mut memory, &journal, *step, goal);
+                                self.announce_step(*step, evidence).await;
                             }
-                            why
-                        }
-                        (Ok(renewed), Move::Act(permit)) => {
-                            let executor = Executor {
-                                cluster,
-                                etcd: &observer.reader.etcd,
-                                old_server,
-                                credentials,
-                                options: self.options,
-                            };
-                            let left = clock.left(step, self.options.timeout);
-                            self.act(
-                                &executor,
-                                &permit,
-                                situation,
-                                (seen, renewed, left),
-                                &mut attempt,
-                            )
-                            .await?;
-                            // A step that acts without end must run out of time too.
-                            let why = attempt.as_ref().map(Attempt::status).unwrap_or_default();
-                            clock.check(step, &why, true, false, self.options.timeout)?;
+                            if let (Move::Act(permit), Some((credentials, _))) = (&chosen, &staged)
+                            {
+                                self.show(&mut memory, &journal, permit.step(), goal);
+                                let executor = Executor {
+                                    cluster,
+                                    etcd: &observer.reader.etcd,
+                                    old_server,
+                                    credentials,
+                                    options: self.options,
+                                };
+                                // Nobody takes over within a lease of the renewal, which leaves half of it to act in.
+                                let is_in_time =
+                                    is_fresh(seen) && renewed.age() <= self.lease.duration() / 2;
+                                if let Some(own) = memory.steps.get_mut(&permit.step()) {
+                                    match is_in_time {
+                                        true => self.act(&executor, permit, situation, own).await?,
+                                        false => (self.report)(Event::Waiting(SLOW.into())),
+                                    }
+                                    // A step that acts without end must run out of time too.
+                                    let why =
+                                        own.attempt.as_ref().map_or(SLOW.into(), Attempt::status);
+                                    own.clock.check(&why, true, false)?;
+                                }
+                            }
                             continue;
                         }
-                        (Ok(_), Move::Done(evidence)) => {
-                            let message = format!("{}: {evidence}", step.title());
-                            (self.report)(Event::Done(evidence));
-                            store
-                                .announce(
-                                    &self.lease.stored().await,
-                                    "StepDone",
-                                    &message,
-                                    false,
-                                    self.now(),
-                                )
-                                .await;
-                            continue;
-                        }
-                        (Ok(_), Move::Record(_) | Move::Wait(_) | Move::Blocked(_)) => continue,
-                    },
-                },
+                    }
+                }
             };
             let counts = facts.nodes.all().is_ok() && !in_grace_period(situation);
-            clock.check(
-                step,
-                &why,
-                counts,
-                cluster.login_refused(),
-                self.options.timeout,
-            )?;
+            for own in memory.steps.values_mut() {
+                own.clock.check(&why, counts, cluster.login_refused())?;
+            }
             (self.report)(Event::Waiting(why));
             if old_server.is_some() && waits_on_server(situation) {
                 pause = pause.max(BMC_POLL);
@@ -210,10 +248,22 @@ impl Driver<'_> {
         }
     }
 
+    async fn announce_step(&self, step: Step, evidence: &str) {
+        (self.report)(Event::Done(evidence.into()));
+        let (stored, message) = (
+            self.lease.stored().await,
+            format!("{}: {evidence}", step.title()),
+        );
+        self.lease
+            .store()
+            .announce(&stored, "StepDone", &message, false, self.now())
+            .await;
+    }
+
     /// A recovery may have begun while this process waited for the API. It takes its claims over
     /// those of every run, so a run asks before it acts or stops.
     async fn unless_barred(&self, chosen: Move, journal: &Journal, goal: Goal) -> Move {
-        if !matches!(chosen, Move::Act(_) | Move::Blocked(_))
+        if !matches!(chosen, Move::Act(_) | Move::Blocked(_) | Move::Delegate)
             || !journal.plan.cluster.version.is_openshift()
         {
             return chosen;
@@ -249,79 +299,44 @@ impl Driver<'_> {
         .map_err(Stop::Lost)
     }
 
-    /// Performs an action whose intent is on record, unless its permit has expired meanwhile.
+    /// Performs an action whose intent is on record.
     async fn act(
         &self,
         executor: &Executor<'_>,
         permit: &Permit,
         situation: Situation<'_>,
-        (seen, renewed, left): (Moment, Moment, Duration),
-        last: &mut Option<Attempt>,
+        own: &mut InProgress,
     ) -> Result<(), Stop> {
-        // Nobody takes over within a lease of the renewal, which leaves half of it to act in.
-        if seen.age() > FACTS_EXPIRE || renewed.age() > self.lease.duration() / 2 {
-            (self.report)(Event::Waiting(
-                "the API server is slow; looking again before acting".into(),
-            ));
-            return Ok(());
-        }
-        let action = permit.action().clone();
-        let tries = last
-            .take()
-            .filter(|last| last.action == action)
-            .map_or(1, |last| last.tries + 1);
-        if tries == 1 {
+        let action = permit.action();
+        if own
+            .attempt
+            .as_ref()
+            .is_none_or(|last| last.action != *action)
+        {
             (self.report)(Event::Acting(action.to_string()));
         }
         // Every action survives being cut off. A hook has a deadline of its own.
-        let is_hook = matches!(action, Action::Hook(..));
-        let limit = if is_hook {
-            Duration::MAX
-        } else {
-            left.max(LAST_ACTION)
+        let limit = match action {
+            Action::Hook(..) => Duration::MAX,
+            _ => own.clock.left().max(LAST_ACTION),
         };
-        let performed = timeout(limit, executor.perform(permit, situation)).await;
-        let error = match performed.unwrap_or_else(|_| {
-            Err(Fault::Transient(
+        let situation = Situation {
+            step: permit.step(),
+            ..situation
+        };
+        let fault = match timeout(limit, executor.perform(permit, situation)).await {
+            Ok(Ok(None)) => None,
+            // What was learned cannot be observed again, so it is worth waiting to store.
+            Ok(Ok(Some(note))) => self
+                .record(|journal| journal.note(note.clone(), self.now()))
+                .await
+                .map(|()| None)?,
+            Ok(Err(fault)) => Some(fault),
+            Err(_) => Some(Fault::Transient(
                 "it was cut off at the step's deadline".into(),
-            ))
-        }) {
-            Ok(note) => {
-                // What was learned cannot be observed again, so it is worth waiting to store.
-                if let Some(note) = note {
-                    self.record(|journal| journal.note(note.clone(), self.now()))
-                        .await?;
-                }
-                None
-            }
-            Err(Fault::Final(finding)) => return Err(finding.into()),
-            Err(Fault::Rejected(why)) => {
-                let next = "Grant the permission or correct the object, then run `replace-node resume`. If the plan is at fault, correct it with `replace-node resume --amend`.";
-                return Err(Finding::blocker(
-                    Code::WriteRejected,
-                    format!("Could not {action}: {why}"),
-                    next,
-                )
-                .into());
-            }
-            Err(Fault::Refused(code, why)) if tries >= REFUSALS_TOLERATED => {
-                let evidence = format!("Could not {action}, in {tries} tries: {why}");
-                return Err(Finding::blocker(
-                    code,
-                    evidence,
-                    "Fix that, then run `replace-node resume`.",
-                )
-                .into());
-            }
-            Err(Fault::Refused(_, why) | Fault::Transient(why)) => Some(why),
+            )),
         };
-        *last = Some(Attempt {
-            action,
-            at: Instant::now(),
-            tries,
-            error,
-            unblocked: false,
-        });
+        own.attempt = Some(Attempt::after(own.attempt.as_ref(), action.clone(), fault)?);
         Ok(())
     }
 }

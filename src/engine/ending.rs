@@ -1,39 +1,23 @@
 //! The three ways in which a holder leaves a run: finished, aborted, or stopped short.
 
-use std::time::Duration;
-
-use tokio::time::timeout;
-
-use super::driver::{Driver, Event, Stop};
+use super::driver::{Driver, Event, Reached, Stop};
 use crate::adapter::{ApiError, retry};
-use crate::domain::hold::remediators::may_abort;
-use crate::model::{Code, Done, Finding, Journal, Note, State, minutes};
+use crate::model::{Code, Finding, Journal, RESUME, State, minutes};
 use crate::run::Goal;
-use crate::workflow::maintain::may_end_maintenance;
-
-/// Ctrl-C has to feel immediate. If the API does not answer in time, the lease runs out instead.
-const LAST_WRITE: Duration = Duration::from_secs(1);
 
 impl Driver<'_> {
     /// Drives the run to its end, and files it.
-    pub async fn finish(&self) -> Result<(), Stop> {
-        self.drive(Goal::Finish).await?;
-        self.close().await
+    pub async fn finish(&self) -> Result<Reached, Stop> {
+        let reached = self.drive(Goal::Finish).await?;
+        if reached == Reached::Goal {
+            self.close().await?;
+        }
+        Ok(reached)
     }
 
-    /// Records that the hardware work is over, and drives the run to its end.
-    pub async fn end_maintenance(&self) -> Result<(), Stop> {
-        may_end_maintenance(&self.lease.stored().await.journal)?;
-        self.record(|journal| journal.note(Note::Done(Done::Maintenance), self.now()))
-            .await?;
-        self.finish().await
-    }
     /// Releases what is safe to release. A run that can no longer be undone stays open, to
     /// be resumed, unless it is to be forgotten.
     pub async fn abort(&self, forget: bool) -> Result<(), Stop> {
-        // The run may have advanced since the abort was asked for.
-        may_abort(&self.lease.stored().await.journal, forget)?;
-        Box::pin(self.abort_children(forget)).await?;
         self.drive(Goal::Abort).await?;
         self.record(|journal| {
             let state = if journal.committed && !forget {
@@ -57,18 +41,9 @@ impl Driver<'_> {
                 journal.let_go(State::Stopped, why, self.now());
             }
         };
-        let patience = if finding.is_some() {
-            LAST_WRITE * 10
-        } else {
-            LAST_WRITE
-        };
-        let record = async {
-            self.free_children(why).await;
-            if self.record(edit).await.is_ok() {
-                self.announce().await;
-            }
-        };
-        let _ = timeout(patience, record).await;
+        if self.record(edit).await.is_ok() {
+            self.announce().await;
+        }
     }
 
     async fn close(&self) -> Result<(), Stop> {
@@ -93,7 +68,7 @@ impl Driver<'_> {
                 Code::TimedOut
             };
             let evidence = format!("The run is over, but its record could not be saved: {error}");
-            Finding::blocker(code, evidence, "Run `replace-node resume`.")
+            Finding::blocker(code, evidence, advice!["Run ", RESUME, "."])
         })?;
         // If this fails, the next run does it.
         let _ = store.prune().await;

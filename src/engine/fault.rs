@@ -3,11 +3,13 @@
 use derive_more::From;
 
 use crate::adapter::ApiError;
-use crate::model::{Code, Finding, Pending, Unknown};
+use crate::journal::StoreError;
+use crate::model::{Code, Finding, Pending, RESUME, Unknown, resume_with};
 
 #[derive(From)]
 pub enum Fault {
     /// It may pass, or may even have worked.
+    #[from]
     Transient(String),
     /// It will not pass by itself. After a few more tries the run stops with this code.
     Refused(Code, String),
@@ -15,6 +17,46 @@ pub enum Fault {
     Rejected(String),
     #[from]
     Final(Finding),
+}
+
+impl Fault {
+    /// The reason to try `action` again, or the finding that stops the work.
+    pub fn tolerated(
+        self,
+        action: impl std::fmt::Display,
+        may_be_refused: bool,
+    ) -> Result<String, Finding> {
+        match self {
+            Self::Transient(why) => Ok(why),
+            Self::Refused(_, why) if may_be_refused => Ok(why),
+            Self::Refused(code, why) => Err(Finding::blocker(
+                code,
+                format!("Could not {action}, in several tries: {why}"),
+                advice!["Fix that, then run ", RESUME, "."],
+            )),
+            Self::Rejected(why) => Err(Finding::blocker(
+                Code::WriteRejected,
+                format!("Could not {action}: {why}"),
+                advice![
+                    "Grant the permission or correct the object, then run ",
+                    RESUME,
+                    ". If the plan is at fault, correct it with ",
+                    resume_with("--amend"),
+                    "."
+                ],
+            )),
+            Self::Final(finding) => Err(finding),
+        }
+    }
+}
+
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Api(error) => error.into(),
+            StoreError::Unreadable(record) => record.finding(true).into(),
+        }
+    }
 }
 
 impl From<ApiError> for Fault {

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use itertools::Itertools;
 
 use super::options::Options;
-use crate::model::{Code, Finding, Phase, Plan, Step};
+use crate::model::{Code, Finding, Phase, Plan, RESUME, Step};
 
 /// The program comes from this process's own flags. One that only the journal names is never
 /// run, since whoever can write a ConfigMap would then run code on this machine.
@@ -24,7 +24,7 @@ pub async fn call(
         return Err(Finding::blocker(
             Code::HookFailed,
             evidence,
-            format!("Give {flag} to `replace-node resume` too; `true` skips it."),
+            advice![format!("Give {flag} to "), RESUME, " too; `true` skips it."],
         ));
     };
     let old = plan.old().filter(|_| node.is_some());
@@ -79,6 +79,6 @@ pub async fn call(
     Err(Finding::blocker(
         Code::HookFailed,
         format!("The hook {program} {why}."),
-        "Fix it and run `replace-node resume`, which calls it again.",
+        advice!["Fix it and run ", RESUME, ", which calls it again."],
     ))
 }

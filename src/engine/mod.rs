@@ -1,7 +1,5 @@
 //! The journalled engine: observe, decide, record the intent, act. Resuming is the same loop.
 
-pub mod batch;
-mod clock;
 mod driver;
 mod ending;
 mod fault;
@@ -10,6 +8,7 @@ mod node_survey;
 mod observe;
 mod old_server;
 mod options;
+mod pace;
 mod perform;
 pub mod permissions;
 mod planner;
@@ -19,7 +18,8 @@ pub mod recovery;
 mod surveyor;
 mod tick;
 
-pub use driver::{Driver, Event, Stop};
+pub use driver::{Driver, Event, Reached, Stop};
+pub use pace::Clock;
 
 pub use options::Options;
 #[cfg(test)]

@@ -6,7 +6,8 @@ use std::time::Duration;
 use crate::adapter::bmc::{Bmc, BmcError};
 use crate::adapter::process::Moment;
 use crate::model::{
-    Code, Credentials, Fact, Finding, Job, Journal, Power, ProvedServer, SystemStatus,
+    Code, Credentials, Fact, Finding, Job, Journal, Power, ProvedServer, RESUME, SystemStatus,
+    resume_with,
 };
 
 /// The old server's BMC, and what it last said while it was only being watched.
@@ -20,7 +21,7 @@ pub struct OldServer {
 impl OldServer {
     pub fn refused(&self, error: &BmcError) -> Finding {
         Finding {
-            next: "It was not tried again, since that could lock the account. Give the right login with `replace-node resume --amend --old-bmc-username NAME --old-bmc-password-file FILE`.".into(),
+            next: advice!["It was not tried again, since that could lock the account. Give the right login with ", resume_with("--amend --old-bmc-username NAME --old-bmc-password-file FILE"), "."].into(),
             ..error.finding(&self.server.bmc)
         }
     }
@@ -66,7 +67,7 @@ impl OldServer {
 /// A part of the run's Secret, which `flags` can supply again.
 pub fn staged<T>(part: Option<T>, what: &str, flags: &str) -> Result<T, Finding> {
     let evidence = format!("The run's Secret no longer holds {what}.");
-    let next = format!("Run `replace-node resume` with {flags}.");
+    let next = advice!["Run ", RESUME, format!(" with {flags}.")];
     part.ok_or(Finding::blocker(Code::CredentialsLost, evidence, next))
 }
 

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::{secret, v1};
+use super::{format, secret};
 use crate::adapter::{ApiError, Cluster, Query, node_shell};
 use crate::domain::objects::Raw;
 use crate::model::{
@@ -68,7 +68,7 @@ fn config_map(home: &str, name: String, record: &str, journal: &Journal) -> Valu
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": metadata(home, name, record, &journal.plan),
-        "data": {KEY: v1::write(journal)},
+        "data": {KEY: format::write(journal)},
     })
 }
 
@@ -91,7 +91,7 @@ fn parsed(raw: &Value) -> Result<Stored, Box<DamagedRecord>> {
         .labels
         .get(RECORD)
         .is_none_or(|record| record != "audit");
-    match v1::read(raw.at("/data")[KEY].as_str().unwrap_or_default()) {
+    match format::read(raw.at("/data")[KEY].as_str().unwrap_or_default()) {
         Ok(journal) => Ok(Stored {
             journal,
             object,

@@ -5,6 +5,7 @@ use std::fmt;
 use derive_more::From;
 use itertools::Itertools;
 
+use super::advice::Advice;
 use super::ceph::VolumeLink;
 use super::facts::Unknown;
 use super::finding::{Code, Finding};
@@ -24,6 +25,8 @@ pub enum Pending {
     Blocked(Finding),
     Act(Action),
     Record(Note),
+    /// Each node of the batch gets a run of its own.
+    Delegate,
 }
 
 impl From<Unknown> for Pending {
@@ -43,7 +46,7 @@ pub fn act<T>(action: Action) -> Result<T, Pending> {
 pub fn blocked<T>(
     code: Code,
     evidence: impl Into<String>,
-    next: impl Into<String>,
+    next: impl Into<Advice>,
 ) -> Result<T, Pending> {
     Err(Finding::blocker(code, evidence, next).into())
 }
@@ -116,7 +119,6 @@ pub enum Action {
     Decorate(Target),
     /// Calls a hook for one node, or with `None` for the run.
     Hook(Phase, Option<String>),
-    WorkThrough,
     /// Cordons for good.
     Cordon(Target),
     /// Keeps a released server from being chosen again.
@@ -217,7 +219,7 @@ impl fmt::Display for Action {
                     node.as_deref().unwrap_or("the run")
                 )
             }
-            Self::WorkThrough => write!(f, "give each node its own run"),
+
             Self::Cordon(node) => write!(f, "cordon {node}"),
             Self::Quarantine(host) => write!(f, "keep {host} from being chosen again"),
             Self::Unmark(target) => write!(f, "take this run's marks off {target}"),

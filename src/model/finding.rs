@@ -1,5 +1,6 @@
 //! What a check found: a stable code, the evidence and what to do next.
 
+use super::advice::Advice;
 use serde::{Deserialize, Serialize};
 
 named_enum! {
@@ -10,9 +11,9 @@ Code {
     AmendRefused = "amend-refused",
     BackupFailed = "backup-failed",
     BackupImpossible = "backup-impossible",
-        BackupOld = "backup-old",
+    BackupOld = "backup-old",
     BackupUnfit = "backup-unfit",
-BmcAddressLocked = "bmc-address-locked",
+    BmcAddressLocked = "bmc-address-locked",
     BmcAmbiguous = "bmc-ambiguous",
     BmcCertificate = "bmc-certificate",
     BmcIpmi = "bmc-ipmi",
@@ -37,16 +38,15 @@ BmcAddressLocked = "bmc-address-locked",
     CredentialsLost = "credentials-lost",
     CsrNameMismatch = "csr-name-mismatch",
     CsrPending = "csr-pending",
-    PairSetupFailed = "pair-setup-failed",
     DataLoss = "data-loss",
     DisksCleaned = "disks-cleaned",
     DrainBlocked = "drain-blocked",
     DrainRules = "drain-rules",
     EmptyDirLost = "empty-dir-lost",
     EtcdAlarm = "etcd-alarm",
-        EtcdDiverged = "etcd-diverged",
-EtcdNoQuorum = "etcd-no-quorum",
-        EtcdNoRedundancy = "etcd-no-redundancy",
+    EtcdDiverged = "etcd-diverged",
+    EtcdNoQuorum = "etcd-no-quorum",
+    EtcdNoRedundancy = "etcd-no-redundancy",
     EtcdSecondFault = "etcd-second-fault",
     FenceAttested = "fence-attested",
     FencingUnfit = "fencing-unfit",
@@ -69,39 +69,41 @@ EtcdNoQuorum = "etcd-no-quorum",
     LabelsLocated = "labels-located",
     LoadBalancer = "load-balancer",
     LocalVolumes = "local-volumes",
+    LoginCopied = "login-copied",
     LoginExpires = "login-expires",
     LoginLost = "login-lost",
-LoginCopied = "login-copied",
     MachineConfigStuck = "machine-config-stuck",
     MachineFailed = "machine-failed",
     ManifestRejected = "manifest-rejected",
     ManualAttempt = "manual-attempt",
-        MasterUnreachable = "master-unreachable",
-MemberChanged = "member-changed",
+    MasterUnreachable = "master-unreachable",
+    MemberChanged = "member-changed",
     Metal3Unavailable = "metal3-unavailable",
+    NameSelected = "name-selected",
     NameTaken = "name-taken",
-NameSelected = "name-selected",
     NetworkDerived = "network-derived",
-NetworkOutdated = "network-outdated",
+    NetworkOutdated = "network-outdated",
     NetworkUnfit = "network-unfit",
     NetworkUnknown = "network-unknown",
-        NewBoard = "new-board",
-        NodeInMaintenance = "node-in-maintenance",
-        NodeTakenOut = "node-taken-out",
+    NewBoard = "new-board",
+    NodeInMaintenance = "node-in-maintenance",
+    NodeTakenOut = "node-taken-out",
     NodeUnmanaged = "node-unmanaged",
     ObjectRecreated = "object-recreated",
     OdfOsds = "odf-osds",
     OperatorDegraded = "operator-degraded",
     OperatorUnwell = "operator-unwell",
     OptionUnsupported = "option-unsupported",
+    PairSetupFailed = "pair-setup-failed",
     PasswordRefused = "password-refused",
     PermissionMissing = "permission-missing",
-            PlanChanged = "plan-changed",
-PlanInvalid = "plan-invalid",
+    PlanChanged = "plan-changed",
+    PlanInvalid = "plan-invalid",
     PoolBusy = "pool-busy",
     PoolMissing = "pool-missing",
     PoolPaused = "pool-paused",
     PowerOffDisabled = "power-off-disabled",
+    QuorumNotLost = "quorum-not-lost",
     RecordDamaged = "record-damaged",
     RemediationRunning = "remediation-running",
     RequestInvalid = "request-invalid",
@@ -112,16 +114,15 @@ PlanInvalid = "plan-invalid",
     RootDiskUnknown = "root-disk-unknown",
     RootOnSan = "root-on-san",
     RotationUnfinished = "rotation-unfinished",
-        QuorumNotLost = "quorum-not-lost",
-RunInProgress = "run-in-progress",
+    RunInProgress = "run-in-progress",
     ScaleDownAmbiguous = "scale-down-ambiguous",
-        ScriptFailed = "script-failed",
-ServersChanged = "servers-changed",
+    ScriptFailed = "script-failed",
     ServerPoweredOn = "server-powered-on",
+    ServersChanged = "servers-changed",
     SlowDeletion = "slow-deletion",
     StorageUnfit = "storage-unfit",
-        SurvivorUnfit = "survivor-unfit",
-TargetDown = "target-down",
+    SurvivorUnfit = "survivor-unfit",
+    TargetDown = "target-down",
     TargetHealthy = "target-healthy",
     TargetRecovered = "target-recovered",
     TargetUpdating = "target-updating",
@@ -132,10 +133,31 @@ TargetDown = "target-down",
     VersionUntested = "version-untested",
     VirtualMachineShutdown = "virtual-machine-shutdown",
     VirtualMachines = "virtual-machines",
-        VoterUnfenced = "voter-unfenced",
-WebhookDown = "webhook-down",
-WriteRejected = "write-rejected",
+    VoterUnfenced = "voter-unfenced",
+    WebhookDown = "webhook-down",
+    WriteRejected = "write-rejected",
 }}
+
+/// What has to settle for a blocker to pass by itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Settling {
+    ControlPlane,
+    /// Storage, a pool or an upgrade.
+    Workloads,
+}
+
+impl Code {
+    /// `None` if a person has to act.
+    pub fn passes_with(self) -> Option<Settling> {
+        use Code::*;
+        match self {
+            ClusterUnreadable | EtcdNoQuorum | EtcdSecondFault | Metal3Unavailable
+            | BackupImpossible => Some(Settling::ControlPlane),
+            CephUnhealthy | PoolBusy | UpgradeInProgress => Some(Settling::Workloads),
+            _ => None,
+        }
+    }
+}
 
 named_enum!(Severity {
     Blocker = "blocker",
@@ -148,18 +170,18 @@ pub struct Finding {
     pub severity: Severity,
     pub evidence: String,
     /// The next thing to do, with the command where there is one.
-    pub next: String,
+    pub next: Advice,
     /// The data that would be lost, by the names that `--accept-data-loss` takes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<String>,
 }
 
 impl Finding {
-    pub fn blocker(code: Code, evidence: impl Into<String>, next: impl Into<String>) -> Self {
+    pub fn blocker(code: Code, evidence: impl Into<String>, next: impl Into<Advice>) -> Self {
         Self::new(true, code, evidence, next)
     }
 
-    pub fn warning(code: Code, evidence: impl Into<String>, next: impl Into<String>) -> Self {
+    pub fn warning(code: Code, evidence: impl Into<String>, next: impl Into<Advice>) -> Self {
         Self::new(false, code, evidence, next)
     }
 
@@ -168,7 +190,7 @@ impl Finding {
         blocks: bool,
         code: Code,
         evidence: impl Into<String>,
-        next: impl Into<String>,
+        next: impl Into<Advice>,
     ) -> Self {
         let severity = if blocks {
             Severity::Blocker
@@ -198,11 +220,11 @@ impl Finding {
     pub fn unless_waived(self, waived: bool, flag: &str) -> Self {
         match waived {
             true => Self {
-                next: format!("You have accepted this with {flag}."),
+                next: format!("You have accepted this with {flag}.").into(),
                 ..self.into_warning()
             },
             false => Self {
-                next: format!("{} To continue anyway, add {flag}.", self.next),
+                next: self.next.and(format!(" To continue anyway, add {flag}.")),
                 ..self
             },
         }

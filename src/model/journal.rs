@@ -1,16 +1,18 @@
-//! The journal: a run's plan, its place in it, its holds and its history. Also its lock.
+//! The journal: a run's plan, its finished steps, its holds and its history. Also its lock.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 use super::action::Action;
+use super::entry::{About, Entry, EntryKind};
 use super::finding::{Code, Finding};
 use super::hold::{Change, Hold, OpenHold};
 use super::names::{MemberId, NodeName, RunId, Uid};
 use super::note::{BackupRecord, Done, Evictee, Mark, Note, PeerNetwork};
-use super::plan::{Plan, Step, Work};
+use super::plan::{Plan, Work};
 use super::recovery::Recovery;
+use super::step::Step;
 use super::target::Target;
 use super::time::{Time, minutes};
 
@@ -21,8 +23,7 @@ const MAX_ENTRIES: usize = 600;
 pub struct Journal {
     pub plan: Plan,
     pub state: State,
-    /// The index of the current step.
-    pub cursor: usize,
+    pub finished: BTreeSet<Step>,
     pub holder: Option<Holder>,
     /// Counts the holders that the run has had.
     pub epoch: u64,
@@ -129,43 +130,13 @@ impl DamagedRecord {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    pub at: Time,
-    pub step: Step,
-    pub kind: EntryKind,
-    pub text: String,
-    /// What the safety guards saw when they allowed it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub evidence: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum EntryKind {
-    /// Written before the action, which may then have failed.
-    Intent,
-    Done,
-    /// A change of holder, state or plan.
-    Run,
-}
-
-/// Whether `later` is `earlier`, or the same verb with only some of its list.
-fn covers(earlier: &str, later: &str) -> bool {
-    let (Some((verb, all)), Some((same, some))) = (earlier.split_once(' '), later.split_once(' '))
-    else {
-        return earlier == later;
-    };
-    let all: BTreeSet<_> = all.split(", ").collect();
-    verb == same && some.split(", ").all(|item| all.contains(item))
-}
 impl Journal {
     pub fn open(plan: Plan, holder: Holder, now: Time) -> Self {
         Self {
             marks: BTreeSet::new(),
             plan,
             state: State::Running,
-            cursor: 0,
+            finished: BTreeSet::new(),
             started_by: holder.who.clone(),
             holder: Some(holder),
             epoch: 1,
@@ -187,16 +158,28 @@ impl Journal {
         }
     }
 
-    /// The current step, or the last one once all are done.
+    /// The first of the steps that are ready, or the plan's last step once all are finished.
     pub fn step(&self) -> Step {
         let steps = &self.plan.steps;
-        let step = steps.get(self.cursor).or(steps.last());
-        step.copied().unwrap_or(Step::Finish)
+        let step = steps.ready(&self.finished).next();
+        step.or(steps.iter().next_back()).unwrap_or(Step::Finish)
     }
 
-    /// Whether it has passed a step or tried an action.
+    /// The steps that a tick tries. There is always at least one.
+    pub fn ready(&self) -> impl Iterator<Item = Step> + '_ {
+        std::iter::once(self.step()).chain(self.plan.steps.ready(&self.finished).skip(1))
+    }
+
+    pub fn steps_left(&self) -> impl Iterator<Item = Step> + '_ {
+        self.plan
+            .steps
+            .iter()
+            .filter(|step| !self.finished.contains(step))
+    }
+
+    /// Whether it has finished a step or tried an action.
     pub fn has_begun(&self) -> bool {
-        self.cursor > 0
+        !self.finished.is_empty()
             || self
                 .entries
                 .iter()
@@ -229,15 +212,14 @@ impl Journal {
         self.holds.iter().find(|open| open.hold == *hold)
     }
 
-    fn log(&mut self, at: Time, kind: EntryKind, text: String, evidence: Vec<String>) {
-        let step = self.step();
-        let intent = kind == EntryKind::Intent;
-        // A drain asks again for the pods that are left, which its first entry lists already.
-        let retry =
-            |entry: &Entry| entry.step == step && entry.kind == kind && covers(&entry.text, &text);
-        if intent && let Some(earlier) = self.entries.iter_mut().find(|entry| retry(entry)) {
+    fn log(&mut self, entry: Entry) {
+        if let Some(earlier) = self
+            .entries
+            .iter_mut()
+            .find(|earlier| entry.repeats(earlier))
+        {
             // The try that worked is the last, so its time and evidence are the ones to keep.
-            (earlier.at, earlier.evidence) = (at, evidence);
+            (earlier.at, earlier.evidence) = (entry.at, entry.evidence);
             return;
         }
         if self.entries.len() >= MAX_ENTRIES {
@@ -245,22 +227,16 @@ impl Journal {
             let oldest = self.entries.iter().position(|e| e.kind == EntryKind::Run);
             self.entries.remove(oldest.unwrap_or(0));
         }
-        self.entries.push(Entry {
-            at,
-            step,
-            kind,
-            text,
-            evidence,
-        });
+        self.entries.push(entry);
     }
 
     /// Records something that happened to the run itself.
     pub fn remark(&mut self, now: Time, text: impl Into<String>) {
-        self.log(now, EntryKind::Run, text.into(), Vec::new());
+        self.log(Entry::new(now, self.step(), EntryKind::Run, text.into()));
     }
 
     /// Records that `action` is about to be tried.
-    pub fn intend(&mut self, action: &Action, evidence: &[String], now: Time) {
+    pub fn intend(&mut self, step: Step, action: &Action, evidence: &[String], now: Time) {
         self.marks.extend(match action {
             Action::MarkForDeletion(_) | Action::MarkInPool(_) => Some(Mark::Delete),
             Action::Remediate(_) => Some(Mark::Remediate),
@@ -280,12 +256,11 @@ impl Journal {
         if let Action::ForceRedeployment { revision, .. } = action {
             self.forced_at_revision.get_or_insert(*revision);
         }
-        self.log(
-            now,
-            EntryKind::Intent,
-            action.to_string(),
-            evidence.to_vec(),
-        );
+        self.log(Entry {
+            evidence: evidence.to_vec(),
+            about: About::of(action),
+            ..Entry::new(now, step, EntryKind::Intent, action.to_string())
+        });
     }
 
     pub fn note(&mut self, note: Note, now: Time) {
@@ -308,11 +283,11 @@ impl Journal {
         }
     }
 
-    /// Moves past the current step. The last one ends the run.
-    pub fn advance(&mut self, evidence: String, now: Time) {
-        self.log(now, EntryKind::Done, evidence, Vec::new());
-        self.cursor += 1;
-        if self.cursor >= self.plan.steps.len() {
+    /// Records that `step` is finished. The last one ends the run.
+    pub fn finish(&mut self, step: Step, evidence: String, now: Time) {
+        self.log(Entry::new(now, step, EntryKind::Done, evidence));
+        self.finished.insert(step);
+        if self.steps_left().next().is_none() {
             let spoiled = self.finding.is_some();
             self.state = if spoiled {
                 State::Degraded
@@ -328,9 +303,10 @@ impl Journal {
             amendment: self.plan.amendment + 1,
             ..plan
         };
-        let create = self.plan.steps.iter().position(|s| *s == Step::CreateHost);
-        if matches!(self.step(), Step::UpdateFencing | Step::Install) && !installing {
-            self.cursor = create.unwrap_or(self.cursor);
+        if !installing && !self.new_server_is_installed() {
+            let steps = &self.plan.steps;
+            self.finished
+                .retain(|step| *step != Step::CreateHost && !steps.needs(*step, Step::CreateHost));
         }
         self.remark(now, format!("amended: {changes}"));
     }
@@ -370,9 +346,8 @@ impl Journal {
             .iter()
             .any(|name| name.as_str() != self.plan.subject())
         {
-            self.plan
-                .steps
-                .retain(|step| !matches!(step, Step::RebuildStorage | Step::AwaitStorage));
+            self.plan.steps.remove(Step::RebuildStorage);
+            self.plan.steps.remove(Step::AwaitStorage);
         }
         (self.forced_at_revision, self.finding) = (None, None);
         self.epoch += 1;

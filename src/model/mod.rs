@@ -3,12 +3,15 @@
 #[macro_use]
 mod text;
 
+#[macro_use]
+mod advice;
 mod action;
 mod bmc;
 mod ceph;
 mod claim;
 mod data;
 mod disks;
+mod entry;
 mod facts;
 mod finding;
 mod group;
@@ -35,6 +38,7 @@ mod request;
 mod rights;
 mod server;
 mod situation;
+mod step;
 mod storage;
 mod system;
 mod taken_out;
@@ -45,10 +49,10 @@ mod virtual_machine;
 mod waivers;
 
 pub use self::{
-    action::*, bmc::*, ceph::*, claim::*, data::*, disks::*, facts::*, finding::*, group::*,
-    guard::*, hardware::*, health::*, hold::*, journal::*, labels::*, ledger::*, masters::*,
-    names::*, network::*, note::*, objects::*, pacemaker::*, plan::*, recovery::*,
-    recovery_plan::*, recovery_turn::*, report::*, request::*, rights::*, server::*, situation::*,
-    storage::*, system::*, taken_out::*, target::*, text::*, time::*, version::*,
-    virtual_machine::*, waivers::*,
+    action::*, advice::*, bmc::*, ceph::*, claim::*, data::*, disks::*, entry::*, facts::*,
+    finding::*, group::*, guard::*, hardware::*, health::*, hold::*, journal::*, labels::*,
+    ledger::*, masters::*, names::*, network::*, note::*, objects::*, pacemaker::*, plan::*,
+    recovery::*, recovery_plan::*, recovery_turn::*, report::*, request::*, rights::*, server::*,
+    situation::*, step::*, storage::*, system::*, taken_out::*, target::*, text::*, time::*,
+    version::*, virtual_machine::*, waivers::*,
 };

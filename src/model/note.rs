@@ -73,7 +73,8 @@ pub enum Note {
 }
 
 /// Work that leaves no trace in the cluster.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Done {
     /// A hook was called for one node, or with `None` for the run.
     Hook(Phase, Option<String>),

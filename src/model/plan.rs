@@ -18,6 +18,7 @@ use super::names::{HostName, MachineName, MemberId, NodeName, RunId, Uid};
 use super::network::NetworkRecord;
 use super::objects::{HealthCheck, Role};
 use super::request::{DrainOptions, Job, Redeploy};
+use super::step::{Step, Steps};
 use super::taken_out::{Kept, OutSince};
 use super::target::{Kind, Target};
 use super::version::Version;
@@ -42,7 +43,7 @@ pub struct Plan {
     /// Operators that were already unhealthy, and so do not count against the result.
     pub unwell_operators: Vec<String>,
     pub warnings: Vec<Finding>,
-    pub steps: Vec<Step>,
+    pub steps: Steps,
     /// How many times `resume --amend` has changed the plan.
     pub amendment: u32,
 }
@@ -520,52 +521,4 @@ pub struct OwningSet {
     pub replicas: u32,
     /// Its other Machines, which must all be there at the end.
     pub siblings: Vec<Uid>,
-}
-
-named_enum! {
-    /// Journals store these names.
-    Step {
-        Check = "check",
-        Stage = "stage",
-        Backup = "backup",
-        CheckNetwork = "check-network",
-        Pause = "pause",
-        Drain = "drain",
-        MoveLeader = "move-leader",
-        Fence = "fence",
-        StopEtcd = "stop-etcd",
-        ReleasePods = "release-pods",
-        RemoveMember = "remove-member",
-        Redeploy = "redeploy",
-        DeleteOld = "delete-old",
-        CreateHost = "create-host",
-        Install = "install",
-        ApproveCsrs = "approve-csrs",
-        AwaitVoter = "await-voter",
-        Finish = "finish",
-        BeforeHook = "before-hook",
-        AfterHook = "after-hook",
-        HoldScaling = "hold-scaling",
-        CordonAll = "cordon-all",
-        WorkThrough = "work-through",
-        Retire = "retire",
-        Recreate = "recreate",
-        PrepareHosts = "prepare-hosts",
-        Grow = "grow",
-        AwaitNodes = "await-nodes",
-        AwaitWorkloads = "await-workloads",
-        Release = "release",
-        Keep = "keep",
-        ShutDown = "shut-down",
-        Maintenance = "maintenance",
-        PowerOn = "power-on",
-        Restore = "restore",
-        Relink = "relink",
-        RebuildStorage = "rebuild-storage",
-        AwaitStorage = "await-storage",
-        DeleteInstallers = "delete-installers",
-        UpdateFencing = "update-fencing",
-        DetachHost = "detach-host",
-        AwaitPair = "await-pair",
-    }
 }

@@ -2,7 +2,9 @@
 //! knows which step settles each answer, so a rule keeps its meaning when a step moves.
 
 use super::journal::Journal;
-use super::plan::{Plan, Step};
+use super::plan::Plan;
+use super::situation::Situation;
+use super::step::Step;
 
 /// Defines each question as a test of one step.
 macro_rules! questions {
@@ -13,11 +15,16 @@ macro_rules! questions {
 
 impl Plan {
     pub(super) fn has_step(&self, step: Step) -> bool {
-        self.steps.contains(&step)
+        self.steps.contains(step)
+    }
+
+    /// Whether the new member votes before the old one is removed.
+    pub fn adds_member_first(&self) -> bool {
+        self.steps.needs(Step::RemoveMember, Step::AwaitVoter)
     }
 
     questions! { has_step:
-        adds_member_first = AwaitVoter,
+
         rebuilds_storage = RebuildStorage,
         deletes_old_objects = DeleteOld,
         pauses_health_checks = Pause,
@@ -29,11 +36,11 @@ impl Plan {
 
 impl Journal {
     fn passed(&self, step: Step) -> bool {
-        self.plan.steps.iter().take(self.cursor).any(|&s| s == step)
+        self.finished.contains(&step)
     }
 
     fn has_reached(&self, step: Step) -> bool {
-        self.passed(step) || self.step() == step
+        self.passed(step) || self.ready().any(|ready| ready == step)
     }
 
     questions! { passed:
@@ -59,11 +66,13 @@ impl Journal {
         self.has_reached(Step::Fence) || self.has_reached(Step::ShutDown)
     }
 
-    /// Whether it is freeing a dead master's pods, which its plan does before the backup.
-    pub fn is_fencing_before_backup(&self) -> bool {
-        matches!(self.step(), Step::Fence | Step::ReleasePods)
-            && self.plan.has_step(Step::Backup)
-            && !self.passed(Step::Backup)
+    pub fn may_have_begun_to_install(&self) -> bool {
+        self.has_reached(Step::Install)
+    }
+
+    /// Whether the server is off, and nobody has said yet that the work on it is finished.
+    pub fn awaits_work(&self) -> bool {
+        self.has_reached(Step::Maintenance) && !self.passed(Step::Maintenance)
     }
 
     pub fn has_volumes_to_link(&self) -> bool {
@@ -90,5 +99,13 @@ impl Journal {
     /// Whether `abort` closes the run without `--forget`.
     pub fn abort_closes(&self) -> bool {
         !self.committed && !self.is_out_for_work()
+    }
+}
+
+impl Situation<'_> {
+    /// Whether the step is freeing a dead master's pods, which its plan does before the backup.
+    pub fn is_fencing_before_backup(self) -> bool {
+        matches!(self.step, Step::Fence | Step::ReleasePods)
+            && self.plan().steps.needs(Step::Backup, self.step)
     }
 }

@@ -1,6 +1,7 @@
 //! A journal and fresh facts side by side: which of the objects seen are the run's own.
 
 use super::action::{Pending, blocked};
+use super::advice::{FORGET, RESUME};
 use super::facts::{Etcd, Facts, Member};
 use super::finding::{Code, Finding};
 use super::group::{Group, Pool};
@@ -8,7 +9,8 @@ use super::journal::Journal;
 use super::labels::Labels;
 use super::names::NodeName;
 use super::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
-use super::plan::{EtcdPlan, Fence, New, Old, OwningSet, Plan, Step};
+use super::plan::{EtcdPlan, Fence, New, Old, OwningSet, Plan};
+use super::step::Step;
 use super::taken_out::Kept;
 use super::target::Target;
 
@@ -16,17 +18,14 @@ use super::target::Target;
 pub struct Situation<'a> {
     pub journal: &'a Journal,
     pub facts: &'a Facts,
+    /// The step that is being decided.
+    pub step: Step,
 }
 
 fn part<'a, T>(part: Option<&'a T>, name: &str) -> Result<&'a T, Pending> {
     part.ok_or_else(|| {
         let evidence = format!("The plan has a step that needs `{name}`, but no such part.");
-        Finding::blocker(
-            Code::PlanInvalid,
-            evidence,
-            "Run `replace-node abort --forget`.",
-        )
-        .into()
+        Finding::blocker(Code::PlanInvalid, evidence, advice!["Run ", FORGET, "."]).into()
     })
 }
 
@@ -39,15 +38,30 @@ pub fn stranger<T>(object: &impl Object) -> Result<T, Pending> {
             "{target} has UID {}, so it is not the one in the plan, and this run did not make it.",
             target.uid
         ),
-        "Find what made it, such as Argo CD, ACM or a colleague, and stop that. Once the object \
-         is gone, run `replace-node resume`. To keep it, run `replace-node abort --forget`.",
+        advice![
+            "Find what made it, such as Argo CD, ACM or a colleague, and stop that. Once the object is gone, run ",
+            RESUME,
+            ". To keep it, run ",
+            FORGET,
+            "."
+        ],
     )
 }
 
 impl<'a> Situation<'a> {
     pub fn new(journal: &'a Journal, facts: &'a Facts) -> Self {
-        Self { journal, facts }
+        Self {
+            journal,
+            facts,
+            step: journal.step(),
+        }
     }
+
+    /// The same, for each step that is ready.
+    pub fn each_ready(self) -> impl Iterator<Item = Self> {
+        self.journal.ready().map(move |step| Self { step, ..self })
+    }
+
     pub fn plan(self) -> &'a Plan {
         &self.journal.plan
     }
@@ -91,7 +105,7 @@ impl<'a> Situation<'a> {
             None => blocked(
                 Code::PoolMissing,
                 format!("{target} is gone, or is not the one in the plan."),
-                "Run `replace-node abort --forget`.",
+                advice!["Run ", FORGET, "."],
             ),
         }
     }
@@ -182,7 +196,9 @@ impl<'a> Situation<'a> {
         let given = |host: &Host| match machine {
             Some(machine) => host.consumer.as_ref() == Some(&machine.meta.name),
             None => {
-                host.deploying && host.consumer.is_none() && self.journal.step() == Step::Install
+                host.deploying
+                    && host.consumer.is_none()
+                    && self.journal.may_have_begun_to_install()
             }
         };
         self.journal.new_server_is_installed()

@@ -87,7 +87,7 @@ pub fn check(journal: &Journal, finding: Option<&Finding>) -> Result<Command, Ha
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Code, Step};
+    use crate::model::{ABORT, Advice, Code, RESUME, Step};
     use crate::model_check::fixture::Fixture;
     use crate::model_check::setup::Setup;
 
@@ -97,10 +97,11 @@ mod tests {
             .start()
             .at(Step::Install)
             .journal;
-        let judge = |next| check(&journal, Some(&Finding::blocker(Code::TimedOut, "", next)));
-        assert_eq!(judge("Run `replace-node abort`."), Ok(Command::Forget));
-        assert!(judge("Run `replace-node resume`.").is_err());
-        assert!(judge("Run `replace-node master-2`.").is_err());
+        let judge =
+            |next: Advice| check(&journal, Some(&Finding::blocker(Code::TimedOut, "", next)));
+        assert_eq!(judge(advice!["Run ", ABORT, "."]), Ok(Command::Forget));
+        assert!(judge(advice!["Run ", RESUME, "."]).is_err());
+        assert!(judge("Run `replace-node master-2`.".into()).is_err());
         assert!(check_command(&journal, Command::Abort).is_err());
     }
 }

@@ -69,7 +69,8 @@ pub fn old_host(fixture: &mut Fixture) -> &mut Host {
 }
 
 #[track_caller]
-pub fn mentions(text: &str, parts: &[&str]) {
+pub fn mentions(text: &(impl ToString + ?Sized), parts: &[&str]) {
+    let text = text.to_string();
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in {text:?}");
     }

@@ -8,6 +8,7 @@ use super::setup::{Health, Setup};
 use super::world::{
     Consumer, Csr, Harm, Host, Id, Machine, Phase, System, Workload, World, forbid,
 };
+use crate::engine::Move;
 use crate::model::{
     Action, BackupRecord, Change, Done, Hold, Kind, NodeName, Note, PeerNetwork, Target,
 };
@@ -231,7 +232,6 @@ impl Effect<'_> {
     }
     fn apply(&mut self, action: &Action) -> Result<Option<Note>, Harm> {
         match action {
-            Action::WorkThrough => return self.work_through().map(Some),
             Action::Grow { .. } => {
                 self.spare_free()?;
                 self.w.grown = true;
@@ -446,24 +446,31 @@ impl Effect<'_> {
 }
 
 impl Scene {
-    /// The world after `action`, and what the driver learns from its reply.
-    pub fn perform(&self, before: &World, action: &Action) -> Result<(World, Option<Note>), Harm> {
+    /// The world after an action or a delegation, and what the driver learns from its reply.
+    pub fn perform(&self, before: &World, chosen: &Move) -> Result<(World, Option<Note>), Harm> {
         let (setup, mut world) = (self.setup, *before);
+        let action = match chosen {
+            Move::Act(permit) => Some(permit.action()),
+            _ => None,
+        };
         let had_quorum = before.quorum(setup);
         // Only the BMC can be reached without the API server.
         if !had_quorum
             && !matches!(
                 action,
-                Action::PowerOff | Action::ShutDown { .. } | Action::PowerOn
+                Some(Action::PowerOff | Action::ShutDown { .. } | Action::PowerOn)
             )
         {
             return Ok((world, None));
         }
-        let note = Effect {
+        let mut effect = Effect {
             w: &mut world,
             setup,
-        }
-        .apply(action)?;
+        };
+        let note = match action {
+            Some(action) => effect.apply(action)?,
+            None => Some(effect.work_through()?),
+        };
         world.settle(setup)?;
         forbid(had_quorum && !world.quorum(setup), "quorum is lost")?;
         forbid(

@@ -286,8 +286,8 @@ impl Run {
     pub fn make(&mut self, chosen: Move) {
         chosen.record(&mut self.journal, NOW);
         match chosen {
-            Move::Act(permit) => {
-                let (world, note) = self.scene.perform(&self.world, permit.action()).unwrap();
+            Move::Act(_) | Move::Delegate => {
+                let (world, note) = self.scene.perform(&self.world, &chosen).unwrap();
                 self.world = world;
                 note.into_iter()
                     .for_each(|note| self.journal.note(note, NOW));
@@ -297,7 +297,7 @@ impl Run {
                 self.world = turn.unwrap_or_else(|| panic!("stuck: {why}")).1.unwrap();
             }
             Move::Blocked(finding) => panic!("blocked: {finding:?}"),
-            Move::Done(_) | Move::Record(_) => {}
+            Move::Done(..) | Move::Record(_) => {}
         }
     }
 

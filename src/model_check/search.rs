@@ -89,7 +89,7 @@ impl Search {
             None => name.to_string(),
             Some(choice) => match &choice.chosen {
                 Move::Act(permit) => format!("{name}: {}", permit.action()),
-                Move::Done(_) => format!(
+                Move::Done(..) => format!(
                     "{name}: on to {:?}",
                     self.tables.journals[choice.journal].step()
                 ),
@@ -160,8 +160,13 @@ impl Search {
             Move::Wait(_) => verdict::explains_wait(&world),
             chosen => {
                 let journal = &self.tables.journals[self.tables.choices[choice].journal];
-                let steps = &journal.plan.steps[..journal.plan.steps.len().min(journal.cursor + 1)];
-                if journal.committed && !steps.iter().any(|step| step.declared().irreversible) {
+                let may_commit = journal
+                    .finished
+                    .iter()
+                    .copied()
+                    .chain(journal.ready())
+                    .any(|step| step.declared().irreversible);
+                if journal.committed && !may_commit {
                     return Err(self.harm(
                         label,
                         "the run is committed before any step that its plan calls irreversible",
@@ -232,8 +237,8 @@ impl Search {
         let mut journal = self.tables.choices[choice].journal;
         let mut stage = Stage::Observing;
         match self.tables.choices[choice].chosen {
-            Move::Act(_) => stage = Stage::Acting(choice, window),
-            Move::Done(_) if driver.aborting => {
+            Move::Act(_) | Move::Delegate => stage = Stage::Acting(choice, window),
+            Move::Done(..) if driver.aborting => {
                 let committed = self.tables.journals[driver.journal].committed;
                 let left = if committed {
                     RunState::Suspended

@@ -39,7 +39,7 @@ struct Known {
 fn alike(a: &Move, b: &Move) -> bool {
     match (a, b) {
         (Move::Act(a), Move::Act(b)) => a.action() == b.action(),
-        (Move::Done(_), Move::Done(_)) => true,
+        (Move::Done(a, _), Move::Done(b, _)) => a == b,
         _ => a == b,
     }
 }
@@ -159,7 +159,7 @@ impl Tables {
             .get_or_insert_with(|| self.scene.facts(&known.world));
         // The driver decides nothing while the API server is silent.
         let decide = |facts: &Facts| match facts.nodes.all() {
-            Ok(_) => next(Situation { journal, facts }, goal),
+            Ok(_) => next(Situation::new(journal, facts), goal),
             Err(_) => Move::Wait("the API server does not answer".into()),
         };
         sight::show(journal, goal, all, |seen, reads| ask(&decide, seen, reads))
@@ -211,15 +211,9 @@ impl Tables {
         if let Some(result) = self.performed.get(&(world, choice)) {
             return *result;
         }
-        let Choice {
-            chosen: Move::Act(permit),
-            journal,
-        } = &self.choices[choice]
-        else {
-            unreachable!("only an action is performed");
-        };
+        let Choice { chosen, journal } = &self.choices[choice];
         let journal = *journal;
-        let result = self.scene.perform(self.world(world), permit.action()).map(
+        let result = self.scene.perform(self.world(world), chosen).map(
             |(after, note): (_, Option<Note>)| {
                 (
                     self.world_id(after),

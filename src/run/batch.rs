@@ -59,7 +59,7 @@ pub fn work_through(s: Situation) -> Decision {
     if names().all(|name| s.journal.finished_with(name)) {
         return Ok(format!("finished with {}", all_of(names())));
     }
-    act(Action::WorkThrough)
+    Err(Pending::Delegate)
 }
 
 /// Each workload that had pods on the node has as many Ready as before, or as it now wants.

@@ -4,7 +4,7 @@ use crate::domain::fence;
 use crate::domain::hold::steps::{
     close, hold_nodes, hold_scaling, override_quorum_guard, pause, reserve_spare,
 };
-use crate::model::{Change, Facts, Hold, Kind, Pending, Situation, Step, pinned};
+use crate::model::{Change, Facts, Hold, Kind, Pending, Situation, pinned};
 
 /// Whether the host or Node that a hold was on has been deleted.
 pub fn has_gone(facts: &Facts, hold: &Hold) -> bool {
@@ -50,7 +50,7 @@ pub fn holds_in_force(s: Situation) -> Result<(), Pending> {
             None => drop(hold_scaling(s)?),
         }
     }
-    if s.journal.old_server_is_fenced() || s.journal.step() == Step::Maintenance {
+    if s.journal.old_server_is_fenced() || s.journal.awaits_work() {
         fence::steps::managed_host(s)?.map_or(Ok(()), fence::steps::detach)?;
     }
     // An amendment can still change the node's name.

@@ -9,6 +9,7 @@ mod batch;
 mod finish;
 mod guards;
 mod holds;
+mod next;
 pub mod permit;
 mod prepare;
 mod steps;
@@ -17,6 +18,7 @@ mod tests;
 mod watched;
 
 pub use self::holds::has_gone;
+pub use self::next::next_for;
 pub use self::steps::{Goal, reads, waits_on_server};
 pub use self::watched::Concern;
 use crate::domain::etcd::backup;
@@ -40,5 +42,5 @@ fn current_step(s: Situation) -> Decision {
     if !s.journal.is_releasing_holds() {
         holds::holds_in_force(s)?;
     }
-    (s.journal.step().declared().decide)(s)
+    (s.step.declared().decide)(s)
 }

@@ -2,11 +2,12 @@
 //! action is declared here once, with its guards and whether it can be undone.
 
 use super::guards;
-use crate::model::{Action, Change, Guard, Journal, Kind, Pending, Situation, Time};
+use crate::model::{Action, Change, Guard, Journal, Kind, Pending, Situation, Step, Time};
 
 /// Its fields are private, so only [`permit`] can make one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Permit {
+    step: Step,
     action: Action,
     irreversible: bool,
     /// What each guard saw.
@@ -18,10 +19,14 @@ impl Permit {
         &self.action
     }
 
+    pub fn step(&self) -> Step {
+        self.step
+    }
+
     /// Records that the action is about to be tried.
     pub fn record(&self, journal: &mut Journal, now: Time) {
         journal.committed |= self.irreversible;
-        journal.intend(&self.action, &self.evidence, now);
+        journal.intend(self.step, &self.action, &self.evidence, now);
     }
 }
 
@@ -101,10 +106,9 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         PurgeOsds(_) => irreversible(&[OsdsLost]),
         DeleteVolume(_) => irreversible(&[VolumeLost]),
         Approve(_) => reversible(&[OwnCsr]),
-        // A hold's patch has its own precondition. Each node of a batch has its own run.
+        // A hold's patch has its own precondition.
         Take(_)
         | Release(_)
-        | WorkThrough
         | Backup(_)
         | ReadNetwork(_)
         | Hook(..)
@@ -131,6 +135,7 @@ pub fn permit(action: Action, s: Situation) -> Result<Permit, Pending> {
     let mut evidence: Vec<String> = checked.collect::<Result<_, _>>()?;
     evidence.retain(|line| !line.is_empty());
     Ok(Permit {
+        step: s.step,
         action,
         irreversible,
         evidence,

@@ -8,7 +8,7 @@ use crate::domain::host::guards::HOST_FREE;
 use crate::domain::machine::guards::NO_NAMESAKE;
 use crate::domain::{fence, hold};
 use crate::model::{
-    Action, Code, Decision, HelperPod, Network, Pending, Situation, act, blocked, wait,
+    Action, Code, Decision, HelperPod, Network, Pending, Situation, act, blocked, resume_with, wait,
 };
 
 /// Checks the node and etcd again, since the plan may have waited at a prompt for a long time.
@@ -88,8 +88,13 @@ pub fn network(s: Situation) -> Decision {
                     seen.node,
                     seen.needs.join(" and ")
                 ),
-                "Run `replace-node resume --network-data FILE` with its nmstate, or \
-                 `replace-node resume --dhcp` if DHCP is enough.",
+                advice![
+                    "Run ",
+                    resume_with("--network-data FILE"),
+                    " with its nmstate, or ",
+                    resume_with("--dhcp"),
+                    " if DHCP is enough."
+                ],
             )
         }
     }

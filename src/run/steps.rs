@@ -130,15 +130,17 @@ impl Step {
             )
             .reads(&[Etcd, EtcdSecrets])
             .irreversible(),
-            // A host whose BMC is dead takes 24 minutes to go on 4.14, and a rollout follows.
+            // A host whose BMC is dead takes 24 minutes to go on 4.14.
             DeleteOld => step(
                 "Delete the old host, Node and Machine",
                 50,
                 teardown::delete_old,
             )
-            .reads(&[Etcd, EtcdSecrets, Rollouts])
+            .reads(&[Etcd, EtcdSecrets])
             .irreversible()
             .leaves("its host, Node and Machine are deleted"),
+            AwaitRollout => step("Wait for the etcd rollout", 30, teardown::await_rollout)
+                .reads(&[Etcd, EtcdSecrets, Rollouts]),
             CreateHost => step(
                 "Create and inspect the new host",
                 45,
@@ -277,8 +279,12 @@ impl Step {
 
 /// BMCs are slow, so the old one is waited for only while something still depends on its answer.
 pub fn waits_on_server(s: Situation) -> bool {
+    s.each_ready().any(step_waits_on_server)
+}
+
+fn step_waits_on_server(s: Situation) -> bool {
     let fenced = s.journal.old_server_is_fenced();
-    match s.journal.step() {
+    match s.step {
         Step::Fence | Step::Keep | Step::ReleasePods | Step::RemoveMember => true,
         Step::ShutDown | Step::PowerOn | Step::DeleteInstallers => true,
         Step::Maintenance => !s.journal.done.contains(&Done::Maintenance),
@@ -298,6 +304,12 @@ pub fn waits_on_server(s: Situation) -> bool {
 /// The facts that this tick may use. Some are needed only in view of others, so the observer asks
 /// again as it learns more.
 pub fn reads(s: Situation, goal: Goal) -> Reads {
+    s.each_ready()
+        .flat_map(|s| reads_of_step(s, goal))
+        .collect()
+}
+
+fn reads_of_step(s: Situation, goal: Goal) -> Reads {
     use Read::*;
     let plan = s.plan();
     // Every step needs these facts, to tell the run's own objects from others and to see its
@@ -314,9 +326,9 @@ pub fn reads(s: Situation, goal: Goal) -> Reads {
     if goal == Goal::Finish {
         let server_on =
             matches!(&s.facts.server, Fact::Present(server) if server.power == Power::On);
-        let (waits, retired) = (waits_on_server(s), s.old_server_retired());
+        let (waits, retired) = (step_waits_on_server(s), s.old_server_retired());
         let live = plan.drains();
-        reads.extend(s.journal.step().declared().reads);
+        reads.extend(s.step.declared().reads);
         reads.extend((waits || retired).then_some(Server));
         // The guards of a power-off need these facts. The next ones are for a new backup.
         if waits || (retired && server_on) {
@@ -328,12 +340,11 @@ pub fn reads(s: Situation, goal: Goal) -> Reads {
         let inspected =
             matches!(s.new_host(), Ok(Some(host)) if host.state == HostState::Available);
         reads.extend(
-            (inspected && matches!(s.journal.step(), Step::CreateHost | Step::Install))
-                .then_some(AllNodes),
+            (inspected && matches!(s.step, Step::CreateHost | Step::Install)).then_some(AllNodes),
         );
         reads.extend(reads.contains(&Etcd).then_some(Pacemaker));
         reads.extend(
-            (s.journal.step() == Step::UpdateFencing || s.journal.fencing_secret_is_written())
+            (s.step == Step::UpdateFencing || s.journal.fencing_secret_is_written())
                 .then_some(Fencing),
         );
         let may_serve = plan.etcd().is_some() && (live || plan.job() == Job::RepairEtcd);
@@ -350,8 +361,7 @@ pub fn reads(s: Situation, goal: Goal) -> Reads {
         .storage()
         .is_some_and(|storage| storage.has_virtual_machines);
     reads.extend(
-        (plan.drains() && has_machines && s.journal.step() == Step::Drain)
-            .then_some(VirtualMachines),
+        (plan.drains() && has_machines && s.step == Step::Drain).then_some(VirtualMachines),
     );
     reads.retain(|read| read.concerns(plan));
     reads

@@ -36,9 +36,8 @@ fn a_target_that_recovers_stops_the_run_before_it_is_powered_off() {
 fn a_dead_masters_pods_are_freed_before_the_backup_and_its_member_is_removed_after_it() {
     use Step::*;
     let order = |f: &Fixture| {
-        let mut steps = f.plan().steps;
-        steps.retain(|step| [Backup, Fence, ReleasePods, RemoveMember].contains(step));
-        steps
+        let shown = |step: &Step| [Backup, Fence, ReleasePods, RemoveMember].contains(step);
+        Vec::from_iter(f.plan().steps.iter().filter(shown))
     };
     let mut f = Fixture::new(Setup::DEAD_MASTER);
     assert_eq!(order(&f), [Fence, ReleasePods, Backup, RemoveMember]);
@@ -102,7 +101,7 @@ fn an_unreadable_membership_does_not_mean_that_the_member_is_gone() {
         run.decide_if(|facts| facts.etcd = Fact::Unknown("500".into())),
         "500",
     );
-    assert!(matches!(run.decide(), Move::Done(_)));
+    assert!(matches!(run.decide(), Move::Done(..)));
 }
 
 #[test]
@@ -204,7 +203,7 @@ fn there_is_no_success_until_the_new_member_votes_and_is_healthy() {
 fn degraded_ingress(mut run: Run, minutes: i64) -> Run {
     run = run
         .at(Step::Finish)
-        .until(|run| matches!(run.decide(), Move::Done(_)));
+        .until(|run| matches!(run.decide(), Move::Done(..)));
     for minute in 0..minutes {
         let now = Time(NOW.0 + 60 * minute);
         let degrade =

@@ -81,7 +81,7 @@ impl Concern {
             _ => own.nodes = None,
         }
         // A MachineSet's new Machine could take any free host.
-        let is_due = match s.journal.step() {
+        let is_due = |s: Situation| match s.step {
             Step::DeleteOld => {
                 plan.successor().is_some()
                     && matches!(s.old_machine(), Ok(Some(machine)) if machine.marked && !machine.meta.deleting)
@@ -89,7 +89,8 @@ impl Concern {
             Step::Install => !s.installing(),
             _ => false,
         };
-        let any_host = plan.set().is_some() && s.facts.hosts.all().is_ok() && is_due;
+        let any_host =
+            plan.set().is_some() && s.facts.hosts.all().is_ok() && s.each_ready().any(is_due);
         own.hosts
             .take_if(|names| any_host || names.len() > MOST_NAMES);
         own

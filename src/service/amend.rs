@@ -95,7 +95,7 @@ impl Service {
                 .hint("give the same command again")
         };
         let current = lease.stored().await.journal;
-        if (current.cursor, &current.plan) != (seen.cursor, &seen.plan) {
+        if (&current.finished, &current.plan) != (&seen.finished, &seen.plan) {
             return Err(unsaved("the run has advanced since it was checked".into()));
         }
         let (store, plan, changes) = (self.store(), amended.plan, amended.changes.join("; "));

@@ -13,7 +13,7 @@ use crate::adapter::backup::sha256;
 use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::engine::openshift_profile;
-use crate::journal::v1::StoredPlan;
+use crate::journal::stored_plan::StoredPlan;
 use crate::model::{
     Code, Finding, Job, Journal, Kind, Meta, NodeName, Plan, Request, Role, Time, Uid, Unknown,
     minutes, named, pinned, sorted,

@@ -4,6 +4,7 @@
 mod amend;
 mod approval;
 mod backup;
+mod batch;
 mod bundle;
 mod check;
 mod context;
@@ -15,6 +16,7 @@ mod record;
 mod recovery;
 mod retention;
 mod rotation;
+mod runner;
 mod runs;
 mod saved_plan;
 mod status;
@@ -23,7 +25,7 @@ mod task;
 
 pub use self::{
     amend::Amended, approval::*, check::*, context::*, failure::*, plan::*, record::*, recovery::*,
-    rotation::*, runs::*, saved_plan::SavedPlan, status::*, taken_out::*,
+    rotation::*, runner::Runner, runs::*, saved_plan::SavedPlan, status::*, taken_out::*,
 };
 
 // What requests and results are made of.
@@ -31,7 +33,8 @@ pub use crate::domain::bmc::sources::names_replacement;
 pub use crate::domain::hold::remediators::may_abort;
 pub use crate::domain::ledger::claims::task_in_progress;
 pub use crate::domain::survey::assessment::{Assessment, Cleared, Question, Side};
-pub use crate::engine::{Driver, Event, Options, Stop};
+pub use crate::engine::{Event, Options, Stop};
+pub use crate::run::next_for;
 pub use crate::workflow::add::Addition;
 pub use crate::workflow::maintain::may_end_maintenance;
 pub use crate::workflow::manifests::{Described, Description};

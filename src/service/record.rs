@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::journal::v1::StoredPlan;
+use crate::journal::stored_plan::StoredPlan;
 use crate::model::{
     BackupRecord, Claim, Entry, Finding, Journal, OpenHold, Operation, Recovery, RecoveryStep,
     RunId, State, TaskRecord, Time,

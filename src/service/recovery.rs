@@ -12,7 +12,7 @@ use crate::domain::ledger::claims::{Stage, task_in_progress};
 use crate::engine::recovery::{Diagnosis, Keeper, RecoveryDriver, diagnose, look_for_masters};
 use crate::journal::local::{LocalStore, Logins};
 use crate::model::{
-    Claim, ClusterIdentity, Code, Fact, Finding, Recovery, RecoveryPlan, Request, RunId,
+    Claim, ClusterIdentity, Code, Fact, Finding, Recovery, RecoveryPlan, Request, RunId, Settling,
     SshOptions, Task, TaskRecord, minutes, sentence, span,
 };
 use crate::workflow::recovery::amend::{RecoveryFlags, amend};
@@ -63,16 +63,7 @@ pub(super) fn recovery_is_open(open: &Recovery) -> Failure {
 /// Whether to ask for a recovery's ordinary run again: it was refused for something that passes
 /// as the cluster settles.
 pub fn may_settle(failure: &Failure, waited: Duration) -> bool {
-    let passes = |code| {
-        matches!(
-            code,
-            Code::ClusterUnreadable
-                | Code::EtcdNoQuorum
-                | Code::EtcdSecondFault
-                | Code::Metal3Unavailable
-                | Code::BackupImpossible
-        )
-    };
+    let passes = |code: Code| code.passes_with() == Some(Settling::ControlPlane);
     let mut blockers = failure
         .findings
         .iter()
@@ -248,10 +239,13 @@ impl Service {
             .iter_mut()
             .filter(|finding| finding.code == Code::SurvivorUnfit);
         if let Some(finding) = unfit.next().filter(|_| diagnosis.plan.backup.is_none()) {
-            finding.next += &format!(
-                " {}.",
-                sentence(&self.newest_backup()).trim_end_matches('.')
-            );
+            finding.next = advice![
+                finding.next.clone(),
+                format!(
+                    " {}.",
+                    sentence(&self.newest_backup()).trim_end_matches('.')
+                )
+            ];
         }
         Ok(diagnosis)
     }

@@ -14,7 +14,7 @@ use crate::adapter::backup::sha256;
 use crate::domain::host::replacement;
 use crate::domain::objects::Raw;
 use crate::engine::Surveyor;
-use crate::journal::v1::{self, StoredPlan};
+use crate::journal::stored_plan::{self, StoredPlan};
 use crate::model::{Code, Credentials, Fence, Finding, Old, Plan, sorted};
 use crate::workflow::approved::steady;
 
@@ -161,7 +161,8 @@ impl SavedPlan {
             return Err("it has been edited: its checksum does not match".into());
         }
         let file = PlanFile::deserialize(raw).map_err(|error| error.to_string())?;
-        let plan = v1::read_plan(&file.plan).ok_or("this release cannot read the plan in it")?;
+        let plan =
+            stored_plan::read_plan(&file.plan).ok_or("this release cannot read the plan in it")?;
         Ok(Self {
             server: file.server,
             command: file.command,

@@ -21,9 +21,9 @@ use crate::domain::pool::cluster_api::{host_kind, is_kept_for, quarantined};
 use crate::domain::pool::{self, machine_set};
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::model::{
-    Code, Finding, Group, Host, HostName, HostState, Job, Kind, Plan, Pool, RUN_ANNOTATION,
-    Request, Role, RunId, Scope, Server, Step, Trust, Uid, Version, WantedHost, Work, all_of,
-    named, wanted,
+    Code, Finding, Fix, Group, Host, HostName, HostState, Job, Kind, Plan, Pool, RUN_ANNOTATION,
+    Request, Role, RunId, Scope, Server, Step, Steps, Trust, Uid, Version, WantedHost, Work,
+    all_of, named, wanted,
 };
 
 /// What `add` was asked for, beyond what a [`Request`] holds.
@@ -202,7 +202,7 @@ impl Growth<'_> {
         let hosts: Vec<_> = facts.hosts.all().ok()?.iter().collect();
         let (boot_mac, root) = (
             server.boot_mac(out, &hosts, &[]),
-            root_disk::choose(out, &server, &Installed::default(), "add"),
+            root_disk::choose(out, &server, &Installed::default(), Fix::AddFlag),
         );
         let nmstate = match request.dhcp {
             true => None,
@@ -441,7 +441,12 @@ impl Growth<'_> {
         ]);
         Some(Plan {
             waivers: request.waivers.clone(),
-            ..survey.plan("add", delegate::slot_of(&group), Work::Add { group }, steps)
+            ..survey.plan(
+                "add",
+                delegate::slot_of(&group),
+                Work::Add { group },
+                Steps::chain(steps),
+            )
         })
     }
 

@@ -1,6 +1,6 @@
 //! The part of a plan that an approval or a saved plan stands for.
 
-use crate::model::{Code, Fence, Plan};
+use crate::model::{Code, Fence, Plan, Step};
 
 /// Warnings that most dead nodes have, that come and go, and that warn of no loss.
 pub const PASSING: [Code; 6] = [
@@ -17,6 +17,8 @@ pub const PASSING: [Code; 6] = [
 pub fn steady(plan: &Plan) -> Plan {
     let mut plan = plan.clone();
     plan.unwell_operators.clear();
+    // It changes nothing, and format 1 has it as a part of the step before.
+    plan.steps.remove(Step::AwaitRollout);
     plan.warnings
         .retain(|w| !PASSING.contains(&w.code) && w.code != Code::DrainBlocked);
     // It is only a record, and lists virtual addresses that move.
@@ -36,7 +38,7 @@ pub fn steady(plan: &Plan) -> Plan {
         old.storage.take_if(|storage| storage.is_empty());
     }
     for warning in &mut plan.warnings {
-        warning.next.clear();
+        warning.next = Default::default();
         if !matches!(
             warning.code,
             Code::LocalVolumes | Code::OdfOsds | Code::DataLoss | Code::NameSelected

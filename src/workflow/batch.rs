@@ -2,19 +2,17 @@
 
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::model::{
-    Batch, Code, Fate, Finding, Hooks, Item, Job, Listed, Node, NodeName, Plan, Step, Waivers,
-    Work, all_of, short, wanted,
+    Batch, Code, Fate, Finding, Hooks, Item, Job, Listed, Node, NodeName, Plan, Step, Steps,
+    Waivers, Work, all_of, short, wanted,
 };
 
 /// Puts the hook steps around a plan's own.
 pub fn add_hooks(plan: &mut Plan, hooks: &Hooks) {
-    let checked = plan
-        .steps
-        .iter()
-        .take_while(|step| matches!(step, Step::Check | Step::Stage))
-        .count();
     if hooks.before.is_some() {
-        plan.steps.insert(checked, Step::BeforeHook);
+        let checked = [Step::Stage, Step::Check]
+            .into_iter()
+            .find(|step| plan.steps.contains(*step));
+        plan.steps.put_after(Step::BeforeHook, checked);
     }
     plan.steps
         .extend(hooks.after.is_some().then_some(Step::AfterHook));
@@ -96,7 +94,14 @@ fn draft(
         (true, Step::Release),
     ]);
     let job = batch.job().as_str();
-    complete.then(|| survey.plan(job, format!("batch-{job}"), Work::Batch(batch), steps))
+    complete.then(|| {
+        survey.plan(
+            job,
+            format!("batch-{job}"),
+            Work::Batch(batch),
+            Steps::chain(steps),
+        )
+    })
 }
 
 /// The workers that no row stands for. Any likeness counts as a match, since a miss removes a node.

@@ -12,9 +12,9 @@ use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::Chain;
 use crate::domain::survey::consent::loss;
 use crate::model::{
-    Code, Facts, Fence, Finding, Group, Host, HostState, Job, Kind, Labels, Machine, Need, Node,
-    Object, Old, Plan, Pod, Pool, Request, Scope, Step, Unknown, WantedHost, Work, all_of,
-    distinct, named, wanted,
+    Code, Facts, Fence, Finding, Fix, Group, Host, HostState, Job, Kind, Labels, Machine, Need,
+    Node, Object, Old, Plan, Pod, Pool, Request, Scope, Step, Steps, Unknown, WantedHost, Work,
+    all_of, distinct, named, wanted,
 };
 
 pub struct Delegation<'a> {
@@ -119,7 +119,7 @@ pub fn free_host(
         return None;
     };
     out.keep(paused(host).map_or(Ok(()), Err))?;
-    out.keep(hints::root_disk(&root, disks, "add"))?;
+    out.keep(hints::root_disk(&root, disks, Fix::AddFlag))?;
     let labels = pool.host_selector.match_labels.clone();
     selected(
         out,
@@ -488,7 +488,7 @@ impl<'a> Delegation<'a> {
         Some(Plan {
             role: node.role,
             waivers: request.waivers.clone(),
-            ..survey.plan(chain.name.as_str(), slot, work, steps)
+            ..survey.plan(chain.name.as_str(), slot, work, Steps::chain(steps))
         })
     }
 

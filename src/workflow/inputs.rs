@@ -12,7 +12,7 @@ use crate::domain::pool::guards::rival_in_set;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey, damaged};
 use crate::domain::survey::chain::Chain;
 use crate::model::{
-    Code, Fence, Login, Object, Old, OwningSet, Plan, Pool, Power, Request, Step, Work,
+    Code, Fence, Login, Object, Old, OwningSet, Plan, Pool, Power, Request, Steps, Work,
 };
 
 #[derive(Clone, Copy)]
@@ -121,6 +121,17 @@ impl<'a> Inputs<'a> {
         out: &mut Assessment,
         new: Option<&Probe>,
     ) -> Option<(Fence, Option<Login>)> {
+        self.fence_by(
+            out,
+            Probes {
+                old: self.old_bmc,
+                new,
+                may_be_attested: true,
+            },
+        )
+    }
+
+    pub fn fence_by(&self, out: &mut Assessment, probes: Probes) -> Option<(Fence, Option<Login>)> {
         let Self {
             request,
             survey,
@@ -134,14 +145,11 @@ impl<'a> Inputs<'a> {
             chain.node,
             chain.host.as_slice(),
         ))?;
-        let probes = Probes {
-            old: self.old_bmc,
-            new,
-        };
+
         let (fence, login) =
             servers::fence(out, (request, survey), (chain, former), &probes, &others)?;
         if let Fence::Bmc(server) = &fence {
-            let asked = [self.old_bmc, new]
+            let asked = [probes.old, probes.new]
                 .into_iter()
                 .flatten()
                 .filter(|probe| probe.endpoint.address == server.bmc);
@@ -182,7 +190,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// The node's plan, with its role and what the request has waived.
-    pub fn plan(&self, slot: String, work: Work, steps: Vec<Step>, unwell: Vec<String>) -> Plan {
+    pub fn plan(&self, slot: String, work: Work, steps: Steps, unwell: Vec<String>) -> Plan {
         Plan {
             role: self.chain.role,
             waivers: self.request.waivers.clone(),

@@ -3,14 +3,14 @@
 
 use super::inputs::Inputs;
 use super::plan_parts;
-use crate::domain::bmc::servers;
+use crate::domain::bmc::servers::Probes;
 use crate::domain::etcd::membership;
 use crate::domain::hold::remediators::{borrowed_pause, machine_deleted};
 use crate::domain::host::host_fields;
 use crate::domain::ledger::claims::run_in_progress;
 use crate::domain::node::{leftovers, preflight};
 use crate::domain::pod::eviction::platform_losses;
-use crate::domain::survey::assessment::{Assessment, Question};
+use crate::domain::survey::assessment::Assessment;
 use crate::model::{Code, Finding, Journal, Plan, Step, Work, wanted};
 
 pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
@@ -58,22 +58,12 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     host_fields::releasable(out, chain, inputs.old_secrets);
     let etcd = master.then(|| membership::stopped(out, chain, survey));
 
-    let mut bmc = Assessment::default();
-    let fenced = inputs.fence(&mut bmc, None);
-    out.seen.is_off = bmc.seen.is_off;
-    // The server has to be powered on again, so nobody's word can stand in for its BMC.
-    out.questions.extend(
-        bmc.questions
-            .into_iter()
-            .filter(|question| !matches!(question, Question::AssumeOff(_))),
-    );
-    for finding in bmc.findings {
-        out.add(Finding {
-            next: finding.next.replace(servers::ASSUME_OFF, ""),
-            ..finding
-        });
-    }
-    let (fence, login) = fenced?;
+    let probes = Probes {
+        old: inputs.old_bmc,
+        new: None,
+        may_be_attested: false,
+    };
+    let (fence, login) = inputs.fence_by(out, probes)?;
     host_fields::power_off(out, chain, &fence, &request.waivers);
     out.credentials.old = login;
 
@@ -93,15 +83,12 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         None => Work::MaintainWorker { old },
     };
     use Step::*;
-    let drain = wanted([(alive, Drain), (alive && master, MoveLeader)]);
-    let steps = [
-        vec![Check, Stage, Pause],
-        drain,
-        vec![ShutDown, Maintenance, PowerOn, Restore],
-    ];
+    let mut steps = plan_parts::preparation(false);
+    steps.extend(wanted([(alive, Drain), (alive && master, MoveLeader)]));
+    steps.extend([ShutDown, Maintenance, PowerOn, Restore]);
     // A worker's pool keeps its size, so its slot stays free.
     let slot = plan_parts::slot(chain, None);
-    Some(inputs.plan(slot, work, steps.concat(), unwell_operators))
+    Some(inputs.plan(slot, work, steps, unwell_operators))
 }
 
 /// `maintain --done` applies only to a server that its run has shut down.

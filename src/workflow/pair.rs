@@ -125,14 +125,13 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         Need::new(&["get", "patch"], Kind::Secret, ETCD_NAMESPACE)
             .named(&pacemaker::parse::secret_name(&new.name)),
     );
-    let steps = vec![
-        Step::Check,
-        Step::Stage,
-        Step::Backup,
-        Step::Pause,
-        Step::Fence,
-        Step::ReleasePods,
+    let backs_up_later = plan_parts::frees_pods_first(chain, survey);
+    let mut steps = plan_parts::preparation(!backs_up_later);
+    steps.extend([Step::Fence, Step::ReleasePods]);
+    steps.extend(backs_up_later.then_some(Step::Backup));
+    steps.extend([
         Step::DeleteOld,
+        Step::AwaitRollout,
         Step::DeleteInstallers,
         Step::CreateHost,
         Step::UpdateFencing,
@@ -141,8 +140,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         Step::ApproveCsrs,
         Step::AwaitPair,
         Step::Finish,
-    ];
-    let steps = plan_parts::release_first(steps, chain, survey);
+    ]);
     let work = Work::ReplaceInPair {
         old,
         new,

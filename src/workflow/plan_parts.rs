@@ -4,10 +4,13 @@ use crate::domain::objects::machine_api::machine_labels;
 use crate::domain::storage;
 use crate::domain::survey::assessment::Survey;
 use crate::domain::survey::chain::Chain;
-use crate::model::{CONTROL_PLANE_SLOT, Fact, Fence, Object, Old, Step, TakenOut, Target, wanted};
+use crate::model::Step::*;
+use crate::model::{
+    self, CONTROL_PLANE_SLOT, Fact, Node, Object, Old, Step, Steps, TakenOut, Target, wanted,
+};
 
 /// The old node as the plan pins it.
-pub fn old(chain: &Chain, survey: &Survey, fence: Fence) -> Old {
+pub fn old(chain: &Chain, survey: &Survey, fence: model::Fence) -> Old {
     let former = chain.former();
     Old {
         name: chain.name.clone(),
@@ -37,63 +40,70 @@ pub fn slot(chain: &Chain, pool: Option<&Target>) -> String {
     }
 }
 
-pub fn preparation(chain: &Chain) -> Vec<Step> {
-    use Step::*;
-    wanted([
+/// The steps before anything is disturbed.
+pub fn preparation(backs_up: bool) -> Steps {
+    Steps::chain(wanted([
         (true, Check),
         (true, Stage),
-        (chain.role.runs_etcd(), Backup),
+        (backs_up, Backup),
         (true, Pause),
-    ])
+    ]))
 }
 
-pub fn take_out(chain: &Chain) -> Vec<Step> {
-    use Step::*;
+/// Whether the node is a dead master whose pods move before the backup, whose time grows with etcd.
+/// That changes neither etcd's members nor its data. A member that still leads is not down.
+pub fn frees_pods_first(chain: &Chain, survey: &Survey) -> bool {
+    let is_down = matches!(&survey.facts.etcd, Fact::Present(etcd)
+        if !chain.alive() && chain.members.iter().all(|member| Some(member.id) != etcd.leader));
+    is_down && chain.role.runs_etcd()
+}
+
+fn has_workloads(chain: &Chain) -> bool {
+    let is_worker = |node: &Node| {
+        node.meta
+            .labels
+            .contains_key("node-role.kubernetes.io/worker")
+    };
+    let is_gone = chain.taken_out.is_some() && chain.node.is_none();
+    !is_gone && (!chain.role.runs_etcd() || chain.node.is_some_and(is_worker))
+}
+
+/// The steps that leave the old server off, and its pods elsewhere.
+pub fn fencing(chain: &Chain) -> Vec<Step> {
     let (etcd, alive) = (chain.role.runs_etcd(), chain.alive());
-    let workloads = !etcd
-        || chain
-            .node
-            .is_some_and(|n| n.meta.labels.contains_key("node-role.kubernetes.io/worker"));
-    let gone = chain.taken_out.is_some() && chain.node.is_none();
     wanted([
         (alive, Drain),
         (alive && etcd, MoveLeader),
         (true, Fence),
-        (workloads && !gone, ReleasePods),
-        (etcd, RemoveMember),
-        (etcd, Redeploy),
-        (true, DeleteOld),
+        (has_workloads(chain), ReleasePods),
     ])
 }
 
-/// Lets a dead master's pods move before the backup, whose time grows with etcd. Neither step
-/// changes etcd's members or data. A member that still leads is not down, so it waits its turn.
-pub fn release_first(mut steps: Vec<Step>, chain: &Chain, survey: &Survey) -> Vec<Step> {
-    let at = |step| steps.iter().position(|own| *own == step);
-    let is_down = matches!(&survey.facts.etcd, Fact::Present(etcd)
-        if !chain.alive() && chain.members.iter().all(|member| Some(member.id) != etcd.leader));
-    if let (true, Some(backup), Some(release)) = (is_down, at(Step::Backup), at(Step::ReleasePods))
-    {
-        steps[backup..=release].rotate_left(1);
-    }
-    steps
+/// The steps that take a fenced node out of the cluster.
+pub fn removal(chain: &Chain) -> Vec<Step> {
+    let etcd = chain.role.runs_etcd();
+    wanted([
+        (etcd, RemoveMember),
+        (etcd, Redeploy),
+        (true, DeleteOld),
+        (etcd, AwaitRollout),
+    ])
 }
 
-pub fn replacement(chain: &Chain, survey: &Survey, add_first: bool) -> Vec<Step> {
-    use Step::*;
-    let prepare = preparation(chain);
-    let bring_in = vec![CreateHost, Install, ApproveCsrs];
+pub fn replacement(chain: &Chain, survey: &Survey, add_first: bool) -> Steps {
+    const ARRIVAL: [Step; 3] = [CreateHost, Install, ApproveCsrs];
+    let backs_up_later = has_workloads(chain) && frees_pods_first(chain, survey);
+    let mut steps = preparation(chain.role.runs_etcd() && !backs_up_later);
     if add_first {
-        [
-            prepare,
-            bring_in,
-            vec![AwaitVoter],
-            take_out(chain),
-            vec![Finish],
-        ]
-        .concat()
-    } else {
-        let steps = [prepare, take_out(chain), bring_in, vec![Finish]];
-        release_first(steps.concat(), chain, survey)
+        steps.extend(ARRIVAL);
+        steps.then(AwaitVoter);
     }
+    steps.extend(fencing(chain));
+    steps.extend(backs_up_later.then_some(Backup));
+    steps.extend(removal(chain));
+    if !add_first {
+        steps.extend(ARRIVAL);
+    }
+    steps.then(Finish);
+    steps
 }

@@ -4,7 +4,7 @@
 use crate::domain::ceph::{self, lost_osds};
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::Chain;
-use crate::model::{Code, Fence, Old, Plan, Situation, Step, Waivers, Work, all_of};
+use crate::model::{Code, Fence, Old, Plan, Situation, Step, Steps, Waivers, Work, all_of};
 
 fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     let (name, facts) = (&chain.name, &survey.facts);
@@ -83,7 +83,7 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
             name.as_str(),
             slot,
             work,
-            vec![Step::RebuildStorage, Step::AwaitStorage],
+            Steps::chain([Step::RebuildStorage, Step::AwaitStorage]),
         )
     })
 }

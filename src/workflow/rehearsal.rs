@@ -30,7 +30,7 @@ pub fn add_blockers(live: &mut Assessment, dead: Assessment, name: &NodeName) {
         {
             live.add(Finding {
                 evidence: format!("If {name} were dead, its replacement would be refused. {}", finding.evidence),
-                next: format!("While the node runs, record its root disk and network with `replace-node onboard --refresh {name}`."),
+                next: format!("While the node runs, record its root disk and network with `replace-node onboard --refresh {name}`.").into(),
                 ..finding
             });
         }

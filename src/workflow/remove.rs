@@ -23,14 +23,13 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     inputs.check_fence(out, &fence);
     out.credentials.old = login;
     let slot = plan_parts::slot(chain, set.as_ref().map(|own| &own.set));
-    let steps = [
-        vec![Step::Check, Step::Stage, Step::Pause],
-        plan_parts::take_out(chain),
-        vec![Step::Release],
-    ];
+    let mut steps = plan_parts::preparation(false);
+    steps.extend(plan_parts::fencing(chain));
+    steps.extend(plan_parts::removal(chain));
+    steps.then(Step::Release);
     let work = Work::RemoveWorker {
         old: inputs.old(fence),
         set,
     };
-    Some(inputs.plan(slot, work, steps.concat(), Vec::new()))
+    Some(inputs.plan(slot, work, steps, Vec::new()))
 }

@@ -6,7 +6,7 @@ use crate::domain::node::preflight;
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::Chain;
 use crate::domain::survey::members::may_serve;
-use crate::model::{CONTROL_PLANE_SLOT, Code, Fence, Plan, Redeploy, Step, Work};
+use crate::model::{CONTROL_PLANE_SLOT, Code, Fence, Plan, Redeploy, Step, Steps, Work};
 
 fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     let name = &chain.name;
@@ -48,7 +48,7 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     let unwell_operators = preflight::cluster(out, chain, survey);
     // The redeployment is what puts the manifest back.
     let etcd = membership::plan(out, (chain, survey, &run), Redeploy::Always, false)?;
-    let steps = vec![
+    let steps = Steps::chain([
         Step::Check,
         Step::Stage,
         Step::Backup,
@@ -56,7 +56,7 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
         Step::RemoveMember,
         Step::Redeploy,
         Step::Finish,
-    ];
+    ]);
     let work = Work::RepairEtcd {
         old: plan_parts::old(chain, survey, Fence::StopEtcd),
         etcd,

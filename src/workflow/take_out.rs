@@ -92,12 +92,13 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         }
         None => Work::TakeOutWorker { old, kept, set },
     };
-    let mut steps = plan_parts::preparation(chain);
-    for step in plan_parts::take_out(chain) {
-        steps.push(step);
-        // An earlier record has more in it than a Node that has registered again.
-        steps.extend((step == Step::Fence && chain.taken_out.is_none()).then_some(Step::Keep));
+    let mut steps = plan_parts::preparation(master);
+    steps.extend(plan_parts::fencing(chain));
+    // An earlier record has more in it than a Node that has registered again.
+    if chain.taken_out.is_none() {
+        steps.put_after(Step::Keep, Some(Step::Fence));
     }
-    steps.push(Step::Release);
+    steps.extend(plan_parts::removal(chain));
+    steps.then(Step::Release);
     Some(inputs.plan(slot, work, steps, unwell_operators))
 }

@@ -10,7 +10,7 @@ use crate::cli::args::{BmcArgs, ClusterArgs, EtcdArgs};
 use crate::cli::files::inventory_file;
 use crate::cli::fleet::{self, FleetArgs, Found};
 use crate::cli::render::ui::{self, Ui, table};
-use crate::model::{Finding, NodeName, Request, SshOptions, Waivers, sentence, some_of};
+use crate::model::{Finding, NodeName, Request, SshOptions, Waivers, some_of};
 use crate::service::{CheckReport, Exit, Failure, Outcome, Service, Verdict};
 
 #[derive(Args)]
@@ -47,7 +47,7 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let options = args.etcd.options();
     let check = async |service: &Service| {
         let mut report = service.check(&template, args.nodes.clone()).await?;
-        report.nodes.iter_mut().for_each(name_the_command);
+
         if args.recovery {
             report.recovery = Some(service.readiness(&report.cluster, &args.ssh).await?);
         }
@@ -71,33 +71,6 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         ask,
     )
     .await
-}
-
-/// Advice may name a flag of `replace` that `check` does not have.
-fn name_the_command(verdict: &mut Verdict) {
-    let own = CheckArgs::augment_args(clap::Command::new(""));
-    let is_foreign = |word: &str| {
-        let flag = word
-            .trim_end_matches(|c: char| !c.is_ascii_alphanumeric())
-            .strip_prefix("--");
-        flag.is_some_and(|flag| own.get_arguments().all(|arg| arg.get_long() != Some(flag)))
-    };
-    for finding in &mut verdict.findings {
-        // Every other part is inside backquotes, and so is a whole command.
-        if finding
-            .next
-            .split('`')
-            .step_by(2)
-            .flat_map(str::split_whitespace)
-            .any(is_foreign)
-        {
-            finding.next = format!(
-                "When you run `replace-node {}`: {}",
-                verdict.name,
-                sentence(&finding.next)
-            );
-        }
-    }
 }
 
 fn recovery_text(report: &CheckReport) -> String {
@@ -147,7 +120,12 @@ fn text(report: &CheckReport) -> String {
         ]
     };
     let rows = report.nodes.iter().map(row);
-    table(["NODE", "REPLACEABLE", "FINDINGS"], rows) + "\n" + &ui::findings(&findings(report))
+    let mut text =
+        table(["NODE", "REPLACEABLE", "FINDINGS"], rows) + "\n" + &ui::findings(&findings(report));
+    if report.nodes.iter().any(|node| !node.replaceable) {
+        text += "If advice names only a flag, give that flag to `replace-node NODE` when you replace the node.\n";
+    }
+    text
 }
 
 /// Each finding once, with its node's name unless several nodes have it.
@@ -177,39 +155,4 @@ fn findings(report: &CheckReport) -> Vec<Finding> {
         }
     }
     all
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model_check::fixture::Fixture;
-    use crate::model_check::setup::Setup;
-
-    fn advice(setup: Setup) -> String {
-        let mut fixture = Fixture::new(setup);
-        if let crate::model::Fact::Present(hosts) = &mut fixture.survey.facts.hosts {
-            hosts.iter_mut().for_each(|host| host.bmc_address = None);
-        }
-        let mut findings = fixture.assess().findings;
-        findings.retain(|finding| finding.code == crate::model::Code::BmcMissing);
-        let mut verdict = Verdict {
-            name: fixture.request.node,
-            replaceable: false,
-            findings,
-        };
-        name_the_command(&mut verdict);
-        verdict.findings.remove(0).next
-    }
-
-    #[test]
-    fn advice_suits_the_node_and_names_the_command_that_takes_its_flags() {
-        assert_eq!(
-            advice(Setup::HEALTHY_MASTER),
-            "Record it once with `replace-node onboard master-2`."
-        );
-        assert!(
-            advice(Setup::DEAD_MASTER)
-                .starts_with("When you run `replace-node master-2`: Give it with --inventory")
-        );
-    }
 }

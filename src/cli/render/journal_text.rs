@@ -8,10 +8,10 @@ use super::plan_text::row;
 use super::ui::{self, wrap};
 
 use crate::model::{
-    EntryKind, Fence, Finding, Job, Journal, Phase, Plan, State, Step, all_of, quoted, sentence,
-    span,
+    ABORT, About, Completion, EntryKind, FORGET, Fence, Finding, Job, Journal, Phase, Plan, State,
+    Step, all_of, quoted, sentence, span,
 };
-use crate::service::{Failure, OpenRun, may_abort};
+use crate::service::{Failure, OpenRun, may_abort, next_for};
 
 /// What a run that has not finished has done to the cluster so far.
 fn standing(journal: &Journal) -> Vec<String> {
@@ -26,8 +26,7 @@ fn standing(journal: &Journal) -> Vec<String> {
         .plan
         .steps
         .iter()
-        .take(journal.cursor)
-        .copied()
+        .filter(|step| journal.finished.contains(step))
         .filter_map(changes)
         .map(String::from)
         .collect();
@@ -37,9 +36,9 @@ fn standing(journal: &Journal) -> Vec<String> {
     let step = journal.step();
     let tried = journal.entries.iter().filter(|e| {
         e.kind == EntryKind::Intent
-            && e.step == step
-            && step != Step::WorkThrough
-            && !e.text.contains(" hold: ")
+            && journal.ready().any(|ready| ready == e.step)
+            && e.step != Step::WorkThrough
+            && e.about != Some(About::Hold)
     });
     let tried = all_of(tried.map(|entry| &entry.text));
     let holds = journal.holds.iter().map(|open| &open.hold).join("; ");
@@ -78,11 +77,7 @@ two_voters.then(|| "Until a third member is healthy, etcd cannot lose another.".
 }
 
 /// The commands for one run, complete with its node and this cluster, so that they can be pasted.
-pub struct Commands {
-    /// The run's node, and the flags that every command needs.
-    common: String,
-    hooks: String,
-}
+pub struct Commands(Completion);
 
 impl Commands {
     pub fn new(plan: &Plan, flags: &str) -> Self {
@@ -92,76 +87,26 @@ impl Commands {
                 quoted(plan.hooks.program(*phase)?)
             ))
         };
-        Self {
-            common: format!("{}{flags}", plan.subject()),
+        Self(Completion {
+            subject: format!(" {}", plan.subject()),
+            cluster: flags.into(),
             hooks: Phase::ALL.iter().filter_map(flag).collect(),
-        }
-    }
-
-    fn resume(&self) -> String {
-        format!("replace-node resume {}{}", self.common, self.hooks)
-    }
-
-    fn abort(&self) -> String {
-        format!("replace-node abort {}", self.common)
-    }
-
-    fn done(&self) -> String {
-        format!("replace-node maintain {}{} --done", self.common, self.hooks)
-    }
-
-    /// A finding's advice, with the run's own commands in place of the bare ones.
-    fn complete(&self, journal: &Journal, advice: &str) -> String {
-        // A plain abort would only suspend such a run, whose advice is to resume it.
-        let mut advice = match journal.abort_closes() {
-            true => advice.to_string(),
-            false => advice.replace("`replace-node abort`", "`replace-node abort --forget`"),
-        };
-        for (bare, full) in [
-            ("replace-node resume", self.resume()),
-            ("replace-node abort", self.abort()),
-        ] {
-            for end in ["`", " --"] {
-                advice = advice.replace(&format!("{bare}{end}"), &format!("{full}{end}"));
-            }
-        }
-        advice
+        })
     }
 
     /// What to do about a run that nobody is driving. Every screen says it in these words.
     pub fn next(&self, journal: &Journal, finding: Option<&Finding>) -> String {
-        match finding {
-            _ if journal.state == State::Maintenance => {
-                format!("When the work is finished, run `{}`.", self.done())
-            }
-            Some(finding)
-                if ["replace-node resume", "replace-node abort", " --done`"]
-                    .iter()
-                    .any(|verb| finding.next.contains(verb)) =>
-            {
-                sentence(&self.complete(journal, &finding.next))
-            }
-            Some(finding) => format!(
-                "{} To continue, run `{}`.",
-                sentence(&finding.next),
-                self.resume()
-            ),
-            None if journal.state == State::Suspended => format!(
-                "It is too late to undo it. To finish it, run `{}`. If you finish by hand instead, end it with `{} --forget`.",
-                self.resume(),
-                self.abort()
-            ),
-            None => format!("To continue, run `{}`.", self.resume()),
-        }
+        sentence(&next_for(journal, finding).worded(&self.0))
     }
 }
 
 fn position(journal: &Journal) -> String {
-    let steps = journal.plan.steps.len();
+    let (step, steps) = (journal.step(), &journal.plan.steps);
     format!(
-        "step {} of {steps}, \"{}\"",
-        steps.min(journal.cursor + 1),
-        journal.step().title()
+        "step {} of {}, \"{}\"",
+        steps.number(step),
+        steps.count(),
+        step.title()
     )
 }
 
@@ -223,16 +168,22 @@ pub fn stopped(journal: &Journal, finding: Option<Finding>, commands: &Commands)
         "interrupted"
     };
     let next = commands.next(journal, finding.as_ref());
-    let forget = may_abort(journal, false).map_or(" --forget", |()| "");
-    let give_up = (!next.contains("replace-node abort"))
-        .then(|| format!("To give up instead, run `{}{forget}`.", commands.abort()));
+    let abort = may_abort(journal, false).map_or(FORGET, |()| ABORT);
+    let names_abort = next_for(journal, finding.as_ref())
+        .commands()
+        .any(|own| [ABORT, FORGET].contains(own));
+    let give_up =
+        (!names_abort).then(|| advice!["To give up instead, run ", abort, "."].worded(&commands.0));
     let mut failure = Failure::stopped(format!(
         "{cause} at {}\n{}",
         position(journal),
         standing(journal).join("\n")
     ));
     match finding {
-        Some(finding) => failure.findings.push(Finding { next, ..finding }),
+        Some(finding) => failure.findings.push(Finding {
+            next: next.into(),
+            ..finding
+        }),
         None => failure.hints.push(next),
     }
     failure.hints.extend(give_up);

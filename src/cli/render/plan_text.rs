@@ -1,5 +1,6 @@
 //! A plan as a person reads it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use itertools::Itertools;
@@ -213,11 +214,11 @@ fn batch_side(batch: &Batch) -> String {
 }
 
 pub fn plan(plan: &Plan, place: (&str, PathBuf), findings: &[Finding]) -> String {
-    with_steps_done(plan, place, findings, 0)
+    with_steps_done(plan, place, findings, &BTreeSet::new())
 }
 
-/// The plan of a run that has passed `done` of its steps.
-pub fn open_plan(plan: &Plan, place: (&str, PathBuf), done: usize) -> String {
+/// The plan of a run that has finished the steps in `done`.
+pub fn open_plan(plan: &Plan, place: (&str, PathBuf), done: &BTreeSet<Step>) -> String {
     with_steps_done(plan, place, &plan.warnings, done)
 }
 
@@ -228,15 +229,17 @@ fn was_done_by_take_out(plan: &Plan, step: Step) -> bool {
                 .iter()
                 .all(|target| target.is_none())
     };
-    matches!(step, Step::RemoveMember | Step::Redeploy | Step::DeleteOld)
-        && plan.old().is_some_and(is_gone)
+    matches!(
+        step,
+        Step::RemoveMember | Step::Redeploy | Step::DeleteOld | Step::AwaitRollout
+    ) && plan.old().is_some_and(is_gone)
         && plan.etcd().is_none_or(|etcd| etcd.remove.is_empty())
 }
 fn with_steps_done(
     plan: &Plan,
     (server, backup_dir): (&str, PathBuf),
     findings: &[Finding],
-    done: usize,
+    done: &BTreeSet<Step>,
 ) -> String {
     let cluster = &plan.cluster;
     let mut text = format!("Plan: {}\n", plan.title());
@@ -265,9 +268,9 @@ fn with_steps_done(
     text.extend(plan.batch().map(batch_side));
     text += "Steps\n";
     for (index, step) in plan.steps.iter().enumerate() {
-        let mark = if index < done {
+        let mark = if done.contains(&step) {
             "done"
-        } else if was_done_by_take_out(plan, *step) {
+        } else if was_done_by_take_out(plan, step) {
             "done by take-out; checked again"
         } else if step.declared().irreversible {
             "irreversible"

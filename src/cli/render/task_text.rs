@@ -3,7 +3,7 @@
 use super::audit::{self, head};
 use super::recovery_text;
 use super::ui::wrap;
-use crate::model::{TaskRecord, some_of};
+use crate::model::{Completion, TaskRecord, some_of};
 use crate::service::{Recorded, task_in_progress};
 
 /// A task as `status` shows it. `flags` lead a command to this cluster.
@@ -33,10 +33,10 @@ pub fn open(task: &TaskRecord, flags: &str) -> String {
         Some(lease) => {
             return text + &wrap("  ", &format!("{} is driving it now.", lease.holder.who));
         }
-        None => finding
-            .next
-            .replace("`,", &format!("{flags}`,"))
-            .replace("`.", &format!("{flags}`.")),
+        None => finding.next.worded(&Completion {
+            cluster: flags.into(),
+            ..Completion::default()
+        }),
     };
     text + &wrap("  next: ", &next)
 }

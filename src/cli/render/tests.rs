@@ -5,8 +5,8 @@ use insta::assert_snapshot;
 use super::journal_text::{self, Commands};
 use super::{audit, plan_text, ui};
 use crate::domain::ledger::claims::run_in_progress;
+use crate::journal::format;
 use crate::journal::tests::{RUNS, recorded};
-use crate::journal::v1;
 use crate::model::{Code, Finding, Job, Journal, State};
 use crate::model_check::fixture::Fixture;
 use crate::model_check::setup::Setup;
@@ -15,7 +15,7 @@ use crate::service::{Open, OpenRun, Overview, refusal};
 fn journals(name: &str) -> impl Iterator<Item = Journal> {
     recorded(name)
         .into_iter()
-        .map(|text| v1::read(&text).unwrap())
+        .map(|text| format::read(&text).unwrap())
 }
 
 fn commands(run: &Journal) -> Commands {
@@ -101,7 +101,7 @@ fn status_and_the_stop_screen_give_the_same_command_and_none_for_a_run_that_is_a
     let alive = status(&journal, true);
     assert!(
         alive.contains("is driving it now")
-            && alive.contains("step 10 of")
+            && alive.contains("step 11 of")
             && !alive.contains("next:"),
         "{alive}"
     );
@@ -126,6 +126,7 @@ fn status_and_the_stop_screen_give_the_same_command_and_none_for_a_run_that_is_a
     assert!(
         run_in_progress(&journal)
             .next
+            .to_string()
             .contains("abort cu-master2 --forget")
     );
 }

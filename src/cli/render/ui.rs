@@ -159,7 +159,7 @@ pub fn findings(findings: &[Finding]) -> String {
         };
         text += &format!("{severity} [{}]\n", finding.code);
         text += &wrap("  ", &sentence(&finding.evidence));
-        text += &wrap("  next: ", &sentence(&finding.next));
+        text += &wrap("  next: ", &sentence(&finding.next.to_string()));
     }
     text
 }

@@ -1,6 +1,8 @@
 //! The guard that a BMC still answers for the server that was proved to be the node's.
 
-use crate::model::{Check, Code, Decision, Fence, Guard, Job, Situation, blocked, wait};
+use crate::model::{
+    Check, Code, Decision, FORGET, Fence, Guard, Job, Situation, blocked, resume_with, wait,
+};
 
 pub const RIGHT_SERVER: Check = Check(Guard::RightServer, right_server);
 
@@ -38,12 +40,22 @@ fn right_server(s: Situation) -> Decision {
         ),
         match s.plan().job() {
             Job::Maintain => {
-                "If its motherboard was changed, run `replace-node abort --forget`, then replace the node with --new-board. \
-                If the BMC has another address, run `replace-node resume --amend --old-bmc-address ADDRESS`."
+                advice![
+                    "If its motherboard was changed, run ",
+                    FORGET,
+                    ", then replace the node with --new-board. If the BMC has another address, run ",
+                    resume_with("--amend --old-bmc-address ADDRESS"),
+                    "."
+                ]
             }
             _ => {
-                "If the old server has been taken away, run `replace-node resume --assume-off`. \
-                Otherwise run `replace-node resume --amend --old-bmc-address ADDRESS`."
+                advice![
+                    "If the old server has been taken away, run ",
+                    resume_with("--assume-off"),
+                    ". Otherwise run ",
+                    resume_with("--amend --old-bmc-address ADDRESS"),
+                    "."
+                ]
             }
         },
     )

@@ -15,7 +15,7 @@ use crate::model::{
     System, Trust, Version, Waivers,
 };
 
-pub const ASSUME_OFF: &str = " If you have checked that the server is off, add --assume-off.";
+const ASSUME_OFF: &str = " If you have checked that the server is off, add --assume-off.";
 pub type Others = [(String, Identity)];
 
 /// The server to install.
@@ -114,6 +114,8 @@ fn question(side: Side, probe: &Probe, finding: &Finding) -> Option<Question> {
 pub struct Probes<'a> {
     pub old: Option<&'a Probe>,
     pub new: Option<&'a Probe>,
+    /// Whether a person's word can stand in for the BMC. It cannot if the run has to power the server on again.
+    pub may_be_attested: bool,
 }
 
 /// How the old server will be fenced, and the login for it.
@@ -182,17 +184,19 @@ pub fn fence(
     }
     if !request.assume_off {
         // A Ready node is not off, and one whose BMC answers On is not either.
-        let may_be_off = !chain.alive() && !probes.old.is_some_and(answers_on);
+        let may_be_off =
+            probes.may_be_attested && !chain.alive() && !probes.old.is_some_and(answers_on);
         out.questions.extend(match probes.old {
             None => Some(Question::Address(Side::Old)),
-            Some(probe) => question(Side::Old, probe, &failure)
-                .or(Some(Question::AssumeOff(format!("{evidence}.")))),
+            Some(probe) => question(Side::Old, probe, &failure).or(probes
+                .may_be_attested
+                .then(|| Question::AssumeOff(format!("{evidence}.")))),
         });
         let advice = if may_be_off { ASSUME_OFF } else { "" };
         out.block(
             failure.code,
             format!("{evidence}."),
-            format!("{}.{advice}", failure.next.trim_end_matches('.')),
+            failure.next.clone().ended().and(advice),
         );
         return None;
     }
@@ -355,9 +359,9 @@ pub fn replacement<'a>(
         }
         Ok(systems) => systems,
         Err(finding) => {
-            let reported =
-                |known: &Finding| known.blocks() && known.evidence.starts_with(&finding.evidence);
-            if !out.findings.iter().any(reported) {
+            let reported = |known: &Finding| known.blocks() && known.code == finding.code;
+            // The same BMC may have failed for the fence already.
+            if !(is_old(None) && out.findings.iter().any(reported)) {
                 out.questions.extend(
                     question(Side::New, probe, finding).or(Some(Question::Address(Side::New))),
                 );
@@ -366,7 +370,7 @@ pub fn replacement<'a>(
                     finding.next
                 );
                 out.add(Finding {
-                    next,
+                    next: next.into(),
                     ..finding.clone()
                 });
             }

@@ -50,7 +50,7 @@ impl LoginSource {
                 "{}. The login came from {source}.",
                 refusal.evidence.trim_end_matches('.')
             ),
-            next: format!("{}.{advice}", refusal.next.trim_end_matches('.')),
+            next: refusal.next.ended().and(advice),
             ..refusal
         }
     }

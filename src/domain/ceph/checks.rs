@@ -156,7 +156,7 @@ fn check_live(out: &mut Assessment, survey: &Survey, plan: &Plan, cluster: &Ceph
             Code::CephUnhealthy,
             format!("Ceph cannot spare {}: {why}.", plan.subject()),
             match lost_osds::findings(survey).pop() {
-Some(owed) => owed.next,
+Some(owed) => owed.next.to_string(),
 None if cluster.osds.iter().any(|osd| !osd.ready) => format!("Repair or purge the OSDs that are down, and wait until Ceph has recovered. {look}"),
 None => format!("Wait until it has recovered. {look}"),
 },
@@ -272,14 +272,9 @@ pub fn add_rebuild(plan: &mut Plan) {
     let wanted = plan.waivers.rebuild_storage
         && plan.successor().is_some()
         && plan.ceph().is_some_and(|ceph| !ceph.osds.is_empty());
-    if let Some(last) = plan
-        .steps
-        .iter()
-        .position(|step| *step == Step::AwaitStorage)
-        && wanted
-        && !plan.rebuilds_storage()
-    {
-        plan.steps.insert(last, Step::RebuildStorage);
+    if wanted && !plan.rebuilds_storage() {
+        plan.steps
+            .put_before(Step::RebuildStorage, Step::AwaitStorage);
     }
 }
 

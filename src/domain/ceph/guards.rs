@@ -333,7 +333,7 @@ pub fn mon_store_at_risk(ceph: &Ceph, hostname: &str) -> Option<String> {
 /// Whether [`mon_store_kept`] has anything to ask.
 pub fn guards_install(s: Situation) -> bool {
     let same_server = s.successor().is_ok_and(|new| new.same_server);
-    s.journal.step() == Step::Install && same_server && s.plan().ceph().is_some()
+    s.step == Step::Install && same_server && s.plan().ceph().is_some()
 }
 
 pub fn mon_store_kept(s: Situation) -> Result<(), Pending> {

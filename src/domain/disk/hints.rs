@@ -1,6 +1,6 @@
 //! Which of a server's disks a root device hint picks, and whether a system can boot from that disk.
 
-use crate::model::{Code, Disk, Finding, RootHints, distinct, is_by_path};
+use crate::model::{Code, Disk, Finding, Fix, RootHints, distinct, is_by_path};
 use itertools::Itertools;
 
 pub const ISCSI_ARGUMENT: &str = "rd.iscsi.firmware=1";
@@ -13,7 +13,7 @@ pub const MULTIPATH_ARGUMENT: &str = "rd.multipath=default";
 pub fn root_disk<'a>(
     root: &RootHints,
     disks: &'a [Disk],
-    fix: &str,
+    fix: Fix,
 ) -> Result<Option<&'a Disk>, Finding> {
     let matching = distinct(disks.iter().filter(|disk| root.matches(disk)));
     let nameless = RootHints {
@@ -39,7 +39,10 @@ pub fn root_disk<'a>(
                 matching.len(),
                 listed(disks)
             ),
-            format!("Name exactly one: {fix} --root-device serial=SERIAL"),
+            advice![
+                "Name exactly one: ",
+                fix.giving("--root-device serial=SERIAL")
+            ],
         )),
     }
 }

@@ -5,7 +5,7 @@ use crate::domain::survey::assessment::NodeSurvey;
 use crate::domain::survey::chain::Chain;
 use crate::domain::survey::references::Links;
 use crate::domain::survey::siblings::twin_host;
-use crate::model::{BlockDevice, Disk, Facts, Host, NodeReport, distinct, is_by_path};
+use crate::model::{BlockDevice, Disk, Facts, Fix, Host, NodeReport, distinct, is_by_path};
 
 pub fn is_one(a: &Disk, b: &Disk) -> bool {
     a.compare(b).unwrap_or(a.name == b.name)
@@ -128,7 +128,7 @@ fn recorded(host: &Host) -> Option<OldRoot> {
         Some(hint) => (hint, "Metal3 installed on it"),
         None => (host.root.as_ref()?, "its host's root hint names it"),
     };
-    let disk = hints::root_disk(hint, &host.hardware.disks, "").ok()??;
+    let disk = hints::root_disk(hint, &host.hardware.disks, Fix::AddFlag).ok()??;
     Some(OldRoot {
         disk: disk.clone(),
         certainty: Certainty::Seen,

@@ -6,7 +6,7 @@ use crate::domain::bmc::boot::Described;
 use crate::domain::bmc::health;
 use crate::domain::survey::assessment::{Assessment, Question};
 use crate::domain::survey::consent::loss;
-use crate::model::{Code, Disk, Finding, RootHints, Version, distinct, is_by_path};
+use crate::model::{Advice, Code, Disk, Finding, Fix, RootHints, Version, distinct, is_by_path};
 
 /// Any disk at all, which is unambiguous for as long as there is just the one.
 pub fn any_disk() -> RootHints {
@@ -75,7 +75,7 @@ struct Search<'a> {
     /// As the running node or else the host's record has them.
     disks: Vec<Disk>,
     listed: &'a [Disk],
-    fix: &'a str,
+    fix: Fix,
 }
 
 impl Search<'_> {
@@ -96,7 +96,7 @@ impl Search<'_> {
     }
 
     /// A blocker for a choice that may strand the node, and that only the operator can vouch for.
-    fn doubt(&self, out: &mut Assessment, code: Code, evidence: String, next: &str) {
+    fn doubt(&self, out: &mut Assessment, code: Code, evidence: String, next: impl Into<Advice>) {
         out.add(
             Finding::blocker(code, evidence, next)
                 .unless_waived(self.trusted(), "--trust-root-device"),
@@ -232,7 +232,10 @@ impl Search<'_> {
                     "The root device {hint} is a drive of a RAID volume, and Linux sees only the volume: {volume}."
                 ),
                 match volume.stable_hint(self.listed) {
-                    Some(own) => format!("Name the volume: {} --root-device {own}", self.fix),
+                    Some(own) => advice![
+                        "Name the volume: ",
+                        self.fix.giving(format!("--root-device {own}"))
+                    ],
                     None => {
                         "Name the volume by its /dev/disk/by-path name, with --root-device.".into()
                     }
@@ -253,14 +256,15 @@ impl Search<'_> {
                     "The root device {hint} is not among the BMC's disks, which are: {listed}."
                 ),
                 match self.only_new_disk() {
-                    Some(new) => format!(
-                        "The BMC lists one disk that is new. If it has taken the old one's place: {} --root-device {new}",
-                        self.fix
-                    ),
-                    None => format!(
-                        "If the disk has been swapped: {} --root-device serial=SERIAL. If the BMC cannot see it, give its /dev/disk/by-path name instead.",
-                        self.fix
-                    ),
+                    Some(new) => advice![
+                        "The BMC lists one disk that is new. If it has taken the old one's place: ",
+                        self.fix.giving(format!("--root-device {new}"))
+                    ],
+                    None => advice![
+                        "If the disk has been swapped: ",
+                        self.fix.giving("--root-device serial=SERIAL"),
+                        ". If the BMC cannot see it, give its /dev/disk/by-path name instead."
+                    ],
                 },
             ),
         }
@@ -399,7 +403,7 @@ impl Search<'_> {
         if let Some(failed) =
             system.and_then(|system| health::root_disk(system, &hint, disk.as_ref()))
         {
-            self.doubt(out, failed.code, failed.evidence, &failed.next);
+            self.doubt(out, failed.code, failed.evidence, failed.next);
         }
         // A BMC does not see a SAN.
         let present = san_argument.is_some() || self.present(out, &hint, disk.as_ref())?;
@@ -448,12 +452,12 @@ impl Search<'_> {
     }
 }
 
-/// `fix` is the command that takes a better hint.
+/// `fix` says how a better hint is given.
 pub fn choose(
     out: &mut Assessment,
     server: &Described,
     installed: &Installed,
-    fix: &str,
+    fix: Fix,
 ) -> Option<Root> {
     let recorded = server.host.map(|host| host.hardware.disks.clone());
     let search = Search {

@@ -38,10 +38,10 @@ fn evicts(chosen: Move) {
 
 #[test]
 fn daemon_set_and_mirror_pods_stay() {
-    assert!(matches!(plain(|pod| pod.mirror = true), Move::Done(_)));
+    assert!(matches!(plain(|pod| pod.mirror = true), Move::Done(..)));
     assert!(matches!(
         plain(|pod| pod.meta.owners[0].kind = "DaemonSet".into()),
-        Move::Done(_)
+        Move::Done(..)
     ));
 }
 
@@ -108,7 +108,7 @@ fn a_terminating_pod_is_waited_for_until_the_skip_timeout() {
     };
     waits(plain(overdue), "shop/web");
     waits(drain(skip(120), overdue), "shop/web");
-    assert!(matches!(drain(skip(60), overdue), Move::Done(_)));
+    assert!(matches!(drain(skip(60), overdue), Move::Done(..)));
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn pruners_and_finished_installers_stay_and_a_running_installer_is_waited_for() 
         assert!(
             matches!(
                 plain(|pod| static_pod_job(pod, app, finished)),
-                Move::Done(_)
+                Move::Done(..)
             ),
             "{app}"
         );
@@ -202,10 +202,7 @@ fn a_pods_grace_period_does_not_count_against_the_deadline() {
         let mut facts = run.scene.facts(&run.world);
         object(&mut facts.pods, "web").deletion_due = Some(Time(NOW.0 + due));
         assert_eq!(
-            in_grace_period(Situation {
-                journal: &run.journal,
-                facts: &facts
-            }),
+            in_grace_period(Situation::new(&run.journal, &facts)),
             excused
         );
     }
@@ -252,7 +249,7 @@ fn a_pod_that_comes_back_is_evicted_once_and_holds_the_drain_only_under_a_budget
     let returned =
         |facts: &mut Facts| object(&mut facts.pods, "web").meta.uid = Uid::trusted("successor");
     match run.decide_past_notes(returned) {
-        Move::Done(evidence) => mentions(&evidence, &["shop/web came back"]),
+        Move::Done(_, evidence) => mentions(&evidence, &["shop/web came back"]),
         other => panic!("{other:?}"),
     }
     let protected = run.decide_past_notes(|facts| {

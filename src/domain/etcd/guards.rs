@@ -17,7 +17,7 @@ fn backed_up(s: Situation) -> Decision {
     }
     match &s.journal.backup {
         Some(backup) => Ok(format!("backup verified in {}", backup.folder)),
-        None if s.journal.is_fencing_before_backup() => {
+        None if s.is_fencing_before_backup() => {
             Ok("the backup follows, before etcd is changed".into())
         }
         None => wait("no backup is on record"),

@@ -19,6 +19,26 @@ pub fn etcd_rolled_out(s: Situation) -> Decision {
     rolled_out(rollout, s.facts.nodes.all()?)
 }
 
+/// Waits until the control plane has forgotten the old node, and no member is about to restart.
+pub fn await_rollout(s: Situation) -> Decision {
+    let old = &s.old()?.name;
+    // Rollouts know nodes by name, so the old entry has to go before the name is used again.
+    let mut rollouts = s.facts.rollouts.all()?.iter();
+    if let Some(stale) = rollouts.find(|r| r.nodes.iter().any(|entry| entry.node == *old)) {
+        return wait(format!(
+            "the {} operator still lists {old}",
+            stale.component
+        ));
+    }
+    // After a quorum restore, the rollout stalls until the last dead master is out.
+    if s.plan().successor().is_none()
+        && let Some(other) = quorum::left_behind(s.facts, old)
+    {
+        return Ok(format!("the rollout waits for {other} to be taken out"));
+    }
+    etcd_rolled_out(s)
+}
+
 pub fn settled(s: Situation) -> Result<(), Pending> {
     etcd_rolled_out(s)?;
     let etcd = &s.etcd_operator()?.rollout;

@@ -5,7 +5,7 @@ use crate::domain::survey::members::may_serve;
 use itertools::Itertools;
 
 use crate::model::{
-    Code, Decision, Etcd, EtcdPlan, Facts, Finding, Member, MemberId, Node, NodeName, Role,
+    Code, Decision, Etcd, EtcdPlan, FORGET, Facts, Finding, Member, MemberId, Node, NodeName, Role,
     Rollout, Situation, all_of, blocked, wait,
 };
 
@@ -95,8 +95,11 @@ pub fn rolled_out(rollout: &Rollout, nodes: &[Node]) -> Decision {
 }
 
 fn changed(evidence: String) -> Decision {
-    let next = "Look at `replace-node status`. Then run `replace-node abort --forget`, and start \
-                again if there is still a node to replace.";
+    let next = advice![
+        "Look at `replace-node status`. Then run ",
+        FORGET,
+        ", and start again if there is still a node to replace."
+    ];
     blocked(Code::MemberChanged, evidence, next)
 }
 

@@ -5,7 +5,8 @@ use crate::domain::pacemaker;
 use crate::domain::pod::eviction;
 use crate::domain::survey::members;
 use crate::model::{
-    Check, Code, Decision, Fence, Guard, Job, Membership, Power, Situation, blocked, named, wait,
+    ABORT, Check, Code, Decision, Fence, Guard, Job, Membership, Power, RESUME, Situation, blocked,
+    named, wait,
 };
 
 pub const TARGET_DOWN: Check = Check(Guard::TargetDown, target_down);
@@ -13,8 +14,13 @@ pub const TARGET_DOWN: Check = Check(Guard::TargetDown, target_down);
 pub const FENCED: Check = Check(Guard::Fenced, fenced);
 
 fn recovered(what: String) -> Decision {
-    let next = "If it should stay, run `replace-node abort`. If it fails again, run \
-                `replace-node resume`. To replace it anyway, abort and start again, and it is drained first.";
+    let next = advice![
+        "If it should stay, run ",
+        ABORT,
+        ". If it fails again, run ",
+        RESUME,
+        ". To replace it anyway, abort and start again, and it is drained first."
+    ];
     blocked(Code::TargetRecovered, what, next)
 }
 
@@ -26,7 +32,7 @@ fn target_down(s: Situation) -> Decision {
             Some(member) if member.healthy_voter() => blocked(
                 Code::TargetRecovered,
                 format!("Member {} is healthy again.", member.label()),
-                "Run `replace-node abort`.",
+                advice!["Run ", ABORT, "."],
             ),
             Some(member) if members::may_serve(member, s.facts) => wait(format!(
                 "member {} did not answer, yet its pod is Ready",

@@ -12,7 +12,7 @@ use crate::domain::pod::eviction::belongs_to_node;
 use crate::domain::{drain, hold, pacemaker};
 use crate::model::{
     Action, Change, Code, Decision, Fact, Fence, Hold, Host, HostState, Object, Pending, Power,
-    Situation, act, all_of, blocked, wait,
+    RESUME, Situation, act, all_of, blocked, wait,
 };
 
 /// How long the power-off waits for Metal3 to let go of the host.
@@ -56,9 +56,11 @@ pub fn watch(s: Situation) -> Result<(), Pending> {
             format!(
                 "The old server has been powered on again, and has registered Node {name}, which has no host or Machine."
             ),
-            format!(
-                "Power it off{bmc}, run `oc delete node {name}`, then run `replace-node resume`."
-            ),
+            advice![
+                format!("Power it off{bmc}, run `oc delete node {name}`, then run "),
+                RESUME,
+                "."
+            ],
         );
     }
     let on = matches!(&s.facts.server, Fact::Present(server) if server.power == Power::On);

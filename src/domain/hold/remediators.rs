@@ -3,8 +3,8 @@
 
 use crate::domain::objects::patch::pause_reason;
 use crate::model::{
-    Code, Facts, Finding, HealthCheck, Journal, Kind, Labels, Machine, NodeName, Remediation,
-    RunId, Unknown, Waivers,
+    ABORT, Code, Command, Facts, Finding, HealthCheck, Journal, Kind, Labels, Machine, NodeName,
+    Remediation, RunId, Unknown, Waivers,
 };
 
 pub fn competitor(
@@ -81,7 +81,11 @@ pub fn machine_deleted(node: &NodeName, machine: Option<&Machine>) -> Option<Fin
             Finding::blocker(
                 Code::RemediationRunning,
                 format!("The Machine of {node} has been deleted, so the node would not come back."),
-                "If a run is open, end it with `replace-node abort`. Then replace the node.",
+                advice![
+                    "If a run is open, end it with ",
+                    ABORT,
+                    ". Then replace the node."
+                ],
             )
         })
 }
@@ -118,8 +122,12 @@ pub fn may_abort(open: &Journal, forget: bool) -> Result<(), Finding> {
         format!(
             "{name} has not come back from maintenance. An abort would let health checks delete its Machine."
         ),
-        format!(
-            "To bring it back, run `replace-node maintain {name} --done`. To give up and replace it, run `replace-node abort {name} --forget`."
-        ),
+        advice![
+            "To bring it back, run ",
+            Command::EndMaintenance(NodeName::trusted(name)),
+            ". To give up and replace it, run ",
+            Command::Other(format!("abort {name} --forget")),
+            "."
+        ],
     ))
 }

@@ -3,8 +3,8 @@
 use crate::domain::disk::hints::{root_disk, root_on_san, san_argument};
 use crate::domain::network::naming::naming_advice;
 use crate::model::{
-    Check, Code, Decision, Finding, Guard, Hardware, HostState, Node, NodeName, Situation, all_of,
-    blocked, wait,
+    ABORT, Check, Code, Decision, Finding, Fix, Guard, Hardware, HostState, Node, NodeName, RESUME,
+    Situation, all_of, blocked, wait,
 };
 
 /// A node's certificates, its link to its Machine and its etcd member all hang on the name and
@@ -13,7 +13,7 @@ pub fn name_and_address<'a>(
     hardware: &Hardware,
     name: &NodeName,
     mut others: impl Iterator<Item = &'a Node>,
-    fix: &str,
+    fix: Fix,
 ) -> Result<String, Finding> {
     if !hardware.hostname.eq_ignore_ascii_case(name.as_str()) {
         return Err(Finding::blocker(
@@ -22,14 +22,14 @@ pub fn name_and_address<'a>(
                 "The server calls itself {:?}, but the new node should be {name}.",
                 hardware.hostname
             ),
-            format!(
-                "{}, and have the host inspected again.",
-                naming_advice(&hardware.hostname, fix)
-            ),
+            naming_advice(&hardware.hostname, fix).and(", and have the host inspected again."),
         ));
     }
     let unfit = |evidence: String| {
-        let next = format!("Correct its DHCP reservation, or: {fix} --network-data FILE");
+        let next = advice![
+            "Correct its DHCP reservation, or ",
+            fix.giving("--network-data FILE")
+        ];
         Err(Finding::blocker(Code::AddressUnfit, evidence, next))
     };
     if hardware.addresses.is_empty() {
@@ -55,7 +55,6 @@ pub fn name_and_address<'a>(
 pub const HOST_FIT: Check = Check(Guard::HostFit, ready_to_install);
 
 pub fn ready_to_install(s: Situation) -> Decision {
-    const FIX: &str = "replace-node resume --amend";
     let new = s.successor()?;
     let Some(host) = s.new_host()? else {
         return wait(format!("host {} does not exist", new.host));
@@ -65,7 +64,13 @@ pub fn ready_to_install(s: Situation) -> Decision {
         return blocked(
             Code::HostInUse,
             format!("Host {} is no longer reserved for this run.", new.host),
-            "Put its consumerRef back and run `replace-node resume`, or run `replace-node abort`.",
+            advice![
+                "Put its consumerRef back and run ",
+                RESUME,
+                ", or run ",
+                ABORT,
+                "."
+            ],
         );
     }
     // A Machine pinned to a host that is still registering fails for good.
@@ -78,7 +83,7 @@ pub fn ready_to_install(s: Situation) -> Decision {
             new.host
         ));
     }
-    let disk = root_disk(&new.root, &host.hardware.disks, FIX)?;
+    let disk = root_disk(&new.root, &host.hardware.disks, Fix::Amend)?;
     if let Some(disk) = disk.filter(|_| host.meta_data_secret.is_none())
         && let Some(argument) = san_argument(disk, &host.hardware.disks)
     {
@@ -88,7 +93,7 @@ pub fn ready_to_install(s: Situation) -> Decision {
         &host.hardware,
         &new.name,
         s.facts.all_nodes.all()?.iter(),
-        FIX,
+        Fix::Amend,
     )?;
     crate::domain::ceph::guards::mon_address_kept(s.plan(), &host.hardware.addresses)
         .map_or(Ok(()), Err)?;

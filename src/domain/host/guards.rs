@@ -2,11 +2,12 @@
 
 use crate::domain::hold::paused_hosts::paused;
 use crate::model::{
-    Check, Code, Decision, Guard, Host, HostState, Pending, Situation, blocked, named, wait,
+    ABORT, Advice, Check, Code, Decision, FORGET, Guard, Host, HostState, Pending, Situation,
+    blocked, named, resume_with, wait,
 };
 
 /// Stops unless the host is free, or reserved for this run.
-fn unclaimed(host: &Host, reservation: Option<&str>, next: &str) -> Result<(), Pending> {
+fn unclaimed(host: &Host, reservation: Option<&str>, next: Advice) -> Result<(), Pending> {
     let by = match host.consumer.as_deref() {
         Some(other) if Some(other) != reservation => format!("claimed by {other}"),
         _ if host.deploying || host.externally_provisioned => "put to use".into(),
@@ -29,7 +30,7 @@ pub fn still_free(s: Situation) -> Decision {
     if let Some(group) = s.plan().group() {
         let (hosts, placeholder) = (s.facts.hosts.all()?, s.plan().run.placeholder());
         for wanted in group.hosts.iter().filter(|wanted| wanted.root.is_some()) {
-            let next = "Run `replace-node abort --forget`, and start again with another host.";
+            let next = advice!["Run ", FORGET, ", and start again with another host."];
             match named(hosts, wanted.name.as_str()) {
                 Some(host) => unclaimed(host, Some(&placeholder), next)?,
                 None if wanted.manifest.is_some() => {}
@@ -46,7 +47,13 @@ pub fn still_free(s: Situation) -> Decision {
     let Some(new) = s.plan().successor().filter(|_| !s.installing()) else {
         return Ok(String::new());
     };
-    let next = "Choose another available host with `replace-node resume --amend --with HOST`, or run `replace-node abort`.";
+    let next = advice![
+        "Choose another available host with ",
+        resume_with("--amend --with HOST"),
+        ", or run ",
+        ABORT,
+        "."
+    ];
     // The old host may still have the new host's name. Other guards judge that.
     if new.spare.is_none() && !s.journal.old_objects_are_deleted() && s.new_host().is_err() {
         return Ok(String::new());

@@ -1,8 +1,19 @@
 //! Which operations may be open together.
 
 use crate::model::{
-    Claim, Code, Finding, Journal, Operations, Plan, RunClaims, State, Task, TaskRecord, all_of,
+    Advice, Claim, Code, Command, Finding, Journal, Operations, Plan, RunClaims, State, Task,
+    TaskRecord, all_of,
 };
+
+fn finish_or_end(finish: String, end: String) -> Advice {
+    advice![
+        "Finish it with ",
+        Command::Other(finish),
+        ", or end it with ",
+        Command::Other(end),
+        "."
+    ]
+}
 
 /// The finding for an operation that needs what the run `open` has.
 pub fn run_in_progress(open: &Journal) -> Finding {
@@ -20,9 +31,7 @@ pub fn run_in_progress(open: &Journal) -> Finding {
         _ => format!("resume {subject}"),
     };
     let forget = if open.abort_closes() { "" } else { " --forget" };
-    let next = format!(
-        "Finish it with `replace-node {finish}`, or end it with `replace-node abort {subject}{forget}`."
-    );
+    let next = finish_or_end(finish, format!("abort {subject}{forget}"));
     Finding::blocker(Code::RunInProgress, evidence, next)
 }
 
@@ -38,21 +47,11 @@ pub fn task_in_progress(open: &TaskRecord) -> Finding {
     let next = match (&open.lease, open.task) {
         (Some(lease), _) => format!(
             "{} is driving this run. Wait until it has ended; `replace-node status` shows it. If that process has died, this is noticed within {} seconds.",
-            lease.holder.who, lease.holder.lease_seconds
-        ),
-        (None, Task::Recover | Task::Restore) => {
-            format!(
-                "Finish it with `replace-node resume {run}`, or end it with `replace-node recover --abandon`."
-            )
-        }
-        (None, Task::Rotate) => format!(
-            "Finish it with `replace-node rotate-bmc-password {}`, or end it with `replace-node abort {run}`.",
-            Vec::from_iter(open.names()).join(" ")
-        ),
-        (None, Task::Onboard | Task::Forget | Task::Prune) => {
-            format!("End it with `replace-node abort {run}`.")
-        }
-    };
+            lease.holder.who, lease.holder.lease_seconds).into(),
+        (None, Task::Recover | Task::Restore) => finish_or_end(format!("resume {run}"), "recover --abandon".into()),
+(None, Task::Rotate) => finish_or_end(format!("rotate-bmc-password {}", Vec::from_iter(open.names()).join(" ")), format!("abort {run}")),
+(None, Task::Onboard | Task::Forget | Task::Prune) => advice!["End it with ", Command::Other(format!("abort {run}")), "."],
+};
     Finding::blocker(Code::RunInProgress, evidence, next)
 }
 

@@ -4,9 +4,9 @@ use crate::domain::host::fit::HOST_FIT;
 use crate::domain::host::guards::HOST_FREE;
 use crate::domain::{ceph, fence, hold};
 use crate::model::{
-    AMENDMENT_ANNOTATION, Action, Change, Code, Decision, Host, HostState, Machine, MachineName,
-    Network, New, Object, Pending, Pool, Situation, Target, Trust, act, blocked, includes, named,
-    pinned, wait,
+    AMENDMENT_ANNOTATION, Action, Change, Code, Decision, FORGET, Host, HostState, Machine,
+    MachineName, Network, New, Object, Pending, Pool, RESUME, Situation, Target, Trust, act,
+    blocked, includes, named, pinned, wait,
 };
 
 fn secret(s: Situation, name: &str, write: fn(Option<Target>) -> Action) -> Result<(), Pending> {
@@ -112,8 +112,13 @@ fn claim_through_set(s: Situation, host: &Host) -> Result<(), Pending> {
                 machine.target(),
                 new.host
             ),
-            "To keep that host, run `replace-node abort --forget`. Otherwise delete the Machine \
-             and run `replace-node resume`.",
+            advice![
+                "To keep that host, run ",
+                FORGET,
+                ". Otherwise delete the Machine and run ",
+                RESUME,
+                "."
+            ],
         );
     }
     if !decorated(machine, new) {
@@ -136,10 +141,11 @@ pub fn machine_sound(s: Situation) -> Result<(), Pending> {
                 machine.target(),
                 machine.error.as_deref().unwrap_or("no reason given")
             ),
-            format!(
-                "Run `replace-node abort --forget`, then `replace-node {}` again.",
-                s.successor()?.name
-            ),
+            advice![
+                "Run ",
+                FORGET,
+                format!(", then `replace-node {}` again.", s.successor()?.name)
+            ],
         ),
         None => Ok(()),
     }

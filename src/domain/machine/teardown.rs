@@ -1,15 +1,15 @@
-//! Deletes the old host, Node and Machine, in that order, and waits until the name is free.
+//! Deletes the old host, Node and Machine, in that order.
 
 use super::guards::NO_NAMESAKE;
-use crate::domain::etcd::{joining, quorum};
+use crate::domain::etcd::joining;
 use crate::domain::hold::paused_hosts::paused;
 use crate::domain::objects::kubernetes::OUT_OF_SERVICE;
 use crate::domain::objects::openshift::etcd_secret_names;
 use crate::domain::pod::eviction::is_installer;
 use crate::domain::{fence, hold, pacemaker};
 use crate::model::{
-    Action, Change, Code, Decision, Host, HostState, Job, Machine, Object, OwningSet, Pending,
-    Pool, Situation, Uid, act, blocked, named, pinned, stranger, wait,
+    Action, Change, Code, Decision, FORGET, Host, HostState, Machine, Object, OwningSet, Pending,
+    Pool, RESUME, Situation, Uid, act, blocked, named, pinned, stranger, wait,
 };
 
 fn delete(s: Situation, object: &impl Object) -> Decision {
@@ -69,10 +69,11 @@ fn scale_down(s: Situation, pool: &OwningSet, machine: &Machine) -> Result<(), P
             "Someone has scaled {} from {} to {}.",
             pool.set, pool.replicas, set.count
         ),
-        format!(
-            "Scale it back to {} and run `replace-node resume`.",
-            pool.replicas
-        ),
+        advice![
+            format!("Scale it back to {} and run ", pool.replicas),
+            RESUME,
+            "."
+        ],
     )
 }
 
@@ -115,7 +116,11 @@ pub fn all_stay(s: Situation, staying: &[Uid]) -> Result<(), Pending> {
             blocked(
                 Code::ScaleDownAmbiguous,
                 format!("Machine {name} should have stayed, but has been deleted."),
-                "See which Machines the pool has now, then run `replace-node abort --forget`.",
+                advice![
+                    "See which Machines the pool has now, then run ",
+                    FORGET,
+                    "."
+                ],
             )
         }
     }
@@ -174,24 +179,13 @@ pub fn delete_old(s: Situation) -> Decision {
     {
         return act(Action::DeleteEtcdSecret(secret.target()));
     }
-    // Rollouts know nodes by name, so the old entry has to go before the name is used again.
-    let mut rollouts = s.facts.rollouts.all()?.iter();
-    if let Some(stale) = rollouts.find(|r| r.nodes.iter().any(|entry| entry.node == old.name)) {
-        return wait(format!(
-            "the {} operator still lists {}",
-            stale.component, old.name
-        ));
-    }
-    // After a quorum restore, the rollout stalls until the last dead master is out.
-    if s.plan().job() == Job::TakeOut
-        && let Some(other) = quorum::left_behind(s.facts, &old.name)
-    {
-        return Ok(format!(
-            "all are deleted; the rollout waits for {other} to be taken out"
-        ));
-    }
-    let revision = joining::etcd_rolled_out(s)?;
-    Ok(format!("all are deleted; {revision}"))
+    Ok("all are deleted".into())
+}
+
+/// The old objects have to stay deleted meanwhile. A Node that registers again brings its Secrets back.
+pub fn await_rollout(s: Situation) -> Decision {
+    delete_old(s)?;
+    joining::await_rollout(s)
 }
 
 pub fn being_replaced(pool: &Pool) -> Decision {
@@ -199,7 +193,11 @@ pub fn being_replaced(pool: &Pool) -> Decision {
     blocked(
         Code::ScaleDownAmbiguous,
         format!("The Machine is gone, but {target} still wants {count}, so it is being replaced."),
-        "Run `replace-node abort --forget`, and remove the node that replaces it if that is what you want.",
+        advice![
+            "Run ",
+            FORGET,
+            ", and remove the node that replaces it if that is what you want."
+        ],
     )
 }
 

@@ -8,7 +8,7 @@ use crate::domain::objects::kubernetes::HOSTNAME;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Question};
 use crate::domain::survey::chain::Chain;
 use crate::model::{
-    Code, Fact, Finding, NodeName, Plan, Request, Unknown, Version, Waivers, short,
+    Advice, Code, Fact, Finding, Fix, NodeName, Plan, Request, Unknown, Version, Waivers, short,
 };
 use secrecy::ExposeSecret;
 use secrecy::SecretString;
@@ -118,7 +118,7 @@ pub fn not_localhost(name: &NodeName) -> Option<Finding> {
         Finding::blocker(
             Code::HostnameMismatch,
             evidence,
-            format!("{}.", naming_advice(name.as_str(), "")),
+            naming_advice(name.as_str(), Fix::AddFlag).ended(),
         )
     })
 }
@@ -161,7 +161,7 @@ pub fn check(
     let finding = Finding::blocker(
         Code::HostnameMismatch,
         evidence,
-        format!("{}.", naming_advice(actual, "add")),
+        naming_advice(actual, Fix::AddFlag).ended(),
     );
     out.add(finding.unless_waived(waivers.trust_name, "--trust-name"));
 }
@@ -218,13 +218,18 @@ pub fn warn_of_selectors(out: &mut Assessment, found: &Fact<Vec<String>>) -> Opt
 }
 
 /// What to do about a server that calls itself `actual`. `rename` is the command that accepts that.
-pub fn naming_advice(actual: &str, rename: &str) -> String {
+pub fn naming_advice(actual: &str, fix: Fix) -> Advice {
     let own = "the server its name in its DHCP reservation or in reverse DNS";
     match actual.to_lowercase().parse::<NodeName>() {
         Ok(name) if !NodeName::is_localhost(name.as_str()) => {
-            format!("If that name is right: {rename} --new-name {name}. If not, give {own}")
+            advice![
+                "If that name is right, ",
+                fix.giving(format!("--new-name {name}")),
+                ". If not, give ",
+                own
+            ]
         }
-        _ => format!("Give {own}"),
+        _ => advice!["Give ", own],
     }
 }
 

@@ -5,8 +5,8 @@ use super::csr_rules::{BOOTSTRAPPER, CLIENT_SIGNER, Expected, SERVING_SIGNER, as
 use crate::domain::machine::provision;
 use crate::domain::network::naming::naming_advice;
 use crate::model::{
-    Action, Code, Csr, Decision, Node, NodeName, Object, Situation, act, blocked, minutes, short,
-    wait,
+    Action, Code, Csr, Decision, Fix, Node, NodeName, Object, RESUME, Situation, act, blocked,
+    minutes, short, wait,
 };
 
 /// Whether `asked` is what a node called `name` says when DHCP or DNS is not as planned.
@@ -78,10 +78,12 @@ pub fn approve(s: Situation) -> Decision {
             format!(
                 "CSR {csr} asks for the name {asked}, but the new node should be {name}. It is left pending."
             ),
-            format!(
-                "{}, reboot it, and run `replace-node resume`.",
-                naming_advice(asked, "replace-node resume --amend")
-            ),
+            advice![
+                naming_advice(asked, Fix::Amend),
+                ", reboot it, and run ",
+                RESUME,
+                "."
+            ],
         );
     }
     let other = strangers

@@ -9,8 +9,8 @@ use crate::domain::hold::remediators::machine_deleted;
 use crate::domain::machine::guards::NO_NAMESAKE;
 use crate::domain::{drain, fence, hold};
 use crate::model::{
-    Action, Change, Code, Csr, Decision, Done, Note, Object, Pending, Power, Situation, act,
-    all_of, blocked, minutes, wait,
+    Action, Change, Code, Command, Csr, Decision, Done, Note, Object, Pending, Power, Situation,
+    act, all_of, blocked, minutes, wait,
 };
 
 pub fn shut_down(s: Situation) -> Decision {
@@ -69,9 +69,11 @@ pub fn await_work(s: Situation) -> Decision {
                 format!(
                     "The server of {name} is no longer off: its power is {power}. Do not open it."
                 ),
-                format!(
-                    "Run `replace-node maintain {name} --done`. If work is left, start the maintenance again after that."
-                ),
+                advice![
+                    "Run ",
+                    Command::EndMaintenance(name.clone()),
+                    ". If work is left, start the maintenance again after that."
+                ],
             )
         }
     }

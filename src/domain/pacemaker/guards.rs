@@ -2,8 +2,8 @@
 //! taken the new one in.
 
 use crate::model::{
-    Code, Decision, Etcd, Fact, Facts, Finding, Member, NodeName, Situation, all_of, blocked,
-    named, wait,
+    ABORT, Code, Decision, Etcd, Fact, Facts, Finding, Member, NodeName, RESUME, Situation, all_of,
+    blocked, named, wait,
 };
 
 /// The one member that serves. Pacemaker makes it the only voter once it has fenced its peer, or
@@ -49,7 +49,13 @@ pub fn old_is_out(s: Situation) -> Decision {
         return blocked(
             Code::TargetRecovered,
             format!("{old} is running again: Pacemaker's fencing restarts a server."),
-            "If it should stay, run `replace-node abort`. Otherwise shut it down, and run `replace-node resume`.",
+            advice![
+                "If it should stay, run ",
+                ABORT,
+                ". Otherwise shut it down, and run ",
+                RESUME,
+                "."
+            ],
         );
     }
     if let Some(finding) = objection(s.facts, old) {

@@ -3,8 +3,8 @@
 use super::{guards, parse};
 use crate::domain::objects::ETCD_NAMESPACE;
 use crate::model::{
-    AMENDMENT_ANNOTATION, Action, Code, Decision, EntryKind, Kind, Object, Pending, Situation,
-    Step, act, blocked, wait,
+    AMENDMENT_ANNOTATION, Action, Code, Decision, EntryKind, Kind, Object, Pending, RESUME,
+    Situation, Step, act, blocked, wait,
 };
 
 /// With the old server's address, Pacemaker would fence that one in place of the new node.
@@ -64,7 +64,7 @@ pub fn await_pair(s: Situation) -> Decision {
                     format!(
                         "The etcd operator has given up adding the node to Pacemaker: {failure}."
                     ),
-                    format!("{cure}, and run `replace-node resume`."),
+                    advice![format!("{cure}, and run "), RESUME, "."],
                 ),
             }
         }

@@ -3,7 +3,7 @@
 use super::parse;
 use crate::domain::objects::ETCD_NAMESPACE;
 use crate::engine::Move;
-use crate::journal::v1;
+use crate::journal::format;
 use crate::model::{
     AMENDMENT_ANNOTATION, Action, Code, Fact, Facts, FencingSecret, Journal, Kind, Login, NodeName,
     Pacemaker, PacemakerNode, Power, RUN_ANNOTATION, Secret, Step, Time, Version,
@@ -60,10 +60,14 @@ fn run_at(replacement: Replacement, reached: Step, step: Step) -> Run {
     let mut run = Fixture::new(Setup::DEAD_MASTER.onto(replacement))
         .start()
         .at(reached);
-    let cursor = plan.steps.iter().position(|own| *own == step).unwrap();
+    let finished = plan
+        .steps
+        .iter()
+        .filter(|own| plan.steps.needs(step, *own))
+        .collect();
     run.journal = Journal {
         plan,
-        cursor,
+        finished,
         ..run.journal
     };
     run
@@ -107,10 +111,10 @@ fn a_pairs_plan_changes_no_member_and_is_stored_as_one() {
         !plan
             .steps
             .iter()
-            .any(|step| [Step::RemoveMember, Step::Redeploy].contains(step))
+            .any(|step| [Step::RemoveMember, Step::Redeploy].contains(&step))
     );
     assert!(
-        v1::read(&v1::write(&run.journal))
+        format::read(&format::write(&run.journal))
             .unwrap()
             .plan
             .is_in_pair()
@@ -243,7 +247,7 @@ fn the_run_waits_until_both_nodes_are_online_and_can_be_fenced() {
             change(report);
         })
     };
-    assert!(matches!(with(|_| {}), Move::Done(_)));
+    assert!(matches!(with(|_| {}), Move::Done(..)));
     waits(
         with(|report| report.updated = Time(NOW.0 - 90)),
         "waiting for a report",

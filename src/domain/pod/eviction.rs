@@ -7,7 +7,7 @@ use super::kubevirt::{is_hotplug, is_launcher};
 use crate::domain::ceph::rook;
 use crate::model::{
     Budget, Code, Decision, DrainOptions, Evictee, Facts, Finding, Job, Node, Object, Pending, Pod,
-    Situation, Time, Uid, all_of, blocked, wait,
+    RESUME, Situation, Time, Uid, all_of, blocked, wait,
 };
 
 const REGISTRY_VOLUME: &str = "registry-storage";
@@ -239,7 +239,11 @@ pub fn drained(s: Situation, node: &Node) -> Decision {
                 "{pods} came back to {name} despite the cordon, and disruption budget {} protects it.",
                 budget_name(&budget)
             ),
-            "Scale its owner down, or keep it off this node, then run `replace-node resume`.",
+            advice![
+                "Scale its owner down, or keep it off this node, then run ",
+                RESUME,
+                "."
+            ],
         ),
         None => Ok(format!(
             "{name} is cordoned and drained; warning: {pods} came back despite the cordon, and is not evicted again"

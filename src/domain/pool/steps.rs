@@ -5,9 +5,9 @@ use super::guards;
 use crate::domain::disk::hints;
 use crate::domain::hold;
 use crate::model::{
-    Action, Change, Code, Decision, Done, Hold, Host, HostState, Job, Kind, Machine, Mark, Node,
-    Note, Object, Pending, Pool, Scope, Situation, Target, act, all_of, blocked, includes, named,
-    pinned, stranger, wait,
+    Action, Change, Code, Decision, Done, FORGET, Fix, Hold, Host, HostState, Job, Kind, Machine,
+    Mark, Node, Note, Object, Pending, Pool, RESUME, Scope, Situation, Target, act, all_of,
+    blocked, includes, named, pinned, stranger, wait,
 };
 
 /// Metal3 tries a failed installation again, and that often succeeds.
@@ -20,7 +20,7 @@ fn resized_by_another<T>(pool: &Pool, from: u32) -> Result<T, Pending> {
     blocked(
         Code::ScaleDownAmbiguous,
         evidence,
-        "Put it back and run `replace-node resume`, or run `replace-node abort --forget`.",
+        advice!["Put it back and run ", RESUME, ", or run ", FORGET, "."],
     )
 }
 
@@ -64,7 +64,11 @@ fn quarantine(s: Situation) -> Result<(), Pending> {
         Kind::Hardware if let Some(owner) = &host.consumer => blocked(
             Code::HostInUse,
             format!("{owner} took {target} as soon as it was free."),
-            "Run `replace-node abort --forget`, and remove that node once no Machine is waiting.",
+            advice![
+                "Run ",
+                FORGET,
+                ", and remove that node once no Machine is waiting."
+            ],
         ),
         _ => act(Action::Quarantine(target.clone())),
     }
@@ -168,11 +172,7 @@ pub fn recreate(s: Situation) -> Decision {
 
 fn claimed(host: &Host) -> Result<(), Pending> {
     let evidence = format!("Host {} has been claimed.", host.meta.name);
-    blocked(
-        Code::HostInUse,
-        evidence,
-        "Run `replace-node abort --forget`.",
-    )
+    blocked(Code::HostInUse, evidence, advice!["Run ", FORGET, "."])
 }
 pub fn prepare_hosts(s: Situation) -> Decision {
     let (group, hosts) = (s.group()?, s.facts.hosts.all()?);
@@ -187,7 +187,7 @@ pub fn prepare_hosts(s: Situation) -> Decision {
                 return blocked(
                     Code::HostMissing,
                     format!("Host {} has been deleted.", wanted.name),
-                    "Run `replace-node abort --forget`.",
+                    advice!["Run ", FORGET, "."],
                 );
             }
         };
@@ -212,11 +212,7 @@ pub fn prepare_hosts(s: Situation) -> Decision {
         if host.state != HostState::Available {
             return wait(host.condition());
         }
-        hints::root_disk(
-            root,
-            &host.hardware.disks,
-            "abort --forget, delete a host that this run made, and add it again with",
-        )?;
+        hints::root_disk(root, &host.hardware.disks, Fix::AddAgain)?;
     }
     Ok(format!(
         "{} hosts are available, each with one root disk",
@@ -314,7 +310,11 @@ pub fn await_nodes(s: Situation) -> Decision {
                 "The pool has taken {}, which is not in the plan.",
                 host.target()
             ),
-            "Run `replace-node abort --forget`, and remove that node if it should not stay.",
+            advice![
+                "Run ",
+                FORGET,
+                ", and remove that node if it should not stay."
+            ],
         );
     }
     // Under Cluster API a host's consumer is not the Machine itself.
@@ -353,7 +353,11 @@ pub fn await_nodes(s: Situation) -> Decision {
         return blocked(
             Code::MachineFailed,
             format!("{machine} has failed: {why}"),
-            "If the error does not clear, delete the Machine, so that the pool makes another. Then run `replace-node resume`.",
+            advice![
+                "If the error does not clear, delete the Machine, so that the pool makes another. Then run ",
+                RESUME,
+                "."
+            ],
         );
     }
     // A Machine names its host only once that is installed. Metal3 tries again without end.
@@ -364,7 +368,11 @@ pub fn await_nodes(s: Situation) -> Decision {
         return blocked(
             Code::HostError,
             format!("The new node cannot be installed: {}.", host.condition()),
-            "Correct the cause. Metal3 tries again by itself; once it has succeeded, run `replace-node resume`.",
+            advice![
+                "Correct the cause. Metal3 tries again by itself; once it has succeeded, run ",
+                RESUME,
+                "."
+            ],
         );
     }
     let states = arrived

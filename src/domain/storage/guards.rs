@@ -4,8 +4,8 @@ use super::data::{Disks, Holder, losses};
 use crate::domain::disk::hints;
 use crate::domain::pod::eviction;
 use crate::model::{
-    Backing, Check, Decision, Disk, Facts, Fate, Finding, Guard, Holding, Job, New, Plan, Read,
-    Situation, Step, pinned, root_identifiers,
+    Backing, Check, Decision, Disk, Facts, Fate, Finding, Fix, Guard, Holding, Job, New, Plan,
+    RESUME, Read, Situation, Step, pinned, resume_with, root_identifiers,
 };
 
 /// The root disk as a reinstall will find it. A kernel name may be any disk at the next boot.
@@ -55,17 +55,16 @@ pub fn disks(plan: &Plan, facts: &Facts, root: Option<&Disk>) -> Option<Disks> {
 }
 
 fn applies(s: Situation) -> bool {
-    let overwrites =
-        s.journal.step() == Step::Install && s.successor().is_ok_and(|new| new.same_server);
+    let overwrites = s.step == Step::Install && s.successor().is_ok_and(|new| new.same_server);
     disks(s.plan(), s.facts, None).is_some()
         && !s.plan().waivers.accepts_any_loss()
-        && (overwrites || (s.journal.step() != Step::Install && !matches!(s.old_node(), Ok(None))))
+        && (overwrites || (s.step != Step::Install && !matches!(s.old_node(), Ok(None))))
 }
 
 /// What [`claims_kept`] is about to need. A cluster has many volumes, so they are read only when
 /// the drain has ended, just before the Node goes, and just before the installation.
 pub fn reads(s: Situation) -> Vec<Read> {
-    let is_due = match s.journal.step() {
+    let is_due = match s.step {
         Step::Drain => eviction::leaving(s).is_ok_and(|pods| pods.is_empty()),
         Step::DeleteOld => matches!(s.old_host(), Ok(None)),
         Step::Install => !s.installing(),
@@ -105,9 +104,9 @@ pub fn claims_kept(s: Situation) -> Decision {
     }
     let (old, storage) = (s.old()?, plan.storage().cloned().unwrap_or_default());
     let host = plan.successor().and_then(|_| s.new_host().ok().flatten());
-    let root = host
-        .zip(plan.successor())
-        .and_then(|(host, new)| hints::root_disk(&new.root, &host.hardware.disks, "").ok()?);
+    let root = host.zip(plan.successor()).and_then(|(host, new)| {
+        hints::root_disk(&new.root, &host.hardware.disks, Fix::AddFlag).ok()?
+    });
     let Some(disks) = disks(plan, facts, root) else {
         return Ok(String::new());
     };
@@ -163,7 +162,14 @@ pub fn claims_kept(s: Situation) -> Decision {
         });
     match found {
         Some(finding) => Err(Finding {
-            next: "Save that data, then run `replace-node resume`. To accept its loss, run `replace-node resume --accept-data-loss`.".into(),
+            next: advice![
+                "Save that data, then run ",
+                RESUME,
+                ". To accept its loss, run ",
+                resume_with("--accept-data-loss"),
+                "."
+            ]
+            .into(),
             ..finding
         }
         .into()),

@@ -34,10 +34,8 @@ fn relink(
             "Do not pause the run once the new node has joined. The run stops if it finds a second link to a disk.",
         );
     }
-    if let Some(finish) = plan.steps.iter().position(|step| *step == Step::Finish)
-        && !storage.links.is_empty()
-    {
-        plan.steps.insert(finish, Step::Relink);
+    if !storage.links.is_empty() {
+        plan.steps.put_before(Step::Relink, Step::Finish);
         out.needs.push(Need::stream(
             "exec",
             MACHINE_CONFIG_NAMESPACE,

@@ -2,7 +2,8 @@
 
 use crate::domain::disk::hints;
 use crate::model::{
-    Action, Decision, Done, Note, Pending, Situation, VolumeLink, act, is_on_disk, root_identifiers,
+    Action, Decision, Done, Fix, Note, Pending, Situation, VolumeLink, act, is_on_disk,
+    root_identifiers,
 };
 
 /// Whether the new system was installed on the volume's disk, which only a waiver allows.
@@ -10,7 +11,7 @@ fn is_root_disk(s: Situation, link: &VolumeLink) -> Result<bool, Pending> {
     let hint = &s.successor()?.root;
     let disk = s
         .new_host()?
-        .and_then(|host| hints::root_disk(hint, &host.hardware.disks, "").ok()?);
+        .and_then(|host| hints::root_disk(hint, &host.hardware.disks, Fix::AddFlag).ok()?);
     Ok(root_identifiers(hint, disk)
         .iter()
         .any(|own| is_on_disk(&link.device_id, own)))

@@ -9,9 +9,9 @@ use super::chain::Chain;
 use crate::domain::ledger::claims::Stage;
 use crate::domain::objects::openshift::{Profile, UserData};
 use crate::model::{
-    CONTROL_PLANE_SLOT, Code, Credentials, Disk, Fact, Facts, Finding, ForcedWipe, Former, Hooks,
-    Journal, MULTIPATH_ANNOTATION, Mac, Multipath, Need, NodeName, NodeReport, Operations, Plan,
-    Pod, Role, RunId, Step, TakenOut, Time, Unknown, Uplink, Waivers, Work,
+    Advice, CONTROL_PLANE_SLOT, Code, Credentials, Disk, Fact, Facts, Finding, ForcedWipe, Former,
+    Hooks, Journal, MULTIPATH_ANNOTATION, Mac, Multipath, Need, NodeName, NodeReport, Operations,
+    Plan, Pod, Role, RunId, Steps, TakenOut, Time, Unknown, Uplink, Waivers, Work,
 };
 
 /// The cluster as it stood just before planning.
@@ -104,7 +104,7 @@ impl Survey {
     }
 
     /// A plan on a worker, with no options.
-    pub fn plan(&self, subject: &str, slot: String, work: Work, steps: Vec<Step>) -> Plan {
+    pub fn plan(&self, subject: &str, slot: String, work: Work, steps: Steps) -> Plan {
         Plan {
             run: self.run_id(subject),
             slot,
@@ -206,11 +206,11 @@ impl Assessment {
         }
     }
 
-    pub fn block(&mut self, code: Code, evidence: impl Into<String>, next: impl Into<String>) {
+    pub fn block(&mut self, code: Code, evidence: impl Into<String>, next: impl Into<Advice>) {
         self.add(Finding::blocker(code, evidence, next));
     }
 
-    pub fn warn(&mut self, code: Code, evidence: impl Into<String>, next: impl Into<String>) {
+    pub fn warn(&mut self, code: Code, evidence: impl Into<String>, next: impl Into<Advice>) {
         self.add(Finding::warning(code, evidence, next));
     }
 

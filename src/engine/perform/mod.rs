@@ -21,8 +21,8 @@ use crate::domain::pool::cluster_api;
 use crate::domain::{pacemaker, storage};
 use crate::journal::Store;
 use crate::model::{
-    Action, Code, Credentials, Done, Finding, Kind, Labels, Node, NodeName, Note, Situation, Taint,
-    Target, all_of, named, some_of,
+    Action, Code, Credentials, Done, Finding, Kind, Labels, Node, NodeName, Note, RESUME,
+    Situation, Taint, Target, all_of, named, some_of,
 };
 use crate::run::permit::Permit;
 
@@ -119,8 +119,12 @@ impl Executor<'_> {
         asked.map_err(|error| match error {
             _ if error.is_refusal() => Fault::Final(old.refused(&error)),
             BmcError::Status { code: 405, .. } => Fault::Final(Finding {
-                next: "Change the power on the BMC's own pages, then run `replace-node resume`."
-                    .into(),
+                next: advice![
+                    "Change the power on the BMC's own pages, then run ",
+                    RESUME,
+                    "."
+                ]
+                .into(),
                 ..error.finding(&old.server.bmc)
             }),
             _ => Fault::Transient(format!("the BMC {error}")),
@@ -146,7 +150,7 @@ impl Executor<'_> {
                 Some(existing) if existing.meta().made_by(&s.plan().run) => {}
                 Some(_) => {
                     let evidence = format!("Secret {} exists, and is not this run's.", meta.name);
-                    let next = "If nothing uses it, delete it and run `replace-node resume`.";
+                    let next = advice!["If nothing uses it, delete it and run ", RESUME, "."];
                     return Err(Finding::blocker(Code::NameTaken, evidence, next).into());
                 }
             }
@@ -327,9 +331,7 @@ impl Executor<'_> {
                 hook::call(self.options, plan, *phase, node.as_deref()).await?;
                 return Ok(Some(Note::Done(Done::Hook(*phase, node.clone()))));
             }
-            WorkThrough => {
-                return Err(ApiError::Rejected("only a driver can run a batch".into()).into());
-            }
+
             Cordon(node) => {
                 self.set(node, json!({"spec": {"unschedulable": true}}))
                     .await?

@@ -5,7 +5,9 @@ use crate::adapter::backup::{self, BackupError};
 use crate::adapter::node_report::{Linked, NodeReader};
 use crate::adapter::node_shell::NodeShell;
 use crate::engine::fault::Fault;
-use crate::model::{Code, Done, Finding, HelperPod, Note, Situation, VolumeLink};
+use crate::model::{
+    Code, Done, Finding, HelperPod, Note, RESUME, Situation, VolumeLink, resume_with,
+};
 
 impl Executor<'_> {
     pub(super) async fn backup(&self, s: Situation<'_>, on: &HelperPod) -> Result<Note, Fault> {
@@ -30,7 +32,11 @@ impl Executor<'_> {
             Err(BackupError::Disk(why)) => Err(Fault::Final(Finding::blocker(
                 Code::BackupFailed,
                 format!("The backup was not saved: {why}."),
-                "Free some space, or run `replace-node resume --backup-dir DIR`.",
+                advice![
+                    "Free some space, or run ",
+                    resume_with("--backup-dir DIR"),
+                    "."
+                ],
             ))),
         }
     }
@@ -88,9 +94,13 @@ impl Executor<'_> {
                     "Disk {} of volume {} has a second link, {other}. The Local Storage Operator offers that as a free volume, and erases the disk once a claim has released it.",
                     link.device_id, link.volume
                 ),
-                format!(
-                    "Delete the PersistentVolume whose path is {other} before anything claims it, remove that link on the node, and run `replace-node resume`."
-                ),
+                advice![
+                    format!(
+                        "Delete the PersistentVolume whose path is {other} before anything claims it, remove that link on the node, and run "
+                    ),
+                    RESUME,
+                    "."
+                ],
             ))),
             Linked::DiskGone if !link.claimed || is_rebuilt || plan.waivers.accepts_loss(name) => {
                 Ok(gone)
@@ -103,15 +113,20 @@ impl Executor<'_> {
                         "Disk {} of volume {} is not in the server.",
                         link.device_id, link.volume
                     ),
-                    format!(
-                        "If it can be put back, or has another name now, link {} to it and run `replace-node resume`. If not, run `replace-node resume --accept-data-loss`{}.",
-                        link.path,
+                    advice![
+                        format!(
+                            "If it can be put back, or has another name now, link {} to it and run ",
+                            link.path
+                        ),
+                        RESUME,
+                        ". If not, run ",
+                        resume_with("--accept-data-loss"),
                         if of_osd {
-                            ", or on ODF `replace-node resume --rebuild-storage`"
+                            advice![", or on ODF ", resume_with("--rebuild-storage"), "."]
                         } else {
-                            ""
+                            ".".into()
                         }
-                    ),
+                    ],
                 )
             })),
         }

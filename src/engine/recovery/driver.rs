@@ -8,18 +8,18 @@ use tokio::time::{sleep, timeout};
 
 use super::keeper::Keeper;
 use super::observe::Observer;
-use super::perform::Fault;
 use crate::adapter::Cluster;
 use crate::adapter::process::{self, Moment};
 use crate::domain::objects::patch;
 use crate::domain::recovery::guards::{RecoveryPermit, Scene, is_unprotected};
 use crate::domain::recovery::on_master;
 use crate::domain::recovery::steps::{keep_off, next};
-use crate::engine::driver::FACTS_EXPIRE;
+use crate::engine::pace::{Attempt, Clock, SLOW, is_fresh};
+
 use crate::engine::{Event, Options, Reader};
 use crate::model::{
-    Code, Ending, Fact, Finding, Job, Milestone, NodeName, Recovery, RecoveryAction, RecoveryFacts,
-    RecoveryStep, RunId, Sighting, Turn, all_of, span,
+    Code, Ending, Fact, Finding, Job, Milestone, NodeName, RESUME, Recovery, RecoveryAction,
+    RecoveryFacts, RecoveryStep, RunId, Sighting, Turn, all_of,
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -43,8 +43,8 @@ pub struct RecoveryDriver {
     /// Whether this process knows that no other has taken the run further since the API servers started.
     is_current: bool,
     timeout: Option<Duration>,
-    /// The step in progress, and since when.
-    step: Option<(RecoveryStep, Instant)>,
+    step: Option<(RecoveryStep, Clock)>,
+    attempt: Option<Attempt<RecoveryAction>>,
 }
 
 fn words(milestone: &Milestone) -> Option<String> {
@@ -117,14 +117,18 @@ impl RecoveryDriver {
             is_current: false,
             timeout: options.timeout,
             step: None,
+            attempt: None,
         }
     }
 
     /// Stores the journal on this machine, with one more entry if there is a text.
     pub fn record(&mut self, text: Option<String>) -> Result<(), Finding> {
         if let Some(text) = text {
-            self.run
-                .remark(process::now(), self.step.map(|(step, _)| step), text);
+            self.run.remark(
+                process::now(),
+                self.step.as_ref().map(|(step, _)| *step),
+                text,
+            );
         }
         self.keeper.save(&self.run)
     }
@@ -144,8 +148,9 @@ impl RecoveryDriver {
                 self.record(None)
                     .map(|()| Some("another machine has taken the recovery further".into()))
             }
-            Err(Fault::Transient(why)) => Ok(Some(format!("the ledger cannot be written: {why}"))),
-            Err(Fault::Final(finding)) => Err(finding),
+            Err(fault) => fault
+                .tolerated("write the ledger", false)
+                .map(|why| Some(format!("the ledger cannot be written: {why}"))),
         }
     }
 
@@ -165,8 +170,7 @@ impl RecoveryDriver {
         looked: Moment,
         report: &dyn Fn(Event),
     ) -> Result<Option<String>, Finding> {
-        const SLOW: &str = "looking again before acting, since that look took long";
-        if looked.age() > FACTS_EXPIRE {
+        if !is_fresh(looked) {
             return Ok(Some(SLOW.into()));
         }
         let action = permit.action();
@@ -182,7 +186,7 @@ impl RecoveryDriver {
         if needs_ledger && let Some(why) = self.share().await? {
             return Ok(Some(why));
         }
-        if looked.age() > FACTS_EXPIRE {
+        if !is_fresh(looked) {
             return Ok(Some(SLOW.into()));
         }
         report(Event::Acting(action.to_string()));
@@ -194,12 +198,12 @@ impl RecoveryDriver {
                 facts,
             },
         );
-        match self
+        let performed = self
             .observer
             .perform(permit, s, &folder, self.keeper.lease())
-            .await
-        {
-            Ok(Some(milestone)) => self.reach(milestone, report)?,
+            .await;
+        let fault = match performed {
+            Ok(Some(milestone)) => self.reach(milestone, report).map(|()| None)?,
             Ok(None) => {
                 self.run
                     .holds
@@ -207,38 +211,32 @@ impl RecoveryDriver {
                 self.record(None)?;
                 // Its effect takes a moment to show.
                 sleep(POLL / 4).await;
+                None
             }
-            Err(Fault::Transient(why)) => return Ok(Some(format!("cannot yet {action}: {why}"))),
-            Err(Fault::Final(finding)) => return Err(finding),
-        }
-        Ok(None)
+            Err(fault) => Some(fault),
+        };
+        let attempt = Attempt::after(self.attempt.as_ref(), action.clone(), fault)?;
+        let attempt = self.attempt.insert(attempt);
+        Ok(attempt.error.is_some().then(|| attempt.status()))
     }
 
-    fn check_deadline(&self, doing: &str) -> Result<(), Finding> {
-        let Some((step, since)) = self.step else {
-            return Ok(());
-        };
+    fn begin_step(&mut self, step: RecoveryStep) {
         let booting = self
             .run
             .plan
             .request
             .boot_seconds
             .filter(|_| step == RecoveryStep::Revive);
-        let limit = self
-            .timeout
-            .unwrap_or(step.declared().1 + Duration::from_secs(booting.unwrap_or_default()));
-        match since.elapsed() > limit {
-            true => Err(Finding::blocker(
-                Code::TimedOut,
-                format!(
-                    "\"{}\" has taken more than {}: {doing}",
-                    step.declared().0,
-                    span(limit)
-                ),
-                "Look into that.",
-            )),
-            false => Ok(()),
-        }
+        let (title, deadline) = step.declared();
+        let deadline = deadline + Duration::from_secs(booting.unwrap_or_default());
+        self.step = Some((step, Clock::new(title, deadline, self.timeout)));
+    }
+
+    /// A recovery expects the API to be away, so all of its time counts.
+    fn check_deadline(&mut self, doing: &str) -> Result<(), Finding> {
+        self.step
+            .as_mut()
+            .map_or(Ok(()), |(_, clock)| clock.check(doing, true, false))
     }
 
     pub async fn advance(
@@ -247,7 +245,7 @@ impl RecoveryDriver {
         begin: &dyn Fn(RecoveryStep),
     ) -> Result<Pause, Finding> {
         // An ordinary run has had deadlines of its own.
-        self.step = self.step.map(|(step, _)| (step, Instant::now()));
+        self.step.iter_mut().for_each(|(_, clock)| clock.restart());
         let mut shared = None;
         while self.run.ending.is_none() {
             let looked = Moment::now();
@@ -280,12 +278,16 @@ impl RecoveryDriver {
             });
             // Every later step waits on an earlier one while the API is away.
             if let (true, Turn::Wait(_), Some((current, _))) =
-                (self.run.uses_api(), &turn, self.step)
+                (self.run.uses_api(), &turn, &self.step)
             {
-                step = step.max(current);
+                step = step.max(*current);
             }
-            if self.step.is_none_or(|(current, _)| current != step) {
-                self.step = Some((step, Instant::now()));
+            if self
+                .step
+                .as_ref()
+                .is_none_or(|(current, _)| *current != step)
+            {
+                self.begin_step(step);
                 begin(step);
             }
             let waiting = match turn {
@@ -293,6 +295,14 @@ impl RecoveryDriver {
                 Turn::Blocked(finding) => return Err(finding),
                 Turn::Delegate(job, name) => return Ok(Pause::Delegate(job, name)),
                 Turn::Resume(run) => return Ok(Pause::Resume(run)),
+                Turn::Act(permit)
+                    if let Some(last) = self
+                        .attempt
+                        .as_ref()
+                        .filter(|last| last.holds_back(permit.action())) =>
+                {
+                    Some(last.status())
+                }
                 Turn::Act(permit) => {
                     self.check_deadline(&permit.action().to_string())?;
                     self.act(&permit, &facts, looked, report).await?
@@ -310,7 +320,7 @@ impl RecoveryDriver {
         Ok(Pause::Ended)
     }
 
-    async fn pause(&self, why: String, report: &dyn Fn(Event)) -> Result<(), Finding> {
+    async fn pause(&mut self, why: String, report: &dyn Fn(Event)) -> Result<(), Finding> {
         self.check_deadline(&why)?;
         report(Event::Waiting(why));
         sleep(POLL).await;
@@ -403,19 +413,17 @@ impl RecoveryDriver {
             let mut tries = 0;
             while let Err(fault) = self.keeper.leave(&self.run).await {
                 tries += 1;
-                match fault {
-                    Fault::Final(finding) => return Err(finding),
-                    Fault::Transient(why) if tries == 30 => {
-                        return Err(Finding::blocker(
-                            Code::TimedOut,
-                            format!(
-                                "The recovery is over, but its record could not be saved: {why}."
-                            ),
-                            "Run `replace-node resume`.",
-                        ));
-                    }
-                    Fault::Transient(_) => sleep(POLL).await,
+                let why = fault.tolerated("save the record", false)?;
+                if tries == 30 {
+                    let evidence =
+                        format!("The recovery is over, but its record could not be saved: {why}.");
+                    return Err(Finding::blocker(
+                        Code::TimedOut,
+                        evidence,
+                        advice!["Run ", RESUME, "."],
+                    ));
                 }
+                sleep(POLL).await;
             }
         }
         self.keeper.close(&self.run.plan.run)

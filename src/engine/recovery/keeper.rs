@@ -6,8 +6,8 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::perform::Fault;
 use crate::domain::ledger::claims::task_in_progress;
+use crate::engine::fault::Fault;
 use crate::journal::local::{LocalStore, Logins};
 use crate::journal::{ClaimError, HeldTask, Store};
 use crate::model::{Code, Ending, Finding, Holder, Recovery, RunId, State, TaskLease, TaskRecord};

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use derive_more::From;
 use serde_json::{Value, json};
 
 use super::data;
@@ -14,52 +13,21 @@ use crate::domain::objects::patch::{self, Patch};
 use crate::domain::objects::{Raw, metal3};
 use crate::domain::recovery::guards::{RecoveryPermit, Scene};
 use crate::domain::recovery::on_master;
-use crate::journal::{Store, StoreError, Stored, local};
+use crate::engine::fault::Fault;
+use crate::journal::{Store, Stored, local};
 use crate::model::{
     Change, Code, Finding, Hold, Journal, Milestone, NodeName, Recovery, RecoveryAction, RunId,
     State, Target, TaskLease,
 };
 
-#[derive(From)]
-pub enum Fault {
-    #[from]
-    Transient(String),
-    #[from]
-    Final(Finding),
-}
-
-impl From<BackupError> for Fault {
-    fn from(error: BackupError) -> Self {
-        match error {
-            BackupError::Source(why) => Self::Transient(why),
-            BackupError::Disk(why) => Self::Final(Finding::blocker(
-                Code::BackupFailed,
-                format!("The data could not be copied: {why}."),
-                "Put that right on this machine.",
-            )),
-        }
-    }
-}
-
-impl From<StoreError> for Fault {
-    fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::Api(error) => error.into(),
-            StoreError::Unreadable(record) => record.finding(true).into(),
-        }
-    }
-}
-
-impl From<ApiError> for Fault {
-    fn from(error: ApiError) -> Self {
-        match error {
-            error if error.is_final() => Self::Final(Finding::blocker(
-                Code::WriteRejected,
-                format!("The API server has refused the change: {error}."),
-                "Correct the object, or use the installer's kubeconfig if a permission is missing.",
-            )),
-            error => Self::Transient(error.to_string()),
-        }
+fn unsaved(error: BackupError) -> Fault {
+    match error {
+        BackupError::Source(why) => Fault::Transient(why),
+        BackupError::Disk(why) => Fault::Final(Finding::blocker(
+            Code::BackupFailed,
+            format!("The data could not be copied: {why}."),
+            "Make room on this machine, or correct the folder's permissions.",
+        )),
     }
 }
 
@@ -197,15 +165,17 @@ impl Observer {
                         saved => {
                             return Ok(Some(Milestone::Saved {
                                 master,
-                                path: saved?,
+                                path: saved.map_err(unsaved)?,
                             }));
                         }
                     }
                 }
-                return Ok(Some(match access.copy_data(folder).await? {
-                    Ok(path) => Milestone::Saved { master, path },
-                    Err(why) => Milestone::Unsaved { master, why },
-                }));
+                return Ok(Some(
+                    match access.copy_data(folder).await.map_err(unsaved)? {
+                        Ok(path) => Milestone::Saved { master, path },
+                        Err(why) => Milestone::Unsaved { master, why },
+                    },
+                ));
             }
             Upload(name) => {
                 self.access(name)?
@@ -215,7 +185,8 @@ impl Observer {
                             .as_ref()
                             .ok_or("there is no backup".to_string())?,
                     )
-                    .await?;
+                    .await
+                    .map_err(unsaved)?;
                 return Ok(Some(Milestone::Uploaded));
             }
             Run(script, name) => {

@@ -57,7 +57,7 @@ fn enter(open: &mut Operations, new: &Open) -> Result<(), Vec<Finding>> {
 
 /// Follows each command that a refusal has named.
 fn follow_advice(open: &Operations, first: &Open, finding: &Finding) -> Result<(), String> {
-    let all = advice::commands(&finding.next);
+    let all = advice::commands(&finding.next.to_string());
     if all.is_empty() {
         return Err(format!("no command is in {:?}", finding.next));
     }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use crate::engine::Move;
-use crate::journal::v1;
+use crate::journal::format;
 use crate::model::{
     Action, Change, Claim, Done, Job, Journal, Kind, Milestone, NodeName, Note, Operation, Plan,
     Recovery, RunId, Scope, State, Task, TaskRecord, Work, named,
@@ -50,11 +50,6 @@ fn changed_by(action: &Action, plan: &Plan) -> Vec<String> {
             .chain(control_plane)
             .collect(),
         CreatePoolHost(n) | ConfigurePoolHost(n, _) => vec![plan.hosts()[*n].name.to_string()],
-        WorkThrough => plan
-            .items()
-            .iter()
-            .map(|item| item.name.to_string())
-            .collect(),
         // Of two runs that reserve a free host, the API server lets only one succeed.
         Take(hold)
             if matches!(
@@ -88,7 +83,11 @@ fn walked(setup: Setup) -> Row {
     let mut run = Fixture::new(setup).start();
     let (mut stops, mut changes, mut last) = (Vec::new(), BTreeSet::new(), None);
     while !run.journal.state.over() {
-        let position = (run.journal.cursor, run.journal.committed, run.journal.state);
+        let position = (
+            run.journal.finished.len(),
+            run.journal.committed,
+            run.journal.state,
+        );
         if last.replace(position) != Some(position) {
             stops.push(stopped(&run.journal));
         }
@@ -96,8 +95,16 @@ fn walked(setup: Setup) -> Row {
             run.journal.note(Note::Done(Done::Maintenance), NOW);
             run.journal.take_over(holder(), NOW);
         }
-        if let Move::Act(permit) = run.decide() {
-            changes.extend(changed_by(permit.action(), &run.journal.plan));
+        match run.decide() {
+            Move::Act(permit) => changes.extend(changed_by(permit.action(), &run.journal.plan)),
+            Move::Delegate => changes.extend(
+                run.journal
+                    .plan
+                    .items()
+                    .iter()
+                    .map(|item| item.name.to_string()),
+            ),
+            _ => {}
         }
         run.tick();
     }
@@ -127,9 +134,9 @@ fn listed(job: Job) -> Row {
             onto: node.name(),
         };
     }
-    let stops = (0..journal.plan.steps.len()).map(|cursor| {
+    let stops = (0..journal.plan.steps.count()).map(|count| {
         stopped(&Journal {
-            cursor,
+            finished: journal.plan.steps.iter().take(count).collect(),
             ..journal.clone()
         })
     });
@@ -267,7 +274,11 @@ impl Row {
                 .fold(text.to_owned(), |text, (old, new)| text.replace(old, new))
         };
         let first = match &self.stops[0] {
-            Open::Run(journal) => Open::Run(v1::read(&rename(&v1::write(journal))).unwrap().into()),
+            Open::Run(journal) => Open::Run(
+                format::read(&rename(&format::write(journal)))
+                    .unwrap()
+                    .into(),
+            ),
             Open::Task(task) => Open::Task(
                 serde_json::from_str(&rename(&serde_json::to_string(task).unwrap())).unwrap(),
             ),

@@ -153,7 +153,7 @@ async fn work(
         ));
     }
     let refused = |next: String| Finding {
-        next,
+        next: next.into(),
         ..BmcError::LoginRefused.finding(address)
     };
     if let Some(new) = given

@@ -8,7 +8,7 @@ use crate::domain::disk::old_root::Installed;
 use crate::domain::disk::root_disk::hint_for;
 use crate::domain::objects::{HOSTS_NAMESPACE, resource};
 use crate::model::{
-    Code, Finding, Kind, MULTIPATH_ANNOTATION, NodeReport, RootHints, Server, distinct,
+    Code, Finding, Fix, Kind, MULTIPATH_ANNOTATION, NodeReport, RootHints, Server, distinct,
 };
 
 impl Subject {
@@ -22,7 +22,7 @@ impl Subject {
                 self.node.is_some()
                     && hint.has_kernel_name()
                     && distinct(disks).len() != 1
-                    && !matches!(hints::root_disk(hint, disks, ""), Ok(Some(_)))
+                    && !matches!(hints::root_disk(hint, disks, Fix::AddFlag), Ok(Some(_)))
             }
         }
     }
@@ -77,7 +77,7 @@ fn root(
         ));
         return None;
     }
-    match given.map(|given| (given, hints::root_disk(given, &disks, ""))) {
+    match given.map(|given| (given, hints::root_disk(given, &disks, Fix::AddFlag))) {
         Some((given, Ok(Some(disk)))) if disk == running && !given.has_kernel_name() => return Some(given.clone()),
         Some((_, Ok(Some(disk)))) if disk == running => {}
 Some((given, Ok(None))) if own.has_kernel_name() => return Some(given.clone()),

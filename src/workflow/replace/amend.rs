@@ -17,12 +17,11 @@ use crate::domain::objects::machine_api;
 use crate::domain::survey::assessment::{Assessment, Survey, no_other_run};
 use crate::domain::{pacemaker, storage};
 use crate::model::{
-    BmcAddress, Code, Credentials, Facts, Host, HostExtras, HostName, Job, Journal, Login, Network,
-    New, Node, NodeName, Object, Plan, Request, Server, Situation, System, Trust, named, pinned,
+    BmcAddress, Code, Credentials, Facts, Fix, Host, HostExtras, HostName, Job, Journal, Login,
+    Network, New, Node, NodeName, Object, Plan, Request, Server, Situation, System, Trust, named,
+    pinned,
 };
 use crate::workflow::repeat::{not_dead, relaxed};
-
-const FIX: &str = "replace-node resume --amend";
 
 /// The host that `--with` names.
 pub fn spare<'a>(request: &Request, facts: &'a Facts) -> Option<&'a Host> {
@@ -240,7 +239,7 @@ impl Amendment<'_> {
         };
         let mac = server.boot_mac(out, &other_hosts, &[]);
         if !stays {
-            new.root = root_disk::choose(out, &server, &Installed::default(), FIX)?.hint;
+            new.root = root_disk::choose(out, &server, &Installed::default(), Fix::Amend)?.hint;
             (new.root_given, new.extras, out.credentials.meta_data) =
                 (None, HostExtras::default(), None);
         }
@@ -304,7 +303,7 @@ impl Amendment<'_> {
                 .collect::<Vec<_>>(),
             &[],
         );
-        let root = root_disk::choose(out, &server, &Installed::default(), FIX)?;
+        let root = root_disk::choose(out, &server, &Installed::default(), Fix::Amend)?;
         host_fields::check_san(out, &root, self.spare_secrets.meta_data.as_ref());
         (new.boot_mac, new.boot_mode) = (mac?, server.boot_mode(out));
         (new.root, new.root_given) = (root.hint, root.given);
@@ -321,7 +320,7 @@ impl Amendment<'_> {
                 &spare.hardware,
                 &name,
                 self.staying_nodes(),
-                FIX,
+                Fix::Amend,
             ));
             // It was inspected with these settings, so they work.
             new.network = if spare.network_secret.is_some() {
@@ -400,10 +399,15 @@ impl Amendment<'_> {
             .filter(|host| host.boot_mac == Some(new.boot_mac) && !host.hardware.disks.is_empty());
         let former = s.old_host().ok().flatten().filter(|_| new.same_server);
         let root = match inspected {
-            Some(host) => out.keep(hints::root_disk(&new.root, &host.hardware.disks, FIX))?,
+            Some(host) => out.keep(hints::root_disk(
+                &new.root,
+                &host.hardware.disks,
+                Fix::Amend,
+            ))?,
             // The old record does not have a disk that was swapped since.
-            None => former
-                .and_then(|host| hints::root_disk(&new.root, &host.hardware.disks, FIX).ok()?),
+            None => former.and_then(|host| {
+                hints::root_disk(&new.root, &host.hardware.disks, Fix::Amend).ok()?
+            }),
         };
         let mut plan_now = plan.clone();
         plan_now.old_mut()?.node = s.old_node().ok()?.map(Object::target);

@@ -17,7 +17,7 @@ use crate::domain::node::{metadata, preflight};
 use crate::domain::objects::machine_api::{machine_labels, machine_manifest};
 use crate::domain::survey::assessment::Assessment;
 use crate::model::{
-    Code, Host, HostExtras, HostName, Labels, MachineName, New, Node, NodeName, Object, Owner,
+    Code, Fix, Host, HostExtras, HostName, Labels, MachineName, New, Node, NodeName, Object, Owner,
     RUN_ANNOTATION, RunId, Server, all_of, named,
 };
 use crate::workflow::inputs::Inputs;
@@ -88,7 +88,7 @@ impl Inputs<'_> {
                 &spare.hardware,
                 name,
                 self.other_nodes(add_first),
-                "add",
+                Fix::AddFlag,
             ));
             return spare.name();
         }
@@ -258,7 +258,7 @@ impl Inputs<'_> {
             .same_server
             .then(|| Installed::of(chain, node, facts));
         let boot_mac = server.boot_mac(out, &other_hosts, &chain.addresses);
-        let root = root_disk::choose(out, &server, &installed.unwrap_or_default(), "add");
+        let root = root_disk::choose(out, &server, &installed.unwrap_or_default(), Fix::AddFlag);
         let old = Predecessor {
             chain,
             node,

@@ -88,7 +88,7 @@ fn an_old_server_that_has_booted_again_is_drained_and_its_node_gets_the_kept_lab
         &["1h00m ago", "registered a Node again"],
     );
     let plan = fixture.plan();
-    assert!(plan.steps.contains(&Step::Drain) && plan.steps.contains(&Step::Fence));
+    assert!(plan.steps.contains(Step::Drain) && plan.steps.contains(Step::Fence));
     assert_eq!(
         plan.successor().unwrap().labels["example.test/storage"],
         "fast"
@@ -150,6 +150,7 @@ fn maintenance_needs_a_bmc_and_never_offers_to_assume_it_off() {
     assert!(
         !refusal(&fixture, Code::BmcUnreachable)
             .next
+            .to_string()
             .contains("--assume-off")
     );
 }
@@ -216,7 +217,12 @@ fn the_record_names_every_evicted_pod_once() {
         uid: Uid::default(),
     };
     for left in (1..=200).rev() {
-        journal.intend(&Action::Evict((1..=left).map(pod).collect()), &[], NOW);
+        journal.intend(
+            Step::Drain,
+            &Action::Evict((1..=left).map(pod).collect()),
+            &[],
+            NOW,
+        );
     }
     let [entry] = &journal.entries[..] else {
         panic!("{}", journal.entries.len())

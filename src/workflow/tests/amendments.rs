@@ -71,11 +71,7 @@ fn amend(run: &mut Run, change: impl FnOnce(&mut Request)) -> Vec<String> {
         (&run.journal.plan, &staged()),
         (&plan, &assessment.credentials),
     );
-    let installing = Situation {
-        journal: &run.journal,
-        facts: &facts,
-    }
-    .installing();
+    let installing = Situation::new(&run.journal, &facts).installing();
     run.journal.amend(plan, "", installing, NOW);
     changes
 }

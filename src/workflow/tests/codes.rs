@@ -121,7 +121,7 @@ fn a_node_with_no_host_and_no_machine_is_listed() {
 #[test]
 fn a_step_that_its_workflow_does_not_have_stops_the_run() {
     let mut run = Fixture::new(Setup::SET_WORKER).start();
-    run.journal.plan.steps = vec![Step::RemoveMember];
+    run.journal.plan.steps = crate::model::Steps::chain([Step::RemoveMember]);
     mentions(
         &blocks(run.decide(), Code::PlanInvalid).evidence,
         &["`etcd`"],
@@ -172,13 +172,13 @@ fn a_pool_is_not_shrunk_while_another_machine_could_go_first() {
     let plan = delegated(&f, Job::Remove).plan.unwrap();
     let (journal, facts) = (&Journal::open(plan, holder(), NOW), &mut f.survey.facts);
     object(&mut facts.machines, "machine-6").marked = true;
-    assert!(pool::guards::only_choice(Situation { journal, facts }).is_ok());
+    assert!(pool::guards::only_choice(Situation::new(journal, facts)).is_ok());
     object(&mut facts.nodes, "worker-7").ready = false;
-    let verdict = pool::guards::only_choice(Situation { journal, facts });
+    let verdict = pool::guards::only_choice(Situation::new(journal, facts));
     assert!(
         matches!(verdict, Err(Pending::Blocked(found)) if found.code == Code::ScaleDownAmbiguous)
     );
-    let verdict = pool::guards::spared(Situation { journal, facts });
+    let verdict = pool::guards::spared(Situation::new(journal, facts));
     assert!(matches!(verdict, Err(Pending::Blocked(found)) if found.code == Code::EtcdSecondFault));
 }
 

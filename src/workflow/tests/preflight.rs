@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::domain::etcd::membership;
 use crate::domain::objects::openshift::UserData;
 use crate::domain::objects::{ip, remediation, url_ip};
-use crate::journal::v1;
+use crate::journal::format;
 use crate::model::{
     Code, ConfigPool, Fact, Member, MemberId, Node, NodeConfig, NodeName, Role, Step, Time,
 };
@@ -203,8 +203,7 @@ fn a_healthy_master_with_a_spare_is_added_to_first() {
     let steps = Fixture::new(Setup::HEALTHY_MASTER.onto(Replacement::Spare))
         .plan()
         .steps;
-    let at = |step| steps.iter().position(|own| *own == step).unwrap();
-    assert!(at(Step::AwaitVoter) < at(Step::Drain));
+    assert!(steps.needs(Step::Drain, Step::AwaitVoter));
 }
 
 #[test]
@@ -387,7 +386,7 @@ fn a_second_run_on_the_control_plane_is_refused() {
 #[test]
 fn a_journal_is_read_as_it_was_written() {
     let journal = dead_master().start().at(Step::DeleteOld).journal;
-    assert_eq!(v1::read(&v1::write(&journal)), Ok(journal));
+    assert_eq!(format::read(&format::write(&journal)), Ok(journal));
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn with_two_ports_and_a_card() -> Fixture {
 fn it_is_recognised_and_is_never_assumed_off_while_it_is_on() {
     let mut fixture = Fixture::new(SWAPPED.onto(Replacement::Spare));
     fixture.request.new_board = false;
-    let next = refusal(&fixture, Code::BmcWrongServer).next;
+    let next = refusal(&fixture, Code::BmcWrongServer).next.to_string();
     assert!(
         next.contains("--new-board") && !next.contains("--assume-off"),
         "{next}"
@@ -148,7 +148,7 @@ fn a_row_of_another_sites_inventory_is_no_proof_and_brings_no_such_advice() {
             && assessment
                 .findings
                 .iter()
-                .all(|own| !own.next.contains("--new-board")),
+                .all(|own| !own.next.to_string().contains("--new-board")),
         "{:#?}",
         assessment.findings
     );

@@ -11,7 +11,9 @@ use crate::model::{
     Action, Code, Fact, Fence, HostName, Network, NodeName, PeerNetwork, Power, Request, RootHints,
     Step, System, SystemStatus, Trust, Version,
 };
-use crate::model_check::asserts::{blocks, mentions, object, refusal, value, waits, warning};
+use crate::model_check::asserts::{
+    blocks, mentions, object, old_host, refusal, value, waits, warning,
+};
 use crate::model_check::fixture::Fixture;
 use crate::model_check::parts::{bmc_address, root_hint};
 use crate::model_check::setup::{Health, Replacement, SPARE, Setup};
@@ -188,7 +190,11 @@ fn a_stored_plan_with_no_network_data_stops_at_a_static_neighbour() {
     let mut run = Fixture::new(Setup::DEAD_MASTER).start();
     run.journal.plan.successor_mut().unwrap().network = Network::Unstated;
     // Such a plan has the backup third.
-    run.journal.plan.steps[2..6].rotate_right(1);
+    run.journal.plan.steps.remove(Step::Backup);
+    run.journal
+        .plan
+        .steps
+        .put_after(Step::Backup, Some(Step::Stage));
     let mut run = run.until(|run| run.journal.peer_network.is_some());
     run.journal.peer_network = Some(PeerNetwork {
         node: NodeName::trusted("master-1"),
@@ -346,4 +352,19 @@ fn what_would_keep_metal3_from_the_new_server_is_refused_before_the_old_host_goe
     refusal(&f, Code::BmcCertificate);
     object(&mut f.survey.facts.hosts, "master-1").bmc_insecure = false;
     warning(&f, Code::BmcCertificate);
+}
+
+#[test]
+fn the_advice_for_a_missing_bmc_suits_the_state_of_the_node() {
+    for (setup, advice) in [
+        (
+            Setup::HEALTHY_MASTER,
+            "Record it once with `replace-node onboard master-2`.",
+        ),
+        (Setup::DEAD_MASTER, "Give it with --inventory"),
+    ] {
+        let mut f = Fixture::new(setup);
+        old_host(&mut f).bmc_address = None;
+        mentions(&refusal(&f, Code::BmcMissing).next, &[advice]);
+    }
 }

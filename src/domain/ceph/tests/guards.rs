@@ -298,7 +298,7 @@ fn ceph_has_recovered_after_two_healthy_checks_since_the_last_osd_started() {
     );
     assert!(matches!(
         run.decide_if(|facts| show(facts, healthy())),
-        Move::Done(_)
+        Move::Done(..)
     ));
     let restarted = with(healthy(), |ceph| ceph.osds[0].since = Time(NOW.0 - 30));
     waits(
@@ -317,7 +317,7 @@ fn no_wait_storage_still_waits_for_the_nodes_own_osds() {
     let up = with(without_the_node(), |ceph| ceph.osds[1].ready = true);
     assert!(matches!(
         run.decide_if(|facts| show(facts, up)),
-        Move::Done(_)
+        Move::Done(..)
     ));
 }
 

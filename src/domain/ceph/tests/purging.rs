@@ -72,9 +72,9 @@ fn without_the_flag_nothing_is_purged_and_the_run_ends_with_what_is_left() {
         &["--rebuild-storage", "--no-rebuild-storage"],
     );
     let f = left_degraded();
-    assert!(!f.plan().steps.contains(&Step::RebuildStorage));
+    assert!(!f.plan().steps.contains(Step::RebuildStorage));
     let run = f.start().at(Step::AwaitStorage);
-    let Move::Done(left) = decide(&run, without_the_node(), |_| {}) else {
+    let Move::Done(_, left) = decide(&run, without_the_node(), |_| {}) else {
         panic!("it has to end")
     };
     mentions(&left, &["stays degraded", "replace-node rebuild-storage "]);

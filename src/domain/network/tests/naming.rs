@@ -67,7 +67,7 @@ fn on_4_10_such_a_server_is_refused_and_localhost_is_not_offered() {
     let finding = refusal(&f, Code::HostnameMismatch);
     mentions(&finding.evidence, &["localhost"]);
     assert!(
-        !finding.next.contains("--new-name") && f.assess().questions.is_empty(),
+        !finding.next.to_string().contains("--new-name") && f.assess().questions.is_empty(),
         "{finding:?}"
     );
 }

@@ -245,7 +245,10 @@ fn stored_settings_are_compared_with_the_live_node_or_else_with_its_siblings() {
             .unwrap()
             .id = 200;
         let finding = refusal(&f, Code::NetworkOutdated);
-        mentions(&(finding.evidence + &finding.next), &["VLAN 200", next]);
+        mentions(
+            &(finding.evidence + &finding.next.to_string()),
+            &["VLAN 200", next],
+        );
     }
 }
 

@@ -118,7 +118,7 @@ fn a_misnamed_node_is_left_pending_with_both_names() {
         mentions(&finding.evidence, &[asked, "should be master-2"]);
         mentions(&finding.next, &["DHCP", "reverse DNS"]);
         assert_eq!(
-            finding.next.contains("--new-name"),
+            finding.next.to_string().contains("--new-name"),
             !asked.starts_with("localhost"),
             "{}",
             finding.next

@@ -44,7 +44,7 @@ fn a_node_of_a_custom_pool_is_waited_for_until_it_runs_that_pools_configuration(
 
 #[test]
 fn the_gap_before_the_revision_that_lists_the_new_member_is_not_the_end() {
-    let run = ready(Setup::DEAD_MASTER).until(|run| matches!(run.decide(), Move::Done(_)));
+    let run = ready(Setup::DEAD_MASTER).until(|run| matches!(run.decide(), Move::Done(..)));
     let unlisted = run.decide_if(|facts| value(&mut facts.etcd_endpoints).voters.truncate(2));
     waits(unlisted, "an etcd revision that lists member");
 }
@@ -88,14 +88,14 @@ fn with_two_voters_the_guard_stays_off_until_a_revision_lists_the_second() {
 
 #[test]
 fn with_a_master_still_missing_the_operators_are_not_waited_for() {
-    let run = ready(Setup::DEAD_MASTER).until(|run| matches!(run.decide(), Move::Done(_)));
+    let run = ready(Setup::DEAD_MASTER).until(|run| matches!(run.decide(), Move::Done(..)));
     let is_done = |members| {
         let decided = run.decide_if(|facts| {
             value(&mut facts.operators)[0].degraded = true;
             let etcd = value(&mut facts.etcd);
             etcd.members.drain(..etcd.members.len() - members);
         });
-        matches!(decided, Move::Done(_))
+        matches!(decided, Move::Done(..))
     };
     assert_eq!([is_done(2), is_done(3)], [true, false]);
 }

@@ -26,7 +26,7 @@ fn maintenance_ends_once_its_own_member_is_healthy() {
         .until(|run| run.journal.holds.is_empty());
     assert!(matches!(
         run.decide_if(|facts| lose(facts, "master-3")),
-        Move::Done(_)
+        Move::Done(..)
     ));
     waits(
         run.decide_if(|facts| member(facts, "master-2").trouble = Some("no answer".into())),
@@ -40,7 +40,7 @@ fn two_dead_masters_of_five_are_not_sent_to_a_recovery_that_would_refuse() {
     lose(&mut f.survey.facts, "master-3");
     let next = refusal(&f, Code::EtcdSecondFault).next;
     mentions(&next, &["etcdctl member remove", "oc delete node master-3"]);
-    assert!(!next.contains("recover"));
+    assert!(!next.to_string().contains("recover"));
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn etcd_is_never_forced_under_pacemaker() {
         report(facts, 0).has_pacemaker = true
     });
     assert!(
-        found[0].blocks() && found[0].next.contains("pcs stonith confirm"),
+        found[0].blocks() && found[0].next.to_string().contains("pcs stonith confirm"),
         "{found:?}"
     );
 }
@@ -474,7 +474,8 @@ fn a_cluster_of_one_may_gain_a_member_and_lose_none() {
         f.assess()
             .findings
             .iter()
-            .any(|finding| finding.blocks() && finding.next.contains("take-out master-3"))
+            .any(|finding| finding.blocks()
+                && finding.next.to_string().contains("take-out master-3"))
     );
 }
 

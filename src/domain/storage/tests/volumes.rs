@@ -80,7 +80,12 @@ fn an_lvms_wipe_fires_again_on_4_15_from_4_20_or_under_a_new_name() {
     let mut f = Fixture::new(Setup::SET_WORKER);
     f.survey.forced_wipes = Fact::Present(lvms_wipes(&raw).unwrap());
     // Its webhook rejects any change to the field.
-    assert!(!refusal(&f, Code::DataLoss).next.contains("Turn"));
+    assert!(
+        !refusal(&f, Code::DataLoss)
+            .next
+            .to_string()
+            .contains("Turn")
+    );
     f.survey.profile.identity.version = Version(4, 15);
     refusal(&f, Code::DataLoss);
     f.survey.profile.identity.version = Version(4, 19);

@@ -7,12 +7,14 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-use super::driver::{Driver, Event, Stop};
-use super::planner::Planner;
+use super::failure::Failure;
+use super::plan::{Planning, Purpose};
+use super::runner::Runner;
 use crate::domain::ceph::rook;
+use crate::engine::{Clock, Event, Stop};
 use crate::journal::{Lease, LeaseError, StoreError, Stored};
 use crate::model::{
-    Batch, Code, Done, Finding, Item, Job, Journal, Note, Plan, State, Step, Unknown, named,
+    Batch, Code, Done, Finding, Item, Job, Journal, Note, Plan, RESUME, State, Step, Unknown, named,
 };
 use crate::workflow::batch::add_hooks;
 use crate::workflow::repeat::relaxed;
@@ -43,7 +45,7 @@ impl From<LeaseError> for Setback {
         Self::Stopped(Finding::blocker(
             Code::RunInProgress,
             format!("{error}."),
-            "Look at `replace-node runs`, then run `replace-node resume`.",
+            advice!["Look at `replace-node runs`, then run ", RESUME, "."],
         ))
     }
 }
@@ -55,19 +57,24 @@ impl From<Unknown> for Setback {
 }
 impl From<Finding> for Setback {
     fn from(finding: Finding) -> Self {
-        match finding.code {
-            // The last node's run may have left these to settle.
-            Code::CephUnhealthy
-            | Code::ClusterUnreadable
-            | Code::PoolBusy
-            | Code::EtcdSecondFault
-            | Code::UpgradeInProgress => Self::Transient(finding.evidence),
-            _ => Self::Stopped(finding),
+        match finding.code.passes_with() {
+            // The last node's run may have left this to settle.
+            Some(_) => Self::Transient(finding.evidence),
+            None => Self::Stopped(finding),
         }
     }
 }
 
-impl Driver<'_> {
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        match failure.findings.into_iter().find(Finding::blocks) {
+            Some(finding) => finding.into(),
+            None => Self::Transient(failure.message),
+        }
+    }
+}
+
+impl Runner<'_> {
     /// Opens the node's run. `None` if the node has gone since the batch was planned.
     async fn begin(
         &self,
@@ -76,14 +83,15 @@ impl Driver<'_> {
         item: &Item,
         waiting: &dyn Fn(String),
     ) -> Result<Option<Lease>, Setback> {
-        let store = self.lease.store();
-        let planner = Planner::find(&store.0, self.options.etcd_direct)
-            .await
-            .map_err(StoreError::from)?;
-        let mut survey = planner
-            .surveyor
-            .survey(batch.each, Some(&item.name))
-            .await?;
+        let store = self.driver.lease.store();
+        let planning = self
+            .service
+            .planning(batch.each, Some(&item.name), Purpose::default());
+        let Planning {
+            planner,
+            mut survey,
+            ..
+        } = planning.await?;
         survey.open.runs.retain(|run| run.plan.run != parent.run);
         let nodes = survey.facts.nodes.all()?;
         if named(nodes, item.name.as_str()).is_none_or(|node| node.meta.uid != item.uid) {
@@ -109,7 +117,7 @@ impl Driver<'_> {
                 .then_some(Step::AwaitWorkloads),
         );
         add_hooks(&mut plan, &parent.hooks);
-        let (store, holder) = (store.clone(), self.lease.holder().clone());
+        let (store, holder) = (store.clone(), self.driver.lease.holder().clone());
         let opened = Lease::open(store, plan, &assessment.credentials, holder, waiting);
         Ok(Some(opened.await?))
     }
@@ -122,15 +130,15 @@ impl Driver<'_> {
         item: &Item,
         tally: String,
     ) -> Result<(), Setback> {
-        let store = self.lease.store();
+        let store = self.driver.lease.store();
         let report = |event| match event {
-            Event::Started { step, .. } => (self.report)(Event::Acting(format!(
+            Event::Started { step, .. } => (self.driver.report)(Event::Acting(format!(
                 "{tally} {}: {}",
                 item.name,
                 step.title()
             ))),
             Event::Waiting(why) => {
-                (self.report)(Event::Waiting(format!("{tally} {}: {why}", item.name)))
+                (self.driver.report)(Event::Waiting(format!("{tally} {}: {why}", item.name)))
             }
             Event::Acting(_) | Event::Done(_) => {}
         };
@@ -153,11 +161,11 @@ impl Driver<'_> {
                 let plan = relaxed(&open.journal.plan, &batch.request(&item.name));
                 let changed = plan != open.journal.plan;
                 store.claim(&plan).await.map_err(LeaseError::from)?;
-                let lease = self.lease.beside(open, &waiting).await?;
+                let lease = self.driver.lease.beside(open, &waiting).await?;
                 if changed {
                     lease
                         .write(None, |journal| {
-                            journal.amend(plan, "as its batch was", true, self.now())
+                            journal.amend(plan, "as its batch was", true, self.driver.now())
                         })
                         .await?;
                 }
@@ -169,11 +177,7 @@ impl Driver<'_> {
                 None => return Ok(()),
             },
         };
-        let driver = Driver {
-            lease: &lease,
-            report: &report,
-            ..*self
-        };
+        let driver = self.service.runner(&lease, &report);
         match Box::pin(driver.finish()).await {
             Ok(()) => lease
                 .stored()
@@ -191,11 +195,11 @@ impl Driver<'_> {
 
     /// The open runs of this one's nodes.
     async fn children(&self) -> Result<Vec<Stored>, StoreError> {
-        let plan = self.lease.stored().await.journal.plan;
+        let plan = self.driver.lease.stored().await.journal.plan;
         if plan.batch().is_none() {
             return Ok(Vec::new());
         }
-        let mut open = self.lease.store().open_runs().await?.runs;
+        let mut open = self.driver.lease.store().open_runs().await?.runs;
         open.retain(|run| run.journal.plan.parent.as_ref() == Some(&plan.run));
         Ok(open)
     }
@@ -204,47 +208,66 @@ impl Driver<'_> {
     pub(super) async fn free_children(&self, why: &str) {
         for child in self.children().await.unwrap_or_default() {
             let mut journal = child.journal.clone();
-            if journal.holder.as_ref() == Some(self.lease.holder()) && !journal.state.over() {
-                journal.let_go(State::Stopped, why, self.now());
-                let _ = self.lease.store().swap(&child, &journal).await;
+            if journal.holder.as_ref() == Some(self.driver.lease.holder()) && !journal.state.over()
+            {
+                journal.let_go(State::Stopped, why, self.driver.now());
+                let _ = self.driver.lease.store().swap(&child, &journal).await;
             }
         }
     }
 
     /// A batch can no longer be undone only if one of its nodes' runs has.
     pub(super) async fn abort_children(&self, forget: bool) -> Result<(), Stop> {
-        if self.lease.stored().await.journal.plan.batch().is_none() {
-            return Ok(());
-        }
-        let work = async {
-            let mut suspended = false;
-            for child in self
-                .children()
+        let mut suspended = false;
+        for child in self
+            .children()
+            .await
+            .map_err(|error| Stop::Lost(error.into()))?
+        {
+            let waiting = |why| (self.driver.report)(Event::Waiting(why));
+            let lease = self
+                .driver
+                .lease
+                .beside(child, &waiting)
                 .await
-                .map_err(|error| Stop::Lost(error.into()))?
-            {
-                let waiting = |why| (self.report)(Event::Waiting(why));
-                let lease = self
-                    .lease
-                    .beside(child, &waiting)
-                    .await
-                    .map_err(Stop::Lost)?;
-                Driver {
-                    lease: &lease,
-                    ..*self
-                }
+                .map_err(Stop::Lost)?;
+            self.service
+                .runner(&lease, self.driver.report)
                 .abort(forget)
                 .await?;
-                suspended |= !lease.stored().await.journal.state.over();
+            suspended |= !lease.stored().await.journal.state.over();
+        }
+        self.driver
+            .record(|journal| journal.committed = suspended)
+            .await
+    }
+
+    /// Returns when every node is done. The step's deadline counts only the time in which none can be begun.
+    pub(super) async fn work_through(&self) -> Result<(), Stop> {
+        let (step, driver) = (Step::WorkThrough.declared(), &self.driver);
+        let mut clock = Clock::new(step.title, step.deadline, driver.options.timeout);
+        loop {
+            let journal = driver.lease.stored().await.journal;
+            let Some(why) = self.try_nodes(&journal).await? else {
+                return Ok(());
+            };
+            if driver.lease.stored().await.journal.done != journal.done {
+                clock.restart();
             }
-            self.record(|journal| journal.committed = suspended).await
-        };
-        tokio::select! { result = work => result, lost = self.lease.keep_alive() => Err(Stop::Lost(lost)), }
+            let cluster = &self.service.cluster;
+            clock.check(
+                &why,
+                cluster.raw("/version").await.is_ok(),
+                cluster.login_refused(),
+            )?;
+            (driver.report)(Event::Waiting(why));
+            tokio::time::sleep(step.poll).await;
+        }
     }
 
     /// Returns when every node is done or, with the reason, when the batch should be tried again.
     /// After a failure no further node is begun, and those under way are seen through.
-    pub(super) async fn work_through(&self, journal: &Journal) -> Result<Option<String>, Stop> {
+    async fn try_nodes(&self, journal: &Journal) -> Result<Option<String>, Stop> {
         let Some(batch) = journal.plan.batch() else {
             return Ok(None);
         };
@@ -303,10 +326,12 @@ impl Driver<'_> {
             delay = Duration::from_secs(batch.delay_seconds);
             match result {
                 Ok(()) => {
-                    self.record(|journal| {
-                        journal.note(Note::Done(Done::Node(item.name.clone())), self.now())
-                    })
-                    .await?
+                    self.driver
+                        .record(|journal| {
+                            journal
+                                .note(Note::Done(Done::Node(item.name.clone())), self.driver.now())
+                        })
+                        .await?
                 }
                 Err(Setback::Stopped(finding)) => {
                     let evidence = format!("At {}: {}", item.name, finding.evidence);
