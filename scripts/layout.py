@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Fails if the modules under src/ import each other in a circle, or against the order of the folders."""
+"""Fails if the modules under src/ import each other in a circle, or against the order of the folders.
+
+It also fails if a rule compares a job's name, or reads a step's position.
+"""
 import graphlib
 import re
 import sys
@@ -56,6 +59,13 @@ def circle(graph, depth):
         yield "an import circle: " + " <- ".join(map("::".join, error.args[1]))
 
 
+def comparisons(own: tuple[str, ...], text: str) -> list[str]:
+    """A rule that compares a job's name is not found by the compiler when a workflow is added."""
+    is_rule = own[0] in ("model", "domain", "run")
+    found = re.findall(r"job\(\) [=!]= Job::\w+|matches!\([\w.()]*job\(\)|steps\.number\(", text) if is_rule else []
+    return [f"{'::'.join(own)} has `{one}`; ask the plan's choices or progress instead" for one in found]
+
+
 files = [path for path in Path("src").glob("*/**/*.rs") if not {"model_check", "tests"} & set(module(path))]
 code = {module(path): re.sub(r"//.*", "", path.read_text().split("\nmod tests {")[0]) for path in files}
 graph = {own: set(imports(own, text, code)) for own, text in code.items()}
@@ -65,6 +75,7 @@ problems = [
     for other in others
     if rank(other) > rank(own) or (own[0] in ("cli", "agent") and (other[0] in BEHIND_SERVICE or other[-1] in DECISIONS))
 ]
+problems += [found for own, text in code.items() for found in comparisons(own, text)]
 problems += [found for depth in range(2, max(map(len, graph)) + 1) for found in circle(graph, depth)]
 try:
     graphlib.TopologicalSorter(graph).prepare()

@@ -103,7 +103,7 @@ async fn adopted_run(session: &Session, run: &RunId) -> Outcome {
     let Some(stored) = nested.find(Some(run.as_str())).await? else {
         return Ok(Exit::Done);
     };
-    let intent = if stored.journal.plan.job() == Job::Maintain {
+    let intent = if stored.journal.plan.departure().comes_back_as_it_was() {
         Intent::EndMaintenance
     } else {
         Intent::Finish

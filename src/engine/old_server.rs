@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::adapter::bmc::{Bmc, BmcError};
 use crate::adapter::process::Moment;
 use crate::model::{
-    Code, Credentials, Fact, Finding, Job, Journal, Power, ProvedServer, RESUME, SystemStatus,
+    Code, Credentials, Fact, Finding, Journal, Power, ProvedServer, RESUME, SystemStatus,
     resume_with,
 };
 
@@ -84,7 +84,7 @@ pub fn of(journal: &Journal, credentials: &Credentials) -> Result<Option<OldServ
         Ok(bmc) => Ok(Some(OldServer {
             bmc,
             server: server.clone(),
-            may_assume_off: journal.plan.job() != Job::Maintain,
+            may_assume_off: !journal.plan.departure().comes_back_as_it_was(),
             last: RefCell::default(),
         })),
         // By then it is only watched.

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::{
-    Batch, ClusterIdentity, EtcdPlan, Finding, Group, Hooks, Job, Kept, New, NodeName, Old,
-    OwningSet, Plan, PlannedStep, Role, RunId, Step, Steps, Waivers, Work, Workload,
+    Batch, Choices, ClusterIdentity, Departure, EtcdPlan, Finding, Group, Hooks, Installer, Job,
+    Kept, Membership, New, NodeName, Old, OwningSet, Plan, PlannedStep, Pooling, Role, RunId, Step,
+    Steps, Waivers, Workload,
 };
 
 pub(super) const VERSION: u32 = 1;
@@ -87,62 +88,42 @@ impl From<&Plan> for StoredPlan {
 }
 
 pub(super) fn plan(mut stored: StoredPlan) -> Option<Plan> {
-    use Job::*;
-    let (set, worker) = (stored.pool, !stored.role.runs_etcd());
-    let work = match (
-        stored.job,
-        stored.old,
-        stored.new,
-        stored.etcd,
-        stored.group,
-        stored.batch,
-    ) {
-        (Replace, Some(old), Some(new), Some(etcd), None, None) if stored.pacemaker => {
-            Work::ReplaceInPair { old, new, etcd }
-        }
-        (Replace, Some(old), Some(new), Some(etcd), None, None) => Work::ReplaceMaster {
-            old,
-            new,
-            set,
-            etcd,
-        },
-        (Replace, Some(old), Some(new), None, None, None) if worker => {
-            Work::ReplaceWorker { old, new, set }
-        }
-        (Remove, Some(old), None, None, None, None) if worker => Work::RemoveWorker { old, set },
-        (RepairEtcd, Some(old), None, Some(etcd), None, None) => Work::RepairEtcd { old, etcd },
-        (RebuildStorage, Some(old), None, None, None, None) => Work::RebuildStorage {
-            old,
-            onto: stored.onto?,
-        },
-        (Drain, Some(old), None, None, None, None) => Work::Drain { old },
-        (TakeOut, Some(old), None, Some(etcd), None, None) => Work::TakeOutMaster {
-            old,
-            kept: stored.kept?,
-            set,
-            etcd,
-        },
-        (TakeOut, Some(old), None, None, None, None) if worker => Work::TakeOutWorker {
-            old,
-            kept: stored.kept?,
-            set,
-        },
-        (Maintain, Some(old), None, Some(etcd), None, None) => Work::MaintainMaster { old, etcd },
-        (Maintain, Some(old), None, None, None, None) if worker => Work::MaintainWorker { old },
-        (Replace, Some(old), None, None, Some(group), None) => Work::ReplaceInPool { old, group },
-        (Remove, Some(old), None, None, Some(group), None) => Work::RemoveFromPool { old, group },
-        (Add, None, None, None, Some(group), None) => Work::Add { group },
-        (job, None, None, None, None, Some(batch)) if job == batch.job() => Work::Batch(batch),
-        _ => return None,
+    let (set, group) = (stored.pool, stored.group.map(Box::new));
+    let departure = match (stored.old, stored.batch, stored.job) {
+        (None, None, _) => Departure::Nobody,
+        (None, Some(batch), _) => Departure::EachInTurn(batch),
+        (Some(old), None, _) if group.is_some() => Departure::ByPool(old),
+        (Some(old), None, Job::Replace | Job::Remove) => Departure::Deleted(old),
+        (Some(old), None, Job::TakeOut) => Departure::TakenOut(old, stored.kept?.into()),
+        (Some(old), None, Job::Maintain) => Departure::ShutDown(old),
+        (Some(old), None, Job::RepairEtcd) => Departure::MemberOnly(old),
+        (Some(old), None, Job::Drain) => Departure::Drained(old),
+        (Some(old), None, Job::RebuildStorage) => Departure::Earlier(old),
+        (Some(_), None, Job::Add | Job::Recycle) | (Some(_), Some(_), _) => return None,
     };
+    let choices = Choices {
+        departure,
+        installer: match (stored.new, stored.onto) {
+            (Some(new), _) => Installer::of(new, set.as_ref()),
+            (None, Some(onto)) => Installer::Earlier(onto),
+            (None, None) if group.is_some() && stored.job != Job::Remove => Installer::Pool,
+            (None, None) => Installer::Nobody,
+        },
+        pooling: group.map_or(set.into(), Pooling::Controller),
+        membership: match stored.etcd {
+            Some(etcd) if stored.pacemaker => Membership::Pacemaker(etcd),
+            Some(etcd) => Membership::Operator(etcd),
+            None => Membership::Untouched,
+        },
+    };
+    let work = choices.checked(stored.role).ok()?;
     let planned = |(step, before)| PlannedStep {
         step,
         after: stored.after.remove(&step).unwrap_or(before),
     };
     let steps = Steps::checked(chained(&stored.steps).map(planned).collect())?;
-    Some(
-        convert!(stored => Plan: run slot cluster role parent hooks workloads waivers unwell_operators warnings amendment; work, steps),
-    )
+    let plan = convert!(stored => Plan: run slot cluster role parent hooks workloads waivers unwell_operators warnings amendment; work, steps);
+    (plan.job() == stored.job).then_some(plan)
 }
 
 /// Reads a plan as `-o json` prints it.

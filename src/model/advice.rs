@@ -11,7 +11,7 @@ use super::names::NodeName;
 /// Joins text and commands: `advice!["Power it off, then run ", RESUME, "."]`.
 macro_rules! advice {
     ($($part:expr),* $(,)?) => {
-        $crate::model::Advice::default()$(.and($part))*
+        $crate::model::advice::Advice::default()$(.and($part))*
     };
 }
 

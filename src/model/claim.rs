@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 
 use super::bmc::BmcAddress;
 use super::plan::Plan;
-use super::request::Job;
 
 #[derive(Clone, Debug, PartialEq, Display, Serialize, Deserialize)]
 #[serde(tag = "claim", content = "of", rename_all = "kebab-case")]
@@ -91,13 +90,12 @@ impl Plan {
             .into_iter())
         .chain(self.successor().map(|new| new.bmc.clone()))
         .chain(added);
-        let ceph =
-            self.ceph().map(
-                |ceph| match self.drains() || self.job() == Job::RebuildStorage {
-                    true => Claim::Ceph(ceph.namespace.clone()),
-                    false => Claim::CephRepair(ceph.namespace.clone()),
-                },
-            );
+        let ceph = self.ceph().map(
+            |ceph| match self.drains() || self.departure().has_happened() {
+                true => Claim::Ceph(ceph.namespace.clone()),
+                false => Claim::CephRepair(ceph.namespace.clone()),
+            },
+        );
         let mut claims = Vec::new();
         for claim in (names.map(|name| Claim::Name(name.into())))
             .chain([Claim::Slot(self.slot.clone())])

@@ -10,7 +10,7 @@ use super::finding::{Code, Finding};
 use super::hold::{Change, Hold, OpenHold};
 use super::names::{MemberId, NodeName, RunId, Uid};
 use super::note::{BackupRecord, Done, Evictee, Mark, Note, PeerNetwork};
-use super::plan::{Plan, Work};
+use super::plan::Plan;
 use super::recovery::Recovery;
 use super::step::Step;
 use super::target::Target;
@@ -328,9 +328,8 @@ impl Journal {
     /// rebuilt from `voters`.
     pub fn adopt(&mut self, recovery: &Recovery, voters: &[MemberId], now: Time) {
         let has_new_member = self.new_member_has_voted();
-        if let Work::ReplaceMaster { old, etcd, .. } | Work::TakeOutMaster { old, etcd, .. } =
-            &mut self.plan.work
-        {
+        let is_adopted = self.plan.departure().is_deleted_by_run() && !self.plan.is_in_pair();
+        if let Some(etcd) = self.plan.etcd_mut().filter(|_| is_adopted) {
             // Its new member is gone with the others, and is added again.
             etcd.survivors = if has_new_member {
                 Vec::new()
@@ -338,7 +337,10 @@ impl Journal {
                 voters.into()
             };
             etcd.quorum_override = true;
-            old.drain = None;
+            self.plan
+                .old_mut()
+                .into_iter()
+                .for_each(|old| old.drain = None);
         }
         // Ceph cannot recover until the other dead masters are back, and they wait for this run.
         if recovery

@@ -10,7 +10,7 @@ use super::facts::Fact;
 use super::hardware::SystemUuid;
 use super::names::{NodeName, short};
 use super::objects::Host;
-use super::plan::ProvedServer;
+use super::old::ProvedServer;
 use super::system::{Power, SystemStatus};
 use super::time::Time;
 use super::version::Version;

@@ -4,7 +4,7 @@
 mod text;
 
 #[macro_use]
-mod advice;
+pub mod advice;
 mod action;
 mod bmc;
 mod ceph;
@@ -25,8 +25,10 @@ mod ledger;
 mod masters;
 mod names;
 mod network;
+mod new;
 mod note;
 mod objects;
+mod old;
 mod pacemaker;
 mod plan;
 mod progress;
@@ -47,12 +49,13 @@ mod time;
 mod version;
 mod virtual_machine;
 mod waivers;
+mod work;
 
 pub use self::{
     action::*, advice::*, bmc::*, ceph::*, claim::*, data::*, disks::*, entry::*, facts::*,
     finding::*, group::*, guard::*, hardware::*, health::*, hold::*, journal::*, labels::*,
-    ledger::*, masters::*, names::*, network::*, note::*, objects::*, pacemaker::*, plan::*,
-    recovery::*, recovery_plan::*, recovery_turn::*, report::*, request::*, rights::*, server::*,
-    situation::*, step::*, storage::*, system::*, taken_out::*, target::*, text::*, time::*,
-    version::*, virtual_machine::*, waivers::*,
+    ledger::*, masters::*, names::*, network::*, new::*, note::*, objects::*, old::*, pacemaker::*,
+    plan::*, recovery::*, recovery_plan::*, recovery_turn::*, report::*, request::*, rights::*,
+    server::*, situation::*, step::*, storage::*, system::*, taken_out::*, target::*, text::*,
+    time::*, version::*, virtual_machine::*, waivers::*, work::*,
 };

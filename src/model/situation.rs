@@ -8,11 +8,14 @@ use super::group::{Group, Pool};
 use super::journal::Journal;
 use super::labels::Labels;
 use super::names::NodeName;
+use super::new::New;
 use super::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
-use super::plan::{EtcdPlan, Fence, New, Old, OwningSet, Plan};
+use super::old::{Fence, Old};
+use super::plan::Plan;
 use super::step::Step;
 use super::taken_out::Kept;
 use super::target::Target;
+use super::work::{EtcdPlan, OwningSet};
 
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
@@ -22,11 +25,14 @@ pub struct Situation<'a> {
     pub step: Step,
 }
 
+/// Stops a run whose plan has a step without the part that the step needs.
+pub fn lacks(part: &str) -> Pending {
+    let evidence = format!("The plan has a step that needs `{part}`, but no such part.");
+    Finding::blocker(Code::PlanInvalid, evidence, advice!["Run ", FORGET, "."]).into()
+}
+
 fn part<'a, T>(part: Option<&'a T>, name: &str) -> Result<&'a T, Pending> {
-    part.ok_or_else(|| {
-        let evidence = format!("The plan has a step that needs `{name}`, but no such part.");
-        Finding::blocker(Code::PlanInvalid, evidence, advice!["Run ", FORGET, "."]).into()
-    })
+    part.ok_or_else(|| lacks(name))
 }
 
 /// Something that is not the run's own has taken a name that the run needs.

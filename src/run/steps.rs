@@ -8,7 +8,7 @@ use crate::domain::machine::{provision, teardown};
 use crate::domain::node::{arrival, csrs, maintenance, taken_out};
 use crate::domain::{ceph, drain, etcd, fence, hold, pacemaker, pool, storage};
 use crate::model::{
-    Decision, Done, Fact, HostState, Job, Phase, Plan, Power, Read, Reads, Scope, Situation, Step,
+    Decision, Done, Fact, HostState, Phase, Plan, Power, Read, Reads, Scope, Situation, Step,
     minutes,
 };
 
@@ -347,7 +347,7 @@ fn reads_of_step(s: Situation, goal: Goal) -> Reads {
             (s.step == Step::UpdateFencing || s.journal.fencing_secret_is_written())
                 .then_some(Fencing),
         );
-        let may_serve = plan.etcd().is_some() && (live || plan.job() == Job::RepairEtcd);
+        let may_serve = plan.etcd().is_some() && (live || plan.departure().only_stops_etcd());
         reads.extend((may_serve && reads.contains(&Etcd)).then_some(EtcdPods));
         reads.extend((live && reads.contains(&Pods)).then_some(Budgets));
         reads.extend(

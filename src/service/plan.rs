@@ -17,7 +17,7 @@ use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::engine::Planner;
 use crate::model::{
     Batch, Code, Done, Finding, Job, Journal, Kind, Listed, Need, Node, NodeName, Plan, Request,
-    RunId, State, Time, Work, all_of, minutes, named, span,
+    RunId, State, Time, all_of, minutes, named, span,
 };
 use crate::workflow::add::Addition;
 use crate::workflow::batch;
@@ -275,7 +275,12 @@ impl Planning<'_> {
         addition: &Addition,
         request: &Request,
     ) -> Result<Planned, Failure> {
-        let concerns = |plan: &Plan| matches!(&plan.work, Work::Add { group } if addition.concerns(group, &self.survey));
+        let concerns = |plan: &Plan| {
+            plan.old().is_none()
+                && plan
+                    .group()
+                    .is_some_and(|group| addition.concerns(group, &self.survey))
+        };
         let same = |plan: &Plan| {
             plan.group()
                 .is_some_and(|group| addition.is(group, request))

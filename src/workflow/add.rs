@@ -21,9 +21,9 @@ use crate::domain::pool::cluster_api::{host_kind, is_kept_for, quarantined};
 use crate::domain::pool::{self, machine_set};
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::model::{
-    Code, Finding, Fix, Group, Host, HostName, HostState, Job, Kind, Plan, Pool, RUN_ANNOTATION,
-    Request, Role, RunId, Scope, Server, Step, Steps, Trust, Uid, Version, WantedHost, Work,
-    all_of, named, wanted,
+    Choices, Code, Finding, Fix, Group, Host, HostName, HostState, Installer, Job, Kind, Plan,
+    Pool, Pooling, RUN_ANNOTATION, Request, Role, RunId, Scope, Server, Step, Steps, Trust, Uid,
+    Version, WantedHost, all_of, named, wanted,
 };
 
 /// What `add` was asked for, beyond what a [`Request`] holds.
@@ -439,14 +439,15 @@ impl Growth<'_> {
             (true, AwaitNodes),
             (true, Release),
         ]);
+        let slot = delegate::slot_of(&group);
+        let choices = Choices {
+            installer: Installer::Pool,
+            pooling: Pooling::Controller(group.into()),
+            ..Choices::default()
+        };
         Some(Plan {
             waivers: request.waivers.clone(),
-            ..survey.plan(
-                "add",
-                delegate::slot_of(&group),
-                Work::Add { group },
-                Steps::chain(steps),
-            )
+            ..out.keep(survey.plan(("add", Role::Worker), slot, choices, Steps::chain(steps)))?
         })
     }
 

@@ -2,8 +2,8 @@
 
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::model::{
-    Batch, Code, Fate, Finding, Hooks, Item, Job, Listed, Node, NodeName, Plan, Step, Steps,
-    Waivers, Work, all_of, short, wanted,
+    Batch, Choices, Code, Departure, Fate, Finding, Hooks, Item, Job, Listed, Node, NodeName, Plan,
+    Role, Step, Steps, Waivers, all_of, short, wanted,
 };
 
 /// Puts the hook steps around a plan's own.
@@ -94,14 +94,14 @@ fn draft(
         (true, Step::Release),
     ]);
     let job = batch.job().as_str();
-    complete.then(|| {
-        survey.plan(
-            job,
-            format!("batch-{job}"),
-            Work::Batch(batch),
-            Steps::chain(steps),
-        )
-    })
+    let choices = Choices::of(Departure::EachInTurn(batch));
+    out.keep(survey.plan(
+        (job, Role::Worker),
+        format!("batch-{job}"),
+        choices,
+        Steps::chain(steps),
+    ))
+    .filter(|_| complete)
 }
 
 /// The workers that no row stands for. Any likeness counts as a match, since a miss removes a node.

@@ -12,9 +12,9 @@ use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::Chain;
 use crate::domain::survey::consent::loss;
 use crate::model::{
-    Code, Facts, Fence, Finding, Fix, Group, Host, HostState, Job, Kind, Labels, Machine, Need,
-    Node, Object, Old, Plan, Pod, Pool, Request, Scope, Step, Steps, Unknown, WantedHost, Work,
-    all_of, distinct, named, wanted,
+    Choices, Code, Departure, Facts, Fence, Finding, Fix, Group, Host, HostState, Installer, Job,
+    Kind, Labels, Machine, Need, Node, Object, Old, Plan, Pod, Pool, Pooling, Request, Scope, Step,
+    Steps, Unknown, WantedHost, all_of, distinct, named, wanted,
 };
 
 pub struct Delegation<'a> {
@@ -478,17 +478,30 @@ impl<'a> Delegation<'a> {
             host: chain.host.map(|host| host.meta.target(host_kind(host))),
             ..old(&chain, survey, Fence::Delegated)
         };
-        let (slot, work) = match pooled {
-            None => (slot(&chain, None), Work::Drain { old }),
-            Some((group, _)) if job == Job::Remove => {
-                (slot_of(&group), Work::RemoveFromPool { old, group })
-            }
-            Some((group, _)) => (slot_of(&group), Work::ReplaceInPool { old, group }),
+        let (slot, choices) = match pooled {
+            None => (slot(&chain, None), Choices::of(Departure::Drained(old))),
+            Some((group, _)) => (
+                slot_of(&group),
+                Choices {
+                    installer: if job == Job::Remove {
+                        Installer::Nobody
+                    } else {
+                        Installer::Pool
+                    },
+                    pooling: Pooling::Controller(group.into()),
+                    ..Choices::of(Departure::ByPool(old))
+                },
+            ),
         };
+        let plan = survey.plan(
+            (chain.name.as_str(), node.role),
+            slot,
+            choices,
+            Steps::chain(steps),
+        );
         Some(Plan {
-            role: node.role,
             waivers: request.waivers.clone(),
-            ..survey.plan(chain.name.as_str(), slot, work, Steps::chain(steps))
+            ..out.keep(plan)?
         })
     }
 

@@ -12,7 +12,7 @@ use crate::domain::pool::guards::rival_in_set;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey, damaged};
 use crate::domain::survey::chain::Chain;
 use crate::model::{
-    Code, Fence, Login, Object, Old, OwningSet, Plan, Pool, Power, Request, Steps, Work,
+    Choices, Code, Fence, Finding, Login, Object, Old, OwningSet, Plan, Pool, Power, Request, Steps,
 };
 
 #[derive(Clone, Copy)]
@@ -189,16 +189,20 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    /// The node's plan, with its role and what the request has waived.
-    pub fn plan(&self, slot: String, work: Work, steps: Steps, unwell: Vec<String>) -> Plan {
-        Plan {
-            role: self.chain.role,
+    /// The node's plan, with what the request has waived.
+    pub fn plan(
+        &self,
+        slot: String,
+        choices: Choices,
+        steps: Steps,
+        unwell: Vec<String>,
+    ) -> Result<Plan, Finding> {
+        let node = (self.chain.name.as_str(), self.chain.role);
+        Ok(Plan {
             waivers: self.request.waivers.clone(),
             unwell_operators: unwell,
-            ..self
-                .survey
-                .plan(self.chain.name.as_str(), slot, work, steps)
-        }
+            ..self.survey.plan(node, slot, choices, steps)?
+        })
     }
 
     /// Runs a workflow's `draft`. With `--new-board`, it sees the node as if it had always had

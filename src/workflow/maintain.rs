@@ -11,7 +11,7 @@ use crate::domain::ledger::claims::run_in_progress;
 use crate::domain::node::{leftovers, preflight};
 use crate::domain::pod::eviction::platform_losses;
 use crate::domain::survey::assessment::Assessment;
-use crate::model::{Code, Finding, Journal, Plan, Step, Work, wanted};
+use crate::model::{Choices, Code, Departure, Finding, Journal, Membership, Plan, Step, wanted};
 
 pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     let Inputs {
@@ -75,12 +75,16 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     );
     let borrowed = out.keep(borrowed).flatten();
     out.findings.extend(borrowed);
-    let work = match etcd {
+    let membership = match etcd {
         Some(etcd) => {
             membership::warn_of_redundancy(out, chain, etcd.as_ref()?, true);
-            Work::MaintainMaster { old, etcd: etcd? }
+            Membership::Operator(etcd?)
         }
-        None => Work::MaintainWorker { old },
+        None => Membership::Untouched,
+    };
+    let choices = Choices {
+        membership,
+        ..Choices::of(Departure::ShutDown(old))
     };
     use Step::*;
     let mut steps = plan_parts::preparation(false);
@@ -88,7 +92,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     steps.extend([ShutDown, Maintenance, PowerOn, Restore]);
     // A worker's pool keeps its size, so its slot stays free.
     let slot = plan_parts::slot(chain, None);
-    Some(inputs.plan(slot, work, steps, unwell_operators))
+    out.keep(inputs.plan(slot, choices, steps, unwell_operators))
 }
 
 /// `maintain --done` applies only to a server that its run has shut down.

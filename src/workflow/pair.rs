@@ -9,8 +9,8 @@ use crate::domain::pacemaker;
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::Chain;
 use crate::model::{
-    CONTROL_PLANE_SLOT, Code, EtcdPlan, Fence, Finding, Kind, Need, Plan, Power, Redeploy, Step,
-    Version, Work, named,
+    CONTROL_PLANE_SLOT, Choices, Code, Departure, EtcdPlan, Fence, Finding, Installer, Kind,
+    Membership, Need, Plan, Power, Redeploy, Step, Version, named,
 };
 
 const BY_HAND: &str = "Follow OpenShift's \"Replacing control plane nodes in a two-node OpenShift cluster with fencing\", which needs `pcs` on the other node.";
@@ -141,10 +141,10 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         Step::AwaitPair,
         Step::Finish,
     ]);
-    let work = Work::ReplaceInPair {
-        old,
-        new,
-        etcd: etcd?,
+    let choices = Choices {
+        installer: Installer::of(new, None),
+        membership: Membership::Pacemaker(etcd?),
+        ..Choices::of(Departure::Deleted(old))
     };
-    Some(inputs.plan(CONTROL_PLANE_SLOT.into(), work, steps, unwell_operators))
+    out.keep(inputs.plan(CONTROL_PLANE_SLOT.into(), choices, steps, unwell_operators))
 }

@@ -4,7 +4,10 @@
 use crate::domain::ceph::{self, lost_osds};
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::Chain;
-use crate::model::{Code, Fence, Old, Plan, Situation, Step, Steps, Waivers, Work, all_of};
+use crate::model::{
+    Choices, Code, Departure, Fence, Installer, Old, Plan, Role, Situation, Step, Steps, Waivers,
+    all_of,
+};
 
 fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     let (name, facts) = (&chain.name, &survey.facts);
@@ -70,21 +73,17 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
         storage: Some(storage),
         ..run.plan.old()?.clone()
     };
-    let work = Work::RebuildStorage {
-        old,
-        onto: name.clone(),
+    let choices = Choices {
+        installer: Installer::Earlier(name.clone()),
+        ..Choices::of(Departure::Earlier(old))
     };
+    let steps = Steps::chain([Step::RebuildStorage, Step::AwaitStorage]);
     Some(Plan {
         waivers: Waivers {
             rebuild_storage: true,
             ..Waivers::default()
         },
-        ..survey.plan(
-            name.as_str(),
-            slot,
-            work,
-            Steps::chain([Step::RebuildStorage, Step::AwaitStorage]),
-        )
+        ..out.keep(survey.plan((name.as_str(), Role::Worker), slot, choices, steps))?
     })
 }
 

@@ -7,7 +7,7 @@ use super::plan_parts;
 use crate::domain::host::hub;
 use crate::domain::node::leftovers;
 use crate::domain::survey::assessment::Assessment;
-use crate::model::{Plan, Step, Work};
+use crate::model::{Choices, Departure, Plan, Step};
 
 pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     let Inputs { survey, chain, .. } = *inputs;
@@ -27,9 +27,9 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     steps.extend(plan_parts::fencing(chain));
     steps.extend(plan_parts::removal(chain));
     steps.then(Step::Release);
-    let work = Work::RemoveWorker {
-        old: inputs.old(fence),
-        set,
+    let choices = Choices {
+        pooling: set.into(),
+        ..Choices::of(Departure::Deleted(inputs.old(fence)))
     };
-    Some(inputs.plan(slot, work, steps, Vec::new()))
+    out.keep(inputs.plan(slot, choices, steps, Vec::new()))
 }

@@ -6,7 +6,9 @@ use crate::domain::node::preflight;
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::Chain;
 use crate::domain::survey::members::may_serve;
-use crate::model::{CONTROL_PLANE_SLOT, Code, Fence, Plan, Redeploy, Step, Steps, Work};
+use crate::model::{
+    CONTROL_PLANE_SLOT, Choices, Code, Departure, Fence, Membership, Plan, Redeploy, Step, Steps,
+};
 
 fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     let name = &chain.name;
@@ -57,14 +59,20 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
         Step::Redeploy,
         Step::Finish,
     ]);
-    let work = Work::RepairEtcd {
-        old: plan_parts::old(chain, survey, Fence::StopEtcd),
-        etcd,
+    let old = plan_parts::old(chain, survey, Fence::StopEtcd);
+    let choices = Choices {
+        membership: Membership::Operator(etcd),
+        ..Choices::of(Departure::MemberOnly(old))
     };
+    let plan = survey.plan(
+        (name.as_str(), chain.role),
+        CONTROL_PLANE_SLOT.into(),
+        choices,
+        steps,
+    );
     Some(Plan {
-        role: chain.role,
         unwell_operators,
-        ..survey.plan(name.as_str(), CONTROL_PLANE_SLOT.into(), work, steps)
+        ..out.keep(plan)?
     })
 }
 

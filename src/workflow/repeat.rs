@@ -4,8 +4,8 @@ use crate::domain::bmc::sources;
 use crate::domain::ceph;
 use crate::domain::survey::assessment::Assessment;
 use crate::model::{
-    Code, Credentials, Fact, Finding, Job, Journal, Network, New, Node, NodeName, Plan, Request,
-    State, Time, pinned,
+    Code, Credentials, Fact, Finding, Journal, Network, New, Node, NodeName, Plan, Request, State,
+    Time, pinned,
 };
 
 /// Whether `--with` names a server that is not the plan's. The name alone does not show that,
@@ -45,7 +45,7 @@ fn differs(request: &Request, plan: &Plan) -> bool {
 /// Whether someone else's run does the replacement that was asked for at `asked`.
 pub fn answers(run: &Journal, request: &Request, asked: Time) -> bool {
     let plan = &run.plan;
-    plan.job() == Job::Replace
+    plan.replaces()
         && plan.parent.is_none()
         && plan.old().is_some_and(|old| old.name == request.node)
         && !differs(request, plan)
@@ -148,7 +148,7 @@ pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
     }
     plan.waivers.absorb(&request.waivers);
     ceph::checks::add_rebuild(&mut plan);
-    let dead = request.node_is_dead && plan.job() != Job::Drain;
+    let dead = request.node_is_dead && !plan.departure().only_drains();
     if let Some(old) = plan.old_mut().filter(|_| dead) {
         old.drain = None;
     }

@@ -8,7 +8,7 @@ use crate::domain::etcd::membership;
 use crate::domain::network;
 use crate::domain::node::{leftovers, preflight};
 use crate::domain::survey::assessment::Assessment;
-use crate::model::{Credentials, Kept, Old, Plan, Step, Trust, Work};
+use crate::model::{Choices, Credentials, Departure, Kept, Membership, Old, Plan, Step, Trust};
 
 fn kept(inputs: &Inputs, out: &mut Assessment) -> Kept {
     let Inputs {
@@ -80,17 +80,17 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         ..inputs.old(fence)
     };
     let kept = kept(inputs, out);
-    let work = match etcd {
+    let membership = match etcd {
         Some(etcd) => {
             membership::warn_of_redundancy(out, chain, etcd.as_ref()?, false);
-            Work::TakeOutMaster {
-                old,
-                kept,
-                set,
-                etcd: etcd?,
-            }
+            Membership::Operator(etcd?)
         }
-        None => Work::TakeOutWorker { old, kept, set },
+        None => Membership::Untouched,
+    };
+    let choices = Choices {
+        pooling: set.into(),
+        membership,
+        ..Choices::of(Departure::TakenOut(old, kept.into()))
     };
     let mut steps = plan_parts::preparation(master);
     steps.extend(plan_parts::fencing(chain));
@@ -100,5 +100,5 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     }
     steps.extend(plan_parts::removal(chain));
     steps.then(Step::Release);
-    Some(inputs.plan(slot, work, steps, unwell_operators))
+    out.keep(inputs.plan(slot, choices, steps, unwell_operators))
 }

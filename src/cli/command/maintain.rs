@@ -32,7 +32,10 @@ pub struct MaintainArgs {
 async fn done(session: &Session, request: &Request, dry: &DryRunArgs) -> Outcome {
     let wanted = Some(request.node.as_str());
     let Some(stored) = session.find(wanted).await? else {
-        return last_run(session, wanted, |last| last.plan.job() == Job::Maintain).await;
+        return last_run(session, wanted, |last| {
+            last.plan.departure().comes_back_as_it_was()
+        })
+        .await;
     };
     may_end_maintenance(&stored.journal)?;
 

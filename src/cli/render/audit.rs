@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::plan_text::pool_change;
 use super::ui;
-use crate::model::{BackupFile, EntryKind, Fence, Job, Journal, RunId, span};
+use crate::model::{BackupFile, EntryKind, Fence, Journal, RunId, span};
 use crate::service::{Overview, Record};
 
 /// Text from the cluster or a BMC stays text in a table cell.
@@ -59,7 +59,7 @@ pub fn markdown(journal: &Journal) -> String {
                 .flat_map(|etcd| &etcd.remove)
                 .map(|id| {
                     (
-                        if plan.job() == Job::Maintain {
+                        if plan.departure().comes_back_as_it_was() {
                             "Stopped etcd member"
                         } else {
                             "Old etcd member"

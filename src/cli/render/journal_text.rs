@@ -245,7 +245,7 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, commands: &Commands) -> 
                 format!("{name} has a new host key. Run `ssh-keygen -R {name}`, and log in once."),
             );
         }
-        if plan.job() == Job::TakeOut {
+        if plan.kept().is_some() {
             let name = plan.subject();
             text += &row(
                 "Next",

@@ -36,7 +36,7 @@ fn old_side(plan: &Plan, old: &Old, findings: &[Finding]) -> String {
     let addresses = old.addresses.iter().map(|ip| format!(", {ip}")).join("");
     let facts = format!("{}, {state}{addresses}", plan.role);
     let mut text = row("Node", format!("{} ({facts})", old.name));
-    if plan.job() == Job::Drain {
+    if plan.departure().only_drains() {
         return text;
     }
     text.extend(

@@ -109,7 +109,10 @@ fn status_and_the_stop_screen_give_the_same_command_and_none_for_a_run_that_is_a
     let finding = Finding::blocker(
         Code::RootDiskUnfit,
         "No disk fits.",
-        "Name one: replace-node resume --amend --root-device serial=SERIAL",
+        advice![
+            "Name one: ",
+            crate::model::Fix::Amend.giving("--root-device serial=SERIAL")
+        ],
     );
     journal.finding = Some(finding.clone());
     for screen in [

@@ -16,7 +16,7 @@ pub fn plan(
     (survey, seen): (&Survey, &Seen),
 ) -> CephPlan {
     // A dead node's OSDs come back with it, and those whose disks go have to be purged.
-    let disks_go = matches!(plan.job(), Job::Replace | Job::Remove) && !plan.keeps_disks();
+    let disks_go = plan.departure().is_final() && !plan.keeps_disks();
     let mut idle = guards::idle(cluster, survey.facts.now);
     idle.retain(|id| {
         (plan.drains() && !disks_go) || cluster.osds_on(hostname).all(|osd| osd.id != *id)

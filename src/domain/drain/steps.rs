@@ -6,7 +6,7 @@ use crate::domain::pod::eviction::{drained, evictee, is_installer, leaving, obje
 use crate::domain::pod::kubevirt::is_hotplug;
 use crate::domain::storage::guards::CLAIMS_KEPT;
 use crate::model::{
-    Action, Change, Decision, Job, Note, Object, Pending, Pod, Situation, act, some_of, wait,
+    Action, Change, Decision, Note, Object, Pending, Pod, Situation, act, some_of, wait,
 };
 
 pub fn drain(s: Situation) -> Decision {
@@ -27,7 +27,7 @@ pub fn drain(s: Situation) -> Decision {
         hold::steps::take(node, Change::Cordoned)?;
     }
     // Its pods may still be running, so their budgets still count.
-    if !node.ready && !pods.is_empty() && s.plan().job() != Job::Drain {
+    if !node.ready && !pods.is_empty() && !s.plan().departure().only_drains() {
         return wait(format!(
             "{} was Ready when the plan was made, and is not now; if it has died, stop and run `replace-node resume --node-is-dead`",
             node.meta.name

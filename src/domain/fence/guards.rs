@@ -5,7 +5,7 @@ use crate::domain::pacemaker;
 use crate::domain::pod::eviction;
 use crate::domain::survey::members;
 use crate::model::{
-    ABORT, Check, Code, Decision, Fence, Guard, Job, Membership, Power, RESUME, Situation, blocked,
+    ABORT, Check, Code, Decision, Fence, Guard, Membership, Power, RESUME, Situation, blocked,
     named, wait,
 };
 
@@ -26,7 +26,7 @@ fn recovered(what: String) -> Decision {
 
 fn target_down(s: Situation) -> Decision {
     let old = s.old()?;
-    if s.plan().job() == Job::RepairEtcd {
+    if s.plan().departure().only_stops_etcd() {
         let members = &s.etcd()?.members;
         return match members.iter().find(|m| m.is_of(&old.name, &old.addresses)) {
             Some(member) if member.healthy_voter() => blocked(

@@ -7,8 +7,8 @@ use crate::domain::objects::kubernetes::SCALE_DOWN_DISABLED;
 use crate::domain::objects::machine_api::autoscaler_owns;
 use crate::domain::objects::patch::pause_reason;
 use crate::model::{
-    Action, Change, Decision, Hold, Host, Job, Kind, Node, Note, Object, Pending, Situation,
-    Target, act, all_of, named, pinned,
+    Action, Change, Decision, Hold, Host, Kind, Node, Note, Object, Pending, Situation, Target,
+    act, all_of, named, pinned,
 };
 
 pub fn take(target: &impl Object, change: Change) -> Result<(), Pending> {
@@ -122,7 +122,7 @@ pub fn override_quorum_guard(s: Situation) -> Result<(), Pending> {
 /// Pauses the health checks, and then looks for a remediation that had begun before the pause.
 pub fn pause_competitors(s: Situation) -> Decision {
     let evidence = pause(s)?;
-    if s.plan().job() == Job::Maintain {
+    if s.plan().departure().comes_back_as_it_was() {
         borrowed_pause(&s.old()?.machine_labels, &s.plan().run, s.facts)?.map_or(Ok(()), Err)?;
     }
     match competitor(&s.old()?.name, s.facts, &s.plan().waivers)? {

@@ -4,9 +4,9 @@ use crate::domain::host::fit::HOST_FIT;
 use crate::domain::host::guards::HOST_FREE;
 use crate::domain::{ceph, fence, hold};
 use crate::model::{
-    AMENDMENT_ANNOTATION, Action, Change, Code, Decision, FORGET, Host, HostState, Machine,
-    MachineName, Network, New, Object, Pending, Pool, RESUME, Situation, Target, Trust, act,
-    blocked, includes, named, pinned, wait,
+    AMENDMENT_ANNOTATION, Action, Change, Code, Decision, FORGET, Host, HostState, Installer,
+    Machine, MachineName, Network, New, Object, Pending, Pool, RESUME, Situation, Target, Trust,
+    act, blocked, includes, lacks, named, pinned, wait,
 };
 
 fn secret(s: Situation, name: &str, write: fn(Option<Target>) -> Action) -> Result<(), Pending> {
@@ -170,10 +170,13 @@ pub fn install(s: Situation) -> Decision {
         }
         hold::steps::reserve_spare(s)?;
         keep_old_off(s)?;
-        match (s.plan().set(), &new.reservation) {
-            (Some(_), Some(_)) => claim_through_set(s, host)?,
-            _ if new.machine.is_some() => return act(Action::CreateMachine),
-            _ => return act(Action::Deploy(host.target())),
+        match s.plan().installer() {
+            Installer::Set(_) => claim_through_set(s, host)?,
+            Installer::Machine(_) => return act(Action::CreateMachine),
+            Installer::Host(_) => return act(Action::Deploy(host.target())),
+            Installer::Nobody | Installer::Pool | Installer::Earlier(_) => {
+                return Err(lacks("new"));
+            }
         }
     }
     hold::steps::close(s, |hold| matches!(hold.change, Change::Reserved { .. }))?;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::model::{
-    Csr, Decision, Job, Node, NodeName, Pending, Situation, Target, Time, minutes, pinned, wait,
+    Csr, Decision, Node, NodeName, Pending, Situation, Target, Time, minutes, pinned, wait,
 };
 
 pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
@@ -31,7 +31,7 @@ pub struct Expected<'a> {
 
 impl<'a> Expected<'a> {
     pub fn of(s: Situation<'a>) -> Result<Self, Pending> {
-        if s.plan().job() == Job::Maintain {
+        if s.plan().departure().comes_back_as_it_was() {
             let (old, node) = (s.old()?, s.old_node()?);
             return Ok(Self {
                 name: &old.name,

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::kubevirt::{is_hotplug, is_launcher};
 use crate::domain::ceph::rook;
 use crate::model::{
-    Budget, Code, Decision, DrainOptions, Evictee, Facts, Finding, Job, Node, Object, Pending, Pod,
+    Budget, Code, Decision, DrainOptions, Evictee, Facts, Finding, Node, Object, Pending, Pod,
     RESUME, Situation, Time, Uid, all_of, blocked, wait,
 };
 
@@ -231,7 +231,7 @@ pub fn drained(s: Situation, node: &Node) -> Decision {
     let pods = all_of(returned.iter().map(|pod| pod.target()));
     let mut budgets = s.facts.budgets.all()?.iter();
     // A node that is silent may still run it. Only a drain that powers nothing off can pass that by.
-    let serves = node.ready || s.plan().job() != Job::Drain;
+    let serves = node.ready || !s.plan().departure().only_drains();
     match budgets.find(|budget| serves && returned.iter().any(|pod| budget.covers(pod))) {
         Some(budget) => blocked(
             Code::DrainBlocked,

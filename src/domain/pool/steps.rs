@@ -5,9 +5,9 @@ use super::guards;
 use crate::domain::disk::hints;
 use crate::domain::hold;
 use crate::model::{
-    Action, Change, Code, Decision, Done, FORGET, Fix, Hold, Host, HostState, Job, Kind, Machine,
-    Mark, Node, Note, Object, Pending, Pool, RESUME, Scope, Situation, Target, act, all_of,
-    blocked, includes, named, pinned, stranger, wait,
+    Action, Change, Code, Decision, Done, FORGET, Fix, Hold, Host, HostState, Kind, Machine, Mark,
+    Node, Note, Object, Pending, Pool, RESUME, Scope, Situation, Target, act, all_of, blocked,
+    includes, named, pinned, stranger, wait,
 };
 
 /// Metal3 tries a failed installation again, and that often succeeds.
@@ -331,7 +331,7 @@ pub fn await_nodes(s: Situation) -> Decision {
     let nodes = || arrived.iter().filter_map(|(_, node)| *node);
     if let Some(made) = nodes()
         .map(|node| Done::Made(node.name()))
-        .find(|made| s.plan().job() == Job::Replace && !s.journal.done.contains(made))
+        .find(|made| s.plan().replaces() && !s.journal.done.contains(made))
     {
         return Err(Pending::Record(Note::Done(made)));
     }

@@ -4,8 +4,8 @@ use super::data::{Disks, Holder, losses};
 use crate::domain::disk::hints;
 use crate::domain::pod::eviction;
 use crate::model::{
-    Backing, Check, Decision, Disk, Facts, Fate, Finding, Fix, Guard, Holding, Job, New, Plan,
-    RESUME, Read, Situation, Step, pinned, resume_with, root_identifiers,
+    Backing, Check, Decision, Departure, Disk, Facts, Fate, Finding, Fix, Guard, Holding, New,
+    Plan, RESUME, Read, Situation, Step, pinned, resume_with, root_identifiers,
 };
 
 /// The root disk as a reinstall will find it. A kernel name may be any disk at the next boot.
@@ -26,22 +26,13 @@ fn reinstalled(new: &New, disk: Option<&Disk>) -> Disks {
 pub fn disks(plan: &Plan, facts: &Facts, root: Option<&Disk>) -> Option<Disks> {
     let old = plan.old()?;
     let host = pinned(facts.hosts.all().unwrap_or_default(), &old.host);
-    match (plan.job(), plan.successor()) {
-        (
-            Job::Maintain
-            | Job::Drain
-            | Job::RepairEtcd
-            | Job::RebuildStorage
-            | Job::Add
-            | Job::Recycle,
-            _,
-        ) => None,
-        _ if plan.scope().is_some() && host.is_some_and(|host| host.cleans_disks) => {
-            Some(Disks::Erased)
-        }
-        (Job::Replace, Some(new)) if plan.keeps_disks() => Some(reinstalled(new, root)),
+    use Departure::*;
+    match (plan.departure(), plan.successor()) {
+        (Nobody | ShutDown(_) | MemberOnly(_) | Drained(_) | Earlier(_) | EachInTurn(_), _) => None,
+        (ByPool(_), _) if host.is_some_and(|host| host.cleans_disks) => Some(Disks::Erased),
+        (Deleted(_), Some(new)) if plan.keeps_disks() => Some(reinstalled(new, root)),
         // The only way back is a reinstall, whose root disk is checked then.
-        (Job::TakeOut, _) => Some(Disks::Reinstalled {
+        (TakenOut(..), _) => Some(Disks::Reinstalled {
             root: root.map(Disk::to_string).unwrap_or_default(),
             identifiers: Some(
                 root_identifiers(&Default::default(), root)
@@ -50,7 +41,7 @@ pub fn disks(plan: &Plan, facts: &Facts, root: Option<&Disk>) -> Option<Disks> {
                     .collect(),
             ),
         }),
-        (Job::Replace | Job::Remove, _) => Some(Disks::Left),
+        (Deleted(_) | ByPool(_), _) => Some(Disks::Left),
     }
 }
 
@@ -148,7 +139,7 @@ pub fn claims_kept(s: Situation) -> Decision {
         (clusters.is_empty()
             && (osds.any(|own| own.name == *volume) || storage.data.iter().any(is_rebuilt)))
             || (plan.keeps_disks() && storage.links.iter().any(|link| link.volume == *volume))
-            || (plan.job() == Job::TakeOut && storage.data.iter().any(is_kept))
+            || (plan.kept().is_some() && storage.data.iter().any(is_kept))
     };
     account.retain(|own| {
         !own.volume.as_ref().is_some_and(is_settled) && !plan.waivers.accepts_loss(&own.name)

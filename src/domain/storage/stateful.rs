@@ -8,7 +8,7 @@ use crate::domain::pod::virtual_machines;
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::consent::loss;
 use crate::domain::survey::gitops;
-use crate::model::{Code, Job, LocalVolume, Need, NodeStorage, Plan, Step, Waivers, all_of};
+use crate::model::{Code, LocalVolume, Need, NodeStorage, Plan, Step, Waivers, all_of};
 
 /// Plans the links of a node that is reinstalled over its own disks.
 fn relink(
@@ -45,9 +45,7 @@ fn relink(
 }
 
 fn add(out: &mut Assessment, survey: &Survey, plan: &mut Plan) -> Option<()> {
-    let old = plan
-        .old()
-        .filter(|_| !matches!(plan.job(), Job::RepairEtcd | Job::RebuildStorage))?;
+    let old = plan.old().filter(|_| plan.departure().stops_pods())?;
     let hostname = old
         .node_labels
         .get(HOSTNAME)
@@ -95,7 +93,8 @@ fn add(out: &mut Assessment, survey: &Survey, plan: &mut Plan) -> Option<()> {
     plan.old_mut()?.storage = Some(storage).filter(|storage| !storage.is_empty());
     let cluster = cluster?;
     // In a recovery Ceph may need the next dead master, and etcd needs it in any case.
-    let waits = matches!(plan.job(), Job::Replace | Job::Maintain) && !out.seen.is_recovery;
+    let waits =
+        (plan.replaces() || plan.departure().comes_back_as_it_was()) && !out.seen.is_recovery;
     plan.steps.extend(waits.then_some(Step::AwaitStorage));
     ceph::checks::add_rebuild(plan);
     ceph::checks::describe(out, survey, plan, cluster, &hostname);

@@ -9,9 +9,9 @@ use super::chain::Chain;
 use crate::domain::ledger::claims::Stage;
 use crate::domain::objects::openshift::{Profile, UserData};
 use crate::model::{
-    Advice, CONTROL_PLANE_SLOT, Code, Credentials, Disk, Fact, Facts, Finding, ForcedWipe, Former,
-    Hooks, Journal, MULTIPATH_ANNOTATION, Mac, Multipath, Need, NodeName, NodeReport, Operations,
-    Plan, Pod, Role, RunId, Steps, TakenOut, Time, Unknown, Uplink, Waivers, Work,
+    Advice, CONTROL_PLANE_SLOT, Choices, Code, Credentials, Disk, Fact, Facts, Finding, ForcedWipe,
+    Former, Hooks, Journal, MULTIPATH_ANNOTATION, Mac, Multipath, Need, NodeName, NodeReport,
+    Operations, Plan, Pod, Role, RunId, Steps, TakenOut, Time, Unknown, Uplink, Waivers,
 };
 
 /// The cluster as it stood just before planning.
@@ -103,14 +103,20 @@ impl Survey {
         RunId::of(subject, self.asked, &self.token)
     }
 
-    /// A plan on a worker, with no options.
-    pub fn plan(&self, subject: &str, slot: String, work: Work, steps: Steps) -> Plan {
-        Plan {
+    /// A plan with no options. `role` is the old node's.
+    pub fn plan(
+        &self,
+        (subject, role): (&str, Role),
+        slot: String,
+        choices: Choices,
+        steps: Steps,
+    ) -> Result<Plan, Finding> {
+        Ok(Plan {
             run: self.run_id(subject),
             slot,
             cluster: self.profile.identity.clone(),
-            role: Role::Worker,
-            work,
+            role,
+            work: choices.checked(role)?,
             parent: None,
             hooks: Hooks::default(),
             workloads: Vec::new(),
@@ -119,7 +125,7 @@ impl Survey {
             warnings: Vec::new(),
             steps,
             amendment: 0,
-        }
+        })
     }
 }
 

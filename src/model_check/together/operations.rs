@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use crate::engine::Move;
 use crate::journal::format;
 use crate::model::{
-    Action, Change, Claim, Done, Job, Journal, Kind, Milestone, NodeName, Note, Operation, Plan,
-    Recovery, RunId, Scope, State, Task, TaskRecord, Work, named,
+    Action, Change, Choices, Claim, Departure, Done, Installer, Job, Journal, Kind, Milestone,
+    NodeName, Note, Operation, Plan, Recovery, RunId, Scope, State, Task, TaskRecord, named,
 };
 use crate::model_check::fixture::{Fixture, holder};
 use crate::model_check::parts::{NOW, bmc_address, name};
@@ -129,10 +129,12 @@ fn listed(job: Job) -> Row {
     };
     let mut journal = Journal::open(drain.assess().plan.unwrap(), holder(), NOW);
     if job == Job::RebuildStorage {
-        journal.plan.work = Work::RebuildStorage {
-            old: journal.plan.old().unwrap().clone(),
-            onto: node.name(),
+        let old = journal.plan.old().unwrap().clone();
+        let choices = Choices {
+            installer: Installer::Earlier(node.name()),
+            ..Choices::of(Departure::Earlier(old))
         };
+        journal.plan.work = choices.checked(node.role).unwrap();
     }
     let stops = (0..journal.plan.steps.count()).map(|count| {
         stopped(&Journal {

@@ -10,7 +10,7 @@ use crate::domain::recovery::stored::{self, Data, key};
 use crate::domain::survey::assessment::Assessment;
 use crate::domain::survey::consent::loss;
 use crate::model::{
-    BackupContents, BackupOrigin, Code, Fact, Fence, Finding, Host, Job, Journal, Kind, Login, Mon,
+    BackupContents, BackupOrigin, Code, Fact, Fence, Finding, Host, Journal, Kind, Login, Mon,
     NodeName, Power, RUN_ANNOTATION, RecoveryPlan, Role, RunId, Sighting, SystemUuid, Waivers,
     all_of,
 };
@@ -120,7 +120,7 @@ impl Today {
             |run: &Journal| run.plan.new_name() == Some(name) && run.new_node_has_joined();
         match self.run_on(name) {
             Some(run) => {
-                matches!(run.plan.job(), Job::Replace | Job::TakeOut)
+                (run.plan.replaces() || run.plan.kept().is_some())
                     && run.old_member_is_removed()
                     && !is_back(run)
             }
@@ -154,7 +154,7 @@ impl Today {
             return;
         }
         match run.plan.old().map(|old| &old.fence) {
-            _ if run.plan.job() == Job::Maintain => plan
+            _ if run.plan.departure().comes_back_as_it_was() => plan
                 .known
                 .in_maintenance
                 .extend((!run.server_is_powered_on_again()).then_some(name)),

@@ -17,9 +17,8 @@ use crate::domain::objects::machine_api;
 use crate::domain::survey::assessment::{Assessment, Survey, no_other_run};
 use crate::domain::{pacemaker, storage};
 use crate::model::{
-    BmcAddress, Code, Credentials, Facts, Fix, Host, HostExtras, HostName, Job, Journal, Login,
-    Network, New, Node, NodeName, Object, Plan, Request, Server, Situation, System, Trust, named,
-    pinned,
+    BmcAddress, Code, Credentials, Facts, Fix, Host, HostExtras, HostName, Journal, Login, Network,
+    New, Node, NodeName, Object, Plan, Request, Server, Situation, System, Trust, named, pinned,
 };
 use crate::workflow::repeat::{not_dead, relaxed};
 
@@ -434,7 +433,7 @@ impl Amendment<'_> {
         let mut plan = relaxed(&self.journal.plan, request);
         out.findings
             .extend(not_dead(request, &plan, &s.facts.nodes));
-        if request.assume_off && plan.job() == Job::Maintain {
+        if request.assume_off && plan.departure().comes_back_as_it_was() {
             out.block(
                 Code::AmendRefused,
                 "Maintenance needs the BMC, so --assume-off does not apply.",

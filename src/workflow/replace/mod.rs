@@ -15,7 +15,9 @@ use crate::domain::network;
 use crate::domain::node::preflight;
 use crate::domain::survey::assessment::{Assessment, Question, Side};
 use crate::domain::survey::members::may_serve;
-use crate::model::{Code, Fence, Login, New, Old, Plan, RunId, System, Work};
+use crate::model::{
+    Choices, Code, Departure, Fence, Installer, Login, Membership, New, Old, Plan, RunId, System,
+};
 
 /// The server to install, unless the old one's BMC has left that open.
 fn choose<'a>(inputs: &Inputs<'a>, out: &mut Assessment, fenced: bool) -> Option<Chosen<'a>> {
@@ -154,15 +156,15 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     }
     let (old, new) = inputs.nodes(out, servers, &run, add_first)?;
     let slot = plan_parts::slot(chain, set.as_ref().map(|own| &own.set));
-    let work = match etcd {
-        Some(etcd) => Work::ReplaceMaster {
-            old,
-            new,
-            set,
-            etcd: etcd?,
+    let choices = Choices {
+        departure: Departure::Deleted(old),
+        installer: Installer::of(new, set.as_ref()),
+        pooling: set.into(),
+        membership: match etcd {
+            Some(etcd) => Membership::Operator(etcd?),
+            None => Membership::Untouched,
         },
-        None => Work::ReplaceWorker { old, new, set },
     };
     let steps = plan_parts::replacement(chain, survey, add_first);
-    Some(inputs.plan(slot, work, steps, unwell_operators))
+    out.keep(inputs.plan(slot, choices, steps, unwell_operators))
 }

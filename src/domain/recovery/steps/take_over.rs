@@ -68,7 +68,7 @@ pub fn fate(s: Scene, run: &Journal) -> Fate {
     let new_has_died = plan
         .new_name()
         .is_some_and(|name| run.new_node_has_joined() && s.run.dead().contains(name));
-    match matches!(plan.job(), Job::Replace | Job::TakeOut)
+    match (plan.replaces() || plan.kept().is_some())
         && !old_is_live
         && !new_has_died
         && !run.result_is_verified()
