@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::resource::{self, Replacement, SecretRef, Spec};
 use crate::adapter::Cluster;
 use crate::model::{
-    Code, DrainOptions, Finding, HostName, Kind, NodeName, Redeploy, Request, Unknown, Waivers,
-    check_name, parse_label,
+    BmcAccess, Code, DrainOptions, Finding, HostName, Kind, NewServer, NodeMetadata, NodeName,
+    OldServer, Redeploy, Request, Unknown, Waivers, check_name, parse_label,
 };
 use crate::service::request_secrets;
 
@@ -66,17 +66,6 @@ pub fn choices(spec: &Spec, node: &NodeName) -> Result<Request, Finding> {
     let taints = spec.taints.iter().map(|taint| taint.parse());
     let mut request = Request {
         node: node.clone(),
-        with: parsed::<HostName>("with", &spec.with)?.filter(|h| h.as_str() != node.as_str()),
-        new_name: parsed("newName", &spec.new_name)?,
-        bmc_address: parsed("bmcAddress", &spec.bmc_address)?,
-        old_bmc_address: parsed("oldBmcAddress", &spec.old_bmc_address)?,
-        allow_ipmi: spec.allow_ipmi,
-        boot_mac: parsed("bootMac", &spec.boot_mac)?,
-        trust_boot_mac: spec.trust_boot_mac,
-        boot_mode: parsed("bootMode", &spec.boot_mode)?,
-        root: parsed("rootDevice", &spec.root_device)?,
-        dhcp: spec.dhcp,
-        assume_off: spec.assume_off,
         waivers: Waivers {
             accept_data_loss: spec.accept_data_loss.then(Vec::new),
             ignore_gitops: spec.ignore_gitops,
@@ -99,13 +88,36 @@ pub fn choices(spec: &Spec, node: &NodeName) -> Result<Request, Finding> {
             grace_period: drain.grace_period,
             skip_wait_for_delete_timeout: drain.skip_wait_for_delete_timeout,
         },
-        labels: (labels.collect::<Result<_, _>>()).map_err(|why| invalid("labels", why))?,
-        taints: (taints.collect::<Result<_, String>>()).map_err(|why| invalid("taints", why))?,
-        drop_labels: spec.drop_labels.clone(),
+        new: NewServer {
+            with: parsed::<HostName>("with", &spec.with)?.filter(|h| h.as_str() != node.as_str()),
+            name: parsed("newName", &spec.new_name)?,
+            bmc_address: parsed("bmcAddress", &spec.bmc_address)?,
+            boot_mac: parsed("bootMac", &spec.boot_mac)?,
+            trust_boot_mac: spec.trust_boot_mac,
+            boot_mode: parsed("bootMode", &spec.boot_mode)?,
+            root: parsed("rootDevice", &spec.root_device)?,
+            dhcp: spec.dhcp,
+            ..NewServer::default()
+        },
+        old: OldServer {
+            bmc_address: parsed("oldBmcAddress", &spec.old_bmc_address)?,
+            assume_off: spec.assume_off,
+            ..OldServer::default()
+        },
+        bmc: BmcAccess {
+            allow_ipmi: spec.allow_ipmi,
+            ..BmcAccess::default()
+        },
+        metadata: NodeMetadata {
+            labels: (labels.collect::<Result<_, _>>()).map_err(|why| invalid("labels", why))?,
+            taints: (taints.collect::<Result<_, String>>())
+                .map_err(|why| invalid("taints", why))?,
+            drop_labels: spec.drop_labels.clone(),
+        },
         ..Request::default()
     };
-    if request.bmc_address.is_some() && request.with.is_none() {
-        request.new_name.get_or_insert_with(|| node.clone());
+    if request.new.bmc_address.is_some() && request.new.with.is_none() {
+        request.new.name.get_or_insert_with(|| node.clone());
     }
     Ok(request)
 }
@@ -114,9 +126,9 @@ pub fn request(spec: &Spec, node: &NodeName, secrets: &Secrets) -> Result<Reques
     let mut request = choices(spec, node)?;
     if spec.network_data_secret_ref.is_some() {
         let text = request_secrets::network_data(&secrets.network);
-        request.network_data = Some(text.map_err(|why| invalid("networkDataSecretRef", why))?);
+        request.new.network_data = Some(text.map_err(|why| invalid("networkDataSecretRef", why))?);
     }
-    if let Some(address) = &request.old_bmc_address {
+    if let Some(address) = &request.old.bmc_address {
         let old = request_secrets::row(
             HostName::trusted(node.as_str()),
             address,
@@ -124,8 +136,8 @@ pub fn request(spec: &Spec, node: &NodeName, secrets: &Secrets) -> Result<Reques
         );
         (request.inventory).push(old.map_err(|why| invalid("oldBmcSecretRef", why))?);
     }
-    if let Some(address) = &request.bmc_address {
-        let name = request.with.get_or_insert(HostName::trusted(UNNAMED));
+    if let Some(address) = &request.new.bmc_address {
+        let name = request.new.with.get_or_insert(HostName::trusted(UNNAMED));
         let new = request_secrets::row(name.clone(), address, &secrets.login);
         (request.inventory).push(new.map_err(|why| invalid("bmcSecretRef", why))?);
     }
@@ -166,9 +178,9 @@ mod tests {
     #[test]
     fn a_login_and_its_waiver_hold_for_their_own_bmc_alone() {
         let request = ask("redfish://bmc.test:8443/redfish/v1/Systems/1", LOGIN_TYPE).unwrap();
-        assert!(request.login.is_none() && request.trust.is_none());
+        assert!(request.bmc.login.is_none() && request.bmc.trust.is_none());
         assert_eq!(request.inventory[0].insecure, Some(true));
-        assert_eq!(request.new_name.unwrap().as_str(), "old");
+        assert_eq!(request.new.name.unwrap().as_str(), "old");
     }
 
     #[test]

@@ -64,8 +64,8 @@ pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<boo
                 "",
                 &format!("The cluster does not know where the BMC of {node} is."),
             ));
-            request.old_bmc_address = prompt::parsed(ui, "Its address (HOST[:PORT])")?;
-            request.old_bmc_address.is_some()
+            request.old.bmc_address = prompt::parsed(ui, "Its address (HOST[:PORT])")?;
+            request.old.bmc_address.is_some()
         }
         Question::Address(Side::New) => {
             explain(&[Code::BmcUnreachable, Code::BmcReply, Code::BmcIpmi]);
@@ -74,24 +74,24 @@ pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<boo
                 "BMC of the server to install (HOST[:PORT], or Enter to stop)",
             )?;
             let answered = address.is_some();
-            request.bmc_address = address;
+            request.new.bmc_address = address;
             answered
         }
         Question::Login(side, bmc) => {
             explain(&[Code::BmcLoginRefused]);
             let login = Some(ask_login(&format!("the BMC at {bmc}"))?);
             match side {
-                Side::Old if request.login.is_none() || names_replacement(request) => {
-                    request.old_login = login
+                Side::Old if request.bmc.login.is_none() || names_replacement(request) => {
+                    request.old.login = login
                 }
-                Side::Old | Side::New => request.login = login,
+                Side::Old | Side::New => request.bmc.login = login,
             }
             true
         }
         Question::Certificate(why) => {
             ui.note(&wrap("", &sentence(why)));
             let accepted = prompt::yes("Continue without verifying BMC certificates?")?;
-            request.trust = accepted.then_some(Trust::Insecure);
+            request.bmc.trust = accepted.then_some(Trust::Insecure);
             accepted
         }
         Question::AssumeOff(why) => {
@@ -103,25 +103,25 @@ pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<boo
             ];
             match prompt::pick("What now", &options.map(String::from))? {
                 0 => {
-                    request.old_bmc_address =
+                    request.old.bmc_address =
                         prompt::parsed(ui, &format!("BMC of {node} (HOST[:PORT])"))?;
-                    request.old_bmc_address.is_some()
+                    request.old.bmc_address.is_some()
                 }
                 picked => {
-                    request.assume_off = picked == 1;
-                    request.assume_off
+                    request.old.assume_off = picked == 1;
+                    request.old.assume_off
                 }
             }
         }
         Question::Rename(name) => {
             explain(&[Code::HostnameMismatch]);
             let accepted = prompt::yes(&format!("Call the new node {name}?"))?;
-            request.new_name = accepted.then(|| name.clone()).or(request.new_name.take());
+            request.new.name = accepted.then(|| name.clone()).or(request.new.name.take());
             accepted
         }
         Question::NewBoard => {
             explain(&[Code::BmcWrongServer, Code::BmcUnproven]);
-            let asked = std::mem::replace(&mut request.new_board, true);
+            let asked = std::mem::replace(&mut request.old.new_board, true);
             !asked && prompt::yes("Was its motherboard changed?")?
         }
         Question::PowerOff => {
@@ -131,8 +131,8 @@ pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<boo
         }
         Question::BootMac(macs) => {
             let choices = macs.iter().map(|mac| (mac.to_string(), *mac)).collect();
-            request.boot_mac = choose(ui, "NIC to boot from", "its MAC", choices)?;
-            request.boot_mac.is_some()
+            request.new.boot_mac = choose(ui, "NIC to boot from", "its MAC", choices)?;
+            request.new.boot_mac.is_some()
         }
         Question::RootDisk(disks) => {
             explain(&[Code::RootDiskUnfit]);
@@ -140,13 +140,13 @@ pub fn ask(ui: Ui, assessment: &Assessment, request: &mut Request) -> Result<boo
                 .iter()
                 .filter_map(|disk| disk_choice(disk, disks))
                 .collect();
-            request.root = choose(
+            request.new.root = choose(
                 ui,
                 "Disk to overwrite",
                 "/dev/NAME, serial=… or wwn=…",
                 choices,
             )?;
-            request.root.is_some()
+            request.new.root.is_some()
         }
     })
 }

@@ -14,7 +14,7 @@ use super::render::{audit, recovery_text};
 use super::resumption::go_on;
 use super::session::{Intent, Session, interrupted};
 use crate::adapter::process;
-use crate::model::{Ending, Job, NodeName, RecoveryStep, Request, RunId};
+use crate::model::{BmcAccess, Ending, Job, NodeName, OldServer, RecoveryStep, Request, RunId};
 use crate::service::{
     Exit, Failure, OpenRecovery, Outcome, Pause, RecoveryDriver, delegated, may_settle,
 };
@@ -81,7 +81,10 @@ fn request(driver: &RecoveryDriver, job: Job, node: NodeName) -> Result<Request,
     Ok(match server {
         // This login has worked, and a rotation that was cut short leaves an older one in the host's Secret.
         _ if plan.request.inventory.is_empty() => Request {
-            old_login: login,
+            old: OldServer {
+                login,
+                ..request.old
+            },
             ..request
         },
         _ if plan.request.inventory.iter().all(|path| path.exists()) => Request {
@@ -89,9 +92,15 @@ fn request(driver: &RecoveryDriver, job: Job, node: NodeName) -> Result<Request,
             ..request
         },
         Some(server) => Request {
-            old_bmc_address: Some(server.bmc.clone()),
-            old_login: login,
-            trust: Some(server.trust.clone()),
+            old: OldServer {
+                bmc_address: Some(server.bmc.clone()),
+                login,
+                ..request.old
+            },
+            bmc: BmcAccess {
+                trust: Some(server.trust.clone()),
+                ..request.bmc
+            },
             ..request
         },
         None => request,

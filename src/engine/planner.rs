@@ -11,18 +11,19 @@ use crate::adapter::{ApiError, Cluster};
 use crate::domain::bmc::sources::{self, HostSecrets, Probe};
 use crate::domain::network::naming;
 use crate::domain::objects::{ETCD_NAMESPACE, HOSTS_NAMESPACE, kubernetes};
+use crate::domain::pacemaker;
 use crate::domain::storage::{self, stateful};
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::{self, Chain};
-use crate::domain::{ceph, pacemaker};
 use crate::journal::Store;
 use crate::model::{
     Credentials, Fact, Finding, Host, Job, Journal, Kind, Need, NodeName, Plan, Request, Role,
     Server, Unknown,
 };
 use crate::workflow::add::{Addition, Growth};
-use crate::workflow::one_node::{BadRequest, ForPlan, NodeJob, Route, Snapshot, rebuilt_namespace};
+use crate::workflow::one_node::{BadRequest, NodeJob, Route};
 use crate::workflow::replace::amend::{self, Amendment};
+use crate::workflow::snapshot::{ForPlan, Snapshot, Wanted};
 
 pub struct Planner {
     pub surveyor: Surveyor,
@@ -143,7 +144,7 @@ impl Planner {
         };
         let ((old, new), node) = tokio::join!(self.probes.both(endpoints), node);
         let widened = async |probe: Option<Probe>| match probe? {
-            probe if request.new_board => Some(self.probes.with_neighbours(probe).await),
+            probe if request.old.new_board => Some(self.probes.with_neighbours(probe).await),
             probe => Some(probe),
         };
         (snapshot.old_bmc, snapshot.new_bmc) = match old {
@@ -178,8 +179,11 @@ impl Planner {
     }
 
     /// `None` if the plan needs nothing more.
-    async fn gather_for(&self, plan: Option<&Plan>) -> Option<ForPlan> {
-        let (namespace, names) = (rebuilt_namespace(plan?), naming::given_up(plan?));
+    async fn gather_for(&self, plan: Option<&Plan>, before: Option<&Plan>) -> Option<ForPlan> {
+        let Wanted {
+            rebuild: namespace,
+            names,
+        } = Wanted::of(plan?, before);
         let mut read = ForPlan::default();
         if let Some(namespace) = namespace {
             read.rebuild = self.cluster().rebuild(namespace).await;
@@ -206,7 +210,7 @@ impl Planner {
         };
         let snapshot = self.gather(own).await?;
         let first = own.assess(&snapshot)?;
-        match self.gather_for(first.plan.as_ref()).await {
+        match self.gather_for(first.plan.as_ref(), None).await {
             Some(for_plan) => own.assess(&Snapshot {
                 for_plan,
                 ..snapshot
@@ -276,35 +280,33 @@ impl Planner {
             .and_then(|spare| sources::of_host(request, spare, &spare_secrets))
             .or(row.map(|row| sources::of_row(request, row)))
             .or(new);
-        let (old, new) = self.probes.both((old, new)).await;
-        let mut assessment = Amendment {
-            request,
-            journal,
-            survey,
-            staged,
-            spare_secrets: &spare_secrets,
-            old_bmc: old.as_ref(),
-            new_bmc: new.as_ref(),
-        }
-        .assess();
-        ceph::checks::amended(&mut assessment, survey, &journal.plan);
-        // The operator has seen what the stored plan had of these.
-        let plan = assessment.plan.as_ref();
-        let is_renamed = plan.is_some_and(|plan| {
-            plan.new_name() != journal.plan.new_name() && naming::given_up(plan).is_some()
-        });
-        let starts_rebuild =
-            plan.and_then(rebuilt_namespace).is_some() && !journal.plan.rebuilds_storage();
-        let read = self
-            .gather_for(plan.filter(|_| is_renamed || starts_rebuild))
+        let (old_bmc, new_bmc) = self.probes.both((old, new)).await;
+        let snapshot = Snapshot {
+            spare_secrets,
+            old_bmc,
+            new_bmc,
+            ..Snapshot::default()
+        };
+        let assess = |snapshot: &Snapshot| {
+            Amendment {
+                request,
+                journal,
+                survey,
+                staged,
+                snapshot,
+            }
+            .assess()
+        };
+        let first = assess(&snapshot);
+        match self
+            .gather_for(first.plan.as_ref(), Some(&journal.plan))
             .await
-            .unwrap_or_default();
-        if is_renamed {
-            naming::warn_of_selectors(&mut assessment, &read.selectors);
+        {
+            Some(for_plan) => assess(&Snapshot {
+                for_plan,
+                ..snapshot
+            }),
+            None => first,
         }
-        if starts_rebuild {
-            ceph::checks::check_rebuild(&mut assessment, &read.rebuild);
-        }
-        assessment
     }
 }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
+use serde_with::SerializeDisplay;
 
 use super::names::{check_name, nearest};
 use super::version::Version;
@@ -74,10 +75,13 @@ const DRIVERS: &[Driver] = &[
 ];
 
 /// A Metal3 address, or a bare `HOST[:PORT]` whose scheme and system are yet to be discovered.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, SerializeDisplay, Deserialize, derive_more::Debug)]
+#[serde(try_from = "String")]
+#[debug("{self}")]
 pub struct BmcAddress {
     driver: Option<&'static Driver>,
-
+    // Without this, serde would borrow the field from its input.
+    #[serde(skip)]
     transport: Option<&'static str>,
     /// Without brackets.
     host: String,
@@ -372,6 +376,15 @@ impl BmcAddress {
     }
 }
 
+/// A stored address is not checked again, since an earlier release may have accepted more.
+impl TryFrom<String> for BmcAddress {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::split(&text).map_err(|why| why.to_string())
+    }
+}
+
 impl FromStr for BmcAddress {
     type Err = String;
 
@@ -406,7 +419,6 @@ impl fmt::Display for BmcAddress {
 }
 
 // Lenient, so that an address that was read from a cluster survives a journal.
-as_text!(BmcAddress, Self::split);
 
 #[derive(Clone, Debug)]
 pub struct Login {

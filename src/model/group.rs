@@ -9,7 +9,7 @@ use super::hardware::RootHints;
 use super::labels::{Labels, Selector, Taint};
 use super::names::{HostName, NodeName, Uid};
 use super::objects::{Host, Machine, Meta, Object, Role};
-use super::request::{DrainOptions, Job, Request};
+use super::request::{DrainOptions, Job, NewServer, OldServer, Request};
 use super::target::{Kind, Target};
 use super::waivers::Waivers;
 
@@ -149,9 +149,15 @@ impl Batch {
         Request {
             node: node.clone(),
             drain: self.drain.clone(),
-            assume_off: self.assume_off,
-            dhcp: self.dhcp,
             waivers: self.waivers.clone(),
+            old: OldServer {
+                assume_off: self.assume_off,
+                ..OldServer::default()
+            },
+            new: NewServer {
+                dhcp: self.dhcp,
+                ..NewServer::default()
+            },
             ..Request::default()
         }
     }

@@ -7,6 +7,7 @@ use derive_more::Display;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 fn hex_bytes<const N: usize>(digits: &str) -> Option<[u8; N]> {
     if digits.len() != 2 * N || !digits.bytes().all(|b| b.is_ascii_hexdigit()) {
@@ -19,8 +20,9 @@ fn hex_bytes<const N: usize>(digits: &str) -> Option<[u8; N]> {
 /// The 48-bit address of a network interface.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[display("{:02x}", _0.iter().format(":"))]
+#[derive(SerializeDisplay, DeserializeFromStr, derive_more::Debug)]
+#[debug("{self}")]
 pub struct Mac([u8; 6]);
-as_text!(Mac, Self::from_str);
 
 impl FromStr for Mac {
     type Err = String;
@@ -45,9 +47,11 @@ impl FromStr for Mac {
 }
 
 /// A server's SMBIOS UUID. Compare with [`SystemUuid::same`], which allows for byte order.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr, derive_more::Debug,
+)]
+#[debug("{self}")]
 pub struct SystemUuid([u8; 16]);
-as_text!(SystemUuid, Self::from_str);
 
 impl SystemUuid {
     /// What many boards ship with when the vendor never set one.

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use derive_more::Display;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::time::Time;
 
@@ -105,9 +106,17 @@ impl RunId {
 /// An etcd member's ID, written in hex as etcdctl does.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[display("{_0:x}")]
+#[derive(SerializeDisplay, DeserializeFromStr, derive_more::Debug)]
+#[debug("{self}")]
 pub struct MemberId(pub u64);
 
-as_text!(MemberId, |text| u64::from_str_radix(text, 16).map(Self));
+impl std::str::FromStr for MemberId {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        u64::from_str_radix(text, 16).map(Self)
+    }
+}
 
 /// Up to three of `known` that are nearest to a mistyped `name`, best first.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {

@@ -16,12 +16,37 @@ use super::waivers::Waivers;
 pub struct Request {
     pub node: NodeName,
     pub inventory: Vec<Server>,
-    pub with: Option<HostName>,
-    pub new_name: Option<NodeName>,
+    pub old: OldServer,
+    pub new: NewServer,
+    pub bmc: BmcAccess,
+    pub metadata: NodeMetadata,
+    pub drain: DrainOptions,
+    pub redeploy: Redeploy,
+    pub waivers: Waivers,
+    /// A recovery has removed the node's member, so that is no sign of someone else's work.
+    pub recovered: bool,
+    /// For `check`: also find what would stop the run once the node can no longer be asked.
+    pub rehearses_death: bool,
+}
+
+/// What the operator says of the server that goes.
+#[derive(Clone, Default)]
+pub struct OldServer {
     pub bmc_address: Option<BmcAddress>,
     pub login: Option<Login>,
-    pub trust: Option<Trust>,
-    pub allow_ipmi: bool,
+    pub assume_off: bool,
+    /// Its BMC reports another board, and that is expected.
+    pub new_board: bool,
+    /// Go on with a plan for a live node as if it had been made for a dead one.
+    pub is_dead: bool,
+}
+
+/// What the operator says of the server to install.
+#[derive(Clone, Default)]
+pub struct NewServer {
+    pub with: Option<HostName>,
+    pub name: Option<NodeName>,
+    pub bmc_address: Option<BmcAddress>,
     pub boot_mac: Option<Mac>,
     /// Accept a boot MAC that the BMC does not list.
     pub trust_boot_mac: bool,
@@ -29,20 +54,19 @@ pub struct Request {
     pub root: Option<RootHints>,
     pub network_data: Option<SecretString>,
     pub dhcp: bool,
-    pub old_bmc_address: Option<BmcAddress>,
-    pub old_login: Option<Login>,
-    pub assume_off: bool,
-    /// The old server's BMC reports another board, and that is expected.
-    pub new_board: bool,
-    /// A recovery has removed the node's member, so that is no sign of someone else's work.
-    pub recovered: bool,
-    /// For `check`: also find what would stop the run once the node can no longer be asked.
-    pub rehearses_death: bool,
-    /// Go on with a plan for a live node as if it had been made for a dead one.
-    pub node_is_dead: bool,
-    pub waivers: Waivers,
-    pub redeploy: Redeploy,
-    pub drain: DrainOptions,
+}
+
+/// How to log in to either server's BMC.
+#[derive(Clone, Default)]
+pub struct BmcAccess {
+    pub login: Option<Login>,
+    pub trust: Option<Trust>,
+    pub allow_ipmi: bool,
+}
+
+/// Changes to the labels and taints that the new Node gets.
+#[derive(Clone, Default)]
+pub struct NodeMetadata {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub drop_labels: Vec<String>,
@@ -51,33 +75,33 @@ pub struct Request {
 impl Request {
     /// Whether it gives an address or a login that could be the old server's.
     pub fn names_old_bmc(&self) -> bool {
-        self.old_bmc_address.is_some() || self.old_login.is_some() || self.login.is_some()
+        self.old.bmc_address.is_some() || self.old.login.is_some() || self.bmc.login.is_some()
     }
 
     /// Whether it says where a BMC is, or how to log in to it or trust it.
     pub fn gives_access(&self) -> bool {
-        self.names_old_bmc() || self.trust.is_some() || !self.inventory.is_empty()
+        self.names_old_bmc() || self.bmc.trust.is_some() || !self.inventory.is_empty()
     }
 
     /// Whether it has anything that an open run could take.
     pub fn amends(&self) -> bool {
         self.gives_access()
             || self.describes_server()
-            || self.with.is_some()
-            || self.dhcp
-            || self.assume_off
-            || self.node_is_dead
+            || self.new.with.is_some()
+            || self.new.dhcp
+            || self.old.assume_off
+            || self.old.is_dead
             || !self.waivers.is_empty()
             || self.drain != DrainOptions::default()
     }
 
     /// Whether it says how to install a server, which only we could act on.
     pub fn describes_server(&self) -> bool {
-        let bmc = self.bmc_address.is_some() || self.old_bmc_address.is_some();
-        let boot = self.boot_mac.is_some()
-            || self.boot_mode.is_some()
-            || (self.root.is_some() && self.with.is_none());
-        bmc || boot || self.network_data.is_some() || self.new_name.is_some()
+        let bmc = self.new.bmc_address.is_some() || self.old.bmc_address.is_some();
+        let boot = self.new.boot_mac.is_some()
+            || self.new.boot_mode.is_some()
+            || (self.new.root.is_some() && self.new.with.is_none());
+        bmc || boot || self.new.network_data.is_some() || self.new.name.is_some()
     }
 }
 

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use derive_more::Display;
 use k8s_openapi::jiff::Timestamp;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 /// Seconds since the Unix epoch, written as RFC 3339.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[display("{}", self.format("%Y-%m-%dT%H:%M:%SZ"))]
+#[derive(SerializeDisplay, DeserializeFromStr, derive_more::Debug)]
+#[debug("{self}")]
 pub struct Time(pub i64);
 
 impl Time {
@@ -27,7 +30,13 @@ impl Time {
     }
 }
 
-as_text!(Time, |text| Self::parse(text).ok_or("that is not a time"));
+impl std::str::FromStr for Time {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::parse(text).ok_or("that is not a time")
+    }
+}
 
 pub const fn minutes(count: u64) -> Duration {
     Duration::from_secs(count * 60)

@@ -3,10 +3,13 @@
 use std::str::FromStr;
 
 use derive_more::Display;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 /// A major and minor release, such as `Version(4, 14)`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[display("{_0}.{_1}")]
+#[derive(SerializeDisplay, DeserializeFromStr, derive_more::Debug)]
+#[debug("{self}")]
 pub struct Version(pub u32, pub u32);
 
 impl Version {
@@ -42,5 +45,3 @@ impl FromStr for Version {
         }
     }
 }
-
-as_text!(Version, Self::from_str);

@@ -13,13 +13,15 @@ use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey};
 use crate::engine::{Move, next};
 use crate::model::{
-    Batch, ClusterIdentity, Code, Fact, Facts, Finding, Holder, HostName, Job, Journal, Login,
-    NodeName, Plan, Request, Scope, Situation, Step, System, Version, named,
+    Batch, BmcAccess, ClusterIdentity, Code, Fact, Facts, Finding, Holder, HostName, Job, Journal,
+    Login, NodeMetadata, NodeName, OldServer, Plan, Request, Scope, Situation, Step, System,
+    Version, named,
 };
 use crate::run::Goal;
 use crate::workflow::add::{Addition, Growth};
 use crate::workflow::batch;
-use crate::workflow::one_node::{ForPlan, NodeJob, Route, Snapshot};
+use crate::workflow::one_node::{NodeJob, Route};
+use crate::workflow::snapshot::{ForPlan, Snapshot};
 
 pub fn login() -> Login {
     Login::new("admin", "simulated").unwrap()
@@ -119,19 +121,25 @@ impl Fixture {
         let (scene, world) = (Scene::new(setup), World::new(setup));
         let mut request = Request {
             node: NodeName::trusted(name(setup.old_server())),
-            login: Some(login()),
-            assume_off: setup.health == Health::Unplugged && !setup.taken_out,
-            new_board: setup.new_board,
-            old_bmc_address: (setup.host == Phase::Unmanaged)
-                .then(|| bmc_address(setup.old_server()).parse().unwrap()),
+            bmc: BmcAccess {
+                login: Some(login()),
+                ..BmcAccess::default()
+            },
+            old: OldServer {
+                assume_off: setup.health == Health::Unplugged && !setup.taken_out,
+                new_board: setup.new_board,
+                bmc_address: (setup.host == Phase::Unmanaged)
+                    .then(|| bmc_address(setup.old_server()).parse().unwrap()),
+                ..OldServer::default()
+            },
             ..Request::default()
         };
         match setup.replacement {
             Replacement::SameServer => {}
-            Replacement::Spare => request.with = Some(HostName::trusted(name(SPARE))),
+            Replacement::Spare => request.new.with = Some(HostName::trusted(name(SPARE))),
             Replacement::NewServer => {
-                request.bmc_address = bmc_address(SPARE).parse().ok();
-                request.root = Some(root_hint(SPARE));
+                request.new.bmc_address = bmc_address(SPARE).parse().ok();
+                request.new.root = Some(root_hint(SPARE));
             }
         }
         let secrets = HostSecrets {
@@ -207,11 +215,14 @@ impl Fixture {
         match self.scene.setup.job {
             Job::Add => {
                 let addition = &Addition {
-                    names: Vec::from_iter(request.with.clone()),
+                    names: Vec::from_iter(request.new.with.clone()),
                     ..Addition::default()
                 };
                 let request = &Request {
-                    labels: parts::labels(&[("example.test/rack", "r7")]),
+                    metadata: NodeMetadata {
+                        labels: parts::labels(&[("example.test/rack", "r7")]),
+                        ..request.metadata.clone()
+                    },
                     ..request.clone()
                 };
                 let mut assessment = Growth {

@@ -127,7 +127,7 @@ fn a_host_that_gitops_makes_again_stops_the_run() {
 #[test]
 fn the_same_server_comes_back_only_once_its_old_host_has_gone() {
     let mut f = Fixture::new(Setup::DEAD_MASTER);
-    f.request.boot_mac = "00-00-5E-00-53-02".parse().ok();
+    f.request.new.boot_mac = "00-00-5E-00-53-02".parse().ok();
     assert!(f.plan().successor().cloned().unwrap().same_server);
     let run = f
         .start()

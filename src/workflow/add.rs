@@ -21,9 +21,9 @@ use crate::domain::pool::cluster_api::{host_kind, is_kept_for, quarantined};
 use crate::domain::pool::{self, machine_set};
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::model::{
-    Choices, Code, Finding, Fix, Group, Host, HostName, HostState, Installer, Job, Kind, Plan,
-    Pool, Pooling, RUN_ANNOTATION, Request, Role, RunId, Scope, Server, Step, Steps, Trust, Uid,
-    Version, WantedHost, all_of, named, wanted,
+    Choices, Code, Finding, Fix, Group, Host, HostName, HostState, Installer, Job, Kind, NewServer,
+    Plan, Pool, Pooling, RUN_ANNOTATION, Request, Role, RunId, Scope, Server, Step, Steps, Trust,
+    Uid, Version, WantedHost, all_of, named, wanted,
 };
 
 /// What `add` was asked for, beyond what a [`Request`] holds.
@@ -128,7 +128,12 @@ impl Growth<'_> {
                     && (pools.is_empty() || wanted.is_none()) =>
             {
                 let name = wanted.map_or(format!("{cluster}-worker-0"), String::from);
-                machine_set::manifest(&name, cluster, &self.request.labels, &self.request.taints)
+                machine_set::manifest(
+                    &name,
+                    cluster,
+                    &self.request.metadata.labels,
+                    &self.request.metadata.taints,
+                )
             }
             (None, []) if pools.is_empty() => {
                 return Err(missing(
@@ -184,7 +189,10 @@ impl Growth<'_> {
                 (Version::NEWEST, Some(true));
         }
         let request = Request {
-            bmc_address: Some(row.bmc.clone()),
+            new: NewServer {
+                bmc_address: Some(row.bmc.clone()),
+                ..self.request.new.clone()
+            },
             ..self.request.clone()
         };
         let others = out.keep(other_servers(facts, "", None, &[]))?;
@@ -204,7 +212,7 @@ impl Growth<'_> {
             server.boot_mac(out, &hosts, &[]),
             root_disk::choose(out, &server, &Installed::default(), Fix::AddFlag),
         );
-        let nmstate = match request.dhcp {
+        let nmstate = match request.new.dhcp {
             true => None,
             false => out.keep(row_network::of_row(
                 row,
@@ -423,11 +431,15 @@ impl Growth<'_> {
             );
         }
         (group.to, group.arrivals, group.set_manifest) = (group.from + count, count, manifest);
-        group.labels.extend(request.labels.clone());
-        group
-            .taints
-            .retain(|taint| !request.taints.iter().any(|given| given.replaces(taint)));
-        group.taints.extend(request.taints.clone());
+        group.labels.extend(request.metadata.labels.clone());
+        group.taints.retain(|taint| {
+            !request
+                .metadata
+                .taints
+                .iter()
+                .any(|given| given.replaces(taint))
+        });
+        group.taints.extend(request.metadata.taints.clone());
         out.needs
             .extend(delegate::needs(Job::Add, &group, &pool, &survey.facts));
         use Step::*;

@@ -101,6 +101,7 @@ pub fn free_host(
     }
     let disks = &host.hardware.disks;
     let Some(root) = request
+        .new
         .root
         .clone()
         .or(host.root.clone())
@@ -259,6 +260,7 @@ impl<'a> Delegation<'a> {
             .host
             .filter(|host| host_kind(host) == Kind::BareMetalHost);
         match request
+            .new
             .with
             .as_ref()
             .filter(|with| own.is_none_or(|own| own.meta.name != with.as_str()))

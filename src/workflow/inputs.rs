@@ -221,9 +221,9 @@ impl<'a> Inputs<'a> {
             out.seen.is_recovery = request.recovered;
             let probe = self
                 .old_bmc
-                .or(self.new_bmc.filter(|_| request.with.is_none()));
+                .or(self.new_bmc.filter(|_| request.new.with.is_none()));
             let accepted = probe
-                .filter(|_| request.new_board)
+                .filter(|_| request.old.new_board)
                 .map(|probe| Board::accept((chain, former), request, probe, &survey.facts));
             let Some(board) = out.keep(accepted.unwrap_or(Ok(None)))? else {
                 return draft(self, out);

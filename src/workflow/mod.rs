@@ -21,6 +21,7 @@ pub mod repeat;
 pub mod replace;
 pub mod request_secrets;
 pub mod rotation;
+pub mod snapshot;
 pub mod take_out;
 #[cfg(test)]
 pub mod tests;

@@ -5,17 +5,15 @@ use std::borrow::Cow;
 
 use super::by_job::{Draft, Workflow, workflow};
 use super::delegate::Delegation;
+use super::snapshot::Snapshot;
 use super::{Inputs, pair, rehearsal};
-use crate::domain::bmc::sources::{self, HostSecrets, Probe};
-use crate::domain::ceph;
+use crate::domain::bmc::sources::{self};
 use crate::domain::etcd::membership;
-use crate::domain::network::naming;
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey};
 use crate::domain::survey::chain::{self, Chain};
 use crate::model::{
-    Fact, Finding, Job, Node, NodeName, NodeReport, Plan, Rebuild, Request, Role, Scope, Server,
-    named, nearest,
+    Fact, Finding, Job, Node, NodeName, Request, Role, Scope, Server, named, nearest,
 };
 
 /// A request that names something which does not exist.
@@ -32,36 +30,6 @@ pub fn unknown_node(name: &NodeName, nodes: &[Node]) -> BadRequest {
         "there is no node {name}; the nearest names are {}",
         known.join(", ")
     ))
-}
-
-/// What is read for one node, beyond the survey of the cluster.
-#[derive(Default)]
-pub struct Snapshot {
-    /// The BMC that a pair's fencing Secret names.
-    pub fencing_row: Option<Server>,
-    /// Why the Secrets below could not be read, if they could not.
-    pub unreadable: Option<Finding>,
-    pub old_secrets: HostSecrets,
-    pub spare_secrets: HostSecrets,
-    pub old_bmc: Option<Probe>,
-    pub new_bmc: Option<Probe>,
-    pub node: NodeSurvey,
-    /// What a plan would have to go by if the node were dead. It is read for `check`.
-    pub sibling_reports: Option<Vec<NodeReport>>,
-    pub for_plan: ForPlan,
-}
-
-/// What is read only once a first plan has shown that it matters.
-#[derive(Default)]
-pub struct ForPlan {
-    pub rebuild: Fact<Rebuild>,
-    /// The objects that select the node by a name that it gives up.
-    pub selectors: Fact<Vec<String>>,
-}
-
-/// The namespace of the Ceph cluster whose OSDs `plan` makes again.
-pub fn rebuilt_namespace(plan: &Plan) -> Option<&str> {
-    Some(&plan.ceph().filter(|_| plan.rebuilds_storage())?.namespace)
 }
 
 /// How a job is planned, and so what has to be read for it.
@@ -216,22 +184,7 @@ impl<'a> NodeJob<'a> {
             Route::FromSurvey(chain, assess) => assess(&chain, self.survey),
             Route::WithBmcs(chain, draft) => self.with_bmcs(&chain, draft, snapshot)?,
         };
-        if assessment
-            .plan
-            .as_ref()
-            .and_then(rebuilt_namespace)
-            .is_some()
-        {
-            ceph::checks::check_rebuild(&mut assessment, &snapshot.for_plan.rebuild);
-        }
-        if assessment
-            .plan
-            .as_ref()
-            .and_then(naming::given_up)
-            .is_some()
-        {
-            naming::warn_of_selectors(&mut assessment, &snapshot.for_plan.selectors);
-        }
+        snapshot.for_plan.check(&mut assessment, None);
         Ok(assessment)
     }
 }

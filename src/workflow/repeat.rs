@@ -4,15 +4,15 @@ use crate::domain::bmc::sources;
 use crate::domain::ceph;
 use crate::domain::survey::assessment::Assessment;
 use crate::model::{
-    Code, Credentials, Fact, Finding, Journal, Network, New, Node, NodeName, Plan, Request, State,
-    Time, pinned,
+    Code, Credentials, Fact, Finding, Journal, Network, New, NewServer, Node, NodeName, OldServer,
+    Plan, Request, State, Time, pinned,
 };
 
 /// Whether `--with` names a server that is not the plan's. The name alone does not show that,
 /// since `--new-name` can give any server any name.
 fn is_other_host(request: &Request, new: &New) -> bool {
-    let is_name_only = request.bmc_address.is_some() || !sources::names_replacement(request);
-    let Some(with) = request.with.as_ref().filter(|_| !is_name_only) else {
+    let is_name_only = request.new.bmc_address.is_some() || !sources::names_replacement(request);
+    let Some(with) = request.new.with.as_ref().filter(|_| !is_name_only) else {
         return false;
     };
     // The plan's address may be a correction of its row's.
@@ -23,19 +23,21 @@ fn is_other_host(request: &Request, new: &New) -> bool {
 /// Whether `request` asks for another server, disk or name than `plan` has.
 fn differs(request: &Request, plan: &Plan) -> bool {
     plan.successor().is_some_and(|new| {
-        let name = request
-            .new_name
+        let name = request.new.name.as_ref().map(NodeName::as_str).or(request
+            .new
+            .with
             .as_ref()
-            .map(NodeName::as_str)
-            .or(request.with.as_ref().map(|with| with.as_str()));
+            .map(|with| with.as_str()));
         name.is_some_and(|name| name != new.name.as_str())
             || is_other_host(request, new)
             || request
+                .new
                 .bmc_address
                 .as_ref()
                 .is_some_and(|given| !given.same_system(&new.bmc))
-            || request.boot_mac.is_some_and(|mac| mac != new.boot_mac)
+            || request.new.boot_mac.is_some_and(|mac| mac != new.boot_mac)
             || request
+                .new
                 .root
                 .as_ref()
                 .is_some_and(|root| !new.has_root(root))
@@ -81,24 +83,30 @@ pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Findi
             .clone_from(&plan.waivers.accept_data_loss);
     }
     let supplied = Request {
-        dhcp: request.dhcp && (unstated || plan.batch().is_some()),
-        network_data: request.network_data.clone().filter(|_| unstated),
-        assume_off: request.assume_off && (by_bmc || plan.batch().is_some()),
         drain: request.drain.clone(),
         waivers,
+        new: NewServer {
+            dhcp: request.new.dhcp && (unstated || plan.batch().is_some()),
+            network_data: request.new.network_data.clone().filter(|_| unstated),
+            ..NewServer::default()
+        },
+        old: OldServer {
+            assume_off: request.old.assume_off && (by_bmc || plan.batch().is_some()),
+            ..OldServer::default()
+        },
         ..Request::default()
     };
-    let amends = supplied.dhcp
+    let amends = supplied.new.dhcp
         || supplied.waivers != plan.waivers
-        || supplied.network_data.is_some()
-        || supplied.assume_off
+        || supplied.new.network_data.is_some()
+        || supplied.old.assume_off
         || drain.is_some_and(|drain| *drain != request.drain);
     Ok(amends.then_some(supplied))
 }
 
 /// Refuses `--node-is-dead` for a node that is Ready.
 pub fn not_dead(request: &Request, plan: &Plan, nodes: &Fact<Vec<Node>>) -> Option<Finding> {
-    let old = plan.old().filter(|_| request.node_is_dead)?;
+    let old = plan.old().filter(|_| request.old.is_dead)?;
     match nodes.all() {
         Ok(nodes) => pinned(nodes, &old.node).filter(|node| node.ready).map(|_| {
             let evidence = format!("--node-is-dead was given, but {} is Ready.", old.name);
@@ -124,7 +132,7 @@ pub fn of_pool(
         credentials: staged.clone(),
         ..Assessment::default()
     };
-    if request.describes_server() || request.with.is_some() {
+    if request.describes_server() || request.new.with.is_some() {
         let evidence = "This run installs no server by itself, so it has none to correct.";
         out.block(
             Code::AmendRefused,
@@ -142,13 +150,13 @@ pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
     let mut plan = plan.clone();
     if let Some(batch) = plan.batch_mut() {
         batch.drain.absorb(&request.drain);
-        batch.dhcp |= request.dhcp;
-        batch.assume_off |= request.assume_off;
+        batch.dhcp |= request.new.dhcp;
+        batch.assume_off |= request.old.assume_off;
         batch.waivers.absorb(&request.waivers);
     }
     plan.waivers.absorb(&request.waivers);
     ceph::checks::add_rebuild(&mut plan);
-    let dead = request.node_is_dead && !plan.departure().only_drains();
+    let dead = request.old.is_dead && !plan.departure().only_drains();
     if let Some(old) = plan.old_mut().filter(|_| dead) {
         old.drain = None;
     }
@@ -157,7 +165,7 @@ pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
     }
     if let Some(new) = plan
         .successor_mut()
-        .filter(|new| request.dhcp && new.network == Network::Unstated)
+        .filter(|new| request.new.dhcp && new.network == Network::Unstated)
     {
         new.network = Network::Dhcp;
     }

@@ -9,7 +9,9 @@ use super::bmc::{BmcArgs, address, read_login};
 use crate::cli::files::inventory_file;
 use crate::cli::files::text_file::read_text;
 use crate::domain::network::network_data;
-use crate::model::{BootMode, DrainOptions, Mac, NodeName, Request, RootHints};
+use crate::model::{
+    BmcAccess, BootMode, DrainOptions, Mac, NewServer, NodeName, OldServer, Request, RootHints,
+};
 use crate::service::Failure;
 
 #[derive(Args, Clone, Default)]
@@ -97,10 +99,16 @@ impl OwnServerArgs {
         Ok(Request {
             node,
             inventory: inventory_file::load_given(&self.inventory)?,
-            old_bmc_address: given.transpose()?,
-            login: self.bmc.login()?,
-            trust: self.bmc.trust()?,
-            new_board: self.new_board,
+            old: OldServer {
+                bmc_address: given.transpose()?,
+                new_board: self.new_board,
+                ..OldServer::default()
+            },
+            bmc: BmcAccess {
+                login: self.bmc.login()?,
+                trust: self.bmc.trust()?,
+                ..BmcAccess::default()
+            },
             ..Request::default()
         })
     }
@@ -131,24 +139,32 @@ impl ServerArgs {
         let old_password = self.old.old_bmc_password_file.as_deref();
         Ok(Request {
             node,
-            bmc_address: address("--bmc-address", &self.bmc_address)?,
-            old_bmc_address: address("--old-bmc-address", &self.old.old_bmc_address)?,
-            network_data: self.network_data.as_deref().map(nmstate).transpose()?,
-            login: self.bmc.login()?,
-            trust: self.bmc.trust()?,
-            old_login: read_login(
-                self.old.old_bmc_username.as_deref(),
-                old_password,
-                "OLD_BMC_PASSWORD",
-            )?,
-            allow_ipmi: self.bmc.allow_ipmi,
-            new_name: self.new_name.clone(),
-            boot_mac: self.boot_mac,
-            trust_boot_mac: self.trust_boot_mac,
-            boot_mode: self.boot_mode,
-            root: self.root_device.clone(),
-            dhcp: self.dhcp,
-            assume_off: self.assume_off,
+            new: NewServer {
+                bmc_address: address("--bmc-address", &self.bmc_address)?,
+                network_data: self.network_data.as_deref().map(nmstate).transpose()?,
+                name: self.new_name.clone(),
+                boot_mac: self.boot_mac,
+                trust_boot_mac: self.trust_boot_mac,
+                boot_mode: self.boot_mode,
+                root: self.root_device.clone(),
+                dhcp: self.dhcp,
+                ..NewServer::default()
+            },
+            old: OldServer {
+                bmc_address: address("--old-bmc-address", &self.old.old_bmc_address)?,
+                login: read_login(
+                    self.old.old_bmc_username.as_deref(),
+                    old_password,
+                    "OLD_BMC_PASSWORD",
+                )?,
+                assume_off: self.assume_off,
+                ..OldServer::default()
+            },
+            bmc: BmcAccess {
+                login: self.bmc.login()?,
+                trust: self.bmc.trust()?,
+                allow_ipmi: self.bmc.allow_ipmi,
+            },
             ..Request::default()
         })
     }

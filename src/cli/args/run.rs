@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
+use etcetera::BaseStrategy;
 
 use crate::model::{Hooks, parse_span};
 use crate::service::{Options, SavedPlan};
@@ -30,13 +31,9 @@ impl EtcdArgs {
         }
     }
     fn backup_dir(&self) -> PathBuf {
-        let variable = |name| {
-            std::env::var_os(name)
-                .filter(|value| !value.is_empty())
-                .map(PathBuf::from)
-        };
-        let state =
-            variable("XDG_STATE_HOME").or(variable("HOME").map(|home| home.join(".local/state")));
+        let state = etcetera::choose_base_strategy()
+            .ok()
+            .and_then(|folders| folders.state_dir());
         let default = state.map_or("replace-node-backups".into(), |state| {
             state.join("replace-node")
         });

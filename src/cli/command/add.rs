@@ -13,7 +13,10 @@ use crate::cli::launch::launch;
 use crate::cli::render::ui::Ui;
 use crate::cli::session::Session;
 use crate::domain::pool::machine_set;
-use crate::model::{HostName, Job, NodeName, Request, RootHints, Taint, Waivers, parse_label};
+use crate::model::{
+    BmcAccess, HostName, Job, NewServer, NodeMetadata, NodeName, Request, RootHints, Taint,
+    Waivers, parse_label,
+};
 use crate::service::{Addition, Failure, Outcome};
 
 #[derive(Args)]
@@ -75,14 +78,22 @@ pub async fn run(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     };
     let request = Request {
         inventory: inventory_file::load_given(&args.inventory)?,
-        login: args.bmc.login()?,
-        trust: args.bmc.trust()?,
-        allow_ipmi: args.bmc.allow_ipmi,
-        root: args.root_device,
-        dhcp: args.dhcp,
-        labels: args.label.into_iter().collect(),
-        taints: args.taint,
         waivers: args.waivers,
+        bmc: BmcAccess {
+            login: args.bmc.login()?,
+            trust: args.bmc.trust()?,
+            allow_ipmi: args.bmc.allow_ipmi,
+        },
+        new: NewServer {
+            root: args.root_device,
+            dhcp: args.dhcp,
+            ..NewServer::default()
+        },
+        metadata: NodeMetadata {
+            labels: args.label.into_iter().collect(),
+            taints: args.taint,
+            ..NodeMetadata::default()
+        },
         ..Request::default()
     };
     let session = Session::open(cluster, args.run, ui).await?;

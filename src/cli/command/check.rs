@@ -10,7 +10,7 @@ use crate::cli::args::{BmcArgs, ClusterArgs, EtcdArgs};
 use crate::cli::files::inventory_file;
 use crate::cli::fleet::{self, FleetArgs, Found};
 use crate::cli::render::ui::{self, Ui, table};
-use crate::model::{Finding, NodeName, Request, SshOptions, Waivers, some_of};
+use crate::model::{BmcAccess, Finding, NodeName, Request, SshOptions, Waivers, some_of};
 use crate::service::{CheckReport, Exit, Failure, Outcome, Service, Verdict};
 
 #[derive(Args)]
@@ -38,10 +38,12 @@ pub struct CheckArgs {
 pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let template = Request {
         inventory: inventory_file::load_given(&args.inventory)?,
-        login: args.bmc.login()?,
-        trust: args.bmc.trust()?,
-        allow_ipmi: args.bmc.allow_ipmi,
         waivers: args.waivers,
+        bmc: BmcAccess {
+            login: args.bmc.login()?,
+            trust: args.bmc.trust()?,
+            allow_ipmi: args.bmc.allow_ipmi,
+        },
         ..Request::default()
     };
     let options = args.etcd.options();

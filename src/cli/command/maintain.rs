@@ -7,7 +7,7 @@ use crate::cli::launch::one_node;
 use crate::cli::render::ui::Ui;
 use crate::cli::resumption::{go_on, last_run};
 use crate::cli::session::{Intent, Session};
-use crate::model::{Job, NodeName, Request, Waivers};
+use crate::model::{BmcAccess, Job, NodeName, OldServer, Request, Waivers};
 use crate::service::{Outcome, may_end_maintenance};
 
 #[derive(Args)]
@@ -60,12 +60,22 @@ pub async fn run(args: MaintainArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let session = Session::open(cluster, args.run, ui).await?;
     match args.done {
         true => {
-            let old_login = request.login.clone().filter(|_| args.server.gives_login());
+            let old_login = request
+                .bmc
+                .login
+                .clone()
+                .filter(|_| args.server.gives_login());
             done(
                 &session,
                 &Request {
-                    old_login,
-                    login: None,
+                    old: OldServer {
+                        login: old_login,
+                        ..request.old
+                    },
+                    bmc: BmcAccess {
+                        login: None,
+                        ..request.bmc
+                    },
                     ..request
                 },
                 &args.dry_run,

@@ -13,7 +13,7 @@ use crate::cli::recovery::{self, carry_on};
 use crate::cli::render::recovery_text;
 use crate::cli::render::ui::{Ui, wrap};
 use crate::cli::session::Session;
-use crate::model::{Code, RecoveryRequest, Request, SshOptions, parse_span};
+use crate::model::{BmcAccess, Code, RecoveryRequest, Request, SshOptions, parse_span};
 use crate::service::{Diagnosis, Exit, Failure, Outcome, RecoveryFlags, refusal};
 
 #[derive(Args)]
@@ -186,7 +186,10 @@ async fn run(args: CommonArgs, mut flags: RecoveryFlags, cluster: &ClusterArgs, 
     let session = Session::open(cluster, args.run, ui).await?;
     let bmcs = Request {
         inventory: inventory_file::load_given(&flags.request.inventory)?,
-        trust: flags.request.trust.clone(),
+        bmc: BmcAccess {
+            trust: flags.request.trust.clone(),
+            ..BmcAccess::default()
+        },
         ..Request::default()
     };
     if args.abandon {

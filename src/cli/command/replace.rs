@@ -9,7 +9,10 @@ use crate::cli::files::inventory_file;
 use crate::cli::launch::one_node;
 use crate::cli::render::ui::Ui;
 use crate::cli::session::Session;
-use crate::model::{HostName, Job, NodeName, Redeploy, Request, Taint, Waivers, parse_label};
+use crate::model::{
+    HostName, Job, NewServer, NodeMetadata, NodeName, OldServer, Redeploy, Request, Taint, Waivers,
+    parse_label,
+};
 use crate::service::Outcome;
 
 #[derive(Args)]
@@ -73,17 +76,26 @@ pub struct RebuildArgs {
 }
 
 pub async fn replace(args: ReplaceArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let given = args.server.request(args.node)?;
     let request = Request {
         inventory: inventory_file::load_given(&args.inventory)?,
-        with: args.with,
-        new_board: args.new_board,
         redeploy: args.redeploy,
         drain: args.drain.options(),
         waivers: args.waivers,
-        labels: args.label.into_iter().collect(),
-        taints: args.taint,
-        drop_labels: args.drop_label,
-        ..args.server.request(args.node)?
+        new: NewServer {
+            with: args.with,
+            ..given.new
+        },
+        old: OldServer {
+            new_board: args.new_board,
+            ..given.old
+        },
+        metadata: NodeMetadata {
+            labels: args.label.into_iter().collect(),
+            taints: args.taint,
+            drop_labels: args.drop_label,
+        },
+        ..given
     };
     let mut session = Session::open(cluster, args.run, ui).await?;
     session.purpose.again = args.again;

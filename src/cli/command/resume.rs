@@ -11,7 +11,7 @@ use crate::cli::render::ui::{Ui, wrap};
 use crate::cli::resumption::{carry_on, confirm, last_run};
 use crate::cli::session::{Intent, Session};
 use crate::cli::{prompt, recovery};
-use crate::model::{HostName, NodeName, Request, State, Waivers};
+use crate::model::{HostName, NewServer, NodeName, OldServer, Request, State, Waivers};
 use crate::service::{Exit, Failure, Outcome, may_abort, nothing_open, task_in_progress};
 
 #[derive(Args)]
@@ -63,17 +63,24 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
         return Err(Failure::bad_input("these flags would change the plan")
             .hint("add --amend if that is what you mean"));
     }
+    let given = args.server.request(NodeName::default())?;
     let mut request = Request {
         drain: args.drain.options(),
-        with: args.with,
         inventory: inventory_file::load_given(&args.inventory)?,
-        node_is_dead: args.node_is_dead,
         waivers: args.waivers,
-        ..args.server.request(NodeName::default())?
+        new: NewServer {
+            with: args.with,
+            ..given.new
+        },
+        old: OldServer {
+            is_dead: args.node_is_dead,
+            ..given.old
+        },
+        ..given
     };
     // Variables that are set for other commands must not rewrite a run's logins.
     if !amend && !args.server.gives_login() {
-        (request.login, request.old_login) = (None, None);
+        (request.bmc.login, request.old.login) = (None, None);
     }
     let amendment = (amend || request.amends()).then_some(&request);
     let session = Session::open(cluster, args.run, ui).await?;

@@ -8,7 +8,7 @@ use crate::cli::launch::one_node;
 use crate::cli::prompt;
 use crate::cli::render::ui::{Ui, findings, wrap};
 use crate::cli::session::Session;
-use crate::model::{Job, NodeName, Request, Waivers};
+use crate::model::{Job, NodeName, OldServer, Request, Waivers};
 use crate::service::{Exit, Outcome};
 
 #[derive(Args)]
@@ -46,11 +46,15 @@ async fn forget(session: &Session, node: &NodeName, waivers: &Waivers) -> Outcom
 }
 
 pub async fn run(args: TakeOutArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let given = args.server.request(args.node)?;
     let request = Request {
-        assume_off: args.assume_off,
         drain: args.drain.options(),
         waivers: args.waivers,
-        ..args.server.request(args.node)?
+        old: OldServer {
+            assume_off: args.assume_off,
+            ..given.old
+        },
+        ..given
     };
     let session = Session::open(cluster, args.run, ui).await?;
     if args.forget {

@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use console::{Term, measure_text_width};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::info;
 
 use super::ui::{self, Ui, printable, wrap};
@@ -32,8 +32,8 @@ struct State {
     started: Instant,
     status: String,
     printed: Instant,
-    /// How many lines at the bottom of the terminal are ours to erase.
-    drawn: usize,
+    /// The lines at the bottom of the terminal that are drawn again.
+    live: Option<ProgressBar>,
 }
 
 impl Progress {
@@ -44,7 +44,7 @@ impl Progress {
             started: now,
             status: String::new(),
             printed: now,
-            drawn: 0,
+            live: None,
         };
         let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         Self {
@@ -63,26 +63,25 @@ impl Progress {
     }
 
     fn erase(state: &mut State) {
-        let _ = Term::stderr().clear_last_lines(std::mem::take(&mut state.drawn));
+        state.live.take().inspect(|live| live.finish_and_clear());
     }
 
     fn draw(&self, state: &mut State) {
-        let Some(width) = self.width else {
-            return;
-        };
-        Self::erase(state);
         let status = (!state.status.is_empty()).then(|| wrap(INDENT, &printable(&state.status)));
-        let lines: Vec<_> = Self::timed(state).into_iter().chain(status).collect();
-        if !lines.is_empty() {
-            let text = lines.join("\n");
-            let columns = Term::stderr()
-                .size_checked()
-                .map_or(width, |(_, columns)| columns.into());
-            state.drawn = text
-                .lines()
-                .map(|line| measure_text_width(line).div_ceil(columns.max(1)).max(1))
-                .sum();
-            self.ui.note(&text);
+        let text = Vec::from_iter(Self::timed(state).into_iter().chain(status)).join("\n");
+        if self.width.is_some()
+            && !text.is_empty()
+            && let Ok(style) = ProgressStyle::with_template("{msg}")
+        {
+            let new = || {
+                ProgressBar::no_length()
+                    .with_style(style)
+                    .with_finish(ProgressFinish::Abandon)
+            };
+            let live = state.live.get_or_insert_with(new);
+            // The line break keeps what others print off the last line.
+            live.set_message(format!("{}\n", text.trim_end()));
+            live.force_draw();
         }
     }
 
@@ -103,7 +102,7 @@ impl Progress {
     /// Leaves what is on a terminal as it stands.
     pub fn leave(&self) {
         let state = &mut *self.state.borrow_mut();
-        (state.heading, state.status, state.drawn) = (None, String::new(), 0);
+        (state.heading, state.status, state.live) = (None, String::new(), None);
     }
 
     /// Begins a step that has no number.

@@ -167,24 +167,15 @@ pub fn findings(findings: &[Finding]) -> String {
 /// Aligned columns under a header.
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let cells = |row: [String; N]| row.map(|cell| printable(&cell).replace('\n', " "));
-    let lines: Vec<_> = std::iter::once(header.map(String::from))
-        .chain(rows.map(cells))
-        .collect();
-    let mut widths = [0; N];
-    for line in &lines {
-        for (width, cell) in widths.iter_mut().zip(line) {
-            *width = measure_text_width(cell).max(*width);
-        }
-    }
-    let mut text = String::new();
-    for line in &lines {
-        let padded: String = (line.iter().zip(widths))
-            .map(|(cell, width)| cell.clone() + &" ".repeat(width - measure_text_width(cell) + 2))
-            .collect();
-        text += padded.trim_end();
-        text.push('\n');
-    }
-    text
+    let mut table = comfy_table::Table::new();
+    table
+        .load_style(comfy_table::presets::NOTHING)
+        .set_header(header)
+        .add_rows(rows.map(cells));
+    table.column_iter_mut().for_each(|column| {
+        column.set_padding((0, 2));
+    });
+    table.trim_fmt() + "\n"
 }
 
 #[cfg(test)]

@@ -219,7 +219,7 @@ impl<'a> Board<'a> {
             .host
             .and_then(|host| host.boot_mac)
             .filter(|mac| !system.macs.contains(mac));
-        if let (Some(old), Some(given), true) = (booted, request.boot_mac, macs.is_empty()) {
+        if let (Some(old), Some(given), true) = (booted, request.new.boot_mac, macs.is_empty()) {
             macs.insert(old, given);
         }
         Ok(Some(Self { system, macs }))

@@ -56,6 +56,7 @@ impl Described<'_> {
         };
         let given = self
             .request
+            .new
             .boot_mac
             .or(self.row.and_then(|row| row.boot_mac));
         let lists = if listed.is_empty() {
@@ -78,7 +79,7 @@ impl Described<'_> {
                 format!("MAC {mac} belongs to host {}.", other.meta.name),
                 "Correct --boot-mac.",
             );
-        } else if !listed.is_empty() && !listed.contains(&mac) && !self.request.trust_boot_mac {
+        } else if !listed.is_empty() && !listed.contains(&mac) && !self.request.new.trust_boot_mac {
             let evidence = format!("The BMC does not list MAC {mac}. It lists: {lists}.");
             let next = "Correct it with --boot-mac. If it is on a card that the BMC does not see, add --trust-boot-mac.";
             // One that the host has booted from is more likely unlisted than wrong.
@@ -99,6 +100,7 @@ impl Described<'_> {
     pub fn boot_mode(&self, out: &mut Assessment) -> Option<BootMode> {
         let given = self
             .request
+            .new
             .boot_mode
             .or(self.row.and_then(|row| row.boot_mode));
         // The Assisted Installer's `legacy` is measured: its discovery image booted without EFI.

@@ -175,14 +175,14 @@ pub fn fence(
             None,
         ));
     }
-    if !request.assume_off
+    if !request.old.assume_off
         && let Some(probe) = unknown_server
         && let Some(finding) = board::suspected(former, &own, probe, (request, &survey.facts))
     {
         out.questions.push(Question::NewBoard);
         return out.keep(Err(finding));
     }
-    if !request.assume_off {
+    if !request.old.assume_off {
         // A Ready node is not off, and one whose BMC answers On is not either.
         let may_be_off =
             probes.may_be_attested && !chain.alive() && !probes.old.is_some_and(answers_on);
@@ -332,7 +332,7 @@ pub fn replacement<'a>(
         }
     };
     let systems = match &probe.systems {
-        _ if unidentified && request.allow_ipmi => {
+        _ if unidentified && request.bmc.allow_ipmi => {
             let unfit = |why| Finding::blocker(Code::BmcScheme, why, "Use a Redfish address.");
             out.keep(given.check_for(version, network).map_err(unfit))?;
             out.warn(

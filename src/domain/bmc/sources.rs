@@ -92,8 +92,9 @@ pub fn own_row<'a>(request: &'a Request, chain: &Chain) -> Option<&'a Server> {
 
 /// Whether the request names a server to install, as opposed to leaving it at the old one.
 pub fn names_replacement(request: &Request) -> bool {
-    request.bmc_address.is_some()
+    request.new.bmc_address.is_some()
         || request
+            .new
             .with
             .as_ref()
             .is_some_and(|with| with.as_str() != request.node.as_str())
@@ -106,6 +107,7 @@ pub fn replacement<'a>(
     facts: &'a Facts,
 ) -> Result<Named<'a>, String> {
     let Some(with) = request
+        .new
         .with
         .as_ref()
         .filter(|with| with.as_str() != request.node.as_str())
@@ -116,7 +118,7 @@ pub fn replacement<'a>(
     let spare = named(hosts, with.as_str())
         .filter(|h| chain.host.is_none_or(|old| old.meta.uid != h.meta.uid));
     let row = row(request, with.as_str());
-    if spare.is_some() || row.is_some() || request.bmc_address.is_some() {
+    if spare.is_some() || row.is_some() || request.new.bmc_address.is_some() {
         return Ok(Named { spare, row });
     }
     let free = hosts
@@ -149,14 +151,14 @@ fn trust(request: &Request, row: Option<&Server>, host: Option<&Host>) -> Trust 
     } else {
         Trust::Verify
     };
-    request.trust.clone().unwrap_or(otherwise)
+    request.bmc.trust.clone().unwrap_or(otherwise)
 }
 
 /// The BMC of a server that only the inventory knows.
 pub fn of_row(request: &Request, row: &Server) -> Endpoint {
     Endpoint {
         address: row.bmc.clone(),
-        login: row.login.clone().or(request.login.clone()),
+        login: row.login.clone().or(request.bmc.login.clone()),
         login_source: row
             .login
             .as_ref()
@@ -201,6 +203,7 @@ pub fn endpoints(
                 Some((secrets.login.as_ref()?, LoginSource::of_host(host?)))
             }))
             .or(request
+                .bmc
                 .login
                 .as_ref()
                 .map(|login| (login, LoginSource::Given)))
@@ -215,12 +218,12 @@ pub fn endpoints(
     let kept = chain
         .taken_out
         .and_then(|out| out.former.as_ref().ok()?.kept.bmc.clone());
-    let old = (request.old_bmc_address.clone())
+    let old = (request.old.bmc_address.clone())
         .or(kept)
         .or(address_of(chain.host))
         .or(old_row.map(|row| row.bmc.clone()));
     let new = if names_replacement(request) {
-        (address_of(named.spare).or(request.bmc_address.clone()))
+        (address_of(named.spare).or(request.new.bmc_address.clone()))
             .or(named.row.map(|row| row.bmc.clone()))
     } else {
         old.clone()
@@ -229,11 +232,11 @@ pub fn endpoints(
         .as_ref()
         .zip(new.as_ref())
         .is_some_and(|(old, new)| same_bmc(old, new));
-    let for_both = request.login.as_ref().or(request.old_login.as_ref());
+    let for_both = request.bmc.login.as_ref().or(request.old.login.as_ref());
     let (old_login, new_login) = if shared {
         (for_both, for_both)
     } else {
-        (request.old_login.as_ref(), request.login.as_ref())
+        (request.old.login.as_ref(), request.bmc.login.as_ref())
     };
     (
         old.map(|address| describe(address, old_login)),

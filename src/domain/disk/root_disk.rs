@@ -367,6 +367,7 @@ impl Search<'_> {
             ..
         } = *self.server;
         let given = request
+            .new
             .root
             .as_ref()
             .or(row.and_then(|row| row.root.as_ref()));
@@ -385,7 +386,7 @@ impl Search<'_> {
             let own = hint_for(old, self.known());
             let evidence =
                 format!("Nothing shows which disk {hint} is, and the old root disk is {old}.");
-            if request.root.is_some() {
+            if request.new.root.is_some() {
                 let next = format!(
                     "Name it with --root-device {own}, or another by its serial number or WWN."
                 );

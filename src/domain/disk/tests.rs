@@ -43,7 +43,7 @@ fn planned(f: &Fixture) -> RootHints {
 #[test]
 fn a_kernel_name_that_no_record_has_is_unknown_and_not_wrong() {
     let mut f = assisted(Setup::DEAD_MASTER);
-    f.request.root = "/dev/sdb".parse().ok();
+    f.request.new.root = "/dev/sdb".parse().ok();
     needs_trust(
         &mut f,
         Code::RootDiskUnknown,
@@ -61,7 +61,7 @@ fn a_kernel_name_that_no_record_has_is_unknown_and_not_wrong() {
 #[test]
 fn a_kernel_name_is_settled_to_a_serial_before_anything_is_deleted() {
     let mut f = assisted(Setup::HEALTHY_MASTER);
-    f.request.root = "/dev/sda".parse().ok();
+    f.request.new.root = "/dev/sda".parse().ok();
     assert_eq!(planned(&f), root_hint(2));
 }
 
@@ -69,7 +69,7 @@ fn a_kernel_name_is_settled_to_a_serial_before_anything_is_deleted() {
 fn a_cd_drive_is_no_second_disk() {
     let mut f = assisted(Setup::DEAD_MASTER);
     f.node.reports.clear();
-    f.request.dhcp = true;
+    f.request.new.dhcp = true;
     let drive = &mut old_host(&mut f).hardware.disks[1];
     (drive.model, drive.size_bytes) = (Some("Virtual_CD".into()), Some(1 << 30));
     assert_eq!(planned(&f).min_size_gigabytes, Some(1));
@@ -109,7 +109,7 @@ fn a_dead_nodes_root_is_inferred_from_two_signs_and_only_proposed_from_one() {
 fn another_disk_than_the_old_root_needs_trust_and_consent_if_it_holds_data() {
     let mut f = assisted(Setup::HEALTHY_MASTER);
     no_finding(&f, Code::RootDiskMoved);
-    f.request.root = "serial=DATA2".parse().ok();
+    f.request.new.root = "serial=DATA2".parse().ok();
     needs_trust(&mut f, Code::RootDiskMoved, &["ROOT2", "will not boot"]);
     f.node.reports[0].devices.as_mut().unwrap()[1].content = Some("ceph_bluestore".into());
     mentions(
@@ -139,7 +139,7 @@ fn a_drive_of_a_raid_volume_is_refused_with_the_volumes_own_hint() {
     f.at_bmc = raid;
     let hint = format!("wwnWithExtension={VOLUME}");
     mentions(&refusal(&f, Code::RootDiskUnfit).next, &[&hint]);
-    f.request.root = hint.parse().ok();
+    f.request.new.root = hint.parse().ok();
     assert_eq!(planned(&f).wwn_with_extension.as_deref(), Some(VOLUME));
 }
 
@@ -191,7 +191,7 @@ fn a_san_root_that_only_inspection_shows_stops_the_install() {
 #[test]
 fn a_kernel_name_past_the_last_disk_is_wrong() {
     let mut f = assisted(Setup::DEAD_MASTER);
-    f.request.root = "/dev/sdz".parse().ok();
+    f.request.new.root = "/dev/sdz".parse().ok();
     refusal(&f, Code::RootDiskUnfit);
 }
 
@@ -211,9 +211,9 @@ fn a_kernel_name_that_nothing_confirms_does_not_outrank_the_recorded_root() {
         &["/dev/sdb", "ROOT2"],
     );
     assert_eq!(planned(&f), root_hint(2));
-    f.request.root = "/dev/sdb".parse().ok();
+    f.request.new.root = "/dev/sdb".parse().ok();
     mentions(&refusal(&f, Code::RootDiskUnknown).next, &["serial=ROOT2"]);
-    f.request.root = "serial=DATA2".parse().ok();
+    f.request.new.root = "serial=DATA2".parse().ok();
     refusal(&f, Code::RootDiskMoved);
 }
 
@@ -222,7 +222,7 @@ fn a_live_node_that_does_not_list_its_disks_may_hold_data_on_any_but_its_root() 
     let mut f = Fixture::new(Setup::HEALTHY_MASTER);
     f.node.reports[0].devices = Err("`lsblk` failed".into());
     f.plan();
-    f.request.root = "serial=DATA2".parse().ok();
+    f.request.new.root = "serial=DATA2".parse().ok();
     mentions(
         &refusal(&f, Code::DataLoss).evidence,
         &["DATA2", "`lsblk` failed"],

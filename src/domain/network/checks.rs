@@ -176,7 +176,7 @@ impl Predecessor<'_> {
     /// `is_own` says that the uplink was read from the old node itself.
     fn fit_bond(&self, uplink: &mut Uplink, server: &Described, is_own: bool) {
         let Some(bond) = &mut uplink.bond else { return };
-        if !(is_own && server.chosen.same_server && !server.request.new_board) {
+        if !(is_own && server.chosen.same_server && !server.request.old.new_board) {
             let (own, noted) = (
                 server.macs(),
                 self.chain.node.and_then(|node| node.gateway.mac),
@@ -330,14 +330,14 @@ impl Predecessor<'_> {
             chosen,
             version,
         } = *server;
-        if request.dhcp {
+        if request.new.dhcp {
             return Ok(Settings::without_data(Network::Dhcp));
         }
         let mut written = |source: &str, text: SecretString| {
             check_written(out, source, &text, version, &request.waivers);
             Ok(Settings::data(source, text))
         };
-        if let Some(given) = &request.network_data {
+        if let Some(given) = &request.new.network_data {
             return written("--network-data", given.clone());
         }
         // What the same server was installed with says more than an inventory's columns can.

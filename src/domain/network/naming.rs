@@ -241,7 +241,7 @@ pub fn static_addresses(
     old: &HostSecrets,
 ) -> Vec<IpAddr> {
     let rows = || named.row.into_iter().chain(own_row(request, chain));
-    let texts = (request.network_data.iter().chain(&old.network))
+    let texts = (request.new.network_data.iter().chain(&old.network))
         .chain(rows().flat_map(|row| &row.network_data));
     let first = |text: &SecretString| {
         network_data::desired(text.expose_secret())

@@ -95,15 +95,17 @@ pub fn on_machine(chain: &Chain, request: &Request) -> Decoration {
     let Some(machine) = chain.machine else {
         return Decoration::default();
     };
-    let kept = |key: &String| !request.drop_labels.contains(key) && !is_under(key, KUBEVIRT);
+    let kept =
+        |key: &String| !request.metadata.drop_labels.contains(key) && !is_under(key, KUBEVIRT);
     let label = |(key, value): (&String, &String)| {
         (
             key.clone(),
-            request.labels.get(key).unwrap_or(value).clone(),
+            request.metadata.labels.get(key).unwrap_or(value).clone(),
         )
     };
     let taint = |own: &Taint| {
         request
+            .metadata
             .taints
             .iter()
             .find(|given| given.replaces(own))
@@ -138,10 +140,10 @@ pub fn labels(chain: &Chain, request: &Request, new_name: &str, left: &[String])
         carried(key, chain.node)
             && !stale(value)
             && !left.contains(key)
-            && !request.drop_labels.contains(key)
+            && !request.metadata.drop_labels.contains(key)
     });
     labels.extend(on_machine(chain, request).labels);
-    labels.extend(request.labels.clone());
+    labels.extend(request.metadata.labels.clone());
     labels
 }
 
@@ -151,7 +153,9 @@ pub fn annotations(chain: &Chain, request: &Request) -> Labels {
     };
     let mut annotations = node.meta.annotations.clone();
     annotations.retain(|key, _| {
-        node.administered.contains(key) && carried(key, None) && !request.drop_labels.contains(key)
+        node.administered.contains(key)
+            && carried(key, None)
+            && !request.metadata.drop_labels.contains(key)
     });
     if !annotations.is_empty() {
         annotations.insert(CARRIED.into(), annotations.keys().join(","));
@@ -168,9 +172,10 @@ pub fn taints(chain: &Chain, request: &Request) -> Vec<Taint> {
     let kept = own.chain(chain.machine.iter().flat_map(|machine| &machine.taints));
     let mut taints: Vec<Taint> = Vec::new();
     for taint in request
+        .metadata
         .taints
         .iter()
-        .chain(kept.filter(|t| !request.drop_labels.contains(&t.key)))
+        .chain(kept.filter(|t| !request.metadata.drop_labels.contains(&t.key)))
     {
         if !taints.iter().any(|earlier| earlier.replaces(taint)) {
             taints.push(taint.clone());

@@ -156,9 +156,9 @@ fn a_node_that_pacemaker_has_not_put_out_is_refused() {
 #[test]
 fn what_would_fail_the_fencing_job_is_found_beforehand() {
     let mut f = pair(Replacement::NewServer);
-    f.request.login = Login::new("admin", "pa$$ word").ok();
+    f.request.bmc.login = Login::new("admin", "pa$$ word").ok();
     mentions(&refusal(&f, Code::FencingUnfit).evidence, &["shell"]);
-    f.request.login = Login::new("admin", "pass*word").ok();
+    f.request.bmc.login = Login::new("admin", "pass*word").ok();
     mentions(&warning(&f, Code::FencingUnfit).evidence, &["shell"]);
     value(&mut f.survey.facts.etcd_secrets).pop();
     mentions(

@@ -61,7 +61,7 @@ pub fn endpoint(request: &Request, today: &Today, master: &Master) -> Option<End
             address: server.bmc.clone(),
             login: today.run_logins.get(&plan.run).cloned(),
             login_source: LoginSource::Run,
-            trust: request.trust.clone().unwrap_or(server.trust.clone()),
+            trust: request.bmc.trust.clone().unwrap_or(server.trust.clone()),
         })
     };
     rows.find(|row| master.is_called(row.name.as_str()))

@@ -17,8 +17,8 @@ use crate::domain::recovery::survivor::{
 };
 use crate::domain::survey::assessment::Assessment;
 use crate::model::{
-    Code, Finding, Job, Master, NodeName, Power, Reach, Recovery, RecoveryFacts, RecoveryPlan,
-    RecoveryRequest, Request, Waivers, all_of,
+    BmcAccess, Code, Finding, Job, Master, NodeName, OldServer, Power, Reach, Recovery,
+    RecoveryFacts, RecoveryPlan, RecoveryRequest, Request, Waivers, all_of,
 };
 
 fn check_names(out: &mut Assessment, masters: &[Master], request: &RecoveryRequest) {
@@ -231,15 +231,21 @@ pub fn assess(
 pub fn delegated(plan: &RecoveryPlan, job: Job, node: NodeName) -> Request {
     let is_attested = |master: &Master| master.name == node && plan.is_attested(master);
     Request {
-        trust: plan.request.trust.clone(),
-        // The statement is about the old system. A reinstall needs a BMC that works.
-        assume_off: job == Job::TakeOut && plan.masters.iter().any(is_attested),
         recovered: true,
         waivers: Waivers {
             accept_data_loss: plan.request.accept_data_loss.clone(),
             ..Waivers::default()
         },
-        node,
+        node: node.clone(),
+        bmc: BmcAccess {
+            trust: plan.request.trust.clone(),
+            ..BmcAccess::default()
+        },
+        old: OldServer {
+            // The statement is about the old system. A reinstall needs a BMC that works.
+            assume_off: job == Job::TakeOut && plan.masters.iter().any(is_attested),
+            ..OldServer::default()
+        },
         ..Request::default()
     }
 }

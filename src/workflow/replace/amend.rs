@@ -5,7 +5,7 @@ use secrecy::ExposeSecret;
 use crate::domain::bmc::boot::Described;
 use crate::domain::bmc::identity::{Identity, Proof, compare, identity, other_servers, prove};
 use crate::domain::bmc::servers::{self, Chosen};
-use crate::domain::bmc::sources::{self, Endpoint, HostSecrets, Probe};
+use crate::domain::bmc::sources::{self, Endpoint, Probe};
 use crate::domain::disk::old_root::Installed;
 use crate::domain::disk::{hints, root_disk};
 use crate::domain::host::manifest::{bmc_secret_name, network_secret_name};
@@ -15,21 +15,23 @@ use crate::domain::network::{self, naming, row_network};
 use crate::domain::node::preflight;
 use crate::domain::objects::machine_api;
 use crate::domain::survey::assessment::{Assessment, Survey, no_other_run};
-use crate::domain::{pacemaker, storage};
+use crate::domain::{ceph, pacemaker, storage};
 use crate::model::{
-    BmcAddress, Code, Credentials, Facts, Fix, Host, HostExtras, HostName, Journal, Login, Network,
-    New, Node, NodeName, Object, Plan, Request, Server, Situation, System, Trust, named, pinned,
+    BmcAccess, BmcAddress, Code, Credentials, Facts, Fix, Host, HostExtras, HostName, Journal,
+    Login, Network, New, NewServer, Node, NodeName, Object, OldServer, Plan, Request, Server,
+    Situation, System, Trust, named, pinned,
 };
 use crate::workflow::repeat::{not_dead, relaxed};
+use crate::workflow::snapshot::Snapshot;
 
 /// The host that `--with` names.
 pub fn spare<'a>(request: &Request, facts: &'a Facts) -> Option<&'a Host> {
-    named(facts.hosts.all().ok()?, request.with.as_ref()?.as_str())
+    named(facts.hosts.all().ok()?, request.new.with.as_ref()?.as_str())
 }
 
 /// The inventory row that `--with` names, unless the cluster has a host of that name.
 pub fn row<'a>(request: &'a Request, facts: &Facts) -> Option<&'a Server> {
-    sources::row(request, request.with.as_ref()?.as_str())
+    sources::row(request, request.new.with.as_ref()?.as_str())
         .filter(|_| spare(request, facts).is_none())
 }
 
@@ -42,17 +44,28 @@ pub fn with_logins(request: &Request, plan: &Plan) -> Request {
             .clone()
     };
     let proved = plan.old_server().map(|server| &server.bmc);
-    let old = request.old_bmc_address.as_ref().or(proved);
+    let old = request.old.bmc_address.as_ref().or(proved);
     let planned = plan
         .successor()
-        .filter(|new| new.spare.is_none() && request.with.is_none());
-    let new = request.bmc_address.as_ref().or(planned.map(|new| &new.bmc));
+        .filter(|new| new.spare.is_none() && request.new.with.is_none());
+    let new = request
+        .new
+        .bmc_address
+        .as_ref()
+        .or(planned.map(|new| &new.bmc));
     Request {
-        old_login: request
-            .old_login
-            .clone()
-            .or(old.filter(|_| request.with.is_none()).and_then(login)),
-        login: request.login.clone().or(new.and_then(login)),
+        old: OldServer {
+            login: request
+                .old
+                .login
+                .clone()
+                .or(old.filter(|_| request.new.with.is_none()).and_then(login)),
+            ..request.old.clone()
+        },
+        bmc: BmcAccess {
+            login: request.bmc.login.clone().or(new.and_then(login)),
+            ..request.bmc.clone()
+        },
         ..request.clone()
     }
 }
@@ -63,8 +76,8 @@ pub fn endpoints(
     staged: &Credentials,
 ) -> (Option<Endpoint>, Option<Endpoint>) {
     let shared = plan.successor().is_some_and(|new| new.same_server)
-        && request.bmc_address.is_none()
-        && request.with.is_none();
+        && request.new.bmc_address.is_none()
+        && request.new.with.is_none();
     // A staged login goes only to the BMC that it was staged for.
     let endpoint = |given: &Option<_>,
                     login: Option<&Login>,
@@ -78,6 +91,7 @@ pub fn endpoints(
             login: login.or(same.and(kept.as_ref())).cloned(),
             login_source: login.map_or(sources::LoginSource::Run, |_| sources::LoginSource::Given),
             trust: request
+                .bmc
                 .trust
                 .clone()
                 .or(same.map(|(_, trust)| trust.clone()))
@@ -87,27 +101,28 @@ pub fn endpoints(
     };
     let proved = plan.old_server().map(|server| (&server.bmc, &server.trust));
     let old_login = request
-        .old_login
+        .old
+        .login
         .as_ref()
-        .or(request.login.as_ref().filter(|_| shared));
-    let old = (request.old_bmc_address.is_some()
+        .or(request.bmc.login.as_ref().filter(|_| shared));
+    let old = (request.old.bmc_address.is_some()
         || old_login.is_some()
-        || request.assume_off
-        || request.trust.is_some())
-    .then(|| endpoint(&request.old_bmc_address, old_login, proved, &staged.old));
-    let touches_new = request.bmc_address.is_some()
-        || request.login.is_some()
-        || request.boot_mac.is_some()
-        || request.trust.is_some()
+        || request.old.assume_off
+        || request.bmc.trust.is_some())
+    .then(|| endpoint(&request.old.bmc_address, old_login, proved, &staged.old));
+    let touches_new = request.new.bmc_address.is_some()
+        || request.bmc.login.is_some()
+        || request.new.boot_mac.is_some()
+        || request.bmc.trust.is_some()
 // The BMC that cannot be used may be the one that Metal3 has to install through.
-|| (request.assume_off && shared);
+|| (request.old.assume_off && shared);
     let new = (plan
         .successor()
         .filter(|new| touches_new && new.spare.is_none()))
     .map(|new| {
         endpoint(
-            &request.bmc_address,
-            request.login.as_ref(),
+            &request.new.bmc_address,
+            request.bmc.login.as_ref(),
             Some((&new.bmc, &new.trust)),
             &staged.new,
         )
@@ -120,10 +135,7 @@ pub struct Amendment<'a> {
     pub journal: &'a Journal,
     pub survey: &'a Survey,
     pub staged: &'a Credentials,
-    /// Of the host that `--with` names.
-    pub spare_secrets: &'a HostSecrets,
-    pub old_bmc: Option<&'a Probe>,
-    pub new_bmc: Option<&'a Probe>,
+    pub snapshot: &'a Snapshot,
 }
 
 impl Amendment<'_> {
@@ -151,7 +163,7 @@ impl Amendment<'_> {
     }
 
     fn fence(&self, out: &mut Assessment, plan: &mut Plan, others: &servers::Others) {
-        let (Some(old), Some(probe)) = (plan.old_mut(), self.old_bmc) else {
+        let (Some(old), Some(probe)) = (plan.old_mut(), self.snapshot.old_bmc.as_ref()) else {
             return;
         };
         let own = self.old_identity();
@@ -171,7 +183,7 @@ impl Amendment<'_> {
                 out.credentials.old = probe.endpoint.login.clone();
             }
             Err(finding) if servers::leads_elsewhere(probe, others) => out.add(finding),
-            Err(finding) if self.request.assume_off => {
+            Err(finding) if self.request.old.assume_off => {
                 if let Some(fence) = servers::attest(
                     out,
                     (old.name.as_str(), &self.survey.user),
@@ -209,8 +221,14 @@ impl Amendment<'_> {
             Some(Proof::Unproven) | None => unmoved && new.same_server,
         };
         let mut request = Request {
-            bmc_address: Some(probe.endpoint.address.clone()),
-            allow_ipmi: self.request.allow_ipmi || unmoved,
+            new: NewServer {
+                bmc_address: Some(probe.endpoint.address.clone()),
+                ..self.request.new.clone()
+            },
+            bmc: BmcAccess {
+                allow_ipmi: self.request.bmc.allow_ipmi || unmoved,
+                ..self.request.bmc.clone()
+            },
             ..self.request.clone()
         };
         let chosen: Chosen =
@@ -218,10 +236,10 @@ impl Amendment<'_> {
         // Another server has other NICs and disks, so those must be named again.
         let stays = chosen.address.same_system(&new.bmc) || (chosen.same_server && new.same_server);
         if stays {
-            request.trust_boot_mac |= request.boot_mac.is_none();
-            request.boot_mac.get_or_insert(new.boot_mac);
+            request.new.trust_boot_mac |= request.new.boot_mac.is_none();
+            request.new.boot_mac.get_or_insert(new.boot_mac);
 
-            request.boot_mode = request.boot_mode.or(new.boot_mode);
+            request.new.boot_mode = request.new.boot_mode.or(new.boot_mode);
         }
         let own_hosts = self.own_hosts();
         let hosts = out.keep(self.survey.facts.hosts.all())?;
@@ -284,7 +302,7 @@ impl Amendment<'_> {
         ))?;
         // The run keeps the old server off, even once the cluster has forgotten it.
         others.push((self.journal.plan.subject().into(), self.old_identity()));
-        let probe = self.new_bmc?;
+        let probe = self.snapshot.new_bmc.as_ref()?;
         let chosen =
             servers::replacement(out, (request, &survey.profile), probe, &others, |_| false)?;
         let server = Described {
@@ -303,7 +321,7 @@ impl Amendment<'_> {
             &[],
         );
         let root = root_disk::choose(out, &server, &Installed::default(), Fix::Amend)?;
-        host_fields::check_san(out, &root, self.spare_secrets.meta_data.as_ref());
+        host_fields::check_san(out, &root, self.snapshot.spare_secrets.meta_data.as_ref());
         (new.boot_mac, new.boot_mode) = (mac?, server.boot_mode(out));
         (new.root, new.root_given) = (root.hint, root.given);
         new.network_secret = format!("{}-{}", network_secret_name(with), survey.token);
@@ -314,7 +332,7 @@ impl Amendment<'_> {
         };
         if let Some(spare) = spare {
             let name =
-                (request.new_name.clone()).unwrap_or_else(|| NodeName::trusted(with.as_str()));
+                (request.new.name.clone()).unwrap_or_else(|| NodeName::trusted(with.as_str()));
             out.keep(fit::name_and_address(
                 &spare.hardware,
                 &name,
@@ -347,7 +365,7 @@ impl Amendment<'_> {
 
     /// The settings that were planned for one server's NICs do not pass to another.
     fn network_of_row(&self, out: &mut Assessment, new: &mut New, row: &Server) {
-        if self.request.dhcp || self.request.network_data.is_some() {
+        if self.request.new.dhcp || self.request.new.network_data.is_some() {
             return;
         }
         match out.keep(row_network::of_row(
@@ -433,7 +451,7 @@ impl Amendment<'_> {
         let mut plan = relaxed(&self.journal.plan, request);
         out.findings
             .extend(not_dead(request, &plan, &s.facts.nodes));
-        if request.assume_off && plan.departure().comes_back_as_it_was() {
+        if request.old.assume_off && plan.departure().comes_back_as_it_was() {
             out.block(
                 Code::AmendRefused,
                 "Maintenance needs the BMC, so --assume-off does not apply.",
@@ -451,10 +469,10 @@ impl Amendment<'_> {
         self.fence(out, &mut plan, &others);
 
         let Some(before) = plan.successor().cloned() else {
-            let describes_server = request.with.is_some()
-                || request.boot_mac.is_some()
-                || request.root.is_some()
-                || request.new_name.is_some();
+            let describes_server = request.new.with.is_some()
+                || request.new.boot_mac.is_some()
+                || request.new.root.is_some()
+                || request.new.name.is_some();
             if describes_server {
                 out.block(
                     Code::AmendRefused,
@@ -466,8 +484,8 @@ impl Amendment<'_> {
         };
         let new = &mut before.clone();
         if new.spare.is_some()
-            && request.with.is_none()
-            && (request.bmc_address.is_some() || request.boot_mac.is_some())
+            && request.new.with.is_none()
+            && (request.new.bmc_address.is_some() || request.new.boot_mac.is_some())
         {
             let evidence = format!(
                 "Host {} was there before the run, and its BMC and MAC are its own.",
@@ -479,20 +497,20 @@ impl Amendment<'_> {
                 "Abort, and start again with another replacement.",
             );
         }
-        match (&request.with, self.new_bmc) {
+        match (&request.new.with, self.snapshot.new_bmc.as_ref()) {
             (Some(with), _) => self.switch(out, new, with)?,
             (None, Some(probe)) => self.server(out, new, probe, &others)?,
             (None, None) => {}
         }
-        if let Some(root) = request.root.as_ref().filter(|root| !new.has_root(root)) {
+        if let Some(root) = request.new.root.as_ref().filter(|root| !new.has_root(root)) {
             (new.root, new.root_given) = (root.clone(), None);
         }
-        new.boot_mode = request.boot_mode.or(new.boot_mode);
+        new.boot_mode = request.new.boot_mode.or(new.boot_mode);
         new.nmstate
-            .take_if(|_| request.dhcp || request.network_data.is_some());
-        if request.dhcp {
+            .take_if(|_| request.new.dhcp || request.new.network_data.is_some());
+        if request.new.dhcp {
             (new.network, out.credentials.network) = (Network::Dhcp, None);
-        } else if let Some(nmstate) = &request.network_data {
+        } else if let Some(nmstate) = &request.new.network_data {
             new.network = Network::Data {
                 source: "--network-data".into(),
             };
@@ -525,11 +543,12 @@ impl Amendment<'_> {
             );
         }
         let switched = request
+            .new
             .with
             .as_ref()
             .filter(|_| (&new.spare, &new.host) != (&before.spare, &before.host));
         let name =
-            (request.new_name.clone()).or(switched.map(|with| NodeName::trusted(with.as_str())));
+            (request.new.name.clone()).or(switched.map(|with| NodeName::trusted(with.as_str())));
         if let Some(name) = name.as_ref().filter(|name| **name != new.name) {
             out.findings.extend(naming::not_localhost(name));
             let taken = named(out.keep(s.facts.nodes.all())?, name.as_str()).is_some();
@@ -549,7 +568,7 @@ impl Amendment<'_> {
             preflight::manifests(out, self.survey, new);
         }
         if plan.is_in_pair() && *new != before {
-            pacemaker::checks::check(out, plan.subject(), new, self.new_bmc);
+            pacemaker::checks::check(out, plan.subject(), new, self.snapshot.new_bmc.as_ref());
         }
         *plan.successor_mut()? = new.clone();
         if (&new.root, &new.name, &new.host) != (&before.root, &before.name, &before.host) {
@@ -567,6 +586,10 @@ impl Amendment<'_> {
             ..Assessment::default()
         };
         out.plan = self.draft(&mut out);
+        ceph::checks::amended(&mut out, self.survey, &self.journal.plan);
+        self.snapshot
+            .for_plan
+            .check(&mut out, Some(&self.journal.plan));
         out
     }
 }

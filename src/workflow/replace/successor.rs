@@ -26,11 +26,13 @@ impl Inputs<'_> {
     pub(super) fn new_name(&self) -> NodeName {
         let with = self
             .request
+            .new
             .with
             .as_ref()
             .map(|with| NodeName::trusted(with.as_str()));
         self.request
-            .new_name
+            .new
+            .name
             .clone()
             .or(with)
             .unwrap_or_else(|| self.chain.name.clone())
@@ -167,11 +169,9 @@ impl Inputs<'_> {
         );
         let labels = metadata::labels(chain, request, name.as_str(), &left);
         left.retain(|key| !labels.contains_key(key));
-        let located = all_of(
-            labels
-                .keys()
-                .filter(|key| metadata::is_location(key) && !request.labels.contains_key(*key)),
-        );
+        let located = all_of(labels.keys().filter(|key| {
+            metadata::is_location(key) && !request.metadata.labels.contains_key(*key)
+        }));
         if !chosen.same_server && !located.is_empty() {
             let evidence =
                 format!("The new node gets the old one's {located}, though it is another server.");

@@ -98,7 +98,7 @@ fn an_old_server_that_has_booted_again_is_drained_and_its_node_gets_the_kept_lab
 #[test]
 fn an_unknown_server_that_is_on_at_the_old_address_is_not_assumed_off() {
     let mut fixture = Fixture::new(MASTER_OUT.new_board().onto(Replacement::Spare));
-    fixture.request.new_board = false;
+    fixture.request.old.new_board = false;
     warning(&fixture, Code::FenceAttested);
     fixture.world.power = true;
     mentions(
@@ -124,7 +124,7 @@ fn no_other_node_gets_the_name_of_one_that_is_out() {
     fixture.survey.facts.taken_out = Fixture::new(MASTER_OUT).survey.facts.taken_out;
     value(&mut fixture.survey.facts.taken_out)[0].name = NodeName::trusted("away");
     fixture.plan();
-    fixture.request.new_name = Some(NodeName::trusted("away"));
+    fixture.request.new.name = Some(NodeName::trusted("away"));
     fixture.request.waivers.trust_name = true;
     mentions(&refusal(&fixture, Code::NameTaken).evidence, &["taken out"]);
 }
@@ -146,7 +146,7 @@ fn maintenance_needs_a_bmc_and_never_offers_to_assume_it_off() {
             .health(Health::Unplugged)
             .doing(Job::Maintain),
     );
-    fixture.request.assume_off = false;
+    fixture.request.old.assume_off = false;
     assert!(
         !refusal(&fixture, Code::BmcUnreachable)
             .next

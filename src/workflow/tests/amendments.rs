@@ -1,6 +1,6 @@
 //! What `resume --amend` may correct, and when.
 
-use crate::domain::bmc::sources::{HostSecrets, of_row};
+use crate::domain::bmc::sources::of_row;
 use crate::domain::survey::assessment::Assessment;
 use crate::engine::Move;
 use crate::model::{
@@ -14,6 +14,7 @@ use crate::model_check::setup::{Health, Replacement, SPARE, Setup};
 use crate::model_check::world::Phase;
 use crate::workflow::replace::amend::{Amendment, endpoints, row, with_logins};
 use crate::workflow::replace::changes::differences;
+use crate::workflow::snapshot::{ForPlan, Snapshot};
 
 const ONTO_NEW: Setup = Setup::DEAD_MASTER.onto(Replacement::NewServer);
 
@@ -49,9 +50,15 @@ fn assess(run: &Run, change: impl FnOnce(&mut Request)) -> Assessment {
         journal: &run.journal,
         survey: &survey,
         staged: &staged,
-        spare_secrets: &HostSecrets::default(),
-        old_bmc: old.as_ref(),
-        new_bmc: new.as_ref(),
+        snapshot: &Snapshot {
+            old_bmc: old,
+            new_bmc: new,
+            for_plan: ForPlan {
+                rebuild: survey.facts.rebuild.clone(),
+                selectors: crate::model::Fact::Absent,
+            },
+            ..Snapshot::default()
+        },
     }
     .assess()
 }
@@ -109,7 +116,7 @@ fn a_corrected_root_hint_is_put_on_the_host_that_it_blocked() {
     let mut run = inspected(ONTO_NEW);
     run.world.trouble.disk_swapped = true;
     blocks(run.decide(), Code::RootDiskUnfit);
-    let changes = amend(&mut run, |r| r.root = "serial=SWAPPED".parse().ok());
+    let changes = amend(&mut run, |r| r.new.root = "serial=SWAPPED".parse().ok());
     assert!(
         matches!(&changes[..], [only] if only.contains("SWAPPED")),
         "{changes:?}"
@@ -126,7 +133,7 @@ fn a_corrected_root_hint_is_put_on_the_host_that_it_blocked() {
 fn a_corrected_mac_has_the_host_made_again() {
     let mut run = inspected(ONTO_NEW).at(Step::Install);
     amend(&mut run, |r| {
-        (r.boot_mac, r.trust_boot_mac) = ("00:00:5e:00:53:aa".parse().ok(), true)
+        (r.new.boot_mac, r.new.trust_boot_mac) = ("00:00:5e:00:53:aa".parse().ok(), true)
     });
     assert!(matches!(action(run.decide()), Action::DiscardHost(_)));
     let manifest = run
@@ -144,10 +151,10 @@ fn a_corrected_mac_has_the_host_made_again() {
 fn an_amended_bmc_is_checked_like_the_first() {
     let run = Fixture::new(ONTO_NEW).start().at(Step::Fence);
     let new = refused(&run, Code::BmcWrongServer, |r| {
-        r.bmc_address = bmc_address(3).parse().ok()
+        r.new.bmc_address = bmc_address(3).parse().ok()
     });
     let old = refused(&run, Code::BmcWrongServer, |r| {
-        r.old_bmc_address = bmc_address(1).parse().ok()
+        r.old.bmc_address = bmc_address(1).parse().ok()
     });
     mentions(&new.evidence, &["master-3"]);
     mentions(&old.evidence, &["master-1"]);
@@ -157,7 +164,7 @@ fn an_amended_bmc_is_checked_like_the_first() {
 fn a_staged_login_never_goes_to_another_bmc() {
     let plan = Fixture::new(ONTO_NEW).plan();
     let login_for = |server| -> Option<Login> {
-        let request = request(|r| r.bmc_address = bmc_address(server).parse().ok());
+        let request = request(|r| r.new.bmc_address = bmc_address(server).parse().ok());
         endpoints(&request, &plan, &staged()).1.unwrap().login
     };
     assert_eq!((login_for(SPARE), login_for(3)), (Some(login()), None));
@@ -172,13 +179,13 @@ fn assume_off_counts_only_if_the_bmc_cannot_say() {
             Fence::Attested { .. }
         )
     };
-    amend(&mut run, |r| r.assume_off = true);
+    amend(&mut run, |r| r.old.assume_off = true);
     assert!(!attested(&run));
     // The first run refuses a BMC that answers for another node, and so does this.
     run.world.trouble.bmc_moved = true;
-    refused(&run, Code::BmcWrongServer, |r| r.assume_off = true);
+    refused(&run, Code::BmcWrongServer, |r| r.old.assume_off = true);
     run.scene.setup.health = Health::Unplugged;
-    amend(&mut run, |r| r.assume_off = true);
+    amend(&mut run, |r| r.old.assume_off = true);
     assert!(attested(&run));
 }
 
@@ -186,13 +193,13 @@ fn assume_off_counts_only_if_the_bmc_cannot_say() {
 fn once_the_install_has_begun_only_the_name_can_change() {
     let mut run = inspected(ONTO_NEW).until(|run| run.world.new_machine.is_some());
     refused(&run, Code::AmendRefused, |r| {
-        r.root = "/dev/sdb".parse().ok()
+        r.new.root = "/dev/sdb".parse().ok()
     });
     refused(&run, Code::NameTaken, |r| {
-        r.new_name = Some(NodeName::trusted("master-3"))
+        r.new.name = Some(NodeName::trusted("master-3"))
     });
     let changes = amend(&mut run, |r| {
-        r.new_name = Some(NodeName::trusted("master-2.example.test"))
+        r.new.name = Some(NodeName::trusted("master-2.example.test"))
     });
     assert_eq!(changes, ["name master-2.example.test"]);
 }
@@ -201,14 +208,14 @@ fn once_the_install_has_begun_only_the_name_can_change() {
 fn a_spares_own_bmc_cannot_be_amended() {
     let run = Fixture::new(Setup::DEAD_MASTER.onto(Replacement::Spare)).start();
     refused(&run, Code::AmendRefused, |r| {
-        r.bmc_address = bmc_address(SPARE).parse().ok()
+        r.new.bmc_address = bmc_address(SPARE).parse().ok()
     });
 }
 
 #[test]
 fn a_change_of_certificate_trust_alone_is_applied() {
     let mut run = inspected(ONTO_NEW);
-    let changes = amend(&mut run, |r| r.trust = Some(Trust::Insecure));
+    let changes = amend(&mut run, |r| r.bmc.trust = Some(Trust::Insecure));
     mentions(&changes.join("; "), &["certificate check off"]);
     let manifest = run
         .journal
@@ -228,25 +235,27 @@ fn a_change_of_certificate_trust_alone_is_applied() {
 fn localhost_is_never_accepted_as_the_new_name() {
     let run = inspected(ONTO_NEW);
     refused(&run, Code::HostnameMismatch, |r| {
-        r.new_name = Some(NodeName::trusted("localhost.localdomain"))
+        r.new.name = Some(NodeName::trusted("localhost.localdomain"))
     });
 }
 
 #[test]
 fn a_node_that_is_ready_is_not_declared_dead() {
     let run = Fixture::new(Setup::HEALTHY_MASTER).start().at(Step::Drain);
-    refused(&run, Code::AmendRefused, |r| r.node_is_dead = true);
+    refused(&run, Code::AmendRefused, |r| r.old.is_dead = true);
 }
 
 #[test]
 fn an_amended_root_disk_is_checked_for_volumes_like_the_first() {
     let mut run = inspected(Setup::SET_WORKER);
-    refused(&run, Code::DataLoss, |r| r.root = "/dev/sdb".parse().ok());
+    refused(&run, Code::DataLoss, |r| {
+        r.new.root = "/dev/sdb".parse().ok()
+    });
     refused(&run, Code::RootDiskUnfit, |r| {
-        r.root = "serial=NONE".parse().ok()
+        r.new.root = "serial=NONE".parse().ok()
     });
     amend(&mut run, |r| {
-        (r.root, r.waivers.accept_data_loss) = ("/dev/sdb".parse().ok(), Some(Vec::new()))
+        (r.new.root, r.waivers.accept_data_loss) = ("/dev/sdb".parse().ok(), Some(Vec::new()))
     });
 }
 
@@ -267,7 +276,7 @@ fn a_run_is_switched_to_a_row_of_an_inventory_but_not_to_the_old_server() {
     let with = |server| {
         move |request: &mut Request| {
             inventory(request, "fresh", server);
-            request.with = Some(HostName::trusted("fresh"));
+            request.new.with = Some(HostName::trusted("fresh"));
         }
     };
     refused(&run, Code::BmcWrongServer, with(2));

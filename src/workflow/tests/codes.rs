@@ -83,15 +83,15 @@ fn a_manifest_whose_crd_cannot_be_read_is_refused() {
 #[test]
 fn a_boot_mac_that_the_bmc_does_not_list_has_to_be_trusted() {
     let mut f = Fixture::new(Setup::DEAD_MASTER.onto(Replacement::NewServer));
-    f.request.boot_mac = "00:00:5e:00:53:ff".parse().ok();
+    f.request.new.boot_mac = "00:00:5e:00:53:ff".parse().ok();
     mentions(
         &refusal(&f, Code::BootMacUnknown).next,
         &["--trust-boot-mac"],
     );
-    f.request.trust_boot_mac = true;
+    f.request.new.trust_boot_mac = true;
     assert_eq!(
         Some(f.plan().successor().unwrap().boot_mac),
-        f.request.boot_mac
+        f.request.new.boot_mac
     );
 }
 
@@ -158,7 +158,7 @@ fn a_pool_s_controller_cannot_be_told_a_name_and_cleans_the_disks() {
         Code::DisksCleaned,
         Severity::Blocker,
     );
-    f.request.new_name = Some(NodeName::trusted("other"));
+    f.request.new.name = Some(NodeName::trusted("other"));
     finding(
         delegated(&f, Job::Replace),
         Code::OptionUnsupported,

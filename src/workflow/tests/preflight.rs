@@ -370,7 +370,7 @@ fn a_sibling_that_a_scale_down_could_take_is_refused() {
 #[test]
 fn a_name_that_another_node_has_is_refused() {
     let mut f = dead_master();
-    f.request.new_name = Some(NodeName::trusted("master-3"));
+    f.request.new.name = Some(NodeName::trusted("master-3"));
     refusal(&f, Code::NameTaken);
 }
 

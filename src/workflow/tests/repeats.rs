@@ -1,6 +1,6 @@
 //! When a second request stands for a run that exists already.
 
-use crate::model::{Code, HostName, Journal, NodeName, Request, Server, State, Time};
+use crate::model::{Code, HostName, Journal, NewServer, NodeName, Request, Server, State, Time};
 use crate::model_check::fixture::{Fixture, holder};
 use crate::model_check::parts::{NOW, bmc_address};
 use crate::model_check::setup::{Replacement, Setup};
@@ -38,11 +38,17 @@ fn a_run_stands_for_its_own_request_and_for_one_that_names_only_the_node() {
 fn a_reinstall_does_not_stand_for_another_server_under_the_same_name() {
     let (own, run) = started(Replacement::SameServer);
     let spare = Request {
-        with: Some(HostName::trusted("spare-2")),
+        new: NewServer {
+            with: Some(HostName::trusted("spare-2")),
+            ..own.new.clone()
+        },
         ..own.clone()
     };
     let renamed = Request {
-        new_name: Some(NodeName::trusted(own.node.as_str())),
+        new: NewServer {
+            name: Some(NodeName::trusted(own.node.as_str())),
+            ..spare.new.clone()
+        },
         ..spare.clone()
     };
     let row = |n| Request {
@@ -86,7 +92,10 @@ fn another_system_behind_the_same_bmc_is_another_server() {
     };
     run.plan.successor_mut().unwrap().bmc = sled(1).unwrap();
     let at = |n| Request {
-        bmc_address: sled(n),
+        new: NewServer {
+            bmc_address: sled(n),
+            ..own.new.clone()
+        },
         ..own.clone()
     };
     assert!(stands_for(&at(1), &run) && !stands_for(&at(2), &run));
@@ -102,8 +111,11 @@ fn a_row_whose_address_was_corrected_still_names_its_run() {
     assert_ne!(stale.bmc, new.bmc);
     let repeated = Request {
         node: own.node,
-        with: Some(with),
         inventory: vec![stale],
+        new: NewServer {
+            with: Some(with),
+            ..NewServer::default()
+        },
         ..Request::default()
     };
     assert!(stands_for(&repeated, &run));

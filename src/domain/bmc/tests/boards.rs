@@ -26,13 +26,13 @@ fn with_two_ports_and_a_card() -> Fixture {
 #[test]
 fn it_is_recognised_and_is_never_assumed_off_while_it_is_on() {
     let mut fixture = Fixture::new(SWAPPED.onto(Replacement::Spare));
-    fixture.request.new_board = false;
+    fixture.request.old.new_board = false;
     let next = refusal(&fixture, Code::BmcWrongServer).next.to_string();
     assert!(
         next.contains("--new-board") && !next.contains("--assume-off"),
         "{next}"
     );
-    fixture.request.assume_off = true;
+    fixture.request.old.assume_off = true;
     refusal(&fixture, Code::ServerPoweredOn);
     fixture.world.power = false;
     warning(&fixture, Code::FenceAttested);
@@ -63,14 +63,14 @@ fn ports_that_cannot_be_matched_are_asked_for() {
     let mut fixture = with_two_ports_and_a_card();
     fixture.at_bmc = |system| system.macs = ["b0", "b1", "b2", "b3"].map(mac).into();
     refusal(&fixture, Code::BootMacUnknown);
-    fixture.request.boot_mac = Some(mac("b2"));
+    fixture.request.new.boot_mac = Some(mac("b2"));
     assert_eq!(fixture.plan().successor().unwrap().boot_mac, mac("b2"));
 }
 
 #[test]
 fn it_has_to_be_proved_to_be_no_other_nodes_server() {
     let mut fixture = Fixture::new(SWAPPED);
-    fixture.request.old_bmc_address = bmc_address(1).parse().ok();
+    fixture.request.old.bmc_address = bmc_address(1).parse().ok();
     mentions(
         &refusal(&fixture, Code::BmcWrongServer).evidence,
         &["is master-1"],
@@ -107,7 +107,7 @@ fn it_has_to_be_proved_to_be_no_other_nodes_server() {
 fn the_flag_changes_nothing_for_the_board_that_is_known() {
     let mut fixture = Fixture::new(Setup::DEAD_MASTER);
     let plain = fixture.plan();
-    fixture.request.new_board = true;
+    fixture.request.old.new_board = true;
     no_finding(&fixture, Code::NewBoard);
     assert_eq!(fixture.plan(), plain);
 }
@@ -115,7 +115,7 @@ fn the_flag_changes_nothing_for_the_board_that_is_known() {
 #[test]
 fn an_address_that_was_never_the_nodes_needs_a_disk_that_was() {
     let mut fixture = Fixture::new(SWAPPED);
-    fixture.request.old_bmc_address = bmc_address(2).parse().ok();
+    fixture.request.old.bmc_address = bmc_address(2).parse().ok();
     old_host(&mut fixture).bmc_address = None;
     fixture.at_bmc = |system| system.disks.clear();
     mentions(
@@ -141,7 +141,7 @@ fn a_row_of_another_sites_inventory_is_no_proof_and_brings_no_such_advice() {
         &["no inventory that is shown to be this cluster's"],
     );
 
-    fixture.request.new_board = false;
+    fixture.request.old.new_board = false;
     let assessment = fixture.assess();
     assert!(
         assessment.blocked()
@@ -153,7 +153,7 @@ fn a_row_of_another_sites_inventory_is_no_proof_and_brings_no_such_advice() {
         assessment.findings
     );
 
-    fixture.request.new_board = true;
+    fixture.request.old.new_board = true;
     fixture.request.inventory.push(row("master-1", 1));
     warning(&fixture, Code::NewBoard);
 }

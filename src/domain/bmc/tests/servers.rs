@@ -8,8 +8,8 @@ use crate::domain::bmc::sources::{Endpoint, Probe};
 use crate::domain::survey::assessment::Assessment;
 use crate::domain::survey::references::Links;
 use crate::model::{
-    Action, Code, Fact, Fence, HostName, Network, NodeName, PeerNetwork, Power, Request, RootHints,
-    Step, System, SystemStatus, Trust, Version,
+    Action, BmcAccess, Code, Fact, Fence, HostName, Network, NodeName, PeerNetwork, Power, Request,
+    RootHints, Step, System, SystemStatus, Trust, Version,
 };
 use crate::model_check::asserts::{
     blocks, mentions, object, old_host, refusal, value, waits, warning,
@@ -24,7 +24,7 @@ const ONTO_NEW: Setup = Setup::DEAD_MASTER.onto(Replacement::NewServer);
 #[test]
 fn a_silent_bmc_is_refused_with_the_offer_of_assume_off() {
     let mut f = Fixture::new(ONTO_NEW.health(Health::Unplugged));
-    f.request.assume_off = false;
+    f.request.old.assume_off = false;
     mentions(&refusal(&f, Code::BmcUnreachable).next, &["--assume-off"]);
 }
 
@@ -58,7 +58,7 @@ fn a_silent_bmc_on_4_14_warns_of_a_slow_deletion() {
 fn another_nodes_bmc_is_refused_by_name_even_with_assume_off() {
     let mut f = Fixture::new(Setup::DEAD_MASTER);
     object(&mut f.survey.facts.hosts, "master-2").bmc_address = Some(bmc_address(3));
-    f.request.assume_off = true;
+    f.request.old.assume_off = true;
     mentions(
         &refusal(&f, Code::BmcWrongServer).evidence,
         &["belongs to master-3"],
@@ -68,7 +68,7 @@ fn another_nodes_bmc_is_refused_by_name_even_with_assume_off() {
 #[test]
 fn another_nodes_server_is_never_the_replacement() {
     let mut f = Fixture::new(ONTO_NEW);
-    f.request.bmc_address = bmc_address(3).parse().ok();
+    f.request.new.bmc_address = bmc_address(3).parse().ok();
     mentions(
         &refusal(&f, Code::BmcWrongServer).evidence,
         &["master-3", "wiped"],
@@ -78,7 +78,7 @@ fn another_nodes_server_is_never_the_replacement() {
 #[test]
 fn another_nodes_host_is_refused_as_in_use_and_not_for_its_address() {
     let mut f = Fixture::new(Setup::DEAD_MASTER);
-    f.request.with = Some(HostName::trusted("master-3"));
+    f.request.new.with = Some(HostName::trusted("master-3"));
     mentions(&refusal(&f, Code::HostInUse).evidence, &["master-3"]);
     let blockers = f.assess().findings.into_iter().filter(|f| f.blocks());
     assert_eq!(blockers.count(), 1);
@@ -117,7 +117,7 @@ fn a_root_hint_must_match_exactly_one_disk() {
     };
     for (hint, count) in [(root_hint(SPARE), "matches 0"), (any, "matches 2")] {
         let mut f = Fixture::new(Setup::DEAD_MASTER);
-        f.request.root = Some(hint);
+        f.request.new.root = Some(hint);
         mentions(
             &refusal(&f, Code::RootDiskUnfit).evidence,
             &[count, "/dev/sda", "/dev/sdb"],
@@ -138,7 +138,7 @@ fn several_disks_and_no_hint_are_refused_with_the_list() {
 #[test]
 fn the_old_servers_root_hint_does_not_pass_to_new_hardware() {
     let mut f = Fixture::new(ONTO_NEW);
-    f.request.root = None;
+    f.request.new.root = None;
     mentions(&refusal(&f, Code::RootDiskUnknown).evidence, &["ROOT8"]);
 }
 
@@ -281,7 +281,7 @@ fn a_spare_with_another_nodes_ipv6_address_is_refused() {
 #[test]
 fn a_new_server_over_ipmi_with_no_guid_could_be_any_node() {
     let mut f = Fixture::new(Setup::DEAD_MASTER.onto(Replacement::NewServer));
-    let given = f.request.bmc_address.take().unwrap();
+    let given = f.request.new.bmc_address.take().unwrap();
     let mut probe = Probe {
         endpoint: Endpoint {
             login_source: Default::default(),
@@ -297,8 +297,10 @@ fn a_new_server_over_ipmi_with_no_guid_could_be_any_node() {
             ..System::default()
         }]),
     };
-    (f.request.bmc_address, f.survey.profile.provisioning_network) =
-        (Some(probe.endpoint.address.clone()), Some(true));
+    (
+        f.request.new.bmc_address,
+        f.survey.profile.provisioning_network,
+    ) = (Some(probe.endpoint.address.clone()), Some(true));
     let others = other_servers(&f.survey.facts, "", None, &[]).unwrap();
     let among = |others: &servers::Others, request: &Request, probe: &Probe| {
         servers::replacement(
@@ -314,7 +316,10 @@ fn a_new_server_over_ipmi_with_no_guid_could_be_any_node() {
     assert!(!chosen(&f.request, &probe));
     assert!(chosen(
         &Request {
-            allow_ipmi: true,
+            bmc: BmcAccess {
+                allow_ipmi: true,
+                ..f.request.bmc.clone()
+            },
             ..f.request.clone()
         },
         &probe
@@ -345,7 +350,7 @@ fn what_would_keep_metal3_from_the_new_server_is_refused_before_the_old_host_goe
     refusal(&f, Code::BmcReadOnly);
 
     let mut f = Fixture::new(Setup::DEAD_MASTER);
-    f.request.trust = Some(Trust::Ca(Default::default()));
+    f.request.bmc.trust = Some(Trust::Ca(Default::default()));
     crate::model_check::asserts::value(&mut f.survey.facts.hosts)
         .iter_mut()
         .for_each(|host| host.bmc_insecure = true);

@@ -121,7 +121,7 @@ fn a_mon_on_host_networking_needs_its_address() {
     let plan = f.plan();
     assert_eq!(mon_address_kept(&plan, &[[192, 0, 2, 6].into()]), None);
     let mut moved = f;
-    moved.request.network_data = Some(
+    moved.request.new.network_data = Some(
         "interfaces: [{name: eno1, type: ethernet, ipv4: {enabled: true, address: [{ip: 192.0.2.66, prefix-length: 24}]}}]\n\
          routes: {config: [{destination: 0.0.0.0/0, next-hop-address: 192.0.2.254, next-hop-interface: eno1}]}".into(),
     );

@@ -226,7 +226,7 @@ fn a_mons_store_is_not_overwritten_while_the_others_have_no_quorum() {
 #[test]
 fn volumes_are_linked_before_the_labels_return() {
     let mut f = fixture(Setup::SET_WORKER, without_the_node());
-    f.request.labels.insert(
+    f.request.metadata.labels.insert(
         "cluster.ocs.openshift.io/openshift-storage".into(),
         String::new(),
     );
@@ -341,7 +341,7 @@ fn one_failed_osd_does_not_excuse_stopping_the_nodes_others_while_data_is_degrad
 fn an_amendment_that_changes_what_becomes_of_the_osds_says_so() {
     let mut f = fixture(Setup::SET_WORKER, without_the_node());
     let kept = f.plan();
-    f.request.new_name = Some("renamed".parse().unwrap());
+    f.request.new.name = Some("renamed".parse().unwrap());
     (
         f.request.waivers.trust_name,
         f.request.waivers.no_rebuild_storage,

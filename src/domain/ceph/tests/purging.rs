@@ -231,7 +231,7 @@ fn a_free_volume_of_the_old_server_does_not_pass_for_one_of_the_new() {
 #[test]
 fn old_osd_disks_are_wiped_with_cephs_own_tool() {
     let mut f = fixture(Setup::SET_WORKER, without_the_node());
-    f.request.new_name = "renamed".parse().ok();
+    f.request.new.name = "renamed".parse().ok();
     (
         f.request.waivers.trust_name,
         f.request.waivers.rebuild_storage,

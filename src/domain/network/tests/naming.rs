@@ -30,7 +30,7 @@ fn a_ptr_record_with_another_name_is_refused_with_the_offer_of_that_name() {
         f.assess().questions,
         [Question::Rename(NodeName::trusted(FQDN))]
     );
-    f.request.new_name = Some(NodeName::trusted(FQDN));
+    f.request.new.name = Some(NodeName::trusted(FQDN));
     no_finding(&f, Code::HostnameMismatch);
 }
 
@@ -75,7 +75,7 @@ fn on_4_10_such_a_server_is_refused_and_localhost_is_not_offered() {
 #[test]
 fn localhost_is_no_name_to_ask_for() {
     let mut f = with_pointer(Ok(None));
-    f.request.new_name = Some(NodeName::trusted("localhost.localdomain"));
+    f.request.new.name = Some(NodeName::trusted("localhost.localdomain"));
     refusal(&f, Code::HostnameMismatch);
 }
 
@@ -93,6 +93,6 @@ fn a_rename_that_would_lose_the_nodes_br_ex_file_is_refused() {
     let mut f = with_pointer(Ok(None));
     f.node.reports[0].bridge_files = vec!["master-1.yml".into(), "master-2.yml".into()];
     f.plan();
-    f.request.new_name = Some(NodeName::trusted("master-4"));
+    f.request.new.name = Some(NodeName::trusted("master-4"));
     mentions(&refusal(&f, Code::NetworkUnfit).next, &["master-4.yml"]);
 }

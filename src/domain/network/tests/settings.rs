@@ -140,7 +140,7 @@ fn a_node_that_no_other_can_speak_for_is_refused_at_preflight() {
         &refusal(&f, Code::NetworkUnknown).evidence,
         &["master-1: pods/exec is forbidden"],
     );
-    f.request.dhcp = true;
+    f.request.new.dhcp = true;
     no_finding(&f, Code::NetworkUnknown);
 }
 
@@ -259,7 +259,7 @@ fn network_data_that_nmstate_rejects_is_refused_whatever_its_source() {
     (old_host(&mut stored).network_secret, stored.secrets.network) =
         (Some("network".into()), Some(misspelt.as_str().into()));
     let mut given = Fixture::new(Setup::DEAD_MASTER);
-    given.request.network_data = Some(misspelt.as_str().into());
+    given.request.new.network_data = Some(misspelt.as_str().into());
     for mut f in [stored, given] {
         f.request.waivers.trust_network = true;
         mentions(
@@ -272,7 +272,7 @@ fn network_data_that_nmstate_rejects_is_refused_whatever_its_source() {
 #[test]
 fn a_static_address_with_no_default_route_needs_trust() {
     let mut written = Fixture::new(Setup::DEAD_MASTER);
-    written.request.network_data = STORED.split("\nroutes").next().map(Into::into);
+    written.request.new.network_data = STORED.split("\nroutes").next().map(Into::into);
     let seen = speaking(Setup::HEALTHY_MASTER, |uplink| {
         make_static(uplink);
         uplink.addresses[0].gateway = None;

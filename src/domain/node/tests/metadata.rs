@@ -60,13 +60,13 @@ fn the_administrators_labels_and_taints_come_back_and_no_others() {
 #[test]
 fn flags_add_replace_and_drop() {
     let mut f = labelled(Setup::SET_WORKER);
-    f.request.labels = labels(&[("topology.example.test/rack", "r5")]);
-    f.request.taints = taints(&["example.test/gpu=b:NoSchedule"]);
-    f.request.drop_labels = vec!["node-role.kubernetes.io/infra".into()];
+    f.request.metadata.labels = labels(&[("topology.example.test/rack", "r5")]);
+    f.request.metadata.taints = taints(&["example.test/gpu=b:NoSchedule"]);
+    f.request.metadata.drop_labels = vec!["node-role.kubernetes.io/infra".into()];
     let new = f.plan().successor().cloned().unwrap();
     assert_eq!(new.labels["topology.example.test/rack"], "r5");
     assert!(!new.labels.contains_key("node-role.kubernetes.io/infra"));
-    assert_eq!(new.taints, f.request.taints);
+    assert_eq!(new.taints, f.request.metadata.taints);
 }
 
 #[test]

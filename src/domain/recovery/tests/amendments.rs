@@ -89,7 +89,7 @@ fn a_master_that_is_assumed_off_later_is_warned_of_once_and_only_taken_out_so() 
     assert_eq!(codes(&added), [(Code::VoterUnfenced, Severity::Warning)]);
     assert_eq!(added.plan.warnings, added.findings);
     run.plan = added.plan;
-    let assumed = |job, n| delegated(&run.plan, job, name(n)).assume_off;
+    let assumed = |job, n| delegated(&run.plan, job, name(n)).old.assume_off;
     assert!(assumed(Job::TakeOut, 2));
     assert!(!assumed(Job::TakeOut, 1) && !assumed(Job::Replace, 2));
     let repeated = with(&run, |given| given.assume_off = vec![name(2).to_string()]);

@@ -90,7 +90,7 @@ fn an_lvms_wipe_fires_again_on_4_15_from_4_20_or_under_a_new_name() {
     refusal(&f, Code::DataLoss);
     f.survey.profile.identity.version = Version(4, 19);
     no_finding(&f, Code::DataLoss);
-    (f.request.new_name, f.request.waivers.trust_name) =
+    (f.request.new.name, f.request.waivers.trust_name) =
         (Some(NodeName::trusted("worker-60")), true);
     needs_consent(&mut f, &["LVMCluster disks", "class:lvms-vg1"]);
 }
@@ -136,7 +136,8 @@ fn a_root_hint_for_the_disk_of_a_volume_is_refused() {
             &warning(&f, Code::LocalVolumes).next,
             &["released volume is erased"],
         );
-        (f.request.root, f.request.waivers.trust_root_device) = ("serial=DATA6".parse().ok(), true);
+        (f.request.new.root, f.request.waivers.trust_root_device) =
+            ("serial=DATA6".parse().ok(), true);
         needs_consent(&mut f, &["pv-1", "serial=DATA6 is the disk"]);
     }
 }

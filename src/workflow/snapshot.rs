@@ -1,0 +1,70 @@
+//! What is read for one node before it is planned, or before its plan is amended.
+
+use crate::domain::bmc::sources::{HostSecrets, Probe};
+use crate::domain::ceph;
+use crate::domain::network::naming;
+use crate::domain::survey::assessment::{Assessment, NodeSurvey};
+use crate::model::{Fact, Finding, NodeReport, Plan, Rebuild, Server};
+
+/// What is read for one node, beyond the survey of the cluster.
+#[derive(Default)]
+pub struct Snapshot {
+    /// The BMC that a pair's fencing Secret names.
+    pub fencing_row: Option<Server>,
+    /// Why the Secrets below could not be read, if they could not.
+    pub unreadable: Option<Finding>,
+    pub old_secrets: HostSecrets,
+    pub spare_secrets: HostSecrets,
+    pub old_bmc: Option<Probe>,
+    pub new_bmc: Option<Probe>,
+    pub node: NodeSurvey,
+    /// What a plan would have to go by if the node were dead. It is read for `check`.
+    pub sibling_reports: Option<Vec<NodeReport>>,
+    pub for_plan: ForPlan,
+}
+
+/// What is read only once a first plan has shown that it matters.
+#[derive(Default)]
+pub struct ForPlan {
+    pub rebuild: Fact<Rebuild>,
+    /// The objects that select the node by a name that it gives up.
+    pub selectors: Fact<Vec<String>>,
+}
+
+/// What a plan needs to have read. `before` is the plan that it amends, whose findings the operator
+/// has seen already.
+pub struct Wanted<'a> {
+    /// The namespace in which the plan makes OSDs again.
+    pub rebuild: Option<&'a str>,
+    /// The names that the node gives up.
+    pub names: Option<Vec<&'a str>>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn of(plan: &'a Plan, before: Option<&Plan>) -> Self {
+        let starts_rebuild = plan.rebuilds_storage() && !before.is_some_and(Plan::rebuilds_storage);
+        let is_renamed = before.is_none_or(|before| before.new_name() != plan.new_name());
+        Self {
+            rebuild: plan
+                .ceph()
+                .filter(|_| starts_rebuild)
+                .map(|own| own.namespace.as_str()),
+            names: naming::given_up(plan).filter(|_| is_renamed),
+        }
+    }
+}
+
+impl ForPlan {
+    pub fn check(&self, out: &mut Assessment, before: Option<&Plan>) {
+        let Some(wanted) = out.plan.as_ref().map(|plan| Wanted::of(plan, before)) else {
+            return;
+        };
+        let (rebuilds, is_renamed) = (wanted.rebuild.is_some(), wanted.names.is_some());
+        if rebuilds {
+            ceph::checks::check_rebuild(out, &self.rebuild);
+        }
+        if is_renamed {
+            naming::warn_of_selectors(out, &self.selectors);
+        }
+    }
+}
