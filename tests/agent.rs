@@ -203,8 +203,8 @@ fn a_master_and_a_worker_are_replaced_with_just_the_shipped_rights() {
     }));
 
     let replica = a_dead_master_waits_for_approval_and_outlives_its_replica(&lab);
-    a_machine_health_check_has_a_dead_worker_replaced(&lab);
-    deleting_the_resource_aborts_its_run(&lab);
+    scenario!(a_machine_health_check_has_a_dead_worker_replaced(&lab));
+    scenario!(deleting_the_resource_aborts_its_run(&lab));
     let spec = json!({"nodeName": "cu-worker2", "networkDataSecretRef": {"name": "absent"}});
     Ask::apply(&lab, &manifest("no-secret", spec)).until("Blocked", "request-invalid");
 
@@ -319,9 +319,11 @@ fn a_deletion_past_the_point_of_no_return_suspends_the_run(lab: &Lab) {
 #[test]
 fn the_agent_and_the_command_line_finish_each_others_runs() {
     let lab = install(&[]);
-    the_command_line_finishes_the_agents_run(&lab);
-    the_agent_finishes_the_command_lines_run_but_not_from_that_node(&lab);
-    a_deletion_past_the_point_of_no_return_suspends_the_run(&lab);
+    scenario!(the_command_line_finishes_the_agents_run(&lab));
+    scenario!(the_agent_finishes_the_command_lines_run_but_not_from_that_node(&lab));
+    scenario!(a_deletion_past_the_point_of_no_return_suspends_the_run(
+        &lab
+    ));
     rbac::assert_enough(&lab);
 }
 
@@ -409,8 +411,8 @@ fn a_request_gets_only_what_its_secrets_approvers_and_policy_allow() {
         lab.kubectl(&["apply", "--dry-run=server", "-f", &file]);
     }
     let replica = Replica::start(&lab, "cu-master1", &["--auto-approve=dead-workers"]);
-    a_login_goes_only_to_the_bmc_that_its_secret_names(&lab);
-    an_approval_holds_for_one_outage_and_can_be_kept_to_approvers(&lab);
+    scenario!(a_login_goes_only_to_the_bmc_that_its_secret_names(&lab));
+    scenario!(an_approval_holds_for_one_outage_and_can_be_kept_to_approvers(&lab));
     let alive = Ask::node(&lab, "cu-worker2");
     alive.until("Planned", "AwaitingApproval");
     alive.delete();

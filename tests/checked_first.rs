@@ -93,9 +93,9 @@ fn an_enclosure_gets_a_wrong_password_once(lab: &Lab) {
 #[test]
 fn webhooks_selectors_and_logins_are_checked_before_any_write() {
     let lab = install(&["--workers=2", "--spares=4", "--available=1"]);
-    an_enclosure_gets_a_wrong_password_once(&lab);
-    what_selects_the_old_name_is_named(&lab);
-    a_webhook_that_is_down_is_named(&lab);
+    scenario!(an_enclosure_gets_a_wrong_password_once(&lab));
+    scenario!(what_selects_the_old_name_is_named(&lab));
+    scenario!(a_webhook_that_is_down_is_named(&lab));
 }
 
 fn store_nmstate(lab: &Lab, node: &str, from: &str, to: &str) {

@@ -111,7 +111,7 @@ fn lost_replies_and_api_errors_are_survived_when_the_leader_has_died() {
     make_leader(&lab, "cu-master2");
     let before = lab.before("cu-master2");
     lab.fault("kill", "cu-master2");
-    with_every_reply_dropped(&lab, &before);
+    scenario!(with_every_reply_dropped(&lab, &before));
     lab.assert_master_replaced(&before, "cu-master2");
 }
 

@@ -1,5 +1,8 @@
 //! The one integration-test binary.
 
+#[macro_use]
+mod support;
+
 mod agent;
 mod ansible;
 mod bmc;
@@ -26,7 +29,6 @@ mod replace;
 mod servers;
 mod storage;
 mod stored;
-mod support;
 mod sushy;
 mod topologies;
 mod workers;

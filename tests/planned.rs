@@ -173,8 +173,10 @@ fn a_healthy_leader_is_reinstalled(lab: &Lab, leader: &str) {
 #[test]
 fn live_masters_are_swapped_for_a_spare_repaired_and_reinstalled() {
     let lab = &Lab::up(&["--workers=0"]);
-    with_a_spare_the_new_master_votes_before_the_old_one_goes(lab);
-    a_crashing_member_is_repaired(lab);
+    scenario!(with_a_spare_the_new_master_votes_before_the_old_one_goes(
+        lab
+    ));
+    scenario!(a_crashing_member_is_repaired(lab));
     make_leader(lab, "spare-1");
-    a_healthy_leader_is_reinstalled(lab, "cu-master1");
+    scenario!(a_healthy_leader_is_reinstalled(lab, "cu-master1"));
 }

@@ -178,7 +178,7 @@ fn what_is_unsafe_or_mistaken_is_refused_with_no_write(lab: &Lab) {
     lab.changes_nothing(
         &["resume", "--yes"],
         3,
-        &["format version 2", "newer replace-node"],
+        &["format version 3", "newer replace-node"],
     );
 
     lab.kubectl(&["delete", "crd", "clusterversions.config.openshift.io"]);
@@ -188,6 +188,6 @@ fn what_is_unsafe_or_mistaken_is_refused_with_no_write(lab: &Lab) {
 #[test]
 fn the_cluster_is_reached_in_every_way_and_what_is_unsafe_is_refused() {
     let lab = &Lab::up(&["--workers", "1"]);
-    the_cluster_is_reached_as_kubectl_reaches_it(lab);
-    what_is_unsafe_or_mistaken_is_refused_with_no_write(lab);
+    scenario!(the_cluster_is_reached_as_kubectl_reaches_it(lab));
+    scenario!(what_is_unsafe_or_mistaken_is_refused_with_no_write(lab));
 }

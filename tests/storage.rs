@@ -169,8 +169,8 @@ fn a_compact_odf_master_keeps_its_osd_and_on_a_spare_kills_around_writes_purge_o
     let hints =
         lab.get(&[MACHINE_API, "baremetalhost", "cu-master1"])["spec"]["rootDeviceHints"].take();
     assert_eq!(hints, json!({"wwn": "0x5002538f00000b01"}));
-    the_same_server_keeps_its_osd(&lab);
-    a_spare_gets_a_new_osd(&lab);
+    scenario!(the_same_server_keeps_its_osd(&lab));
+    scenario!(a_spare_gets_a_new_osd(&lab));
 }
 
 fn a_live_node_is_refused(lab: &Lab) {
@@ -233,7 +233,7 @@ fn a_live_node_is_refused(lab: &Lab) {
 #[test]
 fn storage_nodes_are_recycled_one_at_a_time_and_their_machines_migrate() {
     let lab = install(&["--workers=3", "--storage=odf", "--vms"]);
-    a_live_node_is_refused(&lab);
+    scenario!(a_live_node_is_refused(&lab));
 
     let before = claims(&lab);
     let recycle = [

@@ -22,7 +22,7 @@ fn one_of_two_runs_replaces_a_compact_master_with_its_workloads_and_worker_role(
     let (before, pods) = (lab.before("cu-master2"), pods_on(&lab, "cu-master2"));
     lab.fault("freeze", "cu-master2");
 
-    of_two_runs_started_together_exactly_one_acts(&lab);
+    scenario!(of_two_runs_started_together_exactly_one_acts(&lab));
     lab.assert_master_replaced(&before, "cu-master2");
     let node = lab.get(&["node", "cu-master2"]);
     assert_eq!(

@@ -71,7 +71,7 @@ fn a_dead_master_with_only_ipmi_is_proved_fenced_and_replaced() {
         discover(&lab, "spare-1", None, &[]).json()["systems"][0]["serial"],
         lab.server("spare-1")["serial"]
     );
-    a_wrong_password_is_sent_once_and_in_no_argument(&lab);
+    scenario!(a_wrong_password_is_sent_once_and_in_no_argument(&lab));
 
     // Each master's BMC has another of the three byte orders.
     let planned = lab.run(&["onboard", "--dry-run", "--match", "--inventory", &inventory]);
@@ -95,7 +95,7 @@ fn a_dead_master_with_only_ipmi_is_proved_fenced_and_replaced() {
     lab.run(&["onboard", "--yes", "--inventory", &inventory])
         .says(0, &[]);
     lab.changes_nothing(&["check"], 0, &[]);
-    without_ipmitool_the_preflight_says_so(&lab);
+    scenario!(without_ipmitool_the_preflight_says_so(&lab));
 
     let before = lab.before("cu-master2");
     lab.fault("kill", "cu-master2");

@@ -230,7 +230,10 @@ fn a_password_is_changed_on_any_bmc_and_is_never_lost() {
     let lab = &Lab::up(&["--workers=0", "--spares=8", "--available=8"]);
     a_refusal_changes_nothing(lab, "cu-master2");
 
-    a_change_that_has_no_effect_does_not_lock_the_account(lab, "cu-master3");
+    scenario!(a_change_that_has_no_effect_does_not_lock_the_account(
+        lab,
+        "cu-master3"
+    ));
     std::thread::scope(|scope| {
         // It goes past the tap, but for its writes to BMCs, which are over before a late password works.
         let others = scope.spawn(|| every_kind_of_bmc_gets_a_password_of_its_own(lab));

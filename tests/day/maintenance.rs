@@ -123,8 +123,8 @@ fn one_unreachable_cluster_does_not_stop_the_rest(lab: &Lab) {
 #[test]
 fn a_live_master_is_shut_down_for_maintenance_and_comes_back_as_it_was() {
     let lab = Lab::up(&["--workers", "0"]);
-    backups_are_listed_and_only_this_clusters_are_rotated(&lab);
-    one_unreachable_cluster_does_not_stop_the_rest(&lab);
+    scenario!(backups_are_listed_and_only_this_clusters_are_rotated(&lab));
+    scenario!(one_unreachable_cluster_does_not_stop_the_rest(&lab));
     let (member, node) = (
         lab.member_id("cu-master1"),
         lab.get(&["node", "cu-master1"]),

@@ -210,7 +210,9 @@ fn a_saved_plan_is_applied_once_and_no_file_holds_a_secret(lab: &Lab) {
 #[test]
 fn workers_get_a_saved_plan_a_new_board_and_a_new_disk() {
     let lab = Lab::up(&["--scenario", "ipi", "--network", "static-mac"]);
-    a_saved_plan_is_applied_once_and_no_file_holds_a_secret(&lab);
+    scenario!(a_saved_plan_is_applied_once_and_no_file_holds_a_secret(
+        &lab
+    ));
 
     lab.fault("new-board", "cu-worker2");
     lab.changes_nothing(

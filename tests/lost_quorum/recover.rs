@@ -71,7 +71,7 @@ fn nothing_is_forced_while_a_restart_will_do(lab: &Lab) {
 #[test]
 fn two_dead_masters_are_recovered_by_one_command_despite_kills_around_writes() {
     let lab = Lab::up(&["--ssh", "--workers=0", "--operators-on=cu-master3"]);
-    nothing_is_forced_while_a_restart_will_do(&lab);
+    scenario!(nothing_is_forced_while_a_restart_will_do(&lab));
 
     let check = json!({"selector": {"matchLabels": {}}, "unhealthyConditions": [{"type": "Ready", "status": "Unknown", "timeout": "1h"}]});
     lab.apply(&json!({"apiVersion": "machine.openshift.io/v1beta1", "kind": "MachineHealthCheck", "metadata": {"name": "all", "namespace": "openshift-machine-api"}, "spec": check}));

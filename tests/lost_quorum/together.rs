@@ -102,7 +102,7 @@ fn a_rotation_and_a_fence_exclude_each_other(lab: &Lab) {
 #[test]
 fn a_master_is_in_maintenance_and_another_dies() {
     let lab = Lab::up(&["--ssh", "--workers=1"]);
-    a_rotation_and_a_fence_exclude_each_other(&lab);
+    scenario!(a_rotation_and_a_fence_exclude_each_other(&lab));
     lab.fault("cert-expired", "cu-master2");
     lab.fault("kill", "cu-master3");
     changes_nothing(
@@ -151,7 +151,7 @@ fn a_master_is_in_maintenance_and_another_dies() {
 fn the_backup_of_a_replacement_is_restored_after_a_spare_was_used_and_a_password_rotated() {
     let lab = Lab::up(&["--ssh", "--workers=3", "--encrypt"]);
     let inventory = lab.path("hosts.csv");
-    a_rotation_stops_once_its_claims_are_gone(&lab);
+    scenario!(a_rotation_stops_once_its_claims_are_gone(&lab));
     stop_at(&lab, &["cu-worker2"], |write| {
         write.path.ends_with("/nodes/cu-worker2")
     });

@@ -190,10 +190,10 @@ fn many_removals_each_take_the_chosen_machine_under_the_random_policy() {
     let policy = json!({"spec": {"strategy": {"rollingUpdate": {"deletePolicy": "Random"}}}});
     lab.patch(&[CLUSTERS, DEPLOYMENT], &policy);
     refusals(&lab);
-    beside_a_newer_provider(&lab);
+    scenario!(beside_a_newer_provider(&lab));
 
     // The first turn then resumes that run.
-    rival_in_mid_run(&lab, "cu-worker1");
+    scenario!(rival_in_mid_run(&lab, "cu-worker1"));
 
     let mut expected = nodes(&lab);
     for turn in 0..workers - 2 {
@@ -412,7 +412,7 @@ fn workers_and_the_control_plane_are_replaced_under_a_topology() {
     let replicas = || {
         lab.get(&[CLUSTERS, "cluster/test-cluster"])["spec"]["topology"]["workers"]["machineDeployments"][0]["replicas"].clone()
     };
-    removed_under_drain_rules(&lab, "cu-worker3");
+    scenario!(removed_under_drain_rules(&lab, "cu-worker3"));
     assert_eq!(replicas(), 2);
     lab.run(&[
         "add",

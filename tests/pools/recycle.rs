@@ -111,12 +111,14 @@ fn workers_are_recycled_within_their_budget_across_a_kill(lab: &Lab, count: u8) 
 fn many_workers_are_recycled_and_two_are_then_removed() {
     let count = if is_sweep() { 12 } else { 4 };
     let lab = &Lab::up(&["--scenario=ipi", &format!("--workers={count}")]);
-    workers_are_recycled_within_their_budget_across_a_kill(lab, count);
+    scenario!(workers_are_recycled_within_their_budget_across_a_kill(
+        lab, count
+    ));
     lab.control(&["set", "pace", "1"]);
     let users = ["pdb/web", "deployment/web"];
     lab.kubectl(&[&["delete", "--cascade=foreground"], &users[..]].concat());
     lab.kubectl(&["delete", MACHINE_API, "machineautoscaler/workers"]);
-    removal_takes_the_named_workers_and_leaves_their_servers_off(lab, count);
+    scenario!(removal_takes_the_named_workers_and_leaves_their_servers_off(lab, count));
 }
 
 fn evictions(lab: &Lab, pod: &str) -> usize {

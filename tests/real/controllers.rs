@@ -226,7 +226,7 @@ fn an_alarm_is_named_and_is_not_lost_quorum(lab: &Lab) {
 #[test]
 fn refusals_in_mid_run_stop_it_at_once_and_damage_is_contained() {
     let lab = Lab::up(&["--workers=1"]);
-    a_denied_write_stops_the_run_at_once(&lab);
+    scenario!(a_denied_write_stops_the_run_at_once(&lab));
     let password = a_login_that_stops_working_is_tried_once_more(&lab);
     let user = lab.inventory("cu-worker1", "bmc_username");
     lab.run(&[
@@ -239,7 +239,9 @@ fn refusals_in_mid_run_stop_it_at_once_and_damage_is_contained() {
         &password,
     ])
     .says(0, &[]);
-    a_damaged_record_stands_in_the_way_of_its_own_slot_alone(&lab);
-    huge_replies_from_many_bmcs_take_bounded_memory(&lab);
-    an_alarm_is_named_and_is_not_lost_quorum(&lab);
+    scenario!(a_damaged_record_stands_in_the_way_of_its_own_slot_alone(
+        &lab
+    ));
+    scenario!(huge_replies_from_many_bmcs_take_bounded_memory(&lab));
+    scenario!(an_alarm_is_named_and_is_not_lost_quorum(&lab));
 }

@@ -9,6 +9,8 @@ mod pinning;
 pub mod readme;
 mod replaced;
 mod running;
+#[macro_use]
+pub mod scenario;
 mod tap;
 
 use std::fs;
@@ -302,13 +304,18 @@ impl Drop for Lab {
             .output();
         let harm =
             fs::read_to_string(self.path("harm.log")).unwrap_or_else(|error| error.to_string());
-        if std::thread::panicking() {
+        let failed = scenario::take_failed();
+        if std::thread::panicking() || !failed.is_empty() {
             self.dir.disable_cleanup(true);
-            return eprintln!(
+            eprintln!(
                 "the lab's logs are in {}; harm: {harm:?}",
                 self.dir.path().display()
             );
         }
+        if std::thread::panicking() {
+            return;
+        }
+        assert!(failed.is_empty(), "these scenarios failed: {failed:?}");
         assert_eq!(harm, "", "the harm log");
         assert!(
             !self.read("audit.log").contains("lab-secret-"),
