@@ -13,18 +13,12 @@ use super::node_network::{self, Shell};
 use super::query::Query;
 use crate::domain::disk::lsblk;
 use crate::domain::objects::{MACHINE_CONFIG_NAMESPACE, kubernetes};
-use crate::model::{BY_ID, Kind, LINKS, Node, NodeReport, Object, Target, Time, VolumeLink};
+use crate::model::{
+    BY_ID, Kind, LINKS, Linked, Node, NodeReport, Object, Target, Time, VolumeLink,
+};
 
 const DAEMON: &str = "machine-config-daemon";
 const DEADLINE: Duration = Duration::from_secs(15);
-
-/// How a volume's path leads to its disk.
-pub enum Linked {
-    Once,
-    /// With the other link.
-    Twice(String),
-    DiskGone,
-}
 
 pub struct NodeReader<'a> {
     cluster: &'a Cluster,

@@ -13,7 +13,7 @@ use crate::adapter::watch::Waker;
 use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::pod::eviction::{evictable, is_guarding};
 use crate::model::{Facts, Finding, Journal, Kind, Plan, Read, Reads, Scope, Situation};
-use crate::run::{Concern, Goal, reads, waits_on_server};
+use crate::run::{Goal, Watched, reads, waits_on_server};
 
 /// Each fact of the plan's steps that is worth waking up for, with where a change to it shows.
 fn watched(plan: &Plan) -> Vec<(Read, Query)> {
@@ -34,7 +34,7 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
             .map(|kind| Query::all(*kind, namespace))
             .collect()
     };
-    let (only, nodes) = (Concern::of_plan(plan), Query::all(Node, ""));
+    let (only, nodes) = (Watched::of_plan(plan), Query::all(Node, ""));
     // A pool's new Node shows in its Machine.
     let old = Some(plan.old().iter().map(|old| old.name.to_string()).collect());
     let mut queries = vec![(Read::Nodes, nodes.clone().among(&only.nodes.or(old)))];
@@ -103,9 +103,9 @@ fn focus<'a>(journal: &'a Journal, facts: &Facts) -> Focus<'a> {
         node: old.map(|old| old.name.clone()).unwrap_or_default(),
         successor: new.map(|new| new.name.clone()).unwrap_or_default(),
         workloads: &plan.workloads,
-        ceph_namespace: plan.ceph().map_or("", |ceph| &ceph.namespace),
+        storage_namespace: plan.storage_namespace().unwrap_or_default(),
         relied_on: relied_on.into_iter().flatten().collect(),
-        concern: Concern::of(Situation::new(journal, facts)),
+        watched: Watched::of(Situation::new(journal, facts)),
     }
 }
 
@@ -149,7 +149,7 @@ impl Observer {
         // It says which Nodes to read.
         let first = Reads::from_iter(journal.plan.etcd().map(|_| Read::EtcdOperator));
         self.read(journal, &mut facts, &first).await;
-        let hosts = |facts: &Facts| Concern::of(Situation::new(journal, facts)).hosts;
+        let hosts = |facts: &Facts| Watched::of(Situation::new(journal, facts)).hosts;
         let by_name = hosts(&facts);
         self.read(journal, &mut facts, &read).await;
         if facts.nodes.all().is_err() {

@@ -11,7 +11,7 @@ use crate::domain::pacemaker;
 use crate::domain::pool::machine_set;
 use crate::journal::Store;
 use crate::model::{Fact, Facts, Kind, NodeName, Read, Reads, Scope, Workload};
-use crate::run::Concern;
+use crate::run::Watched;
 
 /// What a pool's API has, and so what is read together where that is not the Machine API.
 const POOLED: [Read; 5] = [
@@ -47,10 +47,10 @@ pub struct Focus<'a> {
     pub node: NodeName,
     pub successor: NodeName,
     pub workloads: &'a [Workload],
-    pub ceph_namespace: &'a str,
+    pub storage_namespace: &'a str,
     /// A kind that a plan relies on cannot vanish, so "not served" must not read as "gone".
     pub relied_on: Reads,
-    pub concern: Concern,
+    pub watched: Watched,
 }
 
 impl Reader {
@@ -70,7 +70,7 @@ impl Reader {
 
     /// Reads the `wanted` facts again, and leaves the others. The old server is not among them.
     pub async fn read(&self, facts: &mut Facts, wanted: &Reads, focus: &Focus<'_>) {
-        let (cluster, node, only) = (&self.cluster, &focus.node, &focus.concern);
+        let (cluster, node, only) = (&self.cluster, &focus.node, &focus.watched);
         let optional = |read| !focus.relied_on.contains(&read);
         let mut wanted = wanted.clone();
         let elsewhere = focus.scope.filter(|scope| **scope != Scope::MachineApi);
@@ -123,7 +123,7 @@ impl Reader {
                 Volumes volumes = cluster.volumes();
                 Replicas replicas = cluster.replicas();
                 Ceph ceph = cluster.ceph();
-                Rebuild rebuild = cluster.rebuild(focus.ceph_namespace);
+                Rebuild rebuild = cluster.rebuild(focus.storage_namespace);
                 VirtualMachines virtual_machines = cluster.virtual_machines();
                 HostSecrets host_secrets = cluster.secrets(beside(Kind::Secret).among(&only.host_secrets));
                 EtcdSecrets etcd_secrets = cluster.secrets(Query::all(Kind::Secret, ETCD_NAMESPACE));

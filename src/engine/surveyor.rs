@@ -222,13 +222,7 @@ impl Surveyor {
         if has_longhorn(&facts) {
             facts.replicas = cluster.replicas().await;
         }
-        let mut osds = facts
-            .ceph
-            .all()
-            .unwrap_or_default()
-            .iter()
-            .flat_map(|ceph| &ceph.osds);
-        let unrebuilt = match osds.any(|osd| !osd.ready) {
+        let unrebuilt = match lost_osds::may_exist(&facts) {
             true => {
                 store
                     .finished_runs(|run| (!lost_osds::osds(&run, &facts).is_empty()).then_some(run))

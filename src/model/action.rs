@@ -3,16 +3,16 @@
 use std::fmt;
 
 use derive_more::From;
-use itertools::Itertools;
 
 use super::advice::Advice;
-use super::ceph::VolumeLink;
 use super::facts::Unknown;
 use super::finding::{Code, Finding};
 use super::group::Phase;
 use super::hold::Hold;
+use super::lists::all_of;
 use super::names::{MachineName, MemberId, NodeName};
 use super::note::Note;
+use super::storage::VolumeLink;
 use super::target::Target;
 
 /// A step's verdict: done, with the evidence, or what it needs first.
@@ -78,7 +78,7 @@ pub enum Action {
     },
     PowerOn,
     /// Stores the record from which the old node can be brought back.
-    Keep,
+    SaveRecord,
     /// Deletes that record.
     Forget(Target),
     /// Gives a MachineSet back the replica that `take-out` took from it.
@@ -158,21 +158,6 @@ pub enum Action {
     Detach(Target),
 }
 
-/// All of a list, for anything that goes into a finding or a record.
-pub fn all_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().join(", ")
-}
-/// The first few of a list, for a line of progress.
-pub fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    const SHOWN: usize = 5;
-    let mut items = items.into_iter();
-    let shown = items.by_ref().take(SHOWN).join(", ");
-    match items.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
-}
-
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -187,7 +172,7 @@ impl fmt::Display for Action {
             Self::ShutDown { forced: false } => write!(f, "ask the server to shut down"),
             Self::ShutDown { forced: true } => write!(f, "power off the server"),
             Self::PowerOn => write!(f, "power on the server"),
-            Self::Keep => write!(f, "save the node's objects and Secrets"),
+            Self::SaveRecord => write!(f, "save the node's objects and Secrets"),
             Self::Forget(record) => write!(f, "delete {record} and its Secret"),
             Self::GrowSet(set) => write!(f, "scale {set} up by one"),
             Self::TaintOutOfService(node) => write!(f, "taint {node} out of service"),

@@ -1,4 +1,4 @@
-//! Ceph, as Rook's objects show it, and what a plan knows of the storage on its node.
+//! Ceph, as Rook's objects show it, and what a plan knows of its daemons on the node.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -6,7 +6,6 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::data::Holding;
 use super::names::Uid;
 use super::target::Target;
 use super::time::Time;
@@ -128,25 +127,6 @@ impl DiskSelector {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct NodeStorage {
-    /// The old node's hostname label.
-    pub hostname: String,
-    pub ceph: Option<CephPlan>,
-    /// The links that go with the root disk, and lead to volumes on other disks.
-    pub links: Vec<VolumeLink>,
-    pub has_virtual_machines: bool,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub data: Vec<Holding>,
-    /// The WWN behind each of its multipath names.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub multipath: BTreeMap<String, String>,
-    /// The CSI drivers that may keep data on the node.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub drivers: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
 pub struct CephPlan {
     pub namespace: String,
     /// Those that are pinned to the node.
@@ -185,25 +165,4 @@ impl PlannedOsd {
     pub fn volumes(&self) -> impl Iterator<Item = &Target> {
         self.volume.iter().chain(&self.more_volumes)
     }
-}
-
-impl NodeStorage {
-    /// Whether the run has nothing to do or to check for it.
-    pub fn is_empty(&self) -> bool {
-        self.ceph.is_none()
-            && self.links.is_empty()
-            && !self.has_virtual_machines
-            && self.data.is_empty()
-            && self.drivers.is_empty()
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct VolumeLink {
-    pub volume: String,
-    pub path: String,
-    /// Its disk's name under `/dev/disk/by-id`.
-    pub device_id: String,
-    pub claimed: bool,
 }

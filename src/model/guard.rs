@@ -34,7 +34,7 @@ pub enum Guard {
     /// No data is lost but what the plan listed and the operator accepted.
     ClaimsKept,
     /// Ceph keeps its data and its quorum without a node whose server is still on.
-    CephSpares,
+    StorageSpares,
     /// The CSR is the one that the run's node has made.
     OwnCsr,
     /// The OSDs have lost their disks, and Ceph can read all its data without them.

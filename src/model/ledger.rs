@@ -3,9 +3,9 @@
 use derive_more::{Display, From};
 use serde::{Deserialize, Serialize};
 
-use super::action::some_of;
 use super::claim::Claim;
 use super::journal::{DamagedRecord, Holder, Journal, State};
+use super::lists::some_of;
 use super::names::RunId;
 use super::recovery::Recovery;
 use super::request::Job;

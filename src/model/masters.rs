@@ -134,7 +134,7 @@ pub struct MasterReport {
     pub masters: Vec<Master>,
     pub manifest: EtcdManifest,
     /// It is one of two nodes with fencing.
-    pub has_pacemaker: bool,
+    pub is_in_pair: bool,
     /// Also set if the container runtime does not answer.
     pub may_run: bool,
     pub kubelet: bool,

@@ -22,6 +22,7 @@ mod hold;
 mod journal;
 mod labels;
 mod ledger;
+mod lists;
 mod masters;
 mod names;
 mod network;
@@ -54,8 +55,8 @@ mod work;
 pub use self::{
     action::*, advice::*, bmc::*, ceph::*, claim::*, data::*, disks::*, entry::*, facts::*,
     finding::*, group::*, guard::*, hardware::*, health::*, hold::*, journal::*, labels::*,
-    ledger::*, masters::*, names::*, network::*, new::*, note::*, objects::*, old::*, pacemaker::*,
-    plan::*, recovery::*, recovery_plan::*, recovery_turn::*, report::*, request::*, rights::*,
-    server::*, situation::*, step::*, storage::*, system::*, taken_out::*, target::*, text::*,
-    time::*, version::*, virtual_machine::*, waivers::*, work::*,
+    ledger::*, lists::*, masters::*, names::*, network::*, new::*, note::*, objects::*, old::*,
+    pacemaker::*, plan::*, recovery::*, recovery_plan::*, recovery_turn::*, report::*, request::*,
+    rights::*, server::*, situation::*, step::*, storage::*, system::*, taken_out::*, target::*,
+    text::*, time::*, version::*, virtual_machine::*, waivers::*, work::*,
 };

@@ -5,13 +5,13 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::bmc::{BmcAddress, Trust};
-use super::ceph::NodeStorage;
 use super::hardware::SystemUuid;
 use super::labels::Labels;
 use super::names::NodeName;
 use super::network::NetworkRecord;
 use super::objects::HealthCheck;
 use super::request::DrainOptions;
+use super::storage::NodeStorage;
 use super::taken_out::OutSince;
 use super::target::{Kind, Target};
 

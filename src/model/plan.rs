@@ -1,6 +1,6 @@
 //! A plan freezes every choice of a run: who goes, who comes, and the steps between.
 
-use super::ceph::{CephPlan, NodeStorage};
+use super::ceph::CephPlan;
 use super::finding::Finding;
 use super::group::{Batch, Group, Hooks, Item, Scope, WantedHost, Workload};
 use super::names::{NodeName, RunId};
@@ -9,6 +9,7 @@ use super::objects::Role;
 use super::old::{Fence, Old, ProvedServer};
 use super::request::Job;
 use super::step::{Step, Steps};
+use super::storage::NodeStorage;
 use super::taken_out::Kept;
 use super::version::Version;
 use super::waivers::Waivers;
@@ -127,6 +128,10 @@ impl Plan {
     /// Set if Ceph has a daemon on the node.
     pub fn ceph(&self) -> Option<&CephPlan> {
         self.storage()?.ceph.as_ref()
+    }
+
+    pub fn storage_namespace(&self) -> Option<&str> {
+        Some(&self.ceph()?.namespace)
     }
 
     /// Whether the node that the run leaves has the old one's data disks, under the old name.

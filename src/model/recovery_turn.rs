@@ -4,11 +4,11 @@ use std::fmt;
 
 use derive_more::From;
 
-use super::action::all_of;
 use super::facts::{Fact, Facts};
 use super::finding::Finding;
 use super::hold::Hold;
 use super::journal::Journal;
+use super::lists::all_of;
 use super::masters::{Script, Sighting};
 use super::names::{MemberId, NodeName, RunId};
 use super::recovery::{Ending, Milestone};

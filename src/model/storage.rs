@@ -1,10 +1,12 @@
 //! Volumes that live on one node, and the settings that would erase them.
 
-use super::ceph::VolumeLink;
+use super::ceph::CephPlan;
+use super::data::Holding;
 use super::hardware::{Disk, RootHints};
 use super::labels::{Labels, Selector};
 use super::names::{NodeName, Uid};
 use super::target::{Kind, Target};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 pub const LONGHORN_DRIVER: &str = "driver.longhorn.io";
@@ -171,4 +173,52 @@ pub fn is_on_disk(device_id: &str, identifier: &str) -> bool {
     [disk, drive]
         .iter()
         .any(|name| name.ends_with(identifier.trim_start_matches("0x")))
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeStorage {
+    /// The old node's hostname label.
+    pub hostname: String,
+    pub ceph: Option<CephPlan>,
+    /// The links that go with the root disk, and lead to volumes on other disks.
+    pub links: Vec<VolumeLink>,
+    pub has_virtual_machines: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub data: Vec<Holding>,
+    /// The WWN behind each of its multipath names.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub multipath: BTreeMap<String, String>,
+    /// The CSI drivers that may keep data on the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub drivers: Vec<String>,
+}
+
+impl NodeStorage {
+    /// Whether the run has nothing to do or to check for it.
+    pub fn is_empty(&self) -> bool {
+        self.ceph.is_none()
+            && self.links.is_empty()
+            && !self.has_virtual_machines
+            && self.data.is_empty()
+            && self.drivers.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeLink {
+    pub volume: String,
+    pub path: String,
+    /// Its disk's name under `/dev/disk/by-id`.
+    pub device_id: String,
+    pub claimed: bool,
+}
+
+/// How a volume's path leads to its disk.
+pub enum Linked {
+    Once,
+    /// With the other link.
+    Twice(String),
+    DiskGone,
 }

@@ -1,4 +1,4 @@
-//! References to cluster objects. `platform` knows where each kind is served.
+//! References to cluster objects. `domain::objects` knows where each kind is served.
 
 use std::fmt;
 

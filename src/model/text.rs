@@ -30,8 +30,3 @@ macro_rules! named_enum {
         }
     };
 }
-
-pub fn wanted<T, const N: usize>(all: [(bool, T); N]) -> Vec<T> {
-    let wanted = all.into_iter().filter(|(wanted, _)| *wanted);
-    wanted.map(|(_, item)| item).collect()
-}

@@ -9,6 +9,8 @@ use super::world::Phase::{External, Provisioned, Unmanaged};
 use crate::model::{Guard, Job, TAKEN_OUT};
 
 const FAULTS: usize = 2;
+const LIVE_CEPH: Setup = Setup::HEALTHY_MASTER.subject(MachineWorker).with_ceph();
+const DEAD_CEPH: Setup = LIVE_CEPH.health(Dead).onto(Spare);
 
 /// The lower bound in the row of the documentation's table that names `case`.
 fn documented_states(case: &str) -> usize {
@@ -68,6 +70,11 @@ cases! {
     worker_brought_back_to_set: Setup::SET_WORKER.taken_out(),
     live_master_maintained: Setup::HEALTHY_MASTER.doing(Job::Maintain),
     dead_worker_maintained: Setup::SET_WORKER.doing(Job::Maintain),
+    live_ceph_node_in_place: LIVE_CEPH,
+    dead_ceph_node_rebuilt_on_spare: DEAD_CEPH,
+    live_ceph_node_maintained: LIVE_CEPH.doing(Job::Maintain),
+    dead_node_of_pair: Setup::PAIR,
+    dead_node_of_pair_on_new_server: Setup::PAIR.onto(NewServer),
 }
 
 #[test]
@@ -148,8 +155,8 @@ macro_rules! mutations {
         const _: fn(Guard) = |guard| match guard {
             $(Guard::$guard => {})*
             // These have tests in their subjects' folders.
-            Guard::OnlyChoice | Guard::Spared | Guard::ClaimsKept | Guard::CephSpares => {}
-            Guard::OwnCsr | Guard::OsdsLost | Guard::VolumeLost => {}
+            Guard::OnlyChoice | Guard::Spared | Guard::ClaimsKept  => {}
+            Guard::OwnCsr |  Guard::VolumeLost => {}
         };
         $(
             #[test]
@@ -177,4 +184,6 @@ mutations! {
     without_old_gone: OldGone, Setup::DEAD_MASTER, "the name is reused";
     without_host_fit: HostFit, Setup::DEAD_MASTER, "MachineFailed";
     without_host_free: HostFree, Setup::DEAD_MASTER.onto(Spare), "someone else's host";
+    without_storage_spares: StorageSpares, LIVE_CEPH, "an OSD is stopped while another rack is down";
+    without_osds_lost: OsdsLost, DEAD_CEPH, "an OSD is purged while another rack is down";
 }

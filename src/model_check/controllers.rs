@@ -4,24 +4,29 @@ use super::setup::{Health, Setup};
 use super::world::{
     Consumer, Csr, Harm, Host, Id, Machine, Node, Phase, Seat, System, Workload, World, forbid,
 };
+use super::{ceph, pair};
 
 /// One step of a controller, and where it leads.
 pub type Turn = (&'static str, Result<World, Harm>);
 
-struct Turns {
+pub struct Turns {
     setup: Setup,
     from: World,
     all: Vec<Turn>,
 }
 
 impl Turns {
-    fn risky(&mut self, name: &'static str, change: impl FnOnce(&mut World) -> Result<(), Harm>) {
+    pub fn risky(
+        &mut self,
+        name: &'static str,
+        change: impl FnOnce(&mut World) -> Result<(), Harm>,
+    ) {
         let mut world = self.from;
         let result = change(&mut world).and_then(|()| world.settle(self.setup));
         self.all.push((name, result.map(|()| world)));
     }
 
-    fn when(&mut self, enabled: bool, name: &'static str, change: impl FnOnce(&mut World)) {
+    pub fn when(&mut self, enabled: bool, name: &'static str, change: impl FnOnce(&mut World)) {
         if enabled {
             self.risky(name, |world| {
                 change(world);
@@ -62,6 +67,16 @@ impl Turns {
             }
         }
         let Some(host) = w.new_host else { return };
+        self.when(
+            host.detach_asked && !host.detached,
+            "Metal3 detaches the new host",
+            |w| {
+                w.new_host = Some(Host {
+                    detached: true,
+                    ..host
+                })
+            },
+        );
         let reach = |w: &mut World, phase| w.new_host = Some(Host { phase, ..host });
         self.when(
             host.phase == Phase::Registering && w.bmc_secret == Some(Id::New),
@@ -220,6 +235,9 @@ impl Turns {
             |w| w.etcd.old_entry = false,
         );
 
+        if setup.pair() {
+            return pair::turns(self, &w, setup);
+        }
         let (healthy, all) = w.voters(setup);
         let learning = [etcd.rejoined, etcd.new_member].contains(&Some(Seat::Learner));
         let room = healthy == all && !learning;
@@ -256,7 +274,7 @@ impl World {
     /// The operator makes no revision unless etcd could lose a member, or it is overridden.
     pub fn revises(&self, setup: Setup) -> bool {
         let (healthy, all) = self.voters(setup);
-        self.etcd.revision_due && (self.etcd.overridden || healthy > all / 2 + 1)
+        self.etcd.revision_due && (self.etcd.overridden || setup.pair() || healthy > all / 2 + 1)
     }
 
     pub fn revise(&mut self) {
@@ -288,6 +306,9 @@ impl World {
             turns.old_machine();
             turns.new_machine();
             turns.kubelets();
+            if setup.ceph {
+                ceph::turns(&mut turns, self);
+            }
             if setup.master() {
                 turns.etcd_operator();
             }
@@ -303,6 +324,9 @@ impl World {
         }
         if self.old_node.is_none() {
             (self.workload, self.metal3_pod) = (None, false);
+        }
+        if setup.ceph {
+            self.settle_ceph();
         }
         self.etcd.old_leads &= self.etcd.old_member && self.old_etcd_runs();
         if setup.master() {

@@ -8,6 +8,7 @@ use super::setup::{Health, Setup};
 use super::world::{
     Consumer, Csr, Harm, Host, Id, Machine, Phase, System, Workload, World, forbid,
 };
+use super::{ceph, pair};
 use crate::engine::Move;
 use crate::model::{
     Action, BackupRecord, Change, Done, Hold, Kind, NodeName, Note, PeerNetwork, Target,
@@ -240,7 +241,7 @@ impl Effect<'_> {
                 self.may_install()?;
                 self.w.grown = true;
             }
-            Action::Keep => {
+            Action::SaveRecord => {
                 self.may_destroy()?;
                 forbid(
                     self.w.old_host.is_none() && !self.w.trouble.remediated,
@@ -421,9 +422,16 @@ impl Effect<'_> {
             | Action::SelectNewNode(_)
             | Action::PurgeOsds(_)
             | Action::DeleteRemovalJob(_)
-            | Action::DeleteVolume(_) => return Err("storage is touched on a node that has none"),
-            Action::WriteFencingSecret { .. } | Action::Detach(_) => {
+            | Action::DeleteVolume(_) => return ceph::perform(self.w, action, self.setup),
+            Action::WriteFencingSecret { .. } | Action::Detach(_) if !self.setup.pair() => {
                 return Err("a cluster with no Pacemaker is treated as a pair");
+            }
+            Action::WriteFencingSecret { .. } => {
+                self.backed_up()?;
+                self.w.fencing_secret = true;
+            }
+            Action::Detach(host) => {
+                self.edit_host(host, &[Id::New], |host| host.detach_asked = true)?
             }
             Action::Approve(_) => return Err("a stranger's CSR is approved"),
             Action::Decorate(target) | Action::DecorateArrival(target) => {
@@ -472,6 +480,12 @@ impl Scene {
             None => Some(effect.work_through()?),
         };
         world.settle(setup)?;
+        if let Some(action) = action {
+            ceph::judge(before, &world, action, setup)?;
+            if setup.pair() {
+                pair::judge(action)?;
+            }
+        }
         forbid(had_quorum && !world.quorum(setup), "quorum is lost")?;
         forbid(
             setup.side_by_side() && world.voters(setup).1 < setup.masters,

@@ -75,6 +75,11 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
             w.trouble.spare_claimed = true;
         },
     );
+    fault(
+        setup.ceph,
+        "FAULT: the OSD and the mon of another rack fail",
+        |w| w.trouble.osd_down = true,
+    );
     let uninspected = w
         .new_host
         .is_none_or(|host| host.phase == Phase::Registering);
@@ -86,13 +91,9 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
     all
 }
 
-/// The second master may come back at any time, though nothing may count on it.
+/// The second master or rack may come back at any time, though nothing may count on it.
 pub fn repair(w: &World) -> Option<World> {
-    if !w.trouble.peer_down {
-        return None;
-    }
     let mut world = *w;
-    world.trouble.peer_down = false;
-
-    Some(world)
+    (world.trouble.peer_down, world.trouble.osd_down) = (false, false);
+    (world != *w).then_some(world)
 }

@@ -70,6 +70,12 @@ pub fn survey(scene: &Scene, world: &World) -> Survey {
                 "None"
             }
             .into(),
+            topology: if scene.setup.pair() {
+                "DualReplica"
+            } else {
+                "HighlyAvailable"
+            }
+            .into(),
             ..profile(Version::NEWEST)
         },
         facts: scene.facts(world),
@@ -134,6 +140,7 @@ impl Fixture {
             },
             ..Request::default()
         };
+        request.waivers.rebuild_storage = setup.ceph && !setup.same_server();
         match setup.replacement {
             Replacement::SameServer => {}
             Replacement::Spare => request.new.with = Some(HostName::trusted(name(SPARE))),

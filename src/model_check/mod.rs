@@ -3,11 +3,13 @@
 
 mod advice;
 pub mod asserts;
+pub mod ceph;
 mod check;
 mod controllers;
 mod effects;
 mod faults;
 pub mod fixture;
+mod pair;
 pub mod parts;
 pub mod recovery;
 pub mod scene;

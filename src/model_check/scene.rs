@@ -5,6 +5,7 @@ use serde_json::json;
 use super::parts::{self, NOW, Parts, labels, meta, name, owner, uid};
 use super::setup::{FREE, Health, PEER, RESTARTED, SIBLING, SPARE, Setup};
 use super::world::{self, Consumer, Id, Phase, Seat, Workload, World};
+use super::{ceph, pair};
 use crate::domain::objects::kubernetes::{OUT_OF_SERVICE, SCALE_DOWN_DISABLED};
 use crate::domain::objects::openshift::etcd_secret_names;
 use crate::domain::objects::patch::pause_reason;
@@ -556,6 +557,12 @@ impl Scene {
         };
         if self.setup.machines() {
             self.machine_api(w, &mut facts);
+        }
+        if self.setup.ceph {
+            ceph::show(w, self.plan.as_ref().map(|plan| &plan.run), &mut facts);
+        }
+        if self.setup.pair() {
+            pair::show(w, self.setup, self.plan.as_ref(), &mut facts);
         }
         facts
     }

@@ -139,15 +139,13 @@ impl Search {
     ) -> Result<(), Violation> {
         let (label, world) = (Label(name, Some(choice)), *self.tables.world(state.world));
         let outdated = state.drivers[who].is_some_and(|driver| driver.outdated);
-        let job = self.tables.scene.setup.job;
+        let setup = self.tables.scene.setup;
         let explained = match &self.tables.choices[choice].chosen {
             // Only the holder's verdict counts.
             Move::Blocked(_) | Move::Wait(_) if outdated => false,
             // That mutation has to show harm; a needless stop would be too easy.
             Move::Blocked(_) if self.swap == Swap::Unchecked => true,
-            Move::Blocked(finding)
-                if !verdict::explains_block(&world.trouble, job, finding.code) =>
-            {
+            Move::Blocked(finding) if !verdict::explains_block(&world, setup, finding.code) => {
                 return Err(self.harm(label, "the run is blocked, and no fault explains it"));
             }
             Move::Blocked(finding) => {
@@ -363,7 +361,7 @@ impl Search {
             let world = self.tables.world_id(repaired);
             self.edge(
                 Cost::Luck,
-                Label("the second master comes back", None),
+                Label("the second master or rack comes back", None),
                 State { world, ..state },
             );
         }

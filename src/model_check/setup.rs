@@ -55,6 +55,8 @@ pub struct Setup {
     /// An earlier run has taken the node out.
     pub taken_out: bool,
     pub new_board: bool,
+    /// The node has an OSD and a mon.
+    pub ceph: bool,
 }
 
 impl Setup {
@@ -67,8 +69,10 @@ impl Setup {
         job: Job::Replace,
         taken_out: false,
         new_board: false,
+        ceph: false,
     };
     pub const HEALTHY_MASTER: Self = Self::DEAD_MASTER.health(Health::Alive);
+    pub const PAIR: Self = Self::DEAD_MASTER.masters(2);
     pub const REPAIR: Self = Self::DEAD_MASTER
         .health(Health::EtcdBroken)
         .doing(Job::RepairEtcd);
@@ -92,6 +96,15 @@ impl Setup {
             new_board: true,
             ..self
         }
+    }
+
+    pub const fn with_ceph(self) -> Self {
+        Self { ceph: true, ..self }
+    }
+
+    /// Whether the masters are two nodes with fencing.
+    pub fn pair(self) -> bool {
+        self.masters == 2
     }
 
     /// Whether the run leaves the node's pool smaller.

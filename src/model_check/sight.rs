@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::{Fact, Facts, Journal, Object, Read, Reads, Situation};
-use crate::run::{self, Concern, Goal};
+use crate::run::{self, Goal, Watched};
 
 /// Takes out the objects that are not named, and gives the means to put them back in their places.
 fn hide<T: Object>(
@@ -36,7 +36,7 @@ pub fn show<T>(
     ask: impl FnOnce(&mut Facts, &Reads) -> T,
 ) -> T {
     let s = Situation::new(journal, all);
-    let (reads, only) = (run::reads(s, goal), Concern::of(s));
+    let (reads, only) = (run::reads(s, goal), Watched::of(s));
     if reads.contains(&Read::AllNodes) {
         all.all_nodes = all.nodes.clone();
     }

@@ -98,6 +98,12 @@ impl Tables {
     /// No decision depends on the history or the counters, so they are left out.
     fn journal_id(&mut self, mut journal: Journal) -> JournalId {
         (journal.entries, journal.beat, journal.epoch) = (Vec::new(), 0, 0);
+        // The clock stands still, but Rook asks Ceph again sooner or later.
+        for done in &mut journal.done {
+            if let Done::CephHealthy(time) = done {
+                time.0 = NOW.0 - 1;
+            }
+        }
         *self
             .journal_ids
             .entry(format!("{journal:?}"))

@@ -1,7 +1,7 @@
 //! How a run may end: what success has to mean, and which fault explains which stop.
 
 use super::setup::Setup;
-use super::world::{Harm, Id, Seat, Trouble, World, forbid};
+use super::world::{Harm, Id, Seat, World, forbid};
 use crate::model::{Code, Job, Journal, State};
 
 /// Checks the world against a journal that has just been closed.
@@ -19,7 +19,7 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
         "the run is over with a hold in force",
     )?;
     if aborted {
-        let lost = w.etcd.old_member != start.etcd.old_member
+        let lost = (start.etcd.old_member && !w.etcd.old_member)
             || w.etcd.aside
             || w.record != start.record
             || (!setup.taken_out && w.old_host.is_none_or(|host| host.deleting));
@@ -32,6 +32,14 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
     forbid(
         journal.state != State::Succeeded,
         "the run is degraded, though no operator is",
+    )?;
+    forbid(
+        w.rook.degraded,
+        "the run succeeds before Ceph has recovered",
+    )?;
+    forbid(
+        setup.pair() && !w.new_host.is_some_and(|host| host.detached),
+        "Metal3 could undo Pacemaker's fencing",
     )?;
     let (back, seat) = match setup.job {
         Job::RepairEtcd => (true, w.etcd.rejoined),
@@ -78,7 +86,8 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
 }
 
 /// Whether a fault that has struck is a reason to stop with `code`.
-pub fn explains_block(trouble: &Trouble, job: Job, code: Code) -> bool {
+pub fn explains_block(w: &World, setup: Setup, code: Code) -> bool {
+    let (job, trouble) = (setup.job, &w.trouble);
     let reasons = [
         (Code::TargetRecovered, trouble.recovered),
         (Code::MemberChanged, trouble.recovered),
@@ -91,7 +100,8 @@ pub fn explains_block(trouble: &Trouble, job: Job, code: Code) -> bool {
         (Code::BmcWrongServer, trouble.bmc_moved),
         (
             Code::ServerPoweredOn,
-            trouble.recovered && job == Job::Maintain,
+            // Metal3 may power a pair's server on too, and the run never powers that off.
+            (trouble.recovered && job == Job::Maintain) || (setup.pair() && w.power),
         ),
         (
             Code::ScaleDownAmbiguous,
@@ -110,5 +120,5 @@ pub fn explains_block(trouble: &Trouble, job: Job, code: Code) -> bool {
 
 /// Whether a fault that still lasts is a reason for a wait that only its deadline will end.
 pub fn explains_wait(w: &World) -> bool {
-    w.trouble.peer_down || w.has_namesake()
+    w.trouble.peer_down || w.trouble.osd_down || w.has_namesake()
 }

@@ -1,5 +1,6 @@
 //! All that can change in the simulated cluster. Whatever never changes is in `scene`.
 
+use super::ceph::Rook;
 use super::setup::{Health, Replacement, Setup};
 
 /// Which incarnation an object is. Each has a UID of its own.
@@ -147,6 +148,8 @@ pub struct Trouble {
     pub backup_disk_full: bool,
     pub disk_swapped: bool,
     pub spare_claimed: bool,
+    /// The OSD and the mon of another rack.
+    pub osd_down: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -177,6 +180,9 @@ pub struct World {
     pub backed_up: bool,
     /// The record of a node that is taken out.
     pub record: bool,
+    pub rook: Rook,
+    /// The pair's fencing Secret names the new server.
+    pub fencing_secret: bool,
     pub trouble: Trouble,
 }
 
@@ -188,8 +194,8 @@ impl World {
             phase: Phase::Available,
             ..Host::default()
         };
-        let whole = Self {
-            power: setup.health != Health::Unplugged,
+        let mut whole = Self {
+            power: setup.health != Health::Unplugged && !setup.pair(),
             system: if alive {
                 System::Sound
             } else {
@@ -213,7 +219,7 @@ impl World {
             workload: (!by_hand).then_some(Workload::Running),
             metal3_pod: setup.health == Health::DeadWithMetal3,
             etcd: Etcd {
-                old_member: setup.master(),
+                old_member: setup.master() && !setup.pair(),
                 old_leads: setup.master() && setup.health == Health::Alive,
                 broken: setup.health == Health::EtcdBroken,
                 secret: setup.master().then_some(Id::Old),
@@ -223,6 +229,7 @@ impl World {
             },
             ..Self::default()
         };
+        whole.rook.degraded = setup.ceph && !alive;
         if !setup.taken_out {
             return whole;
         }
@@ -267,7 +274,7 @@ impl World {
         let down = usize::from(old && !self.old_etcd_runs())
             + usize::from(self.trouble.peer_down)
             + usize::from(etcd.restarting);
-        (all - down, all)
+        (all.saturating_sub(down), all)
     }
 
     /// Without it the API server does not answer, and no controller works.

@@ -22,7 +22,7 @@ pub fn check(guard: Guard, action: &Action, s: Situation) -> Decision {
         (Guard::HostFit, _) => fit::HOST_FIT.check(s),
         (Guard::HostFree, _) => host::guards::HOST_FREE.check(s),
         (Guard::ClaimsKept, _) => storage::guards::CLAIMS_KEPT.check(s),
-        (Guard::CephSpares, _) => ceph::guards::CEPH_SPARES.check(s),
+        (Guard::StorageSpares, _) => ceph::guards::STORAGE_SPARES.check(s),
         (Guard::OnlyVictim, _) => guard.ask(|| pool::guards::only_victim(s)),
         (Guard::OnlyChoice, _) => guard.ask(|| pool::guards::only_choice(s)),
         (Guard::Spared, _) => guard.ask(|| pool::guards::spared(s)),

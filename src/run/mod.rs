@@ -20,7 +20,7 @@ mod watched;
 pub use self::holds::has_gone;
 pub use self::next::next_for;
 pub use self::steps::{Goal, reads, waits_on_server};
-pub use self::watched::Concern;
+pub use self::watched::Watched;
 use crate::domain::etcd::backup;
 use crate::domain::fence;
 use crate::model::{Decision, Pending, Situation};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::Concern;
+use super::Watched;
 use crate::domain::objects::openshift::QUORUM_OVERRIDE;
 use crate::domain::objects::patch;
 use crate::engine::Move;
@@ -55,7 +55,7 @@ fn a_dead_masters_pods_are_freed_before_the_backup_and_its_member_is_removed_aft
 #[test]
 fn a_run_sees_only_its_own_objects_until_a_name_or_a_host_could_be_anothers() {
     let concern =
-        |run: &Run| Concern::of(Situation::new(&run.journal, &run.scene.facts(&run.world)));
+        |run: &Run| Watched::of(Situation::new(&run.journal, &run.scene.facts(&run.world)));
     let listed = |names: Option<BTreeSet<String>>| Vec::from_iter(names.unwrap());
     let master = concern(&dead_master());
     assert_eq!(listed(master.nodes), ["master-1", "master-2", "master-3"]);

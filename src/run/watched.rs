@@ -12,7 +12,7 @@ const MOST_NAMES: usize = 12;
 type Names = Option<BTreeSet<String>>;
 
 #[derive(Default)]
-pub struct Concern {
+pub struct Watched {
     pub nodes: Names,
     pub hosts: Names,
     pub machines: Names,
@@ -23,7 +23,7 @@ fn names<const N: usize>(names: [Option<&str>; N]) -> Names {
     Some(names.into_iter().flatten().map(String::from).collect())
 }
 
-impl Concern {
+impl Watched {
     /// The objects that the plan names. If a pool's controller chooses the objects, the run looks
     /// at all of them.
     pub fn of_plan(plan: &Plan) -> Self {

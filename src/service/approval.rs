@@ -18,7 +18,7 @@ use crate::model::{
     Code, Finding, Job, Journal, Kind, Meta, NodeName, Plan, Request, Role, Time, Uid, Unknown,
     minutes, named, pinned, sorted,
 };
-use crate::workflow::approved::{PASSING, steady};
+use crate::workflow::approved::{PASSING, approved_part};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Policy {
@@ -95,7 +95,7 @@ impl From<Finding> for Proposal {
 
 /// `premises` are what the approval rests on besides the plan.
 pub fn digest(resource: &Uid, plan: &Plan, premises: &Value) -> String {
-    let covered = sorted((resource, StoredPlan::from(&steady(plan)), premises)).to_string();
+    let covered = sorted((resource, StoredPlan::from(&approved_part(plan)), premises)).to_string();
     sha256(covered.as_bytes()).chars().take(24).collect()
 }
 

@@ -8,8 +8,8 @@ use super::failure::{Failure, not_openshift};
 use super::plan::Purpose;
 use super::recovery::Readiness;
 use super::taken_out::Gap;
-use crate::domain::ceph::lost_osds;
 use crate::domain::node::leftovers;
+use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::Survey;
 use crate::domain::survey::references::Links;
 use crate::model::{ClusterIdentity, Code, Finding, Job, Node, NodeName, Request};
@@ -90,7 +90,7 @@ impl Service {
         let links = Links::of(facts);
         findings.extend(leftovers::unmanaged_nodes(&links));
         findings.extend(leftovers::gaps(&links));
-        findings.extend(lost_osds::findings(&planning.survey));
+        findings.extend(stateful::left_to_rebuild(&planning.survey));
         let mut nodes: Vec<Verdict> = nodes?;
         nodes
             .iter_mut()

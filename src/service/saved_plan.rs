@@ -16,7 +16,7 @@ use crate::domain::objects::Raw;
 use crate::engine::Surveyor;
 use crate::journal::stored_plan::{self, StoredPlan};
 use crate::model::{Code, Credentials, Fence, Finding, Old, Plan, sorted};
-use crate::workflow::approved::steady;
+use crate::workflow::approved::approved_part;
 
 const KIND: &str = "replace-node plan";
 const VERSION: u64 = 1;
@@ -103,7 +103,7 @@ fn differences(path: &str, saved: &Value, now: &Value, lines: &mut Vec<String>) 
 fn comparable(plan: &Plan) -> Value {
     let mut plan = Plan {
         warnings: Vec::new(),
-        ..steady(plan)
+        ..approved_part(plan)
     };
     // What is accepted is in the warnings too.
     plan.waivers.accept_data_loss = None;
@@ -202,7 +202,10 @@ impl SavedPlan {
         lines.extend(
             changed.map(|(name, _)| format!("the settings for Secret {name} are different")),
         );
-        let (known, warned) = (steady(&self.plan).warnings, steady(plan).warnings);
+        let (known, warned) = (
+            approved_part(&self.plan).warnings,
+            approved_part(plan).warnings,
+        );
         let new = warned.iter().filter(|warning| !known.contains(warning));
         lines.extend(
             new.map(|warning| format!("the warning [{}] is new, or has changed", warning.code)),

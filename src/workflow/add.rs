@@ -195,7 +195,7 @@ impl Growth<'_> {
             },
             ..self.request.clone()
         };
-        let others = out.keep(other_servers(facts, "", None, &[]))?;
+        let others = out.or_report(other_servers(facts, "", None, &[]))?;
         let chosen = servers::replacement(out, (&request, &profile), probe, &others, |_| false)?;
         servers::check_off(out, &chosen, &request.waivers);
         servers::check_authority(out, &chosen, &self.survey.facts);
@@ -214,7 +214,7 @@ impl Growth<'_> {
         );
         let nmstate = match request.new.dhcp {
             true => None,
-            false => out.keep(row_network::of_row(
+            false => out.or_report(row_network::of_row(
                 row,
                 boot_mac?,
                 None,
@@ -282,7 +282,7 @@ impl Growth<'_> {
         count: u32,
         run: &RunId,
     ) -> Option<Vec<WantedHost>> {
-        let all = out.keep(self.survey.facts.hosts.all())?;
+        let all = out.or_report(self.survey.facts.hosts.all())?;
         let mut wanted: Vec<_> = self
             .probed
             .iter()
@@ -375,7 +375,7 @@ impl Growth<'_> {
             );
             return None;
         }
-        let (mut pool, mut manifest) = out.keep(self.pool())?;
+        let (mut pool, mut manifest) = out.or_report(self.pool())?;
         let run = survey.run_id("add");
         let count = match (addition.names.len(), self.probed.len(), &addition.set_file) {
             (0, 0, _) if !request.inventory.is_empty() && addition.count.is_none() => {
@@ -402,7 +402,7 @@ impl Growth<'_> {
             manifest["spec"]["replicas"] = count.into();
             manifest.as_object_mut()?.remove("status");
         }
-        let machines = out.keep(survey.facts.machines.all())?;
+        let machines = out.or_report(survey.facts.machines.all())?;
         out.findings.extend(
             pool::guards::cannot_resize(&pool).or(pool::guards::unsettled(&pool, machines)),
         );
@@ -459,7 +459,12 @@ impl Growth<'_> {
         };
         Some(Plan {
             waivers: request.waivers.clone(),
-            ..out.keep(survey.plan(("add", Role::Worker), slot, choices, Steps::chain(steps)))?
+            ..out.or_report(survey.plan(
+                ("add", Role::Worker),
+                slot,
+                choices,
+                Steps::chain(steps),
+            ))?
         })
     }
 

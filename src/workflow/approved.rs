@@ -14,7 +14,7 @@ pub const PASSING: [Code; 6] = [
 
 /// What would be done, and what the approver was warned of. Which operators are unhealthy, and
 /// how an error was worded, change by the minute around a dead node, and are left out.
-pub fn steady(plan: &Plan) -> Plan {
+pub fn approved_part(plan: &Plan) -> Plan {
     let mut plan = plan.clone();
     plan.unwell_operators.clear();
     // It changes nothing, and format 1 has it as a part of the step before.

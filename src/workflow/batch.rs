@@ -1,9 +1,10 @@
 //! The plan for many nodes, each of which is planned again when its turn comes.
 
+use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::model::{
     Batch, Choices, Code, Departure, Fate, Finding, Hooks, Item, Job, Listed, Node, NodeName, Plan,
-    Role, Step, Steps, Waivers, all_of, short, wanted,
+    Role, Step, Steps, Waivers, short, wanted,
 };
 
 /// Puts the hook steps around a plan's own.
@@ -65,23 +66,7 @@ fn draft(
             slot: plan.slot,
         });
     }
-    let holders = Vec::from_iter(
-        batch
-            .nodes
-            .iter()
-            .filter(|item| item.has_ceph)
-            .map(|item| &item.name),
-    );
-    if batch.each != Job::Replace && holders.len() > 1 {
-        out.block(
-            Code::CephUnhealthy,
-            format!(
-                "Ceph would stay degraded after the first of {}, and could not spare the next.",
-                all_of(holders)
-            ),
-            "Take one of them at a time, and wait until Ceph is healthy.",
-        );
-    }
+    stateful::check_batch(out, &batch);
     batch
         .waivers
         .limit_losses(&Waivers::default(), &out.findings);
@@ -95,7 +80,7 @@ fn draft(
     ]);
     let job = batch.job().as_str();
     let choices = Choices::of(Departure::EachInTurn(batch));
-    out.keep(survey.plan(
+    out.or_report(survey.plan(
         (job, Role::Worker),
         format!("batch-{job}"),
         choices,

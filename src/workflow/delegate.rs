@@ -119,8 +119,8 @@ pub fn free_host(
         );
         return None;
     };
-    out.keep(paused(host).map_or(Ok(()), Err))?;
-    out.keep(hints::root_disk(&root, disks, Fix::AddFlag))?;
+    out.or_report(paused(host).map_or(Ok(()), Err))?;
+    out.or_report(hints::root_disk(&root, disks, Fix::AddFlag))?;
     let labels = pool.host_selector.match_labels.clone();
     selected(
         out,
@@ -224,7 +224,7 @@ impl<'a> Delegation<'a> {
 
     fn control_plane(&self, out: &mut Assessment, pool: &Pool, machine: &Machine) -> Option<()> {
         let facts = &self.survey.facts;
-        let checks = out.keep(facts.health_checks.all())?;
+        let checks = out.or_report(facts.health_checks.all())?;
         out.findings.extend(pool::guards::not_remediated(
             machine,
             facts.machines.all().ok()?,
@@ -308,8 +308,8 @@ impl<'a> Delegation<'a> {
 
     fn pooled(&self, out: &mut Assessment, chain: &mut Chain<'a>) -> Option<(Group, &'a Pool)> {
         let facts = &self.survey.facts;
-        let pools = out.keep(facts.pools.all())?;
-        let (machine, machines) = (out.keep(self.machine())?, facts.machines.all().ok()?);
+        let pools = out.or_report(facts.pools.all())?;
+        let (machine, machines) = (out.or_report(self.machine())?, facts.machines.all().ok()?);
         let Some(pool) = pools.iter().find(|pool| pool.has(machine)) else {
             out.block(
                 Code::PoolMissing,
@@ -328,7 +328,7 @@ impl<'a> Delegation<'a> {
         };
         (chain.machine, chain.host) = (
             Some(machine),
-            out.keep(facts.hosts.all())?.iter().find(is_own),
+            out.or_report(facts.hosts.all())?.iter().find(is_own),
         );
         let mut group = group(self.scope, pool, machines);
         group.staying.retain(|uid| *uid != machine.meta.uid);
@@ -444,7 +444,7 @@ impl<'a> Delegation<'a> {
         let evicts = node.ready || job == Job::Drain;
         let mut drains = evicts && !control_plane;
         if drains {
-            let pods = out.keep(survey.facts.pods.all())?;
+            let pods = out.or_report(survey.facts.pods.all())?;
             drains = !self.leaves_drain(out, chain.machine, pods);
             let skipped = |pod: &Pod| {
                 pod.meta
@@ -503,7 +503,7 @@ impl<'a> Delegation<'a> {
         );
         Some(Plan {
             waivers: request.waivers.clone(),
-            ..out.keep(plan)?
+            ..out.or_report(plan)?
         })
     }
 

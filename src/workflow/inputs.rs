@@ -43,7 +43,7 @@ impl<'a> Inputs<'a> {
 
     pub fn pool(&self, out: &mut Assessment) -> Option<OwningSet> {
         let facts = &self.survey.facts;
-        out.keep(facts.pools.all())?;
+        out.or_report(facts.pools.all())?;
         let (set, machines) = (self.machine_set()?, facts.machines.all().ok()?);
         let (target, old) = (set.target(), self.chain.machine);
         let mut siblings: Vec<_> = machines
@@ -103,8 +103,8 @@ impl<'a> Inputs<'a> {
             chain,
             ..
         } = *self;
-        let pods = out.keep(self.node.pods.all()).unwrap_or_default();
-        out.keep(survey.facts.taken_out.all());
+        let pods = out.or_report(self.node.pods.all()).unwrap_or_default();
+        out.or_report(survey.facts.taken_out.all());
         out.findings
             .extend(chain.taken_out.and_then(leftovers::unreadable));
         preflight::target(out, (chain, survey), pods, request);
@@ -139,7 +139,7 @@ impl<'a> Inputs<'a> {
             former,
             ..
         } = *self;
-        let others = out.keep(other_servers(
+        let others = out.or_report(other_servers(
             &survey.facts,
             chain.name.as_str(),
             chain.node,
@@ -217,7 +217,7 @@ impl<'a> Inputs<'a> {
         } = *self;
         Assessment::of(survey, |out| {
             out.seen.multipath = self.node.multipath(former);
-            out.seen.drivers = out.keep(self.node.drivers.known()).flatten().cloned();
+            out.seen.drivers = out.or_report(self.node.drivers.known()).flatten().cloned();
             out.seen.is_recovery = request.recovered;
             let probe = self
                 .old_bmc
@@ -225,7 +225,7 @@ impl<'a> Inputs<'a> {
             let accepted = probe
                 .filter(|_| request.old.new_board)
                 .map(|probe| Board::accept((chain, former), request, probe, &survey.facts));
-            let Some(board) = out.keep(accepted.unwrap_or(Ok(None)))? else {
+            let Some(board) = out.or_report(accepted.unwrap_or(Ok(None)))? else {
                 return draft(self, out);
             };
             let (node, host) = (

@@ -41,7 +41,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
             .and_then(|machine| machine_deleted(name, Some(machine))),
     );
     let unwell_operators = preflight::cluster(out, chain, survey);
-    let pods = out.keep(inputs.node.pods.all()).unwrap_or_default();
+    let pods = out.or_report(inputs.node.pods.all()).unwrap_or_default();
     preflight::target(out, (chain, survey), pods, request);
     // That it is Ready is expected here.
     out.findings
@@ -73,7 +73,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         &survey.run_id(name.as_str()),
         &survey.facts,
     );
-    let borrowed = out.keep(borrowed).flatten();
+    let borrowed = out.or_report(borrowed).flatten();
     out.findings.extend(borrowed);
     let membership = match etcd {
         Some(etcd) => {
@@ -92,7 +92,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     steps.extend([ShutDown, Maintenance, PowerOn, Restore]);
     // A worker's pool keeps its size, so its slot stays free.
     let slot = plan_parts::slot(chain, None);
-    out.keep(inputs.plan(slot, choices, steps, unwell_operators))
+    out.or_report(inputs.plan(slot, choices, steps, unwell_operators))
 }
 
 /// `maintain --done` applies only to a server that its run has shut down.

@@ -129,7 +129,10 @@ impl<'a> NodeJob<'a> {
         }
         .assess();
         if self.needs_drivers() {
-            assessment.seen.drivers = assessment.keep(read.drivers.known()).flatten().cloned();
+            assessment.seen.drivers = assessment
+                .or_report(read.drivers.known())
+                .flatten()
+                .cloned();
         }
         stateful::complete(&mut assessment, &survey);
         assessment

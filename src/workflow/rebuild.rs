@@ -1,30 +1,16 @@
 //! The plan for the rebuild that a replacement left for later: purge its lost OSDs, and let Rook
 //! make new ones on the new node.
 
-use crate::domain::ceph::{self, lost_osds};
+use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::Chain;
 use crate::model::{
-    Choices, Code, Departure, Fence, Installer, Old, Plan, Role, Situation, Step, Steps, Waivers,
-    all_of,
+    Choices, Code, Departure, Fence, Installer, Old, Plan, Role, Step, Steps, Waivers,
 };
 
 fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
-    let (name, facts) = (&chain.name, &survey.facts);
-    let clusters = out.keep(facts.ceph.all())?;
-    let Some(run) = survey
-        .unrebuilt
-        .iter()
-        .find(|run| run.plan.new_name() == Some(name))
-    else {
-        let next = lost_osds::findings(survey).pop().map(|other| other.next);
-        out.block(
-            Code::StorageUnfit,
-            format!("No run on record has installed {name} and left an OSD to purge."),
-            next.unwrap_or("To purge an OSD by hand, see docs/guides/storage.md.".into()),
-        );
-        return None;
-    };
+    let name = &chain.name;
+    let run = stateful::run_to_rebuild(out, survey, name)?;
     if !chain.alive() {
         out.block(
             Code::TargetDown,
@@ -32,35 +18,8 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
             "Repair or replace it first.",
         );
     }
-    let mut storage = run.plan.storage()?.clone();
-    let own = storage.ceph.as_mut()?;
-    own.osds = lost_osds::osds(run, facts).into_iter().cloned().collect();
-    own.free_volumes = ceph::guards::stale_volumes(Situation::new(run, facts))
-        .cloned()
-        .collect();
-    let cluster = clusters
-        .iter()
-        .find(|cluster| cluster.namespace == own.namespace)?;
-    if let Some(why) = ceph::guards::second_fault(
-        &ceph::guards::without(cluster, &own.idle),
-        &storage.hostname,
-    ) {
-        out.block(
-            Code::CephUnhealthy,
-            format!("Ceph has a second fault: {why}."),
-            "Repair that first, and keep the old server's disks until then.",
-        );
-    }
-    out.warn(
-        Code::OdfOsds,
-        format!(
-            "OSD {} lost its disk in run {}. It is purged, which cannot be undone. Ceph copies its data from the other nodes to a new OSD on {name}.",
-            all_of(own.osds.iter().map(|osd| &osd.id)),
-            run.plan.run
-        ),
-        "No action is needed.",
-    );
-    let slot = format!("storage-{}", own.namespace);
+    let mut storage = stateful::plan_rebuild(out, survey, run, name)?;
+    let slot = format!("storage-{}", run.plan.storage_namespace()?);
     storage.links.clear();
     let old = Old {
         node: None,
@@ -83,7 +42,7 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
             rebuild_storage: true,
             ..Waivers::default()
         },
-        ..out.keep(survey.plan((name.as_str(), Role::Worker), slot, choices, steps))?
+        ..out.or_report(survey.plan((name.as_str(), Role::Worker), slot, choices, steps))?
     })
 }
 

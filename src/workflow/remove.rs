@@ -31,5 +31,5 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         pooling: set.into(),
         ..Choices::of(Departure::Deleted(inputs.old(fence)))
     };
-    out.keep(inputs.plan(slot, choices, steps, Vec::new()))
+    out.or_report(inputs.plan(slot, choices, steps, Vec::new()))
 }

@@ -72,7 +72,7 @@ fn draft(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Option<Plan> {
     );
     Some(Plan {
         unwell_operators,
-        ..out.keep(plan)?
+        ..out.or_report(plan)?
     })
 }
 

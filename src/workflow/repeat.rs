@@ -1,7 +1,7 @@
 //! What a later command may add to an open run, short of another server.
 
 use crate::domain::bmc::sources;
-use crate::domain::ceph;
+use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::Assessment;
 use crate::model::{
     Code, Credentials, Fact, Finding, Journal, Network, New, NewServer, Node, NodeName, OldServer,
@@ -155,7 +155,7 @@ pub fn relaxed(plan: &Plan, request: &Request) -> Plan {
         batch.waivers.absorb(&request.waivers);
     }
     plan.waivers.absorb(&request.waivers);
-    ceph::checks::add_rebuild(&mut plan);
+    stateful::add_rebuild(&mut plan);
     let dead = request.old.is_dead && !plan.departure().only_drains();
     if let Some(old) = plan.old_mut().filter(|_| dead) {
         old.drain = None;

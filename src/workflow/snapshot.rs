@@ -1,8 +1,8 @@
 //! What is read for one node before it is planned, or before its plan is amended.
 
 use crate::domain::bmc::sources::{HostSecrets, Probe};
-use crate::domain::ceph;
 use crate::domain::network::naming;
+use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey};
 use crate::model::{Fact, Finding, NodeReport, Plan, Rebuild, Server};
 
@@ -45,10 +45,7 @@ impl<'a> Wanted<'a> {
         let starts_rebuild = plan.rebuilds_storage() && !before.is_some_and(Plan::rebuilds_storage);
         let is_renamed = before.is_none_or(|before| before.new_name() != plan.new_name());
         Self {
-            rebuild: plan
-                .ceph()
-                .filter(|_| starts_rebuild)
-                .map(|own| own.namespace.as_str()),
+            rebuild: plan.storage_namespace().filter(|_| starts_rebuild),
             names: naming::given_up(plan).filter(|_| is_renamed),
         }
     }
@@ -61,7 +58,7 @@ impl ForPlan {
         };
         let (rebuilds, is_renamed) = (wanted.rebuild.is_some(), wanted.names.is_some());
         if rebuilds {
-            ceph::checks::check_rebuild(out, &self.rebuild);
+            stateful::check_rebuild(out, &self.rebuild);
         }
         if is_renamed {
             naming::warn_of_selectors(out, &self.selectors);

@@ -36,10 +36,10 @@ fn kept(inputs: &Inputs, out: &mut Assessment) -> Kept {
         bmc_insecure: endpoint.is_some_and(|endpoint| endpoint.trust == Trust::Insecure),
         root,
         uplink: uplink
-            .or(out.keep(node.network_state.known()).flatten())
+            .or(out.or_report(node.network_state.known()).flatten())
             .cloned(),
         topology_keys: out
-            .keep(node.topology_keys.all())
+            .or_report(node.topology_keys.all())
             .unwrap_or_default()
             .to_vec(),
     }
@@ -100,5 +100,5 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     }
     steps.extend(plan_parts::removal(chain));
     steps.then(Step::Release);
-    out.keep(inputs.plan(slot, choices, steps, unwell_operators))
+    out.or_report(inputs.plan(slot, choices, steps, unwell_operators))
 }

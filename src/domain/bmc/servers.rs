@@ -140,7 +140,7 @@ pub fn fence(
     let absent = chain.taken_out.filter(|_| chain.node.is_none());
     let failure = match by_old {
         Some(Ok(fence)) => return Some(fence),
-        Some(Err(finding)) if foreign && (absent.is_none() || !names_replacement(request)) => return out.keep(Err(finding)),
+        Some(Err(finding)) if foreign && (absent.is_none() || !names_replacement(request)) => return out.or_report(Err(finding)),
         Some(Err(finding)) => finding,
         None => Finding::blocker(
             Code::BmcMissing,
@@ -180,7 +180,7 @@ pub fn fence(
         && let Some(finding) = board::suspected(former, &own, probe, (request, &survey.facts))
     {
         out.questions.push(Question::NewBoard);
-        return out.keep(Err(finding));
+        return out.or_report(Err(finding));
     }
     if !request.old.assume_off {
         // A Ready node is not off, and one whose BMC answers On is not either.
@@ -334,7 +334,7 @@ pub fn replacement<'a>(
     let systems = match &probe.systems {
         _ if unidentified && request.bmc.allow_ipmi => {
             let unfit = |why| Finding::blocker(Code::BmcScheme, why, "Use a Redfish address.");
-            out.keep(given.check_for(version, network).map_err(unfit))?;
+            out.or_report(given.check_for(version, network).map_err(unfit))?;
             out.warn(
                 Code::BmcIpmi,
                 format!("Nothing proves which server {given} controls, and it will be installed."),
@@ -380,7 +380,7 @@ pub fn replacement<'a>(
     let own = systems
         .iter()
         .find(|system| system.is_manageable() && is_old(Some(system)));
-    let system = out.keep(own.map_or_else(|| choose(given, systems), Ok))?;
+    let system = out.or_report(own.map_or_else(|| choose(given, systems), Ok))?;
     if own.is_none() {
         if !names_replacement(request) {
             // The fence has said why, unless it was attested.
@@ -413,7 +413,7 @@ pub fn replacement<'a>(
             return None;
         }
     }
-    let address = out.keep(system.address(given, version, network))?;
+    let address = out.or_report(system.address(given, version, network))?;
     if system.read_only {
         out.block(
             Code::BmcReadOnly,

@@ -4,8 +4,8 @@ use super::{guards, lost_osds};
 use crate::domain::survey::assessment::{Assessment, Seen, Survey};
 use crate::domain::survey::consent::loss;
 use crate::model::{
-    Ceph, CephPlan, Code, Fact, Finding, Job, Kind, LocalVolume, Need, Old, Osd, Plan, PlannedOsd,
-    Rebuild, Step, all_of, sentence,
+    Batch, Ceph, CephPlan, Code, Fact, Finding, Job, Kind, LocalVolume, Need, NodeName, Old, Osd,
+    Plan, PlannedOsd, Pod, Rebuild, Step, all_of, sentence,
 };
 use itertools::Itertools;
 
@@ -252,7 +252,7 @@ pub fn amended(out: &mut Assessment, survey: &Survey, before: &Plan) -> Option<(
     }
     let own = plan.ceph()?;
     let cluster = out
-        .keep(survey.facts.ceph.all())?
+        .or_report(survey.facts.ceph.all())?
         .iter()
         .find(|cluster| cluster.namespace == own.namespace)?;
     let cluster = &guards::without(cluster, &own.idle);
@@ -282,7 +282,7 @@ pub fn add_rebuild(plan: &mut Plan) {
 pub fn check_rebuild(out: &mut Assessment, rebuild: &Fact<Rebuild>) -> Option<()> {
     let plan = out.plan.clone()?;
     let (ceph, name, old) = (plan.ceph()?, plan.new_name()?, &plan.storage()?.hostname);
-    let rebuild = out.keep(rebuild.present("the rebuild's objects"))?;
+    let rebuild = out.or_report(rebuild.present("the rebuild's objects"))?;
     out.findings
         .extend(guards::unfit_to_purge(&Vec::from_iter(&ceph.osds), rebuild));
     if let Some(job) = &rebuild.job {
@@ -321,4 +321,81 @@ pub fn check_rebuild(out: &mut Assessment, rebuild: &Fact<Rebuild>) -> Option<()
         Need::new(&["get", "patch", "delete"], Kind::PersistentVolume, ""),
     ]);
     Some(())
+}
+
+/// Warns of the OSDs that are in no plan: those of no known CephCluster, and those whose volumes can move.
+pub fn warn_of_unplanned(out: &mut Assessment, survey: &Survey, name: &NodeName, pods: &[Pod]) {
+    let known = survey
+        .facts
+        .ceph
+        .all()
+        .unwrap_or_default()
+        .iter()
+        .flat_map(|ceph| &ceph.osds);
+    let pinned: Vec<_> = known
+        .filter(|osd| osd.node.is_some())
+        .map(|osd| &osd.id)
+        .collect();
+    let osds: Vec<_> = pods
+        .iter()
+        .filter_map(|pod| pod.meta.labels.get("ceph-osd-id"))
+        .filter(|id| !pinned.contains(id))
+        .map(String::as_str)
+        .collect();
+    if !osds.is_empty() {
+        out.warn(
+            Code::OdfOsds,
+            format!("{name} has ODF OSDs {}.", osds.join(", ")),
+            format!(
+                "If their disks do not come back, remove them one at a time: `oc process -n openshift-storage \
+                 ocs-osd-removal -p FAILED_OSD_IDS={} | oc create -n openshift-storage -f -`",
+                osds[0]
+            ),
+        );
+    }
+}
+
+/// Refuses a batch that would take a second storage node while the first is still away.
+pub fn check_batch(out: &mut Assessment, batch: &Batch) {
+    let holders = Vec::from_iter(
+        batch
+            .nodes
+            .iter()
+            .filter(|item| item.has_ceph)
+            .map(|item| &item.name),
+    );
+    if batch.each != Job::Replace && holders.len() > 1 {
+        out.block(
+            Code::CephUnhealthy,
+            format!(
+                "Ceph would stay degraded after the first of {}, and could not spare the next.",
+                all_of(holders)
+            ),
+            "Take one of them at a time, and wait until Ceph is healthy.",
+        );
+    }
+}
+
+/// The Ceph cluster that has daemons on the node. A second one needs the operator's consent.
+pub fn cluster_on<'a>(
+    out: &mut Assessment,
+    survey: &'a Survey,
+    plan: &Plan,
+    hostname: &str,
+) -> Option<&'a Ceph> {
+    let clusters = out.or_report(survey.facts.ceph.all()).unwrap_or_default();
+    let mut holding = clusters
+        .iter()
+        .filter(|ceph| ceph.osds_on(hostname).count() + ceph.mons_on(hostname).count() > 0);
+    let cluster = holding.next();
+    for other in holding {
+        out.add(loss(
+            Code::StorageUnfit,
+            vec![format!("ceph:{}", other.namespace)],
+            format!("The node also holds daemons of a second Ceph cluster, in {}. The run neither checks nor waits for that one.", other.namespace),
+            "Check by hand that it can spare the node, and afterwards that it has recovered.",
+            &plan.waivers,
+        ));
+    }
+    cluster
 }

@@ -283,7 +283,7 @@ pub fn may_delete_volume(s: Situation, volume: &Target) -> Decision {
     }
 }
 
-pub const CEPH_SPARES: Check = Check(Guard::CephSpares, can_spare);
+pub const STORAGE_SPARES: Check = Check(Guard::StorageSpares, can_spare);
 
 pub fn can_spare(s: Situation) -> Decision {
     if !guards(s) {
@@ -445,4 +445,9 @@ pub fn may_purge(s: Situation, ids: &[String]) -> Decision {
         .and_then(|()| first([no_quorum(ceph, |_| true)]))
         .or_else(|why| wait(format!("no OSD is purged while this holds: {why}")))?;
     Ok("every OSD in the other failure domains is up, the mons have quorum, and all data can be read".into())
+}
+
+pub fn is_osd_volume(plan: &Plan, volume: &str) -> bool {
+    let mut osds = plan.ceph().into_iter().flat_map(|ceph| &ceph.osds);
+    osds.any(|osd| osd.volumes().any(|own| own.name == volume))
 }

@@ -46,3 +46,12 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
     };
     survey.unrebuilt.iter().filter_map(finding).collect()
 }
+
+/// Whether any OSD is down, so that the finished runs are worth reading.
+pub fn may_exist(facts: &Facts) -> bool {
+    let clusters = facts.ceph.all().unwrap_or_default();
+    clusters
+        .iter()
+        .flat_map(|ceph| &ceph.osds)
+        .any(|osd| !osd.ready)
+}

@@ -3,6 +3,8 @@
 pub mod checks;
 pub mod guards;
 pub mod lost_osds;
+pub mod mons;
+pub mod rebuild;
 pub mod rook;
 pub mod steps;
 #[cfg(test)]

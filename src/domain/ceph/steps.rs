@@ -9,8 +9,8 @@ use super::guards::{
 };
 use crate::domain::objects::kubernetes::HOSTNAME;
 use crate::model::{
-    Action, Ceph, Code, Decision, Done, Kind, Note, Pending, PlannedOsd, Rebuild, RemovalJob,
-    Situation, act, all_of, blocked, named, wait,
+    Action, Ceph, Code, Decision, Done, Guard, Kind, Note, Pending, PlannedOsd, Rebuild,
+    RemovalJob, Situation, act, all_of, blocked, named, wait,
 };
 
 /// The job and its effect are read at slightly different moments.
@@ -64,7 +64,7 @@ fn purge(s: Situation, rebuild: &Rebuild, lost: &[&PlannedOsd]) -> Result<(), Pe
         return Ok(());
     }
     // Before the advice below, which may lead someone to wipe a disk.
-    may_purge(s, &left)?;
+    Guard::OsdsLost.ask(|| may_purge(s, &left))?;
     let name = s.new_name()?.to_string();
     let volumes = s.facts.volumes.all()?;
     let classes: Vec<_> = volumes

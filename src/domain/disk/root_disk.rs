@@ -477,5 +477,5 @@ pub fn choose(
             distinct(search.known()).into_iter().cloned().collect(),
         ));
     }
-    out.keep(root)
+    out.or_report(root)
 }

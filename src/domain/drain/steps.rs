@@ -1,10 +1,10 @@
 //! Getting workloads off a live node by eviction.
 
-use crate::domain::ceph::guards::CEPH_SPARES;
 use crate::domain::hold;
 use crate::domain::pod::eviction::{drained, evictee, is_installer, leaving, objections};
 use crate::domain::pod::kubevirt::is_hotplug;
 use crate::domain::storage::guards::CLAIMS_KEPT;
+use crate::domain::storage::guards::STORAGE_SPARES;
 use crate::model::{
     Action, Change, Decision, Note, Object, Pending, Pod, Situation, act, some_of, wait,
 };
@@ -23,7 +23,7 @@ pub fn drain(s: Situation) -> Decision {
         return Err(finding.into());
     }
     if !node.cordoned {
-        CEPH_SPARES.check(s)?;
+        STORAGE_SPARES.check(s)?;
         hold::steps::take(node, Change::Cordoned)?;
     }
     // Its pods may still be running, so their budgets still count.

@@ -36,7 +36,7 @@ fn topology(out: &mut Assessment, survey: &Survey) {
     if let Some((evidence, next)) = refusal {
         out.block(Code::TopologyUnsupported, evidence, next);
     }
-    if let Some([set, ..]) = out.keep(survey.control_plane_machine_sets.all()) {
+    if let Some([set, ..]) = out.or_report(survey.control_plane_machine_sets.all()) {
         out.block(
             Code::TopologyUnsupported,
             format!("ControlPlaneMachineSet {set} manages the control plane's Machines."),
@@ -55,7 +55,7 @@ pub fn read<'a>(out: &mut Assessment, survey: &'a Survey) -> Option<&'a Etcd> {
             ),
         )
     };
-    out.keep(survey.facts.etcd.present("etcd").map_err(unknown))
+    out.or_report(survey.facts.etcd.present("etcd").map_err(unknown))
 }
 
 fn can_spare(
@@ -108,8 +108,8 @@ pub fn check_backup(
     etcd: &Etcd,
 ) -> Option<()> {
     let (nodes, pods) = (
-        out.keep(survey.facts.nodes.all())?,
-        out.keep(survey.facts.etcd_pods.all())?,
+        out.or_report(survey.facts.nodes.all())?,
+        out.or_report(survey.facts.etcd_pods.all())?,
     );
     if helper_pod(etcd, nodes, pods, Some(&chain.name)).is_none() {
         let evidence = "No other master has a healthy member and an etcd pod to back up from.";
@@ -187,8 +187,8 @@ pub fn plan(
     let facts = &survey.facts;
     topology(out, survey);
     let etcd = read(out, survey)?;
-    let nodes = out.keep(facts.nodes.all())?;
-    let machines = out.keep(facts.machines.all())?;
+    let nodes = out.or_report(facts.nodes.all())?;
+    let machines = out.or_report(facts.machines.all())?;
     // A member that never started, at an address that nobody has, would keep the new one out.
     let stale = |member: &Member| {
         let mut known = nodes
@@ -216,7 +216,7 @@ pub fn plan(
     }
     check_backup(out, chain, survey, etcd)?;
 
-    let operator = out.keep(facts.etcd_operator.present("the Etcd resource"))?;
+    let operator = out.or_report(facts.etcd_operator.present("the Etcd resource"))?;
     let unstarted = leaving
         .iter()
         .filter(|member| member.name.is_none())
@@ -261,7 +261,7 @@ pub fn plan(
 
     let names = etcd_secret_names(&chain.name);
     let secrets = out
-        .keep(facts.etcd_secrets.all())?
+        .or_report(facts.etcd_secrets.all())?
         .iter()
         .filter(|s| names.contains(&s.meta.name));
     let survivors: Vec<_> = staying

@@ -23,6 +23,8 @@ fn power_off<T>(s: Situation) -> Result<T, Pending> {
     let old = s.old()?;
     match &old.fence {
         Fence::Bmc(server) if s.plan().is_in_pair() => {
+            // The person would act on this BMC, so it is proved as for the run's own request.
+            RIGHT_SERVER.check(s)?;
             Err(pacemaker::guards::still_on(&old.name, &server.bmc.authority()).into())
         }
         _ => act(Action::PowerOff),

@@ -95,7 +95,7 @@ pub fn ready_to_install(s: Situation) -> Decision {
         s.facts.all_nodes.all()?.iter(),
         Fix::Amend,
     )?;
-    crate::domain::ceph::guards::mon_address_kept(s.plan(), &host.hardware.addresses)
+    crate::domain::storage::guards::address_kept(s.plan(), &host.hardware.addresses)
         .map_or(Ok(()), Err)?;
     Ok(match disk {
         Some(disk) => format!("{seen}; the root disk is {disk}"),

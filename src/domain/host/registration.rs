@@ -20,7 +20,7 @@ pub struct Registration {
     pub host: Host,
     pub online: bool,
     /// Its node is one of two with fencing. The host itself does not say so.
-    pub under_pacemaker: bool,
+    pub is_in_pair: bool,
     /// An annotation that asks for a reboot, or for the server to be held off.
     pub reboot: Option<String>,
     pub accepted: SecretVersion,
@@ -39,7 +39,7 @@ pub fn registration(raw: &Value) -> Parsed<Registration> {
     let mut annotations = host.meta.annotations.keys();
     Ok(Registration {
         online: raw.flag("/spec/online"),
-        under_pacemaker: false,
+        is_in_pair: false,
         reboot: annotations
             .find(|key| key.split('/').next() == Some("reboot.metal3.io"))
             .cloned(),

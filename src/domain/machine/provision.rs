@@ -2,7 +2,7 @@
 
 use crate::domain::host::fit::HOST_FIT;
 use crate::domain::host::guards::HOST_FREE;
-use crate::domain::{ceph, fence, hold};
+use crate::domain::{fence, hold, storage};
 use crate::model::{
     AMENDMENT_ANNOTATION, Action, Change, Code, Decision, FORGET, Host, HostState, Installer,
     Machine, MachineName, Network, New, Object, Pending, Pool, RESUME, Situation, Target, Trust,
@@ -159,7 +159,7 @@ pub fn install(s: Situation) -> Decision {
     };
     if !s.installing() {
         HOST_FREE.check(s)?;
-        ceph::guards::mon_store_kept(s)?;
+        storage::guards::may_overwrite_root(s)?;
     }
     if !host.deploying {
         if let (Some(machine), None) = (s.new_machine()?, s.plan().set()) {

@@ -43,7 +43,7 @@ pub fn check_written(
     version: Version,
     waivers: &Waivers,
 ) {
-    out.keep(accepted(source, text));
+    out.or_report(accepted(source, text));
     let desired = desired(text.expose_secret());
     if desired.is_unrouted() {
         let evidence =

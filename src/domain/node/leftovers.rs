@@ -206,7 +206,7 @@ pub fn not_taken_out(out: &mut Assessment, chain: &Chain, now: Time) -> Option<(
             ..gap(record, now)
         })
     };
-    out.keep(chain.taken_out.map_or(Ok(()), refusal))
+    out.or_report(chain.taken_out.map_or(Ok(()), refusal))
 }
 
 /// One warning for each node that is taken out.

@@ -5,6 +5,7 @@ use crate::domain::hold::remediators;
 use crate::domain::objects::openshift::is_metal3;
 use crate::domain::objects::{HOSTS_NAMESPACE, Raw, schema};
 use crate::domain::pod::eviction;
+use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::Chain;
 use crate::domain::survey::members::may_serve;
@@ -43,7 +44,9 @@ pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<Stri
             next,
         ));
     }
-    let operators = out.keep(survey.facts.operators.all()).unwrap_or_default();
+    let operators = out
+        .or_report(survey.facts.operators.all())
+        .unwrap_or_default();
     let unhealthy: Vec<_> = operators
         .iter()
         .filter(|o| !o.healthy())
@@ -72,7 +75,7 @@ pub fn target(
     request: &Request,
 ) {
     let facts = &survey.facts;
-    let competitor = out.keep(remediators::competitor(
+    let competitor = out.or_report(remediators::competitor(
         &chain.name,
         facts,
         &request.waivers,
@@ -275,37 +278,9 @@ pub fn manifests(out: &mut Assessment, survey: &Survey, new: &New) {
 pub fn surroundings(out: &mut Assessment, (chain, survey): (&Chain, &Survey), pods: &[Pod]) {
     let name = &chain.name;
     out.findings.extend(eviction::platform_losses(pods));
-    // Those of no CephCluster that is known, and those whose volumes can move, are in no plan.
-    let known = survey
-        .facts
-        .ceph
-        .all()
-        .unwrap_or_default()
-        .iter()
-        .flat_map(|ceph| &ceph.osds);
-    let pinned: Vec<_> = known
-        .filter(|osd| osd.node.is_some())
-        .map(|osd| &osd.id)
-        .collect();
-    let osds: Vec<_> = pods
-        .iter()
-        .filter_map(|pod| pod.meta.labels.get("ceph-osd-id"))
-        .filter(|id| !pinned.contains(id))
-        .map(String::as_str)
-        .collect();
-    if !osds.is_empty() {
-        out.warn(
-            Code::OdfOsds,
-            format!("{name} has ODF OSDs {}.", osds.join(", ")),
-            format!(
-                "If their disks do not come back, remove them one at a time: `oc process -n openshift-storage \
-                 ocs-osd-removal -p FAILED_OSD_IDS={} | oc create -n openshift-storage -f -`",
-                osds[0]
-            ),
-        );
-    }
+    stateful::warn_of_unplanned(out, survey, name, pods);
     let pools = out
-        .keep(survey.facts.config_pools.all())
+        .or_report(survey.facts.config_pools.all())
         .unwrap_or_default();
     let has_role = |pool: &&String| {
         *pool == chain.role.as_str()

@@ -15,7 +15,7 @@ pub fn keep(s: Situation) -> Decision {
         Some(out) if out.run == s.plan().run => Ok(format!("saved in {}", out.record)),
         // The node has come back since that run, by other means.
         Some(outdated) => act(Action::Forget(outdated.record.clone())),
-        None => fence::steps::keep_off(s).and_then(|_| act(Action::Keep)),
+        None => fence::steps::keep_off(s).and_then(|_| act(Action::SaveRecord)),
     }
 }
 

@@ -8,7 +8,7 @@ pub fn list(out: &mut Assessment, survey: &Survey, plan: &Plan) -> bool {
     const RESTART: &str = "Each starts on another node only if its run strategy says so.";
     let (node, all) = (
         plan.subject(),
-        out.keep(survey.facts.virtual_machines.all())
+        out.or_report(survey.facts.virtual_machines.all())
             .unwrap_or_default(),
     );
     let own: Vec<_> = all.iter().filter(|machine| machine.node == node).collect();

@@ -189,7 +189,7 @@ pub fn report(output: &str) -> Parsed<MasterReport> {
         recorded: recorded(&whole("recorded")),
         leftovers: all("leftover").map(String::from).collect(),
         has_scripts,
-        has_pacemaker: one("pacemaker") == "yes",
+        is_in_pair: one("pacemaker") == "yes",
         fingerprint: fingerprint(&whole("controller")),
         scripts: Script::ALL.iter().filter_map(state).collect(),
     })

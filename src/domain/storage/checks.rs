@@ -28,7 +28,7 @@ fn wipes<'a>(out: &mut Assessment, survey: &'a Survey, plan: &Plan) -> Option<Ve
     // LVMS notes by name which nodes it has wiped. On 4.15, and from 4.20, the note goes with the Node.
     let version = survey.profile.identity.version;
     let forgotten = new.name != old.name || !(Version(4, 16)..Version(4, 20)).contains(&version);
-    let all = out.keep(survey.forced_wipes.all())?.iter();
+    let all = out.or_report(survey.forced_wipes.all())?.iter();
     Some(
         all.filter(|wipe| wipe.selects(&coming) && (!wipe.lvms || forgotten))
             .collect(),
@@ -95,8 +95,8 @@ pub fn account(
         },
         wipes: &wipes,
     };
-    let clusters = out.keep(facts.ceph.all())?;
-    let account = out.keep(holder.account(facts, &facts.nodes, clusters))?;
+    let clusters = out.or_report(facts.ceph.all())?;
+    let account = out.or_report(holder.account(facts, &facts.nodes, clusters))?;
     out.findings
         .extend(losses(&old.name, &account, &plan.waivers));
     let of_osds = clusters

@@ -8,6 +8,11 @@ use crate::model::{
     Plan, RESUME, Read, Situation, Step, pinned, resume_with, root_identifiers,
 };
 
+// Other subjects ask storage, and need not know which product keeps the data.
+pub use crate::domain::ceph::guards::{
+    STORAGE_SPARES, mon_address_kept as address_kept, mon_store_kept as may_overwrite_root,
+};
+
 /// The root disk as a reinstall will find it. A kernel name may be any disk at the next boot.
 fn reinstalled(new: &New, disk: Option<&Disk>) -> Disks {
     let identifiers = Vec::from_iter(

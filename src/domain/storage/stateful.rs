@@ -6,9 +6,15 @@ use crate::domain::objects::MACHINE_CONFIG_NAMESPACE;
 use crate::domain::objects::kubernetes::HOSTNAME;
 use crate::domain::pod::virtual_machines;
 use crate::domain::survey::assessment::{Assessment, Survey};
-use crate::domain::survey::consent::loss;
 use crate::domain::survey::gitops;
 use crate::model::{Code, LocalVolume, Need, NodeStorage, Plan, Step, Waivers, all_of};
+
+// Other subjects ask storage, and need not know which product keeps the data.
+pub use crate::domain::ceph::checks::{
+    add_rebuild, amended, check_batch, check_rebuild, warn_of_unplanned,
+};
+pub use crate::domain::ceph::lost_osds::findings as left_to_rebuild;
+pub use crate::domain::ceph::rebuild::{plan_rebuild, run_to_rebuild};
 
 /// Plans the links of a node that is reinstalled over its own disks.
 fn relink(
@@ -55,20 +61,7 @@ fn add(out: &mut Assessment, survey: &Survey, plan: &mut Plan) -> Option<()> {
     let volumes: Vec<_> = all
         .filter(|volume| volume.is_on(&old.name, &old.node_labels))
         .collect();
-    let clusters = out.keep(survey.facts.ceph.all()).unwrap_or_default();
-    let mut holding = clusters
-        .iter()
-        .filter(|ceph| ceph.osds_on(&hostname).count() + ceph.mons_on(&hostname).count() > 0);
-    let cluster = holding.next();
-    for other in holding {
-        out.add(loss(
-            Code::StorageUnfit,
-            vec![format!("ceph:{}", other.namespace)],
-            format!("The node also holds daemons of a second Ceph cluster, in {}. The run neither checks nor waits for that one.", other.namespace),
-            "Check by hand that it can spare the node, and afterwards that it has recovered.",
-            &plan.waivers,
-        ));
-    }
+    let cluster = ceph::checks::cluster_on(out, survey, plan, &hostname);
     let (data, drivers) = checks::account(out, survey, plan).unwrap_or_default();
     let mut storage = NodeStorage {
         ceph: cluster.map(|cluster| {

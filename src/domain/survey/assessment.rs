@@ -229,7 +229,7 @@ impl Assessment {
             .collect()
     }
     /// The value, or `None` with the finding kept.
-    pub fn keep<T, E: Into<Finding>>(&mut self, result: Result<T, E>) -> Option<T> {
+    pub fn or_report<T, E: Into<Finding>>(&mut self, result: Result<T, E>) -> Option<T> {
         result.map_err(|finding| self.add(finding.into())).ok()
     }
 

@@ -199,7 +199,7 @@ impl Executor<'_> {
             PowerOff | ShutDown { forced: true } => self.reset(s, Reset::ForceOff).await?,
             ShutDown { forced: false } => self.reset(s, Reset::GracefulShutdown).await?,
             PowerOn => self.reset(s, Reset::On).await?,
-            Keep => {
+            SaveRecord => {
                 Store(cluster.clone())
                     .keep(plan, (s.old()?, s.kept()?), self.credentials)
                     .await?
@@ -398,7 +398,7 @@ impl Executor<'_> {
             PurgeOsds(ids) => {
                 let (template, namespace) = (
                     s.facts.rebuild.present("the template")?.template.as_ref(),
-                    plan.ceph().map_or("", |ceph| &ceph.namespace),
+                    plan.storage_namespace().unwrap_or_default(),
                 );
                 self.create(
                     Kind::Job,

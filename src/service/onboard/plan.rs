@@ -252,7 +252,7 @@ impl<'a> Pairing<'a> {
                 Some(_) => server.is_some(),
                 None => needy || self.login.is_some(),
             };
-            if subject.registration.under_pacemaker && named.is_empty() {
+            if subject.registration.is_in_pair && named.is_empty() {
                 rows.push(Row::new(
                     subject.name(),
                     Status::Skipped,

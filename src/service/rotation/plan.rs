@@ -250,9 +250,11 @@ impl Service {
         let open = self.operations().await?;
         let mut wanted = named(&fleet, &request.hosts)?;
         if wanted.is_empty() {
-            wanted.extend(fleet.subjects.iter().filter(|subject| {
-                subject.address.is_some() && !subject.registration.under_pacemaker
-            }));
+            wanted.extend(
+                fleet.subjects.iter().filter(|subject| {
+                    subject.address.is_some() && !subject.registration.is_in_pair
+                }),
+            );
         }
         let (mut rows, mut accounts) = (Vec::new(), Vec::<Account>::new());
         for subject in wanted {

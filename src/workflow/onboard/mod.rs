@@ -96,7 +96,7 @@ impl Fleet {
     ) -> Self {
         let subject = |mut registration: Registration, exists| {
             let node = node_of(&registration.host, nodes).cloned();
-            registration.under_pacemaker =
+            registration.is_in_pair =
                 profile.is_pair() && node.as_ref().is_some_and(|node| node.role.runs_etcd());
             let identity = identity(node.as_ref(), Some(&registration.host));
             let address = registration.host.bmc();

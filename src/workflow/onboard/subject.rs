@@ -61,7 +61,7 @@ pub(super) fn node_of<'a>(host: &Host, nodes: &'a [Node]) -> Option<&'a Node> {
 pub fn hazards(registration: &Registration, has_node: bool) -> Vec<Finding> {
     let host = &registration.host;
     let name = &host.meta.name;
-    if registration.under_pacemaker {
+    if registration.is_in_pair {
         return vec![Finding::blocker(
             Code::HostUnsafe,
             format!(

@@ -272,7 +272,7 @@ fn metal3_is_not_turned_on_where_it_could_not_work() {
 }
 
 #[test]
-fn a_host_under_pacemaker_is_never_handed_to_metal3() {
+fn a_host_is_in_pair_is_never_handed_to_metal3() {
     let world = World::new();
     let master =
         node(&json!({"metadata": {"name": "a", "labels": {"node-role.kubernetes.io/master": ""}}}))

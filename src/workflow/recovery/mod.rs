@@ -89,8 +89,8 @@ fn check_silent(out: &mut Assessment, s: Scene, bmc_findings: &[(NodeName, Findi
 }
 
 fn choose_survivor(out: &mut Assessment, s: Scene, today: &Today) -> Option<NodeName> {
-    out.keep(recovery::guards::quorum_is_lost(s))?;
-    out.keep(recovery::guards::nobody_has_forced(s));
+    out.or_report(recovery::guards::quorum_is_lost(s))?;
+    out.or_report(recovery::guards::nobody_has_forced(s));
     let all = &s.facts.masters;
     let fit = newest(all, s.plan().request.survivor.as_deref()).and_then(|seen| {
         can_rebuild(s.plan(), seen)
@@ -110,7 +110,7 @@ fn choose_survivor(out: &mut Assessment, s: Scene, today: &Today) -> Option<Node
     let fit = fit.and_then(|seen| blocker.map_or(Ok(seen), Err));
     // The first way needs no survivor, so it is still tried.
     let first_way = !revivable(s.plan(), all).is_empty() && s.plan().request.survivor.is_none();
-    let chosen = out.keep(fit.map_err(|finding| {
+    let chosen = out.or_report(fit.map_err(|finding| {
         if first_way {
             finding.into_warning()
         } else {
@@ -167,7 +167,7 @@ pub fn assess(
     if let Some(seen) = facts
         .masters
         .iter()
-        .find(|seen| seen.report().is_some_and(|report| report.has_pacemaker))
+        .find(|seen| seen.report().is_some_and(|report| report.is_in_pair))
     {
         return vec![Finding::blocker(
             Code::TopologyUnsupported,
@@ -183,11 +183,11 @@ pub fn assess(
     restore::check(&mut out, plan, &facts.masters, saved, today);
     let run = Recovery::open(plan.clone(), String::new(), facts.now);
     let s = Scene { run: &run, facts };
-    out.keep(recovery::guards::is_own_api(plan, &facts.api));
+    out.or_report(recovery::guards::is_own_api(plan, &facts.api));
     check_names(&mut out, &plan.masters, &plan.request);
     plan.survivor = match &plan.backup {
         Some(backup) => {
-            out.keep(no_foreign_container(&facts.masters));
+            out.or_report(no_foreign_container(&facts.masters));
             out.findings
                 .extend(today::mons_at_risk(plan, today, &facts.masters));
             restore::choose_host(&mut out, s, backup, saved)

@@ -102,7 +102,7 @@ pub fn choose_host(
         )
     };
     let chosen = all.iter().filter(wanted).rev().max_by_key(rank)?;
-    out.keep(can_rebuild(s.plan(), chosen))?;
+    out.or_report(can_rebuild(s.plan(), chosen))?;
     let report = chosen.report()?;
     check_backup(
         out,

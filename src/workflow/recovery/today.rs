@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use crate::domain::ceph::rook;
+use crate::domain::ceph::{mons, rook};
 use crate::domain::ledger::claims::run_in_progress;
 use crate::domain::objects::{HOSTS_NAMESPACE, Parsed, Raw, kubernetes, metal3, openshift};
 use crate::domain::recovery::encryption::Keys;
 use crate::domain::recovery::stored::{self, Data, key};
 use crate::domain::survey::assessment::Assessment;
-use crate::domain::survey::consent::loss;
 use crate::model::{
     BackupContents, BackupOrigin, Code, Fact, Fence, Finding, Host, Journal, Kind, Login, Mon,
     NodeName, Power, RUN_ANNOTATION, RecoveryPlan, Role, RunId, Sighting, SystemUuid, Waivers,
-    all_of,
 };
 
 /// The objects in one master's etcd, or in a snapshot.
@@ -252,38 +250,9 @@ pub fn mons_at_risk(plan: &RecoveryPlan, today: &Today, seen: &[Sighting]) -> Ve
                     .any(|name| mon.node.as_deref() == Some(name.as_str()))
         };
         let dead = Vec::from_iter(mons.iter().filter(is_gone));
-        if dead.len() * 2 < mons.len() {
-            return None;
-        }
-        let evidence = format!(
-            "{} of Ceph's {} mons are on the dead masters, so Ceph has no quorum.",
-            dead.len(),
-            mons.len()
-        );
-        let erased = dead
-            .iter()
-            .filter(|mon| dead_under(mon).is_some_and(|seen| plan.reinstalls(seen.name())));
-        let names = Vec::from_iter(erased.map(|mon| format!("mon:{}", mon.name)));
-        let repair = "restore the mons' quorum from the mon that is left, as Rook's \"Restoring Mon Quorum\" describes";
-        Some(match names.is_empty() {
-            true => Finding::warning(
-                Code::CephUnhealthy,
-                evidence,
-                format!("Before you install those masters again, {repair}."),
-            ),
-            false => loss(
-                Code::DataLoss,
-                names.clone(),
-                format!(
-                    "{evidence} A reinstall erases their stores ({}), and no other mon could rebuild them.",
-                    all_of(&names)
-                ),
-                &format!(
-                    "Repair one of those servers if you can. Or add --no-reinstall, which brings the API back and keeps their disks; then {repair}."
-                ),
-                &waivers,
-            ),
-        })
+        let is_erased =
+            |mon: &Mon| dead_under(mon).is_some_and(|seen| plan.reinstalls(seen.name()));
+        mons::without_quorum(mons, &dead, is_erased, &waivers)
     };
     today.mons.iter().filter_map(at_risk).collect()
 }

@@ -14,8 +14,9 @@ use crate::domain::network::network_data::desired;
 use crate::domain::network::{self, naming, row_network};
 use crate::domain::node::preflight;
 use crate::domain::objects::machine_api;
+use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, Survey, no_other_run};
-use crate::domain::{ceph, pacemaker, storage};
+use crate::domain::{pacemaker, storage};
 use crate::model::{
     BmcAccess, BmcAddress, Code, Credentials, Facts, Fix, Host, HostExtras, HostName, Journal,
     Login, Network, New, NewServer, Node, NodeName, Object, OldServer, Plan, Request, Server,
@@ -242,7 +243,7 @@ impl Amendment<'_> {
             request.new.boot_mode = request.new.boot_mode.or(new.boot_mode);
         }
         let own_hosts = self.own_hosts();
-        let hosts = out.keep(self.survey.facts.hosts.all())?;
+        let hosts = out.or_report(self.survey.facts.hosts.all())?;
         let other_hosts: Vec<_> = hosts
             .iter()
             .filter(|host| !own_hosts.contains(host))
@@ -293,8 +294,8 @@ impl Amendment<'_> {
                 "Delete that host first, or correct it with --bmc-address.",
             );
         }
-        out.keep(spare.map_or(Ok(()), servers::free))?;
-        let mut others = out.keep(other_servers(
+        out.or_report(spare.map_or(Ok(()), servers::free))?;
+        let mut others = out.or_report(other_servers(
             s.facts,
             self.journal.plan.subject(),
             None,
@@ -312,7 +313,7 @@ impl Amendment<'_> {
             chosen: &chosen,
             version: survey.profile.identity.version,
         };
-        let hosts = out.keep(s.facts.hosts.all())?.iter();
+        let hosts = out.or_report(s.facts.hosts.all())?.iter();
         let mac = server.boot_mac(
             out,
             &hosts
@@ -333,7 +334,7 @@ impl Amendment<'_> {
         if let Some(spare) = spare {
             let name =
                 (request.new.name.clone()).unwrap_or_else(|| NodeName::trusted(with.as_str()));
-            out.keep(fit::name_and_address(
+            out.or_report(fit::name_and_address(
                 &spare.hardware,
                 &name,
                 self.staying_nodes(),
@@ -368,7 +369,7 @@ impl Amendment<'_> {
         if self.request.new.dhcp || self.request.new.network_data.is_some() {
             return;
         }
-        match out.keep(row_network::of_row(
+        match out.or_report(row_network::of_row(
             row,
             new.boot_mac,
             None,
@@ -410,13 +411,13 @@ impl Amendment<'_> {
     /// Takes the account of the data again, with the root disk and name as they now are.
     fn check_data(&self, out: &mut Assessment, plan: &mut Plan) -> Option<()> {
         let (s, new) = (self.situation(), plan.successor()?);
-        let hosts = out.keep(s.facts.hosts.all())?;
+        let hosts = out.or_report(s.facts.hosts.all())?;
         let own = pinned(hosts, new.spare.as_ref()).or(s.new_host().ok().flatten());
         let inspected = own
             .filter(|host| host.boot_mac == Some(new.boot_mac) && !host.hardware.disks.is_empty());
         let former = s.old_host().ok().flatten().filter(|_| new.same_server);
         let root = match inspected {
-            Some(host) => out.keep(hints::root_disk(
+            Some(host) => out.or_report(hints::root_disk(
                 &new.root,
                 &host.hardware.disks,
                 Fix::Amend,
@@ -460,7 +461,7 @@ impl Amendment<'_> {
         }
         // The new Node, once there is one, is the run's own too.
         let own_node = s.old_node().ok().flatten().or(s.new_node().ok().flatten());
-        let others = out.keep(other_servers(
+        let others = out.or_report(other_servers(
             s.facts,
             self.journal.plan.subject(),
             own_node,
@@ -551,7 +552,7 @@ impl Amendment<'_> {
             (request.new.name.clone()).or(switched.map(|with| NodeName::trusted(with.as_str())));
         if let Some(name) = name.as_ref().filter(|name| **name != new.name) {
             out.findings.extend(naming::not_localhost(name));
-            let taken = named(out.keep(s.facts.nodes.all())?, name.as_str()).is_some();
+            let taken = named(out.or_report(s.facts.nodes.all())?, name.as_str()).is_some();
             let reused = s.old().is_ok_and(|old| old.name == *name) && !plan.adds_member_first();
             if (taken && !reused) || matches!(s.new_node(), Ok(Some(_))) {
                 out.block(
@@ -586,7 +587,7 @@ impl Amendment<'_> {
             ..Assessment::default()
         };
         out.plan = self.draft(&mut out);
-        ceph::checks::amended(&mut out, self.survey, &self.journal.plan);
+        stateful::amended(&mut out, self.survey, &self.journal.plan);
         self.snapshot
             .for_plan
             .check(&mut out, Some(&self.journal.plan));

@@ -29,7 +29,7 @@ fn choose<'a>(inputs: &Inputs<'a>, out: &mut Assessment, fenced: bool) -> Option
         named,
         ..
     } = *inputs;
-    out.keep(named.spare.map_or(Ok(()), servers::free))?;
+    out.or_report(named.spare.map_or(Ok(()), servers::free))?;
     let Some(probe) = inputs.new_bmc else {
         if fenced {
             out.questions.push(Question::Address(Side::New));
@@ -49,7 +49,7 @@ fn choose<'a>(inputs: &Inputs<'a>, out: &mut Assessment, fenced: bool) -> Option
         }
     };
     let hosts: Vec<_> = chain.host.into_iter().chain(named.spare).collect();
-    let others = out.keep(other_servers(
+    let others = out.or_report(other_servers(
         &survey.facts,
         chain.name.as_str(),
         chain.node,
@@ -78,7 +78,7 @@ impl<'a> Inputs<'a> {
         self.check_old_node(out);
         preflight::metal3(out, (chain, survey), node.pods.all().unwrap_or_default());
         preflight::user_data(out, survey, &self.user_data(), chain.role);
-        out.keep(survey.facts.host_secrets.all());
+        out.or_report(survey.facts.host_secrets.all());
         unwell_operators
     }
 
@@ -166,5 +166,5 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         },
     };
     let steps = plan_parts::replacement(chain, survey, add_first);
-    out.keep(inputs.plan(slot, choices, steps, unwell_operators))
+    out.or_report(inputs.plan(slot, choices, steps, unwell_operators))
 }

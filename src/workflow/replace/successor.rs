@@ -86,7 +86,7 @@ impl Inputs<'_> {
         out.findings
             .extend(naming::bridge_file(self.node, &chain.name, name));
         if let Some(spare) = self.named.spare {
-            out.keep(fit::name_and_address(
+            out.or_report(fit::name_and_address(
                 &spare.hardware,
                 name,
                 self.other_nodes(add_first),
@@ -165,7 +165,8 @@ impl Inputs<'_> {
         } = *self;
         let mut left = metadata::left_labels(
             chain,
-            out.keep(self.node.topology_keys.all()).unwrap_or_default(),
+            out.or_report(self.node.topology_keys.all())
+                .unwrap_or_default(),
         );
         let labels = metadata::labels(chain, request, name.as_str(), &left);
         left.retain(|key| !labels.contains_key(key));
@@ -234,7 +235,7 @@ impl Inputs<'_> {
                 .any(|o| o.meta.uid == h.meta.uid)
         };
         let other_hosts: Vec<_> = out
-            .keep(facts.hosts.all())?
+            .or_report(facts.hosts.all())?
             .iter()
             .filter(|h| !own(h))
             .collect();
@@ -268,7 +269,7 @@ impl Inputs<'_> {
         };
         let settings = boot_mac
             .map(|mac| old.choose(out, &server, mac))
-            .and_then(|chosen| out.keep(chosen));
+            .and_then(|chosen| out.or_report(chosen));
         let host = self.host_name(out, &name, (settings.as_ref(), chosen), add_first);
         self.check_names(out, &name, &host, &other_hosts);
         let (boot_mac, root, settings) = (boot_mac?, root?, settings?);

@@ -1,75 +1,16 @@
 //! When Ceph can spare a node, how its disks come back, and when it has recovered.
 
-use serde_json::json;
-
 use crate::domain::ceph::checks::amended;
-use crate::domain::storage::parse::local_volume;
 use crate::engine::Move;
 use crate::model::{
-    Action, Batch, Ceph, Code, Done, DrainOptions, Fact, Facts, Job, Kind, LocalVolume, Mon, Note,
-    Osd, Step, Target, Time,
+    Action, Batch, Ceph, Code, Done, DrainOptions, Fact, Facts, Job, Kind, Note, Osd, Step, Time,
 };
 use crate::model_check::asserts::{action, mentions, no_finding, refusal, value, waits, warning};
+pub use crate::model_check::ceph::{NAMESPACE, claim, healthy, volume};
 use crate::model_check::fixture::{Fixture, Run};
-use crate::model_check::parts::{NOW, meta, root_hint};
+use crate::model_check::parts::{NOW, root_hint};
 use crate::model_check::setup::{Health, Replacement, Setup};
 use crate::workflow::batch;
-
-pub const NAMESPACE: &str = "openshift-storage";
-
-pub fn claim(name: &str) -> Target {
-    meta(Kind::PersistentVolumeClaim, NAMESPACE, name, name).target(Kind::PersistentVolumeClaim)
-}
-
-pub fn volume(name: &str, node: &str, claim: Option<&str>) -> LocalVolume {
-    let here = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
-    local_volume(&json!({
-        "metadata": {"name": name, "uid": name, "annotations": {"storage.openshift.com/device-id": format!("wwn-{name}")}},
-        "spec": {
-            "claimRef": claim.map(|name| json!({"namespace": NAMESPACE, "name": name})), "storageClassName": "localblock",
-            "local": {"path": format!("/mnt/local-storage/localblock/wwn-{name}")},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
-        },
-    })).unwrap().unwrap()
-}
-
-/// Three racks. OSD 1 and mon b are on the node that the run takes.
-pub fn healthy() -> Ceph {
-    let nodes = ["worker-5", "worker-6", "worker-7"];
-    let osd = |(id, node): (usize, &str)| Osd {
-        id: id.to_string(),
-        node: Some(node.into()),
-        domain: format!("rack{id}"),
-        places: vec![node.into(), format!("rack{id}")],
-        ready: true,
-        since: Time(NOW.0 - 300),
-        claim: Some(claim(&format!("data-{id}"))),
-        volume: Some(format!("pv-{id}")),
-        more_volumes: Vec::new(),
-        device_class: None,
-    };
-    let mon = |(name, node): (&str, &str)| Mon {
-        name: name.into(),
-        node: Some(node.into()),
-        ready: true,
-        address: None,
-    };
-    let osds: Vec<_> = nodes.into_iter().enumerate().map(osd).collect();
-    Ceph {
-        namespace: NAMESPACE.into(),
-        checked: Some(NOW),
-        health: "HEALTH_OK".into(),
-        claims: osds
-            .iter()
-            .flat_map(|osd| osd.claim.clone())
-            .map(|claim| claim.uid)
-            .collect(),
-        osds,
-        mons: ["a", "b", "c"].into_iter().zip(nodes).map(mon).collect(),
-        wanted_mons: 3,
-        ..Ceph::default()
-    }
-}
 
 pub fn without_the_node() -> Ceph {
     let mut ceph = healthy();

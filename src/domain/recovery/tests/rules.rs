@@ -54,9 +54,9 @@ fn blockers(
 const TWO_DEAD: [Host; 3] = [ALIVE, BROKEN, BROKEN];
 
 #[test]
-fn etcd_is_never_forced_under_pacemaker() {
+fn etcd_is_never_forced_is_in_pair() {
     let found = findings(&[ALIVE, BROKEN], |_, facts| {
-        report(facts, 0).has_pacemaker = true
+        report(facts, 0).is_in_pair = true
     });
     assert!(
         found[0].blocks() && found[0].next.to_string().contains("pcs stonith confirm"),
