@@ -27,6 +27,7 @@ mod recovery;
 mod refusals;
 mod replace;
 mod servers;
+mod spares;
 mod storage;
 mod stored;
 mod sushy;

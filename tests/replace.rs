@@ -129,14 +129,8 @@ fn on_4_22_the_same_server_is_reinstalled_and_the_backup_restores() {
         (&record["outcome"], &record["formatVersion"]),
         (&json!("succeeded"), &json!(1))
     );
-    ran.says(
-        0,
-        &[
-            "[13/13]",
-            "take hold: etcd quorum guard overridden",
-            "approve CSR",
-        ],
-    );
+    ran.says(0, &["[13/13]", "force an etcd redeployment", "approve CSR"]);
+    lab.assert_no_outage();
     lab.assert_master_replaced(&before, "cu-master2");
     assert!(
         lab.get(&["etcd", "cluster"])["spec"]["unsupportedConfigOverrides"]
@@ -354,14 +348,8 @@ fn a_dead_bmc_takes_an_attestation_and_a_learner_is_no_success() {
     let mut run = lab.spawn(&[&given[..], &["--assume-off"]].concat());
     run.wait_for("is still a learner");
     run.signal("TERM");
-    run.wait().says(
-        1,
-        &[
-            "interrupted",
-            "replace-node resume cu-master2",
-            "quorum guard overridden",
-        ],
-    );
+    run.wait()
+        .says(1, &["interrupted", "replace-node resume cu-master2"]);
     lab.run(&["resume", "--yes", "--timeout", "3s"])
         .says(1, &["[timed-out]", "is still a learner"]);
 

@@ -250,6 +250,23 @@ impl Api {
         self.send(request.json(object)).await
     }
 
+    /// Applies a ConfigMap or a Secret, unless it has this data already.
+    pub async fn ensure(&self, kind: Kind, object: &Value) -> Result<Value> {
+        let known = self.store.get(kind, object.namespace(), object.name());
+        if let Some(known) = known.filter(|known| known["data"] == object["data"]) {
+            return Ok((*known).clone());
+        }
+        let stored = self.apply(kind, object).await?;
+        // A controller that did not see its own write would write again.
+        let is_seen = || {
+            self.store
+                .get(kind, object.namespace(), object.name())
+                .is_some_and(|seen| seen["data"] == stored["data"])
+        };
+        crate::reconcile::until(2, is_seen).await;
+        Ok(stored)
+    }
+
     /// Sends a merge patch under a field manager's name.
     pub async fn merge(
         &self,

@@ -35,6 +35,13 @@ pub enum Knob {
         #[arg(value_parser = factor)]
         factor: f64,
     },
+    /// How many minutes an inspection takes with hardware timings [default: 20]
+    Inspection {
+        #[arg(value_parser = clap::value_parser!(u8).range(2..))]
+        minutes: u8,
+    },
+    /// Whether the etcd operator lists etcd's members in time after a restart on two voters
+    MemberList { state: Switch },
     /// How long every BMC takes to answer, such as 200ms or 2s
     BmcDelay {
         #[arg(value_parser = duration)]
@@ -98,6 +105,8 @@ pub struct Settings {
     pub node_grace: Option<Duration>,
     pub consent: HashSet<String>,
     pub pace: Option<f64>,
+    pub inspection_minutes: Option<f64>,
+    pub member_list: Switch,
     pub bmc_delay: Duration,
     pub degraded: HashSet<String>,
     pub api_failure: Option<u16>,
@@ -140,6 +149,10 @@ pub async fn turn(lab: Lab, knob: Knob) -> Result<()> {
             find(lab, &server)?.state().kubelet_hostname = Some(name)
         }
         Knob::Pace { factor } => lab.memory().settings.pace = Some(factor),
+        Knob::Inspection { minutes } => {
+            lab.memory().settings.inspection_minutes = Some(minutes.into())
+        }
+        Knob::MemberList { state } => lab.memory().settings.member_list = state,
         Knob::BmcDelay { delay } => lab.memory().settings.bmc_delay = delay,
         Knob::BmcPassword { server, file } => {
             let password = std::fs::read_to_string(&file)

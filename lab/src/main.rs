@@ -36,6 +36,7 @@ mod ssh;
 mod storage;
 mod store;
 mod tap;
+mod timings;
 mod world;
 
 use clap::{Parser, Subcommand};

@@ -237,7 +237,7 @@ pub fn nics(server: &Server, uplink: &Uplink, by_installer: bool) -> Vec<Value> 
             .map(|name| (name.as_str(), uplink.mac(server))),
     );
     let entries = |(name, mac): (&str, &str)| {
-        let nic = json!({"name": name, "mac": mac, "speedGbps": 25});
+        let nic = json!({"name": name, "mac": mac, "speedGbps": 25, "model": "0x8086 0x159b"});
         let with = |ip| {
             let mut nic = nic.clone();
             (nic["ip"], nic["pxe"]) = (json!(ip), json!(!by_installer));

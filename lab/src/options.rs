@@ -66,6 +66,9 @@ pub struct Options {
     /// A folder of upstream CRDs, used in place of the lab's own
     #[arg(long, value_name = "DIR")]
     pub crds: Option<PathBuf>,
+    /// How long played things take
+    #[arg(long, default_value = "quick")]
+    pub timings: Timings,
     /// Controllers to leave out, so that real ones can be attached
     #[arg(long, value_delimiter = ',')]
     pub without: Vec<Optional>,
@@ -153,6 +156,16 @@ pub enum Owner {
 pub enum Optional {
     Metal3,
     MachineApi,
+    /// It stops once the lab is up
+    EtcdOperator,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum Timings {
+    /// About a second each
+    Quick,
+    /// A second for each minute that real hardware takes
+    Hardware,
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
@@ -183,6 +196,8 @@ pub enum Quirk {
     /// The installer recorded a boot MAC that the server does not have
     DummyMac,
     Arm,
+    /// It has 16 CPUs and 64 GiB, where the others have 64 and 256
+    Small,
     /// Its host has `disablePowerOff`
     NoPowerOff,
 }

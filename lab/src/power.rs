@@ -13,6 +13,7 @@ use crate::{
     world::Lab,
 };
 use anyhow::Result;
+use std::net::Ipv4Addr;
 
 /// A healthy server that the cluster relies on: a Node that is not cordoned, or a voter that
 /// cannot be spared.
@@ -35,6 +36,7 @@ fn in_use(lab: Lab, server: &Server) -> bool {
 pub fn halt(lab: Lab, server: &Server) {
     let mut state = server.state();
     state.os = Os::Down;
+    state.ramdisk = None;
     state.registered = false;
     state.kubelet_stopped = false;
     state.operands.clear();
@@ -81,22 +83,33 @@ pub fn on(lab: Lab, server: &'static Server) {
     }
 }
 
-pub fn boot(lab: Lab, server: &'static Server) {
-    let Some(install) = server.install() else {
-        return;
-    };
+/// Records the harm if another live server has the name or the address that `server` comes up with.
+pub fn judge_twins(lab: Lab, server: &Server, node: Option<&str>, ip: Option<Ipv4Addr>) {
     for other in lab.servers.iter().filter(|other| other.name != server.name) {
-        // A frozen server can wake at any time, so it still holds its name and address.
-        let twin = other.install().filter(|twin| {
-            twin.node == install.node || (twin.ip().is_some() && twin.ip() == install.ip())
-        });
-        if twin.is_some() && other.state().os != Os::Down {
+        let is_twin = {
+            let state = other.state();
+            // A frozen server can wake at any time, so it still holds its name and address.
+            let system = state.install.as_ref().filter(|_| state.os != Os::Down);
+            let address = system
+                .and_then(Install::ip)
+                .or(state.ramdisk.as_ref().map(|own| own.uplink.ip));
+            system.is_some_and(|own| Some(own.node.as_str()) == node)
+                || (ip.is_some() && address == ip)
+        };
+        if is_twin {
             lab.harm(format!(
                 "{} and {} are live with one name or address",
                 other.name, server.name
             ));
         }
     }
+}
+
+pub fn boot(lab: Lab, server: &'static Server) {
+    let Some(install) = server.install() else {
+        return;
+    };
+    judge_twins(lab, server, Some(&install.node), install.ip());
     let mut state = server.state();
     state.os = Os::Running;
     state.boot_id = pki::uuid();
@@ -157,6 +170,7 @@ pub fn install(
             .to_string(),
     ];
     let serving = (!lab.is_openshift()).then(|| lab.ca.issue(&node, None, &hosts));
+    state.ramdisk = None;
     state.etcd = etcd::Local::default();
     state.systems.insert(disk.into());
     state.install = Some(Install {

@@ -103,6 +103,14 @@ impl Install {
     }
 }
 
+/// Ironic's agent, once it runs.
+#[derive(Clone)]
+pub struct Ramdisk {
+    /// The Ironic pod that it reports to, and the settings that it was booted with.
+    pub booted_for: String,
+    pub uplink: Uplink,
+}
+
 #[derive(Default)]
 pub struct State {
     pub power: Power,
@@ -112,6 +120,7 @@ pub struct State {
     pub systems: BTreeSet<String>,
     /// Each claim that has a copy of its data here, with the disk that holds it.
     pub data: BTreeMap<String, &'static str>,
+    pub ramdisk: Option<Ramdisk>,
     /// The UID of the host that Ironic has deployed here.
     pub deployed_for: Option<String>,
     /// What its kubelet was told to register with.
@@ -166,6 +175,13 @@ impl Vendor {
         match self {
             Self::Dell => "Dell Inc.",
             Self::Hpe => "HPE",
+        }
+    }
+
+    pub fn bios(self) -> &'static str {
+        match self {
+            Self::Dell => "1.13.2",
+            Self::Hpe => "U46 v2.10",
         }
     }
 
@@ -277,6 +293,15 @@ impl Server {
         self.state().install.clone()
     }
 
+    /// Its logical CPUs, and its memory in MiB.
+    pub fn size(&self) -> (u32, u32) {
+        if self.quirk == Quirk::Small {
+            (16, 65_536)
+        } else {
+            (64, 262_144)
+        }
+    }
+
     /// The processor, as Metal3 and as Kubernetes name it.
     pub fn architecture(&self) -> (&'static str, &'static str) {
         if self.quirk == Quirk::Arm {
@@ -295,7 +320,7 @@ impl Server {
             "disks": self.disks(), "rootDisk": ROOT_DISK, "root": self.root,
             "power": format!("{:?}", state.power), "os": format!("{:?}", state.os),
             "node": install.map(|i| &i.node), "installedDisk": install.map(|i| &i.disk),
-            "data": state.data, "bootFailure": install.map(|i| i.failure), "etcdLeader": state.etcd.leads, "bmcAddress": bmc::address(self),
+            "inRamdisk": state.ramdisk.is_some(), "data": state.data, "bootFailure": install.map(|i| i.failure), "etcdLeader": state.etcd.leads, "bmcAddress": bmc::address(self),
             "bmcPeakRequests": state.bmc.peak,
             "bmcPassword": state.bmc.password, "bmcRefusedLogins": state.bmc.refusals, "bmcSessions": state.bmc.sessions.len(),
         })

@@ -15,7 +15,7 @@ use crate::{
 use anyhow::Result;
 use serde_json::Value;
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     fs,
     io::Write,
     net::Ipv4Addr,
@@ -62,10 +62,12 @@ pub struct Memory {
     pub genuine_requests: HashSet<String>,
     /// By host UID: the inputs that failed, and when to try them again.
     pub host_backoff: HashMap<String, (String, Instant)>,
-    /// By operand: the inputs of its latest revision.
+    /// By operand other than etcd: the inputs of its latest revision.
     pub revision_inputs: HashMap<&'static str, Value>,
-    /// When etcd's endpoints came to list more members than its latest revision does.
-    pub endpoints_grew: Option<Instant>,
+    pub etcd_operator: etcd::operator::State,
+    /// Each installer that runs, as its operand, its node and its revision.
+    pub installers: HashSet<(&'static str, String, u64)>,
+    pub two_voters: etcd::two_voters::State,
     /// The site's reverse DNS.
     pub pointers: HashMap<Ipv4Addr, String>,
     pub nodelink: machine::NodelinkCache,
@@ -73,8 +75,8 @@ pub struct Memory {
     pub returning: Vec<Value>,
     pub volumes: storage::State,
     pub ceph: crate::ceph::State,
-    /// By etcd revision: the nodes that have certificates in it.
-    pub certified: HashMap<u64, Vec<String>>,
+    /// By etcd revision: the address in each node's certificates.
+    pub certified: HashMap<u64, BTreeMap<String, String>>,
     /// The UIDs of hosts that a deleted Machine has let go.
     pub released_hosts: HashSet<String>,
     /// The UIDs of pods that their kubelets have stopped.

@@ -39,6 +39,13 @@ spec:
           annotations:
             summary: "{{ $labels.node }} could not be replaced if it died: {{ $labels.code }}."
             description: "`replace-node check {{ $labels.node }}` says what to fix."
+        - alert: SpareUnfit
+          expr: max by (host) (replace_node_spare_healthy) == 0
+          for: 2h
+          labels: {severity: warning}
+          annotations:
+            summary: "Spare {{ $labels.host }} could not replace a node."
+            description: "`replace-node spare list` says what to fix."
         - alert: NodeTakenOut
           expr: |
             max by (node, role) (replace_node_taken_out_timestamp_seconds{role="master"}) < time() - 86400

@@ -7,6 +7,8 @@ use super::api_error::ApiError;
 use super::cluster::Cluster;
 use super::objects::{fact, viewed};
 use super::query::Query;
+use crate::domain::etcd;
+use crate::domain::host::tuning;
 use crate::domain::objects::{
     ETCD_NAMESPACE, HOSTS_NAMESPACE, Parsed, Raw, kubernetes, machine_api, metal3, openshift,
     remediation,
@@ -14,7 +16,7 @@ use crate::domain::objects::{
 use crate::domain::storage::{self, name_selectors};
 use crate::model::{
     Backing, Endpoints, EtcdOperator, Fact, ForcedWipe, HealthCheck, Kind, LocalVolume, Node,
-    NodeName, Pod, RemediationLease, Replica, Rollout, Secret,
+    NodeName, Pod, RemediationLease, Replica, RevisionInputs, Rollout, Secret, Tuning,
 };
 
 pub fn pods_on(node: &NodeName) -> Query {
@@ -247,6 +249,52 @@ impl Cluster {
             Ok(openshift::endpoints(raw))
         })
         .await
+    }
+
+    /// The Secrets hold the members' keys. Only their names leave this function.
+    pub async fn revision_inputs(&self, revision: u64) -> Fact<RevisionInputs> {
+        let read = async |kind, name: String| {
+            let found = match kind {
+                // A login may list the Secrets that it deletes, and need not be allowed to get them.
+                Kind::Secret => self
+                    .whole(Query::all(kind, ETCD_NAMESPACE).among(&Some([name].into())))
+                    .await?
+                    .pop(),
+                _ => self.get(kind, ETCD_NAMESPACE, &name).await?,
+            };
+            Ok::<_, ApiError>(found.unwrap_or_default())
+        };
+        let input = async |(kind, name): (Kind, &'static str)| {
+            let (own, copy) = tokio::try_join!(
+                read(kind, name.into()),
+                read(kind, format!("{name}-{revision}"))
+            )?;
+            Ok::<_, ApiError>(etcd::parse::Input { name, own, copy })
+        };
+        let all = [
+            (Kind::ConfigMap, etcd::parse::POD),
+            (Kind::ConfigMap, etcd::parse::ENDPOINTS),
+            (Kind::Secret, etcd::parse::CERTIFICATES),
+        ];
+        fact(
+            try_join_all(all.map(input))
+                .await
+                .map(|inputs| etcd::parse::revision_inputs(&inputs)),
+        )
+    }
+
+    pub async fn tunings(&self) -> Fact<Vec<Tuning>> {
+        let (profiles, policies) = tokio::join!(
+            self.if_served(
+                Query::all(Kind::PerformanceProfile, ""),
+                tuning::performance_profile
+            ),
+            self.if_served(
+                Query::all(Kind::SriovNetworkNodePolicy, ""),
+                tuning::sriov_policy
+            ),
+        );
+        both(fact(profiles), fact(policies))
     }
 
     pub async fn attachments(&self, node: &NodeName) -> Fact<Vec<String>> {

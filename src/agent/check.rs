@@ -44,6 +44,7 @@ impl Agent {
         Ok(Checked {
             at: now(),
             failing: failing.collect(),
+            spares: Vec::deserialize(report.at("/spares"))?,
         })
     }
 

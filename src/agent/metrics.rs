@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::domain::objects::Raw;
 use crate::model::{Job, NodeName, OpenHold, Role, RunId, State, Step, Time};
+use crate::service::SpareRow;
 
 #[derive(Default)]
 pub struct Known {
@@ -158,6 +159,35 @@ fn taken_out<'a>(page: &mut Page, records: impl Iterator<Item = &'a ConfigMapSum
     }
 }
 
+fn spares(page: &mut Page, all: &[SpareRow]) {
+    page.gauge(
+        "spares",
+        "Spares that were usable at the last check.",
+        all.iter().filter(|spare| spare.healthy).count(),
+    );
+    let mut each = |name, help, value: fn(&SpareRow) -> Option<i64>| {
+        page.family(name, "gauge", help);
+        for (spare, value) in all.iter().filter_map(|spare| Some((spare, value(spare)?))) {
+            page.sample(name, &[("host", spare.name.as_str())], value);
+        }
+    };
+    each(
+        "spare_healthy",
+        "Whether each spare was usable then.",
+        |spare| Some(spare.healthy.into()),
+    );
+    each(
+        "spare_warm",
+        "Whether each spare was running then.",
+        |spare| Some(spare.warm.into()),
+    );
+    each(
+        "spare_proof_timestamp_seconds",
+        "When each spare was last inspected.",
+        |spare| Some(spare.last_proof?.0),
+    );
+}
+
 impl Known {
     pub fn runs(&self) -> impl Iterator<Item = &Record> {
         self.records
@@ -239,6 +269,7 @@ impl Known {
             for (node, code) in &checked.failing {
                 page.sample("check_failed", &[("node", node), ("code", code)], 1);
             }
+            spares(&mut page, &checked.spares);
         }
         page.0
     }
@@ -273,6 +304,7 @@ pub struct Checked {
     pub at: Time,
     /// Each node that could not be replaced, with the code of its first blocker.
     pub failing: Vec<(String, &'static str)>,
+    pub spares: Vec<SpareRow>,
 }
 
 #[cfg(test)]

@@ -61,6 +61,18 @@ impl Secrets {
 
 /// What the spec asks for, without its Secrets.
 pub fn choices(spec: &Spec, node: &NodeName) -> Result<Request, Finding> {
+    if spec.any_spare && (spec.with.is_some() || spec.bmc_address.is_some()) {
+        return Err(invalid(
+            "anySpare",
+            "it cannot be combined with spec.with or spec.bmcAddress",
+        ));
+    }
+    if spec.keep_name && spec.new_name.is_some() {
+        return Err(invalid(
+            "keepName",
+            "it cannot be combined with spec.newName",
+        ));
+    }
     let drain = spec.drain.clone().unwrap_or_default();
     let labels = (spec.labels.iter()).map(|(key, value)| parse_label(&format!("{key}={value}")));
     let taints = spec.taints.iter().map(|taint| taint.parse());
@@ -71,6 +83,7 @@ pub fn choices(spec: &Spec, node: &NodeName) -> Result<Request, Finding> {
             ignore_gitops: spec.ignore_gitops,
             trust_network: spec.trust_network,
             trust_root_device: spec.trust_root_device,
+            trust_hardware: spec.trust_hardware,
             // The agent has no right to purge.
             no_rebuild_storage: true,
             allow_power_off: spec.allow_power_off,
@@ -90,7 +103,8 @@ pub fn choices(spec: &Spec, node: &NodeName) -> Result<Request, Finding> {
         },
         new: NewServer {
             with: parsed::<HostName>("with", &spec.with)?.filter(|h| h.as_str() != node.as_str()),
-            name: parsed("newName", &spec.new_name)?,
+            any_spare: spec.any_spare,
+            name: parsed("newName", &spec.new_name)?.or(spec.keep_name.then(|| node.clone())),
             bmc_address: parsed("bmcAddress", &spec.bmc_address)?,
             boot_mac: parsed("bootMac", &spec.boot_mac)?,
             trust_boot_mac: spec.trust_boot_mac,

@@ -30,6 +30,12 @@ pub struct Spec {
     /// An available host to install; with bmcAddress, the new server's name. By default the same server is reinstalled.
     #[schemars(length(max = 253))]
     pub with: Option<String>,
+    /// Install the spare that fits the node best. It cannot be combined with the fields with and bmcAddress.
+    #[serde(default)]
+    pub any_spare: bool,
+    /// Give the new node the old one's name. It cannot be combined with newName.
+    #[serde(default)]
+    pub keep_name: bool,
     /// The name of the new node.
     #[schemars(length(max = 253))]
     pub new_name: Option<String>,
@@ -84,6 +90,9 @@ pub struct Spec {
     /// Continue even though the root disk is not certain or is failing, or another disk had a system on it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trust_root_device: bool,
+    /// Continue even though the new server lacks something that the node seems to need.
+    #[serde(default)]
+    pub trust_hardware: bool,
     /// Continue even though a GitOps tool manages an object that the run changes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignore_gitops: bool,

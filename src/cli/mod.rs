@@ -25,7 +25,7 @@ use args::{ClusterArgs, argv};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use command::{
     add, agent, apply, backup, check, discover, maintain, manifests, onboard, recycle, reference,
-    remove, replace, resume, runs, status, support_bundle, take_out,
+    remove, replace, resume, runs, spare, status, support_bundle, take_out,
 };
 use render::invocation;
 use render::ui::{Format, Ui};
@@ -83,6 +83,8 @@ enum Command {
     RepairEtcd(replace::RepairArgs),
     /// Purge the Ceph OSDs that a replacement has left, and let Rook make new ones
     RebuildStorage(replace::RebuildArgs),
+    /// Make a server ready to replace a node, or list or free such spares
+    Spare(spare::SpareArgs),
     /// Add workers, from an inventory or from available hosts
     Add(Box<add::AddArgs>),
     /// Take exactly these workers out, and shrink their pool
@@ -193,6 +195,7 @@ async fn dispatch(command: Command, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         Command::Maintain(args) => Box::pin(maintain::run(*args, cluster, ui)).await,
         Command::Apply(args) => Box::pin(apply(args, cluster, ui)).await,
         Command::SupportBundle(args) => Box::pin(support_bundle::run(args, cluster, ui)).await,
+        Command::Spare(args) => Box::pin(spare::run(args, cluster, ui)).await,
         Command::Add(args) => Box::pin(add::run(*args, cluster, ui)).await,
         Command::Remove(args) => Box::pin(remove::run(*args, cluster, ui)).await,
         Command::Recycle(args) => Box::pin(recycle::run(*args, cluster, ui)).await,

@@ -19,10 +19,12 @@ use crate::domain::pod::eviction::{evictable, in_grace_period};
 use crate::journal::{Lease, LeaseError, StoreError};
 use crate::model::{Action, Finding, Journal, Recovery, Situation, State, Step, Time};
 use crate::run::permit::Permit;
-use crate::run::{Goal, waits_on_server};
+use crate::run::{Goal, waits_on_hardware, waits_on_server};
 
 /// Each look at a BMC is a login.
 const BMC_POLL: Duration = Duration::from_secs(1);
+/// While a server boots, watches do the work. The poll only makes up for a lost event.
+const HARDWARE_POLL: Duration = Duration::from_secs(20);
 /// What an action gets that begins just before its step's deadline.
 const LAST_ACTION: Duration = Duration::from_secs(2);
 
@@ -243,6 +245,16 @@ impl Driver<'_> {
             (self.report)(Event::Waiting(why));
             if old_server.is_some() && waits_on_server(situation) {
                 pause = pause.max(BMC_POLL);
+            }
+            if waits_on_hardware(situation)
+                && facts.nodes.all().is_ok()
+                && memory.attempts().all(|last| last.error.is_none())
+            {
+                pause = memory
+                    .steps
+                    .values()
+                    .map(|own| own.clock.left())
+                    .fold(HARDWARE_POLL, Duration::min);
             }
             observer.wait(&journal, facts, pause).await;
         }

@@ -51,10 +51,17 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
         };
         (read, Query::all(kind, namespace).among(names))
     }));
+    // A hold that someone else releases has to be taken again soon.
+    let held = plan
+        .successor()
+        .map(|_| [Read::HealthChecks, Read::Pools, Read::Autoscalers]);
     let declared = plan.steps.iter().flat_map(|step| step.declared().reads);
-    let declared: Reads = (declared.copied().chain([Read::EtcdOperator]))
-        .chain(plan.drains().then_some(Read::Budgets))
-        .collect();
+    let declared: Reads = (declared
+        .copied()
+        .chain([Read::EtcdOperator])
+        .chain(held.into_iter().flatten()))
+    .chain(plan.drains().then_some(Read::Budgets))
+    .collect();
     for read in declared.into_iter().filter(|read| read.concerns(plan)) {
         let more: Vec<_> = match read {
             Read::Csrs => all(&[CertificateSigningRequest], ""),
@@ -66,6 +73,12 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
             Read::HostSecrets => {
                 vec![Query::all(Secret, HOSTS_NAMESPACE).among(&only.host_secrets)]
             }
+            Read::HealthChecks => vec![
+                Query::all(MachineHealthCheck, HOSTS_NAMESPACE),
+                Query::all(NodeHealthCheck, ""),
+            ],
+            Read::Pools => all(&[MachineSet], HOSTS_NAMESPACE),
+            Read::Autoscalers => all(&[MachineAutoscaler], HOSTS_NAMESPACE),
             Read::Budgets => all(&[PodDisruptionBudget], ""),
             Read::Pods => Vec::from_iter(plan.old().map(|old| pods_on(&old.name))),
             Read::Workloads => {
@@ -92,7 +105,8 @@ fn focus<'a>(journal: &'a Journal, facts: &Facts) -> Focus<'a> {
     let hosts = !pooled && (new.is_some() || old.is_some_and(|old| old.host.is_some()));
     let machines = pooled
         || old.is_some_and(|old| old.machine.is_some())
-        || new.is_some_and(|new| new.reservation.is_some());
+        || new.is_some_and(|new| new.machine.is_some())
+        || plan.set().is_some();
     let relied_on = [
         hosts.then_some(Read::Hosts),
         machines.then_some(Read::Machines),
@@ -207,7 +221,14 @@ impl Observer {
                 // etcd has no watch, but its operator and its pods show when it has changed.
                 if changed.contains(&Read::EtcdOperator) || changed.contains(&Read::EtcdPods) {
                     changed.extend(
-                        &wanted & &[Read::Etcd, Read::EtcdOperator, Read::EtcdEndpoints].into(),
+                        &wanted
+                            & &[
+                                Read::Etcd,
+                                Read::EtcdOperator,
+                                Read::EtcdEndpoints,
+                                Read::RevisionInputs,
+                            ]
+                            .into(),
                     );
                 }
                 self.read(journal, &mut facts, &changed).await;

@@ -17,13 +17,14 @@ use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::{self, Chain};
 use crate::journal::Store;
 use crate::model::{
-    Credentials, Fact, Finding, Host, Job, Journal, Kind, Need, NodeName, Plan, Request, Role,
-    Server, Unknown,
+    Credentials, Fact, Finding, Host, HostName, Job, Journal, Kind, Need, NodeName, Plan, Request,
+    Role, Server, Unknown, named,
 };
 use crate::workflow::add::{Addition, Growth};
 use crate::workflow::one_node::{BadRequest, NodeJob, Route};
 use crate::workflow::replace::amend::{self, Amendment};
 use crate::workflow::snapshot::{ForPlan, Snapshot, Wanted};
+use crate::workflow::spare::Candidate;
 
 pub struct Planner {
     pub surveyor: Surveyor,
@@ -208,6 +209,26 @@ impl Planner {
             survey,
             delegated_to,
         };
+        if !request.new.any_spare {
+            return self.assess_one(own).await;
+        }
+        let requests = match own.with_each_spare()? {
+            Ok(requests) => requests,
+            Err(finding) => return Ok(Assessment::refusal(finding)),
+        };
+        // The best spare may have a BMC that does not answer today.
+        let mut best = None;
+        for request in &requests {
+            let assessment = self.assess_one(NodeJob { request, ..own }).await?;
+            if !assessment.blocked() {
+                return Ok(assessment);
+            }
+            best.get_or_insert(assessment);
+        }
+        Ok(best.unwrap_or_default())
+    }
+
+    async fn assess_one(&self, own: NodeJob<'_>) -> Result<Assessment, BadRequest> {
         let snapshot = self.gather(own).await?;
         let first = own.assess(&snapshot)?;
         match self.gather_for(first.plan.as_ref(), None).await {
@@ -247,6 +268,32 @@ impl Planner {
         .assess();
         stateful::complete(&mut assessment, survey);
         assessment
+    }
+
+    /// Reads the Secrets of a server that is, or is to be, a spare, and asks its BMC.
+    pub async fn spare<'a>(
+        &self,
+        name: &'a HostName,
+        request: &'a Request,
+        survey: &'a Survey,
+    ) -> Result<Candidate<'a>, Finding> {
+        let host = named(survey.facts.hosts.all()?, name.as_str());
+        let mut own = Candidate {
+            name,
+            row: sources::row(request, name.as_str()),
+            host,
+            secrets: self.secrets_of(host).await?,
+            probe: None,
+        };
+        let endpoint = match own.described_by() {
+            Some(row) => Some(sources::of_row(request, row)),
+            // No login is sent for a host that is in use.
+            None => host
+                .filter(|host| host.is_spare() || host.claimable())
+                .and_then(|host| sources::of_host(request, host, &own.secrets)),
+        };
+        own.probe = self.probes.one(endpoint).await;
+        Ok(own)
     }
 
     /// What `job` on `node` needs, whatever its plan.

@@ -99,7 +99,11 @@ impl Reader {
         let operator = async {
             fill!(EtcdOperator etcd_operator = cluster.etcd_operator(););
             if let Fact::Present(operator) = &facts.etcd_operator {
-                fill!(EtcdEndpoints etcd_endpoints = cluster.etcd_endpoints(operator.rollout.latest););
+                let latest = operator.rollout.latest;
+                fill! {
+                    EtcdEndpoints etcd_endpoints = cluster.etcd_endpoints(latest);
+                    RevisionInputs revision_inputs = cluster.revision_inputs(latest);
+                };
             }
         };
         let (all, beside) = (
@@ -120,6 +124,7 @@ impl Reader {
                 RemediationLeases remediation_leases = cluster.remediation_leases();
                 ConfigPools config_pools = cluster.every(all(Kind::MachineConfigPool), true, openshift::config_pool);
                 Budgets budgets = cluster.every(all(Kind::PodDisruptionBudget), false, kubernetes::budget);
+                Tunings tunings = cluster.tunings();
                 Volumes volumes = cluster.volumes();
                 Replicas replicas = cluster.replicas();
                 Ceph ceph = cluster.ceph();

@@ -167,6 +167,7 @@ impl Surveyor {
         wanted.extend((!matches!(job, Job::Add | Job::Drain)).then_some(Volumes));
         if hands_on {
             wanted.extend(OUTLINE);
+            wanted.extend((job == Job::Replace).then_some(Tunings));
             wanted.extend(self.profile.is_pair().then_some(Pacemaker));
             wanted.extend([
                 EtcdSecrets,

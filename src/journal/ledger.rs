@@ -153,7 +153,7 @@ impl Store {
             let unfinished = match task.task {
                 Task::Recover | Task::Restore => continue,
                 Task::Rotate => self.left_by_rotations().await?,
-                Task::Onboard | Task::Forget | Task::Prune => Vec::new(),
+                Task::Onboard | Task::Spare | Task::Forget | Task::Prune => Vec::new(),
             };
             match task
                 .claims
@@ -210,7 +210,7 @@ impl Store {
                     .delete_secret(self.0.home().await?, &format!("replace-node-{}", task.run))
                     .await
             }
-            Task::Onboard | Task::Rotate | Task::Forget => {
+            Task::Onboard | Task::Spare | Task::Rotate | Task::Forget => {
                 self.put(Kind::ConfigMap, &record).await.map(drop)
             }
         }

@@ -83,7 +83,7 @@ pub enum Action {
     Forget(Target),
     /// Gives a MachineSet back the replica that `take-out` took from it.
     GrowSet(Target),
-    TaintOutOfService(Target),
+
     LiftOutOfService(Target),
     ForceDelete(Vec<Target>),
     RemoveMember {
@@ -106,6 +106,10 @@ pub enum Action {
     CreateHost,
     /// Deletes the run's own host, whose immutable fields an amendment has outdated.
     DiscardHost(Target),
+    /// Deletes a host or a Secret that an aborted run has created.
+    DeleteOwn(Target),
+    /// Marks a Machine that waits for a host as this run's.
+    AdoptMachine(Target),
     ConfigureHost(Target),
     CreateMachine,
     AssignHost {
@@ -175,11 +179,14 @@ impl fmt::Display for Action {
             Self::SaveRecord => write!(f, "save the node's objects and Secrets"),
             Self::Forget(record) => write!(f, "delete {record} and its Secret"),
             Self::GrowSet(set) => write!(f, "scale {set} up by one"),
-            Self::TaintOutOfService(node) => write!(f, "taint {node} out of service"),
+
             Self::LiftOutOfService(node) => write!(f, "take the out-of-service taint off {node}"),
             Self::ForceDelete(pods) => write!(f, "force-delete {}", all_of(pods)),
             Self::RemoveMember { id, .. } => write!(f, "remove etcd member {id}"),
-            Self::DeleteEtcdSecret(old) | Self::DeleteOld(old) => write!(f, "delete {old}"),
+            Self::AdoptMachine(machine) => write!(f, "mark {machine} as the new node's"),
+            Self::DeleteEtcdSecret(old) | Self::DeleteOld(old) | Self::DeleteOwn(old) => {
+                write!(f, "delete {old}")
+            }
             Self::ForceRedeployment { .. } => write!(f, "force an etcd redeployment"),
             Self::DisableCleaning(host) => write!(f, "turn off disk cleaning on {host}"),
             Self::ClearDetachOptions(host) => write!(f, "empty the detach annotation of {host}"),

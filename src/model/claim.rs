@@ -4,7 +4,7 @@ use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::bmc::BmcAddress;
-use super::plan::Plan;
+use super::plan::{Plan, pool_slot};
 
 #[derive(Clone, Debug, PartialEq, Display, Serialize, Deserialize)]
 #[serde(tag = "claim", content = "of", rename_all = "kebab-case")]
@@ -96,9 +96,15 @@ impl Plan {
                 false => Claim::CephRepair(ceph.namespace.clone()),
             },
         );
+        let shared = self
+            .batch()
+            .filter(|batch| batch.shares_sets)
+            .into_iter()
+            .flat_map(|batch| &batch.pools);
         let mut claims = Vec::new();
         for claim in (names.map(|name| Claim::Name(name.into())))
             .chain([Claim::Slot(self.slot.clone())])
+            .chain(shared.map(|set| Claim::Slot(pool_slot(set))))
             .chain(servers.map(Claim::Server))
             .chain(ceph)
         {

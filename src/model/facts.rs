@@ -1,5 +1,6 @@
 //! What was observed at one moment. A failed read is Unknown, and Unknown proves nothing.
 
+use super::capacity::Tuning;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
@@ -140,6 +141,17 @@ impl Endpoints {
     }
 }
 
+/// What the etcd operator would make its next revision from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RevisionInputs {
+    /// The ConfigMaps and Secrets that differ from the latest revision's copies.
+    pub changed: Vec<String>,
+    /// The nodes that have certificates in `etcd-all-certs`.
+    pub certified: Vec<NodeName>,
+    /// The members' addresses in the pod's configuration. `None` if it lists none.
+    pub pod_endpoints: Option<Vec<IpAddr>>,
+}
+
 macro_rules! facts {
     ($($(#[$doc:meta])* $read:ident $field:ident: $value:ty,)*) => {
         /// Everything a step may decide on. What the step does not declare stays Unknown.
@@ -183,9 +195,10 @@ facts! {
     RemediationLeases remediation_leases: Vec<RemediationLease>,
     ConfigPools config_pools: Vec<ConfigPool>,
     Budgets budgets: Vec<Budget>,
+    Tunings tunings: Vec<Tuning>,
     Volumes volumes: Vec<LocalVolume>,
-/// Longhorn's.
-Replicas replicas: Vec<Replica>,
+    /// Longhorn's.
+    Replicas replicas: Vec<Replica>,
     Ceph ceph: Vec<Ceph>,
     Rebuild rebuild: Rebuild,
     VirtualMachines virtual_machines: Vec<VirtualMachine>,
@@ -195,6 +208,7 @@ Replicas replicas: Vec<Replica>,
     EtcdOperator etcd_operator: EtcdOperator,
     /// Of the operator's latest revision.
     EtcdEndpoints etcd_endpoints: Endpoints,
+    RevisionInputs revision_inputs: RevisionInputs,
     EtcdSecrets etcd_secrets: Vec<Secret>,
     EtcdPods etcd_pods: Vec<Pod>,
     /// Of the API server, the controller manager and the scheduler.

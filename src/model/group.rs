@@ -135,6 +135,12 @@ pub struct Batch {
     /// The pools to hold the autoscaler off.
     pub pools: Vec<Target>,
     pub max_unavailable: usize,
+    /// Several Machines of one MachineSet are replaced at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_sets: bool,
+    /// Those that the batch pauses for the runs that share a set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub health_checks: Vec<Target>,
     pub delay_seconds: u64,
     pub drain: DrainOptions,
     pub assume_off: bool,
@@ -148,6 +154,7 @@ impl Batch {
     pub fn request(&self, node: &NodeName) -> Request {
         Request {
             node: node.clone(),
+            shares_set: self.shares_sets,
             drain: self.drain.clone(),
             waivers: self.waivers.clone(),
             old: OldServer {
@@ -177,6 +184,8 @@ impl Batch {
             nodes: Vec::new(),
             pools: Vec::new(),
             max_unavailable: 1,
+            shares_sets: false,
+            health_checks: Vec::new(),
             delay_seconds: 0,
             drain,
             assume_off: false,

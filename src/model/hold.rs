@@ -19,15 +19,51 @@ pub struct Hold {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "kebab-case")]
 pub enum Change {
-    QuorumOverride { prior: Option<Value> },
+    QuorumOverride {
+        prior: Option<Value>,
+    },
     Paused,
-    Reserved { consumer: String },
+    Reserved {
+        consumer: String,
+        /// The host is a spare again when the hold is released.
+        #[serde(
+            rename = "wasSpare",
+            default,
+            skip_serializing_if = "std::ops::Not::not"
+        )]
+        was_spare: bool,
+    },
+    /// A host that was there before the run is powered on, and inspected again.
+    Booted(Boot),
+    OutOfService,
     Detached,
     Cordoned,
-    Annotated { key: String },
-    AnnotationRemoved { key: String, prior: String },
-    LimitsPinned { at: u32, min: u32, max: u32 },
-    ScaledDown { prior: u32 },
+    Annotated {
+        key: String,
+    },
+    AnnotationRemoved {
+        key: String,
+        prior: String,
+    },
+    LimitsPinned {
+        at: u32,
+        min: u32,
+        max: u32,
+    },
+    ScaledDown {
+        prior: u32,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Boot {
+    /// Written on the host with the request, to show that this very request was made.
+    pub mark: String,
+    /// The network Secret that the host gets in place of its own.
+    pub network: Option<String>,
+    pub prior_network: Option<String>,
+    pub was_online: bool,
 }
 
 impl Hold {
@@ -43,6 +79,8 @@ impl fmt::Display for Hold {
             Change::QuorumOverride { .. } => write!(f, "etcd quorum guard overridden"),
             Change::Paused => write!(f, "{target} paused"),
             Change::Reserved { .. } => write!(f, "{target} reserved"),
+            Change::Booted(_) => write!(f, "{target} booted for inspection"),
+            Change::OutOfService => write!(f, "{target} tainted out of service"),
             Change::Detached => write!(f, "{target} detached"),
             Change::Cordoned => write!(f, "{target} cordoned"),
             Change::Annotated { key } => write!(f, "{target} with {key}"),

@@ -253,6 +253,12 @@ impl Journal {
         if matches!(action, Action::Take(hold) if hold.change == Change::Cordoned) {
             self.evicting.clear();
         }
+        // An abort may be cut off and the run resumed, which then has to inspect the server again.
+        let unboots =
+            matches!(action, Action::Release(hold) if matches!(hold.change, Change::Booted(_)));
+        if unboots || matches!(action, Action::DeleteOwn(_)) {
+            self.finished.remove(&Step::CreateHost);
+        }
         if let Action::ForceRedeployment { revision, .. } = action {
             self.forced_at_revision.get_or_insert(*revision);
         }
@@ -304,9 +310,8 @@ impl Journal {
             ..plan
         };
         if !installing && !self.new_server_is_installed() {
-            let steps = &self.plan.steps;
             self.finished
-                .retain(|step| *step != Step::CreateHost && !steps.needs(*step, Step::CreateHost));
+                .retain(|step| !matches!(step, Step::CreateHost | Step::UpdateFencing));
         }
         self.remark(now, format!("amended: {changes}"));
     }
@@ -319,6 +324,13 @@ impl Journal {
         self.remark(now, text);
         self.holder = Some(holder);
         self.epoch += 1;
+        // What was waited for may have been undone while nobody was looking.
+        self.done.retain(|done| !matches!(done, Done::Waiting(..)));
+        for done in &mut self.done {
+            if let Done::InspectionFailed { is_reported, .. } = done {
+                *is_reported = true;
+            }
+        }
         if !self.state.over() {
             (self.state, self.finding, self.settled) = (State::Running, None, None);
         }

@@ -16,6 +16,8 @@ named_enum! {
     Task {
         Onboard = "onboard",
         Rotate = "rotate-bmc-password",
+        /// `spare add` and `spare remove`.
+        Spare = "spare",
         /// `take-out --forget`.
         Forget = "forget",
         /// The deletion of old backups.

@@ -7,6 +7,7 @@ mod text;
 pub mod advice;
 mod action;
 mod bmc;
+mod capacity;
 mod ceph;
 mod claim;
 mod data;
@@ -53,10 +54,10 @@ mod waivers;
 mod work;
 
 pub use self::{
-    action::*, advice::*, bmc::*, ceph::*, claim::*, data::*, disks::*, entry::*, facts::*,
-    finding::*, group::*, guard::*, hardware::*, health::*, hold::*, journal::*, labels::*,
-    ledger::*, lists::*, masters::*, names::*, network::*, new::*, note::*, objects::*, old::*,
-    pacemaker::*, plan::*, recovery::*, recovery_plan::*, recovery_turn::*, report::*, request::*,
-    rights::*, server::*, situation::*, step::*, storage::*, system::*, taken_out::*, target::*,
-    text::*, time::*, version::*, virtual_machine::*, waivers::*, work::*,
+    action::*, advice::*, bmc::*, capacity::*, ceph::*, claim::*, data::*, disks::*, entry::*,
+    facts::*, finding::*, group::*, guard::*, hardware::*, health::*, hold::*, journal::*,
+    labels::*, ledger::*, lists::*, masters::*, names::*, network::*, new::*, note::*, objects::*,
+    old::*, pacemaker::*, plan::*, recovery::*, recovery_plan::*, recovery_turn::*, report::*,
+    request::*, rights::*, server::*, situation::*, step::*, storage::*, system::*, taken_out::*,
+    target::*, text::*, time::*, version::*, virtual_machine::*, waivers::*, work::*,
 };

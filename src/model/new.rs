@@ -1,5 +1,6 @@
 //! The node that a plan installs.
 
+use super::capacity::Comparison;
 use std::collections::BTreeMap;
 
 use derive_more::Display;
@@ -18,8 +19,14 @@ use super::target::Target;
 pub struct New {
     pub name: NodeName,
     pub host: HostName,
-    /// An `available` host that is used unchanged.
+    /// An `available` host that was there before the run.
     pub spare: Option<Target>,
+    /// The spare is not running with the network that it will get, so it is booted and inspected again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inspects_again: bool,
+    /// `None` for the same server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
     /// `None` if a MachineSet makes the Machine, or the cluster has none.
     pub machine: Option<MachineName>,
     /// The `consumerRef` name that keeps other Machines off the host, if there are any.

@@ -90,6 +90,24 @@ pub enum Done {
     DiskGone(String),
     /// Ceph was healthy at this check of Rook's.
     CephHealthy(Time),
+    /// The present holder has waited for this since then.
+    Waiting(Awaited, Time),
+    /// Metal3 has counted so many errors on the new host. Once that has stopped the run, only a further
+    /// error stops it again.
+    InspectionFailed {
+        host: Uid,
+        errors: u64,
+        #[serde(rename = "isReported")]
+        is_reported: bool,
+    },
+}
+
+/// What a run waits for only for a limited time, and then does without.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Awaited {
+    ShutGate,
+    HostDeletion,
 }
 
 /// What a run puts on the old Machine or host, and an abort has to take off.

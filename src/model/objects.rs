@@ -1,5 +1,6 @@
 //! Small read-only views of cluster objects. `platform` makes them from the raw JSON.
 
+use super::capacity::{Capacity, InspectedPort};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
@@ -18,6 +19,8 @@ use super::time::Time;
 pub const RUN_ANNOTATION: &str = "replace-node.dev/run";
 /// Which amendment of the plan a Secret was written for.
 pub const AMENDMENT_ANNOTATION: &str = "replace-node.dev/amendment";
+/// The `consumerRef` name that keeps Machines off a spare.
+pub const SPARE_CONSUMER: &str = "replace-node-spare";
 /// Says of a host that its node was seen to need no network data.
 pub const DHCP_ANNOTATION: &str = "replace-node.dev/dhcp";
 
@@ -144,6 +147,7 @@ pub struct Node {
     pub administered: BTreeSet<String>,
     /// The size of the file system that holds `/var`.
     pub storage_bytes: Option<u64>,
+    pub capacity: Capacity,
     pub gateway: Gateway,
     pub addresses: Vec<IpAddr>,
     pub uuid: Option<SystemUuid>,
@@ -242,6 +246,10 @@ impl HostState {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hardware {
     pub hostname: String,
+    pub capacity: Capacity,
+    /// The BIOS version.
+    pub firmware: Option<String>,
+    pub ports: Vec<InspectedPort>,
     pub model: Option<String>,
     pub nics: Vec<Nic>,
     pub serial: Option<String>,
@@ -287,6 +295,13 @@ pub struct Host {
     pub error: Option<String>,
     /// How many times in a row Metal3 has failed on it.
     pub errors: u64,
+    /// The last of those errors was in an inspection.
+    pub inspection_failed: bool,
+    pub inspection_asked: bool,
+    /// When its last inspection ended.
+    pub inspected: Option<Time>,
+    pub online: bool,
+    pub powered_on: bool,
     pub hardware: Hardware,
 }
 
@@ -304,6 +319,18 @@ impl Host {
     pub fn claimable(&self) -> bool {
         let in_use = self.externally_provisioned || self.deploying;
         self.consumer.is_none() && !in_use && !self.meta.deleting && self.bmc_address.is_some()
+    }
+
+    /// Whether `spare add` has reserved it.
+    pub fn is_spare(&self) -> bool {
+        self.consumer.as_deref() == Some(SPARE_CONSUMER)
+            && !self.deploying
+            && !self.externally_provisioned
+    }
+
+    /// Whether Metal3 keeps it running in the ramdisk that inspected it.
+    pub fn is_warm(&self) -> bool {
+        self.state == HostState::Available && self.online && self.powered_on
     }
 
     /// Its state, with the error if it has one.
@@ -531,6 +558,22 @@ pub struct Rollout {
     pub unsettled: Option<String>,
 }
 
+impl Rollout {
+    pub fn entry(&self, node: &NodeName) -> Option<&NodeRevision> {
+        self.nodes.iter().find(|entry| entry.node == *node)
+    }
+
+    /// Whether any node is behind the latest revision. The etcd operator's gate is open then.
+    pub fn is_under_way(&self) -> bool {
+        self.nodes.iter().any(|entry| entry.current != self.latest)
+    }
+
+    pub fn is_behind_on(&self, node: &NodeName) -> bool {
+        self.entry(node)
+            .is_some_and(|entry| entry.current != self.latest)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeRevision {
     pub node: NodeName,
@@ -544,6 +587,8 @@ pub struct EtcdOperator {
     pub rollout: Rollout,
     pub quorum_override: Option<Value>,
     pub redeployment_reason: String,
+    /// Since when it has reported that its quorum gate is shut, so that it makes no revision.
+    pub gate_shut: Option<Time>,
     /// It has handed etcd's membership over to Pacemaker.
     pub handed_over: bool,
     /// Why its Jobs could not set Pacemaker up.

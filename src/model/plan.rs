@@ -11,6 +11,7 @@ use super::request::Job;
 use super::step::{Step, Steps};
 use super::storage::NodeStorage;
 use super::taken_out::Kept;
+use super::target::Target;
 use super::version::Version;
 use super::waivers::Waivers;
 use super::work::{
@@ -20,6 +21,10 @@ use super::work::{
 use serde::{Deserialize, Serialize};
 
 pub const CONTROL_PLANE_SLOT: &str = "control-plane";
+
+pub fn pool_slot(pool: &Target) -> String {
+    format!("pool-{}", pool.name)
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
@@ -221,6 +226,12 @@ impl Plan {
     pub fn hosts(&self) -> &[WantedHost] {
         self.group().map_or(&[], |group| &group.hosts)
     }
+
+    /// Whether it is a batch that replaces several Machines of one MachineSet at once.
+    pub fn shares_sets(&self) -> bool {
+        self.batch().is_some_and(|batch| batch.shares_sets)
+    }
+
     /// The nodes of a batch.
     pub fn items(&self) -> &[Item] {
         self.batch().map_or(&[], |batch| &batch.nodes)

@@ -23,12 +23,32 @@ impl Plan {
         self.steps.needs(Step::RemoveMember, Step::AwaitVoter)
     }
 
+    /// Whether the new server is inspected while the old node's objects are still there.
+    pub fn inspects_first(&self) -> bool {
+        self.steps.needs(Step::DeleteOld, Step::CreateHost)
+    }
+
+    /// Whether the new server may have the old one's address, and so boots once that one is off.
+    pub fn boots_after_fence(&self) -> bool {
+        self.steps.needs(Step::CreateHost, Step::Fence)
+    }
+
+    pub fn redeploys_etcd(&self) -> bool {
+        self.has_step(Step::Redeploy) || self.has_step(Step::ForceRedeployment)
+    }
+
+    /// Whether it relies on the etcd operator to make no revision while there are two voters.
+    pub fn relies_on_gate(&self) -> bool {
+        self.has_step(Step::DeleteSecrets) && self.etcd().is_some_and(|etcd| !etcd.quorum_override)
+    }
+
     questions! { has_step:
+
 
         rebuilds_storage = RebuildStorage,
         deletes_old_objects = DeleteOld,
         pauses_health_checks = Pause,
-        redeploys_etcd = Redeploy,
+
         releases_pods = ReleasePods,
         evicts_pods_itself = Drain,
     }
@@ -52,13 +72,17 @@ impl Journal {
         server_is_shut_down = ShutDown,
         server_is_powered_on_again = PowerOn,
         old_member_is_removed = RemoveMember,
-        etcd_secrets_are_deleted = Redeploy,
+
         old_objects_are_deleted = DeleteOld,
         fencing_secret_is_written = UpdateFencing,
         new_server_is_installed = Install,
         new_node_has_joined = ApproveCsrs,
         new_member_has_voted = AwaitVoter,
         result_is_verified = Finish,
+    }
+
+    pub fn etcd_secrets_are_deleted(&self) -> bool {
+        self.passed(Step::Redeploy) || self.passed(Step::DeleteSecrets)
     }
 
     /// Whether it has told its node's server to power off, or is about to.
@@ -103,6 +127,21 @@ impl Journal {
 }
 
 impl Situation<'_> {
+    /// Whether the step boots the new server without installing it.
+    pub fn only_inspects(self) -> bool {
+        self.step == Step::CreateHost
+    }
+
+    /// Whether the step may run while the old node's objects are still there.
+    pub fn is_beside_old_objects(self) -> bool {
+        !self.plan().steps.needs(self.step, Step::DeleteOld)
+    }
+
+    /// Whether the plan has the old server powered off before the step.
+    pub fn follows_fence(self) -> bool {
+        self.plan().steps.needs(self.step, Step::Fence)
+    }
+
     /// Whether the step is freeing a dead master's pods, which its plan does before the backup.
     pub fn is_fencing_before_backup(self) -> bool {
         matches!(self.step, Step::Fence | Step::ReleasePods)

@@ -25,6 +25,8 @@ pub struct Request {
     pub waivers: Waivers,
     /// A recovery has removed the node's member, so that is no sign of someone else's work.
     pub recovered: bool,
+    /// A batch replaces other Machines of the node's MachineSet at the same time.
+    pub shares_set: bool,
     /// For `check`: also find what would stop the run once the node can no longer be asked.
     pub rehearses_death: bool,
 }
@@ -45,6 +47,8 @@ pub struct OldServer {
 #[derive(Clone, Default)]
 pub struct NewServer {
     pub with: Option<HostName>,
+    /// The planner sets `with` to the spare that fits best.
+    pub any_spare: bool,
     pub name: Option<NodeName>,
     pub bmc_address: Option<BmcAddress>,
     pub boot_mac: Option<Mac>,
@@ -108,7 +112,7 @@ impl Request {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Redeploy {
-    /// Force a new etcd revision once the member is removed
+    /// Force a new etcd revision once the new Node exists
     #[default]
     Always,
     /// Force one only if the new node's etcd pod fails to appear
@@ -165,7 +169,7 @@ named_enum! {
         Recycle = "recycle",
         TakeOut = "take-out",
         Maintain = "maintain",
-RebuildStorage = "rebuild-storage",
+        RebuildStorage = "rebuild-storage",
         /// One node of `recycle --drain-only`.
         Drain = "drain",
     }

@@ -9,6 +9,7 @@ use super::journal::Journal;
 use super::labels::Labels;
 use super::names::NodeName;
 use super::new::New;
+use super::note::{Awaited, Done, Note};
 use super::objects::{EtcdOperator, Host, Machine, Node, Object, named, pinned};
 use super::old::{Fence, Old};
 use super::plan::Plan;
@@ -16,6 +17,7 @@ use super::step::Step;
 use super::taken_out::Kept;
 use super::target::Target;
 use super::work::{EtcdPlan, OwningSet};
+use std::time::Duration;
 
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
@@ -66,6 +68,16 @@ impl<'a> Situation<'a> {
     /// The same, for each step that is ready.
     pub fn each_ready(self) -> impl Iterator<Item = Self> {
         self.journal.ready().map(move |step| Self { step, ..self })
+    }
+
+    /// How long the run has waited for `what`. The first call starts the clock.
+    pub fn waited_for(self, what: Awaited) -> Result<Duration, Pending> {
+        let since = self.journal.done.iter().find_map(|done| match done {
+            Done::Waiting(own, since) if *own == what => Some(*since),
+            _ => None,
+        });
+        let start = Pending::Record(Note::Done(Done::Waiting(what, self.facts.now)));
+        since.map(|since| self.facts.now.since(since)).ok_or(start)
     }
 
     pub fn plan(self) -> &'a Plan {
@@ -177,6 +189,9 @@ impl<'a> Situation<'a> {
                     && !self.is_old(*machine)
                     && !pool.siblings.contains(&machine.meta.uid)
             });
+            // In a shared set, a Machine is this run's only once the run has marked it.
+            let fresh =
+                fresh.filter(|machine| !pool.is_shared || machine.meta.made_by(&self.plan().run));
             let consumer = self.new_host()?.and_then(|host| host.consumer.as_ref());
             return Ok(fresh.min_by_key(|m| (Some(&m.meta.name) != consumer, m.host.is_some())));
         }

@@ -17,11 +17,13 @@ named_enum! {
         ReleasePods = "release-pods",
         RemoveMember = "remove-member",
         Redeploy = "redeploy",
+DeleteSecrets = "delete-secrets",
         DeleteOld = "delete-old",
         AwaitRollout = "await-rollout",
         CreateHost = "create-host",
         Install = "install",
         ApproveCsrs = "approve-csrs",
+ForceRedeployment = "force-redeployment",
         AwaitVoter = "await-voter",
         Finish = "finish",
         BeforeHook = "before-hook",
@@ -151,6 +153,43 @@ impl Steps {
             index.map_or(0, |index| index + 1),
             PlannedStep { step, after },
         );
+    }
+
+    /// Adds `step` as a branch that needs `after`. It is listed behind `behind`.
+    pub fn branch(&mut self, step: Step, after: Step, behind: Step) {
+        let index = self
+            .index(behind)
+            .max(self.index(after))
+            .map_or(0, |index| index + 1);
+        self.0.insert(
+            index,
+            PlannedStep {
+                step,
+                after: vec![after],
+            },
+        );
+    }
+
+    /// Makes `step` need `earlier` too, if `earlier` is listed before it.
+    pub fn require(&mut self, step: Step, earlier: Step) {
+        if let Some((own, other)) = self.index(step).zip(self.index(earlier))
+            && other < own
+            && !self.0[own].after.contains(&earlier)
+        {
+            self.0[own].after.push(earlier);
+        }
+    }
+
+    /// Lets `step` begin together with its prerequisite `other`.
+    pub fn start_beside(&mut self, step: Step, other: Step) {
+        if let Some((own, index)) = self.index(step).zip(self.index(other))
+            && self.0[own].after.contains(&other)
+        {
+            self.0[own].after.retain(|direct| *direct != other);
+            for earlier in self.0[index].after.clone() {
+                self.require(step, earlier);
+            }
+        }
     }
 
     /// The steps that needed `step` then need its prerequisites.

@@ -34,6 +34,10 @@ pub struct Waivers {
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub trust_root_device: bool,
+    /// Continue even though the new server lacks something that the node seems to need
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub trust_hardware: bool,
     /// Purge the Ceph OSDs whose disks do not come back, and let Rook make new ones
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -129,6 +133,7 @@ impl Waivers {
         self.trust_name |= more.trust_name;
         self.trust_network |= more.trust_network;
         self.trust_root_device |= more.trust_root_device;
+        self.trust_hardware |= more.trust_hardware;
         self.rebuild_storage |= more.rebuild_storage;
         self.no_rebuild_storage |= more.no_rebuild_storage;
         self.no_wait_storage |= more.no_wait_storage;

@@ -225,6 +225,7 @@ pub struct EtcdPlan {
     pub survivors: Vec<MemberId>,
     /// The old node's three Secrets, as they were.
     pub secrets: Vec<Uid>,
+    /// The run lets the etcd operator restart members while there are under three voters.
     pub quorum_override: bool,
     pub redeploy: Redeploy,
     pub reason: String,
@@ -238,6 +239,10 @@ pub struct OwningSet {
     pub replicas: u32,
     /// Its other Machines, which must all be there at the end.
     pub siblings: Vec<Uid>,
+    /// Other runs of a batch replace its Machines at the same time. So it keeps its size, and its new
+    /// Machines wait for their hosts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared: bool,
 }
 
 #[cfg(test)]

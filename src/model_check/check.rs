@@ -2,7 +2,7 @@
 
 use super::search::{Swap, explore};
 use super::setup::Health::{Alive, Dead, DeadWithMetal3, HalfRemoved, Unplugged};
-use super::setup::Replacement::{NewServer, SameServer, Spare};
+use super::setup::Replacement::{ColdSpare, NamedServer, NewServer, SameServer, Spare};
 use super::setup::Setup;
 use super::setup::Subject::{BareWorker, MachineWorker, Master, SetWorker};
 use super::world::Phase::{External, Provisioned, Unmanaged};
@@ -45,6 +45,10 @@ macro_rules! cases {
 
 cases! {
     dead_master_of_three: Setup::DEAD_MASTER,
+    dead_master_on_inspected_server: Setup::DEAD_MASTER.onto(NamedServer),
+    dead_worker_on_cold_spare: Setup::DEAD_MASTER.subject(MachineWorker).onto(ColdSpare),
+    dead_worker_on_inspected_server: Setup::SET_WORKER.onto(NamedServer),
+    worker_recycled_beside_others: Setup::LIVE_SET.beside_others(),
     dead_master_of_four: Setup::DEAD_MASTER.masters(4).host(Unmanaged).onto(NewServer),
     dead_master_of_five: Setup::DEAD_MASTER.masters(5).host(External).onto(Spare),
     dead_master_with_metal3: Setup::DEAD_MASTER.health(DeadWithMetal3).onto(Spare),

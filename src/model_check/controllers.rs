@@ -2,9 +2,11 @@
 
 use super::setup::{Health, Setup};
 use super::world::{
-    Consumer, Csr, Harm, Host, Id, Machine, Node, Phase, Seat, System, Workload, World, forbid,
+    Consumer, Csr, Harm, Host, Id, Machine, Node, Phase, Seat, System, Trouble, Workload, World,
+    forbid,
 };
 use super::{ceph, pair};
+use crate::model::Job;
 
 /// One step of a controller, and where it leads.
 pub type Turn = (&'static str, Result<World, Harm>);
@@ -67,6 +69,9 @@ impl Turns {
             }
         }
         let Some(host) = w.new_host else { return };
+        if host.deleting {
+            return self.when(true, "Metal3 deletes the new host", |w| w.new_host = None);
+        }
         self.when(
             host.detach_asked && !host.detached,
             "Metal3 detaches the new host",
@@ -79,7 +84,9 @@ impl Turns {
         );
         let reach = |w: &mut World, phase| w.new_host = Some(Host { phase, ..host });
         self.when(
-            host.phase == Phase::Registering && w.bmc_secret == Some(Id::New),
+            host.phase == Phase::Registering
+                && (setup.is_registered() || w.new_secret)
+                && !w.trouble.inspection_fails,
             "Metal3 inspects the new host",
             |w| {
                 reach(w, Phase::Available);
@@ -199,6 +206,9 @@ impl Turns {
             |w| {
                 w.new_node = Some(Node::new(Id::New));
                 w.serving_csr = Some(Csr::Pending);
+                // The signer makes all certificates again for a name that it does not know.
+                w.etcd.revision_due |= setup.master();
+                w.etcd.old_certified &= w.old_node.is_some() || setup.same_name();
             },
         );
         let approver = w.new_machine.is_some_and(|machine| !machine.failed);
@@ -222,17 +232,50 @@ impl Turns {
             "the etcd operator makes a revision",
             World::revise,
         );
-        let stalled = w.trouble.peer_down || (w.old_node.is_some() && !w.old_runs());
-        let behind = etcd.rolled_out < etcd.latest || (w.new_node.is_some() && !etcd.new_pod);
         self.when(
-            behind && !stalled && !etcd.restarting,
-            "the rollout stops a member",
-            |w| w.etcd.restarting = true,
+            etcd.trusts_old && !(etcd.old_member && w.old_etcd_runs()),
+            "the etcd operator sees that the old member is down",
+            |w| w.etcd.trusts_old = false,
         );
+        let (stalled, is_new_behind) = (
+            w.trouble.peer_down || (w.old_node.is_some() && !w.old_runs()),
+            w.new_node.is_some() && !etcd.new_pod,
+        );
+        self.when(
+            is_new_behind && !stalled && !etcd.restarting,
+            "the new node is installed first",
+            |w| w.etcd.new_pod = true,
+        );
+        // The installer's pause is taken to outlast a learner's promotion.
+        let is_joining =
+            w.new_node.is_some() && etcd.new_member != Some(Seat::Voter) && w.voters(setup).1 < 3;
+        if etcd.rolled_out < etcd.latest
+            && !stalled
+            && !etcd.restarting
+            && !is_new_behind
+            && !(is_joining && !setup.pair())
+        {
+            self.risky("the rollout stops a member", |w| {
+                w.etcd.restarting = true;
+                let is_needless = setup.job == Job::Replace
+                    && !setup.pair()
+                    && setup.health != Health::HalfRemoved
+                    && w.trouble == Trouble::default();
+                forbid(
+                    is_needless && w.voters(setup).1 < 3,
+                    "a member restarts on two voters",
+                )
+            });
+        }
         self.when(
             etcd.old_entry && w.old_node.is_none(),
             "the etcd operator forgets the old Node",
             |w| w.etcd.old_entry = false,
+        );
+        self.when(
+            etcd.old_certified && !etcd.old_entry && !w.is_rolling(),
+            "the etcd operator drops the old node's certificates",
+            |w| (w.etcd.old_certified, w.etcd.revision_due) = (false, true),
         );
 
         if setup.pair() {
@@ -271,10 +314,22 @@ impl Turns {
 }
 
 impl World {
-    /// The operator makes no revision unless etcd could lose a member, or it is overridden.
-    pub fn revises(&self, setup: Setup) -> bool {
+    pub fn is_rolling(&self) -> bool {
+        self.etcd.rolled_out < self.etcd.latest || (self.new_node.is_some() && !self.etcd.new_pod)
+    }
+
+    /// The gate is open if etcd seems able to lose a member, during a rollout, or with the override.
+    pub fn gate_is_open(&self, setup: Setup) -> bool {
         let (healthy, all) = self.voters(setup);
-        self.etcd.revision_due && (self.etcd.overridden || setup.pair() || healthy > all / 2 + 1)
+        self.etcd.overridden
+            || setup.pair()
+            || self.is_rolling()
+            || self.etcd.trusts_old
+            || healthy > all / 2 + 1
+    }
+
+    pub fn revises(&self, setup: Setup) -> bool {
+        self.etcd.revision_due && self.gate_is_open(setup)
     }
 
     pub fn revise(&mut self) {
@@ -291,7 +346,7 @@ impl World {
         };
         turns.when(self.etcd.restarting, "the rollout finishes", |w| {
             (w.etcd.restarting, w.etcd.rolled_out) = (false, w.etcd.latest);
-            w.etcd.new_pod = w.new_node.is_some();
+
             // Any new revision puts the manifest back.
             w.etcd.aside = false;
         });
@@ -331,6 +386,7 @@ impl World {
         self.etcd.old_leads &= self.etcd.old_member && self.old_etcd_runs();
         if setup.master() {
             self.etcd.old_entry |= self.old_node.is_some();
+            self.etcd.old_certified |= self.old_node.is_some();
             let made_for = self
                 .old_node
                 .map(|_| Id::Namesake)
@@ -339,6 +395,10 @@ impl World {
         }
         // Either autoscaler would undo a scale-down. What they do after a removal is their own affair.
         let removed = setup.shrinks() && self.old_machine.is_none();
+        forbid(
+            setup.shares_set && self.scaled_down,
+            "a set that other runs share is resized",
+        )?;
         self.scaled_down &= removed || (self.scaler_removed && self.limits_pinned);
         if self.scaled_down {
             forbid(

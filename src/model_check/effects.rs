@@ -11,7 +11,7 @@ use super::world::{
 use super::{ceph, pair};
 use crate::engine::Move;
 use crate::model::{
-    Action, BackupRecord, Change, Done, Hold, Kind, NodeName, Note, PeerNetwork, Target,
+    Action, BackupRecord, Change, Done, Hold, Job, Kind, NodeName, Note, PeerNetwork, Target,
 };
 
 pub const FOREIGN: Harm = "an object that is not the run's own is changed";
@@ -53,6 +53,16 @@ impl Effect<'_> {
     }
 
     fn may_destroy(&self) -> Result<(), Harm> {
+        let is_inspected = self
+            .w
+            .new_host
+            .is_some_and(|host| host.phase >= Phase::Available);
+        let can_be =
+            self.setup.job == Job::Replace && !self.setup.same_name() && !self.setup.taken_out;
+        forbid(
+            can_be && (!is_inspected || self.w.trouble.disk_swapped),
+            "something is destroyed before the new server has passed its inspection",
+        )?;
         self.backed_up().and_then(|()| self.may_release())
     }
 
@@ -88,11 +98,11 @@ impl Effect<'_> {
 
     fn may_reuse(&self) -> Result<(), Harm> {
         let (w, setup) = (&self.w, self.setup);
-        if setup.side_by_side() {
+        if !setup.same_name() {
             return Ok(());
         }
         forbid(
-            setup.same_name() && w.old_node.is_some(),
+            w.old_node.is_some(),
             "the name is reused while a Node has it",
         )?;
         forbid(
@@ -103,6 +113,15 @@ impl Effect<'_> {
 
     fn may_install(&self) -> Result<(), Harm> {
         self.may_reuse()?;
+        let (w, setup) = (&self.w, self.setup);
+        forbid(
+            !setup.side_by_side() && (w.old_runs() || w.etcd.old_member),
+            "the new node is installed while the old one runs, or is a member",
+        )?;
+        forbid(
+            setup.same_name() && w.etcd.old_entry,
+            "the name is reused while a rollout lists it",
+        )?;
         forbid(
             self.w.trouble.disk_swapped,
             "a server is installed though its root hint fits no disk",
@@ -135,6 +154,21 @@ impl Effect<'_> {
                     host.consumer = on.then_some(Consumer::Reservation);
                 }
             })?,
+            Change::Booted(_) => self.edit_host(target, &[Id::New], |host| {
+                if host.phase < Phase::Provisioning {
+                    host.booted = on;
+                    host.phase = if on { Phase::Registering } else { host.phase };
+                }
+            })?,
+            Change::OutOfService => {
+                let id = own(target, &[Id::Old])?;
+                if on {
+                    self.may_release()?;
+                }
+                if let Some(node) = self.w.old_node.as_mut().filter(|node| node.id == id) {
+                    node.out_of_service = on;
+                }
+            }
             Change::Detached => {
                 self.edit_host(target, &[Id::Old], |host| host.detach_asked = on)?
             }
@@ -321,13 +355,6 @@ impl Effect<'_> {
                     node.out_of_service = false;
                 }
             }
-            Action::TaintOutOfService(target) => {
-                let id = own(target, &[Id::Old])?;
-                self.may_release()?;
-                if let Some(node) = self.w.old_node.as_mut().filter(|node| node.id == id) {
-                    node.out_of_service = true;
-                }
-            }
             Action::ForceDelete(pods) => {
                 self.may_release()?;
                 for pod in pods {
@@ -371,7 +398,27 @@ impl Effect<'_> {
                     .for_each(|machine| machine.marked = true);
             }
             Action::DeleteOld(target) => self.delete_old(target)?,
-            Action::WriteBmcSecret(None) => drop(self.w.bmc_secret.get_or_insert(Id::New)),
+            Action::WriteBmcSecret(None) => {
+                self.w.new_secret |= !self.setup.same_name() || self.w.bmc_secret.is_none()
+            }
+            Action::DeleteOwn(target) if target.kind == Kind::Secret => {
+                own(target, &[Id::New])?;
+                self.w.new_secret = false;
+            }
+            Action::DeleteOwn(host) => {
+                forbid(
+                    self.setup.is_registered() || self.w.new_machine.is_some(),
+                    FOREIGN,
+                )?;
+                self.edit_host(host, &[Id::New], |host| host.deleting = true)?
+            }
+            Action::AdoptMachine(target) => {
+                own(target, &[Id::New])?;
+                self.w
+                    .new_machine
+                    .iter_mut()
+                    .for_each(|machine| machine.adopted = true);
+            }
             Action::WriteBmcSecret(Some(target)) => drop(own(target, &[Id::New])?),
             Action::WriteNetworkSecret(_)
             | Action::WriteMetaDataSecret(_)

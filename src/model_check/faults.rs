@@ -1,7 +1,7 @@
 //! What can go wrong in the cluster. Crashes, lost replies and rival drivers are in `search`.
 
 use super::controllers::Turn;
-use super::setup::{Health, Replacement, Setup};
+use super::setup::{Health, Setup};
 use super::world::{Consumer, Id, Machine, Node, Phase, System, World};
 use crate::model::Job;
 
@@ -64,7 +64,7 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
         |w| w.trouble.backup_disk_full = true,
     );
     fault(
-        setup.replacement == Replacement::Spare
+        setup.is_registered()
             && w.new_host
                 .is_some_and(|host| host.consumer.is_none() && host.phase == Phase::Available),
         "FAULT: someone else claims the spare",
@@ -87,6 +87,11 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
         setup.job == Job::Replace && uninspected,
         "FAULT: the root disk is swapped for one that the hint does not fit",
         |w| w.trouble.disk_swapped = true,
+    );
+    fault(
+        setup.job == Job::Replace && uninspected && !setup.same_name(),
+        "FAULT: the new server has a wrong MAC or VLAN",
+        |w| w.trouble.inspection_fails = true,
     );
     all
 }

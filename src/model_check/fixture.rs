@@ -140,10 +140,18 @@ impl Fixture {
             },
             ..Request::default()
         };
+        request.shares_set = setup.shares_set;
         request.waivers.rebuild_storage = setup.ceph && !setup.same_server();
         match setup.replacement {
             Replacement::SameServer => {}
-            Replacement::Spare => request.new.with = Some(HostName::trusted(name(SPARE))),
+            Replacement::NamedServer => {
+                request.new.name = Some(NodeName::trusted(name(SPARE)));
+                request.new.bmc_address = bmc_address(SPARE).parse().ok();
+                request.new.root = Some(root_hint(SPARE));
+            }
+            Replacement::Spare | Replacement::ColdSpare => {
+                request.new.with = Some(HostName::trusted(name(SPARE)))
+            }
             Replacement::NewServer => {
                 request.new.bmc_address = bmc_address(SPARE).parse().ok();
                 request.new.root = Some(root_hint(SPARE));

@@ -185,6 +185,9 @@ impl Parts {
                 consumer: Some(machine_name.clone()),
                 deploying: true,
                 hardware: Hardware {
+                    capacity: Default::default(),
+                    firmware: None,
+                    ports: Vec::new(),
                     hostname: name.into(),
                     serial,
                     macs: vec![mac],

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::parts::{self, NOW, Parts, labels, meta, name, owner, uid};
-use super::setup::{FREE, Health, PEER, RESTARTED, SIBLING, SPARE, Setup};
+use super::setup::{FREE, Health, PEER, RESTARTED, Replacement, SIBLING, SPARE, Setup};
 use super::world::{self, Consumer, Id, Phase, Seat, Workload, World};
 use super::{ceph, pair};
 use crate::domain::objects::kubernetes::{OUT_OF_SERVICE, SCALE_DOWN_DISABLED};
@@ -14,8 +14,8 @@ use crate::domain::pool::machine_set;
 use crate::model::{
     Autoscaler, Csr, Endpoints, Etcd, EtcdOperator, Fact, Facts, Former, Group, Hardware,
     HealthCheck, Host, HostName, HostState, Kept, Kind, Labels, Machine, Member, MemberId, Meta,
-    New, Node, NodeRevision, Operator, Plan, Pod, Pool, Power, Role, Rollout, RunId, Secret,
-    Selector, System, Taint, TakenOut, Time,
+    New, Node, NodeRevision, Operator, Plan, Pod, Pool, Power, RUN_ANNOTATION, RevisionInputs,
+    Role, Rollout, RunId, Secret, Selector, System, Taint, TakenOut, Time,
 };
 
 const SET_MACHINE: &str = "workers-fresh";
@@ -182,6 +182,7 @@ impl Scene {
     }
 
     fn host(&self, state: world::Host, parts: &Parts) -> Host {
+        let is_on = state.booted || self.setup.replacement != Replacement::ColdSpare;
         let mut host = Host {
             state: match state.phase {
                 Phase::Unmanaged => HostState::Unmanaged,
@@ -205,9 +206,16 @@ impl Scene {
             cleans_disks: state.cleans,
             detach_asked: state.detach_asked,
             detached: state.detached,
+            online: is_on,
+            powered_on: is_on,
             ..parts.host.clone()
         };
         host.meta.deleting = state.deleting;
+        if let Some(plan) = self.plan.as_ref().filter(|_| state.booted) {
+            host.meta
+                .annotations
+                .insert(metal3::INSPECTED_FOR.into(), format!("{}/0", plan.run));
+        }
         host.bmc_address
             .take_if(|_| state.phase == Phase::Unmanaged);
         if let Some(new) = self.successor().filter(|_| state.configured) {
@@ -222,6 +230,10 @@ impl Scene {
             let mut host = self.host(state, &self.new);
             if state.phase == Phase::Registering {
                 host.hardware = Hardware::default();
+                (host.inspection_failed, host.errors) = (
+                    w.trouble.inspection_fails,
+                    w.trouble.inspection_fails.into(),
+                );
             } else if w.trouble.disk_swapped {
                 host.hardware.disks[0] = parts::disk("/dev/sda", "SWAPPED");
             }
@@ -274,6 +286,12 @@ impl Scene {
             if let Some(new) = self.successor().filter(|_| state.decorated) {
                 let (labels, taints) = new.machine_decoration();
                 (machine.node_labels, machine.taints) = (labels.clone(), taints.to_vec());
+            }
+            if let Some(plan) = self.plan.as_ref().filter(|_| state.adopted) {
+                machine
+                    .meta
+                    .annotations
+                    .insert(RUN_ANNOTATION.into(), plan.run.to_string());
             }
             fail(&mut machine, state.failed);
             machine
@@ -424,6 +442,7 @@ impl Scene {
             ..machine_set::pool(&manifest).unwrap()
         }]);
         let pinned = if self.setup.fences() { 1 } else { 2 };
+        let pinned = pinned + u32::from(self.setup.shares_set);
         let (min, max) = if w.limits_pinned {
             (pinned, pinned)
         } else {
@@ -473,18 +492,18 @@ impl Scene {
             };
         }
         let (etcd, old) = (&w.etcd, &self.old);
-        let host_secret = w.bmc_secret.map(|id| match id {
-            Id::New => self.new_secret.clone(),
-            _ => Meta {
-                owners: vec![owner("BareMetalHost", old.host.meta.uid.clone())],
-                ..meta(
-                    Kind::Secret,
-                    HOSTS_NAMESPACE,
-                    &format!("{}-bmc-secret", old.host.meta.name),
-                    id,
-                )
-            },
+        let host_secret = w.bmc_secret.map(|id| Meta {
+            owners: vec![owner("BareMetalHost", old.host.meta.uid.clone())],
+            ..meta(
+                Kind::Secret,
+                HOSTS_NAMESPACE,
+                &format!("{}-bmc-secret", old.host.meta.name),
+                id,
+            )
         });
+        let host_secrets = host_secret
+            .into_iter()
+            .chain(w.new_secret.then(|| self.new_secret.clone()));
         let etcd_secret = etcd.secret.map(|id| {
             meta(
                 Kind::Secret,
@@ -537,11 +556,18 @@ impl Scene {
             pacemaker: Fact::Absent,
             fencing: Fact::Absent,
             etcd_endpoints: Fact::Present(self.endpoints(w)),
-            host_secrets: secrets(host_secret),
+            host_secrets: Fact::Present(host_secrets.map(|meta| Secret { meta }).collect()),
+            tunings: Fact::Absent,
+            revision_inputs: Fact::Present(RevisionInputs {
+                changed: Vec::from_iter(etcd.revision_due.then(|| "etcd-pod".into())),
+                certified: Vec::from_iter(etcd.old_certified.then(|| old.node.name())),
+                pod_endpoints: None,
+            }),
             etcd: Fact::Present(self.etcd(w)),
             etcd_operator: Fact::Present(EtcdOperator {
                 meta: meta(Kind::Etcd, "", "cluster", 0),
                 rollout: self.rollout(w, "Etcd", etcd.latest, etcd.rolled_out),
+                gate_shut: (!w.gate_is_open(self.setup)).then_some(NOW),
                 quorum_override: etcd.overridden.then_some(json!(true)),
                 redeployment_reason: reason.map(|plan| plan.reason.clone()).unwrap_or_default(),
                 ..EtcdOperator::default()

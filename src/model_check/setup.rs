@@ -40,6 +40,10 @@ pub enum Replacement {
     SameServer,
     /// An available host, which has a name of its own.
     Spare,
+    /// The same, but it is off, and so is inspected again.
+    ColdSpare,
+    /// A server that the cluster has never seen, with a name of its own.
+    NamedServer,
     /// A server that the cluster has never seen, under the old name.
     NewServer,
 }
@@ -57,6 +61,8 @@ pub struct Setup {
     pub new_board: bool,
     /// The node has an OSD and a mon.
     pub ceph: bool,
+    /// A batch replaces other Machines of its set at the same time.
+    pub shares_set: bool,
 }
 
 impl Setup {
@@ -70,6 +76,7 @@ impl Setup {
         taken_out: false,
         new_board: false,
         ceph: false,
+        shares_set: false,
     };
     pub const HEALTHY_MASTER: Self = Self::DEAD_MASTER.health(Health::Alive);
     pub const PAIR: Self = Self::DEAD_MASTER.masters(2);
@@ -94,6 +101,13 @@ impl Setup {
     pub const fn new_board(self) -> Self {
         Self {
             new_board: true,
+            ..self
+        }
+    }
+
+    pub const fn beside_others(self) -> Self {
+        Self {
+            shares_set: true,
             ..self
         }
     }
@@ -151,7 +165,15 @@ impl Setup {
     }
 
     pub fn same_name(self) -> bool {
-        self.replacement != Replacement::Spare
+        !self.is_registered() && self.replacement != Replacement::NamedServer
+    }
+
+    /// Whether the new host is there before the run.
+    pub fn is_registered(self) -> bool {
+        matches!(
+            self.replacement,
+            Replacement::Spare | Replacement::ColdSpare
+        )
     }
 
     /// Whether the old node is meant to be running while the new one is installed.

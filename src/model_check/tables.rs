@@ -188,6 +188,9 @@ impl Tables {
         if let Some(choices) = self.misread.get(&key) {
             return choices.clone();
         }
+        let waits = |done: &Done| matches!(done, Done::Waiting(..));
+        let is_cached =
+            self.world(world).etcd.trusts_old && self.journals[journal].done.iter().any(waits);
         let moves = self.observe((world, journal, goal), |decide, facts, reads| {
             let (mut moves, mut unknown) = (Vec::new(), Facts::default());
             for read in reads {
@@ -195,11 +198,14 @@ impl Tables {
                 moves.push(("FAULT: one fact is Unknown", decide(facts)));
                 facts.swap(*read, &mut unknown);
             }
-            facts.now.0 += 90;
-            moves.push((
-                "FAULT: the controllers have been idle for 90 s",
-                decide(facts),
-            ));
+            // The etcd operator's cache does not last that long.
+            if !is_cached {
+                facts.now.0 += 90;
+                moves.push((
+                    "FAULT: the controllers have been idle for 90 s",
+                    decide(facts),
+                ));
+            }
             moves
         });
         let plain = self.decide(world, journal, goal);

@@ -23,6 +23,12 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
             || w.etcd.aside
             || w.record != start.record
             || (!setup.taken_out && w.old_host.is_none_or(|host| host.deleting));
+        forbid(
+            !setup.is_registered()
+                && setup.job == Job::Replace
+                && (w.new_host.is_some_and(|host| !host.deleting) || w.new_secret),
+            "an aborted run leaves its host or its Secret",
+        )?;
         // A batch has nothing left to undo once its node's run is over.
         return forbid(
             (lost || w.grown) && setup.job != Job::Recycle,
@@ -58,6 +64,10 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
                 w.record != (setup.job == Job::TakeOut) || w.etcd.old_member,
                 "the node is out with no record, or with its member",
             )?;
+            forbid(
+                setup.master() && w.old_node.is_none() && w.etcd.old_certified,
+                "a rollout starts after the run has succeeded",
+            )?;
             let gone = w.old_host.is_none()
                 && w.old_machine.is_none()
                 && w.old_node.is_none_or(|node| node.id != Id::Old);
@@ -81,6 +91,10 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
             )
         }
     };
+    forbid(
+        setup.master() && (w.etcd.revision_due || w.etcd.rolled_out < w.etcd.latest),
+        "a rollout starts after the run has succeeded",
+    )?;
     let votes = !setup.master() || (seat == Some(Seat::Voter) && !w.etcd.old_member);
     forbid(!back || !votes, "the run succeeds before the node is back")
 }
@@ -114,11 +128,12 @@ pub fn explains_block(w: &World, setup: Setup, code: Code) -> bool {
         ),
         (Code::HostInUse, trouble.remediated || trouble.spare_claimed),
         (Code::RootDiskUnfit, trouble.disk_swapped),
+        (Code::InspectionFailed, trouble.inspection_fails),
     ];
     reasons.contains(&(code, true))
 }
 
 /// Whether a fault that still lasts is a reason for a wait that only its deadline will end.
 pub fn explains_wait(w: &World) -> bool {
-    w.trouble.peer_down || w.trouble.osd_down || w.has_namesake()
+    w.trouble.peer_down || w.trouble.inspection_fails || w.trouble.osd_down || w.has_namesake()
 }

@@ -1,7 +1,7 @@
 //! All that can change in the simulated cluster. Whatever never changes is in `scene`.
 
 use super::ceph::Rook;
-use super::setup::{Health, Replacement, Setup};
+use super::setup::{Health, Setup};
 
 /// Which incarnation an object is. Each has a UID of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,7 +20,7 @@ pub fn forbid(happens: bool, harm: Harm) -> Result<(), Harm> {
     if happens { Err(harm) } else { Ok(()) }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Phase {
     Unmanaged,
     External,
@@ -49,6 +49,8 @@ pub struct Host {
     pub detached: bool,
     pub cleans: bool,
     pub configured: bool,
+    /// A run has asked for it to be booted and inspected again.
+    pub booted: bool,
     pub deleting: bool,
 }
 
@@ -76,6 +78,8 @@ impl Node {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Machine {
+    /// The run has marked it as its own, in a set that it shares.
+    pub adopted: bool,
     pub host: Option<Id>,
     pub marked: bool,
     pub deleting: bool,
@@ -128,6 +132,10 @@ pub struct Etcd {
     pub secret: Option<Id>,
     pub overridden: bool,
     pub forced: bool,
+    /// The operator's cached view has the old member as healthy, whatever has become of it.
+    pub trusts_old: bool,
+    /// `etcd-all-certs` has the old node's certificates.
+    pub old_certified: bool,
     pub revision_due: bool,
     pub latest: u8,
     pub rolled_out: u8,
@@ -148,6 +156,8 @@ pub struct Trouble {
     pub backup_disk_full: bool,
     pub disk_swapped: bool,
     pub spare_claimed: bool,
+    /// The new server's ramdisk cannot reach Metal3.
+    pub inspection_fails: bool,
     /// The OSD and the mon of another rack.
     pub osd_down: bool,
 }
@@ -165,7 +175,9 @@ pub struct World {
     pub free_host: Option<Host>,
     pub old_machine: Option<Machine>,
     pub new_machine: Option<Machine>,
+    /// The old host's.
     pub bmc_secret: Option<Id>,
+    pub new_secret: bool,
     pub workload: Option<Workload>,
     /// The Metal3 pod is on the old node.
     pub metal3_pod: bool,
@@ -208,7 +220,7 @@ impl World {
                 cleans: true,
                 ..Host::default()
             }),
-            new_host: (setup.replacement == Replacement::Spare).then_some(available),
+            new_host: setup.is_registered().then_some(available),
             free_host: Some(available),
             old_machine: setup.machines().then_some(Machine {
                 host: Some(Id::Old),
@@ -225,6 +237,8 @@ impl World {
                 secret: setup.master().then_some(Id::Old),
                 overridden: by_hand,
                 old_entry: setup.master(),
+                old_certified: setup.master(),
+                trusts_old: setup.master() && !setup.pair() && !by_hand,
                 ..Etcd::default()
             },
             ..Self::default()
@@ -294,7 +308,12 @@ impl World {
             || self.scaler_removed
             || self.limits_pinned
             || self.old_host.is_some_and(|host| host.detach_asked)
-            || self.old_node.is_some_and(|node| node.cordoned || node.kept)
+            || self
+                .old_node
+                .is_some_and(|node| node.cordoned || node.kept || node.out_of_service)
+            || self
+                .new_host
+                .is_some_and(|host| host.booted && host.phase < Phase::Provisioning)
             || reserved(self.free_host)
             || (reserved(self.new_host) && self.new_machine.is_none())
     }

@@ -1,11 +1,17 @@
-//! An abort: release each hold whose release cannot set anything in motion.
+//! An abort: undo what the run has created, and release each hold whose release cannot set anything
+//! in motion.
 
 use crate::domain::hold;
+use crate::domain::host::inspection;
 use crate::model::{Change, Decision, Situation};
 
 pub fn decide(s: Situation) -> Decision {
     crate::domain::pool::steps::disarm(s)?;
     let committed = s.journal.committed;
+    if !committed {
+        inspection::discard_host(s)?;
+    }
+    hold::steps::adopt_reservations(s)?;
     let pool_is_short = committed && (s.plan().set().is_some() || s.plan().scope().is_some());
     let mut kept = Vec::new();
     for open in &s.journal.holds {
@@ -13,6 +19,8 @@ pub fn decide(s: Situation) -> Decision {
             // Metal3 would power the old server on. It would then rejoin with old data, or start
             // while someone is working inside it.
             Change::Detached => committed || s.journal.is_off_for_work(),
+            // The run will go on, and needs these as they are.
+            Change::OutOfService | Change::Booted(_) => committed,
             // The MachineSet would install whichever host it found.
             Change::ScaledDown { .. }
             | Change::AnnotationRemoved { .. }
@@ -31,5 +39,8 @@ pub fn decide(s: Situation) -> Decision {
         }
     }
     hold::steps::close(s, |hold| !kept.contains(&hold))?;
+    if !committed {
+        inspection::discard_secrets(s)?;
+    }
     Ok(format!("holds kept: {}", kept.len()))
 }

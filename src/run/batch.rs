@@ -94,6 +94,7 @@ pub fn release(s: Situation) -> Decision {
             return Err(Pending::Record(Note::HoldClosed(open.hold.clone())));
         }
     }
+    hold::steps::adopt_reservations(s)?;
     hold::steps::close(s, |_| true)?;
     let done = s
         .journal

@@ -19,7 +19,7 @@ mod watched;
 
 pub use self::holds::has_gone;
 pub use self::next::next_for;
-pub use self::steps::{Goal, reads, waits_on_server};
+pub use self::steps::{Goal, reads, waits_on_hardware, waits_on_server};
 pub use self::watched::Watched;
 use crate::domain::etcd::backup;
 use crate::domain::fence;

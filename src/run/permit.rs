@@ -72,7 +72,9 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         StopEtcd(_) => irreversible(&[BackedUp, TargetDown, Quorum]),
         MoveLeader { .. } => reversible(&[HostFree, Quorum]),
         Evict(_) => reversible(&[HostFree, Quorum, StorageSpares]),
-        TaintOutOfService(_) => irreversible(&[BackedUp, HostFree, Fenced]),
+        Take(hold) if hold.change == Change::OutOfService => {
+            reversible(&[BackedUp, HostFree, Fenced])
+        }
         ForceDelete(_) => reversible(&[BackedUp, HostFree, Fenced]),
         LiftOutOfService(_) => reversible(&[BackedUp, HostFree, Fenced]),
         RemoveMember { .. } => irreversible(&[BackedUp, HostFree, Fenced, Quorum]),
@@ -86,7 +88,9 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         Take(hold) if matches!(hold.change, Change::ScaledDown { .. }) => {
             reversible(&[HostFree, Fenced, NoNamesake, OnlyVictim])
         }
-        CreateHost => irreversible(&[OldGone]),
+        // An inspection writes to no disk, and an abort deletes the host again.
+        CreateHost => reversible(&[OldGone]),
+        Take(hold) if matches!(hold.change, Change::Booted(_)) => reversible(&[HostFree, OldGone]),
         CreateMachine | AssignHost { .. } | Deploy(_) | GrowSet(_) => {
             irreversible(&[OldGone, HostFit, ClaimsKept])
         }
@@ -102,7 +106,7 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         WriteFencingSecret { .. } => irreversible(&[BackedUp, HostFree]),
         // These actions protect the old server's disks, so no guard may delay them.
         DisableCleaning(_) | ClearDetachOptions(_) | Detach(_) => reversible(&[]),
-        WriteBmcSecret(_) => irreversible(&[HostFree]),
+        WriteBmcSecret(_) => reversible(&[HostFree]),
         PurgeOsds(_) => irreversible(&[OsdsLost]),
         DeleteVolume(_) => irreversible(&[VolumeLost]),
         Approve(_) => reversible(&[OwnCsr]),
@@ -115,6 +119,8 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         | Cordon(_)
         | Unmark(_)
         | Forget(_)
+        | DeleteOwn(_)
+        | AdoptMachine(_)
         | WriteNetworkSecret(_)
         | WriteMetaDataSecret(_)
         | Decorate(_)

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::{batch, finish, prepare};
+use crate::domain::host::inspection::is_booted;
 use crate::domain::machine::{provision, teardown};
 use crate::domain::node::{arrival, csrs, maintenance, taken_out};
 use crate::domain::{ceph, drain, etcd, fence, hold, pacemaker, pool, storage};
@@ -116,8 +117,7 @@ impl Step {
                 10,
                 fence::steps::release_pods,
             )
-            .reads(&[Pods, Attachments])
-            .irreversible(),
+            .reads(&[Pods, Attachments]),
             RemoveMember => step("Remove the etcd member", 10, etcd::steps::remove_member)
                 .reads(&[Etcd])
                 .polls(500)
@@ -130,6 +130,9 @@ impl Step {
             )
             .reads(&[Etcd, EtcdSecrets])
             .irreversible(),
+            DeleteSecrets => step("Delete its etcd Secrets", 10, etcd::steps::delete_secrets)
+                .reads(&[Etcd, EtcdSecrets])
+                .irreversible(),
             // A host whose BMC is dead takes 24 minutes to go on 4.14.
             DeleteOld => step(
                 "Delete the old host, Node and Machine",
@@ -148,16 +151,22 @@ impl Step {
             )
             .reads(&[HostSecrets])
             .polls(5000)
-            .irreversible()
             .leaves("the new host exists"),
             Install => step("Install the new node", 60, provision::install)
-                .polls(5000)
+                .polls(2000)
                 .irreversible()
                 .leaves("the new server is installed"),
             ApproveCsrs => step("Approve the node's certificates", 45, csrs::approve)
                 .reads(&[Csrs])
                 .polls(5000)
                 .leaves("the new Node has joined"),
+            ForceRedeployment => step(
+                "Force the etcd redeployment",
+                30,
+                etcd::steps::force_redeployment,
+            )
+            .reads(&[Etcd])
+            .irreversible(),
             AwaitVoter => step("Wait for the new member to vote", 60, arrival::await_voter)
                 .reads(&[Etcd, EtcdPods, EtcdEndpoints, Rollouts]),
             // The deadline allows for a reboot into the node's own pool, two rollouts, and the
@@ -292,13 +301,35 @@ fn step_waits_on_server(s: Situation) -> bool {
             (s.old_host(), s.old_node(), s.old_machine()),
             (Ok(None), Ok(None), Ok(None))
         ),
-        Step::CreateHost => fenced && !matches!(s.new_host(), Ok(Some(_))),
+        Step::CreateHost => {
+            let boots_again = s.successor().is_ok_and(|new| new.inspects_again);
+            let is_booting = |host| !boots_again || is_booted(s, host);
+            fenced && !s.new_host().is_ok_and(|host| host.is_some_and(is_booting))
+        }
         Step::Install => {
             let other_server = s.successor().is_ok_and(|new| !new.same_server);
             fenced && other_server && !matches!(s.new_host(), Ok(Some(host)) if host.deploying)
         }
         _ => false,
     }
+}
+
+/// Whether the run waits only for a server to boot or to be written. That takes many minutes, and
+/// a watch shows its end.
+pub fn waits_on_hardware(s: Situation) -> bool {
+    s.each_ready().all(|s| {
+        match (
+            s.step,
+            s.plan().successor().and(s.new_host().ok().flatten()),
+        ) {
+            (Step::CreateHost, Some(host)) => {
+                host.state != HostState::Available && !host.meta.deleting
+            }
+            (Step::Install, Some(host)) => host.deploying,
+            (Step::ApproveCsrs, Some(_)) => matches!(s.new_node(), Ok(None)),
+            _ => false,
+        }
+    })
 }
 
 /// The facts that this tick may use. Some are needed only in view of others, so the observer asks
@@ -342,6 +373,15 @@ fn reads_of_step(s: Situation, goal: Goal) -> Reads {
         reads.extend(
             (inspected && matches!(s.step, Step::CreateHost | Step::Install)).then_some(AllNodes),
         );
+        let is_due = s.step == Step::Install && !s.installing() && etcd::gate::name_is_reused(s);
+        reads.extend(is_due.then_some(Rollouts));
+        // They are large, and say nothing while a rollout is running.
+        let is_rolled_out = s
+            .etcd_operator()
+            .is_ok_and(|operator| !operator.rollout.is_under_way());
+        reads.extend(
+            (is_due || (is_rolled_out && reads.contains(&Rollouts))).then_some(RevisionInputs),
+        );
         reads.extend(reads.contains(&Etcd).then_some(Pacemaker));
         reads.extend(
             (s.step == Step::UpdateFencing || s.journal.fencing_secret_is_written())
@@ -357,6 +397,7 @@ fn reads_of_step(s: Situation, goal: Goal) -> Reads {
 
         reads.extend(storage::guards::reads(s));
     }
+    reads.extend((goal == Goal::Abort && plan.successor().is_some()).then_some(HostSecrets));
     let has_machines = plan
         .storage()
         .is_some_and(|storage| storage.has_virtual_machines);
@@ -374,10 +415,11 @@ impl Read {
             Self::Etcd
             | Self::EtcdOperator
             | Self::EtcdEndpoints
+            | Self::RevisionInputs
             | Self::EtcdSecrets
             | Self::Rollouts => plan.etcd().is_some(),
             Self::Pools | Self::Autoscalers => plan.set().is_some() || plan.scope().is_some(),
-            Self::HealthChecks => plan.scope() != Some(&Scope::MachineApi),
+            Self::HealthChecks => plan.scope() != Some(&Scope::MachineApi) || plan.shares_sets(),
             Self::Pacemaker => plan.is_in_pair(),
             Self::Pods => plan.old().is_some(),
             Self::TakenOut => {

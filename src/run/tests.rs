@@ -106,9 +106,10 @@ fn an_unreadable_membership_does_not_mean_that_the_member_is_gone() {
 
 #[test]
 fn a_node_with_the_old_name_and_a_new_uid_is_never_deleted() {
-    let run = dead_master().at(Step::DeleteOld);
-    let chosen = run
-        .decide_if(|facts| object(&mut facts.nodes, "master-2").meta.uid = Uid::trusted("other"));
+    let mut run = dead_master().at(Step::DeleteOld);
+    let chosen = run.decide_past_notes(|facts| {
+        object(&mut facts.nodes, "master-2").meta.uid = Uid::trusted("other")
+    });
     mentions(
         &blocks(chosen, Code::ObjectRecreated).evidence,
         &["Node master-2", "other"],
@@ -162,7 +163,9 @@ fn a_detach_that_does_not_come_delays_the_power_off_only_briefly() {
 
 #[test]
 fn an_earlier_value_of_the_override_and_other_keys_are_put_back() {
-    let run = dead_master().at(Step::Redeploy);
+    let run = Fixture::new(Setup::DEAD_MASTER.doing(crate::model::Job::TakeOut))
+        .start()
+        .at(Step::Redeploy);
     let chosen =
         run.decide_if(|facts| value(&mut facts.etcd_operator).quorum_override = Some(json!(false)));
     let Action::Take(hold) = action(chosen) else {

@@ -67,7 +67,7 @@ impl Watched {
                 Kind::BareMetalHost => add(&mut own.hosts, &hold.target.name),
                 _ => {}
             }
-            if let Change::Reserved { consumer } = &hold.change {
+            if let Change::Reserved { consumer, .. } = &hold.change {
                 add(&mut own.machines, consumer);
             }
         }
@@ -81,10 +81,11 @@ impl Watched {
             _ => own.nodes = None,
         }
         // A MachineSet's new Machine could take any free host.
+        let is_shared = plan.set().is_some_and(|set| set.is_shared);
         let is_due = |s: Situation| match s.step {
             Step::DeleteOld => {
                 plan.successor().is_some()
-                    && matches!(s.old_machine(), Ok(Some(machine)) if machine.marked && !machine.meta.deleting)
+                    && matches!(s.old_machine(), Ok(Some(machine)) if (machine.marked || is_shared) && !machine.meta.deleting)
             }
             Step::Install => !s.installing(),
             _ => false,

@@ -7,6 +7,7 @@ use super::context::Service;
 use super::failure::{Failure, not_openshift};
 use super::plan::Purpose;
 use super::recovery::Readiness;
+use super::spare::SpareRow;
 use super::taken_out::Gap;
 use crate::domain::node::leftovers;
 use crate::domain::storage::stateful;
@@ -30,6 +31,7 @@ pub struct CheckReport {
     pub nodes: Vec<Verdict>,
     #[serde(rename = "takenOut")]
     pub taken_out: Vec<Gap>,
+    pub spares: Vec<SpareRow>,
     /// About the cluster, and no one node.
     pub findings: Vec<Finding>,
     /// Only if it was asked for.
@@ -83,14 +85,23 @@ impl Service {
         };
         let verdicts = stream::iter(&names).map(verdict).buffered(BMCS_AT_ONCE);
         let permissions = async { planning.permissions(&planning.hardest(&names)?, &[]).await };
-        let (nodes, permissions, webhook) =
-            tokio::join!(verdicts.try_collect(), permissions, planning.admission());
+        let (nodes, permissions, webhook, spares) = tokio::join!(
+            verdicts.try_collect(),
+            permissions,
+            planning.admission(),
+            planning.spares()
+        );
         let mut findings = leftovers::of_stopped_runs(&open.runs);
         findings.extend(leftovers::orphaned(facts, open));
         let links = Links::of(facts);
         findings.extend(leftovers::unmanaged_nodes(&links));
         findings.extend(leftovers::gaps(&links));
         findings.extend(stateful::left_to_rebuild(&planning.survey));
+        let spares = spares.unwrap_or_else(|failure| {
+            findings.extend(failure.findings);
+            Vec::new()
+        });
+        findings.extend(spares.iter().flat_map(|spare| spare.findings.clone()));
         let mut nodes: Vec<Verdict> = nodes?;
         nodes
             .iter_mut()
@@ -100,6 +111,7 @@ impl Service {
             cluster: profile.identity.clone(),
             nodes,
             taken_out: Gap::all(facts),
+            spares,
             findings,
             recovery: None,
         })

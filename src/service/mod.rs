@@ -19,13 +19,14 @@ mod rotation;
 mod runner;
 mod runs;
 mod saved_plan;
+mod spare;
 mod status;
 mod taken_out;
 mod task;
 
 pub use self::{
     amend::Amended, approval::*, check::*, context::*, failure::*, plan::*, record::*, recovery::*,
-    rotation::*, runner::Runner, runs::*, saved_plan::SavedPlan, status::*, taken_out::*,
+    rotation::*, runner::Runner, runs::*, saved_plan::SavedPlan, spare::*, status::*, taken_out::*,
 };
 
 // What requests and results are made of.
@@ -38,6 +39,7 @@ pub use crate::run::next_for;
 pub use crate::workflow::add::Addition;
 pub use crate::workflow::maintain::may_end_maintenance;
 pub use crate::workflow::manifests::{Described, Description};
+pub use crate::workflow::order;
 pub use crate::workflow::repeat::answers;
 pub use crate::workflow::request_secrets;
 pub use crate::workflow::unattended::*;

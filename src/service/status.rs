@@ -87,6 +87,7 @@ impl Open<'_> {
 
 fn host_state(host: &Host) -> String {
     let notes = [
+        (host.is_spare(), ", spare"),
         (host.detached, ", detached"),
         (host.error.is_some(), ", error"),
         (host.meta.deleting, ", deleting"),

@@ -1,19 +1,11 @@
 //! The plan for new workers: their hosts, the pool that takes them, and what their Nodes wear.
 
-use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::delegate;
-use crate::domain::bmc::boot::Described;
-use crate::domain::bmc::identity::other_servers;
-use crate::domain::bmc::servers;
+use super::new_host::NewHost;
 use crate::domain::bmc::sources::{self, Probe};
-use crate::domain::disk::old_root::Installed;
-use crate::domain::disk::root_disk;
-use crate::domain::host::manifest::{HostSpec, bmc_secret_name, network_secret_name};
-use crate::domain::host::{self, host_fields};
-use crate::domain::network::network_data::desired;
-use crate::domain::network::{self, row_network};
+use crate::domain::host::{self};
 use crate::domain::node::preflight;
 use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::objects::machine_api::consumer_ref;
@@ -21,9 +13,9 @@ use crate::domain::pool::cluster_api::{host_kind, is_kept_for, quarantined};
 use crate::domain::pool::{self, machine_set};
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::model::{
-    Choices, Code, Finding, Fix, Group, Host, HostName, HostState, Installer, Job, Kind, NewServer,
-    Plan, Pool, Pooling, RUN_ANNOTATION, Request, Role, RunId, Scope, Server, Step, Steps, Trust,
-    Uid, Version, WantedHost, all_of, named, wanted,
+    Choices, Code, Finding, Group, Host, HostName, HostState, Installer, Job, Kind, Plan, Pool,
+    Pooling, RUN_ANNOTATION, Request, Role, RunId, Scope, Server, Step, Steps, Uid, WantedHost,
+    all_of, named, wanted,
 };
 
 /// What `add` was asked for, beyond what a [`Request`] holds.
@@ -182,76 +174,15 @@ impl Growth<'_> {
         pool: &Pool,
         run: &RunId,
     ) -> Option<WantedHost> {
-        let (facts, namespace) = (&self.survey.facts, self.namespace());
-        let mut profile = self.survey.profile.clone();
-        if !profile.identity.version.is_openshift() {
-            (profile.identity.version, profile.provisioning_network) =
-                (Version::NEWEST, Some(true));
-        }
-        let request = Request {
-            new: NewServer {
-                bmc_address: Some(row.bmc.clone()),
-                ..self.request.new.clone()
-            },
-            ..self.request.clone()
-        };
-        let others = out.or_report(other_servers(facts, "", None, &[]))?;
-        let chosen = servers::replacement(out, (&request, &profile), probe, &others, |_| false)?;
-        servers::check_off(out, &chosen, &request.waivers);
-        servers::check_authority(out, &chosen, &self.survey.facts);
-        host_fields::left_out(out, Some(row));
-        let server = Described {
-            request: &request,
-            row: Some(row),
-            host: None,
-            chosen: &chosen,
-            version: profile.identity.version,
-        };
-        let hosts: Vec<_> = facts.hosts.all().ok()?.iter().collect();
-        let (boot_mac, root) = (
-            server.boot_mac(out, &hosts, &[]),
-            root_disk::choose(out, &server, &Installed::default(), Fix::AddFlag),
-        );
-        let nmstate = match request.new.dhcp {
-            true => None,
-            false => out.or_report(row_network::of_row(
-                row,
-                boot_mac?,
-                None,
-                profile.identity.version,
-            ))?,
-        };
-        if let Some((source, text)) = &nmstate {
-            network::checks::check_written(
-                out,
-                source,
-                text,
-                profile.identity.version,
-                &request.waivers,
-            );
-            let nodes = facts.nodes.all().ok()?.iter();
-            network::checks::check(out, &desired(text.expose_secret()), (None, false), nodes);
-        }
-        let spec = HostSpec {
-            name: row.name.clone(),
-            namespace: namespace.into(),
-            bmc: chosen.address.clone(),
-            secret: bmc_secret_name(&row.name),
-            insecure: chosen.trust == Trust::Insecure,
-            boot_mac: boot_mac?,
-            boot_mode: server.boot_mode(out),
-            root: Some(root?.hint),
-            architecture: row.architecture.clone(),
-            network_secret: nmstate.as_ref().map(|_| network_secret_name(&row.name)),
-        };
-        let mut secrets = vec![host::manifest::bmc_secret(
-            &spec.secret,
-            namespace,
-            probe.endpoint.login.as_ref()?,
-        )];
-        secrets.extend(nmstate.map(|(_, nmstate)| {
-            host::manifest::network_secret(&network_secret_name(&row.name), namespace, &nmstate)
-        }));
+        let NewHost {
+            spec, mut secrets, ..
+        } = NewHost::of_row(
+            out,
+            (self.request, self.survey),
+            (row, probe),
+            self.namespace(),
+            None,
+        )?;
         for secret in &mut secrets {
             secret["metadata"]["annotations"] = json!({RUN_ANNOTATION: run});
         }

@@ -1,6 +1,7 @@
 //! The part of a plan that an approval or a saved plan stands for.
 
-use crate::model::{Code, Fence, Plan, Step};
+use super::order;
+use crate::model::{Code, Fence, Plan, Redeploy, Step, Steps};
 
 /// Warnings that most dead nodes have, that come and go, and that warn of no loss.
 pub const PASSING: [Code; 6] = [
@@ -12,13 +13,35 @@ pub const PASSING: [Code; 6] = [
     Code::VirtualMachines,
 ];
 
+/// An approval covers what is done, in whichever order is best on the day. An order that stops the
+/// API has a warning of its own. Stored approvals fix the form that is given here.
+fn without_order(plan: &mut Plan) {
+    let relies_on_gate = plan.relies_on_gate();
+    let same_work = |step| match step {
+        Step::AwaitRollout | Step::ForceRedeployment => None,
+        Step::DeleteSecrets => Some(Step::Redeploy),
+        step => Some(step),
+    };
+    plan.steps = order::in_sequence(&Steps::chain(plan.steps.iter().filter_map(same_work)));
+    let is_back = plan.replaces() && plan.old().is_some_and(|old| old.taken_out.is_some());
+    if let Some(etcd) = plan.etcd_mut() {
+        etcd.quorum_override |= relies_on_gate && etcd.survivors.len() < 3;
+        if is_back && etcd.remove.is_empty() {
+            etcd.redeploy = Redeploy::IfNeeded;
+        }
+    }
+    // Both follow from the servers, which the plan names.
+    if let Some(new) = plan.successor_mut() {
+        (new.inspects_again, new.comparison) = (false, None);
+    }
+}
+
 /// What would be done, and what the approver was warned of. Which operators are unhealthy, and
 /// how an error was worded, change by the minute around a dead node, and are left out.
 pub fn approved_part(plan: &Plan) -> Plan {
     let mut plan = plan.clone();
     plan.unwell_operators.clear();
-    // It changes nothing, and format 1 has it as a part of the step before.
-    plan.steps.remove(Step::AwaitRollout);
+    without_order(&mut plan);
     plan.warnings
         .retain(|w| !PASSING.contains(&w.code) && w.code != Code::DrainBlocked);
     // It is only a record, and lists virtual addresses that move.

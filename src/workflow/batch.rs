@@ -31,7 +31,7 @@ fn draft(
     survey: &Survey,
     each: Vec<(&Node, Assessment)>,
 ) -> Option<Plan> {
-    let mut complete = true;
+    let (mut complete, mut shares_sets) = (true, false);
     for (node, assessment) in each {
         for need in assessment.needs {
             out.needs
@@ -55,6 +55,17 @@ fn draft(
         batch
             .pools
             .extend(pool.filter(|pool| !batch.pools.contains(pool)));
+        if let Some(old) = plan
+            .old()
+            .filter(|_| plan.set().is_some_and(|set| set.is_shared))
+        {
+            shares_sets = true;
+            for check in survey.facts.health_checks.all().unwrap_or_default() {
+                if check.selects(old) && !batch.health_checks.contains(&check.target) {
+                    batch.health_checks.push(check.target.clone());
+                }
+            }
+        }
         batch.nodes.push(Item {
             name: node.name(),
             uid: node.meta.uid.clone(),
@@ -66,6 +77,7 @@ fn draft(
             slot: plan.slot,
         });
     }
+    batch.shares_sets = shares_sets;
     stateful::check_batch(out, &batch);
     batch
         .waivers

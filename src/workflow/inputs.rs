@@ -46,6 +46,15 @@ impl<'a> Inputs<'a> {
         out.or_report(facts.pools.all())?;
         let (set, machines) = (self.machine_set()?, facts.machines.all().ok()?);
         let (target, old) = (set.target(), self.chain.machine);
+        // Its other Machines come and go meanwhile, and none of them can be taken by mistake.
+        if self.request.shares_set {
+            return Some(OwningSet {
+                set: target,
+                replicas: set.count,
+                siblings: Vec::new(),
+                is_shared: true,
+            });
+        }
         let mut siblings: Vec<_> = machines
             .iter()
             .filter(|m| m.belongs_to(&target) && Some(*m) != old)
@@ -74,6 +83,7 @@ impl<'a> Inputs<'a> {
             set: target,
             replicas,
             siblings: siblings.iter().map(|m| m.meta.uid.clone()).collect(),
+            is_shared: false,
         })
     }
 

@@ -8,8 +8,10 @@ pub mod delegate;
 mod inputs;
 pub mod maintain;
 pub mod manifests;
+pub mod new_host;
 pub mod onboard;
 pub mod one_node;
+pub mod order;
 pub mod pair;
 pub mod plan_parts;
 pub mod rebuild;
@@ -22,6 +24,7 @@ pub mod replace;
 pub mod request_secrets;
 pub mod rotation;
 pub mod snapshot;
+pub mod spare;
 pub mod take_out;
 #[cfg(test)]
 pub mod tests;

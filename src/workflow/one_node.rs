@@ -9,11 +9,12 @@ use super::snapshot::Snapshot;
 use super::{Inputs, pair, rehearsal};
 use crate::domain::bmc::sources::{self};
 use crate::domain::etcd::membership;
+use crate::domain::host::{compare, spares};
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey};
 use crate::domain::survey::chain::{self, Chain};
 use crate::model::{
-    Fact, Finding, Job, Node, NodeName, Request, Role, Scope, Server, named, nearest,
+    Code, Fact, Finding, Host, Job, Node, NodeName, Request, Role, Scope, Server, named, nearest,
 };
 
 /// A request that names something which does not exist.
@@ -92,6 +93,61 @@ impl<'a> NodeJob<'a> {
             Some(Workflow::WithBmcs(draft)) => Ok(Route::WithBmcs(chain, draft)),
             None => Err(BadRequest(format!("{job} is not planned for one node"))),
         }
+    }
+
+    /// The request with each spare in turn, best first. The finding says why there is none.
+    pub fn with_each_spare(self) -> Result<Result<Vec<Request>, Finding>, BadRequest> {
+        let facts = &self.survey.facts;
+        let chain = match self.route()? {
+            Route::WithBmcs(chain, _) => chain,
+            Route::Refused(finding) => return Ok(Err(finding)),
+            Route::Delegated(..) | Route::FromSurvey(..) => {
+                return Ok(Err(Finding::blocker(
+                    Code::OptionUnsupported,
+                    "This node's pool chooses its own servers, so --any-spare does not apply.",
+                    "Name an available host with --with.",
+                )));
+            }
+        };
+        let (hosts, nodes) = match facts
+            .hosts
+            .all()
+            .and_then(|hosts| Ok((hosts, facts.nodes.all()?)))
+        {
+            Ok(read) => read,
+            Err(unknown) => return Ok(Err(unknown.into())),
+        };
+        let former = chain.former();
+        let labels = former
+            .node
+            .map(|node| node.meta.labels.clone())
+            .unwrap_or_default();
+        let comparison = compare::of_node(
+            former.node,
+            former.host,
+            (former.role, &labels),
+            facts.tunings.all().unwrap_or_default(),
+        );
+        let with = |spare: &Host| {
+            let mut request = self.request.clone();
+            request.new.with = Some(spare.name());
+            request
+        };
+        let requests = Vec::from_iter(
+            spares::ranked(hosts, nodes, &comparison)
+                .into_iter()
+                .map(with),
+        );
+        let none = || {
+            Finding::blocker(
+                Code::SpareMissing,
+                "The cluster has no spare.",
+                "Name a server with --with, or leave out --any-spare to use the old server again. `replace-node spare add` makes a spare.",
+            )
+        };
+        Ok(Some(requests)
+            .filter(|all| !all.is_empty())
+            .ok_or_else(none))
     }
 
     /// A pair's fencing Secret stands for an inventory row, if nothing else says where the BMC is.

@@ -62,5 +62,7 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         membership: Membership::Pacemaker(etcd?),
         ..Choices::of(Departure::Deleted(old))
     };
-    out.or_report(inputs.plan(CONTROL_PLANE_SLOT.into(), choices, steps, unwell_operators))
+    let plan =
+        out.or_report(inputs.plan(CONTROL_PLANE_SLOT.into(), choices, steps, unwell_operators))?;
+    Some(inputs.booting_early(plan, out))
 }

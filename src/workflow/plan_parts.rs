@@ -6,7 +6,8 @@ use crate::domain::survey::assessment::Survey;
 use crate::domain::survey::chain::Chain;
 use crate::model::Step::*;
 use crate::model::{
-    self, CONTROL_PLANE_SLOT, Fact, Node, Object, Old, Step, Steps, TakenOut, Target, wanted,
+    self, CONTROL_PLANE_SLOT, EtcdPlan, Fact, Node, Object, Old, Step, Steps, TakenOut, Target,
+    wanted,
 };
 
 /// The old node as the plan pins it.
@@ -35,7 +36,7 @@ pub fn old(chain: &Chain, survey: &Survey, fence: model::Fence) -> Old {
 pub fn slot(chain: &Chain, pool: Option<&Target>) -> String {
     match pool {
         _ if chain.role.runs_etcd() => CONTROL_PLANE_SLOT.into(),
-        Some(pool) => format!("pool-{}", pool.name),
+        Some(pool) => model::pool_slot(pool),
         None => format!("node-{}", chain.name),
     }
 }
@@ -90,19 +91,44 @@ pub fn removal(chain: &Chain) -> Vec<Step> {
     ])
 }
 
-pub fn replacement(chain: &Chain, survey: &Survey, add_first: bool) -> Steps {
+/// A replacement's steps in sequence. It never waits for a rollout before the new node is installed.
+pub fn replacement(
+    chain: &Chain,
+    survey: &Survey,
+    etcd: Option<&EtcdPlan>,
+    add_first: bool,
+) -> Steps {
     const ARRIVAL: [Step; 3] = [CreateHost, Install, ApproveCsrs];
     let backs_up_later = has_workloads(chain) && frees_pods_first(chain, survey);
-    let mut steps = preparation(chain.role.runs_etcd() && !backs_up_later);
+    let mut steps = preparation(etcd.is_some() && !backs_up_later);
     if add_first {
         steps.extend(ARRIVAL);
         steps.then(AwaitVoter);
     }
     steps.extend(fencing(chain));
     steps.extend(backs_up_later.then_some(Backup));
-    steps.extend(removal(chain));
-    if !add_first {
+    if add_first {
+        steps.extend(removal(chain));
+    } else {
+        let forces_later = etcd.is_some_and(|etcd| !etcd.quorum_override);
+        steps.extend(
+            etcd.map(|_| {
+                [
+                    RemoveMember,
+                    if forces_later {
+                        DeleteSecrets
+                    } else {
+                        Redeploy
+                    },
+                ]
+            })
+            .into_iter()
+            .flatten(),
+        );
+        steps.then(DeleteOld);
         steps.extend(ARRIVAL);
+        let forces = etcd.is_some_and(|etcd| etcd.redeploy == model::Redeploy::Always);
+        steps.extend((forces && forces_later).then_some(ForceRedeployment));
     }
     steps.then(Finish);
     steps

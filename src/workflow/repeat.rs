@@ -30,6 +30,7 @@ fn differs(request: &Request, plan: &Plan) -> bool {
             .map(|with| with.as_str()));
         name.is_some_and(|name| name != new.name.as_str())
             || is_other_host(request, new)
+            || (request.new.any_spare && new.spare.is_none())
             || request
                 .new
                 .bmc_address

@@ -121,6 +121,66 @@ fn many_workers_are_recycled_and_two_are_then_removed() {
     scenario!(removal_takes_the_named_workers_and_leaves_their_servers_off(lab, count));
 }
 
+#[test]
+fn many_workers_of_one_set_are_recycled_at_once_across_a_kill() {
+    let lab = &Lab::up(&["--scenario=ipi", "--workers=4", "--available=1"]);
+    workload(
+        lab,
+        "Deployment",
+        "web",
+        2,
+        json!({"nodeSelector": {WORKER: ""}}),
+    );
+    lab.kubectl(&[
+        "create",
+        "pdb",
+        "web",
+        "--selector=app=web",
+        "--min-available=1",
+    ]);
+    await_ready(lab, "deployment/web", 2);
+    let (before, order) = (nodes(lab), oldest_first(lab, WORKER));
+    let free = || lab.get(&[MACHINE_API, "baremetalhost/spare-2"])["spec"].clone();
+    let unused = free();
+    lab.control(&["set", "pace", "3"]);
+
+    let recycle = [
+        "recycle",
+        "--selector",
+        WORKER,
+        "--dhcp",
+        "--max-unavailable=3",
+        "--yes",
+        "--lease-duration=6s",
+    ];
+    let mut first = lab.spawn(&recycle);
+    for (index, node) in order[..3].iter().enumerate() {
+        first.wait_for(&format!("({} of 4) {node}: Create and inspect", index + 1));
+    }
+    assert!(!first.progress().contains("(4 of 4)"));
+    drop(first);
+    lab.control(&["set", "pace", "0.5"]);
+    lab.run(&["resume", "--yes", "--lease-duration=6s"])
+        .says(0, &["finished with"]);
+
+    for (name, uid) in nodes(lab).iter().filter(|(name, _)| order.contains(name)) {
+        assert_ne!(*uid, before[name]);
+        assert_eq!(lab.server(name)["node"], *name);
+    }
+    assert_eq!((nodes(lab).len(), free()), (7, unused));
+    assert_eq!(
+        lab.list(&[MACHINE_API, "machines.machine.openshift.io"])
+            .len(),
+        7
+    );
+    assert!(
+        !lab.writes()
+            .iter()
+            .any(|write| write.contains("/machinesets/"))
+    );
+    lab.assert_tidy();
+}
+
 fn evictions(lab: &Lab, pod: &str) -> usize {
     let path = format!("/pods/{pod}/eviction");
     lab.writes()

@@ -115,6 +115,22 @@ impl Lab {
         self.assert_tidy();
     }
 
+    /// Asserts that no member has restarted on two voters, and that no rollout follows.
+    #[track_caller]
+    pub fn assert_no_outage(&self) {
+        let latest = || self.get(&["etcd", "cluster"])["status"]["latestAvailableRevision"].clone();
+        let done = latest();
+        // Longer than the played operator's cache, and than its gap between two revisions.
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        assert_eq!(latest(), done);
+        assert!(!self.read("delays.log").contains("outage "));
+        assert!(
+            !self
+                .read("audit.log")
+                .contains(&format!("\"{}\":true", super::OVERRIDE))
+        );
+    }
+
     /// Asserts that no run has left its journal, its credentials or its pod behind.
     #[track_caller]
     pub fn assert_tidy(&self) {

@@ -2,8 +2,11 @@
 
 use super::{profile::Profile, state::error};
 use crate::{
-    delay, power,
+    delay,
+    options::Timings,
+    power,
     server::{Power, Server, Vendor},
+    timings,
     world::Lab,
 };
 use axum::response::{IntoResponse, Response};
@@ -29,7 +32,10 @@ pub fn reset(lab: Lab, server: &'static Server, kind: &str) -> Response {
                 power::off(lab, server, "a request to its BMC");
                 server.state().power = Power::PoweringOff;
                 tokio::spawn(async move {
-                    let time = Duration::from_millis(600);
+                    let time = match lab.options.timings {
+                        Timings::Quick => Duration::from_millis(600),
+                        Timings::Hardware => timings::of(lab, "powering-off", 600),
+                    };
                     delay::spend(lab, "powering-off", &server.name, time).await;
                     let mut state = server.state();
                     if state.power == Power::PoweringOff {

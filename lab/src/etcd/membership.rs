@@ -1,12 +1,13 @@
 //! Adding, promoting and removing members, and the etcd operator's Machine hook.
 //! Unless another is named, sources are controllers in cluster-etcd-operator's `pkg/operator/`.
 
-use super::{Member, briefly, members, peer_url, static_pod, voters};
+use super::{Member, briefly, members, peer_url, revision, static_pod, voters};
 use crate::{
-    api,
+    api, delay,
     knob::Switch,
     machine,
     object::{Object, set_listed},
+    options::Timings,
     reconcile::pause,
     server::runs_etcd,
     world::Lab,
@@ -95,7 +96,13 @@ pub async fn grow(lab: Lab) -> Result<()> {
         .iter()
         .filter(|member| member.learner && !member.name.is_empty())
     {
-        if promotes && backed(lab, &machines, learner.ip()) {
+        if promotes
+            && backed(lab, &machines, learner.ip())
+            && voters(lab).iter().all(|member| member.healthy(lab))
+        {
+            if lab.options.timings == Timings::Hardware {
+                delay::play(lab, "promotion", &learner.name, 0).await;
+            }
             briefly(client(lab)?.member_promote(learner.id)).await?;
             pause(500).await;
         }
@@ -127,7 +134,8 @@ pub async fn grow(lab: Lab) -> Result<()> {
 /// `clustermemberremovalcontroller`, from 4.11.
 pub async fn shrink(lab: Lab, rolling_out: bool) -> Result<()> {
     let (machines, nodes, voters) = (master_machines(lab), lab.etcd_nodes(), voters(lab));
-    if !machine_api_works(lab, &machines) || (lab.since(19) && rolling_out) {
+    let is_behind = rolling_out || revision::endpoints(lab) != revision::wanted_endpoints(lab);
+    if !machine_api_works(lab, &machines) || (lab.since(19) && is_behind) {
         return Ok(());
     }
     let surplus =

@@ -2,18 +2,23 @@
 
 mod ballast;
 mod front;
+mod gate;
 pub mod keys;
 mod membership;
 mod monitor;
 pub mod operator;
 pub mod pacemaker;
 mod rebuild;
+mod revision;
+mod signer;
 mod static_pod;
+pub mod two_voters;
 
 pub use ballast::fill;
 pub use front::SOCKET;
 pub use membership::{admit, retire};
 pub use rebuild::{REBUILDING, Rebuilt};
+pub use revision::installer_pause;
 pub use static_pod::{Local, mirror_pod, supervise};
 
 use crate::{
@@ -146,4 +151,12 @@ pub fn start(lab: Lab) -> Result<()> {
         pacemaker::start(lab);
     }
     front::start(lab)
+}
+
+/// A learner passes the readiness probe, so the rollout may go on before its promotion
+/// (cluster-etcd-operator, `pkg/cmd/readyz`).
+pub fn is_ready(lab: Lab, server: &Server) -> bool {
+    let is_learner = member_on(lab, server).is_some_and(|member| member.learner);
+    let local = &server.state().etcd;
+    local.healthy || (is_learner && local.answers)
 }

@@ -1,6 +1,6 @@
 //! Probes the members, tracks the membership and judges each removal.
 
-use super::{Member, briefly, has_quorum, rebuild};
+use super::{Member, briefly, has_quorum, rebuild, two_voters};
 use crate::{
     object::Object,
     reconcile::pause,
@@ -97,6 +97,9 @@ fn record(lab: Lab, members: Vec<Member>) {
         return;
     }
     lab.api.store.wake();
+    let voters = |members: &[Member]| members.iter().filter(|member| !member.learner).count();
+    two_voters::note_voters(lab, voters(&before), voters(&members));
+    two_voters::judge_override(lab, members.len() > before.len());
     let sound_voters = members
         .iter()
         .filter(|m| !m.learner && m.sound(lab))

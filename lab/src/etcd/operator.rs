@@ -1,22 +1,27 @@
-//! The played etcd operator: certificates, endpoints, guards, revisions and status.
+//! The played etcd operator: its controllers, guards and status.
 //! Sources are controllers in cluster-etcd-operator's `pkg/operator/`.
 
 pub use super::membership::hook;
-use super::{certificate, members, membership, voters};
+pub use super::revision::endpoints;
+use super::{gate, members, membership, revision, signer, two_voters};
 use crate::{
     api,
-    object::{Object, condition, entries},
+    object::{Object, condition},
     openshift::{rollout, workloads},
+    options::Optional,
     reconcile,
     world::{Lab, OPENSHIFT_ETCD},
 };
 use anyhow::Result;
-use serde_json::{Map, Value, json};
-use std::time::{Duration, Instant};
+use serde_json::{Value, json};
+use std::time::Instant;
 
-const SECRETS: [&str; 3] = ["etcd-peer", "etcd-serving", "etcd-serving-metrics"];
-const OVERRIDE: &str =
-    "spec.unsupportedConfigOverrides.useUnsupportedUnsafeNonHANonProductionUnstableEtcd";
+#[derive(Default)]
+pub struct State {
+    pub(super) health: Option<gate::Health>,
+    /// The endpoints in the pod's configuration, and since when there have been more.
+    pub(super) endpoints_seen: Option<(Vec<String>, Option<Instant>)>,
+}
 
 pub fn start(lab: Lab) {
     reconcile::whole(lab, "etcd operator", |lab| when_running(lab, operate(lab)));
@@ -42,172 +47,50 @@ pub fn start(lab: Lab) {
     });
 }
 
+/// A lab cannot come up without it, so `--without etcd-operator` stops it only then.
+pub fn works(lab: Lab) -> bool {
+    let is_played = lab.options.plays(Optional::EtcdOperator) || !lab.memory().ready;
+    is_played && workloads::ETCD_OPERATOR.works(lab)
+}
+
 async fn when_running(lab: Lab, work: impl Future<Output = Result<()>>) -> Result<()> {
-    if workloads::ETCD_OPERATOR.works(lab) {
-        work.await
-    } else {
-        Ok(())
-    }
+    if works(lab) { work.await } else { Ok(()) }
 }
 
 pub fn has_published(lab: Lab) -> bool {
-    endpoints(lab)
-        .as_object()
-        .is_some_and(|map| map.len() == lab.options.voters())
-        && lab
-            .etcd_nodes()
-            .iter()
-            .all(|node| secret_uids(lab, node).is_some())
-        && lab.memory().revision_inputs.len() == rollout::OPERANDS.len()
-}
-
-pub fn endpoints(lab: Lab) -> Value {
-    let config = lab
-        .api
-        .store
-        .get(api::CONFIG_MAP, OPENSHIFT_ETCD, "etcd-endpoints");
-    config
-        .map(|config| config["data"].clone())
-        .unwrap_or_default()
-}
-
-fn secret_uids(lab: Lab, node: &Value) -> Option<String> {
-    let secret = |prefix| {
-        lab.api.store.get(
-            api::SECRET,
-            OPENSHIFT_ETCD,
-            &format!("{prefix}-{}", node.name()),
-        )
-    };
-    SECRETS
-        .iter()
-        .map(|prefix| Some(secret(prefix)?.uid().to_owned()))
-        .collect()
+    let listed = endpoints(lab).as_object().map_or(0, |map| map.len());
+    listed == lab.options.voters()
+        && revision::is_current(lab, rollout::ETCD.first_revision)
+        && lab.memory().revision_inputs.len() == rollout::OPERANDS.len() - 1
 }
 
 async fn operate(lab: Lab) -> Result<()> {
     let Some(etcd) = lab.api.store.get(api::ETCD, "", "cluster") else {
         return Ok(());
     };
-    // The quorum gate (`ceohelpers/bootstrap.go`): nothing new unless a member can be lost.
-    let voters = voters(lab);
-    let sound = voters.iter().filter(|member| member.sound(lab)).count();
-    let overridden = etcd.flag(OVERRIDE) || etcd.text(OVERRIDE) == "true";
-    let latest = etcd.at("status.latestAvailableRevision");
-    let rolling = etcd
-        .items("status.nodeStatuses")
-        .iter()
-        .any(|entry| entry["currentRevision"] != *latest);
-    let open = overridden
-        || if lab.options.fencing_pair {
-            rolling || sound == 2
-        } else {
-            sound > voters.len() / 2 + 1
-        };
+    two_voters::judge_override(lab, false);
+    let refusal = gate::refusal(lab, &etcd);
     // From 4.18 the gate stops only the making of revisions.
-    if open || lab.since(18) {
-        sign_certificates(lab).await?;
-        publish_endpoints(lab).await?;
+    if refusal.is_none() || lab.since(18) {
+        signer::sign(lab, gate::is_rolling(&etcd)).await?;
+        revision::publish_endpoints(lab).await?;
+        revision::publish_pod(lab, &etcd).await?;
     }
     if lab.since(11) {
         keep_guards(lab).await?;
     }
-
-    let masters = lab.etcd_nodes();
-    let certificates: Option<Vec<_>> = masters.iter().map(|node| secret_uids(lab, node)).collect();
-    let endpoints = noticed_endpoints(lab);
-    // `targetconfigcontroller`: any change to these makes a revision.
-    let inputs = certificates
-        .filter(|_| open && !endpoints.is_null())
-        .map(|uids| {
-            json!({"reason": etcd.text("spec.forceRedeploymentReason"), "certificates": uids, "endpoints": endpoints})
-        });
-    rollout::advance(
-        lab,
-        &rollout::ETCD,
-        &etcd,
-        inputs,
-        [
-            member_conditions(lab, open),
-            super::pacemaker::conditions(lab),
-        ]
-        .concat(),
-    )
-    .await
-}
-
-/// A promotion starts one more revision, after a gap in which all looks settled.
-fn noticed_endpoints(lab: Lab) -> Value {
-    let (now, mut memory) = (endpoints(lab), lab.memory());
-    let before = memory
-        .revision_inputs
-        .get(rollout::ETCD.name)
-        .map(|inputs| inputs["endpoints"].clone());
-    let Some(before) = before.filter(|before| entries(before).count() < entries(&now).count())
-    else {
-        memory.endpoints_grew = None;
-        return now;
-    };
-    let gap = Duration::from_secs(2).mul_f64(memory.settings.pace.unwrap_or(1.0));
-    let since = memory.endpoints_grew.get_or_insert_with(Instant::now);
-    if since.elapsed() < gap { before } else { now }
-}
-
-/// `etcdcertsigner`: the Secrets come back for as long as the Node exists.
-async fn sign_certificates(lab: Lab) -> Result<()> {
-    for node in lab.etcd_nodes() {
-        for prefix in SECRETS {
-            let name = format!("{prefix}-{}", node.name());
-            let Some(&ip) = node.addresses("InternalIP").first() else {
-                continue;
-            };
-            let hostnames = "auth.openshift.io/certificate-hostnames";
-            match lab.api.store.get(api::SECRET, OPENSHIFT_ETCD, &name) {
-                Some(secret) if secret.annotation(hostnames) == Some(ip) => {}
-                Some(secret) => lab.api.delete(api::SECRET, &secret).await?,
-                None => {
-                    let pair = certificate(lab, ip)?;
-                    let body = json!({
-                        "metadata": {"annotations": {hostnames: ip}}, "type": "kubernetes.io/tls",
-                        "stringData": {"tls.crt": pair.cert, "tls.key": pair.key},
-                    });
-                    lab.api
-                        .create(
-                            api::SECRET,
-                            &api::SECRET.object(OPENSHIFT_ETCD, &name, body),
-                        )
-                        .await?;
-                }
-            }
+    let mut latest = etcd.number("status.latestAvailableRevision");
+    if (refusal.is_none() || !lab.since(18)) && !revision::is_current(lab, latest) {
+        // A new lab's nodes run its first revision already.
+        let next = latest + u64::from(lab.memory().ready);
+        if revision::make(lab, next).await? {
+            latest = next;
         }
     }
-    Ok(())
-}
-
-/// `etcdendpointscontroller`: voters only, by hexadecimal ID.
-async fn publish_endpoints(lab: Lab) -> Result<()> {
-    let started = voters(lab)
-        .into_iter()
-        .filter(|member| !member.name.is_empty());
-    let data: Map<_, _> = started
-        .map(|member| (format!("{:016x}", member.id), json!(member.ip())))
-        .collect();
-    match lab
-        .api
-        .store
-        .get(api::CONFIG_MAP, OPENSHIFT_ETCD, "etcd-endpoints")
-    {
-        Some(old) => lab
-            .api
-            .edit(api::CONFIG_MAP, &old, |new| new["data"] = data.into())
-            .await
-            .map(drop),
-        None => {
-            let config =
-                api::CONFIG_MAP.object(OPENSHIFT_ETCD, "etcd-endpoints", json!({"data": data}));
-            lab.api.create(api::CONFIG_MAP, &config).await
-        }
-    }
+    let mut conditions = member_conditions(lab);
+    conditions.push(gate::report(lab, refusal.as_deref()));
+    conditions.extend(super::pacemaker::conditions(lab));
+    rollout::advance(lab, &rollout::ETCD, &etcd, latest, conditions).await
 }
 
 /// One guard pod per schedulable master (library-go, `staticpod/controller/guard`).
@@ -226,6 +109,8 @@ async fn keep_guards(lab: Lab) -> Result<()> {
         if has_operand && lab.api.store.get(api::POD, OPENSHIFT_ETCD, &name).is_none() {
             let mut spec = workloads::guard_spec();
             spec["nodeName"] = json!(node.name());
+            let host = node.addresses("InternalIP").first().copied();
+            spec["containers"][0]["readinessProbe"] = json!({"httpGet": {"host": host, "port": 9980, "path": "readyz", "scheme": "HTTPS"}});
             let body = json!({"metadata": {"labels": {"app": "guard"}}, "spec": spec});
             lab.api
                 .create(api::POD, &api::POD.object(OPENSHIFT_ETCD, &name, body))
@@ -248,7 +133,7 @@ async fn keep_guards(lab: Lab) -> Result<()> {
 }
 
 /// `etcdmemberscontroller`.
-fn member_conditions(lab: Lab, gate_open: bool) -> Vec<Value> {
+fn member_conditions(lab: Lab) -> Vec<Value> {
     let members = members(lab);
     let ailing: Vec<_> = members.iter().filter(|member| !member.sound(lab)).collect();
     let mut summary = format!(
@@ -264,11 +149,6 @@ fn member_conditions(lab: Lab, gate_open: bool) -> Vec<Value> {
     }
     let joining = members.iter().any(|member| member.name.is_empty());
     let degraded = !ailing.is_empty();
-    let gate = if gate_open {
-        ""
-    } else {
-        "etcd cluster is not fault tolerant, so no revision is made"
-    };
     vec![
         condition("EtcdMembersAvailable", true, "EtcdQuorate", &summary),
         condition(
@@ -290,16 +170,6 @@ fn member_conditions(lab: Lab, gate_open: bool) -> Vec<Value> {
                 "AsExpected"
             },
             "",
-        ),
-        condition(
-            "TargetConfigControllerDegraded",
-            !gate_open,
-            if gate_open {
-                "AsExpected"
-            } else {
-                "SynchronizationError"
-            },
-            gate,
         ),
     ]
 }

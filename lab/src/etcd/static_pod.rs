@@ -2,17 +2,19 @@
 
 use super::{
     CLIENT_PORT, REBUILDING, briefly, certificate, connect, front, member_on, members, peer_url,
-    rebuild, voters,
+    rebuild, two_voters, voters,
 };
 use crate::{
     api, delay, filesystem,
     object::{Object, owner_reference},
+    options::{Optional, Timings},
     process,
     reconcile::{pause, until},
     server::{Os, Server},
     world::Lab,
 };
 use anyhow::{Context, Result};
+use k8s_openapi::jiff::Timestamp;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use std::{fs, net::Ipv4Addr, path::PathBuf};
@@ -92,8 +94,14 @@ async fn step(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
                 server.state().etcd.signal(Signal::TERM);
                 until(30, || !server.state().etcd.runs()).await;
             }
+            let is_update = wanted.is_some_and(|wanted| wanted != REBUILDING);
+            let on_two = is_update && two_voters::note_restart(lab, server);
             server.state().etcd.stop();
+            let began = Timestamp::now();
             delay::play(lab, "etcd-restart", &server.name, 800).await;
+            if on_two {
+                delay::record(lab, "outage", &server.name, began);
+            }
         }
         server.state().etcd.revision = wanted;
         lab.api.store.wake();
@@ -115,11 +123,12 @@ async fn step(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
     let node = server.install().context("no operating system")?.node;
     let certified = |revision| {
         !lab.is_openshift()
+            || !lab.options.plays(Optional::EtcdOperator)
             || lab
                 .memory()
                 .certified
                 .get(&revision)
-                .is_some_and(|nodes| nodes.contains(&node))
+                .is_some_and(|nodes| nodes.get(&node) == Some(&ip.to_string()))
     };
     if lab.options.fencing_pair && !super::pacemaker::starts_etcd(lab, server) {
         return Ok(());
@@ -141,6 +150,9 @@ async fn step(lab: Lab, server: &Server, ip: Ipv4Addr) -> Result<()> {
     } else if wanted.is_some_and(certified)
         && let Some((state, peers)) = initial_cluster(lab, server, &node, has_data)?
     {
+        if !has_data && state == "existing" && lab.options.timings == Timings::Hardware {
+            delay::play(lab, "learner-start", &server.name, 0).await;
+        }
         launch(lab, server, &node, ip, state, &peers).await?;
         // Like the kubelet's back-off, this keeps a failing etcd from spinning.
         pause(500).await;

@@ -46,7 +46,12 @@ pub async fn run(lab: Lab, server: &'static Server, ip: Ipv4Addr) {
         if !lab.memory().ready {
             server.state().registered = true;
         } else {
-            delay::play(lab, "booting", &server.name, 1000).await;
+            // A new system pivots to its pool's release, and reboots.
+            let is_new = server
+                .install()
+                .is_some_and(|install| !install.has_client_cert);
+            let what = if is_new { "first-boot" } else { "booting" };
+            delay::play(lab, what, &server.name, 1000).await;
             restart(server);
         }
         loop {

@@ -57,6 +57,12 @@ fn parse(request: &Value) -> Option<(String, Vec<String>)> {
     Some((name.strip_prefix("system:node:")?.into(), hosts))
 }
 
+/// The approver ignores case and a final dot.
+fn is_same_name(one: &str, other: &str) -> bool {
+    one.trim_end_matches('.')
+        .eq_ignore_ascii_case(other.trim_end_matches('.'))
+}
+
 fn deserves(lab: Lab, request: &Value) -> bool {
     let Some((node, hosts)) = parse(request) else {
         return false;
@@ -68,9 +74,12 @@ fn deserves(lab: Lab, request: &Value) -> bool {
     match request.text("spec.signerName") {
         CLIENT_SIGNER if user == BOOTSTRAPPER && hosts.is_empty() && lab.node(&node).is_none() => {
             // The first Machine with that name decides, even if it is a leftover.
-            let machine = machines
-                .iter()
-                .find(|machine| machine.addresses("InternalDNS").contains(&node.as_str()));
+            let machine = machines.iter().find(|machine| {
+                machine
+                    .addresses("InternalDNS")
+                    .iter()
+                    .any(|own| is_same_name(own, &node))
+            });
             machine.is_some_and(|machine| {
                 let delay = machine.age("metadata.creationTimestamp")
                     - request.age("metadata.creationTimestamp");

@@ -59,6 +59,13 @@ pub async fn reconcile(lab: Lab, host: Arc<Value>) -> Result<()> {
     Ok(())
 }
 
+const INSPECT: &str = "inspect.metal3.io";
+
+fn asks_for_inspection(host: &Value) -> bool {
+    host.annotation(INSPECT)
+        .is_some_and(|value| value != "disabled")
+}
+
 impl Pass {
     pub fn state(&self) -> &str {
         self.status.text("provisioning.state")
@@ -114,6 +121,10 @@ impl Pass {
     /// Spends the time that a state takes, and says whether the host is still as it was read.
     async fn spend(&self, what: &str, milliseconds: u64) -> bool {
         delay::play(self.lab, what, self.host.name(), milliseconds).await;
+        self.is_unchanged()
+    }
+
+    fn is_unchanged(&self) -> bool {
         let current = self
             .lab
             .api
@@ -276,6 +287,7 @@ impl Pass {
                     self.enter("available");
                 }
             }
+            "available" if asks_for_inspection(&host) => self.enter("inspecting"),
             "available" if external => self.enter("externally provisioned"),
             "available" if self.wants_image() && host.flag("spec.online") => {
                 self.enter("provisioning")
@@ -320,7 +332,7 @@ impl Pass {
 
     async fn inspect(&mut self, server: &'static Server) -> Result<()> {
         let (lab, host) = (self.lab, self.host.clone());
-        if host.annotation("inspect.metal3.io") == Some("disabled")
+        if host.annotation(INSPECT) == Some("disabled")
             || host.text("spec.inspectionMode") == "disabled"
         {
             self.enter("preparing");
@@ -335,11 +347,17 @@ impl Pass {
             // The ramdisk image cannot be built, and the host waits with no error.
             return Ok(());
         }
-        power::boot_ramdisk(lab, server, "inspection");
-        if !self.spend("inspecting", 1000).await {
+        // The annotation is removed once the inspection has begun.
+        if asks_for_inspection(&host) {
+            server.state().ramdisk = None;
+            let change = |new: &mut Value| unset(&mut new["metadata"]["annotations"], INSPECT);
+            return lab.api.edit(api::HOST, &host, change).await.map(drop);
+        }
+        let uplink = ironic::ramdisk(lab, &host, server, ("inspecting", 1000)).await;
+        if !self.is_unchanged() {
             return Ok(());
         }
-        let Some(uplink) = ironic::ramdisk(lab, &host, server) else {
+        let Some(uplink) = uplink else {
             self.fail(
                 "inspection error",
                 "timeout reached while inspecting the node",
@@ -357,6 +375,7 @@ impl Pass {
                 .await?;
         }
         self.status["hardware"] = hardware;
+        self.status["operationHistory"]["inspect"]["end"] = json!(now());
         self.status["poweredOn"] = json!(true);
         self.enter("preparing");
         Ok(())
@@ -366,7 +385,16 @@ impl Pass {
         let (lab, host) = (self.lab, self.host.clone());
         // The disk is written once, even if recording that has to be tried again.
         if server.state().deployed_for.as_deref() != Some(host.uid()) {
-            power::boot_ramdisk(lab, server, "provisioning");
+            if ironic::ramdisk(lab, &host, server, ("ramdisk-boot", 300))
+                .await
+                .is_none()
+            {
+                self.fail(
+                    "provisioning error",
+                    "Image provisioning failed: timeout reached while waiting for callback",
+                );
+                return Ok(());
+            }
             if !self.spend("provisioning", 1000).await {
                 return Ok(());
             }

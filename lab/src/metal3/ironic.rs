@@ -2,12 +2,13 @@
 
 use crate::options::Protocol;
 use crate::{
-    api, bmc, capi, disks, network,
+    api, bmc, capi, delay, disks, network,
     network::Uplink,
     object::Object,
+    openshift::workloads,
     options::Quirk,
     power,
-    server::{Server, Vendor},
+    server::{Ramdisk, Server, Vendor},
     world::Lab,
 };
 use serde_json::{Value, json};
@@ -124,8 +125,40 @@ pub fn apply_network(lab: Lab, host: &Value, server: &Server) -> Option<Uplink> 
     network::bring_up(lab, server, &secret.unwrap_or_default().secret("nmstate"))
 }
 
-/// Boots the ramdisk, and gives its uplink if it can then call Ironic.
-pub fn ramdisk(lab: Lab, host: &Value, server: &Server) -> Option<Uplink> {
+/// What a ramdisk has to have been booted for, to be of use to this host. Ironic's database is in
+/// its pod, so a new pod knows no ramdisk.
+fn purpose(lab: Lab, host: &Value) -> String {
+    let name = host.text("spec.preprovisioningNetworkDataName");
+    let network = lab
+        .api
+        .store
+        .get(api::SECRET, host.namespace(), name)
+        .unwrap_or_default();
+    let ironic = workloads::IRONIC.pod(lab).unwrap_or_default();
+    format!("{} {} {}", ironic.uid(), host.uid(), network["data"])
+}
+
+/// Boots the ramdisk unless it runs already, which is Ironic's fast track (`conductor/utils.py`).
+/// Gives its uplink if it can call Ironic.
+pub async fn ramdisk(
+    lab: Lab,
+    host: &Value,
+    server: &Server,
+    (what, milliseconds): (&str, u64),
+) -> Option<Uplink> {
+    let (booted_for, running) = (purpose(lab, host), server.state().ramdisk.clone());
+    if let Some(running) = running.filter(|own| own.booted_for == booted_for) {
+        return Some(running.uplink);
+    }
+    power::boot_ramdisk(lab, server, what);
+    let uplink = ramdisk_uplink(lab, host, server);
+    power::judge_twins(lab, server, None, uplink.as_ref().map(|own| own.ip));
+    delay::play(lab, what, host.name(), milliseconds).await;
+    server.state().ramdisk = uplink.clone().map(|uplink| Ramdisk { booted_for, uplink });
+    uplink
+}
+
+fn ramdisk_uplink(lab: Lab, host: &Value, server: &Server) -> Option<Uplink> {
     let mac = host.text("spec.bootMACAddress");
     let has_mac = mac.is_empty()
         || server
@@ -174,9 +207,9 @@ pub fn hardware(lab: Lab, server: &Server, uplink: &Uplink, by_installer: bool) 
         ),
     };
     json!({
-        "hostname": hostname, "ramMebibytes": 262_144, "storage": storage,
-        "cpu": {"arch": server.architecture().0, "count": 64},
-        "firmware": {"bios": {"vendor": server.vendor.manufacturer()}},
+        "hostname": hostname, "ramMebibytes": server.size().1, "storage": storage,
+        "cpu": {"arch": server.architecture().0, "count": server.size().0},
+        "firmware": {"bios": {"vendor": server.vendor.manufacturer(), "version": server.vendor.bios()}},
         "nics": network::nics(server, uplink, by_installer),
         "systemVendor": {
             "manufacturer": server.vendor.manufacturer(),

@@ -2,8 +2,9 @@
 
 use super::{rollout::OPERANDS, workloads};
 use crate::{
-    api,
+    api, etcd,
     object::{Object, condition, set_condition},
+    timings,
     world::Lab,
 };
 use anyhow::Result;
@@ -34,9 +35,23 @@ fn troubles(lab: Lab, name: &str) -> (String, String) {
             .store
             .get(operand.kind, "", "cluster")
             .unwrap_or_default();
+        // cluster-etcd-operator, `pkg/operator/starter.go`.
+        let inertia = timings::of_minutes(
+            lab,
+            match name {
+                "etcd" if lab.since(21) => 10,
+                "etcd" => 2,
+                _ => 0,
+            },
+        );
         let union = |suffix| {
             let all = resource.items("status.conditions").iter();
-            let held = all.filter(|c| c.text("type").ends_with(suffix) && c["status"] == "True");
+            let is_due = |c: &&Value| {
+                suffix != "Degraded" || c.age("lastTransitionTime") as f64 >= inertia.as_secs_f64()
+            };
+            let held = all
+                .filter(|c| c.text("type").ends_with(suffix) && c["status"] == "True")
+                .filter(is_due);
             held.map(|c| format!("{}: {}", c.text("type"), c.text("message")))
                 .collect::<Vec<_>>()
                 .join("\n")
@@ -90,7 +105,7 @@ pub async fn report(lab: Lab, operator: Arc<Value>) -> Result<()> {
     let forced = lab.memory().settings.degraded.contains(name);
     // An operator that is down leaves its last report standing.
     let reports = match name {
-        "etcd" => workloads::ETCD_OPERATOR.works(lab),
+        "etcd" => etcd::operator::works(lab),
         "baremetal" => workloads::CLUSTER_BAREMETAL.works(lab),
         _ => NAMES.contains(&name),
     };

@@ -5,7 +5,8 @@ use crate::{
     api::{self, Kind},
     delay, etcd, filesystem,
     object::{Object, condition, set_condition, unset},
-    world::{Lab, OPENSHIFT_ETCD},
+    server::Server,
+    world::Lab,
 };
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -50,7 +51,7 @@ pub static OPERANDS: [Operand; 4] = [
 ];
 
 /// The operator of an operand other than etcd. The API server's configuration lists the voters.
-pub async fn operate(lab: Lab, operand: &Operand) -> Result<()> {
+pub async fn operate(lab: Lab, operand: &'static Operand) -> Result<()> {
     let endpoints = etcd::operator::endpoints(lab);
     let Some(resource) = lab
         .api
@@ -63,15 +64,20 @@ pub async fn operate(lab: Lab, operand: &Operand) -> Result<()> {
     let endpoints = (operand.kind == api::KUBE_APISERVER).then_some(endpoints);
     let inputs =
         json!({"reason": resource.text("spec.forceRedeploymentReason"), "endpoints": endpoints});
-    advance(lab, operand, &resource, Some(inputs), Vec::new()).await
+    let known = lab.memory().revision_inputs.get(operand.name).cloned();
+    let is_new = known.is_some_and(|known| known != inputs);
+    let latest = resource.number("status.latestAvailableRevision") + u64::from(is_new);
+    advance(lab, operand, &resource, latest, Vec::new()).await?;
+    lab.memory().revision_inputs.insert(operand.name, inputs);
+    Ok(())
 }
 
-/// Takes one step. `inputs` is what a revision is made of; None while none may be made.
+/// Takes one step towards the revision `latest`.
 pub async fn advance(
     lab: Lab,
-    operand: &Operand,
+    operand: &'static Operand,
     resource: &Value,
-    inputs: Option<Value>,
+    latest: u64,
     conditions: Vec<Value>,
 ) -> Result<()> {
     let mut status = resource["status"].clone();
@@ -80,27 +86,6 @@ pub async fn advance(
     } else {
         lab.masters()
     };
-    let mut latest = status.number("latestAvailableRevision");
-    let known = lab.memory().revision_inputs.get(operand.name).cloned();
-    if known.is_some() && inputs.is_some() && known != inputs {
-        latest += 1;
-        if operand.kind == api::ETCD {
-            lab.memory().certified.insert(
-                latest,
-                masters.iter().map(|node| node.name().into()).collect(),
-            );
-        }
-    }
-
-    if let Some(inputs) = inputs
-        .as_ref()
-        .filter(|inputs| operand.kind == api::ETCD && known.as_ref() != Some(inputs))
-    {
-        let name = format!("etcd-endpoints-{latest}");
-        let copy =
-            api::CONFIG_MAP.object(OPENSHIFT_ETCD, &name, json!({"data": inputs["endpoints"]}));
-        lab.api.apply(api::CONFIG_MAP, &copy).await?;
-    }
     // Entries are keyed by name, so a Node that is replaced unseen inherits the old one's.
     let mut nodes = status.items("nodeStatuses").to_vec();
     nodes.retain(|entry| masters.iter().any(|node| entry["nodeName"] == node.name()));
@@ -113,7 +98,7 @@ pub async fn advance(
     }
     // The CRD refuses a revision on an entry that is new in the same write.
     if listed {
-        roll(lab, operand, &mut nodes, latest).await?;
+        roll(lab, operand, &mut nodes, latest);
     }
 
     let behind = nodes
@@ -159,11 +144,10 @@ pub async fn advance(
         .for_each(|condition| set_condition(&mut status, condition));
     status["latestAvailableRevision"] = json!(latest);
     status["nodeStatuses"] = json!(nodes);
-    lab.api.set_status(operand.kind, resource, status).await?;
-    if let Some(inputs) = inputs {
-        lab.memory().revision_inputs.insert(operand.name, inputs);
-    }
-    Ok(())
+    lab.api
+        .set_status(operand.kind, resource, status)
+        .await
+        .map(drop)
 }
 
 /// Whether the node's pod is ready at this revision.
@@ -172,8 +156,8 @@ fn ready(lab: Lab, operand: &Operand, entry: &Value, revision: u64) -> bool {
         if operand.kind != api::ETCD {
             return filesystem::revision(server, operand.name) == Some(revision);
         }
-        let local = &server.state().etcd;
-        local.revision == Some(revision) && (local.healthy || lab.options.fencing_pair)
+        let is_installed = server.state().etcd.revision == Some(revision);
+        is_installed && (lab.options.fencing_pair || etcd::is_ready(lab, server))
     })
 }
 
@@ -190,7 +174,8 @@ fn has_stale_installer(lab: Lab, node: &str) -> bool {
                 && pod.age("metadata.creationTimestamp") > created + 2
         })
 }
-async fn roll(lab: Lab, operand: &Operand, nodes: &mut [Value], latest: u64) -> Result<()> {
+
+fn roll(lab: Lab, operand: &'static Operand, nodes: &mut [Value], latest: u64) {
     let Some(entry) = nodes
         .iter_mut()
         .find(|entry| entry.number("targetRevision") != 0)
@@ -206,7 +191,7 @@ async fn roll(lab: Lab, operand: &Operand, nodes: &mut [Value], latest: u64) -> 
         if let Some(entry) = behind.min_by_key(order) {
             entry["targetRevision"] = json!(latest);
         }
-        return Ok(());
+        return;
     };
     let target = entry.number("targetRevision");
     if ready(lab, operand, entry, target) {
@@ -218,15 +203,45 @@ async fn roll(lab: Lab, operand: &Operand, nodes: &mut [Value], latest: u64) -> 
         && !filesystem::has_revision(lab, server, operand.name, target)
         && !has_stale_installer(lab, entry.text("nodeName"))
     {
-        delay::play(
-            lab,
-            &format!("installing {}", operand.name),
-            &server.name,
-            300,
-        )
-        .await;
-        filesystem::install_revision(lab, server, operand.name, target)?;
-        lab.api.store.wake();
+        let installer = (operand.name, entry.text("nodeName").to_owned(), target);
+        if lab.memory().installers.insert(installer.clone()) {
+            tokio::spawn(async move {
+                if let Err(error) = install(lab, operand, server, (&installer.1, target)).await {
+                    eprintln!("installer on {}: {error:#}", server.name);
+                }
+                lab.memory().installers.remove(&installer);
+                lab.api.store.wake();
+            });
+        }
+    }
+}
+
+/// An installer pod. It writes nothing if a newer one has been started for its node meanwhile.
+async fn install(
+    lab: Lab,
+    operand: &Operand,
+    server: &Server,
+    (node, revision): (&str, u64),
+) -> Result<()> {
+    delay::play(
+        lab,
+        &format!("installing {}", operand.name),
+        &server.name,
+        200,
+    )
+    .await;
+    if operand.kind == api::ETCD {
+        etcd::installer_pause(lab, server).await;
+    }
+    let resource = lab
+        .api
+        .store
+        .get(operand.kind, "", "cluster")
+        .unwrap_or_default();
+    let is_wanted =
+        |entry: &Value| entry["nodeName"] == node && entry.number("targetRevision") == revision;
+    if resource.items("status.nodeStatuses").iter().any(is_wanted) && server.state().runs_as(node) {
+        filesystem::install_revision(lab, server, operand.name, revision)?;
     }
     Ok(())
 }

@@ -30,7 +30,14 @@ pub fn install_servers(lab: Lab) -> Result<()> {
     let masters = lab.founders();
     lab.memory().certified.insert(
         rollout::ETCD.first_revision,
-        masters.map(|server| server.node.clone()).collect(),
+        masters
+            .map(|server| {
+                (
+                    server.node.clone(),
+                    crate::network::installed(server).ip.to_string(),
+                )
+            })
+            .collect(),
     );
     for (server, pool) in lab
         .servers

@@ -122,8 +122,11 @@ fn text(report: &CheckReport) -> String {
         ]
     };
     let rows = report.nodes.iter().map(row);
-    let mut text =
-        table(["NODE", "REPLACEABLE", "FINDINGS"], rows) + "\n" + &ui::findings(&findings(report));
+    let mut text = table(["NODE", "REPLACEABLE", "FINDINGS"], rows) + "\n";
+    if !report.spares.is_empty() {
+        text += &(super::spare::spares_table(&report.spares) + "\n");
+    }
+    text += &ui::findings(&findings(report));
     if report.nodes.iter().any(|node| !node.replaceable) {
         text += "If advice names only a flag, give that flag to `replace-node NODE` when you replace the node.\n";
     }

@@ -17,6 +17,7 @@ pub mod replace;
 pub mod resume;
 pub mod rotate;
 pub mod runs;
+pub mod spare;
 pub mod status;
 pub mod support_bundle;
 pub mod take_out;

@@ -16,7 +16,7 @@ pub struct RecycleArgs {
     /// The nodes to work through, oldest first
     #[arg(short = 'l', long, value_name = "LABELS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     selector: String,
-    /// The most nodes to work on at once; a pool's own go one at a time
+    /// The most nodes to work on at once. Masters go one at a time, as do nodes with Ceph
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     max_unavailable: u16,
     /// A pause after each node, once its workloads are Ready again
@@ -61,6 +61,7 @@ pub async fn run(args: RecycleArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
 
     let batch = Batch {
         max_unavailable: args.max_unavailable.into(),
+        shares_sets: args.max_unavailable > 1 && !args.drain_only,
         delay_seconds: args.delay.unwrap_or_default().as_secs(),
         dhcp: args.dhcp,
         waivers: args.waivers,

@@ -22,6 +22,12 @@ pub struct ReplaceArgs {
     /// The replacement: an inventory row or an available host [default: the same server]
     #[arg(long, value_name = "NAME")]
     with: Option<HostName>,
+    /// Use the spare that fits the node best; see `spare add`
+    #[arg(long, conflicts_with_all = ["with", "bmc_address", "boot_mac", "new_board"])]
+    any_spare: bool,
+    /// Give the new node the old one's name, and not its host's or row's
+    #[arg(long, conflicts_with = "new_name")]
+    keep_name: bool,
     /// A file that describes servers; NODE's row is the server behind it now. May be repeated, or name a folder
     #[arg(long, value_name = "FILE")]
     inventory: Vec<PathBuf>,
@@ -84,6 +90,11 @@ pub async fn replace(args: ReplaceArgs, cluster: &ClusterArgs, ui: Ui) -> Outcom
         waivers: args.waivers,
         new: NewServer {
             with: args.with,
+            any_spare: args.any_spare,
+            name: args
+                .keep_name
+                .then(|| given.node.clone())
+                .or(given.new.name),
             ..given.new
         },
         old: OldServer {

@@ -11,6 +11,7 @@ use crate::domain::objects::{Raw, render};
 use crate::model::{
     Batch, Code, Fence, Finding, Group, Job, Labels, New, Old, Plan, Step, Taint, Target, all_of,
 };
+use crate::service::order;
 
 pub fn row(label: &str, text: impl AsRef<str>) -> String {
     wrap(&format!("  {label:<9} "), text.as_ref())
@@ -69,6 +70,20 @@ fn old_side(plan: &Plan, old: &Old, findings: &[Finding]) -> String {
         );
         if etcd.quorum_override {
             text += &row("", "the etcd operator's quorum guard is off during the run");
+            if plan.departure().is_deleted_by_run()
+                && !plan.adds_member_first()
+                && etcd.survivors.len() < 3
+            {
+                text += &row(
+                    "",
+                    "the API stops for about a minute at each restart of a member",
+                );
+            }
+        } else if plan.relies_on_gate() && etcd.survivors.len() < 3 {
+            text += &row(
+                "",
+                "they do not restart until the new member votes; ClusterOperator etcd may be Degraded until then",
+            );
         }
     }
     match &old.fence {
@@ -111,15 +126,48 @@ fn new_side(plan: &Plan, new: &New) -> String {
         format!(
             "{}{}",
             new.host,
-            if new.spare.is_some() {
-                " (available)"
-            } else {
-                ""
+            match (&new.spare, new.inspects_again) {
+                (None, _) => "",
+                (Some(_), true) => " (available; it is booted and inspected again)",
+                (Some(_), false) => " (available, and running)",
             }
         ),
     );
     text += &row("Machine", machine);
     text += &row("Server", server);
+    if let Some(comparison) = &new.comparison {
+        text += &match comparison.differences.as_deref() {
+            None => row(
+                "Hardware",
+                "compared with the old server's once it is inspected",
+            ),
+            Some([]) => row(
+                "Hardware",
+                "the same as the old server's, as far as both are known",
+            ),
+            Some(all) => all
+                .iter()
+                .enumerate()
+                .map(|(index, own)| row(if index == 0 { "Hardware" } else { "" }, own.to_string()))
+                .collect(),
+        };
+    }
+    if let Some(why) = order::why_late(plan) {
+        text += &row(
+            "Inspected",
+            format!("only after the old node is deleted, because {why}"),
+        );
+    } else if plan.inspects_first() {
+        let when = if plan.boots_after_fence() {
+            "once the old server is off"
+        } else {
+            "at once"
+        };
+        text += &row(
+            "Inspected",
+            format!("{when}; nothing is deleted until it has passed"),
+        );
+    }
     text += &row("BMC", new.bmc.to_string());
     text += &row("Boot NIC", format!("{}{mode}", new.boot_mac));
     let given = new
@@ -231,7 +279,11 @@ fn was_done_by_take_out(plan: &Plan, step: Step) -> bool {
     };
     matches!(
         step,
-        Step::RemoveMember | Step::Redeploy | Step::DeleteOld | Step::AwaitRollout
+        Step::RemoveMember
+            | Step::Redeploy
+            | Step::DeleteSecrets
+            | Step::DeleteOld
+            | Step::AwaitRollout
     ) && plan.old().is_some_and(is_gone)
         && plan.etcd().is_none_or(|etcd| etcd.remove.is_empty())
 }

@@ -270,13 +270,14 @@ pub fn deletion_hazard(host: Option<&Host>, fence: &Fence, version: Version) -> 
 /// BMC would say.
 pub fn free(spare: &Host) -> Result<(), Finding> {
     paused(spare).map_or(Ok(()), Err)?;
-    let idle = spare.state == HostState::Available && spare.error.is_none();
-    if spare.claimable() && idle && !spare.detach_asked {
+    let idle = spare.state == HostState::Available && spare.error.is_none() && !spare.meta.deleting;
+    if (spare.claimable() || spare.is_spare()) && idle && !spare.detach_asked {
         return Ok(());
     }
     let user = spare
         .consumer
         .as_ref()
+        .filter(|_| !spare.is_spare())
         .map(|name| format!(", and belongs to {name}"))
         .unwrap_or_default();
     Err(Finding::blocker(

@@ -93,6 +93,7 @@ pub fn own_row<'a>(request: &'a Request, chain: &Chain) -> Option<&'a Server> {
 /// Whether the request names a server to install, as opposed to leaving it at the old one.
 pub fn names_replacement(request: &Request) -> bool {
     request.new.bmc_address.is_some()
+        || request.new.any_spare
         || request
             .new
             .with
@@ -123,7 +124,7 @@ pub fn replacement<'a>(
     }
     let free = hosts
         .iter()
-        .filter(|host| host.claimable())
+        .filter(|host| host.claimable() || host.is_spare())
         .map(|host| host.meta.name.as_str());
     let known = nearest(
         with.as_str(),

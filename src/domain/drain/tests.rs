@@ -307,7 +307,8 @@ fn a_hot_plug_pod_needs_no_flag_and_stays_as_long_as_its_launcher() {
 fn the_out_of_service_taint_is_lifted_before_the_node_goes() {
     let actions = Fixture::new(Setup::SET_WORKER).start().rest();
     let place = |wanted: fn(&Action) -> bool| actions.iter().position(wanted).unwrap();
-    let tainted = place(|action| matches!(action, Action::TaintOutOfService(_)));
+    let tainted =
+        place(|action| matches!(action, Action::Take(hold) if hold.change == Change::OutOfService));
     let lifted = place(|action| matches!(action, Action::LiftOutOfService(_)));
     let deleted =
         place(|action| matches!(action, Action::DeleteOld(old) if old.kind == Kind::Node));

@@ -1,14 +1,25 @@
 //! Waits until a new member votes, and until the rollouts that follow have ended.
 
 use super::quorum::rolled_out;
-use super::{quorum, steps};
-use crate::model::{Decision, Node, Pending, Redeploy, Situation, minutes, wait};
+use super::{gate, quorum, steps};
+use crate::domain::hold;
+use crate::model::{Decision, Member, Node, Pending, Situation, all_of, minutes, wait};
 use std::time::Duration;
 
-/// How long `--redeploy if-needed` gives the new node's etcd pod to appear.
+/// How long the new node's etcd pod gets to appear by itself.
 const ETCD_POD_GRACE: Duration = minutes(10);
+/// A replacement makes up to six revisions by itself.
+const MOST_REVISIONS: u64 = 8;
 
-pub fn etcd_rolled_out(s: Situation) -> Decision {
+/// From 4.21, a long restart on two voters makes the operator rewrite `etcd-endpoints`. That is a
+/// new revision, which restarts them again.
+fn keeps_rising(s: Situation) -> Option<String> {
+    let latest = s.etcd_operator().ok()?.rollout.latest;
+    let first = s.journal.forced_at_revision?;
+    (latest > first + MOST_REVISIONS).then(|| format!("etcd's revision keeps rising, from {first} to {latest} so far, and each one restarts the members"))
+}
+
+fn etcd_rolled_out(s: Situation) -> Decision {
     let rollout = &s.etcd_operator()?.rollout;
     if s.journal
         .forced_at_revision
@@ -16,44 +27,83 @@ pub fn etcd_rolled_out(s: Situation) -> Decision {
     {
         return wait("waiting for the etcd operator to make the forced revision");
     }
-    rolled_out(rollout, s.facts.nodes.all()?)
+    match (rolled_out(rollout, s.facts.nodes.all()?), keeps_rising(s)) {
+        (Err(Pending::Wait(why)), Some(rising)) => wait(format!("{why}; {rising}")),
+        (decision, _) => decision,
+    }
+}
+
+/// Waits until the etcd operator has nothing left to make a revision from.
+fn no_revision_due(s: Situation) -> Result<(), Pending> {
+    if s.plan().departure().is_deleted_by_run() && !gate::name_is_reused(s) {
+        gate::old_certificates_gone(s)?;
+    }
+    let inputs = s.facts.revision_inputs.present("etcd's configuration")?;
+    match inputs.changed[..] {
+        [] => Ok(()),
+        _ => wait(format!(
+            "waiting for an etcd revision with the change to {}",
+            all_of(&inputs.changed)
+        )),
+    }
 }
 
 /// Waits until the control plane has forgotten the old node, and no member is about to restart.
 pub fn await_rollout(s: Situation) -> Decision {
-    let old = &s.old()?.name;
-    // Rollouts know nodes by name, so the old entry has to go before the name is used again.
-    let mut rollouts = s.facts.rollouts.all()?.iter();
-    if let Some(stale) = rollouts.find(|r| r.nodes.iter().any(|entry| entry.node == *old)) {
-        return wait(format!(
-            "the {} operator still lists {old}",
-            stale.component
-        ));
-    }
+    let (old, has_successor) = (&s.old()?.name, s.plan().successor().is_some());
+    gate::old_entry_gone(s)?;
     // After a quorum restore, the rollout stalls until the last dead master is out.
-    if s.plan().successor().is_none()
-        && let Some(other) = quorum::left_behind(s.facts, old)
-    {
+    if !has_successor && let Some(other) = quorum::left_behind(s.facts, old) {
         return Ok(format!("the rollout waits for {other} to be taken out"));
     }
-    etcd_rolled_out(s)
+    // Only a third voter ends that.
+    if has_successor && let Some(rising) = keeps_rising(s) {
+        return Ok(format!("{rising}; the installation goes on"));
+    }
+    let evidence = etcd_rolled_out(s)?;
+    if !has_successor {
+        no_revision_due(s)?;
+    }
+    Ok(evidence)
 }
 
-pub fn settled(s: Situation) -> Result<(), Pending> {
-    etcd_rolled_out(s)?;
-    let etcd = &s.etcd_operator()?.rollout;
-    // A promotion starts one more rollout, after a gap in which all looks settled.
+/// A promotion makes two revisions: one for the endpoints, and then one for the pod.
+fn every_voter_listed(s: Situation) -> Result<(), Pending> {
     let endpoints = s.facts.etcd_endpoints.known()?;
-    let mut voters = s.etcd()?.voters();
-    if let Some(member) =
-        voters.find(|member| !endpoints.is_some_and(|listed| listed.lists(member)))
-    {
-        return wait(format!(
+    let in_pod = s
+        .facts
+        .revision_inputs
+        .present("etcd's configuration")?
+        .pod_endpoints
+        .as_ref();
+    let is_listed = |member: &&Member| {
+        endpoints.is_some_and(|listed| listed.lists(member))
+            && in_pod.is_none_or(|listed| member.addresses.iter().any(|own| listed.contains(own)))
+    };
+    match s.etcd()?.voters().find(|member| !is_listed(member)) {
+        Some(member) => wait(format!(
             "waiting for an etcd revision that lists member {}",
             member.label()
-        ));
+        )),
+        None => Ok(()),
     }
-    for rollout in s.facts.rollouts.all()?.iter().chain([etcd]) {
+}
+
+/// Waits until no rollout is running, and none is about to start.
+pub fn settled(s: Situation) -> Result<(), Pending> {
+    etcd_rolled_out(s)?;
+    every_voter_listed(s)?;
+    // A spare that joins first does so beside the old node.
+    if !s.is_beside_old_objects() || !s.plan().deletes_old_objects() {
+        no_revision_due(s)?;
+    }
+    for rollout in s
+        .facts
+        .rollouts
+        .all()?
+        .iter()
+        .chain([&s.etcd_operator()?.rollout])
+    {
         rolled_out(rollout, s.facts.nodes.all()?)?;
         if let Some(condition) = &rollout.unsettled {
             return wait(format!(
@@ -69,10 +119,13 @@ pub fn settled(s: Situation) -> Result<(), Pending> {
 pub fn voting(s: Situation, node: &Node) -> Decision {
     let name = node.name();
     let member = s.new_member(node)?;
-    if member.is_none() && s.etcd_plan()?.redeploy == Redeploy::IfNeeded {
+    if member.is_none() {
         let has_pod = s.facts.etcd_pods.all()?.iter().any(|pod| pod.node == name);
         if !has_pod && s.facts.now.since(node.since) > ETCD_POD_GRACE {
-            steps::force_redeployment(s)?;
+            if s.plan().relies_on_gate() && s.etcd()?.voters().count() < 3 {
+                hold::steps::take_override(s)?;
+            }
+            steps::force(s)?;
         }
     }
     match member {

@@ -155,7 +155,7 @@ pub fn warn_of_redundancy(
             match keeps_member {
                 true => "Start no upgrade and no MachineConfig change until then.",
                 // The operator defragments whenever every listed member is healthy.
-                false => "Start no upgrade and no MachineConfig change until then. Automatic defragmentation also stalls the API: turn it off with `oc -n openshift-etcd-operator create configmap etcd-disable-defrag`, and delete that ConfigMap afterwards.",
+                false => "Start no upgrade and no MachineConfig change until then. The etcd operator makes no revision meanwhile, and its ClusterOperator becomes Degraded. Automatic defragmentation also stalls the API: turn it off with `oc -n openshift-etcd-operator create configmap etcd-disable-defrag`, and delete that ConfigMap afterwards.",
             },
         );
     }
@@ -274,13 +274,7 @@ pub fn plan(
         secrets: secrets.map(|secret| secret.meta.uid.clone()).collect(),
         quorum_override: survivors.len() + usize::from(add_first) < 3 || operator.overridden(),
         survivors,
-        // `take-out` has forced a redeployment already. With two voters, another one would stop
-        // the API.
-        redeploy: if chain.taken_out.is_some() && chain.members.is_empty() {
-            Redeploy::IfNeeded
-        } else {
-            redeploy
-        },
+        redeploy,
         reason: format!("replace-node-{run}"),
     })
 }

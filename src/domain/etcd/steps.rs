@@ -1,6 +1,7 @@
 //! The steps that change etcd: leadership, the member's removal and the redeployment.
 
 use super::backup::helper_pod_on;
+use super::gate;
 use super::guards::MEMBER_GONE;
 use crate::domain::fence::guards::FENCED;
 use crate::domain::{fence, hold};
@@ -59,11 +60,12 @@ pub fn remove_member(s: Situation) -> Decision {
         return Err(pending);
     };
     fence::steps::keep_off(s)?;
+    gate::await_shut(s)?;
     act(Action::RemoveMember { id: member.id, via })
 }
 
 /// Sets the plan's `forceRedeploymentReason`, unless it is set already.
-pub fn force_redeployment(s: Situation) -> Result<(), Pending> {
+pub fn force(s: Situation) -> Result<(), Pending> {
     let operator = s.etcd_operator()?;
     if operator.redeployment_reason == s.etcd_plan()?.reason {
         return Ok(());
@@ -74,23 +76,38 @@ pub fn force_redeployment(s: Situation) -> Result<(), Pending> {
     })
 }
 
-/// Does not wait for the rollout, which stalls until the dead Node is deleted.
-pub fn redeploy(s: Situation) -> Decision {
-    let plan = s.etcd_plan()?;
-    hold::steps::override_quorum_guard(s)?;
+pub fn delete_secrets(s: Situation) -> Decision {
     // The etcd operator creates these Secrets again while the Node exists, so only the original
     // ones are deleted here.
-    let secrets = s.facts.etcd_secrets.all()?;
-    if let Some(secret) = secrets
-        .iter()
-        .find(|secret| plan.secrets.contains(&secret.meta.uid))
-    {
-        return act(Action::DeleteEtcdSecret(secret.target()));
+    let (own, mut secrets) = (&s.etcd_plan()?.secrets, s.facts.etcd_secrets.all()?.iter());
+    match secrets.find(|secret| own.contains(&secret.meta.uid)) {
+        Some(secret) => act(Action::DeleteEtcdSecret(secret.target())),
+        None => Ok("Secrets deleted".into()),
     }
-    match plan.redeploy {
-        Redeploy::Always => {
-            force_redeployment(s).map(|()| "Secrets deleted; redeployment forced".into())
+}
+
+/// Does not wait for the rollout, which stalls until the dead Node is deleted.
+pub fn redeploy(s: Situation) -> Decision {
+    hold::steps::override_quorum_guard(s)?;
+    let deleted = delete_secrets(s)?;
+    match s.etcd_plan()?.redeploy {
+        Redeploy::Always => force(s).map(|()| format!("{deleted}; redeployment forced")),
+        Redeploy::IfNeeded => Ok(deleted),
+    }
+}
+
+/// While the new node is behind, the forced revision merges with the ones that its Node has made.
+pub fn force_redeployment(s: Situation) -> Decision {
+    let (operator, name) = (s.etcd_operator()?, s.new_name()?);
+    if operator.redeployment_reason != s.etcd_plan()?.reason {
+        let runs_pod = operator
+            .rollout
+            .entry(name)
+            .is_some_and(|entry| entry.current > 0);
+        // A new revision would now go to another node first.
+        if runs_pod && s.etcd()?.members.iter().any(|member| member.learner) {
+            return wait(format!("waiting for the member of {name} to vote"));
         }
-        Redeploy::IfNeeded => Ok("Secrets deleted".into()),
     }
+    force(s).map(|()| "redeployment forced".into())
 }

@@ -148,7 +148,7 @@ pub fn release_pods(s: Situation) -> Decision {
     };
     keep_off(s)?;
     if !node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE) {
-        return act(Action::TaintOutOfService(node.target()));
+        hold::steps::take(node, Change::OutOfService)?;
     }
     // A pod that has never run holds nothing, and may be put back as fast as it is deleted.
     let pods = s

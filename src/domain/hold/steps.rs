@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::remediators::{borrowed_pause, competitor};
-use crate::domain::objects::kubernetes::SCALE_DOWN_DISABLED;
+use crate::domain::objects::kubernetes::{OUT_OF_SERVICE, SCALE_DOWN_DISABLED};
 use crate::domain::objects::machine_api::autoscaler_owns;
+use crate::domain::objects::metal3::INSPECTED_FOR;
 use crate::domain::objects::patch::pause_reason;
 use crate::model::{
     Action, Change, Decision, Hold, Host, Kind, Node, Note, Object, Pending, Situation, Target,
@@ -17,8 +18,14 @@ pub fn take(target: &impl Object, change: Change) -> Result<(), Pending> {
 
 /// Keeps every Machine but `consumer` off the host.
 pub fn reserve(host: &Host, consumer: impl Into<String>) -> Result<(), Pending> {
-    let consumer = consumer.into();
-    take(host, Change::Reserved { consumer })
+    let (consumer, was_spare) = (consumer.into(), host.is_spare());
+    take(
+        host,
+        Change::Reserved {
+            consumer,
+            was_spare,
+        },
+    )
 }
 
 /// Whether the change that `hold` stands for is in the cluster now.
@@ -31,11 +38,17 @@ pub fn in_force(s: Situation, hold: &Hold) -> Result<bool, Pending> {
             check.target == *target && check.paused_by.contains(&pause_reason(&s.plan().run))
         }),
         // Once its Machine exists, a reservation has become that Machine's claim.
-        Change::Reserved { consumer } => {
+        Change::Reserved { consumer, .. } => {
             pinned(facts.hosts.all()?, target)
                 .is_some_and(|h| h.consumer.as_ref() == Some(consumer))
                 && named(facts.machines.all()?, consumer).is_none()
         }
+        // Once the host is being installed, it stays as it is.
+        Change::Booted(boot) => pinned(facts.hosts.all()?, target).is_some_and(|host| {
+            !host.deploying && host.meta.annotation(INSPECTED_FOR) == Some(&boot.mark)
+        }),
+        Change::OutOfService => pinned(facts.nodes.all()?, target)
+            .is_some_and(|node| node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE)),
         Change::Detached => {
             pinned(facts.hosts.all()?, target).is_some_and(|host| host.detach_asked)
         }
@@ -73,17 +86,26 @@ pub fn reserve_spare(s: Situation) -> Result<(), Pending> {
         return Ok(());
     };
     match (s.new_host()?, &new.reservation) {
-        (Some(host), Some(name)) if host.claimable() => reserve(host, name),
+        (Some(host), Some(name)) if host.claimable() || host.is_spare() => reserve(host, name),
         _ => Ok(()),
     }
 }
 
 /// Keeps a MachineSet's next Machine off every host that the plan has not chosen.
 pub fn reserve_free_hosts(s: Situation) -> Result<(), Pending> {
-    let placeholder = s
-        .plan()
-        .successor()
-        .and_then(|new| new.reservation.as_ref());
+    let plan = s.plan();
+    let placeholder = match (&plan.parent, plan.set()) {
+        // The other runs of the batch rely on the reservation too, so it is handed to the batch.
+        (Some(batch), Some(set)) if set.is_shared => {
+            let mut holds = s.journal.holds.iter().map(|open| &open.hold);
+            if let Some(hold) = holds.find(|hold| matches!(hold.change, Change::Reserved { .. })) {
+                return Err(Pending::Record(Note::HoldClosed(hold.clone())));
+            }
+            Some(batch.placeholder())
+        }
+        _ if plan.batch().is_some() => Some(plan.run.placeholder()),
+        _ => plan.successor().and_then(|new| new.reservation.clone()),
+    };
     match (
         s.facts.hosts.all()?.iter().find(|host| host.claimable()),
         placeholder,
@@ -93,11 +115,40 @@ pub fn reserve_free_hosts(s: Situation) -> Result<(), Pending> {
     }
 }
 
-/// With under three voters the etcd operator makes no new revision until this is set.
-pub fn override_quorum_guard(s: Situation) -> Result<(), Pending> {
-    if !s.etcd_plan()?.quorum_override {
+/// Takes over the hosts that a batch's runs have reserved in its name.
+pub fn adopt_reservations(s: Situation) -> Result<(), Pending> {
+    if !s.plan().shares_sets() {
         return Ok(());
     }
+    let own = s.plan().run.placeholder();
+    let is_held = |host: &Host| {
+        s.journal
+            .holds
+            .iter()
+            .any(|open| open.hold.target.uid == host.meta.uid)
+    };
+    match s
+        .facts
+        .hosts
+        .all()?
+        .iter()
+        .find(|host| host.consumer.as_ref() == Some(&own) && !is_held(host))
+    {
+        Some(host) => reserve(host, own),
+        None => Ok(()),
+    }
+}
+
+/// Sets the override, if the plan has it.
+pub fn override_quorum_guard(s: Situation) -> Result<(), Pending> {
+    match s.etcd_plan()?.quorum_override {
+        true => take_override(s),
+        false => Ok(()),
+    }
+}
+
+/// Lets the etcd operator make revisions, and so restart members, with under three voters.
+pub fn take_override(s: Situation) -> Result<(), Pending> {
     let operator = s.etcd_operator()?;
     let mut holds = s.journal.holds.iter().map(|open| &open.hold);
     match holds.find(|hold| matches!(hold.change, Change::QuorumOverride { .. })) {
@@ -151,7 +202,8 @@ pub fn pause(s: Situation) -> Decision {
     {
         // The autoscaler is pinned at the smaller size, so that it does not grow the set for
         // pending pods.
-        pause_scaling(s, &pool.set, &set.scalers, pool.replicas.saturating_sub(1))?;
+        let at = pool.replicas.saturating_sub((!pool.is_shared).into());
+        pause_scaling(s, &pool.set, &set.scalers, at)?;
     }
     Ok(match checks[..] {
         [] => "no health check selects the node".into(),
@@ -224,8 +276,31 @@ pub fn hold_scaling(s: Situation) -> Decision {
                 .map_or(pool.count, |group| group.from.min(group.to)),
         )?;
     }
+    if plan.shares_sets() {
+        hold_shared_sets(s)?;
+    }
     hold_nodes(s)?;
     Ok(format!("holds taken: {}", s.journal.holds.len()))
+}
+
+/// Takes the holds that several runs need at once, so that none of them releases another's.
+fn hold_shared_sets(s: Situation) -> Result<(), Pending> {
+    let (wanted, reason) = (
+        s.plan()
+            .batch()
+            .map_or(&[][..], |batch| &batch.health_checks),
+        pause_reason(&s.plan().run),
+    );
+    let mut checks = s.facts.health_checks.all()?.iter();
+    if let Some(check) =
+        checks.find(|check| wanted.contains(&check.target) && check.needs_pause(&reason))
+    {
+        return act(Action::Take(Hold::new(
+            check.target.clone(),
+            Change::Paused,
+        )));
+    }
+    reserve_free_hosts(s)
 }
 
 pub fn hold_nodes(s: Situation) -> Result<(), Pending> {

@@ -1,5 +1,6 @@
 //! Whether an inspected server would become the node that the plan describes.
 
+use super::compare;
 use crate::domain::disk::hints::{root_disk, root_on_san, san_argument};
 use crate::domain::network::naming::naming_advice;
 use crate::model::{
@@ -74,6 +75,9 @@ pub fn ready_to_install(s: Situation) -> Decision {
         );
     }
     // A Machine pinned to a host that is still registering fails for good.
+    if host.inspection_asked {
+        return wait(format!("waiting for Metal3 to inspect host {}", new.host));
+    }
     if host.state != HostState::Available || host.meta.deleting {
         return wait(host.condition());
     }
@@ -89,18 +93,36 @@ pub fn ready_to_install(s: Situation) -> Decision {
     {
         return Err(root_on_san(disk, argument).into());
     }
+    // The old node gives up its address before the new one is installed.
+    let leaving = s
+        .old()?
+        .node
+        .as_ref()
+        .filter(|_| !s.plan().adds_member_first());
+    let stays = |node: &&Node| leaving.is_none_or(|old| old.uid != node.meta.uid);
     let seen = name_and_address(
         &host.hardware,
         &new.name,
-        s.facts.all_nodes.all()?.iter(),
+        s.facts.all_nodes.all()?.iter().filter(stays),
         Fix::Amend,
     )?;
+    let mut differences = String::new();
+    if let Some(comparison) = &new.comparison {
+        compare::unfit(comparison, host, &s.plan().waivers)
+            .filter(Finding::blocks)
+            .map_or(Ok(()), Err)?;
+        differences.extend(
+            compare::differences(&comparison.old, &compare::equipment(host))
+                .iter()
+                .map(|own| format!("; {own}")),
+        );
+    }
     crate::domain::storage::guards::address_kept(s.plan(), &host.hardware.addresses)
         .map_or(Ok(()), Err)?;
     Ok(match disk {
-        Some(disk) => format!("{seen}; the root disk is {disk}"),
+        Some(disk) => format!("{seen}; the root disk is {disk}{differences}"),
         None => format!(
-            "{seen}; inspection does not show which disk {} is",
+            "{seen}; inspection does not show which disk {} is{differences}",
             new.root
         ),
     })

@@ -1,5 +1,6 @@
 //! The guard that nobody else has taken the hosts that a run is to install.
 
+use super::inspection::is_booted;
 use crate::domain::hold::paused_hosts::paused;
 use crate::model::{
     ABORT, Advice, Check, Code, Decision, FORGET, Guard, Host, HostState, Pending, Situation,
@@ -69,9 +70,12 @@ pub fn still_free(s: Situation) -> Decision {
             // The run has to know its own Machine, to tell its own claim on the host from
             // another's.
             s.new_machine()?;
-            unclaimed(host, new.reservation.as_deref(), next)?;
+            if !(host.is_spare() && spare.is_some()) {
+                unclaimed(host, new.reservation.as_deref(), next)?;
+            }
             paused(host).map_or(Ok(()), Err)?;
-            if spare.is_some() && (host.state != HostState::Available || host.meta.deleting) {
+            let is_busy = host.state != HostState::Available && !is_booted(s, host);
+            if spare.is_some() && (is_busy || host.meta.deleting) {
                 return wait(host.condition());
             }
             Ok(format!("nobody else has claimed host {}", new.host))

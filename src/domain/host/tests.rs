@@ -153,7 +153,7 @@ fn a_spare_that_someone_else_claims_stops_the_run_at_any_step_before_it_is_insta
         (live_worker, Step::Stage),
         (live_worker, Step::Fence),
         (Setup::DEAD_MASTER, Step::RemoveMember),
-        (Setup::DEAD_MASTER, Step::CreateHost),
+        (Setup::DEAD_MASTER, Step::DeleteOld),
     ] {
         let mut run = Fixture::new(setup.onto(Replacement::Spare))
             .start()

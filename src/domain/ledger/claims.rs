@@ -50,7 +50,7 @@ pub fn task_in_progress(open: &TaskRecord) -> Finding {
             lease.holder.who, lease.holder.lease_seconds).into(),
         (None, Task::Recover | Task::Restore) => finish_or_end(format!("resume {run}"), "recover --abandon".into()),
 (None, Task::Rotate) => finish_or_end(format!("rotate-bmc-password {}", Vec::from_iter(open.names()).join(" ")), format!("abort {run}")),
-(None, Task::Onboard | Task::Forget | Task::Prune) => advice!["End it with ", Command::Other(format!("abort {run}")), "."],
+(None, Task::Onboard | Task::Spare | Task::Forget | Task::Prune) => advice!["End it with ", Command::Other(format!("abort {run}")), "."],
 };
     Finding::blocker(Code::RunInProgress, evidence, next)
 }

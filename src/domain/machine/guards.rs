@@ -1,7 +1,10 @@
 //! The guards that the old node's name is its own, and that the name is free afterwards.
 
+use crate::domain::etcd::gate;
 use crate::domain::fence::guards::FENCED;
-use crate::model::{Check, Decision, Guard, Object, Situation, named, stranger, wait};
+use crate::model::{
+    Check, Decision, Guard, Host, Object, Pending, Situation, named, stranger, wait,
+};
 
 pub const NO_NAMESAKE: Check = Check(Guard::NoNamesake, no_namesake);
 
@@ -14,13 +17,36 @@ fn no_namesake(s: Situation) -> Decision {
     }
 }
 
+/// Whether the step can do its work while the old node still has its objects.
+fn may_overlap(s: Situation) -> Result<bool, Pending> {
+    let (old, new) = (s.old()?, s.successor()?);
+    // A Machine finds its Node by address, and deletes it by name.
+    let is_apart = |host: &Host| {
+        new.name != old.name
+            && !host
+                .hardware
+                .addresses
+                .iter()
+                .any(|own| old.addresses.contains(own))
+    };
+    Ok(s.is_beside_old_objects()
+        && !new.same_server
+        && (s.only_inspects() || s.new_host()?.is_some_and(is_apart)))
+}
+
 fn old_gone(s: Situation) -> Decision {
     let new = s.successor()?;
     if let Some(node) = s.new_node()? {
         return stranger(node);
     }
-    if !s.journal.old_server_is_fenced() {
-        return Ok(format!("no Node is called {}", new.name));
+    if may_overlap(s)? {
+        return match s.follows_fence() {
+            true => FENCED.check(s),
+            false => Ok(format!(
+                "the new server does not have the name or the address of {}",
+                s.old()?.name
+            )),
+        };
     }
     let left = [
         s.old_host()?.map(Object::target),
@@ -30,9 +56,15 @@ fn old_gone(s: Situation) -> Decision {
     if let Some(left) = left.into_iter().flatten().next() {
         return wait(format!("the old {left} is still there"));
     }
-    // Inspection powers the server on, and from then on it is the new node's.
-    if new.same_server && s.new_host()?.is_some() {
-        return Ok("the old objects are gone".into());
+    let host = s.new_host()?;
+    let mut evidence = vec!["the old objects are gone".to_string()];
+    if let Some(host) = host.filter(|_| !s.only_inspects()) {
+        evidence.push(gate::name_is_free(s, &host.hardware.addresses)?);
     }
-    Ok(format!("the old objects are gone; {}", FENCED.check(s)?))
+    // Inspection powers the server on, and from then on it is the new node's.
+    if !(new.same_server && host.is_some()) {
+        evidence.push(FENCED.check(s)?);
+    }
+    evidence.retain(|part| !part.is_empty());
+    Ok(evidence.join("; "))
 }

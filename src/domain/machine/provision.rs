@@ -2,11 +2,12 @@
 
 use crate::domain::host::fit::HOST_FIT;
 use crate::domain::host::guards::HOST_FREE;
+use crate::domain::host::inspection;
 use crate::domain::{fence, hold, storage};
 use crate::model::{
     AMENDMENT_ANNOTATION, Action, Change, Code, Decision, FORGET, Host, HostState, Installer,
-    Machine, MachineName, Network, New, Object, Pending, Pool, RESUME, Situation, Target, Trust,
-    act, blocked, includes, lacks, named, pinned, wait,
+    Machine, MachineName, Network, New, Object, Pending, Pool, RESUME, RUN_ANNOTATION, Situation,
+    Target, Trust, act, blocked, includes, lacks, named, pinned, wait,
 };
 
 fn secret(s: Situation, name: &str, write: fn(Option<Target>) -> Action) -> Result<(), Pending> {
@@ -69,9 +70,15 @@ pub fn create_host(s: Situation) -> Decision {
     let labelled = includes(&host.meta.labels, &new.host_labels);
     let networked = !matches!(new.network, Network::Data { .. })
         || host.network_secret.as_ref() == Some(&new.network_secret);
-    if host.root.as_ref() != Some(&new.root) || !labelled || !networked {
+    // A host that is booted again gets its network with that request.
+    if host.root.as_ref() != Some(&new.root) || !labelled || !(networked || new.inspects_again) {
         return act(Action::ConfigureHost(host.target()));
     }
+    if new.inspects_again && !inspection::is_booted(s, host) {
+        keep_old_off(s)?;
+    }
+    inspection::boot_again(s, host)?;
+    inspection::stop_on_failure(s, host)?;
     HOST_FIT.check(s)
 }
 
@@ -102,6 +109,27 @@ fn claim_through_set(s: Situation, host: &Host) -> Result<(), Pending> {
         return act(Action::GrowSet(set.target()));
     }
     let Some(machine) = machine else {
+        let hosts = s.facts.hosts.all()?;
+        let is_waiting = |other: &&Machine| {
+            other.belongs_to(&own.set)
+                && other.host.is_none()
+                && !other.meta.deleting
+                && !other.failed()
+                && other.meta.annotation(RUN_ANNOTATION).is_none()
+                && hosts
+                    .iter()
+                    .all(|host| host.consumer.as_ref() != Some(&other.meta.name))
+        };
+        if let Some(waiting) = s
+            .facts
+            .machines
+            .all()?
+            .iter()
+            .find(is_waiting)
+            .filter(|_| own.is_shared)
+        {
+            return act(Action::AdoptMachine(waiting.target()));
+        }
         return wait("waiting for the MachineSet to make a Machine");
     };
     if let Some(taken) = &machine.host {
@@ -179,7 +207,9 @@ pub fn install(s: Situation) -> Decision {
             }
         }
     }
-    hold::steps::close(s, |hold| matches!(hold.change, Change::Reserved { .. }))?;
+    hold::steps::close(s, |hold| {
+        matches!(hold.change, Change::Reserved { .. } | Change::Booted(_))
+    })?;
     match host.state {
         HostState::Provisioned => Ok(format!("host {} is provisioned", new.host)),
         _ => wait(host.condition()),

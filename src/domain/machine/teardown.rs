@@ -80,6 +80,11 @@ fn scale_down(s: Situation, pool: &OwningSet, machine: &Machine) -> Result<(), P
 fn delete_machine(s: Situation, machine: &Machine) -> Decision {
     if !machine.meta.deleting {
         match s.plan().set() {
+            // The set makes a new Machine at once, which must find no free host.
+            Some(pool) if pool.is_shared => {
+                hold::steps::reserve_free_hosts(s)?;
+                return delete(s, machine);
+            }
             Some(pool) => scale_down(s, pool, machine)?,
             None => return delete(s, machine),
         }

@@ -340,6 +340,17 @@ impl Predecessor<'_> {
         if let Some(given) = &request.new.network_data {
             return written("--network-data", given.clone());
         }
+        // A spare has been proved with its own settings. Only the old name brings the old ones along.
+        if let Some(spare) = host.filter(|host| host.is_spare()) {
+            return match (
+                request.new.name.as_ref() == Some(&self.chain.name),
+                &spare.network_secret,
+            ) {
+                (true, _) => self.inherited(out, server, mac),
+                (false, Some(_)) => Ok(Settings::without_data(Network::Kept)),
+                (false, None) => Ok(Settings::without_data(Network::Dhcp)),
+            };
+        }
         // What the same server was installed with says more than an inventory's columns can.
         let reinstalled =
             chosen.same_server && host.is_some_and(|host| host.network_secret.is_some());
@@ -356,7 +367,7 @@ impl Predecessor<'_> {
 }
 
 /// What would keep a server with this network data from joining. `host` has its recorded NICs,
-/// and `inspected` says that it is a spare, which is not inspected again.
+/// and `inspected` says that it has to keep the address that it was inspected at.
 pub fn check<'a>(
     out: &mut Assessment,
     desired: &Desired,

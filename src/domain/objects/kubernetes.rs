@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::json::{Parsed, Raw};
 use super::{machine_api, metal3, openshift};
-use crate::model::{Budget, Login, Node, NodeConfig, NodeName, Pod, Role, Time};
+use crate::model::{Budget, Capacity, Login, Node, NodeConfig, NodeName, Pod, Role, Time};
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// Lists the annotations that a run has carried over to a Node, which tells them from a run's holds.
@@ -117,6 +117,17 @@ pub fn node(raw: &Value) -> Parsed<Node> {
         controller_labels: controller_labels(raw),
         administered: administered(raw),
         storage_bytes: bytes(raw.text("/status/capacity/ephemeral-storage")),
+        capacity: Capacity {
+            architecture: raw.some_text("/status/nodeInfo/architecture").map(|name| {
+                match name.as_str() {
+                    "amd64" => "x86_64".into(),
+                    "arm64" => "aarch64".into(),
+                    _ => name,
+                }
+            }),
+            cpus: raw.text("/status/capacity/cpu").parse().ok(),
+            memory_mib: bytes(raw.text("/status/capacity/memory")).map(|bytes| bytes >> 20),
+        },
         gateway: openshift::gateway(&meta),
         addresses: raw.internal_addresses(),
         uuid: raw.text("/status/nodeInfo/systemUUID").parse().ok(),

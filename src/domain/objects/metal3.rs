@@ -3,7 +3,10 @@
 use serde_json::Value;
 
 use super::json::{Parsed, Raw, ip};
-use crate::model::{Disk, Hardware, Host, HostName, HostState, Meta, Nic, RootHints};
+use crate::model::{
+    Capacity, Disk, Hardware, Host, HostName, HostState, InspectedPort, Meta, Nic, RootHints, Time,
+};
+use itertools::Itertools;
 
 /// What the annotations that steer a host begin with.
 pub const CONTROLS: &str = "baremetalhost.metal3.io/";
@@ -11,6 +14,10 @@ pub const DETACHED: &str = "baremetalhost.metal3.io/detached";
 /// Marks a host that is detached because its password is being changed.
 pub const ROTATING: &str = "replace-node.dev/rotating-password";
 pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
+/// Asks for a new inspection. Metal3 removes it once that has begun.
+pub const INSPECT: &str = "inspect.metal3.io";
+/// Says which request of a run the host was last inspected for.
+pub const INSPECTED_FOR: &str = "replace-node.dev/inspected-for";
 pub const HOST_ANNOTATION: &str = "metal3.io/BareMetalHost";
 pub const NODE_REUSE: &str = "infrastructure.cluster.x-k8s.io/node-reuse";
 
@@ -80,15 +87,58 @@ pub fn host(raw: &Value) -> Parsed<Host> {
         detached: status["operationalStatus"] == "detached",
         error,
         errors: count,
+        inspection_failed: status["errorType"] == "inspection error",
+        inspection_asked: meta
+            .annotation(INSPECT)
+            .is_some_and(|value| value != "disabled"),
+        inspected: Time::parse(status.text("/operationHistory/inspect/end")),
+        online: spec.flag("/online"),
+        powered_on: status.flag("/poweredOn"),
         hardware: hardware(status.at("/hardware")),
         meta,
     })
+}
+
+/// Metal3 writes 0 for what it does not know.
+fn number(raw: &Value, path: &str) -> Option<u64> {
+    raw.at(path).as_u64().filter(|number| *number > 0)
+}
+
+/// Inspection also lists bonds and VLANs, which have no PCI IDs.
+fn is_physical(nic: &&Value) -> bool {
+    !nic.text("/model").trim().is_empty()
+}
+
+fn port(nic: &Value) -> InspectedPort {
+    let id = |text: &str| text.trim_start_matches("0x").to_lowercase();
+    InspectedPort {
+        name: nic.text("/name").into(),
+        ids: nic
+            .text("/model")
+            .split_whitespace()
+            .map(id)
+            .collect_tuple(),
+        pci_address: nic.some_text("/pciAddress"),
+        gigabits: number(nic, "/speedGbps"),
+    }
 }
 
 fn hardware(raw: &Value) -> Hardware {
     let nics = raw.items("/nics");
     Hardware {
         hostname: raw.text("/hostname").into(),
+        capacity: Capacity {
+            architecture: raw.some_text("/cpu/arch"),
+            cpus: number(raw, "/cpu/count").and_then(|count| count.try_into().ok()),
+            memory_mib: number(raw, "/ramMebibytes"),
+        },
+        firmware: raw.some_text("/firmware/bios/version"),
+        ports: nics
+            .iter()
+            .filter(is_physical)
+            .unique_by(|nic| nic.text("/name"))
+            .map(port)
+            .collect(),
         model: raw.some_text("/systemVendor/productName"),
         nics: nics
             .iter()

@@ -156,6 +156,27 @@ pub fn gateway(node: &Meta) -> Gateway {
     }
 }
 
+/// The condition's type differs by release, and other errors set it too. So only the message says
+/// that the gate is shut (cluster-etcd-operator, `pkg/operator/ceohelpers/bootstrap.go`).
+fn gate_shut(raw: &Value) -> Option<Time> {
+    let phrases = [
+        "not fault tolerant",
+        "healthy member(s) out of",
+        "nodes are required",
+    ];
+    let is_sign = |condition: &&Value| {
+        condition.text("/type").ends_with("Degraded")
+            && condition["status"] == "True"
+            && phrases
+                .iter()
+                .any(|words| condition.text("/message").contains(words))
+    };
+    let signs = raw.items("/status/conditions").iter().filter(is_sign);
+    signs
+        .filter_map(|sign| Time::parse(sign.text("/lastTransitionTime")))
+        .max()
+}
+
 pub fn etcd_operator(raw: &Value) -> Parsed<EtcdOperator> {
     Ok(EtcdOperator {
         meta: raw.meta(),
@@ -165,6 +186,7 @@ pub fn etcd_operator(raw: &Value) -> Parsed<EtcdOperator> {
             .get(QUORUM_OVERRIDE)
             .cloned(),
         redeployment_reason: raw.text("/spec/forceRedeploymentReason").into(),
+        gate_shut: gate_shut(raw),
         handed_over: raw.is("ExternalEtcdHasCompletedTransition"),
         setup_failure: raw
             .is(SETUP_DEGRADED)

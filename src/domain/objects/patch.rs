@@ -5,10 +5,14 @@ use serde_json::{Value, json};
 
 use super::json::Raw;
 use super::kind::HOSTS_NAMESPACE;
+use super::kubernetes::OUT_OF_SERVICE;
 use super::machine_api::{DELETE_MARKS, PAUSED, consumer_ref};
-use super::metal3::DETACHED;
+use super::metal3::{DETACHED, INSPECT, INSPECTED_FOR};
 use super::openshift::QUORUM_OVERRIDE;
-use crate::model::{Change, Hold, Kind, Labels, Network, New, RootHints, RunId, Taint};
+use crate::model::{
+    Change, Hold, Kind, Labels, Network, New, RUN_ANNOTATION, RootHints, RunId, SPARE_CONSUMER,
+    Taint,
+};
 
 /// A patch, or why the object is no longer fit for it.
 pub type Patch = Result<Value, String>;
@@ -58,6 +62,27 @@ pub fn consumer(raw: &Value, from: &str, to: Option<&str>) -> Patch {
     if_unclaimed(raw, to, patch.clone()).or_else(|_| if_unclaimed(raw, Some(from), patch))
 }
 
+/// Has a host inspected again. Cleaning, which would follow, erases every disk.
+pub fn inspect(online: bool) -> Value {
+    json!({"metadata": {"annotations": {INSPECT: ""}}, "spec": {"online": online, "automatedCleaningMode": "disabled"}})
+}
+
+pub fn unless_installed(raw: &Value, patch: Value) -> Patch {
+    let host = super::metal3::host(raw)?;
+    match host.deploying || host.externally_provisioned {
+        true => Err("it has been put to use".into()),
+        false => Ok(patch),
+    }
+}
+
+/// Marks an object as a run's own, unless another run has done so.
+pub fn adopt(raw: &Value, run: &RunId) -> Patch {
+    match raw.meta().annotation(RUN_ANNOTATION) {
+        Some(other) if other != run.as_str() => Err(format!("run {other} has taken it")),
+        _ => Ok(annotate(RUN_ANNOTATION, run.as_str())),
+    }
+}
+
 pub fn take(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
     Ok(match &hold.change {
         Change::QuorumOverride { .. } => {
@@ -67,7 +92,30 @@ pub fn take(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
             pause_requests(raw, run, true)?
         }
         Change::Paused => annotate(PAUSED, pause_reason(run)),
-        Change::Reserved { consumer: name } => consumer(raw, name, Some(name))?,
+        Change::Reserved {
+            consumer: name,
+            was_spare,
+        } => consumer(
+            raw,
+            if *was_spare { SPARE_CONSUMER } else { name },
+            Some(name),
+        )?,
+        Change::Booted(boot) => {
+            let mut patch = inspect(true);
+            patch["metadata"]["annotations"][INSPECTED_FOR] = json!(boot.mark);
+            if let Some(name) = &boot.network {
+                patch["spec"]["preprovisioningNetworkDataName"] = json!(name);
+            }
+            unless_installed(raw, patch)?
+        }
+        Change::OutOfService => {
+            let taint = Taint {
+                key: OUT_OF_SERVICE.into(),
+                value: "nodeshutdown".into(),
+                effect: "NoExecute".into(),
+            };
+            json!({"spec": {"taints": taints(raw, &[taint])}})
+        }
         Change::Detached => detach(),
         Change::Cordoned => json!({"spec": {"unschedulable": true}}),
         Change::Annotated { key } => annotate(key, "true"),
@@ -89,7 +137,21 @@ pub fn release(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
             pause_requests(raw, run, false)?
         }
         Change::Paused => annotate(PAUSED, Value::Null),
-        Change::Reserved { consumer: name } => consumer(raw, name, None)?,
+        Change::Reserved {
+            consumer: name,
+            was_spare,
+        } => consumer(raw, name, was_spare.then_some(SPARE_CONSUMER))?,
+        Change::Booted(boot) => {
+            let mut patch = json!({"spec": {"online": boot.was_online}});
+            // Its ramdisk, and what inspection has recorded, have the run's network until it boots again.
+            if boot.network.is_some() {
+                patch = inspect(boot.was_online);
+                patch["spec"]["preprovisioningNetworkDataName"] = json!(boot.prior_network);
+            }
+            patch["metadata"]["annotations"][INSPECTED_FOR] = Value::Null;
+            unless_installed(raw, patch)?
+        }
+        Change::OutOfService => without_taint(raw, OUT_OF_SERVICE),
         Change::Detached => annotate(DETACHED, Value::Null),
         Change::Cordoned => json!({"spec": {"unschedulable": null}}),
         Change::Annotated { key } => annotate(key, Value::Null),
@@ -177,7 +239,7 @@ pub fn root_and_labels(raw: &Value, root: &RootHints, labels: &Labels) -> Value 
 /// Sets what may still change on a host that has not been installed.
 pub fn configure_host(raw: &Value, new: &New) -> Patch {
     let mut patch = root_and_labels(raw, &new.root, &new.host_labels);
-    if let Network::Data { .. } = new.network {
+    if matches!(new.network, Network::Data { .. }) && !new.inspects_again {
         patch["spec"]["preprovisioningNetworkDataName"] = json!(new.network_secret);
     }
     if_unclaimed(raw, new.reservation.as_deref(), patch)
@@ -187,6 +249,7 @@ pub fn configure_host(raw: &Value, new: &New) -> Patch {
 pub fn deploy(new: &New) -> Value {
     json!({"spec": {
         "online": true,
+        "consumerRef": null,
         "customDeploy": {"method": "install_coreos"},
         "userData": {"name": new.user_data, "namespace": HOSTS_NAMESPACE},
     }})
@@ -247,6 +310,7 @@ mod tests {
     fn a_claimed_host_is_not_released_from_under_its_machine() {
         let change = Change::Reserved {
             consumer: "ours".into(),
+            was_spare: false,
         };
         let spec = json!({"consumerRef": {"name": "theirs"}});
         assert!(released(Kind::BareMetalHost, change, spec).is_err());

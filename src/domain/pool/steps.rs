@@ -231,7 +231,10 @@ fn offer_hosts(s: Situation) -> Result<(), Pending> {
     match own.find(|host| host.consumer.as_ref() == Some(&consumer)) {
         Some(host) => act(Action::Release(Hold::new(
             host.target(),
-            Change::Reserved { consumer },
+            Change::Reserved {
+                consumer,
+                was_spare: false,
+            },
         ))),
         None => Ok(()),
     }

@@ -22,7 +22,7 @@ use crate::domain::{pacemaker, storage};
 use crate::journal::Store;
 use crate::model::{
     Action, Code, Credentials, Done, Finding, Kind, Labels, Node, NodeName, Note, RESUME,
-    Situation, Taint, Target, all_of, named, some_of,
+    Situation, Target, all_of, named, some_of,
 };
 use crate::run::permit::Permit;
 
@@ -210,17 +210,7 @@ impl Executor<'_> {
                 self.edit(set, |raw| patch::replicas(raw, to.saturating_sub(1), to))
                     .await?
             }
-            TaintOutOfService(node) => {
-                let taint = [Taint {
-                    key: OUT_OF_SERVICE.into(),
-                    value: "nodeshutdown".into(),
-                    effect: "NoExecute".into(),
-                }];
-                self.edit(node, |raw| {
-                    Ok(json!({"spec": {"taints": patch::taints(raw, &taint)}}))
-                })
-                .await?;
-            }
+            AdoptMachine(machine) => self.edit(machine, |raw| patch::adopt(raw, run)).await?,
             LiftOutOfService(node) => {
                 self.edit(node, |raw| Ok(patch::without_taint(raw, OUT_OF_SERVICE)))
                     .await?
@@ -228,6 +218,7 @@ impl Executor<'_> {
             DeleteEtcdSecret(target)
             | DeleteOld(target)
             | DiscardHost(target)
+            | DeleteOwn(target)
             | DeleteMachine(target) => {
                 cluster.delete(target, None).await?;
             }
@@ -299,7 +290,7 @@ impl Executor<'_> {
             Deploy(host) => {
                 let new = s.successor()?;
                 self.edit(host, |raw| {
-                    patch::if_unclaimed(raw, None, patch::deploy(new))
+                    patch::if_unclaimed(raw, new.reservation.as_deref(), patch::deploy(new))
                 })
                 .await?;
             }

@@ -253,7 +253,9 @@ pub fn rows(operation: Operation) -> Vec<Row> {
             Job::Drain | Job::RebuildStorage => vec![listed(job)],
         },
         Operation::Task(kind) => match kind {
-            Task::Onboard => on_hosts(kind, |n| Claim::of_onboarding(&name(n), Some(address(n)))),
+            Task::Onboard | Task::Spare => {
+                on_hosts(kind, |n| Claim::of_onboarding(&name(n), Some(address(n))))
+            }
             Task::Rotate => on_hosts(kind, |n| Claim::of_rotation(&name(n), Some(address(n)))),
             Task::Forget => on_hosts(kind, |n| vec![Claim::Name(name(n))]),
             Task::Prune => vec![task(

@@ -9,7 +9,7 @@ use crate::domain::bmc::sources::{self, Endpoint, Probe};
 use crate::domain::disk::old_root::Installed;
 use crate::domain::disk::{hints, root_disk};
 use crate::domain::host::manifest::{bmc_secret_name, network_secret_name};
-use crate::domain::host::{fit, host_fields, replacement};
+use crate::domain::host::{compare, fit, host_fields, replacement};
 use crate::domain::network::network_data::desired;
 use crate::domain::network::{self, naming, row_network};
 use crate::domain::node::preflight;
@@ -22,6 +22,7 @@ use crate::model::{
     Login, Network, New, NewServer, Node, NodeName, Object, OldServer, Plan, Request, Server,
     Situation, System, Trust, named, pinned,
 };
+use crate::workflow::order;
 use crate::workflow::repeat::{not_dead, relaxed};
 use crate::workflow::snapshot::Snapshot;
 
@@ -260,6 +261,10 @@ impl Amendment<'_> {
             new.root = root_disk::choose(out, &server, &Installed::default(), Fix::Amend)?.hint;
             (new.root_given, new.extras, out.credentials.meta_data) =
                 (None, HostExtras::default(), None);
+            match chosen.same_server {
+                true => new.comparison = None,
+                false => self.compare(out, new, None),
+            }
         }
         (new.boot_mac, new.boot_mode) = (mac?, server.boot_mode(out));
         new.model = chosen.system.map(servers::model).unwrap_or_default();
@@ -358,10 +363,57 @@ impl Amendment<'_> {
         new.model = chosen.system.map(servers::model).unwrap_or_default();
         (new.bmc, new.trust, new.same_server) = (chosen.address, chosen.trust, false);
         (new.spare, new.host) = (spare.map(Object::target), with.clone());
+        new.inspects_again = spare.is_some_and(|spare| !spare.is_warm());
+        if spare.is_some_and(Host::is_spare) {
+            new.reservation.get_or_insert(s.plan().run.placeholder());
+        }
+        self.compare(out, new, spare);
         new.machine_manifest
             .iter_mut()
             .for_each(|manifest| machine_api::pin(manifest, with));
         Some(())
+    }
+
+    /// Compares the old server with one that takes the planned one's place.
+    fn compare(&self, out: &mut Assessment, new: &mut New, spare: Option<&Host>) {
+        let s = self.situation();
+        let comparison = new.comparison.get_or_insert_with(|| {
+            let (node, host) = (s.old_node().ok().flatten(), s.old_host().ok().flatten());
+            compare::of_node(
+                node,
+                host,
+                (s.plan().role, &new.labels),
+                s.facts.tunings.all().unwrap_or_default(),
+            )
+        });
+        comparison.differences =
+            spare.map(|spare| compare::differences(&comparison.old, &compare::equipment(spare)));
+        let waivers = relaxed(s.plan(), self.request).waivers;
+        out.findings
+            .extend(spare.and_then(|spare| compare::unfit(comparison, spare, &waivers)));
+    }
+
+    /// A new name, address or server may need more of the old node to be gone before it boots.
+    fn reorder(&self, out: &mut Assessment, plan: &mut Plan) {
+        let written = out
+            .credentials
+            .network
+            .as_ref()
+            .map(|text| desired(text.expose_secret()).static_addresses);
+        let own = plan
+            .successor()
+            .and_then(|new| pinned(self.survey.facts.hosts.all().ok()?, new.spare.as_ref()));
+        let addresses = written
+            .or(own.map(|spare| spare.hardware.addresses.clone()))
+            .unwrap_or_default();
+        let boots = order::earliest(plan, &addresses, false);
+        if boots <= order::planned(plan) {
+            return;
+        }
+        match plan.adds_member_first() {
+        true => out.block(Code::AmendRefused, "The new node joins while the old one runs, so it needs a server, a name and an address of its own.", "Abort, and start again with these flags."),
+        false => order::arrange(plan, boots),
+    }
     }
 
     /// The settings that were planned for one server's NICs do not pass to another.
@@ -533,6 +585,7 @@ impl Amendment<'_> {
                 self.staying_nodes().filter(|node| Some(*node) != own_node),
             );
             out.credentials.network = Some(nmstate.clone());
+            new.inspects_again |= new.spare.is_some();
         }
         if s.installing() && *new != before {
             let next =
@@ -572,6 +625,9 @@ impl Amendment<'_> {
             pacemaker::checks::check(out, plan.subject(), new, self.snapshot.new_bmc.as_ref());
         }
         *plan.successor_mut()? = new.clone();
+        if !s.installing() {
+            self.reorder(out, &mut plan);
+        }
         if (&new.root, &new.name, &new.host) != (&before.root, &before.name, &before.host) {
             self.check_data(out, &mut plan);
         }

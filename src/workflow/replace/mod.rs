@@ -5,11 +5,11 @@ pub mod changes;
 mod successor;
 
 use super::inputs::Inputs;
-use super::plan_parts;
+use super::{order, plan_parts};
 use crate::domain::bmc::identity::{Proof, compare, other_servers};
 use crate::domain::bmc::servers::{self, Chosen};
-use crate::domain::etcd::membership;
 use crate::domain::etcd::quorum::left_behind;
+use crate::domain::etcd::{gate, membership};
 use crate::domain::host::hub;
 use crate::domain::network;
 use crate::domain::node::preflight;
@@ -95,6 +95,16 @@ impl<'a> Inputs<'a> {
         Servers { fence, chosen }
     }
 
+    fn metal3_is_stranded(&self) -> bool {
+        order::metal3_is_stranded(self.chain.alive(), self.node.pods.all().unwrap_or_default())
+    }
+
+    pub(super) fn booting_early(&self, mut plan: Plan, out: &Assessment) -> Plan {
+        let boots = order::earliest(&plan, &out.seen.new_addresses, self.metal3_is_stranded());
+        order::arrange(&mut plan, boots);
+        plan
+    }
+
     /// The node that goes and the one that comes. Their logins go into `out`.
     pub(super) fn nodes(
         &self,
@@ -155,16 +165,35 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
         );
     }
     let (old, new) = inputs.nodes(out, servers, &run, add_first)?;
-    let slot = plan_parts::slot(chain, set.as_ref().map(|own| &own.set));
+    let slot = plan_parts::slot(
+        chain,
+        set.as_ref()
+            .filter(|own| !own.is_shared)
+            .map(|own| &own.set),
+    );
+    let mut etcd = match etcd {
+        Some(etcd) => Some(etcd?),
+        None => None,
+    };
+    if let Some(etcd) = etcd.as_mut().filter(|_| !add_first) {
+        let keeps_address = match &out.seen.new_addresses[..] {
+            [] => new.same_server,
+            addresses => addresses.iter().any(|own| old.addresses.contains(own)),
+        };
+        gate::plan(
+            out,
+            (chain, survey),
+            etcd,
+            new.name == old.name && !keeps_address && chain.taken_out.is_none(),
+        );
+    }
+    let steps = plan_parts::replacement(chain, survey, etcd.as_ref(), add_first);
     let choices = Choices {
         departure: Departure::Deleted(old),
         installer: Installer::of(new, set.as_ref()),
         pooling: set.into(),
-        membership: match etcd {
-            Some(etcd) => Membership::Operator(etcd?),
-            None => Membership::Untouched,
-        },
+        membership: etcd.map_or(Membership::Untouched, Membership::Operator),
     };
-    let steps = plan_parts::replacement(chain, survey, add_first);
-    out.or_report(inputs.plan(slot, choices, steps, unwell_operators))
+    let plan = out.or_report(inputs.plan(slot, choices, steps, unwell_operators))?;
+    Some(inputs.booting_early(plan, out))
 }

@@ -9,7 +9,7 @@ use crate::domain::bmc::sources::{self, Named};
 use crate::domain::disk::old_root::Installed;
 use crate::domain::disk::root_disk;
 use crate::domain::host::manifest::{bmc_secret_name, network_secret_name};
-use crate::domain::host::{fit, host_fields, replacement};
+use crate::domain::host::{compare, fit, host_fields, replacement};
 use crate::domain::network::checks::{Predecessor, Settings};
 use crate::domain::network::naming::{self, Naming};
 use crate::domain::network::{self};
@@ -17,8 +17,8 @@ use crate::domain::node::{metadata, preflight};
 use crate::domain::objects::machine_api::{machine_labels, machine_manifest};
 use crate::domain::survey::assessment::Assessment;
 use crate::model::{
-    Code, Fix, Host, HostExtras, HostName, Labels, MachineName, New, Node, NodeName, Object, Owner,
-    RUN_ANNOTATION, RunId, Server, all_of, named,
+    Code, Comparison, Finding, Fix, Host, HostExtras, HostName, Labels, MachineName, Network, New,
+    Node, NodeName, Object, Owner, RUN_ANNOTATION, RunId, Server, all_of, check_name, named,
 };
 use crate::workflow::inputs::Inputs;
 
@@ -85,7 +85,12 @@ impl Inputs<'_> {
         out.findings.extend(naming::not_localhost(name));
         out.findings
             .extend(naming::bridge_file(self.node, &chain.name, name));
-        if let Some(spare) = self.named.spare {
+        let is_rewired = settings.is_some_and(|own| matches!(own.network, Network::Data { .. }));
+        if let Some(spare) = self
+            .named
+            .spare
+            .filter(|_| !is_rewired && *name != chain.name)
+        {
             out.or_report(fit::name_and_address(
                 &spare.hardware,
                 name,
@@ -100,10 +105,59 @@ impl Inputs<'_> {
         let naming = predicted.unwrap_or(Naming::Unknown(None));
         naming::check(out, &naming, name, version, &self.request.waivers);
         // Unless the network names the server, it takes its host's name.
-        match (chain.host, naming) {
-            (Some(old), Naming::ByNetwork { .. }) if *name == chain.name => old.name(),
+        let with = self
+            .request
+            .new
+            .with
+            .as_ref()
+            .filter(|with| !chosen.same_server && check_name(with.as_str()).is_ok());
+        match (self.named.spare, chain.host, naming) {
+            (Some(spare), _, naming) => {
+                if naming == Naming::ByHost && spare.meta.name != name.as_str() {
+                    let own = &spare.meta.name;
+                    out.block(
+                Code::HostnameMismatch,
+                format!("The server would call itself {own}, after its host, and not {name}: neither DHCP nor reverse DNS names it."),
+                format!("Let it have its own name. Or delete host {own}, with `replace-node spare remove {own} --delete` if it is a spare, and give its row with --inventory."),
+            );
+                }
+                spare.name()
+            }
+            // Under a name of its own, the host can be inspected while the old one exists.
+            (None, Some(old), Naming::ByNetwork { .. }) if *name == chain.name => {
+                with.cloned().unwrap_or(old.name())
+            }
             _ => HostName::trusted(name.as_str()),
         }
+    }
+
+    /// Compares another server with the old one, as far as it has been inspected.
+    fn comparison(&self, out: &mut Assessment, labels: &Labels) -> Comparison {
+        let (former, waivers) = (self.former, &self.request.waivers);
+        let tunings = self.survey.facts.tunings.all().unwrap_or_else(|unknown| {
+            out.add(
+                Finding::from(unknown).unless_waived(waivers.trust_hardware, "--trust-hardware"),
+            );
+            &[]
+        });
+        // Controllers will put their own labels back, and policies select by those too.
+        let mut all = former
+            .node
+            .map(|node| node.meta.labels.clone())
+            .unwrap_or_default();
+        all.retain(|key, _| !self.request.metadata.drop_labels.contains(key));
+        all.extend(labels.clone());
+        let mut comparison =
+            compare::of_node(former.node, former.host, (former.role, &all), tunings);
+        if let Some(spare) = self.named.spare {
+            out.findings
+                .extend(compare::unfit(&comparison, spare, waivers));
+            comparison.differences = Some(compare::differences(
+                &comparison.old,
+                &compare::equipment(spare),
+            ));
+        }
+        comparison
     }
 
     fn check_names(
@@ -273,15 +327,18 @@ impl Inputs<'_> {
         let host = self.host_name(out, &name, (settings.as_ref(), chosen), add_first);
         self.check_names(out, &name, &host, &other_hosts);
         let (boot_mac, root, settings) = (boot_mac?, root?, settings?);
+        // A spare gives up the address that it was inspected at only if that was asked for.
+        let takes_network = request.new.network_data.is_some() || name == chain.name;
+        let is_rewired = matches!(settings.network, Network::Data { .. });
         network::checks::check(
             out,
             &settings.desired(),
-            (server.host, spare.is_some()),
+            (server.host, spare.is_some() && !takes_network),
             self.other_nodes(add_first),
         );
         out.seen.new_addresses = match spare {
-            Some(spare) => spare.hardware.addresses.clone(),
-            None => {
+            Some(spare) if !is_rewired => spare.hardware.addresses.clone(),
+            _ => {
                 Some(settings.desired())
                     .filter(|own| !own.dynamic)
                     .unwrap_or_default()
@@ -312,11 +369,17 @@ impl Inputs<'_> {
         let machine = (has_machines && set.is_none()).then(|| {
             MachineName::trusted(format!("{}-{}-{}", identity.name, chain.role, survey.token))
         });
-        let placeholder = set.map(|_| run.placeholder());
+        let placeholder =
+            (set.is_some() || spare.is_some_and(Host::is_spare)).then(|| run.placeholder());
         host_fields::left_out(out, row.filter(|_| !chosen.same_server));
         let mut new = New {
             annotations: metadata::annotations(chain, request),
             spare: spare.map(Object::target),
+            // A new Metal3 pod knows nothing of a ramdisk that the old one booted.
+            inspects_again: spare.is_some_and(|spare| {
+                !spare.is_warm() || is_rewired || name == chain.name || self.metal3_is_stranded()
+            }),
+            comparison: (!chosen.same_server).then(|| self.comparison(out, &labels)),
             reservation: machine.as_ref().map(MachineName::to_string).or(placeholder),
             machine,
             same_server: chosen.same_server,

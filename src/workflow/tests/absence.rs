@@ -47,7 +47,7 @@ fn the_login_of_a_dead_bmc_is_kept_for_the_way_back() {
 }
 
 #[test]
-fn a_node_comes_back_with_its_labels_nic_and_disk_and_no_forced_redeployment() {
+fn a_node_comes_back_with_its_labels_nic_and_disk_and_no_override() {
     let (fixture, whole) = (
         Fixture::new(MASTER_OUT),
         Fixture::new(Setup::DEAD_MASTER).plan(),
@@ -65,8 +65,10 @@ fn a_node_comes_back_with_its_labels_nic_and_disk_and_no_forced_redeployment() {
     );
     no_finding(&fixture, Code::ManualAttempt);
     let actions = fixture.start().rest();
+    let is_override = |action: &Action| matches!(action, Action::Take(hold) if matches!(hold.change, crate::model::Change::QuorumOverride { .. }));
+    assert!(!actions.iter().any(is_override));
     assert!(
-        !actions
+        actions
             .iter()
             .any(|action| matches!(action, Action::ForceRedeployment { .. }))
     );

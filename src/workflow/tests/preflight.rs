@@ -184,7 +184,7 @@ fn a_hubs_record_is_named_with_its_edit_and_an_unreadable_one_is_no_absence() {
 }
 
 #[test]
-fn the_override_is_planned_only_if_under_three_voters_remain() {
+fn the_override_is_planned_only_for_a_cluster_that_stays_at_two_voters() {
     let overrides = |setup| {
         Fixture::new(setup)
             .plan()
@@ -193,7 +193,10 @@ fn the_override_is_planned_only_if_under_three_voters_remain() {
             .unwrap()
             .quorum_override
     };
-    assert!(overrides(Setup::DEAD_MASTER));
+    assert!(overrides(
+        Setup::DEAD_MASTER.doing(crate::model::Job::TakeOut)
+    ));
+    assert!(!overrides(Setup::DEAD_MASTER));
     assert!(!overrides(Setup::DEAD_MASTER.masters(4)));
     assert!(!overrides(Setup::HEALTHY_MASTER.onto(Replacement::Spare)));
 }

@@ -60,7 +60,7 @@ fn a_machine_that_is_never_linked_has_its_repair_named() {
 
 #[test]
 fn etcd_gets_its_guard_back_though_the_pool_never_settles() {
-    let run = ready(Setup::DEAD_MASTER);
+    let run = ready(Setup::DEAD_MASTER.health(crate::model_check::setup::Health::HalfRemoved));
     let stuck = run.decide_if(|facts| {
         let pool = ConfigPool {
             name: "master".into(),

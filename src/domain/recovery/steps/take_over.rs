@@ -81,10 +81,11 @@ pub fn fate(s: Scene, run: &Journal) -> Fate {
 /// Whether releasing a hold of a run that is closed could make Metal3 power or install a server.
 fn must_stay(s: Scene, run: &Journal, hold: &Hold) -> bool {
     match hold.change {
-        Change::Detached => !is_live(s, run.plan.subject()),
+        Change::Detached | Change::OutOfService => !is_live(s, run.plan.subject()),
         Change::ScaledDown { .. }
         | Change::AnnotationRemoved { .. }
         | Change::LimitsPinned { .. }
+        | Change::Booted(_)
         | Change::Reserved { .. } => {
             run.committed || (s.plan().backup.is_some() && !s.plan().known.keeps_servers)
         }
