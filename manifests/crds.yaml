@@ -58,6 +58,9 @@ spec:
               allowPowerOff:
                 description: "Power the server off even though its host has disablePowerOff."
                 type: boolean
+              anySpare:
+                description: "Install the spare that fits the node best. It cannot be combined with the fields with and bmcAddress."
+                type: boolean
               approvedPlan:
                 description: "Set this to status.planDigest to let the agent carry out that plan."
                 maxLength: 80
@@ -124,6 +127,9 @@ spec:
               ignoreRemediation:
                 description: "Continue even though another remediator is working on the node."
                 type: boolean
+              keepName:
+                description: "Give the new node the old one's name. It cannot be combined with newName."
+                type: boolean
               labels:
                 additionalProperties:
                   type: string
@@ -185,6 +191,9 @@ spec:
               trustBootMac:
                 description: "Accept a boot MAC that the BMC does not list."
                 type: boolean
+              trustHardware:
+                description: "Continue even though the new server lacks something that the node seems to need."
+                type: boolean
               trustName:
                 description: "Continue even though DHCP or reverse DNS seems to give the server another name."
                 type: boolean
@@ -214,6 +223,8 @@ spec:
               rule: "has(self.allowIpmi) ? has(oldSelf.allowIpmi) && self.allowIpmi == oldSelf.allowIpmi : !has(oldSelf.allowIpmi)"
             - message: "allowPowerOff is immutable; create another NodeReplacement"
               rule: "has(self.allowPowerOff) ? has(oldSelf.allowPowerOff) && self.allowPowerOff == oldSelf.allowPowerOff : !has(oldSelf.allowPowerOff)"
+            - message: "anySpare is immutable; create another NodeReplacement"
+              rule: "has(self.anySpare) ? has(oldSelf.anySpare) && self.anySpare == oldSelf.anySpare : !has(oldSelf.anySpare)"
             - message: "assumeOff is immutable; create another NodeReplacement"
               rule: "has(self.assumeOff) ? has(oldSelf.assumeOff) && self.assumeOff == oldSelf.assumeOff : !has(oldSelf.assumeOff)"
             - message: "bmcAddress is immutable; create another NodeReplacement"
@@ -234,6 +245,8 @@ spec:
               rule: "has(self.ignoreGitops) ? has(oldSelf.ignoreGitops) && self.ignoreGitops == oldSelf.ignoreGitops : !has(oldSelf.ignoreGitops)"
             - message: "ignoreRemediation is immutable; create another NodeReplacement"
               rule: "has(self.ignoreRemediation) ? has(oldSelf.ignoreRemediation) && self.ignoreRemediation == oldSelf.ignoreRemediation : !has(oldSelf.ignoreRemediation)"
+            - message: "keepName is immutable; create another NodeReplacement"
+              rule: "has(self.keepName) ? has(oldSelf.keepName) && self.keepName == oldSelf.keepName : !has(oldSelf.keepName)"
             - message: "labels is immutable; create another NodeReplacement"
               rule: "has(self.labels) ? has(oldSelf.labels) && self.labels == oldSelf.labels : !has(oldSelf.labels)"
             - message: "networkDataSecretRef is immutable; create another NodeReplacement"
@@ -254,6 +267,8 @@ spec:
               rule: "has(self.taints) ? has(oldSelf.taints) && self.taints == oldSelf.taints : !has(oldSelf.taints)"
             - message: "trustBootMac is immutable; create another NodeReplacement"
               rule: "has(self.trustBootMac) ? has(oldSelf.trustBootMac) && self.trustBootMac == oldSelf.trustBootMac : !has(oldSelf.trustBootMac)"
+            - message: "trustHardware is immutable; create another NodeReplacement"
+              rule: "has(self.trustHardware) ? has(oldSelf.trustHardware) && self.trustHardware == oldSelf.trustHardware : !has(oldSelf.trustHardware)"
             - message: "trustName is immutable; create another NodeReplacement"
               rule: "has(self.trustName) ? has(oldSelf.trustName) && self.trustName == oldSelf.trustName : !has(oldSelf.trustName)"
             - message: "trustNetwork is immutable; create another NodeReplacement"
@@ -401,6 +416,9 @@ spec:
                       allowPowerOff:
                         description: "Power the server off even though its host has disablePowerOff."
                         type: boolean
+                      anySpare:
+                        description: "Install the spare that fits the node best. It cannot be combined with the fields with and bmcAddress."
+                        type: boolean
                       assumeOff:
                         description: "If the old BMC cannot be used, assume that the server is off. This is recorded."
                         type: boolean
@@ -463,6 +481,9 @@ spec:
                       ignoreRemediation:
                         description: "Continue even though another remediator is working on the node."
                         type: boolean
+                      keepName:
+                        description: "Give the new node the old one's name. It cannot be combined with newName."
+                        type: boolean
                       labels:
                         additionalProperties:
                           type: string
@@ -524,6 +545,9 @@ spec:
                         type: array
                       trustBootMac:
                         description: "Accept a boot MAC that the BMC does not list."
+                        type: boolean
+                      trustHardware:
+                        description: "Continue even though the new server lacks something that the node seems to need."
                         type: boolean
                       trustName:
                         description: "Continue even though DHCP or reverse DNS seems to give the server another name."

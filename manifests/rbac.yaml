@@ -156,7 +156,7 @@ rules:
   # Paused during a run.
   - apiGroups: [remediation.medik8s.io]
     resources: [nodehealthchecks]
-    verbs: [get, list, patch]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -215,13 +215,13 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [machine.openshift.io]
     resources: [machinesets, machinehealthchecks]
-    verbs: [get, list, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [machine.openshift.io]
     resources: [controlplanemachinesets]
     verbs: [list]
   - apiGroups: [autoscaling.openshift.io]
     resources: [machineautoscalers]
-    verbs: [get, list, patch]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

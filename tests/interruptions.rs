@@ -151,3 +151,21 @@ pub fn of_two_runs_started_together_exactly_one_acts(lab: &Lab) {
         1
     );
 }
+
+#[test]
+fn kills_around_writes_are_survived_when_another_server_boots_first() {
+    let lab = Lab::up(&["--compact"]);
+    let before = lab.before("cu-master2");
+    lab.fault("kill", "cu-master2");
+    let command = [
+        "cu-master2",
+        "--with=spare-1",
+        "--inventory",
+        &lab.path("hosts.csv"),
+    ];
+    let creates_host = |write: &str| write.contains("POST") && write.contains("/baremetalhosts");
+    let seen = killed_around_writes(&lab, (&command, &["resume"]), creates_host);
+    lab.assert_master_replaced(&before, "spare-1");
+    lab.assert_no_outage();
+    assert!(seen.len() > 100, "{seen:#?}");
+}

@@ -13,6 +13,7 @@ import harness
 import load
 import manifests
 import replacement
+import risk
 import scale
 import snapshot
 
@@ -25,6 +26,8 @@ def onboard(_runs):
 
 BENCHMARKS = {
     "replacement": replacement.run,
+    "risk": risk.masters,
+    "workers": risk.workers,
     "snapshot": snapshot.run,
     "drain": drain.run,
     "scale": scale.run,

@@ -21,6 +21,10 @@ BIN = Path(os.environ.get("BIN", "target/release")).resolve()
 PROGRAM = BIN / "replace-node"
 # Another build, which takes turns with it in the benchmarks that the processor bounds.
 OTHER = [Path(path).resolve() for path in os.environ.get("OTHER", "").split()]
+COUNTED = "system:serviceaccount:default:counted"
+# Red Hat's procedure overrides the quorum guard, so both survivors restart.
+MANUAL_HARM = "restarted needlessly on two voters"
+MANUAL = Path(__file__).with_name("manual.sh")
 
 
 @dataclass
@@ -208,18 +212,31 @@ class Lab:
         (self.dir / name).write_text(json.dumps(config))
         return self.dir / name
 
+    def counted_token(self) -> str:
+        """A cluster administrator's token. The audit log has its reads too, as `COUNTED`."""
+        self.output("kubectl", "create", "serviceaccount", "counted")
+        self.output("kubectl", "create", "clusterrolebinding", "counted", "--clusterrole=cluster-admin", f"--user={COUNTED}")
+        return self.output("kubectl", "create", "token", "counted").strip()
+
+    def delays(self) -> list[tuple[float, float, str]]:
+        """The start, end and kind of each delay that the lab has played."""
+        rows = (text.split() for text in (self.dir / "delays.log").read_text().splitlines())
+        return sorted((int(start) / 1000, int(end) / 1000, what) for what, _, start, end in rows)
+
     def writes(self, since):
         return [entry for entry in self.audit(since) if entry["verb"] not in ("get", "list", "watch")]
 
 
 @contextmanager
-def lab(*options):
+def lab(*options: str, tolerated: str | None = None):
+    """`tolerated` is part of the one kind of harm that a peer is known to do."""
     with tempfile.TemporaryDirectory(prefix="bench") as folder:
         control = [BIN / "lab", "--dir", folder]
         timed(*control, "up", "--owner-pid", os.getpid(), *options)
         try:
             yield Lab(Path(folder))
-            if harm := Path(folder, "harm.log").read_text():
-                raise SystemExit(f"harm was done:\n{harm}")
+            logged = Path(folder, "harm.log").read_text().splitlines()
+            if harm := [text for text in logged if not (tolerated and tolerated in text)]:
+                raise SystemExit("harm was done:\n" + "\n".join(harm))
         finally:
             subprocess.run([*control, "down"], check=True)

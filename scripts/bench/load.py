@@ -7,16 +7,15 @@ import threading
 import time
 from collections import Counter
 
-from harness import PROGRAM, lab, line, target
+from harness import COUNTED, PROGRAM, lab, line, target
 from relay import Relay
 from scale import DEAD, copies
 
 NODES = int(os.environ.get("NODES", 500))
-ACCOUNT = "system:serviceaccount:default:counted"
 
 
 def update_status(cluster, names, stop, updates):
-    """Twenty a second. The lab's API server is away for moments while etcd has two voters."""
+    """Twenty a second."""
     for name in itertools.cycle(names):
         if stop.wait(0.05):
             return
@@ -30,11 +29,8 @@ def replace(busy):
     with lab("--workers", "1") as cluster:
         numbers = range(len(cluster.nodes()), NODES)
         cluster.create(copies(cluster, numbers))
-        # The audit log has the reads of service accounts.
-        cluster.output("kubectl", "create", "serviceaccount", "counted")
-        cluster.output("kubectl", "create", "clusterrolebinding", "counted", "--clusterrole=cluster-admin", f"--user={ACCOUNT}")
         relay = Relay(cluster.server)
-        config = cluster.kubeconfig("counted", relay.servers, cluster.output("kubectl", "create", "token", "counted").strip())
+        config = cluster.kubeconfig("counted", relay.servers, cluster.counted_token())
         cluster.control("fault", "kill", DEAD)
         cluster.control("set", "pace", "5")
         stop, updates = threading.Event(), []
@@ -45,7 +41,7 @@ def replace(busy):
         finally:
             stop.set()
             others.join()
-        asked = cluster.requests(ACCOUNT, run.start)
+        asked = cluster.requests(COUNTED, run.start)
     kinds = Counter(entry.get("objectRef", {}).get("resource", "other") for entry in asked)
     whole = sum(entry["requestURI"] == "/api/v1/nodes?limit=100&labelSelector=&fieldSelector=" for entry in asked)
     line(f"{updates.count(200)} updates of other Nodes", f"{len(asked)} requests, {relay.received / 1e6:.1f} MB, {run.seconds:.0f} s, peak {run.megabytes:.0f} MB")

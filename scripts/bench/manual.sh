@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# The manual replacement of a dead master, as a peer for the benchmark. It waits on watches and
-# never sleeps. It does not fence, checks no identity and reads no CSR: use it only in the lab.
+# Red Hat's replacement of a dead master, as a peer for the benchmarks: manual.sh NODE [SPARE].
+# SPARE is an available host. The script waits on watches and never sleeps. It does not fence,
+# checks no identity and reads no CSR: use it only in the lab.
 set -euo pipefail
-node=$1
+node=$1 new=${2:-$1}
 cd "$LAB_DIR"
 api=(-n openshift-machine-api)
 
@@ -22,17 +23,10 @@ await() {
   echo "$found"
 }
 
-# rolled_out KIND NODES [REVISION]
+# rolled_out KIND
 rolled_out() {
-  await ".status | .latestAvailableRevision as \$r | select(\$r > ${3:-0})
-    | select([.nodeStatuses[].currentRevision] == [range($2) | \$r]) | \$r" "$1" cluster
-}
-
-all_rolled_out() {
-  local kind
-  for kind in kubeapiserver kubecontrollermanager kubescheduler; do rolled_out $kind "$1" & done
-  rolled_out etcd "$1" "$2"
-  wait
+  await ".status | .latestAvailableRevision as \$r
+    | select([.nodeStatuses[].currentRevision] == [\$r, \$r, \$r]) | \$r" "$1" cluster
 }
 
 k get "${api[@]}" -o json "baremetalhost/$node" "secret/$node-bmc-secret" >old.json
@@ -45,21 +39,24 @@ member=$(etcdctl member list | awk -F', ' -v node="$node" '$3 == node { print $1
 etcdctl member remove "$member"
 
 override() { echo "\"unsupportedConfigOverrides\": {\"useUnsupportedUnsafeNonHANonProductionUnstableEtcd\": $1}"; }
-revision=$(k patch etcd cluster --type=merge -o 'jsonpath={.status.latestAvailableRevision}' \
-  -p "{\"spec\": {$(override true), \"forceRedeploymentReason\": \"recovery-$node\"}}")
+k patch etcd cluster --type=merge -p "{\"spec\": {$(override true)}}"
 k delete -n openshift-etcd --wait=false secret "etcd-"{peer,serving,serving-metrics}"-$node"
 
 k patch "${api[@]}" baremetalhost "$node" --type=merge -p '{"spec": {"automatedCleaningMode": "disabled"}}'
 k delete "${api[@]}" --ignore-not-found baremetalhost "$node"
 k delete "${api[@]}" --ignore-not-found "node/$node" "machine/$machine"
 k delete -n openshift-etcd --ignore-not-found --wait=false secret "etcd-"{peer,serving,serving-metrics}"-$node"
-revision=$(all_rolled_out 2 "$revision" | sort -n | head -1)
 
-jq '.items |= map(del(.status) | .metadata |= {name, namespace})
-  | .items[0].spec |= {bmc, bootMACAddress, rootDeviceHints, online, automatedCleaningMode: "disabled"}
-  | .items |= reverse' old.json >new.json
-k apply -f new.json
-await 'select(.status.provisioning.state == "available") | .kind' "${api[@]}" baremetalhost "$node"
+if [ "$new" = "$node" ]; then
+  jq '.items |= map(del(.status) | .metadata |= {name, namespace})
+    | .items[0].spec |= {bmc, bootMACAddress, rootDeviceHints, online, automatedCleaningMode: "disabled"}
+    | .items |= reverse' old.json >new.json
+  k apply -f new.json
+  await 'select(.status.provisioning.state == "available") | .kind' "${api[@]}" baremetalhost "$node"
+else
+  k patch "${api[@]}" baremetalhost "$new" --type=merge -p '{"spec": {"consumerRef": null}}'
+fi
+# The Machine takes the one free host.
 jq 'del(.status, .spec.providerID, .spec.lifecycleHooks) | .metadata |= {name, namespace, labels}' \
   machine.json >new.json
 k apply -f new.json
@@ -67,10 +64,12 @@ k apply -f new.json
 for signer in kube-apiserver-client-kubelet kubelet-serving; do
   k certificate approve "$(await .metadata.name csr --field-selector "spec.signerName=kubernetes.io/$signer")"
 done
-await 'select(any(.status.conditions[]; .type == "Ready" and .status == "True")) | .kind' node "$node"
+await 'select(any(.status.conditions[]; .type == "Ready" and .status == "True")) | .kind' node "$new"
 await 'select(.data | length == 3) | .kind' -n openshift-etcd configmap etcd-endpoints
 k patch etcd cluster --type=merge -p "{\"spec\": {$(override null)}}"
-all_rolled_out 3 0
+for kind in kubeapiserver kubecontrollermanager kubescheduler; do rolled_out $kind & done
+rolled_out etcd
+wait
 await 'select(all(.status.conditions[]; (.type == "Available") == (.status == "True") or .type == "Upgradeable")) | .kind' \
   clusteroperator etcd
 etcdctl endpoint health --cluster

@@ -3,10 +3,9 @@
 import math
 import os
 import re
-from pathlib import Path
 from statistics import median
 
-from harness import PROGRAM, lab, line, report, spread, target
+from harness import MANUAL, MANUAL_HARM, PROGRAM, lab, line, report, spread, target
 
 NODE = "cu-master2"
 PACE = os.environ.get("PACE", "5")
@@ -15,25 +14,22 @@ ROLLOUTS = {"etcds", "kubeapiservers", "kubecontrollermanagers", "kubeschedulers
 AWAITED = {
     "Back": {"pods"},
     "Fence": {"baremetalhosts", "powering-off"},
+    "Remove": {"etcds"},
     "Delete": {"baremetalhosts", "machines", *ROLLOUTS},
     "Create": {"baremetalhosts"},
     "Install": {"baremetalhosts"},
-    "Approve": {"certificatesigningrequests"},
-    "Restore": {"nodes", "machines", "clusteroperators", *ROLLOUTS},
+    "Approve": {"certificatesigningrequests", "secrets", *ROLLOUTS},
+    "Force": {"nodes", "etcds"},
+    "Restore": {"nodes", "machines", "clusteroperators", "configmaps", *ROLLOUTS},
 }
 # The moves that the audit log does not have.
 MOVE = re.compile(r"\s*\S+ (done: |power off |remove etcd member )")
 
 
-def delays(cluster):
-    rows = (text.split() for text in (cluster.dir / "delays.log").read_text().splitlines())
-    return sorted((int(start) / 1000, int(end) / 1000, what) for what, _, start, end in rows)
-
-
 def played(cluster, run):
     """The time for which at least one played delay was running."""
     total, reached = 0, run.start
-    for start, end, _ in delays(cluster):
+    for start, end, _ in cluster.delays():
         end = min(end, run.start + run.seconds)
         total += max(0, end - max(start, reached))
         reached = max(reached, end)
@@ -44,7 +40,7 @@ def reactions(cluster, run):
     """For each of our moves, the time since the change that it awaited, or else since our last."""
     moves = [(at, text.strip()) for at, text in run.progress if MOVE.match(text)]
     moves.append((run.start + run.seconds, "exit"))
-    changes = [(end, what) for _, end, what in delays(cluster)]
+    changes = [(end, what) for _, end, what in cluster.delays()]
     for write in cluster.writes(run.start):
         kind = write["objectRef"]["resource"]
         if write["user"]["username"] != "operator":
@@ -61,7 +57,7 @@ def reactions(cluster, run):
 
 
 def replace(*command):
-    with lab() as cluster:
+    with lab(tolerated=MANUAL_HARM if command[0] == MANUAL else None) as cluster:
         cluster.control("fault", "kill", NODE)
         cluster.control("set", "pace", PACE)
         uid = cluster.api("GET", f"/api/v1/nodes/{NODE}")["metadata"]["uid"]
@@ -76,7 +72,7 @@ def run(runs):
     ours, theirs = [], []
     for _ in range(runs):
         ours.append(replace(PROGRAM, NODE, "--yes"))
-        theirs.append(replace(Path(__file__).with_name("manual.sh"), NODE)[0])
+        theirs.append(replace(MANUAL, NODE)[0])
     timings, delayed, moves = zip(*ours)
     total, manual = report("replace-node", timings), report("the manual procedure", theirs)
     own = [sum(seconds for seconds, _ in one) for one in moves]

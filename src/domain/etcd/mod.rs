@@ -8,3 +8,5 @@ pub mod membership;
 pub mod parse;
 pub mod quorum;
 pub mod steps;
+#[cfg(test)]
+mod tests;

@@ -201,3 +201,92 @@ pub fn unfit(comparison: &Comparison, host: &Host, waivers: &Waivers) -> Option<
             .unless_waived(waivers.trust_hardware, "--trust-hardware")
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::domain::host::tuning::{performance_profile, sriov_policy};
+    use crate::model_check::asserts::mentions;
+    use crate::model_check::parts::labels;
+
+    fn server(cpus: u32, memory_gib: u64, port: &str) -> Host {
+        let mut host = Host::default();
+        host.hardware.capacity = Capacity {
+            architecture: Some("x86_64".into()),
+            cpus: Some(cpus),
+            memory_mib: Some(memory_gib * 1024),
+        };
+        host.hardware.ports = vec![InspectedPort {
+            name: port.into(),
+            ids: Some(("8086".into(), "159b".into())),
+            ..InspectedPort::default()
+        }];
+        host
+    }
+
+    fn tunings() -> Vec<Tuning> {
+        let named = |spec| json!({"metadata": {"name": "ran"}, "spec": spec});
+        let pages = json!({"pages": [{"size": "1G", "count": 60}, {"size": "2M", "count": 1024}]});
+        let policy = |port| {
+            named(json!({"numVfs": 8, "nicSelector": {"vendor": "8086", "pfNames": [port]}}))
+        };
+        vec![
+            performance_profile(&named(json!({
+                "nodeSelector": {"du": ""}, "cpu": {"reserved": "0-1,32", "isolated": "2-31, 33-47"}, "hugepages": pages,
+            })))
+            .unwrap(),
+            sriov_policy(&policy("ens1f0#0-3")).unwrap(),
+            sriov_policy(&policy("on-other-nodes")).unwrap(),
+        ]
+    }
+
+    fn refusal(node_labels: &[(&str, &str)], spare: &Host) -> Option<String> {
+        let old = server(64, 128, "ens1f0");
+        let needs = of_node(
+            None,
+            Some(&old),
+            (Role::Worker, &labels(node_labels)),
+            &tunings(),
+        );
+        unfit(&needs, spare, &Waivers::default()).map(|finding| finding.evidence)
+    }
+
+    #[test]
+    fn a_profile_needs_its_highest_cpu_and_room_for_its_huge_pages() {
+        let du = [("du", "")];
+        assert_eq!(refusal(&du, &server(48, 66, "ens1f0")), None);
+        mentions(
+            &refusal(&du, &server(47, 65, "ens1f0")).unwrap(),
+            &[
+                "48 CPUs for PerformanceProfile ran, and has 47",
+                "66 GiB of memory",
+            ],
+        );
+        assert_eq!(refusal(&[], &server(47, 65, "ens1f0")), None);
+    }
+
+    #[test]
+    fn an_sriov_policy_needs_its_port_only_if_the_old_server_had_it() {
+        let evidence = refusal(&[], &server(64, 128, "ens2f0")).unwrap();
+        mentions(&evidence, &["a NIC that matches ens1f0", "only ens2f0"]);
+        assert!(!evidence.contains("on-other-nodes"), "{evidence}");
+    }
+
+    #[test]
+    fn another_architecture_is_refused_and_an_uninspected_server_is_not() {
+        let mut arm = server(64, 128, "ens1f0");
+        arm.hardware.capacity.architecture = Some("aarch64".into());
+        mentions(&refusal(&[], &arm).unwrap(), &["x86_64", "has aarch64"]);
+        assert_eq!(refusal(&[("du", "")], &Host::default()), None);
+    }
+
+    #[test]
+    fn only_what_is_known_of_both_and_differs_is_shown() {
+        let (old, mut new) = (server(64, 125, "a"), server(32, 128, "b"));
+        new.hardware.firmware = Some("2.1".into());
+        let shown = differences(&equipment(&old), &equipment(&new));
+        assert_eq!(all_of(&shown), "CPUs: 32, was 64");
+    }
+}

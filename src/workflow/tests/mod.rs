@@ -3,6 +3,7 @@
 pub mod absence;
 pub mod amendments;
 pub mod codes;
+pub mod order;
 pub mod preflight;
 pub mod repeats;
 pub mod saved_plans;
