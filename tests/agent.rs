@@ -94,6 +94,7 @@ fn the_backup_cron_job_works(lab: &Lab, replica: &Replica) {
 fn a_dead_master_waits_for_approval_and_outlives_its_replica(lab: &Lab) -> Replica {
     let mut replicas = ["cu-master1", "cu-master3"].map(|node| Replica::start(lab, node, &[]));
     let before = lab.before("cu-master2");
+    crate::recovery::add_health_check(lab);
     lab.fault("kill", "cu-master2");
     let ask = Ask::node(lab, "cu-master2");
     let first = ask.until("Planned", &lab.member_id("cu-master2"));

@@ -123,7 +123,7 @@ fn a_dead_arbiter_and_then_a_dead_master_beside_it_are_replaced() {
     lab.fault("kill", "cu-master2");
     lab.run(&["cu-master2", "--yes"]).says(0, &[]);
     lab.assert_master_replaced(&before, "cu-master2");
-    assert_ne!(override_writes(&lab), 0);
+    assert_eq!(override_writes(&lab), 0);
 }
 
 #[test]

@@ -167,7 +167,7 @@ fn a_healthy_leader_is_reinstalled(lab: &Lab, leader: &str) {
         ],
     );
     lab.assert_master_replaced(&before, leader);
-    assert!(override_writes(lab) > earlier);
+    assert_eq!(override_writes(lab), earlier);
 }
 
 #[test]

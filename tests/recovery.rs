@@ -66,23 +66,13 @@ fn a_run_stops_for_what_only_a_person_knows_and_is_amended() {
         &["[root-disk-unfit]", root.as_str().unwrap(), "Open holds"],
     );
     assert_eq!(lab.server("spare-1")["installedDisk"], Value::Null);
-    assert!(paused(&lab) && overridden(&lab));
+    assert!(paused(&lab) && !overridden(&lab));
     lab.changes_nothing(
         &["status"],
         0,
-        &["is stopped", "hold: etcd quorum guard overridden"],
+        &["is stopped", "hold: MachineHealthCheck masters paused"],
     );
     lab.changes_nothing(&["check", "cu-master1"], 3, &["[hold-left-behind]"]);
-
-    // Too late to undo: the holds go, and the run stays open.
-    let aborted = lab.run(&["abort", "--yes"]);
-    assert!(
-        aborted.code == 0
-            && aborted.stdout.contains("suspended")
-            && aborted.stdout.contains("replace-node resume"),
-        "{aborted:?}"
-    );
-    assert!(!paused(&lab) && !overridden(&lab));
 
     let login = |server| {
         [
@@ -121,7 +111,7 @@ fn a_run_stops_for_what_only_a_person_knows_and_is_amended() {
     run.signal("INT");
     run.wait().says(1, &[]);
     assert_ne!(host(&lab)["metadata"]["uid"], first_host);
-    assert!(paused(&lab) && overridden(&lab));
+    assert!(paused(&lab));
 
     let boot_nic = lab.inventory("spare-1", "boot_mac");
     let stopped = lab.run(&[
@@ -144,6 +134,11 @@ fn a_run_stops_for_what_only_a_person_knows_and_is_amended() {
     );
     let pending = |csr: &Value| csr["status"]["conditions"].is_null();
     assert!(lab.list(&["csr"]).iter().any(pending));
+
+    // Too late to undo: the holds go, and the run stays open.
+    lab.run(&["abort", "--yes"])
+        .shows(0, &["suspended", "replace-node resume"]);
+    assert!(!paused(&lab));
     lab.changes_nothing(
         &["resume", "--yes", "--amend", "--root-device", "/dev/sda"],
         3,
@@ -237,7 +232,7 @@ fn a_target_that_recovers_is_left_alone_and_a_manual_attempt_is_finished() {
             &lab.path("tap.kubeconfig"),
         ]);
         let begun = eventually("a verdict", || {
-            let (ended, begun) = (run.ended(), run.progress().contains("[ 1/13]"));
+            let (ended, begun) = (run.ended(), run.progress().contains("[ 1/"));
             (ended || begun).then_some(begun)
         });
         if begun {
@@ -261,5 +256,12 @@ fn a_target_that_recovers_is_left_alone_and_a_manual_attempt_is_finished() {
         "{}",
         ran.stdout
     );
+    // The manual attempt's override has restarted them.
+    assert!(
+        lab.read("harm.log")
+            .lines()
+            .all(|line| line.contains("needlessly on two voters"))
+    );
+    lab.file("harm.log", "");
     lab.assert_master_replaced(&before, "cu-master2");
 }

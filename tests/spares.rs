@@ -264,7 +264,7 @@ fn a_spare_that_fails_leaves_the_old_node_untouched() {
     let lab = &Lab::up(&["--compact"]);
     let vlan = json!({"interfaces": [{
         "name": "vlan9", "type": "vlan", "state": "up", "vlan": {"base-iface": "eno1", "id": 9}, "ipv4": {"enabled": true, "dhcp": true},
-    }]});
+    }, {"name": "eno1", "type": "ethernet", "state": "up", "ipv4": {"enabled": false}}]});
     let vlan = lab.file("vlan.yaml", &vlan.to_string());
     scenario!(abort_undoes_it(
         lab,
@@ -282,8 +282,11 @@ fn a_spare_that_fails_leaves_the_old_node_untouched() {
 fn a_spare_takes_the_old_name_and_address_after_the_fence(lab: &Lab) {
     lab.fault("kill", "cu-worker1");
     let old = lab.server("cu-worker1")["ip"].clone();
-    let ran = lab.run(&["cu-worker1", "--with=spare-2", "--keep-name", "--yes"]);
-    ran.says(0, &["once the old server is off"]);
+    let command = ["cu-worker1", "--with=spare-2", "--keep-name", "--yes"];
+    lab.run(&["spare", "add", "spare-2", "--yes"]).shows(0, &[]);
+    lab.changes_nothing(&command, 3, &["[hostname-mismatch]", "after its host"]);
+    lab.control(&["set", "ptr", "cu-worker1", "cu-worker1"]);
+    lab.run(&command).says(0, &["once the old server is off"]);
     assert_eq!(
         [&lab.server("spare-2")["node"], &lab.server("spare-2")["ip"]],
         [&json!("cu-worker1"), &old]

@@ -257,7 +257,7 @@ impl Cluster {
             let found = match kind {
                 // A login may list the Secrets that it deletes, and need not be allowed to get them.
                 Kind::Secret => self
-                    .whole(Query::all(kind, ETCD_NAMESPACE).among(&Some([name].into())))
+                    .whole(Query::all(kind, ETCD_NAMESPACE).fields(format!("metadata.name={name}")))
                     .await?
                     .pop(),
                 _ => self.get(kind, ETCD_NAMESPACE, &name).await?,

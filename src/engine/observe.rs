@@ -227,6 +227,7 @@ impl Observer {
                                 Read::EtcdOperator,
                                 Read::EtcdEndpoints,
                                 Read::RevisionInputs,
+                                Read::EtcdSecrets,
                             ]
                             .into(),
                     );

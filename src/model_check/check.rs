@@ -50,7 +50,7 @@ cases! {
     dead_worker_on_inspected_server: Setup::SET_WORKER.onto(NamedServer),
     worker_recycled_beside_others: Setup::LIVE_SET.beside_others(),
     dead_master_of_four: Setup::DEAD_MASTER.masters(4).host(Unmanaged).onto(NewServer),
-    dead_master_of_five: Setup::DEAD_MASTER.masters(5).host(External).onto(Spare),
+
     dead_master_with_metal3: Setup::DEAD_MASTER.health(DeadWithMetal3).onto(Spare),
     dead_master_assumed_off: Setup::DEAD_MASTER.health(Unplugged).onto(NewServer),
     dead_master_begun_by_hand: Setup::DEAD_MASTER.health(HalfRemoved).host(External),
@@ -125,6 +125,13 @@ fn every_combination() {
         states.iter().sum::<usize>()
     );
     assert!(violations.is_empty(), "{}", violations.join("\n"));
+}
+
+/// With two faults it has seven million states.
+#[test]
+fn dead_master_of_five() {
+    let setup = Setup::DEAD_MASTER.masters(5).host(External).onto(Spare);
+    holds("dead_master_of_five", setup, 1, Swap::FailsAtOnce);
 }
 
 #[test]

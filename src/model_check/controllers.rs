@@ -274,7 +274,7 @@ impl Turns {
         );
         self.when(
             etcd.old_certified && !etcd.old_entry && !w.is_rolling(),
-            "the etcd operator drops the old node's certificates",
+            "the etcd operator drops or renews the old node's certificates",
             |w| (w.etcd.old_certified, w.etcd.revision_due) = (false, true),
         );
 
@@ -390,7 +390,7 @@ impl World {
             let made_for = self
                 .old_node
                 .map(|_| Id::Namesake)
-                .or(name_reused.then_some(Id::New));
+                .or((name_reused && !self.etcd.old_certified).then_some(Id::New));
             self.etcd.secret = self.etcd.secret.or(made_for);
         }
         // Either autoscaler would undo a scale-down. What they do after a removal is their own affair.

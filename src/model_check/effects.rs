@@ -407,7 +407,11 @@ impl Effect<'_> {
             }
             Action::DeleteOwn(host) => {
                 forbid(
-                    self.setup.is_registered() || self.w.new_machine.is_some(),
+                    self.setup.is_registered()
+                        || self
+                            .w
+                            .new_machine
+                            .is_some_and(|machine| machine.host == Some(Id::New)),
                     FOREIGN,
                 )?;
                 self.edit_host(host, &[Id::New], |host| host.deleting = true)?

@@ -379,9 +379,9 @@ fn reads_of_step(s: Situation, goal: Goal) -> Reads {
         let is_rolled_out = s
             .etcd_operator()
             .is_ok_and(|operator| !operator.rollout.is_under_way());
-        reads.extend(
-            (is_due || (is_rolled_out && reads.contains(&Rollouts))).then_some(RevisionInputs),
-        );
+        if is_due || (is_rolled_out && reads.contains(&Rollouts)) {
+            reads.extend([RevisionInputs, EtcdSecrets]);
+        }
         reads.extend(reads.contains(&Etcd).then_some(Pacemaker));
         reads.extend(
             (s.step == Step::UpdateFencing || s.journal.fencing_secret_is_written())

@@ -246,9 +246,8 @@ fn a_password_is_changed_on_any_bmc_and_is_never_lost() {
         });
         // Before and after: the claim, the spare Secret, the detach, the BMC, the Secret, the attach,
         // the deletion, the record and the release of the claim.
-        assert_eq!(
-            a_kill_around_every_write_leaves_a_working_password(lab, "cu-master1"),
-            18
-        );
+        // A slow run also renews its claim.
+        let kills = a_kill_around_every_write_leaves_a_working_password(lab, "cu-master1");
+        assert!(kills >= 18, "{kills}");
     });
 }

@@ -3,7 +3,8 @@
 use super::quorum::rolled_out;
 use super::{gate, quorum, steps};
 use crate::domain::hold;
-use crate::model::{Decision, Member, Node, Pending, Situation, all_of, minutes, wait};
+use crate::domain::objects::openshift::etcd_secret_names;
+use crate::model::{Decision, Member, Node, Pending, Situation, all_of, minutes, named, wait};
 use std::time::Duration;
 
 /// How long the new node's etcd pod gets to appear by itself.
@@ -33,10 +34,26 @@ fn etcd_rolled_out(s: Situation) -> Decision {
     }
 }
 
+/// A name that stays gets its new certificates only once no rollout is running, and they start one more.
+fn certificates_renewed(s: Situation) -> Result<(), Pending> {
+    let (name, secrets) = (&s.old()?.name, s.facts.etcd_secrets.all()?);
+    match etcd_secret_names(name)
+        .iter()
+        .any(|own| named(secrets, own).is_some())
+    {
+        true => Ok(()),
+        false => wait(format!(
+            "waiting for the etcd operator to make new certificates for {name}"
+        )),
+    }
+}
+
 /// Waits until the etcd operator has nothing left to make a revision from.
 fn no_revision_due(s: Situation) -> Result<(), Pending> {
     if s.plan().departure().is_deleted_by_run() && !gate::name_is_reused(s) {
         gate::old_certificates_gone(s)?;
+    } else {
+        certificates_renewed(s)?;
     }
     let inputs = s.facts.revision_inputs.present("etcd's configuration")?;
     match inputs.changed[..] {

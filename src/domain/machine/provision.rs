@@ -130,6 +130,24 @@ fn claim_through_set(s: Situation, host: &Host) -> Result<(), Pending> {
         {
             return act(Action::AdoptMachine(waiting.target()));
         }
+        let machines = s.facts.machines.all()?.iter();
+        let staying = machines.filter(|other| other.belongs_to(&own.set) && !other.meta.deleting);
+        if own.is_shared && staying.count() >= own.replicas as usize {
+            return blocked(
+                Code::HostInUse,
+                format!(
+                    "{} has all its Machines, and none waits for host {}: its new Machine has taken another host.",
+                    own.set, new.host
+                ),
+                advice![
+                    "To keep that host, run ",
+                    FORGET,
+                    ". Otherwise delete that Machine and run ",
+                    RESUME,
+                    "."
+                ],
+            );
+        }
         return wait("waiting for the MachineSet to make a Machine");
     };
     if let Some(taken) = &machine.host {

@@ -13,6 +13,7 @@ use crate::model::{
     Code, DrainOptions, Facts, Finding, Kind, Need, New, NodeConfig, Pending, Pod, Request, Role,
     Unknown, Version, all_of, minutes, span,
 };
+use crate::model::{Node, TakenOut};
 
 /// The operators that were unhealthy before the run.
 pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<String> {
@@ -47,7 +48,7 @@ pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<Stri
     let operators = out
         .or_report(survey.facts.operators.all())
         .unwrap_or_default();
-    let unhealthy: Vec<_> = operators
+    let mut unhealthy: Vec<_> = operators
         .iter()
         .filter(|o| !o.healthy())
         .map(|o| o.name.clone())
@@ -63,6 +64,25 @@ pub fn cluster(out: &mut Assessment, chain: &Chain, survey: &Survey) -> Vec<Stri
             format!("Degraded or unavailable: {}.", all_of(&unhealthy)),
             next,
         );
+    }
+    // ClusterOperator etcd reports a missing master only after up to ten minutes.
+    let (nodes, taken_out) = (
+        survey.facts.nodes.all().unwrap_or_default(),
+        survey.facts.taken_out.all().unwrap_or_default(),
+    );
+    let is_other_down =
+        |node: &Node| node.role == Role::Master && !node.ready && node.name() != chain.name;
+    let is_other_out = |own: &TakenOut| {
+        own.name != chain.name
+            && own
+                .former
+                .as_ref()
+                .is_ok_and(|former| former.role == Role::Master)
+    };
+    if (nodes.iter().any(is_other_down) || taken_out.iter().any(is_other_out))
+        && !unhealthy.contains(&"etcd".into())
+    {
+        unhealthy.push("etcd".into());
     }
     unhealthy
 }

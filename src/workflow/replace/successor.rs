@@ -102,7 +102,15 @@ impl Inputs<'_> {
         let predicted = settings.map(|settings| {
             naming::predict(chain, self.node, &settings.desired(), chosen.same_server)
         });
-        let naming = predicted.unwrap_or(Naming::Unknown(None));
+        let naming = match (predicted.unwrap_or(Naming::Unknown(None)), self.named.spare) {
+            (Naming::Unknown(None), Some(spare)) if spare.hardware.hostname != name.as_str() => {
+                Naming::Unknown(Some(format!(
+                    "it last called itself {}",
+                    spare.hardware.hostname
+                )))
+            }
+            (naming, _) => naming,
+        };
         naming::check(out, &naming, name, version, &self.request.waivers);
         // Unless the network names the server, it takes its host's name.
         let with = self
