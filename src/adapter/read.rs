@@ -276,11 +276,9 @@ impl Cluster {
             (Kind::ConfigMap, etcd::parse::ENDPOINTS),
             (Kind::Secret, etcd::parse::CERTIFICATES),
         ];
-        fact(
-            try_join_all(all.map(input))
-                .await
-                .map(|inputs| etcd::parse::revision_inputs(&inputs)),
-        )
+        let signed = Query::all(Kind::Secret, ETCD_NAMESPACE).fields("type=kubernetes.io/tls");
+        let both = tokio::try_join!(try_join_all(all.map(input)), self.whole(signed));
+        fact(both.map(|(inputs, signed)| etcd::parse::revision_inputs(&inputs, &signed)))
     }
 
     pub async fn tunings(&self) -> Fact<Vec<Tuning>> {

@@ -148,6 +148,8 @@ pub struct RevisionInputs {
     pub changed: Vec<String>,
     /// The nodes that have certificates in `etcd-all-certs`.
     pub certified: Vec<NodeName>,
+    /// Of those, the nodes whose own Secret exists and has the same certificate.
+    pub up_to_date: Vec<NodeName>,
     /// The members' addresses in the pod's configuration. `None` if it lists none.
     pub pod_endpoints: Option<Vec<IpAddr>>,
 }

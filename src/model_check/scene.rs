@@ -561,6 +561,7 @@ impl Scene {
             revision_inputs: Fact::Present(RevisionInputs {
                 changed: Vec::from_iter(etcd.revision_due.then(|| "etcd-pod".into())),
                 certified: Vec::from_iter(etcd.old_certified.then(|| old.node.name())),
+                up_to_date: Vec::from_iter(etcd.secret.map(|_| old.node.name())),
                 pod_endpoints: None,
             }),
             etcd: Fact::Present(self.etcd(w)),

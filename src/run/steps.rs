@@ -380,7 +380,7 @@ fn reads_of_step(s: Situation, goal: Goal) -> Reads {
             .etcd_operator()
             .is_ok_and(|operator| !operator.rollout.is_under_way());
         if is_due || (is_rolled_out && reads.contains(&Rollouts)) {
-            reads.extend([RevisionInputs, EtcdSecrets]);
+            reads.insert(RevisionInputs);
         }
         reads.extend(reads.contains(&Etcd).then_some(Pacemaker));
         reads.extend(

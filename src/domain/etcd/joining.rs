@@ -3,8 +3,8 @@
 use super::quorum::rolled_out;
 use super::{gate, quorum, steps};
 use crate::domain::hold;
-use crate::domain::objects::openshift::etcd_secret_names;
-use crate::model::{Decision, Member, Node, Pending, Situation, all_of, minutes, named, wait};
+
+use crate::model::{Decision, Member, Node, Pending, Situation, all_of, minutes, wait};
 use std::time::Duration;
 
 /// How long the new node's etcd pod gets to appear by itself.
@@ -34,13 +34,12 @@ fn etcd_rolled_out(s: Situation) -> Decision {
     }
 }
 
-/// A name that stays gets its new certificates only once no rollout is running, and they start one more.
+/// A name that stays gets its new certificates only once no rollout is running. The operator then
+/// copies them into `etcd-all-certs`, which starts one more.
 fn certificates_renewed(s: Situation) -> Result<(), Pending> {
-    let (name, secrets) = (&s.old()?.name, s.facts.etcd_secrets.all()?);
-    match etcd_secret_names(name)
-        .iter()
-        .any(|own| named(secrets, own).is_some())
-    {
+    let name = &s.old()?.name;
+    let inputs = s.facts.revision_inputs.present("etcd's configuration")?;
+    match inputs.up_to_date.contains(name) {
         true => Ok(()),
         false => wait(format!(
             "waiting for the etcd operator to make new certificates for {name}"

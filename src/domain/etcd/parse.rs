@@ -18,7 +18,8 @@ pub struct Input {
     pub copy: Value,
 }
 
-pub fn revision_inputs(inputs: &[Input]) -> RevisionInputs {
+/// `signed` are the TLS Secrets, of which each node has three.
+pub fn revision_inputs(inputs: &[Input], signed: &[Value]) -> RevisionInputs {
     let data = |name| {
         inputs
             .iter()
@@ -31,6 +32,10 @@ pub fn revision_inputs(inputs: &[Input]) -> RevisionInputs {
         Some(NodeName::trusted(
             key.strip_prefix("etcd-peer-")?.strip_suffix(".crt")?,
         ))
+    };
+    let renewed = |secret: &Value| {
+        let key = format!("{}.crt", secret.text("/metadata/name"));
+        node(&key).filter(|_| data(CERTIFICATES).get(&key) == Some(&secret["data"]["tls.crt"]))
     };
     let member = |text: &str| {
         let end = text.find(":2379")? + ":2379".len();
@@ -51,6 +56,7 @@ pub fn revision_inputs(inputs: &[Input]) -> RevisionInputs {
             .flat_map(|all| all.keys())
             .filter_map(node)
             .collect(),
+        up_to_date: signed.iter().filter_map(renewed).collect(),
         pod_endpoints: Some(listed).filter(|listed| !listed.is_empty()),
     }
 }
