@@ -33,10 +33,25 @@ pub fn revision_inputs(inputs: &[Input], signed: &[Value]) -> RevisionInputs {
             key.strip_prefix("etcd-peer-")?.strip_suffix(".crt")?,
         ))
     };
-    let renewed = |secret: &Value| {
-        let key = format!("{}.crt", secret.text("/metadata/name"));
-        node(&key).filter(|_| data(CERTIFICATES).get(&key) == Some(&secret["data"]["tls.crt"]))
+    let is_copied = |name: String| {
+        let own = signed
+            .iter()
+            .find(|secret| secret.text("/metadata/name") == name);
+        own.is_some_and(|own| {
+            data(CERTIFICATES).get(format!("{name}.crt")) == Some(&own["data"]["tls.crt"])
+        })
     };
+    // The operator renews each Secret by itself, and a rollout may begin between two of them.
+    let is_renewed = |node: &&NodeName| {
+        ["peer", "serving", "serving-metrics"]
+            .iter()
+            .all(|kind| is_copied(format!("etcd-{kind}-{node}")))
+    };
+    let keys = data(CERTIFICATES)
+        .as_object()
+        .into_iter()
+        .flat_map(|all| all.keys());
+    let certified = Vec::from_iter(keys.filter_map(node));
     let member = |text: &str| {
         let end = text.find(":2379")? + ":2379".len();
         Some(text.get(..end)?.parse::<SocketAddr>().ok()?.ip())
@@ -50,13 +65,8 @@ pub fn revision_inputs(inputs: &[Input], signed: &[Value]) -> RevisionInputs {
             .filter(is_changed)
             .map(|input| input.name.into())
             .collect(),
-        certified: data(CERTIFICATES)
-            .as_object()
-            .into_iter()
-            .flat_map(|all| all.keys())
-            .filter_map(node)
-            .collect(),
-        up_to_date: signed.iter().filter_map(renewed).collect(),
+        up_to_date: certified.iter().filter(is_renewed).cloned().collect(),
+        certified,
         pod_endpoints: Some(listed).filter(|listed| !listed.is_empty()),
     }
 }

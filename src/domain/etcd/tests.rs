@@ -143,17 +143,20 @@ fn inputs_that_differ_from_the_latest_revision_are_named() {
     };
     let pod =
         "listen: https://0.0.0.0:2379\nall: https://192.0.2.1:2379,https://[2001:db8::2]:2379";
-    let certificates = json!({"etcd-peer-a.example.crt": "new", "etcd-peer-a.example.key": "", "etcd-serving-b.crt": ""});
+    let certificates = json!({"etcd-peer-a.example.crt": "new", "etcd-peer-a.example.key": "", "etcd-serving-b.crt": "",
+        "etcd-serving-a.example.crt": "new", "etcd-serving-metrics-a.example.crt": "new"});
     let inputs = [
         input(parse::POD, json!({"pod.yaml": pod}), None),
         input(parse::ENDPOINTS, json!({"1": "192.0.2.1"}), Some(json!({}))),
         input(parse::CERTIFICATES, certificates, None),
     ];
-    let own = |certificate| json!({"metadata": {"name": "etcd-peer-a.example"}, "data": {"tls.crt": certificate}});
-    for not_copied in [vec![], vec![own("newer")]] {
-        assert_eq!(parse::revision_inputs(&inputs, &not_copied).up_to_date, []);
+    let own = |kind, certificate| json!({"metadata": {"name": format!("etcd-{kind}-a.example")}, "data": {"tls.crt": certificate}});
+    let all = ["peer", "serving", "serving-metrics"].map(|kind| own(kind, "new"));
+    let with_newer = [all[0].clone(), own("serving", "newer"), all[2].clone()];
+    for not_copied in [&[], &all[..1], &all[..2], &with_newer] {
+        assert_eq!(parse::revision_inputs(&inputs, not_copied).up_to_date, []);
     }
-    let read = parse::revision_inputs(&inputs, &[own("new")]);
+    let read = parse::revision_inputs(&inputs, &all);
     assert_eq!(read.up_to_date, read.certified);
     assert_eq!(read.changed, [parse::ENDPOINTS]);
     assert_eq!(
