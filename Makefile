@@ -7,11 +7,13 @@ WITH_PROTOC = PROTOC="$${PROTOC:-$$($(TOOLS) protoc)}"; export PROTOC;
 WITH_LAB = LAB_TOOLS="$$($(TOOLS) lab)"; export LAB_TOOLS;
 WITH_SSH = $(TOOLS) ssh;
 WITH_BMCS = SUSHY_EMULATOR="$$($(TOOLS) sushy)"; IPMI_TOOLS="$$($(TOOLS) ipmi)"; export SUSHY_EMULATOR IPMI_TOOLS;
+WITH_PEERS = PEER_TOOLS="$$($(TOOLS) peers)"; export PEER_TOOLS;
 # The flags reach only the last link, so build scripts and macros stay dynamic.
 STATIC = $(WITH_PROTOC) cargo rustc --locked --release --bin replace-node -- \
 	-C target-feature=+crt-static -C link-arg=packaging/nss.c
 PREFIX ?= $${CARGO_INSTALL_ROOT:-$${CARGO_HOME:-$$HOME/.cargo}}
 TARGET = $${CARGO_TARGET_DIR:-target}
+TYPED_SCRIPTS = scripts/layout.py $(addprefix scripts/bench/,risk.py outputs.py offsite.py)
 # Without the upstream data, the tests that need it are reported as ignored.
 IGNORED = $(if $(REPLACE_NODE_UPSTREAM),--include-ignored --skip every_combination)
 # nextest orders the tests and gives each lab a core: see .config/nextest.toml.
@@ -30,6 +32,8 @@ release:
 lint:
 	cargo fmt --check
 	python3 -B scripts/layout.py
+	@"$$($(TOOLS) linters)/ruff" check --no-cache --line-length 140 $(TYPED_SCRIPTS)
+	@"$$($(TOOLS) linters)/shellcheck" .ci/run scripts/*.sh scripts/bench/*.sh
 	@$(WITH_PROTOC) cargo clippy --locked --workspace --all-targets -- -D warnings
 
 deny:
@@ -44,7 +48,7 @@ build-tests:
 	@$(WITH_PROTOC) cargo build --locked --workspace --bins --tests
 
 test: build-tests
-	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) $(WITH_SSH) cargo $(RUN) $(IGNORED)
+	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) $(WITH_SSH) $(WITH_PEERS) cargo $(RUN) $(IGNORED)
 
 # The long tests in full, where `test` takes a sample of the kills and of the nodes.
 sweep: build-tests
@@ -64,7 +68,7 @@ demo-recover: build
 bench:
 	@$(WITH_PROTOC) cargo build --locked --release --package lab
 	@$(STATIC)
-	@$(WITH_LAB) BIN="$(TARGET)/release" python3 -B scripts/bench $(BENCH)
+	@$(WITH_LAB) $(WITH_PEERS) BIN="$(TARGET)/release" python3 -B scripts/bench $(BENCH)
 
 dist:
 	@$(STATIC)

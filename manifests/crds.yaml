@@ -172,6 +172,13 @@ spec:
                 required:
                 - name
                 type: object
+              reason:
+                description: "Why the node is replaced. It goes into the record and the notifications."
+                maxLength: 500
+                type: string
+              rebootFirst:
+                description: "Reboot a dead node first, and replace it only if it is not Ready within 15 minutes."
+                type: boolean
               redeploy:
                 description: "When to force an etcd redeployment. The default is Always."
                 enum:
@@ -188,6 +195,10 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              ticket:
+                description: "The change ticket. It goes into the record and the notifications."
+                maxLength: 500
+                type: string
               trustBootMac:
                 description: "Accept a boot MAC that the BMC does not list."
                 type: boolean
@@ -259,12 +270,18 @@ spec:
               rule: "has(self.oldBmcAddress) ? has(oldSelf.oldBmcAddress) && self.oldBmcAddress == oldSelf.oldBmcAddress : !has(oldSelf.oldBmcAddress)"
             - message: "oldBmcSecretRef is immutable; create another NodeReplacement"
               rule: "has(self.oldBmcSecretRef) ? has(oldSelf.oldBmcSecretRef) && self.oldBmcSecretRef == oldSelf.oldBmcSecretRef : !has(oldSelf.oldBmcSecretRef)"
+            - message: "reason is immutable; create another NodeReplacement"
+              rule: "has(self.reason) ? has(oldSelf.reason) && self.reason == oldSelf.reason : !has(oldSelf.reason)"
+            - message: "rebootFirst is immutable; create another NodeReplacement"
+              rule: "has(self.rebootFirst) ? has(oldSelf.rebootFirst) && self.rebootFirst == oldSelf.rebootFirst : !has(oldSelf.rebootFirst)"
             - message: "redeploy is immutable; create another NodeReplacement"
               rule: "has(self.redeploy) ? has(oldSelf.redeploy) && self.redeploy == oldSelf.redeploy : !has(oldSelf.redeploy)"
             - message: "rootDevice is immutable; create another NodeReplacement"
               rule: "has(self.rootDevice) ? has(oldSelf.rootDevice) && self.rootDevice == oldSelf.rootDevice : !has(oldSelf.rootDevice)"
             - message: "taints is immutable; create another NodeReplacement"
               rule: "has(self.taints) ? has(oldSelf.taints) && self.taints == oldSelf.taints : !has(oldSelf.taints)"
+            - message: "ticket is immutable; create another NodeReplacement"
+              rule: "has(self.ticket) ? has(oldSelf.ticket) && self.ticket == oldSelf.ticket : !has(oldSelf.ticket)"
             - message: "trustBootMac is immutable; create another NodeReplacement"
               rule: "has(self.trustBootMac) ? has(oldSelf.trustBootMac) && self.trustBootMac == oldSelf.trustBootMac : !has(oldSelf.trustBootMac)"
             - message: "trustHardware is immutable; create another NodeReplacement"
@@ -527,6 +544,13 @@ spec:
                         required:
                         - name
                         type: object
+                      reason:
+                        description: "Why the node is replaced. It goes into the record and the notifications."
+                        maxLength: 500
+                        type: string
+                      rebootFirst:
+                        description: "Reboot a dead node first, and replace it only if it is not Ready within 15 minutes."
+                        type: boolean
                       redeploy:
                         description: "When to force an etcd redeployment. The default is Always."
                         enum:
@@ -543,6 +567,10 @@ spec:
                           type: string
                         maxItems: 64
                         type: array
+                      ticket:
+                        description: "The change ticket. It goes into the record and the notifications."
+                        maxLength: 500
+                        type: string
                       trustBootMac:
                         description: "Accept a boot MAC that the BMC does not list."
                         type: boolean

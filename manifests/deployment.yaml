@@ -43,6 +43,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: REPLACE_NODE_NOTIFY_URL
+              valueFrom: {secretKeyRef: {name: replace-node-notify, key: url, optional: true}}
             - name: SSL_CERT_DIR
               value: /trust
           ports:

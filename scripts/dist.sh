@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs a static binary as a tarball, a .deb and an .rpm, with their checksums.
+# Packs a static binary as a tarball, a .deb and an .rpm, with a krew manifest and their checksums.
 set -euo pipefail
 umask 022
 
@@ -37,12 +37,33 @@ mkdir -p "$usr/share/man/man1"
 "$binary" reference --man "$usr/share/man/man1"
 gzip -9n "$usr"/share/man/man1/*
 install -Dm644 -t "$usr/share/doc/replace-node" README.md LICENSE
-install -Dm644 -t "$usr/share/doc/replace-node/docs" docs/*.md
+install -Dm644 -t "$usr/share/doc/replace-node/docs" docs/*.md docs/*.svg
 install -Dm644 -t "$usr/share/doc/replace-node/docs/guides" docs/guides/*.md
 
 name=replace-node-$version-linux-$arch
 cp -a "$usr" "$work/$name"
 pack -f "$work/out/$name.tar.gz" -C "$work" "$name"
+
+# krew wants the file to have the plugin's name, and makes the link kubectl-replace_node itself.
+cat >"$work/out/replace-node.yaml" <<END
+apiVersion: krew.googlecontainertools.github.com/v1alpha2
+kind: Plugin
+metadata:
+  name: replace-node
+spec:
+  version: v$version
+  shortDescription: Replace a bare-metal OpenShift node
+  description: $summary.
+  platforms:
+    - selector:
+        matchLabels: {os: linux, arch: $deb_arch}
+      uri: ${RELEASE_URL:-https://releases.example.com/replace-node}/$name.tar.gz
+      sha256: "$(sha256sum <"$work/out/$name.tar.gz" | cut -d' ' -f1)"
+      files:
+        - {from: $name/bin/replace-node, to: .}
+        - {from: $name/share/doc/replace-node/LICENSE, to: .}
+      bin: replace-node
+END
 
 mkdir -p "$work/rpm"
 PATH=$(scripts/tools.sh rpm):$PATH rpmbuild --quiet -bb packaging/replace-node.spec \

@@ -6,7 +6,9 @@
 #   tools.sh sushy    prints the path of sushy-emulator
 #   tools.sh ipmi     prints a folder with ipmitool and ipmi_sim, and adds ipmi_sim to the lab's
 #   tools.sh ssh      adds OpenSSH's server to the lab's folder. As root, it also makes sshd's account
+#   tools.sh peers    prints a folder with weed (an S3 server), promtool, age and age-keygen
 #   tools.sh deny     prints the path of cargo-deny
+#   tools.sh linters  prints a folder with ruff and shellcheck
 #   tools.sh rpm      prints a folder with rpmbuild and rpm
 #
 # Progress goes to stderr. A second call finds the cache and fetches nothing.
@@ -19,6 +21,9 @@ SUSHY=2.2.0
 PYGHMI=1.6.20
 DENY=0.19.0
 RPM=4.20.1
+RUFF=0.16.9
+SHELLCHECK=0.11.0
+SEAWEEDFS=4.18
 
 cache=${REPLACE_NODE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/replace-node}
 mkdir -p "$cache"
@@ -161,6 +166,24 @@ ipmi() {
   echo "$dir/bin"
 }
 
+# The programs that read what the product writes.
+peers() {
+  local dir=$cache/peers name seaweedfs
+  mkdir -p "$dir/bin"
+  for name in promtool:prometheus age:age age-keygen:age; do
+    if [ -x "$dir/bin/${name%:*}" ]; then
+      continue
+    elif ! command -v "${name%:*}" >/dev/null && [ ! -x "$dir/usr/bin/${name%:*}" ]; then
+      command -v apt-get >/dev/null || die "install ${name%:*}"
+      unpack "$dir" "${name#*:}"
+    fi
+    ln -sfn "$(PATH=$PATH:$dir/usr/bin command -v "${name%:*}")" "$dir/bin/${name%:*}"
+  done
+  seaweedfs=$(conda_env "seaweedfs-$SEAWEEDFS" "seaweedfs=$SEAWEEDFS")
+  ln -sfn "$seaweedfs/bin/weed" "$dir/bin/weed"
+  echo "$dir/bin"
+}
+
 case ${1:-} in
   protoc)
     dir=$(conda_env "protobuf-$PROTOBUF" "libprotobuf=$PROTOBUF")
@@ -170,13 +193,18 @@ case ${1:-} in
   sushy) sushy ;;
   ipmi) ipmi ;;
   ssh) sshd ;;
+  peers) peers ;;
   deny)
     dir=$(conda_env "cargo-deny-$DENY" "cargo-deny=$DENY")
     echo "$dir/bin/cargo-deny"
+    ;;
+  linters)
+    dir=$(conda_env "ruff-$RUFF-shellcheck-$SHELLCHECK" "ruff=$RUFF" "shellcheck=$SHELLCHECK")
+    echo "$dir/bin"
     ;;
   rpm)
     rpmbuild=$(command -v rpmbuild) || rpmbuild=$(conda_env "rpm-$RPM" "rpm-tools=$RPM")/bin/rpmbuild
     dirname "$rpmbuild"
     ;;
-  *) die "usage: tools.sh protoc|lab|sushy|ipmi|ssh|deny|rpm" ;;
+  *) die "usage: tools.sh protoc|lab|sushy|ipmi|ssh|peers|deny|linters|rpm" ;;
 esac

@@ -1,5 +1,6 @@
 //! The in-cluster agent, under the shipped manifests.
 
+mod no_volume;
 mod rbac;
 pub mod site;
 
@@ -435,6 +436,9 @@ fn a_request_gets_only_what_its_secrets_approvers_and_policy_allow() {
     let replica = Replica::start(&lab, "cu-master1", &flags);
     let page = replica.reports("check_failed{node=\"cu-worker1\",code=\"bmc-login-refused\"} 1");
     let alerts = std::fs::read_to_string(shipped("monitoring/alerts.yaml")).unwrap();
+    let (alerts, _) = alerts
+        .split_once("name: replace-node-command-line")
+        .unwrap();
     let words = alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_');
     for metric in words.filter(|word| word.starts_with("replace_node_")) {
         assert!(page.contains(&format!("# TYPE {metric} ")), "{metric}");

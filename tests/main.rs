@@ -19,6 +19,7 @@ mod lost_quorum;
 mod manifests;
 mod offline;
 mod onboard;
+mod operations;
 mod planned;
 mod pools;
 mod prompts;

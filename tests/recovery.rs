@@ -63,7 +63,7 @@ fn a_run_stops_for_what_only_a_person_knows_and_is_amended() {
     let root = lab.server("spare-1")["disks"][1]["serialNumber"].take();
     stopped.says(
         1,
-        &["[root-disk-unfit]", root.as_str().unwrap(), "Open holds"],
+        &["[root-disk-unfit]", root.as_str().unwrap(), "Still active"],
     );
     assert_eq!(lab.server("spare-1")["installedDisk"], Value::Null);
     assert!(paused(&lab) && !overridden(&lab));

@@ -176,6 +176,8 @@ impl Api {
         let http = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
+            // The tap passes upgrades on, which HTTP/2 does not have.
+            .http1_only()
             .user_agent("lab")
             .tls_certs_only([reqwest::Certificate::from_pem(ca.as_bytes())?])
             .build()?;

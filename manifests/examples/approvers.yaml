@@ -18,6 +18,15 @@ spec:
         || authorizer.requestResource.check('approve').allowed()
       message: setting spec.approvedPlan needs the verb `approve` on nodereplacements
       reason: Forbidden
+    # The run's record names the approver by this annotation.
+    - expression: >-
+        [object.metadata.?annotations[?'replace-node.dev/approved-by'].orValue('')].all(name,
+          name == '' || name == request.userInfo.username
+          || (oldObject != null
+            && oldObject.metadata.?annotations[?'replace-node.dev/approved-by'].orValue('') == name
+            && oldObject.spec.?approvedPlan == object.spec.?approvedPlan))
+      message: the annotation replace-node.dev/approved-by has to be your own user name
+      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

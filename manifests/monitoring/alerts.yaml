@@ -1,4 +1,4 @@
-# Both replicas report the same runs, hence `max by`.
+# Both replicas report the same runs, hence `max by`. Only the command line's metrics have the label `cluster`.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -33,14 +33,14 @@ spec:
             summary: "{{ $labels.node }} could not be replaced."
             description: NodeReplacement {{ $labels.resource }} is {{ $labels.phase }}; its status says why.
         - alert: NodeNotReplaceable
-          expr: max by (node, code) (replace_node_check_failed)
+          expr: max by (cluster, node, code) (replace_node_check_failed)
           for: 15m
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.node }} could not be replaced if it died: {{ $labels.code }}."
             description: "`replace-node check {{ $labels.node }}` says what to fix."
         - alert: SpareUnfit
-          expr: max by (host) (replace_node_spare_healthy) == 0
+          expr: max by (cluster, host) (replace_node_spare_healthy) == 0
           for: 2h
           labels: {severity: warning}
           annotations:
@@ -70,3 +70,20 @@ spec:
           annotations:
             summary: No replica of the agent is leading, so no request is answered.
             description: Look at the pods in namespace replace-node.
+    # For `status -o prometheus` and `check -o prometheus`. With the agent alone, these never fire.
+    - name: replace-node-command-line
+      rules:
+        - alert: ClusterUnhealthy
+          expr: max by (cluster, code) (replace_node_status_problems{level="unhealthy"})
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: "Cluster {{ $labels.cluster }} has the problem {{ $labels.code }}."
+            description: "`replace-node explain {{ $labels.code }}` says what to do."
+        - alert: ClusterNotRead
+          expr: max by (context, server) (replace_node_status_up or replace_node_check_up) == 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.server }} could not be read, so its health is unknown."
+            description: Run `replace-node status` on that cluster to see why.

@@ -12,6 +12,8 @@ import fleet
 import harness
 import load
 import manifests
+import offsite
+import outputs
 import replacement
 import risk
 import scale
@@ -29,6 +31,8 @@ BENCHMARKS = {
     "risk": risk.masters,
     "workers": risk.workers,
     "snapshot": snapshot.run,
+    "offsite": offsite.run,
+    "outputs": outputs.run,
     "drain": drain.run,
     "scale": scale.run,
     "load": load.run,

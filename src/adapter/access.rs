@@ -13,8 +13,7 @@ use crate::model::{Code, Finding, Kind, Need};
 async fn review(cluster: &Cluster, need: &Need, verb: &str) -> Result<Option<String>, ApiError> {
     let api = resource(need.kind);
     let review = json!({
-        "apiVersion": resource(Kind::SelfSubjectAccessReview).api_version(),
-        "kind": "SelfSubjectAccessReview",
+
         "spec": {"resourceAttributes": {
             "verb": verb,
             "group": api.group,
@@ -30,7 +29,7 @@ async fn review(cluster: &Cluster, need: &Need, verb: &str) -> Result<Option<Str
         Err(ApiError::NotServed(_)) => return Ok(None),
         Err(error) => return Err(error),
     };
-    let answer = holder.review(&review).await?;
+    let answer = holder.review(Kind::SelfSubjectAccessReview, review).await?;
     let slash = if need.subresource.is_empty() { "" } else { "/" };
     let within = if need.namespace.is_empty() {
         ""

@@ -273,7 +273,13 @@ impl EtcdAccess {
                 Some((_, Err(why))) => why.clone(),
                 Some((_, Ok(answer))) if answer.id == member.id => "it is catching up".into(),
                 Some((_, Ok(answer))) => format!("member {} answers in its place", answer.id),
-                None => "it has no Ready Node".into(),
+                None => match nodes
+                    .iter()
+                    .find(|node| !node.ready && member.is_of(&node.name(), &node.addresses))
+                {
+                    Some(node) => format!("down: not Ready since {}", node.since),
+                    None => "down: it has no Node".into(),
+                },
             })
         };
         Fact::Present(Etcd {

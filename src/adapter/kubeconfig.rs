@@ -69,33 +69,131 @@ fn file(paths: &[PathBuf]) -> Result<Kubeconfig, KubeconfigError> {
 
 const NOT_YAML: &str = "it is not valid YAML";
 
-/// One context for each API server, since `oc` makes one for every project and user. The current
-/// context wins, and then the first.
-pub fn contexts(source: &Source) -> Result<Vec<String>, String> {
-    let file = file(&paths(source)).map_err(|error| match error {
-        KubeconfigError::Parse(_) => NOT_YAML.into(),
+/// One cluster of a fleet.
+pub struct Context {
+    /// Its name, with its file's if that is needed to tell it from another.
+    pub label: String,
+    /// `None` for the merged kubeconfig.
+    pub file: Option<PathBuf>,
+    /// `None` if the file cannot be read.
+    pub name: Option<String>,
+}
+
+pub fn is_folder(source: &Source) -> bool {
+    paths(source).iter().any(|path| path.is_dir())
+}
+
+fn server_of(file: &Kubeconfig, context: &NamedContext) -> Option<String> {
+    let name = &context.context.as_ref()?.cluster;
+    file.clusters
+        .iter()
+        .find(|cluster| cluster.name == *name)?
+        .cluster
+        .as_ref()?
+        .server
+        .clone()
+}
+
+fn files_in(path: &PathBuf) -> Result<Vec<PathBuf>, String> {
+    if !path.is_dir() {
+        return Ok(Vec::from_iter(path.exists().then(|| path.clone())));
+    }
+    let entries = std::fs::read_dir(path)
+        .map_err(|error| format!("{}: {error}", path.display()))?
+        .flatten();
+    let shown = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
+    Ok(shown
+        .map(|entry| entry.path())
+        .filter(|path| !path.is_dir())
+        .sorted()
+        .collect())
+}
+
+/// One context for each API server, since `oc` makes one for every project and user. A file's
+/// current context wins, and then the first. Each file is read by itself, since installers give
+/// every cluster the same names. Only a context that needs another file is taken from their merge.
+pub fn contexts(source: &Source) -> Result<Vec<Context>, String> {
+    let unreadable = |error| match error {
+        KubeconfigError::Parse(_) => NOT_YAML.to_string(),
         error => explain(&error),
-    })?;
-    let server = |context: &NamedContext| {
-        let name = &context.context.as_ref()?.cluster;
-        file.clusters
-            .iter()
-            .find(|cluster| cluster.name == *name)?
-            .cluster
-            .as_ref()?
-            .server
-            .clone()
     };
-    let mut all: Vec<_> = file.contexts.iter().collect();
-    all.sort_by_key(|context| Some(&context.name) != file.current_context.as_ref());
+    let (given, mut all) = (paths(source), Vec::new());
+    let merged = if is_folder(source) {
+        Kubeconfig::default()
+    } else {
+        file(&given).map_err(unreadable)?
+    };
+    let files = match given.len() > 1 || is_folder(source) {
+        true => given
+            .iter()
+            .map(files_in)
+            .flatten_ok()
+            .map_ok(Some)
+            .try_collect()?,
+        false => vec![None],
+    };
     let mut seen = std::collections::HashSet::new();
-    all.retain(|context| server(context).is_none_or(|server| seen.insert(server)));
-    let names = all.into_iter().map(|context| context.name.clone());
-    Ok(names.sorted().collect())
+    for path in files {
+        let Ok(own) = path
+            .as_ref()
+            .map_or(Ok(merged.clone()), Kubeconfig::read_from)
+        else {
+            all.push(Context {
+                label: String::new(),
+                file: path,
+                name: None,
+            });
+            continue;
+        };
+        for context in own
+            .contexts
+            .iter()
+            .sorted_by_key(|context| Some(&context.name) != own.current_context.as_ref())
+        {
+            let user = context
+                .context
+                .as_ref()
+                .and_then(|context| context.user.as_ref());
+            let has_user =
+                user.is_none_or(|user| own.auth_infos.iter().any(|own| own.name == *user));
+            let server = server_of(&own, context).filter(|_| has_user);
+            let file = path
+                .clone()
+                .filter(|_| server.is_some() || is_folder(source));
+            if server
+                .or_else(|| server_of(&merged, context))
+                .is_none_or(|server| seen.insert(server))
+            {
+                all.push(Context {
+                    label: context.name.clone(),
+                    file,
+                    name: Some(context.name.clone()),
+                });
+            }
+        }
+    }
+    let counts = all.iter().counts_by(|own| own.label.clone());
+    for own in all
+        .iter_mut()
+        .filter(|own| own.name.is_none() || counts[&own.label] > 1)
+    {
+        own.label = own
+            .file
+            .iter()
+            .map(|path| path.display().to_string())
+            .chain(own.name.clone())
+            .join(":");
+    }
+    Ok(all)
 }
 
 /// The settings, the user's name and the cluster's own `proxy-url`.
 async fn read(source: &Source) -> Result<(Config, Option<String>, Option<String>), String> {
+    if is_folder(source) {
+        return Err(
+            "it is a folder, which only `status`, `check`, `backup` and `runs` take".into(),
+        );
+    }
     let paths = paths(source);
     let file = match file(&paths) {
         Ok(file) => file,

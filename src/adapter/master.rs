@@ -206,7 +206,7 @@ impl MasterAccess {
             (snapshot, run),
             async { Ok((origin.clone(), None)) },
             (self.master.name.clone(), now),
-            parent,
+            &backup::Destination::plain(parent),
         )
         .await?;
         Ok(record.folder.into())

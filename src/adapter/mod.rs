@@ -28,5 +28,6 @@ mod storage;
 #[cfg(test)]
 mod tests;
 pub mod watch;
+pub mod webhook;
 
 pub use self::{api_error::*, cluster::*, objects::*, query::*, retry::*};

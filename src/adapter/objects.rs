@@ -53,12 +53,14 @@ pub fn fact<T>(result: Result<T, impl ToString>) -> Fact<T> {
 }
 
 impl Cluster {
-    /// Asks what the user may do. It is a POST, but stores nothing.
-    pub(super) async fn review(&self, review: &Value) -> Result<Value, ApiError> {
-        let request = Request::post(resource(Kind::SelfSubjectAccessReview).path(""));
+    /// Asks who the user is, or what the user may do. It is a POST, but stores nothing.
+    pub(super) async fn review(&self, kind: Kind, mut review: Value) -> Result<Value, ApiError> {
+        (review["apiVersion"], review["kind"]) =
+            (json!(resource(kind).api_version()), json!(kind.to_string()));
+        let request = Request::post(resource(kind).path(""));
         self.send(
             request.header(header::CONTENT_TYPE, "application/json"),
-            Some(review),
+            Some(&review),
             true,
         )
         .await
@@ -309,10 +311,19 @@ impl Cluster {
         // OpenShift's user API is aggregated, and may hang while a master is down.
         let asked =
             tokio::time::timeout(Duration::from_secs(2), self.get(Kind::User, "", "~")).await;
-        match asked {
-            Ok(Ok(Some(user))) => user.text("/metadata/name").into(),
-            _ => self.kubeconfig_user().into(),
+        if let Ok(Ok(Some(user))) = asked {
+            return user.text("/metadata/name").into();
         }
+        // From Kubernetes 1.28, the API server itself says who has logged in.
+        let asked = tokio::time::timeout(
+            Duration::from_secs(2),
+            self.review(Kind::SelfSubjectReview, json!({})),
+        )
+        .await;
+        let name = asked
+            .ok()
+            .and_then(|reply| reply.ok()?.some_text("/status/userInfo/username"));
+        name.unwrap_or_else(|| format!("kubeconfig user {}", self.kubeconfig_user()))
     }
 }
 

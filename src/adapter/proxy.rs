@@ -74,6 +74,10 @@ fn address(host: &str) -> Option<IpAddr> {
     host.trim_matches(['[', ']']).parse().ok()
 }
 
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || address(host).is_some_and(|address| address.is_loopback())
+}
+
 /// Whether one entry of `NO_PROXY` covers a host. Both are in lower case.
 fn covers(entry: &str, host: &str, port: u16) -> bool {
     if let Ok(network) = entry.parse::<IpNet>() {
@@ -114,8 +118,7 @@ pub fn for_cluster(
     let port = server.port_u16().unwrap_or(port);
     let host = server.host().unwrap_or_default().to_lowercase();
     let exceptions = either_case("NO_PROXY").unwrap_or_default().to_lowercase();
-    let direct = host == "localhost"
-        || address(&host).is_some_and(|address| address.is_loopback())
+    let direct = is_loopback(&host)
         || (exceptions.split(',')).any(|entry| covers(entry.trim(), &host, port));
     (either_case(setting).filter(|_| !direct))
         .map(|text| Proxy::parse(&text, setting))

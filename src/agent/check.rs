@@ -10,18 +10,25 @@ use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::metrics::Checked;
 use super::replica::Agent;
 use crate::adapter::process::now;
 use crate::domain::objects::Raw;
 use crate::model::{State, minutes};
-use crate::service::Verdict;
+use crate::service::{Checked, Verdict};
 
 impl Agent {
     async fn check(&self) -> Result<Checked, Box<dyn std::error::Error>> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["check", "--output=json", "--etcd-direct", "--backup-dir"]);
         command.arg(&self.service.options.backup_dir);
+        command.args(
+            self.service
+                .options
+                .terms
+                .backup_to
+                .iter()
+                .map(|place| format!("--backup-to={place}")),
+        );
         for (flag, value) in &self.settings.cluster_args {
             command.arg(format!("{flag}={value}"));
         }
@@ -31,21 +38,11 @@ impl Agent {
             return Err(error.into());
         }
         let nodes = Vec::<Verdict>::deserialize(report.at("/nodes"))?;
-        let failing = nodes
-            .into_iter()
-            .filter(|node| !node.replaceable)
-            .map(|node| {
-                let blocker = node.findings.iter().find(|finding| finding.blocks());
-                (
-                    node.name.to_string(),
-                    blocker.map_or("", |finding| finding.code.as_str()),
-                )
-            });
-        Ok(Checked {
-            at: now(),
-            failing: failing.collect(),
-            spares: Vec::deserialize(report.at("/spares"))?,
-        })
+        Ok(Checked::new(
+            now(),
+            &nodes,
+            Vec::deserialize(report.at("/spares"))?,
+        ))
     }
 
     /// While a run is open most nodes would fail for that reason alone, so the check waits.

@@ -43,9 +43,9 @@ impl Driven {
 
     pub fn report(&self, run: &RunId, event: Event) {
         let (kind, text) = match event {
-            Event::Started { index, of, step } => {
-                ("step", format!("[{index}/{of}] {}", step.title()))
-            }
+            Event::Started {
+                index, of, step, ..
+            } => ("step", format!("[{index}/{of}] {}", step.title())),
             Event::Waiting(why) => ("waiting", why),
             Event::Acting(action) => ("acting", action),
             Event::Done(evidence) => ("done", evidence),

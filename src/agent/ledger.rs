@@ -15,7 +15,7 @@ use super::replica::Agent;
 use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::journal::taken_out::{self, TAKEN_OUT};
 use crate::journal::{KEY, LAST_BACKUP, RECORD, format};
-use crate::model::{EntryKind, Kind, Time};
+use crate::model::{Kind, Time};
 
 fn record(object: &DynamicObject) -> Option<(String, ConfigMapSummary)> {
     let entry = match object.labels().get(RECORD)?.as_str() {
@@ -35,11 +35,11 @@ fn record(object: &DynamicObject) -> Option<(String, ConfigMapSummary)> {
 
 fn run(object: &DynamicObject) -> Option<Record> {
     let journal = format::read(object.data.at("/data")[KEY].as_str()?).ok()?;
-    let (mut steps, mut step_started) = (Vec::new(), journal.started);
-    for done in journal.entries.iter().filter(|e| e.kind == EntryKind::Done) {
-        steps.push((done.step, done.at.since(step_started).as_secs()));
-        step_started = done.at;
-    }
+    let steps = journal
+        .spans()
+        .map(|(step, began, ended)| (step, ended.since(began).as_secs()))
+        .collect();
+    let step_started = journal.step_resumed();
     Some(Record {
         node: journal.plan.subject().into(),
         step: journal.step(),

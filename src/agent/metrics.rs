@@ -1,10 +1,8 @@
 //! What the agent knows of itself and of the runs, in Prometheus' text format.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
 use std::sync::Arc;
 
-use itertools::Itertools;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use kube::runtime::reflector::Store;
@@ -12,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::domain::objects::Raw;
 use crate::model::{Job, NodeName, OpenHold, Role, RunId, State, Step, Time};
-use crate::service::SpareRow;
+use crate::service::{Checked, Page};
 
 #[derive(Default)]
 pub struct Known {
@@ -31,34 +29,6 @@ pub struct Metrics(Arc<Mutex<Known>>);
 impl Metrics {
     pub fn update<T>(&self, change: impl FnOnce(&mut Known) -> T) -> T {
         change(&mut self.0.lock())
-    }
-}
-
-#[derive(Default)]
-struct Page(String);
-
-impl Page {
-    fn family(&mut self, name: &str, kind: &str, help: &str) {
-        let _ = writeln!(self.0, "# HELP replace_node_{name} {help}");
-        let _ = writeln!(self.0, "# TYPE replace_node_{name} {kind}");
-    }
-
-    fn sample(&mut self, name: &str, labels: &[(&str, &str)], value: impl Display) {
-        let escape = |text: &str| {
-            text.replace('\\', r"\\")
-                .replace('"', "\\\"")
-                .replace('\n', r"\n")
-        };
-        let pair = |(key, text): &(&str, &str)| format!("{key}=\"{}\"", escape(text));
-        let _ = match labels.iter().map(pair).join(",").as_str() {
-            "" => writeln!(self.0, "replace_node_{name} {value}"),
-            pairs => writeln!(self.0, "replace_node_{name}{{{pairs}}} {value}"),
-        };
-    }
-
-    fn gauge(&mut self, name: &str, help: &str, value: impl Display) {
-        self.family(name, "gauge", help);
-        self.sample(name, &[], value);
     }
 }
 
@@ -159,35 +129,6 @@ fn taken_out<'a>(page: &mut Page, records: impl Iterator<Item = &'a ConfigMapSum
     }
 }
 
-fn spares(page: &mut Page, all: &[SpareRow]) {
-    page.gauge(
-        "spares",
-        "Spares that were usable at the last check.",
-        all.iter().filter(|spare| spare.healthy).count(),
-    );
-    let mut each = |name, help, value: fn(&SpareRow) -> Option<i64>| {
-        page.family(name, "gauge", help);
-        for (spare, value) in all.iter().filter_map(|spare| Some((spare, value(spare)?))) {
-            page.sample(name, &[("host", spare.name.as_str())], value);
-        }
-    };
-    each(
-        "spare_healthy",
-        "Whether each spare was usable then.",
-        |spare| Some(spare.healthy.into()),
-    );
-    each(
-        "spare_warm",
-        "Whether each spare was running then.",
-        |spare| Some(spare.warm.into()),
-    );
-    each(
-        "spare_proof_timestamp_seconds",
-        "When each spare was last inspected.",
-        |spare| Some(spare.last_proof?.0),
-    );
-}
-
 impl Known {
     pub fn runs(&self) -> impl Iterator<Item = &Record> {
         self.records
@@ -251,27 +192,9 @@ impl Known {
             }
         }
         if let Some(checked) = self.checked.as_ref().filter(|_| self.leading) {
-            page.gauge(
-                "check_timestamp_seconds",
-                "When every node was last checked.",
-                checked.at.0,
-            );
-            page.gauge(
-                "check_failing_nodes",
-                "Nodes that could not be replaced then.",
-                checked.failing.len(),
-            );
-            page.family(
-                "check_failed",
-                "gauge",
-                "Each such node, with its first blocker.",
-            );
-            for (node, code) in &checked.failing {
-                page.sample("check_failed", &[("node", node), ("code", code)], 1);
-            }
-            spares(&mut page, &checked.spares);
+            checked.write(&mut page);
         }
-        page.0
+        page.to_string()
     }
 }
 
@@ -298,13 +221,6 @@ pub struct Record {
     pub steps: Vec<(Step, u64)>,
     pub holds: Vec<OpenHold>,
     pub backup: Option<Time>,
-}
-
-pub struct Checked {
-    pub at: Time,
-    /// Each node that could not be replaced, with the code of its first blocker.
-    pub failing: Vec<(String, &'static str)>,
-    pub spares: Vec<SpareRow>,
 }
 
 #[cfg(test)]

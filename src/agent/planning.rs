@@ -3,18 +3,19 @@
 use super::replica::Agent;
 use super::request::{Secrets, invalid, request};
 use super::resource::Replacement;
-use crate::adapter::Cluster;
+
 use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::objects::remediation::{self, Subject};
 use crate::model::{Finding, Kind, NodeName, Unknown};
-use crate::service::{Asker, Proposal};
+use crate::service::{Asker, Proposal, Service};
 
 fn unknown(error: impl ToString) -> Finding {
     Unknown(error.to_string()).into()
 }
 
 /// The resource's node. Once found it stays, as a health check's Machine will not.
-pub async fn node(cluster: &Cluster, resource: &Replacement) -> Result<NodeName, Finding> {
+pub async fn node(service: &Service, resource: &Replacement) -> Result<NodeName, Finding> {
+    let cluster = &service.cluster;
     let name = match (
         &resource.status.node_name,
         remediation::subject(&resource.meta),
@@ -31,7 +32,14 @@ pub async fn node(cluster: &Cluster, resource: &Replacement) -> Result<NodeName,
             node.ok_or_else(|| invalid("nodeName", format!("Machine {name} has no node")))?
         }
     };
-    name.parse().map_err(|why| invalid("nodeName", why))
+    let name = name.parse().map_err(|why| invalid("nodeName", why))?;
+    match resource.status.node_name {
+        Some(_) => Ok(name),
+        None => service
+            .full_name(name)
+            .await
+            .map_err(|failure| invalid("nodeName", failure.message)),
+    }
 }
 
 impl Agent {

@@ -37,6 +37,14 @@ pub enum Trouble {
 /// When to look again, if nothing changes before then.
 pub type Next = Result<Option<Duration>, Trouble>;
 
+/// Sends one notification for each plan that has not awaited approval before.
+fn ask_for_approval(resource: &Replacement, status: &Status, plan: &Plan) {
+    if (resource.status.phase, &resource.status.plan_digest) != (status.phase, &status.plan_digest)
+    {
+        service::notification::awaiting_approval(plan, &resource.key(), &status.message);
+    }
+}
+
 impl Agent {
     async fn save(&self, resource: &Replacement, status: &Status) -> Result<(), Trouble> {
         let stored = &resource.status;
@@ -124,7 +132,7 @@ impl Agent {
             observed_retry: resource.meta.annotation(RETRY).map(String::from),
             ..resource.status.clone()
         };
-        let node = match planning::node(self.cluster(), resource).await {
+        let node = match planning::node(&self.service, resource).await {
             Ok(node) => node,
             Err(_) if resource.meta.deleting => return self.release(resource).await,
             Err(finding) => {
@@ -229,6 +237,7 @@ impl Agent {
         status.proposed(&proposal, approval, now());
         let Some(cleared) = cleared.filter(|_| approval.granted()) else {
             self.save(resource, &status).await?;
+            cleared.inspect(|cleared| ask_for_approval(resource, &status, cleared.plan()));
             self.remember(resource, proposal.shelf_life());
             return Ok(Some(proposal.shelf_life()));
         };
@@ -242,7 +251,9 @@ impl Agent {
         }
         self.guard(resource, true).await?;
         self.save(resource, &status).await?;
-        let open = self.service.start(cleared, self.who(resource), &drop);
+        let open = self
+            .service
+            .start((cleared, resource.terms()), self.who(resource), &drop);
         // Waiting out an outage here would start the run from a plan that is no longer fresh.
         let lease = tokio::time::timeout(self.service.lease.max(minutes(1)), open).await;
         let lease =
@@ -280,6 +291,7 @@ impl Agent {
                     journal.started_by, journal.state,
                 );
                 status.enter(Phase::Planned, "AwaitingApproval", message, now());
+                ask_for_approval(resource, &status, &journal.plan);
                 return self.conclude(resource, &status).await;
             }
         }

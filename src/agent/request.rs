@@ -116,6 +116,9 @@ pub fn choices(spec: &Spec, node: &NodeName) -> Result<Request, Finding> {
         old: OldServer {
             bmc_address: parsed("oldBmcAddress", &spec.old_bmc_address)?,
             assume_off: spec.assume_off,
+            reboot_first: spec
+                .reboot_first
+                .then_some(crate::service::reboot::USUAL_WAIT),
             ..OldServer::default()
         },
         bmc: BmcAccess {

@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::domain::objects::{Raw, remediation};
-use crate::model::{Finding, Kind, Meta, NodeName, RunId, Target};
+use crate::model::{Finding, Kind, Meta, NodeName, RunId, Target, Terms};
 use crate::service::Withdrawal;
 
 pub const FINALIZER: &str = "replace-node.dev/abort";
 pub const RETRY: &str = "replace-node.dev/retry";
+/// Kubernetes does not store who has changed an object. An admission policy can vouch for this.
+const APPROVED_BY: &str = "replace-node.dev/approved-by";
 /// A health check copies a template's spec as it stands, so the template cannot name the node.
 pub const FROM_HEALTH_CHECK: &str = "@health-check";
 
@@ -36,6 +38,15 @@ pub struct Spec {
     /// Give the new node the old one's name. It cannot be combined with newName.
     #[serde(default)]
     pub keep_name: bool,
+    /// Reboot a dead node first, and replace it only if it is not Ready within 15 minutes.
+    #[serde(default)]
+    pub reboot_first: bool,
+    /// Why the node is replaced. It goes into the record and the notifications.
+    #[schemars(length(max = 500))]
+    pub reason: Option<String>,
+    /// The change ticket. It goes into the record and the notifications.
+    #[schemars(length(max = 500))]
+    pub ticket: Option<String>,
     /// The name of the new node.
     #[schemars(length(max = 253))]
     pub new_name: Option<String>,
@@ -225,12 +236,19 @@ pub struct Replacement {
     pub generation: i64,
     pub spec: Spec,
     pub status: Status,
+    /// The client that has set `approvedPlan`, such as `kubectl-patch`.
+    approving_client: Option<String>,
 }
 
 impl Replacement {
     pub fn parse(raw: &Value) -> Result<Self, String> {
         let unreadable = |error| format!("the resource cannot be read: {error}");
         Ok(Self {
+            approving_client: raw
+                .items("/metadata/managedFields")
+                .iter()
+                .find(|entry| entry.pointer("/fieldsV1/f:spec/f:approvedPlan").is_some())
+                .and_then(|entry| entry.some_text("/manager")),
             meta: raw.meta(),
             generation: raw.typed("/metadata/generation")?,
             spec: Spec::deserialize(raw.at("/spec")).map_err(unreadable)?,
@@ -280,14 +298,39 @@ impl Replacement {
         })
     }
 
-    /// Whether its author has chosen nothing but the node.
+    /// Whether its author has chosen nothing about the replacement but the node.
     pub fn plain(&self) -> bool {
         self.spec
             == Spec {
                 node_name: self.spec.node_name.clone(),
+                reboot_first: self.spec.reboot_first,
+                reason: self.spec.reason.clone(),
+                ticket: self.spec.ticket.clone(),
                 ..Spec::default()
             }
     }
+    /// Who has approved it, as words that follow "approved".
+    pub fn approver(&self) -> String {
+        match (&self.spec.approved_plan, self.meta.annotation(APPROVED_BY)) {
+            (None, _) => "by the agent's policy".into(),
+            (Some(_), Some(user)) => format!("by {user:.200}"),
+            (Some(_), None) => format!(
+                "with {}",
+                self.approving_client
+                    .as_deref()
+                    .unwrap_or("an unknown client")
+            ),
+        }
+    }
+
+    pub fn terms(&self) -> Terms {
+        Terms {
+            reason: self.spec.reason.clone(),
+            ticket: self.spec.ticket.clone(),
+            ..Terms::default()
+        }
+    }
+
     pub fn guarded(&self) -> bool {
         self.meta.finalizers.iter().any(|name| name == FINALIZER)
     }

@@ -21,7 +21,11 @@ use crate::service::{Stop, on_target};
 impl Agent {
     pub(super) fn who(&self, resource: &Replacement) -> String {
         let (pod, node) = (process::hostname(), &self.settings.node);
-        format!("NodeReplacement {} on {node} ({pod})", resource.key())
+        format!(
+            "NodeReplacement {}, approved {}, on {node} ({pod})",
+            resource.key(),
+            resource.approver()
+        )
     }
 
     /// Whether a run has no holder, or one that has missed a renewal. Taking over polls for a

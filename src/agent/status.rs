@@ -213,6 +213,7 @@ impl Status {
                 (Phase::Blocked, "Suspended", format!("{last}. {retry}"))
             }
             (State::Succeeded, _) => (Phase::Succeeded, "Replaced", last),
+            (State::Rebooted, _) => (Phase::Succeeded, "Rebooted", last),
             (State::Degraded, finding) => {
                 let why = finding.as_ref().map_or(last, |f| f.evidence.clone());
                 (Phase::Failed, "Degraded", why)

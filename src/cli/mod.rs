@@ -5,6 +5,8 @@ mod command;
 mod files;
 mod fleet;
 mod guided;
+mod help;
+mod help_pages;
 mod launch;
 mod prompt;
 mod recovery;
@@ -24,31 +26,37 @@ use self::command::{recover, rotate};
 use args::{ClusterArgs, argv};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use command::{
-    add, agent, apply, backup, check, discover, maintain, manifests, onboard, recycle, reference,
-    remove, replace, resume, runs, spare, status, support_bundle, take_out,
+    add, agent, apply, backup, check, discover, dismiss, explain, maintain, manifests, onboard,
+    recycle, reference, remove, replace, resume, runs, spare, status, support_bundle, take_out,
 };
 use render::invocation;
-use render::ui::{Format, Ui};
+use render::ui::{Format, Ui, wrap};
 
 use crate::adapter::log::{self, Stderr};
+use crate::adapter::webhook;
 use crate::cli::args::{EtcdArgs, RunArgs};
 use crate::service::{Exit, Failure, Outcome};
 
-const EXIT_STATUS: &str = "Exit status: 0 done; 1 stopped or failed; 2 bad arguments or input; \
-                           3 refused, nothing changed.";
-
 #[derive(Parser)]
-#[command(name = "replace-node", version, about, after_help = EXIT_STATUS)]
+#[command(name = "replace-node", version, about)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Format of the result on stdout
-    #[arg(short, long, global = true, value_enum, default_value_t)]
+    /// Format of the result: text, json or yaml
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_enum,
+        default_value_t,
+        value_name = "FORMAT",
+        hide_possible_values = true
+    )]
     output: Format,
     /// Also print each call to the API server, etcd and BMCs, with its time
     #[arg(short, long, global = true)]
     verbose: bool,
-    /// Add those calls and the progress to this file, as JSON lines. It holds no secret
+    /// Add those calls and the progress to this file, as JSON lines. It contains no secret
     #[arg(long, global = true, value_name = "FILE")]
     log_file: Option<PathBuf>,
     #[command(flatten)]
@@ -59,7 +67,7 @@ struct Cli {
 enum Command {
     /// Replace a node; `replace-node NODE` is short for this
     Replace(Box<replace::ReplaceArgs>),
-    /// Show the nodes with their hosts, Machines and etcd members, and any open run
+    /// Show the nodes, etcd, any open run, and the work that is left to do
     Status(status::StatusArgs),
     /// Say whether each node could be replaced right now; changes nothing
     Check(check::CheckArgs),
@@ -67,11 +75,11 @@ enum Command {
     Apply(apply::ApplyArgs),
     /// Continue a run that was stopped or interrupted, from any machine
     Resume(Box<resume::ResumeArgs>),
-    /// Release a run's holds, and say what state the cluster is in
+    /// Cancel a run. After the point of no return, this only pauses it
     Abort(resume::AbortArgs),
     /// Save an etcd backup that OpenShift can restore from, or list or verify backups
     Backup(backup::BackupArgs),
-    /// Bring back a cluster that has lost quorum, over SSH and in the least destructive way that works
+    /// Bring the cluster back over SSH when most masters are down
     Recover(Box<recover::RecoverArgs>),
     /// Rewind the cluster to a backup, over SSH
     Restore(Box<recover::RestoreArgs>),
@@ -87,17 +95,21 @@ enum Command {
     Spare(spare::SpareArgs),
     /// Add workers, from an inventory or from available hosts
     Add(Box<add::AddArgs>),
-    /// Take exactly these workers out, and shrink their pool
+    /// Remove these workers for good, and shrink their pool
     Remove(Box<remove::RemoveArgs>),
-    /// Replace or drain the selected nodes in turn, oldest first
+    /// Drain, power off, erase and reinstall each selected node, one at a time
     Recycle(Box<recycle::RecycleArgs>),
     /// List the runs, open and finished
-    Runs,
+    Runs(runs::RunsArgs),
     /// Print a run's record, as Markdown or with -o json
     Audit(runs::AuditArgs),
+    /// Take work off the list of what is left to do
+    Dismiss(dismiss::DismissArgs),
+    /// Say what a finding means and what to do about it. Needs no cluster
+    Explain(explain::ExplainArgs),
     /// Save a run, its log and the objects involved in one archive, with no secret
     SupportBundle(support_bundle::BundleArgs),
-    /// Give unmanaged hosts their BMC, after proving that each is the right one
+    /// Prove which BMC belongs to each node, and store it in the cluster
     Onboard(onboard::OnboardArgs),
     /// Change the password on each host's BMC, prove it, and put it in the host's Secret
     RotateBmcPassword(rotate::RotateArgs),
@@ -132,7 +144,7 @@ impl Command {
 
 /// Gives the command of a saved plan again.
 async fn apply(args: apply::ApplyArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
-    let (words, run) = apply::prepare(args, cluster, ui).await?;
+    let (words, mut run) = apply::prepare(args, cluster, ui).await?;
     let unfit = || {
         Failure::bad_input(format!(
             "the plan's command cannot be given again: replace-node {}",
@@ -150,11 +162,21 @@ async fn apply(args: apply::ApplyArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome
         std::iter::once("replace-node").chain(words.iter().map(String::as_str)),
     );
     let mut command = parsed.map_err(|_| unfit())?.command;
-    *command.run_args().ok_or_else(unfit)? = run;
+    let saved = command.run_args().ok_or_else(unfit)?;
+    run.saved_terms = saved.terms.terms()?;
+    *saved = run;
     Box::pin(dispatch(command, cluster, ui)).await
 }
 
 async fn carry_out(cli: Cli, ui: Ui) -> Outcome {
+    if ui.format == Format::Prometheus
+        && !matches!(cli.command, Command::Status(_) | Command::Check(_))
+    {
+        return Err(Failure::bad_input(
+            "only `status` and `check` take -o prometheus",
+        ));
+    }
+    invocation::lead_to(cli.cluster.given());
     let stderr = match (&cli.command, cli.verbose) {
         (Command::Agent(_), verbose) => Stderr::Json { verbose },
         (_, true) => Stderr::Calls,
@@ -173,8 +195,9 @@ async fn carry_out(cli: Cli, ui: Ui) -> Outcome {
         outcome => outcome,
     }
 }
+
 fn command() -> clap::Command {
-    invocation::rename(Cli::command())
+    help::arranged(invocation::rename(Cli::command()))
 }
 
 async fn dispatch(command: Command, cluster: &ClusterArgs, ui: Ui) -> Outcome {
@@ -199,7 +222,9 @@ async fn dispatch(command: Command, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         Command::Add(args) => Box::pin(add::run(*args, cluster, ui)).await,
         Command::Remove(args) => Box::pin(remove::run(*args, cluster, ui)).await,
         Command::Recycle(args) => Box::pin(recycle::run(*args, cluster, ui)).await,
-        Command::Runs => Box::pin(runs::list(cluster, ui)).await,
+        Command::Runs(args) => Box::pin(runs::list(args, cluster, ui)).await,
+        Command::Dismiss(args) => Box::pin(dismiss::run(args, cluster, ui)).await,
+        Command::Explain(args) => explain::run(args, ui),
         Command::Audit(args) => Box::pin(runs::audit(args, cluster, ui)).await,
         Command::Onboard(args) => Box::pin(onboard::run(args, cluster, ui)).await,
         Command::RotateBmcPassword(args) => Box::pin(rotate::run(args, cluster, ui)).await,
@@ -228,28 +253,52 @@ pub fn run() -> ExitCode {
 
 fn run_command() -> ExitCode {
     let command = command();
-    let args = argv::expand(&command, std::env::args_os().collect());
-    let matches = command.clone().get_matches_from(args);
+    let given = Vec::from_iter(std::env::args_os());
+    let slip = argv::misspelt_command(&command, &given);
+    let matches = command
+        .clone()
+        .try_get_matches_from(argv::expand(&command, given));
+    let matches = match (matches, &slip) {
+        (Ok(matches), _) => matches,
+        (Err(_), Some(slip)) => {
+            Ui::default().failure(&Failure::bad_input(slip));
+            return ExitCode::from(Exit::BadInput as u8);
+        }
+        (Err(error), None) => error.exit(),
+    };
     let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if let Some(run) = cli.command.run_args() {
         run.command = argv::what_to_do(&command, &matches);
     }
     let ui = Ui {
         format: cli.output,
-        nested: false,
+        ..Ui::default()
     };
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let outcome = match builder.worker_threads(2).enable_all().build() {
         Ok(runtime) => {
             let outcome = runtime.block_on(Box::pin(carry_out(cli, ui)));
             runtime.block_on(crate::adapter::bmc::log_out());
+            if let Err(why) = runtime.block_on(webhook::flush()) {
+                ui.note(&wrap(
+                    "warning: ",
+                    &format!("a notification was not delivered: {why}"),
+                ));
+            }
             // A name look-up that hangs must not hold up the exit.
             runtime.shutdown_background();
             outcome
         }
         Err(error) => Err(Failure::stopped(format!("cannot start: {error}"))),
     };
-    let exit = outcome.unwrap_or_else(|failure| {
+    let exit = outcome.unwrap_or_else(|mut failure| {
+        match slip {
+            Some(slip) if failure.is_unknown_name => failure = Failure::bad_input(slip),
+            Some(slip) if failure.findings.is_empty() && failure.exit != Exit::Stopped => {
+                failure.hints.push(slip)
+            }
+            _ => {}
+        }
         ui.failure(&failure);
         failure.exit
     });

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::args::DryRunArgs;
-use super::files::inventory_file;
+use super::files::{inventory_file, unpacked};
 use super::launch::one_node;
 use super::prompt;
 use super::render::progress::Progress;
@@ -15,6 +15,7 @@ use super::resumption::go_on;
 use super::session::{Intent, Session, interrupted};
 use crate::adapter::process;
 use crate::model::{BmcAccess, Ending, Job, NodeName, OldServer, RecoveryStep, Request, RunId};
+use crate::service::notification::{self, Occasion};
 use crate::service::{
     Exit, Failure, OpenRecovery, Outcome, Pause, RecoveryDriver, delegated, may_settle,
 };
@@ -49,7 +50,12 @@ pub async fn carry_on(session: &Session, open: OpenRecovery, dry_run: bool) -> O
         session.ui.result(&report, || described(&open));
         return Ok(Exit::Done);
     }
-    drive(session, take_up(session, open, "Resume it?").await?).await
+    drive(
+        session,
+        take_up(session, open, "Resume it?").await?,
+        Occasion::Resumed,
+    )
+    .await
 }
 
 pub async fn abandon(session: &Session, open: OpenRecovery) -> Outcome {
@@ -159,6 +165,16 @@ async fn ended(session: &Session, driver: &RecoveryDriver) -> Outcome {
     driver.close().await.map_err(|finding| {
         Failure::stopped("the recovery is over, but is still open").findings([finding])
     })?;
+    run.plan
+        .backup
+        .iter()
+        .for_each(|backup| unpacked::remove(&backup.folder));
+    notification::recovery(
+        Occasion::Ended,
+        run,
+        &recovery_text::summary(run),
+        &session.service.options.terms,
+    );
     let outcome = if matches!(
         run.ending,
         Some(Ending::ByHand { .. } | Ending::Rebuilt { missing: 1.., .. })
@@ -222,7 +238,14 @@ async fn work(session: &Session, driver: &mut RecoveryDriver) -> Result<(), Fail
     }
 }
 
-pub async fn drive(session: &Session, mut driver: RecoveryDriver) -> Outcome {
+pub async fn drive(session: &Session, mut driver: RecoveryDriver, occasion: Occasion) -> Outcome {
+    let terms = &session.service.options.terms;
+    notification::recovery(
+        occasion,
+        &driver.run,
+        &format!("{} is driving it.", who()),
+        terms,
+    );
     session.keep_log(&driver.run.plan.run);
     let keeper = driver.keeper.clone();
     let worked = tokio::select! {
@@ -237,6 +260,12 @@ pub async fn drive(session: &Session, mut driver: RecoveryDriver) -> Outcome {
         causes
             .clone()
             .map(|finding| format!(" [{}] {}", finding.code, finding.evidence)),
+    );
+    notification::recovery(
+        Occasion::Stopped,
+        &driver.run,
+        &format!("Cause: {}{why}", failure.message),
+        terms,
     );
     driver
         .stop(format!("{}{why}", failure.message), causes.next().cloned())

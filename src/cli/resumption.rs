@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::prompt;
 use super::render::ui::wrap;
-use super::render::{journal_text, plan_text};
+use super::render::{impact, journal_text, plan_text};
 use super::session::{Intent, Session};
 use crate::journal::Stored;
 use crate::journal::stored_plan::StoredPlan;
@@ -14,7 +14,7 @@ use crate::service::{
 };
 
 /// What going on with `journal` would do. Changes nothing.
-fn preview(session: &Session, journal: &Journal, amended: Option<&Amended>) -> Outcome {
+async fn preview(session: &Session, journal: &Journal, amended: Option<&Amended>) -> Outcome {
     let plan = amended.map_or(&journal.plan, |amended| &amended.plan);
     let changes = amended.map_or(&[][..], |amended| &amended.changes);
     let left = Vec::from_iter(
@@ -26,9 +26,9 @@ fn preview(session: &Session, journal: &Journal, amended: Option<&Amended>) -> O
         "outcome": Exit::Done, "run": Overview::of(journal), "plan": StoredPlan::from(plan),
         "changes": changes, "stepsLeft": left,
     });
+    let setting = session.setting(plan, &journal.terms).await;
     session.ui.result(&report, || {
-        plan_text::open_plan(plan, session.place(plan), &journal.finished)
-            + &described(journal, changes)
+        plan_text::open_plan(plan, &setting, &journal.finished) + &described(journal, changes)
     });
     session.ui.note("Dry run: nothing was changed.");
     Ok(Exit::Done)
@@ -46,7 +46,10 @@ pub fn confirm(
     changes: &[String],
     question: &str,
 ) -> Result<(), Failure> {
-    session.ui.note(&described(journal, changes));
+    session.ui.note(
+        &(described(journal, changes)
+            + &impact::cluster(&journal.plan, session.service.cluster.server())),
+    );
     prompt::confirm(session.ui, session.yes, question)
 }
 
@@ -78,7 +81,7 @@ pub async fn go_on(
     }
     let amended = session.service.amendment(amendment, &seen).await?;
     if dry_run {
-        return preview(session, &seen, amended.as_ref());
+        return preview(session, &seen, amended.as_ref()).await;
     }
     confirm(
         session,
@@ -123,7 +126,7 @@ pub async fn last_run(
     session.ui.result(&Record::of(last), || {
         journal_text::summary(last, None, &session.commands(&last.plan))
     });
-    Ok(if last.state == State::Succeeded {
+    Ok(if last.state.is_success() {
         Exit::Done
     } else {
         Exit::Stopped

@@ -1,23 +1,24 @@
 //! Drives one run in the foreground: takes its lease, shows its progress, heeds signals, and says
 //! how it ended.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::OnceCell;
 
 use super::args::{ClusterArgs, DryRunArgs, RunArgs};
 use super::render::audit;
 use super::render::journal_text::{self, Commands};
 use super::render::progress::Progress;
+use super::render::setting::Setting;
 use super::render::ui::Ui;
-use crate::adapter::log;
+use crate::adapter::{log, webhook};
 use crate::journal::{Lease, LeaseError, Stored};
-use crate::model::{Code, Finding, Job, Journal, NodeName, Plan, RunId, State, quoted};
+use crate::model::{Code, Finding, Job, Journal, NodeName, Plan, RunId, State, Terms, quoted};
 use crate::service::{
-    Cleared, Event, Exit, Failure, Outcome, Planning, Purpose, Record, Service, Stop, refusal,
-    unreadable,
+    Cleared, Estimate, Event, Exit, Failure, Outcome, Planning, Purpose, Record, Service, Stop,
+    refusal, unreadable,
 };
 
 pub struct Session {
@@ -29,6 +30,8 @@ pub struct Session {
     /// The arguments that say what to do.
     pub command: Vec<String>,
     pub purpose: Purpose,
+    /// The runs that an estimate is made from.
+    past: OnceCell<Vec<Journal>>,
 }
 
 /// What is to be done with a run once it is ours.
@@ -61,11 +64,13 @@ pub fn interrupted() -> impl Future<Output = ()> {
 
 impl Session {
     pub async fn open(args: &ClusterArgs, run: RunArgs, ui: Ui) -> Result<Self, Failure> {
+        webhook::check_url().map_err(Failure::bad_input)?;
         Ok(Self {
             ui,
+            past: OnceCell::new(),
             service: Service {
                 lease: run.drive.lease_duration,
-                ..args.service(run.options(), ui).await?
+                ..args.service(run.options()?, ui).await?
             },
             yes: run.drive.yes,
             cluster_args: args.clone(),
@@ -91,6 +96,7 @@ impl Session {
             yes: self.yes,
             cluster_args: self.cluster_args.clone(),
             command: Vec::new(),
+            past: OnceCell::new(),
             purpose: Purpose::default(),
         })
     }
@@ -106,12 +112,21 @@ impl Session {
         });
         self.cluster_args.as_flags() + &folder.unwrap_or_default()
     }
-    /// The API server's address, and the folder for backups.
-    pub fn place(&self, plan: &Plan) -> (&str, PathBuf) {
-        (
-            self.service.cluster.server(),
-            self.service.options.backups_of(&plan.cluster),
-        )
+
+    async fn past(&self) -> &[Journal] {
+        self.past.get_or_init(|| self.service.newest_runs()).await
+    }
+
+    /// What is shown beside `plan`. `stored` are the terms of its run, if that is open.
+    pub async fn setting(&self, plan: &Plan, stored: &Terms) -> Setting {
+        let terms = stored.with(&self.service.options.terms);
+        Setting {
+            server: self.service.cluster.server().into(),
+            backups: self.service.options.backups_of(&plan.cluster, &terms),
+            estimate: Estimate::of(plan, self.past().await),
+            now: self.service.cluster.now(),
+            terms,
+        }
     }
 
     pub async fn planning(
@@ -124,7 +139,7 @@ impl Session {
             dry_run: dry.dry_run,
             ..self.purpose.clone()
         };
-        self.service.planning(job, node, purpose).await
+        tokio::join!(self.service.planning(job, node, purpose), self.past()).0
     }
 
     pub fn commands(&self, plan: &Plan) -> Commands {
@@ -164,8 +179,11 @@ impl Session {
     }
 
     pub async fn start(&self, new: Cleared<'_>) -> Outcome {
-        let open =
-            async |who, waiting: &dyn Fn(String)| self.service.start(new, who, waiting).await;
+        let open = async |who, waiting: &dyn Fn(String)| {
+            self.service
+                .start((new, Terms::default()), who, waiting)
+                .await
+        };
         self.drive(&self.lease(new.plan(), open).await?, Intent::Finish)
             .await
     }
@@ -210,7 +228,10 @@ impl Session {
         };
         let (why, finding) = tokio::select! {
             result = work => match result {
-                Ok(()) => return self.ended(&lease.stored().await.journal, intent),
+                Ok(()) => {
+                    progress.clear();
+                    return self.ended(&lease.stored().await.journal, intent);
+                }
                 Err(Stop::Blocked(finding)) => (format!("[{}] {}", finding.code, finding.evidence), Some(finding)),
                 Err(Stop::Lost(error)) => {
                     let failure = Failure::stopped(format!("this process has stopped acting: {error}"));
@@ -247,7 +268,7 @@ impl Session {
             )
         });
         Ok(match (journal.state, intent) {
-            (State::Succeeded | State::Maintenance, _)
+            (State::Succeeded | State::Rebooted | State::Maintenance, _)
             | (State::Aborted | State::Suspended, Intent::Abort { .. }) => Exit::Done,
             _ => Exit::Stopped,
         })

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 
+use super::help_pages::{GROUPS, TOP, page};
 use crate::model::Step;
 use crate::model_check::fixture::Fixture;
 use crate::model_check::setup::Setup;
@@ -90,6 +91,70 @@ fn every_command_that_is_suggested_parses() {
         }
     }
     assert!(count > 150, "{count}");
+}
+
+#[test]
+fn every_example_in_help_parses_whole_and_fits_a_line() {
+    for page in GROUPS.iter().flat_map(|(_, pages)| *pages).chain([&TOP]) {
+        for (_, arguments) in page.examples {
+            let words = ["replace-node"]
+                .into_iter()
+                .chain(arguments.split(' '))
+                .map(Into::into);
+            let parsed = super::command()
+                .try_get_matches_from(super::argv::expand(&super::command(), words.collect()));
+            assert!(parsed.is_ok(), "{arguments}: {parsed:?}");
+        }
+        let text = super::help::examples(page);
+        assert!(
+            !text.is_empty() && text.lines().all(|line| line.len() < 80),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn every_command_has_a_group_examples_first_and_at_most_ten_flags_in_short_help() {
+    fn visit(command: &mut clap::Command, path: &str) {
+        let page = page(path).expect(path);
+        let help = command.render_help().to_string();
+        assert!(
+            help.find("Examples:").unwrap() < help.find("Usage:").unwrap(),
+            "{help}"
+        );
+        let shown = command.get_arguments().filter(|arg| {
+            arg.get_long().is_some() && !arg.is_hide_set() && !arg.is_hide_short_help_set()
+        });
+        assert!(shown.count() <= 10, "{help}");
+        let is_known = |flag: &str| {
+            command
+                .get_arguments()
+                .any(|arg| arg.get_long() == Some(flag))
+        };
+        for flag in page
+            .unused
+            .iter()
+            .chain([&page.main_flags])
+            .flat_map(|list| list.split_whitespace())
+        {
+            assert!(is_known(flag), "{path} has no --{flag}");
+        }
+        for own in command
+            .get_subcommands_mut()
+            .filter(|own| own.get_name() != "help")
+        {
+            visit(own, &format!("{path} {}", own.get_name()));
+        }
+    }
+    let mut cli = super::command();
+    assert!(cli.render_help().to_string().lines().count() < 24);
+    for own in cli
+        .get_subcommands_mut()
+        .filter(|own| !own.is_hide_set() && own.get_name() != "help")
+    {
+        let name = own.get_name().to_string();
+        visit(own, &name);
+    }
 }
 
 #[test]

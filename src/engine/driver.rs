@@ -31,7 +31,12 @@ const LAST_ACTION: Duration = Duration::from_secs(2);
 /// Progress, for whoever shows it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
-    Started { index: usize, of: usize, step: Step },
+    Started {
+        index: usize,
+        of: usize,
+        step: Step,
+        deadline: Duration,
+    },
     Waiting(String),
     Acting(String),
     Done(String),
@@ -136,6 +141,7 @@ impl Driver<'_> {
                 index: steps.number(step),
                 of: steps.count(),
                 step,
+                deadline: self.options.timeout.unwrap_or(step.declared().deadline),
             });
         }
     }
@@ -171,6 +177,14 @@ impl Driver<'_> {
             let old_server = staged.as_ref().and_then(|(_, server)| server.as_ref());
             let (facts, seen) = observer.observe(&journal, old_server).await?;
             let situation = Situation::new(&journal, &facts);
+            if let Ok(etcd) = situation.etcd() {
+                let healthy = etcd
+                    .members
+                    .iter()
+                    .filter(|member| member.healthy_voter())
+                    .count();
+                self.lease.sightings.lock().count_voters(facts.now, healthy);
+            }
             let allowed = evictable(&facts);
             for last in memory.attempts() {
                 last.unblocked |=
@@ -198,6 +212,7 @@ impl Driver<'_> {
                 Move::Delegate => return Ok(Reached::Nodes),
                 Move::Wait(why) => why.clone(),
                 Move::Done(..) | Move::Record(_) | Move::Act(_) => {
+                    self.lease.sightings.lock().waiting = None;
                     match self.lease.write(Some(&journal), record).await {
                         Err(error) if !error.is_transient() => return Err(Stop::Lost(error)),
                         Err(error) => {
@@ -242,6 +257,7 @@ impl Driver<'_> {
             for own in memory.steps.values_mut() {
                 own.clock.check(&why, counts, cluster.login_refused())?;
             }
+            self.lease.sightings.lock().wait_for(&why);
             (self.report)(Event::Waiting(why));
             if old_server.is_some() && waits_on_server(situation) {
                 pause = pause.max(BMC_POLL);

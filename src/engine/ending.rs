@@ -81,6 +81,7 @@ impl Driver<'_> {
         let (reason, warning) = match stored.journal.state {
             State::Running => ("Running", false),
             State::Succeeded => ("Succeeded", false),
+            State::Rebooted => ("Rebooted", false),
             State::Maintenance => ("Maintenance", false),
             State::Stopped => ("Stopped", true),
             State::Suspended => ("Suspended", true),

@@ -21,7 +21,11 @@ pub struct OldServer {
 impl OldServer {
     pub fn refused(&self, error: &BmcError) -> Finding {
         Finding {
-            next: advice!["It was not tried again, since that could lock the account. Give the right login with ", resume_with("--amend --old-bmc-username NAME --old-bmc-password-file FILE"), "."].into(),
+            next: advice![
+                "It was not tried again, since that could lock the account. Give the right login with ",
+                resume_with("--amend --old-bmc-username NAME --old-bmc-password-file FILE"),
+                "."
+            ],
             ..error.finding(&self.server.bmc)
         }
     }

@@ -1,9 +1,10 @@
-//! How one process drives runs. None of it is stored.
+//! How one process drives runs. Only the terms are stored.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::model::{ClusterIdentity, Hooks};
+use crate::adapter::backup::{Destination, Place};
+use crate::model::{ClusterIdentity, Hooks, Terms};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -14,15 +15,31 @@ pub struct Options {
     pub timeout: Option<Duration>,
     pub etcd_direct: bool,
     pub hooks: Hooks,
+    pub terms: Terms,
 }
 
 impl Options {
-    pub fn backups_of(&self, cluster: &ClusterIdentity) -> PathBuf {
-        if !self.folder_for_each_cluster {
-            return self.backup_dir.clone();
+    /// The folder or the URL under which the backups of `cluster` go.
+    pub fn backups_of(&self, cluster: &ClusterIdentity, terms: &Terms) -> String {
+        let name = format!("{}-{:.8}", cluster.name, cluster.id)
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        match &terms.backup_to {
+            Some(place) => format!("{}/{name}", place.trim_end_matches('/')),
+            None if self.folder_for_each_cluster => {
+                self.backup_dir.join(name).display().to_string()
+            }
+            None => self.backup_dir.display().to_string(),
         }
-        let name = format!("{}-{:.8}", cluster.name, cluster.id);
-        self.backup_dir
-            .join(name.replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+    }
+
+    pub fn destination(
+        &self,
+        cluster: &ClusterIdentity,
+        terms: &Terms,
+    ) -> Result<Destination, String> {
+        Destination::new(
+            Place::parse(&self.backups_of(cluster, terms))?,
+            &terms.encrypt_to,
+        )
     }
 }

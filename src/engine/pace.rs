@@ -148,9 +148,9 @@ impl Clock {
                 span(self.started.elapsed())
             );
             let next = advice![
-                "If it is stuck, fix the cause, then run ",
+                "Find out why that has not happened, and correct it. Then run ",
                 RESUME,
-                "; --timeout allows longer."
+                ". If the step is only slow, add --timeout with a longer time."
             ];
             return Err(Finding::blocker(Code::TimedOut, evidence, next));
         }

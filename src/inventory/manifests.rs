@@ -2,11 +2,12 @@
 
 use super::hosts::{METAL3_BMC, METAL3_HOST, fill_from, root_of_profile};
 use super::installers;
-use super::report::{Report, slip_of};
+use super::report::Report;
 use super::row::{Field, Row};
 use super::secrets::{Secrets, check_object, copy_values, login, reference, words};
 use super::tree::Node;
 use crate::domain::objects::resource;
+use crate::model::slip_of;
 use crate::model::{Kind, Line};
 
 const HOST: &[&str] = &["apiVersion", "kind", "metadata", "spec", "status"];

@@ -92,17 +92,6 @@ impl Report {
     }
 }
 
-/// The known word that `word` is a slip of, if any.
-pub fn slip_of<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
-    if word.len() > 64 {
-        return None;
-    }
-    let word = word.to_lowercase();
-    let distance = |known: &&str| strsim::damerau_levenshtein(&word, &known.to_lowercase());
-    let best = known.iter().copied().min_by_key(distance)?;
-    (distance(&best) <= (best.len() / 4).max(1)).then_some(best)
-}
-
 /// "; did you mean X?" for the nearest of `known`.
 pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let near = nearest(word, known);

@@ -3,9 +3,10 @@
 //! Cells are split here because CSV libraries repair bad quoting in silence, and so would
 //! change a password such as `"a"b`.
 
-use super::report::{Report, slip_of};
+use super::report::Report;
 use super::row::{Field, Row};
 use crate::model::Line;
+use crate::model::slip_of;
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// How many lines of titles and notes may stand above the header.

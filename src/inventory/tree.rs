@@ -7,9 +7,10 @@ use std::rc::Rc;
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span};
 
-use super::report::{Report, slip_of};
+use super::report::Report;
 use super::row::VAULT;
 use crate::model::Line;
+use crate::model::slip_of;
 
 const MAX_DEPTH: usize = 64;
 /// Both count what aliases expand to.

@@ -10,7 +10,7 @@ use super::stored_plan::{self, StoredPlan};
 use super::v1;
 use crate::model::{
     AdvicePart, BackupRecord, Done, Entry, Evictee, Finding, Holder, Journal, Mark, OpenHold,
-    PeerNetwork, State, Step, Time, Uid, sorted,
+    PeerNetwork, Sightings, State, Step, Terms, Time, Uid, sorted,
 };
 
 const VERSION: u32 = 2;
@@ -49,13 +49,17 @@ struct StoredJournal {
     started: Time,
     started_by: String,
     entries: Vec<Entry>,
+    #[serde(default, skip_serializing_if = "Terms::is_empty")]
+    terms: Terms,
+    #[serde(default, skip_serializing_if = "Sightings::is_empty")]
+    sightings: Sightings,
 }
 
 macro_rules! journal {
     ($from:ident => $to:ident { $($rest:tt)* }) => {
         convert!($from => $to: state finished holder epoch beat holds committed backup
             earlier_backups peer_network evicting decorated etcd_stopped done marks
-            forced_at_revision settled started started_by entries; $($rest)*)
+            forced_at_revision settled started started_by entries terms sightings; $($rest)*)
     };
 }
 

@@ -9,9 +9,12 @@ use super::ledger::ClaimError;
 use super::store::{Store, StoreError, Stored};
 use crate::adapter::process::Moment;
 use crate::adapter::{ApiError, retry};
-use crate::model::{Credentials, Finding, Holder, Journal, Plan};
+use crate::model::{Credentials, Finding, Holder, Journal, Plan, Sightings, Terms};
 
 const POLL: Duration = Duration::from_millis(250);
+/// How long a journal that is already older than its lease is still watched. A holder that an
+/// outage has cut off renews within this time, and it allows for clocks that differ.
+const LAST_LOOK: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LeaseError {
@@ -58,6 +61,8 @@ pub struct Lease {
     store: Store,
     holder: Holder,
     held: Mutex<Held>,
+    /// They go into the journal with the next write.
+    pub sightings: parking_lot::Mutex<Sightings>,
 }
 
 struct Held {
@@ -80,6 +85,11 @@ fn held_by(stored: &Stored) -> LeaseError {
 
 impl Lease {
     fn new(store: Store, holder: Holder, stored: Stored) -> Self {
+        let sightings = Sightings {
+            waiting: None,
+            ..stored.journal.sightings.clone()
+        }
+        .into();
         let held = Mutex::new(Held {
             stored,
             renewed: Moment::now(),
@@ -89,6 +99,7 @@ impl Lease {
             store,
             holder,
             held,
+            sightings,
         }
     }
 
@@ -96,12 +107,15 @@ impl Lease {
     /// be resumed.
     pub async fn open(
         store: Store,
-        plan: Plan,
+        (plan, terms): (Plan, Terms),
         credentials: &Credentials,
         holder: Holder,
         waiting: &dyn Fn(String),
     ) -> Result<Self, LeaseError> {
-        let journal = Journal::open(plan, holder.clone(), store.0.now());
+        let journal = Journal {
+            terms,
+            ..Journal::open(plan, holder.clone(), store.0.now())
+        };
 
         let store_passes =
             |error: &StoreError| matches!(error, StoreError::Api(error) if passes(error));
@@ -151,10 +165,16 @@ impl Lease {
         waiting: &dyn Fn(String),
     ) -> Result<Self, LeaseError> {
         let mut still_since = Instant::now();
+        // By the API server's clock, which also dates the journal.
+        let mut silent = seen.written.map_or(Duration::ZERO, |at| {
+            store.0.now().since(at).saturating_sub(LAST_LOOK)
+        });
         loop {
             let lease = (seen.journal.holder.as_ref())
                 .map_or(0, |current| current.lease_seconds.max(holder.lease_seconds));
-            let left = Duration::from_secs(lease).saturating_sub(still_since.elapsed());
+            let whole = Duration::from_secs(lease);
+            let needed = whole.saturating_sub(silent).max(LAST_LOOK.min(whole));
+            let left = needed.saturating_sub(still_since.elapsed());
             if left.is_zero() {
                 let mut journal = seen.journal.clone();
                 journal.take_over(holder.clone(), store.0.now());
@@ -167,8 +187,9 @@ impl Lease {
                 }
             } else {
                 waiting(format!(
-                    "{}; taking over if it stays silent for {lease}s",
-                    held_by(&seen)
+                    "{}; taking over if it stays silent for {}s",
+                    held_by(&seen),
+                    needed.as_secs()
                 ));
             }
             sleep(POLL).await;
@@ -188,7 +209,7 @@ impl Lease {
                 Ok(_) => return Err(LeaseError::Closed),
                 Err(StoreError::Api(error)) => {
                     waiting(error.to_string());
-                    still_since = Instant::now();
+                    (still_since, silent) = (Instant::now(), Duration::ZERO);
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -253,6 +274,7 @@ impl Lease {
         if basis.is_some_and(|basis| {
             Journal {
                 beat: journal.beat,
+                sightings: journal.sightings.clone(),
                 ..basis.clone()
             } != journal
         }) {
@@ -260,6 +282,10 @@ impl Lease {
         }
         edit(&mut journal);
         journal.beat += 1;
+        journal.sightings = self.sightings.lock().clone();
+        if journal.state != crate::model::State::Running {
+            journal.sightings.waiting = None;
+        }
         let sent = Moment::now();
         // Set first, since this future may be dropped while the request is on its way.
         held.unsure = true;

@@ -7,6 +7,7 @@ macro_rules! convert {
     };
 }
 
+mod follow_ups;
 pub mod format;
 mod lease;
 pub mod ledger;

@@ -1,6 +1,7 @@
 //! Where runs are kept: a ConfigMap for each slot, one for each finished run, and a Secret for
 //! the credentials that a resume needs.
 
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::{format, secret};
@@ -173,6 +174,25 @@ impl Store {
         self.list("audit", |run| view(run.journal)).await
     }
 
+    /// The last few finished runs that can be read.
+    pub async fn newest_runs(&self) -> Result<Vec<Journal>, ApiError> {
+        let home = self.0.home().await?;
+        let mut all = self
+            .0
+            .list(
+                &records(home, Kind::ConfigMap, "audit").metadata_only(),
+                Raw::meta,
+            )
+            .await?;
+        all.sort_by_key(|record| std::cmp::Reverse(record.created));
+        let read = all.iter().take(2 * RECORDS_A_PAGE).map(async |record| {
+            let raw = self.0.get(Kind::ConfigMap, home, &record.name).await?;
+            Ok::<_, ApiError>(raw.and_then(|raw| Some(parsed(&raw).ok()?.journal)))
+        });
+        let runs: Vec<_> = stream::iter(read).buffered(4).collect().await;
+        runs.into_iter().filter_map(Result::transpose).collect()
+    }
+
     pub async fn read(&self, slot: &str) -> Result<Option<Stored>, StoreError> {
         let raw = self
             .0
@@ -218,6 +238,7 @@ impl Store {
             Ok(_) | Err(ApiError::Conflict(_)) => {}
             Err(error) => return Err(error),
         }
+        self.file_follow_ups(&over.journal).await?;
         if plan.scope().is_none() {
             node_shell::sweep(&self.0, &plan.run)
                 .await

@@ -77,6 +77,10 @@ pub enum Action {
         forced: bool,
     },
     PowerOn,
+    /// One half of a reboot. Not every BMC can restart a server in one request.
+    Reboot {
+        on: bool,
+    },
     /// Stores the record from which the old node can be brought back.
     SaveRecord,
     /// Deletes that record.
@@ -176,6 +180,8 @@ impl fmt::Display for Action {
             Self::ShutDown { forced: false } => write!(f, "ask the server to shut down"),
             Self::ShutDown { forced: true } => write!(f, "power off the server"),
             Self::PowerOn => write!(f, "power on the server"),
+            Self::Reboot { on: false } => write!(f, "power the server off, to reboot it"),
+            Self::Reboot { on: true } => write!(f, "power the server on again"),
             Self::SaveRecord => write!(f, "save the node's objects and Secrets"),
             Self::Forget(record) => write!(f, "delete {record} and its Secret"),
             Self::GrowSet(set) => write!(f, "scale {set} up by one"),

@@ -70,6 +70,7 @@ Code {
     JustReplaced = "just-replaced",
     KubeletCertificate = "kubelet-certificate",
     LabelsLocated = "labels-located",
+    LeftToDo = "left-to-do",
     LoadBalancer = "load-balancer",
     LocalVolumes = "local-volumes",
     LoginCopied = "login-copied",
@@ -81,6 +82,7 @@ Code {
     ManualAttempt = "manual-attempt",
     MasterUnreachable = "master-unreachable",
     MemberChanged = "member-changed",
+    MemberUnhealthy = "member-unhealthy",
     Metal3Unavailable = "metal3-unavailable",
     NameSelected = "name-selected",
     NameTaken = "name-taken",
@@ -90,6 +92,7 @@ Code {
     NetworkUnknown = "network-unknown",
     NewBoard = "new-board",
     NodeInMaintenance = "node-in-maintenance",
+    NodeNotReady = "node-not-ready",
     NodeTakenOut = "node-taken-out",
     NodeUnmanaged = "node-unmanaged",
     ObjectRecreated = "object-recreated",
@@ -118,6 +121,7 @@ Code {
     RootOnSan = "root-on-san",
     RotationUnfinished = "rotation-unfinished",
     RunInProgress = "run-in-progress",
+    RunStopped = "run-stopped",
     ScaleDownAmbiguous = "scale-down-ambiguous",
     ScriptFailed = "script-failed",
     ServerPoweredOn = "server-powered-on",
@@ -140,8 +144,29 @@ Code {
     VirtualMachines = "virtual-machines",
     VoterUnfenced = "voter-unfenced",
     WebhookDown = "webhook-down",
+    WindowClosed = "window-closed",
     WriteRejected = "write-rejected",
 }}
+
+impl std::str::FromStr for Code {
+    type Err = String;
+
+    /// Also takes a code as it is printed, in brackets.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim_matches(['[', ']', ' ']).to_lowercase();
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|code| code.as_str() == text)
+            .ok_or_else(|| {
+                let near = super::names::nearest(&text, Self::ALL.iter().map(|code| code.as_str()));
+                format!(
+                    "no finding has this code; the nearest codes are {}",
+                    near.join(", ")
+                )
+            })
+    }
+}
 
 /// What has to settle for a blocker to pass by itself.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,5 +1,6 @@
 //! The journal: a run's plan, its finished steps, its holds and its history. Also its lock.
 
+use super::terms::{Sightings, Terms};
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
@@ -53,6 +54,8 @@ pub struct Journal {
     pub started: Time,
     pub started_by: String,
     pub entries: Vec<Entry>,
+    pub terms: Terms,
+    pub sightings: Sightings,
 }
 
 named_enum!(State {
@@ -66,11 +69,25 @@ named_enum!(State {
     /// The node is back, but an operator that was healthy is not.
     Degraded = "degraded",
     Aborted = "aborted",
+    /// The node came back after `--reboot-first`, and was not replaced.
+    Rebooted = "rebooted",
 });
 
 impl State {
     pub fn over(self) -> bool {
-        matches!(self, Self::Succeeded | Self::Degraded | Self::Aborted)
+        matches!(
+            self,
+            Self::Succeeded | Self::Degraded | Self::Aborted | Self::Rebooted
+        )
+    }
+
+    /// Whether the run has ended with the old node still in its place, or half removed.
+    pub fn is_called_off(self) -> bool {
+        matches!(self, Self::Aborted | Self::Rebooted)
+    }
+
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Rebooted)
     }
 }
 
@@ -155,6 +172,8 @@ impl Journal {
             finding: None,
             started: now,
             entries: Vec::new(),
+            terms: Terms::default(),
+            sightings: Sightings::default(),
         }
     }
 
@@ -284,6 +303,10 @@ impl Journal {
             Note::Done(what) => self.done.push(what),
             Note::HoldClosed(hold) => self.holds.retain(|open| open.hold != hold),
             Note::InMaintenance => self.let_go(State::Maintenance, "the server is off", now),
+            Note::Rebooted(evidence) => {
+                self.log(Entry::new(now, self.step(), EntryKind::Done, evidence));
+                self.state = State::Rebooted;
+            }
             Note::Settled => self.settled = Some(now),
             Note::Spoiled(finding) => self.finding = Some(finding),
         }

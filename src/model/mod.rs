@@ -15,6 +15,7 @@ mod disks;
 mod entry;
 mod facts;
 mod finding;
+mod follow_up;
 mod group;
 mod guard;
 mod hardware;
@@ -47,7 +48,9 @@ mod storage;
 mod system;
 mod taken_out;
 mod target;
+mod terms;
 mod time;
+mod timeline;
 mod version;
 mod virtual_machine;
 mod waivers;
@@ -55,9 +58,10 @@ mod work;
 
 pub use self::{
     action::*, advice::*, bmc::*, capacity::*, ceph::*, claim::*, data::*, disks::*, entry::*,
-    facts::*, finding::*, group::*, guard::*, hardware::*, health::*, hold::*, journal::*,
-    labels::*, ledger::*, lists::*, masters::*, names::*, network::*, new::*, note::*, objects::*,
-    old::*, pacemaker::*, plan::*, recovery::*, recovery_plan::*, recovery_turn::*, report::*,
-    request::*, rights::*, server::*, situation::*, step::*, storage::*, system::*, taken_out::*,
-    target::*, text::*, time::*, version::*, virtual_machine::*, waivers::*, work::*,
+    facts::*, finding::*, follow_up::*, group::*, guard::*, hardware::*, health::*, hold::*,
+    journal::*, labels::*, ledger::*, lists::*, masters::*, names::*, network::*, new::*, note::*,
+    objects::*, old::*, pacemaker::*, plan::*, recovery::*, recovery_plan::*, recovery_turn::*,
+    report::*, request::*, rights::*, server::*, situation::*, step::*, storage::*, system::*,
+    taken_out::*, target::*, terms::*, text::*, time::*, version::*, virtual_machine::*,
+    waivers::*, work::*,
 };

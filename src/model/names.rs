@@ -82,6 +82,28 @@ pub fn short(name: &str) -> &str {
     name.split('.').next().unwrap_or(name)
 }
 
+/// The one of `known` that `typed` stands for: itself, or else the only one with that short name.
+/// The error lists the names if there are several.
+pub fn full_name<'a>(
+    typed: &NodeName,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Result<NodeName, String> {
+    let alike = known
+        .into_iter()
+        .filter(|name| short(name) == typed.as_str())
+        .sorted()
+        .dedup()
+        .collect_vec();
+    match alike[..] {
+        [only] => Ok(NodeName::trusted(only)),
+        [_, _, ..] if !alike.contains(&typed.as_str()) => Err(format!(
+            "{typed} is short for several nodes: {}",
+            alike.join(", ")
+        )),
+        _ => Ok(typed.clone()),
+    }
+}
+
 impl RunId {
     /// Short enough to be a label's value.
     pub fn of(subject: &str, time: Time, token: &str) -> Self {
@@ -124,6 +146,17 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<
     let rank = |candidate: &&'a str| (strsim::damerau_levenshtein(&name, candidate), *candidate);
     let ranked = known.into_iter().sorted_by_cached_key(rank);
     ranked.dedup().take(3).collect()
+}
+
+/// The known word that `word` is a slip of, if any.
+pub fn slip_of<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+    if word.len() > 64 {
+        return None;
+    }
+    let word = word.to_lowercase();
+    let distance = |known: &&str| strsim::damerau_levenshtein(&word, &known.to_lowercase());
+    let best = known.iter().copied().min_by_key(distance)?;
+    (distance(&best) <= (best.len() / 4).max(1)).then_some(best)
 }
 
 /// `value` as one word for a shell.

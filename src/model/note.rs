@@ -70,6 +70,8 @@ pub enum Note {
     /// The server is off, and the run waits for a person with no process driving it.
     InMaintenance,
     Spoiled(Finding),
+    /// The node is back and no hold is left, so the run ends with this evidence.
+    Rebooted(String),
 }
 
 /// Work that leaves no trace in the cluster.
@@ -84,6 +86,10 @@ pub enum Done {
     Made(NodeName),
     /// `maintain --done` was given.
     Maintenance,
+    /// The BMC has accepted this half of a reboot.
+    Reboot { on: bool, at: Time },
+    /// The node has come back after that.
+    CameBack,
     /// The link of this volume has been made again.
     Linked(String),
     /// The disk of this volume is no longer in the server.

@@ -518,6 +518,8 @@ pub struct Csr {
     pub groups: Vec<String>,
     pub usages: Vec<String>,
     pub approved: bool,
+    /// What the approver has written into the approval.
+    pub approval: String,
     pub denied: bool,
     /// `None` if it cannot be parsed or its signature is wrong.
     pub request: Option<CertificateRequest>,

@@ -1,5 +1,6 @@
 //! The node that a plan takes away, and how its server is fenced.
 
+use super::time::Time;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,12 @@ pub struct Old {
     /// Set if an earlier run has taken the node out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub taken_out: Option<OutSince>,
+    /// Since when its Node has not been Ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub down_since: Option<Time>,
+    /// How long it gets to come back after `--reboot-first`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reboot_seconds: Option<u64>,
 }
 
 impl HealthCheck {

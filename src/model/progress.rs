@@ -2,6 +2,7 @@
 //! knows which step settles each answer, so a rule keeps its meaning when a step moves.
 
 use super::journal::Journal;
+use super::note::Done;
 use super::plan::Plan;
 use super::situation::Situation;
 use super::step::Step;
@@ -43,8 +44,7 @@ impl Plan {
     }
 
     questions! { has_step:
-
-
+        reboots_first = Reboot,
         rebuilds_storage = RebuildStorage,
         deletes_old_objects = DeleteOld,
         pauses_health_checks = Pause,
@@ -108,6 +108,7 @@ impl Journal {
         [Step::Finish, Step::Release, Step::Restore]
             .into_iter()
             .any(|step| self.has_reached(step))
+            || self.done.contains(&Done::CameBack)
     }
 
     /// Whether its node is in maintenance, and has not come back.

@@ -41,6 +41,8 @@ pub struct OldServer {
     pub new_board: bool,
     /// Go on with a plan for a live node as if it had been made for a dead one.
     pub is_dead: bool,
+    /// Restart it first, and replace the node only if it is not back within this time.
+    pub reboot_first: Option<std::time::Duration>,
 }
 
 /// What the operator says of the server to install.

@@ -90,6 +90,7 @@ pub enum Kind {
     ReplicaSet,
     Secret,
     SelfSubjectAccessReview,
+    SelfSubjectReview,
     Signer,
     SriovNetworkNodePolicy,
     StatefulSet,

@@ -9,6 +9,20 @@ pub fn sorted(value: impl serde::Serialize) -> serde_json::Value {
     value
 }
 
+/// Escapes control and direction characters, which a file or a BMC could use to fake output.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        let direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if (c.is_control() && c != '\n') || direction {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
 /// An enum with one name for each variant, in JSON and for people alike.
 macro_rules! named_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)* }) => {

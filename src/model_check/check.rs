@@ -77,6 +77,8 @@ cases! {
     live_ceph_node_in_place: LIVE_CEPH,
     dead_ceph_node_rebuilt_on_spare: DEAD_CEPH,
     live_ceph_node_maintained: LIVE_CEPH.doing(Job::Maintain),
+    dead_master_rebooted_first: Setup::DEAD_MASTER.rebooting(),
+    dead_worker_rebooted_first: Setup::SET_WORKER.onto(Spare).rebooting(),
     dead_node_of_pair: Setup::PAIR,
     dead_node_of_pair_on_new_server: Setup::PAIR.onto(NewServer),
 }

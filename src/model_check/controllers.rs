@@ -247,13 +247,15 @@ impl Turns {
             |w| w.etcd.new_pod = true,
         );
         // The installer's pause is taken to outlast a learner's promotion.
-        let is_joining =
-            w.new_node.is_some() && etcd.new_member != Some(Seat::Voter) && w.voters(setup).1 < 3;
+        let waits_for_joining = !setup.pair()
+            && w.new_node.is_some()
+            && etcd.new_member != Some(Seat::Voter)
+            && w.voters(setup).1 < 3;
         if etcd.rolled_out < etcd.latest
             && !stalled
             && !etcd.restarting
             && !is_new_behind
-            && !(is_joining && !setup.pair())
+            && !waits_for_joining
         {
             self.risky("the rollout stops a member", |w| {
                 w.etcd.restarting = true;

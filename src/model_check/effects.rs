@@ -310,6 +310,22 @@ impl Effect<'_> {
                 forbid(self.w.trouble.bmc_moved, "another server is powered on")?;
                 (self.w.power, self.w.system) = (true, System::Sound);
             }
+            Action::Reboot { on } => {
+                forbid(
+                    self.setup.machines() && !self.w.paused,
+                    "a server is rebooted while a health check competes",
+                )?;
+                forbid(
+                    self.setup.master() && !self.w.etcd.old_member,
+                    "a removed member's server is rebooted",
+                )?;
+                match on {
+                    true => forbid(self.w.trouble.bmc_moved, "another server is powered on")?,
+                    false => self.power_off()?,
+                }
+                self.w.power = *on;
+                return Ok(Some(Note::Done(Done::Reboot { on: *on, at: NOW })));
+            }
             Action::Hook(..)
             | Action::Cordon(_)
             | Action::Quarantine(_)
@@ -517,7 +533,12 @@ impl Scene {
         if !had_quorum
             && !matches!(
                 action,
-                Some(Action::PowerOff | Action::ShutDown { .. } | Action::PowerOn)
+                Some(
+                    Action::PowerOff
+                        | Action::ShutDown { .. }
+                        | Action::PowerOn
+                        | Action::Reboot { .. }
+                )
             )
         {
             return Ok((world, None));

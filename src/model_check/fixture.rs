@@ -141,6 +141,8 @@ impl Fixture {
             ..Request::default()
         };
         request.shares_set = setup.shares_set;
+        // No time passes in the model, so the node comes back at once or not at all.
+        request.old.reboot_first = setup.reboots_first.then_some(std::time::Duration::ZERO);
         request.waivers.rebuild_storage = setup.ceph && !setup.same_server();
         match setup.replacement {
             Replacement::SameServer => {}

@@ -63,6 +63,7 @@ pub struct Setup {
     pub ceph: bool,
     /// A batch replaces other Machines of its set at the same time.
     pub shares_set: bool,
+    pub reboots_first: bool,
 }
 
 impl Setup {
@@ -77,6 +78,7 @@ impl Setup {
         new_board: false,
         ceph: false,
         shares_set: false,
+        reboots_first: false,
     };
     pub const HEALTHY_MASTER: Self = Self::DEAD_MASTER.health(Health::Alive);
     pub const PAIR: Self = Self::DEAD_MASTER.masters(2);
@@ -108,6 +110,13 @@ impl Setup {
     pub const fn beside_others(self) -> Self {
         Self {
             shares_set: true,
+            ..self
+        }
+    }
+
+    pub const fn rebooting(self) -> Self {
+        Self {
+            reboots_first: true,
             ..self
         }
     }

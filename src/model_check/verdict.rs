@@ -10,7 +10,11 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
         !journal.holds.is_empty(),
         "the run is over with a hold open",
     )?;
-    let aborted = journal.state == State::Aborted;
+    forbid(
+        journal.state == State::Rebooted && !w.trouble.recovered,
+        "the run ends as rebooted, and the node never came back",
+    )?;
+    let aborted = journal.state.is_called_off();
     let start = World::new(setup);
     // An override that was there before is left by an abort, and taken off by a success.
     let overridden = w.etcd.overridden && !(aborted && start.etcd.overridden);

@@ -6,7 +6,9 @@
 
 mod abort;
 mod batch;
+mod estimate;
 mod finish;
+pub mod follow_ups;
 mod guards;
 mod holds;
 mod next;
@@ -17,6 +19,7 @@ mod steps;
 mod tests;
 mod watched;
 
+pub use self::estimate::Estimate;
 pub use self::holds::has_gone;
 pub use self::next::next_for;
 pub use self::steps::{Goal, reads, waits_on_hardware, waits_on_server};

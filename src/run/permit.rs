@@ -65,8 +65,10 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
             Quorum,
             StorageSpares,
         ]),
-        ShutDown { .. } => reversible(&[RightServer, TargetDown, Quorum, StorageSpares]),
-        PowerOn => reversible(&[RightServer]),
+        ShutDown { .. } | Reboot { on: false } => {
+            reversible(&[RightServer, TargetDown, Quorum, StorageSpares])
+        }
+        PowerOn | Reboot { on: true } => reversible(&[RightServer]),
         // The record says that the node is out, so from then on the run has to make that true.
         SaveRecord => irreversible(&[BackedUp, Fenced]),
         StopEtcd(_) => irreversible(&[BackedUp, TargetDown, Quorum]),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{batch, finish, prepare};
 use crate::domain::host::inspection::is_booted;
 use crate::domain::machine::{provision, teardown};
-use crate::domain::node::{arrival, csrs, maintenance, taken_out};
+use crate::domain::node::{arrival, csrs, maintenance, reboot, taken_out};
 use crate::domain::{ceph, drain, etcd, fence, hold, pacemaker, pool, storage};
 use crate::model::{
     Decision, Done, Fact, HostState, Phase, Plan, Power, Read, Reads, Scope, Situation, Step,
@@ -24,6 +24,8 @@ pub struct Declared {
     pub title: &'static str,
     /// How long it may take on real hardware, not counting API outages.
     pub deadline: Duration,
+    /// How long it usually takes there.
+    pub typical: Duration,
     /// How long it waits without an event. etcd and BMCs have no watch.
     pub poll: Duration,
     /// Whether it may take an action that commits the run.
@@ -43,6 +45,13 @@ impl Declared {
     fn polls(self, milliseconds: u64) -> Self {
         Self {
             poll: Duration::from_millis(milliseconds),
+            ..self
+        }
+    }
+
+    fn takes(self, seconds: u64) -> Self {
+        Self {
+            typical: Duration::from_secs(seconds),
             ..self
         }
     }
@@ -72,6 +81,7 @@ impl Step {
         let step = |title, limit, decide| Declared {
             title,
             deadline: minutes(limit),
+            typical: Duration::from_secs(10),
             poll: Duration::from_secs(2),
             irreversible: false,
             leaves: None,
@@ -83,13 +93,25 @@ impl Step {
             Stage => {
                 step("Start the journal and save the logins", 5, prepare::stage).reads(&[Pods])
             }
-            Backup => step("Back up etcd", 30, prepare::backup).reads(&[Etcd, EtcdPods]),
+            Backup => step("Back up etcd", 30, prepare::backup)
+                .takes(60)
+                .reads(&[Etcd, EtcdPods]),
             CheckNetwork => {
                 step("Check that DHCP is enough", 10, prepare::network).reads(&[EtcdPods])
             }
             Pause => step("Pause the health checks", 5, hold::steps::pause_competitors)
                 .reads(&[RemediationLeases]),
+            // The deadline allows for the longest wait that `--reboot-first` takes.
+            Reboot => step(
+                "Reboot the server, and wait for the node",
+                70,
+                reboot::reboot,
+            )
+            .takes(900)
+            .reads(&[Etcd])
+            .polls(5000),
             Drain => step("Drain the node", 30, drain::steps::drain_and_keep_claims)
+                .takes(180)
                 .reads(&[Etcd, Pods])
                 .polls(5000)
                 .leaves("the node is drained"),
@@ -101,6 +123,7 @@ impl Step {
             .reads(&[Etcd])
             .polls(500),
             Fence => step("Fence the old server", 15, fence::steps::fence)
+                .takes(30)
                 .reads(&[Etcd, Pods])
                 .polls(500)
                 .leaves("the old server was powered off"),
@@ -117,6 +140,7 @@ impl Step {
                 10,
                 fence::steps::release_pods,
             )
+            .takes(30)
             .reads(&[Pods, Attachments]),
             RemoveMember => step("Remove the etcd member", 10, etcd::steps::remove_member)
                 .reads(&[Etcd])
@@ -139,24 +163,29 @@ impl Step {
                 50,
                 teardown::delete_old,
             )
+            .takes(60)
             .reads(&[Etcd, EtcdSecrets])
             .irreversible()
             .leaves("its host, Node and Machine are deleted"),
             AwaitRollout => step("Wait for the etcd rollout", 30, teardown::await_rollout)
+                .takes(360)
                 .reads(&[Etcd, EtcdSecrets, Rollouts]),
             CreateHost => step(
                 "Create and inspect the new host",
                 45,
                 provision::create_host,
             )
+            .takes(1200)
             .reads(&[HostSecrets])
             .polls(5000)
             .leaves("the new host exists"),
             Install => step("Install the new node", 60, provision::install)
+                .takes(120)
                 .polls(2000)
                 .irreversible()
                 .leaves("the new server is installed"),
             ApproveCsrs => step("Approve the node's certificates", 45, csrs::approve)
+                .takes(720)
                 .reads(&[Csrs])
                 .polls(5000)
                 .leaves("the new Node has joined"),
@@ -168,18 +197,21 @@ impl Step {
             .reads(&[Etcd])
             .irreversible(),
             AwaitVoter => step("Wait for the new member to vote", 60, arrival::await_voter)
+                .takes(780)
                 .reads(&[Etcd, EtcdPods, EtcdEndpoints, Rollouts]),
             // The deadline allows for a reboot into the node's own pool, two rollouts, and the
             // operators' recovery.
-            Finish => step("Restore labels and verify", 90, finish::finish).reads(&[
-                Etcd,
-                EtcdPods,
-                EtcdEndpoints,
-                Rollouts,
-                ConfigPools,
-                Operators,
-                TakenOut,
-            ]),
+            Finish => step("Restore labels and verify", 90, finish::finish)
+                .takes(120)
+                .reads(&[
+                    Etcd,
+                    EtcdPods,
+                    EtcdEndpoints,
+                    Rollouts,
+                    ConfigPools,
+                    Operators,
+                    TakenOut,
+                ]),
             BeforeHook => step("Call the before hook", 30, |s| {
                 batch::hook(s, Phase::Before)
             }),
@@ -189,14 +221,13 @@ impl Step {
                 step("Cordon the nodes", 10, batch::cordon_all).leaves("the nodes are cordoned")
             }
             // The deadline counts only the time during which no node can be started.
-            WorkThrough => {
-                step("Work on each node in turn", 30, batch::work_through).irreversible()
-            }
+            WorkThrough => step("Work through the nodes", 30, batch::work_through).irreversible(),
             Retire => step(
                 "Mark the Machine and shrink its pool",
                 60,
                 pool::steps::retire,
             )
+            .takes(300)
             .reads(&[Pods])
             .irreversible()
             .leaves("its Machine is deleted"),
@@ -205,6 +236,7 @@ impl Step {
                 60,
                 pool::steps::recreate,
             )
+            .takes(300)
             .reads(&[Pods])
             .irreversible()
             .leaves("its Machine is deleted"),
@@ -213,16 +245,17 @@ impl Step {
                 60,
                 pool::steps::prepare_hosts,
             )
+            .takes(1200)
             .irreversible(),
             Grow => step("Grow the pool", 10, pool::steps::grow)
                 .irreversible()
                 .leaves("the pool has grown"),
-            AwaitNodes => {
-                step("Wait for the new nodes", 60, pool::steps::await_nodes).reads(&[ConfigPools])
-            }
-            AwaitWorkloads => {
-                step("Wait for evicted workloads", 30, batch::await_workloads).reads(&[Workloads])
-            }
+            AwaitNodes => step("Wait for the new nodes", 60, pool::steps::await_nodes)
+                .takes(900)
+                .reads(&[ConfigPools]),
+            AwaitWorkloads => step("Wait for evicted workloads", 30, batch::await_workloads)
+                .takes(120)
+                .reads(&[Workloads]),
             Relink => step(
                 "Link the local volumes to their disks",
                 15,
@@ -233,10 +266,12 @@ impl Step {
                 60,
                 ceph::steps::rebuild,
             )
+            .takes(600)
             .reads(&[Ceph, Rebuild, Volumes])
             .irreversible()
             .leaves("its lost OSDs are purged"),
             AwaitStorage => step("Wait for Ceph to recover", 24 * 60, ceph::steps::await_ceph)
+                .takes(1800)
                 .reads(&[Ceph])
                 .polls(5000),
             DeleteInstallers => step(
@@ -262,6 +297,7 @@ impl Step {
                 60,
                 pacemaker::steps::await_pair,
             )
+            .takes(900)
             .reads(&[Pacemaker])
             .polls(5000),
             Release => step("Release the holds", 10, batch::release),
@@ -269,6 +305,7 @@ impl Step {
                 .reads(&[TakenOut])
                 .irreversible(),
             ShutDown => step("Shut the server down", 20, maintenance::shut_down)
+                .takes(120)
                 .reads(&[Etcd, Pods])
                 .polls(500)
                 .leaves("the server was shut down"),
@@ -281,6 +318,7 @@ impl Step {
                 60,
                 maintenance::restore,
             )
+            .takes(420)
             .reads(&[Csrs, Etcd, Operators]),
         }
     }
@@ -296,6 +334,11 @@ fn step_waits_on_server(s: Situation) -> bool {
     match s.step {
         Step::Fence | Step::Keep | Step::ReleasePods | Step::RemoveMember => true,
         Step::ShutDown | Step::PowerOn | Step::DeleteInstallers => true,
+        Step::Reboot => !s
+            .journal
+            .done
+            .iter()
+            .any(|done| matches!(done, Done::Reboot { on: true, .. } | Done::CameBack)),
         Step::Maintenance => !s.journal.done.contains(&Done::Maintenance),
         Step::DeleteOld => !matches!(
             (s.old_host(), s.old_node(), s.old_machine()),

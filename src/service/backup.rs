@@ -8,6 +8,16 @@ use crate::domain::etcd::backup::helper_pod;
 use crate::engine::permissions::backup_needs;
 use crate::model::{BackupRecord, Code, Finding, RunId, named};
 
+/// A network volume may hang while a node is dead, and leases must be renewed meanwhile.
+pub(super) async fn writable(place: backup::Place) -> Result<(), String> {
+    let name = place.to_string();
+    let tried = tokio::task::spawn_blocking(move || place.check_writable());
+    match tokio::time::timeout(std::time::Duration::from_secs(20), tried).await {
+        Ok(Ok(result)) => result,
+        Ok(Err(_)) | Err(_) => Err(format!("{name} does not answer")),
+    }
+}
+
 impl Service {
     /// Saves a backup, unless `interrupted` ends first. That is called once there is a pod to clean up.
     pub async fn back_up<F: Future<Output = ()>>(
@@ -15,7 +25,14 @@ impl Service {
         interrupted: impl FnOnce() -> F,
     ) -> Result<BackupRecord, Failure> {
         let (reader, identity) = (self.reader(), self.profile().await?.identity);
-        let folder = &self.options.backups_of(&identity);
+        let folder = &self
+            .options
+            .destination(&identity, &self.options.terms)
+            .map_err(Failure::bad_input)?;
+        writable(folder.parent.clone()).await.map_err(|why| {
+            Failure::bad_input(why)
+                .hint("correct that, or choose another place with --backup-dir or --backup-to")
+        })?;
         let needs = backup_needs(identity.version).to_vec();
         let (facts, missing) = tokio::join!(reader.outline(), self.lacks(needs));
         missing.map_or(Ok(()), Err)?;

@@ -14,7 +14,8 @@ use crate::domain::ceph::rook;
 use crate::engine::{Clock, Event, Stop};
 use crate::journal::{Lease, LeaseError, StoreError, Stored};
 use crate::model::{
-    Batch, Code, Done, Finding, Item, Job, Journal, Note, Plan, RESUME, State, Step, Unknown, named,
+    Batch, Code, Done, Finding, Item, Job, Journal, Note, Plan, RESUME, State, Step, Unknown,
+    named, resume_with,
 };
 use crate::workflow::batch::add_hooks;
 use crate::workflow::repeat::relaxed;
@@ -83,7 +84,21 @@ impl Runner<'_> {
         item: &Item,
         waiting: &dyn Fn(String),
     ) -> Result<Option<Lease>, Setback> {
-        let store = self.driver.lease.store();
+        let (store, terms) = (
+            self.driver.lease.store(),
+            self.driver.lease.stored().await.journal.terms,
+        );
+        let closed = |finding| Finding {
+            next: advice![
+                "To go on in the next window, run ",
+                resume_with("--stop-starting-at TIME"),
+                "."
+            ],
+            ..finding
+        };
+        terms
+            .may_begin(item.name.as_str(), self.driver.now())
+            .map_err(closed)?;
         let planning = self
             .service
             .planning(batch.each, Some(&item.name), Purpose::default());
@@ -118,7 +133,13 @@ impl Runner<'_> {
         );
         add_hooks(&mut plan, &parent.hooks);
         let (store, holder) = (store.clone(), self.driver.lease.holder().clone());
-        let opened = Lease::open(store, plan, &assessment.credentials, holder, waiting);
+        let opened = Lease::open(
+            store,
+            (plan, terms),
+            &assessment.credentials,
+            holder,
+            waiting,
+        );
         Ok(Some(opened.await?))
     }
 

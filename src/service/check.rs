@@ -13,7 +13,7 @@ use crate::domain::node::leftovers;
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::Survey;
 use crate::domain::survey::references::Links;
-use crate::model::{ClusterIdentity, Code, Finding, Job, Node, NodeName, Request};
+use crate::model::{ClusterIdentity, Code, Finding, Job, Node, NodeName, Request, full_name};
 use crate::workflow::one_node::BadRequest;
 
 const BMCS_AT_ONCE: usize = 32;
@@ -62,6 +62,22 @@ impl Service {
             return Err(not_openshift(&self.cluster));
         }
         let known = facts.nodes.all()?;
+        let out = facts
+            .taken_out
+            .all()
+            .unwrap_or_default()
+            .iter()
+            .map(|own| own.name.as_str());
+        for name in &mut names {
+            *name = full_name(
+                name,
+                known
+                    .iter()
+                    .map(|node| node.meta.name.as_str())
+                    .chain(out.clone()),
+            )
+            .map_err(Failure::bad_input)?;
+        }
         if names.is_empty() {
             names.extend(known.iter().map(Node::name));
         }

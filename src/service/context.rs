@@ -48,7 +48,7 @@ impl Service {
     }
 
     /// Of an OpenShift cluster that answers and accepts the login.
-    pub(super) async fn profile(&self) -> Result<Profile, Failure> {
+    pub async fn profile(&self) -> Result<Profile, Failure> {
         let profile = openshift_profile(&self.cluster).await;
         profile
             .map_err(|error| self.unreadable(error))?

@@ -34,6 +34,9 @@ pub struct Failure {
     /// The API server gave no usable answer.
     #[serde(skip)]
     pub unanswered: bool,
+    /// The request names a node or a host that the cluster does not have.
+    #[serde(skip)]
+    pub is_unknown_name: bool,
 }
 
 impl Failure {
@@ -44,6 +47,7 @@ impl Failure {
             findings: Vec::new(),
             hints: Vec::new(),
             unanswered: false,
+            is_unknown_name: false,
         }
     }
 
@@ -123,6 +127,9 @@ impl From<Unknown> for Failure {
 
 impl From<BadRequest> for Failure {
     fn from(BadRequest(why): BadRequest) -> Self {
-        Self::bad_input(why).hint("`replace-node status` lists the nodes and hosts")
+        Self {
+            is_unknown_name: true,
+            ..Self::bad_input(why).hint("`replace-node status` lists the nodes and hosts")
+        }
     }
 }

@@ -8,7 +8,10 @@ mod batch;
 mod bundle;
 mod check;
 mod context;
+mod exposition;
 mod failure;
+mod health;
+pub mod notification;
 pub mod onboard;
 mod outage;
 mod plan;
@@ -25,17 +28,20 @@ mod taken_out;
 mod task;
 
 pub use self::{
-    amend::Amended, approval::*, check::*, context::*, failure::*, plan::*, record::*, recovery::*,
-    rotation::*, runner::Runner, runs::*, saved_plan::SavedPlan, spare::*, status::*, taken_out::*,
+    amend::Amended, approval::*, check::*, context::*, exposition::Page, failure::*, health::*,
+    plan::*, record::*, recovery::*, rotation::*, runner::Runner, runs::*, saved_plan::SavedPlan,
+    spare::*, status::*, taken_out::*,
 };
 
 // What requests and results are made of.
 pub use crate::domain::bmc::sources::names_replacement;
 pub use crate::domain::hold::remediators::may_abort;
 pub use crate::domain::ledger::claims::task_in_progress;
+pub use crate::domain::node::reboot;
 pub use crate::domain::survey::assessment::{Assessment, Cleared, Question, Side};
 pub use crate::engine::{Event, Options, Stop};
-pub use crate::run::next_for;
+pub use crate::run::follow_ups::left_by;
+pub use crate::run::{Estimate, next_for};
 pub use crate::workflow::add::Addition;
 pub use crate::workflow::maintain::may_end_maintenance;
 pub use crate::workflow::manifests::{Described, Description};

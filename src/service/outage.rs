@@ -12,7 +12,7 @@ impl Service {
     }
 
     pub(super) fn newest_backup(&self) -> String {
-        let all = backup::list(&self.options.backup_dir).unwrap_or_default();
+        let all = backup::list(&self.options.backup_dir.as_path().into()).unwrap_or_default();
         let own = |listed: &backup::Listed| {
             (listed.origin()?.api_url == self.cluster.server()).then_some(listed.known()?.taken)
         };
@@ -20,7 +20,7 @@ impl Service {
             Some((listed, taken)) => format!(
                 "the newest backup of this cluster on this machine is {} old: {}",
                 span(process::now().since(taken)),
-                listed.folder.display()
+                listed.folder
             ),
             None => format!(
                 "no backup of this cluster is in {}; `replace-node backup list DIR` looks elsewhere",

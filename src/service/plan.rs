@@ -1,23 +1,21 @@
 //! Planning, as `check`, a dry run, a real run and the agent all do it. Nothing here writes.
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::OnceCell;
 
+use super::backup::writable;
 use super::context::Service;
 use super::failure::{Failure, not_openshift};
 use super::saved_plan::SavedPlan;
-use crate::adapter::backup::check_writable;
 use crate::adapter::{ApiError, Query, admission};
 use crate::domain::ledger::claims::run_in_progress;
-use crate::domain::objects::kubernetes;
+use crate::domain::objects::{Raw, kubernetes};
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::engine::Planner;
 use crate::model::{
     Batch, Code, Done, Finding, Job, Journal, Kind, Listed, Need, Node, NodeName, Plan, Request,
-    RunId, State, Time, all_of, minutes, named, span,
+    RunId, State, Time, all_of, full_name, minutes, named, span,
 };
 use crate::workflow::add::Addition;
 use crate::workflow::batch;
@@ -32,7 +30,7 @@ fn just_replaced(recent: &[Journal], node: &NodeName, now: Time) -> Option<Findi
             Some(new) => new.name == *node,
             None => journal.done.contains(&Done::Made(node.clone())),
         };
-        (made && journal.state != State::Aborted).then(|| {
+        (made && !journal.state.is_called_off()).then(|| {
             let evidence = format!(
                 "{node} is Ready, and run {} made it {} ago.",
                 plan.run,
@@ -74,15 +72,6 @@ pub struct Planning<'a> {
     backup_folder: OnceCell<Result<(), String>>,
 }
 
-/// A network volume may hang while a node is dead, and leases must be renewed meanwhile.
-async fn writable(folder: PathBuf) -> Result<(), String> {
-    let tried = tokio::task::spawn_blocking(move || check_writable(&folder));
-    match tokio::time::timeout(Duration::from_secs(20), tried).await {
-        Ok(Ok(result)) => result,
-        Ok(Err(_)) | Err(_) => Err("its volume does not answer".into()),
-    }
-}
-
 impl Service {
     /// Surveys the cluster for `job`, with the pods of `node`.
     pub async fn planning(
@@ -116,9 +105,45 @@ impl Service {
             purpose,
             planner,
             survey,
-            backup_advice: "Choose another folder with --backup-dir.",
+            backup_advice: match self.options.terms.backup_to {
+                Some(_) => "Correct that, or choose another place with --backup-to.",
+                None => "Choose another folder with --backup-dir.",
+            },
             backup_folder: OnceCell::new(),
         })
+    }
+
+    /// The name of the node that `typed` is short for. If the cluster cannot be read, it is `typed`,
+    /// and the request itself then says why.
+    pub async fn full_name(&self, typed: NodeName) -> Result<NodeName, Failure> {
+        let every_node = Query::all(Kind::Node, "").metadata_only();
+        if typed.as_str().contains('.')
+            || !matches!(
+                self.cluster.get(Kind::Node, "", typed.as_str()).await,
+                Ok(None)
+            )
+        {
+            return Ok(typed);
+        }
+        let store = self.store();
+        let (nodes, out, open) = tokio::join!(
+            self.cluster.list(&every_node, |raw| raw.meta().name),
+            store.taken_out(),
+            store.open_runs()
+        );
+        let (Ok(nodes), Ok(out), Ok(open)) = (nodes, out.all(), open) else {
+            return Ok(typed);
+        };
+        let gone = out
+            .iter()
+            .map(|own| own.name.as_str())
+            .chain(open.runs.iter().map(|run| run.journal.plan.subject()));
+        full_name(&typed, nodes.iter().map(String::as_str).chain(gone)).map_err(Failure::bad_input)
+    }
+
+    /// The last few finished runs, for an estimate. That can do without them.
+    pub async fn newest_runs(&self) -> Vec<Journal> {
+        self.store().newest_runs().await.unwrap_or_default()
     }
 
     /// The nodes that a label selector matches, oldest first.
@@ -187,7 +212,9 @@ impl Planning<'_> {
             if plan.backs_up()
                 && let Err(why) = self
                     .backup_folder
-                    .get_or_init(|| writable(options.backups_of(&plan.cluster)))
+                    .get_or_init(async || {
+                        writable(options.destination(&plan.cluster, &options.terms)?.parent).await
+                    })
                     .await
             {
                 let evidence = format!("The backup could not be saved: {why}.");
@@ -231,6 +258,17 @@ impl Planning<'_> {
     async fn conclude(&self, mut assessment: Assessment, node: &NodeName) -> Planned {
         let refusals = self.refusals(node, &assessment.needs).await;
         assessment.findings.extend(refusals);
+        let subject = assessment
+            .plan
+            .as_ref()
+            .map_or(node.as_str(), Plan::subject);
+        assessment.findings.extend(
+            self.service
+                .options
+                .terms
+                .may_begin(subject, self.service.cluster.now())
+                .err(),
+        );
         if let Some((saved, plan)) = self.purpose.saved.as_ref().zip(assessment.plan.as_ref()) {
             let changes = saved.changes(plan, &assessment.credentials);
             assessment.findings.extend(changes);

@@ -1,11 +1,12 @@
 //! A run or a task as `-o json` shows it.
 
+use crate::run::follow_ups::left_by;
 use serde::Serialize;
 
 use crate::journal::stored_plan::StoredPlan;
 use crate::model::{
-    BackupRecord, Claim, Entry, Finding, Journal, OpenHold, Operation, Recovery, RecoveryStep,
-    RunId, State, TaskRecord, Time,
+    BackupRecord, Claim, Entry, Finding, FollowUp, Journal, OpenHold, Operation, Recovery,
+    RecoveryStep, RunId, State, TaskRecord, Terms, Time,
 };
 
 #[derive(Serialize)]
@@ -81,6 +82,12 @@ pub struct Record<'a> {
     earlier_backups: &'a [BackupRecord],
     plan: StoredPlan,
     entries: &'a [Entry],
+    #[serde(flatten)]
+    terms: &'a Terms,
+    #[serde(rename = "leftToDo")]
+    left_to_do: Vec<FollowUp>,
+    /// Each time at which the number of healthy voters changed, with that number.
+    voters: &'a [(Time, usize)],
 }
 
 impl<'a> Record<'a> {
@@ -91,6 +98,9 @@ impl<'a> Record<'a> {
             earlier_backups: &journal.earlier_backups,
             plan: (&journal.plan).into(),
             entries: &journal.entries,
+            terms: &journal.terms,
+            left_to_do: left_by(journal),
+            voters: &journal.sightings.voters,
         }
     }
 }

@@ -219,7 +219,7 @@ impl Service {
         )
         .await
         .map_err(refusal)?;
-        if let Err(why) = backup::check_writable(&self.options.backup_dir) {
+        if let Err(why) = backup::Place::from(&*self.options.backup_dir).check_writable() {
             diagnosis.findings.push(Finding::blocker(
                 Code::BackupImpossible,
                 format!("The masters' data could not be saved: {why}."),
@@ -269,7 +269,10 @@ impl Service {
         if new.blocked() {
             return Err(refusal(new.findings));
         }
-        let run = Recovery::open(new.plan, who.into(), process::now());
+        let mut run = Recovery::open(new.plan, who.into(), process::now());
+        for (label, text) in self.options.terms.notes() {
+            run.remark(process::now(), None, format!("{label}: {text}"));
+        }
         let keeper = self.keeper(&run, who)?;
         if let Some(open) = self.local_recovery()? {
             return Err(recovery_is_open(&open));
@@ -337,22 +340,27 @@ impl Service {
     }
 
     fn backup_age(&self, cluster: &ClusterIdentity) -> Option<Finding> {
-        let all = backup::list(&self.options.backup_dir).unwrap_or_default();
+        let place = self
+            .options
+            .terms
+            .backup_to
+            .clone()
+            .unwrap_or_else(|| self.options.backup_dir.display().to_string());
+        let all = backup::Place::parse(&place)
+            .ok()
+            .and_then(|place| backup::list(&place).ok())
+            .unwrap_or_default();
         let is_own =
             |listed: &&backup::Listed| listed.origin().is_some_and(|own| own.id == cluster.id);
         let evidence = match all.iter().find(is_own) {
-            None => format!(
-                "No backup of this cluster is in {}.",
-                self.options.backup_dir.display()
-            ),
+            None => format!("No backup of this cluster was found in {place}."),
             Some(newest) => match (
-                backup::verify(&newest.folder),
+                backup::verify(&newest.folder, &backup::Identities::default()),
                 process::now().since(newest.known()?.taken),
             ) {
-                (Err(why), _) => format!(
-                    "The newest backup, {}, is damaged: {why}.",
-                    newest.folder.display()
-                ),
+                (Err(why), _) => {
+                    format!("The newest backup, {}, is damaged: {why}.", newest.folder)
+                }
                 (_, age) if age > minutes(25 * 60) => {
                     format!("The newest backup is {} old.", span(age))
                 }

@@ -1,82 +1,108 @@
 //! Deletes old backups. Only one that holds just what its own record lists is ever a candidate,
 //! and never one that an open run relies on.
 
-use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use itertools::Itertools;
+use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use super::context::Service;
 use super::task::TaskResult;
-use crate::adapter::backup::{self, RECORD_FILE};
+use crate::adapter::backup::{self, Identities, Place, RECORD_FILE};
 use crate::adapter::process;
 use crate::model::{BackupRecord, Claim, Journal, Task};
 
 /// How long it waits for another process that deletes backups in the same folder.
 const TURN_WAIT: Duration = Duration::from_secs(60);
 
-/// The backup's files, if it lies directly in `parent` and nobody has added to it.
-fn files(parent: &Path, record: &BackupRecord) -> Option<Vec<PathBuf>> {
-    let folder = Path::new(&record.folder);
-    if folder.parent()? != parent || !folder.symlink_metadata().ok()?.is_dir() {
+/// The backup's folder and its files, if it lies directly in `parent` and nobody has added to it.
+/// The record is the last file, so that a deletion which is cut short is not taken for another tool's backup.
+fn files(parent: &Place, record: &BackupRecord) -> Option<(Place, Vec<String>)> {
+    let folder = parent.join(Path::new(&record.folder).file_name()?.to_str()?);
+    let is_link = matches!(&folder, Place::Disk(path) if path.is_symlink());
+    if Path::new(&folder.to_string()) != Path::new(&record.folder)
+        || is_link
+        || backup::record(&folder).ok()?? != *record
+    {
         return None;
     }
-    let stored = fs::read(folder.join(RECORD_FILE)).ok()?;
-    let stored: BackupRecord = serde_json::from_slice(&stored).ok()?;
-    let entries = fs::read_dir(folder)
+    let recorded = record
+        .files
+        .iter()
+        .map(|file| file.name.clone())
+        .chain([RECORD_FILE.into()])
+        .collect_vec();
+    folder
+        .names()
         .ok()?
-        .map(|entry| Some(entry.ok()?.file_name()));
-    let found: BTreeSet<_> = entries.collect::<Option<_>>()?;
-    let recorded = record.files.iter().map(|file| file.name.as_str());
-    let recorded: BTreeSet<_> = recorded.chain([RECORD_FILE]).map(OsString::from).collect();
-    (stored == *record && found == recorded)
-        .then(|| found.iter().map(|name| folder.join(name)).collect())
+        .iter()
+        .eq(recorded.iter().sorted())
+        .then_some((folder, recorded))
 }
 
 /// Deletes all but the newest `keep` of `finished`, and gives the folders that went.
 fn prune(
-    parent: &Path,
+    parent: &Place,
     mut finished: Vec<BackupRecord>,
     in_use: &[BackupRecord],
     keep: usize,
 ) -> io::Result<Vec<String>> {
-    let parent = std::path::absolute(parent)?;
     finished.retain(|record| in_use.iter().all(|used| used.folder != record.folder));
     finished.sort_by_key(|record| std::cmp::Reverse(record.taken));
-    let whole = finished
-        .into_iter()
-        .filter_map(|record| Some((files(&parent, &record)?, record.folder)));
-    let mut deleted = Vec::new();
-    for (files, folder) in whole.skip(keep) {
-        files.iter().try_for_each(fs::remove_file)?;
-        fs::remove_dir(&folder)?;
-        deleted.push(folder);
-    }
-    Ok(deleted)
+    let whole = finished.iter().filter_map(|record| files(parent, record));
+    whole
+        .skip(keep)
+        .map(|(folder, names)| folder.remove(&names).map(|()| folder.to_string()))
+        .collect()
 }
 
-/// Deletes all but the newest `keep` of the backups in `newest`'s folder that are of its cluster
-/// and that verify. One that is damaged is neither counted nor deleted.
-fn rotate(newest: &BackupRecord, in_use: &[BackupRecord], keep: usize) -> io::Result<Vec<String>> {
-    let (Some(parent), Some(cluster)) = (Path::new(&newest.folder).parent(), &newest.cluster)
+/// In a bucket only the sizes are compared, since reading would download every backup each time.
+fn is_undamaged(folder: &Place, record: &BackupRecord) -> bool {
+    match folder {
+        Place::Disk(_) => backup::verify(folder, &Identities::default()).is_ok(),
+        Place::Bucket(_) => folder.entries().is_ok_and(|all| {
+            record
+                .files
+                .iter()
+                .all(|file| all.contains(&(file.name.clone(), file.bytes)))
+        }),
+    }
+}
+
+/// Deletes all but the newest `keep` of the backups in `parent` that are of `newest`'s cluster. One
+/// that is damaged is neither counted nor deleted.
+fn rotate(
+    parent: &Place,
+    newest: &BackupRecord,
+    in_use: &[BackupRecord],
+    keep: usize,
+) -> io::Result<Vec<String>> {
+    let _lock = match parent {
+        Place::Disk(path) => Some(backup::lock_backups(path)?),
+        Place::Bucket(_) => None,
+    };
+    let all = backup::list(parent)?;
+    // Another `backup --keep` may have deleted `newest`, and then its own backup has to stay.
+    let Some(cluster) = newest
+        .cluster
+        .as_ref()
+        .filter(|_| all.iter().any(|listed| listed.known() == Some(newest)))
     else {
         return Ok(Vec::new());
     };
-    // Another `backup --keep` may have deleted `newest`, and then its own backup has to stay.
-    let _lock = backup::lock_backups(parent)?;
-    if !Path::new(&newest.folder).exists() {
-        return Ok(Vec::new());
-    }
     // A clock that was wrong once must not make the backup that was just taken look old.
     let candidate = |listed: &backup::Listed| {
         listed.origin().filter(|own| own.id == cluster.id)?;
         let record = listed.known().filter(|record| *record != newest)?;
-        let in_place = listed.folder == Path::new(&record.folder);
-        (in_place && backup::verify(&listed.folder).is_ok()).then(|| record.clone())
+        let in_place = Path::new(&listed.folder.to_string()) == Path::new(&record.folder);
+        (in_place && is_undamaged(&listed.folder, record)).then(|| record.clone())
     };
-    let others = backup::list(parent)?.iter().filter_map(candidate).collect();
-    prune(parent, others, in_use, keep.saturating_sub(1))
+    prune(
+        parent,
+        all.iter().filter_map(candidate).collect(),
+        in_use,
+        keep.saturating_sub(1),
+    )
 }
 
 fn backups(journal: Journal) -> Vec<BackupRecord> {
@@ -88,15 +114,17 @@ impl Service {
     /// Gives the folders that went.
     async fn deleting_in(
         &self,
-        parent: &Path,
+        parent: &Place,
         delete: impl FnOnce(&[BackupRecord]) -> io::Result<Vec<String>> + Send + 'static,
     ) -> Result<Vec<String>, String> {
-        let place = parent.canonicalize().unwrap_or(parent.into());
-        let claims = vec![Claim::BackupFolder(format!(
-            "{}:{}",
-            process::hostname(),
-            place.display()
-        ))];
+        let claims = vec![Claim::BackupFolder(match parent {
+            Place::Disk(path) => format!(
+                "{}:{}",
+                process::hostname(),
+                path.canonicalize().unwrap_or(path.clone()).display()
+            ),
+            Place::Bucket(_) => parent.to_string(),
+        })];
         let (mut delete, mut deleted, started) = (Some(delete), Ok(Vec::new()), Instant::now());
         loop {
             let work = async {
@@ -145,11 +173,15 @@ impl Service {
         newest: &BackupRecord,
         keep: usize,
     ) -> Result<Vec<String>, String> {
-        let (folder, newest) = (Path::new(&newest.folder), newest.clone());
-        self.deleting_in(folder.parent().unwrap_or(folder), move |in_use| {
-            rotate(&newest, in_use, keep)
-        })
-        .await
+        let parent = Place::parse(
+            newest
+                .folder
+                .rsplit_once('/')
+                .map_or(".", |(parent, _)| parent),
+        )?;
+        let (place, newest) = (parent.clone(), newest.clone());
+        self.deleting_in(&place, move |in_use| rotate(&parent, &newest, in_use, keep))
+            .await
     }
 
     /// Keeps the newest `keep` backups of finished runs, and gives the folders that went.
@@ -159,8 +191,16 @@ impl Service {
         if finished.len() <= keep {
             return Ok(Vec::new());
         }
-        let parent = self.options.backup_dir.clone();
-        self.deleting_in(&self.options.backup_dir, move |in_use| {
+        let cluster = self
+            .profile()
+            .await
+            .map_err(|failure| failure.message)?
+            .identity;
+        let parent = self
+            .options
+            .destination(&cluster, &self.options.terms)?
+            .parent;
+        self.deleting_in(&parent.clone(), move |in_use| {
             prune(&parent, finished, in_use, keep)
         })
         .await
@@ -169,6 +209,8 @@ impl Service {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use serde_json::json;
 
     use super::*;
@@ -187,7 +229,9 @@ mod tests {
         };
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join("snapshot.db"), "data").unwrap();
-        fs::write(folder.join(RECORD_FILE), json!(record).to_string()).unwrap();
+        let mut stored = json!(record);
+        stored["formatVersion"] = json!(1);
+        fs::write(folder.join(RECORD_FILE), stored.to_string()).unwrap();
         record
     }
 
@@ -201,7 +245,7 @@ mod tests {
         let finished = [&newest, &elsewhere, &in_use, &old, &added_to].map(Clone::clone);
 
         let deleted = prune(
-            volume.path(),
+            &volume.path().into(),
             finished.into(),
             std::slice::from_ref(&in_use),
             1,

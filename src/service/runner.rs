@@ -1,5 +1,6 @@
 //! Drives a run whose lease this process holds, with the runs of its nodes if it is a batch.
 
+use super::notification::{self, Occasion};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -7,7 +8,7 @@ use tokio::time::timeout;
 use super::context::Service;
 use crate::domain::hold::remediators::may_abort;
 use crate::engine::{Driver, Event, Reached, Stop};
-use crate::journal::Lease;
+use crate::journal::{Lease, LeaseError};
 use crate::model::{Done, Finding, Note};
 use crate::workflow::maintain::may_end_maintenance;
 
@@ -36,10 +37,42 @@ impl Service {
 impl Runner<'_> {
     /// Drives the run to its end, and files it.
     pub async fn finish(&self) -> Result<(), Stop> {
-        while self.driver.finish().await? == Reached::Nodes {
-            self.holding(Box::pin(self.work_through())).await?;
+        let (journal, given) = (
+            self.driver.lease.stored().await.journal,
+            &self.driver.options.terms,
+        );
+        notification::run(
+            if journal.epoch == 1 {
+                Occasion::Started
+            } else {
+                Occasion::Resumed
+            },
+            &journal,
+        );
+        let work = async {
+            if journal.terms.with(given) != journal.terms {
+                self.driver
+                    .record(|journal| journal.terms = journal.terms.with(given))
+                    .await?;
+            }
+            while self.driver.finish().await? == Reached::Nodes {
+                self.holding(Box::pin(self.work_through())).await?;
+            }
+            Ok(())
+        };
+        self.reported(work.await).await
+    }
+
+    /// Sends the notification for a run that this process leaves. A blocked one gets it from `stop`.
+    async fn reported(&self, result: Result<(), Stop>) -> Result<(), Stop> {
+        let journal = self.driver.lease.stored().await.journal;
+        match &result {
+            Ok(()) if journal.state.over() => notification::run(Occasion::Ended, &journal),
+            Ok(()) => notification::run(Occasion::Stopped, &journal),
+            Err(Stop::Blocked(_) | Stop::Lost(LeaseError::Held(_) | LeaseError::Closed)) => {}
+            Err(Stop::Lost(error)) => notification::stopped(&journal, &error.to_string(), None),
         }
-        Ok(())
+        result
     }
 
     /// Records that the hardware work is over, and drives the run to its end.
@@ -59,13 +92,14 @@ impl Runner<'_> {
         if journal.plan.batch().is_some() {
             self.holding(Box::pin(self.abort_children(forget))).await?;
         }
-        self.driver.abort(forget).await
+        self.reported(self.driver.abort(forget).await).await
     }
 
     /// Records why the run stops short, and frees it for whoever comes next.
     pub async fn stop(&self, why: &str, finding: Option<&Finding>) {
         let patience = LAST_WRITE * if finding.is_some() { 10 } else { 1 };
         let record = async {
+            notification::stopped(&self.driver.lease.stored().await.journal, why, finding);
             self.free_children(why).await;
             self.driver.stop(why, finding).await;
         };

@@ -9,13 +9,16 @@ use super::recovery::recovery_is_open;
 use crate::adapter::retry;
 use crate::domain::survey::assessment::Cleared;
 use crate::journal::{ClaimError, Lease, LeaseError, Records, StoreError, Stored};
-use crate::model::{Journal, all_of, minutes, some_of, span};
+use crate::model::{Journal, Terms, all_of, minutes, short, some_of, span};
 
 fn concerns(journal: &Journal, wanted: Option<&str>) -> bool {
     wanted.is_none_or(|name| {
-        journal.plan.subject() == name
-            || journal.plan.names().contains(&name)
-            || journal.plan.run.as_str() == name
+        let names = journal
+            .plan
+            .names()
+            .into_iter()
+            .chain([journal.plan.subject(), journal.plan.run.as_str()]);
+        { names }.any(|own| own == name || short(own) == name)
     })
 }
 
@@ -169,7 +172,7 @@ impl Service {
     /// Opens the journal of a new run, for `who` to drive.
     pub async fn start(
         &self,
-        new: Cleared<'_>,
+        (new, terms): (Cleared<'_>, Terms),
         who: String,
         waiting: &dyn Fn(String),
     ) -> Result<Lease, LeaseError> {
@@ -179,7 +182,7 @@ impl Service {
         }
         Lease::open(
             store,
-            plan.clone(),
+            (plan.clone(), self.options.terms.with(&terms)),
             new.credentials(),
             self.holder(who),
             waiting,

@@ -1,5 +1,7 @@
 //! How the cluster stands: nodes with their hosts, Machines and members; open runs; holds.
 
+use crate::adapter::fact;
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::context::Service;
@@ -11,8 +13,8 @@ use crate::domain::node::leftovers;
 use crate::domain::survey::chain::{self, Chain};
 use crate::domain::survey::references::Links;
 use crate::model::{
-    Claim, ClusterIdentity, Facts, Finding, Host, Journal, Member, MemberId, Node, NodeName,
-    Operations, Role, TaskRecord,
+    Claim, ClusterIdentity, Fact, Facts, Finding, FollowUp, FollowUpKind, Host, Journal, Member,
+    MemberId, Node, NodeName, Operations, Role, State, TaskRecord, Time, full_name,
 };
 use crate::run::has_gone;
 
@@ -22,6 +24,8 @@ pub struct NodeRow<'a> {
     pub name: &'a str,
     pub role: Role,
     pub ready: bool,
+    /// When `ready` last changed.
+    pub since: Time,
     pub cordoned: bool,
     pub host: Option<&'a str>,
     pub host_state: Option<String>,
@@ -56,7 +60,10 @@ pub struct StatusReport<'a> {
     /// Every open operation.
     pub runs: Vec<OpenRun<'a>>,
     pub taken_out: Vec<Gap>,
+    pub left_to_do: &'a [FollowUp],
     pub findings: Vec<Finding>,
+    /// By the API server's clock.
+    pub time: Time,
 }
 
 #[derive(Serialize)]
@@ -66,8 +73,35 @@ pub struct OpenRun<'a> {
     /// Whether its holder is alive, so that nobody should resume it.
     pub driven: bool,
     pub claims: Vec<Claim>,
+    #[serde(flatten)]
+    pub progress: Option<StepProgress<'a>>,
     #[serde(skip)]
     pub open: Open<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StepProgress<'a> {
+    pub step_started: Time,
+    /// Without `--timeout`, and if the API stays up.
+    pub step_deadline: Time,
+    pub waiting: Option<&'a str>,
+}
+
+impl<'a> StepProgress<'a> {
+    pub fn of(journal: &'a Journal) -> Self {
+        let step_started = journal.step_resumed();
+        let step_deadline = Time(
+            step_started
+                .0
+                .saturating_add_unsigned(journal.step().declared().deadline.as_secs()),
+        );
+        Self {
+            step_started,
+            step_deadline,
+            waiting: journal.sightings.waiting.as_deref(),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -104,6 +138,7 @@ fn node_row<'a>(node: &'a Node, chain: Option<&Chain<'a>>) -> NodeRow<'a> {
         name: &node.meta.name,
         role: node.role,
         ready: node.ready,
+        since: node.since,
         cordoned: node.cordoned,
         host: host.map(|host| host.meta.name.as_str()),
         host_state: host.map(host_state),
@@ -160,6 +195,7 @@ pub struct Standing {
     cluster: ClusterIdentity,
     facts: Facts,
     open: Operations,
+    left_to_do: Fact<Vec<FollowUp>>,
 }
 
 impl Standing {
@@ -172,6 +208,7 @@ impl Standing {
             overview,
             driven: self.open.driven.contains(&journal.plan.run),
             claims: journal.plan.claims(),
+            progress: (journal.state == State::Running).then(|| StepProgress::of(journal)),
             open: Open::Run(journal),
         }
     }
@@ -182,6 +219,7 @@ impl Standing {
             overview: Overview::of_task(task),
             driven: task.lease.is_some(),
             claims: task.claims.clone(),
+            progress: None,
             open: Open::Task(task),
         });
         let links = Links::of(facts);
@@ -195,8 +233,16 @@ impl Standing {
                 .map(|record| record.finding(true)),
         );
         findings.extend(facts.etcd.known().ok().flatten().and_then(quorum::alarm));
+        findings.extend(
+            self.left_to_do
+                .all()
+                .err()
+                .map(|unknown| Finding::from(unknown).into_warning()),
+        );
         let mut report = StatusReport {
             cluster,
+            left_to_do: self.left_to_do.all().unwrap_or_default(),
+            time: facts.now,
             taken_out: Gap::all(facts),
             runs: tasks
                 .chain(open.runs.iter().map(|journal| self.open_run(journal)))
@@ -216,11 +262,54 @@ impl Standing {
 impl Service {
     pub async fn status(&self) -> Result<Standing, Failure> {
         let (cluster, reader) = (self.profile().await?.identity, self.reader());
-        let (facts, open) = tokio::join!(reader.outline(), self.operations());
+        let store = self.store();
+        let (facts, open, left) =
+            tokio::join!(reader.outline(), self.operations(), store.follow_ups());
+        let left_to_do = fact(left.map(|all| {
+            all.into_iter()
+                .map(|(_, item)| item)
+                .sorted_by_key(|item| (item.node.clone(), item.kind))
+                .collect()
+        }));
         Ok(Standing {
             cluster,
             facts,
             open: open?,
+            left_to_do,
         })
+    }
+
+    /// Takes the `kinds` of work on `node` off the list, or with no kinds all of it.
+    pub async fn dismiss(
+        &self,
+        node: &NodeName,
+        kinds: &[FollowUpKind],
+    ) -> Result<Vec<FollowUp>, Failure> {
+        let mut all = self
+            .store()
+            .follow_ups()
+            .await
+            .map_err(|error| self.unreadable(error))?;
+        let node = full_name(node, all.iter().map(|(_, item)| item.node.as_str()))
+            .map_err(Failure::bad_input)?;
+        all.retain(|(_, item)| {
+            item.node == node && (kinds.is_empty() || kinds.contains(&item.kind))
+        });
+        if all.is_empty() {
+            return Err(
+                Failure::bad_input(format!("no such work is left to do for {node}"))
+                    .hint("`replace-node status` lists what is left to do"),
+            );
+        }
+        for (object, item) in &all {
+            let deleted = self.cluster.delete(object, None).await;
+            deleted.map_err(|error| {
+                Failure::stopped(format!(
+                    "{} of {node} was not dismissed: {error}",
+                    item.kind
+                ))
+            })?;
+        }
+        Ok(all.into_iter().map(|(_, item)| item).collect())
     }
 }

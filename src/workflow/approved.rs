@@ -47,7 +47,7 @@ pub fn approved_part(plan: &Plan) -> Plan {
     // It is only a record, and lists virtual addresses that move.
     plan.old_mut()
         .into_iter()
-        .for_each(|old| old.network = None);
+        .for_each(|old| (old.network, old.down_since) = (None, None));
     if let Some(old) = plan.old_mut() {
         // Virtual machines come and go, as pods do. The warnings say what becomes of the data.
         for storage in &mut old.storage.iter_mut() {

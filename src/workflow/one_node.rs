@@ -1,6 +1,7 @@
 //! Plans a job on one node, from a snapshot of everything that was read for it. The product and
 //! the tests both plan through [`NodeJob::assess`].
 
+use crate::domain::node::reboot;
 use std::borrow::Cow;
 
 use super::by_job::{Draft, Workflow, workflow};
@@ -243,6 +244,7 @@ impl<'a> NodeJob<'a> {
             Route::FromSurvey(chain, assess) => assess(&chain, self.survey),
             Route::WithBmcs(chain, draft) => self.with_bmcs(&chain, draft, snapshot)?,
         };
+        reboot::add_to(&mut assessment, self.request);
         snapshot.for_plan.check(&mut assessment, None);
         Ok(assessment)
     }

@@ -104,7 +104,7 @@ pub fn arrange(plan: &mut Plan, boots: Boots) {
         |steps: &Steps, wanted: &[_]| wanted.iter().copied().find(|step| steps.contains(*step));
     let after = match boots {
         Boots::AfterFence if !adds_first => Fence,
-        Boots::AtOnce => first(steps, &[BeforeHook]).unwrap_or(Stage),
+        Boots::AtOnce => first(steps, &[Reboot, BeforeHook]).unwrap_or(Stage),
         Boots::AfterFence | Boots::AfterDeletion => return,
     };
     steps.remove(CreateHost);

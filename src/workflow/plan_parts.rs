@@ -30,6 +30,8 @@ pub fn old(chain: &Chain, survey: &Survey, fence: model::Fence) -> Old {
         network: None,
         storage: None,
         taken_out: chain.taken_out.map(TakenOut::reference),
+        down_since: chain.node.filter(|node| !node.ready).map(|node| node.since),
+        reboot_seconds: None,
     }
 }
 

@@ -5,7 +5,7 @@ use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::Assessment;
 use crate::model::{
     Code, Credentials, Fact, Finding, Journal, Network, New, NewServer, Node, NodeName, OldServer,
-    Plan, Request, State, Time, pinned,
+    Plan, Request, Time, pinned,
 };
 
 /// Whether `--with` names a server that is not the plan's. The name alone does not show that,
@@ -52,7 +52,7 @@ pub fn answers(run: &Journal, request: &Request, asked: Time) -> bool {
         && plan.parent.is_none()
         && plan.old().is_some_and(|old| old.name == request.node)
         && !differs(request, plan)
-        && run.state != State::Aborted
+        && !run.state.is_called_off()
         && (!run.state.over() || run.last_entry() >= asked)
 }
 

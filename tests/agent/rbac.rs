@@ -142,7 +142,10 @@ pub fn assert_enough(lab: &Lab) {
     let public = |event: &Value| {
         let resource = &event["objectRef"]["resource"];
         // OpenShift's `basic-user` role lets everyone read the user `~`.
-        let oneself = resource == "selfsubjectaccessreviews" || resource == "users";
+        let oneself = resource
+            .as_str()
+            .is_some_and(|own| own.starts_with("selfsubject"))
+            || resource == "users";
         let discovery = event["verb"] == "get" && resource.is_null();
         oneself || (discovery && text(&event["requestURI"]).starts_with("/apis/"))
     };

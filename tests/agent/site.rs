@@ -34,8 +34,12 @@ pub struct Replica(pub Running);
 impl Replica {
     /// Starts a replica that takes itself to be on `node`, and waits until it is ready.
     pub fn start(lab: &Lab, node: &str, flags: &[&str]) -> Self {
+        Self::start_with(lab, node, flags, &[])
+    }
+
+    pub fn start_with(lab: &Lab, node: &str, flags: &[&str], variables: &[(&str, &str)]) -> Self {
         let mut command = lab.command(&["agent", "--listen=127.0.0.1:0", "--lease-duration=4s"]);
-        command.args(flags);
+        command.args(flags).envs(variables.iter().copied());
         command.arg("--backup-dir").arg(lab.path("backups"));
         command.env("KUBECONFIG", lab.path("agent.kubeconfig"));
         let mut replica = Self(Running::start(command.env("NODE_NAME", node)));
@@ -167,7 +171,7 @@ pub fn changes(lab: &Lab) -> Vec<String> {
     let changes = requests(lab).into_iter().filter(|event| {
         let (verb, object) = (event["verb"].as_str().unwrap(), &event["objectRef"]);
         let own = match object["resource"].as_str().unwrap_or_default() {
-            "leases" | "selfsubjectaccessreviews" => true,
+            "leases" | "selfsubjectaccessreviews" | "selfsubjectreviews" => true,
             "nodereplacements" => object["subresource"] == "status",
             _ => false,
         };

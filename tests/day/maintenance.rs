@@ -114,9 +114,9 @@ fn one_unreachable_cluster_does_not_stop_the_rest(lab: &Lab) {
         &["again ", "3 of 3 Ready"],
     );
     lab.changes_nothing(
-        &["runs", "--context=lab", "--context=again", &kubeconfig],
+        &["audit", "--context=lab", "--context=again", &kubeconfig],
         2,
-        &["only `check` and `status`"],
+        &["this command works on one cluster"],
     );
 }
 

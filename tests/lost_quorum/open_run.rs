@@ -39,7 +39,13 @@ fn only_its_own_command_gives_an_open_recovery_more_flags() {
     };
 
     for other in [&["resume", "--assume-off", "cu-master2"][..], &["abort"]] {
-        give(other).says(3, &["mgv4s is open", "give it to `replace-node recover`"]);
+        give(other).says(
+            3,
+            &[
+                "mgv4s is open",
+                "give it to `replace-node recover --kubeconfig",
+            ],
+        );
     }
     let repeated = |more: &[&str]| give(&[&["recover", "--dry-run"], more].concat());
     assert_eq!(repeated(&["-o", "json"]).json()["changes"], json!([]));

@@ -5,10 +5,13 @@ mod api;
 mod etcd;
 mod hardware;
 pub mod kills;
+pub mod peers;
 mod pinning;
 pub mod readme;
 mod replaced;
 mod running;
+pub mod s3;
+pub mod webhook;
 #[macro_use]
 pub mod scenario;
 mod tap;
@@ -257,9 +260,14 @@ impl Lab {
                 )
             })
             .filter(|write| {
-                ["selfsubjectaccessreviews", "/portforward", "dryRun=All"]
-                    .iter()
-                    .all(|harmless| !write.contains(harmless))
+                [
+                    "selfsubjectaccessreviews",
+                    "selfsubjectreviews",
+                    "/portforward",
+                    "dryRun=All",
+                ]
+                .iter()
+                .all(|harmless| !write.contains(harmless))
             });
         api.chain(self.power_calls()).collect()
     }

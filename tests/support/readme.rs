@@ -1,20 +1,25 @@
-//! The README's transcript is a run in the lab. `UPDATE_README=1` writes it again.
+//! The README's picture is a run in the lab. `UPDATE_README=1` draws it again.
+
+use maud::html;
 
 use super::Lab;
 use crate::offline::Ran;
 
-const START: &str = "$ replace-node cu-master2 --yes\n";
+const PICTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/run.svg");
+const LINE_HEIGHT: usize = 17;
 
-/// Without the lines that depend on timing: waits, and the warnings of degraded operators.
+/// Without the list of steps, and the lines that depend on timing: waits, and warnings.
 fn transcript(lab: &Lab, ran: &Ran) -> String {
     let (plan, progress) = ran.stderr.split_at(ran.stderr.find("[ 1/").unwrap());
-    let plan = plan.split("warning [").next().unwrap();
+    let plan = plan.split("Steps\n").next().unwrap();
     let steady = progress
         .lines()
         .filter(|line| line.starts_with('[') || line.contains(" done: "));
+    // Whose approval of a CSR comes first is a race.
+    let steady = steady.map(|line| line.split_inclusive("serving certificates").next().unwrap());
     let text = format!(
-        "{plan}{}\n{}",
-        steady.collect::<Vec<_>>().join("\n"),
+        "$ replace-node cu-master2 --yes\n{plan}{}\n{}",
+        Vec::from_iter(steady).join("\n"),
         ran.stdout
     );
     let in_home = |word: &str| match word.split_once("/.local/") {
@@ -24,32 +29,51 @@ fn transcript(lab: &Lab, ran: &Ran) -> String {
     text.split(' ').map(in_home).collect::<Vec<_>>().join(" ")
 }
 
-/// Without the names, addresses and times that differ in each lab.
-fn shape(text: &str) -> Vec<String> {
+fn picture(text: &str) -> String {
+    let options = textwrap::Options::new(104)
+        .subsequent_indent("            ")
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let lines = Vec::from_iter(text.lines().flat_map(|line| textwrap::wrap(line, &options)));
+    let colour = |line: &str| match line {
+        _ if line.starts_with("Done") => "#7ee787",
+        _ if line.starts_with(' ') => "#adbac7",
+        _ => "#ffffff",
+    };
+    let svg = html! {
+        svg xmlns="http://www.w3.org/2000/svg" width="850" height=((lines.len() + 2) * LINE_HEIGHT) font-family="monospace" font-size="13" {
+            rect width="100%" height="100%" rx="8" fill="#1c2128" {} "\n"
+            @for (index, line) in lines.iter().enumerate() {
+                text x="16" y=((index + 2) * LINE_HEIGHT - 4) fill=(colour(line)) xml:space="preserve" { (line) } "\n"
+            }
+        } "\n"
+    };
+    svg.into_string()
+}
+
+/// Its words, without the names, addresses and times that differ in each lab.
+fn shape(picture: &str) -> Vec<&str> {
+    let lines = picture
+        .split("\"preserve\">")
+        .skip(1)
+        .filter_map(|rest| rest.split('<').next());
     let varies =
         |word: &&str| word.contains("test-cluster") || word.contains(|c: char| c.is_ascii_digit());
-    text.lines()
-        .map(|line| {
-            line.split_whitespace()
-                .filter(|word| !varies(word))
-                .collect::<Vec<_>>()
-                .join(" ")
-        })
+    lines
+        .flat_map(str::split_whitespace)
+        .filter(|word| !varies(word))
         .collect()
 }
 
 #[track_caller]
 pub fn assert_readme_shows(lab: &Lab, ran: &Ran) {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/README.md");
-    let (readme, now) = (std::fs::read_to_string(path).unwrap(), transcript(lab, ran));
-    let (before, rest) = readme.split_once(START).unwrap();
-    let (shown, after) = rest.split_once("```").unwrap();
+    let now = picture(&transcript(lab, ran));
     if std::env::var_os("UPDATE_README").is_some() {
-        return std::fs::write(path, format!("{before}{START}{now}```{after}")).unwrap();
+        return std::fs::write(PICTURE, now).unwrap();
     }
+    assert!(shape(&now).contains(&"Done:"), "{now}");
     assert_eq!(
-        shape(shown),
+        shape(&std::fs::read_to_string(PICTURE).unwrap()),
         shape(&now),
-        "the README is out of date; run this test with UPDATE_README=1"
+        "the README's picture is out of date; run this test with UPDATE_README=1"
     );
 }

@@ -134,7 +134,7 @@ impl Lab {
     /// Asserts that no run has left its journal, its credentials or its pod behind.
     #[track_caller]
     pub fn assert_tidy(&self) {
-        let ours = "--selector=app.kubernetes.io/managed-by=replace-node,replace-node.dev/record notin (audit,backup)";
+        let ours = "--selector=app.kubernetes.io/managed-by=replace-node,replace-node.dev/record notin (audit,backup,left-to-do)";
         assert_eq!(
             self.list(&["--all-namespaces", "configmaps,secrets,pods", ours]),
             Vec::<Value>::new()

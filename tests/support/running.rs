@@ -36,6 +36,11 @@ impl Running {
         fs::read_to_string(self.stderr.path()).unwrap()
     }
 
+    /// What it has printed on stdout so far.
+    pub fn result(&self) -> String {
+        fs::read_to_string(self.stdout.path()).unwrap()
+    }
+
     pub fn ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
@@ -86,7 +91,7 @@ impl Running {
         let status = eventually("the command to end", || self.child.try_wait().unwrap());
         let ran = Ran {
             code: status.code().unwrap_or(-1),
-            stdout: fs::read_to_string(self.stdout.path()).unwrap(),
+            stdout: self.result(),
             stderr: self.progress(),
         };
         // The second is how the first begins in base64.

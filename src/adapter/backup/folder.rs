@@ -1,6 +1,7 @@
 //! Writes a backup's folder. Until all of it is checked and on disk, no name in it is one that
 //! a restore would pick up.
 
+use object_store::ObjectStoreExt;
 use std::convert::Infallible;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
@@ -13,21 +14,58 @@ use futures::{Stream, TryStreamExt};
 use rustix::fs::{Advice, fadvise};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
+use super::checksum::{SnapshotCheck, sha256};
+use super::cipher::{ENCRYPTED, Recipients};
 use super::layout::{BackupError, RECORD_FILE, RECORD_VERSION, StoredRecord};
-use super::verify::{SnapshotCheck, sha256};
+use super::place::{Bucket, Place, explained};
 use crate::adapter::process;
 use crate::model::{BackupContents, BackupFile, BackupOrigin, BackupRecord, NodeName, Time};
 
 pub const UNFINISHED: &str = ".unfinished-";
-/// Removes itself unless it is published.
+/// The smallest part that S3 takes. Three are in memory at a time, and 10,000 make 52 GB.
+const PART_BYTES: usize = 5 << 20;
+
+/// Where a backup goes, and who can read it.
+#[derive(Clone)]
+pub struct Destination {
+    pub parent: Place,
+    recipients: Recipients,
+}
+
+impl Destination {
+    pub fn new(parent: Place, public_keys: &[String]) -> Result<Self, String> {
+        Ok(Self {
+            parent: parent.absolute(),
+            recipients: Recipients::parse(public_keys)?,
+        })
+    }
+
+    pub fn plain(parent: &Path) -> Self {
+        Self {
+            parent: Place::from(parent).absolute(),
+            recipients: Recipients::default(),
+        }
+    }
+}
+
+/// On a disk, it removes itself unless it is published. In a bucket, an object appears only once
+/// it is whole, and the record comes last.
 pub struct Draft {
-    path: PathBuf,
+    place: Place,
+    recipients: Recipients,
     taken: Time,
     stamp: String,
 }
 
-fn disk(path: &Path) -> impl Fn(io::Error) -> BackupError {
-    move |error| BackupError::Disk(format!("cannot write {}: {error}", path.display()))
+fn unwritten(place: &Place) -> impl Fn(io::Error) -> BackupError {
+    move |error| {
+        let error = if matches!(place, Place::Bucket(_)) {
+            explained(&error)
+        } else {
+            error
+        };
+        BackupError::Disk(format!("cannot write in {place}: {error}"))
+    }
 }
 
 /// Makes a folder that only its owner can read.
@@ -59,21 +97,36 @@ fn new_file(path: &Path) -> io::Result<fs::File> {
     options.write(true).create_new(true).mode(0o600).open(path)
 }
 
-/// Copies a snapshot and checks its trailer. Gives its size and its SHA-256.
+/// Copies a snapshot and checks its trailer. Gives the size and the SHA-256 of what it has written.
 async fn copy_checked(
     chunks: impl Stream<Item = Result<impl AsRef<[u8]>, String>>,
     sink: impl AsyncWrite + Unpin,
-    path: &Path,
+    (place, recipients): (&Place, &Recipients),
 ) -> Result<(u64, String), BackupError> {
-    let mut chunks = pin!(chunks);
+    let (mut chunks, failed) = (pin!(chunks), &unwritten(place));
     let mut sink = BufWriter::with_capacity(1 << 20, sink);
-    let mut check = SnapshotCheck::default();
+    let (mut check, mut cipher) = (
+        SnapshotCheck::default(),
+        recipients.cipher().map_err(failed)?,
+    );
     while let Some(chunk) = chunks.try_next().await.map_err(BackupError::Source)? {
         check.update(chunk.as_ref());
-        sink.write_all(chunk.as_ref()).await.map_err(disk(path))?;
+        let encrypted = cipher
+            .as_mut()
+            .map(|cipher| cipher.push(chunk.as_ref()))
+            .transpose()
+            .map_err(failed)?;
+        sink.write_all(encrypted.as_deref().unwrap_or(chunk.as_ref()))
+            .await
+            .map_err(failed)?;
     }
-    sink.flush().await.map_err(disk(path))?;
-    check.finish().map_err(BackupError::Source)
+    let plain = check.finish().map_err(BackupError::Source)?;
+    let (rest, sums) = cipher
+        .map_or(Ok((Vec::new(), plain)), |cipher| cipher.finish())
+        .map_err(failed)?;
+    sink.write_all(&rest).await.map_err(failed)?;
+    sink.flush().await.map_err(failed)?;
+    Ok(sums)
 }
 
 /// Keeps the disk busy during the download, so that the last sync has little to do, and frees the
@@ -92,36 +145,84 @@ async fn write_behind(path: &Path) -> Infallible {
     }
 }
 
+fn partial(folder: &Path, name: &str) -> PathBuf {
+    folder.join(format!(".{name}.partial"))
+}
+
+async fn put(bucket: &Bucket, name: &str, content: Vec<u8>) -> io::Result<()> {
+    bucket
+        .store
+        .put(&bucket.key(name), content.into())
+        .await
+        .map(drop)
+        .map_err(io::Error::other)
+}
+
 impl Draft {
-    pub fn create(parent: &Path, taken: Time) -> Result<Self, BackupError> {
-        let parent = std::path::absolute(parent).map_err(disk(parent))?;
-        let stamp = taken.format("%Y-%m-%d_%H%M%S");
-        let path = parent.join(format!("{UNFINISHED}{stamp}-{}", process::token()));
-        private_folder(&path).map_err(disk(&parent))?;
-        Ok(Self { path, taken, stamp })
+    pub fn create(to: &Destination, taken: Time) -> Result<Self, BackupError> {
+        let (stamp, token) = (taken.format("%Y-%m-%d_%H%M%S"), process::token());
+        let place = to.parent.join(&match to.parent {
+            Place::Disk(_) => format!("{UNFINISHED}{stamp}-{token}"),
+            Place::Bucket(_) => format!("etcd-backup_{stamp}_{token}"),
+        });
+        if let Place::Disk(path) = &place {
+            private_folder(path).map_err(unwritten(&to.parent))?;
+        }
+        Ok(Self {
+            place,
+            recipients: to.recipients.clone(),
+            taken,
+            stamp,
+        })
     }
 
-    fn partial(&self, name: &str) -> PathBuf {
-        self.path.join(format!(".{name}.partial"))
-    }
-
-    fn open(&self, name: &str) -> Result<(tokio::fs::File, PathBuf), BackupError> {
-        let path = self.partial(name);
-        let file = new_file(&path).map_err(disk(&path))?;
-        Ok((file.into(), path))
+    fn name(&self, start: &str, end: &str) -> String {
+        format!(
+            "{start}_{}{end}{}",
+            self.stamp,
+            if self.recipients.is_empty() {
+                ""
+            } else {
+                ENCRYPTED
+            }
+        )
     }
 
     pub async fn snapshot(
         &self,
         chunks: impl Stream<Item = Result<impl AsRef<[u8]>, String>>,
     ) -> Result<BackupFile, BackupError> {
-        let name = format!("snapshot_{}.db", self.stamp);
-        let (mut file, path) = self.open(&name)?;
-        let (bytes, sha256) = tokio::select! {
-            copied = copy_checked(chunks, &mut file, &path) => copied?,
-            never = write_behind(&path) => match never {},
+        let (name, to, failed) = (
+            self.name("snapshot", ".db"),
+            (&self.place, &self.recipients),
+            &unwritten(&self.place),
+        );
+        let (bytes, sha256) = match &self.place {
+            Place::Disk(folder) => {
+                let path = partial(folder, &name);
+                let mut file = tokio::fs::File::from(new_file(&path).map_err(failed)?);
+                let copied = tokio::select! {
+                    copied = copy_checked(chunks, &mut file, to) => copied?,
+                    never = write_behind(&path) => match never {},
+                };
+                file.sync_all().await.map_err(failed)?;
+                copied
+            }
+            Place::Bucket(bucket) => {
+                let upload = object_store::buffered::BufWriter::with_capacity(
+                    bucket.store.clone(),
+                    bucket.key(&name),
+                    PART_BYTES,
+                );
+                let mut upload = upload.with_max_concurrency(2);
+                let copied = copy_checked(chunks, &mut upload, to).await;
+                match copied {
+                    Ok(_) => upload.shutdown().await.map_err(failed)?,
+                    Err(_) => drop(upload.abort().await),
+                }
+                copied?
+            }
         };
-        file.sync_all().await.map_err(disk(&path))?;
         Ok(BackupFile {
             name,
             bytes,
@@ -129,68 +230,98 @@ impl Draft {
         })
     }
 
-    pub async fn archive(&self, content: &[u8]) -> Result<BackupFile, BackupError> {
-        let name = format!("static_kuberesources_{}.tar.gz", self.stamp);
-        let (mut file, path) = self.open(&name)?;
-        file.write_all(content).await.map_err(disk(&path))?;
-        file.flush().await.map_err(disk(&path))?;
-        file.sync_all().await.map_err(disk(&path))?;
-        Ok(BackupFile {
-            name,
+    async fn archive(&self, mut content: Vec<u8>) -> io::Result<BackupFile> {
+        if let Some(mut cipher) = self.recipients.cipher()? {
+            content = [cipher.push(&content)?, cipher.finish()?.0].concat();
+        }
+        let own = BackupFile {
+            name: self.name("static_kuberesources", ".tar.gz"),
             bytes: content.len() as u64,
-            sha256: sha256(content),
-        })
+            sha256: sha256(&content),
+        };
+        match &self.place {
+            Place::Disk(folder) => {
+                let mut file = tokio::fs::File::from(new_file(&partial(folder, &own.name))?);
+                file.write_all(&content).await?;
+                file.flush().await?;
+                file.sync_all().await?;
+            }
+            Place::Bucket(bucket) => put(bucket, &own.name, content).await?,
+        }
+        Ok(own)
     }
 
     /// Gives the files and the folder their real names.
-    pub fn publish(
-        self,
-        (origin, node): (BackupOrigin, NodeName),
-        files: Vec<BackupFile>,
-        contents: Option<BackupContents>,
-    ) -> Result<BackupRecord, BackupError> {
-        let parent = self.path.parent().unwrap_or(&self.path);
-        let _lock = lock_backups(parent).map_err(disk(parent))?;
-        let mut folder = self
-            .path
-            .with_file_name(format!("etcd-backup_{}", self.stamp));
+    fn rename(&self, draft: &Path, stored: &mut StoredRecord) -> io::Result<()> {
+        let parent = draft.parent().unwrap_or(draft);
+        let _lock = lock_backups(parent)?;
+        let mut folder = parent.join(format!("etcd-backup_{}", self.stamp));
         if folder.exists() {
             folder.set_file_name(format!("etcd-backup_{}_{}", self.stamp, process::token()));
         }
-        let record = BackupRecord {
-            machine: process::hostname(),
-            folder: folder.display().to_string(),
-            node,
-            taken: self.taken,
-            files,
-            cluster: Some(origin),
-        };
-        let stored = StoredRecord {
-            format_version: RECORD_VERSION,
-            record,
-            contents,
-        };
-        let write = || {
-            let mut file = new_file(&self.path.join(RECORD_FILE))?;
-            file.write_all(&serde_json::to_vec_pretty(&stored)?)?;
-            file.sync_all()?;
-            for file in &stored.record.files {
-                fs::rename(self.partial(&file.name), self.path.join(&file.name))?;
+        stored.record.folder = folder.display().to_string();
+        let mut file = new_file(&draft.join(RECORD_FILE))?;
+        file.write_all(&serde_json::to_vec_pretty(&stored)?)?;
+        file.sync_all()?;
+        for file in &stored.record.files {
+            fs::rename(partial(draft, &file.name), draft.join(&file.name))?;
+        }
+        fs::File::open(draft)?.sync_all()?;
+        fs::rename(draft, &folder)?;
+        fs::File::open(parent)?.sync_all()
+    }
+
+    /// Adds the archive and the record.
+    pub async fn publish(
+        &self,
+        (origin, node): (BackupOrigin, NodeName),
+        (snapshot, archive): (BackupFile, Vec<u8>),
+        contents: Option<BackupContents>,
+    ) -> Result<BackupRecord, BackupError> {
+        let write = async {
+            let record = BackupRecord {
+                machine: process::hostname(),
+                folder: self.place.to_string(),
+                node,
+                taken: self.taken,
+                files: vec![snapshot, self.archive(archive).await?],
+                cluster: Some(origin),
+            };
+            let mut stored = StoredRecord {
+                format_version: RECORD_VERSION,
+                record,
+                contents,
+            };
+            match &self.place {
+                Place::Disk(draft) => self.rename(draft, &mut stored)?,
+                Place::Bucket(bucket) => {
+                    put(bucket, RECORD_FILE, serde_json::to_vec_pretty(&stored)?).await?
+                }
             }
-            fs::File::open(&self.path)?.sync_all()?;
-            fs::rename(&self.path, &folder)?;
-            folder
-                .parent()
-                .map_or(Ok(()), |parent| fs::File::open(parent)?.sync_all())
+            Ok(stored.record)
         };
-        write().map_err(disk(&folder))?;
-        Ok(stored.record)
+        write.await.map_err(unwritten(&self.place))
+    }
+
+    /// Deletes what a failed backup has left in a bucket.
+    pub async fn discard(&self) {
+        if let Place::Bucket(bucket) = &self.place {
+            for name in [
+                RECORD_FILE.into(),
+                self.name("snapshot", ".db"),
+                self.name("static_kuberesources", ".tar.gz"),
+            ] {
+                let _ = bucket.store.delete(&bucket.key(&name)).await;
+            }
+        }
     }
 }
 
 impl Drop for Draft {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.path);
+        if let Place::Disk(path) = &self.place {
+            let _ = fs::remove_dir_all(path);
+        }
     }
 }
 
@@ -218,7 +349,7 @@ mod tests {
             let copied = copy_checked(
                 stream::iter(pieces(&bytes, size)),
                 Vec::new(),
-                Path::new("x"),
+                (&Path::new("x").into(), &Recipients::default()),
             )
             .await;
             assert_eq!(copied.unwrap(), (8224, sha256(&bytes)), "{size}");
@@ -239,7 +370,7 @@ mod tests {
             Vec::new(),
         ] {
             let parent = tempfile::tempdir().unwrap();
-            let draft = Draft::create(parent.path(), Time(0)).unwrap();
+            let draft = Draft::create(&Destination::plain(parent.path()), Time(0)).unwrap();
             let saved = draft.snapshot(stream::iter(chunks)).await;
             assert!(matches!(saved, Err(BackupError::Source(_))));
             drop(draft);
@@ -255,16 +386,24 @@ mod tests {
             .open(path)
             .await
             .unwrap();
-        let copied = copy_checked(stream::iter(pieces(&snapshot(), 1024)), full, path).await;
+        let copied = copy_checked(
+            stream::iter(pieces(&snapshot(), 1024)),
+            full,
+            (&path.into(), &Recipients::default()),
+        )
+        .await;
         assert!(matches!(copied, Err(BackupError::Disk(why)) if why.contains("No space")));
     }
 
     #[tokio::test]
     async fn a_file_of_a_backup_is_never_written_over() {
         let parent = tempfile::tempdir().unwrap();
-        let draft = Draft::create(parent.path(), Time(0)).unwrap();
-        let first = draft.archive(b"first").await.unwrap();
-        assert!(draft.archive(b"second").await.is_err());
-        assert_eq!(fs::read(draft.partial(&first.name)).unwrap(), b"first");
+        let draft = Draft::create(&Destination::plain(parent.path()), Time(0)).unwrap();
+        let first = draft.archive(b"first".into()).await.unwrap();
+        assert!(draft.archive(b"second".into()).await.is_err());
+        assert_eq!(
+            fs::read(partial(Path::new(&draft.place.to_string()), &first.name)).unwrap(),
+            b"first"
+        );
     }
 }

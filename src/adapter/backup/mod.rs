@@ -1,11 +1,13 @@
 //! A backup that OpenShift's `cluster-restore.sh` accepts: the snapshot and the static-pod archive.
 
+mod checksum;
+mod cipher;
 mod folder;
 mod layout;
 mod listing;
+mod place;
 mod verify;
 
-use std::path::Path;
 use std::time::Duration;
 
 use folder::Draft;
@@ -24,22 +26,13 @@ use crate::model::{
     RunId, Time,
 };
 
-pub use folder::{UNFINISHED, lock_backups, private_file, private_folder};
+pub use checksum::sha256;
+pub use cipher::{Identities, Recipients};
+pub use folder::{Destination, UNFINISHED, lock_backups, private_file, private_folder};
 pub use layout::{BackupError, RECORD_FILE};
-pub use listing::{Listed, list};
-pub use verify::{Restorable, Verified, for_restore, sha256, verify, verify_all};
-
-/// Whether a backup could be made under `parent`, without making anything.
-pub fn check_writable(parent: &Path) -> Result<(), String> {
-    let absolute = std::path::absolute(parent).map_err(|e| format!("{}: {e}", parent.display()))?;
-    let existing = absolute
-        .ancestors()
-        .find(|path| path.symlink_metadata().is_ok())
-        .unwrap_or(&absolute);
-    let probe = existing.join(format!(".replace-node-{}", std::process::id()));
-    let made = std::fs::create_dir(&probe).and_then(|()| std::fs::remove_dir(&probe));
-    made.map_err(|error| format!("cannot write in {}: {error}", existing.display()))
-}
+pub use listing::{Listed, list, record};
+pub use place::Place;
+pub use verify::{Restorable, Verified, for_restore, is_at_hand, unpack, verify, verify_all};
 
 async fn archive(run: impl AsyncFn(&[&str]) -> Result<Vec<u8>, String>) -> Result<Vec<u8>, String> {
     let folder = async |component: &str| {
@@ -123,13 +116,13 @@ fn chunks(
     })
 }
 
-/// Saves one backup of `node`'s member in a new folder under `parent`.
+/// Saves one backup of `node`'s member in a new folder under `to`.
 pub async fn take(
     cluster: &Cluster,
     etcd: &EtcdAccess,
     shell: &NodeShell<'_>,
     node: &Node,
-    parent: &Path,
+    to: &Destination,
     now: Time,
 ) -> Result<BackupRecord, BackupError> {
     let run = async |words: &[&str]| shell.run(words).await;
@@ -140,7 +133,7 @@ pub async fn take(
             Ok((origin?, contents.ok()))
         },
         (node.name(), now),
-        parent,
+        to,
     )
     .await
 }
@@ -153,19 +146,25 @@ pub(super) async fn save(
     ),
     origin: impl Future<Output = Result<(BackupOrigin, Option<BackupContents>), BackupError>>,
     (node, now): (NodeName, Time),
-    parent: &Path,
+    to: &Destination,
 ) -> Result<BackupRecord, BackupError> {
-    let draft = Draft::create(parent, now)?;
+    let draft = Draft::create(to, now)?;
     let snapshot = async {
         draft
             .snapshot(chunks(source.await.map_err(BackupError::Source)?))
             .await
     };
-    let archive = async {
-        draft
-            .archive(&archive(run).await.map_err(BackupError::Source)?)
-            .await
+    let archive = async { archive(run).await.map_err(BackupError::Source) };
+    let saved = match tokio::try_join!(snapshot, archive, origin) {
+        Ok((snapshot, archive, (origin, contents))) => {
+            draft
+                .publish((origin, node), (snapshot, archive), contents)
+                .await
+        }
+        Err(error) => Err(error),
     };
-    let (snapshot, archive, (origin, contents)) = tokio::try_join!(snapshot, archive, origin)?;
-    draft.publish((origin, node), vec![snapshot, archive], contents)
+    if saved.is_err() {
+        draft.discard().await;
+    }
+    saved
 }

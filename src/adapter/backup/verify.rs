@@ -1,83 +1,24 @@
 //! Checks a backup as a restore would. `etcdctl snapshot status` does not: it passes a flipped byte.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::path::Path;
 
-use aws_lc_rs::digest::{Context, SHA256, digest};
 use flate2::read::GzDecoder;
 use itertools::Itertools;
 use k8s_openapi::jiff::civil::DateTime;
 use serde::Serialize;
 
+use super::checksum::{Checksum, SnapshotCheck, Summed, sha256};
+use super::cipher::{ENCRYPTED, Identities};
+use super::folder::{private_file, private_folder};
 use super::layout::{COMPONENTS, RECORD_FILE};
-use super::listing::{self, is_archive, is_snapshot, names};
+use super::listing::{self, is_archive, is_snapshot};
+use super::place::Place;
 use crate::adapter::etcd_file::read_file;
 use crate::domain::recovery::encryption::Keys;
 use crate::domain::recovery::stored::Data;
 use crate::model::{BackupContents, BackupFile, BackupOrigin, PlannedBackup, Time};
-
-const TRAILER: usize = 32;
-
-fn hex(bytes: impl AsRef<[u8]>) -> String {
-    format!("{:02x}", bytes.as_ref().iter().format(""))
-}
-
-pub fn sha256(bytes: &[u8]) -> String {
-    hex(digest(&SHA256, bytes))
-}
-
-/// A snapshot's last 32 bytes are the SHA-256 of the rest.
-pub struct SnapshotCheck {
-    body: Context,
-    tail: Vec<u8>,
-    bytes: u64,
-}
-
-impl Default for SnapshotCheck {
-    fn default() -> Self {
-        Self {
-            body: Context::new(&SHA256),
-            tail: Vec::new(),
-            bytes: 0,
-        }
-    }
-}
-
-impl SnapshotCheck {
-    pub fn update(&mut self, chunk: &[u8]) {
-        self.bytes += chunk.len() as u64;
-        let (body, end) = chunk.split_at(chunk.len().saturating_sub(TRAILER));
-        let spilled = (self.tail.len() + end.len()).saturating_sub(TRAILER);
-        self.body.update(&self.tail[..spilled]);
-        self.body.update(body);
-        self.tail.drain(..spilled);
-        self.tail.extend(end);
-    }
-
-    /// The size and the SHA-256 of the whole file.
-    pub fn finish(mut self) -> Result<(u64, String), String> {
-        if self.bytes <= TRAILER as u64 || self.body.clone().finish().as_ref() != self.tail {
-            return Err(
-                "the snapshot does not match its SHA-256 trailer: it is truncated or damaged"
-                    .into(),
-            );
-        }
-        self.body.update(&self.tail);
-        Ok((self.bytes, hex(self.body.finish())))
-    }
-}
-
-impl Write for SnapshotCheck {
-    fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
-        self.update(chunk);
-        Ok(chunk.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
 
 /// The archive must unpack whole, and hold each static pod's manifest once, two folders deep.
 pub fn archive(content: impl Read) -> Result<(), String> {
@@ -109,7 +50,9 @@ pub fn archive(content: impl Read) -> Result<(), String> {
 
 #[derive(Serialize)]
 pub struct Verified {
-    pub folder: PathBuf,
+    pub folder: String,
+    /// Whether it is encrypted, and so only its checksums could be compared.
+    pub unopened: bool,
     pub files: Vec<BackupFile>,
     pub taken: Option<Time>,
     pub cluster: Option<BackupOrigin>,
@@ -117,44 +60,119 @@ pub struct Verified {
     pub problem: Option<String>,
 }
 
-pub fn verify(folder: &Path) -> Result<Vec<BackupFile>, String> {
-    let names = names(folder).map_err(|error| error.to_string())?;
+/// The names of its snapshot and its archive.
+fn parts(folder: &Place) -> Result<[String; 2], String> {
+    let names = folder.names().map_err(|error| error.to_string())?;
     // A restore picks the last of each by name, so two backups in a folder could be mixed.
     let only = |wanted: fn(&str) -> bool, what: &str| {
         let found = names.iter().filter(|name| wanted(name)).exactly_one();
         let found = found.cloned().map_err(Iterator::count);
         found.map_err(|count| format!("it has {count} files named {what}, and needs exactly one"))
     };
-    let snapshot = only(is_snapshot, "snapshot*.db")?;
-    let static_pods = only(is_archive, "static_kuberesources*.tar.gz")?;
+    Ok([
+        only(is_snapshot, "snapshot*.db")?,
+        only(is_archive, "static_kuberesources*.tar.gz")?,
+    ])
+}
 
-    let mut check = SnapshotCheck::default();
-    let file =
-        File::open(folder.join(&snapshot)).map(|file| io::BufReader::with_capacity(1 << 20, file));
-    file.and_then(|mut file| io::copy(&mut file, &mut check))
-        .map_err(|e| format!("{snapshot}: {e}"))?;
-    let (bytes, digest) = check.finish()?;
-    let content = fs::read(folder.join(&static_pods)).map_err(|e| format!("{static_pods}: {e}"))?;
-    archive(content.as_slice())?;
-    let files = vec![
-        BackupFile {
-            name: snapshot,
-            bytes,
-            sha256: digest,
-        },
-        BackupFile {
-            name: static_pods,
-            bytes: content.len() as u64,
-            sha256: sha256(&content),
-        },
-    ];
+/// Copies a file's content, decrypted if there are `keys`. Of an encrypted file, it gives the size and
+/// the SHA-256 as stored.
+fn copy(
+    folder: &Place,
+    name: &str,
+    keys: &Identities,
+    mut to: impl Write,
+) -> Result<Option<(u64, String)>, String> {
+    let mut read = || {
+        let (mut file, mut stored) = (
+            BufReader::with_capacity(1 << 20, folder.open(name)?),
+            Checksum::default(),
+        );
+        if !name.ends_with(ENCRYPTED) {
+            return io::copy(&mut file, &mut to).map(|_| None);
+        }
+        let mut file = Summed(file, &mut stored);
+        if !keys.is_empty() {
+            io::copy(&mut keys.decrypt(&mut file)?, &mut to)?;
+        }
+        io::copy(&mut file, &mut io::sink())?;
+        Ok(Some(stored.finish()))
+    };
+    read().map_err(|error| format!("{name}: {error}"))
+}
 
-    if listing::record(folder)?.is_some_and(|record| record.files != files) {
-        return Err(format!(
-            "its files are not the ones that {RECORD_FILE} records"
-        ));
+fn file(name: String, (bytes, sha256): (u64, String)) -> BackupFile {
+    BackupFile {
+        name,
+        bytes,
+        sha256,
     }
-    Ok(files)
+}
+
+const OTHER_FILES: &str = "its files are not the ones that backup.json records";
+
+/// With no `keys`, an encrypted backup is only compared with its record.
+pub fn verify(folder: &Place, keys: &Identities) -> Result<Vec<BackupFile>, String> {
+    let ([snapshot, static_pods], record) = (parts(folder)?, listing::record(folder)?);
+    let (mut check, mut content) = (SnapshotCheck::default(), Vec::new());
+    let stored = (
+        copy(folder, &snapshot, keys, &mut check)?,
+        copy(folder, &static_pods, keys, &mut content)?,
+    );
+    let sums = match stored {
+        (Some(_), Some(_)) if keys.is_empty() && record.is_none() => {
+            return Err(format!(
+                "it is encrypted, and has no {RECORD_FILE}; give --identity FILE"
+            ));
+        }
+        (Some(first), Some(second)) if keys.is_empty() => (first, second),
+        (first, second) => {
+            let plain = check.finish()?;
+            archive(content.as_slice())?;
+            (
+                first.unwrap_or(plain),
+                second.unwrap_or_else(|| (content.len() as u64, sha256(&content))),
+            )
+        }
+    };
+    let files = vec![file(snapshot, sums.0), file(static_pods, sums.1)];
+    match record.is_some_and(|record| record.files != files) {
+        true => Err(OTHER_FILES.into()),
+        false => Ok(files),
+    }
+}
+
+/// Whether a restore can read the backup where it is.
+pub fn is_at_hand(folder: &Place) -> bool {
+    matches!(folder, Place::Disk(_))
+        && !parts(folder).is_ok_and(|names| names.iter().any(|name| name.ends_with(ENCRYPTED)))
+}
+
+/// Downloads and decrypts a backup into the folder `into`.
+pub fn unpack(folder: &Place, keys: &Identities, into: &Path) -> Result<(), String> {
+    let (names, stored) = (parts(folder)?, listing::stored(folder)?);
+    if keys.is_empty() && names.iter().any(|name| name.ends_with(ENCRYPTED)) {
+        return Err("it is encrypted; give its private key with --identity FILE".into());
+    }
+    let disk = |error| format!("cannot write in {}: {error}", into.display());
+    let _ = std::fs::remove_dir_all(into);
+    private_folder(into).map_err(disk)?;
+    let mut encrypted = Vec::new();
+    for name in names {
+        let plain = private_file(&into.join(name.trim_end_matches(ENCRYPTED))).map_err(disk)?;
+        encrypted.extend(copy(folder, &name, keys, plain)?.map(|sums| file(name, sums)));
+    }
+    let Some(mut stored) = stored else {
+        return Ok(());
+    };
+    if !encrypted.is_empty() {
+        if encrypted != stored.record.files {
+            return Err(OTHER_FILES.into());
+        }
+        stored.record.files = verify(&into.into(), keys)?;
+    }
+    let record = private_file(&into.join(RECORD_FILE)).map_err(disk)?;
+    serde_json::to_writer_pretty(record, &stored).map_err(|error| disk(error.into()))
 }
 
 /// A verified backup, with what a restore compares.
@@ -178,7 +196,10 @@ fn archived(archive: &Path, name: &str) -> io::Result<String> {
 }
 
 pub fn for_restore(folder: &Path) -> Result<Restorable, String> {
-    let (files, stored) = (verify(folder)?, listing::stored(folder)?);
+    let (files, stored) = (
+        verify(&folder.into(), &Identities::default())?,
+        listing::stored(&folder.into())?,
+    );
     let (record, contents) = stored
         .map(|stored| (stored.record, stored.contents))
         .unzip();
@@ -225,15 +246,23 @@ pub fn for_restore(folder: &Path) -> Result<Restorable, String> {
 }
 
 /// Verifies the backup in `folder`, or else each one under it.
-pub fn verify_all(folder: &Path) -> io::Result<Vec<Verified>> {
-    let verified = |folder: PathBuf| {
-        let (result, record) = (verify(&folder), listing::record(&folder).ok().flatten());
+pub fn verify_all(folder: &Place, keys: &Identities) -> io::Result<Vec<Verified>> {
+    let verified = |folder: Place| {
+        let (result, record) = (
+            verify(&folder, keys),
+            listing::record(&folder).ok().flatten(),
+        );
         Verified {
             problem: result.as_ref().err().cloned(),
+            unopened: keys.is_empty()
+                && result
+                    .iter()
+                    .flatten()
+                    .any(|file| file.name.ends_with(ENCRYPTED)),
             files: result.unwrap_or_default(),
             taken: record.as_ref().map(|record| record.taken),
             cluster: record.and_then(|record| record.cluster),
-            folder,
+            folder: folder.to_string(),
         }
     };
     Ok(listing::find(folder, listing::DEPTH)?

@@ -7,9 +7,10 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command};
 
 use super::run::{DryRunArgs, RunArgs};
+use crate::model::slip_of;
 
-/// Puts the subcommand first, or `replace` if the first word that is not an option names none.
-pub fn expand(command: &Command, mut args: Vec<OsString>) -> Vec<OsString> {
+/// The position of the first word that is not an option, and whether it names a subcommand.
+fn first_word(command: &Command, args: &[OsString]) -> Option<(usize, bool)> {
     let takes_value = |word: &str| {
         let mut options = command
             .get_subcommands()
@@ -28,22 +29,46 @@ pub fn expand(command: &Command, mut args: Vec<OsString>) -> Vec<OsString> {
     let mut index = 1;
     while let Some(word) = args.get(index).map(|word| word.to_string_lossy()) {
         if !word.starts_with('-') {
-            let known = word == "help" || command.find_subcommand(word.as_ref()).is_some();
-            let subcommand = if known {
-                args.remove(index)
-            } else {
-                "replace".into()
-            };
-            args.insert(1, subcommand);
-            break;
+            return Some((
+                index,
+                word == "help" || command.find_subcommand(word.as_ref()).is_some(),
+            ));
         }
         index += if takes_value(&word) { 2 } else { 1 };
+    }
+    None
+}
+
+/// Puts the subcommand first, or `replace` if the first word that is not an option names none.
+pub fn expand(command: &Command, mut args: Vec<OsString>) -> Vec<OsString> {
+    if let Some((index, is_command)) = first_word(command, &args) {
+        let subcommand = if is_command {
+            args.remove(index)
+        } else {
+            "replace".into()
+        };
+        args.insert(1, subcommand);
     }
     args
 }
 
+/// What to say if the word that is taken for a node's name is almost a command, and fails as a name.
+pub fn misspelt_command(command: &Command, args: &[OsString]) -> Option<String> {
+    let (index, _) = first_word(command, args).filter(|(_, is_command)| !is_command)?;
+    let word = args[index]
+        .to_str()
+        .filter(|word| !word.contains(|c: char| c.is_ascii_digit() || c == '.'))?;
+    let near = slip_of(
+        word,
+        &Vec::from_iter(command.get_subcommands().map(Command::get_name)),
+    )?;
+    Some(format!(
+        "there is no command {word}. Did you mean `replace-node {near}`?"
+    ))
+}
+
 /// The subcommand with the arguments that say what to do, as opposed to where and how. Paths are
-/// made absolute, so that they hold in another folder.
+/// made absolute, so that they are valid in another folder.
 pub fn what_to_do(command: &Command, matches: &ArgMatches) -> Vec<String> {
     let Some((given, matches)) = matches
         .subcommand()

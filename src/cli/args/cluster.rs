@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 
 use crate::adapter::Cluster;
-use crate::adapter::kubeconfig::{self, Source};
+use crate::adapter::kubeconfig::{self, Context, Source};
 use crate::cli::render::ui::{Ui, findings, wrap};
 use crate::model::quoted;
 use crate::service::{Failure, Notice, Options, Service};
@@ -17,7 +17,7 @@ pub struct ClusterArgs {
     /// The kubeconfig to use [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use; `check` and `status` take several
+    /// The kubeconfig context to use; `status`, `check`, `backup` and `runs` take several
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Vec<String>,
     /// The user to impersonate
@@ -75,23 +75,28 @@ impl ClusterArgs {
         }
     }
 
-    /// One context for each cluster in the kubeconfig.
-    pub fn all_contexts(&self) -> Result<Vec<String>, Failure> {
+    /// One context for each cluster in the kubeconfigs.
+    pub fn all_contexts(&self) -> Result<Vec<Context>, Failure> {
         kubeconfig::contexts(&self.source()).map_err(unusable)
     }
 
-    pub fn in_context(&self, context: &str) -> Self {
+    pub fn is_folder(&self) -> bool {
+        kubeconfig::is_folder(&self.source())
+    }
+
+    pub fn in_context(&self, context: &Context) -> Self {
         Self {
-            context: vec![context.into()],
+            context: Vec::from_iter(context.name.clone()),
+            kubeconfig: context.file.clone().or(self.kubeconfig.clone()),
             ..self.clone()
         }
     }
 
     /// Reads the kubeconfig, and dials nothing.
     pub async fn open(&self) -> Result<Cluster, Failure> {
-        if self.context.len() > 1 {
+        if self.context.len() > 1 || self.is_folder() {
             return Err(Failure::bad_input(
-                "only `check` and `status` take more than one --context",
+                "this command works on one cluster. Only `status`, `check`, `backup` and `runs` take more than one --context, or a folder of kubeconfigs",
             ));
         }
         Cluster::open(self.source()).await.map_err(unusable)

@@ -3,7 +3,9 @@
 pub mod argv;
 mod bmc;
 mod cluster;
+mod monitor;
 mod request;
 mod run;
+mod terms;
 
-pub use self::{bmc::*, cluster::*, request::*, run::*};
+pub use self::{bmc::*, cluster::*, monitor::*, request::*, run::*, terms::*};

@@ -7,8 +7,9 @@ use std::time::Duration;
 use clap::Args;
 use etcetera::BaseStrategy;
 
-use crate::model::{Hooks, parse_span};
-use crate::service::{Options, SavedPlan};
+use super::terms::TermsArgs;
+use crate::model::{Hooks, Terms, parse_span};
+use crate::service::{Failure, Options, SavedPlan};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "etcd")]
@@ -68,6 +69,11 @@ pub struct RunArgs {
     after_hook: Option<String>,
     #[command(flatten)]
     pub etcd: EtcdArgs,
+    #[command(flatten)]
+    pub terms: TermsArgs,
+    /// Those of the plan that `apply` was given.
+    #[arg(skip)]
+    pub saved_terms: Terms,
     /// The arguments that say what to do, for `--save-plan`.
     #[arg(skip)]
     pub command: Vec<String>,
@@ -85,16 +91,17 @@ impl RunArgs {
         }
     }
 
-    pub fn options(&self) -> Options {
+    pub fn options(&self) -> Result<Options, Failure> {
         let hooks = Hooks {
             before: self.before_hook.clone(),
             after: self.after_hook.clone(),
         };
-        Options {
+        Ok(Options {
             timeout: self.drive.timeout,
             hooks,
+            terms: self.saved_terms.with(&self.terms.terms()?),
             ..self.etcd.options()
-        }
+        })
     }
 }
 
@@ -107,9 +114,12 @@ pub struct DryRunArgs {
     /// Also save the manifests there, with a kustomization
     #[arg(long, value_name = "DIR", requires = "dry_run")]
     pub output_dir: Option<PathBuf>,
-    /// Also save the plan in this new file, for `replace-node apply`. It holds no secret
+    /// Also save the plan in this new file, for `replace-node apply`. It contains no secret
     #[arg(long, value_name = "FILE", requires = "dry_run")]
     pub save_plan: Option<PathBuf>,
+    /// Also write one HTML page for a change board, in this new file
+    #[arg(long, value_name = "FILE", requires = "dry_run")]
+    pub report: Option<PathBuf>,
     /// Put the Secrets' values in the manifests
     #[arg(long, requires = "dry_run")]
     pub show_secrets: bool,

@@ -8,8 +8,9 @@ use std::time::Duration;
 use clap::Args;
 use tokio::net::TcpListener;
 
+use crate::adapter::webhook;
 use crate::agent::{self, Settings};
-use crate::cli::args::ClusterArgs;
+use crate::cli::args::{BackupPlaceArgs, ClusterArgs};
 use crate::cli::session::interrupted;
 use crate::model::{NodeName, checked_name, parse_span};
 use crate::service::{Exit, Failure, Options, Outcome, Policy, Service};
@@ -57,6 +58,8 @@ pub struct AgentArgs {
     /// Print the CustomResourceDefinitions, and exit
     #[arg(long)]
     print_crds: bool,
+    #[command(flatten)]
+    backups: BackupPlaceArgs,
 }
 
 pub async fn run(args: AgentArgs, cluster: &ClusterArgs) -> Outcome {
@@ -65,18 +68,25 @@ pub async fn run(args: AgentArgs, cluster: &ClusterArgs) -> Outcome {
         printed.map_err(|error| Failure::stopped(format!("cannot print: {error}")))?;
         return Ok(Exit::Done);
     };
+    webhook::check_url().map_err(Failure::bad_input)?;
     let options = Options {
         backup_dir: args.backup_dir,
         timeout: args.timeout,
         etcd_direct: true,
+        terms: args.backups.terms()?,
         ..Options::default()
     };
     let settings = Settings {
         namespace: args.namespace,
         node,
         policy: args.auto_approve,
-
-        backup_claim: args.backup_claim,
+        backup_claim: args.backup_claim.filter(|_| {
+            !options
+                .terms
+                .backup_to
+                .as_ref()
+                .is_some_and(|place| place.starts_with("s3://"))
+        }),
         keep_backups: args.keep_backups.into(),
         check_interval: (!args.no_check).then_some(args.check_interval),
         cluster_args: cluster.given(),

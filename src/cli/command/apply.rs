@@ -14,7 +14,7 @@ use crate::service::{Failure, SavedPlan};
 pub struct ApplyArgs {
     /// A file that `--dry-run --save-plan` wrote
     file: PathBuf,
-    /// Say whether the plan still holds, and change nothing
+    /// Say whether the plan is still valid, and change nothing
     #[arg(long)]
     dry_run: bool,
     /// Read the inventory from here, instead of from where it was when the plan was saved. May be repeated, or name a folder
@@ -36,7 +36,7 @@ pub async fn prepare(
                 .hint("save a new plan with --dry-run --save-plan FILE")
         })?;
     cluster
-        .service(args.run.options(), ui)
+        .service(args.run.options()?, ui)
         .await?
         .may_apply(&saved)
         .await?;

@@ -6,12 +6,15 @@ use clap::Args;
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::cli::args::{BmcArgs, ClusterArgs, EtcdArgs};
+use crate::adapter::process;
+use crate::cli::args::{BackupPlaceArgs, BmcArgs, ClusterArgs, EtcdArgs, MonitorArgs};
 use crate::cli::files::inventory_file;
-use crate::cli::fleet::{self, FleetArgs, Found};
-use crate::cli::render::ui::{self, Ui, table};
+use crate::cli::fleet::{self, FleetArgs, Found, Round};
+use crate::cli::render::ui::{self, Format, Ui, table};
 use crate::model::{BmcAccess, Finding, NodeName, Request, SshOptions, Waivers, some_of};
-use crate::service::{CheckReport, Exit, Failure, Outcome, Service, Verdict};
+use crate::service::{
+    CheckReport, Checked, Exit, Failure, Level, Options, Outcome, Page, Service, Verdict,
+};
 
 #[derive(Args)]
 pub struct CheckArgs {
@@ -24,15 +27,19 @@ pub struct CheckArgs {
     #[arg(long)]
     recovery: bool,
     #[command(flatten)]
+    fleet: FleetArgs,
+    #[command(flatten)]
     ssh: SshOptions,
     #[command(flatten)]
     bmc: BmcArgs,
     #[command(flatten)]
     etcd: EtcdArgs,
     #[command(flatten)]
+    backups: BackupPlaceArgs,
+    #[command(flatten)]
     waivers: Waivers,
     #[command(flatten)]
-    fleet: FleetArgs,
+    monitor: MonitorArgs,
 }
 
 pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
@@ -46,30 +53,34 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         },
         ..Request::default()
     };
-    let options = args.etcd.options();
+    let options = Options {
+        terms: args.backups.terms()?,
+        ..args.etcd.options()
+    };
     let check = async |service: &Service| {
         let mut report = service.check(&template, args.nodes.clone()).await?;
 
         if args.recovery {
             report.recovery = Some(service.readiness(&report.cluster, &args.ssh).await?);
         }
-        Ok(report)
+        Ok::<_, Failure>(report)
     };
-    let Some(contexts) = args.fleet.contexts(cluster)? else {
+    let contexts = args.fleet.contexts(cluster)?;
+    if contexts.is_none() && ui.format != Format::Prometheus {
         let report = check(&cluster.service(options, ui).await?).await?;
         ui.result(&report, || text(&report) + &recovery_text(&report));
-        return Ok(exit(&report));
-    };
-    if !args.inventory.is_empty() {
+        return Ok(exit(&report, &args.monitor));
+    }
+    if contexts.is_some() && !args.inventory.is_empty() {
         return Err(Failure::bad_input(
             "an inventory describes one cluster, so --inventory takes one context",
         ));
     }
-    let ask = async |service: &Service| check(service).await.map(in_fleet);
+    let ask = async |service: &Service| Ok(in_fleet(check(service).await?, &args.monitor));
     fleet::run(
         contexts,
         (cluster, &options, ui),
-        ["REPLACEABLE", "NOT REPLACEABLE"],
+        Round::reading(["REPLACEABLE", "NOT REPLACEABLE"], "check_up"),
         ask,
     )
     .await
@@ -82,18 +93,26 @@ fn recovery_text(report: &CheckReport) -> String {
         Some(recovery) => format!("A recovery might not be possible today:\n{}", ui::findings(&recovery.findings)),
     }
 }
-fn exit(report: &CheckReport) -> Exit {
-    let recoverable = report.recovery.iter().all(|recovery| recovery.possible);
-    match recoverable && report.nodes.iter().all(|node| node.replaceable) {
-        true => Exit::Done,
-        false => Exit::Refused,
+
+fn exit(report: &CheckReport, monitor: &MonitorArgs) -> Exit {
+    let level = monitor.fail_on.unwrap_or(Level::Unhealthy);
+    match monitor.counted(report.problems()).reaching(level)[..] {
+        [] => Exit::Done,
+        _ => Exit::Refused,
     }
 }
 
-fn in_fleet(report: CheckReport) -> Found {
+fn in_fleet(report: CheckReport, monitor: &MonitorArgs) -> Found {
+    let mut metrics = Page::default();
+    Checked::new(process::now(), &report.nodes, report.spares.clone()).write(&mut metrics);
+    monitor
+        .counted(report.problems())
+        .write(&mut metrics, ("check_healthy", "check_problems"));
     let (yes, no): (Vec<_>, Vec<_>) = report.nodes.iter().partition(|node| node.replaceable);
     Found {
-        exit: exit(&report),
+        exit: exit(&report, monitor),
+        metrics,
+        details: String::new(),
         report: json!(report),
         cells: [
             format!("{} of {}", yes.len(), report.nodes.len()),

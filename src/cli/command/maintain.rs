@@ -52,12 +52,13 @@ async fn done(session: &Session, request: &Request, dry: &DryRunArgs) -> Outcome
 }
 
 pub async fn run(args: MaintainArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
-    let request = Request {
+    let mut request = Request {
         drain: args.drain.options(),
         waivers: args.waivers,
         ..args.server.request(args.node)?
     };
     let session = Session::open(cluster, args.run, ui).await?;
+    request.node = session.service.full_name(request.node).await?;
     match args.done {
         true => {
             let old_login = request

@@ -112,7 +112,7 @@ pub fn run(args: ManifestsArgs, ui: Ui) -> Outcome {
             });
         }
         (None, Format::Json) => ui.raw(&format!("{:#}", render::list(&objects))),
-        (None, Format::Text | Format::Yaml) => ui.raw(&render::yaml(&objects)),
+        (None, Format::Text | Format::Yaml | Format::Prometheus) => ui.raw(&render::yaml(&objects)),
     }
     if !args.show_secrets {
         ui.note(&wrap(

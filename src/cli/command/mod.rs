@@ -6,6 +6,8 @@ pub mod apply;
 pub mod backup;
 pub mod check;
 pub mod discover;
+pub mod dismiss;
+pub mod explain;
 pub mod maintain;
 pub mod manifests;
 pub mod onboard;

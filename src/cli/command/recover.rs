@@ -6,14 +6,17 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
+use super::backup::identities;
+use crate::adapter::backup::{self, Place};
 use crate::cli::args::{ClusterArgs, RunArgs, read_trust};
-use crate::cli::files::inventory_file;
+use crate::cli::files::{inventory_file, unpacked};
 use crate::cli::prompt;
 use crate::cli::recovery::{self, carry_on};
 use crate::cli::render::recovery_text;
 use crate::cli::render::ui::{Ui, wrap};
 use crate::cli::session::Session;
 use crate::model::{BmcAccess, Code, RecoveryRequest, Request, SshOptions, parse_span};
+use crate::service::notification::Occasion;
 use crate::service::{Diagnosis, Exit, Failure, Outcome, RecoveryFlags, refusal};
 
 #[derive(Args)]
@@ -71,9 +74,12 @@ pub struct RecoverArgs {
 
 #[derive(Args)]
 pub struct RestoreArgs {
-    /// The backup's own folder
+    /// The backup's own folder, on a disk or as s3://BUCKET/FOLDER
     #[arg(required_unless_present = "abandon")]
-    dir: Option<PathBuf>,
+    dir: Option<String>,
+    /// The file with the private age key, for an encrypted backup
+    #[arg(long, value_name = "FILE")]
+    identity: Option<PathBuf>,
     #[command(flatten)]
     common: CommonArgs,
 }
@@ -91,15 +97,50 @@ pub async fn recover(args: RecoverArgs, cluster: &ClusterArgs, ui: Ui) -> Outcom
 }
 
 pub async fn restore(args: RestoreArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    let (request, keys) = (
+        args.common.request()?,
+        identities(args.identity.as_deref())?,
+    );
+    let place = args
+        .dir
+        .as_deref()
+        .map(Place::parse)
+        .transpose()
+        .map_err(Failure::bad_input)?;
+    let (folder, is_new_copy) = match place {
+        None => (None, false),
+        Some(Place::Disk(path)) if backup::is_at_hand(&path.as_path().into()) => {
+            (Some(path), false)
+        }
+        Some(place) => {
+            ui.note(&format!("Fetching the backup from {place}."));
+            let (copy, is_new) = unpacked::make(
+                &place.absolute(),
+                &keys,
+                &args.common.run.options()?.backup_dir,
+            )?;
+            (Some(copy), is_new)
+        }
+    };
+    let backup = folder.as_deref().map(absolute).transpose()?;
     let flags = RecoveryFlags {
-        backup: args.dir.as_deref().map(absolute).transpose()?,
-        request: args.common.request()?,
+        backup: backup.clone(),
+        request,
         no_restart: false,
     };
-    run(args.common, flags, cluster, ui).await
+    let outcome = run(args.common, flags, cluster, ui).await;
+    // A recovery that has stopped still needs the copy, and deletes it when it ends.
+    let has_stopped = outcome
+        .as_ref()
+        .is_err_and(|failure| failure.exit == Exit::Stopped);
+    backup
+        .iter()
+        .filter(|_| is_new_copy && !has_stopped)
+        .for_each(|copy| unpacked::remove(copy));
+    outcome
 }
 
-/// So that it holds for a resume in another folder.
+/// So that it is valid for a resume in another folder.
 fn absolute(path: &Path) -> Result<PathBuf, Failure> {
     path.canonicalize()
         .map_err(|error| Failure::bad_input(format!("{}: {error}", path.display())))
@@ -183,7 +224,9 @@ fn ask_about_maintenance(
 }
 
 async fn run(args: CommonArgs, mut flags: RecoveryFlags, cluster: &ClusterArgs, ui: Ui) -> Outcome {
-    let session = Session::open(cluster, args.run, ui).await?;
+    let mut session = Session::open(cluster, args.run, ui).await?;
+    // A recovery that has begun is finished, whatever the time.
+    session.service.options.terms.stop_starting_at = None;
     let bmcs = Request {
         inventory: inventory_file::load_given(&flags.request.inventory)?,
         bmc: BmcAccess {
@@ -238,5 +281,5 @@ async fn run(args: CommonArgs, mut flags: RecoveryFlags, cluster: &ClusterArgs, 
         .service
         .start_recovery(found, &recovery::who())
         .await?;
-    recovery::drive(&session, driver).await
+    recovery::drive(&session, driver, Occasion::Started).await
 }

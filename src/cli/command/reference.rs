@@ -6,6 +6,7 @@ use clap::{Arg, Args, Command};
 use clap_complete::Shell;
 use itertools::Itertools;
 
+use crate::cli::help::EXIT_STATUS;
 use crate::cli::render::ui::Ui;
 use crate::service::{Exit, Failure, Outcome};
 
@@ -66,6 +67,14 @@ fn section(command: &mut Command, top: bool) -> String {
     let usage = command.render_usage().to_string();
     let mut usage = usage.lines().map(|l| l.trim_start_matches("Usage:").trim());
     text += &format!("\n```text\n{}\n```\n", usage.join("\n"));
+    let examples = command
+        .get_before_help()
+        .map(ToString::to_string)
+        .unwrap_or_default();
+    text += &format!(
+        "\n```sh\n{}\n```\n",
+        examples.lines().skip(1).map(str::trim_start).join("\n")
+    );
     let shown = |arg: &&Arg| {
         !arg.is_hide_set() && (top || !(arg.is_global_set() || arg.get_id() == "help"))
     };
@@ -73,7 +82,7 @@ fn section(command: &mut Command, top: bool) -> String {
     if !rows.is_empty() {
         text += &format!("\n| Argument | Meaning |\n|---|---|\n{rows}");
     }
-    text.extend(command.get_after_help().map(|after| format!("\n{after}\n")));
+    text.extend(top.then(|| format!("\n{EXIT_STATUS}\n")));
     let below = command.get_subcommands_mut().filter(|c| !c.is_hide_set());
     text.extend(below.map(|command| section(command, false)));
     text

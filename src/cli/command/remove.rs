@@ -46,7 +46,17 @@ pub async fn run(args: RemoveArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let session = Session::open(cluster, args.run, ui).await?;
     let names = match &listed {
         Some(listed) => session.service.workers_not_in(listed).await?,
-        None => args.nodes.into_iter().unique().collect(),
+        None => {
+            let full = args
+                .nodes
+                .into_iter()
+                .map(|name| session.service.full_name(name));
+            futures::future::try_join_all(full)
+                .await?
+                .into_iter()
+                .unique()
+                .collect()
+        }
     };
     let batch = Batch {
         assume_off: args.assume_off,

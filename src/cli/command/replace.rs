@@ -1,6 +1,7 @@
 //! `replace`, `repair-etcd` and `rebuild-storage`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 
@@ -11,9 +12,9 @@ use crate::cli::render::ui::Ui;
 use crate::cli::session::Session;
 use crate::model::{
     HostName, Job, NewServer, NodeMetadata, NodeName, OldServer, Redeploy, Request, Taint, Waivers,
-    parse_label,
+    minutes, parse_label, parse_span,
 };
-use crate::service::Outcome;
+use crate::service::{Outcome, reboot};
 
 #[derive(Args)]
 pub struct ReplaceArgs {
@@ -31,6 +32,9 @@ pub struct ReplaceArgs {
     /// A file that describes servers; NODE's row is the server behind it now. May be repeated, or name a folder
     #[arg(long, value_name = "FILE")]
     inventory: Vec<PathBuf>,
+    /// Power-cycle the dead node, and replace it only if it does not come back in this time [default: 15m]
+    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, value_parser = reboot_wait, conflicts_with_all = ["assume_off", "new_board"])]
+    reboot_first: Option<Option<Duration>>,
     /// When to force an etcd redeployment
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
     redeploy: Redeploy,
@@ -81,9 +85,15 @@ pub struct RebuildArgs {
     pub run: RunArgs,
 }
 
+fn reboot_wait(text: &str) -> Result<Duration, String> {
+    Some(parse_span(text)?)
+        .filter(|wait| *wait <= minutes(60))
+        .ok_or("the limit is 1h".into())
+}
+
 pub async fn replace(args: ReplaceArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let given = args.server.request(args.node)?;
-    let request = Request {
+    let mut request = Request {
         inventory: inventory_file::load_given(&args.inventory)?,
         redeploy: args.redeploy,
         drain: args.drain.options(),
@@ -91,14 +101,13 @@ pub async fn replace(args: ReplaceArgs, cluster: &ClusterArgs, ui: Ui) -> Outcom
         new: NewServer {
             with: args.with,
             any_spare: args.any_spare,
-            name: args
-                .keep_name
-                .then(|| given.node.clone())
-                .or(given.new.name),
             ..given.new
         },
         old: OldServer {
             new_board: args.new_board,
+            reboot_first: args
+                .reboot_first
+                .map(|wait| wait.unwrap_or(reboot::USUAL_WAIT)),
             ..given.old
         },
         metadata: NodeMetadata {
@@ -110,6 +119,9 @@ pub async fn replace(args: ReplaceArgs, cluster: &ClusterArgs, ui: Ui) -> Outcom
     };
     let mut session = Session::open(cluster, args.run, ui).await?;
     session.purpose.again = args.again;
+    if args.keep_name {
+        request.new.name = Some(session.service.full_name(request.node.clone()).await?);
+    }
     one_node(&session, Job::Replace, request, &args.dry_run).await
 }
 

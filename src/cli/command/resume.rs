@@ -101,7 +101,20 @@ pub async fn abort(args: AbortArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         return abort_task(&session, wanted).await;
     };
     may_abort(&stored.journal, args.forget)?;
-    confirm(&session, &stored.journal, &[], "Abort it?")?;
+    let only_pauses = stored.journal.committed && !args.forget;
+    if only_pauses {
+        ui.note(&wrap("", "This run has passed its point of no return, so `abort` cannot undo it. It only pauses the run. Only `resume` finishes the work."));
+    }
+    confirm(
+        &session,
+        &stored.journal,
+        &[],
+        if only_pauses {
+            "Pause it?"
+        } else {
+            "Abort it?"
+        },
+    )?;
     let intent = Intent::Abort {
         forget: args.forget,
     };

@@ -97,9 +97,8 @@ pub async fn run(args: RotateArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
                 rotation.cluster_name,
                 service.cluster.server()
             ));
-            if !prompt::yes(
-                "Change each planned password? Anything else that uses these accounts will need the new one.",
-            )? {
+            ui.note("Anything else that uses these accounts will need the new password.");
+            if !prompt::yes("Change each planned password?")? {
                 return Err(Failure::refused("nothing was changed"));
             }
         }

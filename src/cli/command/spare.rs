@@ -187,7 +187,7 @@ async fn add(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     ui.result(&json!({"outcome": outcome, "spares": results}), || {
         let lines = results.iter().map(|own| match own.succeeded {
             true => format!(
-                "{0} is a spare. To use it: replace-node NODE --with {0}\n",
+                "{0} is a spare. To use it, run `replace-node NODE --with {0}`.\n",
                 own.name
             ),
             false => ui::findings(&own.findings),
@@ -204,7 +204,8 @@ async fn list(cluster: &ClusterArgs, ui: Ui) -> Outcome {
         .spares()
         .await?;
     ui.result(&json!({"spares": spares}), || match spares[..] {
-        [] => "There is no spare. To make one: replace-node spare add NAME --inventory FILE".into(),
+        [] => "There is no spare. To make one, run `replace-node spare add NAME --inventory FILE`."
+            .into(),
         _ => {
             spares_table(&spares)
                 + "\n"

@@ -5,50 +5,100 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
-use crate::cli::args::ClusterArgs;
-use crate::cli::fleet::{self, FleetArgs, Found};
-use crate::cli::render::journal_text::{self, Commands};
-use crate::cli::render::task_text;
-use crate::cli::render::ui::{self, Ui, table};
-use crate::model::{NodeName, Role, all_of, span};
-use crate::service::{
-    Exit, Failure, Gap, MemberRow, NodeRow, Open, Options, Outcome, Service, StatusReport,
-};
+use crate::cli::args::{ClusterArgs, MonitorArgs};
+use crate::cli::fleet::{self, FleetArgs, Found, Round};
+use crate::cli::render::follow_up_text::left_to_do;
+use crate::cli::render::status_text::{down_nodes, text};
+use crate::cli::render::ui::{Format, Ui, wrap};
+use crate::cli::session::interrupted;
+use crate::model::{Code, all_of};
+use crate::service::{Exit, Failure, Options, Outcome, Service, StatusReport};
+
+const WATCH_PAUSE: Duration = Duration::from_secs(5);
+const ROUND: Round = Round::reading(["NODES", "ETCD AND RUNS"], "status_up");
 
 #[derive(Args)]
 pub struct StatusArgs {
+    /// Show it again every five seconds, until Ctrl-C
+    #[arg(short, long, conflicts_with = "fail_on")]
+    watch: bool,
     /// Connect to the etcd members directly, instead of going through the API server
     #[arg(long)]
     etcd_direct: bool,
     #[command(flatten)]
     fleet: FleetArgs,
+    #[command(flatten)]
+    monitor: MonitorArgs,
 }
 
 pub async fn run(args: StatusArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
+    if !args.watch {
+        return show(&args, cluster, ui).await;
+    }
+    let ui = Ui {
+        redraws: true,
+        ..ui
+    };
+    let again_and_again = async {
+        loop {
+            match show(&args, cluster, ui).await {
+                Err(failure) if failure.exit == Exit::BadInput => return Err(failure),
+                // The API may be away for a while during a run.
+                Err(failure) => ui.failure(&failure),
+                Ok(_) if ui.has_no_reader() => return Ok(Exit::Done),
+                Ok(_) => {}
+            }
+            tokio::time::sleep(WATCH_PAUSE).await;
+        }
+    };
+    tokio::select! {
+        () = interrupted() => Ok(Exit::Done),
+        outcome = again_and_again => outcome,
+    }
+}
+
+async fn show(args: &StatusArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let options = Options {
         etcd_direct: args.etcd_direct,
         ..Options::default()
     };
-    if let Some(contexts) = args.fleet.contexts(cluster)? {
-        return fleet::run(
-            contexts,
-            (cluster, &options, ui),
-            ["NODES", "ETCD AND RUNS"],
-            in_fleet,
-        )
-        .await;
+    let contexts = args.fleet.contexts(cluster)?;
+    if contexts.is_some() || ui.format == Format::Prometheus {
+        let ask = async |service: &Service| in_fleet(service, &args.monitor, ui).await;
+        return fleet::run(contexts, (cluster, &options, ui), ROUND, ask).await;
     }
     let standing = cluster.service(options, ui).await?.status().await?;
     let (report, whole) = standing.report();
-    ui.result(&report, || text(&report, cluster, ui));
-    Ok(exit(whole))
+    ui.result(&report, || text(&report, &cluster.command_flags(ui)));
+    let failing = failing(&report, &args.monitor);
+    ui.note_if_any(&failing_text(&failing));
+    Ok(exit(whole && failing.is_empty()))
 }
 
-fn exit(whole: bool) -> Exit {
-    if whole { Exit::Done } else { Exit::Stopped }
+fn failing(report: &StatusReport, monitor: &MonitorArgs) -> Vec<Code> {
+    monitor.fail_on.map_or(Vec::new(), |level| {
+        monitor.counted(report.problems()).reaching(level)
+    })
 }
 
-async fn in_fleet(service: &Service) -> Result<Found, Failure> {
+fn failing_text(codes: &[Code]) -> String {
+    match codes {
+        [] => String::new(),
+        _ => wrap(
+            "",
+            &format!(
+                "These problems reach the level of --fail-on: {}.",
+                all_of(codes)
+            ),
+        ),
+    }
+}
+
+fn exit(is_fine: bool) -> Exit {
+    if is_fine { Exit::Done } else { Exit::Stopped }
+}
+
+async fn in_fleet(service: &Service, monitor: &MonitorArgs, ui: Ui) -> Result<Found, Failure> {
     let standing = service.status().await?;
     let (report, whole) = standing.report();
     let ready = report.nodes.iter().filter(|node| node.ready).count();
@@ -71,93 +121,22 @@ async fn in_fleet(service: &Service) -> Result<Found, Failure> {
             .iter()
             .map(|run| format!("{}: {}", run.open.title(), run.overview.outcome)),
     );
+    let failing = failing(&report, monitor);
+    let mut found = Found::new(
+        report.cluster.clone(),
+        json!(report),
+        [all_of(nodes), all_of(etcd)],
+    );
+    if ui.format == Format::Prometheus {
+        report.write(&mut found.metrics);
+        monitor
+            .counted(report.problems())
+            .write(&mut found.metrics, ("status_healthy", "status_problems"));
+    }
     Ok(Found {
-        cluster: report.cluster.clone(),
-        exit: exit(whole),
-        report: json!(report),
-        cells: [all_of(nodes), all_of(etcd)],
+        exit: exit(whole && failing.is_empty()),
+        details: failing_text(&failing) + &left_to_do(report.left_to_do) + &down_nodes(&report),
         findings: report.findings,
+        ..found
     })
-}
-
-fn text(report: &StatusReport, cluster: &ClusterArgs, ui: Ui) -> String {
-    let node = |row: &NodeRow| {
-        let ready = if row.ready { "Ready" } else { "NotReady" };
-        let cordoned = if row.cordoned { ",cordoned" } else { "" };
-        let state = row.host_state.clone().unwrap_or("-".into());
-        let host = match row.host.filter(|host| *host != row.name) {
-            Some(name) => format!("{name}: {state}"),
-            None => state,
-        };
-        [
-            row.name.into(),
-            format!("{ready}{cordoned}"),
-            host,
-            row.machine.unwrap_or("-").into(),
-        ]
-    };
-    let member = |row: &MemberRow| {
-        let role = if row.learner {
-            "learner"
-        } else if row.leader {
-            "leader"
-        } else {
-            "voter"
-        };
-        let name = row.name.as_ref().map_or("(unstarted)", NodeName::as_str);
-        [
-            row.id.to_string(),
-            name.into(),
-            role.into(),
-            row.trouble.clone().unwrap_or("healthy".into()),
-        ]
-    };
-    let mut sections = vec![
-        format!(
-            "Cluster {}, OpenShift {}\n",
-            report.cluster.name, report.cluster.version
-        ),
-        table(
-            ["NODE", "STATUS", "HOST", "MACHINE"],
-            report.nodes.iter().map(node),
-        ),
-    ];
-    if !report.members.is_empty() {
-        sections.push(table(
-            ["ETCD MEMBER", "NODE", "ROLE", "HEALTH"],
-            report.members.iter().map(member),
-        ));
-    }
-    if !report.other_hosts.is_empty() {
-        let hosts = report.other_hosts.iter();
-        let rows = hosts.map(|row| [row.name.into(), row.state.clone()]);
-        sections.push(table(["HOST WITH NO NODE", "STATE"], rows));
-    }
-    if !report.taken_out.is_empty() {
-        let row = |gap: &Gap| {
-            let age = span(Duration::from_secs(gap.age_seconds));
-            [
-                gap.name.to_string(),
-                gap.role.map_or("-", Role::as_str).into(),
-                gap.since.to_string(),
-                age,
-            ]
-        };
-        sections.push(table(
-            ["TAKEN OUT", "ROLE", "SINCE", "AGE"],
-            report.taken_out.iter().map(row),
-        ));
-    }
-    for run in &report.runs {
-        sections.push(match run.open {
-            Open::Run(journal) => journal_text::open(
-                run,
-                journal,
-                &Commands::new(&journal.plan, &cluster.command_flags(ui)),
-            ),
-            Open::Task(task) => task_text::open(task, &cluster.command_flags(ui)),
-        });
-    }
-    sections.push(ui::findings(&report.findings));
-    sections.join("\n")
 }

@@ -58,7 +58,12 @@ pub async fn run(args: TakeOutArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     };
     let session = Session::open(cluster, args.run, ui).await?;
     if args.forget {
-        return forget(&session, &request.node, &request.waivers).await;
+        return forget(
+            &session,
+            &session.service.full_name(request.node).await?,
+            &request.waivers,
+        )
+        .await;
     }
     one_node(&session, Job::TakeOut, request, &args.dry_run).await
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::text_file::{read_lossy, read_unnamed};
-use crate::cli::render::ui::{Format, Ui, wrap};
+use crate::cli::render::ui::{Ui, wrap};
 use crate::inventory::{self, File, Inventory, Problem, References};
 use crate::model::{Listed, Server};
 use crate::service::Failure;
@@ -118,11 +118,7 @@ impl Files {
 
     pub fn warn(&self, problems: &[Problem]) {
         for problem in problems {
-            Ui {
-                format: Format::Text,
-                nested: false,
-            }
-            .note(&wrap("warning: ", &self.located(problem)));
+            Ui::default().note(&wrap("warning: ", &self.located(problem)));
         }
     }
 

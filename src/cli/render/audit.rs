@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::plan_text::pool_change;
 use super::ui;
 use crate::model::{BackupFile, EntryKind, Fence, Journal, RunId, span};
-use crate::service::{Overview, Record};
+use crate::service::{Overview, Record, left_by};
 
 /// Text from the cluster or a BMC stays text in a table cell.
 pub(super) fn cell(text: &str) -> String {
@@ -25,7 +25,7 @@ pub(super) fn head<'a>(title: &str, facts: impl IntoIterator<Item = (&'a str, St
     format!("# {title}\n\n| | |\n|---|---|\n{rows}")
 }
 
-pub fn markdown(journal: &Journal) -> String {
+pub fn summary(journal: &Journal) -> Vec<(&'static str, String)> {
     let (plan, overview) = (&journal.plan, Overview::of(journal));
     let mut facts = vec![
         ("Run", plan.run.to_string()),
@@ -44,12 +44,18 @@ pub fn markdown(journal: &Journal) -> String {
             format!("{} by {}", journal.started, journal.started_by),
         ),
     ];
+    facts.extend(journal.terms.notes());
     facts.extend(overview.ended.map(|ended| {
         (
             "Ended",
             format!("{ended}, after {}", span(ended.since(journal.started))),
         )
     }));
+    facts
+}
+
+pub fn details(journal: &Journal) -> Vec<(&'static str, String)> {
+    let (plan, mut facts) = (&journal.plan, Vec::new());
     if let Some(old) = plan.old() {
         let objects = [&old.node, &old.host, &old.machine].into_iter().flatten();
         facts.extend(objects.map(|target| ("Old object", format!("{target}, UID {}", target.uid))));
@@ -129,14 +135,26 @@ pub fn markdown(journal: &Journal) -> String {
         journal
             .holds
             .iter()
-            .map(|open| ("Open hold", open.hold.to_string())),
+            .map(|open| ("Still active", open.hold.to_string())),
     );
     let findings = plan.warnings.iter().chain(&journal.finding);
     facts.extend(
         findings.map(|finding| ("Finding", format!("{}: {}", finding.code, finding.evidence))),
     );
 
-    let mut text = head(&plan.title(), facts);
+    facts.extend(
+        left_by(journal)
+            .into_iter()
+            .map(|item| ("Left to do", item.text)),
+    );
+    facts
+}
+
+pub fn markdown(journal: &Journal) -> String {
+    let mut text = head(
+        &journal.plan.title(),
+        [summary(journal), details(journal)].concat(),
+    );
     text += "\n## Timeline\n\nAn action is recorded before it is tried.\n\n| Time | Step | What | Evidence |\n|---|---|---|---|\n";
     for entry in &journal.entries {
         let what = if entry.kind == EntryKind::Done {

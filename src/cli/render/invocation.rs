@@ -1,9 +1,14 @@
-//! The name that the command was called by: its own, or that of an oc or kubectl plugin.
+//! Makes the commands in messages work as printed: they get the name that this program was called
+//! by, and the flags that lead to its cluster.
 
 use std::path::Path;
 use std::sync::LazyLock;
 
 use clap::Command;
+use itertools::Itertools;
+use parking_lot::RwLock;
+
+use crate::model::quoted;
 
 const OWN: &str = "replace-node";
 
@@ -35,25 +40,107 @@ fn reword_as(name: &str, text: &str) -> String {
     reworded
 }
 
-/// Names the command, in text for a person, as it was called. Stored records keep its own name.
-pub fn reword(text: &str) -> String {
-    reword_as(&NAME, text)
+/// Flags with their values.
+pub type Flags = Vec<(&'static str, String)>;
+
+static CLUSTER: RwLock<Flags> = RwLock::new(Vec::new());
+
+/// From now on, every command that is printed gets these flags.
+pub fn lead_to(cluster: Flags) {
+    *CLUSTER.write() = cluster;
 }
 
-/// The same for help.
+/// Changes each whole command that stands in backquotes.
+pub fn map_commands(text: &str, change: impl Fn(&str) -> String) -> String {
+    let (count, programs) = (
+        text.split('`').count(),
+        ["replace-node ", "oc ", "kubectl ", "ssh-keygen "],
+    );
+    let part = |(index, part): (usize, &str)| match index % 2 == 1
+        && index + 1 < count
+        && programs.iter().any(|own| part.starts_with(own))
+    {
+        true => change(part),
+        false => part.into(),
+    };
+    text.split('`').enumerate().map(part).join("`")
+}
+
+/// Adds the flags of `cluster` to each command that names no cluster yet.
+pub fn with_cluster(text: &str, cluster: &Flags) -> String {
+    if cluster.is_empty() {
+        return text.into();
+    }
+    let add = |command: &str| {
+        let is_own = command.split(' ').take(2).contains(&OWN);
+        let flags = cluster
+            .iter()
+            .filter(|(flag, _)| is_own || *flag != "--management-kubeconfig");
+        let mut needless = [
+            " --kubeconfig",
+            " --context",
+            "oc login",
+            "ssh-keygen ",
+            "-node explain",
+            "-node discover",
+            "-node manifests",
+            " backup list",
+            " backup verify",
+        ]
+        .into_iter();
+        match needless.any(|own| command.contains(own))
+            || cluster
+                .iter()
+                .any(|(flag, _)| command.contains(&format!(" {flag} ")))
+        {
+            true => command.to_string(),
+            false => flags.fold(command.into(), |line, (flag, value)| {
+                format!("{line} {flag} {}", quoted(value))
+            }),
+        }
+    };
+    map_commands(text, |line| line.split(" | ").map(add).join(" | "))
+}
+
+/// Completes the commands in text for a person. Stored records and JSON keep the plain ones.
+pub fn reword(text: &str) -> String {
+    reword_as(&NAME, &with_cluster(text, &CLUSTER.read()))
+}
+
+/// Gives help the name that the program was called by.
 pub fn rename(command: Command) -> Command {
     let usage = format!("{0} NODE [OPTIONS]\n       {0} COMMAND [OPTIONS]", *NAME);
     let about = |command: Command| match command.get_about().map(ToString::to_string) {
-        Some(about) => command.about(reword(&about)),
+        Some(about) => command.about(reword_as(&NAME, &about)),
         None => command,
     };
     let command = command.bin_name(*NAME).override_usage(usage);
     command.mut_subcommands(about)
 }
 
+pub fn name() -> &'static str {
+    &NAME
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_command_gets_the_cluster_once_and_only_flags_that_it_knows() {
+        let cluster = vec![
+            ("--management-kubeconfig", "m".into()),
+            ("--context", "my lab".into()),
+        ];
+        let text = "Run `replace-node status`, `oc process x | oc create -f -`, `oc login` or `--dhcp`. `oc cut";
+        let once = with_cluster(text, &cluster);
+        assert_eq!(
+            once,
+            "Run `replace-node status --management-kubeconfig m --context 'my lab'`, \
+            `oc process x --context 'my lab' | oc create -f - --context 'my lab'`, `oc login` or `--dhcp`. `oc cut"
+        );
+        assert_eq!(with_cluster(&once, &cluster), once);
+    }
 
     #[test]
     fn only_commands_to_type_are_reworded_and_only_once() {

@@ -4,14 +4,13 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::plan_text::row;
-use super::ui::{self, wrap};
+use super::ui::{self, row, wrap};
 
 use crate::model::{
     ABORT, About, Completion, EntryKind, FORGET, Fence, Finding, Job, Journal, Phase, Plan, State,
-    Step, all_of, quoted, sentence, span,
+    Step, Time, all_of, quoted, sentence, span,
 };
-use crate::service::{Failure, OpenRun, may_abort, next_for};
+use crate::service::{Failure, OpenRun, left_by, may_abort, next_for};
 
 /// What a run that has not finished has done to the cluster so far.
 fn standing(journal: &Journal) -> Vec<String> {
@@ -67,7 +66,10 @@ fn standing(journal: &Journal) -> Vec<String> {
         (!tried.is_empty()).then(|| format!("Tried in this step: {tried}.")),
         migrating.then(|| "Each virtual machine that was asked to leave still migrates, as soon as a node can take it. `oc get vmim -A` lists the migrations.".into()),
 two_voters.then(|| "Until a third member is healthy, etcd cannot lose another.".into()),
-        (!holds.is_empty()).then(|| format!("Open holds: {holds}.")),
+        (!holds.is_empty()).then(|| match journal.state.over() {
+ true => format!("Still active: {holds}."),
+ false => format!("Still active: {holds}. The run undoes that when it ends."),
+}),
         journal
             .backup
             .as_ref()
@@ -123,7 +125,7 @@ pub fn headline(journal: &Journal) -> String {
 }
 
 /// A run as `status` shows it.
-pub fn open(run: &OpenRun, journal: &Journal, commands: &Commands) -> String {
+pub fn open((run, now): (&OpenRun, Time), journal: &Journal, commands: &Commands) -> String {
     let overview = &run.overview;
     let mut text = wrap("", &headline(journal));
     text.extend(
@@ -138,6 +140,18 @@ pub fn open(run: &OpenRun, journal: &Journal, commands: &Commands) -> String {
             .iter()
             .map(|finding| wrap("  why: ", &finding.evidence)),
     );
+    if let Some(step) = run.progress.as_ref().filter(|_| run.driven) {
+        let (whole, own) = (
+            span(now.since(journal.started)),
+            span(now.since(step.step_started)),
+        );
+        let limit = span(step.step_deadline.since(step.step_started));
+        text += &wrap(
+            "  time: ",
+            &format!("{whole} in all; {own} in this step, whose usual limit is {limit}"),
+        );
+        text.extend(step.waiting.map(|why| wrap("  now: ", why)));
+    }
     match overview.holder {
         Some(holder) if run.driven => {
             return text
@@ -172,8 +186,8 @@ pub fn stopped(journal: &Journal, finding: Option<Finding>, commands: &Commands)
     let names_abort = next_for(journal, finding.as_ref())
         .commands()
         .any(|own| [ABORT, FORGET].contains(own));
-    let give_up =
-        (!names_abort).then(|| advice!["To give up instead, run ", abort, "."].worded(&commands.0));
+    let give_up = (!names_abort && !journal.committed)
+        .then(|| advice!["To give up instead, run ", abort, "."].worded(&commands.0));
     let mut failure = Failure::stopped(format!(
         "{cause} at {}\n{}",
         position(journal),
@@ -204,12 +218,19 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, commands: &Commands) -> 
         | Job::Maintain
             if plan.batch().is_none() =>
         {
-            format!("replace-node {title}")
+            format!("run `replace-node {title}`")
         }
-        _ => "the same command".into(),
+        _ => "give the same command".into(),
     };
     let mut text = match journal.state {
         State::Succeeded => format!("Done: {title}, in {took}.\n"),
+        State::Rebooted => wrap(
+            "",
+            &format!(
+                "Done: {} came back after a reboot, and was not replaced. That took {took}.",
+                plan.subject()
+            ),
+        ),
         State::Degraded => format!("Finished, but not cleanly: {title}, in {took}.\n"),
         State::Maintenance => format!(
             "{} is off. You can work on its server now.\n",
@@ -235,16 +256,6 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, commands: &Commands) -> 
                 .map(|backup| row("Backup", &backup.folder)),
         );
         text += &ui::findings(journal.finding.as_slice());
-        // `recover` needs SSH, and accepts no key that has changed.
-        if let Some(name) = plan
-            .new_name()
-            .filter(|_| plan.role.runs_etcd() && plan.successor().is_some())
-        {
-            text += &row(
-                "SSH",
-                format!("{name} has a new host key. Run `ssh-keygen -R {name}`, and log in once."),
-            );
-        }
         if plan.kept().is_some() {
             let name = plan.subject();
             text += &row(
@@ -254,21 +265,21 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, commands: &Commands) -> 
                 ),
             );
         }
-    } else {
+    } else if journal.state != State::Rebooted {
         text.extend(standing(journal).iter().map(|line| wrap("  ", line)));
         let next = match (journal.state, journal.committed) {
             (State::Aborted, false) if journal.is_off_for_work() => {
                 format!(
-                    "The server stays off, and its host stays detached. To install it again: replace-node {}",
+                    "The server stays off, and its host stays detached. To install it again, run `replace-node {}`.",
                     plan.subject()
                 )
             }
             (State::Aborted, false) if journal.old_server_is_fenced() => {
-                format!("Metal3 powers an attached host on again. To start again: {again}")
+                format!("Metal3 powers an attached host on again. To start again, {again}.")
             }
-            (State::Aborted, false) => format!("To start again: {again}"),
+            (State::Aborted, false) => format!("To start again, {again}."),
             (State::Aborted, true) => {
-                format!("Release any open hold by hand. To take over what is left: {again}")
+                format!("Undo by hand what is still active. To take over what is left, {again}.")
             }
             _ => commands.next(journal, None),
         };
@@ -276,8 +287,8 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, commands: &Commands) -> 
     }
     text + &row(
         "Record",
-        saved.map_or(format!("replace-node audit {}", plan.run), |path| {
+        saved.map_or(format!("`replace-node audit {}`", plan.run), |path| {
             path.display().to_string()
         }),
-    )
+    ) + &super::follow_up_text::left_to_do(&left_by(journal))
 }

@@ -1,23 +1,21 @@
 //! A plan as a person reads it.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use super::ui::{self, wrap};
+use super::impact;
+use super::setting::Setting;
+use super::ui::{self, row, wrap};
 use crate::domain::objects::kubernetes::CARRIED;
 use crate::domain::objects::{Raw, render};
 use crate::model::{
-    Batch, Code, Fence, Finding, Group, Job, Labels, New, Old, Plan, Step, Taint, Target, all_of,
+    Batch, Code, Fence, Finding, Group, Job, Labels, New, Old, Plan, Step, Taint, Target, Time,
+    all_of, span,
 };
 use crate::service::order;
 
-pub fn row(label: &str, text: impl AsRef<str>) -> String {
-    wrap(&format!("  {label:<9} "), text.as_ref())
-}
-
-fn old_side(plan: &Plan, old: &Old, findings: &[Finding]) -> String {
+fn old_side(plan: &Plan, old: &Old, findings: &[Finding], now: Time) -> String {
     let is_down = findings
         .iter()
         .any(|finding| finding.code == Code::TargetDown);
@@ -37,6 +35,11 @@ fn old_side(plan: &Plan, old: &Old, findings: &[Finding]) -> String {
     let addresses = old.addresses.iter().map(|ip| format!(", {ip}")).join("");
     let facts = format!("{}, {state}{addresses}", plan.role);
     let mut text = row("Node", format!("{} ({facts})", old.name));
+    text.extend(
+        old.down_since
+            .map(|since| row("Down", format!("not Ready for {}", span(now.since(since))))),
+    );
+    text.extend(impact::reboot(plan).map(|line| row("Reboot", line)));
     if plan.departure().only_drains() {
         return text;
     }
@@ -252,7 +255,8 @@ fn group_side(group: &Group) -> String {
 
 fn batch_side(batch: &Batch) -> String {
     let mut text = format!(
-        "Nodes, in this order and at most {} at a time\n",
+        "{}Nodes, in this order and at most {} at a time\n",
+        wrap("", impact::each_node(batch)),
         batch.max_unavailable
     );
     for (index, item) in batch.nodes.iter().enumerate() {
@@ -261,13 +265,13 @@ fn batch_side(batch: &Batch) -> String {
     text
 }
 
-pub fn plan(plan: &Plan, place: (&str, PathBuf), findings: &[Finding]) -> String {
-    with_steps_done(plan, place, findings, &BTreeSet::new())
+pub fn plan(plan: &Plan, setting: &Setting, findings: &[Finding]) -> String {
+    with_steps_done(plan, setting, findings, &BTreeSet::new())
 }
 
 /// The plan of a run that has finished the steps in `done`.
-pub fn open_plan(plan: &Plan, place: (&str, PathBuf), done: &BTreeSet<Step>) -> String {
-    with_steps_done(plan, place, &plan.warnings, done)
+pub fn open_plan(plan: &Plan, setting: &Setting, done: &BTreeSet<Step>) -> String {
+    with_steps_done(plan, setting, &plan.warnings, done)
 }
 
 fn was_done_by_take_out(plan: &Plan, step: Step) -> bool {
@@ -287,30 +291,29 @@ fn was_done_by_take_out(plan: &Plan, step: Step) -> bool {
     ) && plan.old().is_some_and(is_gone)
         && plan.etcd().is_none_or(|etcd| etcd.remove.is_empty())
 }
+
 fn with_steps_done(
     plan: &Plan,
-    (server, backup_dir): (&str, PathBuf),
+    setting: &Setting,
     findings: &[Finding],
     done: &BTreeSet<Step>,
 ) -> String {
-    let cluster = &plan.cluster;
-    let mut text = format!("Plan: {}\n", plan.title());
-    text += &row(
-        "Cluster",
-        format!("{}, {}, {}", cluster.name, cluster.version.titled(), server),
-    );
+    let mut text = format!("Plan: {}\n", plan.title()) + &impact::cluster(plan, &setting.server);
     if plan.backs_up() {
-        text += &row("Backup in", backup_dir.display().to_string());
+        text += &row("Backup in", setting.backup_place());
     }
+    text += &row("Time", setting.duration());
+    text.extend(setting.window().map(|window| row("Window", window)));
+    text.extend(setting.terms.notes().map(|(label, note)| row(label, note)));
     if let Some(old) = plan.old() {
         text += match plan.job() {
             Job::Replace | Job::RebuildStorage => "Old node\n",
             Job::Remove | Job::TakeOut => "Node to remove\n",
-            Job::RepairEtcd | Job::Maintain | Job::Drain | Job::Add | Job::Recycle => {
-                "Node that stays\n"
-            }
+            Job::Maintain => "Node to shut down\n",
+            Job::RepairEtcd => "Node to repair\n",
+            Job::Drain | Job::Add | Job::Recycle => "Node to drain\n",
         };
-        text += &old_side(plan, old, findings);
+        text += &old_side(plan, old, findings, setting.now);
     }
     if let Some(new) = plan.successor() {
         text += "New node\n";
@@ -323,13 +326,19 @@ fn with_steps_done(
         let mark = if done.contains(&step) {
             "done"
         } else if was_done_by_take_out(plan, step) {
-            "done by take-out; checked again"
+            "done by take-out"
         } else if step.declared().irreversible {
             "irreversible"
         } else {
             ""
         };
-        text += format!("  {:>2}  {:<42}{mark}", index + 1, step.title()).trim_end();
+        text += format!(
+            "  {:>2}  {:<42}{:>7}  {mark}",
+            index + 1,
+            step.title(),
+            setting.step_duration(step)
+        )
+        .trim_end();
         text.push('\n');
     }
     text + &ui::findings(findings)

@@ -30,6 +30,8 @@ pub struct Progress {
 struct State {
     heading: Option<String>,
     started: Instant,
+    /// How long the step may take.
+    deadline: Option<Duration>,
     status: String,
     printed: Instant,
     /// The lines at the bottom of the terminal that are drawn again.
@@ -42,6 +44,7 @@ impl Progress {
         let state = State {
             heading: None,
             started: now,
+            deadline: None,
             status: String::new(),
             printed: now,
             live: None,
@@ -62,13 +65,21 @@ impl Progress {
         ))
     }
 
+    fn limit(state: &State) -> String {
+        state
+            .deadline
+            .map(|deadline| format!("  (limit {})", span(deadline)))
+            .unwrap_or_default()
+    }
+
     fn erase(state: &mut State) {
         state.live.take().inspect(|live| live.finish_and_clear());
     }
 
     fn draw(&self, state: &mut State) {
         let status = (!state.status.is_empty()).then(|| wrap(INDENT, &printable(&state.status)));
-        let text = Vec::from_iter(Self::timed(state).into_iter().chain(status)).join("\n");
+        let timed = Self::timed(state).map(|line| line + &Self::limit(state));
+        let text = Vec::from_iter(timed.into_iter().chain(status)).join("\n");
         if self.width.is_some()
             && !text.is_empty()
             && let Ok(style) = ProgressStyle::with_template("{msg}")
@@ -99,10 +110,16 @@ impl Progress {
             (Some(heading), Instant::now(), String::new());
     }
 
+    /// Takes the step in progress off a terminal.
+    pub fn clear(&self) {
+        Self::erase(&mut self.state.borrow_mut());
+    }
+
     /// Leaves what is on a terminal as it stands.
     pub fn leave(&self) {
         let state = &mut *self.state.borrow_mut();
-        (state.heading, state.status, state.live) = (None, String::new(), None);
+        (state.heading, state.status, state.live, state.deadline) =
+            (None, String::new(), None, None);
     }
 
     /// Begins a step that has no number.
@@ -126,13 +143,24 @@ impl Progress {
             Event::Done(evidence) => info!("done: {evidence}"),
         }
         match event {
-            Event::Started { index, of, step } => {
+            Event::Started {
+                index,
+                of,
+                step,
+                deadline,
+            } => {
+                state.deadline = Some(deadline);
                 self.head(state, format!("[{index:>2}/{of}] {}", step.title()))
             }
 
             Event::Waiting(text) | Event::Acting(text) => {
                 if self.width.is_none() {
-                    self.log(state, &text);
+                    let limit = if state.status.is_empty() {
+                        Self::limit(state)
+                    } else {
+                        String::new()
+                    };
+                    self.log(state, &format!("{text}{limit}"));
                 }
                 state.status = text;
             }
@@ -159,7 +187,7 @@ impl Progress {
             if self.width.is_some() {
                 self.draw(state);
             } else if state.printed.elapsed() >= REMINDER && !state.status.is_empty() {
-                let reminder = format!("still: {}", state.status);
+                let reminder = format!("still: {}{}", state.status, Self::limit(state));
                 self.log(state, &reminder);
             }
         }

@@ -258,7 +258,7 @@ pub fn summary(run: &Recovery) -> String {
     text
 }
 
-pub fn markdown(run: &Recovery) -> String {
+pub fn facts(run: &Recovery) -> Vec<(&'static str, String)> {
     let (plan, cluster) = (&run.plan, &run.plan.cluster);
     let facts = [
         ("Run", plan.run.to_string()),
@@ -272,7 +272,7 @@ pub fn markdown(run: &Recovery) -> String {
         ("Started", format!("{} by {}", run.started, run.started_by)),
         ("Outcome", summary(run)),
     ];
-    let title = format!("{} {}", plan.command(), cell(&cluster.name));
+
     let backups = plan
         .backup
         .iter()
@@ -287,7 +287,14 @@ pub fn markdown(run: &Recovery) -> String {
         .warnings
         .iter()
         .map(|finding| ("Warning", format!("{}: {}", finding.code, finding.evidence)));
-    let mut text = head(&title, facts.into_iter().chain(backups).chain(warnings));
+    facts.into_iter().chain(backups).chain(warnings).collect()
+}
+
+pub fn markdown(run: &Recovery) -> String {
+    let mut text = head(
+        &format!("{} {}", run.plan.command(), cell(&run.plan.cluster.name)),
+        facts(run),
+    );
     text += "\n| Time | Step | Entry |\n|---|---|---|\n";
     text.extend(run.entries.iter().map(|entry| {
         format!(

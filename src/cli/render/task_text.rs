@@ -41,7 +41,7 @@ pub fn open(task: &TaskRecord, flags: &str) -> String {
     text + &wrap("  next: ", &next)
 }
 
-fn markdown(task: &TaskRecord) -> String {
+pub fn facts(task: &TaskRecord) -> Vec<(&'static str, String)> {
     let mut facts = vec![
         ("Run", task.run.to_string()),
         ("Outcome", task.state.to_string()),
@@ -53,16 +53,16 @@ fn markdown(task: &TaskRecord) -> String {
     facts.extend(task.ended.map(|ended| ("Ended", ended.to_string())));
     facts.extend(task.claims.iter().map(|claim| ("Claim", claim.to_string())));
     facts.extend(task.results.iter().map(|line| ("Result", line.clone())));
-    head(&audit::cell(&task.title()), facts)
+    facts
 }
 
 /// The record of any operation, for a change ticket.
 pub fn any_markdown(recorded: &Recorded) -> String {
     match recorded {
         Recorded::Run(journal) => audit::markdown(journal),
-        Recorded::Task(task) => task
-            .recovery
-            .as_deref()
-            .map_or_else(|| markdown(task), recovery_text::markdown),
+        Recorded::Task(task) => task.recovery.as_deref().map_or_else(
+            || head(&audit::cell(&task.title()), facts(task)),
+            recovery_text::markdown,
+        ),
     }
 }

@@ -8,14 +8,18 @@ use console::{Term, measure_text_width};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::invocation::reword;
+use super::invocation::{map_commands, reword};
+pub use crate::model::printable;
 use crate::model::{Finding, sentence};
 use crate::service::Failure;
 
 /// The version of every JSON and YAML result, apart from Kubernetes manifests.
 const OUTPUT_VERSION: u32 = 1;
 
+const NO_BREAK: &str = "\u{a0}";
+
 static RESULT_LOST: AtomicBool = AtomicBool::new(false);
+static NO_READER: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -23,13 +27,16 @@ pub enum Format {
     Text,
     Json,
     Yaml,
+    Prometheus,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Ui {
     pub format: Format,
     /// Its result is one part of another command's progress.
     pub nested: bool,
+    /// Each result takes the place of the last one on a terminal.
+    pub redraws: bool,
 }
 
 impl Ui {
@@ -44,7 +51,7 @@ impl Ui {
             return self.note(&text());
         }
         let rendered = match self.format {
-            Format::Text => Ok(printable(&reword(&text()))),
+            Format::Text | Format::Prometheus => Ok(printable(&reword(&text()))),
             Format::Json => json(value),
             Format::Yaml => serde_saphyr::to_string(&versioned(value)).map_err(|e| e.to_string()),
         };
@@ -56,12 +63,21 @@ impl Ui {
 
     /// Prints text that is already safe, such as manifests, on stdout.
     pub fn raw(self, text: &str) {
+        if self.redraws && std::io::stdout().is_terminal() {
+            let _ = Term::stdout().clear_screen();
+        }
         let written = writeln!(std::io::stdout(), "{}", text.trim_end_matches('\n'));
+        NO_READER.fetch_or(written.is_err(), Ordering::Relaxed);
         // Nothing here may stop a replacement, and a closed pipe is its reader's choice.
         if let Some(why) = written.err().filter(|e| e.kind() != ErrorKind::BrokenPipe) {
             RESULT_LOST.store(true, Ordering::Relaxed);
             self.note(&format!("error: the result cannot be written: {why}"));
         }
+    }
+
+    /// Whether a further result would be lost too, as it is in a pipe that has been closed.
+    pub fn has_no_reader(self) -> bool {
+        NO_READER.load(Ordering::Relaxed)
     }
 
     /// Whether stdout failed, as it does on a full disk.
@@ -75,11 +91,17 @@ impl Ui {
         let _ = writeln!(std::io::stderr(), "{text}");
     }
 
+    pub fn note_if_any(self, text: &str) {
+        if !text.is_empty() {
+            self.note(text);
+        }
+    }
+
     pub fn failure(self, failure: &Failure) {
         let text = failed(failure);
         tracing::info!("{text}");
         self.note(&text);
-        if self.format != Format::Text {
+        if matches!(self.format, Format::Json | Format::Yaml) {
             self.result(failure, String::new);
         }
     }
@@ -104,20 +126,6 @@ pub fn json<T: Serialize>(value: &T) -> Result<String, String> {
     serde_json::to_string_pretty(&versioned(value)).map_err(|error| error.to_string())
 }
 
-/// Escapes control and direction characters, which a file or a BMC could use to fake output.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        let direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (c.is_control() && c != '\n') || direction {
-            safe.extend(c.escape_default());
-        } else {
-            safe.push(c);
-        }
-    }
-    safe
-}
-
 /// The terminal's width, or `None` when stderr goes to a log, whose lines stay whole.
 pub fn width() -> Option<usize> {
     let (_, columns) = Term::stderr().size_checked().filter(|_| !cfg!(test))?;
@@ -131,13 +139,19 @@ pub fn wrap(label: &str, text: &str) -> String {
         return format!("{label}{text}\n");
     };
     let indent = " ".repeat(measure_text_width(label));
-    // Names, flags and addresses stay in one piece, so that they can be copied.
+    // Names, addresses and commands stay in one piece, so that they can be copied.
+    let text = map_commands(text, |command| command.replace(' ', NO_BREAK));
     let options = textwrap::Options::new(width - 1)
         .initial_indent(label)
         .subsequent_indent(&indent)
         .word_splitter(textwrap::WordSplitter::NoHyphenation)
         .break_words(false);
-    textwrap::fill(text, options) + "\n"
+    textwrap::fill(&text, options).replace(NO_BREAK, " ") + "\n"
+}
+
+/// One line of a plan or a result.
+pub fn row(label: &str, text: impl AsRef<str>) -> String {
+    wrap(&format!("  {label:<9} "), text.as_ref())
 }
 
 pub fn failed(failure: &Failure) -> String {

@@ -128,12 +128,11 @@ pub fn describe(
         }
         Job::Replace => (
             "The OSDs come back only if the pool installs the same server under the same name, and does not clean its disks.",
-            "If it does not, purge them by hand: see docs/guides/storage.md.",
+            "If it does not, purge them by hand: see docs/storage.md.",
         ),
-        Job::Remove | Job::RebuildStorage | Job::RepairEtcd | Job::Add | Job::Recycle => (
-            LOST,
-            "Afterwards, purge them by hand: see docs/guides/storage.md.",
-        ),
+        Job::Remove | Job::RebuildStorage | Job::RepairEtcd | Job::Add | Job::Recycle => {
+            (LOST, "Afterwards, purge them by hand: see docs/storage.md.")
+        }
     };
     out.warn(
         Code::OdfOsds,

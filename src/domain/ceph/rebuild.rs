@@ -20,7 +20,7 @@ pub fn run_to_rebuild<'a>(
         out.block(
             Code::StorageUnfit,
             format!("No run on record has installed {name} and left an OSD to purge."),
-            next.unwrap_or("To purge an OSD by hand, see docs/guides/storage.md.".into()),
+            next.unwrap_or("To purge an OSD by hand, see docs/storage.md.".into()),
         );
         return None;
     };

@@ -36,7 +36,10 @@ pub fn equipment(host: &Host) -> Equipment {
         disks: counted(
             own.disks
                 .iter()
-                .filter_map(|disk| Some(format!("{} GB", disk.size_bytes? / 1_000_000_000))),
+                .filter_map(|disk| Some(disk.size_bytes? / 1_000_000_000))
+                // The Assisted Installer lists the virtual CD that the server booted from.
+                .filter(|gigabytes| *gigabytes >= 5)
+                .map(|gigabytes| format!("{gigabytes} GB")),
         ),
         boot_mode: host.boot_mode,
         firmware: own.firmware.clone(),

@@ -4,9 +4,23 @@
 use crate::domain::objects::metal3::DETACHED;
 use crate::domain::survey::assessment::Assessment;
 use crate::domain::survey::chain::Chain;
-use crate::model::{Code, Fact, New};
+use crate::model::{Code, Fact, New, NodeName};
 
 const REMOVAL: &str = "bmac.agent-install.openshift.io/remove-agent-and-node-on-delete";
+
+/// The change to the hub's ClusterInstance, as the end of a sentence.
+pub fn edit(name: &NodeName, new: Option<&New>) -> String {
+    let delete = format!(
+        "delete the entry `hostName: {name}` from spec.nodes of the ClusterInstance, in Git if it comes from there."
+    );
+    match new {
+        None => delete,
+        Some(new) => format!(
+            "{delete} In a second change, add it again with `hostName: {}`, `bmcAddress: {}`, `bootMACAddress: {}` and `suppressedManifests: [BareMetalHost]`; without the last, the hub would install the server again.",
+            new.name, new.bmc, new.boot_mac
+        ),
+    }
+}
 
 /// Says what to change at the hub once the node has gone, or `new` has taken its place.
 pub fn warn(out: &mut Assessment, hub: &Fact<String>, chain: &Chain, new: Option<&New>) {
@@ -34,18 +48,9 @@ pub fn warn(out: &mut Assessment, hub: &Fact<String>, chain: &Chain, new: Option
         ),
     };
     let before = format!(
-        "On the hub, before this run: see that the host has the annotation {DETACHED}, or the hub can power its server on; and run `oc -n {cluster} annotate bmh {name} {REMOVAL}-`."
+        "On the hub, before this run: see that the host has the annotation {DETACHED}, or the hub can power its server on; and run `oc --context HUB -n {cluster} annotate bmh {name} {REMOVAL}-`."
     );
-    let entry = format!(
-        "the entry `hostName: {name}` from spec.nodes of the ClusterInstance, in Git if it comes from there"
-    );
-    let after = match new {
-        None => format!("Afterwards, delete {entry}."),
-        Some(new) => format!(
-            "Afterwards, delete {entry}. In a second change, add it again with `hostName: {}`, `bmcAddress: {}`, `bootMACAddress: {}` and `suppressedManifests: [BareMetalHost]`; without the last, the hub would install the server again.",
-            new.name, new.bmc, new.boot_mac
-        ),
-    };
+    let after = format!("Afterwards, {}", edit(name, new));
     out.warn(
         Code::HubRecord,
         format!("A hub installed this cluster. Its BareMetalHost {cluster}/{name} and its Agent, made from ClusterInstance {cluster}, will describe a node that is gone.{danger}"),

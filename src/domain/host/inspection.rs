@@ -93,11 +93,11 @@ pub fn stop_on_failure(s: Situation, host: &Host) -> Result<(), Pending> {
     blocked(
         Code::InspectionFailed,
         format!(
-            "The new server did not report to Metal3: {}.{untouched}",
+            "The new server did not report back to Metal3: {}.{untouched}",
             host.condition()
         ),
         advice![
-            "Look at its console. Correct its boot MAC or its network, as with ",
+            "Check its console, its virtual media and its VLAN. To correct its boot MAC or its network, run ",
             resume_with("--amend --boot-mac MAC"),
             " or ",
             resume_with("--amend --network-data FILE"),

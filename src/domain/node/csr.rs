@@ -12,6 +12,10 @@ use crate::domain::objects::{Parsed, Raw};
 use crate::model::{CertificateRequest, Csr};
 
 pub fn csr(raw: &Value) -> Parsed<Csr> {
+    let approval = raw
+        .items("/status/conditions")
+        .iter()
+        .find(|own| own["type"] == "Approved");
     Ok(Csr {
         meta: raw.meta(),
         signer: raw.text("/spec/signerName").into(),
@@ -19,6 +23,12 @@ pub fn csr(raw: &Value) -> Parsed<Csr> {
         groups: raw.typed("/spec/groups")?,
         usages: raw.typed("/spec/usages")?,
         approved: raw.is("Approved"),
+        approval: approval
+            .map(|own| {
+                own.some_text("/message")
+                    .unwrap_or_else(|| own.text("/reason").into())
+            })
+            .unwrap_or_default(),
         denied: raw.is("Denied") || raw.is("Failed"),
         request: raw.base64("/spec/request").and_then(|pem| request(&pem)),
     })

@@ -8,6 +8,7 @@ use crate::model::{
     Action, Code, Csr, Decision, Fix, Node, NodeName, Object, RESUME, Situation, act, blocked,
     minutes, short, wait,
 };
+use itertools::Itertools;
 
 /// Whether `asked` is what a node called `name` says when DHCP or DNS is not as planned.
 fn misnamed(asked: &str, name: &str) -> bool {
@@ -35,7 +36,15 @@ pub fn approve(s: Situation) -> Decision {
         .collect();
 
     if node.is_some() && own.iter().any(|csr| csr.approved) {
-        return Ok(format!("{name} has its client and serving certificates"));
+        // The cluster's own approver may have been quicker than this run.
+        let granted = s.facts.csrs.all()?.iter().filter(|csr| {
+            csr.approved && asked_name(csr) == Some(name) && expected.could_have_made(csr)
+        });
+        let by = granted.map(|csr| format!("; {}", csr.approval)).unique();
+        return Ok(format!(
+            "{name} has its client and serving certificates{}",
+            String::from_iter(by)
+        ));
     }
     // A kubelet waits on its newest request only.
     let mut pending = own.iter().take_while(|csr| !csr.approved);

@@ -8,6 +8,7 @@ pub mod leftovers;
 pub mod maintenance;
 pub mod metadata;
 pub mod preflight;
+pub mod reboot;
 pub mod taken_out;
 #[cfg(test)]
 pub mod tests;

@@ -117,6 +117,7 @@ pub fn resource(kind: Kind) -> Resource {
         ReplicaSet => ("apps", "v1", "replicasets"),
         Secret => ("", "v1", "secrets"),
         SelfSubjectAccessReview => ("authorization.k8s.io", "v1", "selfsubjectaccessreviews"),
+        SelfSubjectReview => ("authentication.k8s.io", "v1", "selfsubjectreviews"),
         Signer => ("certificates.k8s.io", "v1", "signers"),
         SriovNetworkNodePolicy => (
             "sriovnetwork.openshift.io",

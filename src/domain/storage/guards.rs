@@ -164,8 +164,7 @@ pub fn claims_kept(s: Situation) -> Decision {
                 ". To accept its loss, run ",
                 resume_with("--accept-data-loss"),
                 "."
-            ]
-            .into(),
+            ],
             ..finding
         }
         .into()),

@@ -126,7 +126,10 @@ pub fn follow<'a>(name: &NodeName, links: &Links<'a>) -> Result<Chain<'a>, Findi
         .chain(machine.and_then(|m| m.node.clone()));
     if let Some(other) = { claimants }.find(|other| other != name) {
         let next = format!("If that is the node to replace, run `replace-node {other}`.");
-        let evidence = format!("The host or Machine that {name} leads to belongs to Node {other}.");
+        let evidence = match crate::model::short(other.as_str()) == name.as_str() {
+            true => format!("The node's full name is {other}."),
+            false => format!("The host or the Machine of {name} belongs to Node {other}."),
+        };
         return Err(Finding::blocker(Code::ChainConflict, evidence, next));
     }
 

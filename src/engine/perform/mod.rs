@@ -123,8 +123,7 @@ impl Executor<'_> {
                     "Change the power on the BMC's own pages, then run ",
                     RESUME,
                     "."
-                ]
-                .into(),
+                ],
                 ..error.finding(&old.server.bmc)
             }),
             _ => Fault::Transient(format!("the BMC {error}")),
@@ -199,6 +198,14 @@ impl Executor<'_> {
             PowerOff | ShutDown { forced: true } => self.reset(s, Reset::ForceOff).await?,
             ShutDown { forced: false } => self.reset(s, Reset::GracefulShutdown).await?,
             PowerOn => self.reset(s, Reset::On).await?,
+            Reboot { on } => {
+                self.reset(s, if *on { Reset::On } else { Reset::ForceOff })
+                    .await?;
+                return Ok(Some(Note::Done(Done::Reboot {
+                    on: *on,
+                    at: cluster.now(),
+                })));
+            }
             SaveRecord => {
                 Store(cluster.clone())
                     .keep(plan, (s.old()?, s.kept()?), self.credentials)

@@ -6,37 +6,46 @@ use crate::adapter::node_report::NodeReader;
 use crate::adapter::node_shell::NodeShell;
 use crate::domain::storage;
 use crate::engine::fault::Fault;
-use crate::model::{Code, Done, Finding, HelperPod, Note, Situation, VolumeLink, resume_with};
+use crate::model::{
+    Code, Done, Finding, HelperPod, Note, RESUME, Situation, VolumeLink, resume_with,
+};
 
 impl Executor<'_> {
     pub(super) async fn backup(&self, s: Situation<'_>, on: &HelperPod) -> Result<Note, Fault> {
         let failed = |why| Fault::Refused(Code::BackupFailed, why);
+        let unsaved = |why| {
+            let flag = if s.journal.terms.backup_to.is_some() {
+                "--backup-to DIR"
+            } else {
+                "--backup-dir DIR"
+            };
+            let next = advice![
+                "Correct that and run ",
+                RESUME,
+                ". Or save it in another folder with ",
+                resume_with(flag),
+                "."
+            ];
+            Fault::Final(Finding::blocker(
+                Code::BackupFailed,
+                format!("The backup was not saved: {why}."),
+                next,
+            ))
+        };
+        let to = self
+            .options
+            .destination(&s.plan().cluster, &s.journal.terms)
+            .map_err(unsaved)?;
         let node = node(s, &on.node)?;
         let shell = NodeShell::open(self.cluster, on, &s.plan().run, false)
             .await
             .map_err(failed)?;
-        let taken = backup::take(
-            self.cluster,
-            self.etcd,
-            &shell,
-            node,
-            &self.options.backups_of(&s.plan().cluster),
-            s.facts.now,
-        )
-        .await;
+        let taken = backup::take(self.cluster, self.etcd, &shell, node, &to, s.facts.now).await;
         shell.close().await;
         match taken {
             Ok(record) => Ok(Note::Backup(record)),
             Err(BackupError::Source(why)) => Err(failed(why)),
-            Err(BackupError::Disk(why)) => Err(Fault::Final(Finding::blocker(
-                Code::BackupFailed,
-                format!("The backup was not saved: {why}."),
-                advice![
-                    "Free some space, or run ",
-                    resume_with("--backup-dir DIR"),
-                    "."
-                ],
-            ))),
+            Err(BackupError::Disk(why)) => Err(unsaved(why)),
         }
     }
 

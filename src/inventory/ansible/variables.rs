@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use crate::domain::objects::render::yaml;
 use crate::inventory::hosts::{fill, root_of_profile};
-use crate::inventory::report::{Report, slip_of};
+use crate::inventory::report::Report;
 use crate::inventory::row::{Field, Row, VAULT};
 use crate::inventory::tree::{KeyValue, Node};
+use crate::model::slip_of;
 use crate::model::{Line, RootHints};
 use serde_json::Value;
 

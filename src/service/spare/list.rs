@@ -12,7 +12,7 @@ use crate::service::context::Service;
 use crate::service::failure::Failure;
 use crate::service::plan::Planning;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SpareRow {
     pub name: HostName,
@@ -41,7 +41,7 @@ impl Planning<'_> {
         Ok(systems.iter().flat_map(faults).collect())
     }
 
-    pub(in crate::service) async fn spares(&self) -> Result<Vec<SpareRow>, Failure> {
+    pub async fn spares(&self) -> Result<Vec<SpareRow>, Failure> {
         let facts = &self.survey.facts;
         let (nodes, hosts) = (
             facts.nodes.all()?,

@@ -263,7 +263,7 @@ impl Fleet {
                 Code::BmcMissing,
                 format!("no BMC address is known for {name}"),
                 format!(
-                    "replace-node onboard {name} --bmc-address HOST, or pass --inventory FILE or --match BMC..."
+                    "Run `replace-node onboard {name} --bmc-address HOST`, or pass --inventory FILE or --match BMC..."
                 ),
             )),
         }

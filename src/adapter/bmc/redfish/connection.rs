@@ -134,6 +134,7 @@ impl Connection {
             .retry(reqwest::retry::never())
             // BMCs reset connections that are reused, and some match header names by case.
             .pool_max_idle_per_host(0)
+            .http1_only()
             .http1_title_case_headers();
         let (builder, direct) = match proxy::for_bmcs().map_err(BmcError::Unreachable)? {
             BmcRoute::Through(proxy) => (builder.proxy(*proxy), false),

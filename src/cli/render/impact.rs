@@ -1,0 +1,175 @@
+//! What a plan does to servers and users, for the last screen before a confirmation and for a change board.
+
+use std::time::Duration;
+
+use super::setting::Setting;
+use super::ui::{row, wrap};
+use crate::model::{Batch, Code, Fence, Job, Plan, Step, some_of, span};
+use crate::service::reboot::obstacle;
+
+pub fn cluster(plan: &Plan, server: &str) -> String {
+    let cluster = &plan.cluster;
+    row(
+        "Cluster",
+        format!("{}, {}, {server}", cluster.name, cluster.version.titled()),
+    )
+}
+
+pub fn each_node(batch: &Batch) -> &'static str {
+    match batch.each {
+        Job::Replace => {
+            "Each node is drained, powered off and reinstalled. That erases its root disk."
+        }
+        Job::Remove => "Each node is drained, and removed from the cluster.",
+        _ => "Each node is cordoned and drained. No disk is erased.",
+    }
+}
+
+/// The reboot that the plan tries, or the offer of one.
+pub fn reboot(plan: &Plan) -> Option<String> {
+    match plan.old()?.reboot_seconds {
+        Some(seconds) => Some(format!(
+            "tried first; if the node is back in {}, it is not replaced",
+            span(Duration::from_secs(seconds))
+        )),
+        None => (plan.job() == Job::Replace
+            && obstacle(plan).is_none()
+            && plan.warnings.iter().all(|own| own.code != Code::NewBoard))
+        .then(|| "not tried; add --reboot-first to try one before the replacement".into()),
+    }
+}
+
+/// The servers that are powered off, and the disks that are erased. Each line has a label.
+pub fn on_servers(plan: &Plan) -> Vec<(&'static str, String)> {
+    let mut lines = Vec::new();
+    if let Some(old) = plan.old() {
+        match &old.fence {
+            Fence::Bmc(server) => lines.push((
+                "Power off",
+                format!(
+                    "{}: {}, BMC {}",
+                    old.name,
+                    server.model,
+                    server.bmc.authority()
+                ),
+            )),
+            Fence::Attested { .. } => lines.push((
+                "Power off",
+                format!("{}: not checked; you state that it is off", old.name),
+            )),
+            Fence::StopEtcd | Fence::Delegated => {}
+        }
+    }
+    if let Some(new) = plan.successor() {
+        let server = if new.same_server {
+            "the same server".into()
+        } else {
+            format!("the server of {}", new.host)
+        };
+        lines.push((
+            "Erase",
+            format!("disk {} of {server}, BMC {}", new.root, new.bmc.authority()),
+        ));
+    }
+    let hosts = plan.hosts().iter().map(|host| match &host.root {
+        Some(root) => format!("disk {root} of {}", host.name),
+        None => format!("the root disk of {}", host.name),
+    });
+    match plan.group().filter(|group| group.arrivals > 0) {
+        Some(group) if group.hosts.is_empty() => lines.push((
+            "Erase",
+            "the root disk of each server that the pool chooses".into(),
+        )),
+        Some(_) => lines.push(("Erase", some_of(hosts))),
+        None => {}
+    }
+    if let Some(batch) = plan.batch() {
+        lines.push((
+            "Nodes",
+            format!(
+                "{}. {}",
+                some_of(batch.nodes.iter().map(|item| &item.name)),
+                each_node(batch)
+            ),
+        ));
+    }
+    lines
+}
+
+/// What users of the cluster notice.
+pub fn on_users(plan: &Plan) -> Vec<(&'static str, String)> {
+    let workloads = match (plan.old(), plan.batch()) {
+        (Some(old), _) if old.drain.is_some() => format!(
+            "The pods of {} are evicted, within their disruption budgets.",
+            old.name
+        ),
+        (Some(old), _) if old.down_since.is_some() => format!(
+            "{} is down already, so no running pod is stopped.",
+            old.name
+        ),
+        (_, Some(batch)) => format!(
+            "Pods are evicted within their disruption budgets, and the number of nodes at a time is at most {}.",
+            batch.max_unavailable
+        ),
+        _ => "No node is drained.".into(),
+    };
+    let is_warned = |code| plan.warnings.iter().any(|own| own.code == code);
+    let has_master = plan.is_on_master() || plan.items().iter().any(|item| item.role.runs_etcd());
+    let api = match plan.etcd() {
+        _ if is_warned(Code::EtcdOutage) => "The API stops twice, for about a minute each time.",
+        Some(etcd)
+            if etcd.quorum_override
+                && etcd.survivors.len() < 3
+                && plan.departure().is_deleted_by_run()
+                && !plan.adds_member_first() =>
+        {
+            "The API stops for about a minute at each restart of an etcd member."
+        }
+        _ if has_master => "No API outage is planned.",
+        _ => "The control plane is not touched.",
+    };
+    let etcd = match plan.etcd().map(|etcd| etcd.survivors.len()) {
+        Some(_) if plan.adds_member_first() => {
+            Some("The new member votes before the old one is removed.".into())
+        }
+        Some(..3) => Some(
+            "While the node is away, etcd cannot lose another member. That would stop the API."
+                .into(),
+        ),
+        Some(count) => Some(format!(
+            "While the node is away, etcd has {count} healthy voters."
+        )),
+        None => has_master.then(|| "While a master is away, etcd has one voter less.".into()),
+    };
+    [("Workloads", workloads), ("API", api.into())]
+        .into_iter()
+        .chain(etcd.map(|line| ("etcd", line)))
+        .collect()
+}
+
+/// The first step that `abort` cannot undo.
+pub fn point_of_no_return(plan: &Plan) -> Option<Step> {
+    plan.steps.iter().find(|step| step.declared().irreversible)
+}
+
+/// The plan has scrolled away by the time that the operator is asked.
+pub fn recap(plan: &Plan, setting: &Setting) -> String {
+    let mut text =
+        format!("\nYou are about to {}.\n", plan.title()) + &cluster(plan, &setting.server);
+    text.extend(
+        on_servers(plan)
+            .iter()
+            .map(|(label, line)| row(label, line)),
+    );
+    text.extend(reboot(plan).map(|line| row("Reboot", line)));
+    text += &row("Time", setting.duration());
+    let last = point_of_no_return(plan).map(|step| {
+        format!(
+            "From step {}, \"{}\", the run cannot be undone.",
+            plan.steps.number(step),
+            step.title()
+        )
+    });
+    text.extend(last.map(|line| wrap("", &line)));
+    text
+}
