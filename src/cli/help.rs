@@ -21,12 +21,25 @@ fn is_in(list: &str, arg: &Arg) -> bool {
         .is_some_and(|long| list.split(' ').contains(&long))
 }
 
+/// Without its heading, and with only the first part of its text.
+fn shortened(arg: Arg) -> Arg {
+    let text = arg.get_help().map(ToString::to_string).unwrap_or_default();
+    let end = [". ", "; ", " [default"]
+        .iter()
+        .filter_map(|mark| text.find(mark))
+        .min();
+    arg.help(text[..end.unwrap_or(text.len())].to_string())
+        .help_heading(None)
+        .hide_default_value(true)
+        .hide_env(true)
+}
+
 /// `path` is the command's name, such as `spare add`. It gets its own copies of the global flags,
 /// so that it can hide some.
-fn arrange(command: Command, path: &str, globals: &[Arg]) -> Command {
+fn arrange(command: Command, path: &str, (globals, is_short): (&[Arg], bool)) -> Command {
     let command = command.mut_subcommands(|own| {
         let path = format!("{path} {}", own.get_name());
-        arrange(own, &path, globals)
+        arrange(own, &path, (globals, is_short))
     });
     let Some(page) = page(path) else {
         return command;
@@ -42,7 +55,7 @@ fn arrange(command: Command, path: &str, globals: &[Arg]) -> Command {
                 arg
             };
             let is_minor = !is_in(page.main_flags, &arg);
-            arg.hide_short_help(is_minor)
+            if is_short { shortened(arg) } else { arg }.hide_short_help(is_minor)
         }
     };
     command
@@ -82,7 +95,7 @@ fn groups(command: &Command, described: bool) -> String {
 }
 
 /// The top page lists no flag, since each command's page has the global ones.
-pub fn arranged(command: Command) -> Command {
+pub fn arranged(command: Command, is_short: bool) -> Command {
     let globals = Vec::from_iter(command.get_arguments().cloned());
     let more = format!(
         "`{0} COMMAND -h` shows examples. `{0} --help` shows more.",
@@ -95,7 +108,7 @@ pub fn arranged(command: Command) -> Command {
     command
         .mut_subcommands(|own| {
             let path = own.get_name().to_string();
-            arrange(own, &path, &globals)
+            arrange(own, &path, (&globals, is_short))
         })
         .before_help(format!("Examples:\n{}", examples(&TOP)))
         .after_help(short)

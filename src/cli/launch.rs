@@ -84,7 +84,9 @@ pub async fn launch(session: &Session, planned: Planned, dry: &DryRunArgs) -> Ou
         .ui
         .note(&plan_text::plan(plan, &setting, &assessment.findings));
     if session.ui.interactive() && !session.yes {
-        session.ui.note(&impact::recap(plan, &setting));
+        session
+            .ui
+            .note(&impact::recap("You are about to", plan, &setting));
     }
     prompt::retype(session.ui, session.yes, plan.subject())?;
     session.start(cleared).await
@@ -179,6 +181,18 @@ async fn dry_run(session: &Session, assessment: &Assessment, args: &DryRunArgs) 
         },
     );
 
+    if let Some((plan, setting)) = shown
+        .as_ref()
+        .filter(|_| session.ui.interactive() && !manifests.is_empty())
+    {
+        // The manifests have pushed the plan off the screen.
+        session.ui.note(&match assessment.blocked() {
+            true => ui::findings(&Vec::from_iter(
+                findings.iter().filter(|own| own.blocks()).cloned(),
+            )),
+            false => impact::recap("A real run would", plan, setting),
+        });
+    }
     session.ui.note_if_any(&saved_files.join("\n"));
     session
         .ui

@@ -197,7 +197,10 @@ async fn carry_out(cli: Cli, ui: Ui) -> Outcome {
 }
 
 fn command() -> clap::Command {
-    help::arranged(invocation::rename(Cli::command()))
+    help::arranged(
+        invocation::rename(Cli::command()),
+        std::env::args_os().any(|word| word == "-h"),
+    )
 }
 
 async fn dispatch(command: Command, cluster: &ClusterArgs, ui: Ui) -> Outcome {

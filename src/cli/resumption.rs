@@ -35,20 +35,22 @@ async fn preview(session: &Session, journal: &Journal, amended: Option<&Amended>
 }
 
 fn described(journal: &Journal, changes: &[String]) -> String {
-    let mut text = wrap("", &journal_text::headline(journal));
+    let mut text = wrap("", &journal_text::headline(journal, "open"));
     text.extend(changes.iter().map(|change| wrap("  amend: ", change)));
     text
 }
 
+/// `ahead` is shown last.
 pub fn confirm(
     session: &Session,
     journal: &Journal,
-    changes: &[String],
+    (changes, ahead): (&[String], &str),
     question: &str,
 ) -> Result<(), Failure> {
     session.ui.note(
         &(described(journal, changes)
-            + &impact::cluster(&journal.plan, session.service.cluster.server())),
+            + &impact::cluster(&journal.plan, session.service.cluster.server())
+            + ahead),
     );
     prompt::confirm(session.ui, session.yes, question)
 }
@@ -86,7 +88,13 @@ pub async fn go_on(
     confirm(
         session,
         &seen,
-        amended.as_ref().map_or(&[], |amended| &amended.changes),
+        (
+            amended.as_ref().map_or(&[], |amended| &amended.changes),
+            &impact::ahead(
+                amended.as_ref().map_or(&seen.plan, |amended| &amended.plan),
+                &seen,
+            ),
+        ),
         if intent == Intent::EndMaintenance {
             "Is the work finished, and may the server be powered on?"
         } else {

@@ -187,8 +187,11 @@ impl Lease {
                 }
             } else {
                 waiting(format!(
-                    "{}; taking over if it stays silent for {}s",
-                    held_by(&seen),
+                    "making sure that {} has stopped; that takes {}s",
+                    seen.journal
+                        .holder
+                        .as_ref()
+                        .map_or("its holder", |holder| &holder.who),
                     needed.as_secs()
                 ));
             }

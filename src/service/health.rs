@@ -167,10 +167,11 @@ impl CheckReport {
     /// It is unhealthy if a node could not be replaced, or a recovery that was asked about would fail.
     pub fn problems(&self) -> Problems {
         let mut all = Problems::default();
-        let of_nodes = self.nodes.iter().flat_map(|node| &node.findings);
-        for finding in of_nodes.chain(self.recovery.iter().flat_map(|recovery| &recovery.findings))
-        {
+        for finding in self.nodes.iter().flat_map(|node| &node.findings) {
             all.add(finding.blocks(), finding.code);
+        }
+        for finding in self.recovery.iter().flat_map(|recovery| &recovery.findings) {
+            all.add(true, finding.code);
         }
         let stops_all = |finding: &Finding| finding.code == Code::WebhookDown;
         self.findings

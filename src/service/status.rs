@@ -124,7 +124,10 @@ fn host_state(host: &Host) -> String {
         (host.is_spare(), ", spare"),
         (host.detached, ", detached"),
         (host.error.is_some(), ", error"),
-        (host.meta.deleting, ", deleting"),
+        (
+            host.meta.deleting && host.state.to_string() != "deleting",
+            ", deleting",
+        ),
     ];
     notes
         .iter()
@@ -292,13 +295,22 @@ impl Service {
             .map_err(|error| self.unreadable(error))?;
         let node = full_name(node, all.iter().map(|(_, item)| item.node.as_str()))
             .map_err(Failure::bad_input)?;
+        let elsewhere = all.iter().find(|(_, item)| kinds.contains(&item.kind));
+        let hint = elsewhere.map_or(
+            "`replace-node status` lists what is left to do".into(),
+            |(_, item)| {
+                format!(
+                    "{1} is listed under {0}. Run `replace-node dismiss {0} {1}`",
+                    item.node, item.kind
+                )
+            },
+        );
         all.retain(|(_, item)| {
             item.node == node && (kinds.is_empty() || kinds.contains(&item.kind))
         });
         if all.is_empty() {
             return Err(
-                Failure::bad_input(format!("no such work is left to do for {node}"))
-                    .hint("`replace-node status` lists what is left to do"),
+                Failure::bad_input(format!("no such work is left to do for {node}")).hint(hint),
             );
         }
         for (object, item) in &all {

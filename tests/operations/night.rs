@@ -223,6 +223,11 @@ fn a_stopped_run_is_taken_over_and_leaves_its_papers(lab: &Lab) {
         kinds(&lab.run(&["status", "-o", "json"]).json()),
         json!(["old-disks", "ssh-key"])
     );
+    lab.changes_nothing(
+        &["dismiss", "cu-master2", "ssh-key"],
+        2,
+        &["`replace-node dismiss spare-2 ssh-key`"],
+    );
     for node in ["cu-master2", "spare-2"] {
         lab.run(&["dismiss", node]).says(0, &[]);
     }

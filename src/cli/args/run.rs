@@ -108,7 +108,7 @@ impl RunArgs {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Dry run")]
 pub struct DryRunArgs {
-    /// Print the plan and the manifests, and change nothing
+    /// Print the plan, and change nothing. It prints the manifests too
     #[arg(long)]
     pub dry_run: bool,
     /// Also save the manifests there, with a kustomization

@@ -20,8 +20,8 @@ use crate::service::{Outcome, reboot};
 pub struct ReplaceArgs {
     /// The Node to replace: dead, alive or taken out
     node: NodeName,
-    /// The replacement: an inventory row or an available host [default: the same server]
-    #[arg(long, value_name = "NAME")]
+    /// Use this spare, host or inventory row [default: the same server]
+    #[arg(long, alias = "spare", value_name = "NAME")]
     with: Option<HostName>,
     /// Use the spare that fits the node best; see `spare add`
     #[arg(long, conflicts_with_all = ["with", "bmc_address", "boot_mac", "new_board"])]
@@ -32,7 +32,7 @@ pub struct ReplaceArgs {
     /// A file that describes servers; NODE's row is the server behind it now. May be repeated, or name a folder
     #[arg(long, value_name = "FILE")]
     inventory: Vec<PathBuf>,
-    /// Power-cycle the dead node, and replace it only if it does not come back in this time [default: 15m]
+    /// Replace it only if a reboot does not help. It gets this long to come back [default: 15m]
     #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, value_parser = reboot_wait, conflicts_with_all = ["assume_off", "new_board"])]
     reboot_first: Option<Option<Duration>>,
     /// When to force an etcd redeployment

@@ -108,7 +108,7 @@ pub async fn abort(args: AbortArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     confirm(
         &session,
         &stored.journal,
-        &[],
+        (&[], ""),
         if only_pauses {
             "Pause it?"
         } else {

@@ -119,8 +119,8 @@ fn plan_text(addition: &SpareAddition) -> String {
     };
     let lines = addition.plans.iter().map(|plan| {
         let host = match &plan.preparation {
-            Preparation::Inspect(_) => "Its host is reserved",
-            Preparation::Create { outdated: None, .. } => "It gets a reserved host",
+            Preparation::Inspect(_) => "Its host will be reserved as a spare",
+            Preparation::Create { outdated: None, .. } => "It will be registered, and reserved as a spare",
             Preparation::Create { .. } => "Its host differs from its row, and is created again",
         };
         let text = format!("{host}. Metal3 boots and inspects it through {}, and then it {after}. No disk is written.", plan.bmc.authority());

@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::setting::Setting;
 use super::ui::{row, wrap};
-use crate::model::{Batch, Code, Fence, Job, Plan, Step, some_of, span};
+use crate::model::{Batch, Code, Fence, Job, Journal, Plan, Step, all_of, some_of, span};
 use crate::service::reboot::obstacle;
+
+const POWER_OFF: &str = "Power off";
 
 pub fn cluster(plan: &Plan, server: &str) -> String {
     let cluster = &plan.cluster;
@@ -45,7 +49,7 @@ pub fn on_servers(plan: &Plan) -> Vec<(&'static str, String)> {
     if let Some(old) = plan.old() {
         match &old.fence {
             Fence::Bmc(server) => lines.push((
-                "Power off",
+                POWER_OFF,
                 format!(
                     "{}: {}, BMC {}",
                     old.name,
@@ -54,7 +58,7 @@ pub fn on_servers(plan: &Plan) -> Vec<(&'static str, String)> {
                 ),
             )),
             Fence::Attested { .. } => lines.push((
-                "Power off",
+                POWER_OFF,
                 format!("{}: not checked; you state that it is off", old.name),
             )),
             Fence::StopEtcd | Fence::Delegated => {}
@@ -94,6 +98,21 @@ pub fn on_servers(plan: &Plan) -> Vec<(&'static str, String)> {
         ));
     }
     lines
+}
+
+/// The same, for what an open run has still to do.
+pub fn ahead(plan: &Plan, run: &Journal) -> String {
+    let is_done = |label| match label {
+        POWER_OFF => run.old_server_is_fenced() || run.server_is_shut_down(),
+        _ => [Step::Install, Step::AwaitNodes]
+            .iter()
+            .any(|step| run.finished.contains(step)),
+    };
+    on_servers(plan)
+        .iter()
+        .filter(|(label, _)| !is_done(label))
+        .map(|(label, line)| row(label, line))
+        .collect()
 }
 
 /// What users of the cluster notice.
@@ -153,9 +172,8 @@ pub fn point_of_no_return(plan: &Plan) -> Option<Step> {
 }
 
 /// The plan has scrolled away by the time that the operator is asked.
-pub fn recap(plan: &Plan, setting: &Setting) -> String {
-    let mut text =
-        format!("\nYou are about to {}.\n", plan.title()) + &cluster(plan, &setting.server);
+pub fn recap(lead: &str, plan: &Plan, setting: &Setting) -> String {
+    let mut text = format!("\n{lead} {}.\n", plan.title()) + &cluster(plan, &setting.server);
     text.extend(
         on_servers(plan)
             .iter()
@@ -163,6 +181,10 @@ pub fn recap(plan: &Plan, setting: &Setting) -> String {
     );
     text.extend(reboot(plan).map(|line| row("Reboot", line)));
     text += &row("Time", setting.duration());
+    let codes = Vec::from_iter(plan.warnings.iter().map(|own| own.code).unique());
+    text.extend(
+        (!codes.is_empty()).then(|| row("Warnings", format!("{} (see above)", all_of(codes)))),
+    );
     let last = point_of_no_return(plan).map(|step| {
         format!(
             "From step {}, \"{}\", the run cannot be undone.",

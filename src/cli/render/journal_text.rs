@@ -7,10 +7,18 @@ use itertools::Itertools;
 use super::ui::{self, row, wrap};
 
 use crate::model::{
-    ABORT, About, Completion, EntryKind, FORGET, Fence, Finding, Job, Journal, Phase, Plan, State,
-    Step, Time, all_of, quoted, sentence, span,
+    ABORT, About, BackupRecord, Completion, EntryKind, FORGET, Fence, Finding, Job, Journal, Phase,
+    Plan, State, Step, Time, all_of, quoted, sentence, span,
 };
 use crate::service::{Failure, OpenRun, left_by, may_abort, next_for};
+
+/// A folder is of no use to a colleague without its machine.
+fn place(backup: &BackupRecord) -> String {
+    match backup.folder.starts_with("s3://") {
+        true => backup.folder.clone(),
+        false => format!("{} on {}", backup.folder, backup.machine),
+    }
+}
 
 /// What a run that has not finished has done to the cluster so far.
 fn standing(journal: &Journal) -> Vec<String> {
@@ -73,7 +81,7 @@ two_voters.then(|| "Until a third member is healthy, etcd cannot lose another.".
         journal
             .backup
             .as_ref()
-            .map(|backup| format!("The backup is on {}, in {}", backup.machine, backup.folder)),
+            .map(|backup| format!("The backup is in {}", place(backup))),
     ];
     lines.into_iter().flatten().collect()
 }
@@ -112,14 +120,19 @@ fn position(journal: &Journal) -> String {
     )
 }
 
-pub fn headline(journal: &Journal) -> String {
+/// `if_running` stands for the state `running`, which a process that has died leaves behind too.
+pub fn headline(journal: &Journal, if_running: &str) -> String {
     let plan = &journal.plan;
     format!(
         "Run {} ({}), started by {}, is {} at {}.",
         plan.run,
         plan.title(),
         journal.started_by,
-        journal.standing(),
+        if journal.state == State::Running {
+            if_running
+        } else {
+            journal.standing()
+        },
         position(journal)
     )
 }
@@ -127,7 +140,10 @@ pub fn headline(journal: &Journal) -> String {
 /// A run as `status` shows it.
 pub fn open((run, now): (&OpenRun, Time), journal: &Journal, commands: &Commands) -> String {
     let overview = &run.overview;
-    let mut text = wrap("", &headline(journal));
+    let mut text = wrap(
+        "",
+        &headline(journal, if run.driven { "running" } else { "interrupted" }),
+    );
     text.extend(
         overview
             .holds
@@ -157,7 +173,9 @@ pub fn open((run, now): (&OpenRun, Time), journal: &Journal, commands: &Commands
             return text
                 + &wrap(
                     "  ",
-                    &format!("{holder} is driving it now. Do not resume it."),
+                    &format!(
+                        "{holder} is driving it now. Do not resume it. If that process has just died, `status` says so within a minute."
+                    ),
                 );
         }
         Some(holder) => {
@@ -249,12 +267,16 @@ pub fn summary(journal: &Journal, saved: Option<&Path>, commands: &Commands) -> 
             .iter()
             .rfind(|entry| entry.kind == EntryKind::Done && entry.step == Step::AwaitStorage);
         text.extend(storage.map(|entry| row("Storage", &entry.text)));
-        text.extend(
-            journal
-                .backup
-                .iter()
-                .map(|backup| row("Backup", &backup.folder)),
-        );
+        text.extend(journal.backup.iter().map(|backup| {
+            row(
+                "Backup",
+                if journal.epoch > 1 {
+                    place(backup)
+                } else {
+                    backup.folder.clone()
+                },
+            )
+        }));
         text += &ui::findings(journal.finding.as_slice());
         if plan.kept().is_some() {
             let name = plan.subject();

@@ -1,5 +1,6 @@
 //! How the cluster stands, as a person reads it. What needs action comes last, and so stays on screen.
 
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use super::follow_up_text::left_to_do;
@@ -86,15 +87,28 @@ pub fn text(report: &StatusReport, flags: &str) -> String {
             row.trouble.clone().unwrap_or("healthy".into()),
         ]
     };
+    let mut nodes = table(
+        ["NODE", "STATUS", "HOST", "MACHINE"],
+        report.nodes.iter().map(node),
+    );
+    let is_too_wide =
+        |width| std::io::stdout().is_terminal() && nodes.lines().any(|line| line.len() > width);
+    if ui::width().is_some_and(is_too_wide) {
+        nodes = table(
+            ["NODE", "STATUS", "HOST"],
+            report
+                .nodes
+                .iter()
+                .map(node)
+                .map(|[name, status, host, _]| [name, status, host]),
+        );
+    }
     let mut sections = vec![
         format!(
             "Cluster {}, OpenShift {}\n",
             report.cluster.name, report.cluster.version
         ),
-        table(
-            ["NODE", "STATUS", "HOST", "MACHINE"],
-            report.nodes.iter().map(node),
-        ),
+        nodes,
     ];
     if !report.members.is_empty() {
         sections.push(table(

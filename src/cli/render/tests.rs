@@ -120,6 +120,8 @@ fn status_and_the_stop_screen_give_the_same_command_and_none_for_a_run_that_is_a
         "{alive}"
     );
 
+    assert!(status(&journal, false).contains("is interrupted at step 11"));
+
     let finding = Finding::blocker(
         Code::RootDiskUnfit,
         "No disk fits.",
@@ -185,9 +187,11 @@ fn the_last_screen_names_the_cluster_the_server_and_the_disk() {
         .map(|setup| Fixture::new(setup).plan())
         .into_iter()
         .chain(RUNS.map(|name| journals(name).next().unwrap().plan));
-    assert_snapshot!(String::from_iter(
-        plans.map(|plan| impact::recap(&plan, &setting(&plan)))
-    ));
+    assert_snapshot!(String::from_iter(plans.map(|plan| impact::recap(
+        "You are about to",
+        &plan,
+        &setting(&plan)
+    ))));
 }
 
 #[test]
@@ -232,4 +236,14 @@ fn the_record_adds_up_the_time_with_too_few_voters() {
         page.contains("fewer than 3 healthy voters for 5s."),
         "{page}"
     );
+}
+
+#[test]
+fn whoever_takes_a_run_over_sees_what_is_still_to_be_powered_off_and_erased() {
+    let labels = |run: Journal| {
+        ["Power off", "Erase"].map(|label| impact::ahead(&run.plan, &run).contains(label))
+    };
+    let mut seen = Vec::from_iter(journals("dead-master").map(labels));
+    seen.dedup();
+    assert_eq!(seen, [[true, true], [false, true], [false, false]]);
 }

@@ -63,7 +63,12 @@ pub fn named<'a>(fleet: &'a Fleet, hosts: &[HostName]) -> Result<Vec<&'a Subject
         fleet.find(name).ok_or_else(|| {
             let near = nearest(name, fleet.subjects.iter().map(Subject::name));
             let failure = Failure::bad_input(format!("the cluster has no BareMetalHost {name}"));
-            if near.is_empty() {
+            if [".csv", ".yaml", ".yml", ".ini", ".json"]
+                .iter()
+                .any(|ending| name.ends_with(ending))
+            {
+                failure.hint(format!("to read that file, write --inventory {name}"))
+            } else if near.is_empty() {
                 failure
             } else {
                 failure.hint(format!("the nearest are {}", near.join(", ")))

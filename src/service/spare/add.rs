@@ -11,6 +11,7 @@ use crate::domain::host::spares;
 use crate::domain::ledger::claims::Stage;
 use crate::domain::objects::{HOSTS_NAMESPACE, Raw, patch};
 use crate::domain::survey::assessment::Assessment;
+use crate::model::nearest;
 use crate::model::{
     Claim, Code, Finding, Host, HostName, HostState, Kind, Request, SPARE_CONSUMER, Target, Task,
     minutes,
@@ -73,8 +74,12 @@ impl Service {
                     "{} is neither a host nor a row of the inventory",
                     candidate.name
                 );
-                return Err(Failure::bad_input(why)
-                    .hint("describe the server in a file, and give that with --inventory"));
+                let rows = request.inventory.iter().map(|row| row.name.as_str());
+                let hint = match nearest(candidate.name.as_str(), rows)[..] {
+                    [] => "describe the server in a file, and give that with --inventory".into(),
+                    ref near => format!("the nearest rows are {}", near.join(", ")),
+                };
+                return Err(Failure::bad_input(why).hint(hint));
             }
             plans.extend(candidate.assess(&mut out, (request, survey), is_warm));
         }
