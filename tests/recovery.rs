@@ -256,12 +256,6 @@ fn a_target_that_recovers_is_left_alone_and_a_manual_attempt_is_finished() {
         "{}",
         ran.stdout
     );
-    // The manual attempt's override has restarted them.
-    assert!(
-        lab.read("harm.log")
-            .lines()
-            .all(|line| line.contains("needlessly on two voters"))
-    );
-    lab.file("harm.log", "");
+    lab.take_restarts_under_an_earlier_override();
     lab.assert_master_replaced(&before, "cu-master2");
 }

@@ -109,7 +109,11 @@ fn on_4_22_the_same_server_is_reinstalled_and_the_backup_restores() {
     lab.changes_nothing(
         &["status"],
         0,
-        &["NotReady", "externally provisioned", "it has no Ready Node"],
+        &[
+            "NotReady",
+            "externally provisioned",
+            "down: not Ready since",
+        ],
     );
 
     let backups = lab.path("backups");

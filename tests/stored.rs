@@ -124,6 +124,7 @@ fn a_version_1_journal_is_resumed_to_the_end_and_a_newer_one_is_refused() {
     store(&lab, &journal);
     lab.run(&["resume", "--yes", "--lease-duration", "2s"])
         .says(0, &["[ 8/13]"]);
+    lab.take_restarts_under_an_earlier_override();
     lab.assert_master_replaced(&before, "cu-master2");
     assert!(!paused(&lab));
     let node = lab.get(&["node", "cu-master2"]);

@@ -20,7 +20,7 @@ fn texts(path: &Path) -> Vec<(PathBuf, String)> {
             .unwrap()
             .map(|entry| entry.unwrap().path());
         let is_test = |path: &PathBuf| {
-            ["model_check", "tests.rs", "snapshots", "cli.md"]
+            ["model_check", "tests.rs", "snapshots", "cli.md", "run.svg"]
                 .iter()
                 .any(|name| path.ends_with(name))
         };

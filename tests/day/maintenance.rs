@@ -155,7 +155,7 @@ fn a_live_master_is_shut_down_for_maintenance_and_comes_back_as_it_was() {
     lab.changes_nothing(
         &["resume", "--dry-run"],
         0,
-        &["Shut the server down                      done"],
+        &["Shut the server down                        2 min  done"],
     );
     assert!(
         lab.run(&["resume", "--yes"])

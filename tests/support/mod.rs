@@ -283,6 +283,19 @@ impl Lab {
         log
     }
 
+    /// For a test that has set the quorum override itself, as a person or release 0.1.0 would. That
+    /// restarts the survivors, and no other harm is accepted.
+    #[track_caller]
+    pub fn take_restarts_under_an_earlier_override(&self) {
+        let log = self.read("harm.log");
+        assert!(
+            log.lines()
+                .all(|line| line.contains("needlessly on two voters")),
+            "{log}"
+        );
+        self.file("harm.log", "");
+    }
+
     /// Runs the product, and asserts its exit status, its words, and that it wrote nothing.
     #[track_caller]
     pub fn changes_nothing(&self, args: &[&str], code: i32, phrases: &[&str]) -> Ran {
