@@ -44,12 +44,16 @@ fn all_texts() -> Vec<(PathBuf, String)> {
 /// The commands that are in backquotes, that follow a colon, or that start a line of an example.
 fn commands(text: &str) -> Vec<&str> {
     let starts = text.match_indices("replace-node ").filter(|(at, _)| {
-        ["`", ": ", "\n", "$ "]
-            .iter()
-            .any(|mark| text[..*at].ends_with(mark))
+        let before = &text[..*at];
+        ["`", ": ", "$ "].iter().any(|mark| before.ends_with(mark))
+            || before.trim_end_matches(' ').ends_with('\n')
     });
     starts
-        .filter_map(|(at, _)| text[at..].split(['`', '"', '\n', '#', ',', '|']).next())
+        .filter_map(|(at, _)| {
+            text[at..]
+                .split(['`', '"', '\n', '#', ',', '|', '>'])
+                .next()
+        })
         .collect()
 }
 

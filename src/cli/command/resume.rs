@@ -105,6 +105,9 @@ pub async fn abort(args: AbortArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     if only_pauses {
         ui.note(&wrap("", "This run has passed its point of no return, so `abort` cannot undo it. It only pauses the run. Only `resume` finishes the work."));
     }
+    if stored.journal.plan.batch().is_some() && !args.forget && !only_pauses {
+        ui.note(&wrap("", "The nodes that are finished stay as they are. If the run of a node has passed its point of no return, `abort` only pauses the batch."));
+    }
     confirm(
         &session,
         &stored.journal,
