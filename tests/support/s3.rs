@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
 
 use reqwest::Method;
@@ -11,6 +12,8 @@ use super::eventually;
 use super::peers::peer;
 
 const KEY: &str = "lab-secret-s3";
+/// Keeps the ports of two servers apart, if one process starts both.
+static STARTED: AtomicU16 = AtomicU16::new(0);
 
 pub struct S3 {
     child: Child,
@@ -45,7 +48,8 @@ impl S3 {
     pub fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
         // Below the range that the kernel gives to clients, so that none takes one before the server does.
-        let first = 20_000 + (std::process::id() % 1000) as u16 * 10;
+        let first =
+            20_000 + (std::process::id() % 600) as u16 * 20 + STARTED.fetch_add(10, Relaxed);
         let mut free = (first..).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
         let ports: [u16; 8] = std::array::from_fn(|_| free.next().unwrap());
         let mut weed = peer("weed");
