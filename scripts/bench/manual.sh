@@ -54,7 +54,8 @@ if [ "$new" = "$node" ]; then
   k apply -f new.json
   await 'select(.status.provisioning.state == "available") | .kind' "${api[@]}" baremetalhost "$node"
 else
-  k patch "${api[@]}" baremetalhost "$new" --type=merge -p '{"spec": {"consumerRef": null}}'
+  # Whoever has reserved the spare releases it.
+  k patch "${api[@]}" baremetalhost "$new" --field-manager=replace-node --type=merge -p '{"spec": {"consumerRef": null}}'
 fi
 # The Machine takes the one free host.
 jq 'del(.status, .spec.providerID, .spec.lifecycleHooks) | .metadata |= {name, namespace, labels}' \

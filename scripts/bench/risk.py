@@ -92,7 +92,7 @@ def show(label: str, results: list[Replaced]) -> float:
 
 
 def masters(runs: int) -> None:
-    cases = [(True, ""), (False, ""), (False, "cold"), (False, "warm"), (True, "warm")]
+    cases = [(True, "warm"), (True, ""), (False, ""), (False, "cold"), (False, "warm")]
     rounds = [[replace(*case) for case in cases] for _ in range(runs)]
     results = dict(zip(cases, map(list, zip(*rounds))))
     at_risk = {
