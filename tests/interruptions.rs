@@ -51,7 +51,10 @@ fn with_every_reply_dropped(lab: &Lab, before: &Before) {
         }
     }
     run.wait().says(0, &[]);
-    assert_eq!((count(&seen, " etcd "), count(&seen, " bmc ")), (1, 1));
+    assert_eq!(
+        (count(&seen, "after etcd "), count(&seen, "after bmc ")),
+        (1, 1)
+    );
     assert!(seen.len() > 50, "{seen:#?}");
     assert_eq!(
         removed,
