@@ -115,6 +115,14 @@ pub fn ahead(plan: &Plan, run: &Journal) -> String {
         .collect()
 }
 
+/// Whether members restart while etcd has only two voters.
+pub fn restarts_stop_api(plan: &Plan) -> bool {
+    plan.etcd()
+        .is_some_and(|etcd| etcd.quorum_override && etcd.survivors.len() < 3)
+        && plan.departure().is_deleted_by_run()
+        && !plan.adds_member_first()
+}
+
 /// What users of the cluster notice.
 pub fn on_users(plan: &Plan) -> Vec<(&'static str, String)> {
     let workloads = match (plan.old(), plan.batch()) {
@@ -134,16 +142,9 @@ pub fn on_users(plan: &Plan) -> Vec<(&'static str, String)> {
     };
     let is_warned = |code| plan.warnings.iter().any(|own| own.code == code);
     let has_master = plan.is_on_master() || plan.items().iter().any(|item| item.role.runs_etcd());
-    let api = match plan.etcd() {
-        _ if is_warned(Code::EtcdOutage) => "The API stops twice, for about a minute each time.",
-        Some(etcd)
-            if etcd.quorum_override
-                && etcd.survivors.len() < 3
-                && plan.departure().is_deleted_by_run()
-                && !plan.adds_member_first() =>
-        {
-            "The API stops for about a minute at each restart of an etcd member."
-        }
+    let api = match (is_warned(Code::EtcdOutage), restarts_stop_api(plan)) {
+        (true, _) => "The API stops twice, for about a minute each time.",
+        (_, true) => "The API stops for about a minute at each restart of an etcd member.",
         _ if has_master => "No API outage is planned.",
         _ => "The control plane is not touched.",
     };

@@ -73,10 +73,7 @@ fn old_side(plan: &Plan, old: &Old, findings: &[Finding], now: Time) -> String {
         );
         if etcd.quorum_override {
             text += &row("", "the etcd operator's quorum guard is off during the run");
-            if plan.departure().is_deleted_by_run()
-                && !plan.adds_member_first()
-                && etcd.survivors.len() < 3
-            {
+            if impact::restarts_stop_api(plan) {
                 text += &row(
                     "",
                     "the API stops for about a minute at each restart of a member",
