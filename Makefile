@@ -6,6 +6,7 @@ TOOLS := $(CURDIR)/scripts/tools.sh
 WITH_PROTOC = PROTOC="$${PROTOC:-$$($(TOOLS) protoc)}"; export PROTOC;
 WITH_LAB = LAB_TOOLS="$$($(TOOLS) lab)"; export LAB_TOOLS;
 WITH_SSH = $(TOOLS) ssh;
+WITH_INSTALLER = $(TOOLS) installer >/dev/null;
 WITH_BMCS = SUSHY_EMULATOR="$$($(TOOLS) sushy)"; IPMI_TOOLS="$$($(TOOLS) ipmi)"; export SUSHY_EMULATOR IPMI_TOOLS;
 WITH_PEERS = PEER_TOOLS="$$($(TOOLS) peers)"; export PEER_TOOLS;
 # The flags reach only the last link, so build scripts and macros stay dynamic.
@@ -48,11 +49,11 @@ build-tests:
 	@$(WITH_PROTOC) cargo build --locked --workspace --bins --tests
 
 test: build-tests
-	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) $(WITH_SSH) $(WITH_PEERS) cargo $(RUN) $(IGNORED)
+	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_BMCS) $(WITH_SSH) $(WITH_INSTALLER) $(WITH_PEERS) cargo $(RUN) $(IGNORED)
 
 # The long tests in full, where `test` takes a sample of the kills and of the nodes.
 sweep: build-tests
-	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SSH) SWEEP=1 cargo test --locked --workspace --test suite -- \
+	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SSH) $(WITH_INSTALLER) SWEEP=1 cargo test --locked --workspace --test suite -- \
 		--nocapture --test-threads=3 day:: kills_around_writes ::many_
 
 test-unit:
@@ -68,7 +69,7 @@ demo-recover: build
 bench:
 	@$(WITH_PROTOC) cargo build --locked --release --package lab
 	@$(STATIC)
-	@$(WITH_LAB) $(WITH_PEERS) BIN="$(TARGET)/release" python3 -B scripts/bench $(BENCH)
+	@$(WITH_LAB) $(WITH_INSTALLER) $(WITH_PEERS) BIN="$(TARGET)/release" python3 -B scripts/bench $(BENCH)
 
 dist:
 	@$(STATIC)

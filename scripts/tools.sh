@@ -6,6 +6,7 @@
 #   tools.sh sushy    prints the path of sushy-emulator
 #   tools.sh ipmi     prints a folder with ipmitool and ipmi_sim, and adds ipmi_sim to the lab's
 #   tools.sh ssh      adds OpenSSH's server to the lab's folder. As root, it also makes sshd's account
+#   tools.sh installer  adds coreos-installer to the lab's folder, and prints that folder
 #   tools.sh peers    prints a folder with weed (an S3 server), promtool, age and age-keygen
 #   tools.sh deny     prints the path of cargo-deny
 #   tools.sh linters  prints a folder with ruff and shellcheck
@@ -24,6 +25,7 @@ RPM=4.20.1
 RUFF=0.16.9
 SHELLCHECK=0.11.0
 SEAWEEDFS=4.18
+INSTALLER=0.27.0
 
 cache=${REPLACE_NODE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/replace-node}
 mkdir -p "$cache"
@@ -166,6 +168,26 @@ ipmi() {
   echo "$dir/bin"
 }
 
+# Neither Debian 12 nor conda-forge has it, so it is built against conda-forge's libraries.
+installer() {
+  local dir=$cache/coreos-installer-$INSTALLER libraries
+  mkdir -p "$cache/lab-bin"
+  if [ ! -e "$dir/.complete" ]; then
+    libraries=$(conda_env installer-libraries pkg-config openssl=3 zstd)
+    say "building coreos-installer $INSTALLER"
+    rm -rf "$dir"
+    PKG_CONFIG=$libraries/bin/pkg-config PKG_CONFIG_PATH=$libraries/lib/pkgconfig \
+      OPENSSL_DIR=$libraries LZMA_API_STATIC=1 CARGO_PROFILE_DEV_DEBUG=false CARGO_INCREMENTAL=0 \
+      CARGO_ENCODED_RUSTFLAGS="-Clink-arg=-Wl,-rpath,$libraries/lib" \
+      timeout 1800 cargo install --quiet --locked --debug --root "$dir" --target-dir "$dir/target" \
+      --version "$INSTALLER" coreos-installer >&2
+    rm -rf "$dir/target"
+    touch "$dir/.complete"
+  fi
+  ln -sfn "$dir/bin/coreos-installer" "$cache/lab-bin/coreos-installer"
+  echo "$cache/lab-bin"
+}
+
 # The programs that read what the product writes.
 peers() {
   local dir=$cache/peers name seaweedfs
@@ -193,6 +215,7 @@ case ${1:-} in
   sushy) sushy ;;
   ipmi) ipmi ;;
   ssh) sshd ;;
+  installer) installer ;;
   peers) peers ;;
   deny)
     dir=$(conda_env "cargo-deny-$DENY" "cargo-deny=$DENY")
@@ -206,5 +229,5 @@ case ${1:-} in
     rpmbuild=$(command -v rpmbuild) || rpmbuild=$(conda_env "rpm-$RPM" "rpm-tools=$RPM")/bin/rpmbuild
     dirname "$rpmbuild"
     ;;
-  *) die "usage: tools.sh protoc|lab|sushy|ipmi|ssh|peers|deny|linters|rpm" ;;
+  *) die "usage: tools.sh protoc|lab|sushy|ipmi|ssh|installer|peers|deny|linters|rpm" ;;
 esac

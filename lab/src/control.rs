@@ -4,7 +4,7 @@ use crate::{
     fault::{self, Fault},
     https, install,
     knob::{self, Knob},
-    pki,
+    live, pki,
     server::Server,
     world::Lab,
 };
@@ -35,6 +35,7 @@ pub enum Request {
     Fault(Fault, String),
     Set(Knob),
     Install(install::Order),
+    Boot(live::Order),
     Chassis(String, String),
     Show,
     Tap,
@@ -88,6 +89,7 @@ async fn converse(lab: Lab, stream: TcpStream) -> Result<()> {
         Request::Fault(fault, node) => fault::inject(lab, fault, &node).await.map(|()| Value::Null),
         Request::Set(knob) => knob::turn(lab, knob).await.map(|()| Value::Null),
         Request::Install(order) => install::run(lab, &order).map(|()| Value::Null),
+        Request::Boot(order) => live::order(lab, order).map(|()| Value::Null),
         Request::Chassis(server, words) => {
             let server = lab
                 .servers

@@ -140,6 +140,9 @@ async fn start_controllers(lab: Lab) -> Result<()> {
     let odf = lab.options.storage == Some(Storage::Odf);
     kinds.extend(ceph::WATCHED.into_iter().filter(|_| odf));
     kinds.extend(lab.options.vms.then_some(kubevirt::MACHINE));
+    if !lab.options.plays(Optional::BaremetalCapability) {
+        kinds.retain(|kind| kind.group() != "metal3.io");
+    }
     mirror(lab, &kinds).await?;
     if odf {
         ceph::start(lab);

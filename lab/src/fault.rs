@@ -107,7 +107,10 @@ pub async fn inject(lab: Lab, fault: Fault, name: &str) -> Result<()> {
             state.etcd.signal(Signal::CONT);
         }
         Fault::Revive => {
-            ensure!(os == Os::Down, "{name} is running");
+            ensure!(
+                os == Os::Down && server.state().live.is_none(),
+                "{name} is running"
+            );
             ensure!(!node.is_empty(), "{name} has no operating system");
             server.state().power = Power::On;
             power::boot(lab, server);

@@ -54,6 +54,10 @@ pub enum Knob {
         server: String,
         profiles: Vec<Profile>,
     },
+    /// Leave someone's medium in a BMC's first CD slot, without reading it
+    Medium { server: String, url: String },
+    /// Where `coreos-bootimages` says that the x86_64 live ISO is
+    BootImage { url: String, sha256: String },
     /// Give Ceph and Rook these quirks, in place of those that they have
     Ceph { quirks: Vec<crate::ceph::Quirk> },
     /// Whether the OSD on a server runs, or crashes
@@ -163,6 +167,11 @@ pub async fn turn(lab: Lab, knob: Knob) -> Result<()> {
         }
         Knob::BmcProfile { server, profiles } => {
             bmc::set_profiles(lab, find(lab, &server)?, profiles).await?
+        }
+        Knob::Medium { server, url } => find(lab, &server)?.state().bmc.media.load(url),
+        Knob::BootImage { url, sha256 } => {
+            let images = crate::seed::boot_images::config_map(lab, Some((&url, &sha256)));
+            lab.api.apply(api::CONFIG_MAP, &images).await?;
         }
         Knob::Link { server, state } => find(lab, &server)?.state().link = state,
         Knob::Ceph { quirks } => lab.memory().ceph.quirks = quirks,

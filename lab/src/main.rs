@@ -20,6 +20,7 @@ mod install;
 mod knob;
 mod kubelet;
 mod kubevirt;
+mod live;
 mod machine;
 mod metal3;
 mod network;
@@ -65,6 +66,8 @@ enum Command {
     Fault { fault: fault::Fault, node: String },
     /// Install a server as its host asks, and boot it
     Install(install::Order),
+    /// Restart a server from an ISO, whatever its BMC was told
+    Boot(live::Order),
     /// Change how the played parts behave
     #[command(subcommand)]
     Set(knob::Knob),
@@ -78,6 +81,8 @@ enum Command {
     Daemon(options::Options),
     #[command(hide = true)]
     Chassis { server: String, words: Vec<String> },
+    #[command(hide = true)]
+    Lsblk(live::lsblk::Query),
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
@@ -90,6 +95,8 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Fault { fault, node } => client::ask(&dir, Request::Fault(fault, node)),
         Command::Set(knob) => client::ask(&dir, Request::Set(knob)),
         Command::Install(order) => client::ask(&dir, Request::Install(order)),
+        Command::Boot(order) => client::ask(&dir, Request::Boot(order)),
+        Command::Lsblk(query) => query.print(&dir),
         Command::Show => client::ask(&dir, Request::Show),
         Command::Chassis { server, words } => {
             client::ask(&dir, Request::Chassis(server, words.join(" ")))

@@ -185,15 +185,20 @@ pub fn bring_up(lab: Lab, server: &Server, nmstate: &str) -> Option<Uplink> {
             .ok()?;
     }
     let state: Value = serde_saphyr::from_str(nmstate).unwrap_or_default();
+    activate(lab, server, &state)
+}
+
+/// The same, for a state that NetworkManager has been given already.
+pub fn activate(lab: Lab, server: &Server, state: &Value) -> Option<Uplink> {
     let mut interfaces = state.items("interfaces").iter();
     // NetworkManager tries DHCP on a NIC that has no profile.
     let unconfigured = json!({"name": NICS[0], "ipv4": {"dhcp": true}});
-    let configured = |i: &Value| nic(server, &state, i.text("name")) == Some(NICS[0]);
+    let configured = |i: &Value| nic(server, state, i.text("name")) == Some(NICS[0]);
     let fallback = (!interfaces.clone().any(configured)).then_some(&unconfigured);
     interfaces
         .by_ref()
         .chain(fallback)
-        .find_map(|top| follow(lab, server, &state, top))
+        .find_map(|top| follow(lab, server, state, top))
 }
 
 /// The name from DHCP, else from reverse DNS. From 4.12 a server with neither takes its host's

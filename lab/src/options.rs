@@ -158,6 +158,8 @@ pub enum Optional {
     MachineApi,
     /// It stops once the lab is up
     EtcdOperator,
+    /// The cluster was installed without it, and so has nothing of Metal3
+    BaremetalCapability,
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
@@ -200,6 +202,10 @@ pub enum Quirk {
     Small,
     /// Its host has `disablePowerOff`
     NoPowerOff,
+    /// Its maker is Supermicro
+    Supermicro,
+    /// Its maker is Lenovo
+    Lenovo,
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
@@ -268,6 +274,11 @@ impl Options {
             self.scenario != Scenario::NoMetal3
                 || (self.platform == Platform::None && self.available == 0),
             "--scenario no-metal3 has platform None and no hosts"
+        );
+        ensure!(
+            self.plays(Optional::BaremetalCapability)
+                || (self.scenario == Scenario::NoMetal3 && self.minor() >= 14),
+            "--without baremetal-capability needs --scenario no-metal3, and 4.14 or later"
         );
         ensure!(
             !self.arbiter || self.minor() >= 20,

@@ -1,9 +1,9 @@
 //! Switching servers on and off and writing their disks, with the harm that this can do.
 
 use crate::{
-    api,
+    api, bmc,
     disks::ROOT_DISK,
-    disruption, etcd, filesystem, kubelet,
+    disruption, etcd, filesystem, kubelet, live,
     network::{self, Uplink},
     object::Object,
     options::Quirk,
@@ -37,6 +37,7 @@ pub fn halt(lab: Lab, server: &Server) {
     let mut state = server.state();
     state.os = Os::Down;
     state.ramdisk = None;
+    state.live = None;
     state.registered = false;
     state.kubelet_stopped = false;
     state.operands.clear();
@@ -68,14 +69,10 @@ pub fn off(lab: Lab, server: &Server, cause: &str) {
     server.state().power = Power::Off;
 }
 
-/// Switches a server on. It boots whatever its disk holds.
+/// Switches a server on. It boots whatever its firmware chooses.
 pub fn on(lab: Lab, server: &'static Server) {
     // A BMC ignores On until the shutdown has ended.
-    if server
-        .state()
-        .bmc
-        .has(crate::bmc::Profile::StuckPoweringOff)
-    {
+    if server.state().bmc.has(bmc::Profile::StuckPoweringOff) {
         return;
     }
     if std::mem::replace(&mut server.state().power, Power::On) != Power::On {
@@ -90,9 +87,11 @@ pub fn judge_twins(lab: Lab, server: &Server, node: Option<&str>, ip: Option<Ipv
             let state = other.state();
             // A frozen server can wake at any time, so it still holds its name and address.
             let system = state.install.as_ref().filter(|_| state.os != Os::Down);
+            let live = state.live.as_ref().filter(|own| !own.stray);
             let address = system
                 .and_then(Install::ip)
-                .or(state.ramdisk.as_ref().map(|own| own.uplink.ip));
+                .or(state.ramdisk.as_ref().map(|own| own.uplink.ip))
+                .or(live.and_then(|own| Some(own.uplink.as_ref()?.ip)));
             system.is_some_and(|own| Some(own.node.as_str()) == node)
                 || (ip.is_some() && address == ip)
         };
@@ -106,9 +105,17 @@ pub fn judge_twins(lab: Lab, server: &Server, node: Option<&str>, ip: Option<Ipv
 }
 
 pub fn boot(lab: Lab, server: &'static Server) {
+    match bmc::boot::choose(server) {
+        Some(url) => live::start(lab, server, url, false),
+        None => boot_disk(lab, server),
+    }
+}
+
+pub fn boot_disk(lab: Lab, server: &'static Server) {
     let Some(install) = server.install() else {
         return;
     };
+    live::judge_return(lab, server, &install);
     judge_twins(lab, server, Some(&install.node), install.ip());
     let mut state = server.state();
     state.os = Os::Running;
@@ -187,14 +194,19 @@ pub fn install(
     Ok(())
 }
 
-/// Boots a new system, which stops in its initramfs if it cannot tell which disk it is on
-/// (fedora-coreos-config, `coreos-unique-boot.service`).
+/// Boots a new system.
 pub fn first_boot(lab: Lab, server: &'static Server, kernel_arguments: &str) {
+    require_one_boot_disk(server, kernel_arguments);
+    boot_disk(lab, server);
+}
+
+/// A new system stops in its initramfs if it cannot tell which disk it is on
+/// (fedora-coreos-config, `coreos-unique-boot.service`).
+pub fn require_one_boot_disk(server: &Server, kernel_arguments: &str) {
     let two_paths =
         server.quirk == Quirk::Multipath && !kernel_arguments.contains("rd.multipath=default");
     let twice = two_paths || server.state().systems.len() > 1;
     if let Some(install) = server.state().install.as_mut().filter(|_| twice) {
         (install.uplink, install.failure) = (None, Some("two file systems are labelled boot"));
     }
-    boot(lab, server);
 }

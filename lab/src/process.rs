@@ -67,6 +67,24 @@ pub fn signal(pid: u32, signal: Signal) {
     }
 }
 
+fn all() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn parent_of(pid: u32) -> Option<u32> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+}
+
+/// Kills a child and its descendants. Each is stopped first, so that it starts no more.
+pub fn end_tree(pid: u32) {
+    signal(pid, Signal::STOP);
+    let children = Vec::from_iter(all().filter(|&other| parent_of(other) == Some(pid)));
+    children.into_iter().for_each(end_tree);
+    signal(pid, Signal::KILL);
+}
+
 /// The process group of a process that has not ended.
 pub fn group_of(pid: u32) -> Option<u32> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
@@ -80,8 +98,7 @@ pub fn of_lab(dir: &Path, group: u32) -> Vec<u32> {
     let own = group == std::process::id();
     let works_here =
         |pid| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd.starts_with(&dir));
-    let all = fs::read_dir("/proc").into_iter().flatten().flatten();
-    all.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    all()
         .filter(|&pid| pid != std::process::id() && group_of(pid) == Some(group))
         .filter(|&pid| own || works_here(pid))
         .collect()

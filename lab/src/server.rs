@@ -5,6 +5,7 @@ use crate::{
     bmc, disks,
     disks::ROOT_DISK,
     etcd,
+    live::{self, Live},
     network::Uplink,
     options::{Network, Options, Quirk},
     pki::{self, Pair},
@@ -23,6 +24,8 @@ use tokio::task::JoinSet;
 pub enum Vendor {
     Dell,
     Hpe,
+    Supermicro,
+    Lenovo,
 }
 
 #[derive(Clone, Copy, PartialEq, Debug, Default)]
@@ -121,6 +124,8 @@ pub struct State {
     /// Each claim that has a copy of its data here, with the disk that holds it.
     pub data: BTreeMap<String, &'static str>,
     pub ramdisk: Option<Ramdisk>,
+    pub live: Option<Live>,
+    pub iso: live::History,
     /// The UID of the host that Ironic has deployed here.
     pub deployed_for: Option<String>,
     /// What its kubelet was told to register with.
@@ -175,6 +180,8 @@ impl Vendor {
         match self {
             Self::Dell => "Dell Inc.",
             Self::Hpe => "HPE",
+            Self::Supermicro => "Supermicro",
+            Self::Lenovo => "Lenovo",
         }
     }
 
@@ -182,6 +189,8 @@ impl Vendor {
         match self {
             Self::Dell => "1.13.2",
             Self::Hpe => "U46 v2.10",
+            Self::Supermicro => "2.1",
+            Self::Lenovo => "U8E122J",
         }
     }
 
@@ -189,6 +198,8 @@ impl Vendor {
         match self {
             Self::Dell => "PowerEdge R750",
             Self::Hpe => "ProLiant DL380 Gen10 Plus",
+            Self::Supermicro => "SYS-821GE-TNHR",
+            Self::Lenovo => "ThinkSystem SR670 V2",
         }
     }
 }
@@ -212,10 +223,11 @@ impl Server {
                 .as_ref()
                 .map_or(name.clone(), |domain| format!("{name}.{domain}"));
             Self {
-                vendor: if slot % 2 == 1 {
-                    Vendor::Dell
-                } else {
-                    Vendor::Hpe
+                vendor: match quirk {
+                    Quirk::Supermicro => Vendor::Supermicro,
+                    Quirk::Lenovo => Vendor::Lenovo,
+                    _ if slot % 2 == 1 => Vendor::Dell,
+                    _ => Vendor::Hpe,
                 },
                 networks: options.networks(pool),
                 ip: Ipv4Addr::new(a, b, c, slot),
@@ -314,6 +326,7 @@ impl Server {
     pub fn describe(&self) -> Value {
         let state = self.state();
         let install = state.install.as_ref();
+        let live = state.live.as_ref();
         json!({
             "name": self.name, "vendor": self.vendor.manufacturer(), "uuid": self.board().uuid,
             "serial": self.board().serial, "ip": state.address().unwrap_or(self.ip), "macs": self.board().macs,
@@ -321,6 +334,9 @@ impl Server {
             "power": format!("{:?}", state.power), "os": format!("{:?}", state.os),
             "node": install.map(|i| &i.node), "installedDisk": install.map(|i| &i.disk),
             "inRamdisk": state.ramdisk.is_some(), "data": state.data, "bootFailure": install.map(|i| i.failure), "etcdLeader": state.etcd.leads, "bmcAddress": bmc::address(self),
+            "medium": state.bmc.media.cd(), "bootOverride": state.bmc.boot.describe(),
+            "live": live.is_some_and(Live::runs), "liveStage": live.map(|own| format!("{:?}", own.stage)),
+            "liveFailure": live.map(|own| &own.failure), "isoBoots": state.iso.boots, "isoInstalls": state.iso.installs,
             "bmcPeakRequests": state.bmc.peak,
             "bmcPassword": state.bmc.password, "bmcRefusedLogins": state.bmc.refusals, "bmcSessions": state.bmc.sessions.len(),
         })

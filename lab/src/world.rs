@@ -25,6 +25,7 @@ use std::{
 };
 
 pub const CLUSTER: &str = "test-cluster-xkmdh";
+pub const DOMAIN: &str = "test-cluster.example.test";
 pub const MACHINE_API: &str = "openshift-machine-api";
 pub const OPENSHIFT_ETCD: &str = "openshift-etcd";
 pub const API_PORT: u16 = 6443;

@@ -1,6 +1,9 @@
 //! Logins, lock-out, sessions and changing the password.
 
-use super::{profile::Profile, state::error};
+use super::{
+    profile::Profile,
+    state::{State, error},
+};
 use crate::{
     https::reply,
     object::*,
@@ -25,6 +28,8 @@ pub fn username(server: &Server) -> &'static str {
     match server.vendor {
         Vendor::Dell => "root",
         Vendor::Hpe => "Administrator",
+        Vendor::Supermicro => "ADMIN",
+        Vendor::Lenovo => "USERID",
     }
 }
 
@@ -70,8 +75,8 @@ pub fn resources(server: &Server) -> Vec<(String, Value)> {
             true => json!({"UserName": username(server), "RoleId": role, "Enabled": true, "Password": null}),
             false => json!({"UserName": "", "RoleId": "None", "Enabled": false}),
         };
-        if !server.state().bmc.has(Profile::NeedsIfMatch) {
-            account["@odata.etag"] = json!(format!("W/{ETAG}"));
+        if let Some(etag) = etag(&server.state().bmc) {
+            account["@odata.etag"] = json!(etag);
         }
         (path, account)
     }));
@@ -80,6 +85,30 @@ pub fn resources(server: &Server) -> Vec<(String, Value)> {
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
+}
+
+/// The ETag of a resource that takes a PATCH.
+pub fn etag(bmc: &State) -> Option<String> {
+    (!bmc.has(Profile::NeedsIfMatch)).then(|| format!("W/{ETAG}"))
+}
+
+/// The refusal of a PATCH whose If-Match does not suit this BMC.
+pub fn unmet_condition(bmc: &State, headers: &HeaderMap) -> Option<Response> {
+    let code = match header(headers, "if-match") {
+        None if bmc.has(Profile::NeedsIfMatch) || bmc.has(Profile::StrongEtag) => 428,
+        Some(given)
+            if bmc.has(Profile::RefusesIfMatch)
+                || (bmc.has(Profile::StrongEtag) && given != ETAG) =>
+        {
+            412
+        }
+        _ => return None,
+    };
+    Some(error(
+        code,
+        "Base.1.12.PreconditionFailed",
+        "The ETag does not match.",
+    ))
 }
 
 fn is_right(server: &Server, offered: &str) -> bool {
@@ -171,22 +200,8 @@ pub fn set_password(
 ) -> Result<Response> {
     let (password, (shortest, longest)) = (body.text("Password").to_owned(), lengths(server));
     let bmc = &mut server.state().bmc;
-    let unmet = match header(headers, "if-match") {
-        None if bmc.has(Profile::NeedsIfMatch) || bmc.has(Profile::StrongEtag) => Some(428),
-        Some(given)
-            if bmc.has(Profile::RefusesIfMatch)
-                || (bmc.has(Profile::StrongEtag) && given != ETAG) =>
-        {
-            Some(412)
-        }
-        _ => None,
-    };
-    if let Some(code) = unmet {
-        return Ok(error(
-            code,
-            "Base.1.12.PreconditionFailed",
-            "The ETag does not match.",
-        ));
+    if let Some(refusal) = unmet_condition(bmc, headers) {
+        return Ok(refusal);
     }
     if bmc.has(Profile::RefusesPasswords) || !(shortest..=longest).contains(&password.len()) {
         return Ok(error(

@@ -1,6 +1,6 @@
 //! Memory, power supplies, fans and the hardware log.
 
-use super::profile::Profile;
+use super::{profile::Profile, state::link};
 use crate::server::{Server, Vendor};
 use serde_json::{Value, json};
 
@@ -10,10 +10,6 @@ const PAGE: usize = 64;
 pub fn status(server: &Server, may_fail: bool) -> Value {
     let failed = may_fail && server.state().bmc.has(Profile::FailedParts);
     json!({"State": "Enabled", "Health": if failed { "Critical" } else { "OK" }})
-}
-
-fn link(path: &str) -> Value {
-    json!({"@odata.id": path})
 }
 
 /// `logs` is where the vendor keeps its log services. HPE is played with the newer subsystems.

@@ -1,8 +1,11 @@
 //! One BMC per server, over Redfish or IPMI.
 
 mod accounts;
+pub mod boot;
+mod dell;
 mod health;
 pub mod ipmi;
+mod media;
 mod old_tls;
 mod profile;
 mod redfish;
@@ -38,7 +41,7 @@ pub fn address(server: &Server) -> String {
     let driver = match (server.protocol, server.vendor) {
         (Protocol::Ipmi, _) => return format!("ipmi://{}:{}", server.bmc_ip, ipmi::PORT),
         (Protocol::Redfish, Vendor::Dell) => "idrac",
-        (Protocol::Redfish, Vendor::Hpe) => "redfish",
+        (Protocol::Redfish, _) => "redfish",
     };
     format!(
         "{driver}-virtualmedia://{}:{PORT}{}",

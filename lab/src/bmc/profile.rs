@@ -59,4 +59,21 @@ pub enum Profile {
     NoSkip,
     /// Over IPMI, its GUID is all zeros
     NoGuid,
+
+    /// It has no licence for virtual media
+    NoMediaLicence,
+    /// It can reach no medium's URL
+    MediaUnreachable,
+    /// The first insert after an eject gets 500
+    BusyAfterEject,
+    /// iDRAC firmware 5: only the Manager has slots, and only the OEM import boots them
+    OemBoot,
+    /// A one-time override lasts for every boot
+    KeepsOverride,
+    /// It accepts and shows an override, and boots as if it had none
+    IgnoresOverride,
+    /// The virtual CD is first in the boot order
+    CdFirst,
+    /// If the CD cannot be read as the boot begins, the disk boots
+    SkipsUnreadableCd,
 }

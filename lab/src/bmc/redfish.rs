@@ -1,10 +1,12 @@
 //! Answers one Redfish request.
 
-use super::{accounts, health, profile::Profile, reset::reset, state::error, tree};
+use super::{
+    accounts, boot, dell, health, media, profile::Profile, reset::reset, state::error, tree,
+};
 use crate::{
     https::{self, reply},
     object::*,
-    server::Server,
+    server::{Server, Vendor},
     tap,
     world::Lab,
 };
@@ -14,6 +16,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http::Method;
+use serde_json::Value;
 use std::time::Duration;
 
 /// Counts a request for as long as it is in hand.
@@ -91,6 +94,9 @@ fn refusal(server: &Server, request: &Request, path: &str) -> Option<Response> {
         return None;
     }
     let is_reset = path == tree::reset_target(server);
+    let controls = request.method() != Method::GET
+        && !path.starts_with(accounts::SERVICE)
+        && !path.starts_with(accounts::SESSIONS);
     if (is_reset && server.state().bmc.take(Profile::StrayRefusal))
         || !accounts::logs_in(server, request.headers())
     {
@@ -101,15 +107,36 @@ fn refusal(server: &Server, request: &Request, path: &str) -> Option<Response> {
             "Base.1.12.PasswordChangeRequired",
             "The password of this account must be changed.",
         ))
-    } else if is_reset && has(Profile::ReadOnly) {
+    } else if controls && has(Profile::ReadOnly) {
         Some(error(
             403,
             "Base.1.12.InsufficientPrivilege",
             "The account may not do this.",
         ))
+    } else if is_reset && has(Profile::NoPowerControl) {
+        Some(not_allowed())
     } else {
-        (is_reset && has(Profile::NoPowerControl)).then(not_allowed)
+        media::unlicensed(server, request.method(), path)
     }
+}
+
+/// A task answers 202 for as long as it runs.
+fn show(resource: Value) -> Response {
+    let etag = resource["@odata.etag"]
+        .as_str()
+        .and_then(|own| own.parse().ok());
+    let mut response = reply(
+        if resource["TaskState"] == "Running" {
+            202
+        } else {
+            200
+        },
+        resource,
+    );
+    response
+        .headers_mut()
+        .extend(etag.map(|own| (http::header::ETAG, own)));
+    response
 }
 
 pub async fn handle(lab: Lab, server: &'static Server, request: Request) -> Result<Response> {
@@ -149,7 +176,7 @@ pub async fn handle(lab: Lab, server: &'static Server, request: Request) -> Resu
         log();
         return Ok(
             refusal.unwrap_or_else(|| match tree::resource(server, &path) {
-                Some(resource) => reply(200, resource),
+                Some(resource) => show(resource),
                 None if path.ends_with("/Entries") => reply(
                     200,
                     health::entries(server, &path, request.uri().query().unwrap_or_default()),
@@ -176,8 +203,19 @@ pub async fn handle(lab: Lab, server: &'static Server, request: Request) -> Resu
             (None, Method::PATCH) if path == accounts::own_path(server) => {
                 accounts::set_password(server, &headers, &body)?
             }
-            (None, _) if tree::resource(server, &path).is_some() => not_allowed(),
-            (None, _) => missing(),
+            (None, Method::PATCH)
+                if path == tree::system_path(server) || path == boot::settings_path(server) =>
+            {
+                boot::patch(server, &path, &headers, &body)
+            }
+            (None, Method::POST) if path == dell::IMPORT && server.vendor == Vendor::Dell => {
+                dell::import(lab, server, &body)
+            }
+            (None, method) => match media::write(server, (&method, &path), &headers, &body).await {
+                Some(response) => response,
+                None if tree::resource(server, &path).is_some() => not_allowed(),
+                None => missing(),
+            },
         };
         Ok((response.status().as_u16(), response))
     };

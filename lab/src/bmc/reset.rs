@@ -3,9 +3,10 @@
 use super::{profile::Profile, state::error};
 use crate::{
     delay,
+    live::Live,
     options::Timings,
     power,
-    server::{Power, Server, Vendor},
+    server::{Os, Power, Server, Vendor},
     timings,
     world::Lab,
 };
@@ -28,7 +29,11 @@ pub fn reset(lab: Lab, server: &'static Server, kind: &str) -> Response {
         ("On", Power::Off) => power::on(lab, server),
         ("ForceOff" | "GracefulShutdown", Power::On) => {
             // A crashed or frozen system does not react to the power button.
-            if kind == "ForceOff" || server.state().os == crate::server::Os::Running {
+            let reacts = {
+                let state = server.state();
+                state.os == Os::Running || state.live.as_ref().is_some_and(Live::runs)
+            };
+            if kind == "ForceOff" || reacts {
                 power::off(lab, server, "a request to its BMC");
                 server.state().power = Power::PoweringOff;
                 tokio::spawn(async move {
@@ -61,6 +66,7 @@ pub fn reset(lab: Lab, server: &'static Server, kind: &str) -> Response {
                     "iLO.2.15.InvalidOperationForSystemState",
                     &format!("Power is {state:?}."),
                 ),
+                Vendor::Supermicro | Vendor::Lenovo => StatusCode::NO_CONTENT.into_response(),
             };
         }
         _ => {

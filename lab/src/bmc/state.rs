@@ -1,9 +1,10 @@
 //! What a BMC remembers, and the replies that all its parts give.
 
-use super::profile::Profile;
+use super::{boot::Boot, dell::Job, media::Media, profile::Profile};
 use crate::{https::reply, pki};
 use axum::response::Response;
-use serde_json::json;
+use http::HeaderMap;
+use serde_json::{Value, json};
 use std::{
     collections::HashMap,
     sync::Arc,
@@ -29,6 +30,9 @@ pub struct State {
     pub sessions: HashMap<String, u32>,
     pub profiles: Vec<Profile>,
     pub profiled_at: Option<Instant>,
+    pub media: Media,
+    pub boot: Boot,
+    pub jobs: Vec<Job>,
     pub simulator: Option<Child>,
 }
 
@@ -62,6 +66,24 @@ impl State {
         self.profiles.retain(|own| *own != profile);
         had
     }
+}
+
+pub fn link(path: &str) -> Value {
+    json!({"@odata.id": path})
+}
+
+pub fn collection(members: &[String]) -> Value {
+    json!({"Members": members.iter().map(|path| link(path)).collect::<Vec<_>>(), "Members@odata.count": members.len()})
+}
+
+/// The refusal of a PATCH that needs this ETag in If-Match, and lacks it.
+pub fn precondition(headers: &HeaderMap, etag: &str) -> Option<Response> {
+    let (code, id) = match headers.get("if-match") {
+        Some(given) if given == etag || given == "*" => return None,
+        Some(_) => (412, "Base.1.12.PreconditionFailed"),
+        None => (428, "Base.1.12.PreconditionRequired"),
+    };
+    Some(error(code, id, "The ETag does not match."))
 }
 
 pub fn error(code: u16, id: &str, message: &str) -> Response {

@@ -1,9 +1,13 @@
 //! The Redfish resources of a server, shaped after recorded iDRAC 9 and iLO 5 trees.
 
-use super::{accounts, health, profile::Profile};
+use super::{
+    accounts, boot, dell, health, media,
+    profile::Profile,
+    state::{collection, link},
+};
 use crate::{
     disks,
-    object::{Object, unset},
+    object::Object,
     options::Quirk,
     server::{Server, Vendor},
 };
@@ -11,14 +15,6 @@ use serde_json::{Value, json};
 
 pub fn reset_target(server: &Server) -> String {
     format!("{}/Actions/ComputerSystem.Reset", system_path(server))
-}
-
-fn link(path: &str) -> Value {
-    json!({"@odata.id": path})
-}
-
-fn collection(members: &[String]) -> Value {
-    json!({"Members": members.iter().map(|path| link(path)).collect::<Vec<_>>(), "Members@odata.count": members.len()})
 }
 
 pub fn resource(server: &Server, path: &str) -> Option<Value> {
@@ -32,11 +28,10 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
     let dell = server.vendor == Vendor::Dell;
     let pick = |for_dell, for_hpe| if dell { for_dell } else { for_hpe };
     let system = system_path(server);
-    let manager = format!("/redfish/v1/Managers/{}", pick("iDRAC.Embedded.1", "1"));
-    let (interfaces, storage, media) = (
+    let manager = manager_path(server);
+    let (interfaces, storage) = (
         format!("{system}/EthernetInterfaces"),
         format!("{system}/Storage"),
-        format!("{manager}/VirtualMedia"),
     );
     let mut in_bays = disks::drives(server);
     if server.state().bmc.has(Profile::SlowDrives) {
@@ -44,7 +39,6 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
     }
     let controller = format!("{storage}/{}", pick("RAID.Integrated.1-1", "DE00A000"));
     let volumes = format!("{controller}/Volumes");
-    let cd = format!("{media}/{}", pick("CD", "2"));
     let nics: Vec<_> = (1..=server.board().macs.len())
         .map(|n| {
             if dell {
@@ -61,7 +55,7 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
 
     let root = json!({
         "@odata.type": "#ServiceRoot.v1_11_0.ServiceRoot", "Name": "Root Service",
-        "RedfishVersion": "1.11.0", "Vendor": pick("Dell", "HPE"),
+        "RedfishVersion": "1.11.0", "Vendor": pick("Dell", server.vendor.manufacturer()),
         // Not the system's UUID.
         "UUID": format!("324f4f4c-c0b7-4480-3510-{}", server.board().macs[1].replace(':', "")),
         "AccountService": link(accounts::SERVICE), "Links": {"Sessions": link(accounts::SESSIONS)},
@@ -83,42 +77,51 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
         "Manufacturer": server.vendor.manufacturer(), "Model": server.vendor.model(),
         "UUID": if dell { server.board().uuid.clone() } else { server.board().uuid.to_uppercase() },
         "PowerState": format!("{:?}", server.state().power),
-        "Boot": {"BootSourceOverrideMode": "UEFI", "BootSourceOverrideEnabled": "Disabled"},
         "EthernetInterfaces": link(&interfaces), "Storage": link(&storage),
-        "Links": {"ManagedBy": [link(&manager)], "Chassis": [link(health::CHASSIS)]},
+        "Links": {"ManagedBy": [link(manager)], "Chassis": [link(health::CHASSIS)]},
         "Actions": {"#ComputerSystem.Reset": {
             "target": reset_target(server),
             "ResetType@Redfish.AllowableValues": ["On", "ForceOff", "GracefulShutdown", "ForceRestart", "PushPowerButton"],
         }},
     });
-    if server.quirk == Quirk::Legacy {
-        unset(&mut computer["Boot"], "BootSourceOverrideMode");
+    let pending = boot::describe(server, &mut computer);
+    if let Some(slots) = media::of_system(server) {
+        computer["VirtualMedia"] = link(&slots);
     }
+    if let Some(etag) = accounts::etag(&server.state().bmc) {
+        computer["@odata.etag"] = json!(etag);
+    }
+    let (model, firmware) = match server.vendor {
+        Vendor::Dell if server.state().bmc.has(Profile::OemBoot) => {
+            ("15G Monolithic", "5.10.50.00")
+        }
+        Vendor::Dell => ("15G Monolithic", "6.10.30.00"),
+        Vendor::Hpe => ("iLO 5", "iLO 5 v2.72"),
+        Vendor::Supermicro => ("ASPEED", "11.01.01"),
+        Vendor::Lenovo => ("Lenovo XClarity Controller", "TGBT42S 2.83 2023-07-05"),
+    };
     let mut bmc = json!({
-        "Name": "Manager", "ManagerType": "BMC", "Model": pick("15G Monolithic", "iLO 5"),
-        "FirmwareVersion": pick("6.10.30.00", "iLO 5 v2.72"), "VirtualMedia": link(&media),
+        "Name": "Manager", "ManagerType": "BMC", "Model": model,
+        "FirmwareVersion": firmware, "VirtualMedia": link(&format!("{manager}/VirtualMedia")),
     });
-    let slot = json!({
-        "Name": "Virtual CD", "MediaTypes": ["CD", "DVD"], "Inserted": false,
-        "Actions": {
-            "#VirtualMedia.InsertMedia": {"target": format!("{cd}/Actions/VirtualMedia.InsertMedia")},
-            "#VirtualMedia.EjectMedia": {"target": format!("{cd}/Actions/VirtualMedia.EjectMedia")},
-        },
-    });
-    let logs = format!("{}/LogServices", if dell { &manager } else { system });
+    if server.vendor == Vendor::Hpe {
+        let unlicensed = server.state().bmc.has(Profile::NoMediaLicence);
+        bmc["Oem"]["Hpe"]["License"]["LicenseString"] = json!(if unlicensed {
+            "iLO Standard"
+        } else {
+            "iLO Advanced"
+        });
+    }
+    let oem = dell::describe(server, &mut bmc);
+    let logs = format!("{}/LogServices", if dell { manager } else { system });
     (if dell { &mut bmc } else { &mut computer })["LogServices"] = link(&logs);
     let mut all = vec![
         ("/redfish".into(), json!({"v1": "/redfish/v1/"})),
         ("/redfish/v1".into(), root),
         ("/redfish/v1/Systems".into(), collection(&[system.into()])),
-        (
-            "/redfish/v1/Managers".into(),
-            collection(std::slice::from_ref(&manager)),
-        ),
+        ("/redfish/v1/Managers".into(), collection(&[manager.into()])),
         (system.into(), computer),
-        (manager, bmc),
-        (media, collection(std::slice::from_ref(&cd))),
-        (cd, slot),
+        (manager.into(), bmc),
         (interfaces, collection(&nics)),
         (storage, collection(std::slice::from_ref(&controller))),
         (
@@ -126,6 +129,8 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
             json!({"Name": "Storage Controller", "Drives": collection(&drives)["Members"], "Volumes": link(&volumes)}),
         ),
     ];
+    all.extend(pending.into_iter().chain(oem));
+    all.extend(media::resources(server));
     all.extend(accounts::resources(server));
     all.extend(health::resources(server, system, &logs));
     for (path, mac) in nics.into_iter().zip(&server.board().macs) {
@@ -174,6 +179,13 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
 pub fn system_path(server: &Server) -> &'static str {
     match server.vendor {
         Vendor::Dell => "/redfish/v1/Systems/System.Embedded.1",
-        Vendor::Hpe => "/redfish/v1/Systems/1",
+        _ => "/redfish/v1/Systems/1",
+    }
+}
+
+pub fn manager_path(server: &Server) -> &'static str {
+    match server.vendor {
+        Vendor::Dell => "/redfish/v1/Managers/iDRAC.Embedded.1",
+        _ => "/redfish/v1/Managers/1",
     }
 }

@@ -24,7 +24,7 @@ pub struct Local {
     process: Option<tokio::process::Child>,
     pub(super) client: Option<etcd_client::Client>,
     /// The member whose data is on the disk.
-    pub(super) id: Option<u64>,
+    pub id: Option<u64>,
     pub(super) cluster_id: u64,
     pub(super) answers: bool,
     /// The Raft index that it was last seen at.

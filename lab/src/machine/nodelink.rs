@@ -45,7 +45,8 @@ fn notices(lab: Lab, machine: &Value, node: &Value) -> bool {
     !cache.missed.contains(machine.uid())
 }
 
-/// A Node links by InternalIP, not by name, and Ready or not. A deleted one leaves a stale `nodeRef`.
+/// A Node links by provider ID or else by InternalIP, not by name, and Ready or not. A deleted one
+/// leaves a stale `nodeRef`.
 pub async fn link(lab: Lab, machine: &Value, status: &mut Value) -> Result<()> {
     let shares_ip = |node: &Arc<Value>| {
         let ips = node.addresses("InternalIP");
@@ -54,8 +55,15 @@ pub async fn link(lab: Lab, machine: &Value, status: &mut Value) -> Result<()> {
             .iter()
             .any(|own| own["type"] == "InternalIP" && ips.contains(&own.text("address")))
     };
+    let shares_id = |node: &&Arc<Value>| {
+        node.has("spec.providerID") && node.at("spec.providerID") == machine.at("spec.providerID")
+    };
     let node = match status.text("nodeRef.name") {
-        "" => lab.api.store.all(api::NODE).into_iter().find(shares_ip),
+        "" => {
+            let nodes = lab.api.store.all(api::NODE);
+            let by_id = nodes.iter().find(shares_id).cloned();
+            by_id.or_else(|| nodes.into_iter().find(shares_ip))
+        }
         name => lab
             .node(name)
             .filter(|node| node.uid() == status.text("nodeRef.uid")),

@@ -86,6 +86,7 @@ pub async fn step(lab: Lab, machine: &Value) -> Result<()> {
             return lab.api.edit(api::MACHINE, machine, change).await.map(drop);
         }
         set_condition(&mut status, condition("InstanceExists", true, "", ""));
+        unset(&mut status, "errorMessage");
         status["addresses"] = addresses(host);
         nodelink::link(lab, machine, &mut status).await?;
         status["phase"] = json!(if status.has("nodeRef") {

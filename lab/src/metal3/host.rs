@@ -1,7 +1,7 @@
 //! A host's way from registration to provisioned
 //! (baremetal-operator, `host_state_machine.go` and `baremetalhost_controller.go`).
 
-use super::{DETACHED, FINALIZER, credentials, deletion, ironic};
+use super::{DETACHED, FINALIZER, annotations, credentials, deletion, ironic};
 use crate::{
     api, delay,
     object::{Object, now, owner_reference, set_listed, unset},
@@ -25,6 +25,9 @@ pub struct Pass {
 
 pub async fn reconcile(lab: Lab, host: Arc<Value>) -> Result<()> {
     if host.annotation("baremetalhost.metal3.io/paused").is_some() {
+        return Ok(());
+    }
+    if annotations::consume(lab, &host).await? {
         return Ok(());
     }
     if !host.deleting()
@@ -332,9 +335,7 @@ impl Pass {
 
     async fn inspect(&mut self, server: &'static Server) -> Result<()> {
         let (lab, host) = (self.lab, self.host.clone());
-        if host.annotation(INSPECT) == Some("disabled")
-            || host.text("spec.inspectionMode") == "disabled"
-        {
+        if annotations::skips_inspection(&host) {
             self.enter("preparing");
             return Ok(());
         }

@@ -1,5 +1,6 @@
 //! The played baremetal-operator, its webhook and Ironic.
 
+mod annotations;
 mod credentials;
 mod deletion;
 mod host;

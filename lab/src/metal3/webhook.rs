@@ -1,6 +1,6 @@
 //! The validating webhook (baremetal-operator, `baremetalhost_validation.go`).
 
-use super::{DETACHED, ironic::Address};
+use super::{DETACHED, annotations, ironic::Address};
 use crate::{
     api, https,
     object::{Object, encode},
@@ -98,6 +98,7 @@ fn faults(lab: Lab, old: &Value, new: &Value) -> Vec<String> {
             "node can't simultaneously have online set to false and have power off disabled".into(),
         );
     }
+    faults.extend(annotations::fault(new).filter(|_| lab.since(14)));
     if old.is_null() {
         return faults;
     }

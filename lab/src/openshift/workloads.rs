@@ -4,7 +4,7 @@ use super::images;
 use crate::{
     api,
     object::{MASTER, Object},
-    options::{Platform, Scenario},
+    options::{Optional, Platform, Scenario},
     world::{Lab, MACHINE_API, OPENSHIFT_ETCD},
 };
 use serde_json::{Map, Value, json};
@@ -74,8 +74,11 @@ pub fn metal3(lab: Lab) -> impl Iterator<Item = &'static Workload> {
 
 /// Those that the cluster was installed with.
 pub fn all(lab: Lab) -> impl Iterator<Item = &'static Workload> {
-    [&CLUSTER_BAREMETAL, &ETCD_OPERATOR, &APPROVER]
+    let capable = lab.options.plays(Optional::BaremetalCapability);
+    capable
+        .then_some(&CLUSTER_BAREMETAL)
         .into_iter()
+        .chain([&ETCD_OPERATOR, &APPROVER])
         // machine-api-operator, `pkg/operator/config.go`.
         .chain((lab.options.platform != Platform::None).then_some(&MACHINE_CONTROLLERS))
         .chain(metal3(lab).filter(|_| lab.options.scenario != Scenario::NoMetal3))

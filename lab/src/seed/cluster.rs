@@ -1,6 +1,6 @@
 //! The objects that belong to no single node.
 
-use super::{patiently, put, put_status};
+use super::{boot_images, patiently, put, put_status};
 use crate::options::Protocol;
 use crate::{
     api::{self, Kind},
@@ -12,15 +12,13 @@ use crate::{
         rollout::{OPERANDS, Operand},
         workloads,
     },
-    options::{Platform, Scenario},
+    options::{Optional, Platform, Scenario},
     pki,
-    world::{CLUSTER, Lab, MACHINE_API, OPENSHIFT_ETCD},
+    world::{CLUSTER, DOMAIN, Lab, MACHINE_API, OPENSHIFT_ETCD},
 };
 use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
-
-const DOMAIN: &str = "test-cluster.example.test";
 
 pub async fn namespaces(lab: Lab) -> Result<()> {
     let privileged = [OPENSHIFT_ETCD, MACHINE_API, machine_config::NAMESPACE];
@@ -166,6 +164,7 @@ fn configuration(lab: Lab) -> Vec<(Kind, Value)> {
             &install_config,
         ),
         config("kube-system", "root-ca", "ca.crt", &lab.ca.pair.cert),
+        (api::CONFIG_MAP, boot_images::config_map(lab, None)),
     ];
     if lab.options.scenario != Scenario::NoMetal3 {
         let network = if lab.options.bmc == Protocol::Ipmi {
@@ -242,9 +241,11 @@ fn configuration(lab: Lab) -> Vec<(Kind, Value)> {
         });
         all.push(object(api::POOL, "", pool, json!({"spec": spec})));
     }
-    all.extend(
-        operators::NAMES.map(|name| object(api::CLUSTER_OPERATOR, "", name, json!({"spec": {}}))),
-    );
+    let capable = lab.options.plays(Optional::BaremetalCapability);
+    let names = operators::NAMES
+        .into_iter()
+        .filter(|name| capable || *name != "baremetal");
+    all.extend(names.map(|name| object(api::CLUSTER_OPERATOR, "", name, json!({"spec": {}}))));
     all
 }
 
@@ -329,7 +330,8 @@ async fn identity(lab: Lab) -> Result<()> {
     });
     if lab.since(14) {
         let all = ["MachineAPI", "baremetal"];
-        status["capabilities"] = json!({"knownCapabilities": all, "enabledCapabilities": all});
+        let enabled = &all[..1 + usize::from(lab.options.plays(Optional::BaremetalCapability))];
+        status["capabilities"] = json!({"knownCapabilities": all, "enabledCapabilities": enabled});
     }
     set_condition(
         &mut status,

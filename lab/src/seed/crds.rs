@@ -6,6 +6,7 @@
 use crate::{
     api, capi, etcd,
     object::{Object, condition, unset},
+    options::Optional,
     pki,
     world::Lab,
 };
@@ -64,7 +65,11 @@ pub async fn install(lab: Lab) -> Result<()> {
         let key = format!("{STORED_UNDER}/{}", crd.name());
         (key, established(crd).to_string().into_bytes())
     };
-    let crds = served(lab, documents.iter().map(String::as_str).chain(own))?;
+    let mut crds = served(lab, documents.iter().map(String::as_str).chain(own))?;
+    // cluster-baremetal-operator, `manifests/`: each belongs to the capability.
+    if !lab.options.plays(Optional::BaremetalCapability) {
+        crds.retain(|crd| crd.text("spec.group") != "metal3.io");
+    }
     etcd::keys::write(lab, crds.into_iter().map(entry).collect()).await
 }
 

@@ -1,5 +1,6 @@
 //! The cluster as its installer left it.
 
+pub mod boot_images;
 mod capi;
 mod cluster;
 pub mod crds;
