@@ -113,6 +113,20 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
         });
     }
     let oem = dell::describe(server, &mut bmc);
+    // The link is in the R750's recording. The list has its members inline, by Dell's DellLicense schema.
+    let licences = dell.then(|| {
+        let path = format!("{manager}/Oem/Dell/DellLicenses");
+        bmc["Links"]["Oem"]["Dell"]["DellLicenseCollection"] = link(&path);
+        let tier = if server.state().bmc.has(Profile::NoMediaLicence) {
+            "Express"
+        } else {
+            "Enterprise"
+        };
+        (
+            path,
+            json!({"Members": [{"LicenseDescription": [format!("iDRAC9 {tier} License")]}]}),
+        )
+    });
     let logs = format!("{}/LogServices", if dell { manager } else { system });
     (if dell { &mut bmc } else { &mut computer })["LogServices"] = link(&logs);
     let mut all = vec![
@@ -129,7 +143,7 @@ fn resources(server: &Server) -> Vec<(String, Value)> {
             json!({"Name": "Storage Controller", "Drives": collection(&drives)["Members"], "Volumes": link(&volumes)}),
         ),
     ];
-    all.extend(pending.into_iter().chain(oem));
+    all.extend(pending.into_iter().chain(oem).chain(licences));
     all.extend(media::resources(server));
     all.extend(accounts::resources(server));
     all.extend(health::resources(server, system, &logs));
