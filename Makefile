@@ -6,7 +6,7 @@ TOOLS := $(CURDIR)/scripts/tools.sh
 WITH_PROTOC = PROTOC="$${PROTOC:-$$($(TOOLS) protoc)}"; export PROTOC;
 WITH_LAB = LAB_TOOLS="$$($(TOOLS) lab)"; export LAB_TOOLS;
 WITH_SSH = $(TOOLS) ssh;
-WITH_INSTALLER = $(TOOLS) installer >/dev/null;
+WITH_INSTALLER = PATH="$$PATH:$$($(TOOLS) installer)";
 WITH_BMCS = SUSHY_EMULATOR="$$($(TOOLS) sushy)"; IPMI_TOOLS="$$($(TOOLS) ipmi)"; export SUSHY_EMULATOR IPMI_TOOLS;
 WITH_PEERS = PEER_TOOLS="$$($(TOOLS) peers)"; export PEER_TOOLS;
 # The flags reach only the last link, so build scripts and macros stay dynamic.
@@ -14,7 +14,7 @@ STATIC = $(WITH_PROTOC) cargo rustc --locked --release --bin replace-node -- \
 	-C target-feature=+crt-static -C link-arg=packaging/nss.c
 PREFIX ?= $${CARGO_INSTALL_ROOT:-$${CARGO_HOME:-$$HOME/.cargo}}
 TARGET = $${CARGO_TARGET_DIR:-target}
-TYPED_SCRIPTS = scripts/layout.py $(addprefix scripts/bench/,risk.py outputs.py offsite.py)
+TYPED_SCRIPTS = scripts/layout.py $(addprefix scripts/bench/,risk.py outputs.py offsite.py iso.py)
 # Without the upstream data, the tests that need it are reported as ignored.
 IGNORED = $(if $(REPLACE_NODE_UPSTREAM),--include-ignored --skip every_combination)
 # nextest orders the tests and gives each lab a core: see .config/nextest.toml.
@@ -34,7 +34,7 @@ lint:
 	cargo fmt --check
 	python3 -B scripts/layout.py
 	@"$$($(TOOLS) linters)/ruff" check --no-cache --line-length 140 $(TYPED_SCRIPTS)
-	@"$$($(TOOLS) linters)/shellcheck" .ci/run scripts/*.sh scripts/bench/*.sh
+	@"$$($(TOOLS) linters)/shellcheck" .ci/run src/domain/iso/guard.sh scripts/*.sh scripts/bench/*.sh
 	@$(WITH_PROTOC) cargo clippy --locked --workspace --all-targets -- -D warnings
 
 deny:

@@ -15,6 +15,7 @@ mod edge;
 mod installers;
 mod interruptions;
 mod inventory;
+mod iso;
 mod lost_quorum;
 mod manifests;
 mod offline;

@@ -10,6 +10,7 @@ import agent
 import drain
 import fleet
 import harness
+import iso
 import load
 import manifests
 import offsite
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "workers": risk.workers,
     "snapshot": snapshot.run,
     "offsite": offsite.run,
+    "iso": iso.run,
     "outputs": outputs.run,
     "drain": drain.run,
     "scale": scale.run,

@@ -3,8 +3,10 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::model::Time;
+use itertools::Itertools;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
+use secrecy::SecretString;
 
 pub fn now() -> Time {
     Time(k8s_openapi::jiff::Timestamp::now().as_second())
@@ -51,6 +53,13 @@ pub fn token() -> String {
         .iter()
         .map(|byte| char::from(LETTERS[usize::from(*byte) % LETTERS.len()]))
         .collect()
+}
+
+/// 20 hex digits that nobody can guess.
+pub fn secret_token() -> Option<SecretString> {
+    let mut random = [0; 10];
+    aws_lc_rs::rand::fill(&mut random).ok()?;
+    Some(format!("{:02x}", random.iter().format("")).into())
 }
 
 /// A moment whose age counts a laptop's sleep, which the monotonic clock leaves out.

@@ -65,7 +65,7 @@ const EMERGENCY: &[Page] = &[
     },
     Page {
         path: "replace",
-        main_flags: "dry-run with any-spare reboot-first inventory ticket yes kubeconfig context",
+        main_flags: "dry-run with any-spare iso reboot-first inventory yes kubeconfig context",
         unused: &[KUBECTL],
         examples: &[
             (

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use derive_more::From;
+use futures::future::OptionFuture;
 use tokio::time::timeout;
 
 use super::fault::Fault;
+use super::iso_server::IsoServer;
 use super::observe::Observer;
 use super::old_server;
 use super::options::Options;
@@ -17,6 +19,7 @@ use super::tick::{Move, choose, moves};
 use crate::adapter::retry;
 use crate::domain::pod::eviction::{evictable, in_grace_period};
 use crate::journal::{Lease, LeaseError, StoreError};
+use crate::model::Note;
 use crate::model::{Action, Finding, Journal, Recovery, Situation, State, Step, Time};
 use crate::run::permit::Permit;
 use crate::run::{Goal, waits_on_hardware, waits_on_server};
@@ -153,6 +156,7 @@ impl Driver<'_> {
         let observer = Observer::new(reader, &self.lease.stored().await.journal.plan, goal);
         let (mut staged, mut memory, mut was_allowed) =
             (None, Memory::default(), Default::default());
+        let mut iso_server = None;
         loop {
             let journal = self.lease.stored().await.journal;
             if journal.state.over() || journal.state == State::Maintenance {
@@ -172,10 +176,22 @@ impl Driver<'_> {
                     Goal::Finish => old_server::of(&journal, &credentials)?,
                     Goal::Abort => None,
                 };
+                iso_server = match IsoServer::of(&journal, &credentials) {
+                    // An abort then keeps the hold, as for a BMC that does not answer.
+                    Err(_) if goal == Goal::Abort => None,
+                    server => server?,
+                };
                 staged = Some((credentials, server));
             }
             let old_server = staged.as_ref().and_then(|(_, server)| server.as_ref());
-            let (facts, seen) = observer.observe(&journal, old_server).await?;
+            iso_server.take_if(|_| journal.new_server_is_installed());
+            let unserved = match iso_server.as_ref().filter(|_| goal == Goal::Finish) {
+                Some(server) => self.serve(server, &journal).await?,
+                None => None,
+            };
+            let (facts, seen) = observer
+                .observe(&journal, (old_server, iso_server.as_ref()))
+                .await?;
             let situation = Situation::new(&journal, &facts);
             if let Ok(etcd) = situation.etcd() {
                 let healthy = etcd
@@ -199,6 +215,7 @@ impl Driver<'_> {
                     Move::Wait(unknown.0)
                 }
                 (Ok(_), None) => Move::Wait("the run's Secret cannot be read".into()),
+                (Ok(_), Some(_)) if let Some(first) = unserved => first,
                 (Ok(_), Some(_)) => {
                     let chosen =
                         choose(moves(situation, goal).map(|own| memory.paced(own, &mut pause)));
@@ -231,6 +248,7 @@ impl Driver<'_> {
                                     cluster,
                                     etcd: &observer.reader.etcd,
                                     old_server,
+                                    iso_server: iso_server.as_ref(),
                                     credentials,
                                     options: self.options,
                                 };
@@ -272,8 +290,22 @@ impl Driver<'_> {
                     .map(|own| own.clock.left())
                     .fold(HARDWARE_POLL, Duration::min);
             }
-            observer.wait(&journal, facts, pause).await;
+            tokio::select! {
+                () = observer.wait(&journal, facts, pause) => {}
+                Some(()) = OptionFuture::from(iso_server.as_ref().map(IsoServer::news)) => {}
+            }
         }
+    }
+
+    /// The ISO is made before any step, so that a fault in it stops a run that has changed nothing.
+    /// Gives the move that has to come first, if there is one.
+    async fn serve(&self, server: &IsoServer, journal: &Journal) -> Result<Option<Move>, Finding> {
+        Ok(match server.serve(&self.lease.store().0, journal).await {
+            Ok(()) => server
+                .unrecorded_address(journal)
+                .map(|done| Move::Record(Note::Done(done))),
+            Err(fault) => Some(Move::Wait(fault.tolerated("make the ISO", false)?)),
+        })
     }
 
     async fn announce_step(&self, step: Step, evidence: &str) {

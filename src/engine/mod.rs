@@ -4,6 +4,8 @@ mod driver;
 mod ending;
 mod fault;
 mod hook;
+mod iso_server;
+mod iso_survey;
 mod node_survey;
 mod observe;
 mod old_server;
@@ -19,6 +21,7 @@ mod surveyor;
 mod tick;
 
 pub use driver::{Driver, Event, Reached, Stop};
+pub use iso_survey::IsoSurveys;
 pub use pace::Clock;
 
 pub use options::Options;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::iso_server::IsoServer;
 use super::old_server::OldServer;
 use super::reader::{Focus, Reader};
 use super::tick::next;
@@ -12,6 +13,7 @@ use crate::adapter::read::{etcd_pods, pods_on};
 use crate::adapter::watch::Waker;
 use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::pod::eviction::{evictable, is_guarding};
+use crate::model::New;
 use crate::model::{Facts, Finding, Journal, Kind, Plan, Read, Reads, Scope, Situation};
 use crate::run::{Goal, Watched, reads, waits_on_server};
 
@@ -102,7 +104,8 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
 fn focus<'a>(journal: &'a Journal, facts: &Facts) -> Focus<'a> {
     let plan = &journal.plan;
     let (old, new, pooled) = (plan.old(), plan.successor(), plan.scope().is_some());
-    let hosts = !pooled && (new.is_some() || old.is_some_and(|old| old.host.is_some()));
+    let has_host = |new: &New| new.iso.is_none() || new.host_manifest.is_some();
+    let hosts = !pooled && (new.is_some_and(has_host) || old.is_some_and(|old| old.host.is_some()));
     let machines = pooled
         || old.is_some_and(|old| old.machine.is_some())
         || new.is_some_and(|new| new.machine.is_some())
@@ -148,9 +151,17 @@ impl Observer {
     pub async fn observe(
         &self,
         journal: &Journal,
-        old_server: Option<&OldServer>,
+        (old_server, iso_server): (Option<&OldServer>, Option<&IsoServer>),
     ) -> Result<(Facts, Moment), Finding> {
-        let (mut facts, mut moment) = (Facts::default(), Moment::now());
+        let mut facts = Facts::default();
+        // A BMC is slow, so it is asked before the facts begin to age.
+        if let Some(server) = iso_server {
+            if reads(Situation::new(journal, &facts), self.goal).contains(&Read::VirtualCd) {
+                facts.virtual_cd = server.virtual_cd().await?;
+            }
+            facts.live_system = server.live_system();
+        }
+        let mut moment = Moment::now();
         self.waker.take();
         let mut read = Reads::from([Read::Nodes, Read::Hosts, Read::Machines]);
         // Another API's pools come with its Machines.

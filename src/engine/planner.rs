@@ -3,12 +3,14 @@
 
 use futures::{StreamExt, stream};
 
+use super::iso_survey::IsoSurveys;
 use super::node_survey::Reports;
 use super::permissions;
 use super::probes::BmcProbes;
 use super::surveyor::Surveyor;
 use crate::adapter::{ApiError, Cluster};
 use crate::domain::bmc::sources::{self, HostSecrets, Probe};
+use crate::domain::iso::{self, stored_server};
 use crate::domain::network::naming;
 use crate::domain::objects::{ETCD_NAMESPACE, HOSTS_NAMESPACE, kubernetes};
 use crate::domain::pacemaker;
@@ -21,6 +23,7 @@ use crate::model::{
     Role, Server, Unknown, named,
 };
 use crate::workflow::add::{Addition, Growth};
+use crate::workflow::add_from_iso::IsoAddition;
 use crate::workflow::one_node::{BadRequest, NodeJob, Route};
 use crate::workflow::replace::amend::{self, Amendment};
 use crate::workflow::snapshot::{ForPlan, Snapshot, Wanted};
@@ -30,6 +33,7 @@ pub struct Planner {
     pub surveyor: Surveyor,
     probes: BmcProbes,
     reports: Reports,
+    isos: IsoSurveys,
 }
 
 impl Planner {
@@ -38,6 +42,7 @@ impl Planner {
             surveyor: Surveyor::find(cluster, etcd_direct).await?,
             probes: BmcProbes::default(),
             reports: Reports::default(),
+            isos: IsoSurveys::default(),
         })
     }
 
@@ -110,9 +115,17 @@ impl Planner {
         let (cluster, facts, former) = (self.cluster(), &own.survey.facts, &chain.former());
         let mut snapshot = Snapshot::default();
         if own.needs_fencing_row(chain) {
-            snapshot.fencing_row = self.fencing_row(&chain.name).await;
+            snapshot.stored_row = self.fencing_row(&chain.name).await;
+        } else if let Some(secret) = own.stored_server(chain) {
+            match cluster
+                .get(Kind::Secret, HOSTS_NAMESPACE, &secret.meta.name)
+                .await
+            {
+                Ok(raw) => snapshot.stored_row = raw.and_then(|raw| stored_server::row(&raw)),
+                Err(error) => snapshot.unreadable = Some(Unknown(error.to_string()).into()),
+            }
         }
-        let request = &*own.request_with(snapshot.fencing_row.as_ref());
+        let request = &*own.request_with(snapshot.stored_row.as_ref());
         let named = sources::replacement(request, chain, facts).map_err(BadRequest)?;
         match tokio::try_join!(self.old_secrets(chain), self.secrets_of(named.spare)) {
             Ok(secrets) => (snapshot.old_secrets, snapshot.spare_secrets) = secrets,
@@ -123,6 +136,11 @@ impl Planner {
                 });
             }
         }
+        let stored_network = snapshot
+            .stored_row
+            .as_ref()
+            .and_then(|row| row.network_data.clone());
+        snapshot.old_secrets.network = snapshot.old_secrets.network.take().or(stored_network);
         let endpoints = sources::endpoints(
             request,
             former,
@@ -152,6 +170,20 @@ impl Planner {
             Some(_) => (widened(old).await, new),
             None => (None, widened(new).await),
         };
+        let architecture = iso::checks::architecture(
+            named.row.or(sources::own_row(request, former)),
+            former.node,
+            facts,
+        );
+        let bmc = snapshot
+            .new_bmc
+            .as_ref()
+            .map(|probe| &probe.endpoint.address)
+            .filter(|_| !request.rehearses_death);
+        snapshot.iso = self
+            .isos
+            .of(cluster, &request.new.iso, &architecture, bmc)
+            .await;
         if request.rehearses_death && node.report_of(&chain.name).is_some() {
             snapshot.sibling_reports = Some(self.reports.of_siblings(cluster, chain, facts).await);
         }
@@ -270,6 +302,35 @@ impl Planner {
         assessment
     }
 
+    pub async fn assess_iso_addition(
+        &self,
+        row: &Server,
+        request: &Request,
+        survey: &Survey,
+    ) -> Assessment {
+        let Some(probe) = self.probes.one(Some(sources::of_row(request, row))).await else {
+            return Assessment::default();
+        };
+        let architecture = iso::checks::architecture(Some(row), None, &survey.facts);
+        let found = &self
+            .isos
+            .of(
+                self.cluster(),
+                &request.new.iso,
+                &architecture,
+                Some(&row.bmc),
+            )
+            .await;
+        IsoAddition {
+            request,
+            survey,
+            row,
+            probe: &probe,
+            found,
+        }
+        .assess()
+    }
+
     /// Reads the Secrets of a server that is, or is to be, a spare, and asks its BMC.
     pub async fn spare<'a>(
         &self,
@@ -328,7 +389,19 @@ impl Planner {
             .or(row.map(|row| sources::of_row(request, row)))
             .or(new);
         let (old_bmc, new_bmc) = self.probes.both((old, new)).await;
+        let planned = journal.plan.iso().and_then(|iso| iso.base.as_ref());
+        let iso = match journal.plan.successor().zip(planned) {
+            Some((new, base)) => {
+                // Only an address that is given now has to work now.
+                let bmc = request.new.iso.serving.address.map(|_| &new.bmc);
+                self.isos
+                    .of(self.cluster(), &request.new.iso, &base.architecture, bmc)
+                    .await
+            }
+            None => Default::default(),
+        };
         let snapshot = Snapshot {
+            iso,
             spare_secrets,
             old_bmc,
             new_bmc,

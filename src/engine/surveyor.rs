@@ -108,7 +108,7 @@ impl Surveyor {
 
     /// Whether we fence and install by ourselves, as opposed to steering a pool's controller.
     pub fn hands_on(&self, job: Job) -> bool {
-        let metal = ["BareMetal", "None", "External"].contains(&self.profile.platform.as_str());
+        let metal = self.profile.is_on_bare_metal();
         match job {
             // A hosted cluster's Machines are elsewhere, which that way of planning explains.
             Job::Replace | Job::Remove => metal || self.profile.topology == "External",

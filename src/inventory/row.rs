@@ -446,6 +446,7 @@ impl Row {
             boot_mode,
             root: root.or(self.root),
             network_data: network_data.map(Into::into),
+            is_on_dhcp: false,
             network,
             labels: labels.unwrap_or(self.labels),
             namespace,

@@ -25,6 +25,9 @@ pub fn write(credentials: &Credentials) -> Map<String, Value> {
     if let Some(meta_data) = &credentials.meta_data {
         put("metaData".into(), meta_data.expose_secret());
     }
+    if let Some(token) = &credentials.iso_token {
+        put("isoToken".into(), token.expose_secret());
+    }
     for (host, secrets) in &credentials.secrets {
         put(format!("{HOST}{host}"), secrets.expose_secret());
     }
@@ -44,6 +47,7 @@ pub fn read(raw: &Value) -> Credentials {
         new: secret_login(raw, "new-"),
         network: secret_text(raw, "nmstate"),
         meta_data: secret_text(raw, "metaData"),
+        iso_token: secret_text(raw, "isoToken"),
         secrets: keys.filter_map(of_host).collect(),
     }
 }

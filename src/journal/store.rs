@@ -277,7 +277,7 @@ impl Store {
     }
 
     /// Creates an object of our own, or overwrites it.
-    pub(super) async fn put(&self, kind: Kind, object: &Value) -> Result<Target, ApiError> {
+    pub async fn put(&self, kind: Kind, object: &Value) -> Result<Target, ApiError> {
         let written = match self.0.create(kind, object).await {
             Err(ApiError::Conflict(_)) => self.0.replace(kind, object).await,
             created => created,

@@ -9,6 +9,7 @@ use super::facts::Unknown;
 use super::finding::{Code, Finding};
 use super::group::Phase;
 use super::hold::Hold;
+use super::iso::GoAhead;
 use super::lists::all_of;
 use super::names::{MachineName, MemberId, NodeName};
 use super::note::Note;
@@ -164,6 +165,20 @@ pub enum Action {
     },
     /// Detaches for good.
     Detach(Target),
+    /// Sets a one-time boot from the inserted ISO, and powers the new server on.
+    BootIso,
+    StopNewServer,
+    GoAhead(Box<GoAhead>),
+    /// Powers the new server on, once its disk is written.
+    BootDisk,
+    /// Creates the host of a server that Metal3 does not manage.
+    CreateUnmanagedHost,
+    /// Writes the status that Metal3 would write for that host.
+    DescribeHost(Target),
+    /// Creates the Machine of that host.
+    CreateLinkedMachine(Target),
+    /// Stores the new server's settings in place of the old one's, or only deletes those.
+    StoreServer,
 }
 
 impl fmt::Display for Action {
@@ -202,10 +217,14 @@ impl fmt::Display for Action {
             }
             Self::WriteBmcSecret(_) => write!(f, "write the new host's BMC Secret"),
             Self::WriteNetworkSecret(_) => write!(f, "write the new host's network Secret"),
-            Self::CreateHost => write!(f, "create the new BareMetalHost"),
+            Self::CreateHost | Self::CreateUnmanagedHost => {
+                write!(f, "create the new BareMetalHost")
+            }
             Self::DiscardHost(host) => write!(f, "delete {host}, to make it again as amended"),
             Self::ConfigureHost(host) => write!(f, "update {host} to match the plan"),
-            Self::CreateMachine => write!(f, "create the new Machine"),
+            Self::CreateMachine | Self::CreateLinkedMachine(_) => {
+                write!(f, "create the new Machine")
+            }
             Self::AssignHost { host, machine } => write!(f, "give {host} to Machine {machine}"),
             Self::Deploy(host) => write!(f, "install {host}"),
 
@@ -237,6 +256,16 @@ impl fmt::Display for Action {
             }
             Self::WriteFencingSecret { .. } => write!(f, "write the new node's fencing Secret"),
             Self::Detach(host) => write!(f, "detach {host}"),
+            Self::BootIso => write!(f, "boot the new server from the ISO"),
+            Self::StopNewServer => write!(f, "power off the new server"),
+            Self::GoAhead(given) => write!(
+                f,
+                "let boot {} of the live system write to {}",
+                given.boot, given.disk
+            ),
+            Self::BootDisk => write!(f, "boot the new server from its disk"),
+            Self::DescribeHost(host) => write!(f, "write the addresses in the status of {host}"),
+            Self::StoreServer => write!(f, "update the stored settings of the server"),
             Self::CreateSet => write!(f, "create the MachineSet"),
             Self::Approve(csr) => write!(f, "approve CSR {}", csr.name),
             Self::Decorate(target) | Self::DecorateArrival(target) => {

@@ -1,6 +1,7 @@
 //! What was observed at one moment. A failed read is Unknown, and Unknown proves nothing.
 
 use super::capacity::Tuning;
+use super::iso::{LiveSystem, VirtualCd};
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
@@ -228,4 +229,8 @@ facts! {
     TakenOut taken_out: Vec<TakenOut>,
     /// What the old server's BMC says.
     Server server: SystemStatus,
+    /// What the BMC of a server that is installed from an ISO says.
+    VirtualCd virtual_cd: VirtualCd,
+    /// Absent once the guard in the ISO has been silent for some seconds.
+    LiveSystem live_system: LiveSystem,
 }

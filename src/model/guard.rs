@@ -41,6 +41,10 @@ pub enum Guard {
     OsdsLost,
     /// The volume belongs to an OSD that the run has purged.
     VolumeLost,
+    /// The BMC still answers for the server that the plan is to install from an ISO.
+    RightNewServer,
+    /// The live system would install the right disk, at an address that is free.
+    LiveFit,
 }
 
 #[cfg(test)]

@@ -59,15 +59,20 @@ impl SystemUuid {
 
     /// Some firmware reports the first three groups little-endian, and IPMI may reverse all of it.
     pub fn same(&self, other: &Self) -> bool {
+        other.spellings().contains(self)
+    }
+
+    /// Each byte order in which a server may report this UUID.
+    pub fn spellings(&self) -> [Self; 3] {
         let swapped = |mut bytes: [u8; 16]| {
             [0..4, 4..6, 6..8]
                 .into_iter()
                 .for_each(|group| bytes[group].reverse());
             bytes
         };
-        let mut reversed = other.0;
+        let mut reversed = self.0;
         reversed.reverse();
-        [other.0, swapped(other.0), reversed].contains(&self.0)
+        [self.0, swapped(self.0), reversed].map(Self)
     }
 }
 

@@ -53,6 +53,8 @@ pub enum Change {
     ScaledDown {
         prior: u32,
     },
+    /// The run's ISO is in the virtual CD drive of the new server.
+    Inserted,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +88,7 @@ impl fmt::Display for Hold {
             Change::Annotated { key } => write!(f, "{target} with {key}"),
             Change::AnnotationRemoved { key, .. } => write!(f, "{target} without {key}"),
             Change::LimitsPinned { min, max, .. } => write!(f, "{target} pinned (was {min}-{max})"),
+            Change::Inserted => write!(f, "ISO inserted in {target}"),
             Change::ScaledDown { prior } => write!(f, "{target} scaled down from {prior}"),
         }
     }

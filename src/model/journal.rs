@@ -10,7 +10,7 @@ use super::entry::{About, Entry, EntryKind};
 use super::finding::{Code, Finding};
 use super::hold::{Change, Hold, OpenHold};
 use super::names::{MemberId, NodeName, RunId, Uid};
-use super::note::{BackupRecord, Done, Evictee, Mark, Note, PeerNetwork};
+use super::note::{Awaited, BackupRecord, Done, Evictee, Mark, Note, PeerNetwork};
 use super::plan::Plan;
 use super::recovery::Recovery;
 use super::step::Step;
@@ -278,6 +278,7 @@ impl Journal {
         if unboots || matches!(action, Action::DeleteOwn(_)) {
             self.finished.remove(&Step::CreateHost);
         }
+        self.intend_for_iso(action, now);
         if let Action::ForceRedeployment { revision, .. } = action {
             self.forced_at_revision.get_or_insert(*revision);
         }
@@ -286,6 +287,38 @@ impl Journal {
             about: About::of(action),
             ..Entry::new(now, step, EntryKind::Intent, action.to_string())
         });
+    }
+
+    fn intend_for_iso(&mut self, action: &Action, now: Time) {
+        let is_wait = |done: &Done| {
+            matches!(
+                done,
+                Done::Waiting(Awaited::LiveSystem | Awaited::Writing, _)
+            )
+        };
+        match action {
+            Action::BootIso => {
+                self.done.retain(|done| !is_wait(done));
+                self.done.push(Done::Waiting(Awaited::LiveSystem, now));
+                if self.go_ahead().is_some() {
+                    self.note(Note::Done(Done::GoAheadVoid), now);
+                }
+            }
+            Action::GoAhead(given) => {
+                self.done.retain(|done| {
+                    !is_wait(done) && !matches!(done, Done::GoAhead { .. } | Done::GoAheadVoid)
+                });
+                let given = (**given).clone();
+                self.done.extend([
+                    Done::GoAhead { given, at: now },
+                    Done::Waiting(Awaited::Writing, now),
+                ]);
+            }
+            Action::Release(hold) if hold.change == Change::Inserted && !self.committed => {
+                self.finished.remove(&Step::BootIso);
+            }
+            _ => {}
+        }
     }
 
     pub fn note(&mut self, note: Note, now: Time) {
@@ -316,6 +349,10 @@ impl Journal {
     pub fn finish(&mut self, step: Step, evidence: String, now: Time) {
         self.log(Entry::new(now, step, EntryKind::Done, evidence));
         self.finished.insert(step);
+        if step == Step::BootIso {
+            self.done
+                .retain(|done| !matches!(done, Done::Waiting(Awaited::LiveSystem, _)));
+        }
         if self.steps_left().next().is_none() {
             let spoiled = self.finding.is_some();
             self.state = if spoiled {
@@ -333,8 +370,9 @@ impl Journal {
             ..plan
         };
         if !installing && !self.new_server_is_installed() {
-            self.finished
-                .retain(|step| !matches!(step, Step::CreateHost | Step::UpdateFencing));
+            self.finished.retain(|step| {
+                !matches!(step, Step::CreateHost | Step::BootIso | Step::UpdateFencing)
+            });
         }
         self.remark(now, format!("amended: {changes}"));
     }

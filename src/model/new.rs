@@ -1,6 +1,7 @@
 //! The node that a plan installs.
 
 use super::capacity::Comparison;
+use super::iso::IsoPlan;
 use std::collections::BTreeMap;
 
 use derive_more::Display;
@@ -62,6 +63,8 @@ pub struct New {
     /// Labels that seem to belong to a controller, and so are not carried over.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_labels: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub iso: Option<IsoPlan>,
     pub host_manifest: Option<Value>,
     pub machine_manifest: Option<Value>,
 }

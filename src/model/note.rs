@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use super::finding::Finding;
 use super::group::Phase;
 use super::hold::Hold;
+use super::iso::GoAhead;
 use super::names::{HostName, NodeName, RunId, Uid};
 use super::time::Time;
 
@@ -87,7 +89,10 @@ pub enum Done {
     /// `maintain --done` was given.
     Maintenance,
     /// The BMC has accepted this half of a reboot.
-    Reboot { on: bool, at: Time },
+    Reboot {
+        on: bool,
+        at: Time,
+    },
     /// The node has come back after that.
     CameBack,
     /// The link of this volume has been made again.
@@ -106,6 +111,18 @@ pub enum Done {
         #[serde(rename = "isReported")]
         is_reported: bool,
     },
+    /// The run has listened for the live system at this address. A resume tries it first.
+    ServedAt(SocketAddr),
+    /// The run has given this go-ahead, or was about to.
+    GoAhead {
+        given: GoAhead,
+        at: Time,
+    },
+    /// That go-ahead will have no effect: the guard has refused it, or the run has booted the ISO again.
+    GoAheadVoid,
+    /// The live system has written the disk. No boot gets a go-ahead after this.
+    Written,
+    ServerStored,
 }
 
 /// What a run waits for only for a limited time, and then does without.
@@ -114,6 +131,12 @@ pub enum Done {
 pub enum Awaited {
     ShutGate,
     HostDeletion,
+    /// The first report of the ISO that the present holder has booted.
+    LiveSystem,
+    /// The report that the disk is written.
+    Writing,
+    /// An answer from the BMC that holds the ISO, in an abort.
+    NewBmc,
 }
 
 /// What a run puts on the old Machine or host, and an abort has to take off.

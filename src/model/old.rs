@@ -40,6 +40,9 @@ pub struct Old {
     /// Set if an earlier run has taken the node out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub taken_out: Option<OutSince>,
+    /// The Secret in which `onboard` has stored its server's settings, on a cluster with no Metal3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored_server: Option<Target>,
     /// Since when its Node has not been Ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub down_since: Option<Time>,

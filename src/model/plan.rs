@@ -3,6 +3,7 @@
 use super::ceph::CephPlan;
 use super::finding::Finding;
 use super::group::{Batch, Group, Hooks, Item, Scope, WantedHost, Workload};
+use super::iso::IsoPlan;
 use super::names::{NodeName, RunId};
 use super::new::New;
 use super::objects::Role;
@@ -78,7 +79,7 @@ impl Plan {
     part!(kept: Kept = departure { D::TakenOut(_, kept) => kept, _ });
     part!(batch and batch_mut: Batch = departure { D::EachInTurn(batch) => batch, _ });
     part!(successor and successor_mut: New = installer {
-        I::Machine(new) | I::Set(new) | I::Host(new) => new,
+        I::Machine(new) | I::Set(new) | I::Host(new) | I::Iso(new) => new,
         I::Nobody | I::Pool | I::Earlier(_)
     });
     part!(set: OwningSet = pooling { Pooling::Set(set) => set, _ });
@@ -126,6 +127,11 @@ impl Plan {
         }
     }
 
+    /// Set if the run installs its new node from an ISO.
+    pub fn iso(&self) -> Option<&IsoPlan> {
+        self.successor()?.iso.as_ref()
+    }
+
     pub fn storage(&self) -> Option<&NodeStorage> {
         self.old()?.storage.as_ref()
     }
@@ -166,6 +172,7 @@ impl Plan {
         self.old()
             .map(|old| old.name.as_str())
             .or(pool)
+            .or(self.new_name().map(NodeName::as_str))
             .unwrap_or(self.job().as_str())
     }
 

@@ -1,11 +1,14 @@
 //! The questions that rules ask about a plan, and about how far its run has got. Only this file
 //! knows which step settles each answer, so a rule keeps its meaning when a step moves.
 
+use super::facts::Fact;
+use super::iso::{GoAhead, LiveStage};
 use super::journal::Journal;
 use super::note::Done;
 use super::plan::Plan;
 use super::situation::Situation;
 use super::step::Step;
+use super::time::Time;
 
 /// Defines each question as a test of one step.
 macro_rules! questions {
@@ -19,6 +22,11 @@ impl Plan {
         self.steps.contains(step)
     }
 
+    /// The step that boots the new server without installing it.
+    pub fn inspection(&self) -> Step {
+        self.iso().map_or(Step::CreateHost, |_| Step::BootIso)
+    }
+
     /// Whether the new member votes before the old one is removed.
     pub fn adds_member_first(&self) -> bool {
         self.steps.needs(Step::RemoveMember, Step::AwaitVoter)
@@ -26,12 +34,12 @@ impl Plan {
 
     /// Whether the new server is inspected while the old node's objects are still there.
     pub fn inspects_first(&self) -> bool {
-        self.steps.needs(Step::DeleteOld, Step::CreateHost)
+        self.steps.needs(Step::DeleteOld, self.inspection())
     }
 
     /// Whether the new server may have the old one's address, and so boots once that one is off.
     pub fn boots_after_fence(&self) -> bool {
-        self.steps.needs(Step::CreateHost, Step::Fence)
+        self.steps.needs(self.inspection(), Step::Fence)
     }
 
     pub fn redeploys_etcd(&self) -> bool {
@@ -90,6 +98,18 @@ impl Journal {
         self.has_reached(Step::Fence) || self.has_reached(Step::ShutDown)
     }
 
+    /// The last go-ahead that the run gave to a live system, and its time.
+    pub fn go_ahead(&self) -> Option<(&GoAhead, Time)> {
+        self.done.iter().find_map(|done| match done {
+            Done::GoAhead { given, at } => Some((given, *at)),
+            _ => None,
+        })
+    }
+
+    pub fn disk_is_written(&self) -> bool {
+        self.done.contains(&Done::Written)
+    }
+
     pub fn may_have_begun_to_install(&self) -> bool {
         self.has_reached(Step::Install)
     }
@@ -130,7 +150,18 @@ impl Journal {
 impl Situation<'_> {
     /// Whether the step boots the new server without installing it.
     pub fn only_inspects(self) -> bool {
-        self.step == Step::CreateHost
+        self.step == self.plan().inspection()
+    }
+
+    /// Whether the step is about to have the new server's disk written.
+    pub fn is_about_to_install(self) -> bool {
+        self.step == Step::Install
+            && match self.plan().iso() {
+                Some(_) => {
+                    matches!(&self.facts.live_system, Fact::Present(live) if live.stage == LiveStage::Waiting)
+                }
+                None => !self.installing(),
+            }
     }
 
     /// Whether the step may run while the old node's objects are still there.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bmc::Trust;
 use super::finding::Finding;
+use super::iso::IsoRequest;
 use super::masters::{Master, Script, SshOptions};
 use super::names::{NodeName, RunId, quoted};
 use super::note::{BackupFile, BackupOrigin};
@@ -34,6 +35,9 @@ pub struct RecoveryRequest {
     /// As in [`super::Waivers`], for the runs on the dead masters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accept_data_loss: Option<Vec<String>>,
+    /// The dead masters are installed from this ISO.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iso: Option<IsoRequest>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bmc::{BmcAddress, Login, Trust};
 use super::hardware::{BootMode, Mac, RootHints};
+use super::iso::IsoRequest;
 use super::labels::{Labels, Taint};
 use super::names::{HostName, NodeName};
 use super::server::Server;
@@ -60,6 +61,7 @@ pub struct NewServer {
     pub root: Option<RootHints>,
     pub network_data: Option<SecretString>,
     pub dhcp: bool,
+    pub iso: IsoRequest,
 }
 
 /// How to log in to either server's BMC.
@@ -95,6 +97,7 @@ impl Request {
             || self.describes_server()
             || self.new.with.is_some()
             || self.new.dhcp
+            || self.new.iso != IsoRequest::default()
             || self.old.assume_off
             || self.old.is_dead
             || !self.waivers.is_empty()
@@ -107,7 +110,10 @@ impl Request {
         let boot = self.new.boot_mac.is_some()
             || self.new.boot_mode.is_some()
             || (self.new.root.is_some() && self.new.with.is_none());
-        bmc || boot || self.new.network_data.is_some() || self.new.name.is_some()
+        bmc || boot
+            || self.new.iso.source.is_some()
+            || self.new.network_data.is_some()
+            || self.new.name.is_some()
     }
 }
 
@@ -157,6 +163,8 @@ pub struct Credentials {
     pub network: Option<SecretString>,
     /// The old host's `metaData`, which holds its kernel arguments.
     pub meta_data: Option<SecretString>,
+    /// The random part of the paths under which the run serves its ISO.
+    pub iso_token: Option<SecretString>,
     /// The Secrets of each host that `add` creates, as a JSON list.
     pub secrets: BTreeMap<HostName, SecretString>,
 }

@@ -24,6 +24,8 @@ pub struct Server {
     /// nmstate YAML, which may hold 802.1X keys.
     pub network_data: Option<SecretString>,
     pub network: StaticNetwork,
+    /// `onboard` has seen that the server needs nothing but DHCP.
+    pub is_on_dhcp: bool,
     /// An installer's file says which MAC each NIC name in `network_data` stands for.
     pub nic_macs: BTreeMap<String, Mac>,
     pub architecture: Option<String>,
@@ -71,6 +73,7 @@ impl Server {
             root: None,
             network_data: None,
             network: StaticNetwork::default(),
+            is_on_dhcp: false,
             nic_macs: BTreeMap::new(),
             architecture: None,
             left_out: Vec::new(),

@@ -2,9 +2,12 @@
 
 use super::action::{Pending, blocked};
 use super::advice::{FORGET, RESUME};
-use super::facts::{Etcd, Facts, Member};
+use super::facts::{Etcd, Fact, Facts, Member};
 use super::finding::{Code, Finding};
 use super::group::{Group, Pool};
+use super::hardware::Disk;
+use super::hold::Change;
+use super::iso::IsoPlan;
 use super::journal::Journal;
 use super::labels::Labels;
 use super::names::NodeName;
@@ -16,7 +19,10 @@ use super::plan::Plan;
 use super::step::Step;
 use super::taken_out::Kept;
 use super::target::Target;
+use super::time::Time;
 use super::work::{EtcdPlan, OwningSet};
+use std::borrow::Cow;
+use std::net::IpAddr;
 use std::time::Duration;
 
 #[derive(Clone, Copy)]
@@ -25,6 +31,11 @@ pub struct Situation<'a> {
     pub facts: &'a Facts,
     /// The step that is being decided.
     pub step: Step,
+}
+
+pub struct Inspected<'a> {
+    pub addresses: &'a [IpAddr],
+    pub disks: Cow<'a, [Disk]>,
 }
 
 /// Stops a run whose plan has a step without the part that the step needs.
@@ -70,12 +81,17 @@ impl<'a> Situation<'a> {
         self.journal.ready().map(move |step| Self { step, ..self })
     }
 
-    /// How long the run has waited for `what`. The first call starts the clock.
-    pub fn waited_for(self, what: Awaited) -> Result<Duration, Pending> {
-        let since = self.journal.done.iter().find_map(|done| match done {
+    /// Since when the present holder has waited for `what`.
+    pub fn waiting_since(self, what: Awaited) -> Option<Time> {
+        self.journal.done.iter().find_map(|done| match done {
             Done::Waiting(own, since) if *own == what => Some(*since),
             _ => None,
-        });
+        })
+    }
+
+    /// How long the run has waited for `what`. The first call starts the clock.
+    pub fn waited_for(self, what: Awaited) -> Result<Duration, Pending> {
+        let since = self.waiting_since(what);
         let start = Pending::Record(Note::Done(Done::Waiting(what, self.facts.now)));
         since.map(|since| self.facts.now.since(since)).ok_or(start)
     }
@@ -90,6 +106,10 @@ impl<'a> Situation<'a> {
 
     pub fn successor(self) -> Result<&'a New, Pending> {
         part(self.plan().successor(), "new")
+    }
+
+    pub fn iso(self) -> Result<&'a IsoPlan, Pending> {
+        part(self.plan().iso(), "iso")
     }
 
     pub fn new_name(self) -> Result<&'a NodeName, Pending> {
@@ -210,8 +230,41 @@ impl<'a> Situation<'a> {
         Ok(node.filter(|node| !self.is_old(*node)))
     }
 
+    /// The new server's addresses and disks, once Metal3 or the live system has reported them.
+    pub fn inspected(self) -> Result<Option<Inspected<'a>>, Pending> {
+        let seen = |addresses, disks| Inspected { addresses, disks };
+        if self.plan().iso().is_none() {
+            let hardware = self.new_host()?.map(|host| &host.hardware);
+            return Ok(hardware.map(|own| seen(&own.addresses, Cow::from(&own.disks))));
+        }
+        Ok(match (&self.facts.live_system, self.journal.go_ahead()) {
+            (Fact::Present(live), _) => Some(seen(
+                &live.addresses,
+                live.devices.iter().map(|own| own.disk.clone()).collect(),
+            )),
+            (_, given) => {
+                given.map(|(own, _)| seen(&own.addresses, std::slice::from_ref(&own.disk).into()))
+            }
+        })
+    }
+
+    /// Whether the old server runs the run's ISO, and so cannot be running its old system.
+    pub fn old_server_runs_iso(self) -> Result<bool, Pending> {
+        let may_run = self.plan().iso().is_some()
+            && self.successor()?.same_server
+            && self
+                .journal
+                .holds
+                .iter()
+                .any(|open| open.hold.change == Change::Inserted);
+        Ok(may_run && self.facts.live_system.known()?.is_some())
+    }
+
     /// Whether the new host has been, or may have been, told to install by this run.
     pub fn installing(self) -> bool {
+        if self.plan().iso().is_some() {
+            return self.journal.go_ahead().is_some();
+        }
         let machine = self.new_machine().ok().flatten();
         let host = self.new_host().ok().flatten();
         let given = |host: &Host| match machine {

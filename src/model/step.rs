@@ -51,6 +51,9 @@ named_enum! {
         UpdateFencing = "update-fencing",
         DetachHost = "detach-host",
         AwaitPair = "await-pair",
+BootIso = "boot-iso",
+LinkHost = "link-host",
+StoreServer = "store-server",
     }
 }
 

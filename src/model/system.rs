@@ -48,6 +48,9 @@ pub struct System {
     pub boot_mode: Option<BootMode>,
     /// Whether it can boot from a virtual CD. `None` when that could not be read.
     pub virtual_media: Option<bool>,
+    /// Why its virtual CD could not take an ISO now, such as a licence that is missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub media_obstacle: Option<String>,
     pub health: Health,
     /// Whether the account that asked may not change the power.
     pub read_only: bool,

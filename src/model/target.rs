@@ -31,6 +31,9 @@ pub enum Kind {
     CertificateSigningRequest,
     ClusterOperator,
     ClusterVersion,
+    /// A server at its BMC. Only a hold names one.
+    #[display("the server at")]
+    ComputerSystem,
     ConfigMap,
     ControlPlaneMachineSet,
     CronJob,

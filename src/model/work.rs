@@ -47,6 +47,8 @@ pub enum Installer {
     Set(New),
     /// Metal3, from the host alone.
     Host(New),
+    /// The run itself, from a live ISO.
+    Iso(New),
     /// The pool's controller.
     Pool,
     /// An earlier run has installed this node.
@@ -115,6 +117,7 @@ impl Choices {
                 &self.membership,
             ) {
                 (D::Deleted(_), I::Machine(_) | I::Host(_), P::Nothing, _)
+                | (D::Deleted(_), I::Iso(_), P::Nothing, M::Untouched | M::Operator(_))
                 | (D::Deleted(_), I::Set(_), P::Set(_), M::Untouched | M::Operator(_))
                 | (D::ByPool(_), I::Pool, P::Controller(_), M::Untouched) => Job::Replace,
                 (D::Deleted(_), I::Nobody, P::Nothing | P::Set(_), M::Untouched)
@@ -131,7 +134,8 @@ impl Choices {
                 (D::MemberOnly(_), I::Nobody, P::Nothing, M::Operator(_)) => Job::RepairEtcd,
                 (D::Drained(_), I::Nobody, P::Nothing, M::Untouched) => Job::Drain,
                 (D::Earlier(_), I::Earlier(_), P::Nothing, M::Untouched) => Job::RebuildStorage,
-                (D::Nobody, I::Pool, P::Controller(_), M::Untouched) => Job::Add,
+                (D::Nobody, I::Pool, P::Controller(_), M::Untouched)
+                | (D::Nobody, I::Iso(_), P::Nothing, M::Untouched) => Job::Add,
                 (D::EachInTurn(batch), I::Nobody, P::Nothing, M::Untouched) => batch.job(),
                 _ => return None,
             },
@@ -195,6 +199,7 @@ impl Installer {
     /// Who installs `new`, if the run creates its host or chooses it.
     pub fn of(new: New, set: Option<&OwningSet>) -> Self {
         match (set, &new.machine) {
+            _ if new.iso.is_some() => Self::Iso(new),
             (Some(_), _) => Self::Set(new),
             (None, Some(_)) => Self::Machine(new),
             (None, None) => Self::Host(new),
@@ -204,7 +209,7 @@ impl Installer {
     /// Whether the run ends with a node that was not there before.
     pub fn brings_node(&self) -> bool {
         match self {
-            Self::Machine(_) | Self::Set(_) | Self::Host(_) | Self::Pool => true,
+            Self::Machine(_) | Self::Set(_) | Self::Host(_) | Self::Iso(_) | Self::Pool => true,
             Self::Nobody | Self::Earlier(_) => false,
         }
     }

@@ -79,6 +79,11 @@ cases! {
     live_ceph_node_maintained: LIVE_CEPH.doing(Job::Maintain),
     dead_master_rebooted_first: Setup::DEAD_MASTER.rebooting(),
     dead_worker_rebooted_first: Setup::SET_WORKER.onto(Spare).rebooting(),
+    dead_master_from_iso: Setup::ISO_MASTER,
+    dead_master_from_iso_on_spare: Setup::ISO_MASTER.onto(NamedServer),
+    live_worker_from_iso_with_machine: Setup::HEALTHY_MASTER.subject(MachineWorker).with_iso(),
+    worker_brought_back_from_iso: Setup::ISO_MASTER.subject(BareWorker).taken_out().onto(NewServer),
+    worker_added_from_iso: Setup::ISO_ADD,
     dead_node_of_pair: Setup::PAIR,
     dead_node_of_pair_on_new_server: Setup::PAIR.onto(NewServer),
 }
@@ -197,6 +202,8 @@ mutations! {
     without_old_gone: OldGone, Setup::DEAD_MASTER, "the name is reused";
     without_host_fit: HostFit, Setup::DEAD_MASTER, "MachineFailed";
     without_host_free: HostFree, Setup::DEAD_MASTER.onto(Spare), "someone else's host";
+    without_right_new_server: RightNewServer, Setup::ISO_MASTER, "another server's BMC is told";
+    without_live_fit: LiveFit, Setup::ISO_MASTER, "before the new server has passed its inspection";
     without_storage_spares: StorageSpares, LIVE_CEPH, "an OSD is stopped while another rack is down";
     without_osds_lost: OsdsLost, DEAD_CEPH, "an OSD is purged while another rack is down";
 }

@@ -5,7 +5,7 @@ use super::world::{
     Consumer, Csr, Harm, Host, Id, Machine, Node, Phase, Seat, System, Trouble, Workload, World,
     forbid,
 };
-use super::{ceph, pair};
+use super::{ceph, iso, pair};
 use crate::model::Job;
 
 /// One step of a controller, and where it leads.
@@ -286,7 +286,9 @@ impl Turns {
         let (healthy, all) = w.voters(setup);
         let learning = [etcd.rejoined, etcd.new_member].contains(&Some(Seat::Learner));
         let room = healthy == all && !learning;
-        let hooked = |machine: Option<Machine>| machine.is_some_and(|m| !m.deleting && !m.failed);
+        let hooked = |machine: Option<Machine>| {
+            setup.no_metal3 || machine.is_some_and(|m| !m.deleting && !m.failed)
+        };
         let wants_back = w.old_etcd_runs() && w.old_node.is_some() && hooked(w.old_machine);
         self.when(
             room && wants_back && !etcd.old_member && etcd.rejoined.is_none(),
@@ -352,6 +354,7 @@ impl World {
             // Any new revision puts the manifest back.
             w.etcd.aside = false;
         });
+        iso::turns(&mut turns, self);
         if self.quorum(setup) {
             if self.metal3_runs() {
                 turns.metal3();

@@ -8,7 +8,7 @@ use super::setup::{Health, Setup};
 use super::world::{
     Consumer, Csr, Harm, Host, Id, Machine, Phase, System, Workload, World, forbid,
 };
-use super::{ceph, pair};
+use super::{ceph, iso, pair};
 use crate::engine::Move;
 use crate::model::{
     Action, BackupRecord, Change, Done, Hold, Job, Kind, NodeName, Note, PeerNetwork, Target,
@@ -56,9 +56,10 @@ impl Effect<'_> {
         let is_inspected = self
             .w
             .new_host
-            .is_some_and(|host| host.phase >= Phase::Available);
-        let can_be =
-            self.setup.job == Job::Replace && !self.setup.same_name() && !self.setup.taken_out;
+            .is_some_and(|host| host.phase >= Phase::Available)
+            || self.w.iso.has_reported;
+        let can_be = self.setup.job == Job::Replace
+            && (self.setup.iso || (!self.setup.same_name() && !self.setup.taken_out));
         forbid(
             can_be && (!is_inspected || self.w.trouble.disk_swapped),
             "something is destroyed before the new server has passed its inspection",
@@ -71,7 +72,7 @@ impl Effect<'_> {
         self.spare_free()?;
         let (w, replacing) = (&self.w, self.setup.fences());
         let fenced = if replacing {
-            !w.power || w.system == System::Replaced
+            !w.power || w.system == System::Replaced || w.old_runs_iso()
         } else {
             w.etcd.aside
         };
@@ -148,6 +149,7 @@ impl Effect<'_> {
         let target = &hold.target;
         match &hold.change {
             Change::QuorumOverride { .. } => self.w.etcd.overridden = on,
+            Change::Inserted => unreachable!("it is at the server"),
             Change::Paused => self.w.paused = on,
             Change::Reserved { .. } => self.edit_host(target, &[Id::New, Id::Free], |host| {
                 if matches!(host.consumer, None | Some(Consumer::Reservation)) {
@@ -211,6 +213,10 @@ impl Effect<'_> {
             w.old_runs() && !drained,
             "a live node is powered off undrained",
         )?;
+        if w.iso.is_old_server {
+            forbid(w.iso.is_erased, "the new node's server is powered off")?;
+            w.iso.live = iso::Live::Not;
+        }
         w.power = false;
         Ok(())
     }
@@ -355,6 +361,20 @@ impl Effect<'_> {
                 (self.w.etcd.aside, self.w.etcd.broken) = (true, false);
                 return Ok(Some(Note::EtcdStopped));
             }
+            Action::Take(_) | Action::Release(_) if iso::is_at_server(action) => {
+                iso::perform(self.w, action, self.setup, Ok(()))?
+            }
+            Action::BootIso
+            | Action::StopNewServer
+            | Action::GoAhead(_)
+            | Action::BootDisk
+            | Action::CreateUnmanagedHost
+            | Action::DescribeHost(_)
+            | Action::CreateLinkedMachine(_) => {
+                let may_install = self.may_install();
+                iso::perform(self.w, action, self.setup, may_install)?
+            }
+            Action::StoreServer => return Ok(Some(Note::Done(Done::ServerStored))),
             Action::Take(hold) => self.hold(hold, true)?,
             Action::Release(hold) => self.hold(hold, false)?,
             Action::Evict(pods) => {
@@ -531,6 +551,7 @@ impl Scene {
         let had_quorum = before.quorum(setup);
         // Only the BMC can be reached without the API server.
         if !had_quorum
+            && !action.is_some_and(iso::is_at_server)
             && !matches!(
                 action,
                 Some(

@@ -1,6 +1,7 @@
 //! What can go wrong in the cluster. Crashes, lost replies and rival drivers are in `search`.
 
 use super::controllers::Turn;
+use super::iso::{self, Live};
 use super::setup::{Health, Setup};
 use super::world::{Consumer, Id, Machine, Node, Phase, System, World};
 use crate::model::Job;
@@ -17,12 +18,15 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
         }
     };
     let replacing = setup.fences();
-    let taken_over = setup.same_server() && w.new_host.is_some();
+    let taken_over = setup.same_server() && (w.new_host.is_some() || w.client_csr.is_some());
     fault(
         replacing && !w.old_runs() && w.system != System::Replaced,
         "FAULT: the old server comes back to life",
         |w| {
             (w.power, w.system, w.trouble.recovered) = (true, System::Sound, true);
+            if w.iso.is_old_server {
+                w.iso.live = Live::Not;
+            }
         },
     );
     fault(w.etcd.broken, "FAULT: the broken member recovers", |w| {
@@ -82,16 +86,30 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
     );
     let uninspected = w
         .new_host
-        .is_none_or(|host| host.phase == Phase::Registering);
+        .is_none_or(|host| host.phase == Phase::Registering)
+        && !w.iso.has_reported;
     fault(
         setup.job == Job::Replace && uninspected,
         "FAULT: the root disk is swapped for one that the hint does not fit",
         |w| w.trouble.disk_swapped = true,
     );
     fault(
-        setup.job == Job::Replace && uninspected && !setup.same_name(),
+        setup.job == Job::Replace && uninspected && !setup.same_name() && !setup.iso,
         "FAULT: the new server has a wrong MAC or VLAN",
         |w| w.trouble.inspection_fails = true,
+    );
+    fault(
+        setup.iso && !w.iso.has_reported && w.iso.live == Live::Not,
+        "FAULT: the BMC ignores the one-time boot",
+        |w| w.trouble.override_ignored = true,
+    );
+    fault(
+        w.iso.live != Live::Not,
+        "FAULT: the server restarts, and its BMC has kept the override",
+        |w| {
+            iso::begin_boot(w);
+            w.trouble.restarted = true;
+        },
     );
     all
 }

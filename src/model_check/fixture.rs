@@ -8,6 +8,7 @@ use super::setup::{FREE, Health, PEER, Replacement, SIBLING, SPARE, Setup};
 use super::sight;
 use super::world::{Phase, World};
 use crate::domain::bmc::sources::{self, Endpoint, HostSecrets, Probe};
+use crate::domain::iso::checks::IsoSurvey;
 use crate::domain::objects::openshift::{Profile, UserData};
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey};
@@ -17,8 +18,10 @@ use crate::model::{
     Login, NodeMetadata, NodeName, OldServer, Plan, Request, Scope, Situation, Step, System,
     Version, named,
 };
+use crate::model::{IsoSource, Server};
 use crate::run::Goal;
 use crate::workflow::add::{Addition, Growth};
+use crate::workflow::add_from_iso::IsoAddition;
 use crate::workflow::batch;
 use crate::workflow::one_node::{NodeJob, Route};
 use crate::workflow::snapshot::{ForPlan, Snapshot};
@@ -76,6 +79,7 @@ pub fn survey(scene: &Scene, world: &World) -> Survey {
                 "HighlyAvailable"
             }
             .into(),
+            provisioning_network: (!scene.setup.no_metal3).then_some(false),
             ..profile(Version::NEWEST)
         },
         facts: scene.facts(world),
@@ -118,6 +122,7 @@ pub struct Fixture {
     pub secrets: HostSecrets,
     /// Its pods are taken from the survey.
     pub node: NodeSurvey,
+    pub iso: IsoSurvey,
     /// Changes what the BMCs report.
     pub at_bmc: fn(&mut System),
 }
@@ -141,6 +146,11 @@ impl Fixture {
             ..Request::default()
         };
         request.shares_set = setup.shares_set;
+        request.new.iso.source = setup.iso.then_some(IsoSource::Auto);
+        if setup.no_metal3 {
+            (request.old.login, request.new.root) =
+                (Some(login()), Some(root_hint(setup.new_server())));
+        }
         // No time passes in the model, so the node comes back at once or not at all.
         request.old.reboot_first = setup.reboots_first.then_some(std::time::Duration::ZERO);
         request.waivers.rebuild_storage = setup.ceph && !setup.same_server();
@@ -178,6 +188,7 @@ impl Fixture {
             },
             survey: survey(&scene, &world),
             at_bmc: |_| {},
+            iso: super::iso::found(),
             scene,
             world,
             request,
@@ -198,6 +209,7 @@ impl Fixture {
                 rebuild: facts.rebuild.clone(),
                 selectors: Fact::Absent,
             },
+            iso: self.iso.clone(),
             ..Snapshot::default()
         };
         if let Ok(Route::WithBmcs(chain, _)) = own.route() {
@@ -230,6 +242,23 @@ impl Fixture {
     pub fn assess(&self) -> Assessment {
         let (request, survey) = (&self.request, &self.survey);
         match self.scene.setup.job {
+            Job::Add if self.scene.setup.iso => {
+                let row = &Server::new(
+                    HostName::trusted(name(SPARE)),
+                    bmc_address(SPARE).parse().unwrap(),
+                );
+                let mut request = request.clone();
+                request.metadata.labels = parts::labels(&[("example.test/rack", "r7")]);
+                let probe = &probe(&self.scene, &self.world, sources::of_row(&request, row));
+                IsoAddition {
+                    request: &request,
+                    survey,
+                    row,
+                    probe,
+                    found: &self.iso,
+                }
+                .assess()
+            }
             Job::Add => {
                 let addition = &Addition {
                     names: Vec::from_iter(request.new.with.clone()),

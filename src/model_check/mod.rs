@@ -9,6 +9,7 @@ mod controllers;
 mod effects;
 mod faults;
 pub mod fixture;
+pub mod iso;
 mod pair;
 pub mod parts;
 pub mod recovery;

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::parts::{self, NOW, Parts, labels, meta, name, owner, uid};
 use super::setup::{FREE, Health, PEER, RESTARTED, Replacement, SIBLING, SPARE, Setup};
 use super::world::{self, Consumer, Id, Phase, Seat, Workload, World};
-use super::{ceph, pair};
+use super::{ceph, iso, pair};
 use crate::domain::objects::kubernetes::{OUT_OF_SERVICE, SCALE_DOWN_DISABLED};
 use crate::domain::objects::openshift::etcd_secret_names;
 use crate::domain::objects::patch::pause_reason;
@@ -158,6 +158,9 @@ impl Scene {
                 ..parts.node.clone()
             };
             node.meta.uid = uid(Kind::Node, state.id);
+            if self.setup.iso && (w.trouble.recovered || w.trouble.override_ignored) {
+                node.since = NOW;
+            }
             node.taints.extend(state.out_of_service.then(|| Taint {
                 key: OUT_OF_SERVICE.into(),
                 ..Taint::default()
@@ -228,7 +231,9 @@ impl Scene {
     fn hosts(&self, w: &World) -> Vec<Host> {
         let new = w.new_host.map(|state| {
             let mut host = self.host(state, &self.new);
-            if state.phase == Phase::Registering {
+            if self.setup.iso && !w.iso.is_described {
+                host.hardware = Hardware::default();
+            } else if state.phase == Phase::Registering {
                 host.hardware = Hardware::default();
                 (host.inspection_failed, host.errors) = (
                     w.trouble.inspection_fails,
@@ -240,6 +245,7 @@ impl Scene {
             host
         });
         (self.bystanders.iter().map(|(_, parts)| parts.host.clone()))
+            .filter(|_| !self.setup.no_metal3)
             .chain(w.old_host.map(|host| self.host(host, &self.old)))
             .chain(w.free_host.map(|host| self.host(host, &self.free)))
             .chain(new)
@@ -477,7 +483,7 @@ impl Scene {
                     ready: false,
                     ..node
                 }),
-                host: Some(host),
+                host: (!self.setup.no_metal3).then_some(host),
                 machine: self.setup.machines().then_some(machine),
                 kept: Kept::default(),
             }),
@@ -558,6 +564,8 @@ impl Scene {
             etcd_endpoints: Fact::Present(self.endpoints(w)),
             host_secrets: Fact::Present(host_secrets.map(|meta| Secret { meta }).collect()),
             tunings: Fact::Absent,
+            virtual_cd: Fact::default(),
+            live_system: Fact::Absent,
             revision_inputs: Fact::Present(RevisionInputs {
                 changed: Vec::from_iter(etcd.revision_due.then(|| "etcd-pod".into())),
                 certified: Vec::from_iter(etcd.old_certified.then(|| old.node.name())),
@@ -584,6 +592,14 @@ impl Scene {
         };
         if self.setup.machines() {
             self.machine_api(w, &mut facts);
+        }
+        if self.setup.iso {
+            iso::show(
+                w,
+                self.setup,
+                (&self.new, self.bmc(w, self.setup.new_server())),
+                &mut facts,
+            );
         }
         if self.setup.ceph {
             ceph::show(w, self.plan.as_ref().map(|plan| &plan.run), &mut facts);

@@ -249,7 +249,10 @@ impl Search {
         }
         let mut stored = state.stored(who, journal).with(who, Stage::Observing);
         let written = &self.tables.journals[journal];
-        if written.state.over() {
+        // With no Machine to ask, the etcd operator adds an old server that has come back just now.
+        let is_overtaken =
+            window == Window::Overtaken && setup.no_metal3 && world.etcd.rejoined.is_some();
+        if written.state.over() && !is_overtaken {
             verdict::closed(written, &world, setup).map_err(|harm| self.harm(label, harm))?;
         }
         if written.state != RunState::Running {

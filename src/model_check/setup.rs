@@ -64,6 +64,9 @@ pub struct Setup {
     /// A batch replaces other Machines of its set at the same time.
     pub shares_set: bool,
     pub reboots_first: bool,
+    pub iso: bool,
+    /// The cluster has no host and no Machine.
+    pub no_metal3: bool,
 }
 
 impl Setup {
@@ -79,6 +82,8 @@ impl Setup {
         ceph: false,
         shares_set: false,
         reboots_first: false,
+        iso: false,
+        no_metal3: false,
     };
     pub const HEALTHY_MASTER: Self = Self::DEAD_MASTER.health(Health::Alive);
     pub const PAIR: Self = Self::DEAD_MASTER.masters(2);
@@ -88,6 +93,13 @@ impl Setup {
     pub const SET_WORKER: Self = Self::DEAD_MASTER.subject(Subject::SetWorker);
     pub const LIVE_SET: Self = Self::SET_WORKER.health(Health::Alive);
     pub const ADD: Self = Self::LIVE_SET.onto(Replacement::Spare).doing(Job::Add);
+
+    pub const ISO_MASTER: Self = Self::DEAD_MASTER.without_metal3();
+    pub const ISO_ADD: Self = Self::HEALTHY_MASTER
+        .subject(Subject::BareWorker)
+        .without_metal3()
+        .onto(Replacement::NamedServer)
+        .doing(Job::Add);
 
     pub const fn doing(self, job: Job) -> Self {
         Self { job, ..self }
@@ -118,6 +130,18 @@ impl Setup {
         Self {
             reboots_first: true,
             ..self
+        }
+    }
+
+    pub const fn with_iso(self) -> Self {
+        Self { iso: true, ..self }
+    }
+
+    pub const fn without_metal3(self) -> Self {
+        Self {
+            no_metal3: true,
+            host: Phase::Unmanaged,
+            ..self.with_iso()
         }
     }
 
@@ -166,7 +190,7 @@ impl Setup {
     }
 
     pub fn machines(self) -> bool {
-        self.subject != Subject::BareWorker
+        self.subject != Subject::BareWorker && !self.no_metal3
     }
 
     pub fn same_server(self) -> bool {

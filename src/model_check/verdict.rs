@@ -2,12 +2,20 @@
 
 use super::setup::Setup;
 use super::world::{Harm, Id, Seat, World, forbid};
-use crate::model::{Code, Job, Journal, State};
+use crate::model::{Change, Code, Job, Journal, OpenHold, State};
 
 /// Checks the world against a journal that has just been closed.
 pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
+    // The record of an aborted run lists an ISO that is out of reach.
+    let is_out_of_reach = |open: &OpenHold| {
+        open.hold.change == Change::Inserted
+            && w.trouble.bmc_moved
+            && journal.state == State::Aborted
+    };
+    let w = &mut w.clone();
+    w.iso.inserted &= !journal.holds.iter().any(is_out_of_reach);
     forbid(
-        !journal.holds.is_empty(),
+        !journal.holds.iter().all(is_out_of_reach),
         "the run is over with a hold open",
     )?;
     forbid(
@@ -26,7 +34,9 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
         let lost = (start.etcd.old_member && !w.etcd.old_member)
             || w.etcd.aside
             || w.record != start.record
-            || (!setup.taken_out && w.old_host.is_none_or(|host| host.deleting));
+            || w.iso.is_erased
+            || (start.old_host.is_some() && w.old_host.is_none_or(|host| host.deleting));
+        forbid(w.iso.power, "an aborted run leaves the new server running")?;
         forbid(
             !setup.is_registered()
                 && setup.job == Job::Replace
@@ -133,11 +143,19 @@ pub fn explains_block(w: &World, setup: Setup, code: Code) -> bool {
         (Code::HostInUse, trouble.remediated || trouble.spare_claimed),
         (Code::RootDiskUnfit, trouble.disk_swapped),
         (Code::InspectionFailed, trouble.inspection_fails),
+        (
+            Code::IsoNotBooted,
+            trouble.override_ignored || trouble.restarted || trouble.recovered,
+        ),
     ];
     reasons.contains(&(code, true))
 }
 
 /// Whether a fault that still lasts is a reason for a wait that only its deadline will end.
 pub fn explains_wait(w: &World) -> bool {
-    w.trouble.peer_down || w.trouble.inspection_fails || w.trouble.osd_down || w.has_namesake()
+    w.trouble.peer_down
+        || w.trouble.inspection_fails
+        || w.trouble.override_ignored
+        || w.trouble.osd_down
+        || w.has_namesake()
 }

@@ -1,6 +1,7 @@
 //! All that can change in the simulated cluster. Whatever never changes is in `scene`.
 
 use super::ceph::Rook;
+use super::iso::{Iso, Live};
 use super::setup::{Health, Setup};
 
 /// Which incarnation an object is. Each has a UID of its own.
@@ -160,6 +161,9 @@ pub struct Trouble {
     pub inspection_fails: bool,
     /// The OSD and the mon of another rack.
     pub osd_down: bool,
+    /// The new server boots its disk when it is told to boot the ISO.
+    pub override_ignored: bool,
+    pub restarted: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -195,6 +199,7 @@ pub struct World {
     pub rook: Rook,
     /// The pair's fencing Secret names the new server.
     pub fencing_secret: bool,
+    pub iso: Iso,
     pub trouble: Trouble,
 }
 
@@ -219,9 +224,10 @@ impl World {
                 consumer: setup.machines().then_some(Consumer::OldMachine),
                 cleans: true,
                 ..Host::default()
-            }),
+            })
+            .filter(|_| !setup.no_metal3),
             new_host: setup.is_registered().then_some(available),
-            free_host: Some(available),
+            free_host: (!setup.no_metal3).then_some(available),
             old_machine: setup.machines().then_some(Machine {
                 host: Some(Id::Old),
                 deleting: by_hand,
@@ -243,12 +249,14 @@ impl World {
             },
             ..Self::default()
         };
+        whole.iso.is_old_server = setup.iso && setup.same_server();
         whole.rook.degraded = setup.ceph && !alive;
         if !setup.taken_out {
             return whole;
         }
         Self {
             record: true,
+            iso: whole.iso,
             new_host: whole.new_host,
             free_host: whole.free_host,
             ..Self::default()
@@ -264,7 +272,11 @@ impl World {
     }
 
     pub fn old_runs(&self) -> bool {
-        self.power && self.system == System::Sound
+        self.power && self.system == System::Sound && !self.old_runs_iso()
+    }
+
+    pub fn old_runs_iso(&self) -> bool {
+        self.iso.is_old_server && self.iso.live != Live::Not
     }
 
     pub fn old_etcd_runs(&self) -> bool {
@@ -304,6 +316,7 @@ impl World {
             host.is_some_and(|host| host.consumer == Some(Consumer::Reservation))
         };
         self.paused
+            || self.iso.inserted
             || (self.scaled_down && !removed)
             || self.scaler_removed
             || self.limits_pinned

@@ -1,12 +1,13 @@
 //! An abort: undo what the run has created, and release each hold whose release cannot set anything
 //! in motion.
 
-use crate::domain::hold;
 use crate::domain::host::inspection;
+use crate::domain::{hold, iso};
 use crate::model::{Change, Decision, Situation};
 
 pub fn decide(s: Situation) -> Decision {
     crate::domain::pool::steps::disarm(s)?;
+    let can_eject = iso::steps::stop_for_abort(s)?;
     let committed = s.journal.committed;
     if !committed {
         inspection::discard_host(s)?;
@@ -26,7 +27,12 @@ pub fn decide(s: Situation) -> Decision {
             | Change::AnnotationRemoved { .. }
             | Change::LimitsPinned { .. }
             | Change::Reserved { .. } => pool_is_short,
-            Change::QuorumOverride { .. }
+            Change::Inserted if !can_eject => {
+                kept.push(&open.hold);
+                continue;
+            }
+            Change::Inserted
+            | Change::QuorumOverride { .. }
             | Change::Paused
             | Change::Annotated { .. }
             | Change::Cordoned => false,

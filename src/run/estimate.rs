@@ -34,6 +34,8 @@ fn has_warm_spare(plan: &Plan) -> bool {
 fn typical(plan: &Plan, step: Step) -> Duration {
     match step {
         Step::CreateHost if has_warm_spare(plan) => Step::Check.declared().typical,
+        // Writing the disk from virtual media takes longer than Metal3 needs.
+        Step::Install if plan.iso().is_some() => minutes(6),
         Step::Finish if plan.etcd().is_some() && !plan.adds_member_first() => MASTER_SETTLES,
         Step::Reboot => Duration::from_secs(
             plan.old()
@@ -82,6 +84,7 @@ impl Estimate {
                 plan.role.runs_etcd(),
                 plan.drains(),
                 has_warm_spare(plan),
+                plan.iso().is_some(),
             )
         };
         let is_alike = |other: &Plan| match plan.batch() {

@@ -34,8 +34,7 @@ pub fn holds_in_force(s: Situation) -> Result<(), Pending> {
                 && Some(&hold.target) != new.spare.as_ref()
         };
         close(s, |hold| former(hold) && s.plan().set().is_none())?;
-        if s.journal.old_server_is_fenced()
-            || (s.journal.logins_are_staged() && s.old()?.drain.is_some())
+        if s.journal.old_server_is_fenced() || (s.journal.logins_are_staged() && s.plan().drains())
         {
             reserve_spare(s)?;
         }

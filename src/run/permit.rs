@@ -96,6 +96,13 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         CreateMachine | AssignHost { .. } | Deploy(_) | GrowSet(_) => {
             irreversible(&[OldGone, HostFit, ClaimsKept])
         }
+        Take(hold) | Release(hold) if hold.change == Change::Inserted => {
+            reversible(&[RightNewServer])
+        }
+        // The live system writes to no disk without the go-ahead, but it may take the old address.
+        BootIso if s.follows_fence() => reversible(&[RightNewServer, Fenced]),
+        BootIso | StopNewServer | BootDisk => reversible(&[RightNewServer]),
+        GoAhead(_) => irreversible(&[OldGone, LiveFit, ClaimsKept]),
         MarkInPool(_) | DeleteMachine(_) => {
             irreversible(&[HostFree, TargetDown, NoNamesake, ClaimsKept])
         }
@@ -129,6 +136,10 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         | DecorateArrival(_)
         | Relink(_)
         | SelectNewNode(_)
+        | CreateUnmanagedHost
+        | DescribeHost(_)
+        | CreateLinkedMachine(_)
+        | StoreServer
         | DeleteRemovalJob(_) => reversible(&[]),
     }
 }

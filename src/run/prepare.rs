@@ -25,7 +25,7 @@ pub fn check(s: Situation) -> Decision {
 
 pub fn stage(s: Situation) -> Decision {
     // No host can be edited while Metal3's webhook is on a dead node; a later step reserves it.
-    if s.plan().successor().is_some()
+    if s.plan().successor().is_some_and(|new| new.spare.is_some())
         && (s.old()?.drain.is_some() || !fence::steps::hosts_metal3(s)?)
     {
         hold::steps::reserve_spare(s)?;

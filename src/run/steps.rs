@@ -7,7 +7,7 @@ use super::{batch, finish, prepare};
 use crate::domain::host::inspection::is_booted;
 use crate::domain::machine::{provision, teardown};
 use crate::domain::node::{arrival, csrs, maintenance, reboot, taken_out};
-use crate::domain::{ceph, drain, etcd, fence, hold, pacemaker, pool, storage};
+use crate::domain::{ceph, drain, etcd, fence, hold, iso, pacemaker, pool, storage};
 use crate::model::{
     Decision, Done, Fact, HostState, Phase, Plan, Power, Read, Reads, Scope, Situation, Step,
     minutes,
@@ -179,11 +179,25 @@ impl Step {
             .reads(&[HostSecrets])
             .polls(5000)
             .leaves("the new host exists"),
-            Install => step("Install the new node", 60, provision::install)
-                .takes(120)
-                .polls(2000)
-                .irreversible()
-                .leaves("the new server is installed"),
+            Install => step("Install the new node", 60, |s| match s.plan().iso() {
+                Some(_) => iso::steps::install(s),
+                None => provision::install(s),
+            })
+            .takes(120)
+            .polls(2000)
+            .irreversible()
+            .leaves("the new server is installed"),
+            BootIso => step("Boot the ISO and inspect the server", 45, iso::steps::boot)
+                .takes(600)
+                .polls(5000)
+                .leaves("the new server runs the ISO"),
+            LinkHost => step("Create the node's host and Machine", 10, iso::linking::link)
+                .leaves("the new host exists"),
+            StoreServer => step(
+                "Update the stored server settings",
+                5,
+                iso::stored_server::store,
+            ),
             ApproveCsrs => step("Approve the node's certificates", 45, csrs::approve)
                 .takes(720)
                 .reads(&[Csrs])
@@ -332,6 +346,9 @@ pub fn waits_on_server(s: Situation) -> bool {
 fn step_waits_on_server(s: Situation) -> bool {
     let fenced = s.journal.old_server_is_fenced();
     match s.step {
+        _ if iso::steps::asks_bmc(s) => {
+            fenced && !s.journal.disk_is_written() && !iso::steps::is_waiting(s)
+        }
         Step::Fence | Step::Keep | Step::ReleasePods | Step::RemoveMember => true,
         Step::ShutDown | Step::PowerOn | Step::DeleteInstallers => true,
         Step::Reboot => !s
@@ -361,6 +378,10 @@ fn step_waits_on_server(s: Situation) -> bool {
 /// a watch shows its end.
 pub fn waits_on_hardware(s: Situation) -> bool {
     s.each_ready().all(|s| {
+        if s.plan().iso().is_some() {
+            return iso::steps::is_waiting(s)
+                || (s.step == Step::ApproveCsrs && matches!(s.new_node(), Ok(None)));
+        }
         match (
             s.step,
             s.plan().successor().and(s.new_host().ok().flatten()),
@@ -416,7 +437,11 @@ fn reads_of_step(s: Situation, goal: Goal) -> Reads {
         reads.extend(
             (inspected && matches!(s.step, Step::CreateHost | Step::Install)).then_some(AllNodes),
         );
-        let is_due = s.step == Step::Install && !s.installing() && etcd::gate::name_is_reused(s);
+        let has_report = matches!(s.facts.live_system, Fact::Present(_));
+        reads.extend((iso::steps::asks_bmc(s) && has_report).then_some(AllNodes));
+        reads.extend(iso::steps::asks_bmc(s).then_some(VirtualCd));
+        reads.extend(iso::steps::is_inserted(s).then_some(LiveSystem));
+        let is_due = s.is_about_to_install() && etcd::gate::name_is_reused(s);
         reads.extend(is_due.then_some(Rollouts));
         // They are large, and say nothing while a rollout is running.
         let is_rolled_out = s
@@ -441,6 +466,7 @@ fn reads_of_step(s: Situation, goal: Goal) -> Reads {
         reads.extend(storage::guards::reads(s));
     }
     reads.extend((goal == Goal::Abort && plan.successor().is_some()).then_some(HostSecrets));
+    reads.extend((goal == Goal::Abort && iso::steps::is_inserted(s)).then_some(VirtualCd));
     let has_machines = plan
         .storage()
         .is_some_and(|storage| storage.has_virtual_machines);

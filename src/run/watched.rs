@@ -27,21 +27,21 @@ impl Watched {
     /// The objects that the plan names. If a pool's controller chooses the objects, the run looks
     /// at all of them.
     pub fn of_plan(plan: &Plan) -> Self {
-        let (Some(old), None) = (plan.old(), plan.scope()) else {
+        let (old, new) = (plan.old(), plan.successor());
+        if plan.scope().is_some() {
             return Self::default();
-        };
-        let new = plan.successor();
+        }
         Self {
             nodes: names([
-                Some(old.name.as_str()),
+                old.map(|old| old.name.as_str()),
                 plan.new_name().map(NodeName::as_str),
             ]),
             hosts: names([
-                old.host.as_ref().map(|host| &*host.name),
+                old.and_then(|old| Some(&*old.host.as_ref()?.name)),
                 new.map(|new| new.host.as_str()),
             ]),
             machines: names([
-                old.machine.as_ref().map(|machine| &*machine.name),
+                old.and_then(|old| Some(&*old.machine.as_ref()?.name)),
                 new.and_then(|new| Some(new.machine.as_ref()?.as_str())),
             ])
             .filter(|_| plan.set().is_none()),

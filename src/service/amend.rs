@@ -4,6 +4,7 @@ use super::context::{Notice, Service};
 use super::failure::{Failure, refusal};
 use super::plan::{Planning, Purpose};
 use crate::journal::Lease;
+use crate::model::Job;
 use crate::model::{Credentials, Journal, Phase, Plan, Request, Situation, State};
 use crate::workflow::repeat;
 use crate::workflow::replace::changes;
@@ -55,7 +56,12 @@ impl Service {
                 true,
             )
         } else {
-            let planning = self.planning(journal.plan.job(), None, Purpose::default());
+            // A node that is added from an ISO is planned from what a replacement reads.
+            let job = journal
+                .plan
+                .iso()
+                .map_or(journal.plan.job(), |_| Job::Replace);
+            let planning = self.planning(job, None, Purpose::default());
             let Planning {
                 planner, survey, ..
             } = planning.await?;

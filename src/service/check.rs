@@ -9,10 +9,12 @@ use super::plan::Purpose;
 use super::recovery::Readiness;
 use super::spare::SpareRow;
 use super::taken_out::Gap;
+use crate::domain::iso;
 use crate::domain::node::leftovers;
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::Survey;
 use crate::domain::survey::references::Links;
+use crate::model::IsoSource;
 use crate::model::{ClusterIdentity, Code, Finding, Job, Node, NodeName, Request, full_name};
 use crate::workflow::one_node::BadRequest;
 
@@ -81,6 +83,12 @@ impl Service {
         if names.is_empty() {
             names.extend(known.iter().map(Node::name));
         }
+        let mut template = template.clone();
+        let lacks_metal3 =
+            profile.provisioning_network.is_none() && template.new.iso.source.is_none();
+        if lacks_metal3 {
+            template.new.iso.source = Some(IsoSource::Any);
+        }
         let verdict = async |name: &NodeName| {
             let mut assessment = planning
                 .assess(&Request {
@@ -108,6 +116,7 @@ impl Service {
             planning.spares()
         );
         let mut findings = leftovers::of_stopped_runs(&open.runs);
+        findings.extend(lacks_metal3.then(iso::checks::iso_is_needed));
         findings.extend(leftovers::orphaned(facts, open));
         let links = Links::of(facts);
         findings.extend(leftovers::unmanaged_nodes(&links));

@@ -6,13 +6,14 @@ use tokio::sync::OnceCell;
 
 use super::backup::writable;
 use super::context::Service;
-use super::failure::{Failure, not_openshift};
+use super::failure::{Failure, not_openshift, refusal};
 use super::saved_plan::SavedPlan;
 use crate::adapter::{ApiError, Query, admission};
 use crate::domain::ledger::claims::run_in_progress;
 use crate::domain::objects::{Raw, kubernetes};
 use crate::domain::survey::assessment::{Assessment, Survey};
-use crate::engine::Planner;
+use crate::engine::{IsoSurveys, Planner};
+use crate::model::IsoRequest;
 use crate::model::{
     Batch, Code, Done, Finding, Job, Journal, Kind, Listed, Need, Node, NodeName, Plan, Request,
     RunId, State, Time, all_of, full_name, minutes, named, span,
@@ -139,6 +140,14 @@ impl Service {
             .map(|own| own.name.as_str())
             .chain(open.runs.iter().map(|run| run.journal.plan.subject()));
         full_name(&typed, nodes.iter().map(String::as_str).chain(gone)).map_err(Failure::bad_input)
+    }
+
+    /// Refuses an ISO that a recovery would find unfit only once it has forced etcd.
+    pub async fn check_iso(&self, request: &IsoRequest) -> Result<(), Failure> {
+        match IsoSurveys::offline(&self.cluster, request).await {
+            findings if findings.is_empty() => Ok(()),
+            findings => Err(refusal(findings)),
+        }
     }
 
     /// The last few finished runs, for an estimate. That can do without them.
@@ -329,6 +338,38 @@ impl Planning<'_> {
         let assessment = self
             .planner
             .assess_addition(addition, request, &self.survey)
+            .await;
+        Ok(self
+            .conclude(self.settle(assessment).await, &request.node)
+            .await)
+    }
+
+    /// Plans one new worker from an ISO. That needs the survey of a replacement.
+    pub async fn iso_addition(
+        &self,
+        addition: &Addition,
+        request: &Request,
+    ) -> Result<Planned, Failure> {
+        let row = addition.only_row(request, &self.survey)?;
+        let request = &Request {
+            node: NodeName::trusted(row.name.as_str()),
+            ..request.clone()
+        };
+        let concerns = |plan: &Plan| plan.names().contains(&row.name.as_str());
+        if let Some(open) =
+            self.open_run(Job::Add, request, concerns, |plan| plan.iso().is_some())?
+        {
+            return Ok(open);
+        }
+        if !self.planner.surveyor.hands_on(self.job) {
+            let evidence = "Only an OpenShift cluster on bare metal can be installed from an ISO.";
+            return Err(
+                Finding::blocker(Code::OptionUnsupported, evidence, "Leave out --iso.").into(),
+            );
+        }
+        let assessment = self
+            .planner
+            .assess_iso_addition(row, request, &self.survey)
             .await;
         Ok(self
             .conclude(self.settle(assessment).await, &request.node)

@@ -75,8 +75,14 @@ fn fingerprints(plan: &Plan, credentials: &Credentials) -> BTreeMap<String, Stri
         blank_passwords(&mut settings);
         Some((secret.meta().name, checksum(&settings)))
     };
+    let in_iso = plan
+        .successor()
+        .filter(|new| new.iso.is_some())
+        .zip(credentials.network.as_ref());
+    let in_iso = in_iso.map(|(new, nmstate)| replacement::network_secret(plan, new, nmstate));
     replacement::all(plan, credentials)
         .iter()
+        .chain(&in_iso)
         .filter_map(fingerprint)
         .collect()
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::delegate;
 use super::new_host::NewHost;
+use super::one_node::BadRequest;
 use crate::domain::bmc::sources::{self, Probe};
 use crate::domain::host::{self};
 use crate::domain::node::preflight;
@@ -12,6 +13,7 @@ use crate::domain::objects::machine_api::consumer_ref;
 use crate::domain::pool::cluster_api::{host_kind, is_kept_for, quarantined};
 use crate::domain::pool::{self, machine_set};
 use crate::domain::survey::assessment::{Assessment, Survey};
+use crate::model::some_of;
 use crate::model::{
     Choices, Code, Finding, Group, Host, HostName, HostState, Installer, Job, Kind, Plan, Pool,
     Pooling, RUN_ANNOTATION, Request, Role, RunId, Scope, Server, Step, Steps, Uid, WantedHost,
@@ -57,6 +59,29 @@ impl Addition {
             .as_ref()
             .is_none_or(|file| file["metadata"]["name"] == group.pool.name.as_str());
         named && described && set && self.count.is_none_or(|count| count == group.arrivals)
+    }
+
+    /// The one row that is to be installed from an ISO.
+    pub fn only_row<'a>(
+        &self,
+        request: &'a Request,
+        survey: &Survey,
+    ) -> Result<&'a Server, BadRequest> {
+        let bad = |text: String| Err(BadRequest(text));
+        match (&self.names[..], &self.rows(request, survey)[..]) {
+            ([name], _) => sources::row(request, name.as_str()).ok_or(BadRequest(format!(
+                "--iso needs a row for {name} in --inventory"
+            ))),
+            ([], [only]) => Ok(only),
+            ([], []) => bad(
+                "--iso needs --inventory, with a row for a server that is not in the cluster"
+                    .into(),
+            ),
+            (_, rows) => bad(format!(
+                "--iso adds one server for each command, and several commands may run at once; name one of {}",
+                some_of(rows.iter().map(|row| &row.name))
+            )),
+        }
     }
 
     /// The inventory's rows that have to become hosts.
@@ -302,7 +327,9 @@ impl Growth<'_> {
             out.block(
                 Code::PoolMissing,
                 "Neither the Machine API nor Cluster API makes this cluster's nodes.",
-                "Add nodes in the way that it was installed.",
+                match survey.profile.identity.version.is_openshift() {
+ true => "To install a server of the inventory from an ISO, add --iso auto or --iso FILE.",
+ false => "Add nodes in the way that it was installed.", },
             );
             return None;
         }
@@ -340,7 +367,7 @@ impl Growth<'_> {
         out.findings.extend(pool::guards::stalled(&pool));
         if pool.bare_metal {
             preflight::user_data(out, survey, &pool.user_data, Role::Worker);
-            preflight::provisioning(out, survey);
+            preflight::provisioning(out, survey, preflight::BOTH_ROUTES);
         }
         let mut group = delegate::group(scope, &pool, machines);
         group.hosts = self.hosts(out, &pool, count, &run)?;

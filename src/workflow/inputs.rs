@@ -7,6 +7,7 @@ use crate::domain::bmc::servers::Probes;
 use crate::domain::bmc::sources::{HostSecrets, Named, Probe};
 use crate::domain::bmc::{health, servers, sources};
 use crate::domain::host::host_fields;
+use crate::domain::iso::checks::IsoSurvey;
 use crate::domain::node::{leftovers, preflight};
 use crate::domain::pool::guards::rival_in_set;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey, damaged};
@@ -29,6 +30,7 @@ pub struct Inputs<'a> {
     pub spare_secrets: &'a HostSecrets,
     pub old_bmc: Option<&'a Probe>,
     pub new_bmc: Option<&'a Probe>,
+    pub iso: &'a IsoSurvey,
 }
 
 impl<'a> Inputs<'a> {

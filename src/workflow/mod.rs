@@ -1,6 +1,7 @@
 //! From a request and facts to a plan, with every finding at once. Pure.
 
 pub mod add;
+pub mod add_from_iso;
 pub mod approved;
 pub mod batch;
 pub mod by_job;

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::domain::bmc::boot::Described;
 use crate::domain::bmc::identity::other_servers;
-use crate::domain::bmc::servers;
+use crate::domain::bmc::servers::{self, Chosen};
 use crate::domain::bmc::sources::Probe;
 use crate::domain::disk::old_root::Installed;
 use crate::domain::disk::root_disk;
@@ -14,20 +14,23 @@ use crate::domain::host::{self, host_fields};
 use crate::domain::network::network_data::desired;
 use crate::domain::network::{self, row_network};
 use crate::domain::survey::assessment::{Assessment, Survey};
+use crate::model::Disk;
 use crate::model::{Fix, Host, NewServer, Request, Server, Trust, Version};
 
-pub struct NewHost {
+pub struct NewHost<'a> {
+    pub chosen: Chosen<'a>,
+    pub root_disk: Option<Disk>,
     pub spec: HostSpec,
     pub secrets: Vec<Value>,
     pub nmstate: Option<SecretString>,
 }
 
-impl NewHost {
+impl<'a> NewHost<'a> {
     /// Proves that the row's BMC is no other host's. `own` is a host that the server has already.
     pub fn of_row(
         out: &mut Assessment,
         (request, survey): (&Request, &Survey),
-        (row, probe): (&Server, &Probe),
+        (row, probe): (&Server, &'a Probe),
         namespace: &str,
         own: Option<&Host>,
     ) -> Option<Self> {
@@ -49,7 +52,9 @@ impl NewHost {
         if own.is_none() {
             servers::check_off(out, &chosen, &request.waivers);
         }
-        servers::check_authority(out, &chosen, &survey.facts);
+        if request.new.iso.source.is_none() {
+            servers::check_authority(out, &chosen, &survey.facts);
+        }
         host_fields::left_out(out, Some(row));
         let server = Described {
             request: &request,
@@ -89,6 +94,7 @@ impl NewHost {
             let nodes = facts.nodes.all().ok()?.iter();
             network::checks::check(out, &desired(text.expose_secret()), (None, false), nodes);
         }
+        let root = root?;
         let spec = HostSpec {
             name: row.name.clone(),
             namespace: namespace.into(),
@@ -97,7 +103,7 @@ impl NewHost {
             insecure: chosen.trust == Trust::Insecure,
             boot_mac: boot_mac?,
             boot_mode: server.boot_mode(out),
-            root: Some(root?.hint),
+            root: Some(root.hint),
             architecture: row.architecture.clone(),
             network_secret: nmstate.as_ref().map(|_| network_secret_name(&row.name)),
         };
@@ -111,6 +117,8 @@ impl NewHost {
             host::manifest::network_secret(&network_secret_name(&row.name), namespace, nmstate)
         }));
         Some(Self {
+            chosen,
+            root_disk: root.disk,
             spec,
             secrets,
             nmstate,

@@ -1,7 +1,9 @@
 //! Plans a job on one node, from a snapshot of everything that was read for it. The product and
 //! the tests both plan through [`NodeJob::assess`].
 
+use crate::domain::iso::stored_server;
 use crate::domain::node::reboot;
+use crate::model::Secret;
 use std::borrow::Cow;
 
 use super::by_job::{Draft, Workflow, workflow};
@@ -61,6 +63,15 @@ impl<'a> NodeJob<'a> {
             ..
         } = self;
         if let Some(scope) = self.delegated_to {
+            if request.new.iso.source.is_some() {
+                let evidence =
+                    "A pool's controller installs this cluster's nodes, so an ISO cannot be used.";
+                return Ok(Route::Refused(Finding::blocker(
+                    Code::OptionUnsupported,
+                    evidence,
+                    "Leave out --iso.",
+                )));
+            }
             return match survey.facts.nodes.all() {
                 Ok(nodes) => named(nodes, request.node.as_str())
                     .map(|node| Route::Delegated(node, scope))
@@ -153,14 +164,23 @@ impl<'a> NodeJob<'a> {
 
     /// A pair's fencing Secret stands for an inventory row, if nothing else says where the BMC is.
     pub fn needs_fencing_row(self, chain: &Chain) -> bool {
-        pair::applies(chain, self.survey)
-            && sources::own_row(self.request, chain).is_none()
+        pair::applies(chain, self.survey) && self.lacks_bmc(chain)
+    }
+
+    /// So does the Secret that `onboard` has stored on a cluster with no Metal3.
+    pub fn stored_server(self, chain: &Chain) -> Option<&'a Secret> {
+        stored_server::find(&self.survey.facts, chain.name.as_str())
+            .filter(|_| self.lacks_bmc(chain))
+    }
+
+    fn lacks_bmc(self, chain: &Chain) -> bool {
+        sources::own_row(self.request, chain).is_none()
             && chain.host.is_none_or(|host| host.bmc_address.is_none())
     }
 
-    pub fn request_with(self, fencing_row: Option<&Server>) -> Cow<'a, Request> {
+    pub fn request_with(self, stored_row: Option<&Server>) -> Cow<'a, Request> {
         let mut request = Cow::Borrowed(self.request);
-        if let Some(row) = fencing_row {
+        if let Some(row) = stored_row {
             request.to_mut().inventory.push(row.clone());
         }
         request
@@ -202,7 +222,7 @@ impl<'a> NodeJob<'a> {
         snapshot: &Snapshot,
     ) -> Result<Assessment, BadRequest> {
         let (request, survey) = (
-            &*self.request_with(snapshot.fencing_row.as_ref()),
+            &*self.request_with(snapshot.stored_row.as_ref()),
             self.survey,
         );
         let named = sources::replacement(request, chain, &survey.facts).map_err(BadRequest)?;
@@ -223,6 +243,7 @@ impl<'a> NodeJob<'a> {
                 spare_secrets: &snapshot.spare_secrets,
                 old_bmc: snapshot.old_bmc.as_ref(),
                 new_bmc: snapshot.new_bmc.as_ref(),
+                iso: &snapshot.iso,
             };
             let mut assessment = inputs.assess(draft);
             stateful::complete(&mut assessment, survey);

@@ -3,7 +3,7 @@
 
 use crate::domain::objects::openshift::is_metal3;
 use crate::model::Step::*;
-use crate::model::{Plan, Pod, Steps, Version};
+use crate::model::{Plan, Pod, Step, Steps, Version};
 use std::net::IpAddr;
 
 /// Before this release Metal3 leaves the server of a deleted host running, so an abort could not
@@ -51,6 +51,16 @@ pub fn earliest(plan: &Plan, addresses: &[IpAddr], is_stranded: bool) -> Boots {
     let Some((old, new)) = plan.old().zip(plan.successor()) else {
         return Boots::AfterDeletion;
     };
+    // A name that is kept mostly comes with its DHCP reservation.
+    let may_share = new.name == old.name || addresses.iter().any(|own| old.addresses.contains(own));
+    // The run boots an ISO by itself, so nothing of the old node has to be gone first.
+    if new.iso.is_some() {
+        return if new.same_server || may_share {
+            Boots::AfterFence
+        } else {
+            Boots::AtOnce
+        };
+    }
     let is_gone = old.node.is_none() && old.host.is_none();
     if new.same_server
         || is_gone
@@ -61,8 +71,6 @@ pub fn earliest(plan: &Plan, addresses: &[IpAddr], is_stranded: bool) -> Boots {
     {
         return Boots::AfterDeletion;
     }
-    // A name that is kept mostly comes with its DHCP reservation.
-    let may_share = new.name == old.name || addresses.iter().any(|own| old.addresses.contains(own));
     match (may_share, is_stranded) {
         (true, _) if plan.cluster.version < POWERS_OFF_DELETED_HOST => Boots::AfterDeletion,
         (true, _) | (_, true) => Boots::AfterFence,
@@ -80,10 +88,11 @@ pub fn planned(plan: &Plan) -> Boots {
 
 /// The same steps, one after another, with the inspection just before the installation.
 pub fn in_sequence(steps: &Steps) -> Steps {
-    let mut all = Steps::chain(steps.iter().filter(|step| *step != CreateHost));
-    if steps.contains(CreateHost) {
+    let is_inspection = |step: &Step| matches!(step, CreateHost | BootIso);
+    let mut all = Steps::chain(steps.iter().filter(|step| !is_inspection(step)));
+    if let Some(inspection) = steps.iter().find(is_inspection) {
         all.put_before(
-            CreateHost,
+            inspection,
             if steps.contains(UpdateFencing) {
                 UpdateFencing
             } else {
@@ -98,23 +107,29 @@ pub fn in_sequence(steps: &Steps) -> Steps {
 pub fn arrange(plan: &mut Plan, boots: Boots) {
     let adds_first = plan.adds_member_first();
     let may_overlap = plan.set().is_none() && plan.new_name() != plan.old().map(|old| &old.name);
+    let (inspection, same_server) = (
+        plan.inspection(),
+        plan.successor().is_some_and(|new| new.same_server),
+    );
     plan.steps = in_sequence(&plan.steps);
     let steps = &mut plan.steps;
     let first =
         |steps: &Steps, wanted: &[_]| wanted.iter().copied().find(|step| steps.contains(*step));
     let after = match boots {
+        // The old server stays off until its pods have gone.
+        Boots::AfterFence if same_server => first(steps, &[ReleasePods]).unwrap_or(Fence),
         Boots::AfterFence if !adds_first => Fence,
         Boots::AtOnce => first(steps, &[Reboot, BeforeHook]).unwrap_or(Stage),
         Boots::AfterFence | Boots::AfterDeletion => return,
     };
-    steps.remove(CreateHost);
+    steps.remove(inspection);
     // A live node keeps its pods until its successor is known to work. A dead node's pods are listed
     // first, so that they never wait for it.
     let keeps_pods = boots == Boots::AtOnce && steps.contains(Drain);
     let behind = first(steps, &[ReleasePods])
         .filter(|_| !keeps_pods)
         .unwrap_or(after);
-    steps.branch(CreateHost, after, behind);
+    steps.branch(inspection, after, behind);
     let waiting = [
         keeps_pods.then_some(Drain),
         first(steps, &[RemoveMember, DeleteOld]),
@@ -122,11 +137,12 @@ pub fn arrange(plan: &mut Plan, boots: Boots) {
         Some(Install),
     ];
     for step in waiting.into_iter().flatten() {
-        steps.require(step, CreateHost);
+        steps.require(step, inspection);
     }
     // Under a name of its own, the new node need not wait for the old one's objects to go.
     if may_overlap && !adds_first && boots == Boots::AtOnce {
         steps.start_beside(Install, DeleteOld);
+        steps.require(LinkHost, DeleteOld);
         steps.require(ApproveCsrs, DeleteOld);
     }
 }

@@ -1,9 +1,11 @@
 //! The parts of a plan that every job on a node shares: what it pins, its lock and its steps.
 
+use crate::domain::iso::stored_server;
 use crate::domain::objects::machine_api::machine_labels;
 use crate::domain::storage;
 use crate::domain::survey::assessment::Survey;
 use crate::domain::survey::chain::Chain;
+use crate::model::Kind;
 use crate::model::Step::*;
 use crate::model::{
     self, CONTROL_PLANE_SLOT, EtcdPlan, Fact, Node, Object, Old, Step, Steps, TakenOut, Target,
@@ -29,6 +31,8 @@ pub fn old(chain: &Chain, survey: &Survey, fence: model::Fence) -> Old {
         machine_labels: machine_labels(former.machine, &survey.profile.identity.name, chain.role),
         network: None,
         storage: None,
+        stored_server: stored_server::find(&survey.facts, chain.name.as_str())
+            .map(|secret| secret.meta.target(Kind::Secret)),
         taken_out: chain.taken_out.map(TakenOut::reference),
         down_since: chain.node.filter(|node| !node.ready).map(|node| node.since),
         reboot_seconds: None,

@@ -26,10 +26,12 @@ pub fn draft(inputs: &Inputs, out: &mut Assessment) -> Option<Plan> {
     let mut steps = plan_parts::preparation(false);
     steps.extend(plan_parts::fencing(chain));
     steps.extend(plan_parts::removal(chain));
+    let old = inputs.old(fence);
+    steps.extend(old.stored_server.as_ref().map(|_| Step::StoreServer));
     steps.then(Step::Release);
     let choices = Choices {
         pooling: set.into(),
-        ..Choices::of(Departure::Deleted(inputs.old(fence)))
+        ..Choices::of(Departure::Deleted(old))
     };
     out.or_report(inputs.plan(slot, choices, steps, Vec::new()))
 }

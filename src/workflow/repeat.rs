@@ -31,6 +31,7 @@ fn differs(request: &Request, plan: &Plan) -> bool {
         name.is_some_and(|name| name != new.name.as_str())
             || is_other_host(request, new)
             || (request.new.any_spare && new.spare.is_none())
+            || (request.new.iso.source.is_some() && new.iso.is_none())
             || request
                 .new
                 .bmc_address
@@ -89,6 +90,8 @@ pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Findi
         new: NewServer {
             dhcp: request.new.dhcp && (unstated || plan.batch().is_some()),
             network_data: request.new.network_data.clone().filter(|_| unstated),
+            // The command may be repeated on another machine.
+            iso: request.new.iso.clone(),
             ..NewServer::default()
         },
         old: OldServer {
@@ -98,6 +101,7 @@ pub fn supplied(request: &Request, plan: &Plan) -> Result<Option<Request>, Findi
         ..Request::default()
     };
     let amends = supplied.new.dhcp
+        || supplied.new.iso.source.is_some()
         || supplied.waivers != plan.waivers
         || supplied.new.network_data.is_some()
         || supplied.old.assume_off

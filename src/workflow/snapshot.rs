@@ -1,6 +1,7 @@
 //! What is read for one node before it is planned, or before its plan is amended.
 
 use crate::domain::bmc::sources::{HostSecrets, Probe};
+use crate::domain::iso::checks::IsoSurvey;
 use crate::domain::network::naming;
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey};
@@ -9,8 +10,8 @@ use crate::model::{Fact, Finding, NodeReport, Plan, Rebuild, Server};
 /// What is read for one node, beyond the survey of the cluster.
 #[derive(Default)]
 pub struct Snapshot {
-    /// The BMC that a pair's fencing Secret names.
-    pub fencing_row: Option<Server>,
+    /// The server that a pair's fencing Secret names, or that `onboard` has stored with no Metal3.
+    pub stored_row: Option<Server>,
     /// Why the Secrets below could not be read, if they could not.
     pub unreadable: Option<Finding>,
     pub old_secrets: HostSecrets,
@@ -21,6 +22,7 @@ pub struct Snapshot {
     /// What a plan would have to go by if the node were dead. It is read for `check`.
     pub sibling_reports: Option<Vec<NodeReport>>,
     pub for_plan: ForPlan,
+    pub iso: IsoSurvey,
 }
 
 /// What is read only once a first plan has shown that it matters.

@@ -139,7 +139,11 @@ impl Candidate<'_> {
         is_warm: bool,
     ) -> Option<SparePlan> {
         let name = self.name;
-        preflight::provisioning(out, survey);
+        preflight::provisioning(
+            out,
+            survey,
+            "Run `replace-node onboard --enable-metal3 --inventory FILE`.",
+        );
         let facts = &survey.facts;
         let is_out = out
             .or_report(facts.taken_out.all())?

@@ -225,7 +225,7 @@ impl Lab {
             .env_clear()
             .env("KUBECONFIG", self.path("kubeconfig"));
         command
-            .env("PATH", program_path())
+            .env("PATH", self.path("operator-bin:") + &program_path())
             .env("HOME", &home)
             .current_dir(home)
             .stdin(Stdio::null());

@@ -14,6 +14,14 @@ pub struct Before {
 }
 
 impl Lab {
+    /// A cluster without the baremetal capability does not serve them.
+    fn hosts(&self) -> Vec<Value> {
+        match self.get(&["customresourcedefinitions", "baremetalhosts.metal3.io"]) {
+            Value::Null => Vec::new(),
+            _ => self.list(&[MACHINE_API, "baremetalhosts"]),
+        }
+    }
+
     /// The Node, its host, its Machine and, for a master, its three etcd Secrets.
     fn uids(&self, name: &str) -> Vec<Value> {
         let machines = self.list(&[MACHINE_API, "machines.machine.openshift.io"]);
@@ -22,7 +30,10 @@ impl Lab {
             .find(|machine| machine["status"]["nodeRef"]["name"] == name);
         let mut objects = vec![
             self.get(&["node", name]),
-            self.get(&[MACHINE_API, "baremetalhost", name]),
+            self.hosts()
+                .into_iter()
+                .find(|host| host["metadata"]["name"] == name)
+                .unwrap_or_default(),
             machine.unwrap_or_default(),
         ];
         let secrets =
@@ -94,9 +105,10 @@ impl Lab {
         let has_machines = !self
             .list(&[MACHINE_API, "machines.machine.openshift.io"])
             .is_empty();
+        let has_hosts = !self.hosts().is_empty();
         assert_eq!(
             uids.len(),
-            5 + usize::from(has_machines),
+            4 + usize::from(has_hosts) + usize::from(has_machines),
             "a Node, a host, three Secrets and a Machine"
         );
         assert!(

@@ -26,7 +26,7 @@ use crate::model::{
     RunId, Time,
 };
 
-pub use checksum::sha256;
+pub use checksum::{Checksum, Summed, sha256};
 pub use cipher::{Identities, Recipients};
 pub use folder::{Destination, UNFINISHED, lock_backups, private_file, private_folder};
 pub use layout::{BackupError, RECORD_FILE};

@@ -8,6 +8,7 @@ pub mod survey;
 use std::sync::Arc;
 
 use self::ipmi::Ipmi;
+use self::redfish::media::{self, Slot};
 use self::redfish::{Request, Transport, Walk, patiently};
 use secrecy::SecretString;
 use serde_json::json;
@@ -133,6 +134,73 @@ impl Bmc {
         }
     }
 
+    /// How a system stands, with its virtual CD drives. If the drive at `known` still holds an image
+    /// that `is_wanted`, no other is read.
+    pub async fn virtual_cds(
+        &self,
+        system: &str,
+        known: Option<&str>,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<(SystemStatus, Vec<Slot>), BmcError> {
+        let walk = Walk::new(self.redfish()?);
+        let raw = walk.get(system).await?;
+        let slots = match known {
+            Some(path)
+                if let slot = walk.slot(path).await?
+                    && slot.image().is_some_and(|image| is_wanted(&image)) =>
+            {
+                vec![slot]
+            }
+            _ => walk.slots(&raw, false).await?,
+        };
+        Ok((redfish::status(&raw), slots))
+    }
+
+    /// Inserts the image at `url` in the first empty drive that takes it.
+    pub async fn insert(&self, system: &str, url: &str) -> Result<(), BmcError> {
+        let (_, slots) = self.virtual_cds(system, None, |_| false).await?;
+        if slots.iter().any(|slot| {
+            slot.image()
+                .is_some_and(|image| image.rsplit('/').next() == url.rsplit('/').next())
+        }) {
+            return Ok(());
+        }
+        let mut first = None;
+        for slot in slots.iter().filter(|slot| slot.image().is_none()) {
+            match media::insert(self.redfish()?, slot, url).await {
+                Err(
+                    error @ BmcError::Status {
+                        code: 400 | 405, ..
+                    },
+                ) => drop(first.get_or_insert(error)),
+                result => return result,
+            }
+        }
+        Err(first.unwrap_or(BmcError::Reply("it has no empty virtual CD drive".into())))
+    }
+
+    /// Ends a boot override that the BMC has kept, and ejects each image that `is_wanted`.
+    pub async fn eject(
+        &self,
+        system: &str,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<(), BmcError> {
+        media::boot_from_disk(self.redfish()?, system).await?;
+        let (_, slots) = self.virtual_cds(system, None, |_| false).await?;
+        for slot in slots
+            .iter()
+            .filter(|slot| slot.image().is_some_and(|image| is_wanted(&image)))
+        {
+            media::eject(self.redfish()?, slot).await?;
+        }
+        Ok(())
+    }
+
+    /// Sets the next boot, and no later one, to the virtual CD.
+    pub async fn boot_from_cd(&self, system: &str) -> Result<(), BmcError> {
+        media::boot_from_cd(self.redfish()?, system).await
+    }
+
     /// The account of this login, if the BMC lists it.
     pub async fn account(&self) -> Result<Option<BmcAccount>, BmcError> {
         let transport = self.redfish()?;
@@ -152,7 +220,7 @@ impl Bmc {
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 // Shared with the command-line tests, which use the rest of it.
 #[cfg(test)]
 #[allow(dead_code)]

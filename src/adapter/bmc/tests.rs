@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::servers::scripted::{Reply, Scripted, enclosure};
-use super::servers::sushy::{PASSWORD, Sushy, UUIDS};
+pub use super::servers::sushy::{PASSWORD, Sushy, UUIDS};
 use super::*;
 use crate::domain::bmc::identity::{Identity, prove};
 use crate::model::Power;

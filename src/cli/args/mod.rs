@@ -3,9 +3,10 @@
 pub mod argv;
 mod bmc;
 mod cluster;
+mod iso;
 mod monitor;
 mod request;
 mod run;
 mod terms;
 
-pub use self::{bmc::*, cluster::*, monitor::*, request::*, run::*, terms::*};
+pub use self::{bmc::*, cluster::*, iso::*, monitor::*, request::*, run::*, terms::*};

@@ -6,7 +6,7 @@ use clap::Args;
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::cli::args::{BmcArgs, ClusterArgs, DryRunArgs, RunArgs};
+use crate::cli::args::{BmcArgs, ClusterArgs, DryRunArgs, IsoArgs, RunArgs};
 use crate::cli::files::inventory_file;
 use crate::cli::files::text_file::read_text;
 use crate::cli::launch::launch;
@@ -30,10 +30,10 @@ pub struct AddArgs {
     #[arg(long, value_name = "N", conflicts_with = "names", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     count: Option<u32>,
     /// The MachineSet or MachineDeployment to grow, if there are several
-    #[arg(long, value_name = "NAME", value_parser = clap::value_parser!(NodeName))]
+    #[arg(long, value_name = "NAME", value_parser = clap::value_parser!(NodeName), conflicts_with = "iso")]
     pool: Option<NodeName>,
     /// Create this MachineSet, for any provider
-    #[arg(long, value_name = "FILE", conflicts_with = "pool")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pool", "iso"])]
     machineset_file: Option<PathBuf>,
     /// The disk to install on, for every server
     #[arg(long, value_name = "DISK")]
@@ -49,6 +49,8 @@ pub struct AddArgs {
     taint: Vec<Taint>,
     #[command(flatten)]
     dry_run: DryRunArgs,
+    #[command(flatten)]
+    iso: IsoArgs,
     #[command(flatten)]
     bmc: BmcArgs,
     #[command(flatten)]
@@ -87,6 +89,7 @@ pub async fn run(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         new: NewServer {
             root: args.root_device,
             dhcp: args.dhcp,
+            iso: args.iso.request()?,
             ..NewServer::default()
         },
         metadata: NodeMetadata {
@@ -97,11 +100,21 @@ pub async fn run(args: AddArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         ..Request::default()
     };
     let session = Session::open(cluster, args.run, ui).await?;
-    let planning = session.planning(Job::Add, None, &args.dry_run).await?;
-    launch(
-        &session,
-        planning.addition(&addition, &request).await?,
-        &args.dry_run,
-    )
-    .await
+    let planned = match request.new.iso.source {
+        Some(_) => {
+            session
+                .planning(Job::Replace, None, &args.dry_run)
+                .await?
+                .iso_addition(&addition, &request)
+                .await
+        }
+        None => {
+            session
+                .planning(Job::Add, None, &args.dry_run)
+                .await?
+                .addition(&addition, &request)
+                .await
+        }
+    };
+    launch(&session, planned?, &args.dry_run).await
 }

@@ -7,10 +7,11 @@ use itertools::Itertools;
 use serde_json::json;
 
 use crate::adapter::process;
-use crate::cli::args::{BackupPlaceArgs, BmcArgs, ClusterArgs, EtcdArgs, MonitorArgs};
+use crate::cli::args::{BackupPlaceArgs, BmcArgs, ClusterArgs, EtcdArgs, IsoArgs, MonitorArgs};
 use crate::cli::files::inventory_file;
 use crate::cli::fleet::{self, FleetArgs, Found, Round};
 use crate::cli::render::ui::{self, Format, Ui, table};
+use crate::model::NewServer;
 use crate::model::{BmcAccess, Finding, NodeName, Request, SshOptions, Waivers, some_of};
 use crate::service::{
     CheckReport, Checked, Exit, Failure, Level, Options, Outcome, Page, Service, Verdict,
@@ -33,6 +34,8 @@ pub struct CheckArgs {
     #[command(flatten)]
     bmc: BmcArgs,
     #[command(flatten)]
+    iso: IsoArgs,
+    #[command(flatten)]
     etcd: EtcdArgs,
     #[command(flatten)]
     backups: BackupPlaceArgs,
@@ -46,6 +49,10 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let template = Request {
         inventory: inventory_file::load_given(&args.inventory)?,
         waivers: args.waivers,
+        new: NewServer {
+            iso: args.iso.request()?,
+            ..NewServer::default()
+        },
         bmc: BmcAccess {
             login: args.bmc.login()?,
             trust: args.bmc.trust()?,

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::backup::identities;
 use crate::adapter::backup::{self, Place};
-use crate::cli::args::{ClusterArgs, RunArgs, read_trust};
+use crate::cli::args::{ClusterArgs, IsoArgs, RunArgs, read_trust};
 use crate::cli::files::{inventory_file, unpacked};
 use crate::cli::prompt;
 use crate::cli::recovery::{self, carry_on};
@@ -56,6 +56,8 @@ struct CommonArgs {
     abandon: bool,
     #[command(flatten)]
     ssh: SshOptions,
+    #[command(flatten)]
+    iso: IsoArgs,
     #[command(flatten)]
     run: RunArgs,
 }
@@ -165,6 +167,7 @@ impl CommonArgs {
             end_maintenance: self.end_maintenance.clone(),
             no_reinstall: self.no_reinstall,
             accept_data_loss: self.accept_data_loss.clone(),
+            iso: Some(self.iso.request()?).filter(|own| own.source.is_some()),
         })
     }
 }
@@ -237,6 +240,9 @@ async fn run(args: CommonArgs, mut flags: RecoveryFlags, cluster: &ClusterArgs, 
     };
     if args.abandon {
         return abandon(&session, flags, &bmcs).await;
+    }
+    if let Some(iso) = &flags.request.iso {
+        session.service.check_iso(iso).await?;
     }
     if let Some(open) = session.service.repeated_recovery(&flags).await? {
         return carry_on(&session, open, args.dry_run).await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use crate::cli::args::{ClusterArgs, DrainArgs, DryRunArgs, RunArgs, ServerArgs};
+use crate::cli::args::{ClusterArgs, DrainArgs, DryRunArgs, IsoArgs, RunArgs, ServerArgs};
 use crate::cli::files::inventory_file;
 use crate::cli::launch::one_node;
 use crate::cli::render::ui::Ui;
@@ -48,6 +48,8 @@ pub struct ReplaceArgs {
     dry_run: DryRunArgs,
     #[command(flatten)]
     server: ServerArgs,
+    #[command(flatten)]
+    iso: IsoArgs,
     /// Add or change a label; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label, help_heading = "The new node")]
     label: Vec<(String, String)>,
@@ -101,6 +103,7 @@ pub async fn replace(args: ReplaceArgs, cluster: &ClusterArgs, ui: Ui) -> Outcom
         new: NewServer {
             with: args.with,
             any_spare: args.any_spare,
+            iso: args.iso.request()?,
             ..given.new
         },
         old: OldServer {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use crate::cli::args::{ClusterArgs, DrainArgs, DriveArgs, EtcdArgs, RunArgs, ServerArgs};
+use crate::cli::args::{ClusterArgs, DrainArgs, DriveArgs, EtcdArgs, IsoArgs, RunArgs, ServerArgs};
 use crate::cli::files::inventory_file;
 use crate::cli::render::ui::{Ui, wrap};
 use crate::cli::resumption::{carry_on, confirm, last_run};
@@ -35,6 +35,8 @@ pub struct ResumeArgs {
     node_is_dead: bool,
     #[command(flatten)]
     server: ServerArgs,
+    #[command(flatten)]
+    iso: IsoArgs,
     #[command(flatten)]
     drain: DrainArgs,
     #[command(flatten)]
@@ -70,6 +72,7 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
         waivers: args.waivers,
         new: NewServer {
             with: args.with,
+            iso: args.iso.changes()?,
             ..given.new
         },
         old: OldServer {

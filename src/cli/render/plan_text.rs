@@ -125,8 +125,13 @@ fn new_side(plan: &Plan, new: &New) -> String {
         "Host",
         format!(
             "{}{}",
-            new.host,
+            new.iso
+                .as_ref()
+                .filter(|_| new.host_manifest.is_none())
+                .map_or(new.host.as_str(), |_| "none"),
             match (&new.spare, new.inspects_again) {
+                (None, _) if new.iso.is_some() && new.host_manifest.is_some() =>
+                    " (unmanaged, with no BMC)",
                 (None, _) => "",
                 (Some(_), true) => " (available; it is booted and inspected again)",
                 (Some(_), false) => " (available, and running)",
@@ -137,6 +142,10 @@ fn new_side(plan: &Plan, new: &New) -> String {
     text += &row("Server", server);
     if let Some(comparison) = &new.comparison {
         text += &match comparison.differences.as_deref() {
+            None if new.iso.is_some() => row(
+                "Hardware",
+                "its CPUs and memory are checked once it has booted the ISO",
+            ),
             None => row(
                 "Hardware",
                 "compared with the old server's once it is inspected",
@@ -169,6 +178,17 @@ fn new_side(plan: &Plan, new: &New) -> String {
         );
     }
     text += &row("BMC", new.bmc.to_string());
+    if let Some(iso) = &new.iso {
+        text.extend(
+            iso.base
+                .iter()
+                .map(|base| row("ISO", format!("{} ({})", base.place, base.architecture))),
+        );
+        text += &row(
+            "Served by",
+            format!("{}; the BMC and the server have to reach it", iso.serving),
+        );
+    }
     text += &row("Boot NIC", format!("{}{mode}", new.boot_mac));
     let given = new
         .root_given

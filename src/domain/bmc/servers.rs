@@ -316,9 +316,10 @@ pub fn replacement<'a>(
     is_old: impl Fn(Option<&System>) -> bool,
 ) -> Option<Chosen<'a>> {
     let (given, trust) = (&probe.endpoint.address, probe.endpoint.trust.clone());
+    // Metal3's rules on schemes do not bind an ISO, which has checks of its own.
     let (version, network) = (
         profile.identity.version,
-        profile.provisioning_network == Some(true),
+        profile.provisioning_network == Some(true) || request.new.iso.source.is_some(),
     );
     let over_ipmi = given.ipmi().is_some();
     let unidentified = match &probe.systems {
@@ -367,7 +368,7 @@ pub fn replacement<'a>(
                     question(Side::New, probe, finding).or(Some(Question::Address(Side::New))),
                 );
                 let next = format!(
-                    "{}. Metal3 installs through this BMC; to install another server, name it with --with or --bmc-address.",
+                    "{}. The server is installed through this BMC; to install another server, name it with --with or --bmc-address.",
                     finding.next
                 );
                 out.add(Finding {
@@ -419,7 +420,7 @@ pub fn replacement<'a>(
         out.block(
             Code::BmcReadOnly,
             format!(
-                "The account at {} has the role ReadOnly, so Metal3 could not boot the server.",
+                "The account at {} has the role ReadOnly, so it could not boot the server.",
                 address.authority()
             ),
             "Use an account with the Operator or Administrator role.",

@@ -30,6 +30,12 @@ fn device(raw: &Value) -> BlockDevice {
         model: text_of(&raw["model"]),
         // RHEL 8 prints every value as a string.
         size_bytes: raw["size"].as_u64().or(raw.text("/size").parse().ok()),
+        // Only the guard in the ISO asks for these columns.
+        vendor: text_of(&raw["vendor"]),
+        hctl: text_of(&raw["hctl"]),
+        rotational: raw["rota"]
+            .as_bool()
+            .or(raw["rota"].as_str().map(|own| own == "1")),
         ..Disk::default()
     };
     BlockDevice {

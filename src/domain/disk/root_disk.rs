@@ -414,6 +414,11 @@ impl Search<'_> {
         let has_several = distinct(self.known()).len() > 1;
         match &disk {
             Some(disk) => self.check_others(out, disk),
+            None if hint.has_kernel_name() && has_several && request.new.iso.source.is_some() => out.warn(
+                Code::RootDiskUnknown,
+                format!("Only the live system will show which disk {hint} is. The run stops if that disk holds data, or if another holds an RHCOS."),
+                "To be certain, name it with --root-device serial=SERIAL or wwn=WWN.",
+            ),
             None if hint.has_kernel_name() && has_several && self.server.chosen.same_server => {
                 let evidence = format!(
                     "Nothing shows which disk {hint} is, and a kernel name can change at any boot. The disks are: {}.",

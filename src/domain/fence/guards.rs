@@ -79,6 +79,7 @@ fn server_is_off(s: Situation) -> Decision {
             RIGHT_SERVER.check(s)?;
             match s.facts.server.present("the old server")?.power {
                 Power::Off => Ok(format!("the BMC at {} reports Off", server.bmc.authority())),
+                _ if s.old_server_runs_iso()? => Ok("the old server runs this run's ISO".into()),
                 power => wait(format!("the old server's power is {power}")),
             }
         }

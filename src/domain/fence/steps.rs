@@ -35,6 +35,7 @@ pub fn keep_off(s: Situation) -> Decision {
     // A system that hangs while it shuts down stays in `PoweringOff`.
     if let (Fence::Bmc(_), Fact::Present(server)) = (&s.old()?.fence, &s.facts.server)
         && server.power != Power::Off
+        && !s.old_server_runs_iso()?
     {
         if s.old()?.drain.is_some() && !s.journal.old_member_is_removed() {
             drain::steps::drain(s)?;

@@ -7,6 +7,7 @@ use crate::domain::objects::kubernetes::{OUT_OF_SERVICE, SCALE_DOWN_DISABLED};
 use crate::domain::objects::machine_api::autoscaler_owns;
 use crate::domain::objects::metal3::INSPECTED_FOR;
 use crate::domain::objects::patch::pause_reason;
+use crate::model::Medium;
 use crate::model::{
     Action, Change, Decision, Hold, Host, Kind, Node, Note, Object, Pending, Situation, Target,
     act, all_of, named, pinned,
@@ -61,6 +62,10 @@ pub fn in_force(s: Situation, hold: &Hold) -> Result<bool, Pending> {
         Change::LimitsPinned { at, .. } => {
             pinned(facts.autoscalers.all()?, target).is_some_and(|a| (a.min, a.max) == (*at, *at))
         }
+        Change::Inserted => matches!(
+            facts.virtual_cd.present("the new server")?.medium,
+            Medium::Current | Medium::Outdated
+        ),
         Change::ScaledDown { prior } => pool()?.is_some_and(|pool| pool.count + 1 == *prior),
     })
 }

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use crate::model::HostName;
 use crate::model::{
     Capacity, Code, Comparison, Demand, Difference, Equipment, Finding, Hardware, HardwareNeed,
     Host, InspectedPort, Labels, Node, PortSelector, Role, Tuning, Waivers, all_of, includes,
@@ -187,10 +188,14 @@ fn shortfall(demand: &Demand, hardware: &Hardware) -> Option<(String, String)> {
     }
 }
 
-/// Why a node would not work on `host`.
-pub fn unfit(comparison: &Comparison, host: &Host, waivers: &Waivers) -> Option<Finding> {
+/// Why a node would not work on the server of `host`.
+pub fn unfit(
+    comparison: &Comparison,
+    (host, hardware): (&HostName, &Hardware),
+    waivers: &Waivers,
+) -> Option<Finding> {
     let unmet = |requirement: &HardwareNeed| {
-        let (needed, has) = shortfall(&requirement.demand, &host.hardware)?;
+        let (needed, has) = shortfall(&requirement.demand, hardware)?;
         Some(format!("{needed} for {}, and has {has}", requirement.of))
     };
     let unmet = comparison
@@ -199,7 +204,7 @@ pub fn unfit(comparison: &Comparison, host: &Host, waivers: &Waivers) -> Option<
         .filter_map(unmet)
         .join("; it needs ");
     (!unmet.is_empty()).then(|| {
-        let evidence = format!("The server of host {} needs {unmet}.", host.meta.name);
+        let evidence = format!("The server of host {host} needs {unmet}.");
         Finding::blocker(Code::HardwareUnfit, evidence, "Use another server.")
             .unless_waived(waivers.trust_hardware, "--trust-hardware")
     })
@@ -253,7 +258,12 @@ mod tests {
             (Role::Worker, &labels(node_labels)),
             &tunings(),
         );
-        unfit(&needs, spare, &Waivers::default()).map(|finding| finding.evidence)
+        unfit(
+            &needs,
+            (&spare.name(), &spare.hardware),
+            &Waivers::default(),
+        )
+        .map(|finding| finding.evidence)
     }
 
     #[test]

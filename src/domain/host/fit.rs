@@ -3,6 +3,7 @@
 use super::compare;
 use crate::domain::disk::hints::{root_disk, root_on_san, san_argument};
 use crate::domain::network::naming::naming_advice;
+use crate::model::Pending;
 use crate::model::{
     ABORT, Check, Code, Decision, Finding, Fix, Guard, Hardware, HostState, Node, NodeName, RESUME,
     Situation, all_of, blocked, wait,
@@ -53,6 +54,17 @@ pub fn name_and_address<'a>(
     }
 }
 
+/// The Nodes that will run beside the new one. The old node gives up its address before that is installed.
+pub fn staying_nodes(s: Situation<'_>) -> Result<impl Iterator<Item = &Node>, Pending> {
+    let old = s.plan().old().filter(|_| !s.plan().adds_member_first());
+    let leaving = old.and_then(|old| old.node.as_ref());
+    Ok(s.facts
+        .all_nodes
+        .all()?
+        .iter()
+        .filter(move |node| leaving.is_none_or(|old| old.uid != node.meta.uid)))
+}
+
 pub const HOST_FIT: Check = Check(Guard::HostFit, ready_to_install);
 
 pub fn ready_to_install(s: Situation) -> Decision {
@@ -93,24 +105,16 @@ pub fn ready_to_install(s: Situation) -> Decision {
     {
         return Err(root_on_san(disk, argument).into());
     }
-    // The old node gives up its address before the new one is installed.
-    let leaving = s
-        .old()?
-        .node
-        .as_ref()
-        .filter(|_| !s.plan().adds_member_first());
-    let stays = |node: &&Node| leaving.is_none_or(|old| old.uid != node.meta.uid);
-    let seen = name_and_address(
-        &host.hardware,
-        &new.name,
-        s.facts.all_nodes.all()?.iter().filter(stays),
-        Fix::Amend,
-    )?;
+    let seen = name_and_address(&host.hardware, &new.name, staying_nodes(s)?, Fix::Amend)?;
     let mut differences = String::new();
     if let Some(comparison) = &new.comparison {
-        compare::unfit(comparison, host, &s.plan().waivers)
-            .filter(Finding::blocks)
-            .map_or(Ok(()), Err)?;
+        compare::unfit(
+            comparison,
+            (&host.name(), &host.hardware),
+            &s.plan().waivers,
+        )
+        .filter(Finding::blocks)
+        .map_or(Ok(()), Err)?;
         differences.extend(
             compare::differences(&comparison.old, &compare::equipment(host))
                 .iter()

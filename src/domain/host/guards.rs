@@ -45,7 +45,11 @@ pub fn still_free(s: Situation) -> Decision {
             }
         }
     }
-    let Some(new) = s.plan().successor().filter(|_| !s.installing()) else {
+    let Some(new) = s
+        .plan()
+        .successor()
+        .filter(|new| new.iso.is_none() && !s.installing())
+    else {
         return Ok(String::new());
     };
     let next = advice![

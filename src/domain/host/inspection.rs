@@ -112,7 +112,11 @@ pub fn stop_on_failure(s: Situation, host: &Host) -> Result<(), Pending> {
 
 /// Deletes the host that the run has created. Metal3 powers its server off first.
 pub fn discard_host(s: Situation) -> Result<(), Pending> {
-    let Some(new) = s.plan().successor().filter(|new| new.spare.is_none()) else {
+    let Some(new) = s
+        .plan()
+        .successor()
+        .filter(|new| new.spare.is_none() && new.iso.is_none())
+    else {
         return Ok(());
     };
     let is_own = |host: &&Host| {

@@ -97,6 +97,13 @@ pub fn all(plan: &Plan, credentials: &Credentials) -> Vec<Value> {
             .flat_map(|group| of_group(group, credentials))
             .collect();
     };
+    if new.iso.is_some() {
+        return [&new.host_manifest, &new.machine_manifest]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect();
+    }
     let login = credentials.new.as_ref().filter(|_| new.spare.is_none());
     [
         login.map(|login| bmc_secret(plan, new, login)),

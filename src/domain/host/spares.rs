@@ -54,7 +54,12 @@ pub fn fault(host: &Host, nodes: &[Node]) -> Option<Finding> {
 
 /// Whether the node that `comparison` describes would work on `host`.
 pub fn can_replace(host: &Host, comparison: &Comparison) -> bool {
-    compare::unfit(comparison, host, &Waivers::default()).is_none()
+    compare::unfit(
+        comparison,
+        (&host.name(), &host.hardware),
+        &Waivers::default(),
+    )
+    .is_none()
 }
 
 /// The spares, best first: one that is usable and has what the node needs, then one that is no

@@ -3,7 +3,7 @@
 use crate::domain::etcd::gate;
 use crate::domain::fence::guards::FENCED;
 use crate::model::{
-    Check, Decision, Guard, Host, Object, Pending, Situation, named, stranger, wait,
+    Check, Decision, Guard, Inspected, Object, Pending, Situation, named, stranger, wait,
 };
 
 pub const NO_NAMESAKE: Check = Check(Guard::NoNamesake, no_namesake);
@@ -21,23 +21,21 @@ fn no_namesake(s: Situation) -> Decision {
 fn may_overlap(s: Situation) -> Result<bool, Pending> {
     let (old, new) = (s.old()?, s.successor()?);
     // A Machine finds its Node by address, and deletes it by name.
-    let is_apart = |host: &Host| {
-        new.name != old.name
-            && !host
-                .hardware
-                .addresses
-                .iter()
-                .any(|own| old.addresses.contains(own))
+    let is_apart = |seen: Inspected| {
+        new.name != old.name && !seen.addresses.iter().any(|own| old.addresses.contains(own))
     };
     Ok(s.is_beside_old_objects()
         && !new.same_server
-        && (s.only_inspects() || s.new_host()?.is_some_and(is_apart)))
+        && (s.only_inspects() || s.inspected()?.is_some_and(is_apart)))
 }
 
 fn old_gone(s: Situation) -> Decision {
     let new = s.successor()?;
     if let Some(node) = s.new_node()? {
         return stranger(node);
+    }
+    if s.plan().old().is_none() {
+        return Ok(format!("there is no Node {}", new.name));
     }
     if may_overlap(s)? {
         return match s.follows_fence() {
@@ -56,13 +54,12 @@ fn old_gone(s: Situation) -> Decision {
     if let Some(left) = left.into_iter().flatten().next() {
         return wait(format!("the old {left} is still there"));
     }
-    let host = s.new_host()?;
     let mut evidence = vec!["the old objects are gone".to_string()];
-    if let Some(host) = host.filter(|_| !s.only_inspects()) {
-        evidence.push(gate::name_is_free(s, &host.hardware.addresses)?);
+    if let Some(seen) = s.inspected()?.filter(|_| !s.only_inspects()) {
+        evidence.push(gate::name_is_free(s, seen.addresses)?);
     }
-    // Inspection powers the server on, and from then on it is the new node's.
-    if !(new.same_server && host.is_some()) {
+    // Metal3's inspection powers the server on, and from then on it is the new node's.
+    if !(new.same_server && s.new_host()?.is_some()) {
         evidence.push(FENCED.check(s)?);
     }
     evidence.retain(|part| !part.is_empty());

@@ -144,6 +144,8 @@ pub struct Predecessor<'a> {
     pub facts: &'a Facts,
     /// The content of its host's network Secret.
     pub secret: Option<&'a SecretString>,
+    /// The Secret that has that content for a node with no host.
+    pub stored_in: Option<&'a String>,
     /// Both nodes will be up at once.
     pub stays_up: bool,
 }
@@ -280,6 +282,9 @@ impl Predecessor<'_> {
             .and_then(|host| host.network_secret.as_ref())
         {
             Some(name) => self.carried(name, server, mac)?,
+            None if let Some(name) = self.stored_in.filter(|_| self.secret.is_some()) => {
+                self.carried(name, server, mac)?
+            }
             None => self.observed(out, server, mac)?,
         };
         if let (Network::Data { source }, Some(text)) = (&settings.network, &settings.data) {
@@ -330,7 +335,9 @@ impl Predecessor<'_> {
             chosen,
             version,
         } = *server;
-        if request.new.dhcp {
+        if request.new.dhcp
+            || (request.new.network_data.is_none() && row.is_some_and(|row| row.is_on_dhcp))
+        {
             return Ok(Settings::without_data(Network::Dhcp));
         }
         let mut written = |source: &str, text: SecretString| {

@@ -30,6 +30,14 @@ impl From<&str> for Rejection {
     }
 }
 
+/// Whether it may hold a password or a key, as for 802.1X or MACsec.
+pub fn holds_keys(text: &str) -> bool {
+    let lower = text.to_lowercase();
+    ["password", "psk", "cak"]
+        .iter()
+        .any(|key| lower.contains(key))
+}
+
 /// Does what `nmstatectl gc` does when Metal3 builds the server's boot image.
 pub fn check(text: &str) -> Result<(), Rejection> {
     if text.len() > MAX_BYTES {
@@ -70,12 +78,8 @@ pub fn check(text: &str) -> Result<(), Rejection> {
     let line = word
         .and_then(|word| lines().find(|(line, _)| line.contains(word)))
         .map(|(_, line)| line);
-    let lower = text.to_lowercase();
     // Its messages quote values.
-    let why = if ["password", "psk", "cak"]
-        .iter()
-        .any(|key| lower.contains(key))
-    {
+    let why = if holds_keys(text) {
         "nmstate rejects it; the reason is not shown, since it may quote a password; `nmstatectl gc` prints it".into()
     } else {
         let reason = message.split(" at line ").next().filter(|_| line.is_some());

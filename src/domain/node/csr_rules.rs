@@ -21,7 +21,7 @@ pub struct Expected<'a> {
     pub name: &'a NodeName,
     /// From inspection. What a Node says of itself is no evidence.
     pub addresses: &'a [IpAddr],
-    /// When its Machine, or else its host, was made, by the API server's clock.
+    /// When its Machine or its host was made, or its live system had the go-ahead, by the API server's clock.
     pub not_before: Time,
     pub node_exists: bool,
     /// Its Node exists and is not Ready, as when the kubelet's certificate has lapsed.
@@ -42,15 +42,18 @@ impl<'a> Expected<'a> {
                 now: s.facts.now,
             });
         }
-        let Some(host) = s.new_host()? else {
-            return wait("the new host does not exist");
+        let (addresses, made) = match (s.journal.go_ahead(), s.new_host()?) {
+            (Some((given, at)), _) => (&given.addresses, at),
+            (None, Some(host)) => (
+                &host.hardware.addresses,
+                s.new_machine()?
+                    .map_or(host.meta.created, |machine| machine.meta.created),
+            ),
+            (None, None) => return wait("the new host does not exist"),
         };
-        let made = s
-            .new_machine()?
-            .map_or(host.meta.created, |machine| machine.meta.created);
         Ok(Self {
             name: &s.successor()?.name,
-            addresses: &host.hardware.addresses,
+            addresses,
             not_before: made,
             node_exists: s.new_node()?.is_some(),
             may_renew: false,

@@ -211,19 +211,21 @@ pub fn drainable(out: &mut Assessment, pods: &[Pod], facts: &Facts, options: &Dr
         .extend(eviction::exhausted_budgets(&pods, budgets));
 }
 
-pub fn provisioning(out: &mut Assessment, survey: &Survey) {
+pub const BOTH_ROUTES: &str = "To install from an ISO instead, add --iso auto or --iso FILE. To turn Metal3 on, run `replace-node onboard --enable-metal3 --inventory FILE`.";
+
+pub fn provisioning(out: &mut Assessment, survey: &Survey, next: &str) {
     if survey.profile.provisioning_network.is_none() {
         out.block(
             Code::Metal3Unavailable,
             "There is no Provisioning called provisioning-configuration, so Metal3 is not running.",
-            "Run `replace-node onboard --enable-metal3 --inventory FILE`.",
+            next,
         );
     }
 }
 
 /// Whether Metal3 could install anything.
 pub fn metal3(out: &mut Assessment, (chain, survey): (&Chain, &Survey), pods: &[Pod]) {
-    provisioning(out, survey);
+    provisioning(out, survey, BOTH_ROUTES);
     let facts = &survey.facts;
     let baremetal = facts
         .operators

@@ -20,7 +20,7 @@ pub fn keep(s: Situation) -> Decision {
 }
 
 pub fn forget(s: Situation) -> Result<(), Pending> {
-    let Some(own) = &s.old()?.taken_out else {
+    let Some(own) = s.plan().old().and_then(|old| old.taken_out.as_ref()) else {
         return Ok(());
     };
     match s

@@ -39,6 +39,8 @@ pub fn resource(kind: Kind) -> Resource {
         CertificateSigningRequest => ("certificates.k8s.io", "v1", "certificatesigningrequests"),
         ClusterOperator => (CONFIG, "v1", "clusteroperators"),
         ClusterVersion => (CONFIG, "v1", "clusterversions"),
+        // Redfish serves it, and no API server does.
+        ComputerSystem => ("redfish.dmtf.org", "v1", "systems"),
         ConfigMap => ("", "v1", "configmaps"),
         ControlPlaneMachineSet => (MACHINE_GROUP, "v1", "controlplanemachinesets"),
         CronJob => ("batch", "v1", "cronjobs"),

@@ -31,6 +31,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Whether no cloud provider makes its nodes.
+    pub fn is_on_bare_metal(&self) -> bool {
+        ["BareMetal", "None", "External"].contains(&self.platform.as_str())
+    }
+
     /// Whether the control plane is two nodes with fencing.
     pub fn is_pair(&self) -> bool {
         self.topology == "DualReplica"

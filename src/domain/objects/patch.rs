@@ -83,6 +83,8 @@ pub fn adopt(raw: &Value, run: &RunId) -> Patch {
     }
 }
 
+const AT_BMC: &str = "this hold is at a BMC, and on no object";
+
 pub fn take(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
     Ok(match &hold.change {
         Change::QuorumOverride { .. } => {
@@ -122,6 +124,7 @@ pub fn take(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
         Change::AnnotationRemoved { key, .. } => annotate(key, Value::Null),
         Change::LimitsPinned { at, .. } => json!({"spec": {"minReplicas": at, "maxReplicas": at}}),
         Change::ScaledDown { prior } => replicas(raw, *prior, prior.saturating_sub(1))?,
+        Change::Inserted => return Err(AT_BMC.into()),
     })
 }
 
@@ -160,6 +163,7 @@ pub fn release(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
             json!({"spec": {"minReplicas": min, "maxReplicas": max}})
         }
         Change::ScaledDown { prior } => replicas(raw, prior.saturating_sub(1), *prior)?,
+        Change::Inserted => return Err(AT_BMC.into()),
     })
 }
 

@@ -63,7 +63,7 @@ pub fn reads(s: Situation) -> Vec<Read> {
     let is_due = match s.step {
         Step::Drain => eviction::leaving(s).is_ok_and(|pods| pods.is_empty()),
         Step::DeleteOld => matches!(s.old_host(), Ok(None)),
-        Step::Install => !s.installing(),
+        Step::Install => s.is_about_to_install(),
         Step::Retire | Step::Recreate => {
             matches!(s.old_machine(), Ok(Some(machine)) if !machine.meta.deleting)
         }
@@ -99,10 +99,11 @@ pub fn claims_kept(s: Situation) -> Decision {
         return Ok(String::new());
     }
     let (old, storage) = (s.old()?, plan.storage().cloned().unwrap_or_default());
-    let host = plan.successor().and_then(|_| s.new_host().ok().flatten());
-    let root = host.zip(plan.successor()).and_then(|(host, new)| {
-        hints::root_disk(&new.root, &host.hardware.disks, Fix::AddFlag).ok()?
-    });
+    let seen = plan.successor().and_then(|_| s.inspected().ok().flatten());
+    let root = seen
+        .as_ref()
+        .zip(plan.successor())
+        .and_then(|(seen, new)| hints::root_disk(&new.root, &seen.disks, Fix::AddFlag).ok()?);
     let Some(disks) = disks(plan, facts, root) else {
         return Ok(String::new());
     };

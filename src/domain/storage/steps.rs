@@ -10,9 +10,10 @@ use crate::model::{
 /// Whether the new system was installed on the volume's disk, which only a waiver allows.
 fn is_root_disk(s: Situation, link: &VolumeLink) -> Result<bool, Pending> {
     let hint = &s.successor()?.root;
-    let disk = s
-        .new_host()?
-        .and_then(|host| hints::root_disk(hint, &host.hardware.disks, Fix::AddFlag).ok()?);
+    let seen = s.inspected()?;
+    let disk = seen
+        .as_ref()
+        .and_then(|seen| hints::root_disk(hint, &seen.disks, Fix::AddFlag).ok()?);
     Ok(root_identifiers(hint, disk)
         .iter()
         .any(|own| is_on_disk(&link.device_id, own)))

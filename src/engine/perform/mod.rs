@@ -1,5 +1,6 @@
 //! Carries out one permitted action. Whether it worked is for the next observation to say.
 
+mod from_iso;
 mod on_node;
 
 use futures::{StreamExt, stream};
@@ -7,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::fault::Fault;
 use super::hook;
+use super::iso_server::IsoServer;
 use super::old_server::{OldServer, staged};
 use super::options::Options;
 use crate::adapter::bmc::{BmcError, Reset};
@@ -14,12 +16,14 @@ use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::{ApiError, Cluster};
 use crate::domain::ceph::rook;
 use crate::domain::host::replacement::{self, staged_secrets};
+use crate::domain::iso::linking;
 use crate::domain::objects::kubernetes::{OUT_OF_SERVICE, secret_login};
 use crate::domain::objects::patch::{self, Patch};
 use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::domain::pool::cluster_api;
 use crate::domain::{pacemaker, storage};
 use crate::journal::Store;
+use crate::model::Change;
 use crate::model::{
     Action, Code, Credentials, Done, Finding, Kind, Labels, Node, NodeName, Note, RESUME,
     Situation, Target, all_of, named, some_of,
@@ -32,6 +36,7 @@ pub struct Executor<'a> {
     pub cluster: &'a Cluster,
     pub etcd: &'a EtcdAccess,
     pub old_server: Option<&'a OldServer>,
+    pub iso_server: Option<&'a IsoServer>,
     pub credentials: &'a Credentials,
     pub options: &'a Options,
 }
@@ -165,6 +170,27 @@ impl Executor<'_> {
             Backup(on) => return self.backup(s, on).await.map(Some),
             ReadNetwork(on) => return self.on_node(s, on, false).await.map(Some),
             StopEtcd(on) => return self.on_node(s, on, true).await.map(Some),
+            Take(hold) | Release(hold) if hold.change == Change::Inserted => {
+                self.at_new_server(permit.action(), s).await?
+            }
+            BootIso | StopNewServer | GoAhead(_) | BootDisk => {
+                self.at_new_server(permit.action(), s).await?
+            }
+            DescribeHost(host) => self.describe_host(s, host).await?,
+            CreateLinkedMachine(host) => {
+                let manifest = s.successor()?.machine_manifest.clone();
+                self.create(
+                    Kind::Machine,
+                    &manifest.map(|own| linking::with_provider_id(own, host)),
+                )
+                .await?
+            }
+            StoreServer => {
+                return self
+                    .store_server(s)
+                    .await
+                    .map(|()| Some(Note::Done(Done::ServerStored)));
+            }
             Take(hold) => {
                 self.edit(&hold.target, |raw| patch::take(hold, raw, run))
                     .await?
@@ -274,7 +300,7 @@ impl Executor<'_> {
                 )
                 .await?;
             }
-            CreateHost => {
+            CreateHost | CreateUnmanagedHost => {
                 self.create(Kind::BareMetalHost, &s.successor()?.host_manifest)
                     .await?
             }

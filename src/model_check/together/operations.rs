@@ -43,7 +43,7 @@ fn changed_by(action: &Action, plan: &Plan) -> Vec<String> {
         PowerOff | ShutDown { .. } | PowerOn | StopEtcd(_) | RemoveMember { .. } | Evict(_) => {
             old.into_iter().chain(control_plane).collect()
         }
-        CreateHost | CreateMachine => plan
+        CreateHost | CreateMachine | BootIso | StopNewServer | GoAhead(_) => plan
             .successor()
             .map(|new| new.host.to_string())
             .into_iter()
@@ -233,6 +233,8 @@ pub fn rows(operation: Operation) -> Vec<Row> {
                     Setup::DEAD_MASTER,
                     Setup::HEALTHY_MASTER.onto(Replacement::Spare),
                     Setup::SET_WORKER,
+                    Setup::ISO_MASTER.onto(Replacement::NamedServer),
+                    Setup::ISO_MASTER.subject(Subject::BareWorker),
                     Setup::DEAD_MASTER
                         .subject(Subject::MachineWorker)
                         .onto(Replacement::NewServer),
@@ -240,7 +242,7 @@ pub fn rows(operation: Operation) -> Vec<Row> {
             ),
             Job::RepairEtcd => walk(job, &[Setup::REPAIR]),
             Job::Remove => walk(job, &[Setup::LIVE_SET]),
-            Job::Add => walk(job, &[Setup::ADD]),
+            Job::Add => walk(job, &[Setup::ADD, Setup::ISO_ADD]),
             Job::Recycle => walk(job, &[Setup::LIVE_SET]),
             Job::TakeOut => walk(job, &[Setup::DEAD_MASTER, Setup::SET_WORKER]),
             Job::Maintain => walk(

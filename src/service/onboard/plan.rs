@@ -210,6 +210,7 @@ impl<'a> Pairing<'a> {
             };
         if matches!(self.request.trust, Some(Trust::Ca(_)))
             && !access.insecure
+            && !self.fleet.stores
             && row.status == Status::Planned
         {
             row.findings.push(Finding::warning(

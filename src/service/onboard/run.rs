@@ -1,11 +1,13 @@
 //! The two halves of onboarding: a plan for each host, and then the writes.
 
+use futures::future::OptionFuture;
 use std::time::Duration;
 
 use super::enable::{create_hosts, start};
 use super::plan::{OnboardRequest, Pairing, Person};
 use super::record::record;
 use super::report::{Report, Row, Status};
+use super::store;
 use super::write::{wait, write};
 use crate::adapter::{Cluster, Query};
 use crate::domain::host::registration::{registration, stored_login};
@@ -13,10 +15,12 @@ use crate::domain::ledger::claims::Stage;
 use crate::domain::objects::kubernetes::node;
 use crate::domain::objects::openshift::Profile;
 use crate::domain::objects::{HOSTS_NAMESPACE, provisioning};
+use crate::model::Server;
 use crate::model::{Claim, Code, Finding, Kind, Need, Task};
 use crate::service::context::Service;
 use crate::service::failure::{Failure, unreadable};
 use crate::service::task::{TaskResult, ledger_need};
+use crate::workflow::onboard::stored::as_inventory;
 use crate::workflow::onboard::{Fleet, enable};
 
 /// The cluster's hosts, and the warnings about turning Metal3 on if `enables` has to do that.
@@ -56,6 +60,30 @@ pub async fn observe(
     ))
 }
 
+/// The nodes of a cluster that has no Metal3 and no host, with the servers that are stored for them.
+async fn observe_without_metal3(
+    cluster: &Cluster,
+    profile: &Profile,
+) -> Result<Option<(Fleet, Vec<Server>)>, Failure> {
+    let hosts = cluster
+        .every(
+            Query::all(Kind::BareMetalHost, HOSTS_NAMESPACE),
+            true,
+            |_| Ok(()),
+        )
+        .await;
+    if !hosts.all()?.is_empty() {
+        return Ok(None);
+    }
+    let (nodes, stored) = (cluster.nodes().await, store::read(cluster).await);
+    let mut fleet = Fleet::new(Vec::new(), nodes.all()?, Vec::new(), profile, true);
+    fleet.stores = true;
+    Ok(Some((
+        fleet,
+        stored.map_err(|error| unreadable(cluster, &error.into()))?,
+    )))
+}
+
 fn claims(row: &Row) -> Vec<Claim> {
     Claim::of_onboarding(&row.name, row.address.clone())
 }
@@ -74,13 +102,34 @@ impl Service {
         person: Option<&dyn Person>,
     ) -> Result<Onboarding, Failure> {
         let (cluster, profile) = (&self.cluster, self.profile().await?);
-        let (mut fleet, findings) = observe(cluster, &profile, request.enable_metal3).await?;
+        let has_no_metal3 = profile.provisioning_network.is_none()
+            && !request.enable_metal3
+            && profile.is_on_bare_metal();
+        let without =
+            OptionFuture::from(has_no_metal3.then(|| observe_without_metal3(cluster, &profile)));
+        let (mut fleet, findings, stored) = match without.await.transpose()?.flatten() {
+            Some((fleet, stored)) => {
+                self.tell("The cluster has no Metal3, so each node's BMC, root disk and network go into a Secret, for a replacement with --iso. To turn Metal3 on instead, add --enable-metal3.");
+                (fleet, Vec::new(), stored)
+            }
+            None => {
+                let (fleet, findings) = observe(cluster, &profile, request.enable_metal3).await?;
+                (fleet, findings, Vec::new())
+            }
+        };
         fleet.refresh = request.refresh;
-        let mut needs = vec![
-            ledger_need(),
-            Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
-            Need::new(&["get", "create", "patch"], Kind::Secret, HOSTS_NAMESPACE),
-        ];
+        let mut needs = match fleet.stores {
+            true => vec![Need::new(
+                &["create", "update"],
+                Kind::Secret,
+                HOSTS_NAMESPACE,
+            )],
+            false => vec![
+                Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
+                Need::new(&["get", "create", "patch"], Kind::Secret, HOSTS_NAMESPACE),
+            ],
+        };
+        needs.insert(0, ledger_need());
         if request.enable_metal3 {
             needs.extend([
                 Need::new(&["create"], Kind::Provisioning, ""),
@@ -104,7 +153,12 @@ impl Service {
         if let Some(missing) = self.lacks(needs).await {
             return Err(Failure::refused("nothing was changed").findings([missing]));
         }
-        let (hosts, servers, matches) = (&request.hosts, &request.servers, &request.matches);
+        let (hosts, matches) = (&request.hosts, &request.matches);
+        let is_undescribed = !stored.is_empty() && request.address.is_none() && matches.is_empty();
+        let servers = request
+            .servers
+            .clone()
+            .or(is_undescribed.then(|| as_inventory(&stored, request.login.is_some())));
         let pairing = Pairing {
             service: self,
             request,
@@ -131,6 +185,9 @@ impl Service {
             everyone,
         )
         .await;
+        if fleet.stores {
+            store::plan(&mut rows, &stored);
+        }
         let open = self.operations().await?;
         for row in rows.iter_mut().filter(|row| row.status == Status::Planned) {
             let obstacles = open.obstacles_to_task(Task::Onboard, &claims(row), Stage::Planning);
@@ -183,6 +240,9 @@ impl Service {
         parallel: usize,
         timeout: Duration,
     ) {
+        if fleet.stores {
+            return store::write(&self.cluster, &mut report.hosts).await;
+        }
         if let Some(row) = &mut report.provisioning {
             if !start(self, row, timeout).await {
                 return;

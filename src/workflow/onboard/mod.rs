@@ -3,6 +3,7 @@
 pub mod enable;
 mod network;
 mod record;
+pub mod stored;
 mod subject;
 
 use serde_json::Value;
@@ -31,6 +32,8 @@ pub struct Fleet {
     provisioning_network: bool,
     /// What is stored for a reinstall is compared with each node, and stored again if it differs.
     pub refresh: bool,
+    /// The cluster has no Metal3, so the planned hosts become Secrets.
+    pub stores: bool,
 }
 
 /// How one host's BMC is to be reached, by us and then by Metal3.
@@ -144,6 +147,7 @@ impl Fleet {
             version: profile.identity.version,
             provisioning_network: profile.provisioning_network == Some(true),
             refresh: false,
+            stores: false,
         }
     }
 
@@ -311,7 +315,11 @@ impl Fleet {
                 "check the address; if the node has just stopped, try again in a minute",
             ));
         }
-        if system.status.power == Power::Off && subject.registration.online && subject.is_new() {
+        if system.status.power == Power::Off
+            && subject.registration.online
+            && subject.is_new()
+            && !self.stores
+        {
             let evidence =
                 format!("{name} is powered off and has online: true, so Metal3 will power it on");
             findings.push(Finding::warning(
@@ -322,7 +330,11 @@ impl Fleet {
         }
         let address = match kept {
             Some(kept) => kept,
-            None => system.address(given, self.version, self.provisioning_network)?,
+            None => system.address(
+                given,
+                self.version,
+                self.provisioning_network || self.stores,
+            )?,
         };
         Ok((address, Some(proof)))
     }

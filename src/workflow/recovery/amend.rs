@@ -138,6 +138,10 @@ pub fn amend(run: &Recovery, flags: &RecoveryFlags) -> Amendment {
         changes.push("use this inventory in the runs on the dead masters".into());
         own.inventory.clone_from(&given.inventory);
     }
+    if given.iso.is_some() && given.iso != own.iso {
+        changes.push("install the dead masters from this ISO".into());
+        own.iso.clone_from(&given.iso);
+    }
     plan.warnings.extend(out.warnings());
     Amendment {
         plan,

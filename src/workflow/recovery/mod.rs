@@ -16,6 +16,7 @@ use crate::domain::recovery::survivor::{
     can_rebuild, dropped_out, index, missed_writes, newest, no_foreign_container,
 };
 use crate::domain::survey::assessment::Assessment;
+use crate::model::NewServer;
 use crate::model::{
     BmcAccess, Code, Finding, Job, Master, NodeName, OldServer, Power, Reach, Recovery,
     RecoveryFacts, RecoveryPlan, RecoveryRequest, Request, Waivers, all_of,
@@ -240,6 +241,15 @@ pub fn delegated(plan: &RecoveryPlan, job: Job, node: NodeName) -> Request {
         bmc: BmcAccess {
             trust: plan.request.trust.clone(),
             ..BmcAccess::default()
+        },
+        new: NewServer {
+            iso: plan
+                .request
+                .iso
+                .clone()
+                .filter(|_| job == Job::Replace)
+                .unwrap_or_default(),
+            ..NewServer::default()
         },
         old: OldServer {
             // The statement is about the old system. A reinstall needs a BMC that works.

@@ -2,6 +2,7 @@
 
 use secrecy::ExposeSecret;
 
+use super::amend_iso;
 use crate::domain::bmc::boot::Described;
 use crate::domain::bmc::identity::{Identity, Proof, compare, identity, other_servers, prove};
 use crate::domain::bmc::servers::{self, Chosen};
@@ -17,6 +18,7 @@ use crate::domain::objects::machine_api;
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, Survey, no_other_run};
 use crate::domain::{pacemaker, storage};
+use crate::model::IsoSource;
 use crate::model::{
     BmcAccess, BmcAddress, Code, Credentials, Facts, Fix, Host, HostExtras, HostName, Journal,
     Login, Network, New, NewServer, Node, NodeName, Object, OldServer, Plan, Request, Server,
@@ -55,7 +57,12 @@ pub fn with_logins(request: &Request, plan: &Plan) -> Request {
         .bmc_address
         .as_ref()
         .or(planned.map(|new| &new.bmc));
+    let mut new_server = request.new.clone();
+    if plan.iso().is_some() {
+        new_server.iso.source.get_or_insert(IsoSource::Any);
+    }
     Request {
+        new: new_server,
         old: OldServer {
             login: request
                 .old
@@ -267,6 +274,7 @@ impl Amendment<'_> {
             }
         }
         (new.boot_mac, new.boot_mode) = (mac?, server.boot_mode(out));
+        amend_iso::server(out, new, &chosen, self.situation());
         new.model = chosen.system.map(servers::model).unwrap_or_default();
         (new.bmc, new.trust, new.same_server) = (chosen.address, chosen.trust, chosen.same_server);
         out.credentials.new = probe.endpoint.login.clone();
@@ -330,10 +338,12 @@ impl Amendment<'_> {
         host_fields::check_san(out, &root, self.snapshot.spare_secrets.meta_data.as_ref());
         (new.boot_mac, new.boot_mode) = (mac?, server.boot_mode(out));
         (new.root, new.root_given) = (root.hint, root.given);
+        amend_iso::server(out, new, &chosen, s);
         new.network_secret = format!("{}-{}", network_secret_name(with), survey.token);
         (new.nmstate, new.extras, new.host_manifest) = (None, HostExtras::default(), None);
         out.credentials = Credentials {
             old: out.credentials.old.take(),
+            iso_token: out.credentials.iso_token.take(),
             ..Credentials::default()
         };
         if let Some(spare) = spare {
@@ -389,8 +399,9 @@ impl Amendment<'_> {
         comparison.differences =
             spare.map(|spare| compare::differences(&comparison.old, &compare::equipment(spare)));
         let waivers = relaxed(s.plan(), self.request).waivers;
-        out.findings
-            .extend(spare.and_then(|spare| compare::unfit(comparison, spare, &waivers)));
+        out.findings.extend(spare.and_then(|spare| {
+            compare::unfit(comparison, (&spare.name(), &spare.hardware), &waivers)
+        }));
     }
 
     /// A new name, address or server may need more of the old node to be gone before it boots.
@@ -617,7 +628,8 @@ impl Amendment<'_> {
             new.name = name.clone();
         }
 
-        if *new != before && new.spare.is_none() {
+        amend_iso::finish(out, (new, &before), (request, &self.snapshot.iso), s);
+        if *new != before && new.spare.is_none() && new.iso.is_none() {
             new.host_manifest = Some(replacement::host(new, &plan.run));
             preflight::manifests(out, self.survey, new);
         }

@@ -47,6 +47,14 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
                 format!("network {}", new.network),
             ]
         });
+        let iso = plan.iso().into_iter().flat_map(|iso| {
+            let base = iso
+                .base
+                .as_ref()
+                .map(|base| format!("ISO {}, SHA-256 {}", base.place, base.sha256));
+            base.into_iter()
+                .chain([format!("served by {}", iso.serving)])
+        });
         let batch = plan.batch().into_iter().flat_map(|batch| {
             [
                 batch.dhcp.then(|| "network DHCP".into()),
@@ -68,6 +76,7 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
             .chain(drain)
             .chain(batch.flatten())
             .chain(new)
+            .chain(iso)
             .collect::<Vec<_>>()
     };
     let earlier = describe(before.0);
@@ -85,6 +94,10 @@ pub fn differences(before: (&Plan, &Credentials), after: (&Plan, &Credentials)) 
         (before.1.old != after.1.old, "the old BMC's login"),
         (before.1.new != after.1.new, "the new BMC's login"),
         (nmstate(before.1) != nmstate(after.1), "the network data"),
+        (
+            before.1.iso_token.is_some() != after.1.iso_token.is_some(),
+            "the path of the ISO",
+        ),
     ];
     changes.extend(wanted(secrets).into_iter().map(String::from));
     if changes.is_empty() && before.0 != after.0 {

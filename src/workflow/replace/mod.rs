@@ -1,6 +1,7 @@
 //! The plan for replacing one node: dead, alive or taken out.
 
 pub mod amend;
+mod amend_iso;
 pub mod changes;
 mod successor;
 
@@ -11,10 +12,11 @@ use crate::domain::bmc::servers::{self, Chosen};
 use crate::domain::etcd::quorum::left_behind;
 use crate::domain::etcd::{gate, membership};
 use crate::domain::host::hub;
-use crate::domain::network;
 use crate::domain::node::preflight;
 use crate::domain::survey::assessment::{Assessment, Question, Side};
 use crate::domain::survey::members::may_serve;
+use crate::domain::{iso, network};
+use crate::model::Step;
 use crate::model::{
     Choices, Code, Departure, Fence, Installer, Login, Membership, New, Old, Plan, RunId, System,
 };
@@ -76,7 +78,12 @@ impl<'a> Inputs<'a> {
         } = *self;
         let unwell_operators = preflight::cluster(out, chain, survey);
         self.check_old_node(out);
-        preflight::metal3(out, (chain, survey), node.pods.all().unwrap_or_default());
+        match self.request.new.iso.source {
+            Some(_) => {
+                iso::checks::cluster(out, (chain, survey), self.machine_set(), self.named.spare)
+            }
+            None => preflight::metal3(out, (chain, survey), node.pods.all().unwrap_or_default()),
+        }
         preflight::user_data(out, survey, &self.user_data(), chain.role);
         out.or_report(survey.facts.host_secrets.all());
         unwell_operators
@@ -100,6 +107,22 @@ impl<'a> Inputs<'a> {
     }
 
     pub(super) fn booting_early(&self, mut plan: Plan, out: &Assessment) -> Plan {
+        let is_stored = plan.old().is_some_and(|old| old.stored_server.is_some());
+        if let Some(has_host) = plan
+            .iso()
+            .and(plan.successor())
+            .map(|new| new.host_manifest.is_some())
+        {
+            plan.steps.put_before(Step::BootIso, Step::Install);
+            plan.steps.remove(Step::CreateHost);
+            if has_host {
+                plan.steps.put_before(Step::LinkHost, Step::ApproveCsrs);
+            }
+        }
+        if is_stored || (plan.iso().is_some() && iso::stored_server::are_in_use(&self.survey.facts))
+        {
+            plan.steps.put_before(Step::StoreServer, Step::Finish);
+        }
         let boots = order::earliest(&plan, &out.seen.new_addresses, self.metal3_is_stranded());
         order::arrange(&mut plan, boots);
         plan

@@ -7,15 +7,17 @@ use crate::domain::bmc::health;
 use crate::domain::bmc::servers::{self, Chosen};
 use crate::domain::bmc::sources::{self, Named};
 use crate::domain::disk::old_root::Installed;
-use crate::domain::disk::root_disk;
+use crate::domain::disk::root_disk::{self, Root};
 use crate::domain::host::manifest::{bmc_secret_name, network_secret_name};
 use crate::domain::host::{compare, fit, host_fields, replacement};
+use crate::domain::iso::{self, linking, stored_server};
 use crate::domain::network::checks::{Predecessor, Settings};
 use crate::domain::network::naming::{self, Naming};
 use crate::domain::network::{self};
 use crate::domain::node::{metadata, preflight};
 use crate::domain::objects::machine_api::{machine_labels, machine_manifest};
 use crate::domain::survey::assessment::Assessment;
+use crate::model::IsoPlan;
 use crate::model::{
     Code, Comparison, Finding, Fix, Host, HostExtras, HostName, Labels, MachineName, Network, New,
     Node, NodeName, Object, Owner, RUN_ANNOTATION, RunId, Server, all_of, check_name, named,
@@ -85,6 +87,11 @@ impl Inputs<'_> {
         out.findings.extend(naming::not_localhost(name));
         out.findings
             .extend(naming::bridge_file(self.node, &chain.name, name));
+        // The ISO gives the node its name.
+        if self.request.new.iso.source.is_some() {
+            let kept = self.chain.host.filter(|_| *name == chain.name);
+            return kept.map_or(HostName::trusted(name.as_str()), Host::name);
+        }
         let is_rewired = settings.is_some_and(|own| matches!(own.network, Network::Data { .. }));
         if let Some(spare) = self
             .named
@@ -158,8 +165,11 @@ impl Inputs<'_> {
         let mut comparison =
             compare::of_node(former.node, former.host, (former.role, &all), tunings);
         if let Some(spare) = self.named.spare {
-            out.findings
-                .extend(compare::unfit(&comparison, spare, waivers));
+            out.findings.extend(compare::unfit(
+                &comparison,
+                (&spare.name(), &spare.hardware),
+                waivers,
+            ));
             comparison.differences = Some(compare::differences(
                 &comparison.old,
                 &compare::equipment(spare),
@@ -274,6 +284,19 @@ impl Inputs<'_> {
         }
     }
 
+    fn iso_plan(&self, out: &mut Assessment, chosen: &Chosen, root: &Root) -> Option<IsoPlan> {
+        out.findings.extend(
+            root.san_argument
+                .and(root.disk.as_ref())
+                .map(iso::guards::on_san),
+        );
+        Some(IsoPlan {
+            device: iso::contents::device(&root.hint, root.disk.as_ref()),
+            serving: self.request.new.iso.serving.clone(),
+            ..iso::checks::server(out, chosen)?
+        })
+    }
+
     pub fn successor(
         &self,
         out: &mut Assessment,
@@ -304,7 +327,10 @@ impl Inputs<'_> {
         if spare.is_none() {
             servers::check_off(out, chosen, &request.waivers);
         }
-        servers::check_authority(out, chosen, facts);
+        let from_iso = request.new.iso.source.is_some();
+        if !from_iso {
+            servers::check_authority(out, chosen, facts);
+        }
         if let Some(system) = chosen.system.filter(|_| !chosen.same_server) {
             out.findings
                 .extend(health::faults("the new server", system, false, facts.now));
@@ -327,6 +353,8 @@ impl Inputs<'_> {
             node,
             facts,
             secret: self.old_secrets.network.as_ref(),
+            stored_in: stored_server::find(facts, chain.name.as_str())
+                .map(|secret| &secret.meta.name),
             stays_up: add_first,
         };
         let settings = boot_mac
@@ -369,11 +397,21 @@ impl Inputs<'_> {
             .meta_data
             .clone()
             .or(self.spare_secrets.meta_data.clone());
-        host_fields::check_san(out, &root, meta_data.as_ref());
+        let iso = match from_iso {
+            true => Some(self.iso_plan(out, chosen, &root)?),
+            false => {
+                host_fields::check_san(out, &root, meta_data.as_ref());
+                None
+            }
+        };
 
         let (labels, left_labels) = self.node_labels(out, &name, chosen);
         let set = self.machine_set();
-        let has_machines = chain.machine.is_some() || survey.profile.platform == "BareMetal";
+        let has_machines = chain.machine.is_some()
+            || match from_iso {
+                true => iso::checks::has_machines(survey),
+                false => survey.profile.platform == "BareMetal",
+            };
         let machine = (has_machines && set.is_none()).then(|| {
             MachineName::trusted(format!("{}-{}-{}", identity.name, chain.role, survey.token))
         });
@@ -417,12 +455,16 @@ impl Inputs<'_> {
             taints: metadata::taints(chain, request),
             on_machine: Some(metadata::on_machine(chain, request)),
             left_labels,
+            iso,
             host_manifest: None,
             machine_manifest: None,
             name,
             host,
         };
-        new.host_manifest = spare.is_none().then(|| replacement::host(&new, run));
+        new.host_manifest = match from_iso {
+            true => (has_machines || chain.host.is_some()).then(|| linking::host(&new, run)),
+            false => spare.is_none().then(|| replacement::host(&new, run)),
+        };
         let annotations = chain
             .machine
             .map_or_else(BTreeMap::new, |m| m.node_annotations.clone());
@@ -431,6 +473,12 @@ impl Inputs<'_> {
             .machine
             .as_ref()
             .map(|name| machine_manifest(name, &new, &labels, &annotations, run));
+        if from_iso {
+            new.machine_manifest = new.machine_manifest.map(linking::without_deploy);
+            let architecture = iso::checks::architecture(self.named.row.or(row), chain.node, facts);
+            iso::checks::image(out, &mut new, self.iso, &architecture);
+            out.needs.extend(iso::checks::needs(&new));
+        }
         preflight::manifests(out, survey, &new);
         out.seen.root = root.disk;
         Some(new)

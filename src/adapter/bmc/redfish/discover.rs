@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::connection::ROOT;
 use super::transport::Transport;
-use super::walk::{Walk, items, link, links, or_absent, patiently, text};
+use super::walk::{Walk, items, link, links, patiently, text};
 use crate::adapter::bmc::error::BmcError;
 use crate::model::{Mac, Power, System, SystemStatus, text_of};
 
@@ -49,10 +49,15 @@ pub async fn systems(
     }
     let budget = Budget::new(NEEDED_BUDGET);
     for (system, raw) in &mut found {
-        let (macs, media) =
-            tokio::join!(budget.spend(walk.macs(raw)), budget.spend(walk.has_cd(raw)));
+        let (macs, media) = tokio::join!(
+            budget.spend(walk.macs(raw)),
+            budget.spend(walk.slots(raw, true))
+        );
         system.macs = or_gap("network interfaces", macs, system).unwrap_or_default();
-        system.virtual_media = or_gap("virtual media", media, system);
+        let slots = or_gap("virtual media", media, system);
+        system.virtual_media = slots.as_ref().map(|slots| !slots.is_empty());
+        let held = slots.iter().flatten().find_map(|slot| slot.file_name());
+        system.media_obstacle = held.map(|name| format!("its virtual CD drive holds {name}"));
     }
     if details {
         let budget = Budget::new(DETAILS_BUDGET);
@@ -75,7 +80,16 @@ pub async fn systems(
             );
             system.health = or_gap("health", health, system).unwrap_or_default();
 
-            let log = budget.spend(walk.critical_log(raw)).await;
+            let (log, licence) = tokio::join!(
+                budget.spend(walk.critical_log(raw)),
+                budget.spend(walk.licence_without_media(raw))
+            );
+            // If it cannot be read, the BMC says so when it is given a medium.
+            let too_small = licence
+                .ok()
+                .flatten()
+                .map(|name| format!("its licence, {name}, has no virtual media"));
+            system.media_obstacle = too_small.or(system.media_obstacle.take());
             system.health.log = or_gap("log", log, system).unwrap_or_default();
             let disks = or_gap("disks", disks, system).unwrap_or_default();
             (system.disks, system.health.failed_disks, system.read_only) =
@@ -163,28 +177,5 @@ impl Walk<'_> {
             }
         }
         Ok(macs.into_iter().unique().collect())
-    }
-
-    /// Virtual media is under the system in newer firmware, and under its manager in older.
-    async fn has_cd(&self, system: &Value) -> Result<bool, BmcError> {
-        if self.offers_cd(system).await? {
-            return Ok(true);
-        }
-        for manager in self.each(&links(&system["Links"]["ManagedBy"])).await? {
-            if self.offers_cd(&manager).await? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    async fn offers_cd(&self, owner: &Value) -> Result<bool, BmcError> {
-        for slot in self.linked(&owner["VirtualMedia"]).await? {
-            let slot = or_absent(self.get(&slot).await)?;
-            if items(&slot["MediaTypes"]).any(|kind| kind == "CD" || kind == "DVD") {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }

@@ -6,11 +6,14 @@ mod connection;
 mod discover;
 mod disks;
 mod health;
+mod licence;
+pub mod media;
 mod reply;
 mod session;
 mod tls;
 mod transport;
 mod walk;
+mod write;
 
 pub use self::{
     account::set_password,

@@ -89,6 +89,8 @@ fn must_stay(s: Scene, run: &Journal, hold: &Hold) -> bool {
         | Change::Reserved { .. } => {
             run.committed || (s.plan().backup.is_some() && !s.plan().known.keeps_servers)
         }
+        // A recovery has no login for that BMC. With no go-ahead, the ISO writes nothing.
+        Change::Inserted => true,
         Change::QuorumOverride { .. }
         | Change::Paused
         | Change::Annotated { .. }
