@@ -308,7 +308,7 @@ impl Journal {
                 self.done.retain(|done| {
                     !is_wait(done) && !matches!(done, Done::GoAhead { .. } | Done::GoAheadVoid)
                 });
-                let given = (**given).clone();
+                let given = given.clone();
                 self.done.extend([
                     Done::GoAhead { given, at: now },
                     Done::Waiting(Awaited::Writing, now),

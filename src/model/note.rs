@@ -115,7 +115,7 @@ pub enum Done {
     ServedAt(SocketAddr),
     /// The run has given this go-ahead, or was about to.
     GoAhead {
-        given: GoAhead,
+        given: Box<GoAhead>,
         at: Time,
     },
     /// That go-ahead will have no effect: the guard has refused it, or the run has booted the ISO again.

@@ -101,7 +101,7 @@ impl Journal {
     /// The last go-ahead that the run gave to a live system, and its time.
     pub fn go_ahead(&self) -> Option<(&GoAhead, Time)> {
         self.done.iter().find_map(|done| match done {
-            Done::GoAhead { given, at } => Some((given, *at)),
+            Done::GoAhead { given, at } => Some((&**given, *at)),
             _ => None,
         })
     }

@@ -68,8 +68,8 @@ fn bad_input_is_refused_before_anything_changes(lab: &Lab) {
 fn check_says_which_bmc_could_boot_an_iso(lab: &Lab) {
     let check = ["check", "--inventory", &lab.path("hosts.csv")];
     lab.changes_nothing(&check, 0, &["[iso-needed]"]);
-    lab.set_profile("cu-master1", "no-media-licence");
-    lab.set_profile("cu-master2", "no-media-licence");
+    lab.set_profiles("cu-master1", &["no-media-licence"]);
+    lab.set_profiles("cu-master2", &["no-media-licence"]);
     let ran = lab.changes_nothing(&[&check[..], &["-o=json"]].concat(), 3, &["licence"]);
     let report: Value = serde_json::from_str(&ran.stdout).unwrap();
     let verdicts = report["nodes"]
@@ -78,8 +78,8 @@ fn check_says_which_bmc_could_boot_an_iso(lab: &Lab) {
         .iter()
         .map(|node| node["replaceable"].clone());
     assert_eq!(Value::from_iter(verdicts), json!([false, false, true]));
-    lab.set_profile("cu-master1", "normal");
-    lab.set_profile("cu-master2", "normal");
+    lab.set_profiles("cu-master1", &[]);
+    lab.set_profiles("cu-master2", &[]);
 }
 
 fn onboard_stores_each_server(lab: &Lab) {
@@ -97,7 +97,7 @@ fn onboard_stores_each_server(lab: &Lab) {
 
 fn an_address_that_the_bmc_cannot_reach_costs_nothing(lab: &Lab, iso: &str) {
     let members = lab.members();
-    lab.set_profile("cu-master2", "media-unreachable");
+    lab.set_profiles("cu-master2", &["media-unreachable"]);
     lab.run(&["cu-master2", iso, "--yes"])
         .shows(1, &["[virtual-media]", "--serve"]);
     lab.run(&["abort", "--yes"]).shows(0, &[]);
@@ -122,7 +122,7 @@ fn a_dead_master_is_installed_on_its_own_server_with_no_inventory() {
     );
     an_address_that_the_bmc_cannot_reach_costs_nothing(&lab, &iso);
 
-    lab.set_profile("cu-master2", "keeps-override");
+    lab.set_profiles("cu-master2", &["keeps-override"]);
     lab.run(&["cu-master2", &iso, "--yes"]).shows(0, &[]);
     lab.assert_master_replaced(&before, "cu-master2");
     lab.assert_no_outage();

@@ -28,8 +28,8 @@ impl Lab {
         format!("--iso={}", self.unpack_iso("2023-07.x86_64"))
     }
 
-    fn set_profile(&self, server: &str, profile: &str) {
-        self.control(&["set", "bmc-profile", server, profile]);
+    fn set_profiles(&self, server: &str, profiles: &[&str]) {
+        self.control(&[&["set", "bmc-profile", server], profiles].concat());
     }
 
     fn await_stage(&self, run: &mut Running, server: &str, stage: &str) {

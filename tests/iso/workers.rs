@@ -137,7 +137,7 @@ fn the_operators_web_server_offers_it_only_during_the_run(lab: &Lab, iso: &str) 
 }
 
 fn a_wrong_server_that_boots_the_iso_writes_nothing(lab: &Lab, iso: &str) {
-    lab.set_profile("spare-3", "ignores-override");
+    lab.set_profiles("spare-3", &["ignores-override"]);
     let mut run = add(lab, "spare-3", &[iso]);
     run.wait_for("waiting for the server to boot the ISO");
     lab.control(&["boot", "spare-4", "--from", "spare-3"]);
@@ -156,7 +156,7 @@ fn a_wrong_server_that_boots_the_iso_writes_nothing(lab: &Lab, iso: &str) {
 }
 
 fn a_kill_in_mid_boot_is_resumed_from_another_address(lab: &Lab, iso: &str) {
-    lab.set_profile("spare-3", "oem-boot");
+    lab.set_profiles("spare-3", &["oem-boot"]);
     lab.control(&["set", "pace", "4"]);
     let mut run = add(lab, "spare-3", &[iso, &serve(lab, 250)]);
     lab.await_stage(&mut run, "spare-3", "Booting");
@@ -172,7 +172,7 @@ fn a_kill_in_mid_boot_is_resumed_from_another_address(lab: &Lab, iso: &str) {
 }
 
 fn a_second_boot_gets_no_go_ahead(lab: &Lab, iso: &str) {
-    lab.set_profile("spare-4", "keeps-override");
+    lab.set_profiles("spare-4", &["keeps-override"]);
     lab.control(&["set", "pace", "4"]);
     let mut run = add(lab, "spare-4", &[iso]);
     lab.await_stage(&mut run, "spare-4", "Installing");
@@ -234,13 +234,13 @@ fn someone_elses_medium_is_left_alone(lab: &Lab, replace: &[&str]) {
 
 fn an_ignored_override_stops_the_run_with_the_node_in_place(lab: &Lab, replace: &[&str]) {
     let uid = lab.get(&["node", "cu-worker1"])["metadata"]["uid"].take();
-    lab.set_profile("cu-worker1", "ignores-override");
+    lab.set_profiles("cu-worker1", &["ignores-override"]);
     lab.run(replace)
         .shows(1, &["[iso-not-booted]", "ignored the one-time boot"]);
     lab.run(&["abort", "--yes"]).shows(0, &[]);
     lab.assert_is_node_on("cu-worker1", "cu-worker1");
     assert_eq!(lab.get(&["node", "cu-worker1"])["metadata"]["uid"], uid);
-    lab.set_profile("cu-worker1", "busy-after-eject");
+    lab.set_profiles("cu-worker1", &["busy-after-eject"]);
 }
 
 #[test]
