@@ -246,7 +246,21 @@ impl Api {
 
     /// Creates or overwrites by server-side apply.
     pub async fn apply(&self, kind: Kind, object: &Value) -> Result<Value> {
-        let path = format!("{}?fieldManager=lab&force=true", kind.path_of(object));
+        self.apply_as(kind, object, "lab", false).await
+    }
+
+    pub async fn apply_as(
+        &self,
+        kind: Kind,
+        object: &Value,
+        manager: &str,
+        dry_run: bool,
+    ) -> Result<Value> {
+        let trial = if dry_run { "&dryRun=All" } else { "" };
+        let path = format!(
+            "{}?fieldManager={manager}&force=true{trial}",
+            kind.path_of(object)
+        );
         let request = self.request(Method::PATCH, &path);
         let request = request.header("content-type", "application/apply-patch+yaml");
         self.send(request.json(object)).await

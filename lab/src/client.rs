@@ -40,7 +40,7 @@ pub fn up(dir: &Path, options: &Options) -> Result<()> {
             "a lab is up in {}; run `lab down` first",
             dir.display()
         );
-        for stale in ["servers", "pki", "logs", "live"] {
+        for stale in ["servers", "pki", "logs", "live", crate::hub::argo::FOLDER] {
             let _ = fs::remove_dir_all(dir.join(stale));
         }
         fs::remove_file(dir.join(control::CONTACT))?;

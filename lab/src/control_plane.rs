@@ -1,6 +1,7 @@
 //! The real kube-apiserver, kube-controller-manager and kube-scheduler.
 
 use crate::{
+    api::Api,
     etcd::{SOCKET, keys::PREFIX},
     object::encode,
     process,
@@ -28,6 +29,28 @@ const UNUSED_FEATURE: (&str, u32) = ("DynamicResourceAllocation", 26);
 /// Without it, exec reaches the kubelet as a WebSocket rather than SPDY.
 const TRANSLATION: (&str, u32) = ("TranslateStreamCloseWebsocketRequests", 29);
 
+/// Which of the lab's API servers is meant.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Site {
+    Cluster,
+    Hub,
+}
+
+impl Site {
+    /// What the names of its files begin with.
+    pub fn prefix(self) -> &'static str {
+        if self == Self::Hub { "hub-" } else { "" }
+    }
+
+    pub fn socket(self) -> &'static str {
+        if self == Self::Hub {
+            "pki/hub-etcd.sock"
+        } else {
+            SOCKET
+        }
+    }
+}
+
 /// The minor version of the Kubernetes programs.
 fn minor(lab: Lab) -> Result<u32> {
     static KNOWN: OnceLock<Option<u32>> = OnceLock::new();
@@ -53,17 +76,25 @@ fn turned_off(names: &[(&str, u32)], minor: u32) -> String {
     Vec::from_iter(known.map(|(name, _)| format!("{name}=false"))).join(",")
 }
 
-fn start(lab: Lab, program: &str, flags: &str) -> Result<Child> {
+fn start(lab: Lab, site: Site, program: &str, flags: &str) -> Result<Child> {
     let args: Vec<String> = flags.split_whitespace().map(String::from).collect();
     process::spawn(
         &lab.tools.join(program),
         &args,
-        &lab.dir.join(format!("logs/{program}.log")),
+        &lab.dir.join(format!("logs/{}{program}.log", site.prefix())),
     )
 }
 
 /// Paths are relative to the lab's folder, in which the daemon works.
-pub fn start_apiserver(lab: Lab) -> Result<Child> {
+pub fn start_apiserver(lab: Lab, site: Site) -> Result<Child> {
+    let (own, socket) = (site.prefix(), site.socket());
+    let port = if site == Site::Hub {
+        crate::hub::PORT
+    } else {
+        API_PORT
+    };
+    let write =
+        |name, content: String| fs::write(lab.dir.join(format!("pki/{own}{name}")), content);
     let writes = ["create", "update", "patch", "delete", "deletecollection"];
     let audit = json!({
         "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
@@ -92,37 +123,37 @@ pub fn start_apiserver(lab: Lab) -> Result<Child> {
             "kind": "PodSecurityConfiguration", "defaults": {"enforce": level},
         }}],
     });
-    fs::write(lab.dir.join("pki/audit-policy.json"), audit.to_string())?;
-    fs::write(lab.dir.join("pki/admission.json"), admission.to_string())?;
+    write("audit-policy.json", audit.to_string())?;
+    write("admission.json", admission.to_string())?;
     let ip = lab.ip;
     let (apis, features) = (
         turned_off(&UNUSED_APIS, minor),
         turned_off(&[TRANSLATION, UNUSED_FEATURE], minor),
     );
-    fs::write(lab.dir.join("pki/encryption.json"), encryption_config())?;
-    let encryption = if lab.options.encrypt {
+    write("encryption.json", encryption_config())?;
+    let encryption = if lab.options.encrypt && site == Site::Cluster {
         "--encryption-provider-config=pki/encryption.json"
     } else {
         ""
     };
     let flags = format!(
-        "{encryption} --bind-address={ip} --advertise-address={ip} --secure-port={API_PORT}
+        "{encryption} --bind-address={ip} --advertise-address={ip} --secure-port={port}
          --tls-cert-file=pki/serving.crt --tls-private-key-file=pki/serving.key
-         --client-ca-file=pki/ca.crt --token-auth-file=pki/tokens.csv --authorization-mode=RBAC
-         --etcd-servers=unix:{SOCKET} --etcd-prefix={PREFIX} --etcd-count-metric-poll-period=0
+         --client-ca-file=pki/ca.crt --token-auth-file=pki/{own}tokens.csv --authorization-mode=RBAC
+         --etcd-servers=unix:{socket} --etcd-prefix={PREFIX} --etcd-count-metric-poll-period=0
          --service-account-issuer=https://kubernetes.default.svc
-         --service-account-key-file=pki/accounts.crt
-         --service-account-signing-key-file=pki/accounts.key
+         --service-account-key-file=pki/{own}accounts.crt
+         --service-account-signing-key-file=pki/{own}accounts.key
          --service-cluster-ip-range=172.30.0.0/16 --endpoint-reconciler-type=none
          --kubelet-preferred-address-types=InternalIP --kubelet-certificate-authority=pki/ca.crt
          --kubelet-client-certificate=pki/serving.crt --kubelet-client-key=pki/serving.key
          --allow-privileged --disable-admission-plugins=ServiceAccount,RuntimeClass
-         --admission-control-config-file=pki/admission.json
-         --audit-policy-file=pki/audit-policy.json --audit-log-path=audit.log
+         --admission-control-config-file=pki/{own}admission.json
+         --audit-policy-file=pki/{own}audit-policy.json --audit-log-path={own}audit.log
          --enable-priority-and-fairness=false --profiling=false --runtime-config={apis}
          --feature-gates={features}"
     );
-    start(lab, "kube-apiserver", &flags)
+    start(lab, site, "kube-apiserver", &flags)
 }
 
 /// Whether any master runs an API server. Only with `--ssh` can one be stopped.
@@ -147,7 +178,7 @@ pub async fn keep_apiserver(lab: Lab, mut apiserver: Child) -> Result<ExitStatus
             () = until(false), if lab.options.ssh => apiserver.kill().await?,
         }
         until(true).await;
-        apiserver = start_apiserver(lab)?;
+        apiserver = start_apiserver(lab, Site::Cluster)?;
     }
 }
 
@@ -158,8 +189,8 @@ pub fn encryption_config() -> String {
     json!({"kind": "EncryptionConfiguration", "apiVersion": "apiserver.config.k8s.io/v1", "resources": resources}).to_string()
 }
 
-pub async fn await_apiserver(lab: Lab) {
-    while lab.api.get("/readyz").await.is_err() {
+pub async fn await_apiserver(api: &Api) {
+    while api.get("/readyz").await.is_err() {
         pause(100).await;
     }
 }
@@ -170,7 +201,7 @@ pub fn start_scheduler(lab: Lab) -> Result<Child> {
         "--kubeconfig=pki/controller-manager.kubeconfig --leader-elect=false --secure-port=0
          --feature-gates={features}"
     );
-    start(lab, "kube-scheduler", &flags)
+    start(lab, Site::Cluster, "kube-scheduler", &flags)
 }
 
 pub fn start_controller_manager(lab: Lab) -> Result<Child> {
@@ -186,7 +217,13 @@ pub fn start_controller_manager(lab: Lab) -> Result<Child> {
          --cluster-signing-cert-file=pki/ca.crt --cluster-signing-key-file=pki/ca.key
          --leader-elect=false --secure-port=0 --kube-api-qps=200 --kube-api-burst=400"
     );
-    start(lab, "kube-controller-manager", &flags)
+    start(lab, Site::Cluster, "kube-controller-manager", &flags)
+}
+
+pub fn start_hub_manager(lab: Lab) -> Result<Child> {
+    let flags = "--kubeconfig=pki/hub-controller-manager.kubeconfig --controllers=garbagecollector,namespace
+         --leader-elect=false --secure-port=0 --kube-api-qps=200 --kube-api-burst=400";
+    start(lab, Site::Hub, "kube-controller-manager", flags)
 }
 
 #[cfg(test)]

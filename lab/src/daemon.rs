@@ -3,7 +3,8 @@
 use crate::{
     api, bmc, capi,
     control::{self, Contact},
-    control_plane, disruption, etcd, fault, kubelet, machine, metal3,
+    control_plane::{self, Site},
+    disruption, etcd, fault, hub, kubelet, machine, metal3,
     object::Object,
     openshift::{self, machine_config, workloads},
     options::{Optional, Options, Scheduler},
@@ -26,6 +27,9 @@ pub fn run(dir: PathBuf, mut options: Options) -> Result<()> {
     options.replay = options.replay.map(std::path::absolute).transpose()?;
     if let Some(dir) = &options.replay {
         (options.masters, options.workers) = seed::replay::size(dir)?;
+    }
+    if options.is_hosted() {
+        options.masters = 0;
     }
     // The children inherit this. Go's programs wake thousands of times a second without it.
     rustix::thread::set_current_timer_slack(NonZeroU64::new(5_000_000))?;
@@ -78,15 +82,18 @@ async fn live(lab: Lab) -> Result<()> {
     seed::files::write(lab)?;
     seed::install_servers(lab)?;
     etcd::start(lab)?;
+    let mut hub = tokio::spawn(hub::servers::run(lab));
     seed::crds::install(lab).await.context("installing CRDs")?;
-    let has_roles = seed::roles::restore(lab).await.context("the kept roles")?;
+    let has_roles = seed::roles::restore(lab, Site::Cluster)
+        .await
+        .context("the kept roles")?;
     reached("etcd has the CRDs");
-    let mut apiserver = control_plane::start_apiserver(lab)?;
+    let mut apiserver = control_plane::start_apiserver(lab, Site::Cluster)?;
     bmc::start(lab).await?;
     tap::proxy::start(lab).await?;
 
     let rest = async {
-        control_plane::await_apiserver(lab).await;
+        control_plane::await_apiserver(&lab.api).await;
         reached("the API server is ready");
         // The tools' folder may be read-only, and then the next lab only starts more slowly.
         if !has_roles && let Err(error) = seed::roles::keep(lab).await {
@@ -104,6 +111,10 @@ async fn live(lab: Lab) -> Result<()> {
         let manager = early.map_or_else(start_manager, Ok)?;
         reached("objects are seeded");
         start_controllers(lab).await?;
+        if lab.options.has_hub() {
+            hub::start(lab).await.context("the hub")?;
+            reached("the hub has settled");
+        }
         ensure!(
             until(120, || unsettled(lab).is_none()).await,
             "still waiting for {}",
@@ -114,6 +125,7 @@ async fn live(lab: Lab) -> Result<()> {
     };
     let mut manager = tokio::select! {
         manager = tokio::time::timeout(Duration::from_secs(300), rest) => manager.context("starting took too long")??,
+        outcome = &mut hub => match outcome?? {},
         status = apiserver.wait() => bail!("kube-apiserver ended: {}", status?),
     };
     // The played scheduler has placed the operators where they were asked for.
@@ -125,13 +137,16 @@ async fn live(lab: Lab) -> Result<()> {
     Contact::publish(lab, true)?;
     tokio::select! {
         status = control_plane::keep_apiserver(lab, apiserver) => bail!("kube-apiserver ended: {}", status?),
+        outcome = hub => match outcome?? {},
         status = manager.wait() => bail!("kube-controller-manager ended: {}", status?),
     }
 }
 
 async fn start_controllers(lab: Lab) -> Result<()> {
     let mut kinds = vec![api::NODE, api::POD, api::SECRET, api::CSR, api::BUDGET];
-    kinds.extend(if lab.is_openshift() {
+    kinds.extend(if lab.options.is_hosted() {
+        vec![api::CLUSTER_OPERATOR]
+    } else if lab.is_openshift() {
         openshift_kinds()
     } else {
         capi::watched(lab)
@@ -155,7 +170,9 @@ async fn start_controllers(lab: Lab) -> Result<()> {
     reconcile::whole(lab, "disruptions", disruption::keep_score);
     kubelet::start(lab);
     openshift::start(lab);
-    if lab.is_openshift() {
+    if lab.options.is_hosted() {
+        machine::approver::start(lab);
+    } else if lab.is_openshift() {
         etcd::operator::start(lab);
         machine::approver::start(lab);
         if lab.options.plays(Optional::MachineApi) {
@@ -212,6 +229,13 @@ fn unsettled(lab: Lab) -> Option<String> {
         return capi::unsettled(lab);
     }
     let store = &lab.api.store;
+    if lab.options.is_hosted() {
+        let operators = store.all(api::CLUSTER_OPERATOR);
+        return operators
+            .iter()
+            .any(|o| !o.is("Available"))
+            .then(|| "operators".into());
+    }
     if let Some(workload) = workloads::all(lab).find(|workload| !workload.works(lab)) {
         return Some(format!("the pod of {}", workload.name));
     }

@@ -123,6 +123,13 @@ pub async fn inject(lab: Lab, fault: Fault, name: &str) -> Result<()> {
         }
         Fault::KubeletStop => server.state().kubelet_stopped = true,
     }
+    match fault {
+        Fault::Kill | Fault::Freeze => server.state().is_faulty = true,
+        Fault::Thaw | Fault::Revive | Fault::NewBoard | Fault::NewDisk => {
+            server.state().is_faulty = false
+        }
+        _ => {}
+    }
     lab.api.store.wake();
 
     let node_ready = || lab.node(&node).is_some_and(|node| node.is("Ready"));

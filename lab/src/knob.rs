@@ -90,6 +90,12 @@ pub enum Knob {
         #[arg(value_parser = duration)]
         time: Duration,
     },
+    /// Whether the hub's API server runs
+    Hub { state: Switch },
+    /// Whether a server passes the hub's validations
+    Validation { server: String, state: Switch },
+    /// Whether the hub's installer can write a server's disk
+    Installation { server: String, state: Switch },
     /// Submit a bootstrap CSR for a machine that is not in the lab
     ForeignCsr { name: String },
 }
@@ -104,6 +110,7 @@ pub enum Switch {
 #[derive(Default)]
 pub struct Settings {
     pub approver: Switch,
+    pub hub: Switch,
     pub promotion: Switch,
     pub instances: Switch,
     pub node_grace: Option<Duration>,
@@ -209,6 +216,9 @@ pub async fn turn(lab: Lab, knob: Knob) -> Result<()> {
         Knob::EtcdSize { megabytes } => etcd::fill(lab, i64::from(megabytes) * 1_000_000).await?,
         Knob::Api { answer } => lab.memory().settings.api_failure = answer.parse().ok(),
         Knob::ClockAhead { time } => lab.memory().settings.clock_ahead = time,
+        Knob::Hub { state } => crate::hub::servers::switch(lab, state).await?,
+        Knob::Validation { server, state } => find(lab, &server)?.state().validation = state,
+        Knob::Installation { server, state } => find(lab, &server)?.state().installation = state,
         Knob::ForeignCsr { name } => certificates::submit_foreign(lab, &name).await?,
     }
     lab.api.store.wake();

@@ -16,6 +16,7 @@ mod etcd;
 mod fault;
 mod filesystem;
 mod https;
+mod hub;
 mod install;
 mod knob;
 mod kubelet;

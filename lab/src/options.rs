@@ -30,8 +30,14 @@ pub struct Options {
     #[arg(long, conflicts_with_all = ["masters", "arbiter", "bmc", "ssh", "replay"])]
     pub fencing_pair: bool,
     /// An ACM hub has installed the cluster, and manages it
-    #[arg(long)]
+    #[arg(long, default_value_if("scenario", "hub", "true"))]
     pub hub: bool,
+    /// What Argo CD keeps in step with the folder `git`, for the hub scenario [default: clusterinstance]
+    #[arg(long)]
+    git: Option<Git>,
+    /// How Argo CD marks what it owns
+    #[arg(long, default_value = "annotation")]
+    pub tracking: Tracking,
     /// The number of servers with no operating system
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(..=9))]
     pub spares: u8,
@@ -45,7 +51,7 @@ pub struct Options {
     #[arg(
         long,
         default_value = "baremetal",
-        default_value_if("scenario", "no-metal3", "none")
+        default_value_ifs([("scenario", "no-metal3", "none"), ("scenario", "hosted", "none")])
     )]
     pub platform: Platform,
     /// Which scheduler places pods once the lab is up
@@ -129,6 +135,26 @@ pub enum Scenario {
     NoMetal3,
     /// Not OpenShift: a kubeadm cluster that manages itself with Cluster API
     Capi,
+    /// As assisted, with the ACM hub that installed it on a second API server
+    Hub,
+    /// Only workers, on the Agent platform, with the management cluster on a second API server
+    Hosted,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum Git {
+    /// There is no Argo CD
+    None,
+    /// The ClusterInstance
+    Clusterinstance,
+    /// The hosts, InfraEnvs and NMStateConfigs themselves, as with a SiteConfig
+    Manifests,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum Tracking {
+    Annotation,
+    Label,
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
@@ -317,7 +343,43 @@ impl Options {
             self.scenario != Scenario::Capi || !openshift_only,
             "--scenario capi has three or five masters, DHCP and none of OpenShift's layouts"
         );
+        ensure!(
+            self.git.is_none() || self.scenario == Scenario::Hub,
+            "--git needs --scenario hub"
+        );
+        ensure!(
+            !self.has_hub()
+                || (self.minor() >= 14
+                    && self.available == 0
+                    && self.replay.is_none()
+                    && !self.fencing_pair),
+            "a lab with a hub needs 4.14 or later, and has no --available, --replay or --fencing-pair"
+        );
+        let needs_masters =
+            self.arbiter || self.compact || self.ssh || self.hub || self.masters != 3;
+        ensure!(
+            !self.is_hosted() || (self.platform == Platform::None && !needs_masters),
+            "--scenario hosted has only workers, and platform None"
+        );
         Ok(())
+    }
+
+    /// Whether there is a second API server.
+    pub fn has_hub(&self) -> bool {
+        matches!(self.scenario, Scenario::Hub | Scenario::Hosted)
+    }
+
+    pub fn is_hosted(&self) -> bool {
+        self.scenario == Scenario::Hosted
+    }
+
+    pub fn git(&self) -> Git {
+        self.git.unwrap_or(Git::Clusterinstance)
+    }
+
+    /// Whether the cluster was installed with a Provisioning and hosts.
+    pub fn has_metal3(&self) -> bool {
+        self.scenario != Scenario::NoMetal3 && !(self.has_hub() && self.platform == Platform::None)
     }
 
     pub fn voters(&self) -> usize {

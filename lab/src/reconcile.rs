@@ -1,7 +1,7 @@
 //! The loops that drive the played controllers: woken by any change, with a slow resync.
 
 use crate::{
-    api::{Kind, refused},
+    api::{Api, Kind, refused},
     object::{Object, now},
     world::Lab,
 };
@@ -61,13 +61,26 @@ pub fn each<F>(lab: Lab, kind: Kind, active: fn(Lab) -> bool, reconcile: fn(Lab,
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
+    each_on(lab, &lab.api, kind, active, reconcile);
+}
+
+/// The same, for the objects of either API server.
+pub fn each_on<F>(
+    lab: Lab,
+    api: &'static Api,
+    kind: Kind,
+    active: fn(Lab) -> bool,
+    reconcile: fn(Lab, Arc<Value>) -> F,
+) where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
     tokio::spawn(async move {
-        let mut changes = lab.api.store.changes();
+        let mut changes = api.store.changes();
         let mut running: HashMap<String, JoinHandle<()>> = HashMap::new();
         loop {
             running.retain(|_, task| !task.is_finished());
             if active(lab) {
-                for object in lab.api.store.all(kind) {
+                for object in api.store.all(kind) {
                     running.entry(object.uid().into()).or_insert_with(|| {
                         let subject = format!("{} {}", kind.name, object.name());
                         tokio::spawn(

@@ -101,6 +101,10 @@ pub struct Install {
 }
 
 impl Install {
+    pub fn machine_id(&self) -> String {
+        self.chassis_id.replace('-', "")
+    }
+
     pub fn ip(&self) -> Option<Ipv4Addr> {
         self.uplink.as_ref().map(|uplink| uplink.ip)
     }
@@ -148,6 +152,11 @@ pub struct State {
     pub kubelet_hostname: Option<String>,
     /// The way to it from the operator's machine.
     pub link: crate::knob::Switch,
+    /// Whether it passes a hub's validations, and whether a hub's installer can write its disk.
+    pub validation: crate::knob::Switch,
+    pub installation: crate::knob::Switch,
+    /// It was killed or frozen, and nobody has repaired it.
+    pub is_faulty: bool,
 
     pub etcd: etcd::Local,
     pub bmc: bmc::State,

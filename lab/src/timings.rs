@@ -13,6 +13,7 @@ fn minutes(lab: Lab, what: &str) -> Option<f64> {
         "provisioning" => 2.0,
         "post" => 4.0,
         "iso-boot" => 6.0,
+        "discovery-image" => 1.0,
         "iso-install" => 2.0,
         "idrac-job" => 0.3,
         "first-boot" => 12.0,

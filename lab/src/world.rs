@@ -2,7 +2,7 @@
 
 use crate::{
     api::{self, Api},
-    etcd,
+    etcd, hub,
     knob::Settings,
     machine,
     object::{ARBITER, MASTER, Object},
@@ -46,6 +46,8 @@ pub struct World {
     pub serving: Pair,
     pub token: String,
     pub api: Api,
+    /// The second API server, which only the scenarios with a hub run.
+    pub hub: Api,
     pub servers: Vec<Server>,
     pub tap: Tap,
     memory: Mutex<Memory>,
@@ -75,6 +77,7 @@ pub struct Memory {
     /// The pods that an operator makes again whenever they are missing.
     pub returning: Vec<Value>,
     pub volumes: storage::State,
+    pub hub: hub::State,
     pub ceph: crate::ceph::State,
     /// By etcd revision: the address in each node's certificates.
     pub certified: HashMap<u64, BTreeMap<String, String>>,
@@ -94,6 +97,11 @@ impl World {
             tools: crate::process::tools()?,
             api: Api::new(
                 format!("https://{ip}:{API_PORT}"),
+                &ca.pair.cert,
+                token.clone(),
+            )?,
+            hub: Api::new(
+                format!("https://{ip}:{}", hub::PORT),
                 &ca.pair.cert,
                 token.clone(),
             )?,
@@ -122,6 +130,15 @@ impl World {
 
     pub fn is_openshift(&self) -> bool {
         self.options.scenario != Scenario::Capi
+    }
+
+    /// The API server that has Cluster API's objects.
+    pub fn management(&self) -> &Api {
+        if self.options.is_hosted() {
+            &self.hub
+        } else {
+            &self.api
+        }
     }
 
     pub fn etcd_namespace(&self) -> &'static str {

@@ -67,7 +67,9 @@ pub async fn step(lab: Lab, machine: &Value) -> Result<()> {
     }
     if let Some(provided) = infrastructure(lab, machine) {
         if !provided.deleting() {
-            lab.api.delete(kinds.infrastructure, &provided).await?;
+            lab.management()
+                .delete(kinds.infrastructure, &provided)
+                .await?;
         }
         let old = ("InfrastructureReady", "Deleting");
         return wait(
@@ -83,7 +85,7 @@ pub async fn step(lab: Lab, machine: &Value) -> Result<()> {
     if let Some(node) = node {
         lab.api.delete(api::NODE, &node).await?;
     }
-    lab.api
+    lab.management()
         .finalize(kinds.machine, machine, FINALIZER, false)
         .await
         .map(drop)
@@ -95,7 +97,11 @@ fn turn(lab: Lab, pod: &Value) -> Option<(i64, bool)> {
         let entries = rule.items("spec.pods");
         entries.is_empty() || entries.iter().any(|entry| selects(&entry["selector"], pod))
     };
-    let mut rules = lab.api.store.all(kinds(lab).drain_rule).into_iter();
+    let mut rules = lab
+        .management()
+        .store
+        .all(kinds(lab).drain_rule)
+        .into_iter();
     let rule = rules.find(|rule| applies(rule)).unwrap_or_default();
     match pod
         .label("cluster.x-k8s.io/drain")
@@ -135,7 +141,7 @@ async fn wait(
         mark(lab, &mut status, "Deleting", true, reason, message);
     }
     mark(lab, &mut status, "Ready", false, "Deleting", "");
-    lab.api
+    lab.management()
         .set_status(kinds(lab).machine, machine, status)
         .await
         .map(drop)

@@ -58,12 +58,15 @@ pub async fn reconcile(lab: Lab, deployment: Arc<Value>) -> Result<()> {
     let current = sets.iter().find(|set| is_current(&deployment, set));
     let rolls = !deployment.flag("spec.paused");
     if current.is_none() && rolls {
-        let listed = lab.api.list(kinds.set, deployment.namespace()).await?;
+        let listed = lab
+            .management()
+            .list(kinds.set, deployment.namespace())
+            .await?;
         if !listed
             .iter()
             .any(|set| set.controlled_by(&deployment) && is_current(&deployment, set))
         {
-            lab.api
+            lab.management()
                 .create(kinds.set, &new_set(lab, &deployment, 0))
                 .await?;
         }
@@ -107,7 +110,7 @@ pub async fn reconcile(lab: Lab, deployment: Arc<Value>) -> Result<()> {
             new["spec"]["replicas"] = json!(replicas);
             pass_down(lab, &deployment, new);
         };
-        lab.api.edit(kinds.set, set, change).await?;
+        lab.management().edit(kinds.set, set, change).await?;
     }
 
     let mut status = pool_status(&deployment, &machines);
@@ -150,7 +153,7 @@ pub async fn reconcile(lab: Lab, deployment: Arc<Value>) -> Result<()> {
             "",
         );
     }
-    lab.api
+    lab.management()
         .set_status(kinds.deployment, &deployment, status)
         .await
         .map(drop)

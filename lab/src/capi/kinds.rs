@@ -2,6 +2,7 @@
 
 use crate::{
     api::{self, Kind, kind},
+    hub,
     object::Object,
     options::{Infrastructure, Owner},
     world::Lab,
@@ -43,6 +44,7 @@ pub fn kinds(lab: Lab) -> Kinds {
         ),
     };
     let (infrastructure, template) = match lab.options.infrastructure {
+        _ if lab.options.is_hosted() => (hub::kinds::AGENT_MACHINE, hub::kinds::AGENT_TEMPLATE),
         Infrastructure::Metal3 => (
             kind(provider, "Metal3Machine", "metal3machines"),
             kind(provider, "Metal3MachineTemplate", "metal3machinetemplates"),

@@ -51,13 +51,13 @@ pub fn clone_template(lab: Lab, machine: &Value, template: &Value) -> Value {
 pub async fn create(lab: Lab, owner: &Value, template: &Value) -> Result<()> {
     let (kinds, namespace) = (kinds(lab), owner.namespace());
     let name = template.text("spec.infrastructureRef.name");
-    let source = lab.api.store.get(kinds.template, namespace, name);
+    let source = lab.management().store.get(kinds.template, namespace, name);
     let source = source.with_context(|| format!("no template is called {name}"))?;
     let machine = lab
-        .api
+        .management()
         .post(&kinds.machine.path(namespace), &build(lab, owner, template))
         .await?;
-    lab.api
+    lab.management()
         .create(
             kinds.infrastructure,
             &clone_template(lab, &machine, &source),
@@ -67,14 +67,14 @@ pub async fn create(lab: Lab, owner: &Value, template: &Value) -> Result<()> {
 
 pub fn infrastructure(lab: Lab, machine: &Value) -> Option<Arc<Value>> {
     let name = machine.text("spec.infrastructureRef.name");
-    lab.api
+    lab.management()
         .store
         .get(kinds(lab).infrastructure, machine.namespace(), name)
 }
 
 /// The bootstrap Secret of the Machine that owns a provider's machine.
 pub fn bootstrap_secret(lab: Lab, infrastructure: &Value) -> Option<Arc<Value>> {
-    let (store, namespace) = (&lab.api.store, infrastructure.namespace());
+    let (store, namespace) = (&lab.management().store, infrastructure.namespace());
     let machine = store.get(
         kinds(lab).machine,
         namespace,
@@ -101,7 +101,11 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
         let id = provided.at("spec.providerID");
         if machine.at("spec.providerID") != id {
             let change = |new: &mut Value| new["spec"]["providerID"] = id.clone();
-            return lab.api.edit(kind, &machine, change).await.map(drop);
+            return lab
+                .management()
+                .edit(kind, &machine, change)
+                .await
+                .map(drop);
         }
         status["addresses"] = provided.at("status.addresses").clone();
         if is_v1beta1(lab) {
@@ -161,7 +165,10 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
             "",
         );
     }
-    lab.api.set_status(kind, &machine, status).await.map(drop)
+    lab.management()
+        .set_status(kind, &machine, status)
+        .await
+        .map(drop)
 }
 
 /// Annotates the Node, and gives it the few labels that may pass (`util/labels`, `GetManagedLabels`).

@@ -14,6 +14,7 @@ mod set;
 pub mod tinkerbell;
 
 pub use control_plane::template as control_plane_template;
+pub use deletion::awaits_termination;
 pub use deployment::new_set;
 pub use kinds::{EKSA_CLUSTER, HARDWARE, is_v1beta1, kinds, reference, served, watched};
 
@@ -43,9 +44,7 @@ pub fn start(lab: Lab) {
         |lab| lab.options.owner == Owner::Eksa,
         owners::eks_anywhere,
     );
-    reconcile::each(lab, kinds.deployment, always, deployment::reconcile);
-    reconcile::each(lab, kinds.set, always, set::reconcile);
-    reconcile::each(lab, kinds.machine, always, machine::reconcile);
+    start_workers(lab, always);
     reconcile::each(lab, kinds.health_check, always, health_check::reconcile);
     reconcile::each(lab, kinds.control_plane, always, control_plane::reconcile);
     match lab.options.infrastructure {
@@ -57,6 +56,14 @@ pub fn start(lab: Lab) {
         }
     }
     reconcile::each(lab, api::NODE, always, kubeadm::join_etcd);
+}
+
+/// The controllers that a hosted cluster has too.
+pub fn start_workers(lab: Lab, active: fn(Lab) -> bool) {
+    let (kinds, api) = (kinds(lab), lab.management());
+    reconcile::each_on(lab, api, kinds.deployment, active, deployment::reconcile);
+    reconcile::each_on(lab, api, kinds.set, active, set::reconcile);
+    reconcile::each_on(lab, api, kinds.machine, active, machine::reconcile);
 }
 
 /// The first thing that is not yet as in a healthy cluster.
@@ -91,7 +98,7 @@ fn paused(lab: Lab, object: &Value) -> bool {
         .label(CLUSTER_LABEL)
         .unwrap_or(object.text("spec.clusterName"));
     let cluster = lab
-        .api
+        .management()
         .store
         .get(kinds(lab).cluster, object.namespace(), name);
     object.annotation("cluster.x-k8s.io/paused").is_some()
@@ -99,7 +106,7 @@ fn paused(lab: Lab, object: &Value) -> bool {
 }
 
 fn children(lab: Lab, kind: Kind, owner: &Value) -> Vec<Arc<Value>> {
-    let mut all = lab.api.store.all(kind);
+    let mut all = lab.management().store.all(kind);
     all.retain(|child| child.controlled_by(owner));
     all
 }

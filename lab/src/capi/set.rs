@@ -17,7 +17,7 @@ pub async fn reconcile(lab: Lab, set: Arc<Value>) -> Result<()> {
     let machines = children(lab, kinds.machine, &set);
     for machine in machines.iter().filter(|machine| !machine.deleting()) {
         if is_false(machine, "OwnerRemediated") {
-            return lab.api.delete(kinds.machine, machine).await;
+            return lab.management().delete(kinds.machine, machine).await;
         }
         // The template's labels reach existing Machines too.
         let relabel = |new: &mut Value| {
@@ -25,7 +25,9 @@ pub async fn reconcile(lab: Lab, set: Arc<Value>) -> Result<()> {
                 new["metadata"]["labels"][key] = value.clone();
             }
         };
-        lab.api.edit(kinds.machine, machine, relabel).await?;
+        lab.management()
+            .edit(kinds.machine, machine, relabel)
+            .await?;
     }
     // A deleting Machine counts, so it is replaced only once it is gone.
     let wanted = set.number("spec.replicas") as usize;
@@ -35,12 +37,15 @@ pub async fn reconcile(lab: Lab, set: Arc<Value>) -> Result<()> {
     }
     let mut status = pool_status(&set, &machines);
     status["availableReplicas"] = status["readyReplicas"].clone();
-    lab.api.set_status(kinds.set, &set, status).await.map(drop)
+    lab.management()
+        .set_status(kinds.set, &set, status)
+        .await
+        .map(drop)
 }
 
 async fn scale(lab: Lab, set: &Value, wanted: usize) -> Result<()> {
     let kind = kinds(lab).machine;
-    let mut machines = lab.api.list(kind, set.namespace()).await?;
+    let mut machines = lab.management().list(kind, set.namespace()).await?;
     machines.retain(|machine| machine.controlled_by(set));
     for _ in (machines.len()..wanted).filter(|_| passes_preflight(lab, set)) {
         machine::create(lab, set, set.at("spec.template")).await?;
@@ -59,7 +64,7 @@ async fn scale(lab: Lab, set: &Value, wanted: usize) -> Result<()> {
                 meant.name()
             ));
         }
-        lab.api.delete(kind, machine).await?;
+        lab.management().delete(kind, machine).await?;
     }
     Ok(())
 }
@@ -115,5 +120,12 @@ fn passes_preflight(lab: Lab, set: &Value) -> bool {
                 || minor(plane.text("spec.version"))
                     == minor(set.text("spec.template.spec.version")))
     };
-    is_v1beta1(lab) || skipped || lab.api.store.all(kinds(lab).control_plane).iter().all(fits)
+    is_v1beta1(lab)
+        || skipped
+        || lab
+            .management()
+            .store
+            .all(kinds(lab).control_plane)
+            .iter()
+            .all(fits)
 }

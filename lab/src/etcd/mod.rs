@@ -117,7 +117,8 @@ pub fn has_leader(lab: Lab) -> bool {
 
 pub fn has_quorum(lab: Lab) -> bool {
     let voters = voters(lab);
-    voters.iter().filter(|member| member.sound(lab)).count() > voters.len() / 2
+    lab.options.is_hosted()
+        || voters.iter().filter(|member| member.sound(lab)).count() > voters.len() / 2
 }
 
 /// A member's certificate (cluster-etcd-operator, `pkg/tlshelpers/tlshelpers.go`).
@@ -135,7 +136,11 @@ pub fn certificate(lab: Lab, ip: &str) -> Result<Pair> {
 
 /// The played controllers' client of the member on `server`. It connects when it is first used.
 async fn connect(server: &Server) -> Result<Client> {
-    let endpoint = Endpoint::from_shared(format!("unix:{}", front::socket_of(server)))?;
+    connect_to(&front::socket_of(server)).await
+}
+
+async fn connect_to(socket: &str) -> Result<Client> {
+    let endpoint = Endpoint::from_shared(format!("unix:{socket}"))?;
     Ok(Client::from_channel(Channel::Tonic(endpoint.connect_lazy()), None).await?)
 }
 
@@ -146,6 +151,9 @@ async fn briefly<T>(call: impl Future<Output = Result<T, etcd_client::Error>>) -
 
 /// Starts watching the members, and offers them to the API server.
 pub fn start(lab: Lab) -> Result<()> {
+    if lab.options.is_hosted() {
+        return Ok(());
+    }
     tokio::spawn(monitor::run(lab));
     if lab.options.fencing_pair {
         pacemaker::start(lab);

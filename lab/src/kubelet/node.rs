@@ -105,7 +105,7 @@ fn status(lab: Lab, server: &Server, install: &Install, old: &Value, ready: bool
         "daemonEndpoints": {"kubeletEndpoint": {"Port": super::PORT}},
         "nodeInfo": {
             "architecture": server.architecture().1, "operatingSystem": "linux", "kernelVersion": "5.14.0",
-            "bootID": server.state().boot_id, "machineID": install.chassis_id.replace('-', ""),
+            "bootID": server.state().boot_id, "machineID": install.machine_id(),
             "systemUUID": server.board().uuid, "osImage": system,
             "containerRuntimeVersion": runtime,
             "kubeletVersion": format!("v{kubernetes}"), "kubeProxyVersion": "",

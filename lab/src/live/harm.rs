@@ -9,7 +9,7 @@ use crate::{
 
 /// A Node of the same name may belong to another system.
 fn has_node(lab: Lab, system: &Install) -> bool {
-    let id = system.chassis_id.replace('-', "");
+    let id = system.machine_id();
     let node = lab.node(&system.node);
     node.is_some_and(|node| node.text("status.nodeInfo.machineID") == id)
 }
@@ -20,16 +20,21 @@ fn has_member(lab: Lab, server: &Server) -> bool {
     member.is_some_and(|member| server.state().etcd.id == Some(member.id))
 }
 
+/// What the cluster may still have of a system, and whether it does.
+pub fn remains(lab: Lab, server: &Server, system: &Install) -> [(&'static str, bool); 2] {
+    [
+        ("Node", has_node(lab, system)),
+        ("etcd member", has_member(lab, server)),
+    ]
+}
+
 /// Called before an ISO overwrites a server's system.
 pub fn judge_install(lab: Lab, server: &Server) {
     let Some(system) = server.install() else {
         return;
     };
     let (name, node) = (&server.name, &system.node);
-    let parts = [
-        ("Node", has_node(lab, &system)),
-        ("etcd member", has_member(lab, server)),
-    ];
+    let parts = remains(lab, server, &system);
     for (part, _) in parts.iter().filter(|(_, remains)| *remains) {
         lab.harm(format!(
             "an ISO was installed on {name}, while {node} still had its {part}"

@@ -9,7 +9,7 @@ pub mod medium;
 mod shell;
 mod write;
 
-pub use harm::judge_return;
+pub use harm::{judge_return, remains};
 
 use self::{image::Image, medium::Medium, shell::Shell};
 use crate::{

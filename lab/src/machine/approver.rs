@@ -27,7 +27,7 @@ pub fn start(lab: Lab) {
 }
 
 /// The node that a request is for, and its alternative names.
-fn parse(request: &Value) -> Option<(String, Vec<String>)> {
+pub fn parse(request: &Value) -> Option<(String, Vec<String>)> {
     let (_, pem) = parse_x509_pem(decode(request.text("spec.request")).as_bytes()).ok()?;
     let (_, parsed) = X509CertificationRequest::from_der(&pem.contents).ok()?;
     let name = parsed

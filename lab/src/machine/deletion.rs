@@ -73,6 +73,9 @@ pub async fn step(lab: Lab, machine: &Value) -> Result<()> {
         );
         return record(lab, machine, status).await;
     }
+    if hooked && !machine.is("Drained") && lab.options.has_hub() {
+        crate::hub::harm::judge_skipped_hooks(lab, machine);
+    }
     let held = lab.since(11) && !machine.items("spec.lifecycleHooks.preTerminate").is_empty();
     if held || !release_host(lab, machine).await? {
         return Ok(());

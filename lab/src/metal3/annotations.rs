@@ -3,9 +3,8 @@
 
 use super::ironic;
 use crate::{
-    api,
+    api::{self, Api},
     object::{Object, entries, now, unset},
-    world::Lab,
 };
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -44,7 +43,7 @@ pub fn fault(host: &Value) -> Option<String> {
 }
 
 /// Copies one annotation into the status and removes it, in any state. Says whether there was one.
-pub async fn consume(lab: Lab, host: &Value) -> Result<bool> {
+pub async fn consume(api: &Api, host: &Value) -> Result<bool> {
     let mut keys = [STATUS, HARDWARE].into_iter();
     let Some((key, text)) = keys.find_map(|key| Some((key, host.annotation(key)?))) else {
         return Ok(false);
@@ -64,9 +63,9 @@ pub async fn consume(lab: Lab, host: &Value) -> Result<bool> {
     if changes.is_object() {
         entries(&changes).for_each(|(field, value)| status[field] = value.clone());
         status["lastUpdated"] = json!(now());
-        host = lab.api.set_status(api::HOST, &host, status).await?;
+        host = api.set_status(api::HOST, &host, status).await?;
     }
     let change = |new: &mut Value| unset(&mut new["metadata"]["annotations"], key);
-    lab.api.edit(api::HOST, &host, change).await?;
+    api.edit(api::HOST, &host, change).await?;
     Ok(true)
 }

@@ -1,7 +1,7 @@
 //! A host's claim on its Secrets (baremetal-operator, `pkg/secretutils/secret_manager.go`).
 
 use crate::{
-    api,
+    api::{self, Api},
     object::{Object, owner_reference, set_listed},
     world::Lab,
 };
@@ -27,6 +27,7 @@ pub fn adopted(lab: Lab, secret: &mut Value, host: &Value, is_login: bool) {
 /// Claims a Secret. The inner error is what the host reports.
 pub async fn acquire(
     lab: Lab,
+    api: &Api,
     host: &Value,
     name: &str,
     is_login: bool,
@@ -37,7 +38,7 @@ pub async fn acquire(
             host.namespace()
         )))
     };
-    let Some(secret) = lab.api.store.get(api::SECRET, host.namespace(), name) else {
+    let Some(secret) = api.store.get(api::SECRET, host.namespace(), name) else {
         return missing();
     };
     let owners = secret.items("metadata.ownerReferences");
@@ -48,16 +49,15 @@ pub async fn acquire(
     if !lab.since(12) && owners.iter().any(|owner| owner.flag("controller")) {
         return missing();
     }
-    Ok(Ok(lab
-        .api
+    Ok(Ok(api
         .edit(api::SECRET, &secret, |new| {
             adopted(lab, new, host, is_login)
         })
         .await?))
 }
 
-pub async fn release(lab: Lab, host: &Value) -> Result<()> {
-    if let Some(secret) = lab.api.store.get(
+pub async fn release(api: &Api, host: &Value) -> Result<()> {
+    if let Some(secret) = api.store.get(
         api::SECRET,
         host.namespace(),
         host.text("spec.bmc.credentialsName"),
@@ -65,7 +65,7 @@ pub async fn release(lab: Lab, host: &Value) -> Result<()> {
         let change = |new: &mut Value| {
             set_listed(&mut new["metadata"], "finalizers", json!(FINALIZER), false)
         };
-        lab.api.edit(api::SECRET, &secret, change).await?;
+        api.edit(api::SECRET, &secret, change).await?;
     }
     Ok(())
 }

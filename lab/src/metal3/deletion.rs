@@ -24,11 +24,11 @@ pub async fn step(pass: &mut Pass) -> Result<()> {
         state if detached && arguments["deleteAction"] == "delay" && state != "deleting" => {}
         "deleting" => {
             delay::play(lab, "deleting", host.name(), 300).await;
-            credentials::release(lab, &host).await?;
+            credentials::release(pass.api, &host).await?;
             let change = |new: &mut Value| {
                 set_listed(&mut new["metadata"], "finalizers", json!(FINALIZER), false)
             };
-            lab.api.edit(api::HOST, &host, change).await?;
+            pass.api.edit(api::HOST, &host, change).await?;
         }
         "deprovisioning" | POWERING_OFF => use_bmc(pass, last_stop).await?,
         "" | "unmanaged" => pass.enter("deleting"),
@@ -47,7 +47,7 @@ async fn use_bmc(pass: &mut Pass, last_stop: &str) -> Result<()> {
     }
     let (lab, host) = (pass.lab, pass.host.clone());
     delay::play(lab, pass.state(), host.name(), 500).await;
-    let secret = lab.api.store.get(
+    let secret = pass.api.store.get(
         api::SECRET,
         host.namespace(),
         host.text("spec.bmc.credentialsName"),

@@ -3,7 +3,8 @@
 
 use super::{DETACHED, FINALIZER, annotations, credentials, deletion, ironic};
 use crate::{
-    api, delay,
+    api::{self, Api},
+    delay, hub,
     object::{Object, now, owner_reference, set_listed, unset},
     pki, power,
     server::{Power, Server},
@@ -19,15 +20,25 @@ use std::{
 /// One pass over a host: the object as read, and the status to write.
 pub struct Pass {
     pub lab: Lab,
+    /// The API server that has the host.
+    pub api: &'static Api,
     pub host: Arc<Value>,
     pub status: Value,
 }
 
 pub async fn reconcile(lab: Lab, host: Arc<Value>) -> Result<()> {
+    run(lab, &lab.api, host).await
+}
+
+pub async fn reconcile_on_hub(lab: Lab, host: Arc<Value>) -> Result<()> {
+    run(lab, &lab.hub, host).await
+}
+
+async fn run(lab: Lab, api: &'static Api, host: Arc<Value>) -> Result<()> {
     if host.annotation("baremetalhost.metal3.io/paused").is_some() {
         return Ok(());
     }
-    if annotations::consume(lab, &host).await? {
+    if annotations::consume(api, &host).await? {
         return Ok(());
     }
     if !host.deleting()
@@ -38,10 +49,11 @@ pub async fn reconcile(lab: Lab, host: Arc<Value>) -> Result<()> {
         let change = |new: &mut Value| {
             set_listed(&mut new["metadata"], "finalizers", json!(FINALIZER), true)
         };
-        return lab.api.edit(api::HOST, &host, change).await.map(drop);
+        return api.edit(api::HOST, &host, change).await.map(drop);
     }
     let mut pass = Pass {
         lab,
+        api,
         status: host["status"].clone(),
         host,
     };
@@ -55,9 +67,7 @@ pub async fn reconcile(lab: Lab, host: Arc<Value>) -> Result<()> {
     }
     if pass.status != pass.host["status"] {
         pass.status["lastUpdated"] = json!(now());
-        lab.api
-            .set_status(api::HOST, &pass.host, pass.status)
-            .await?;
+        api.set_status(api::HOST, &pass.host, pass.status).await?;
     }
     Ok(())
 }
@@ -88,7 +98,7 @@ impl Pass {
 
     /// What a retry depends on: a change to any of it ends the back-off.
     fn inputs(&self) -> String {
-        let secret = self.lab.api.store.get(
+        let secret = self.api.store.get(
             api::SECRET,
             self.host.namespace(),
             self.host.text("spec.bmc.credentialsName"),
@@ -129,11 +139,14 @@ impl Pass {
 
     fn is_unchanged(&self) -> bool {
         let current = self
-            .lab
             .api
             .store
             .get(api::HOST, self.host.namespace(), self.host.name());
         current.is_some_and(|current| current["metadata"] == self.host["metadata"])
+    }
+
+    fn is_on_hub(&self) -> bool {
+        std::ptr::eq(self.api, &self.lab.hub)
     }
 
     fn wants_image(&self) -> bool {
@@ -167,7 +180,6 @@ impl Pass {
         // The Secret is read before the annotation is.
         let login = host.text("spec.bmc.credentialsName");
         if self
-            .lab
             .api
             .store
             .get(api::SECRET, host.namespace(), login)
@@ -202,7 +214,7 @@ impl Pass {
     async fn register(&mut self) -> Result<Option<&'static Server>> {
         let (lab, host) = (self.lab, self.host.clone());
         let name = host.text("spec.bmc.credentialsName");
-        let secret = match credentials::acquire(lab, &host, name, true).await? {
+        let secret = match credentials::acquire(lab, self.api, &host, name, true).await? {
             Ok(secret) => secret,
             Err(why) => {
                 self.fail(
@@ -265,7 +277,7 @@ impl Pass {
                 && !other.text("status.provisioning.ID").is_empty()
                 && other.text("status.operationalStatus") != "detached"
         };
-        match self.lab.api.store.all(api::HOST).into_iter().find(clashes) {
+        match self.api.store.all(api::HOST).into_iter().find(clashes) {
             Some(other) if !mac.is_empty() => Err(format!(
                 "MAC address {mac} conflicts with existing node {}~{}",
                 other.namespace(),
@@ -296,6 +308,7 @@ impl Pass {
                 self.enter("provisioning")
             }
             "provisioning" | "provisioned" if !self.wants_image() => self.enter("deprovisioning"),
+            "provisioning" if self.is_on_hub() => hub::discovery::provision(self, server).await?,
             "provisioning" => self.provision(server).await?,
             "deprovisioning" => {
                 if self.spend("deprovisioning", 600).await {
@@ -339,9 +352,13 @@ impl Pass {
             self.enter("preparing");
             return Ok(());
         }
+        if self.is_on_hub() && !asks_for_inspection(&host) {
+            hub::discovery::inspect(self, server).await;
+            return Ok(());
+        }
         let network = host.text("spec.preprovisioningNetworkDataName");
         if !network.is_empty()
-            && credentials::acquire(lab, &host, network, false)
+            && credentials::acquire(lab, self.api, &host, network, false)
                 .await?
                 .is_err()
         {
@@ -352,7 +369,7 @@ impl Pass {
         if asks_for_inspection(&host) {
             server.state().ramdisk = None;
             let change = |new: &mut Value| unset(&mut new["metadata"]["annotations"], INSPECT);
-            return lab.api.edit(api::HOST, &host, change).await.map(drop);
+            return self.api.edit(api::HOST, &host, change).await.map(drop);
         }
         let uplink = ironic::ramdisk(lab, &host, server, ("inspecting", 1000)).await;
         if !self.is_unchanged() {
@@ -404,6 +421,12 @@ impl Pass {
                 return Ok(());
             }
         }
+        self.record_deployment();
+        Ok(())
+    }
+
+    pub fn record_deployment(&mut self) {
+        let host = self.host.clone();
         self.status["provisioning"]["rootDeviceHints"] = ironic::hints(&host);
         if host.has("spec.customDeploy") {
             self.status["provisioning"]["customDeploy"] = host.at("spec.customDeploy").clone();
@@ -413,7 +436,6 @@ impl Pass {
         }
         self.status["poweredOn"] = json!(true);
         self.enter("provisioned");
-        Ok(())
     }
 
     pub fn deprovision(&mut self, server: &Server) -> Result<()> {

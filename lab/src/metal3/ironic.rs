@@ -151,14 +151,15 @@ pub async fn ramdisk(
         return Some(running.uplink);
     }
     power::boot_ramdisk(lab, server, what);
-    let uplink = ramdisk_uplink(lab, host, server);
+    let uplink = apply_network(lab, host, server).filter(|_| can_boot(host, server));
     power::judge_twins(lab, server, None, uplink.as_ref().map(|own| own.ip));
     delay::play(lab, what, host.name(), milliseconds).await;
     server.state().ramdisk = uplink.clone().map(|uplink| Ramdisk { booted_for, uplink });
     uplink
 }
 
-fn ramdisk_uplink(lab: Lab, host: &Value, server: &Server) -> Option<Uplink> {
+/// Whether a ramdisk that is booted as this host describes comes up, and is recognised.
+pub fn can_boot(host: &Value, server: &Server) -> bool {
     let mac = host.text("spec.bootMACAddress");
     let has_mac = mac.is_empty()
         || server
@@ -169,7 +170,7 @@ fn ramdisk_uplink(lab: Lab, host: &Value, server: &Server) -> Option<Uplink> {
     // Ironic sets the boot mode itself, where the BMC has such a setting.
     let mode_fits = server.quirk != Quirk::Legacy || host.text("spec.bootMode") == "legacy";
     let runs = host.at("spec.architecture").as_str().unwrap_or("x86_64") == server.architecture().0;
-    apply_network(lab, host, server).filter(|_| has_mac && mode_fits && runs)
+    has_mac && mode_fits && runs
 }
 
 /// Writes the system that the host asks for, and boots it. The error is what the host reports.

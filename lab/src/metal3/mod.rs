@@ -5,13 +5,12 @@ mod credentials;
 mod deletion;
 mod host;
 pub mod ironic;
-mod webhook;
+pub mod webhook;
 
 pub use credentials::adopted;
+pub use host::{Pass, reconcile_on_hub};
 
-use crate::{
-    api, delay, object::Object, openshift::workloads, options::Scenario, reconcile, world::Lab,
-};
+use crate::{api, delay, object::Object, openshift::workloads, reconcile, world::Lab};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -25,7 +24,7 @@ pub async fn start(lab: Lab) -> Result<()> {
     let operates = |lab: Lab| lab.is_openshift() && workloads::CLUSTER_BAREMETAL.works(lab);
     reconcile::each(lab, api::PROVISIONING, operates, deploy);
     webhook::start(lab).await?;
-    if lab.options.scenario != Scenario::NoMetal3 {
+    if lab.options.has_metal3() {
         webhook::register(lab).await?;
     }
     Ok(())

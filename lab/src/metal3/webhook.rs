@@ -56,18 +56,22 @@ async fn review(lab: Lab, request: Request) -> Result<Response> {
     if faults.is_empty() {
         keep_score(lab, &review["request"]);
     }
+    Ok(verdict(&review, &faults))
+}
+
+pub fn verdict(review: &Value, faults: &[String]) -> Response {
     let mut response = json!({"uid": review.at("request.uid"), "allowed": faults.is_empty()});
     if !faults.is_empty() {
         response["status"] =
             json!({"code": 403, "reason": "Forbidden", "message": faults.join(", ")});
     }
-    Ok(https::reply(
+    https::reply(
         200,
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
-    ))
+    )
 }
 
-fn faults(lab: Lab, old: &Value, new: &Value) -> Vec<String> {
+pub fn faults(lab: Lab, old: &Value, new: &Value) -> Vec<String> {
     let mut faults = Vec::new();
     let address = new.text("spec.bmc.address");
     if !address.is_empty() {

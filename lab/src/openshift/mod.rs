@@ -24,6 +24,9 @@ pub fn start(lab: Lab) {
     reconcile::each(lab, api::NODE, |_| true, machine_config::change_pool);
     reconcile::each(lab, api::NODE, |_| true, labellers::label);
     reconcile::whole(lab, "returning pods", returning::restore);
+    if lab.options.is_hosted() {
+        return;
+    }
     for operand in &rollout::OPERANDS[1..] {
         reconcile::whole(lab, operand.name, move |lab| rollout::operate(lab, operand));
     }

@@ -4,7 +4,7 @@ use super::images;
 use crate::{
     api,
     object::{MASTER, Object},
-    options::{Optional, Platform, Scenario},
+    options::{Optional, Platform},
     world::{Lab, MACHINE_API, OPENSHIFT_ETCD},
 };
 use serde_json::{Map, Value, json};
@@ -81,7 +81,8 @@ pub fn all(lab: Lab) -> impl Iterator<Item = &'static Workload> {
         .chain([&ETCD_OPERATOR, &APPROVER])
         // machine-api-operator, `pkg/operator/config.go`.
         .chain((lab.options.platform != Platform::None).then_some(&MACHINE_CONTROLLERS))
-        .chain(metal3(lab).filter(|_| lab.options.scenario != Scenario::NoMetal3))
+        .chain(metal3(lab).filter(|_| lab.options.has_metal3()))
+        .filter(|_| !lab.options.is_hosted())
 }
 
 impl Workload {

@@ -12,7 +12,7 @@ use crate::{
         rollout::{OPERANDS, Operand},
         workloads,
     },
-    options::{Optional, Platform, Scenario},
+    options::{Optional, Platform},
     pki,
     world::{CLUSTER, DOMAIN, Lab, MACHINE_API, OPENSHIFT_ETCD},
 };
@@ -166,7 +166,7 @@ fn configuration(lab: Lab) -> Vec<(Kind, Value)> {
         config("kube-system", "root-ca", "ca.crt", &lab.ca.pair.cert),
         (api::CONFIG_MAP, boot_images::config_map(lab, None)),
     ];
-    if lab.options.scenario != Scenario::NoMetal3 {
+    if lab.options.has_metal3() {
         let network = if lab.options.bmc == Protocol::Ipmi {
             "Unmanaged"
         } else {
@@ -185,7 +185,7 @@ fn configuration(lab: Lab) -> Vec<(Kind, Value)> {
             api::KLUSTERLET,
             "",
             "klusterlet",
-            json!({"spec": {"clusterName": "edge-7"}}),
+            json!({"spec": {"clusterName": if lab.options.has_hub() { crate::hub::CLUSTER } else { "edge-7" }}}),
         ));
     }
     if lab.options.fencing_pair {
@@ -300,13 +300,15 @@ async fn operand_resource(lab: Lab, operand: &Operand) -> Result<()> {
         .map(drop)
 }
 
-async fn identity(lab: Lab) -> Result<()> {
+pub async fn identity(lab: Lab) -> Result<()> {
     let spec = json!({"spec": {"platformSpec": {"type": platform(lab)}}});
     let infrastructure = put(lab, api::INFRASTRUCTURE, "", "cluster", spec).await?;
     let topology = if lab.options.arbiter {
         "HighlyAvailableArbiter"
     } else if lab.options.fencing_pair {
         "DualReplica"
+    } else if lab.options.is_hosted() {
+        "External"
     } else {
         "HighlyAvailable"
     };
@@ -330,7 +332,10 @@ async fn identity(lab: Lab) -> Result<()> {
     });
     if lab.since(14) {
         let all = ["MachineAPI", "baremetal"];
-        let enabled = &all[..1 + usize::from(lab.options.plays(Optional::BaremetalCapability))];
+        let enabled = match lab.options.is_hosted() {
+            true => &[],
+            false => &all[..1 + usize::from(lab.options.plays(Optional::BaremetalCapability))],
+        };
         status["capabilities"] = json!({"knownCapabilities": all, "enabledCapabilities": enabled});
     }
     set_condition(

@@ -4,7 +4,9 @@
 //! through the API would be a large part of a lab's start.
 
 use crate::{
-    api, capi, etcd,
+    api, capi,
+    control_plane::Site,
+    etcd, hub,
     object::{Object, condition, unset},
     options::Optional,
     pki,
@@ -26,6 +28,41 @@ const OWN: [&str; 3] = [
 
 const OPTIONAL: &str = include_str!("../../../fixtures/crds/optional.yaml");
 const CLUSTER_API: &str = include_str!("../../../fixtures/crds/cluster-api.yaml");
+const HUB: &str = include_str!("../../../fixtures/crds/hub.yaml");
+
+pub async fn install_on_hub(lab: Lab) -> Result<()> {
+    let mut documents = Vec::new();
+    if let Some(dir) = &lab.options.crds {
+        let capi = lab.options.is_hosted().then_some("capi");
+        for folder in ["hub", "metal3/newest"].into_iter().chain(capi) {
+            documents.extend(read(&dir.join(folder))?);
+        }
+    }
+    let own = [OWN[0], HUB, CLUSTER_API]
+        .into_iter()
+        .flat_map(|file| file.split("\n---\n"));
+    let kinds = hub::kinds::watched(lab);
+    // The largest upstream CRDs take long to parse.
+    let is_served = |document: &&str| {
+        kinds
+            .iter()
+            .any(|kind| document.contains(&format!("name: {}.{}", kind.plural, kind.group())))
+    };
+    let documents = documents
+        .iter()
+        .map(String::as_str)
+        .chain(own)
+        .filter(is_served);
+    store(lab, Site::Hub, served(lab, documents, Some(&kinds))?).await
+}
+
+async fn store(lab: Lab, site: Site, crds: Vec<Value>) -> Result<()> {
+    let entry = |crd: Value| {
+        let key = format!("{STORED_UNDER}/{}", crd.name());
+        (key, established(crd).to_string().into_bytes())
+    };
+    etcd::keys::write(lab, site, crds.into_iter().map(entry).collect()).await
+}
 
 pub async fn install(lab: Lab) -> Result<()> {
     let mut documents = Vec::new();
@@ -61,16 +98,26 @@ pub async fn install(lab: Lab) -> Result<()> {
         .chain((!lab.is_openshift()).then_some(CLUSTER_API))
         .chain(optional.then_some(OPTIONAL));
     let own = own.flat_map(|file| file.split("\n---\n"));
-    let entry = |crd: Value| {
-        let key = format!("{STORED_UNDER}/{}", crd.name());
-        (key, established(crd).to_string().into_bytes())
-    };
-    let mut crds = served(lab, documents.iter().map(String::as_str).chain(own))?;
+    let only = (!lab.is_openshift()).then(|| capi::served(lab));
+    let mut crds = served(
+        lab,
+        documents.iter().map(String::as_str).chain(own),
+        only.as_deref(),
+    )?;
+    if lab.options.is_hosted() {
+        let absent = [
+            "metal3.io",
+            api::MACHINE.group(),
+            api::POOL.group(),
+            api::AUTOSCALER.group(),
+        ];
+        crds.retain(|crd| !absent.contains(&crd.text("spec.group")));
+    }
     // cluster-baremetal-operator, `manifests/`: each belongs to the capability.
     if !lab.options.plays(Optional::BaremetalCapability) {
         crds.retain(|crd| crd.text("spec.group") != "metal3.io");
     }
-    etcd::keys::write(lab, crds.into_iter().map(entry).collect()).await
+    store(lab, Site::Cluster, crds).await
 }
 
 fn read(dir: &Path) -> Result<Vec<String>> {
@@ -102,11 +149,11 @@ fn drop_descriptions(schema: &mut Value) {
     }
 }
 
-/// The CRD as a Cluster API lab serves it, if it does. With no conversion webhook, a kind can
+/// The CRD with the version of one of `kinds`, if it is among them. With no conversion webhook, a kind can
 /// have only one version.
-fn for_cluster_api(lab: Lab, mut crd: Value) -> Result<Option<Value>> {
-    let named = |kind: &api::Kind| format!("{}.{}", kind.plural, kind.group()) == crd.name();
-    let Some(kind) = capi::served(lab).into_iter().find(named) else {
+fn narrowed(kinds: &[api::Kind], mut crd: Value) -> Result<Option<Value>> {
+    let named = |kind: &&api::Kind| format!("{}.{}", kind.plural, kind.group()) == crd.name();
+    let Some(kind) = kinds.iter().find(named) else {
         return Ok(None);
     };
     let (_, wanted) = kind.api_version.split_once('/').unwrap_or_default();
@@ -125,7 +172,11 @@ fn for_cluster_api(lab: Lab, mut crd: Value) -> Result<Option<Value>> {
 }
 
 /// Those that the cluster has. Of two with one name, the first counts.
-fn served<'a>(lab: Lab, documents: impl Iterator<Item = &'a str>) -> Result<Vec<Value>> {
+fn served<'a>(
+    lab: Lab,
+    documents: impl Iterator<Item = &'a str>,
+    only: Option<&[api::Kind]>,
+) -> Result<Vec<Value>> {
     let too_new = |document: &&str| {
         !lab.since(12)
             && ["name: hardwaredata.", "name: controlplanemachinesets."]
@@ -139,9 +190,9 @@ fn served<'a>(lab: Lab, documents: impl Iterator<Item = &'a str>) -> Result<Vec<
             continue;
         }
         drop_descriptions(&mut crd);
-        wanted.extend(match lab.is_openshift() {
-            true => Some(crd),
-            false => for_cluster_api(lab, crd)?,
+        wanted.extend(match only {
+            None => Some(crd),
+            Some(kinds) => narrowed(kinds, crd)?,
         });
     }
     Ok(wanted)

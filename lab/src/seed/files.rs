@@ -54,6 +54,10 @@ pub fn write(lab: Lab) -> Result<()> {
         write_private(&lab.dir.join(file), &kubeconfig(lab, url, user, token))?;
     }
 
+    if lab.options.has_hub() {
+        write_hub(lab)?;
+    }
+
     let mut hosts = String::from(
         "name,bmc_address,bmc_username,bmc_password,boot_mac,root_device,bmc_insecure\n",
     );
@@ -79,6 +83,30 @@ pub fn write(lab: Lab) -> Result<()> {
         crate::ssh::write_client_files(lab)?;
     }
     Ok(fs::write(lab.dir.join("env"), environment(lab))?)
+}
+
+/// The hub has logins of its own, so that a token for one cluster is of no use on the other.
+fn write_hub(lab: Lab) -> Result<()> {
+    pki::self_signed("service-accounts", &[])?.save(&lab.dir.join("pki"), "hub-accounts")?;
+    fs::write(lab.dir.join("hub-audit.log"), "")?;
+    let mut tokens = format!("{},system:lab,lab,system:masters\n", lab.token);
+    for (file, user, groups) in [
+        ("hub.kubeconfig", "operator", ""),
+        ("hub-viewer.kubeconfig", "viewer", ""),
+        (
+            "pki/hub-controller-manager.kubeconfig",
+            "system:kube-controller-manager",
+            ",system:masters",
+        ),
+    ] {
+        let token = format!("sha256~lab-secret-{}", pki::hex(32));
+        tokens += &format!("{token},{user},{user}{groups}\n");
+        write_private(
+            &lab.dir.join(file),
+            &kubeconfig(lab, &lab.hub.url, user, &token),
+        )?;
+    }
+    write_private(&lab.dir.join("pki/hub-tokens.csv"), &tokens)
 }
 
 /// EKS Anywhere's inventory (eks-anywhere, `pkg/providers/tinkerbell/hardware/csv.go`).

@@ -18,7 +18,11 @@ use serde_json::{Value, json};
 /// The host of a running node. `body` says how it was installed and what consumes it.
 pub async fn installed(lab: Lab, namespace: &str, server: &Server, body: Value) -> Result<Value> {
     let state = match lab.options.scenario {
-        Scenario::Assisted | Scenario::Telco | Scenario::NoMetal3 => "unmanaged",
+        Scenario::Assisted
+        | Scenario::Telco
+        | Scenario::NoMetal3
+        | Scenario::Hub
+        | Scenario::Hosted => "unmanaged",
         Scenario::Onboarded => "externally provisioned",
         Scenario::Ipi | Scenario::Capi => "provisioned",
     };

@@ -1,11 +1,14 @@
 //! The cluster as its installer left it.
 
+mod agents;
 pub mod boot_images;
 mod capi;
 mod cluster;
 pub mod crds;
 pub mod files;
+pub mod hosted;
 mod hosts;
+pub mod hub;
 mod nodes;
 pub mod replay;
 pub mod roles;
@@ -86,14 +89,10 @@ pub async fn objects(lab: Lab) -> Result<()> {
     if !lab.is_openshift() {
         return capi::seed(lab).await;
     }
-    cluster::namespaces(lab).await?;
-    let set = nodes::machine_set(lab).await?;
-    let installed = lab.servers.iter().filter(|server| server.pool.is_some());
-    let nodes = stream::iter(installed)
-        .map(Ok)
-        .try_for_each_concurrent(12, |server| nodes::seed(lab, server, set.as_ref()));
-    let free = try_join_all(available(lab).map(|server| hosts::free(lab, MACHINE_API, server)));
-    tokio::try_join!(nodes, free, cluster::seed(lab))?;
+    match lab.options.is_hosted() {
+        true => hosted::guest(lab).await?,
+        false => standalone(lab).await?,
+    }
     let stored = lab
         .options
         .storage
@@ -114,6 +113,17 @@ pub async fn objects(lab: Lab) -> Result<()> {
         Some(dir) => replay::load(lab, dir).await.context("--replay"),
         None => Ok(()),
     }
+}
+
+async fn standalone(lab: Lab) -> Result<()> {
+    cluster::namespaces(lab).await?;
+    let set = nodes::machine_set(lab).await?;
+    let installed = lab.servers.iter().filter(|server| server.pool.is_some());
+    let nodes = stream::iter(installed)
+        .map(Ok)
+        .try_for_each_concurrent(12, |server| nodes::seed(lab, server, set.as_ref()));
+    let free = try_join_all(available(lab).map(|server| hosts::free(lab, MACHINE_API, server)));
+    tokio::try_join!(nodes, free, cluster::seed(lab)).map(drop)
 }
 
 /// The spares that `--available` registers.

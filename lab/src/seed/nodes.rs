@@ -70,7 +70,7 @@ pub async fn seed(lab: Lab, server: &Server, set: Option<&Value>) -> Result<()> 
     if has_machine {
         host["spec"]["consumerRef"] = machine::reference(MACHINE_API, &name);
     }
-    if lab.options.scenario != Scenario::NoMetal3 {
+    if lab.options.has_metal3() {
         host = hosts::installed(lab, MACHINE_API, server, host).await?;
     }
 

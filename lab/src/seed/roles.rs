@@ -3,7 +3,7 @@
 //! An API server on an empty etcd creates some 130 of these objects, one by one. On an installed
 //! cluster it finds them and only compares them, which is much quicker.
 
-use crate::{etcd, pki, world::Lab};
+use crate::{control_plane::Site, etcd, pki, world::Lab};
 use anyhow::Result;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, path::PathBuf};
@@ -23,13 +23,18 @@ fn file(lab: Lab) -> Result<PathBuf> {
 }
 
 /// Writes the kept roles to etcd, and says whether there were any.
-pub async fn restore(lab: Lab) -> Result<bool> {
+pub async fn restore(lab: Lab, site: Site) -> Result<bool> {
     let Ok(text) = fs::read(file(lab)?) else {
         return Ok(false);
     };
     let kept: BTreeMap<String, String> = serde_json::from_slice(&text)?;
     let decoded = |(key, value)| Ok((key, STANDARD.decode(value)?));
-    etcd::keys::write(lab, kept.into_iter().map(decoded).collect::<Result<_>>()?).await?;
+    etcd::keys::write(
+        lab,
+        site,
+        kept.into_iter().map(decoded).collect::<Result<_>>()?,
+    )
+    .await?;
     Ok(true)
 }
 
