@@ -184,6 +184,12 @@ impl Driver<'_> {
                 staged = Some((credentials, server));
             }
             let old_server = staged.as_ref().and_then(|(_, server)| server.as_ref());
+            if let Some(server) = iso_server
+                .as_ref()
+                .filter(|_| !journal.may_have_iso_inserted())
+            {
+                server.unpublish();
+            }
             iso_server.take_if(|_| journal.new_server_is_installed());
             let unserved = match iso_server.as_ref().filter(|_| goal == Goal::Finish) {
                 Some(server) => self.serve(server, &journal).await?,

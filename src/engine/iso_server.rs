@@ -1,6 +1,6 @@
 //! The server that a run installs from an ISO: its BMC, and the ISO that this process serves to it.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -42,7 +42,13 @@ pub struct IsoServer {
     offer: OnceCell<Offer>,
     /// The slot that was last seen with the run's ISO. While that stays, no other is read.
     slot: RefCell<Option<String>>,
+    /// How many inserts the BMC has accepted since the ISO was last seen in it.
+    inserts: Cell<u32>,
+    refusal: OnceCell<Finding>,
 }
+
+/// A BMC may accept an insert as a task, and let that fail later.
+const MOST_INSERTS: u32 = 12;
 
 fn not_served(why: String) -> Finding {
     let next = advice![
@@ -92,6 +98,8 @@ impl IsoServer {
             plan: plan.clone(),
             offer: OnceCell::new(),
             slot: RefCell::default(),
+            inserts: Cell::default(),
+            refusal: OnceCell::new(),
         }))
     }
 
@@ -242,6 +250,9 @@ impl IsoServer {
 
     /// It fails only on a refused login.
     pub async fn virtual_cd(&self) -> Result<Fact<VirtualCd>, Finding> {
+        if let Some(refusal) = self.refusal.get() {
+            return Err(refusal.clone());
+        }
         let known = self.slot.borrow().clone();
         let (status, slots) = match self
             .bmc
@@ -251,7 +262,9 @@ impl IsoServer {
             .await
         {
             Ok(read) => read,
-            Err(error) if error.is_refusal() => return Err(self.refused(&error)),
+            Err(error) if error.is_refusal() => {
+                return Err(self.refusal.get_or_init(|| self.refused(&error)).clone());
+            }
             Err(error) => return Ok(Fact::Unknown(self.words(&error))),
         };
         let offer = self.offer.get();
@@ -260,6 +273,9 @@ impl IsoServer {
             .find_map(|slot| Some((slot, slot.image().filter(|image| self.is_ours(image))?)));
         self.slot
             .replace(ours.as_ref().map(|(slot, _)| slot.path.clone()));
+        if ours.is_some() {
+            self.inserts.set(0);
+        }
         // A server may boot from any of its drives, so another medium is in the way in each of them.
         let foreign = slots
             .iter()
@@ -342,8 +358,16 @@ impl IsoServer {
 
     async fn insert(&self, offer: &Offer) -> Result<(), Fault> {
         self.publish(offer).await?;
+        let place = offer.url.trim_end_matches(&offer.file_name);
+        let hint = format!(
+            "; it needs a licence for virtual media, and a route to {place}, which --serve or --iso-url changes"
+        );
         match self.bmc.insert(&self.plan.system, &offer.url).await {
-            Ok(()) => Ok(()),
+            Ok(()) if self.inserts.replace(self.inserts.get() + 1) < MOST_INSERTS => Ok(()),
+            Ok(()) => Err(Fault::Refused(
+                Code::VirtualMedia,
+                format!("the BMC accepts the ISO, and its drive stays empty{hint}"),
+            )),
             Err(BmcError::Status {
                 code: 403, reason, ..
             }) if reason.to_lowercase().contains("licen") => Err(Fault::Refused(
@@ -351,16 +375,10 @@ impl IsoServer {
                 format!("the BMC has no licence for virtual media{reason}"),
             )),
             Err(error) if error.is_refusal() => Err(self.refused(&error).into()),
-            Err(error @ BmcError::Status { busy: false, .. }) => {
-                let place = offer.url.trim_end_matches(&offer.file_name);
-                let hint = format!(
-                    "; it needs a licence for virtual media, and a route to {place}, which --serve or --iso-url changes"
-                );
-                Err(Fault::Refused(
-                    Code::VirtualMedia,
-                    self.words(&error) + &hint,
-                ))
-            }
+            Err(error @ BmcError::Status { busy: false, .. }) => Err(Fault::Refused(
+                Code::VirtualMedia,
+                self.words(&error) + &hint,
+            )),
             Err(error) => Err(self.words(&error).into()),
         }
     }

@@ -14,7 +14,7 @@ use crate::adapter::watch::Waker;
 use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::pod::eviction::{evictable, is_guarding};
 use crate::model::New;
-use crate::model::{Facts, Finding, Journal, Kind, Plan, Read, Reads, Scope, Situation};
+use crate::model::{Fact, Facts, Finding, Journal, Kind, Plan, Read, Reads, Scope, Situation};
 use crate::run::{Goal, Watched, reads, waits_on_server};
 
 /// Each fact of the plan's steps that is worth waking up for, with where a change to it shows.
@@ -157,7 +157,11 @@ impl Observer {
         // A BMC is slow, so it is asked before the facts begin to age.
         if let Some(server) = iso_server {
             if reads(Situation::new(journal, &facts), self.goal).contains(&Read::VirtualCd) {
-                facts.virtual_cd = server.virtual_cd().await?;
+                facts.virtual_cd = match server.virtual_cd().await {
+                    // An abort does without a BMC that it cannot use.
+                    Err(refusal) if self.goal == Goal::Abort => Fact::Unknown(refusal.evidence),
+                    read => read?,
+                };
             }
             facts.live_system = server.live_system();
         }

@@ -389,7 +389,11 @@ impl Planner {
             .or(row.map(|row| sources::of_row(request, row)))
             .or(new);
         let (old_bmc, new_bmc) = self.probes.both((old, new)).await;
-        let planned = journal.plan.iso().and_then(|iso| iso.base.as_ref());
+        let planned = journal
+            .plan
+            .iso()
+            .and_then(|iso| iso.base.as_ref())
+            .filter(|_| !journal.disk_is_written());
         let iso = match journal.plan.successor().zip(planned) {
             Some((new, base)) => {
                 // Only an address that is given now has to work now.

@@ -2,6 +2,7 @@
 //! knows which step settles each answer, so a rule keeps its meaning when a step moves.
 
 use super::facts::Fact;
+use super::hold::Change;
 use super::iso::{GoAhead, LiveStage};
 use super::journal::Journal;
 use super::note::Done;
@@ -104,6 +105,12 @@ impl Journal {
             Done::GoAhead { given, at } => Some((&**given, *at)),
             _ => None,
         })
+    }
+
+    pub fn may_have_iso_inserted(&self) -> bool {
+        self.holds
+            .iter()
+            .any(|open| open.hold.change == Change::Inserted)
     }
 
     pub fn disk_is_written(&self) -> bool {

@@ -6,7 +6,6 @@ use super::facts::{Etcd, Fact, Facts, Member};
 use super::finding::{Code, Finding};
 use super::group::{Group, Pool};
 use super::hardware::Disk;
-use super::hold::Change;
 use super::iso::IsoPlan;
 use super::journal::Journal;
 use super::labels::Labels;
@@ -252,11 +251,7 @@ impl<'a> Situation<'a> {
     pub fn old_server_runs_iso(self) -> Result<bool, Pending> {
         let may_run = self.plan().iso().is_some()
             && self.successor()?.same_server
-            && self
-                .journal
-                .holds
-                .iter()
-                .any(|open| open.hold.change == Change::Inserted);
+            && self.journal.may_have_iso_inserted();
         Ok(may_run && self.facts.live_system.known()?.is_some())
     }
 

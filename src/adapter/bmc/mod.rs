@@ -185,7 +185,11 @@ impl Bmc {
         system: &str,
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<(), BmcError> {
-        media::boot_from_disk(self.redfish()?, system).await?;
+        // An override does no harm once the drive is empty, so its failure does not stop that.
+        let ended = match media::boot_from_disk(self.redfish()?, system).await {
+            Err(error) if error.is_refusal() || error.is_transient() => return Err(error),
+            ended => ended,
+        };
         let (_, slots) = self.virtual_cds(system, None, |_| false).await?;
         for slot in slots
             .iter()
@@ -193,7 +197,7 @@ impl Bmc {
         {
             media::eject(self.redfish()?, slot).await?;
         }
-        Ok(())
+        ended
     }
 
     /// Sets the next boot, and no later one, to the virtual CD.

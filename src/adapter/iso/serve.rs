@@ -26,7 +26,10 @@ use crate::model::{BmcAddress, Fact, GoAhead, LiveStage, LiveSystem, ServeAddres
 /// A fixed port lets a firewall be opened beforehand.
 pub const USUAL_PORT: u16 = 6190;
 /// The guard reports again a second after each answer, and gives up on a request after 10 s.
-const SILENCE: Duration = Duration::from_secs(12);
+/// So this allows for two requests that are lost.
+const SILENCE: Duration = Duration::from_secs(30);
+/// The same for one request, with no answer held back before it.
+const FIRST_REPORT: Duration = Duration::from_secs(12);
 /// How long a request waits for a go-ahead, and how long a go-ahead waits for a request.
 const HOLD: Duration = Duration::from_secs(3);
 
@@ -247,7 +250,7 @@ impl Served {
     pub fn live_system(&self) -> Fact<LiveSystem> {
         match &self.site.heard.lock().report {
             Some((system, at)) if at.age() < SILENCE => Fact::Present(system.clone()),
-            _ if self.since.is_some_and(|since| since.age() < SILENCE) => {
+            _ if self.since.is_some_and(|since| since.age() < FIRST_REPORT) => {
                 Fact::Unknown("listening for a report from the live system".into())
             }
             _ => Fact::Absent,

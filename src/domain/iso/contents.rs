@@ -38,8 +38,10 @@ pub fn is_udev_name(device: &str) -> bool {
 /// The Ignition of the new node: the pointer to the machine config server, and the node's name.
 /// Nothing else of `user_data` is copied, so a pull secret that someone has put there stays out.
 pub fn ignition(user_data: &Value, name: &NodeName) -> Option<Value> {
-    let pointer: Value = serde_json::from_slice(&user_data.base64("/data/userData")?).ok()?;
+    let mut pointer: Value = serde_json::from_slice(&user_data.base64("/data/userData")?).ok()?;
     pointer.some_text("/ignition/config/merge/0/source")?;
+    // An older ISO would write the disk, and then reject a newer version at the first boot.
+    pointer["ignition"]["version"] = json!("3.2.0");
     let text = format!(
         "data:,{}",
         utf8_percent_encode(&format!("{name}\n"), NON_ALPHANUMERIC)

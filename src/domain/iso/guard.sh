@@ -30,6 +30,7 @@ refuse() {
 }
 
 if [ "$stage" = written ]; then
+  systemctl is-failed --quiet coreos-installer.service 2>/dev/null && exit 1
   # The run ejects the ISO and restarts the server. A restart from here could boot the ISO again.
   while true; do
     report >/dev/null
@@ -40,6 +41,17 @@ fi
 if [ -z "$uuid" ] || [[ " $uuids " != *" ${uuid,,} "* ]]; then
   refuse "This ISO is for another server than $uuid."
 fi
+
+# The run takes the disks and addresses of a report as complete, so wait until they are.
+udevadm settle 2>/dev/null
+nm-online --wait-for-startup --quiet --timeout 90 2>/dev/null
+before=''
+for _ in {1..12}; do
+  now=$(ip -json address show | grep -o '"local": *"[^"]*"')
+  [ "$now" = "$before" ] && break
+  before=$now
+  sleep 4
+done
 
 while true; do
   read -r answer disk serial <<<"$(report)"

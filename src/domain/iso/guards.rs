@@ -99,12 +99,32 @@ fn check_contents(s: Situation, live: &LiveSystem, root: &BlockDevice) -> Result
         .journal
         .go_ahead()
         .is_some_and(|(given, _)| given.disk.is_same(disk) || given.disk == *disk);
+    // A kernel name may be another disk at each boot, so neither a go-ahead nor consent goes by it.
+    let is_unsteady = s.successor()?.root.has_kernel_name();
+    if let Some((given, _)) = s.journal.go_ahead().filter(|_| is_unsteady && !is_begun) {
+        return blocked(
+            Code::RootDiskUnfit,
+            format!(
+                "The first attempt was to write to {}, and the root device is now {disk}.",
+                given.disk
+            ),
+            advice![
+                "Name exactly one: ",
+                Fix::Amend.giving("--root-device serial=SERIAL")
+            ],
+        );
+    }
     if let Some(content) = root
         .content
         .as_ref()
         .filter(|_| !root.bootable && !is_begun)
     {
-        let name = format!("root-disk:{}", s.plan().subject());
+        let identity = disk
+            .serial
+            .as_deref()
+            .or(disk.full_wwn())
+            .filter(|_| is_unsteady);
+        let name = format!("root-disk:{}", identity.unwrap_or(s.plan().subject()));
         let evidence =
             format!("The root disk {disk} holds {content} and no RHCOS, so it may be a data disk.");
         let finding = loss(Code::DataLoss, vec![name.clone()], evidence, "", waivers);

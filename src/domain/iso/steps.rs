@@ -23,7 +23,7 @@ fn is_ours(hold: &Hold) -> bool {
 
 /// Whether the run's ISO is, or may be, in the new server.
 pub fn is_inserted(s: Situation) -> bool {
-    s.journal.holds.iter().any(|open| is_ours(&open.hold))
+    s.journal.may_have_iso_inserted()
 }
 
 /// Whether the step goes by the new server's BMC.
@@ -34,6 +34,11 @@ pub fn asks_bmc(s: Situation) -> bool {
 /// Whether a go-ahead has been given, and the run has not booted the ISO again since.
 fn is_writing(s: Situation) -> bool {
     s.journal.go_ahead().is_some() && !s.journal.done.contains(&Done::GoAheadVoid)
+}
+
+/// Whether the last go-ahead has come to nothing, and the next has not been given.
+pub fn is_between_attempts(s: Situation) -> bool {
+    s.journal.done.contains(&Done::GoAheadVoid) && !s.journal.disk_is_written()
 }
 
 /// Whether the run only waits for the server to boot or to be written.
@@ -124,6 +129,22 @@ fn await_report<T>(s: Situation, cd: &VirtualCd, since: Time) -> Result<T, Pendi
     }
 }
 
+/// Only the console shows whether a silent write is slow or has failed.
+fn await_written<T>(s: Situation) -> Result<T, Pending> {
+    match s.waited_for(Awaited::Writing)? {
+        waited if waited < WRITE_PATIENCE => wait("waiting for coreos-installer to write the disk"),
+        waited => blocked(
+            Code::IsoNotBooted,
+            format!("coreos-installer has not finished in {}.", span(waited)),
+            advice![
+                "Look at the server's console. If it is still writing, run ",
+                RESUME,
+                ". If it has failed, power the server off first, and the run boots the ISO again."
+            ],
+        ),
+    }
+}
+
 /// The report of the run's ISO on the new server. It boots that ISO whenever there is none to expect.
 fn live_system(s: Situation<'_>) -> Result<&LiveSystem, Pending> {
     if let (true, Fact::Present(live)) = (is_inserted(s), &s.facts.live_system) {
@@ -151,8 +172,8 @@ fn live_system(s: Situation<'_>) -> Result<&LiveSystem, Pending> {
         }
         if cd.medium == Medium::Current && is_inserted(s) {
             s.facts.live_system.known()?;
-            if is_writing(s) && s.waited_for(Awaited::Writing)? < WRITE_PATIENCE {
-                return wait("waiting for coreos-installer to write the disk");
+            if is_writing(s) {
+                return await_written(s);
             }
             if let Some(since) = s.waiting_since(Awaited::LiveSystem) {
                 return await_report(s, cd, since);

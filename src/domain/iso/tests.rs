@@ -273,6 +273,29 @@ fn a_live_system_that_would_write_the_wrong_disk_or_take_an_address_stops_the_ru
 }
 
 #[test]
+fn neither_consent_nor_a_go_ahead_passes_to_another_disk_of_the_same_kernel_name() {
+    let by_kernel_name = |mut run: Run| {
+        run.journal.plan.successor_mut().unwrap().root = "/dev/sda".parse().unwrap();
+        run
+    };
+    let swap = |facts: &mut Facts| {
+        let root = &mut live(facts).devices[0];
+        (root.disk.name, root.disk.serial, root.disk.wwn) =
+            (Some("/dev/sda".into()), Some("OSD7".into()), None);
+        root.content = Some("ceph_bluestore".into());
+    };
+    let run = by_kernel_name(until_live(ON_SPARE, Live::Waiting).at(Step::BootIso));
+    assert_eq!(
+        blocks(run.decide_if(swap), Code::DataLoss).losses,
+        ["root-disk:OSD7"]
+    );
+    let mut run = by_kernel_name(until_live(Setup::ISO_ADD, Live::Writing));
+    run.world.iso.live = Live::Waiting;
+    let finding = blocks(run.decide_if(swap), Code::RootDiskUnfit);
+    assert!(finding.evidence.contains("first attempt"), "{finding:?}");
+}
+
+#[test]
 fn the_go_ahead_is_checked_again_on_fresh_facts() {
     let run = Fixture::new(Setup::ISO_ADD)
         .start()
@@ -349,7 +372,7 @@ fn silence_is_borne_for_a_boot_or_a_write_and_no_longer() {
         .journal
         .note(Note::Done(Done::Waiting(Awaited::Writing, NOW)), NOW);
     waits(writing.decide(), "to write the disk");
-    assert_eq!(action(writing.decide_if(later)), Action::StopNewServer);
+    blocks(writing.decide_if(later), Code::IsoNotBooted);
 }
 
 #[test]

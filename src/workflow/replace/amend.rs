@@ -17,7 +17,7 @@ use crate::domain::node::preflight;
 use crate::domain::objects::machine_api;
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, Survey, no_other_run};
-use crate::domain::{pacemaker, storage};
+use crate::domain::{iso, pacemaker, storage};
 use crate::model::IsoSource;
 use crate::model::{
     BmcAccess, BmcAddress, Code, Credentials, Facts, Fix, Host, HostExtras, HostName, Journal,
@@ -265,6 +265,7 @@ impl Amendment<'_> {
         };
         let mac = server.boot_mac(out, &other_hosts, &[]);
         if !stays {
+            servers::check_off(out, &chosen, &request.waivers);
             new.root = root_disk::choose(out, &server, &Installed::default(), Fix::Amend)?.hint;
             (new.root_given, new.extras, out.credentials.meta_data) =
                 (None, HostExtras::default(), None);
@@ -598,7 +599,10 @@ impl Amendment<'_> {
             out.credentials.network = Some(nmstate.clone());
             new.inspects_again |= new.spare.is_some();
         }
-        if s.installing() && *new != before {
+        // No write is under way, and the same server gets a new go-ahead.
+        let is_between_attempts = iso::steps::is_between_attempts(s)
+            && new.iso.as_ref().map(|own| own.uuid) == before.iso.as_ref().map(|own| own.uuid);
+        if s.installing() && !is_between_attempts && *new != before {
             let next =
                 "Let it finish, or run `replace-node abort --forget` and replace the node again.";
             out.block(

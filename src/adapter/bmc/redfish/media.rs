@@ -39,12 +39,31 @@ impl Slot {
     /// The name alone, since an address may hold a login.
     pub fn file_name(&self) -> Option<String> {
         let image = self.image()?;
-        text(&json!(image.split('?').next()?.rsplit('/').next()))
+        let name = image.split('?').next()?.rsplit('/').next()?;
+        match is_of_a_run(name) {
+            true => Some("the ISO of a replace-node run".into()),
+            false => text(&json!(name)),
+        }
     }
 
     fn action(&self, name: &str) -> Option<&str> {
         self.raw["Actions"][name]["target"].as_str()
     }
+}
+
+/// Such a name is `TOKEN-DIGEST.iso`, and its token is a secret.
+fn is_of_a_run(name: &str) -> bool {
+    let parts = name
+        .strip_suffix(".iso")
+        .and_then(|stem| stem.split_once('-'));
+    parts.is_some_and(|(token, digest)| {
+        token.len() == 20
+            && digest.len() == 8
+            && token
+                .chars()
+                .chain(digest.chars())
+                .all(|c| c.is_ascii_hexdigit())
+    })
 }
 
 /// Whether the BMC has turned down this form of a request, so that another is worth a try.
@@ -215,7 +234,14 @@ pub async fn boot_from_cd(transport: &Transport, path: &str) -> Result<(), BmcEr
             actions.find(|(name, _)| name.ends_with("#OemManager.ImportSystemConfiguration"));
         if let Some(target) = import.and_then(|(_, action)| action["target"].as_str()) {
             let imported = import_boot(transport, &manager, target).await;
-            if !is_wrong_form(&imported) {
+            // An iDRAC answers 400 while another job runs.
+            if !matches!(
+                imported,
+                Err(BmcError::Status {
+                    code: 404 | 405 | 501,
+                    ..
+                })
+            ) {
                 return imported;
             }
         }
@@ -239,5 +265,33 @@ pub async fn boot_from_disk(transport: &Transport, path: &str) -> Result<(), Bmc
     match boot[ENABLED] != "Disabled" && (boot[TARGET] == "Cd" || boot[TARGET] == "UsbCd") {
         true => boot_once(&walk, (path, &system), "Hdd").await,
         false => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_name_of_a_medium_holds_no_login_and_no_token() {
+        let name = |image: &str| {
+            Slot {
+                path: String::new(),
+                raw: json!({"Inserted": true, "Image": image}),
+            }
+            .file_name()
+            .unwrap()
+        };
+        assert_eq!(
+            name("http://user:word@192.0.2.1/firmware-2024.iso?key=1"),
+            "firmware-2024.iso"
+        );
+        assert_eq!(
+            name(&format!(
+                "http://192.0.2.1/{}-0123abcd.iso",
+                "5e".repeat(10)
+            )),
+            "the ISO of a replace-node run"
+        );
     }
 }
