@@ -56,13 +56,14 @@ pub fn key(agent: &Value) -> (String, String) {
 }
 
 impl Record {
-    /// With no hint, the installer takes the smallest disk (`internal/hardware/validator.go`).
+    /// With no hint, the installer takes a disk that can boot, and else the smallest
+    /// (`internal/hardware/validator.go`).
     pub fn new(lab: Lab, server: &'static Server, uplink: Uplink, cluster: Value) -> Self {
         let inventory = inventory::take(lab, server, &uplink);
         let disks = inventory.items("disks").iter();
-        let smallest = disks.min_by_key(|disk| disk.number("sizeBytes"));
+        let first = disks.min_by_key(|disk| (!disk.flag("bootable"), disk.number("sizeBytes")));
         Self {
-            disk: smallest.cloned().unwrap_or_default(),
+            disk: first.cloned().unwrap_or_default(),
             hostname: inventory.text("hostname").into(),
             role: "worker".into(),
             phase: Phase::Insufficient,
