@@ -11,7 +11,7 @@ from pathlib import Path
 LAYERS = ["model", "domain", "run", "inventory", "workflow", "adapter", "journal", "engine", "service", "agent", "cli"]
 SUBJECTS = [
     *("objects", "ledger", "survey", "hold", "ceph", "pod", "bmc", "network", "disk", "storage"),
-    *("host", "drain", "pacemaker", "fence", "etcd", "machine", "node", "iso", "pool", "recovery"),
+    *("host", "drain", "pacemaker", "fence", "etcd", "machine", "node", "iso", "hub", "pool", "recovery"),
 ]
 # The front ends reach these folders, and these files of a subject, only through `service`.
 BEHIND_SERVICE = {"run", "workflow", "engine"}

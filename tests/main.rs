@@ -12,6 +12,7 @@ mod data;
 mod day;
 mod discover;
 mod edge;
+mod hub;
 mod installers;
 mod interruptions;
 mod inventory;

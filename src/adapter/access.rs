@@ -36,9 +36,14 @@ async fn review(cluster: &Cluster, need: &Need, verb: &str) -> Result<Option<Str
     } else {
         " in "
     };
+    let place = if need.kind.is_on_hub() {
+        " on the hub"
+    } else {
+        ""
+    };
     Ok((!answer.flag("/status/allowed")).then(|| {
         format!(
-            "{verb} {}{slash}{}{within}{}",
+            "{verb} {}{slash}{}{within}{}{place}",
             api.plural, need.subresource, need.namespace
         )
     }))

@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::api_error::ApiError;
 use super::kubeconfig::{Deadline, Loaded, Source, load};
+use crate::domain::hub::spoke::Spoke;
 use crate::domain::objects::{CAPI_GROUP, CAPI_VERSIONS, HOSTS_NAMESPACE, Raw, Resource, resource};
 use crate::domain::pool::cluster_api;
 use crate::model::{Kind, Time};
@@ -35,6 +36,18 @@ const PLAIN_HOME: &str = "kube-system";
 #[derive(Clone)]
 pub struct Cluster(Arc<Inner>);
 
+/// A hub, and what it has recorded of one of its clusters.
+pub(super) struct HubLink {
+    pub hub: Cluster,
+    pub spoke: Spoke,
+}
+
+enum Role {
+    Alone,
+    Hub,
+    Spoke(Box<HubLink>),
+}
+
 struct Inner {
     source: Source,
     server: String,
@@ -47,6 +60,9 @@ struct Inner {
     /// How many seconds the API server's clock is ahead of this machine's.
     clock_offset: AtomicI64,
     management: Option<Cluster>,
+    role: Role,
+    /// The cluster has the ID that its hub has recorded.
+    is_proved: AtomicBool,
     /// By kind, since providers share an API group and each moves to a new version in its own time.
     versions: Mutex<BTreeMap<Kind, &'static str>>,
     home: OnceLock<&'static str>,
@@ -60,6 +76,18 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ApiError> {
 impl Cluster {
     /// Reads the kubeconfig. Nothing is dialled yet.
     pub async fn open(source: Source) -> Result<Self, String> {
+        Self::open_as(source, Role::Alone).await
+    }
+
+    pub(super) async fn open_hub(source: Source) -> Result<Self, String> {
+        Self::open_as(source, Role::Hub).await
+    }
+
+    pub(super) async fn open_spoke(source: Source, link: HubLink) -> Result<Self, String> {
+        Self::open_as(source, Role::Spoke(link.into())).await
+    }
+
+    async fn open_as(source: Source, role: Role) -> Result<Self, String> {
         let Loaded {
             client,
             server,
@@ -90,9 +118,42 @@ impl Cluster {
             unanswered: AtomicU64::new(0),
             clock_offset: AtomicI64::new(0),
             management,
+            role,
+            is_proved: AtomicBool::new(false),
             versions: Mutex::default(),
             home: OnceLock::new(),
         })))
+    }
+
+    /// Set if the cluster was reached through its hub.
+    pub fn spoke(&self) -> Option<&Spoke> {
+        match &self.0.role {
+            Role::Spoke(link) => Some(&link.spoke),
+            Role::Alone | Role::Hub => None,
+        }
+    }
+
+    /// Compares the cluster's ID with the hub's record, unless that has been done. Only a mismatch is `Rejected`.
+    pub(super) async fn prove(&self) -> Result<(), ApiError> {
+        let Some(spoke) = self
+            .spoke()
+            .filter(|_| !self.0.is_proved.load(Ordering::Relaxed))
+        else {
+            return Ok(());
+        };
+        let request = Request::get(resource(Kind::ClusterVersion).path("") + "/version");
+        let version = match self.send_unproved::<Value>(request, None, true).await {
+            Err(ApiError::NotServed(_) | ApiError::NotFound(_)) => Value::Null,
+            read => read?,
+        };
+        if let Some(why) = spoke.mismatch(version.text("/spec/clusterID")) {
+            return Err(ApiError::Rejected(format!(
+                "the cluster at {} is not used: {why}",
+                self.server()
+            )));
+        }
+        self.0.is_proved.store(true, Ordering::Relaxed);
+        Ok(())
     }
 
     pub(super) fn kubeconfig_user(&self) -> &str {
@@ -118,12 +179,18 @@ impl Cluster {
             && namespace != PLAIN_HOME
             && !namespace.starts_with("openshift-");
         let managed = beside_machines || cluster_api::is_managed(kind);
-        let cluster = self
-            .0
-            .management
-            .as_ref()
-            .filter(|_| managed)
-            .unwrap_or(self);
+        let cluster = match &self.0.role {
+            Role::Spoke(link) if kind.is_on_hub() => &link.hub,
+            Role::Alone if kind.is_on_hub() => {
+                return Err(ApiError::Rejected("--hub-kubeconfig was not given".into()));
+            }
+            _ => self
+                .0
+                .management
+                .as_ref()
+                .filter(|_| managed)
+                .unwrap_or(self),
+        };
         if resource.group.ends_with(CAPI_GROUP) {
             resource.version = cluster.served_version(kind).await?;
         }
@@ -277,6 +344,16 @@ impl Cluster {
 
     /// A `read` changes nothing, and so is made again when the server says to wait.
     pub(super) async fn send<T: DeserializeOwned>(
+        &self,
+        request: http::request::Builder,
+        body: Option<&Value>,
+        read: bool,
+    ) -> Result<T, ApiError> {
+        self.prove().await?;
+        self.send_unproved(request, body, read).await
+    }
+
+    async fn send_unproved<T: DeserializeOwned>(
         &self,
         request: http::request::Builder,
         body: Option<&Value>,

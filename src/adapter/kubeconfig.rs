@@ -12,7 +12,7 @@ use itertools::Itertools;
 use kube::client::ConfigExt;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError, NamedContext};
 use kube::{Client, Config};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use tower::timeout::Timeout;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
@@ -187,21 +187,44 @@ pub fn contexts(source: &Source) -> Result<Vec<Context>, String> {
     Ok(all)
 }
 
+/// Whoever can write a Secret on the hub must not get to run a program here, or to read a file.
+fn is_self_contained(file: &Kubeconfig) -> bool {
+    let mut logins = file
+        .auth_infos
+        .iter()
+        .filter_map(|own| own.auth_info.as_ref());
+    let mut clusters = file.clusters.iter().filter_map(|own| own.cluster.as_ref());
+    clusters.all(|own| own.certificate_authority.is_none())
+        && logins.all(|own| {
+            own.exec.is_none()
+                && own.auth_provider.is_none()
+                && [&own.token_file, &own.client_certificate, &own.client_key]
+                    .iter()
+                    .all(|path| path.is_none())
+        })
+}
+
 /// The settings, the user's name and the cluster's own `proxy-url`.
 async fn read(source: &Source) -> Result<(Config, Option<String>, Option<String>), String> {
-    if is_folder(source) {
+    if source.text.is_none() && is_folder(source) {
         return Err(
             "it is a folder, which only `status`, `check`, `backup` and `runs` take".into(),
         );
     }
     let paths = paths(source);
-    let file = match file(&paths) {
+    let file = match source.text.as_ref().map_or_else(
+        || file(&paths),
+        |text| Kubeconfig::from_yaml(text.expose_secret()),
+    ) {
+        Ok(file) if source.text.is_some() && !is_self_contained(&file) => {
+            return Err("it names a program or a file on this machine".into());
+        }
         Ok(file) => file,
         // The parser's message would quote the file, tokens and all.
         Err(KubeconfigError::Parse(_)) => return Err(NOT_YAML.into()),
         Err(error) => {
             return match Config::incluster() {
-                Ok(config) if paths.is_empty() => Ok((config, None, None)),
+                Ok(config) if paths.is_empty() && source.text.is_none() => Ok((config, None, None)),
                 _ => Err(explain(&error)),
             };
         }
@@ -344,4 +367,6 @@ pub struct Source {
     pub impersonate_groups: Vec<String>,
     /// The kubeconfig of the cluster that holds this one's Cluster API objects.
     pub management: Option<PathBuf>,
+    /// A kubeconfig that a hub has given out, in place of any file.
+    pub text: Option<SecretString>,
 }

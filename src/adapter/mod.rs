@@ -9,6 +9,7 @@ mod cluster;
 pub mod etcd;
 pub mod etcd_file;
 mod exec;
+pub mod hub;
 pub mod iso;
 pub mod kubeconfig;
 pub mod log;

@@ -194,7 +194,7 @@ impl Cluster {
     }
 
     /// The cluster's name at its hub. A Klusterlet alone may be a cluster that was only imported.
-    pub async fn hub(&self) -> Fact<String> {
+    pub async fn name_at_hub(&self) -> Fact<String> {
         let name = |raw: &Value| Ok(raw.text("/spec/clusterName").to_string());
         let found = async {
             let Some(name) = self

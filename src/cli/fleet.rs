@@ -24,8 +24,24 @@ pub struct FleetArgs {
 }
 
 impl FleetArgs {
-    /// `None` if just one cluster is meant.
-    pub fn contexts(&self, cluster: &ClusterArgs) -> Result<Option<Vec<Context>>, Failure> {
+    /// Each cluster with its label. `None` if just one cluster is meant.
+    pub async fn contexts(
+        &self,
+        cluster: &ClusterArgs,
+    ) -> Result<Option<Vec<(String, ClusterArgs)>>, Failure> {
+        if cluster.has_hub() && !self.all_contexts {
+            return cluster.hub_fleet().await;
+        }
+        if cluster.has_hub() {
+            return Err(Failure::bad_input("give --all-contexts or a hub, not both"));
+        }
+        let each = |own: Context| (own.label.clone(), cluster.in_context(&own));
+        Ok(self
+            .of_kubeconfigs(cluster)?
+            .map(|all| all.into_iter().map(each).collect()))
+    }
+
+    fn of_kubeconfigs(&self, cluster: &ClusterArgs) -> Result<Option<Vec<Context>>, Failure> {
         let named = |name: &String| Context {
             label: name.clone(),
             file: None,
@@ -202,7 +218,7 @@ fn print_metrics(clusters: Vec<ClusterResult>, up: &'static str, ui: Ui) {
 /// Asks every cluster, and prints one table. The exit status is the highest of theirs. With no
 /// `contexts`, it asks the one cluster that the flags name.
 pub async fn run(
-    contexts: Option<Vec<Context>>,
+    contexts: Option<Vec<(String, ClusterArgs)>>,
     (cluster, options, ui): (&ClusterArgs, &Options, Ui),
     round: Round,
     ask: impl AsyncFn(&Service) -> Result<Found, Failure>,
@@ -214,17 +230,12 @@ pub async fn run(
     }
     // Each cluster's commands get that cluster's flags instead.
     invocation::lead_to(Vec::new());
-    let each = |all: Vec<Context>| {
-        all.into_iter()
-            .map(|own| (cluster.in_context(&own), own.label))
-            .collect()
-    };
     let (time, all) = (
         process::now(),
-        contexts.map_or(vec![(cluster.clone(), String::new())], each),
+        contexts.unwrap_or_else(|| vec![(String::new(), cluster.clone())]),
     );
     let visits = stream::iter(all)
-        .map(|(cluster, label)| visit(label, (cluster, options, ui), round.limit, &ask));
+        .map(|(label, cluster)| visit(label, (cluster, options, ui), round.limit, &ask));
     let mut clusters: Vec<ClusterResult> = visits.buffer_unordered(round.at_once).collect().await;
     clusters.sort_by(|a, b| a.context.cmp(&b.context));
     let exit = clusters

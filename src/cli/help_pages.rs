@@ -11,7 +11,7 @@ pub struct Page {
     pub examples: &'static [(&'static str, &'static str)],
 }
 
-const CLUSTER: &str = "kubeconfig context as as-group management-kubeconfig";
+const CLUSTER: &str = "kubeconfig context as as-group management-kubeconfig hub-kubeconfig cluster";
 const KUBECTL: &str = "ignore-daemonsets";
 const MANIFESTS: &str = "output-dir show-secrets";
 const BACKUP: &str = "backup-to encrypt-to";
@@ -197,7 +197,7 @@ const PLANNED_WORK: &[Page] = &[
     Page {
         path: "remove",
         main_flags: "dry-run not-in force delete-emptydir-data yes kubeconfig context",
-        unused: &[KUBECTL, MANIFESTS, BACKUP, INSTALL],
+        unused: &[KUBECTL, "show-secrets", BACKUP, INSTALL],
         examples: &[(
             "Drain this worker, and remove it for good",
             "remove cu-worker2",

@@ -12,6 +12,7 @@ use super::resumption::carry_on;
 use super::session::Session;
 use super::{guided, prompt};
 use crate::domain::host::replacement;
+use crate::domain::hub::{self, manifests::Manifests};
 use crate::domain::objects::render;
 use crate::journal::stored_plan::StoredPlan;
 use crate::model::{Batch, Finding, Job, NodeName, Request, Terms, quoted};
@@ -118,13 +119,33 @@ async fn dry_run(session: &Session, assessment: &Assessment, args: &DryRunArgs) 
         new_file::check(path)?;
     }
     let mut saved_files = Vec::new();
-    let created = |plan| replacement::all(plan, &assessment.credentials);
+    let credentials = &assessment.credentials;
+    let for_hub = Manifests::staged(credentials).unwrap_or_default();
+    let for_hub = if args.show_secrets {
+        for_hub
+    } else {
+        for_hub.withheld()
+    };
+    let created = |plan| {
+        [
+            replacement::all(plan, credentials),
+            hub::manifests::created(plan, credentials.new.as_ref(), &for_hub),
+        ]
+        .concat()
+    };
     let mut manifests = plan.as_ref().map(created).unwrap_or_default();
     if !args.show_secrets {
         manifests = manifests.iter().map(render::withhold).collect();
     }
     if let Some(folder) = args.output_dir.as_ref().filter(|_| !assessment.blocked()) {
-        save::save(folder, &manifests)?;
+        let commits = plan
+            .iter()
+            .flat_map(|plan| hub::commits::all(plan, &for_hub));
+        save::save_with_commits(
+            folder,
+            &manifests,
+            commits.map(|own| (own.file_name, own.text)),
+        )?;
     }
     if let (Some(path), Some(plan), false) = (&args.save_plan, plan, assessment.blocked()) {
         let saved = SavedPlan::new(

@@ -1,6 +1,7 @@
 //! Drives one run in the foreground: takes its lease, shows its progress, heeds signals, and says
 //! how it ended.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -82,6 +83,14 @@ impl Session {
         })
     }
 
+    /// Has a run through a hub write its patches for Git to `folder`.
+    pub fn writing_commits_to(mut self, folder: Option<&PathBuf>) -> Self {
+        self.service.options.output_dir = folder
+            .filter(|_| self.service.cluster.spoke().is_some())
+            .cloned();
+        self
+    }
+
     /// The same session, showing itself through `ui`.
     pub async fn with(&self, ui: Ui) -> Result<Self, Failure> {
         Ok(Self {
@@ -135,6 +144,12 @@ impl Session {
         node: Option<&NodeName>,
         dry: &DryRunArgs,
     ) -> Result<Planning<'_>, Failure> {
+        // Whoever gives it alone may believe that nothing is changed.
+        if dry.output_dir.is_some() && !dry.dry_run && self.service.options.output_dir.is_none() {
+            return Err(Failure::bad_input(
+                "--output-dir needs --dry-run, but for a replacement or a removal through a hub",
+            ));
+        }
         let purpose = Purpose {
             dry_run: dry.dry_run,
             ..self.purpose.clone()

@@ -9,6 +9,7 @@ pub mod etcd;
 pub mod fence;
 pub mod hold;
 pub mod host;
+pub mod hub;
 pub mod iso;
 pub mod ledger;
 pub mod machine;

@@ -53,6 +53,18 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
         };
         (read, Query::all(kind, namespace).among(names))
     }));
+    if let Some(hub) = plan.hub() {
+        let machines = plan
+            .hosted()
+            .map(|own| Query::all(HubMachine, &own.machine.namespace));
+        queries.extend(
+            [HubHost, Agent]
+                .map(|kind| Query::all(kind, &hub.namespace))
+                .into_iter()
+                .chain(machines)
+                .map(|query| (Read::Hub, query)),
+        );
+    }
     // A hold that someone else releases has to be taken again soon.
     let held = plan
         .successor()
@@ -104,7 +116,7 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
 fn focus<'a>(journal: &'a Journal, facts: &Facts) -> Focus<'a> {
     let plan = &journal.plan;
     let (old, new, pooled) = (plan.old(), plan.successor(), plan.scope().is_some());
-    let has_host = |new: &New| new.iso.is_none() || new.host_manifest.is_some();
+    let has_host = |new: &New| new.is_by_metal3() || new.host_manifest.is_some();
     let hosts = !pooled && (new.is_some_and(has_host) || old.is_some_and(|old| old.host.is_some()));
     let machines = pooled
         || old.is_some_and(|old| old.machine.is_some())
@@ -121,6 +133,9 @@ fn focus<'a>(journal: &'a Journal, facts: &Facts) -> Focus<'a> {
         successor: new.map(|new| new.name.clone()).unwrap_or_default(),
         workloads: &plan.workloads,
         storage_namespace: plan.storage_namespace().unwrap_or_default(),
+        hub_secret: new
+            .filter(|new| new.hub.is_some())
+            .map(|new| new.bmc_secret.as_str()),
         relied_on: relied_on.into_iter().flatten().collect(),
         watched: Watched::of(Situation::new(journal, facts)),
     }

@@ -14,6 +14,8 @@ pub struct Options {
     /// Replaces each step's own deadline, and counts API outages too.
     pub timeout: Option<Duration>,
     pub etcd_direct: bool,
+    /// Where the patches for Git go. `None` for a folder that is named after the run.
+    pub output_dir: Option<PathBuf>,
     pub hooks: Hooks,
     pub terms: Terms,
 }

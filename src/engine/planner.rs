@@ -10,6 +10,7 @@ use super::probes::BmcProbes;
 use super::surveyor::Surveyor;
 use crate::adapter::{ApiError, Cluster};
 use crate::domain::bmc::sources::{self, HostSecrets, Probe};
+use crate::domain::hub::records;
 use crate::domain::iso::{self, stored_server};
 use crate::domain::network::naming;
 use crate::domain::objects::{ETCD_NAMESPACE, HOSTS_NAMESPACE, kubernetes};
@@ -19,8 +20,8 @@ use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::{self, Chain};
 use crate::journal::Store;
 use crate::model::{
-    Credentials, Fact, Finding, Host, HostName, Job, Journal, Kind, Need, NodeName, Plan, Request,
-    Role, Server, Unknown, named,
+    Credentials, Fact, Finding, Host, HostName, Hub, HubHost, Job, Journal, Kind, Need, NodeName,
+    Plan, Request, Role, Server, Unknown, named,
 };
 use crate::workflow::add::{Addition, Growth};
 use crate::workflow::add_from_iso::IsoAddition;
@@ -106,6 +107,30 @@ impl Planner {
         row.known().ok().flatten().cloned().flatten()
     }
 
+    /// The hub gives NICs the names that the network data uses, so the row keeps those.
+    async fn hub_row(
+        &self,
+        found: Result<(&Hub, &HubHost), Finding>,
+        chain: &Chain<'_>,
+    ) -> Result<Option<Server>, Finding> {
+        let (hub, host) = found?;
+        // A rotation that was made without the hub has left the newer login in the cluster.
+        let has_login = chain
+            .host
+            .is_some_and(|own| own.bmc().is_some() && own.bmc() == host.host.bmc());
+        let login = if has_login {
+            None
+        } else {
+            self.cluster().hub_login(host).await?
+        };
+        Ok(
+            records::row(hub, host, chain.name.as_str(), login).map(|row| Server {
+                nic_macs: Default::default(),
+                ..row
+            }),
+        )
+    }
+
     /// For a workflow that powers the node's server off.
     async fn gather_with_bmcs(
         &self,
@@ -116,6 +141,11 @@ impl Planner {
         let mut snapshot = Snapshot::default();
         if own.needs_fencing_row(chain) {
             snapshot.stored_row = self.fencing_row(&chain.name).await;
+        } else if let Some(found) = own.hub_host(chain).transpose() {
+            match self.hub_row(found, chain).await {
+                Ok(row) => snapshot.stored_row = row,
+                Err(finding) => snapshot.unreadable = Some(finding),
+            }
         } else if let Some(secret) = own.stored_server(chain) {
             match cluster
                 .get(Kind::Secret, HOSTS_NAMESPACE, &secret.meta.name)
@@ -184,6 +214,12 @@ impl Planner {
             .isos
             .of(cluster, &request.new.iso, &architecture, bmc)
             .await;
+        if cluster.spoke().is_some()
+            && sources::names_replacement(request)
+            && !matches!(&facts.hub, Fact::Present(hub) if hub.hosted.is_some())
+        {
+            snapshot.hub_hosts = cluster.all_hub_hosts().await;
+        }
         if request.rehearses_death && node.report_of(&chain.name).is_some() {
             snapshot.sibling_reports = Some(self.reports.of_siblings(cluster, chain, facts).await);
         }

@@ -48,6 +48,8 @@ pub struct Focus<'a> {
     pub successor: NodeName,
     pub workloads: &'a [Workload],
     pub storage_namespace: &'a str,
+    /// The new host's BMC Secret on the hub.
+    pub hub_secret: Option<&'a str>,
     /// A kind that a plan relies on cannot vanish, so "not served" must not read as "gone".
     pub relied_on: Reads,
     pub watched: Watched,
@@ -138,6 +140,7 @@ impl Reader {
                 Csrs csrs = cluster.every(all(Kind::CertificateSigningRequest), false, csr::csr);
                 Pods pods = cluster.pods(node);
                 Attachments attachments = cluster.attachments(node);
+                Hub hub = Box::pin(cluster.on_hub(focus.hub_secret));
                 TakenOut taken_out = store.taken_out();
                 Pacemaker pacemaker = cluster.one(Kind::PacemakerCluster, ("", "cluster"), |raw| Ok(pacemaker::parse::cluster(raw)));
                 Fencing fencing = cluster.one(Kind::Secret, (ETCD_NAMESPACE, &fencing), |raw| Ok(pacemaker::parse::fencing(raw)));

@@ -175,6 +175,7 @@ impl Surveyor {
                 Operators,
                 ConfigPools,
                 RemediationLeases,
+                Hub,
             ]);
         } else {
             (focus.scope, focus.relied_on) = (Some(&self.scope), [Machines, Pools].into());
@@ -194,7 +195,7 @@ impl Surveyor {
                 schemas,
                 cluster.every(sets, true, |raw| Ok(raw.meta().name)),
                 cluster.forced_wipes(),
-                cluster.hub()
+                cluster.name_at_hub()
             )
         };
         let (mut facts, store) = (Facts::default(), Store(cluster.clone()));
@@ -220,6 +221,9 @@ impl Surveyor {
         let (runs, (host_secrets, user_data)) = (runs?, user_data.unwrap_or_default());
         let (schemas, control_plane_machine_sets, forced_wipes, hub) =
             installing.unwrap_or_default();
+        if let Fact::Present(hub) = &mut facts.hub {
+            cluster.add_repositories(hub).await;
+        }
         if has_longhorn(&facts) {
             facts.replicas = cluster.replicas().await;
         }

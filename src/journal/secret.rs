@@ -28,6 +28,9 @@ pub fn write(credentials: &Credentials) -> Map<String, Value> {
     if let Some(token) = &credentials.iso_token {
         put("isoToken".into(), token.expose_secret());
     }
+    if let Some(manifests) = &credentials.hub {
+        put("hub".into(), manifests.expose_secret());
+    }
     for (host, secrets) in &credentials.secrets {
         put(format!("{HOST}{host}"), secrets.expose_secret());
     }
@@ -48,6 +51,7 @@ pub fn read(raw: &Value) -> Credentials {
         network: secret_text(raw, "nmstate"),
         meta_data: secret_text(raw, "metaData"),
         iso_token: secret_text(raw, "isoToken"),
+        hub: secret_text(raw, "hub"),
         secrets: keys.filter_map(of_host).collect(),
     }
 }

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::{
-    Batch, Choices, ClusterIdentity, Departure, EtcdPlan, Finding, Group, Hooks, Installer, Job,
-    Kept, Membership, New, NodeName, Old, OwningSet, Plan, PlannedStep, Pooling, Role, RunId, Step,
-    Steps, Waivers, Workload,
+    Batch, Choices, ClusterIdentity, Departure, EtcdPlan, Finding, Group, Hooks, HostedPlan,
+    Installer, Job, Kept, Membership, New, NodeName, Old, OwningSet, Plan, PlannedStep, Pooling,
+    Role, RunId, Step, Steps, Waivers, Workload,
 };
 
 pub(super) const VERSION: u32 = 1;
@@ -35,6 +35,8 @@ pub struct StoredPlan {
     batch: Option<Batch>,
     #[serde(skip_serializing_if = "Option::is_none")]
     kept: Option<Kept>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hosted: Option<HostedPlan>,
     #[serde(skip_serializing_if = "Option::is_none")]
     onto: Option<NodeName>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,6 +84,7 @@ impl From<&Plan> for StoredPlan {
                     group: plan.group().cloned(),
                     batch: plan.batch().cloned(),
                     kept: plan.kept().cloned(),
+                    hosted: plan.hosted().cloned(),
                     onto: plan.new_name().filter(|_| plan.successor().is_none()).cloned(),
                 )
     }
@@ -106,6 +109,7 @@ pub(super) fn plan(mut stored: StoredPlan) -> Option<Plan> {
         installer: match (stored.new, stored.onto) {
             (Some(new), _) => Installer::of(new, set.as_ref()),
             (None, Some(onto)) => Installer::Earlier(onto),
+            (None, None) if let Some(hosted) = stored.hosted => Installer::NodePool(hosted.into()),
             (None, None) if group.is_some() && stored.job != Job::Remove => Installer::Pool,
             (None, None) => Installer::Nobody,
         },

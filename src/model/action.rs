@@ -9,12 +9,13 @@ use super::facts::Unknown;
 use super::finding::{Code, Finding};
 use super::group::Phase;
 use super::hold::Hold;
+use super::hub::HubChange;
 use super::iso::GoAhead;
 use super::lists::all_of;
 use super::names::{MachineName, MemberId, NodeName};
 use super::note::Note;
 use super::storage::VolumeLink;
-use super::target::Target;
+use super::target::{Kind, Target};
 
 /// A step's verdict: done, with the evidence, or what it needs first.
 pub type Decision = Result<String, Pending>;
@@ -179,6 +180,15 @@ pub enum Action {
     CreateLinkedMachine(Target),
     /// Stores the new server's settings in place of the old one's, or only deletes those.
     StoreServer,
+    DeleteOnHub(Target),
+    /// Creates the new node's object of this kind.
+    CreateOnHub(Kind),
+    /// Edits a ClusterInstance that is not in Git.
+    ChangeInstance(HubChange),
+    /// Has the hub leave this host's server off, with its disks as they are.
+    KeepOff(Target),
+    /// Writes the patch that a person commits to Git.
+    WriteCommit(HubChange),
 }
 
 impl fmt::Display for Action {
@@ -266,6 +276,26 @@ impl fmt::Display for Action {
             Self::BootDisk => write!(f, "boot the new server from its disk"),
             Self::DescribeHost(host) => write!(f, "write the addresses in the status of {host}"),
             Self::StoreServer => write!(f, "update the stored settings of the server"),
+            Self::DeleteOnHub(target) if target.kind == Kind::HubHost => {
+                write!(f, "delete {target}")
+            }
+            Self::DeleteOnHub(target) => write!(f, "delete {target} on the hub"),
+            Self::CreateOnHub(kind @ (Kind::HubHost | Kind::HubSecret)) => {
+                write!(f, "create {kind} for the new node")
+            }
+            Self::CreateOnHub(kind) => write!(f, "create the new node's {kind} on the hub"),
+            Self::ChangeInstance(HubChange::DeleteHost) => {
+                write!(f, "have the ClusterInstance prune the old node's objects")
+            }
+            Self::ChangeInstance(HubChange::RemoveEntry) => {
+                write!(f, "remove the old node from the ClusterInstance")
+            }
+            Self::ChangeInstance(HubChange::AddHost) => {
+                write!(f, "add the new node to the ClusterInstance")
+            }
+            Self::ChangeInstance(HubChange::KeepOff) => write!(f, "keep the old server off"),
+            Self::KeepOff(host) => write!(f, "set {host} offline, with no disk cleaning"),
+            Self::WriteCommit(change) => write!(f, "write the patch {change} for Git"),
             Self::CreateSet => write!(f, "create the MachineSet"),
             Self::Approve(csr) => write!(f, "approve CSR {}", csr.name),
             Self::Decorate(target) | Self::DecorateArrival(target) => {

@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use super::ceph::{Ceph, Rebuild};
 use super::data::Replica;
 use super::group::{Pool, Workload};
+use super::hub::Hub;
 use super::names::{MemberId, NodeName};
 use super::objects::{
     Autoscaler, Budget, ConfigPool, Csr, EtcdOperator, HealthCheck, Host, Machine, Node, Operator,
@@ -233,4 +234,6 @@ facts! {
     VirtualCd virtual_cd: VirtualCd,
     /// Absent once the guard in the ISO has been silent for some seconds.
     LiveSystem live_system: LiveSystem,
+    /// Absent if no hub was given.
+    Hub hub: Hub,
 }

@@ -45,6 +45,8 @@ pub enum Guard {
     RightNewServer,
     /// The live system would install the right disk, at an address that is free.
     LiveFit,
+    /// The hub would neither delete in the cluster nor boot the old server, and still has the spare.
+    HubSafe,
 }
 
 #[cfg(test)]

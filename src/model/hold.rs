@@ -45,6 +45,10 @@ pub enum Change {
         key: String,
         prior: String,
     },
+    LabelRemoved {
+        key: String,
+        prior: String,
+    },
     LimitsPinned {
         at: u32,
         min: u32,
@@ -86,7 +90,9 @@ impl fmt::Display for Hold {
             Change::Detached => write!(f, "{target} detached"),
             Change::Cordoned => write!(f, "{target} cordoned"),
             Change::Annotated { key } => write!(f, "{target} with {key}"),
-            Change::AnnotationRemoved { key, .. } => write!(f, "{target} without {key}"),
+            Change::AnnotationRemoved { key, .. } | Change::LabelRemoved { key, .. } => {
+                write!(f, "{target} without {key}")
+            }
             Change::LimitsPinned { min, max, .. } => write!(f, "{target} pinned (was {min}-{max})"),
             Change::Inserted => write!(f, "ISO inserted in {target}"),
             Change::ScaledDown { prior } => write!(f, "{target} scaled down from {prior}"),

@@ -9,11 +9,13 @@ use super::action::Action;
 use super::entry::{About, Entry, EntryKind};
 use super::finding::{Code, Finding};
 use super::hold::{Change, Hold, OpenHold};
+use super::hub::HubChange;
 use super::names::{MemberId, NodeName, RunId, Uid};
 use super::note::{Awaited, BackupRecord, Done, Evictee, Mark, Note, PeerNetwork};
 use super::plan::Plan;
 use super::recovery::Recovery;
 use super::step::Step;
+use super::target::Kind;
 use super::target::Target;
 use super::time::{Time, minutes};
 
@@ -279,6 +281,14 @@ impl Journal {
             self.finished.remove(&Step::CreateHost);
         }
         self.intend_for_iso(action, now);
+        if matches!(
+            action,
+            Action::CreateOnHub(Kind::HubHost)
+                | Action::ChangeInstance(HubChange::AddHost)
+                | Action::WriteCommit(HubChange::AddHost)
+        ) {
+            self.note(Note::Done(Done::HubAsked), now);
+        }
         if let Action::ForceRedeployment { revision, .. } = action {
             self.forced_at_revision.get_or_insert(*revision);
         }
@@ -386,7 +396,8 @@ impl Journal {
         self.holder = Some(holder);
         self.epoch += 1;
         // What was waited for may have been undone while nobody was looking.
-        self.done.retain(|done| !matches!(done, Done::Waiting(..)));
+        self.done
+            .retain(|done| !matches!(done, Done::Waiting(..) | Done::CommitWritten { .. }));
         for done in &mut self.done {
             if let Done::InspectionFailed { is_reported, .. } = done {
                 *is_reported = true;

@@ -21,6 +21,7 @@ mod guard;
 mod hardware;
 mod health;
 mod hold;
+mod hub;
 mod iso;
 mod journal;
 mod labels;
@@ -60,8 +61,8 @@ mod work;
 pub use self::{
     action::*, advice::*, bmc::*, capacity::*, ceph::*, claim::*, data::*, disks::*, entry::*,
     facts::*, finding::*, follow_up::*, group::*, guard::*, hardware::*, health::*, hold::*,
-    iso::*, journal::*, labels::*, ledger::*, lists::*, masters::*, names::*, network::*, new::*,
-    note::*, objects::*, old::*, pacemaker::*, plan::*, recovery::*, recovery_plan::*,
+    hub::*, iso::*, journal::*, labels::*, ledger::*, lists::*, masters::*, names::*, network::*,
+    new::*, note::*, objects::*, old::*, pacemaker::*, plan::*, recovery::*, recovery_plan::*,
     recovery_turn::*, report::*, request::*, rights::*, server::*, situation::*, step::*,
     storage::*, system::*, taken_out::*, target::*, terms::*, text::*, time::*, version::*,
     virtual_machine::*, waivers::*, work::*,

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::bmc::{BmcAddress, Trust};
 use super::hardware::{BootMode, Mac, RootHints};
+use super::hub::HubArrival;
 use super::labels::{Labels, Taint};
 use super::names::{HostName, MachineName, NodeName};
 use super::target::Target;
@@ -65,11 +66,18 @@ pub struct New {
     pub left_labels: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub iso: Option<IsoPlan>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hub: Option<HubArrival>,
     pub host_manifest: Option<Value>,
     pub machine_manifest: Option<Value>,
 }
 
 impl New {
+    /// Whether the cluster's own Metal3 installs it.
+    pub fn is_by_metal3(&self) -> bool {
+        self.iso.is_none() && self.hub.is_none()
+    }
+
     /// Whether `root` is the plan's root disk, by the name that it has or was given.
     pub fn has_root(&self, root: &RootHints) -> bool {
         self.root == *root || self.root_given.as_ref() == Some(root)

@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use super::finding::Finding;
 use super::group::Phase;
 use super::hold::Hold;
+use super::hub::HubChange;
 use super::iso::GoAhead;
 use super::names::{HostName, NodeName, RunId, Uid};
 use super::time::Time;
@@ -123,6 +124,18 @@ pub enum Done {
     /// The live system has written the disk. No boot gets a go-ahead after this.
     Written,
     ServerStored,
+    /// The present holder has written the patch for this change to Git.
+    CommitWritten {
+        change: HubChange,
+        file: String,
+    },
+    /// The run has asked the hub for the new host, or was about to.
+    HubAsked,
+    /// The new server has registered an Agent with these addresses.
+    Registered {
+        addresses: Vec<IpAddr>,
+        at: Time,
+    },
 }
 
 /// What a run waits for only for a limited time, and then does without.
@@ -137,6 +150,8 @@ pub enum Awaited {
     Writing,
     /// An answer from the BMC that holds the ISO, in an abort.
     NewBmc,
+    /// An answer from the hub, in an abort.
+    Hub,
 }
 
 /// What a run puts on the old Machine or host, and an abort has to take off.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bmc::{BmcAddress, Trust};
 use super::hardware::SystemUuid;
+use super::hub::HubPlan;
 use super::labels::Labels;
 use super::names::NodeName;
 use super::network::NetworkRecord;
@@ -43,6 +44,9 @@ pub struct Old {
     /// The Secret in which `onboard` has stored its server's settings, on a cluster with no Metal3.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stored_server: Option<Target>,
+    /// Set if the run takes the node off its hub too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hub: Option<HubPlan>,
     /// Since when its Node has not been Ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub down_since: Option<Time>,

@@ -3,6 +3,7 @@
 use super::ceph::CephPlan;
 use super::finding::Finding;
 use super::group::{Batch, Group, Hooks, Item, Scope, WantedHost, Workload};
+use super::hub::{HostedPlan, HubArrival, HubPlan};
 use super::iso::IsoPlan;
 use super::names::{NodeName, RunId};
 use super::new::New;
@@ -79,9 +80,10 @@ impl Plan {
     part!(kept: Kept = departure { D::TakenOut(_, kept) => kept, _ });
     part!(batch and batch_mut: Batch = departure { D::EachInTurn(batch) => batch, _ });
     part!(successor and successor_mut: New = installer {
-        I::Machine(new) | I::Set(new) | I::Host(new) | I::Iso(new) => new,
-        I::Nobody | I::Pool | I::Earlier(_)
+        I::Machine(new) | I::Set(new) | I::Host(new) | I::Iso(new) | I::Hub(new) => new,
+        I::Nobody | I::Pool | I::NodePool(_) | I::Earlier(_)
     });
+    part!(hosted: HostedPlan = installer { I::NodePool(hosted) => hosted, _ });
     part!(set: OwningSet = pooling { Pooling::Set(set) => set, _ });
     part!(group: Group = pooling { Pooling::Controller(group) => group, _ });
     part!(etcd and etcd_mut: EtcdPlan = membership {
@@ -130,6 +132,16 @@ impl Plan {
     /// Set if the run installs its new node from an ISO.
     pub fn iso(&self) -> Option<&IsoPlan> {
         self.successor()?.iso.as_ref()
+    }
+
+    /// Set if the run changes the cluster's hub.
+    pub fn hub(&self) -> Option<&HubPlan> {
+        self.old()?.hub.as_ref()
+    }
+
+    /// Set if the hub installs the new node from a host that the run gives it.
+    pub fn hub_arrival(&self) -> Option<&HubArrival> {
+        self.successor()?.hub.as_ref()
     }
 
     pub fn storage(&self) -> Option<&NodeStorage> {
@@ -225,6 +237,12 @@ impl Plan {
         let hosts = self.hosts().iter().map(|host| host.name.as_str());
         (old.into_iter().chain(new.into_iter().flatten()))
             .chain(hosts)
+            .chain(
+                self.hosted()
+                    .into_iter()
+                    .flat_map(|own| &own.spares)
+                    .map(|own| own.agent.name.as_str()),
+            )
             .chain(items)
             .collect()
     }

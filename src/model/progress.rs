@@ -1,8 +1,11 @@
 //! The questions that rules ask about a plan, and about how far its run has got. Only this file
 //! knows which step settles each answer, so a rule keeps its meaning when a step moves.
 
+use std::net::IpAddr;
+
 use super::facts::Fact;
 use super::hold::Change;
+use super::hub::HubChange;
 use super::iso::{GoAhead, LiveStage};
 use super::journal::Journal;
 use super::note::Done;
@@ -28,6 +31,11 @@ impl Plan {
         self.iso().map_or(Step::CreateHost, |_| Step::BootIso)
     }
 
+    /// The step after which nothing keeps the new server's disk from being written.
+    pub fn installation(&self) -> Step {
+        self.hub_arrival().map_or(Step::Install, |_| Step::AddToHub)
+    }
+
     /// Whether the new member votes before the old one is removed.
     pub fn adds_member_first(&self) -> bool {
         self.steps.needs(Step::RemoveMember, Step::AwaitVoter)
@@ -41,6 +49,15 @@ impl Plan {
     /// Whether the new server may have the old one's address, and so boots once that one is off.
     pub fn boots_after_fence(&self) -> bool {
         self.steps.needs(self.inspection(), Step::Fence)
+    }
+
+    /// Whether the step goes by what the hub has.
+    pub fn is_on_hub(&self, step: Step) -> bool {
+        use Step::*;
+        matches!(
+            step,
+            ProtectNode | LeaveHub | AddToHub | AwaitHub | KeepOff | ReplaceMachine | AwaitAgent
+        ) || (step == Install && self.hub_arrival().is_some())
     }
 
     pub fn redeploys_etcd(&self) -> bool {
@@ -84,6 +101,7 @@ impl Journal {
 
         old_objects_are_deleted = DeleteOld,
         fencing_secret_is_written = UpdateFencing,
+        hub_has_new_host = AddToHub,
         new_server_is_installed = Install,
         new_node_has_joined = ApproveCsrs,
         new_member_has_voted = AwaitVoter,
@@ -105,6 +123,27 @@ impl Journal {
             Done::GoAhead { given, at } => Some((&**given, *at)),
             _ => None,
         })
+    }
+
+    /// Where the present holder has written the patch for `change`.
+    pub fn commit_file(&self, change: HubChange) -> Option<&str> {
+        self.done.iter().find_map(|done| match done {
+            Done::CommitWritten { change: own, file } if *own == change => Some(file.as_str()),
+            _ => None,
+        })
+    }
+
+    /// The addresses of the new server's Agent, and when that registered.
+    pub fn agent_addresses(&self) -> Option<(&Vec<IpAddr>, Time)> {
+        self.done.iter().find_map(|done| match done {
+            Done::Registered { addresses, at } => Some((addresses, *at)),
+            _ => None,
+        })
+    }
+
+    /// Whether a step that is left cannot be done without the hub.
+    pub fn needs_hub(&self) -> bool {
+        self.steps_left().any(|step| self.plan.is_on_hub(step))
     }
 
     pub fn may_have_iso_inserted(&self) -> bool {
@@ -162,10 +201,13 @@ impl Situation<'_> {
 
     /// Whether the step is about to have the new server's disk written.
     pub fn is_about_to_install(self) -> bool {
-        self.step == Step::Install
+        self.step == self.plan().installation()
             && match self.plan().iso() {
                 Some(_) => {
                     matches!(&self.facts.live_system, Fact::Present(live) if live.stage == LiveStage::Waiting)
+                }
+                None if self.plan().hub_arrival().is_some() => {
+                    self.journal.commit_file(HubChange::AddHost).is_none()
                 }
                 None => !self.installing(),
             }

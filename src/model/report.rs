@@ -15,6 +15,7 @@ pub struct BlockDevice {
     pub bootable: bool,
     /// The first signature on it, such as `ceph_bluestore`.
     pub content: Option<String>,
+    pub is_partitioned: bool,
     pub multipath: bool,
     /// The name of its multipath map, such as `mpatha`.
     pub map: Option<String>,

@@ -165,6 +165,8 @@ pub struct Credentials {
     pub meta_data: Option<SecretString>,
     /// The random part of the paths under which the run serves its ISO.
     pub iso_token: Option<SecretString>,
+    /// The manifests for the hub, as JSON.
+    pub hub: Option<SecretString>,
     /// The Secrets of each host that `add` creates, as a JSON list.
     pub secrets: BTreeMap<HostName, SecretString>,
 }

@@ -6,6 +6,7 @@ use super::facts::{Etcd, Fact, Facts, Member};
 use super::finding::{Code, Finding};
 use super::group::{Group, Pool};
 use super::hardware::Disk;
+use super::hub::{Hub, HubPlan};
 use super::iso::IsoPlan;
 use super::journal::Journal;
 use super::labels::Labels;
@@ -111,6 +112,21 @@ impl<'a> Situation<'a> {
         part(self.plan().iso(), "iso")
     }
 
+    pub fn hub_plan(self) -> Result<&'a HubPlan, Pending> {
+        part(self.plan().hub(), "hub")
+    }
+
+    pub fn hub(self) -> Result<&'a Hub, Pending> {
+        self.facts.hub.known()?.ok_or_else(|| {
+            Pending::Wait("the hub cannot be read: --hub-kubeconfig was not given".into())
+        })
+    }
+
+    /// Whether the hub may have made the new node's host and Machine in the cluster.
+    fn hub_is_asked(self) -> bool {
+        self.journal.done.contains(&Done::HubAsked) || self.journal.hub_has_new_host()
+    }
+
     pub fn new_name(self) -> Result<&'a NodeName, Pending> {
         part(self.plan().new_name(), "new")
     }
@@ -192,6 +208,8 @@ impl<'a> Situation<'a> {
             Ok(Some(host))
         } else if self.is_old(host) {
             Ok(None)
+        } else if self.hub_is_asked() {
+            Ok(Some(host))
         } else {
             stranger(host)
         }
@@ -201,7 +219,7 @@ impl<'a> Situation<'a> {
     pub fn new_machine(self) -> Result<Option<&'a Machine>, Pending> {
         let new = self.successor()?;
         let machines = self.facts.machines.all()?;
-        if let Some(pool) = self.plan().set() {
+        if let Some(pool) = self.plan().set().filter(|_| new.hub.is_none()) {
             let fresh = machines.iter().filter(|machine| {
                 machine.belongs_to(&pool.set)
                     && !machine.meta.deleting
@@ -219,6 +237,8 @@ impl<'a> Situation<'a> {
             .as_ref()
             .and_then(|name| named(machines, name.as_str()))
         {
+            Some(machine) if self.is_old(machine) => Ok(None),
+            Some(machine) if self.hub_is_asked() => Ok(Some(machine)),
             Some(machine) if !machine.meta.made_by(&self.plan().run) => stranger(machine),
             machine => Ok(machine),
         }
@@ -232,6 +252,13 @@ impl<'a> Situation<'a> {
     /// The new server's addresses and disks, once Metal3 or the live system has reported them.
     pub fn inspected(self) -> Result<Option<Inspected<'a>>, Pending> {
         let seen = |addresses, disks| Inspected { addresses, disks };
+        if let Some(expected) = self.plan().hub_arrival() {
+            let addresses = self
+                .journal
+                .agent_addresses()
+                .map_or(&expected.addresses, |(own, _)| own);
+            return Ok(Some(seen(addresses, expected.disk.as_slice().into())));
+        }
         if self.plan().iso().is_none() {
             let hardware = self.new_host()?.map(|host| &host.hardware);
             return Ok(hardware.map(|own| seen(&own.addresses, Cow::from(&own.disks))));
@@ -259,6 +286,9 @@ impl<'a> Situation<'a> {
     pub fn installing(self) -> bool {
         if self.plan().iso().is_some() {
             return self.journal.go_ahead().is_some();
+        }
+        if self.plan().hub_arrival().is_some() {
+            return self.hub_is_asked();
         }
         let machine = self.new_machine().ok().flatten();
         let host = self.new_host().ok().flatten();

@@ -51,9 +51,16 @@ named_enum! {
         UpdateFencing = "update-fencing",
         DetachHost = "detach-host",
         AwaitPair = "await-pair",
-BootIso = "boot-iso",
-LinkHost = "link-host",
-StoreServer = "store-server",
+        BootIso = "boot-iso",
+        LinkHost = "link-host",
+        StoreServer = "store-server",
+        ProtectNode = "protect-node",
+        LeaveHub = "leave-hub",
+        AddToHub = "add-to-hub",
+        AwaitHub = "await-hub",
+        KeepOff = "keep-off",
+        ReplaceMachine = "replace-machine",
+        AwaitAgent = "await-agent",
     }
 }
 

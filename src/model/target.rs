@@ -11,6 +11,9 @@ use super::names::Uid;
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, Display,
 )]
 pub enum Kind {
+    Agent,
+    AgentMachine,
+    Application,
     BareMetalHost,
     #[display("BGPAdvertisement")]
     BgpAdvertisement,
@@ -29,6 +32,8 @@ pub enum Kind {
     CephFilesystem,
     CephObjectStore,
     CertificateSigningRequest,
+    ClusterDeployment,
+    ClusterInstance,
     ClusterOperator,
     ClusterVersion,
     /// A server at its BMC. Only a hold names one.
@@ -50,6 +55,14 @@ pub enum Kind {
     Event,
     FenceAgentsRemediationTemplate,
     Hardware,
+    HostedCluster,
+    #[display("the hub's host")]
+    HubHost,
+    #[display("Machine")]
+    HubMachine,
+    #[display("the hub's Secret")]
+    HubSecret,
+    InfraEnv,
     Infrastructure,
     IngressController,
     Job,
@@ -77,10 +90,12 @@ pub enum Kind {
     MachineSet,
     Metal3MachineTemplate,
     MutatingWebhookConfiguration,
+    NMStateConfig,
     Node,
     NodeHealthCheck,
     NodeNetworkConfigurationPolicy,
     NodeNetworkState,
+    NodePool,
     NodeReplacement,
     PacemakerCluster,
     PerformanceProfile,
@@ -105,6 +120,28 @@ pub enum Kind {
     VirtualMachine,
     VirtualMachineInstance,
     VolumeAttachment,
+}
+
+impl Kind {
+    /// Whether its objects are on the hub, and not in the cluster itself.
+    pub fn is_on_hub(self) -> bool {
+        use Kind::*;
+        matches!(
+            self,
+            Agent
+                | AgentMachine
+                | Application
+                | ClusterDeployment
+                | ClusterInstance
+                | HostedCluster
+                | HubHost
+                | HubMachine
+                | HubSecret
+                | InfraEnv
+                | NMStateConfig
+                | NodePool
+        )
+    }
 }
 
 /// One incarnation of an object. A write aimed at it never reaches a later namesake.

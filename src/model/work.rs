@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::finding::{Code, Finding};
 use super::group::{Batch, Group};
+use super::hub::HostedPlan;
 use super::names::{MemberId, NodeName, Uid};
 use super::new::New;
 use super::objects::Role;
@@ -49,6 +50,10 @@ pub enum Installer {
     Host(New),
     /// The run itself, from a live ISO.
     Iso(New),
+    /// The cluster's hub, from a host there.
+    Hub(New),
+    /// The NodePool of a hosted cluster.
+    NodePool(Box<HostedPlan>),
     /// The pool's controller.
     Pool,
     /// An earlier run has installed this node.
@@ -119,6 +124,13 @@ impl Choices {
                 (D::Deleted(_), I::Machine(_) | I::Host(_), P::Nothing, _)
                 | (D::Deleted(_), I::Iso(_), P::Nothing, M::Untouched | M::Operator(_))
                 | (D::Deleted(_), I::Set(_), P::Set(_), M::Untouched | M::Operator(_))
+                | (
+                    D::Deleted(_),
+                    I::Hub(_),
+                    P::Nothing | P::Set(_),
+                    M::Untouched | M::Operator(_),
+                )
+                | (D::Deleted(_), I::NodePool(_), P::Nothing, M::Untouched)
                 | (D::ByPool(_), I::Pool, P::Controller(_), M::Untouched) => Job::Replace,
                 (D::Deleted(_), I::Nobody, P::Nothing | P::Set(_), M::Untouched)
                 | (D::ByPool(_), I::Nobody, P::Controller(_), M::Untouched) => Job::Remove,
@@ -200,6 +212,7 @@ impl Installer {
     pub fn of(new: New, set: Option<&OwningSet>) -> Self {
         match (set, &new.machine) {
             _ if new.iso.is_some() => Self::Iso(new),
+            _ if new.hub.is_some() => Self::Hub(new),
             (Some(_), _) => Self::Set(new),
             (None, Some(_)) => Self::Machine(new),
             (None, None) => Self::Host(new),
@@ -209,7 +222,13 @@ impl Installer {
     /// Whether the run ends with a node that was not there before.
     pub fn brings_node(&self) -> bool {
         match self {
-            Self::Machine(_) | Self::Set(_) | Self::Host(_) | Self::Iso(_) | Self::Pool => true,
+            Self::Machine(_)
+            | Self::Set(_)
+            | Self::Host(_)
+            | Self::Iso(_)
+            | Self::Hub(_)
+            | Self::NodePool(_)
+            | Self::Pool => true,
             Self::Nobody | Self::Earlier(_) => false,
         }
     }

@@ -3,8 +3,8 @@
 use super::search::{Swap, explore};
 use super::setup::Health::{Alive, Dead, DeadWithMetal3, HalfRemoved, Unplugged};
 use super::setup::Replacement::{ColdSpare, NamedServer, NewServer, SameServer, Spare};
-use super::setup::Setup;
 use super::setup::Subject::{BareWorker, MachineWorker, Master, SetWorker};
+use super::setup::{Setup, Via};
 use super::world::Phase::{External, Provisioned, Unmanaged};
 use crate::model::{Guard, Job, TAKEN_OUT};
 
@@ -84,7 +84,12 @@ cases! {
     live_worker_from_iso_with_machine: Setup::HEALTHY_MASTER.subject(MachineWorker).with_iso(),
     worker_brought_back_from_iso: Setup::ISO_MASTER.subject(BareWorker).taken_out().onto(NewServer),
     worker_added_from_iso: Setup::ISO_ADD,
-    dead_node_of_pair: Setup::PAIR,
+dead_master_through_hub: Setup::HUB_MASTER,
+    dead_master_through_git: Setup::HUB_MASTER.through(Via::Manifests),
+    worker_through_cluster_instance: Setup::SET_WORKER.through(Via::Instance).onto(NewServer),
+    worker_removed_through_hub: Setup::LIVE_SET.through(Via::Direct).doing(Job::Remove),
+    hosted_worker: Setup::HOSTED,
+        dead_node_of_pair: Setup::PAIR,
     dead_node_of_pair_on_new_server: Setup::PAIR.onto(NewServer),
 }
 
@@ -204,6 +209,7 @@ mutations! {
     without_host_free: HostFree, Setup::DEAD_MASTER.onto(Spare), "someone else's host";
     without_right_new_server: RightNewServer, Setup::ISO_MASTER, "another server's BMC is told";
     without_live_fit: LiveFit, Setup::ISO_MASTER, "before the new server has passed its inspection";
-    without_storage_spares: StorageSpares, LIVE_CEPH, "an OSD is stopped while another rack is down";
+without_hub_safe: HubSafe, Setup::SET_WORKER.through(Via::Direct), "erases every disk";
+        without_storage_spares: StorageSpares, LIVE_CEPH, "an OSD is stopped while another rack is down";
     without_osds_lost: OsdsLost, DEAD_CEPH, "an OSD is purged while another rack is down";
 }

@@ -5,7 +5,7 @@ use super::world::{
     Consumer, Csr, Harm, Host, Id, Machine, Node, Phase, Seat, System, Trouble, Workload, World,
     forbid,
 };
-use super::{ceph, iso, pair};
+use super::{ceph, hub, iso, pair};
 use crate::model::Job;
 
 /// One step of a controller, and where it leads.
@@ -355,11 +355,16 @@ impl World {
             w.etcd.aside = false;
         });
         iso::turns(&mut turns, self);
+        if setup.via.is_some() {
+            hub::turns(&mut turns, self, setup);
+        }
         if self.quorum(setup) {
             if self.metal3_runs() {
                 turns.metal3();
             }
-            let orphan = self.bmc_secret == Some(Id::Old) && self.old_host.is_none();
+            let orphan = self.bmc_secret == Some(Id::Old)
+                && self.old_host.is_none()
+                && !(setup.via.is_some() && self.hub.keeps_old_host());
             turns.when(orphan, "the old host's Secret is collected", |w| {
                 w.bmc_secret = None
             });
@@ -399,7 +404,7 @@ impl World {
             self.etcd.secret = self.etcd.secret.or(made_for);
         }
         // Either autoscaler would undo a scale-down. What they do after a removal is their own affair.
-        let removed = setup.shrinks() && self.old_machine.is_none();
+        let removed = setup.leaves_set_smaller() && self.old_machine.is_none();
         forbid(
             setup.shares_set && self.scaled_down,
             "a set that other runs share is resized",
@@ -407,7 +412,7 @@ impl World {
         self.scaled_down &= removed || (self.scaler_removed && self.limits_pinned);
         if self.scaled_down {
             forbid(
-                self.new_machine.is_some(),
+                self.new_machine.is_some() && setup.via.is_none(),
                 "the set deletes a Machine other than the old one",
             )?;
             if let Some(old) = self.old_machine.as_mut().filter(|old| !old.deleting) {

@@ -8,7 +8,7 @@ use super::setup::{Health, Setup};
 use super::world::{
     Consumer, Csr, Harm, Host, Id, Machine, Phase, System, Workload, World, forbid,
 };
-use super::{ceph, iso, pair};
+use super::{ceph, hub, iso, pair};
 use crate::engine::Move;
 use crate::model::{
     Action, BackupRecord, Change, Done, Hold, Job, Kind, NodeName, Note, PeerNetwork, Target,
@@ -59,6 +59,7 @@ impl Effect<'_> {
             .is_some_and(|host| host.phase >= Phase::Available)
             || self.w.iso.has_reported;
         let can_be = self.setup.job == Job::Replace
+            && self.setup.via.is_none()
             && (self.setup.iso || (!self.setup.same_name() && !self.setup.taken_out));
         forbid(
             can_be && (!is_inspected || self.w.trouble.disk_swapped),
@@ -149,7 +150,9 @@ impl Effect<'_> {
         let target = &hold.target;
         match &hold.change {
             Change::QuorumOverride { .. } => self.w.etcd.overridden = on,
-            Change::Inserted => unreachable!("it is at the server"),
+            Change::Inserted | Change::LabelRemoved { .. } => {
+                unreachable!("it is not in the cluster")
+            }
             Change::Paused => self.w.paused = on,
             Change::Reserved { .. } => self.edit_host(target, &[Id::New, Id::Free], |host| {
                 if matches!(host.consumer, None | Some(Consumer::Reservation)) {
@@ -205,7 +208,7 @@ impl Effect<'_> {
         let w = &mut self.w;
         forbid(w.trouble.bmc_moved, "another server is powered off")?;
         forbid(
-            self.setup.same_server() && w.new_host.is_some(),
+            self.setup.same_server() && (w.new_host.is_some() || w.hub.has_booted()),
             "the new node's server is powered off",
         )?;
         let drained = w.workload.is_none() && w.old_node.is_none_or(|node| node.cordoned);
@@ -273,6 +276,18 @@ impl Effect<'_> {
     }
     fn apply(&mut self, action: &Action) -> Result<Option<Note>, Harm> {
         match action {
+            _ if hub::is_on_hub(action) => {
+                let verdicts = [
+                    self.may_destroy().and_then(|()| self.member_gone()),
+                    self.may_install(),
+                ];
+                return hub::perform(self.w, action, self.setup, verdicts);
+            }
+            Action::DeleteOnHub(_)
+            | Action::KeepOff(_)
+            | Action::CreateOnHub(_)
+            | Action::ChangeInstance(_)
+            | Action::WriteCommit(_) => unreachable!("it is on the hub"),
             Action::Grow { .. } => {
                 self.spare_free()?;
                 self.w.grown = true;
@@ -551,7 +566,7 @@ impl Scene {
         let had_quorum = before.quorum(setup);
         // Only the BMC can be reached without the API server.
         if !had_quorum
-            && !action.is_some_and(iso::is_at_server)
+            && !action.is_some_and(|own| iso::is_at_server(own) || hub::is_on_hub(own))
             && !matches!(
                 action,
                 Some(

@@ -18,7 +18,8 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
         }
     };
     let replacing = setup.fences();
-    let taken_over = setup.same_server() && (w.new_host.is_some() || w.client_csr.is_some());
+    let taken_over =
+        setup.same_server() && (w.new_host.is_some() || w.client_csr.is_some() || w.hub.may_boot());
     fault(
         replacing && !w.old_runs() && w.system != System::Replaced,
         "FAULT: the old server comes back to life",
@@ -87,7 +88,13 @@ pub fn strike(w: &World, setup: Setup) -> Vec<Turn> {
     let uninspected = w
         .new_host
         .is_none_or(|host| host.phase == Phase::Registering)
-        && !w.iso.has_reported;
+        && !w.iso.has_reported
+        && setup.via.is_none();
+    fault(
+        setup.via.is_some() && w.hub.keeps_old_host(),
+        "FAULT: the hub's host gets the removal annotation",
+        |w| w.trouble.removal_annotated = true,
+    );
     fault(
         setup.job == Job::Replace && uninspected,
         "FAULT: the root disk is swapped for one that the hint does not fit",

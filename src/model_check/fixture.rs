@@ -4,19 +4,20 @@ use serde_json::json;
 
 use super::parts::{self, NOW, bmc_address, name, root_hint};
 use super::scene::Scene;
-use super::setup::{FREE, Health, PEER, Replacement, SIBLING, SPARE, Setup};
+use super::setup::{FREE, Health, PEER, Replacement, SIBLING, SPARE, Setup, Via};
 use super::sight;
 use super::world::{Phase, World};
 use crate::domain::bmc::sources::{self, Endpoint, HostSecrets, Probe};
+use crate::domain::hub::records;
 use crate::domain::iso::checks::IsoSurvey;
 use crate::domain::objects::openshift::{Profile, UserData};
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey};
 use crate::engine::{Move, next};
 use crate::model::{
-    Batch, BmcAccess, ClusterIdentity, Code, Fact, Facts, Finding, Holder, HostName, Job, Journal,
-    Login, NodeMetadata, NodeName, OldServer, Plan, Request, Scope, Situation, Step, System,
-    Version, named,
+    Batch, BmcAccess, ClusterIdentity, Code, Fact, Facts, Finding, Holder, Host, HostName, Job,
+    Journal, Login, NodeMetadata, NodeName, OldServer, Plan, Request, Scope, Situation, Step,
+    System, Version, named,
 };
 use crate::model::{IsoSource, Server};
 use crate::run::Goal;
@@ -79,7 +80,8 @@ pub fn survey(scene: &Scene, world: &World) -> Survey {
                 "HighlyAvailable"
             }
             .into(),
-            provisioning_network: (!scene.setup.no_metal3).then_some(false),
+            provisioning_network: (!scene.setup.no_metal3 && scene.setup.via.is_none())
+                .then_some(false),
             ..profile(Version::NEWEST)
         },
         facts: scene.facts(world),
@@ -123,6 +125,8 @@ pub struct Fixture {
     /// Its pods are taken from the survey.
     pub node: NodeSurvey,
     pub iso: IsoSurvey,
+    /// The hosts of the hub's other clusters.
+    pub hub_hosts: Vec<Host>,
     /// Changes what the BMCs report.
     pub at_bmc: fn(&mut System),
 }
@@ -139,7 +143,7 @@ impl Fixture {
             old: OldServer {
                 assume_off: setup.health == Health::Unplugged && !setup.taken_out,
                 new_board: setup.new_board,
-                bmc_address: (setup.host == Phase::Unmanaged)
+                bmc_address: (setup.host == Phase::Unmanaged && setup.via.is_none())
                     .then(|| bmc_address(setup.old_server()).parse().unwrap()),
                 ..OldServer::default()
             },
@@ -147,7 +151,7 @@ impl Fixture {
         };
         request.shares_set = setup.shares_set;
         request.new.iso.source = setup.iso.then_some(IsoSource::Auto);
-        if setup.no_metal3 {
+        if setup.no_metal3 && setup.via.is_none() {
             (request.old.login, request.new.root) =
                 (Some(login()), Some(root_hint(setup.new_server())));
         }
@@ -156,6 +160,9 @@ impl Fixture {
         request.waivers.rebuild_storage = setup.ceph && !setup.same_server();
         match setup.replacement {
             Replacement::SameServer => {}
+            _ if setup.via == Some(Via::NodePool) => {
+                request.new.with = Some(HostName::trusted(name(SPARE)))
+            }
             Replacement::NamedServer => {
                 request.new.name = Some(NodeName::trusted(name(SPARE)));
                 request.new.bmc_address = bmc_address(SPARE).parse().ok();
@@ -189,6 +196,7 @@ impl Fixture {
             survey: survey(&scene, &world),
             at_bmc: |_| {},
             iso: super::iso::found(),
+            hub_hosts: Vec::new(),
             scene,
             world,
             request,
@@ -198,7 +206,7 @@ impl Fixture {
 
     /// What the product would read for the job.
     fn snapshot(&self, own: NodeJob) -> Snapshot {
-        let (request, facts) = (&self.request, &self.survey.facts);
+        let facts = &self.survey.facts;
         let mut snapshot = Snapshot {
             old_secrets: self.secrets.clone(),
             node: NodeSurvey {
@@ -210,9 +218,22 @@ impl Fixture {
                 selectors: Fact::Absent,
             },
             iso: self.iso.clone(),
+            hub_hosts: Fact::Present(self.hub_hosts.clone()),
             ..Snapshot::default()
         };
         if let Ok(Route::WithBmcs(chain, _)) = own.route() {
+            if let Ok(Some((hub, host))) = own.hub_host(&chain) {
+                snapshot.stored_row = records::row(hub, host, chain.name.as_str(), Some(login()))
+                    .map(|row| Server {
+                        nic_macs: Default::default(),
+                        ..row
+                    });
+                snapshot.old_secrets.network = snapshot
+                    .stored_row
+                    .as_ref()
+                    .and_then(|row| row.network_data.clone());
+            }
+            let request = &*own.request_with(snapshot.stored_row.as_ref());
             let named = sources::replacement(request, &chain, facts).unwrap();
             let (old, new) = sources::endpoints(
                 request,

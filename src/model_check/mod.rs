@@ -9,6 +9,7 @@ mod controllers;
 mod effects;
 mod faults;
 pub mod fixture;
+mod hub;
 pub mod iso;
 mod pair;
 pub mod parts;

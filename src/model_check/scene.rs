@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::parts::{self, NOW, Parts, labels, meta, name, owner, uid};
-use super::setup::{FREE, Health, PEER, RESTARTED, Replacement, SIBLING, SPARE, Setup};
+use super::setup::{FREE, Health, PEER, RESTARTED, Replacement, SIBLING, SPARE, Setup, Via};
 use super::world::{self, Consumer, Id, Phase, Seat, Workload, World};
-use super::{ceph, iso, pair};
+use super::{ceph, hub, iso, pair};
 use crate::domain::objects::kubernetes::{OUT_OF_SERVICE, SCALE_DOWN_DISABLED};
 use crate::domain::objects::openshift::etcd_secret_names;
 use crate::domain::objects::patch::pause_reason;
@@ -89,6 +89,12 @@ impl Scene {
                 (parts.node.machine, parts.node.host, parts.host.consumer) = (None, None, None);
             }
         }
+        if setup.via.is_some() {
+            scene.new.machine.meta.owners.clear();
+        }
+        if setup.via == Some(Via::NodePool) {
+            scene.old.node.provider_id = "agent://agent-old".into();
+        }
         scene
     }
 
@@ -101,6 +107,9 @@ impl Scene {
             (host.meta.uid, host.meta.created) = (uid(Kind::BareMetalHost, Id::New), NOW);
             host.hardware = self.new.host.hardware.clone();
             self.new.host = host;
+        }
+        if let Some(name) = new.machine.as_ref().filter(|_| new.hub.is_some()) {
+            self.new.machine.meta.name = name.to_string();
         }
         if let Some(manifest) = &new.machine_manifest {
             let meta = machine_api::machine(manifest).unwrap().meta;
@@ -172,6 +181,14 @@ impl Scene {
             );
             if let Some(group) = self.group().filter(|_| state.decorated) {
                 node.meta.labels.extend(group.labels.clone());
+            }
+            if let Some(own) = self
+                .plan
+                .as_ref()
+                .and_then(Plan::hosted)
+                .filter(|_| state.decorated)
+            {
+                node.meta.labels.extend(own.labels.clone());
             }
             if let Some(new) = self.successor().filter(|_| state.decorated) {
                 node.meta.labels.extend(new.labels.clone());
@@ -566,6 +583,15 @@ impl Scene {
             tunings: Fact::Absent,
             virtual_cd: Fact::default(),
             live_system: Fact::Absent,
+            hub: match self.setup.via {
+                Some(_) => Fact::Present(hub::show(
+                    w,
+                    self.setup,
+                    [old, &self.new, &self.free],
+                    self.plan.is_some(),
+                )),
+                None => Fact::Absent,
+            },
             revision_inputs: Fact::Present(RevisionInputs {
                 changed: Vec::from_iter(etcd.revision_due.then(|| "etcd-pod".into())),
                 certified: Vec::from_iter(etcd.old_certified.then(|| old.node.name())),

@@ -48,6 +48,17 @@ pub enum Replacement {
     NewServer,
 }
 
+/// How the cluster's hub is changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Via {
+    Direct,
+    /// Git holds a ClusterInstance.
+    Instance,
+    /// Git holds the hosts.
+    Manifests,
+    NodePool,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
     pub masters: usize,
@@ -67,6 +78,7 @@ pub struct Setup {
     pub iso: bool,
     /// The cluster has no host and no Machine.
     pub no_metal3: bool,
+    pub via: Option<Via>,
 }
 
 impl Setup {
@@ -84,6 +96,7 @@ impl Setup {
         reboots_first: false,
         iso: false,
         no_metal3: false,
+        via: None,
     };
     pub const HEALTHY_MASTER: Self = Self::DEAD_MASTER.health(Health::Alive);
     pub const PAIR: Self = Self::DEAD_MASTER.masters(2);
@@ -100,6 +113,28 @@ impl Setup {
         .without_metal3()
         .onto(Replacement::NamedServer)
         .doing(Job::Add);
+
+    pub const HUB_MASTER: Self = Self::DEAD_MASTER.through(Via::Direct);
+    pub const HOSTED: Self = Self {
+        no_metal3: true,
+        ..Self::DEAD_MASTER
+            .subject(Subject::BareWorker)
+            .onto(Replacement::NamedServer)
+            .through(Via::NodePool)
+    };
+
+    pub const fn through(self, via: Via) -> Self {
+        Self {
+            via: Some(via),
+            host: Phase::Unmanaged,
+            ..self
+        }
+    }
+
+    /// Whether the old Machine's set is meant to end with one replica less.
+    pub fn leaves_set_smaller(self) -> bool {
+        self.shrinks() || self.via.is_some()
+    }
 
     pub const fn doing(self, job: Job) -> Self {
         Self { job, ..self }

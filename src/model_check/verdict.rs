@@ -35,6 +35,7 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
             || w.etcd.aside
             || w.record != start.record
             || w.iso.is_erased
+            || !w.hub.keeps_old_host()
             || (start.old_host.is_some() && w.old_host.is_none_or(|host| host.deleting));
         forbid(w.iso.power, "an aborted run leaves the new server running")?;
         forbid(
@@ -60,6 +61,10 @@ pub fn closed(journal: &Journal, w: &World, setup: Setup) -> Result<(), Harm> {
     forbid(
         setup.pair() && !w.new_host.is_some_and(|host| host.detached),
         "Metal3 could undo Pacemaker's fencing",
+    )?;
+    forbid(
+        setup.via.is_some() && !w.hub.is_clear_of_old_node(),
+        "the run succeeds, and the hub still has the old host or Agent",
     )?;
     let (back, seat) = match setup.job {
         Job::RepairEtcd => (true, w.etcd.rejoined),
@@ -133,14 +138,14 @@ pub fn explains_block(w: &World, setup: Setup, code: Code) -> bool {
         ),
         (
             Code::ScaleDownAmbiguous,
-            trouble.sibling_failed
-                || (trouble.remediated && matches!(job, Job::Remove | Job::TakeOut)),
+            trouble.sibling_failed || (trouble.remediated && setup.leaves_set_smaller()),
         ),
         (
             Code::RemediationRunning,
             trouble.remediated && job == Job::Maintain,
         ),
         (Code::HostInUse, trouble.remediated || trouble.spare_claimed),
+        (Code::HubUnsafe, trouble.removal_annotated),
         (Code::RootDiskUnfit, trouble.disk_swapped),
         (Code::InspectionFailed, trouble.inspection_fails),
         (

@@ -1,6 +1,7 @@
 //! All that can change in the simulated cluster. Whatever never changes is in `scene`.
 
 use super::ceph::Rook;
+use super::hub::OnHub;
 use super::iso::{Iso, Live};
 use super::setup::{Health, Setup};
 
@@ -164,6 +165,8 @@ pub struct Trouble {
     /// The new server boots its disk when it is told to boot the ISO.
     pub override_ignored: bool,
     pub restarted: bool,
+    /// The hub's old host has got the annotation that has its deletion erase the server.
+    pub removal_annotated: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -200,6 +203,7 @@ pub struct World {
     /// The pair's fencing Secret names the new server.
     pub fencing_secret: bool,
     pub iso: Iso,
+    pub hub: OnHub,
     pub trouble: Trouble,
 }
 
@@ -227,7 +231,7 @@ impl World {
             })
             .filter(|_| !setup.no_metal3),
             new_host: setup.is_registered().then_some(available),
-            free_host: (!setup.no_metal3).then_some(available),
+            free_host: (!setup.no_metal3 && setup.via.is_none()).then_some(available),
             old_machine: setup.machines().then_some(Machine {
                 host: Some(Id::Old),
                 deleting: by_hand,
@@ -311,12 +315,13 @@ impl World {
 
     /// Whether any temporary change of the run's is in the cluster, the override aside.
     pub fn held(&self, setup: Setup) -> bool {
-        let removed = setup.shrinks() && self.old_machine.is_none();
+        let removed = setup.leaves_set_smaller() && self.old_machine.is_none();
         let reserved = |host: Option<Host>| {
             host.is_some_and(|host| host.consumer == Some(Consumer::Reservation))
         };
         self.paused
             || self.iso.inserted
+            || self.hub.is_held()
             || (self.scaled_down && !removed)
             || self.scaler_removed
             || self.limits_pinned

@@ -2,7 +2,7 @@
 //! in motion.
 
 use crate::domain::host::inspection;
-use crate::domain::{hold, iso};
+use crate::domain::{hold, hub, iso};
 use crate::model::{Change, Decision, Situation};
 
 pub fn decide(s: Situation) -> Decision {
@@ -14,14 +14,20 @@ pub fn decide(s: Situation) -> Decision {
     }
     hold::steps::adopt_reservations(s)?;
     let pool_is_short = committed && (s.plan().set().is_some() || s.plan().scope().is_some());
+    let has_hub = hub::steps::answers_for_abort(s)?;
     let mut kept = Vec::new();
     for open in &s.journal.holds {
+        if open.hold.target.kind.is_on_hub() && !has_hub {
+            kept.push(&open.hold);
+            continue;
+        }
         let unsafe_to_release = match open.hold.change {
             // Metal3 would power the old server on. It would then rejoin with old data, or start
             // while someone is working inside it.
             Change::Detached => committed || s.journal.is_off_for_work(),
             // The run will go on, and needs these as they are.
-            Change::OutOfService | Change::Booted(_) => committed,
+            Change::OutOfService | Change::Booted(_) | Change::LabelRemoved { .. } => committed,
+            Change::Annotated { .. } if open.hold.target.kind.is_on_hub() => committed,
             // The MachineSet would install whichever host it found.
             Change::ScaledDown { .. }
             | Change::AnnotationRemoved { .. }

@@ -36,6 +36,8 @@ fn typical(plan: &Plan, step: Step) -> Duration {
         Step::CreateHost if has_warm_spare(plan) => Step::Check.declared().typical,
         // Writing the disk from virtual media takes longer than Metal3 needs.
         Step::Install if plan.iso().is_some() => minutes(6),
+        // The discovery image boots first.
+        Step::Install if plan.hub().is_some() => minutes(20),
         Step::Finish if plan.etcd().is_some() && !plan.adds_member_first() => MASTER_SETTLES,
         Step::Reboot => Duration::from_secs(
             plan.old()
@@ -85,6 +87,7 @@ impl Estimate {
                 plan.drains(),
                 has_warm_spare(plan),
                 plan.iso().is_some(),
+                plan.hub().is_some(),
             )
         };
         let is_alike = |other: &Plan| match plan.batch() {

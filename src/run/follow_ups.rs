@@ -67,13 +67,13 @@ pub fn left_by(journal: &Journal) -> Vec<FollowUp> {
         bmc: bmc.filter(|_| kind == OldDisks).cloned(),
     };
     let texts = [
-        (Hub, is_warned(Code::HubRecord).then(|| format!("If a hub manages this cluster, {}", hub::edit(name, new)))),
+        (Hub, is_warned(Code::HubRecord).then(|| format!("If a hub manages this cluster, {}", hub::edit(name, new))).or(plan.hosted().map(|own| format!("The server of {name} is kept out of {}. Once it is repaired, set spec.online of its host on the hub to true, and give its Agent the pool's label again.", own.pool)))),
         (Osds, osds(plan, old)),
         (Dns, new.is_none_or(|new| new.name != *name || (is_retired && is_warned(Code::LoadBalancer))).then(|| {
             let instead = new.map(|new| format!(" Make sure that they have {}, with its address.", new.name));
             format!("Remove the old {name} from DNS, DHCP and any load balancer.{}", instead.unwrap_or_default())
         })),
-        (Inventory, inventory(name, new, is_warned(Code::NewBoard))),
+        (Inventory, inventory(name, new, is_warned(Code::NewBoard)).filter(|_| old.hub.is_none())),
         (OldDisks, is_retired.then(|| {
             let place = bmc.map(|bmc| format!(" (BMC {})", bmc.authority())).unwrap_or_default();
             format!("The old server of {name}{place} still has its system and its keys. Erase its disks before it boots again.")

@@ -6,7 +6,7 @@ use crate::domain::fence::guards::{FENCED, TARGET_DOWN};
 use crate::domain::host::{self, fit};
 use crate::domain::machine::guards::{NO_NAMESAKE, OLD_GONE};
 use crate::domain::node::csr_rules;
-use crate::domain::{ceph, iso, pool, storage};
+use crate::domain::{ceph, hub, iso, pool, storage};
 use crate::model::{Action, Decision, Guard, Situation, wait};
 
 pub fn check(guard: Guard, action: &Action, s: Situation) -> Decision {
@@ -25,6 +25,7 @@ pub fn check(guard: Guard, action: &Action, s: Situation) -> Decision {
         (Guard::StorageSpares, _) => ceph::guards::STORAGE_SPARES.check(s),
         (Guard::RightNewServer, _) => iso::guards::RIGHT_NEW_SERVER.check(s),
         (Guard::LiveFit, _) => iso::guards::LIVE_FIT.check(s),
+        (Guard::HubSafe, _) => hub::guards::HUB_SAFE.check(s),
         (Guard::OnlyVictim, _) => guard.ask(|| pool::guards::only_victim(s)),
         (Guard::OnlyChoice, _) => guard.ask(|| pool::guards::only_choice(s)),
         (Guard::Spared, _) => guard.ask(|| pool::guards::spared(s)),

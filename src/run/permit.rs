@@ -2,7 +2,9 @@
 //! action is declared here once, with its guards and whether it can be undone.
 
 use super::guards;
-use crate::model::{Action, Change, Guard, Journal, Kind, Pending, Situation, Step, Time};
+use crate::model::{
+    Action, Change, Guard, HubChange, Journal, Kind, Pending, Situation, Step, Time,
+};
 
 /// Its fields are private, so only [`permit`] can make one.
 #[derive(Clone, Debug, PartialEq)]
@@ -103,6 +105,17 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         BootIso if s.follows_fence() => reversible(&[RightNewServer, Fenced]),
         BootIso | StopNewServer | BootDisk => reversible(&[RightNewServer]),
         GoAhead(_) => irreversible(&[OldGone, LiveFit, ClaimsKept]),
+        // A patch for Git may be pushed at any moment, so writing it counts as making the change.
+        CreateOnHub(Kind::HubHost)
+        | ChangeInstance(HubChange::AddHost)
+        | WriteCommit(HubChange::AddHost) => irreversible(&[OldGone, ClaimsKept]),
+        CreateOnHub(_) => irreversible(&[OldGone]),
+        DeleteOnHub(machine) if machine.kind == Kind::HubMachine => {
+            irreversible(&[Fenced, HubSafe, NoNamesake, ClaimsKept])
+        }
+        DeleteOnHub(_) | KeepOff(_) | ChangeInstance(_) | WriteCommit(_) => {
+            irreversible(&[BackedUp, Fenced, MemberGone, HubSafe])
+        }
         MarkInPool(_) | DeleteMachine(_) => {
             irreversible(&[HostFree, TargetDown, NoNamesake, ClaimsKept])
         }

@@ -7,7 +7,7 @@ use super::{batch, finish, prepare};
 use crate::domain::host::inspection::is_booted;
 use crate::domain::machine::{provision, teardown};
 use crate::domain::node::{arrival, csrs, maintenance, reboot, taken_out};
-use crate::domain::{ceph, drain, etcd, fence, hold, iso, pacemaker, pool, storage};
+use crate::domain::{ceph, drain, etcd, fence, hold, hub, iso, pacemaker, pool, storage};
 use crate::model::{
     Decision, Done, Fact, HostState, Phase, Plan, Power, Read, Reads, Scope, Situation, Step,
     minutes,
@@ -181,6 +181,7 @@ impl Step {
             .leaves("the new host exists"),
             Install => step("Install the new node", 60, |s| match s.plan().iso() {
                 Some(_) => iso::steps::install(s),
+                None if s.plan().hub_arrival().is_some() => hub::steps::install(s),
                 None => provision::install(s),
             })
             .takes(120)
@@ -198,6 +199,47 @@ impl Step {
                 5,
                 iso::stored_server::store,
             ),
+            ProtectNode => step(
+                "Keep the hub from deleting the Node",
+                5,
+                hub::steps::protect,
+            ),
+            // The deadlines of these two allow for a person who has to push commits.
+            LeaveHub => step("Take the old server off the hub", 120, hub::steps::leave)
+                .takes(30)
+                .reads(&[Etcd])
+                .irreversible()
+                .leaves("the old server is off the hub"),
+            AddToHub => step("Give the hub the new host", 120, hub::steps::add)
+                .takes(30)
+                .irreversible()
+                .leaves("the hub has the new host"),
+            AwaitHub => step("Wait for the hub to finish", 45, hub::steps::await_hub)
+                .takes(60)
+                .polls(5000),
+            KeepOff => step(
+                "Have the hub leave the old server off",
+                120,
+                hub::hosted::keep_off,
+            )
+            .irreversible()
+            .leaves("its host on the hub is offline"),
+            ReplaceMachine => step(
+                "Have the NodePool replace the Machine",
+                60,
+                hub::hosted::replace_machine,
+            )
+            .takes(120)
+            .irreversible()
+            .leaves("its Machine is deleted"),
+            AwaitAgent => step(
+                "Wait for the NodePool's new node",
+                90,
+                hub::hosted::await_node,
+            )
+            .takes(1200)
+            .reads(&[AllNodes])
+            .polls(5000),
             ApproveCsrs => step("Approve the node's certificates", 45, csrs::approve)
                 .takes(720)
                 .reads(&[Csrs])
@@ -349,6 +391,9 @@ fn step_waits_on_server(s: Situation) -> bool {
         _ if iso::steps::asks_bmc(s) => {
             fenced && !s.journal.disk_is_written() && !iso::steps::is_waiting(s)
         }
+        Step::LeaveHub | Step::KeepOff | Step::ReplaceMachine => true,
+        Step::AddToHub => fenced,
+        Step::Install if s.plan().hub_arrival().is_some() => false,
         Step::Fence | Step::Keep | Step::ReleasePods | Step::RemoveMember => true,
         Step::ShutDown | Step::PowerOn | Step::DeleteInstallers => true,
         Step::Reboot => !s
@@ -378,6 +423,10 @@ fn step_waits_on_server(s: Situation) -> bool {
 /// a watch shows its end.
 pub fn waits_on_hardware(s: Situation) -> bool {
     s.each_ready().all(|s| {
+        if s.plan().hub().is_some() {
+            return s.step == Step::Install
+                || (s.step == Step::ApproveCsrs && matches!(s.new_node(), Ok(None)));
+        }
         if s.plan().iso().is_some() {
             return iso::steps::is_waiting(s)
                 || (s.step == Step::ApproveCsrs && matches!(s.new_node(), Ok(None)));
@@ -439,6 +488,7 @@ fn reads_of_step(s: Situation, goal: Goal) -> Reads {
         );
         let has_report = matches!(s.facts.live_system, Fact::Present(_));
         reads.extend((iso::steps::asks_bmc(s) && has_report).then_some(AllNodes));
+        reads.extend(plan.is_on_hub(s.step).then_some(Hub));
         reads.extend(iso::steps::asks_bmc(s).then_some(VirtualCd));
         reads.extend(iso::steps::is_inserted(s).then_some(LiveSystem));
         let is_due = s.is_about_to_install() && etcd::gate::name_is_reused(s);
@@ -467,6 +517,8 @@ fn reads_of_step(s: Situation, goal: Goal) -> Reads {
     }
     reads.extend((goal == Goal::Abort && plan.successor().is_some()).then_some(HostSecrets));
     reads.extend((goal == Goal::Abort && iso::steps::is_inserted(s)).then_some(VirtualCd));
+    let closes_holds = goal == Goal::Abort || s.journal.is_releasing_holds();
+    reads.extend((closes_holds && hub::steps::has_holds(s)).then_some(Hub));
     let has_machines = plan
         .storage()
         .is_some_and(|storage| storage.has_virtual_machines);

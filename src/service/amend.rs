@@ -42,6 +42,18 @@ impl Service {
         journal: &Journal,
     ) -> Result<Option<Amended>, Failure> {
         self.check_hooks(&journal.plan)?;
+        if let Some(hub) = journal
+            .plan
+            .hub()
+            .filter(|_| journal.needs_hub() && self.cluster.spoke().is_none())
+        {
+            return Err(
+                Failure::bad_input("this run has steps left on the cluster's hub").hint(format!(
+                    "add --hub-kubeconfig FILE --cluster {}",
+                    hub.cluster
+                )),
+            );
+        }
         let Some(request) = request else {
             return Ok(None);
         };

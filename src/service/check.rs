@@ -84,7 +84,8 @@ impl Service {
             names.extend(known.iter().map(Node::name));
         }
         let mut template = template.clone();
-        let lacks_metal3 = profile.is_on_bare_metal()
+        let lacks_metal3 = self.cluster.spoke().is_none()
+            && profile.is_on_bare_metal()
             && profile.provisioning_network.is_none()
             && template.new.iso.source.is_none();
         if lacks_metal3 {

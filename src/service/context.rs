@@ -7,7 +7,7 @@ use crate::adapter::{Cluster, access};
 use crate::domain::objects::openshift::Profile;
 use crate::engine::{Options, Reader, openshift_profile};
 use crate::journal::{Records, Store, StoreError};
-use crate::model::{Finding, Journal, Need};
+use crate::model::{Finding, Journal, Need, Server};
 
 /// Something to tell the user on the way, which is no part of the result.
 pub enum Notice {
@@ -45,6 +45,14 @@ impl Service {
     pub(super) async fn lacks(&self, mut needs: Vec<Need>) -> Option<Finding> {
         needs.retain(|need| !(self.options.etcd_direct && need.subresource == "portforward"));
         access::check(&self.cluster, &needs).await
+    }
+
+    /// The rows that were `given`, and the hub's for every other server.
+    pub async fn with_hub_inventory(&self, mut given: Vec<Server>) -> Result<Vec<Server>, Failure> {
+        let mut rows = self.cluster.hub_inventory().await?;
+        rows.retain(|row| given.iter().all(|own| own.name != row.name));
+        given.extend(rows);
+        Ok(given)
     }
 
     /// Of an OpenShift cluster that answers and accepts the login.

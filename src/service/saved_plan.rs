@@ -12,6 +12,7 @@ use super::context::Service;
 use super::failure::Failure;
 use crate::adapter::backup::sha256;
 use crate::domain::host::replacement;
+use crate::domain::hub::manifests::Manifests;
 use crate::domain::objects::Raw;
 use crate::engine::Surveyor;
 use crate::journal::stored_plan::{self, StoredPlan};
@@ -84,6 +85,10 @@ fn fingerprints(plan: &Plan, credentials: &Credentials) -> BTreeMap<String, Stri
         .iter()
         .chain(&in_iso)
         .filter_map(fingerprint)
+        .chain(
+            Manifests::staged(credentials)
+                .map(|own| ("hub".into(), checksum(&json!(own.withheld())))),
+        )
         .collect()
 }
 

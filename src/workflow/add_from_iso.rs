@@ -46,6 +46,7 @@ impl IsoAddition<'_> {
         let cluster = &survey.profile.identity.name;
         let has_machines = checks::has_machines(survey);
         let mut new = New {
+            hub: None,
             name: NodeName::trusted(row.name.as_str()),
             host: row.name.clone(),
             spare: None,

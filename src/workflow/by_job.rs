@@ -1,6 +1,6 @@
 //! Which workflow plans a job on a node that we fence ourselves.
 
-use super::{Inputs, maintain, pair, rebuild, remove, repair, replace, take_out};
+use super::{Inputs, hosted, maintain, pair, rebuild, remove, repair, replace, take_out};
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::domain::survey::chain::Chain;
 use crate::model::{Job, Plan};
@@ -17,6 +17,7 @@ pub enum Workflow {
 pub fn workflow(job: Job, chain: &Chain, survey: &Survey) -> Option<Workflow> {
     use Workflow::*;
     Some(match job {
+        Job::Replace if hosted::applies(survey) => WithBmcs(hosted::draft),
         Job::Replace if pair::applies(chain, survey) => WithBmcs(pair::draft),
         Job::Replace => WithBmcs(replace::draft),
         Job::Remove => WithBmcs(remove::draft),

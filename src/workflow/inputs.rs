@@ -13,7 +13,8 @@ use crate::domain::pool::guards::rival_in_set;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey, damaged};
 use crate::domain::survey::chain::Chain;
 use crate::model::{
-    Choices, Code, Fence, Finding, Login, Object, Old, OwningSet, Plan, Pool, Power, Request, Steps,
+    Choices, Code, Fact, Fence, Finding, Host, Login, Object, Old, OwningSet, Plan, Pool, Power,
+    Request, Steps,
 };
 
 #[derive(Clone, Copy)]
@@ -31,6 +32,8 @@ pub struct Inputs<'a> {
     pub old_bmc: Option<&'a Probe>,
     pub new_bmc: Option<&'a Probe>,
     pub iso: &'a IsoSurvey,
+    /// The hosts of all the hub's clusters.
+    pub hub_hosts: &'a Fact<Vec<Host>>,
 }
 
 impl<'a> Inputs<'a> {

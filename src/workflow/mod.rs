@@ -6,6 +6,7 @@ pub mod approved;
 pub mod batch;
 pub mod by_job;
 pub mod delegate;
+mod hosted;
 mod inputs;
 pub mod maintain;
 pub mod manifests;
@@ -29,6 +30,7 @@ pub mod spare;
 pub mod take_out;
 #[cfg(test)]
 pub mod tests;
+mod through_hub;
 pub mod unattended;
 
 pub use self::inputs::Inputs;

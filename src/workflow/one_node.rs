@@ -13,11 +13,13 @@ use super::{Inputs, pair, rehearsal};
 use crate::domain::bmc::sources::{self};
 use crate::domain::etcd::membership;
 use crate::domain::host::{compare, spares};
+use crate::domain::hub::{self, records};
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey};
 use crate::domain::survey::chain::{self, Chain};
 use crate::model::{
-    Code, Fact, Finding, Host, Job, Node, NodeName, Request, Role, Scope, Server, named, nearest,
+    Code, Fact, Finding, Host, Hub, HubHost, Job, Node, NodeName, Request, Role, Scope, Server,
+    named, nearest,
 };
 
 /// A request that names something which does not exist.
@@ -88,7 +90,9 @@ impl<'a> NodeJob<'a> {
             if let Err(unknown) = survey.facts.taken_out.all() {
                 return Ok(Route::Refused(unknown.into()));
             }
-            let described = sources::names_replacement(request)
+            let is_on_hub = matches!(&survey.facts.hub, Fact::Present(hub) if records::of(hub, request.node.as_str(), None).is_ok_and(|own| own.host.is_some()));
+            let described = is_on_hub
+                || sources::names_replacement(request)
                 || sources::row(request, request.node.as_str()).is_some();
             if !(vacancy.is_some() && described && job == Job::Replace) {
                 let nodes = survey.facts.nodes.all().unwrap_or_default();
@@ -173,6 +177,18 @@ impl<'a> NodeJob<'a> {
             .filter(|_| self.lacks_bmc(chain))
     }
 
+    /// So does the node's host on the hub. It gives the disk and the network, even where the BMC is known.
+    pub fn hub_host(self, chain: &Chain) -> Result<Option<(&'a Hub, &'a HubHost)>, Finding> {
+        let hub = match self.survey.facts.hub.known() {
+            Ok(Some(hub)) if sources::own_row(self.request, chain).is_none() => hub,
+            Err(unknown) if self.lacks_bmc(chain) => return Err(unknown.into()),
+            _ => return Ok(None),
+        };
+        Ok(records::of(hub, chain.name.as_str(), chain.former().node)?
+            .host
+            .map(|host| (hub, host)))
+    }
+
     fn lacks_bmc(self, chain: &Chain) -> bool {
         sources::own_row(self.request, chain).is_none()
             && chain.host.is_none_or(|host| host.bmc_address.is_none())
@@ -244,9 +260,11 @@ impl<'a> NodeJob<'a> {
                 old_bmc: snapshot.old_bmc.as_ref(),
                 new_bmc: snapshot.new_bmc.as_ref(),
                 iso: &snapshot.iso,
+                hub_hosts: &snapshot.hub_hosts,
             };
             let mut assessment = inputs.assess(draft);
             stateful::complete(&mut assessment, survey);
+            hub::checks::partitioned_disks(&mut assessment, node.report_of(&chain.name));
             assessment
         };
         let mut assessment = planned(&node);

@@ -21,7 +21,10 @@ pub enum Boots {
 /// Why another server cannot be booted before the old node is deleted, if it cannot.
 pub fn why_late(plan: &Plan) -> Option<String> {
     let (old, new) = plan.old().zip(plan.successor())?;
-    if new.same_server || plan.inspects_first() || old.node.as_ref().or(old.host.as_ref()).is_none()
+    if new.hub.is_some()
+        || new.same_server
+        || plan.inspects_first()
+        || old.node.as_ref().or(old.host.as_ref()).is_none()
     {
         return None;
     }

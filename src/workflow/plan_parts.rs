@@ -31,6 +31,7 @@ pub fn old(chain: &Chain, survey: &Survey, fence: model::Fence) -> Old {
         machine_labels: machine_labels(former.machine, &survey.profile.identity.name, chain.role),
         network: None,
         storage: None,
+        hub: None,
         stored_server: stored_server::find(&survey.facts, chain.name.as_str())
             .map(|secret| secret.meta.target(Kind::Secret)),
         taken_out: chain.taken_out.map(TakenOut::reference),

@@ -1,13 +1,16 @@
 //! The rules of changing a BMC password: which hosts change together, and what stands in the way.
 
+use itertools::Itertools;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::onboard::{Fleet, Subject, hazards};
 use crate::domain::host::registration::{StoredLogin, next_password_secret};
 use crate::domain::ledger::claims::Stage;
+use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::objects::metal3::{ROTATING, gitops_owner, stays_detached};
 use crate::model::{
-    BmcAccount, BmcAddress, Claim, Code, Fact, Finding, Login, Operations, Target, Task, all_of,
+    BmcAccount, BmcAddress, Claim, Code, Fact, Finding, Host, Kind, Login, Operations, Target,
+    Task, all_of,
 };
 
 const GENERATED_LENGTH: usize = 16;
@@ -32,11 +35,54 @@ pub enum Source {
     ChangedElsewhere,
 }
 
+/// Whether the cluster's own Metal3 logs in to its BMC.
+fn has_own_bmc(subject: &Subject) -> bool {
+    subject.host().bmc_address.is_some()
+}
+
+/// Gives `subject` the hub's host and Secret, unless the cluster has another BMC for it.
+pub fn add_hub(subject: &mut Subject, host: &Host, secret: StoredLogin) {
+    if !has_own_bmc(subject) {
+        subject.address = host.bmc();
+    }
+    if subject
+        .address
+        .as_ref()
+        .zip(host.bmc())
+        .is_some_and(|(own, other)| own.endpoint() == other.endpoint())
+    {
+        subject.on_hub = Some((host.clone(), secret));
+    }
+}
+
+pub fn secret_target(secret: &StoredLogin) -> Target {
+    secret
+        .meta
+        .target(if secret.meta.namespace == HOSTS_NAMESPACE {
+            Kind::Secret
+        } else {
+            Kind::HubSecret
+        })
+}
+
+/// What would put the Secret's old content back.
+fn synced_by(secret: &StoredLogin) -> Option<String> {
+    let owner = secret
+        .meta
+        .owners
+        .iter()
+        .find(|owner| owner.kind != "BareMetalHost");
+    gitops_owner(&secret.meta).or(owner.map(|owner| format!("{} {}", owner.kind, owner.name)))
+}
+
 fn parts<'a>(
     fleet: &'a Fleet,
     host: &'a Subject,
 ) -> Option<(&'a BmcAddress, &'a StoredLogin, &'a Login)> {
-    let secret = fleet.stored(host.host().bmc_secret.as_ref()?)?;
+    let secret = match &host.on_hub {
+        Some((_, secret)) if !has_own_bmc(host) => secret,
+        _ => fleet.stored(host.host().bmc_secret.as_ref()?)?,
+    };
     Some((host.address.as_ref()?, secret, secret.login.as_ref()?))
 }
 
@@ -64,7 +110,20 @@ pub fn account<'a>(fleet: &'a Fleet, host: &'a Subject) -> Result<Account<'a>, F
     let spare = fleet.stored(&spare_name);
     let mut secrets: Vec<_> = users.iter().map(|(_, (_, secret, _))| *secret).collect();
     secrets.sort_by_key(|secret| &secret.meta.name);
-    secrets.dedup_by_key(|secret| &secret.meta.name);
+    // The cluster's own come first, since the hub's may be out of date.
+    let copies = users
+        .iter()
+        .filter_map(|(host, _)| Some(&host.on_hub.as_ref()?.1));
+    secrets.extend(copies.filter(|copy| {
+        copy.login
+            .as_ref()
+            .is_some_and(|own| own.username == login.username)
+    }));
+    let secrets = Vec::from_iter(
+        secrets
+            .into_iter()
+            .unique_by(|secret| (&secret.meta.namespace, &secret.meta.name)),
+    );
     let mut logins = secrets.iter().filter_map(|secret| secret.login.as_ref());
     Ok(Account {
         address: users
@@ -103,7 +162,7 @@ pub fn other_copies(
             unknown.0
         )),
     };
-    let hub = hub.known().ok().flatten().map(|name| format!("A hub installed this cluster as {name}, and has its own copy of BMC logins. If its host is attached, the old password may lock the account."));
+    let hub = hub.known().ok().flatten().map(|name| format!("A hub installed this cluster as {name}, and has its own copy of BMC logins. If its host is attached, the old password may lock the account. With --hub-kubeconfig, that copy is changed too."));
     let next = match source {
         Source::Generated => {
             "Choose the password yourself, give it with --new-password-file, and put it there too."
@@ -128,10 +187,31 @@ impl Account<'_> {
         self.hosts.iter().flat_map(of_host).collect()
     }
 
-    pub fn is_attached(&self) -> bool {
+    /// The hosts that the cluster's own Metal3 manages.
+    pub fn managed(&self) -> impl Iterator<Item = &Subject> {
         self.hosts
             .iter()
-            .all(|subject| !subject.host().detach_asked)
+            .copied()
+            .filter(|subject| has_own_bmc(subject))
+    }
+
+    /// The Secrets to write. One on the hub that a sync would put back is left to its source.
+    pub fn written(&self) -> impl Iterator<Item = &StoredLogin> {
+        self.secrets
+            .iter()
+            .copied()
+            .filter(|secret| !secret_target(secret).kind.is_on_hub() || synced_by(secret).is_none())
+    }
+
+    pub fn is_insecure(&self) -> bool {
+        self.hosts.iter().all(|subject| match &subject.on_hub {
+            Some((host, _)) if !has_own_bmc(subject) => host.bmc_insecure,
+            _ => subject.host().bmc_insecure,
+        })
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.managed().all(|subject| !subject.host().detach_asked)
     }
     /// Everything that is known to stand in the way before any BMC is asked.
     pub fn obstacles(&self, fleet: &Fleet, open: &Operations, source: Source) -> Vec<Finding> {
@@ -163,7 +243,15 @@ impl Account<'_> {
                 "Rename or delete it.",
             ));
         }
-        for subject in &self.hosts {
+        for (host, _) in self
+            .hosts
+            .iter()
+            .filter_map(|subject| subject.on_hub.as_ref())
+            .filter(|(host, _)| on_bmc && !host.detach_asked)
+        {
+            found.push(Finding::blocker(Code::HubUnsafe, format!("The hub's host {} is not detached, so the hub would go on using the old password, and could lock the account.", host.meta.name), "Wait until the hub has installed it, and has detached it."));
+        }
+        for subject in self.managed() {
             let (name, mut registration) = (subject.name(), subject.registration.clone());
             let host = &mut registration.host;
             host.detach_asked = stays_detached(host);
@@ -192,8 +280,14 @@ impl Account<'_> {
     ) -> Option<Finding> {
         let name = &secret.meta.name;
         let outside = |other: &&Subject| {
-            other.host().bmc_secret.as_ref() == Some(name)
-                && self.hosts.iter().all(|own| own.name() != other.name())
+            let uses_it = match secret_target(secret).kind.is_on_hub() {
+                true => other
+                    .on_hub
+                    .as_ref()
+                    .is_some_and(|(_, own)| own.meta.name == *name),
+                false => other.host().bmc_secret.as_ref() == Some(name),
+            };
+            uses_it && self.hosts.iter().all(|own| own.name() != other.name())
         };
         if let Some(other) = fleet.subjects.iter().find(outside) {
             return Some(Finding::blocker(
@@ -215,13 +309,7 @@ impl Account<'_> {
                 "Give the host a Secret that can be changed.",
             ));
         }
-        let synced = secret
-            .meta
-            .owners
-            .iter()
-            .find(|owner| owner.kind != "BareMetalHost")
-            .map(|owner| format!("{} {}", owner.kind, owner.name));
-        let owner = gitops_owner(&secret.meta).or(synced)?;
+        let owner = synced_by(secret)?;
         // A generated password would then be lost for good.
         Some(Finding::new(
             source == Source::Generated,
@@ -272,6 +360,7 @@ mod tests {
 
     fn meta(name: &str) -> Meta {
         Meta {
+            namespace: HOSTS_NAMESPACE.into(),
             name: name.into(),
             ..Meta::default()
         }

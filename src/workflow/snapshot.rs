@@ -5,12 +5,12 @@ use crate::domain::iso::checks::IsoSurvey;
 use crate::domain::network::naming;
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey};
-use crate::model::{Fact, Finding, NodeReport, Plan, Rebuild, Server};
+use crate::model::{Fact, Finding, Host, NodeReport, Plan, Rebuild, Server};
 
 /// What is read for one node, beyond the survey of the cluster.
 #[derive(Default)]
 pub struct Snapshot {
-    /// The server that a pair's fencing Secret names, or that `onboard` has stored with no Metal3.
+    /// The server that a pair's fencing Secret or the hub names, or that `onboard` has stored with no Metal3.
     pub stored_row: Option<Server>,
     /// Why the Secrets below could not be read, if they could not.
     pub unreadable: Option<Finding>,
@@ -23,6 +23,8 @@ pub struct Snapshot {
     pub sibling_reports: Option<Vec<NodeReport>>,
     pub for_plan: ForPlan,
     pub iso: IsoSurvey,
+    /// The hosts of all the hub's clusters. They are read only if another server is named.
+    pub hub_hosts: Fact<Vec<Host>>,
 }
 
 /// What is read only once a first plan has shown that it matters.

@@ -4,10 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use itertools::Itertools;
 
 use crate::adapter::Cluster;
+use crate::adapter::hub::HubCluster;
 use crate::adapter::kubeconfig::{self, Context, Source};
 use crate::cli::render::ui::{Ui, findings, wrap};
+use crate::domain::hub::spoke::Spoke;
 use crate::model::quoted;
 use crate::service::{Failure, Notice, Options, Service};
 
@@ -34,6 +37,20 @@ pub struct ClusterArgs {
     /// The kubeconfig of a separate Cluster API management cluster
     #[arg(long, global = true, value_name = "FILE")]
     management_kubeconfig: Option<PathBuf>,
+    /// The kubeconfig of the ACM or MCE hub that has the cluster, its login and its servers
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        conflicts_with = "management_kubeconfig"
+    )]
+    hub_kubeconfig: Option<PathBuf>,
+    /// The cluster's name on that hub [default for `status`, `check`, `backup` and `runs`: every cluster]
+    #[arg(long = "cluster", global = true, value_name = "NAME")]
+    hub_cluster: Option<String>,
+    /// That cluster, where a list of the hub's clusters has given it already.
+    #[arg(skip)]
+    found: Option<(HubCluster, Spoke)>,
 }
 
 impl ClusterArgs {
@@ -46,6 +63,13 @@ impl ClusterArgs {
         let flags = [
             ("--kubeconfig", path),
             ("--management-kubeconfig", management),
+            (
+                "--hub-kubeconfig",
+                self.hub_kubeconfig
+                    .as_ref()
+                    .map(|path| path.display().to_string()),
+            ),
+            ("--cluster", self.hub_cluster.clone()),
             ("--context", self.context.first().cloned()),
             ("--as", self.impersonate.clone()),
         ];
@@ -72,12 +96,17 @@ impl ClusterArgs {
             impersonate: self.impersonate.clone(),
             impersonate_groups: self.impersonate_groups.clone(),
             management: self.management_kubeconfig.clone(),
+            text: None,
         }
     }
 
     /// One context for each cluster in the kubeconfigs.
     pub fn all_contexts(&self) -> Result<Vec<Context>, Failure> {
         kubeconfig::contexts(&self.source()).map_err(unusable)
+    }
+
+    pub fn has_hub(&self) -> bool {
+        self.hub_kubeconfig.is_some() || self.hub_cluster.is_some()
     }
 
     pub fn is_folder(&self) -> bool {
@@ -92,14 +121,96 @@ impl ClusterArgs {
         }
     }
 
-    /// Reads the kubeconfig, and dials nothing.
+    /// The login flags apply to the hub, unless the cluster has a kubeconfig of its own.
+    async fn hub(&self) -> Result<Option<HubCluster>, Failure> {
+        let Some(path) = self.hub_kubeconfig.clone() else {
+            return match self.hub_cluster {
+                Some(_) => Err(Failure::bad_input(
+                    "--cluster names a cluster on a hub, and needs --hub-kubeconfig",
+                )
+                .hint("to choose a cluster of a kubeconfig, use --context")),
+                None => Ok(None),
+            };
+        };
+        let login = if self.kubeconfig.is_some() {
+            Source::default()
+        } else {
+            self.source()
+        };
+        let opened = HubCluster::open(Source {
+            kubeconfig: Some(path),
+            ..login
+        })
+        .await;
+        opened.map(Some).map_err(|why| {
+            Failure::bad_input(format!("the hub's kubeconfig cannot be used: {why}"))
+        })
+    }
+
+    /// Each cluster of the hub with its name, if a hub is given and no cluster is.
+    pub async fn hub_fleet(&self) -> Result<Option<Vec<(String, Self)>>, Failure> {
+        if self.hub_cluster.is_some() || self.kubeconfig.is_some() {
+            return Ok(None);
+        }
+        let Some(hub) = self.hub().await? else {
+            return Ok(None);
+        };
+        let all = hub.spokes("").await.map_err(Failure::refused)?;
+        if all.is_empty() {
+            return Err(Failure::refused("the hub has no installed cluster"));
+        }
+        let counts = all.iter().counts_by(|spoke| spoke.name.clone());
+        let each = |spoke: Spoke| {
+            let name = if counts[&spoke.name] > 1 {
+                spoke.full_name()
+            } else {
+                spoke.name.clone()
+            };
+            (
+                name.clone(),
+                Self {
+                    hub_cluster: Some(name),
+                    found: Some((hub.clone(), spoke)),
+                    ..self.clone()
+                },
+            )
+        };
+        Ok(Some(all.into_iter().map(each).collect()))
+    }
+
+    async fn open_through_hub(&self) -> Result<Option<Cluster>, Failure> {
+        let (hub, spoke) = match self.found.clone() {
+            Some(found) => found,
+            None => {
+                let Some(hub) = self.hub().await? else {
+                    return Ok(None);
+                };
+                let name = self.hub_cluster.as_ref().ok_or_else(|| {
+                    Failure::bad_input("this command works on one cluster of the hub")
+                        .hint("name it with --cluster NAME")
+                })?;
+                let spoke = hub.spoke(name).await.map_err(Failure::refused)?;
+                (hub, spoke)
+            }
+        };
+        hub.reach(spoke, self.kubeconfig.as_ref().map(|_| self.source()))
+            .await
+            .map(Some)
+            .map_err(Failure::refused)
+    }
+
+    /// Reads the kubeconfig. It dials nothing, unless the cluster is reached through a hub.
     pub async fn open(&self) -> Result<Cluster, Failure> {
-        if self.context.len() > 1 || self.is_folder() {
+        let uses_files = self.hub_kubeconfig.is_none() || self.kubeconfig.is_some();
+        if self.context.len() > 1 || (uses_files && self.is_folder()) {
             return Err(Failure::bad_input(
                 "this command works on one cluster. Only `status`, `check`, `backup` and `runs` take more than one --context, or a folder of kubeconfigs",
             ));
         }
-        Cluster::open(self.source()).await.map_err(unusable)
+        match self.open_through_hub().await? {
+            Some(cluster) => Ok(cluster),
+            None => Cluster::open(self.source()).await.map_err(unusable),
+        }
     }
 
     /// The service on that cluster, with its notices on stderr.

@@ -111,8 +111,8 @@ pub struct DryRunArgs {
     /// Print the plan, and change nothing. It prints the manifests too
     #[arg(long)]
     pub dry_run: bool,
-    /// Also save the manifests there, with a kustomization
-    #[arg(long, value_name = "DIR", requires = "dry_run")]
+    /// Also save the manifests there, with a kustomization. A real run through a hub writes its patches for Git there
+    #[arg(long, value_name = "DIR")]
     pub output_dir: Option<PathBuf>,
     /// Also save the plan in this new file, for `replace-node apply`. It contains no secret
     #[arg(long, value_name = "FILE", requires = "dry_run")]

@@ -223,7 +223,7 @@ pub async fn run(args: BackupArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         terms: args.backups.terms()?,
         ..args.etcd.options()
     };
-    if let contexts @ Some(_) = args.fleet.contexts(cluster)? {
+    if let contexts @ Some(_) = args.fleet.contexts(cluster).await? {
         let (options, stop) = (
             Options {
                 folder_for_each_cluster: true,

@@ -72,7 +72,7 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         }
         Ok::<_, Failure>(report)
     };
-    let contexts = args.fleet.contexts(cluster)?;
+    let contexts = args.fleet.contexts(cluster).await?;
     if contexts.is_none() && ui.format != Format::Prometheus {
         let report = check(&cluster.service(options, ui).await?).await?;
         ui.result(&report, || text(&report) + &recovery_text(&report));

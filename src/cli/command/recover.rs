@@ -231,7 +231,10 @@ async fn run(args: CommonArgs, mut flags: RecoveryFlags, cluster: &ClusterArgs, 
     // A recovery that has begun is finished, whatever the time.
     session.service.options.terms.stop_starting_at = None;
     let bmcs = Request {
-        inventory: inventory_file::load_given(&flags.request.inventory)?,
+        inventory: session
+            .service
+            .with_hub_inventory(inventory_file::load_given(&flags.request.inventory)?)
+            .await?,
         bmc: BmcAccess {
             trust: flags.request.trust.clone(),
             ..BmcAccess::default()

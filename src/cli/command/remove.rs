@@ -43,7 +43,9 @@ pub async fn run(args: RemoveArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         .as_deref()
         .map(inventory_file::load_names)
         .transpose()?;
-    let session = Session::open(cluster, args.run, ui).await?;
+    let session = Session::open(cluster, args.run, ui)
+        .await?
+        .writing_commits_to(args.dry_run.output_dir.as_ref());
     let names = match &listed {
         Some(listed) => session.service.workers_not_in(listed).await?,
         None => {

@@ -120,7 +120,9 @@ pub async fn replace(args: ReplaceArgs, cluster: &ClusterArgs, ui: Ui) -> Outcom
         },
         ..given
     };
-    let mut session = Session::open(cluster, args.run, ui).await?;
+    let mut session = Session::open(cluster, args.run, ui)
+        .await?
+        .writing_commits_to(args.dry_run.output_dir.as_ref());
     session.purpose.again = args.again;
     if args.keep_name {
         request.new.name = Some(session.service.full_name(request.node.clone()).await?);

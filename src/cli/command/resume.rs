@@ -30,6 +30,9 @@ pub struct ResumeArgs {
     /// Print the plan, the steps that are left and what the flags would amend, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Where a run through a hub writes its patches for Git [default: ./RUN-commits]
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
     /// The node was Ready when the plan was made and has died since, so do not wait for its drain
     #[arg(long)]
     node_is_dead: bool,
@@ -86,7 +89,9 @@ pub async fn resume(args: ResumeArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome 
         (request.bmc.login, request.old.login) = (None, None);
     }
     let amendment = (amend || request.amends()).then_some(&request);
-    let session = Session::open(cluster, args.run, ui).await?;
+    let session = Session::open(cluster, args.run, ui)
+        .await?
+        .writing_commits_to(args.output_dir.as_ref());
     let wanted = args.node.as_deref();
     if let Some(open) = session.service.resumed_recovery(wanted, amendment).await? {
         return recovery::carry_on(&session, open, args.dry_run).await;

@@ -78,7 +78,7 @@ async fn in_fleet(service: &Service) -> Result<Found, Failure> {
 
 pub async fn list(args: RunsArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
     let options = Options::default();
-    if let contexts @ Some(_) = args.fleet.contexts(cluster)? {
+    if let contexts @ Some(_) = args.fleet.contexts(cluster).await? {
         return fleet::run(
             contexts,
             (cluster, &options, ui),

@@ -62,7 +62,7 @@ async fn show(args: &StatusArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         etcd_direct: args.etcd_direct,
         ..Options::default()
     };
-    let contexts = args.fleet.contexts(cluster)?;
+    let contexts = args.fleet.contexts(cluster).await?;
     if contexts.is_some() || ui.format == Format::Prometheus {
         let ask = async |service: &Service| in_fleet(service, &args.monitor, ui).await;
         return fleet::run(contexts, (cluster, &options, ui), ROUND, ask).await;

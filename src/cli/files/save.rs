@@ -61,17 +61,32 @@ fn may_write(path: &Path) -> io::Result<bool> {
     }
 }
 
-/// Writes a file for each manifest, and a `kustomization.yaml` that lists them.
-pub fn save(dir: &Path, manifests: &[Value]) -> Result<(), Failure> {
-    save_with_patches(dir, manifests, &[])
-}
-
-/// As `save`. Patches are partial objects, so the kustomization never offers them to `oc apply`.
+/// Writes a file for each manifest, and a `kustomization.yaml` that lists them. Patches are partial
+/// objects, so the kustomization never offers them to `oc apply`.
 pub fn save_with_patches(
     dir: &Path,
     manifests: &[Value],
     patches: &[Value],
 ) -> Result<(), Failure> {
+    write_all(dir, kustomized(manifests, patches)?)
+}
+
+/// The same, with files for Git that the kustomization does not list. Each is a name and its text.
+pub fn save_with_commits(
+    dir: &Path,
+    manifests: &[Value],
+    commits: impl Iterator<Item = (String, String)>,
+) -> Result<(), Failure> {
+    let mut files = kustomized(manifests, &[])?;
+    files.extend(commits.map(|(name, text)| File {
+        name,
+        text,
+        mode: 0o600,
+    }));
+    write_all(dir, files)
+}
+
+fn kustomized(manifests: &[Value], patches: &[Value]) -> Result<Vec<File>, Failure> {
     let mut files =
         (manifests.iter().map(|object| File::of(object, ""))).collect::<Result<Vec<_>, _>>()?;
     let mut kustomization = json!({
@@ -98,6 +113,10 @@ pub fn save_with_patches(
         mode: 0o644,
     });
 
+    Ok(files)
+}
+
+fn write_all(dir: &Path, files: Vec<File>) -> Result<(), Failure> {
     let cannot = |error| format!("{} cannot be written: {error}", dir.display());
     let (mut seen, mut foreign) = (HashSet::new(), Vec::new());
     for file in &files {

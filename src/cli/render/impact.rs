@@ -75,6 +75,19 @@ pub fn on_servers(plan: &Plan) -> Vec<(&'static str, String)> {
             format!("disk {} of {server}, BMC {}", new.root, new.bmc.authority()),
         ));
     }
+    lines.extend(plan.hosted().map(|own| {
+        (
+            "Erase",
+            format!(
+                "the installation disk of {}",
+                own.spares
+                    .iter()
+                    .map(|spare| spare.hostname.as_str())
+                    .collect::<Vec<_>>()
+                    .join(" or ")
+            ),
+        )
+    }));
     let hosts = plan.hosts().iter().map(|host| match &host.root {
         Some(root) => format!("disk {root} of {}", host.name),
         None => format!("the root disk of {}", host.name),
@@ -104,7 +117,7 @@ pub fn on_servers(plan: &Plan) -> Vec<(&'static str, String)> {
 pub fn ahead(plan: &Plan, run: &Journal) -> String {
     let is_done = |label| match label {
         POWER_OFF => run.old_server_is_fenced() || run.server_is_shut_down(),
-        _ => [Step::Install, Step::AwaitNodes]
+        _ => [Step::Install, Step::AwaitNodes, Step::AwaitAgent]
             .iter()
             .any(|step| run.finished.contains(step)),
     };

@@ -71,11 +71,32 @@ pub fn with_cluster(text: &str, cluster: &Flags) -> String {
     if cluster.is_empty() {
         return text.into();
     }
-    let add = |command: &str| {
-        let is_own = command.split(' ').take(2).contains(&OWN);
-        let flags = cluster
+    let value = |wanted: &str| {
+        cluster
             .iter()
-            .filter(|(flag, _)| is_own || *flag != "--management-kubeconfig");
+            .find(|(flag, _)| *flag == wanted)
+            .map(|(_, value)| value.clone())
+    };
+    // `oc` cannot reach a cluster through its hub, and must not fall back on its current context.
+    let of_oc = match (value("--hub-kubeconfig"), value("--kubeconfig")) {
+        (Some(_), None) => vec![("--kubeconfig", "CLUSTER_KUBECONFIG".into())],
+        _ => Vec::from_iter(
+            cluster
+                .iter()
+                .filter(|(flag, _)| {
+                    !["--management-kubeconfig", "--hub-kubeconfig", "--cluster"].contains(flag)
+                })
+                .cloned(),
+        ),
+    };
+    let add = |command: &str| {
+        if let Some(hub) =
+            value("--hub-kubeconfig").filter(|_| command.contains(" HUB_KUBECONFIG "))
+        {
+            return command.replace("HUB_KUBECONFIG", &quoted(&hub));
+        }
+        let is_own = command.split(' ').take(2).contains(&OWN);
+        let flags = if is_own { cluster } else { &of_oc }.iter();
         let mut needless = [
             " --kubeconfig",
             " --context",

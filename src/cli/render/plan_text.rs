@@ -7,11 +7,12 @@ use itertools::Itertools;
 use super::impact;
 use super::setting::Setting;
 use super::ui::{self, row, wrap};
+use crate::domain::hub::commits;
 use crate::domain::objects::kubernetes::CARRIED;
 use crate::domain::objects::{Raw, render};
 use crate::model::{
-    Batch, Code, Fence, Finding, Group, Job, Labels, New, Old, Plan, Step, Taint, Target, Time,
-    all_of, span,
+    Batch, Code, Fence, Finding, Group, HostedPlan, HubPlan, HubRoute, Job, Labels, New, Old, Plan,
+    Step, Taint, Target, Time, all_of, span,
 };
 use crate::service::order;
 
@@ -130,6 +131,7 @@ fn new_side(plan: &Plan, new: &New) -> String {
                 .filter(|_| new.host_manifest.is_none())
                 .map_or(new.host.as_str(), |_| "none"),
             match (&new.spare, new.inspects_again) {
+                (None, _) if new.hub.is_some() => " (on the hub)",
                 (None, _) if new.iso.is_some() && new.host_manifest.is_some() =>
                     " (unmanaged, with no BMC)",
                 (None, _) => "",
@@ -142,6 +144,10 @@ fn new_side(plan: &Plan, new: &New) -> String {
     text += &row("Server", server);
     if let Some(comparison) = &new.comparison {
         text += &match comparison.differences.as_deref() {
+            None if new.hub.is_some() => row(
+                "Hardware",
+                "not compared, since the hub installs the server as soon as it has booted",
+            ),
             None if new.iso.is_some() => row(
                 "Hardware",
                 "its CPUs and memory are checked once it has booted the ISO",
@@ -229,6 +235,67 @@ fn metadata(labels: &Labels, taints: &[Taint]) -> String {
     let rows = [("Labels", labels), ("Taints", taints.iter().join(" "))];
     let shown = rows.iter().filter(|(_, text)| !text.is_empty());
     shown.map(|(label, text)| row(label, text)).collect()
+}
+
+fn hosted_side(hosted: &HostedPlan) -> String {
+    let agents = hosted
+        .spares
+        .iter()
+        .map(|own| format!("{} ({})", own.agent.name, own.hostname));
+    format!(
+        "New node\n{}{}{}",
+        row(
+            "Made by",
+            format!("{}, in place of {}", hosted.pool, hosted.machine)
+        ),
+        row("Agent", agents.format(" or ").to_string()),
+        metadata(&hosted.labels, &hosted.taints)
+    )
+}
+
+fn hub_side(plan: &Plan, hub: &HubPlan) -> String {
+    let host = hub.host.iter().map(|host| format!("host {}", host.name));
+    let deleted = all_of(host.chain(hub.agents.iter().chain(&hub.parts).map(Target::to_string)));
+    let mut text = format!("On the hub, in namespace {}\n", hub.namespace)
+        + &row(
+            if plan.hosted().is_some() {
+                "Kept off"
+            } else {
+                "Deleted"
+            },
+            if deleted.is_empty() {
+                "nothing"
+            } else {
+                &deleted
+            },
+        );
+    if let HubRoute::Instance { instance, .. } = &hub.route {
+        text += &row("Changed", instance.to_string());
+    }
+    text += &row(
+        "Git",
+        match hub.route.git() {
+            Some(git) => format!(
+                "the run writes a patch for each of these commits, and waits until you have pushed it to {git}: {}",
+                all_of(commits::changes(plan))
+            ),
+            None => "no commit is needed".into(),
+        },
+    );
+    text.extend(
+        plan.set()
+            .filter(|_| plan.successor().is_some())
+            .map(|own| {
+                row(
+                    "Pool",
+                    format!(
+                        "{} ends with one replica less, since the hub's new Machine has no owner",
+                        own.set
+                    ),
+                )
+            }),
+    );
+    text
 }
 
 pub fn pool_change(group: &Group) -> String {
@@ -336,6 +403,8 @@ fn with_steps_done(
         text += "New node\n";
         text += &new_side(plan, new);
     }
+    text.extend(plan.hosted().map(hosted_side));
+    text.extend(plan.hub().map(|hub| hub_side(plan, hub)));
     text.extend(plan.group().map(group_side));
     text.extend(plan.batch().map(batch_side));
     text += "Steps\n";

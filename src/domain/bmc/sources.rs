@@ -4,7 +4,7 @@ use secrecy::SecretString;
 
 use crate::domain::survey::chain::Chain;
 use crate::model::{
-    BmcAddress, Facts, Finding, Host, HostName, Login, Request, Server, System, Trust, named,
+    BmcAddress, Fact, Facts, Finding, Host, HostName, Login, Request, Server, System, Trust, named,
     nearest,
 };
 
@@ -111,6 +111,8 @@ pub fn replacement<'a>(
         .new
         .with
         .as_ref()
+        // A NodePool takes an Agent, whose server is not ours to look at.
+        .filter(|_| !matches!(&facts.hub, Fact::Present(hub) if hub.hosted.is_some()))
         .filter(|with| with.as_str() != request.node.as_str())
     else {
         return Ok(Named::default());

@@ -2,7 +2,7 @@
 
 use crate::model::{
     Ceph, CephPlan, CephPool, Check, Code, Decision, Done, Fact, Finding, Guard, Mon, Osd, Pending,
-    Plan, PlannedOsd, Power, Rebuild, Situation, Step, Target, Time, all_of, minutes, span, wait,
+    Plan, PlannedOsd, Power, Rebuild, Situation, Target, Time, all_of, minutes, span, wait,
 };
 use std::net::IpAddr;
 use std::time::Duration;
@@ -333,7 +333,7 @@ pub fn mon_store_at_risk(ceph: &Ceph, hostname: &str) -> Option<String> {
 /// Whether [`mon_store_kept`] has anything to ask.
 pub fn guards_install(s: Situation) -> bool {
     let same_server = s.successor().is_ok_and(|new| new.same_server);
-    s.step == Step::Install && same_server && s.plan().ceph().is_some()
+    s.step == s.plan().installation() && same_server && s.plan().ceph().is_some()
 }
 
 pub fn mon_store_kept(s: Situation) -> Result<(), Pending> {

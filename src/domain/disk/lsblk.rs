@@ -44,6 +44,7 @@ fn device(raw: &Value) -> BlockDevice {
         root: any("/mountpoint", &["/boot", "/sysroot"]),
         bootable: any("/label", &["boot"]),
         content: parts.iter().find_map(|part| part.some_text("/fstype")),
+        is_partitioned: any("/type", &["part"]),
         multipath: any("/type", &["mpath"]),
         map: parts
             .iter()

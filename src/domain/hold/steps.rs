@@ -54,6 +54,10 @@ pub fn in_force(s: Situation, hold: &Hold) -> Result<bool, Pending> {
             pinned(facts.hosts.all()?, target).is_some_and(|host| host.detach_asked)
         }
         Change::Cordoned => pinned(facts.nodes.all()?, target).is_some_and(|node| node.cordoned),
+        Change::Annotated { key } if target.kind == Kind::Agent => pinned(&s.hub()?.agents, target)
+            .is_some_and(|agent| agent.meta.annotation(key).is_some()),
+        Change::LabelRemoved { key, .. } => pinned(&s.hub()?.agents, target)
+            .is_some_and(|agent| !agent.meta.labels.contains_key(key)),
         Change::Annotated { key } => pinned(facts.nodes.all()?, target)
             .is_some_and(|node| node.meta.annotation(key).is_some()),
         Change::AnnotationRemoved { key, .. } => {

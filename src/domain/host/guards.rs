@@ -48,7 +48,7 @@ pub fn still_free(s: Situation) -> Decision {
     let Some(new) = s
         .plan()
         .successor()
-        .filter(|new| new.iso.is_none() && !s.installing())
+        .filter(|new| new.is_by_metal3() && !s.installing())
     else {
         return Ok(String::new());
     };

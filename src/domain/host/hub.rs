@@ -1,5 +1,4 @@
-//! A cluster that an ACM hub installed. The hub has a host of its own for each node, which we
-//! cannot see or change.
+//! A cluster that an ACM hub installed, in a run that leaves the hub as it is.
 
 use crate::domain::objects::metal3::DETACHED;
 use crate::domain::survey::assessment::Assessment;
@@ -54,6 +53,6 @@ pub fn warn(out: &mut Assessment, hub: &Fact<String>, chain: &Chain, new: Option
     out.warn(
         Code::HubRecord,
         format!("A hub installed this cluster. Its BareMetalHost {cluster}/{name} and its Agent, made from ClusterInstance {cluster}, will describe a node that is gone.{danger}"),
-        format!("{before} {after}"),
+        format!("With --hub-kubeconfig FILE --cluster {cluster}, a run does all of the following by itself. {before} {after}"),
     );
 }

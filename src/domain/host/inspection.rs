@@ -115,7 +115,7 @@ pub fn discard_host(s: Situation) -> Result<(), Pending> {
     let Some(new) = s
         .plan()
         .successor()
-        .filter(|new| new.spare.is_none() && new.iso.is_none())
+        .filter(|new| new.spare.is_none() && new.is_by_metal3())
     else {
         return Ok(());
     };

@@ -97,7 +97,7 @@ pub fn all(plan: &Plan, credentials: &Credentials) -> Vec<Value> {
             .flat_map(|group| of_group(group, credentials))
             .collect();
     };
-    if new.iso.is_some() {
+    if !new.is_by_metal3() {
         return [&new.host_manifest, &new.machine_manifest]
             .into_iter()
             .flatten()

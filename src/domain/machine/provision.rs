@@ -220,7 +220,12 @@ pub fn install(s: Situation) -> Decision {
             Installer::Set(_) => claim_through_set(s, host)?,
             Installer::Machine(_) => return act(Action::CreateMachine),
             Installer::Host(_) => return act(Action::Deploy(host.target())),
-            Installer::Nobody | Installer::Iso(_) | Installer::Pool | Installer::Earlier(_) => {
+            Installer::Nobody
+            | Installer::Iso(_)
+            | Installer::Hub(_)
+            | Installer::NodePool(_)
+            | Installer::Pool
+            | Installer::Earlier(_) => {
                 return Err(lacks("new"));
             }
         }

@@ -164,7 +164,10 @@ pub fn delete_old(s: Situation) -> Decision {
         return delete_machine(s, machine);
     }
     // A health check, or a person, may have deleted it before the set was scaled down.
-    if let Some(own) = s.plan().set().filter(|_| s.plan().successor().is_none())
+    if let Some(own) = s
+        .plan()
+        .set()
+        .filter(|_| s.plan().successor().is_none_or(|new| new.hub.is_some()))
         && let Some(set) =
             pinned(s.facts.pools.all()?, &own.set).filter(|set| set.count == own.replicas)
     {

@@ -144,8 +144,10 @@ pub struct Predecessor<'a> {
     pub facts: &'a Facts,
     /// The content of its host's network Secret.
     pub secret: Option<&'a SecretString>,
-    /// The Secret that has that content for a node with no host.
-    pub stored_in: Option<&'a String>,
+    /// The object that has that content for a node whose host has none.
+    pub stored_in: Option<String>,
+    /// The installer finds each NIC by its MAC, and gives it the name that the data uses.
+    pub renames_nics: bool,
     /// Both nodes will be up at once.
     pub stays_up: bool,
 }
@@ -161,7 +163,7 @@ impl Predecessor<'_> {
     fn carried(&self, name: &str, server: &Described, mac: Mac) -> Result<Settings, Finding> {
         let text = self.secret.ok_or_else(|| {
             unfit(format!(
-                "The old host's Secret {name} is gone, or has no nmstate key."
+                "The old host's {name} is gone, or has no nmstate key."
             ))
         })?;
         if self.stays_up && !desired(text.expose_secret()).static_addresses.is_empty() {
@@ -172,7 +174,7 @@ impl Predecessor<'_> {
             Err(_) if server.chosen.same_server && old_mac == Some(mac) => text.clone(),
             mapped => mapped?.into(),
         };
-        Ok(Settings::data(&format!("Secret {name}"), mapped))
+        Ok(Settings::data(name, mapped))
     }
 
     /// `is_own` says that the uplink was read from the old node itself.
@@ -281,8 +283,8 @@ impl Predecessor<'_> {
             .host
             .and_then(|host| host.network_secret.as_ref())
         {
-            Some(name) => self.carried(name, server, mac)?,
-            None if let Some(name) = self.stored_in.filter(|_| self.secret.is_some()) => {
+            Some(name) => self.carried(&format!("Secret {name}"), server, mac)?,
+            None if let Some(name) = self.stored_in.as_ref().filter(|_| self.secret.is_some()) => {
                 self.carried(name, server, mac)?
             }
             None => self.observed(out, server, mac)?,
@@ -305,7 +307,7 @@ impl Predecessor<'_> {
         let recorded = server
             .host
             .is_some_and(|host| !host.hardware.nics.is_empty());
-        if !nics.is_empty() && !recorded && !server.chosen.same_server {
+        if !nics.is_empty() && !recorded && !self.renames_nics && !server.chosen.same_server {
             let evidence = format!(
                 "The network settings name {}, and what the new server calls its NICs is not known until it is inspected.",
                 all_of(nics)

@@ -21,7 +21,7 @@ pub struct Expected<'a> {
     pub name: &'a NodeName,
     /// From inspection. What a Node says of itself is no evidence.
     pub addresses: &'a [IpAddr],
-    /// When its Machine or its host was made, or its live system had the go-ahead, by the API server's clock.
+    /// When its Machine, its host or its Agent was made, or its live system had the go-ahead, by the API server's clock.
     pub not_before: Time,
     pub node_exists: bool,
     /// Its Node exists and is not Ready, as when the kubelet's certificate has lapsed.
@@ -42,8 +42,13 @@ impl<'a> Expected<'a> {
                 now: s.facts.now,
             });
         }
-        let (addresses, made) = match (s.journal.go_ahead(), s.new_host()?) {
-            (Some((given, at)), _) => (&given.addresses, at),
+        let recorded = s
+            .journal
+            .go_ahead()
+            .map(|(given, at)| (&given.addresses, at))
+            .or(s.journal.agent_addresses());
+        let (addresses, made) = match (recorded, s.new_host()?) {
+            (Some(recorded), _) => recorded,
             (None, Some(host)) => (
                 &host.hardware.addresses,
                 s.new_machine()?

@@ -11,8 +11,9 @@ use itertools::Itertools;
 const KUBEVIRT: &str = "kubevirt.io";
 /// Keys under these domains are set by the kubelet, a cloud, NFD, OVN, the machine config
 /// operator, KubeVirt or a storage driver, each of which will describe the new node itself.
-const OWNED_DOMAINS: [&str; 10] = [
+const OWNED_DOMAINS: [&str; 11] = [
     KUBEVIRT,
+    "hypershift.openshift.io",
     "beta.kubernetes.io",
     "node.kubernetes.io",
     "volumes.kubernetes.io",

@@ -21,22 +21,37 @@ pub struct Resource {
 
 pub fn resource(kind: Kind) -> Resource {
     use Kind::*;
+    const ASSISTED: &str = "agent-install.openshift.io";
+    const HYPERSHIFT: &str = "hypershift.openshift.io";
     const CONFIG: &str = "config.openshift.io";
     const OPERATOR: &str = "operator.openshift.io";
     const LATEST: &str = CAPI_VERSIONS[0];
     let (group, version, plural) = match kind {
-        BareMetalHost => ("metal3.io", "v1alpha1", "baremetalhosts"),
+        Agent => (ASSISTED, "v1beta1", "agents"),
+        AgentMachine => (
+            "capi-provider.agent-install.openshift.io",
+            "v1beta1",
+            "agentmachines",
+        ),
+        Application => ("argoproj.io", "v1alpha1", "applications"),
+        BareMetalHost | HubHost => ("metal3.io", "v1alpha1", "baremetalhosts"),
         BgpAdvertisement => ("metallb.io", "v1beta1", "bgpadvertisements"),
         BgpPeer => ("metallb.io", "v1beta2", "bgppeers"),
         CapiCluster => (CAPI_GROUP, LATEST, "clusters"),
         CapiHealthCheck => (CAPI_GROUP, LATEST, "machinehealthchecks"),
-        CapiMachine => (CAPI_GROUP, LATEST, "machines"),
+        CapiMachine | HubMachine => (CAPI_GROUP, LATEST, "machines"),
         CapiMachineSet => (CAPI_GROUP, LATEST, "machinesets"),
         CephBlockPool => ("ceph.rook.io", "v1", "cephblockpools"),
         CephCluster => ("ceph.rook.io", "v1", "cephclusters"),
         CephFilesystem => ("ceph.rook.io", "v1", "cephfilesystems"),
         CephObjectStore => ("ceph.rook.io", "v1", "cephobjectstores"),
         CertificateSigningRequest => ("certificates.k8s.io", "v1", "certificatesigningrequests"),
+        ClusterDeployment => ("hive.openshift.io", "v1", "clusterdeployments"),
+        ClusterInstance => (
+            "siteconfig.open-cluster-management.io",
+            "v1alpha1",
+            "clusterinstances",
+        ),
         ClusterOperator => (CONFIG, "v1", "clusteroperators"),
         ClusterVersion => (CONFIG, "v1", "clusterversions"),
         // Redfish serves it, and no API server does.
@@ -58,6 +73,8 @@ pub fn resource(kind: Kind) -> Resource {
             "fenceagentsremediationtemplates",
         ),
         Hardware => ("tinkerbell.org", "v1alpha1", "hardware"),
+        HostedCluster => (HYPERSHIFT, "v1beta1", "hostedclusters"),
+        InfraEnv => (ASSISTED, "v1beta1", "infraenvs"),
         Infrastructure => (CONFIG, "v1", "infrastructures"),
         IngressController => ("operator.openshift.io", "v1", "ingresscontrollers"),
         Job => ("batch", "v1", "jobs"),
@@ -103,10 +120,12 @@ pub fn resource(kind: Kind) -> Resource {
             "v1",
             "mutatingwebhookconfigurations",
         ),
+        NMStateConfig => (ASSISTED, "v1beta1", "nmstateconfigs"),
         Node => ("", "v1", "nodes"),
         NodeHealthCheck => ("remediation.medik8s.io", "v1alpha1", "nodehealthchecks"),
         NodeNetworkConfigurationPolicy => ("nmstate.io", "v1", "nodenetworkconfigurationpolicies"),
         NodeNetworkState => ("nmstate.io", "v1beta1", "nodenetworkstates"),
+        NodePool => (HYPERSHIFT, "v1beta1", "nodepools"),
         NodeReplacement => ("replace-node.dev", "v1alpha1", "nodereplacements"),
         PacemakerCluster => ("etcd.openshift.io", "v1", "pacemakerclusters"),
         PerformanceProfile => ("performance.openshift.io", "v2", "performanceprofiles"),
@@ -117,7 +136,7 @@ pub fn resource(kind: Kind) -> Resource {
         Provisioning => ("metal3.io", "v1alpha1", "provisionings"),
         PtpConfig => ("ptp.openshift.io", "v1", "ptpconfigs"),
         ReplicaSet => ("apps", "v1", "replicasets"),
-        Secret => ("", "v1", "secrets"),
+        Secret | HubSecret => ("", "v1", "secrets"),
         SelfSubjectAccessReview => ("authorization.k8s.io", "v1", "selfsubjectaccessreviews"),
         SelfSubjectReview => ("authentication.k8s.io", "v1", "selfsubjectreviews"),
         Signer => ("certificates.k8s.io", "v1", "signers"),

@@ -122,6 +122,7 @@ pub fn take(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
         Change::Cordoned => json!({"spec": {"unschedulable": true}}),
         Change::Annotated { key } => annotate(key, "true"),
         Change::AnnotationRemoved { key, .. } => annotate(key, Value::Null),
+        Change::LabelRemoved { key, .. } => json!({"metadata": {"labels": {key: null}}}),
         Change::LimitsPinned { at, .. } => json!({"spec": {"minReplicas": at, "maxReplicas": at}}),
         Change::ScaledDown { prior } => replicas(raw, *prior, prior.saturating_sub(1))?,
         Change::Inserted => return Err(AT_BMC.into()),
@@ -159,6 +160,7 @@ pub fn release(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
         Change::Cordoned => json!({"spec": {"unschedulable": null}}),
         Change::Annotated { key } => annotate(key, Value::Null),
         Change::AnnotationRemoved { key, prior } => annotate(key, prior.as_str()),
+        Change::LabelRemoved { key, prior } => json!({"metadata": {"labels": {key: prior}}}),
         Change::LimitsPinned { min, max, .. } => {
             json!({"spec": {"minReplicas": min, "maxReplicas": max}})
         }

@@ -51,10 +51,11 @@ pub fn disks(plan: &Plan, facts: &Facts, root: Option<&Disk>) -> Option<Disks> {
 }
 
 fn applies(s: Situation) -> bool {
-    let overwrites = s.step == Step::Install && s.successor().is_ok_and(|new| new.same_server);
+    let installs = s.step == s.plan().installation();
+    let overwrites = installs && s.successor().is_ok_and(|new| new.same_server);
     disks(s.plan(), s.facts, None).is_some()
         && !s.plan().waivers.accepts_any_loss()
-        && (overwrites || (s.step != Step::Install && !matches!(s.old_node(), Ok(None))))
+        && (overwrites || (!installs && !matches!(s.old_node(), Ok(None))))
 }
 
 /// What [`claims_kept`] is about to need. A cluster has many volumes, so they are read only when
@@ -63,7 +64,8 @@ pub fn reads(s: Situation) -> Vec<Read> {
     let is_due = match s.step {
         Step::Drain => eviction::leaving(s).is_ok_and(|pods| pods.is_empty()),
         Step::DeleteOld => matches!(s.old_host(), Ok(None)),
-        Step::Install => s.is_about_to_install(),
+        Step::Install | Step::AddToHub => s.is_about_to_install(),
+        Step::ReplaceMachine => true,
         Step::Retire | Step::Recreate => {
             matches!(s.old_machine(), Ok(Some(machine)) if !machine.meta.deleting)
         }

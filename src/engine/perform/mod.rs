@@ -1,6 +1,7 @@
 //! Carries out one permitted action. Whether it worked is for the next observation to say.
 
 mod from_iso;
+mod on_hub;
 mod on_node;
 
 use futures::{StreamExt, stream};
@@ -16,6 +17,7 @@ use crate::adapter::etcd::EtcdAccess;
 use crate::adapter::{ApiError, Cluster};
 use crate::domain::ceph::rook;
 use crate::domain::host::replacement::{self, staged_secrets};
+use crate::domain::hub::commits;
 use crate::domain::iso::linking;
 use crate::domain::objects::kubernetes::{OUT_OF_SERVICE, secret_login};
 use crate::domain::objects::patch::{self, Patch};
@@ -176,6 +178,10 @@ impl Executor<'_> {
             BootIso | StopNewServer | GoAhead(_) | BootDisk => {
                 self.at_new_server(permit.action(), s).await?
             }
+            KeepOff(host) => self.set(host, commits::offline()).await?,
+            CreateOnHub(kind) => self.create_on_hub(s, *kind).await?,
+            ChangeInstance(change) => self.change_instance(s, *change).await?,
+            WriteCommit(change) => return self.write_commit(s, *change).map(Some),
             DescribeHost(host) => self.describe_host(s, host).await?,
             CreateLinkedMachine(host) => {
                 let manifest = s.successor()?.machine_manifest.clone();
@@ -252,6 +258,7 @@ impl Executor<'_> {
             | DeleteOld(target)
             | DiscardHost(target)
             | DeleteOwn(target)
+            | DeleteOnHub(target)
             | DeleteMachine(target) => {
                 cluster.delete(target, None).await?;
             }
@@ -443,14 +450,12 @@ impl Executor<'_> {
                     .await?
             }
             DecorateArrival(node) => {
-                let group = s.group()?;
+                let (labels, taints) = match plan.hosted() {
+                    Some(own) => (&own.labels, &own.taints),
+                    None => s.group().map(|own| (&own.labels, &own.taints))?,
+                };
                 self.edit(node, |raw| {
-                    Ok(patch::decorate(
-                        node.kind,
-                        raw,
-                        &group.labels,
-                        &group.taints,
-                    ))
+                    Ok(patch::decorate(node.kind, raw, labels, taints))
                 })
                 .await?;
             }

@@ -14,7 +14,7 @@ use crate::model::{
 use crate::model_check::fixture::{Fixture, holder};
 use crate::model_check::parts::{NOW, bmc_address, name};
 use crate::model_check::recovery::world;
-use crate::model_check::setup::{Health, Replacement, Setup, Subject};
+use crate::model_check::setup::{Health, Replacement, Setup, Subject, Via};
 use crate::workflow::delegate::Delegation;
 
 pub const CONTROL_PLANE: &str = "the control plane";
@@ -43,7 +43,7 @@ fn changed_by(action: &Action, plan: &Plan) -> Vec<String> {
         PowerOff | ShutDown { .. } | PowerOn | StopEtcd(_) | RemoveMember { .. } | Evict(_) => {
             old.into_iter().chain(control_plane).collect()
         }
-        CreateHost | CreateMachine | BootIso | StopNewServer | GoAhead(_) => plan
+        CreateHost | CreateMachine | BootIso | StopNewServer | GoAhead(_) | CreateOnHub(_) => plan
             .successor()
             .map(|new| new.host.to_string())
             .into_iter()
@@ -66,6 +66,10 @@ fn changed_by(action: &Action, plan: &Plan) -> Vec<String> {
         | AssignHost { host: own, .. }
         | Deploy(own)
         | Cordon(own) => vec![own.name.clone()],
+        DeleteOnHub(_) | KeepOff(_) | WriteCommit(_) | ChangeInstance(_) => old
+            .into_iter()
+            .chain(plan.hosted().map(|own| own.pool.name.clone()))
+            .collect(),
         DeleteOld(own) if own.kind != Kind::Secret => vec![own.name.clone()],
         _ => Vec::new(),
     }
@@ -235,6 +239,11 @@ pub fn rows(operation: Operation) -> Vec<Row> {
                     Setup::SET_WORKER,
                     Setup::ISO_MASTER.onto(Replacement::NamedServer),
                     Setup::ISO_MASTER.subject(Subject::BareWorker),
+                    Setup::HUB_MASTER,
+                    Setup::SET_WORKER
+                        .through(Via::Instance)
+                        .onto(Replacement::NewServer),
+                    Setup::HOSTED,
                     Setup::DEAD_MASTER
                         .subject(Subject::MachineWorker)
                         .onto(Replacement::NewServer),

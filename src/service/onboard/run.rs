@@ -154,11 +154,19 @@ impl Service {
             return Err(Failure::refused("nothing was changed").findings([missing]));
         }
         let (hosts, matches) = (&request.hosts, &request.matches);
-        let is_undescribed = !stored.is_empty() && request.address.is_none() && matches.is_empty();
+        let is_undescribed =
+            request.servers.is_none() && request.address.is_none() && matches.is_empty();
+        let recorded = match is_undescribed {
+            true => {
+                self.with_hub_inventory(as_inventory(&stored, request.login.is_some()))
+                    .await?
+            }
+            false => Vec::new(),
+        };
         let servers = request
             .servers
             .clone()
-            .or(is_undescribed.then(|| as_inventory(&stored, request.login.is_some())));
+            .or(Some(recorded).filter(|rows| !rows.is_empty()));
         let pairing = Pairing {
             service: self,
             request,

@@ -7,8 +7,11 @@ use serde::Serialize;
 
 use crate::adapter::Query;
 use crate::adapter::bmc::{Bmc, BmcError};
+use crate::domain::host::registration::{registration, stored_login};
+use crate::domain::hub::records;
+use crate::domain::objects::openshift::Profile;
 use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
-use crate::model::{BmcAccount, Code, Finding, HostName, Kind, Login, Need, Trust};
+use crate::model::{BmcAccount, Code, Fact, Finding, HostName, Kind, Login, Need, Trust};
 use crate::service::context::Service;
 use crate::service::failure::Failure;
 use crate::service::onboard::plan::named;
@@ -122,11 +125,7 @@ async fn work(
     request: &RotationRequest,
 ) -> Result<Work, Finding> {
     let (address, name) = (account.address, account.hosts[0].name());
-    let insecure = account
-        .hosts
-        .iter()
-        .all(|subject| subject.host().bmc_insecure);
-    let trust = request.trust.clone().unwrap_or(if insecure {
+    let trust = request.trust.clone().unwrap_or(if account.is_insecure() {
         Trust::Insecure
     } else {
         Trust::Verify
@@ -223,6 +222,39 @@ impl RotationRow {
 }
 
 impl Service {
+    /// The cluster's nodes with their hosts on the hub. The cluster itself may have no Metal3.
+    async fn fleet_with_hub(&self, profile: &Profile) -> Result<Fleet, Failure> {
+        let (cluster, beside) = (&self.cluster, |kind| Query::all(kind, HOSTS_NAMESPACE));
+        let (nodes, hosts, secrets, hub) = tokio::join!(
+            cluster.nodes(),
+            cluster.every(beside(Kind::BareMetalHost), true, registration),
+            cluster.every(beside(Kind::Secret), false, |raw| Ok(stored_login(raw))),
+            cluster.on_hub(None),
+        );
+        let (mut fleet, hub) = (
+            Fleet::new(
+                hosts.all()?.to_vec(),
+                nodes.all()?,
+                secrets.all()?.to_vec(),
+                profile,
+                true,
+            ),
+            hub.present("the hub")?,
+        );
+        for subject in &mut fleet.subjects {
+            let name = subject
+                .node
+                .as_ref()
+                .map_or(subject.name(), |node| &node.meta.name);
+            if let Some(own) = records::of(hub, name, subject.node.as_ref())?.host
+                && let Some(secret) = cluster.hub_secret(own).await?
+            {
+                rotation::add_hub(subject, &own.host, stored_login(&secret));
+            }
+        }
+        Ok(fleet)
+    }
+
     pub async fn plan_rotation(&self, request: &RotationRequest) -> Result<Rotation, Failure> {
         if request
             .password
@@ -234,8 +266,11 @@ impl Service {
             ));
         }
         let profile = self.profile().await?;
-        let (fleet, _) = observe(&self.cluster, &profile, false).await?;
-        let needs = vec![
+        let fleet = match self.cluster.spoke() {
+            Some(_) => self.fleet_with_hub(&profile).await?,
+            None => observe(&self.cluster, &profile, false).await?.0,
+        };
+        let mut needs = vec![
             ledger_need(),
             Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
             Need::new(
@@ -244,6 +279,11 @@ impl Service {
                 HOSTS_NAMESPACE,
             ),
         ];
+        needs.extend(
+            self.cluster.spoke().map(|spoke| {
+                Need::new(&["get", "patch"], Kind::HubSecret, spoke.hosts_namespace())
+            }),
+        );
         if let Some(missing) = self.lacks(needs).await {
             return Err(missing.into());
         }
@@ -276,7 +316,12 @@ impl Service {
                 true,
                 |raw| Ok(raw.meta().target(Kind::FenceAgentsRemediationTemplate))
             ),
-            self.cluster.hub()
+            async {
+                match self.cluster.spoke() {
+                    Some(_) => Fact::Absent,
+                    None => self.cluster.name_at_hub().await,
+                }
+            }
         );
 
         let plan = async |account: &Account| {
@@ -305,8 +350,7 @@ impl Service {
             let settled = account.spare.is_none()
                 && account.is_attached()
                 && account
-                    .secrets
-                    .iter()
+                    .written()
                     .all(|secret| secret.login.as_ref() == Some(&work.new));
             let (status, detail) = match work.on_bmc {
                 Some(_) => (

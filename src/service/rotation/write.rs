@@ -16,7 +16,9 @@ use crate::domain::host::registration::{
 use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::objects::metal3::ROTATING;
 use crate::domain::objects::patch::Patch;
-use crate::model::{BmcAccount, Code, Finding, Kind, Login, Object, Task, Unknown, span};
+use crate::model::{
+    BmcAccount, Code, Finding, Kind, Login, Object, Target, Task, Unknown, all_of, span,
+};
 use crate::service::context::Service;
 use crate::service::failure::Failure;
 use crate::service::onboard::write::{create, retried};
@@ -54,7 +56,7 @@ impl Writer<'_> {
     }
 
     async fn edit_hosts(&self, edit: fn(&Value) -> Patch) -> Result<(), Finding> {
-        for subject in &self.account.hosts {
+        for subject in self.account.managed() {
             let target = subject.host().target();
             retried(async || self.cluster().edit(&target, None, edit).await)
                 .await
@@ -66,7 +68,7 @@ impl Writer<'_> {
     /// Whether every host has become `ready`, which is also given the host's Secret.
     async fn await_hosts(&self, ready: fn(&Registration, &Value) -> bool) -> bool {
         let started = Instant::now();
-        for subject in &self.account.hosts {
+        for subject in self.account.managed() {
             let look = async || {
                 let get = async |kind, name| {
                     self.cluster()
@@ -173,13 +175,13 @@ impl Writer<'_> {
     /// Another command may have changed a login between the plan and the claim.
     async fn check_unchanged(&self) -> Result<(), Finding> {
         for planned in &self.account.secrets {
-            let name = &planned.meta.name;
-            let now = retried(async || {
-                self.cluster()
-                    .get(Kind::Secret, HOSTS_NAMESPACE, name)
-                    .await
-            })
-            .await;
+            let Target {
+                kind,
+                namespace,
+                name,
+                ..
+            } = &rotation::secret_target(planned);
+            let now = retried(async || self.cluster().get(*kind, namespace, name).await).await;
             let now = now.map_err(|error| Unknown(error.to_string()))?;
             if now.and_then(|raw| stored_login(&raw).login) != planned.login {
                 let evidence = format!(
@@ -201,8 +203,8 @@ impl Writer<'_> {
             self.change_on_bmc(on_bmc).await?;
         }
         let data = json!({"data": bmc_secret("", "", &self.work.new)["data"]});
-        for secret in &self.account.secrets {
-            let target = secret.meta.target(Kind::Secret);
+        for secret in self.account.written() {
+            let target = rotation::secret_target(secret);
             let written = retried(async || {
                 self.cluster()
                     .edit(&target, None, |_| Ok(data.clone()))
@@ -268,12 +270,15 @@ impl Service {
             }
             .run()
             .await;
-            let secrets =
-                crate::model::all_of(account.secrets.iter().map(|secret| &secret.meta.name));
+            let secrets = all_of(account.written().map(rotation::secret_target));
             (row.status, row.detail) = match outcome {
+                Ok(_) if secrets.is_empty() => (
+                    RotationStatus::Changed,
+                    "the BMC has the new password; put it in the source of the hub's Secret".into(),
+                ),
                 Ok(_) => (
                     RotationStatus::Changed,
-                    format!("the password is in Secret {secrets}"),
+                    format!("the password is in {secrets}"),
                 ),
                 Err(_) => (RotationStatus::Failed, "see below".into()),
             };

@@ -109,6 +109,7 @@ impl Fleet {
                 identity,
                 address,
                 exists,
+                on_hub: None,
             }
         };
         let mut subjects: Vec<_> = hosts.into_iter().map(|host| subject(host, true)).collect();

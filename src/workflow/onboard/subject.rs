@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::domain::bmc::identity::Identity;
-use crate::domain::host::registration::{Registration, SecretVersion};
+use crate::domain::host::registration::{Registration, SecretVersion, StoredLogin};
 use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::objects::patch::Patch;
 use crate::model::{BmcAddress, Code, Finding, Host, HostState, Node};
@@ -18,6 +18,8 @@ pub struct Subject {
     pub address: Option<BmcAddress>,
     /// False for a host that is only planned, for a node that has none.
     pub exists: bool,
+    /// The hub's host for the same node, with its BMC Secret.
+    pub on_hub: Option<(Host, StoredLogin)>,
 }
 
 impl Subject {

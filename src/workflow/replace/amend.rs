@@ -18,7 +18,7 @@ use crate::domain::objects::machine_api;
 use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, Survey, no_other_run};
 use crate::domain::{iso, pacemaker, storage};
-use crate::model::IsoSource;
+use crate::model::{ABORT, IsoSource};
 use crate::model::{
     BmcAccess, BmcAddress, Code, Credentials, Facts, Fix, Host, HostExtras, HostName, Journal,
     Login, Network, New, NewServer, Node, NodeName, Object, OldServer, Plan, Request, Server,
@@ -534,14 +534,16 @@ impl Amendment<'_> {
         self.fence(out, &mut plan, &others);
 
         let Some(before) = plan.successor().cloned() else {
-            let describes_server = request.new.with.is_some()
-                || request.new.boot_mac.is_some()
+            let describes_server = request.new.with.as_ref().is_some_and(|with| {
+                plan.hosted()
+                    .is_none_or(|own| !own.has_spare(with.as_str()))
+            }) || request.new.boot_mac.is_some()
                 || request.new.root.is_some()
                 || request.new.name.is_some();
             if describes_server {
                 out.block(
                     Code::AmendRefused,
-                    "This run installs no server.",
+                    "This run installs no server itself.",
                     "Leave out the flags that describe one.",
                 );
             }
@@ -632,8 +634,18 @@ impl Amendment<'_> {
             new.name = name.clone();
         }
 
+        if new.hub.is_some()
+            && (New {
+                trust: before.trust.clone(),
+                model: before.model.clone(),
+                ..new.clone()
+            } != before
+                || request.new.network_data.is_some())
+        {
+            out.block(Code::AmendRefused, "The manifests for the hub were made with the plan, so its server, disk, network and name cannot change.", advice!["Run ", ABORT, ", and start again."]);
+        }
         amend_iso::finish(out, (new, &before), (request, &self.snapshot.iso), s);
-        if *new != before && new.spare.is_none() && new.iso.is_none() {
+        if *new != before && new.spare.is_none() && new.is_by_metal3() {
             new.host_manifest = Some(replacement::host(new, &plan.run));
             preflight::manifests(out, self.survey, new);
         }
@@ -641,7 +653,7 @@ impl Amendment<'_> {
             pacemaker::checks::check(out, plan.subject(), new, self.snapshot.new_bmc.as_ref());
         }
         *plan.successor_mut()? = new.clone();
-        if !s.installing() {
+        if !s.installing() && new.hub.is_none() {
             self.reorder(out, &mut plan);
         }
         if (&new.root, &new.name, &new.host) != (&before.root, &before.name, &before.host) {

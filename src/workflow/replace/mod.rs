@@ -6,7 +6,7 @@ pub mod changes;
 mod successor;
 
 use super::inputs::Inputs;
-use super::{order, plan_parts};
+use super::{order, plan_parts, through_hub};
 use crate::domain::bmc::identity::{Proof, compare, other_servers};
 use crate::domain::bmc::servers::{self, Chosen};
 use crate::domain::etcd::quorum::left_behind;
@@ -78,6 +78,17 @@ impl<'a> Inputs<'a> {
         } = *self;
         let unwell_operators = preflight::cluster(out, chain, survey);
         self.check_old_node(out);
+        out.or_report(survey.facts.host_secrets.all());
+        if self.uses_hub() {
+            if self.request.shares_set {
+                out.block(
+                    Code::OptionUnsupported,
+                    "Through a hub, the nodes of one MachineSet are replaced one at a time.",
+                    "Use --max-unavailable 1.",
+                );
+            }
+            return unwell_operators;
+        }
         match self.request.new.iso.source {
             Some(_) => {
                 iso::checks::cluster(out, (chain, survey), self.machine_set(), self.named.spare)
@@ -85,7 +96,6 @@ impl<'a> Inputs<'a> {
             None => preflight::metal3(out, (chain, survey), node.pods.all().unwrap_or_default()),
         }
         preflight::user_data(out, survey, &self.user_data(), chain.role);
-        out.or_report(survey.facts.host_secrets.all());
         unwell_operators
     }
 
@@ -123,6 +133,10 @@ impl<'a> Inputs<'a> {
         {
             plan.steps.put_before(Step::StoreServer, Step::Finish);
         }
+        if plan.hub().is_some() {
+            through_hub::add_steps(&mut plan.steps);
+            return plan;
+        }
         let boots = order::earliest(&plan, &out.seen.new_addresses, self.metal3_is_stranded());
         order::arrange(&mut plan, boots);
         plan
@@ -136,10 +150,21 @@ impl<'a> Inputs<'a> {
         run: &RunId,
         add_first: bool,
     ) -> Option<(Old, New)> {
-        let new = servers
+        let mut new = servers
             .chosen
             .and_then(|chosen| self.successor(out, &chosen, run, add_first));
-        hub::warn(out, &self.survey.hub, self.chain, new.as_ref());
+        let hub = match self.uses_hub() {
+            true => Some(self.on_hub(out)?.replacement(
+                out,
+                new.as_mut()?,
+                self.hub_hosts,
+                &self.request.waivers,
+            )?),
+            false => {
+                hub::warn(out, &self.survey.hub, self.chain, new.as_ref());
+                None
+            }
+        };
         let (new, (fence, old_login)) = (new?, servers.fence?);
         out.credentials.old = old_login;
         out.credentials.new = self
@@ -150,6 +175,7 @@ impl<'a> Inputs<'a> {
             .filter(|_| new.spare.is_none());
         let old = Old {
             network: Some(network::checks::record(self.former, self.node)),
+            hub,
             ..self.old(fence)
         };
         Some((old, new))

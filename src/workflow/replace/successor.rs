@@ -10,6 +10,7 @@ use crate::domain::disk::old_root::Installed;
 use crate::domain::disk::root_disk::{self, Root};
 use crate::domain::host::manifest::{bmc_secret_name, network_secret_name};
 use crate::domain::host::{compare, fit, host_fields, replacement};
+use crate::domain::hub::checks::OnHub;
 use crate::domain::iso::{self, linking, stored_server};
 use crate::domain::network::checks::{Predecessor, Settings};
 use crate::domain::network::naming::{self, Naming};
@@ -17,11 +18,11 @@ use crate::domain::network::{self};
 use crate::domain::node::{metadata, preflight};
 use crate::domain::objects::machine_api::{machine_labels, machine_manifest};
 use crate::domain::survey::assessment::Assessment;
-use crate::model::IsoPlan;
 use crate::model::{
     Code, Comparison, Finding, Fix, Host, HostExtras, HostName, Labels, MachineName, Network, New,
     Node, NodeName, Object, Owner, RUN_ANNOTATION, RunId, Server, all_of, check_name, named,
 };
+use crate::model::{HubArrival, IsoPlan};
 use crate::workflow::inputs::Inputs;
 
 impl Inputs<'_> {
@@ -80,16 +81,21 @@ impl Inputs<'_> {
         &self,
         out: &mut Assessment,
         name: &NodeName,
-        (settings, chosen): (Option<&Settings>, &Chosen),
+        (settings, chosen, hub_host): (Option<&Settings>, &Chosen, Option<&Host>),
         add_first: bool,
     ) -> HostName {
         let (chain, version) = (self.former, self.survey.profile.identity.version);
         out.findings.extend(naming::not_localhost(name));
         out.findings
             .extend(naming::bridge_file(self.node, &chain.name, name));
-        // The ISO gives the node its name.
-        if self.request.new.iso.source.is_some() {
-            let kept = self.chain.host.filter(|_| *name == chain.name);
+        // The ISO or the hub gives the node its name.
+        if self.request.new.iso.source.is_some() || self.uses_hub() {
+            let kept = if self.uses_hub() {
+                hub_host
+            } else {
+                self.chain.host
+            }
+            .filter(|_| *name == chain.name);
             return kept.map_or(HostName::trusted(name.as_str()), Host::name);
         }
         let is_rewired = settings.is_some_and(|own| matches!(own.network, Network::Data { .. }));
@@ -328,7 +334,13 @@ impl Inputs<'_> {
             servers::check_off(out, chosen, &request.waivers);
         }
         let from_iso = request.new.iso.source.is_some();
-        if !from_iso {
+        let on_hub = match self.uses_hub() {
+            true => Some(self.on_hub(out)?),
+            false => None,
+        };
+        let hub_host = on_hub.as_ref().and_then(|own| own.records.described());
+        let by_metal3 = !from_iso && on_hub.is_none();
+        if by_metal3 {
             servers::check_authority(out, chosen, facts);
         }
         if let Some(system) = chosen.system.filter(|_| !chosen.same_server) {
@@ -339,7 +351,10 @@ impl Inputs<'_> {
         let server = Described {
             request,
             row,
-            host: spare.or(chain.host.filter(|_| chosen.same_server)),
+            host: spare.or(chain
+                .host
+                .or(hub_host.as_ref())
+                .filter(|_| chosen.same_server)),
             chosen,
             version: identity.version,
         };
@@ -353,14 +368,23 @@ impl Inputs<'_> {
             node,
             facts,
             secret: self.old_secrets.network.as_ref(),
-            stored_in: stored_server::find(facts, chain.name.as_str())
-                .map(|secret| &secret.meta.name),
+            stored_in: (on_hub
+                .as_ref()
+                .and_then(|own| Some(format!("the hub's {}", own.records.network?.target()))))
+            .or(stored_server::find(facts, chain.name.as_str())
+                .map(|secret| secret.target().to_string())),
+            renames_nics: on_hub.is_some(),
             stays_up: add_first,
         };
         let settings = boot_mac
             .map(|mac| old.choose(out, &server, mac))
             .and_then(|chosen| out.or_report(chosen));
-        let host = self.host_name(out, &name, (settings.as_ref(), chosen), add_first);
+        let host = self.host_name(
+            out,
+            &name,
+            (settings.as_ref(), chosen, hub_host.as_ref()),
+            add_first,
+        );
         self.check_names(out, &name, &host, &other_hosts);
         let (boot_mac, root, settings) = (boot_mac?, root?, settings?);
         // A spare gives up the address that it was inspected at only if that was asked for.
@@ -369,7 +393,10 @@ impl Inputs<'_> {
         network::checks::check(
             out,
             &settings.desired(),
-            (server.host, spare.is_some() && !takes_network),
+            (
+                server.host.filter(|_| on_hub.is_none()),
+                spare.is_some() && !takes_network,
+            ),
             self.other_nodes(add_first),
         );
         out.seen.new_addresses = match spare {
@@ -399,18 +426,18 @@ impl Inputs<'_> {
             .or(self.spare_secrets.meta_data.clone());
         let iso = match from_iso {
             true => Some(self.iso_plan(out, chosen, &root)?),
-            false => {
-                host_fields::check_san(out, &root, meta_data.as_ref());
-                None
-            }
+            false => None,
         };
+        if by_metal3 {
+            host_fields::check_san(out, &root, meta_data.as_ref());
+        }
 
         let (labels, left_labels) = self.node_labels(out, &name, chosen);
         let set = self.machine_set();
         let has_machines = chain.machine.is_some()
-            || match from_iso {
-                true => iso::checks::has_machines(survey),
-                false => survey.profile.platform == "BareMetal",
+            || match by_metal3 {
+                true => survey.profile.platform == "BareMetal",
+                false => iso::checks::has_machines(survey),
             };
         let machine = (has_machines && set.is_none()).then(|| {
             MachineName::trusted(format!("{}-{}-{}", identity.name, chain.role, survey.token))
@@ -419,6 +446,7 @@ impl Inputs<'_> {
             (set.is_some() || spare.is_some_and(Host::is_spare)).then(|| run.placeholder());
         host_fields::left_out(out, row.filter(|_| !chosen.same_server));
         let mut new = New {
+            hub: None,
             annotations: metadata::annotations(chain, request),
             spare: spare.map(Object::target),
             // A new Metal3 pod knows nothing of a ramdisk that the old one booted.
@@ -461,6 +489,34 @@ impl Inputs<'_> {
             name,
             host,
         };
+        if let Some(OnHub { hub, .. }) = on_hub {
+            let addresses = match &out.seen.new_addresses[..] {
+                [] if chosen.same_server => &chain.addresses[..],
+                own => own,
+            }
+            .to_vec();
+            let own_secret = hub_host
+                .and_then(|host| host.bmc_secret)
+                .filter(|_| chosen.same_server);
+            out.seen.root.clone_from(&root.disk);
+            return Some(New {
+                hub: Some(HubArrival {
+                    addresses,
+                    disk: root.disk,
+                    network: None,
+                }),
+                // The hub makes this Machine, and no MachineSet owns it.
+                machine: has_machines
+                    .then(|| MachineName::trusted(format!("{}-{}", hub.cluster, new.host))),
+                reservation: set.map(|_| run.placeholder()),
+                bmc_secret: own_secret.unwrap_or(format!(
+                    "{}-{}",
+                    bmc_secret_name(&new.host),
+                    survey.token
+                )),
+                ..new
+            });
+        }
         new.host_manifest = match from_iso {
             true => (has_machines || chain.host.is_some()).then(|| linking::host(&new, run)),
             false => spare.is_none().then(|| replacement::host(&new, run)),

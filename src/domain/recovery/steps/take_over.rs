@@ -91,6 +91,9 @@ fn must_stay(s: Scene, run: &Journal, hold: &Hold) -> bool {
         }
         // A recovery has no login for that BMC. With no go-ahead, the ISO writes nothing.
         Change::Inserted => true,
+        // A recovery may have no hub. What stays there only keeps the hub from acting.
+        Change::LabelRemoved { .. } => true,
+        Change::Annotated { .. } if hold.target.kind.is_on_hub() => true,
         Change::QuorumOverride { .. }
         | Change::Paused
         | Change::Annotated { .. }
