@@ -10,6 +10,7 @@ import agent
 import drain
 import fleet
 import harness
+import hub
 import iso
 import load
 import manifests
@@ -39,6 +40,7 @@ BENCHMARKS = {
     "scale": scale.run,
     "load": load.run,
     "fleet": fleet.run,
+    "hub": hub.run,
     "manifests": manifests.run,
     "onboard": onboard,
     "agent": agent.run,

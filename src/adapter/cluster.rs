@@ -30,7 +30,7 @@ const PLUGIN_DEADLINE: Duration = Duration::from_secs(120);
 /// As client-go does, a read that is told to wait is made again this many times.
 const THROTTLED_RETRIES: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// Where runs are kept on a cluster that is not OpenShift.
+/// Where runs are kept on a cluster that has no namespace for hosts.
 const PLAIN_HOME: &str = "kube-system";
 
 #[derive(Clone)]
@@ -243,7 +243,20 @@ impl Cluster {
         if let Some(home) = self.0.home.get() {
             return Ok(home);
         }
-        let home = if self.serves(Kind::ClusterVersion, "").await? {
+        // A hosted cluster has no Machine API, and need not have its namespace.
+        let has_namespace = async || match self
+            .raw(&format!("/api/v1/namespaces/{HOSTS_NAMESPACE}"))
+            .await
+        {
+            Err(ApiError::NotFound(_)) => Ok(false),
+            Ok(_) | Err(ApiError::Forbidden(_)) => Ok(true),
+            Err(error) => Err(error),
+        };
+        let (is_openshift, has_machines) = tokio::try_join!(
+            self.serves(Kind::ClusterVersion, ""),
+            self.serves(Kind::Machine, "")
+        )?;
+        let home = if is_openshift && (has_machines || has_namespace().await?) {
             HOSTS_NAMESPACE
         } else {
             PLAIN_HOME

@@ -60,7 +60,7 @@ impl Cluster {
     }
 
     /// A list that is empty if the kind is not installed.
-    pub(super) async fn if_served<T>(
+    pub async fn if_served<T>(
         &self,
         query: Query,
         view: impl Fn(&Value) -> Parsed<T>,

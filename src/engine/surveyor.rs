@@ -41,7 +41,9 @@ pub async fn openshift_profile(cluster: &Cluster) -> Result<Option<Profile>, Api
     let (Some(version), Some(infrastructure)) = (version?, infrastructure?) else {
         return Ok(None);
     };
-    cluster.note_openshift();
+    if infrastructure.text("/status/controlPlaneTopology") != "External" {
+        cluster.note_openshift();
+    }
     let profile = openshift::profile(&version, &infrastructure, provisioning?.as_ref());
     let unknown = |why| ApiError::Rejected(format!("the cluster's version is unknown: {why}"));
     profile.map(Some).map_err(unknown)

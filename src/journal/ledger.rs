@@ -116,8 +116,8 @@ impl Store {
     async fn left_by_rotations(&self) -> Result<Vec<Claim>, ApiError> {
         let hosts = self
             .0
-            .read(
-                &Query::all(Kind::BareMetalHost, HOSTS_NAMESPACE),
+            .if_served(
+                Query::all(Kind::BareMetalHost, HOSTS_NAMESPACE),
                 metal3::host,
             )
             .await?;

@@ -247,10 +247,10 @@ pub fn show(w: &World, setup: Setup, [old, new, free]: [&Parts; 3], has_plan: bo
     }
 }
 
-fn delete_host(w: &mut World) -> Result<(), Harm> {
-    let was_there = !std::mem::replace(&mut w.hub.host_is_gone, true);
+/// It is judged when the deletion is asked for, since the fault cannot strike after that.
+fn may_delete_host(w: &World) -> Result<(), Harm> {
     forbid(
-        was_there && w.trouble.removal_annotated,
+        w.hub.keeps_old_host() && w.trouble.removal_annotated,
         "the hub erases every disk of the old server",
     )
 }
@@ -267,7 +267,7 @@ fn sync(w: &mut World, setup: Setup, change: HubChange) -> Result<(), Harm> {
     w.hub.offered = None;
     w.hub.entry = match (change, w.hub.entry) {
         (HubChange::DeleteHost, Entry::Old) if setup.via == Some(Via::Manifests) => {
-            delete_host(w)?;
+            w.hub.host_is_gone = true;
             Entry::Gone
         }
         (HubChange::DeleteHost, Entry::Old) => Entry::Pruned,
@@ -326,7 +326,8 @@ pub fn turns(turns: &mut Turns, w: &World, setup: Setup) {
     if own.entry == Entry::Pruned && !own.host_is_gone {
         // The Agent belongs to the InfraEnv, which is pruned too.
         turns.risky("the ClusterInstance prunes the old node's objects", |w| {
-            delete_host(w).and_then(|()| delete_agent(w))
+            w.hub.host_is_gone = true;
+            delete_agent(w)
         });
     }
     turns.when(
@@ -423,7 +424,10 @@ pub fn perform(
                         "Argo CD creates the deleted host again, and the hub reinstalls its server",
                     );
                 }
-                Kind::HubHost => delete_host(w)?,
+                Kind::HubHost => {
+                    may_delete_host(w)?;
+                    w.hub.host_is_gone = true
+                }
                 Kind::HubMachine => {
                     forbid(
                         !w.hub.is_offline,
@@ -450,7 +454,9 @@ pub fn perform(
             match change {
                 HubChange::AddHost if w.hub.may_boot() => {}
                 HubChange::AddHost => may_add?,
-                HubChange::DeleteHost | HubChange::RemoveEntry | HubChange::KeepOff => may_delete?,
+                HubChange::DeleteHost | HubChange::RemoveEntry | HubChange::KeepOff => {
+                    may_delete.and(may_delete_host(w))?
+                }
             }
             w.hub.offered = Some(*change);
             return Ok(Some(Note::Done(Done::CommitWritten {

@@ -55,8 +55,14 @@ fn the_lab_logs_each_harm_that_a_hub_can_do() {
         .unwrap();
     secret["metadata"] =
         serde_json::json!({"name": "cu-master2-bmc-secret", "namespace": "test-cluster"});
+    lab.on_hub(&[
+        "annotate",
+        SPOKE,
+        "agent",
+        "--selector=agent-install.openshift.io/bmh=cu-master2",
+        "agent.agent-install.openshift.io/skip-spoke-cleanup=true",
+    ]);
     delete_agent(&lab, "cu-master2");
-    await_harm(&lab, "was bypassed");
     lab.on_hub(&["delete", SPOKE, "bmh", "cu-master2", "--wait=false"]);
     eventually("the reinstall", || {
         lab.try_kubectl(&[
@@ -67,9 +73,11 @@ fn the_lab_logs_each_harm_that_a_hub_can_do() {
             &lab.file("secret.json", &secret.to_string()),
         ]);
         lab.read("harm.log")
-            .contains("the hub reinstalled cu-master2")
+            .contains("while cu-master2 still had its etcd member")
             .then_some(())
     });
+    delete_agent(&lab, "cu-master3");
+    await_harm(&lab, "was bypassed, while cu-master3");
     lab.control(&["set", "hub", "off"]);
     lab.file("harm.log", "");
 }

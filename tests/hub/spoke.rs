@@ -133,7 +133,7 @@ fn a_rotation_changes_the_hubs_copy(lab: &Lab) {
 fn a_dead_master_is_reinstalled_though_the_hub_goes_away(lab: &Lab) {
     let before = lab.before("cu-master2");
     lab.fault("freeze", "cu-master2");
-    let mut run = lab.through_hub(&["cu-master2", "--yes", "--timeout=40s"]);
+    let mut run = lab.through_hub(&["cu-master2", "--yes", "--timeout=30s"]);
     run.wait_for("Install the new node\n");
     lab.control(&["set", "hub", "off"]);
     run.wait()
@@ -219,9 +219,15 @@ fn a_live_worker_with_plain_objects_gets_another_server_and_name(lab: &Lab) {
         "-p",
         &json!({"spec": {"nodes": others}}).to_string(),
     ]);
+    let nmstate = lab.file(
+        "spare-2.yaml",
+        "interfaces: [{name: eno1, type: ethernet, state: up, ipv4: {enabled: true, dhcp: true}}]",
+    );
     lab.through_hub(&[
         "cu-worker2",
         "--with=spare-2",
+        "--network-data",
+        &nmstate,
         "--inventory",
         &lab.path("hosts.csv"),
         "--yes",

@@ -14,7 +14,7 @@ use crate::domain::survey::assessment::Assessment;
 use crate::domain::survey::consent::loss;
 use crate::model::{
     Code, Fact, Finding, Host, Hub, HubHost, HubPlan, HubRoute, Kind, Mac, Need, Network, New,
-    NodeReport, Object, Role, Target, Waivers, all_of, is_by_path, is_on_disk, root_identifiers,
+    NodeReport, Object, Role, Target, Waivers, all_of, is_on_disk, root_identifiers,
 };
 
 const SITE_CONFIG: &str = "ran.openshift.io/ztp-gitops-generated";
@@ -285,23 +285,25 @@ impl OnHub<'_> {
     /// The hub writes to the first disk that fits, with no pause in which that could be checked.
     fn check_root(&self, out: &mut Assessment, new: &New, waivers: &Waivers) {
         let root = &new.root;
-        let given = manifests::root_hint(new);
-        let is_unique = given.serial_number.is_some()
+        let (given, is_resolved) = (
+            manifests::root_hint(new),
+            new.hub.as_ref().is_some_and(|own| own.disk.is_some()),
+        );
+        let fits_one = given.serial_number.is_some()
             || given.wwn.is_some()
-            || given.device_name.as_deref().is_some_and(is_by_path);
-        if !is_unique && (given != *root || new.hub.as_ref().is_some_and(|own| own.disk.is_none()))
-        {
+            || given.hctl.is_some()
+            || given.device_name.is_some();
+        const NEXT: &str = "Name the disk with --root-device serial=SERIAL or wwn=WWN.";
+        if !(fits_one || (is_resolved && given == *root)) {
             let evidence = format!(
                 "The hub writes to the first disk that fits {root}, and nothing shows beforehand which that is."
             );
             out.add(
-                Finding::blocker(
-                    Code::RootDiskUnknown,
-                    evidence,
-                    "Name the disk with --root-device serial=SERIAL or wwn=WWN.",
-                )
-                .unless_waived(waivers.trust_root_device, "--trust-root-device"),
+                Finding::blocker(Code::RootDiskUnknown, evidence, NEXT)
+                    .unless_waived(waivers.trust_root_device, "--trust-root-device"),
             );
+        } else if root.has_kernel_name() && !is_resolved && !new.same_server {
+            out.warn(Code::RootDiskUnknown, format!("The hub writes to whichever disk the new server calls {root}, with no pause in which that could be checked."), NEXT);
         }
     }
 

@@ -341,6 +341,8 @@ fn a_server_of_another_cluster_and_a_loose_root_hint_are_refused() {
     mentions(&refusal(&taken, Code::HostInUse).evidence, &["edge-9/du-1"]);
     let mut loose = Fixture::new(ON_NEW_SERVER);
     loose.request.new.root = "/dev/sdb".parse().ok();
+    warning(&loose, Code::RootDiskUnknown);
+    loose.request.new.root = serde_json::from_value(json!({"minSizeGigabytes": 100})).ok();
     mentions(
         &refusal(&loose, Code::RootDiskUnknown).evidence,
         &["first disk"],

@@ -224,7 +224,12 @@ impl RotationRow {
 impl Service {
     /// The cluster's nodes with their hosts on the hub. The cluster itself may have no Metal3.
     async fn fleet_with_hub(&self, profile: &Profile) -> Result<Fleet, Failure> {
-        let (cluster, beside) = (&self.cluster, |kind| Query::all(kind, HOSTS_NAMESPACE));
+        let home = self
+            .cluster
+            .home()
+            .await
+            .map_err(|error| self.unreadable(error))?;
+        let (cluster, beside) = (&self.cluster, |kind| Query::all(kind, home));
         let (nodes, hosts, secrets, hub) = tokio::join!(
             cluster.nodes(),
             cluster.every(beside(Kind::BareMetalHost), true, registration),

@@ -99,7 +99,11 @@ impl Writer<'_> {
             self.edit_hosts(attach_after_rotation).await?;
         }
         let spare = &self.account.spare_name;
-        let delete = async || self.cluster().delete_secret(HOSTS_NAMESPACE, spare).await;
+        let delete = async || {
+            self.cluster()
+                .delete_secret(self.cluster().home().await?, spare)
+                .await
+        };
         retried(delete)
             .await
             .map_err(|error| self.unfinished(error))
@@ -120,7 +124,12 @@ impl Writer<'_> {
         let (account, new) = (self.account, &self.work.new);
         let (bmc, resumed) = (account.address.authority(), account.spare.is_some());
         if !resumed {
-            let mut spare = bmc_secret(&account.spare_name, HOSTS_NAMESPACE, new);
+            let home = self
+                .cluster()
+                .home()
+                .await
+                .map_err(|error| Unknown(error.to_string()))?;
+            let mut spare = bmc_secret(&account.spare_name, home, new);
             spare["metadata"]["annotations"] = json!({ROTATING: "true"});
             retried(async || create(self.cluster(), Kind::Secret, &spare).await)
                 .await
