@@ -141,6 +141,7 @@ impl Reader {
                 Pods pods = cluster.pods(node);
                 Attachments attachments = cluster.attachments(node);
                 Hub hub = Box::pin(cluster.on_hub(focus.hub_secret));
+                AllHubHosts all_hub_hosts = cluster.all_hub_hosts();
                 TakenOut taken_out = store.taken_out();
                 Pacemaker pacemaker = cluster.one(Kind::PacemakerCluster, ("", "cluster"), |raw| Ok(pacemaker::parse::cluster(raw)));
                 Fencing fencing = cluster.one(Kind::Secret, (ETCD_NAMESPACE, &fencing), |raw| Ok(pacemaker::parse::fencing(raw)));

@@ -236,4 +236,6 @@ facts! {
     LiveSystem live_system: LiveSystem,
     /// Absent if no hub was given.
     Hub hub: Hub,
+    /// The hosts of all the hub's clusters.
+    AllHubHosts all_hub_hosts: Vec<Host>,
 }

@@ -363,8 +363,9 @@ impl World {
                 turns.metal3();
             }
             let orphan = self.bmc_secret == Some(Id::Old)
-                && self.old_host.is_none()
-                && !(setup.via.is_some() && self.hub.keeps_old_host());
+                && setup
+                    .via
+                    .map_or(self.old_host.is_none(), |_| self.hub.host_is_gone);
             turns.when(orphan, "the old host's Secret is collected", |w| {
                 w.bmc_secret = None
             });

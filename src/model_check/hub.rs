@@ -37,7 +37,7 @@ enum Stage {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct OnHub {
-    host_is_gone: bool,
+    pub host_is_gone: bool,
     agent_is_gone: bool,
     is_protected: bool,
     has_new_secret: bool,

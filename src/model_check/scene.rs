@@ -583,6 +583,7 @@ impl Scene {
             tunings: Fact::Absent,
             virtual_cd: Fact::default(),
             live_system: Fact::Absent,
+            all_hub_hosts: Fact::Absent,
             hub: match self.setup.via {
                 Some(_) => Fact::Present(hub::show(
                     w,

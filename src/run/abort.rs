@@ -26,7 +26,8 @@ pub fn decide(s: Situation) -> Decision {
             // while someone is working inside it.
             Change::Detached => committed || s.journal.is_off_for_work(),
             // The run will go on, and needs these as they are.
-            Change::OutOfService | Change::Booted(_) | Change::LabelRemoved { .. } => committed,
+            Change::OutOfService | Change::Booted(_) => committed,
+            Change::LabelRemoved { .. } => hub::hosted::steers_pool(s, &open.hold)?,
             Change::Annotated { .. } if open.hold.target.kind.is_on_hub() => committed,
             // The MachineSet would install whichever host it found.
             Change::ScaledDown { .. }

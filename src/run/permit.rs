@@ -109,6 +109,7 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         CreateOnHub(Kind::HubHost)
         | ChangeInstance(HubChange::AddHost)
         | WriteCommit(HubChange::AddHost) => irreversible(&[OldGone, ClaimsKept]),
+        CreateOnHub(Kind::HubSecret) => reversible(&[]),
         CreateOnHub(_) => irreversible(&[OldGone]),
         DeleteOnHub(machine) if machine.kind == Kind::HubMachine => {
             irreversible(&[Fenced, HubSafe, NoNamesake, ClaimsKept])

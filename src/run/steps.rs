@@ -489,6 +489,7 @@ fn reads_of_step(s: Situation, goal: Goal) -> Reads {
         let has_report = matches!(s.facts.live_system, Fact::Present(_));
         reads.extend((iso::steps::asks_bmc(s) && has_report).then_some(AllNodes));
         reads.extend(plan.is_on_hub(s.step).then_some(Hub));
+        reads.extend(hub::steps::takes_another_server(s).then_some(AllHubHosts));
         reads.extend(iso::steps::asks_bmc(s).then_some(VirtualCd));
         reads.extend(iso::steps::is_inserted(s).then_some(LiveSystem));
         let is_due = s.is_about_to_install() && etcd::gate::name_is_reused(s);

@@ -7,6 +7,7 @@ use crate::domain::bmc::servers::Probes;
 use crate::domain::bmc::sources::{HostSecrets, Named, Probe};
 use crate::domain::bmc::{health, servers, sources};
 use crate::domain::host::host_fields;
+use crate::domain::hub::{guards::powers_on, records};
 use crate::domain::iso::checks::IsoSurvey;
 use crate::domain::node::{leftovers, preflight};
 use crate::domain::pool::guards::rival_in_set;
@@ -161,6 +162,14 @@ impl<'a> Inputs<'a> {
             chain.host.as_slice(),
         ))?;
 
+        if let Fact::Present(hub) = &survey.facts.hub
+            && let Ok(own) = records::of(hub, chain.name.as_str(), former.node)
+        {
+            own.host
+                .and_then(powers_on)
+                .into_iter()
+                .for_each(|finding| out.add(finding));
+        }
         let (fence, login) =
             servers::fence(out, (request, survey), (chain, former), &probes, &others)?;
         if let Fence::Bmc(server) = &fence {

@@ -90,15 +90,30 @@ impl<'a> NodeJob<'a> {
             if let Err(unknown) = survey.facts.taken_out.all() {
                 return Ok(Route::Refused(unknown.into()));
             }
-            let is_on_hub = matches!(&survey.facts.hub, Fact::Present(hub) if records::of(hub, request.node.as_str(), None).is_ok_and(|own| own.host.is_some()));
-            let described = is_on_hub
+            let hub = survey
+                .facts
+                .hub
+                .known()
+                .ok()
+                .flatten()
+                .filter(|hub| hub.hosted.is_none());
+            let on_hub =
+                hub.and_then(|hub| records::of(hub, request.node.as_str(), None).ok()?.host);
+            let is_worker = on_hub.is_some_and(|host| {
+                host.host.meta.annotation(records::ROLE) == Some(Role::Worker.as_str())
+            });
+            let described = on_hub.is_some()
                 || sources::names_replacement(request)
                 || sources::row(request, request.node.as_str()).is_some();
-            if !(vacancy.is_some() && described && job == Job::Replace) {
+            if !((is_worker || vacancy.is_some()) && described && job == Job::Replace) {
                 let nodes = survey.facts.nodes.all().unwrap_or_default();
                 return Err(unknown_node(&request.node, nodes));
             }
-            chain.role = Role::Master;
+            chain.role = if is_worker {
+                Role::Worker
+            } else {
+                Role::Master
+            };
         }
         let former = chain.former();
         if chain.role.runs_etcd() && former.node.is_none() && former.machine.is_none() {

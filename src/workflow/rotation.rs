@@ -9,7 +9,7 @@ use crate::domain::ledger::claims::Stage;
 use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::objects::metal3::{ROTATING, gitops_owner, stays_detached};
 use crate::model::{
-    BmcAccount, BmcAddress, Claim, Code, Fact, Finding, Host, Kind, Login, Operations, Target,
+    BmcAccount, BmcAddress, Claim, Code, Fact, Finding, Host, Hub, Kind, Login, Operations, Target,
     Task, all_of,
 };
 
@@ -41,18 +41,37 @@ fn has_own_bmc(subject: &Subject) -> bool {
 }
 
 /// Gives `subject` the hub's host and Secret, unless the cluster has another BMC for it.
-pub fn add_hub(subject: &mut Subject, host: &Host, secret: StoredLogin) {
+pub fn add_hub(subject: &mut Subject, hub: &Hub, host: &Host, secret: StoredLogin) {
     if !has_own_bmc(subject) {
         subject.address = host.bmc();
     }
-    if subject
-        .address
-        .as_ref()
-        .zip(host.bmc())
-        .is_some_and(|(own, other)| own.endpoint() == other.endpoint())
-    {
-        subject.on_hub = Some((host.clone(), secret));
+    let is_at = |host: &Host| {
+        subject
+            .address
+            .as_ref()
+            .zip(host.bmc())
+            .is_some_and(|(own, other)| own.endpoint() == other.endpoint())
+    };
+    let name = &secret.meta.name;
+    if !is_at(host) {
+        subject.hub_obstacle = Some(format!(
+            "The hub's host {} has another BMC address than the cluster's, so its Secret {name} is not changed.",
+            host.meta.name
+        ));
+        return;
     }
+    let other = hub
+        .hosts
+        .iter()
+        .map(|own| &own.host)
+        .find(|other| other.bmc_secret.as_ref() == Some(name) && !is_at(other));
+    subject.hub_obstacle = other.map(|other| {
+        format!(
+            "The hub's Secret {name} is also the login of host {}, which has another BMC.",
+            other.meta.name
+        )
+    });
+    subject.on_hub = Some((host.clone(), secret));
 }
 
 pub fn secret_target(secret: &StoredLogin) -> Target {
@@ -251,6 +270,21 @@ impl Account<'_> {
         {
             found.push(Finding::blocker(Code::HubUnsafe, format!("The hub's host {} is not detached, so the hub would go on using the old password, and could lock the account.", host.meta.name), "Wait until the hub has installed it, and has detached it."));
         }
+        for subject in &self.hosts {
+            let (blocks, next) = match subject.on_hub {
+                Some(_) => (true, "Give each host on the hub a Secret of its own."),
+                None => (
+                    source == Source::Generated,
+                    "Give --new-password-file, and put that password on the hub too.",
+                ),
+            };
+            found.extend(
+                subject
+                    .hub_obstacle
+                    .clone()
+                    .map(|evidence| Finding::new(blocks, Code::LoginCopied, evidence, next)),
+            );
+        }
         for subject in self.managed() {
             let (name, mut registration) = (subject.name(), subject.registration.clone());
             let host = &mut registration.host;
@@ -280,14 +314,9 @@ impl Account<'_> {
     ) -> Option<Finding> {
         let name = &secret.meta.name;
         let outside = |other: &&Subject| {
-            let uses_it = match secret_target(secret).kind.is_on_hub() {
-                true => other
-                    .on_hub
-                    .as_ref()
-                    .is_some_and(|(_, own)| own.meta.name == *name),
-                false => other.host().bmc_secret.as_ref() == Some(name),
-            };
-            uses_it && self.hosts.iter().all(|own| own.name() != other.name())
+            !secret_target(secret).kind.is_on_hub()
+                && other.host().bmc_secret.as_ref() == Some(name)
+                && self.hosts.iter().all(|own| own.name() != other.name())
         };
         if let Some(other) = fleet.subjects.iter().find(outside) {
             return Some(Finding::blocker(
@@ -508,6 +537,53 @@ mod tests {
                 .all(|kind| text.chars().any(|c| kind(&c)))
             );
             assert_eq!(check_length(&account, &password), Ok(()));
+        }
+    }
+
+    #[test]
+    fn a_hubs_secret_that_is_shared_or_for_another_address_stops_a_generated_password() {
+        let on_hub = |name: &str, bmc: &str| Host {
+            meta: meta(name),
+            bmc_address: Some(bmc.into()),
+            bmc_secret: Some("shared".into()),
+            detach_asked: true,
+            ..Host::default()
+        };
+        let (own, other) = (
+            "redfish://192.0.2.1/redfish/v1/Systems/1",
+            "redfish://192.0.2.2/redfish/v1/Systems/1",
+        );
+        for (hosts, is_refused) in [
+            (vec![on_hub("a", own)], false),
+            (vec![on_hub("a", own), on_hub("spare", other)], true),
+            (vec![on_hub("a", other)], true),
+        ] {
+            let mut fleet = fleet(&[["a", own, "login"]], vec![secret("login", "old")]);
+            let hub = Hub {
+                hosts: hosts
+                    .iter()
+                    .map(|host| crate::model::HubHost {
+                        host: host.clone(),
+                        ..Default::default()
+                    })
+                    .collect(),
+                ..Hub::default()
+            };
+            let mut copy = secret("shared", "old");
+            copy.meta.namespace = "edge".into();
+            add_hub(&mut fleet.subjects[0], &hub, &hosts[0], copy);
+            let found = account(&fleet, &fleet.subjects[0]).unwrap().obstacles(
+                &fleet,
+                &Operations::default(),
+                Source::Generated,
+            );
+            assert_eq!(
+                found
+                    .iter()
+                    .any(|own| own.blocks() && own.code == Code::LoginCopied),
+                is_refused,
+                "{found:?}"
+            );
         }
     }
 }

@@ -53,6 +53,6 @@ pub fn warn(out: &mut Assessment, hub: &Fact<String>, chain: &Chain, new: Option
     out.warn(
         Code::HubRecord,
         format!("A hub installed this cluster. Its BareMetalHost {cluster}/{name} and its Agent, made from ClusterInstance {cluster}, will describe a node that is gone.{danger}"),
-        format!("With --hub-kubeconfig FILE --cluster {cluster}, a run does all of the following by itself. {before} {after}"),
+        format!("A run that lets the hub install, with --hub-kubeconfig FILE --cluster {cluster}, does the following by itself. {before} {after}"),
     );
 }

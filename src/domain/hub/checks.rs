@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
-use super::guards::hazard;
+use super::guards::{hazard, taken};
 use super::manifests::{self, Manifests};
 use super::records::{self, ROLE, Records};
 use crate::domain::network::network_data;
@@ -13,8 +13,9 @@ use crate::domain::objects::Raw;
 use crate::domain::survey::assessment::Assessment;
 use crate::domain::survey::consent::loss;
 use crate::model::{
-    Code, Fact, Finding, Host, Hub, HubHost, HubPlan, HubRoute, Kind, Mac, Need, Network, New,
-    NodeReport, Object, Role, Target, Waivers, all_of, is_on_disk, root_identifiers,
+    Code, Fact, Finding, Host, Hub, HubHost, HubPlan, HubRoute, Kind, Mac, Need, Network,
+    NetworkConfig, New, NodeReport, Object, Role, Target, Waivers, all_of, is_on_disk,
+    root_identifiers,
 };
 
 const SITE_CONFIG: &str = "ran.openshift.io/ztp-gitops-generated";
@@ -84,7 +85,11 @@ impl OnHub<'_> {
 
     fn plan(&self, out: &mut Assessment, route: HubRoute, keeps_network: bool) -> HubPlan {
         let (hub, records) = (self.hub, &self.records);
-        out.findings.extend(records.host.and_then(hazard));
+        records
+            .host
+            .and_then(hazard)
+            .into_iter()
+            .for_each(|finding| out.add(finding));
         let mut parts = Vec::from_iter(
             records
                 .network
@@ -123,7 +128,11 @@ impl OnHub<'_> {
     /// For a worker of a hosted cluster, whose host and Agent stay on the hub.
     pub fn release(&self, out: &mut Assessment) -> HubPlan {
         let (hub, records) = (self.hub, &self.records);
-        out.findings.extend(records.host.and_then(hazard));
+        records
+            .host
+            .and_then(hazard)
+            .into_iter()
+            .for_each(|finding| out.add(finding));
         out.needs
             .push(Need::new(&["get", "patch"], Kind::Agent, &hub.namespace));
         let route = self.route(true, false);
@@ -241,29 +250,30 @@ impl OnHub<'_> {
             .map(|own| &own.host)
             .chain(elsewhere)
             .filter(|host| !is_old(host.meta.uid.clone()));
-        let has_server = |host: &&Host| {
-            host.boot_mac == Some(new.boot_mac)
-                || host.bmc().is_some_and(|bmc| bmc.same_system(&new.bmc))
-        };
-        let host = hosts
-            .clone()
-            .find(has_server)
-            .map(|host| ("host", &host.meta));
-        let agent =
-            self.hub.agents.iter().find(|agent| {
-                !is_old(agent.meta.uid.clone()) && agent.macs.contains(&new.boot_mac)
-            });
-        if let Some((kind, meta)) = host.or(agent.map(|agent| ("Agent", &agent.meta))) {
+        out.findings.extend(taken(hosts.clone(), new));
+        if let Some(agent) = self
+            .hub
+            .agents
+            .iter()
+            .find(|agent| !is_old(agent.meta.uid.clone()) && agent.macs.contains(&new.boot_mac))
+        {
             out.block(
                 Code::HostInUse,
                 format!(
-                    "The hub's {kind} {}/{} is the server at {}.",
-                    meta.namespace,
-                    meta.name,
+                    "The hub's {} is the server at {}.",
+                    agent.target(),
                     new.bmc.authority()
                 ),
                 "Use another server, or take this one off the hub first.",
             );
+        }
+        let is_in_the_way = |own: &&NetworkConfig| {
+            self.records.network != Some(*own)
+                && (own.meta.name == new.host.as_str()
+                    || own.nics.values().any(|mac| *mac == new.boot_mac))
+        };
+        if let Some(left) = self.hub.networks.iter().find(is_in_the_way) {
+            out.block(Code::NameTaken, format!("The hub's {} has the new host's name or MAC, and would be used in place of the planned network.", left.target()), "Delete it, if no host needs it.");
         }
         let has_entry = new.name.as_str() != self.name
             && self

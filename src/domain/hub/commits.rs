@@ -141,7 +141,11 @@ pub fn commit(
             format!("This is a JSON patch for {instance}. List it under `patches` in the kustomization, or apply it:\n  oc patch --local -f CLUSTERINSTANCE.yaml --type json --patch-file THIS_FILE -o yaml"),
             vec![of_instance(change, (old, moved_to.or(*index).unwrap_or_default()), &manifests.entry)],
         ),
-        (HubRoute::Manifests { is_site_config: true, .. }, HubChange::AddHost) => (
+        (HubRoute::Manifests { is_site_config: true, .. }, HubChange::AddHost) if plan.adds_member_first() || hub.host.is_none() => (
+"Add this entry to the nodes of the SiteConfig, and change no other entry.".into(),
+vec![manifests.entry.clone()],
+),
+(HubRoute::Manifests { is_site_config: true, .. }, HubChange::AddHost) => (
             format!("In the SiteConfig, put these values in the entry of {old}, and take out its crSuppression."),
             vec![manifests.entry.clone()],
         ),

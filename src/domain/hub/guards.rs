@@ -2,18 +2,45 @@
 
 use crate::domain::objects::metal3::DETACHED;
 use crate::model::{
-    ABORT, Agent, Check, Code, Decision, Finding, Guard, HostState, HubHost, Object, RESUME,
-    Situation, blocked, pinned, wait,
+    ABORT, Agent, Check, Code, Decision, Finding, Guard, Host, HostState, HubHost, New, Object,
+    RESUME, Situation, blocked, pinned, wait,
 };
 
 pub const SKIP_CLEANUP: &str = "agent.agent-install.openshift.io/skip-spoke-cleanup";
 pub const REMOVAL: &str = "bmac.agent-install.openshift.io/remove-agent-and-node-on-delete";
-const MANAGEMENT: &str = "bmac.agent-install.openshift.io/allow-provisioned-host-management";
+pub const MANAGEMENT: &str = "bmac.agent-install.openshift.io/allow-provisioned-host-management";
 
 pub const HUB_SAFE: Check = Check(Guard::HubSafe, hub_safe);
 
 pub fn is_protected(agent: &Agent) -> bool {
     agent.meta.annotation(SKIP_CLEANUP) == Some("true")
+}
+
+/// The finding for a host of `hosts` that stands for the server of `new`.
+pub fn taken<'a>(mut hosts: impl Iterator<Item = &'a Host>, new: &New) -> Option<Finding> {
+    let meta = &hosts
+        .find(|host| {
+            host.boot_mac == Some(new.boot_mac)
+                || host.bmc().is_some_and(|bmc| bmc.same_system(&new.bmc))
+        })?
+        .meta;
+    Some(Finding::blocker(
+        Code::HostInUse,
+        format!(
+            "The hub's host {}/{} is the server at {}.",
+            meta.namespace,
+            meta.name,
+            new.bmc.authority()
+        ),
+        "Use another server, or take this one off the hub first.",
+    ))
+}
+
+/// What would let the hub power the server of `own` on, even if the run leaves the hub alone.
+pub fn powers_on(own: &HubHost) -> Option<Finding> {
+    let mut kept = own.clone();
+    kept.host.meta.annotations.remove(REMOVAL);
+    hazard(&kept)
 }
 
 /// What would let the hub act on the server of `own` by itself.

@@ -5,8 +5,8 @@ use super::steps::{agent_sound, ask, protect, standing};
 use crate::domain::objects::kubernetes::OUT_OF_SERVICE;
 use crate::domain::{fence, hold};
 use crate::model::{
-    Action, Agent, Change, Code, Decision, Done, FORGET, Hosted, HostedMachine, HostedPlan, Hub,
-    HubChange, Node, NodePool, Note, Object, Pending, Situation, act, blocked, lacks, named,
+    Action, Agent, Change, Code, Decision, Done, FORGET, Hold, Hosted, HostedMachine, HostedPlan,
+    Hub, HubChange, Node, NodePool, Note, Object, Pending, Situation, act, blocked, lacks, named,
     pinned, wait,
 };
 
@@ -98,6 +98,16 @@ fn steer(s: Situation) -> Result<(), Pending> {
         }
     }
     Ok(())
+}
+
+/// For an abort: whether the pool could take the Agent of `hold`, if that got its label back.
+pub fn steers_pool(s: Situation, hold: &Hold) -> Result<bool, Pending> {
+    let (plan, now) = parts(s)?;
+    let is_leaving =
+        pinned(&now.machines, &plan.machine).is_none_or(|machine| machine.meta.deleting);
+    Ok(is_leaving
+        && (s.hub_plan()?.agents.contains(&hold.target)
+            || new_machine(s)?.is_none_or(|machine| machine.agent.is_none())))
 }
 
 /// Once its Agent is unbound, the hub would boot the server into discovery, and offer it again.

@@ -6,6 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::guards::{MANAGEMENT, REMOVAL};
 use super::records::{HOSTNAME, ROLE};
 use crate::domain::host::manifest::bmc_secret;
 use crate::domain::host::replacement::marked;
@@ -28,8 +29,11 @@ pub struct Manifests {
 }
 
 const IGNITION: &str = "bmac.agent-install.openshift.io/ignition-config-overrides";
-/// What the hub and Argo CD have written on a host in the course of its life.
-const WRITTEN: [&str; 8] = [
+const INSTALLER_ARGUMENTS: &str = "bmac.agent-install.openshift.io/installer-args";
+/// What has been put on a host in the course of its life, and would stop or endanger a new one.
+const WRITTEN: [&str; 10] = [
+    REMOVAL,
+    MANAGEMENT,
     metal3::CONTROLS,
     "inspect.metal3.io/hardwaredetails",
     "reboot.metal3.io",
@@ -74,6 +78,12 @@ fn object(kind: Kind, name: &str, metadata: Value, spec: Value) -> Value {
     json!({"apiVersion": resource(kind).api_version(), "kind": name, "metadata": metadata, "spec": spec})
 }
 
+/// Whether a label or an annotation passes to the new host. Another node's settings for its disks do not.
+fn is_kept(key: &str, is_own: bool) -> bool {
+    !WRITTEN.iter().any(|written| key.starts_with(written))
+        && (is_own || ![IGNITION, INSTALLER_ARGUMENTS].contains(&key))
+}
+
 /// The hub ignores a hint for a WWN's extension, and would then take the first disk. Its `wwn` is the whole WWN.
 pub fn root_hint(new: &New) -> RootHints {
     let (root, disk) = (
@@ -98,11 +108,13 @@ pub fn root_hint(new: &New) -> RootHints {
 
 /// `template` is the node's own host, or else that of a node with its role.
 pub fn host(template: &HubHost, is_own: bool, (new, role): (&New, Role), namespace: &str) -> Value {
-    let is_kept = |key: &String| {
-        !WRITTEN.iter().any(|written| key.starts_with(written)) && (is_own || key != IGNITION)
+    let kept = |all: &Labels| {
+        Labels::from_iter(
+            all.clone()
+                .into_iter()
+                .filter(|(key, _)| is_kept(key, is_own)),
+        )
     };
-    let kept =
-        |all: &Labels| Labels::from_iter(all.clone().into_iter().filter(|(key, _)| is_kept(key)));
     let meta = &template.host.meta;
     let mut annotations = kept(&meta.annotations);
     annotations.extend([
@@ -172,9 +184,12 @@ pub fn entry(
         cleared["hostRef"] = Value::Null;
     }
     if !is_own {
-        cleared["ignitionConfigOverride"] = Value::Null;
+        (cleared["ignitionConfigOverride"], cleared["installerArgs"]) = (Value::Null, Value::Null);
     }
     patch::merge(&mut entry, &cleared);
+    if let Some(Value::Object(annotations)) = entry.pointer_mut("/extraAnnotations/BareMetalHost") {
+        annotations.retain(|key, _| is_kept(key, is_own));
+    }
     let own = json!({
         "hostName": new.name,
         "role": role.as_str(),

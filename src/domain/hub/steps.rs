@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::commits::{prunes, title};
-use super::guards::{HUB_SAFE, SKIP_CLEANUP, is_protected};
+use super::guards::{HUB_SAFE, SKIP_CLEANUP, is_protected, taken};
 use super::records::{self, is_on};
 use crate::domain::disk::hints;
 use crate::domain::machine::teardown::all_stay;
 use crate::domain::{fence, hold, storage};
 use crate::model::{
-    Action, Agent, Awaited, Change, ClusterInstance, Code, Decision, Done, FORGET, HubChange,
+    Action, Agent, Awaited, Change, ClusterInstance, Code, Decision, Done, FORGET, Host, HubChange,
     HubHost, HubRoute, Kind, Note, Object, Owner, Pending, RESUME, Situation, act, blocked,
     minutes, named, pinned, stranger, wait,
 };
@@ -118,6 +118,10 @@ pub fn leave(s: Situation) -> Decision {
     {
         return stranger(again);
     }
+    // The host has taken its Secret along, and the run's own copy may be the only other one.
+    if host.is_none() && s.plan().successor().is_some_and(|new| new.same_server) {
+        write_secret(s)?;
+    }
     let network = plan
         .parts
         .iter()
@@ -181,6 +185,13 @@ fn write_secret(s: Situation) -> Result<(), Pending> {
     }
 }
 
+/// Whether the step is about to give the hub a server that another cluster may have taken since the plan.
+pub fn takes_another_server(s: Situation) -> bool {
+    s.plan().hub_arrival().is_some()
+        && s.is_about_to_install()
+        && s.successor().is_ok_and(|new| !new.same_server)
+}
+
 pub fn add(s: Situation) -> Decision {
     let (hub, new) = (s.hub()?, s.successor()?);
     if let Some(set) = s.plan().set() {
@@ -201,6 +212,12 @@ pub fn add(s: Situation) -> Decision {
     }
     if instance(s)?.is_some_and(|own| own.entry(new.name.as_str()).is_some()) {
         return wait(format!("waiting for the hub to render host {}", new.host));
+    }
+    if takes_another_server(s) {
+        let is_other = |host: &&Host| {
+            (&host.meta.namespace, host.meta.name.as_str()) != (&hub.namespace, new.host.as_str())
+        };
+        taken(s.facts.all_hub_hosts.all()?.iter().filter(is_other), new).map_or(Ok(()), Err)?;
     }
     // The BMC is read before the hub, so it is not the hub that has powered the server on.
     if s.journal.old_server_is_fenced() {

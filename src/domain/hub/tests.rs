@@ -5,13 +5,13 @@ use super::spoke::{self, Spoke};
 use super::{commits, guards, parse};
 use crate::domain::objects::metal3::{DETACHED, PAUSED};
 use crate::model::{
-    Action, BlockDevice, Code, Fact, Facts, Guard, Hub, HubChange, HubRoute, Job, Kind,
+    Action, BlockDevice, Code, Fact, Facts, Guard, Host, Hub, HubChange, HubRoute, Job, Kind,
     NetworkConfig, Situation, Step,
 };
 use crate::model_check::asserts::*;
 use crate::model_check::fixture::Fixture;
 use crate::model_check::parts::{bmc_address, disk, labels, meta};
-use crate::model_check::setup::{Replacement, Setup, Via};
+use crate::model_check::setup::{Replacement, Setup, Subject, Via};
 
 const ON_NEW_SERVER: Setup = Setup::HUB_MASTER.onto(Replacement::NewServer);
 
@@ -435,4 +435,109 @@ fn a_hosted_workers_host_that_is_in_git_is_set_offline_by_a_commit() {
         serde_saphyr::from_str::<Value>(&only.text).unwrap()["spec"],
         commits::offline()["spec"]
     );
+}
+
+#[test]
+fn a_server_that_another_cluster_has_taken_since_the_plan_is_not_installed() {
+    let run = Fixture::new(ON_NEW_SERVER)
+        .start()
+        .before(|action| *action == Action::CreateOnHub(Kind::HubHost));
+    let other = Host {
+        meta: meta(Kind::HubHost, "edge-9", "du-1", 9),
+        bmc_address: Some(bmc_address(8)),
+        ..Host::default()
+    };
+    blocks(
+        run.decide_if(|facts| facts.all_hub_hosts = Fact::Present(vec![other])),
+        Code::HostInUse,
+    );
+}
+
+#[test]
+fn the_bmc_secret_is_back_on_the_hub_before_the_clusters_objects_go() {
+    let actions = Fixture::new(Setup::HUB_MASTER).start().rest();
+    let place = |wanted: fn(&Action) -> bool| actions.iter().position(wanted).unwrap();
+    assert!(
+        place(|own| *own == Action::CreateOnHub(Kind::HubSecret))
+            < place(|own| matches!(own, Action::DeleteOld(_)))
+    );
+}
+
+#[test]
+fn a_hub_that_would_power_the_server_on_stops_a_run_that_leaves_it_alone() {
+    for job in [Job::TakeOut, Job::Maintain] {
+        let mut fixture = Fixture::new(Setup::HUB_MASTER.doing(job));
+        hub(&mut fixture).hosts[0]
+            .host
+            .meta
+            .annotations
+            .extend(labels(&[(guards::REMOVAL, "true")]));
+        no_finding(&fixture, Code::HubUnsafe);
+        hub(&mut fixture).hosts[0].host.detach_asked = false;
+        refusal(&fixture, Code::HubUnsafe);
+    }
+}
+
+#[test]
+fn a_worker_that_only_the_hub_still_has_can_be_installed_again() {
+    let mut fixture = Fixture::new(Setup::HUB_MASTER.subject(Subject::MachineWorker));
+    hub(&mut fixture).hosts[0]
+        .host
+        .meta
+        .annotations
+        .extend(labels(&[(super::records::ROLE, "worker")]));
+    let facts = &mut fixture.survey.facts;
+    value(&mut facts.nodes).retain(|node| node.meta.name != "worker-6");
+    value(&mut facts.hosts).retain(|host| host.meta.name != "worker-6");
+    value(&mut facts.machines).retain(|machine| {
+        machine
+            .node
+            .as_ref()
+            .is_none_or(|node| node.as_str() != "worker-6")
+    });
+    let plan = fixture.plan();
+    assert!(
+        plan.etcd().is_none()
+            && plan.hub().unwrap().host.is_some()
+            && plan.old().unwrap().node.is_none()
+    );
+}
+
+#[test]
+fn a_leftover_network_config_is_not_taken_for_the_planned_one() {
+    let mut fixture = Fixture::new(Setup::HUB_MASTER.onto(Replacement::NamedServer));
+    let name = fixture.plan().successor().unwrap().host.to_string();
+    hub(&mut fixture).networks.push(NetworkConfig {
+        meta: meta(Kind::NMStateConfig, "test", &name, 1),
+        ..NetworkConfig::default()
+    });
+    refusal(&fixture, Code::NameTaken);
+}
+
+#[test]
+fn an_entry_passes_on_no_annotation_that_would_stop_or_endanger_the_new_host() {
+    let mut fixture = Fixture::new(ON_NEW_SERVER.through(Via::Instance));
+    hub(&mut fixture).instance.as_mut().unwrap().entries[0]["extraAnnotations"] =
+        json!({"BareMetalHost": {DETACHED: "", guards::REMOVAL: "true", "example.test/rack": "7"}});
+    assert_eq!(
+        staged(&fixture).entry["extraAnnotations"],
+        json!({"BareMetalHost": {"example.test/rack": "7"}})
+    );
+}
+
+#[test]
+fn a_site_config_keeps_the_entry_of_a_master_that_is_still_in_use() {
+    let mut fixture = Fixture::new(
+        Setup::HEALTHY_MASTER
+            .through(Via::Manifests)
+            .onto(Replacement::NamedServer),
+    );
+    hub(&mut fixture).hosts[0]
+        .host
+        .meta
+        .annotations
+        .extend(labels(&[("ran.openshift.io/ztp-gitops-generated", "{}")]));
+    let all = commits::all(&fixture.plan(), &staged(&fixture));
+    mentions(&all[0].text, &["change no other entry"]);
+    mentions(&all[1].text, &["crSuppression", "master-2"]);
 }

@@ -254,7 +254,7 @@ impl Service {
             if let Some(own) = records::of(hub, name, subject.node.as_ref())?.host
                 && let Some(secret) = cluster.hub_secret(own).await?
             {
-                rotation::add_hub(subject, &own.host, stored_login(&secret));
+                rotation::add_hub(subject, hub, &own.host, stored_login(&secret));
             }
         }
         Ok(fleet)

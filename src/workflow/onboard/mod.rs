@@ -110,6 +110,7 @@ impl Fleet {
                 address,
                 exists,
                 on_hub: None,
+                hub_obstacle: None,
             }
         };
         let mut subjects: Vec<_> = hosts.into_iter().map(|host| subject(host, true)).collect();

@@ -20,6 +20,8 @@ pub struct Subject {
     pub exists: bool,
     /// The hub's host for the same node, with its BMC Secret.
     pub on_hub: Option<(Host, StoredLogin)>,
+    /// Why that Secret cannot be given a new password.
+    pub hub_obstacle: Option<String>,
 }
 
 impl Subject {
