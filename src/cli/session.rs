@@ -138,18 +138,24 @@ impl Session {
         }
     }
 
+    /// Whoever gives `--output-dir` alone may believe that nothing is changed.
+    pub fn check_output_dir(&self, dry: &DryRunArgs) -> Result<(), Failure> {
+        match dry.output_dir.is_some() && !dry.dry_run && self.service.options.output_dir.is_none()
+        {
+            true => Err(Failure::bad_input(
+                "--output-dir needs --dry-run, unless a node is replaced or removed through a hub",
+            )),
+            false => Ok(()),
+        }
+    }
+
     pub async fn planning(
         &self,
         job: Job,
         node: Option<&NodeName>,
         dry: &DryRunArgs,
     ) -> Result<Planning<'_>, Failure> {
-        // Whoever gives it alone may believe that nothing is changed.
-        if dry.output_dir.is_some() && !dry.dry_run && self.service.options.output_dir.is_none() {
-            return Err(Failure::bad_input(
-                "--output-dir needs --dry-run, but for a replacement or a removal through a hub",
-            ));
-        }
+        self.check_output_dir(dry)?;
         let purpose = Purpose {
             dry_run: dry.dry_run,
             ..self.purpose.clone()

@@ -117,15 +117,16 @@ pub fn removal_takes_the_named_workers_and_leaves_their_servers_off(lab: &Lab, c
     mark(json!("true"));
     lab.changes_nothing(&remove, 3, &["scale-down-ambiguous", "delete mark"]);
     mark(Value::Null);
-    let error = |value: Value| {
+    // The controller clears the error of any Machine but a failed one.
+    let error = |phase: &str, value: Value| {
         edit(
-            json!({"status": {"errorMessage": value}}),
+            json!({"status": {"phase": phase, "errorMessage": value}}),
             &["--subresource=status"],
         )
     };
-    error(json!("no power"));
+    error("Failed", json!("no power"));
     lab.changes_nothing(&remove, 3, &["scale-down-ambiguous", "no power"]);
-    error(Value::Null);
+    error("Running", Value::Null);
 
     lab.kubectl(&[
         "annotate",

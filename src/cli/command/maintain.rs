@@ -30,6 +30,7 @@ pub struct MaintainArgs {
 }
 
 async fn done(session: &Session, request: &Request, dry: &DryRunArgs) -> Outcome {
+    session.check_output_dir(dry)?;
     let wanted = Some(request.node.as_str());
     let Some(stored) = session.find(wanted).await? else {
         return last_run(session, wanted, |last| {

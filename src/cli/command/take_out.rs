@@ -57,6 +57,7 @@ pub async fn run(args: TakeOutArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         ..given
     };
     let session = Session::open(cluster, args.run, ui).await?;
+    session.check_output_dir(&args.dry_run)?;
     if args.forget {
         return forget(
             &session,

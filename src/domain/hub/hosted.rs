@@ -186,7 +186,7 @@ pub fn await_node(s: Situation) -> Decision {
             Code::HostInUse,
             evidence,
             advice![
-                "The hub installs it all the same. To keep it, run ",
+                "The hub installs it in any case. To keep it, run ",
                 FORGET,
                 "."
             ],
