@@ -54,7 +54,7 @@ test: build-tests
 # The long tests in full, where `test` takes a sample of the kills and of the nodes.
 sweep: build-tests
 	@$(WITH_PROTOC) $(WITH_LAB) $(WITH_SSH) $(WITH_INSTALLER) SWEEP=1 cargo test --locked --workspace --test suite -- \
-		--nocapture --test-threads=3 day:: kills_around_writes ::many_
+		--nocapture --test-threads=3 day:: hub:: kills_around_writes ::many_
 
 test-unit:
 	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip model_check::check --skip recovery::check
