@@ -16,6 +16,9 @@ use crate::adapter::process;
 use crate::model::{ClusterIdentity, Finding, Time, all_of, minutes, span};
 use crate::service::{Exit, Failure, Options, Outcome, Page, Service};
 
+/// Each cluster that is being read takes 4 MB, and they all share one hub.
+const HUB_AT_ONCE: usize = 32;
+
 #[derive(Args)]
 pub struct FleetArgs {
     /// Every cluster in the kubeconfig, with one row for each. A folder of kubeconfigs means the same
@@ -236,7 +239,12 @@ pub async fn run(
     );
     let visits = stream::iter(all)
         .map(|(label, cluster)| visit(label, (cluster, options, ui), round.limit, &ask));
-    let mut clusters: Vec<ClusterResult> = visits.buffer_unordered(round.at_once).collect().await;
+    let at_once = if cluster.has_hub() {
+        round.at_once.min(HUB_AT_ONCE)
+    } else {
+        round.at_once
+    };
+    let mut clusters: Vec<ClusterResult> = visits.buffer_unordered(at_once).collect().await;
     clusters.sort_by(|a, b| a.context.cmp(&b.context));
     let exit = clusters
         .iter()

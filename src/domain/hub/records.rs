@@ -126,14 +126,10 @@ pub fn of<'a>(hub: &'a Hub, name: &str, node: Option<&Node>) -> Result<Records<'
 }
 
 impl Records<'_> {
-    /// The hub's host, with the disks that its Agent saw.
+    /// The hub's host, with the disks that its Agent saw. Only the Agent has the kernel names of that time.
     pub fn described(&self) -> Option<Host> {
         let mut host = self.host?.host.clone();
-        if let Some(agent) = self
-            .agents
-            .last()
-            .filter(|_| host.hardware.disks.is_empty())
-        {
+        if let Some(agent) = self.agents.last().filter(|agent| !agent.disks.is_empty()) {
             host.hardware.disks.clone_from(&agent.disks);
         }
         Some(host)

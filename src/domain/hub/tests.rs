@@ -541,3 +541,19 @@ fn a_site_config_keeps_the_entry_of_a_master_that_is_still_in_use() {
     mentions(&all[0].text, &["change no other entry"]);
     mentions(&all[1].text, &["crSuppression", "master-2"]);
 }
+
+#[test]
+fn with_no_host_in_the_cluster_the_agent_shows_which_disk_a_kernel_name_was() {
+    let mut fixture = Fixture::new(Setup::HUB_MASTER.subject(Subject::BareWorker));
+    fixture.survey.facts.hosts = Fact::Absent;
+    let host = &mut hub(&mut fixture).hosts[0].host;
+    let installed = host.hardware.disks[0].clone();
+    host.root = installed.name.as_ref().unwrap().parse().ok();
+    host.hardware
+        .disks
+        .iter_mut()
+        .for_each(|disk| disk.name = None);
+    let plan = fixture.plan();
+    assert_eq!(plan.hub_arrival().unwrap().disk, Some(installed));
+    assert!(!plan.successor().unwrap().root.has_kernel_name());
+}
