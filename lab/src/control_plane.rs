@@ -42,6 +42,15 @@ impl Site {
         if self == Self::Hub { "hub-" } else { "" }
     }
 
+    /// The same, for the files that tests read.
+    pub fn public_prefix(self, lab: Lab) -> &'static str {
+        if self == Self::Hub && lab.options.is_managed_apart() {
+            "management-"
+        } else {
+            self.prefix()
+        }
+    }
+
     pub fn socket(self) -> &'static str {
         if self == Self::Hub {
             "pki/hub-etcd.sock"
@@ -125,7 +134,7 @@ pub fn start_apiserver(lab: Lab, site: Site) -> Result<Child> {
     });
     write("audit-policy.json", audit.to_string())?;
     write("admission.json", admission.to_string())?;
-    let ip = lab.ip;
+    let (ip, audited) = (lab.ip, site.public_prefix(lab));
     let (apis, features) = (
         turned_off(&UNUSED_APIS, minor),
         turned_off(&[TRANSLATION, UNUSED_FEATURE], minor),
@@ -149,7 +158,7 @@ pub fn start_apiserver(lab: Lab, site: Site) -> Result<Child> {
          --kubelet-client-certificate=pki/serving.crt --kubelet-client-key=pki/serving.key
          --allow-privileged --disable-admission-plugins=ServiceAccount,RuntimeClass
          --admission-control-config-file=pki/{own}admission.json
-         --audit-policy-file=pki/{own}audit-policy.json --audit-log-path={own}audit.log
+         --audit-policy-file=pki/{own}audit-policy.json --audit-log-path={audited}audit.log
          --enable-priority-and-fairness=false --profiling=false --runtime-config={apis}
          --feature-gates={features}"
     );

@@ -148,6 +148,8 @@ async fn start_controllers(lab: Lab) -> Result<()> {
         vec![api::CLUSTER_OPERATOR]
     } else if lab.is_openshift() {
         openshift_kinds()
+    } else if lab.options.is_managed_apart() {
+        Vec::new()
     } else {
         capi::watched(lab)
     });
@@ -158,7 +160,13 @@ async fn start_controllers(lab: Lab) -> Result<()> {
     if !lab.options.plays(Optional::BaremetalCapability) {
         kinds.retain(|kind| kind.group() != "metal3.io");
     }
-    mirror(lab, &kinds).await?;
+    mirror(&lab.api, &kinds).await?;
+    if lab.options.is_managed_apart() {
+        kinds = capi::watched(lab);
+        kinds.push(api::SECRET);
+        mirror(&lab.hub, &kinds).await?;
+        tokio::spawn(hub::follow_spoke(lab));
+    }
     if odf {
         ceph::start(lab);
     } else if lab.options.storage.is_some() {
@@ -207,17 +215,17 @@ fn openshift_kinds() -> Vec<api::Kind> {
     kinds
 }
 
-async fn mirror(lab: Lab, kinds: &[api::Kind]) -> Result<()> {
+async fn mirror(api: &'static api::Api, kinds: &[api::Kind]) -> Result<()> {
     for &kind in kinds {
         let namespace = if kind == api::CONFIG_MAP {
             OPENSHIFT_ETCD
         } else {
             ""
         };
-        tokio::spawn(store::mirror(&lab.api, kind, namespace));
+        tokio::spawn(store::mirror(api, kind, namespace));
     }
     ensure!(
-        until(60, || kinds.iter().all(|&kind| lab.api.store.synced(kind))).await,
+        until(60, || kinds.iter().all(|&kind| api.store.synced(kind))).await,
         "cannot list the cluster's objects"
     );
     Ok(())

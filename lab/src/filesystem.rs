@@ -8,7 +8,7 @@ use crate::{
     server::Server,
     world::{CLUSTER, Lab},
 };
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use std::{fs, path::PathBuf};
 
@@ -100,11 +100,34 @@ fn kubeadm_path(server: &Server, operand: &str) -> PathBuf {
 
 /// kubernetes, `cmd/kubeadm/app/phases/etcd/local.go`.
 pub fn install_kubeadm_etcd(server: &Server) -> Result<()> {
+    const DATA: &str = "/var/lib/etcd";
+    const PKI: &str = "/etc/kubernetes/pki/etcd";
+    let install = server.install().context("no operating system")?;
+    let (node, ip) = (&install.node, install.ip().unwrap_or(server.ip));
+    let (client, peer) = (format!("https://{ip}:2379"), format!("https://{ip}:2380"));
+    let command = format!(
+        "etcd --advertise-client-urls={client} --cert-file={PKI}/server.crt --client-cert-auth=true
+         --data-dir={DATA} --initial-advertise-peer-urls={peer} --initial-cluster={node}={peer}
+         --key-file={PKI}/server.key --listen-client-urls=https://127.0.0.1:2379,{client}
+         --listen-metrics-urls=http://127.0.0.1:2381 --listen-peer-urls={peer} --name={node}
+         --peer-cert-file={PKI}/peer.crt --peer-client-cert-auth=true --peer-key-file={PKI}/peer.key
+         --peer-trusted-ca-file={PKI}/ca.crt --snapshot-count=10000 --trusted-ca-file={PKI}/ca.crt"
+    );
+    let folders = [("etcd-data", DATA), ("etcd-certs", PKI)];
+    let mounts = folders.map(|(name, path)| json!({"name": name, "mountPath": path}));
+    let volumes = folders.map(|(name, path)| json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}));
     let pod = json!({
         "kind": "Pod", "apiVersion": "v1",
-        "metadata": {"name": "etcd", "namespace": "kube-system", "labels": {"component": "etcd", "tier": "control-plane"}},
+        "metadata": {
+            "name": "etcd", "namespace": "kube-system", "labels": {"component": "etcd", "tier": "control-plane"},
+            "annotations": {"kubeadm.kubernetes.io/etcd.advertise-client-urls": client},
+        },
         "spec": {
-            "containers": [{"name": "etcd", "image": images::named("etcd")}], "hostNetwork": true,
+            "containers": [{
+                "name": "etcd", "image": images::named("etcd"), "volumeMounts": mounts,
+                "command": Vec::from_iter(command.split_whitespace()),
+            }],
+            "hostNetwork": true, "volumes": volumes,
             "priorityClassName": "system-node-critical", "tolerations": [{"operator": "Exists"}],
         },
     });

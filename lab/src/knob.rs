@@ -90,7 +90,7 @@ pub enum Knob {
         #[arg(value_parser = duration)]
         time: Duration,
     },
-    /// Whether the hub's API server runs
+    /// Whether the API server of the hub, or of the management cluster, runs
     Hub { state: Switch },
     /// Whether a server passes the hub's validations
     Validation { server: String, state: Switch },

@@ -66,6 +66,12 @@ pub struct Options {
     /// What holds the number of Cluster API's workers
     #[arg(long, default_value = "deployment")]
     pub owner: Owner,
+    /// Where Cluster API's objects are
+    #[arg(long, default_value = "self")]
+    pub management: Management,
+    /// Cluster API's control plane uses an etcd that is on none of its nodes
+    #[arg(long)]
+    pub external_etcd: bool,
     /// The release whose behaviour is played
     #[arg(long, default_value = "4.22", value_parser = ["4.10", "4.14", "4.22"])]
     pub openshift: String,
@@ -166,6 +172,15 @@ pub enum Protocol {
 pub enum Infrastructure {
     Metal3,
     Tinkerbell,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum Management {
+    /// In the cluster itself
+    #[value(name = "self")]
+    Itself,
+    /// On a second API server
+    Separate,
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
@@ -344,6 +359,10 @@ impl Options {
             "--scenario capi has three or five masters, DHCP and none of OpenShift's layouts"
         );
         ensure!(
+            self.scenario == Scenario::Capi || !(self.external_etcd || self.is_managed_apart()),
+            "--external-etcd and --management separate need --scenario capi"
+        );
+        ensure!(
             self.git.is_none() || self.scenario == Scenario::Hub,
             "--git needs --scenario hub"
         );
@@ -364,7 +383,20 @@ impl Options {
         Ok(())
     }
 
-    /// Whether there is a second API server.
+    pub fn is_managed_apart(&self) -> bool {
+        self.management == Management::Separate
+    }
+
+    pub fn has_second_apiserver(&self) -> bool {
+        self.has_hub() || self.is_managed_apart()
+    }
+
+    /// Whether the cluster's etcd is on its own nodes.
+    pub fn has_stacked_etcd(&self) -> bool {
+        !self.is_hosted() && !self.external_etcd
+    }
+
+    /// Whether the second API server plays ACM or HyperShift.
     pub fn has_hub(&self) -> bool {
         matches!(self.scenario, Scenario::Hub | Scenario::Hosted)
     }

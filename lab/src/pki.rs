@@ -1,6 +1,7 @@
 //! Keys, certificates and random identifiers.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::jiff::{Timestamp, tz::TimeZone};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
@@ -90,6 +91,20 @@ pub fn node_request(node: &str, hosts: &[String]) -> Result<(String, String)> {
     Ok((params.serialize_request(&key)?.pem()?, key.serialize_pem()))
 }
 
+/// The PEM of the RSA key in a PKCS#8 document, whose header has a fixed length at these sizes.
+fn pkcs1(pkcs8: &[u8]) -> Result<String> {
+    let text = STANDARD.encode(pkcs8.get(26..).context("the RSA key is too short")?);
+    let lines = text.as_bytes().chunks(64).map(String::from_utf8_lossy);
+    let (label, body) = ("RSA PRIVATE KEY", Vec::from_iter(lines).join("\n"));
+    Ok(format!(
+        "-----BEGIN {label}-----\n{body}\n-----END {label}-----\n"
+    ))
+}
+
+pub fn public_key(private: &str) -> Result<String> {
+    Ok(KeyPair::from_pem(private)?.public_key_pem())
+}
+
 impl Authority {
     pub fn new(name: &str) -> Result<Self> {
         let key = key()?;
@@ -102,6 +117,27 @@ impl Authority {
         let pair = Pair {
             cert: params.self_signed(&key)?.pem(),
             key: key.serialize_pem(),
+        };
+        Ok(Self {
+            pair,
+            issuer: Issuer::new(params, key),
+        })
+    }
+
+    /// With RSA 2048, a PKCS#1 key and the serial number 0 (cluster-api, `util/secret/certificates.go`).
+    pub fn of_cluster_api() -> Result<Self> {
+        let key = KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, rcgen::RsaKeySize::_2048)?;
+        let mut params = params("kubernetes", None, &[])?;
+        params.serial_number = Some(0.into());
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![
+            KeyUsagePurpose::KeyCertSign,
+            KeyUsagePurpose::DigitalSignature,
+            KeyUsagePurpose::KeyEncipherment,
+        ];
+        let pair = Pair {
+            cert: params.self_signed(&key)?.pem(),
+            key: pkcs1(key.serialized_der())?,
         };
         Ok(Self {
             pair,

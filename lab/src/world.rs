@@ -46,7 +46,7 @@ pub struct World {
     pub serving: Pair,
     pub token: String,
     pub api: Api,
-    /// The second API server, which only the scenarios with a hub run.
+    /// The second API server, for a hub or a separate management cluster.
     pub hub: Api,
     pub servers: Vec<Server>,
     pub tap: Tap,
@@ -85,13 +85,17 @@ pub struct Memory {
     pub released_hosts: HashSet<String>,
     /// The UIDs of pods that their kubelets have stopped.
     pub stopped_pods: HashSet<String>,
+    pub capi: crate::capi::harm::State,
     harms: HashSet<String>,
 }
 
 impl World {
     pub fn new(dir: PathBuf, options: Options, ip: Ipv4Addr) -> Result<Lab> {
         let ca = Authority::new("root-ca")?;
-        let etcd_ca = Authority::new("etcd-signer")?;
+        let etcd_ca = match options.scenario {
+            Scenario::Capi => Authority::of_cluster_api()?,
+            _ => Authority::new("etcd-signer")?,
+        };
         let token = pki::hex(32);
         Ok(Box::leak(Box::new(Self {
             tools: crate::process::tools()?,
@@ -135,6 +139,15 @@ impl World {
     /// The API server that has Cluster API's objects.
     pub fn management(&self) -> &Api {
         if self.options.is_hosted() {
+            &self.hub
+        } else {
+            self.metal3()
+        }
+    }
+
+    /// The API server of the cluster's own Metal3. A hub has another.
+    pub fn metal3(&self) -> &Api {
+        if self.options.is_managed_apart() {
             &self.hub
         } else {
             &self.api

@@ -2,7 +2,7 @@
 
 use super::{profile::Profile, state::error};
 use crate::{
-    delay,
+    capi, delay,
     live::Live,
     options::Timings,
     power,
@@ -13,6 +13,12 @@ use crate::{
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use std::time::Duration;
+
+fn cut(lab: Lab, server: &Server) {
+    const CAUSE: &str = "a request to its BMC";
+    capi::harm::judge_power_off(lab, server, CAUSE);
+    power::off(lab, server, CAUSE);
+}
 
 pub fn reset(lab: Lab, server: &'static Server, kind: &str) -> Response {
     let state = server.state().power;
@@ -34,7 +40,7 @@ pub fn reset(lab: Lab, server: &'static Server, kind: &str) -> Response {
                 state.os == Os::Running || state.live.as_ref().is_some_and(Live::runs)
             };
             if kind == "ForceOff" || reacts {
-                power::off(lab, server, "a request to its BMC");
+                cut(lab, server);
                 server.state().power = Power::PoweringOff;
                 tokio::spawn(async move {
                     let time = match lab.options.timings {
@@ -50,7 +56,7 @@ pub fn reset(lab: Lab, server: &'static Server, kind: &str) -> Response {
             }
         }
         ("ForceRestart", _) => {
-            power::off(lab, server, "a request to its BMC");
+            cut(lab, server);
             power::on(lab, server);
         }
         ("On" | "ForceOff" | "GracefulShutdown", Power::PoweringOff) => {}

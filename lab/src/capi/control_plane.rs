@@ -6,7 +6,7 @@ use super::{
     is_false, is_v1beta1, kinds, machine, mark, paused, pool_status, up_to_date_field,
 };
 use crate::{
-    etcd,
+    api, etcd,
     object::{Object, unset},
     world::Lab,
 };
@@ -15,6 +15,46 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 
 const HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
+
+/// The conditions that it keeps on the Machine of a Node (`workload_cluster_conditions.go`).
+pub fn health(lab: Lab, node: &str) -> Vec<(&'static str, bool)> {
+    let ready = lab.node(node).is_some_and(|node| node.is("Ready"));
+    let pods = [
+        "APIServerPodHealthy",
+        "ControllerManagerPodHealthy",
+        "SchedulerPodHealthy",
+    ];
+    let mut all = pods.map(|kind| (kind, ready)).to_vec();
+    if lab.options.has_stacked_etcd() {
+        let pod = lab
+            .api
+            .store
+            .get(api::POD, lab.etcd_namespace(), &format!("etcd-{node}"));
+        let serves = |member: &etcd::Member| member.name == node && member.healthy(lab);
+        all.push((
+            "EtcdPodHealthy",
+            ready && pod.is_some_and(|pod| pod.is("Ready")),
+        ));
+        all.push(("EtcdMemberHealthy", etcd::voters(lab).iter().any(serves)));
+    }
+    all
+}
+
+fn is_healthy(lab: Lab, machine: &Value) -> bool {
+    let conditions = health(lab, machine.text("status.nodeRef.name"));
+    conditions
+        .iter()
+        .all(|(kind, holds)| *holds && machine.is(kind))
+}
+
+/// `targetEtcdClusterHealthy`: without this member a majority serves, and none is a learner.
+fn survives_without(lab: Lab, name: &str) -> bool {
+    let mut left = etcd::members(lab);
+    left.retain(|member| member.name != name);
+    let healthy = left.iter().filter(|member| member.healthy(lab)).count();
+    !lab.options.has_stacked_etcd()
+        || (healthy > left.len() / 2 && left.iter().all(|member| !member.learner))
+}
 
 /// What its Machines are made from.
 pub fn template(plane: &Value) -> Value {
@@ -51,22 +91,17 @@ pub async fn reconcile(lab: Lab, plane: Arc<Value>) -> Result<()> {
         status["availableReplicas"] = status["readyReplicas"].clone();
     }
     let healthy = etcd::voters(lab).iter().all(|member| member.healthy(lab));
-    mark(
-        lab,
-        &mut status,
-        "EtcdClusterHealthy",
-        healthy,
-        if healthy { "Healthy" } else { "NotHealthy" },
-        "",
-    );
+    if lab.options.has_stacked_etcd() {
+        let reason = if healthy { "Healthy" } else { "NotHealthy" };
+        mark(lab, &mut status, "EtcdClusterHealthy", healthy, reason, "");
+    }
     mark(lab, &mut status, "Available", true, "Available", "");
-    lab.api
+    lab.management()
         .set_status(kinds.control_plane, &plane, status)
         .await?;
 
-    for machine in &machines {
-        clean_up(lab, machine).await?;
-    }
+    remove_strays(lab, &machines).await?;
+    clean_up(lab, &machines).await?;
     let wanted = plane.number("spec.replicas") as usize;
     let condemned = machines
         .iter()
@@ -77,13 +112,15 @@ pub async fn reconcile(lab: Lab, plane: Arc<Value>) -> Result<()> {
     }
     // `preflightChecks`.
     let steady = machines.iter().all(|machine| {
-        !machine.deleting()
-            && (machine.is("EtcdMemberHealthy") || condemned.is_some_and(|c| c == machine))
+        !machine.deleting() && (is_healthy(lab, machine) || condemned.is_some_and(|c| c == machine))
     });
     if machines.len() == wanted || !steady {
         return Ok(());
     }
-    let listed = lab.api.list(kinds.machine, plane.namespace()).await?;
+    let listed = lab
+        .management()
+        .list(kinds.machine, plane.namespace())
+        .await?;
     let listed: Vec<_> = listed
         .iter()
         .filter(|machine| machine.controlled_by(&plane))
@@ -98,21 +135,47 @@ pub async fn reconcile(lab: Lab, plane: Arc<Value>) -> Result<()> {
         )
     };
     match machines.iter().max_by_key(first_to_go) {
-        Some(machine) if machines.len() > wanted => lab.api.delete(kinds.machine, machine).await,
+        Some(machine) if machines.len() > wanted => {
+            lab.management().delete(kinds.machine, machine).await
+        }
         _ => machine::create(lab, &plane, &template(&plane)).await,
     }
 }
 
-/// `reconcilePreTerminateHook`: it runs after every other hook, however the Machine was deleted.
-async fn clean_up(lab: Lab, machine: &Value) -> Result<()> {
-    let due = machine.deleting()
-        && awaits_termination(machine)
-        && machine.annotation(HOOK).is_some()
-        && hooks(machine, PRE_TERMINATE) == 1;
+/// `reconcileEtcdMembers`: a member with no Machine goes, unless a Machine still awaits its Node.
+async fn remove_strays(lab: Lab, machines: &[Arc<Value>]) -> Result<()> {
+    let nodes = Vec::from_iter(machines.iter().map(|own| own.text("status.nodeRef.name")));
+    let stray = etcd::voters(lab)
+        .into_iter()
+        .find(|member| !member.name.is_empty() && !nodes.contains(&member.name.as_str()));
+    if let Some(stray) = stray.filter(|_| !nodes.is_empty() && !nodes.contains(&""))
+        && survives_without(lab, &stray.name)
+    {
+        etcd::retire(lab, &stray.name).await?;
+    }
+    Ok(())
+}
+
+/// `reconcilePreTerminateHook`: one Machine at a time and after every other hook, however it was
+/// deleted. 1.8, played as `v1beta1`, does not ask what will be left.
+async fn clean_up(lab: Lab, machines: &[Arc<Value>]) -> Result<()> {
+    let leaving = || machines.iter().filter(|machine| machine.deleting());
+    let Some(machine) = leaving().min_by_key(|own| own.text("metadata.deletionTimestamp")) else {
+        return Ok(());
+    };
     let node = machine.text("status.nodeRef.name");
-    if due && (node.is_empty() || etcd::retire(lab, node).await?) {
+    let serves = |other: &Arc<Value>| other.uid() != machine.uid() && is_healthy(lab, other);
+    let is_safe = machines.iter().any(serves) && (node.is_empty() || survives_without(lab, node));
+    let is_last = machines.len() == 1;
+    let due = leaving().all(|own| own.annotation(HOOK).is_some())
+        && awaits_termination(machine)
+        && hooks(machine, PRE_TERMINATE) == 1
+        && (is_v1beta1(lab) || is_last || is_safe);
+    if due && (is_last || node.is_empty() || etcd::retire(lab, node).await?) {
         let lift = |new: &mut Value| unset(&mut new["metadata"]["annotations"], HOOK);
-        lab.api.edit(kinds(lab).machine, machine, lift).await?;
+        lab.management()
+            .edit(kinds(lab).machine, machine, lift)
+            .await?;
     }
     Ok(())
 }
@@ -121,9 +184,6 @@ async fn clean_up(lab: Lab, machine: &Value) -> Result<()> {
 async fn remediate(lab: Lab, machines: &[Arc<Value>], machine: &Value) -> Result<()> {
     let kind = kinds(lab).machine;
     let mut others = machines.iter().filter(|other| other.uid() != machine.uid());
-    let mut left = etcd::voters(lab);
-    left.retain(|member| member.name != machine.text("status.nodeRef.name"));
-    let healthy = left.iter().filter(|member| member.healthy(lab)).count();
     let (reason, message) = if machines.len() <= 1 {
         ("CannotBeRemediated", "it is the only replica")
     } else if others.any(|other| other.deleting() || !other.has("status.nodeRef")) {
@@ -131,13 +191,13 @@ async fn remediate(lab: Lab, machines: &[Arc<Value>], machine: &Value) -> Result
             "RemediationDeferred",
             "waiting for another control plane Machine to be provisioned or deleted",
         )
-    } else if healthy <= left.len() / 2 {
+    } else if !survives_without(lab, machine.text("status.nodeRef.name")) {
         (
             "CannotBeRemediated",
             "remediating this Machine could result in etcd quorum loss",
         )
     } else {
-        lab.api.delete(kind, machine).await?;
+        lab.management().delete(kind, machine).await?;
         return Ok(());
     };
     let reason = if is_v1beta1(lab) {
@@ -147,5 +207,8 @@ async fn remediate(lab: Lab, machines: &[Arc<Value>], machine: &Value) -> Result
     };
     let mut status = machine["status"].clone();
     mark(lab, &mut status, "OwnerRemediated", false, reason, message);
-    lab.api.set_status(kind, machine, status).await.map(drop)
+    lab.management()
+        .set_status(kind, machine, status)
+        .await
+        .map(drop)
 }

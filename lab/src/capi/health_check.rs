@@ -1,22 +1,31 @@
 //! MachineHealthChecks, which only mark a Machine for its owner (`machinehealthcheck/`).
 
-use super::{is_false, kinds, mark, paused};
+use super::{is_false, is_v1beta1, kinds, mark, paused};
 use crate::{
     machine::breaks_a_rule,
-    object::{Object, selects, share},
+    object::{Object, seconds, selects, share},
     power,
     world::Lab,
 };
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::sync::Arc;
 
 pub async fn reconcile(lab: Lab, check: Arc<Value>) -> Result<()> {
-    if paused(lab, &check) {
-        return Ok(());
+    let (is_paused, mut report) = (paused(lab, &check), check["status"].clone());
+    if !is_v1beta1(lab) {
+        let reason = if is_paused { "Paused" } else { "NotPaused" };
+        mark(lab, &mut report, "Paused", is_paused, reason, "");
+    }
+    let publish = |report| {
+        lab.management()
+            .set_status(kinds(lab).health_check, &check, report)
+    };
+    if is_paused {
+        return publish(report).await.map(drop);
     }
     let kind = kinds(lab).machine;
-    let mut targets = lab.api.store.all(kind);
+    let mut targets = lab.management().store.all(kind);
     targets.retain(|machine| {
         machine.namespace() == check.namespace()
             && machine.at("spec.clusterName") == check.at("spec.clusterName")
@@ -35,6 +44,15 @@ pub async fn reconcile(lab: Lab, check: Arc<Value>) -> Result<()> {
         limit => limit,
     };
     let allowed = failed <= share(limit, targets.len());
+    report["expectedMachines"] = json!(targets.len());
+    report["currentHealthy"] = json!(targets.len() - failed);
+    let reason = if allowed {
+        "RemediationAllowed"
+    } else {
+        "TooManyUnhealthy"
+    };
+    mark(lab, &mut report, "RemediationAllowed", allowed, reason, "");
+    publish(report).await?;
     for machine in targets
         .iter()
         .filter(|machine| !machine.deleting() && machine.has("status"))
@@ -75,7 +93,7 @@ pub async fn reconcile(lab: Lab, check: Arc<Value>) -> Result<()> {
                 "",
             );
         }
-        lab.api.set_status(kind, machine, status).await?;
+        lab.management().set_status(kind, machine, status).await?;
     }
     Ok(())
 }
@@ -88,7 +106,16 @@ fn fault(lab: Lab, check: &Value, machine: &Value) -> Option<&'static str> {
     {
         return Some("HasRemediateAnnotation");
     }
-    let Some(node) = lab.node(machine.at("status.nodeRef.name").as_str()?) else {
+    if breaks_a_rule(
+        machine,
+        check.items("spec.checks.unhealthyMachineConditions"),
+    ) {
+        return Some("UnhealthyMachine");
+    }
+    let Some(name) = machine.at("status.nodeRef.name").as_str() else {
+        return is_overdue(check, machine).then_some("NodeStartupTimeout");
+    };
+    let Some(node) = lab.node(name) else {
         return Some("NodeDeleted");
     };
     let rules = [
@@ -99,4 +126,25 @@ fn fault(lab: Lab, check: &Value, machine: &Value) -> Option<&'static str> {
         .iter()
         .any(|path| breaks_a_rule(&node, check.items(path)))
         .then_some("UnhealthyNode")
+}
+
+/// The time for a Node runs from the Machine's making, and again once its server is installed.
+fn is_overdue(check: &Value, machine: &Value) -> bool {
+    let old = seconds(
+        check
+            .at("spec.nodeStartupTimeout")
+            .as_str()
+            .unwrap_or("10m"),
+    );
+    let limit = check
+        .at("spec.checks.nodeStartupTimeoutSeconds")
+        .as_i64()
+        .unwrap_or(old);
+    let mut conditions = machine.items("status.conditions").iter();
+    let installed =
+        conditions.find(|c| c["type"] == "InfrastructureReady" && c["status"] == "True");
+    let age = installed.map_or(machine.age("metadata.creationTimestamp"), |c| {
+        c.age("lastTransitionTime")
+    });
+    limit > 0 && age > limit
 }

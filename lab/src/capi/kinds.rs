@@ -84,10 +84,10 @@ pub fn watched(lab: Lab) -> Vec<Kind> {
         k.infrastructure,
         k.template,
     ];
-    all.push(match lab.options.infrastructure {
-        Infrastructure::Metal3 => api::HOST,
-        Infrastructure::Tinkerbell => HARDWARE,
-    });
+    match lab.options.infrastructure {
+        Infrastructure::Metal3 => all.push(api::HOST),
+        Infrastructure::Tinkerbell => all.extend([HARDWARE, super::rufio::BMC, super::rufio::JOB]),
+    }
     all.extend((lab.options.owner == Owner::Eksa).then_some(EKSA_CLUSTER));
     all
 }

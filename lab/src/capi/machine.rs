@@ -1,11 +1,11 @@
 //! A Machine's making and its way to Running (`machine/machine_controller_{phases,noderef}.go`).
 
 use super::{
-    CLUSTER_LABEL, CONTROL_PLANE_LABEL, deletion, is_v1beta1, kinds, kinds::is_provisioned, mark,
-    paused, reference,
+    CLUSTER_LABEL, CONTROL_PLANE_LABEL, control_plane, deletion, is_v1beta1, kinds,
+    kinds::is_provisioned, mark, paused, reference,
 };
 use crate::{
-    api, etcd,
+    api,
     machine::generated_name,
     object::{Object, controller_reference, entries},
     world::Lab,
@@ -150,10 +150,8 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
         conditions.extend([("NodeReady", ready), ("Available", ready)]);
     }
     if machine.label(CONTROL_PLANE_LABEL).is_some() && status.has("nodeRef") {
-        let serves = |member: &etcd::Member| {
-            member.name == status.text("nodeRef.name") && member.healthy(lab)
-        };
-        conditions.push(("EtcdMemberHealthy", etcd::voters(lab).iter().any(serves)));
+        let name = status.text("nodeRef.name");
+        conditions.extend(control_plane::health(lab, name));
     }
     for (condition, holds) in conditions {
         mark(

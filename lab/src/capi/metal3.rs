@@ -1,7 +1,8 @@
 //! Metal3Machines (cluster-api-provider-metal3, `baremetal/metal3machine_manager.go`).
 
 use super::{
-    CLUSTER_LABEL, DEPLOYMENT_LABEL, is_v1beta1, kinds, machine::bootstrap_secret, paused,
+    CLUSTER_LABEL, DEPLOYMENT_LABEL, cluster_paused, is_v1beta1, kinds, machine::bootstrap_secret,
+    paused,
 };
 use crate::{
     api,
@@ -15,8 +16,9 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 
 const FINALIZER: &str = "metal3machine.infrastructure.cluster.x-k8s.io";
+const PAUSED: &str = "baremetalhost.metal3.io/paused";
 const UNSELECTABLE: [&str; 3] = [
-    "baremetalhost.metal3.io/paused",
+    PAUSED,
     "capi.metal3.io/unhealthy",
     "capm3.metal3.io/unhealthy",
 ];
@@ -62,24 +64,34 @@ pub fn claim(machine: &Value, user_data: &str, host: &mut Value) {
 
 pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
     let kind = kinds(lab).infrastructure;
-    if paused(lab, &machine) {
-        return Ok(());
-    }
     let named = machine
         .annotation(HOST_ANNOTATION)
         .and_then(|key| key.split_once('/'));
-    let host = named.and_then(|(namespace, name)| lab.api.store.get(api::HOST, namespace, name));
+    let host =
+        named.and_then(|(namespace, name)| lab.management().store.get(api::HOST, namespace, name));
+    if let Some(host) = &host
+        && pass_on_pause(lab, &machine, host).await?
+    {
+        return Ok(());
+    }
+    if paused(lab, &machine) {
+        return Ok(());
+    }
     if machine.deleting() {
         if let Some(host) = host.filter(|host| consumes(&machine, host)) {
             return release(lab, &machine, &host).await;
         }
         return lab
-            .api
+            .management()
             .finalize(kind, &machine, FINALIZER, false)
             .await
             .map(drop);
     }
-    if lab.api.finalize(kind, &machine, FINALIZER, true).await? {
+    if lab
+        .management()
+        .finalize(kind, &machine, FINALIZER, true)
+        .await?
+    {
         return Ok(());
     }
     let Some(host) = host else {
@@ -87,11 +99,11 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
             && let Some(secret) = bootstrap_secret(lab, &machine)
             && let Some(host) = choose(lab, &machine)
         {
-            lab.api
+            lab.management()
                 .edit(api::HOST, &host, |new| claim(&machine, secret.name(), new))
                 .await?;
             let key = json!(format!("{}/{}", host.namespace(), host.name()));
-            lab.api
+            lab.management()
                 .edit(kind, &machine, |new| {
                     new["metadata"]["annotations"][HOST_ANNOTATION] = key
                 })
@@ -99,6 +111,10 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
         }
         return Ok(());
     };
+
+    // `Update` does this whenever the host changes, so `online: false` does not last.
+    let switch_on = |new: &mut Value| new["spec"]["online"] = json!(true);
+    lab.management().edit(api::HOST, &host, switch_on).await?;
 
     let mut nodes = lab.api.store.all(api::NODE).into_iter();
     let node = nodes.find(|node| node.label("metal3.io/uuid") == Some(host.uid()));
@@ -118,7 +134,7 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
         })
         .await?;
     let machine = lab
-        .api
+        .management()
         .edit(kind, &machine, |new| new["spec"]["providerID"] = id)
         .await?;
     // Unlike OpenShift's provider, this one leaves out a NIC with no address.
@@ -134,13 +150,27 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
     } else {
         status["initialization"] = json!({"provisioned": true});
     }
-    lab.api.set_status(kind, &machine, status).await.map(drop)
+    lab.management()
+        .set_status(kind, &machine, status)
+        .await
+        .map(drop)
+}
+
+/// `SetPauseAnnotation`: the hosts of a paused Cluster are paused. Says whether that took a write.
+async fn pass_on_pause(lab: Lab, machine: &Value, host: &Value) -> Result<bool> {
+    const OWN: &str = "metal3.io/capm3";
+    let change = |new: &mut Value| match (cluster_paused(lab, machine), host.annotation(PAUSED)) {
+        (true, None) => new["metadata"]["annotations"][PAUSED] = json!(OWN),
+        (false, Some(OWN)) => unset(&mut new["metadata"]["annotations"], PAUSED),
+        _ => {}
+    };
+    Ok(lab.management().edit(api::HOST, host, change).await? != *host)
 }
 
 /// `chooseHost`: the one that names this machine, or one that is kept for its pool, or else a
 /// random free one. From 1.14, played as `v1beta2`, a `consumerRef` does not protect a kept host.
 fn choose(lab: Lab, machine: &Value) -> Option<Arc<Value>> {
-    let mut hosts = lab.api.store.all(api::HOST);
+    let mut hosts = lab.management().store.all(api::HOST);
     if let Some(reserved) = hosts.iter().find(|host| consumes(machine, host)) {
         return Some(reserved.clone());
     }
@@ -171,7 +201,7 @@ async fn release(lab: Lab, machine: &Value, host: &Value) -> Result<()> {
         .annotation("cluster.x-k8s.io/cloned-from-name")
         .unwrap_or_default();
     let template = lab
-        .api
+        .management()
         .store
         .get(kinds(lab).template, machine.namespace(), source);
     let reuses = template.is_some_and(|template| template.flag("spec.nodeReuse"));
@@ -191,7 +221,7 @@ async fn release(lab: Lab, machine: &Value, host: &Value) -> Result<()> {
             deployed
                 .iter()
                 .for_each(|field| unset(&mut new["spec"], field));
-            new["spec"]["online"] = json!(false);
+            new["spec"]["online"] = json!(host.flag("spec.disablePowerOff"));
         } else if idle {
             unset(&mut new["spec"], "consumerRef");
             unset(&mut new["metadata"]["labels"], CLUSTER_LABEL);
@@ -203,5 +233,8 @@ async fn release(lab: Lab, machine: &Value, host: &Value) -> Result<()> {
             }
         }
     };
-    lab.api.edit(api::HOST, host, change).await.map(drop)
+    lab.management()
+        .edit(api::HOST, host, change)
+        .await
+        .map(drop)
 }

@@ -1,15 +1,17 @@
-//! The played Cluster API of a self-managed kubeadm cluster.
+//! The played Cluster API of a kubeadm cluster.
 //! Unless another is named, sources are in kubernetes-sigs/cluster-api, `core/reconcilers/`.
 
 mod control_plane;
 mod deletion;
 mod deployment;
+pub mod harm;
 mod health_check;
 mod kinds;
 pub mod kubeadm;
 pub mod machine;
 pub mod metal3;
 mod owners;
+pub mod rufio;
 mod set;
 pub mod tinkerbell;
 
@@ -21,10 +23,11 @@ pub use kinds::{EKSA_CLUSTER, HARDWARE, is_v1beta1, kinds, reference, served, wa
 use crate::{
     api::{self, Kind},
     object::{Object, condition, set_condition},
-    options::{Infrastructure, Owner},
+    options::Infrastructure,
     reconcile,
     world::Lab,
 };
+use anyhow::Result;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
@@ -36,26 +39,34 @@ pub const TOPOLOGY_LABEL: &str = "topology.cluster.x-k8s.io/deployment-name";
 const DELETE_MARK: &str = "cluster.x-k8s.io/delete-machine";
 
 pub fn start(lab: Lab) {
-    let (kinds, always) = (kinds(lab), |_| true);
-    reconcile::each(lab, kinds.cluster, always, owners::topology);
-    reconcile::each(
-        lab,
-        EKSA_CLUSTER,
-        |lab| lab.options.owner == Owner::Eksa,
-        owners::eks_anywhere,
-    );
-    start_workers(lab, always);
-    reconcile::each(lab, kinds.health_check, always, health_check::reconcile);
-    reconcile::each(lab, kinds.control_plane, always, control_plane::reconcile);
+    let kinds = kinds(lab);
+    each(lab, kinds.cluster, owners::topology);
+    each(lab, EKSA_CLUSTER, owners::eks_anywhere);
+    start_workers(lab, is_up);
+    each(lab, kinds.health_check, health_check::reconcile);
+    each(lab, kinds.control_plane, control_plane::reconcile);
     match lab.options.infrastructure {
-        Infrastructure::Metal3 => {
-            reconcile::each(lab, kinds.infrastructure, always, metal3::reconcile)
-        }
+        Infrastructure::Metal3 => each(lab, kinds.infrastructure, metal3::reconcile),
         Infrastructure::Tinkerbell => {
-            reconcile::each(lab, kinds.infrastructure, always, tinkerbell::reconcile)
+            each(lab, kinds.infrastructure, tinkerbell::reconcile);
+            each(lab, rufio::JOB, rufio::reconcile);
         }
     }
-    reconcile::each(lab, api::NODE, always, kubeadm::join_etcd);
+    let is_stacked = |lab: Lab| lab.options.has_stacked_etcd();
+    reconcile::each(lab, api::NODE, is_stacked, kubeadm::join_etcd);
+    reconcile::whole(lab, "out-of-service taints", harm::judge_taints);
+}
+
+/// Whether the management cluster runs.
+pub fn is_up(lab: Lab) -> bool {
+    !lab.options.is_managed_apart() || crate::hub::is_up(lab)
+}
+
+fn each<F>(lab: Lab, kind: Kind, reconcile: fn(Lab, Arc<Value>) -> F)
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    reconcile::each_on(lab, lab.management(), kind, is_up, reconcile);
 }
 
 /// The controllers that a hosted cluster has too.
@@ -68,7 +79,7 @@ pub fn start_workers(lab: Lab, active: fn(Lab) -> bool) {
 
 /// The first thing that is not yet as in a healthy cluster.
 pub fn unsettled(lab: Lab) -> Option<String> {
-    let (kinds, store) = (kinds(lab), &lab.api.store);
+    let (kinds, store) = (kinds(lab), &lab.management().store);
     let short = [kinds.control_plane, kinds.deployment]
         .into_iter()
         .find(|&kind| {
@@ -77,14 +88,17 @@ pub fn unsettled(lab: Lab) -> Option<String> {
                     || pool.number("status.readyReplicas") != pool.number("spec.replicas")
             })
         });
-    let etcd = store
+    let etcd = lab
+        .api
+        .store
         .all(api::POD)
         .iter()
         .filter(|pod| pod.is("Ready"))
         .count();
-    short
-        .map(|kind| kind.plural.into())
-        .or_else(|| (etcd < lab.options.voters()).then(|| "the etcd pods".into()))
+    short.map(|kind| kind.plural.into()).or_else(|| {
+        (lab.options.has_stacked_etcd() && etcd < lab.options.voters())
+            .then(|| "the etcd pods".into())
+    })
 }
 
 /// The value of the `type` label, by which Tinkerbell Hardware is selected.
@@ -94,6 +108,10 @@ pub fn hardware_type(pool: &str) -> &'static str {
 
 /// `util/annotations`, `IsPaused`.
 fn paused(lab: Lab, object: &Value) -> bool {
+    object.annotation("cluster.x-k8s.io/paused").is_some() || cluster_paused(lab, object)
+}
+
+fn cluster_paused(lab: Lab, object: &Value) -> bool {
     let name = object
         .label(CLUSTER_LABEL)
         .unwrap_or(object.text("spec.clusterName"));
@@ -101,8 +119,7 @@ fn paused(lab: Lab, object: &Value) -> bool {
         .management()
         .store
         .get(kinds(lab).cluster, object.namespace(), name);
-    object.annotation("cluster.x-k8s.io/paused").is_some()
-        || cluster.is_some_and(|cluster| cluster.flag("spec.paused"))
+    cluster.is_some_and(|cluster| cluster.flag("spec.paused"))
 }
 
 fn children(lab: Lab, kind: Kind, owner: &Value) -> Vec<Arc<Value>> {

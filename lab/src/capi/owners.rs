@@ -12,7 +12,7 @@ async fn scale(lab: Lab, deployment: &Value, count: &Value) -> Result<()> {
         return Ok(());
     }
     let change = |new: &mut Value| new["spec"]["replicas"] = count.clone();
-    lab.api
+    lab.management()
         .edit(kinds(lab).deployment, deployment, change)
         .await
         .map(drop)
@@ -23,7 +23,7 @@ pub async fn topology(lab: Lab, cluster: Arc<Value>) -> Result<()> {
     if cluster.flag("spec.paused") || paused(lab, &cluster) {
         return Ok(());
     }
-    for deployment in lab.api.store.all(kinds(lab).deployment) {
+    for deployment in lab.management().store.all(kinds(lab).deployment) {
         let mut pools = cluster
             .items("spec.topology.workers.machineDeployments")
             .iter();
@@ -51,16 +51,16 @@ pub async fn eks_anywhere(lab: Lab, cluster: Arc<Value>) -> Result<()> {
     for group in cluster.items("spec.workerNodeGroupConfigurations") {
         let name = format!("{}-{}", cluster.name(), group.text("name"));
         if !group.has("autoscalingConfiguration")
-            && let Some(deployment) = lab
-                .api
-                .store
-                .get(kinds(lab).deployment, "eksa-system", &name)
+            && let Some(deployment) =
+                lab.management()
+                    .store
+                    .get(kinds(lab).deployment, "eksa-system", &name)
         {
             scale(lab, &deployment, &group["count"]).await?;
         }
     }
     let status = json!({"observedGeneration": generation, "reconciledGeneration": generation});
-    lab.api
+    lab.management()
         .set_status(EKSA_CLUSTER, &cluster, status)
         .await
         .map(drop)

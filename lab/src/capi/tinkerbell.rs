@@ -1,11 +1,11 @@
 //! TinkerbellMachines and Hardware (cluster-api-provider-tinkerbell, `controller/machine/`).
 
-use super::{HARDWARE, kinds, kubeadm, machine::bootstrap_secret, paused};
+use super::{HARDWARE, kinds, kubeadm, machine::bootstrap_secret, paused, rufio};
 use crate::{
     delay, network,
     object::{Object, selects, set_listed, unset},
     power,
-    server::Server,
+    server::{Power, Server},
     world::Lab,
 };
 use anyhow::{Context, Result};
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 
 const FINALIZER: &str = "tinkerbellmachine.infrastructure.cluster.x-k8s.io";
-const OWNER: &str = "v1alpha1.tinkerbell.org/ownerName";
+pub const OWNER: &str = "v1alpha1.tinkerbell.org/ownerName";
 const OWNER_NAMESPACE: &str = "v1alpha1.tinkerbell.org/ownerNamespace";
 
 pub fn provider_id(hardware: &Value) -> String {
@@ -57,33 +57,52 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
     if paused(lab, &machine) {
         return Ok(());
     }
-    let all = lab.api.store.all(HARDWARE);
+    let all = lab.management().store.all(HARDWARE);
     let owned = all
         .iter()
         .find(|hardware| hardware.label(OWNER) == Some(machine.name()))
         .cloned();
     if machine.deleting() {
         if let Some(hardware) = owned {
+            // Without a BMC it keeps running.
+            let record = hardware.text("spec.bmcRef.name");
+            if !record.is_empty() && !rufio::power_off(lab, &machine, record).await? {
+                return Ok(());
+            }
             release(lab, &hardware).await?;
         }
         return lab
-            .api
+            .management()
             .finalize(kind, &machine, FINALIZER, false)
             .await
             .map(drop);
     }
-    if lab.api.finalize(kind, &machine, FINALIZER, true).await? || machine.flag("status.ready") {
+    if lab
+        .management()
+        .finalize(kind, &machine, FINALIZER, true)
+        .await?
+        || machine.flag("status.ready")
+    {
         return Ok(());
     }
     let Some(hardware) = owned else {
         if let Some(free) = choose(all, &machine) {
-            lab.api
+            lab.management()
                 .edit(HARDWARE, &free, |new| claim(&machine, new))
                 .await?;
         }
         return Ok(());
     };
+    let record = |new: &mut Value| {
+        new["spec"]["hardwareName"] = json!(hardware.name());
+        new["spec"]["providerID"] = json!(provider_id(&hardware));
+    };
+    let machine = lab.management().edit(kind, &machine, record).await?;
     let server = server_of(lab, &hardware)?;
+    let cut_short = Some(format!("{} in vain", machine.uid()));
+    if server.state().deployed_for == cut_short {
+        return Ok(());
+    }
     // The disk is written once, even if recording that has to be tried again.
     if server.state().deployed_for.as_deref() != Some(machine.uid()) {
         let pool = bootstrap_secret(lab, &machine).and_then(|secret| kubeadm::pool(&secret));
@@ -92,6 +111,11 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
         };
         power::boot_ramdisk(lab, server, "a Tinkerbell workflow");
         delay::play(lab, "provisioning", hardware.name(), 1000).await;
+        if server.state().power != Power::On {
+            // The workflow never ends, and nothing starts it again.
+            server.state().deployed_for = cut_short;
+            return Ok(());
+        }
         server.state().default_name = hardware.name().into();
         power::install(
             lab,
@@ -104,32 +128,23 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
         server.state().deployed_for = Some(machine.uid().into());
         power::boot(lab, server);
     }
-    let record = |new: &mut Value| {
-        new["spec"]["hardwareName"] = json!(hardware.name());
-        new["spec"]["providerID"] = json!(provider_id(&hardware));
-    };
-    let machine = lab.api.edit(kind, &machine, record).await?;
     let status =
         json!({"ready": true, "addresses": [{"type": "InternalIP", "address": server.ip}]});
-    lab.api.set_status(kind, &machine, status).await.map(drop)
+    lab.management()
+        .set_status(kind, &machine, status)
+        .await
+        .map(drop)
 }
 
-/// Released Hardware can be selected again at once. Without a BMC it keeps running.
+/// Released Hardware can be selected again at once.
 async fn release(lab: Lab, hardware: &Value) -> Result<()> {
-    if hardware.has("spec.bmcRef") {
-        let server = server_of(lab, hardware)?;
-        delay::play(lab, "power", hardware.name(), 500).await;
-        anyhow::ensure!(
-            !server.state().bmc.down,
-            "the BMC of {} does not answer",
-            server.name
-        );
-        power::off(lab, server, "Tinkerbell");
-    }
     let change = |new: &mut Value| {
         unset(&mut new["metadata"]["labels"], OWNER);
         unset(&mut new["metadata"]["labels"], OWNER_NAMESPACE);
         set_listed(&mut new["metadata"], "finalizers", json!(FINALIZER), false);
     };
-    lab.api.edit(HARDWARE, hardware, change).await.map(drop)
+    lab.management()
+        .edit(HARDWARE, hardware, change)
+        .await
+        .map(drop)
 }

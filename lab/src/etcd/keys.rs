@@ -14,7 +14,7 @@ const AT_ONCE: usize = 16;
 pub type Entries = Vec<(String, Vec<u8>)>;
 
 async fn client(lab: Lab, site: Site) -> Result<Client> {
-    match site == Site::Hub || lab.options.is_hosted() {
+    match site == Site::Hub || !lab.options.has_stacked_etcd() {
         true => connect_to(site.socket()).await,
         false => membership::client(lab),
     }

@@ -90,7 +90,7 @@ impl Member {
     }
 }
 
-fn members(lab: Lab) -> Vec<Member> {
+pub fn members(lab: Lab) -> Vec<Member> {
     lab.memory().members.clone()
 }
 
@@ -109,20 +109,29 @@ pub fn member_on(lab: Lab, server: &Server) -> Option<Member> {
 }
 
 pub fn has_leader(lab: Lab) -> bool {
-    lab.servers.iter().any(|server| {
-        let state = server.state();
-        state.os == Os::Running && state.etcd.leads
-    })
+    lab.options.external_etcd
+        || lab.servers.iter().any(|server| {
+            let state = server.state();
+            state.os == Os::Running && state.etcd.leads
+        })
 }
 
 pub fn has_quorum(lab: Lab) -> bool {
     let voters = voters(lab);
-    lab.options.is_hosted()
+    !lab.options.has_stacked_etcd()
         || voters.iter().filter(|member| member.sound(lab)).count() > voters.len() / 2
 }
 
 /// A member's certificate (cluster-etcd-operator, `pkg/tlshelpers/tlshelpers.go`).
 pub fn certificate(lab: Lab, ip: &str) -> Result<Pair> {
+    // kubernetes, `cmd/kubeadm/app/util/pkiutil`, `GetEtcdAltNames`.
+    if !lab.is_openshift() {
+        let mut installs = lab.servers.iter().filter_map(Server::install);
+        let own = installs.find(|own| own.ip().is_some_and(|own| own.to_string() == ip));
+        let name = own.map_or("etcd".into(), |own| own.node);
+        let hosts = [&name, "localhost", ip, "127.0.0.1", "::1"];
+        return lab.etcd_ca.issue(&name, None, &hosts.map(String::from));
+    }
     let hosts = [
         "localhost",
         "127.0.0.1",
@@ -151,7 +160,7 @@ async fn briefly<T>(call: impl Future<Output = Result<T, etcd_client::Error>>) -
 
 /// Starts watching the members, and offers them to the API server.
 pub fn start(lab: Lab) -> Result<()> {
-    if lab.options.is_hosted() {
+    if !lab.options.has_stacked_etcd() {
         return Ok(());
     }
     tokio::spawn(monitor::run(lab));
@@ -167,4 +176,9 @@ pub fn is_ready(lab: Lab, server: &Server) -> bool {
     let is_learner = member_on(lab, server).is_some_and(|member| member.learner);
     let local = &server.state().etcd;
     local.healthy || (is_learner && local.answers)
+}
+
+/// Where `--external-etcd` listens.
+pub fn external_url(lab: Lab) -> String {
+    format!("https://{}:{CLIENT_PORT}", lab.ip)
 }

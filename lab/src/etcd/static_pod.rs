@@ -280,9 +280,13 @@ pub async fn mirror_pod(lab: Lab, server: &Server, node: &Value) -> Result<()> {
             owner["controller"] = json!(true);
             pod["metadata"]["name"] = json!(name);
             pod["metadata"]["ownerReferences"] = json!([owner]);
-            pod["metadata"]["annotations"] = json!({
-                "kubernetes.io/config.mirror": revision, "kubernetes.io/config.source": "file",
-            });
+            let annotations = &mut pod["metadata"]["annotations"];
+            annotations["kubernetes.io/config.mirror"] = json!(revision);
+            annotations["kubernetes.io/config.source"] = json!("file");
+            if !lab.is_openshift() {
+                annotations["kubernetes.io/config.hash"] = json!(revision);
+                annotations["kubernetes.io/config.seen"] = json!(Timestamp::now().to_string());
+            }
             pod["spec"]["nodeName"] = json!(node.name());
             lab.api.create(api::POD, &pod).await
         }

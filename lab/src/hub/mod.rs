@@ -91,7 +91,7 @@ pub async fn start(lab: Lab) -> Result<()> {
     Ok(())
 }
 
-fn is_up(lab: Lab) -> bool {
+pub fn is_up(lab: Lab) -> bool {
     lab.memory().hub.is_up
 }
 
@@ -107,7 +107,7 @@ fn find(lab: Lab, kind: Kind, namespace: &str, name: &str) -> Option<Arc<Value>>
 }
 
 /// The hub's controllers also act on Nodes, CSRs and servers.
-async fn follow_spoke(lab: Lab) {
+pub async fn follow_spoke(lab: Lab) {
     let mut changes = lab.api.store.changes();
     while changes.changed().await.is_ok() {
         lab.hub.store.wake();

@@ -2,6 +2,7 @@
 
 use crate::{
     control_plane::{self, Site},
+    etcd,
     knob::Switch,
     process,
     reconcile::{pause, until},
@@ -12,13 +13,24 @@ use anyhow::{Context, Result, bail, ensure};
 use std::convert::Infallible;
 use tokio::process::Child;
 
-/// An etcd of one member, on no server. Nothing but its API server uses it.
+/// An etcd of one member, on no server.
 fn start_etcd(lab: Lab, site: Site, peer_port: u16) -> Result<Child> {
     let (prefix, socket) = (site.prefix(), site.socket());
     let peer = format!("http://{}:{peer_port}", lab.ip);
+    let mut clients =
+        format!("--listen-client-urls=unix://{socket} --advertise-client-urls={peer}");
+    if site == Site::Cluster && lab.options.external_etcd {
+        let url = etcd::external_url(lab);
+        etcd::certificate(lab, &lab.ip.to_string())?.save(&lab.dir.join("pki"), "etcd-external")?;
+        clients = format!(
+            "--listen-client-urls={url},unix://{socket} --advertise-client-urls={url}
+             --cert-file=pki/etcd-external.crt --key-file=pki/etcd-external.key
+             --client-cert-auth --trusted-ca-file=pki/etcd-ca.crt"
+        );
+    }
     let flags = format!(
         "--name=only --data-dir=servers/{prefix}etcd --unsafe-no-fsync --logger=zap --log-level=warn
-         --listen-client-urls=unix://{socket} --advertise-client-urls={peer}
+         {clients}
          --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=only={peer}
          --enable-grpc-gateway=false"
     );
@@ -29,15 +41,14 @@ fn start_etcd(lab: Lab, site: Site, peer_port: u16) -> Result<Child> {
 
 /// Runs them for as long as the lab has a hub. Returns only if one of them fails.
 pub async fn run(lab: Lab) -> Result<Infallible> {
-    if !lab.options.has_hub() {
+    // A hosted cluster's etcd is on none of its nodes, and nor is an external one.
+    let _guest_etcd = (!lab.options.has_stacked_etcd())
+        .then(|| start_etcd(lab, Site::Cluster, 2391))
+        .transpose()?;
+    if !lab.options.has_second_apiserver() {
         return std::future::pending().await;
     }
     let mut etcd = start_etcd(lab, Site::Hub, 2390)?;
-    // A hosted cluster's own etcd is on none of its nodes.
-    let hosted = lab.options.is_hosted();
-    let _guest_etcd = hosted
-        .then(|| start_etcd(lab, Site::Cluster, 2391))
-        .transpose()?;
     tokio::select! {
         status = etcd.wait() => bail!("the hub's etcd ended: {}", status?),
         outcome = keep_apiserver(lab) => outcome,
@@ -75,7 +86,7 @@ async fn keep_apiserver(lab: Lab) -> Result<Infallible> {
 
 /// `lab set hub`. It returns once the API server has gone, or answers again.
 pub async fn switch(lab: Lab, state: Switch) -> Result<()> {
-    ensure!(lab.options.has_hub(), "this lab has no hub");
+    ensure!(lab.options.has_second_apiserver(), "this lab has no hub");
     lab.memory().settings.hub = state;
     ensure!(
         until(100, || super::is_up(lab) == (state == Switch::On)).await,

@@ -1,13 +1,13 @@
 //! A host's way from registration to provisioned
 //! (baremetal-operator, `host_state_machine.go` and `baremetalhost_controller.go`).
 
-use super::{DETACHED, FINALIZER, annotations, credentials, deletion, ironic};
+use super::{DETACHED, FINALIZER, annotations, credentials, deletion, ironic, reboot};
 use crate::{
     api::{self, Api},
-    delay, hub,
+    capi, delay, hub,
     object::{Object, now, owner_reference, set_listed, unset},
     pki, power,
-    server::{Power, Server},
+    server::{Os, Power, Server},
     world::Lab,
 };
 use anyhow::Result;
@@ -27,7 +27,7 @@ pub struct Pass {
 }
 
 pub async fn reconcile(lab: Lab, host: Arc<Value>) -> Result<()> {
-    run(lab, &lab.api, host).await
+    run(lab, lab.metal3(), host).await
 }
 
 pub async fn reconcile_on_hub(lab: Lab, host: Arc<Value>) -> Result<()> {
@@ -72,6 +72,7 @@ async fn run(lab: Lab, api: &'static Api, host: Arc<Value>) -> Result<()> {
     Ok(())
 }
 
+const POWER_ERROR: &str = "power management error";
 const INSPECT: &str = "inspect.metal3.io";
 
 fn asks_for_inspection(host: &Value) -> bool {
@@ -146,7 +147,7 @@ impl Pass {
     }
 
     fn is_on_hub(&self) -> bool {
-        std::ptr::eq(self.api, &self.lab.hub)
+        !std::ptr::eq(self.api, self.lab.metal3())
     }
 
     fn wants_image(&self) -> bool {
@@ -232,6 +233,9 @@ impl Pass {
                 match self.state() {
                     "inspecting" => self.fail("inspection error", why),
                     "provisioning" | "deprovisioning" => self.fail("provisioning error", why),
+                    _ if reboot::request(&host).is_some() && self.status.flag("poweredOn") => {
+                        self.fail(POWER_ERROR, why)
+                    }
                     _ => {}
                 }
             }
@@ -313,6 +317,7 @@ impl Pass {
             "deprovisioning" => {
                 if self.spend("deprovisioning", 600).await {
                     self.deprovision(server)?;
+                    self.clear_reboots().await?;
                     self.enter("available");
                 }
             }
@@ -321,29 +326,52 @@ impl Pass {
             } else {
                 "preparing"
             }),
-            _ => self.keep_power(server).await,
+            _ => self.keep_power(server).await?,
         }
         Ok(())
     }
 
-    /// An attached host's power is put back to `spec.online`, whoever changed it.
-    async fn keep_power(&mut self, server: &'static Server) {
-        let online = self.host.flag("spec.online");
+    async fn clear_reboots(&mut self) -> Result<()> {
+        let change = |new: &mut Value| reboot::clear(self.lab, new);
+        self.host = Arc::new(self.api.edit(api::HOST, &self.host, change).await?);
+        Ok(())
+    }
+
+    /// `manageHostPower`: an attached host's power is put back to `spec.online`, whoever changed
+    /// it, unless a reboot annotation holds it off.
+    async fn keep_power(&mut self, server: &'static Server) -> Result<()> {
+        let (lab, host) = (self.lab, self.host.clone());
+        if self.status["errorType"] == POWER_ERROR {
+            self.clear_error();
+        }
         let is_on = || server.state().power == Power::On;
-        if is_on() != online
-            && self.status.flag("poweredOn") == is_on()
-            && self.spend("power", 1000).await
-        {
-            if !online {
-                power::off(self.lab, server, "Metal3, as its host is not online");
+        let is_known = self.status.flag("poweredOn") == is_on();
+        if is_known && !is_on() && host.annotation(reboot::ONCE).is_some() {
+            let change = |new: &mut Value| unset(&mut new["metadata"]["annotations"], reboot::ONCE);
+            self.host = Arc::new(self.api.edit(api::HOST, &host, change).await?);
+            return Ok(());
+        }
+        let hard = reboot::request(&host);
+        let online = host.flag("spec.online") && hard.is_none();
+        // A system that is down ignores a soft request, which has to time out first.
+        let ignored = hard == Some(false) && server.state().os != Os::Running;
+        let time = if ignored { 3000 } else { 1000 };
+        if is_on() != online && is_known && self.spend("power", time).await {
+            if hard.is_some() {
+                const CAUSE: &str = "Metal3, for a reboot annotation";
+                capi::harm::judge_power_off(lab, server, CAUSE);
+                power::off(lab, server, CAUSE);
+            } else if !online {
+                power::off(lab, server, "Metal3, as its host is not online");
             } else if self.state() == "available" {
                 // Nothing is deployed as far as Ironic knows, so it stays in the ramdisk.
                 server.state().power = Power::On;
             } else {
-                power::on(self.lab, server);
+                power::on(lab, server);
             }
         }
         self.status["poweredOn"] = json!(is_on());
+        Ok(())
     }
 
     async fn inspect(&mut self, server: &'static Server) -> Result<()> {
@@ -385,7 +413,7 @@ impl Pass {
         let hardware = ironic::hardware(lab, server, &uplink, false);
         if lab.since(12) {
             let body = json!({"metadata": {"ownerReferences": [owner_reference(&host)]}, "spec": {"hardware": hardware}});
-            lab.api
+            lab.metal3()
                 .apply(
                     api::HARDWARE_DATA,
                     &api::HARDWARE_DATA.object(host.namespace(), host.name(), body),
@@ -400,6 +428,7 @@ impl Pass {
     }
 
     async fn provision(&mut self, server: &'static Server) -> Result<()> {
+        self.clear_reboots().await?;
         let (lab, host) = (self.lab, self.host.clone());
         // The disk is written once, even if recording that has to be tried again.
         if server.state().deployed_for.as_deref() != Some(host.uid()) {
@@ -414,6 +443,14 @@ impl Pass {
                 return Ok(());
             }
             if !self.spend("provisioning", 1000).await {
+                return Ok(());
+            }
+            if !lab.is_openshift() && server.state().power != Power::On {
+                server.state().ramdisk = None;
+                self.fail(
+                    "provisioning error",
+                    "Image provisioning failed: the agent stopped answering",
+                );
                 return Ok(());
             }
             if let Err(why) = ironic::deploy(lab, &host, server) {

@@ -121,7 +121,7 @@ pub fn connect(lab: Lab, host: &Value, secret: &Value) -> Result<&'static Server
 /// What the host's network data comes to on its server.
 pub fn apply_network(lab: Lab, host: &Value, server: &Server) -> Option<Uplink> {
     let name = host.text("spec.preprovisioningNetworkDataName");
-    let secret = lab.api.store.get(api::SECRET, host.namespace(), name);
+    let secret = lab.metal3().store.get(api::SECRET, host.namespace(), name);
     network::bring_up(lab, server, &secret.unwrap_or_default().secret("nmstate"))
 }
 
@@ -130,7 +130,7 @@ pub fn apply_network(lab: Lab, host: &Value, server: &Server) -> Option<Uplink> 
 fn purpose(lab: Lab, host: &Value) -> String {
     let name = host.text("spec.preprovisioningNetworkDataName");
     let network = lab
-        .api
+        .metal3()
         .store
         .get(api::SECRET, host.namespace(), name)
         .unwrap_or_default();
@@ -185,7 +185,7 @@ pub fn deploy(lab: Lab, host: &Value, server: &'static Server) -> Result<(), Str
     power::install(lab, server, disk, &pool.unwrap_or_default(), uplink)
         .map_err(|error| error.to_string())?;
     server.state().deployed_for = Some(host.uid().into());
-    let meta_data = lab.api.store.get(
+    let meta_data = lab.metal3().store.get(
         api::SECRET,
         host.namespace(),
         host.text("spec.metaData.name"),
@@ -234,7 +234,7 @@ pub fn pool(lab: Lab, host: &Value) -> Result<Option<String>, String> {
     if name.is_empty() {
         return Ok(None);
     }
-    let Some(secret) = lab.api.store.get(api::SECRET, host.namespace(), name) else {
+    let Some(secret) = lab.metal3().store.get(api::SECRET, host.namespace(), name) else {
         return Err(format!(
             "could not retrieve user data: Secret {name:?} not found"
         ));

@@ -5,12 +5,13 @@ mod credentials;
 mod deletion;
 mod host;
 pub mod ironic;
+mod reboot;
 pub mod webhook;
 
 pub use credentials::adopted;
 pub use host::{Pass, reconcile_on_hub};
 
-use crate::{api, delay, object::Object, openshift::workloads, reconcile, world::Lab};
+use crate::{api, capi, delay, object::Object, openshift::workloads, reconcile, world::Lab};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -19,8 +20,12 @@ pub const FINALIZER: &str = "baremetalhost.metal3.io";
 pub const DETACHED: &str = "baremetalhost.metal3.io/detached";
 
 pub async fn start(lab: Lab) -> Result<()> {
-    let works = |lab| workloads::baremetal_operator(lab).works(lab) && workloads::IRONIC.works(lab);
-    reconcile::each(lab, api::HOST, works, host::reconcile);
+    let works = |lab| {
+        capi::is_up(lab)
+            && workloads::baremetal_operator(lab).works(lab)
+            && workloads::IRONIC.works(lab)
+    };
+    reconcile::each_on(lab, lab.metal3(), api::HOST, works, host::reconcile);
     let operates = |lab: Lab| lab.is_openshift() && workloads::CLUSTER_BAREMETAL.works(lab);
     reconcile::each(lab, api::PROVISIONING, operates, deploy);
     webhook::start(lab).await?;

@@ -1,6 +1,6 @@
 //! The validating webhook (baremetal-operator, `baremetalhost_validation.go`).
 
-use super::{DETACHED, annotations, ironic::Address};
+use super::{DETACHED, annotations, ironic::Address, reboot};
 use crate::{
     api, https,
     object::{Object, encode},
@@ -37,7 +37,7 @@ pub async fn register(lab: Lab) -> Result<()> {
         }],
     }]});
     let name = "baremetal-operator-validating-webhook-configuration";
-    lab.api
+    lab.metal3()
         .create(api::WEBHOOK, &api::WEBHOOK.object("", name, body))
         .await
 }
@@ -103,6 +103,7 @@ pub fn faults(lab: Lab, old: &Value, new: &Value) -> Vec<String> {
         );
     }
     faults.extend(annotations::fault(new).filter(|_| lab.since(14)));
+    faults.extend(reboot::fault(new).filter(|_| lab.since(14)));
     if old.is_null() {
         return faults;
     }

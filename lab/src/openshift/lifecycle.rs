@@ -21,7 +21,7 @@ fn silent(node: &Value) -> bool {
         .any(|c| c["type"] == "Ready" && c["status"] == "Unknown")
 }
 
-fn out_of_service(node: &Value) -> bool {
+pub fn out_of_service(node: &Value) -> bool {
     let mut taints = node.items("spec.taints").iter();
     taints.any(|taint| taint["key"] == "node.kubernetes.io/out-of-service")
 }

@@ -10,6 +10,8 @@ pub mod rollout;
 mod scheduler;
 pub mod workloads;
 
+pub use lifecycle::out_of_service;
+
 use crate::{api, reconcile, world::Lab};
 
 pub fn start(lab: Lab) {

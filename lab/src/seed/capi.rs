@@ -1,21 +1,26 @@
-//! A self-managed Cluster API cluster. Its controllers fill in the statuses.
+//! A Cluster API cluster. Its controllers fill in the statuses.
 
-use super::{available, cluster, hosts, put, put_status};
+use super::{
+    available, cluster, hosts,
+    kubeadm::{config_spec, secrets, upload_config},
+    patiently, put, put_status,
+};
 use crate::{
     api::{self, Kind},
     capi::{
         self, CLUSTER_LABEL, DEPLOYMENT_LABEL, KUBERNETES, TOPOLOGY_LABEL, is_v1beta1, kinds,
-        kubeadm, machine, metal3, reference, tinkerbell,
+        kubeadm, machine, metal3, reference, rufio, tinkerbell,
     },
     disks::ROOT_DISK,
-    kubelet,
+    hub, kubelet,
     machine::HOST_ANNOTATION,
     object::{Object, controller_reference, encode, owner_reference},
     options::{Infrastructure, Owner},
+    reconcile::until,
     server::Server,
     world::Lab,
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
@@ -42,16 +47,27 @@ async fn own(lab: Lab, kind: Kind, name: &str, mut body: Value) -> Result<Value>
 }
 
 pub async fn seed(lab: Lab) -> Result<()> {
-    put(lab, api::NAMESPACE, "", namespace(lab), json!({})).await?;
+    let mut own_objects = vec![(
+        api::NAMESPACE,
+        api::NAMESPACE.object("", namespace(lab), json!({})),
+    )];
+    if lab.options.is_managed_apart() {
+        ensure!(
+            until(120, || hub::is_up(lab)).await,
+            "the management cluster is not up"
+        );
+        own_objects.extend(cluster::access());
+    }
+    for (kind, object) in own_objects {
+        patiently(|| lab.management().apply(kind, &object)).await?;
+    }
     try_join_all(
         cluster::access()
             .into_iter()
             .map(|(kind, object)| store(lab, kind, object)),
     )
     .await?;
-    let kubeconfig = std::fs::read_to_string(lab.dir.join("kubeconfig"))?;
     for (name, value) in [
-        ("kubeconfig", kubeconfig),
         ("master-bootstrap", kubeadm::bootstrap_data("master")),
         ("worker-bootstrap", kubeadm::bootstrap_data("worker")),
     ] {
@@ -64,6 +80,7 @@ pub async fn seed(lab: Lab) -> Result<()> {
         template(lab, "worker").await?,
     );
     let plane = control_plane(lab, &cluster, &masters).await?;
+    tokio::try_join!(secrets(lab, &plane), upload_config(lab, CLUSTER))?;
     let deployment = deployment(lab, &cluster, &workers).await?;
     let set = capi::new_set(lab, &deployment, lab.options.workers.into());
     let set = store(lab, kinds(lab).set, set).await?;
@@ -87,7 +104,7 @@ pub async fn seed(lab: Lab) -> Result<()> {
     for server in available(lab) {
         match lab.options.infrastructure {
             Infrastructure::Metal3 => hosts::free(lab, namespace(lab), server).await?,
-            Infrastructure::Tinkerbell => store(lab, capi::HARDWARE, hardware(lab, server)).await?,
+            Infrastructure::Tinkerbell => register(lab, server, hardware(lab, server)).await?,
         };
     }
     Ok(())
@@ -112,7 +129,7 @@ async fn cluster(lab: Lab) -> Result<Value> {
     }
     if options.owner == Owner::Eksa {
         let spec = json!({
-            "kubernetesVersion": "1.34", "managementCluster": {"name": CLUSTER},
+            "kubernetesVersion": "1.34", "managementCluster": {"name": if options.is_managed_apart() { "management" } else { CLUSTER }},
             "controlPlaneConfiguration": {"count": options.masters},
             "workerNodeGroupConfigurations": [{"name": GROUP, "count": options.workers}],
         });
@@ -156,7 +173,7 @@ async fn control_plane(lab: Lab, cluster: &Value, template: &Value) -> Result<Va
     let body = json!({
         "metadata": {"ownerReferences": [controller_reference(cluster)]},
         "spec": {
-            "replicas": lab.options.masters, "version": KUBERNETES, "kubeadmConfigSpec": {"format": "cloud-config"},
+            "replicas": lab.options.masters, "version": KUBERNETES, "kubeadmConfigSpec": config_spec(lab),
             "machineTemplate": if is_v1beta1(lab) { source } else { json!({"spec": source}) },
         },
     });
@@ -207,10 +224,20 @@ fn hardware(lab: Lab, server: &Server) -> Value {
     capi::HARDWARE.object(namespace(lab), name, body)
 }
 
+/// Stores Hardware with the BMC record that it names, and that record's login.
+async fn register(lab: Lab, server: &Server, hardware: Value) -> Result<Value> {
+    let name = hardware.text("spec.bmcRef.name");
+    for (kind, object) in rufio::records(server, namespace(lab), name) {
+        store(lab, kind, object).await?;
+    }
+    store(lab, capi::HARDWARE, hardware).await
+}
+
 /// The Machine, provider's machine, host or Hardware, and Node of one server.
 async fn node(lab: Lab, server: &Server, machine: Value, template: &Value) -> Result<()> {
     let kinds = kinds(lab);
     let machine = store(lab, kinds.machine, machine).await?;
+    lab.memory().capi.founders.insert(machine.uid().into());
     let mut provided = machine::clone_template(lab, &machine, template);
     match lab.options.infrastructure {
         Infrastructure::Metal3 => {
@@ -232,7 +259,7 @@ async fn node(lab: Lab, server: &Server, machine: Value, template: &Value) -> Re
             tinkerbell::claim(&provided, &mut hardware);
             server.state().provider_id = Some(tinkerbell::provider_id(&hardware));
             server.state().deployed_for = Some(provided.uid().into());
-            store(lab, capi::HARDWARE, hardware).await?;
+            register(lab, server, hardware).await?;
         }
     }
     let install = server.install().context("no operating system")?;

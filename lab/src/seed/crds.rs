@@ -28,9 +28,13 @@ const OWN: [&str; 3] = [
 
 const OPTIONAL: &str = include_str!("../../../fixtures/crds/optional.yaml");
 const CLUSTER_API: &str = include_str!("../../../fixtures/crds/cluster-api.yaml");
+const RUFIO: &str = include_str!("../../crds/rufio.yaml");
 const HUB: &str = include_str!("../../../fixtures/crds/hub.yaml");
 
 pub async fn install_on_hub(lab: Lab) -> Result<()> {
+    if lab.options.is_managed_apart() {
+        return install_at(lab, Site::Hub).await;
+    }
     let mut documents = Vec::new();
     if let Some(dir) = &lab.options.crds {
         let capi = lab.options.is_hosted().then_some("capi");
@@ -65,6 +69,14 @@ async fn store(lab: Lab, site: Site, crds: Vec<Value>) -> Result<()> {
 }
 
 pub async fn install(lab: Lab) -> Result<()> {
+    if lab.options.is_managed_apart() {
+        // A workload cluster has none. This waits for etcd's leader all the same.
+        return etcd::keys::write(lab, Site::Cluster, vec![("lab".into(), Vec::new())]).await;
+    }
+    install_at(lab, Site::Cluster).await
+}
+
+async fn install_at(lab: Lab, site: Site) -> Result<()> {
     let mut documents = Vec::new();
     if let Some(dir) = &lab.options.crds {
         let metal3 = if lab.since(11) {
@@ -95,7 +107,11 @@ pub async fn install(lab: Lab) -> Result<()> {
         || lab.options.hub;
     let own = OWN
         .into_iter()
-        .chain((!lab.is_openshift()).then_some(CLUSTER_API))
+        .chain(
+            [CLUSTER_API, RUFIO]
+                .into_iter()
+                .filter(|_| !lab.is_openshift()),
+        )
         .chain(optional.then_some(OPTIONAL));
     let own = own.flat_map(|file| file.split("\n---\n"));
     let only = (!lab.is_openshift()).then(|| capi::served(lab));
@@ -117,7 +133,7 @@ pub async fn install(lab: Lab) -> Result<()> {
     if !lab.options.plays(Optional::BaremetalCapability) {
         crds.retain(|crd| crd.text("spec.group") != "metal3.io");
     }
-    store(lab, Site::Cluster, crds).await
+    store(lab, site, crds).await
 }
 
 fn read(dir: &Path) -> Result<Vec<String>> {

@@ -2,6 +2,7 @@
 
 use crate::{
     bmc, capi,
+    control_plane::Site,
     disks::ROOT_DISK,
     etcd,
     object::encode,
@@ -54,7 +55,7 @@ pub fn write(lab: Lab) -> Result<()> {
         write_private(&lab.dir.join(file), &kubeconfig(lab, url, user, token))?;
     }
 
-    if lab.options.has_hub() {
+    if lab.options.has_second_apiserver() {
         write_hub(lab)?;
     }
 
@@ -88,11 +89,16 @@ pub fn write(lab: Lab) -> Result<()> {
 /// The hub has logins of its own, so that a token for one cluster is of no use on the other.
 fn write_hub(lab: Lab) -> Result<()> {
     pki::self_signed("service-accounts", &[])?.save(&lab.dir.join("pki"), "hub-accounts")?;
-    fs::write(lab.dir.join("hub-audit.log"), "")?;
+    let prefix = Site::Hub.public_prefix(lab);
+    let (operator, viewer) = (
+        format!("{}.kubeconfig", prefix.trim_end_matches('-')),
+        format!("{prefix}viewer.kubeconfig"),
+    );
+    fs::write(lab.dir.join(format!("{prefix}audit.log")), "")?;
     let mut tokens = format!("{},system:lab,lab,system:masters\n", lab.token);
     for (file, user, groups) in [
-        ("hub.kubeconfig", "operator", ""),
-        ("hub-viewer.kubeconfig", "viewer", ""),
+        (operator.as_str(), "operator", ""),
+        (viewer.as_str(), "viewer", ""),
         (
             "pki/hub-controller-manager.kubeconfig",
             "system:kube-controller-manager",
@@ -156,9 +162,12 @@ fn environment(lab: Lab) -> String {
     let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let path = |file| quoted(&lab.dir.join(file).to_string_lossy());
     let masters = lab.founders();
-    let endpoints: Vec<_> = masters
+    let mut endpoints: Vec<_> = masters
         .map(|server| format!("https://{}:{}", server.ip, etcd::CLIENT_PORT))
         .collect();
+    if lab.options.external_etcd {
+        endpoints = vec![etcd::external_url(lab)];
+    }
     let variables = [
         ("KUBECONFIG", path("kubeconfig")),
         (

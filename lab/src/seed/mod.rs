@@ -9,12 +9,13 @@ pub mod files;
 pub mod hosted;
 mod hosts;
 pub mod hub;
+mod kubeadm;
 mod nodes;
 pub mod replay;
 pub mod roles;
 
 use crate::{
-    api::Kind,
+    api::{Api, Kind},
     disks::ROOT_DISK,
     filesystem, network,
     object::Object,
@@ -60,7 +61,7 @@ pub fn install_servers(lab: Lab) -> Result<()> {
             pool,
             Some(network::installed(server)),
         )?;
-        if !lab.is_openshift() && pool == "master" {
+        if !lab.is_openshift() && pool == "master" && lab.options.has_stacked_etcd() {
             filesystem::install_kubeadm_etcd(server)?;
         }
         for operand in OPERANDS
@@ -148,18 +149,27 @@ async fn patiently<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Re
     call().await
 }
 
+/// Of what is seeded, a separate management cluster has every namespace but `kube-system`.
+fn home(lab: Lab, namespace: &str) -> &'static Api {
+    match namespace {
+        "" | "kube-system" => &lab.api,
+        _ => lab.metal3(),
+    }
+}
+
 /// Applies an object, which unlike a create can be repeated.
 async fn put(lab: Lab, kind: Kind, namespace: &str, name: &str, body: Value) -> Result<Value> {
     let object = kind.object(namespace, name, body);
-    patiently(|| lab.api.apply(kind, &object))
+    patiently(|| home(lab, namespace).apply(kind, &object))
         .await
         .with_context(|| format!("{} {name}", kind.name))
 }
 
 async fn put_status(lab: Lab, kind: Kind, object: &Value, status: Value) -> Result<Value> {
+    let api = home(lab, object.namespace());
     let write = || async {
-        let current = lab.api.get(&kind.path_of(object)).await?;
-        lab.api.set_status(kind, &current, status.clone()).await
+        let current = api.get(&kind.path_of(object)).await?;
+        api.set_status(kind, &current, status.clone()).await
     };
     patiently(write)
         .await
