@@ -139,6 +139,8 @@ impl Kind {
 pub struct Refusal {
     pub code: u16,
     pub message: String,
+    /// Such as the budget that has refused an eviction.
+    pub cause: String,
 }
 
 impl fmt::Display for Refusal {
@@ -203,7 +205,8 @@ impl Api {
         if !status.is_success() {
             bail!(Refusal {
                 code: status.as_u16(),
-                message: body.text("message").into()
+                message: body.text("message").into(),
+                cause: body.at("details.causes")[0].text("message").into(),
             });
         }
         Ok(body)

@@ -162,6 +162,13 @@ pub fn install(
             server.name
         ));
     }
+    // The new system takes the old name at once, but the old one's pods are not on it.
+    if let Some(old) = server.install().filter(|_| !lab.is_openshift()) {
+        let mut pods = lab.api.store.all(api::POD);
+        pods.retain(|pod| pod.text("spec.nodeName") == old.node);
+        let ended = pods.iter().map(|pod| pod.uid().to_owned());
+        lab.memory().stopped_pods.extend(ended);
+    }
     storage::erase(lab, server, Some(disk), "an installation");
     filesystem::erase(server)?;
     filesystem::create(lab, server)?;

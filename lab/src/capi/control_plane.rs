@@ -110,9 +110,20 @@ pub async fn reconcile(lab: Lab, plane: Arc<Value>) -> Result<()> {
     if let Some(machine) = condemned.filter(|_| machines.len() >= wanted) {
         return remediate(lab, &machines, machine).await;
     }
-    // `preflightChecks`.
+    let first_to_go = |machine: &&Arc<Value>| {
+        (
+            machine.annotation(DELETE_MARK).is_some(),
+            machine.age("metadata.creationTimestamp"),
+        )
+    };
+    let surplus = machines
+        .iter()
+        .max_by_key(first_to_go)
+        .filter(|_| machines.len() > wanted);
+    // `preflightChecks`, which leave out the Machine that is to go.
     let steady = machines.iter().all(|machine| {
-        !machine.deleting() && (is_healthy(lab, machine) || condemned.is_some_and(|c| c == machine))
+        !machine.deleting()
+            && (is_healthy(lab, machine) || [condemned, surplus].contains(&Some(machine)))
     });
     if machines.len() == wanted || !steady {
         return Ok(());
@@ -128,17 +139,9 @@ pub async fn reconcile(lab: Lab, plane: Arc<Value>) -> Result<()> {
     if listed.len() != machines.len() || listed.iter().any(|machine| machine.deleting()) {
         return Ok(());
     }
-    let first_to_go = |machine: &&Arc<Value>| {
-        (
-            machine.annotation(DELETE_MARK).is_some(),
-            machine.age("metadata.creationTimestamp"),
-        )
-    };
-    match machines.iter().max_by_key(first_to_go) {
-        Some(machine) if machines.len() > wanted => {
-            lab.management().delete(kinds.machine, machine).await
-        }
-        _ => machine::create(lab, &plane, &template(&plane)).await,
+    match surplus {
+        Some(machine) => lab.management().delete(kinds.machine, machine).await,
+        None => machine::create(lab, &plane, &template(&plane)).await,
     }
 }
 

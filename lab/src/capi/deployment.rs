@@ -1,9 +1,10 @@
-//! The MachineDeployment controller (`machinedeployment/`), with a surge of one and none unavailable.
+//! The MachineDeployment controller (`machinedeployment/`). A rolling update has a surge of one
+//! and none unavailable.
 
 use super::{children, is_v1beta1, kinds, mark, paused, pool_status, up_to_date_field};
 use crate::{
     machine::generated_name,
-    object::{Object, controller_reference, entries},
+    object::{Object, controller_reference, entries, unset},
     world::Lab,
 };
 use anyhow::Result;
@@ -11,6 +12,46 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 
 const HASH: &str = "machine-template-hash";
+const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
+pub const NO_CREATE: &str = "cluster.x-k8s.io/disable-machine-create";
+
+pub fn revision(pool: &Value) -> u64 {
+    let text = pool.annotation(REVISION).unwrap_or_default();
+    text.parse().unwrap_or_default()
+}
+
+fn is_on_delete(deployment: &Value) -> bool {
+    ["spec.strategy.type", "spec.rollout.strategy.type"]
+        .into_iter()
+        .any(|path| deployment.text(path) == "OnDelete")
+}
+
+/// `reconcileOldMachineSetsOnDelete`: an old set keeps only the Machines that it has, and gives up
+/// more if the pool shrinks. 1.8, played as `v1beta1`, does not count one that is being deleted.
+fn old_counts(lab: Lab, deployment: &Value, sets: &[Arc<Value>]) -> Vec<u64> {
+    let count = |set: &Arc<Value>| {
+        let mut machines = children(lab, kinds(lab).machine, set);
+        machines.retain(|machine| !(is_v1beta1(lab) && machine.deleting()));
+        match is_current(deployment, set) {
+            true => set.number("spec.replicas"),
+            false => set.number("spec.replicas").min(machines.len() as u64),
+        }
+    };
+    let mut counts = Vec::from_iter(sets.iter().map(count));
+    let mut excess = counts
+        .iter()
+        .sum::<u64>()
+        .saturating_sub(deployment.number("spec.replicas"));
+    for (count, set) in counts.iter_mut().zip(sets) {
+        let cut = if is_current(deployment, set) {
+            0
+        } else {
+            excess.min(*count)
+        };
+        (*count, excess) = (*count - cut, excess - cut);
+    }
+    counts
+}
 
 pub fn new_set(lab: Lab, deployment: &Value, replicas: u64) -> Value {
     let name = generated_name(deployment.name());
@@ -54,7 +95,8 @@ pub async fn reconcile(lab: Lab, deployment: Arc<Value>) -> Result<()> {
         return Ok(());
     }
     let kinds = kinds(lab);
-    let sets = children(lab, kinds.set, &deployment);
+    let mut sets = children(lab, kinds.set, &deployment);
+    sets.sort_by_key(|set| set.text("metadata.creationTimestamp").to_owned());
     let current = sets.iter().find(|set| is_current(&deployment, set));
     let rolls = !deployment.flag("spec.paused");
     if current.is_none() && rolls {
@@ -85,17 +127,28 @@ pub async fn reconcile(lab: Lab, deployment: Arc<Value>) -> Result<()> {
         set.number("spec.replicas").min(ready as u64)
     };
     let mut surplus = sets.iter().map(serving).sum::<u64>().saturating_sub(wanted);
-    for set in &sets {
+    let on_delete = is_on_delete(&deployment);
+    let size = |set: &Arc<Value>| {
+        set.number("spec.replicas")
+            .max(machines_of(set).len() as u64)
+    };
+    let total: u64 = sets.iter().map(size).sum();
+    let rank = |set: &Arc<Value>| revision(set) + u64::from(!is_current(&deployment, set));
+    let latest = sets.iter().map(rank).max().unwrap_or_default().max(1);
+    for (set, kept) in sets.iter().zip(old_counts(lab, &deployment, &sets)) {
         let own = set.number("spec.replicas");
         let alone = own == asked && (own > 0 || is_current(&deployment, set));
         let replicas = if is_current(&deployment, set) {
             match (alone, rolls) {
+                (_, true) if on_delete => wanted.min(own + wanted.saturating_sub(total)),
                 (true, _) => wanted,
                 (_, true) => {
                     wanted.min(own + (wanted + 1).saturating_sub(asked.max(machines.len() as u64)))
                 }
                 _ => own,
             }
+        } else if rolls && on_delete {
+            kept
         } else if rolls {
             // The old set shrinks whichever set holds a marked Machine.
             let cut = surplus.min(own);
@@ -109,10 +162,31 @@ pub async fn reconcile(lab: Lab, deployment: Arc<Value>) -> Result<()> {
         let change = |new: &mut Value| {
             new["spec"]["replicas"] = json!(replicas);
             pass_down(lab, &deployment, new);
+            let (annotations, is_old) = (
+                &mut new["metadata"]["annotations"],
+                !is_current(&deployment, set),
+            );
+            if !is_old {
+                annotations[REVISION] = json!(latest.to_string());
+            }
+            if is_v1beta1(lab) && !(is_old && on_delete) {
+                unset(annotations, NO_CREATE);
+            } else {
+                annotations[NO_CREATE] = json!((is_old && on_delete).to_string());
+            }
         };
         lab.management().edit(kinds.set, set, change).await?;
     }
 
+    let record = |new: &mut Value| {
+        if current.is_some() {
+            new["metadata"]["annotations"][REVISION] = json!(latest.to_string());
+        }
+    };
+    let deployment = lab
+        .management()
+        .edit(kinds.deployment, &deployment, record)
+        .await?;
     let mut status = pool_status(&deployment, &machines);
     let (ready, up_to_date) = (
         status.number("readyReplicas"),

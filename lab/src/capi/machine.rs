@@ -1,13 +1,13 @@
 //! A Machine's making and its way to Running (`machine/machine_controller_{phases,noderef}.go`).
 
 use super::{
-    CLUSTER_LABEL, CONTROL_PLANE_LABEL, control_plane, deletion, is_v1beta1, kinds,
-    kinds::is_provisioned, mark, paused, reference,
+    CLUSTER_LABEL, CONTROL_PLANE_LABEL, control_plane, deletion, deployment::revision, is_v1beta1,
+    kinds, kinds::is_provisioned, mark, paused, reference,
 };
 use crate::{
     api,
     machine::generated_name,
-    object::{Object, controller_reference, entries},
+    object::{Object, controller_reference, entries, owner_reference, set_listed},
     world::Lab,
 };
 use anyhow::{Context, Result};
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 
 pub const FINALIZER: &str = "machine.cluster.x-k8s.io";
+const OUTDATED: &str = "node.cluster.x-k8s.io/outdated-revision";
 
 /// A new Machine of a MachineSet or control plane.
 pub fn build(lab: Lab, owner: &Value, template: &Value) -> Value {
@@ -53,16 +54,18 @@ pub async fn create(lab: Lab, owner: &Value, template: &Value) -> Result<()> {
     let name = template.text("spec.infrastructureRef.name");
     let source = lab.management().store.get(kinds.template, namespace, name);
     let source = source.with_context(|| format!("no template is called {name}"))?;
-    let machine = lab
-        .management()
-        .post(&kinds.machine.path(namespace), &build(lab, owner, template))
+    // The provider's machine comes first, and is the pool's until the Machine takes it.
+    let (api, machine) = (lab.management(), build(lab, owner, template));
+    let mut provided = clone_template(lab, &machine, &source);
+    provided["metadata"]["ownerReferences"] = json!([owner_reference(owner)]);
+    let provided = api
+        .post(&kinds.infrastructure.path(namespace), &provided)
         .await?;
-    lab.management()
-        .create(
-            kinds.infrastructure,
-            &clone_template(lab, &machine, &source),
-        )
-        .await
+    let outcome = api.post(&kinds.machine.path(namespace), &machine).await;
+    if outcome.is_err() {
+        api.delete(kinds.infrastructure, &provided).await?;
+    }
+    outcome.map(drop)
 }
 
 pub fn infrastructure(lab: Lab, machine: &Value) -> Option<Arc<Value>> {
@@ -95,7 +98,16 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
         return deletion::step(lab, &machine).await;
     }
     let kind = kinds(lab).machine;
-    let provided = infrastructure(lab, &machine).filter(|provided| is_provisioned(provided));
+    let provided = infrastructure(lab, &machine);
+    if let Some(provided) = provided.as_ref().filter(|own| own.controller().is_none()) {
+        let take = |new: &mut Value| {
+            new["metadata"]["ownerReferences"] = json!([controller_reference(&machine)])
+        };
+        lab.management()
+            .edit(kinds(lab).infrastructure, provided, take)
+            .await?;
+    }
+    let provided = provided.filter(|provided| is_provisioned(provided));
     let mut status = machine["status"].clone();
     if let Some(provided) = &provided {
         let id = provided.at("spec.providerID");
@@ -121,7 +133,16 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
     });
     if let Some(node) = &node {
         lab.api
-            .edit(api::NODE, node, |new| point_back(&machine, new))
+            .edit(api::NODE, node, |new| {
+                point_back(&machine, new);
+                let taint = json!({"key": OUTDATED, "effect": "PreferNoSchedule"});
+                set_listed(
+                    &mut new["spec"],
+                    "taints",
+                    taint,
+                    is_outdated(lab, &machine),
+                );
+            })
             .await?;
         if !status.has("nodeRef") {
             status["nodeRef"] = match is_v1beta1(lab) {
@@ -167,6 +188,17 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
         .set_status(kind, &machine, status)
         .await
         .map(drop)
+}
+
+/// `shouldNodeHaveOutdatedTaint`.
+fn is_outdated(lab: Lab, machine: &Value) -> bool {
+    let owner = |kind, child: &Value| {
+        let name = child.controller()?.text("name");
+        lab.management().store.get(kind, child.namespace(), name)
+    };
+    owner(kinds(lab).set, machine).is_some_and(|set| {
+        owner(kinds(lab).deployment, &set).is_some_and(|top| revision(&set) < revision(&top))
+    })
 }
 
 /// Annotates the Node, and gives it the few labels that may pass (`util/labels`, `GetManagedLabels`).

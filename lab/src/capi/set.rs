@@ -1,6 +1,9 @@
 //! The MachineSet controller (`machineset/machineset_{controller,deletion_order}.go`).
 
-use super::{DELETE_MARK, children, is_false, is_v1beta1, kinds, machine, paused, pool_status};
+use super::{
+    DELETE_MARK, children, deployment::NO_CREATE, is_false, is_v1beta1, kinds, machine, paused,
+    pool_status,
+};
 use crate::{
     object::{Object, entries},
     world::Lab,
@@ -47,7 +50,8 @@ async fn scale(lab: Lab, set: &Value, wanted: usize) -> Result<()> {
     let kind = kinds(lab).machine;
     let mut machines = lab.management().list(kind, set.namespace()).await?;
     machines.retain(|machine| machine.controlled_by(set));
-    for _ in (machines.len()..wanted).filter(|_| passes_preflight(lab, set)) {
+    let creates = set.annotation(NO_CREATE) != Some("true");
+    for _ in (machines.len()..wanted).filter(|_| creates && passes_preflight(lab, set)) {
         machine::create(lab, set, set.at("spec.template")).await?;
     }
     // The list is in order of name, which breaks ties.

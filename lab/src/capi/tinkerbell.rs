@@ -82,6 +82,7 @@ pub async fn reconcile(lab: Lab, machine: Arc<Value>) -> Result<()> {
         .finalize(kind, &machine, FINALIZER, true)
         .await?
         || machine.flag("status.ready")
+        || machine.controller().is_none()
     {
         return Ok(());
     }

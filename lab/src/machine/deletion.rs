@@ -172,6 +172,15 @@ pub async fn drain_in_order(
         );
         obstacle = Some(match outcome {
             Ok(()) => obstacle.unwrap_or_else(|| format!("pod {} is terminating", pod.name())),
+            // Cluster API names the budget.
+            Err(error) if !lab.is_openshift() && api::refused(&error, 429) => {
+                let refusal: api::Refusal = error.downcast()?;
+                let (namespace, name) = (pod.namespace(), pod.name());
+                format!(
+                    "Pod {namespace}/{name}: {} {}",
+                    refusal.message, refusal.cause
+                )
+            }
             Err(error) => format!(
                 "error when evicting pods/{:?} -n {:?}: {error}",
                 pod.name(),
