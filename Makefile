@@ -14,7 +14,7 @@ STATIC = $(WITH_PROTOC) cargo rustc --locked --release --bin replace-node -- \
 	-C target-feature=+crt-static -C link-arg=packaging/nss.c
 PREFIX ?= $${CARGO_INSTALL_ROOT:-$${CARGO_HOME:-$$HOME/.cargo}}
 TARGET = $${CARGO_TARGET_DIR:-target}
-TYPED_SCRIPTS = scripts/layout.py $(addprefix scripts/bench/,risk.py outputs.py offsite.py iso.py hub.py)
+TYPED_SCRIPTS = scripts/layout.py $(addprefix scripts/bench/,risk.py outputs.py offsite.py iso.py hub.py cluster_api.py)
 # Without the upstream data, the tests that need it are reported as ignored.
 IGNORED = $(if $(REPLACE_NODE_UPSTREAM),--include-ignored --skip every_combination)
 # nextest orders the tests and gives each lab a core: see .config/nextest.toml.
@@ -57,7 +57,7 @@ sweep: build-tests
 		--nocapture --test-threads=3 day:: hub:: kills_around_writes ::many_
 
 test-unit:
-	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip model_check::check --skip recovery::check
+	@$(WITH_PROTOC) cargo test --locked --workspace --lib -- --skip model_check::check --skip recovery::check --skip cluster_api::check
 
 demo: build
 	@$(WITH_LAB) scripts/demo.sh "$(TARGET)/debug"

@@ -7,6 +7,7 @@ mod agent;
 mod ansible;
 mod bmc;
 mod checked_first;
+mod cluster_api;
 mod conventions;
 mod data;
 mod day;

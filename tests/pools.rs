@@ -26,7 +26,7 @@ fn nodes(lab: &Lab) -> BTreeMap<String, Value> {
     lab.list(&["nodes"]).iter().map(entry).collect()
 }
 
-fn is_ready(node: &Value) -> bool {
+pub fn is_ready(node: &Value) -> bool {
     let mut conditions = node["status"]["conditions"].as_array().unwrap().iter();
     conditions.any(|c| c["type"] == "Ready" && c["status"] == "True")
 }

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import agent
+import cluster_api
 import drain
 import fleet
 import harness
@@ -38,6 +39,7 @@ BENCHMARKS = {
     "outputs": outputs.run,
     "drain": drain.run,
     "scale": scale.run,
+    "cluster-api": cluster_api.run,
     "load": load.run,
     "fleet": fleet.run,
     "hub": hub.run,

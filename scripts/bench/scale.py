@@ -40,25 +40,17 @@ def real_images():
     return max((node["status"]["images"] for node in nodes), key=len)
 
 
-def copies(cluster, numbers):
-    """Copies of one worker's Node, host, Machine and Secret. They run no pod that could be asked
-    about its network, so their names come after the real workers'."""
+def copies_of(cluster, numbers, machine, objects):
+    """Copies of one worker's `objects`, each a collection and a name. They run no pod that could be
+    asked about its network, so their names come after the real workers'."""
     images = real_images()
     server = next(s for s in json.loads(cluster.control("show"))["servers"] if s["name"] == MODEL)
-    models = {
-        collection: json.dumps(cluster.api("GET", f"{collection}/{name}"))
-        for collection, name in [
-            ("/api/v1/nodes", MODEL),
-            (f"/api/v1/{NAMESPACE}/secrets", f"{MODEL}-bmc-secret"),
-            (f"/apis/metal3.io/v1alpha1/{NAMESPACE}/baremetalhosts", MODEL),
-            (f"/apis/machine.openshift.io/v1beta1/{NAMESPACE}/machines", MODEL_MACHINE),
-        ]
-    }
+    models = {collection: json.dumps(cluster.api("GET", f"{collection}/{name}")) for collection, name in objects}
     for n in numbers:
         node, octets = f"twin-{n}", f"{n >> 8}.{n & 255}"
         changes = {
             MODEL: node,
-            MODEL_MACHINE: f"machine-{n}",
+            machine: f"machine-{n}",
             f'"{server["ip"]}"': f'"127.1.{octets}"',
             server["bmcAddress"].split("/")[2]: f"127.2.{octets}:8443",
             server["uuid"]: f"{n:08x}{server['uuid'][8:]}",
@@ -76,6 +68,16 @@ def copies(cluster, numbers):
             if copy["kind"] == "Node":
                 copy["status"]["images"] = images
             yield collection, copy
+
+
+def copies(cluster, numbers):
+    objects = [
+        ("/api/v1/nodes", MODEL),
+        (f"/api/v1/{NAMESPACE}/secrets", f"{MODEL}-bmc-secret"),
+        (f"/apis/metal3.io/v1alpha1/{NAMESPACE}/baremetalhosts", MODEL),
+        (f"/apis/machine.openshift.io/v1beta1/{NAMESPACE}/machines", MODEL_MACHINE),
+    ]
+    return copies_of(cluster, numbers, MODEL_MACHINE, objects)
 
 
 def pods(nodes):

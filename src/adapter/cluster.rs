@@ -17,7 +17,9 @@ use tokio::time::{sleep, timeout};
 use super::api_error::ApiError;
 use super::kubeconfig::{Deadline, Loaded, Source, load};
 use crate::domain::hub::spoke::Spoke;
-use crate::domain::objects::{CAPI_GROUP, CAPI_VERSIONS, HOSTS_NAMESPACE, Raw, Resource, resource};
+use crate::domain::objects::{
+    CAPI_GROUP, CAPI_VERSIONS, HOSTS_NAMESPACE, Raw, Resource, SYSTEM_NAMESPACE, resource,
+};
 use crate::domain::pool::cluster_api;
 use crate::model::{Kind, Time};
 
@@ -30,8 +32,6 @@ const PLUGIN_DEADLINE: Duration = Duration::from_secs(120);
 /// As client-go does, a read that is told to wait is made again this many times.
 const THROTTLED_RETRIES: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// Where runs are kept on a cluster that has no namespace for hosts.
-const PLAIN_HOME: &str = "kube-system";
 
 #[derive(Clone)]
 pub struct Cluster(Arc<Inner>);
@@ -125,6 +125,11 @@ impl Cluster {
         })))
     }
 
+    /// The cluster that has Cluster API's objects, which may be this one.
+    pub fn management(&self) -> &Self {
+        self.0.management.as_ref().unwrap_or(self)
+    }
+
     /// Set if the cluster was reached through its hub.
     pub fn spoke(&self) -> Option<&Spoke> {
         match &self.0.role {
@@ -176,7 +181,7 @@ impl Cluster {
     ) -> Result<(&Self, Resource), ApiError> {
         let mut resource = resource(kind);
         let beside_machines = matches!(kind, Kind::BareMetalHost | Kind::Secret)
-            && namespace != PLAIN_HOME
+            && namespace != SYSTEM_NAMESPACE
             && !namespace.starts_with("openshift-");
         let managed = beside_machines || cluster_api::is_managed(kind);
         let cluster = match &self.0.role {
@@ -184,12 +189,8 @@ impl Cluster {
             Role::Alone if kind.is_on_hub() => {
                 return Err(ApiError::Rejected("--hub-kubeconfig was not given".into()));
             }
-            _ => self
-                .0
-                .management
-                .as_ref()
-                .filter(|_| managed)
-                .unwrap_or(self),
+            _ if managed => self.management(),
+            _ => self,
         };
         if resource.group.ends_with(CAPI_GROUP) {
             resource.version = cluster.served_version(kind).await?;
@@ -238,6 +239,11 @@ impl Cluster {
         self.0.home.get_or_init(|| HOSTS_NAMESPACE);
     }
 
+    /// Whether it has been seen to have no Machine API, as any cluster but OpenShift.
+    pub fn is_known_as_plain(&self) -> bool {
+        self.0.home.get() == Some(&SYSTEM_NAMESPACE)
+    }
+
     /// The namespace that holds journals and records.
     pub async fn home(&self) -> Result<&'static str, ApiError> {
         if let Some(home) = self.0.home.get() {
@@ -259,7 +265,7 @@ impl Cluster {
         let home = if is_openshift && (has_machines || has_namespace().await?) {
             HOSTS_NAMESPACE
         } else {
-            PLAIN_HOME
+            SYSTEM_NAMESPACE
         };
         Ok(self.0.home.get_or_init(|| home))
     }

@@ -15,9 +15,10 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use super::api_error::{ApiError, explain};
 use super::cluster::Cluster;
+use super::kubeadm::Kubeadm;
 use super::log::Call;
-use crate::domain::objects::{ETCD_NAMESPACE, Raw, url_ip};
-use crate::model::{Etcd, Fact, Kind, Member, MemberHash, MemberId, Node, NodeName, Uid};
+use crate::domain::objects::{ETCD_NAMESPACE, Raw, SYSTEM_NAMESPACE, url_ip};
+use crate::model::{Etcd, Fact, Kind, Member, MemberHash, MemberId, Node, NodeName, Scope, Uid};
 
 pub(super) const PORT: u16 = 2379;
 /// Without quorum a linearizable read fails only after 7 s.
@@ -34,7 +35,9 @@ const WINDOW: u32 = 8 << 20;
 pub struct EtcdAccess {
     cluster: Cluster,
     direct: bool,
-    tls: OnceCell<ClientTlsConfig>,
+    scope: Option<Scope>,
+    /// `None` if etcd does not run on the cluster's nodes.
+    tls: OnceCell<Option<ClientTlsConfig>>,
     /// An open port-forward outlives an API outage; a new one would hang.
     clients: Mutex<HashMap<Uid, Client>>,
 }
@@ -58,10 +61,11 @@ pub fn describe(error: &etcd_client::Error) -> String {
     }
 }
 
-pub(super) fn endpoint(ip: IpAddr, tls: &ClientTlsConfig) -> Result<Endpoint, String> {
+/// `name` is one that the member's certificate has.
+pub(super) fn endpoint(ip: IpAddr, name: &str, tls: &ClientTlsConfig) -> Result<Endpoint, String> {
     Ok(
         Endpoint::from_shared(format!("https://{}", SocketAddr::new(ip, PORT)))
-            .and_then(|endpoint| endpoint.tls_config(tls.clone().domain_name(ip.to_string())))
+            .and_then(|endpoint| endpoint.tls_config(tls.clone().domain_name(name)))
             .map_err(|e| explain(&e))?
             .initial_stream_window_size(WINDOW)
             .initial_connection_window_size(WINDOW)
@@ -133,16 +137,29 @@ async fn ask(mut client: Client) -> Result<Answer, String> {
 }
 
 impl EtcdAccess {
-    pub fn new(cluster: Cluster, direct: bool) -> Self {
+    pub fn new(cluster: Cluster, direct: bool, scope: Option<&Scope>) -> Self {
         Self {
             cluster,
             direct,
+            scope: scope.cloned(),
             tls: OnceCell::new(),
             clients: Mutex::default(),
         }
     }
 
-    async fn read_tls(&self) -> Result<ClientTlsConfig, String> {
+    pub fn kubeadm(&self) -> Option<Kubeadm<'_>> {
+        Kubeadm::of(&self.cluster, self.scope.as_ref())
+    }
+
+    async fn tls(&self) -> Result<Option<&ClientTlsConfig>, String> {
+        let read = async || match self.kubeadm() {
+            Some(kubeadm) => kubeadm.etcd_tls().await,
+            None => self.operator_tls().await.map(Some),
+        };
+        self.tls.get_or_try_init(read).await.map(Option::as_ref)
+    }
+
+    async fn operator_tls(&self) -> Result<ClientTlsConfig, String> {
         let read = async |kind, name: &str| {
             let found = self
                 .cluster
@@ -166,20 +183,28 @@ impl EtcdAccess {
 
     /// It takes several round trips, so it has a deadline apart from the call's.
     async fn connect(&self, node: &Node) -> Result<Client, String> {
-        let tls = self.tls.get_or_try_init(|| self.read_tls()).await?;
+        let tls = self
+            .tls()
+            .await?
+            .ok_or("etcd does not run on the cluster's nodes")?;
         within(CONNECT_DEADLINE, self.dial(node, tls)).await
     }
 
     async fn dial(&self, node: &Node, tls: &ClientTlsConfig) -> Result<Client, String> {
         let ip = node.addresses.first().ok_or("its Node has no InternalIP")?;
-        let endpoint = endpoint(*ip, tls)?;
+        // kubeadm's certificate always has `localhost`, but need not have the Node's first address.
+        let (namespace, name) = match self.kubeadm() {
+            Some(_) => (SYSTEM_NAMESPACE, "localhost".into()),
+            None => (ETCD_NAMESPACE, ip.to_string()),
+        };
+        let endpoint = endpoint(*ip, &name, tls)?;
         let channel = if self.direct {
             endpoint.connect().await
         } else {
             let (cluster, pod) = (self.cluster.clone(), format!("etcd-{}", node.meta.name));
             let forward = tower::service_fn(move |_| {
                 let (pods, pod) = (
-                    Api::<Pod>::namespaced(cluster.client(), ETCD_NAMESPACE),
+                    Api::<Pod>::namespaced(cluster.client(), namespace),
                     pod.clone(),
                 );
                 let cluster = cluster.clone();
@@ -233,8 +258,15 @@ impl EtcdAccess {
     }
 
     /// Asks the member on each Ready control-plane node. One on any other node is not counted
-    /// as healthy: its kubelet could not forward the call.
+    /// as healthy: its kubelet could not forward the call. An etcd that runs elsewhere is absent.
     pub async fn observe(&self, nodes: &[Node]) -> Fact<Etcd> {
+        if self.kubeadm().is_some() {
+            match self.tls().await {
+                Ok(Some(_)) => {}
+                Ok(None) => return Fact::Absent,
+                Err(why) => return Fact::Unknown(why),
+            }
+        }
         let asked: Vec<_> = nodes
             .iter()
             .filter(|node| node.role.runs_etcd() && node.ready)

@@ -102,7 +102,7 @@ impl MasterAccess {
         );
         let forward =
             tower::service_fn(move |_| std::future::ready(ssh.forward(&target).map(TokioIo::new)));
-        let endpoint = endpoint(self.master.address, &tls)?;
+        let endpoint = endpoint(self.master.address, &self.master.address.to_string(), &tls)?;
         let channel = timeout(CONNECT_DEADLINE, endpoint.connect_with_connector(forward)).await;
         let channel = channel
             .map_err(|error| error.to_string())?

@@ -11,6 +11,7 @@ pub mod etcd_file;
 mod exec;
 pub mod hub;
 pub mod iso;
+pub mod kubeadm;
 pub mod kubeconfig;
 pub mod log;
 pub mod master;

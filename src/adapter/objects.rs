@@ -110,7 +110,26 @@ impl Cluster {
         name: &str,
     ) -> Result<Option<Value>, ApiError> {
         let (cluster, path) = self.locate(kind, namespace, name).await?;
-        match cluster.raw(&path).await {
+        cluster.object_at(&path).await
+    }
+
+    /// The same, but never from the management cluster.
+    pub async fn get_own(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Value>, ApiError> {
+        self.object_at(&format!(
+            "{}/{}",
+            resource(kind).path(namespace),
+            encode(name)
+        ))
+        .await
+    }
+
+    async fn object_at(&self, path: &str) -> Result<Option<Value>, ApiError> {
+        match self.raw(path).await {
             Ok(object) => Ok(Some(object)),
             Err(ApiError::NotFound(_)) => Ok(None),
             Err(error) => Err(error),
@@ -143,14 +162,28 @@ impl Cluster {
                 .collect());
         }
         let parts = query.split();
-        let lists = try_join_all(parts.iter().map(|part| self.pages(part, &view))).await?;
+        let lists =
+            try_join_all(parts.iter().map(|part| self.pages(part, &view, |_| false))).await?;
         Ok(lists.into_iter().flatten().collect())
+    }
+
+    /// The first thing that `view` finds. No page after that one is read.
+    pub async fn find<T>(
+        &self,
+        query: &Query,
+        view: impl Fn(&Value) -> Option<T>,
+    ) -> Result<Option<T>, ApiError> {
+        let views = self
+            .pages(query, &view, |views| views.iter().any(Option::is_some))
+            .await?;
+        Ok(views.into_iter().flatten().next())
     }
 
     async fn pages<T>(
         &self,
         query: &Query,
         view: &impl Fn(&Value) -> T,
+        is_enough: fn(&[T]) -> bool,
     ) -> Result<Vec<T>, ApiError> {
         let accept = if query.metadata_only {
             METADATA_ONLY
@@ -175,7 +208,7 @@ impl Cluster {
                 views.push(view(&parse(item.get())?));
             }
             match page.metadata.text("/continue") {
-                "" => return Ok(views),
+                token if token.is_empty() || is_enough(&views) => return Ok(views),
                 token => uri = format!("{first}&continue={}", encode(token)),
             }
         }

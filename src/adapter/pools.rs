@@ -7,25 +7,88 @@ use super::api_error::ApiError;
 use super::cluster::Cluster;
 use super::objects::{fact, viewed};
 use super::query::Query;
-use crate::domain::objects::{Raw, metal3};
-use crate::domain::pool::cluster_api::{self, Owners, of_cluster};
-use crate::model::{Fact, Facts, Host, Kind, Pod, Pool, Target, Workload};
+use crate::domain::objects::{Raw, metal3, remediation};
+use crate::domain::pool::cluster_api::{self, of_cluster};
+use crate::domain::pool::owners::Owners;
+use crate::domain::pool::tinkerbell;
+use crate::model::{Fact, Facts, Host, Kind, Pod, Pool, Scope, Server, Target, Unknown, Workload};
+
+/// Nearly every Node has the annotations, so the first page settles it.
+const NODES_AT_FIRST: usize = 10;
+
+/// Says what to do about a cluster that lacks the objects which the Nodes point back to.
+pub(super) fn elsewhere(error: ApiError) -> String {
+    match error {
+        ApiError::NotServed(_) | ApiError::NotFound(_) => {
+            format!("{error}; if another cluster manages this one, give --management-kubeconfig")
+        }
+        _ => error.to_string(),
+    }
+}
 
 impl Cluster {
+    /// Where the Machines of a cluster that is not OpenShift are.
+    pub async fn plain_scope(&self) -> Result<Scope, ApiError> {
+        let nodes = Query::all(Kind::Node, "")
+            .metadata_only()
+            .in_pages_of(NODES_AT_FIRST);
+        let found = self
+            .find(&nodes, |raw| cluster_api::scope(&raw.meta()))
+            .await?;
+        Ok(found.unwrap_or(Scope::Unmanaged))
+    }
+
+    pub(super) async fn cluster_api_cluster(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Value, ApiError> {
+        let found = self.get(Kind::CapiCluster, namespace, name).await?;
+        found
+            .ok_or_else(|| ApiError::NotFound(format!("Cluster {namespace}/{name} does not exist")))
+    }
+
+    /// The BMC that Tinkerbell has on record for its Hardware, with the login.
+    pub async fn tinkerbell_bmc(&self, hardware: &Host) -> Result<Option<Server>, ApiError> {
+        let (namespace, name) = (&hardware.meta.namespace, &hardware.meta.name);
+        let raw = self.get(Kind::Hardware, namespace, name).await?;
+        let Some(record) = raw.as_ref().and_then(tinkerbell::bmc_name) else {
+            return Ok(None);
+        };
+        let missing = || {
+            ApiError::NotFound(format!(
+                "Hardware {name} names {} {record}, which does not exist",
+                Kind::BmcMachine
+            ))
+        };
+        let record = self
+            .get(Kind::BmcMachine, namespace, &record)
+            .await?
+            .ok_or_else(missing)?;
+        let secret = match tinkerbell::login_secret(&record) {
+            Some((namespace, name)) => {
+                self.management()
+                    .get(Kind::Secret, &namespace, &name)
+                    .await?
+            }
+            None => None,
+        };
+        viewed(Kind::BmcMachine, &record, |raw| {
+            tinkerbell::server(hardware.name(), raw, secret.as_ref())
+        })
+    }
+
     async fn cluster_api_pools(&self, namespace: &str, name: &str) -> Result<Vec<Pool>, ApiError> {
         let own = |kind| Query::all(kind, namespace).labels(of_cluster(name));
         let (deployments, sets) = (own(Kind::MachineDeployment), own(Kind::CapiMachineSet));
         let (cluster, deployments, sets, control_planes, eks_anywhere, templates) = tokio::try_join!(
-            self.get(Kind::CapiCluster, namespace, name),
+            self.cluster_api_cluster(namespace, name),
             self.list(&deployments, Value::clone),
             self.list(&sets, Value::clone),
             self.whole(Query::all(Kind::KubeadmControlPlane, namespace)),
             self.whole(Query::all(Kind::EksaCluster, "")),
             self.whole(Query::all(Kind::Metal3MachineTemplate, namespace)),
         )?;
-        let cluster = cluster.ok_or_else(|| {
-            ApiError::NotFound(format!("Cluster {namespace}/{name} does not exist"))
-        })?;
         let own = cluster.text("/spec/controlPlaneRef/name");
         let control_planes: Vec<_> = control_planes
             .into_iter()
@@ -46,7 +109,7 @@ impl Cluster {
         let (hosts, hardware) = tokio::try_join!(
             self.if_served(Query::all(Kind::BareMetalHost, namespace), metal3::host),
             self.if_served(Query::all(Kind::Hardware, namespace), |raw| Ok(
-                cluster_api::hardware(raw)
+                tinkerbell::hardware(raw)
             )),
         )?;
         Ok([hosts, hardware].concat())
@@ -62,26 +125,31 @@ impl Cluster {
                 .then(|| cluster_api::health_check(raw))
                 .transpose()
         };
-        let (machines, hosts, pools, checks) = tokio::join!(
+        let (machines, hosts, pools, checks, node_checks) = tokio::join!(
             self.list(&machines, cluster_api::machine),
             self.cluster_api_hosts(namespace),
             self.cluster_api_pools(namespace, cluster),
             self.if_served(checks, own_check),
+            self.if_served(
+                Query::all(Kind::NodeHealthCheck, ""),
+                remediation::node_health_check
+            ),
         );
-        facts.pools = match pools {
-            Err(error @ (ApiError::NotServed(_) | ApiError::NotFound(_))) => {
-                Fact::Unknown(format!(
-                    "{error}; if another cluster manages this one, give --management-kubeconfig"
-                ))
-            }
-            pools => fact(pools),
-        };
-        (facts.machines, facts.hosts) = (fact(machines), fact(hosts));
+        (facts.pools, facts.machines, facts.hosts) =
+            (fact(pools.map_err(elsewhere)), fact(machines), fact(hosts));
         // In the wrong cluster, "no hosts" would read as "nothing is reserved".
-        if let Err(unknown) = facts.pools.all() {
-            facts.hosts = Fact::Unknown(unknown.0);
+        if let Err(Unknown(why)) = facts.pools.all() {
+            (facts.machines, facts.hosts) = (Fact::Unknown(why.clone()), Fact::Unknown(why));
         }
-        facts.health_checks = fact(checks.map(|checks| checks.into_iter().flatten().collect()));
+        match (&mut facts.machines, facts.hosts.all()) {
+            (Fact::Present(machines), Ok(hosts)) => cluster_api::link_hosts(machines, hosts),
+            (machines @ Fact::Present(_), Err(Unknown(why))) => *machines = Fact::Unknown(why),
+            (Fact::Absent | Fact::Unknown(_), _) => {}
+        }
+        facts.health_checks = fact(
+            checks
+                .and_then(|checks| Ok(checks.into_iter().flatten().chain(node_checks?).collect())),
+        );
         facts.autoscalers = Fact::Absent;
         facts
     }

@@ -10,21 +10,26 @@ use super::query::Query;
 use crate::domain::etcd;
 use crate::domain::host::tuning;
 use crate::domain::objects::{
-    ETCD_NAMESPACE, HOSTS_NAMESPACE, Parsed, Raw, kubernetes, machine_api, metal3, openshift,
-    remediation,
+    ETCD_NAMESPACE, HOSTS_NAMESPACE, Parsed, Raw, SYSTEM_NAMESPACE, kubernetes, machine_api,
+    metal3, openshift, remediation,
 };
 use crate::domain::storage::{self, name_selectors};
 use crate::model::{
     Backing, Endpoints, EtcdOperator, Fact, ForcedWipe, HealthCheck, Kind, LocalVolume, Node,
-    NodeName, Pod, RemediationLease, Replica, RevisionInputs, Rollout, Secret, Tuning,
+    NodeName, Pod, RemediationLease, Replica, RevisionInputs, Rollout, Scope, Secret, Tuning,
 };
 
 pub fn pods_on(node: &NodeName) -> Query {
     Query::all(Kind::Pod, "").fields(format!("spec.nodeName={node}"))
 }
 
-pub fn etcd_pods() -> Query {
-    Query::all(Kind::Pod, ETCD_NAMESPACE).labels("app=etcd")
+pub fn etcd_pods(scope: Option<&Scope>) -> Query {
+    match scope.and_then(Scope::cluster_api_namespace) {
+        Some(_) => {
+            Query::all(Kind::Pod, SYSTEM_NAMESPACE).labels("component=etcd,tier=control-plane")
+        }
+        None => Query::all(Kind::Pod, ETCD_NAMESPACE).labels("app=etcd"),
+    }
 }
 
 fn both<T: Clone>(one: Fact<Vec<T>>, other: Fact<Vec<T>>) -> Fact<Vec<T>> {

@@ -12,7 +12,7 @@ use kube::runtime::watcher::{Event, watcher};
 use super::controller::{api, watch_failed, watching};
 use super::metrics::{ConfigMapSummary, Record};
 use super::replica::Agent;
-use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
+use crate::domain::objects::Raw;
 use crate::journal::taken_out::{self, TAKEN_OUT};
 use crate::journal::{KEY, LAST_BACKUP, RECORD, format};
 use crate::model::{Kind, Time};
@@ -58,8 +58,8 @@ fn run(object: &DynamicObject) -> Option<Record> {
 }
 
 impl Agent {
-    pub(super) async fn keep_ledger(&self) {
-        let (api, _) = api(self.cluster(), Kind::ConfigMap, HOSTS_NAMESPACE);
+    pub(super) async fn keep_ledger(&self, home: &str) {
+        let (api, _) = api(self.cluster(), Kind::ConfigMap, home);
         let selector = format!("{RECORD} in (journal,audit,{TAKEN_OUT},{LAST_BACKUP})");
         let config = watching().labels(&selector).page_size(10);
         let mut events = pin!(watcher(api, config).default_backoff());

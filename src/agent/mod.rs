@@ -28,7 +28,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::LocalSet;
 use tokio::time::{sleep, timeout};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::service::Service;
@@ -41,11 +41,19 @@ const SHUTDOWN: Duration = Duration::from_secs(5);
 
 impl Agent {
     async fn work(self: &Rc<Self>) {
-        // A MachineHealthCheck makes its resources beside the Machines, and nowhere else.
-        let namespaces = BTreeSet::from([self.settings.namespace.as_str(), HOSTS_NAMESPACE]);
+        let home = loop {
+            match self.cluster().home().await {
+                Ok(home) => break home,
+                Err(error) => warn!("the cluster cannot be read: {error}"),
+            }
+            sleep(Duration::from_secs(2)).await;
+        };
+        // OpenShift's MachineHealthCheck makes its resources beside the Machines, and nowhere else.
+        let mut namespaces = BTreeSet::from([self.settings.namespace.as_str()]);
+        namespaces.extend((home == HOSTS_NAMESPACE).then_some(home));
         self.metrics.update(|m| m.unlisted = namespaces.len());
         let controllers = join_all(namespaces.into_iter().map(|name| self.control(name)));
-        tokio::join!(controllers, self.keep_ledger(), self.keep_checking());
+        tokio::join!(controllers, self.keep_ledger(home), self.keep_checking());
     }
 }
 

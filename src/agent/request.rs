@@ -47,7 +47,7 @@ impl Secrets {
             else {
                 return Ok(Value::Null);
             };
-            let found = cluster.get(Kind::Secret, &resource.meta.namespace, name);
+            let found = cluster.get_own(Kind::Secret, &resource.meta.namespace, name);
             let found = found.await.map_err(|error| Unknown(error.to_string()));
             found.map(Option::unwrap_or_default)
         };

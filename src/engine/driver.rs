@@ -152,8 +152,14 @@ impl Driver<'_> {
     async fn ticks(&self, goal: Goal) -> Result<Reached, Stop> {
         let store = self.lease.store();
         let cluster = &store.0;
-        let reader = Reader::new(cluster, self.options.etcd_direct);
-        let observer = Observer::new(reader, &self.lease.stored().await.journal.plan, goal);
+        let observer = {
+            let plan = self.lease.stored().await.journal.plan;
+            Observer::new(
+                Reader::new(cluster, self.options.etcd_direct, plan.scope()),
+                &plan,
+                goal,
+            )
+        };
         let (mut staged, mut memory, mut was_allowed) =
             (None, Memory::default(), Default::default());
         let mut iso_server = None;

@@ -40,7 +40,12 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
     // A pool's new Node shows in its Machine.
     let old = Some(plan.old().iter().map(|old| old.name.to_string()).collect());
     let mut queries = vec![(Read::Nodes, nodes.clone().among(&only.nodes.or(old)))];
-    let control_plane = plan.etcd().into_iter().flat_map(|_| ["master", "arbiter"]);
+    let roles: &[_] = if plan.has_etcd_operator() {
+        &["master", "arbiter"]
+    } else {
+        &["control-plane"]
+    };
+    let control_plane = plan.etcd().into_iter().flat_map(|_| roles);
     queries.extend(control_plane.map(|role| {
         let label = format!("node-role.kubernetes.io/{role}");
         (Read::Nodes, nodes.clone().labels(label))
@@ -81,7 +86,7 @@ fn watched(plan: &Plan) -> Vec<(Read, Query)> {
             Read::Csrs => all(&[CertificateSigningRequest], ""),
             Read::Operators => all(&[ClusterOperator], ""),
             Read::EtcdOperator => all(&[Etcd], ""),
-            Read::EtcdPods => vec![etcd_pods()],
+            Read::EtcdPods => vec![etcd_pods(plan.scope())],
             Read::Pacemaker => all(&[PacemakerCluster], ""),
             Read::Rollouts => all(&[KubeAPIServer, KubeControllerManager, KubeScheduler], ""),
             Read::HostSecrets => {
@@ -191,7 +196,12 @@ impl Observer {
                 .flatten(),
         );
         // It says which Nodes to read.
-        let first = Reads::from_iter(journal.plan.etcd().map(|_| Read::EtcdOperator));
+        let first = Reads::from_iter(
+            journal
+                .plan
+                .has_etcd_operator()
+                .then_some(Read::EtcdOperator),
+        );
         self.read(journal, &mut facts, &first).await;
         let hosts = |facts: &Facts| Watched::of(Situation::new(journal, facts)).hosts;
         let by_name = hosts(&facts);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::adapter::backup::{Destination, Place};
+use crate::adapter::backup::{Destination, Place, sha256};
 use crate::model::{ClusterIdentity, Hooks, Terms};
 
 #[derive(Clone, Debug, Default)]
@@ -23,8 +23,13 @@ pub struct Options {
 impl Options {
     /// The folder or the URL under which the backups of `cluster` go.
     pub fn backups_of(&self, cluster: &ClusterIdentity, terms: &Terms) -> String {
-        let name = format!("{}-{:.8}", cluster.name, cluster.id)
-            .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        // Any other cluster goes by its URL, whose start tells none apart.
+        let id = match cluster.version.is_openshift() {
+            true => cluster.id.clone(),
+            false => sha256(cluster.id.as_bytes()),
+        };
+        let name =
+            format!("{}-{id:.8}", cluster.name).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         match &terms.backup_to {
             Some(place) => format!("{}/{name}", place.trim_end_matches('/')),
             None if self.folder_for_each_cluster => {

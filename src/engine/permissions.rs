@@ -1,8 +1,9 @@
 //! The permissions that every run of a job needs. A plan adds those of its own objects.
 
+use crate::domain::etcd::kubeadm;
 use crate::domain::node::csr_rules::{CLIENT_SIGNER, SERVING_SIGNER};
 use crate::domain::objects::{ETCD_NAMESPACE, HOSTS_NAMESPACE};
-use crate::model::{Job, Kind, Need, Role, Version};
+use crate::model::{Job, Kind, Need, Role, Scope, Version};
 
 const OWN: &[&str] = &["create", "update", "delete"];
 
@@ -25,7 +26,7 @@ pub fn needs(job: Job, role: Role, version: Version) -> Vec<Need> {
         return needs;
     }
     if role.runs_etcd() {
-        needs.extend(backup_needs(version));
+        needs.extend(backup_needs(version, &Scope::MachineApi));
         needs.extend([
             Need::new(&["patch"], Kind::Etcd, ""),
             Need::new(&["delete"], Kind::Secret, ETCD_NAMESPACE),
@@ -65,8 +66,11 @@ pub fn needs(job: Job, role: Role, version: Version) -> Vec<Need> {
     needs
 }
 
-pub fn backup_needs(version: Version) -> [Need; 4] {
-    [
+pub fn backup_needs(version: Version, scope: &Scope) -> Vec<Need> {
+    if let Scope::ClusterApi { namespace, .. } = scope {
+        return kubeadm::backup_needs(version, namespace);
+    }
+    vec![
         Need::new(&["get"], Kind::Secret, ETCD_NAMESPACE).named("etcd-client"),
         Need::new(&["create", "delete"], Kind::Pod, ETCD_NAMESPACE),
         Need::stream("exec", ETCD_NAMESPACE, version),

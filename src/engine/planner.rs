@@ -21,10 +21,11 @@ use crate::domain::survey::chain::{self, Chain};
 use crate::journal::Store;
 use crate::model::{
     Credentials, Fact, Finding, Host, HostName, Hub, HubHost, Job, Journal, Kind, Need, NodeName,
-    Plan, Request, Role, Server, Unknown, named,
+    Object, Plan, Request, Role, Server, Unknown, named,
 };
 use crate::workflow::add::{Addition, Growth};
 use crate::workflow::add_from_iso::IsoAddition;
+use crate::workflow::delegate::refence;
 use crate::workflow::one_node::{BadRequest, NodeJob, Route};
 use crate::workflow::replace::amend::{self, Amendment};
 use crate::workflow::snapshot::{ForPlan, Snapshot, Wanted};
@@ -57,7 +58,7 @@ impl Planner {
         {
             Some(name) => {
                 self.cluster()
-                    .get(Kind::Secret, HOSTS_NAMESPACE, name)
+                    .get(Kind::Secret, self.surveyor.hosts_namespace(), name)
                     .await
             }
             None => Ok(None),
@@ -226,25 +227,67 @@ impl Planner {
         Ok(Snapshot { node, ..snapshot })
     }
 
-    async fn gather(&self, own: NodeJob<'_>) -> Result<Snapshot, BadRequest> {
-        let (mut snapshot, name) = (Snapshot::default(), &own.request.node);
-        match own.route()? {
-            Route::Refused(_) | Route::FromSurvey(..) => {}
-            Route::WithBmcs(chain, _) => return self.gather_with_bmcs(own, &chain).await,
-            Route::Delegated(..) => {
-                if let Fact::Unknown(_) = own.survey.facts.pods {
-                    snapshot.node.pods = self.cluster().pods(name).await;
-                }
-                if own.needs_drivers() {
-                    let drivers = |raw: &_| Ok(storage::parse::drivers(raw));
-                    snapshot.node.drivers = self
-                        .cluster()
-                        .one(Kind::CsiNode, ("", name.as_str()), drivers)
-                        .await;
-                }
+    /// For a node of a pool. Its BMC is asked only if `own` powers its server off.
+    async fn gather_in_pool(&self, own: NodeJob<'_>, chain: &Chain<'_>) -> Snapshot {
+        let cluster = self.cluster();
+        let mut snapshot = Snapshot::default();
+        let bmc = async {
+            if !own.powers_off_in_pool(chain) {
+                return Ok(());
             }
+            match chain.host {
+                Some(host) if host.kind() == Kind::Hardware => {
+                    let row = cluster.tinkerbell_bmc(host).await;
+                    snapshot.stored_row = row.map_err(|error| Unknown(error.to_string()))?;
+                }
+                host => snapshot.old_secrets = self.secrets_of(host).await?,
+            }
+            let (request, none) = (
+                own.request_with(snapshot.stored_row.as_ref()),
+                HostSecrets::default(),
+            );
+            let (old, _) = sources::endpoints(
+                &request,
+                chain,
+                Default::default(),
+                (&snapshot.old_secrets, &none),
+            );
+            snapshot.old_bmc = self.probes.one(old).await;
+            Ok(())
+        };
+        let drivers = async {
+            match own.needs_drivers() {
+                true => {
+                    cluster
+                        .one(Kind::CsiNode, ("", chain.name.as_str()), |raw| {
+                            Ok(storage::parse::drivers(raw))
+                        })
+                        .await
+                }
+                false => Fact::Absent,
+            }
+        };
+        let pods = async {
+            match &own.survey.facts.pods {
+                Fact::Unknown(_) => cluster.pods(&chain.name).await,
+                known => known.clone(),
+            }
+        };
+        let (bmc, drivers, pods) = tokio::join!(bmc, drivers, pods);
+        (
+            snapshot.unreadable,
+            snapshot.node.drivers,
+            snapshot.node.pods,
+        ) = (bmc.err(), drivers, pods);
+        snapshot
+    }
+
+    async fn gather(&self, own: NodeJob<'_>) -> Result<Snapshot, BadRequest> {
+        match own.route()? {
+            Route::Refused(_) | Route::FromSurvey(..) => Ok(Snapshot::default()),
+            Route::WithBmcs(chain, _) => self.gather_with_bmcs(own, &chain).await,
+            Route::InPool(chain, _) => Ok(self.gather_in_pool(own, &chain).await),
         }
-        Ok(snapshot)
     }
 
     /// `None` if the plan needs nothing more.
@@ -401,6 +444,33 @@ impl Planner {
         }
         let role = chain::resolve(node, &survey.facts).map_or(Role::Master, |chain| chain.role);
         permissions::needs(job, role, survey.profile.identity.version)
+    }
+
+    /// Proves the old server's BMC again, for an open run on Cluster API.
+    pub async fn amend_fence(
+        &self,
+        request: &Request,
+        journal: &Journal,
+        staged: &Credentials,
+        survey: &Survey,
+    ) -> Assessment {
+        let request = &refence::request(request, &journal.plan, staged);
+        let own = NodeJob {
+            job: journal.plan.job(),
+            request,
+            survey,
+            delegated_to: Some(&self.surveyor.scope),
+        };
+        let chain = match refence::chain(journal, &survey.facts) {
+            Ok(chain) => chain,
+            Err(finding) => return Assessment::refusal(finding),
+        };
+        refence::assess(
+            own,
+            (journal, staged),
+            &chain,
+            &self.gather_in_pool(own, &chain).await,
+        )
     }
 
     pub async fn amend(

@@ -22,8 +22,7 @@ const POOLED: [Read; 5] = [
     Read::HealthChecks,
 ];
 
-/// The Nodes, their hosts and Machines, and etcd.
-pub const OUTLINE: [Read; 8] = [
+pub(super) const OUTLINE: [Read; 8] = [
     Read::TakenOut,
     Read::Nodes,
     Read::Hosts,
@@ -56,18 +55,11 @@ pub struct Focus<'a> {
 }
 
 impl Reader {
-    pub fn new(cluster: &Cluster, etcd_direct: bool) -> Self {
+    pub fn new(cluster: &Cluster, etcd_direct: bool, scope: Option<&Scope>) -> Self {
         Self {
             cluster: cluster.clone(),
-            etcd: EtcdAccess::new(cluster.clone(), etcd_direct),
+            etcd: EtcdAccess::new(cluster.clone(), etcd_direct, scope),
         }
-    }
-
-    pub async fn outline(&self) -> Facts {
-        let mut facts = Facts::default();
-        self.read(&mut facts, &OUTLINE.into(), &Focus::default())
-            .await;
-        facts
     }
 
     /// Reads the `wanted` facts again, and leaves the others. The old server is not among them.
@@ -80,6 +72,10 @@ impl Reader {
         if elsewhere.is_some() {
             wanted.retain(|read| !POOLED.contains(read) && *read != Read::ConfigPools);
             facts.config_pools = Fact::Absent;
+        }
+        if self.etcd.kubeadm().is_some() {
+            wanted.retain(|read| !matches!(read, Read::EtcdOperator | Read::Tunings));
+            (facts.etcd_operator, facts.tunings) = (Fact::Absent, Fact::Absent);
         }
         macro_rules! fill {
             ($($read:ident $field:ident = $value:expr;)*) => {
@@ -134,7 +130,7 @@ impl Reader {
                 VirtualMachines virtual_machines = cluster.virtual_machines();
                 HostSecrets host_secrets = cluster.secrets(beside(Kind::Secret).among(&only.host_secrets));
                 EtcdSecrets etcd_secrets = cluster.secrets(Query::all(Kind::Secret, ETCD_NAMESPACE));
-                EtcdPods etcd_pods = cluster.every(etcd_pods(), false, |raw| Ok(kubernetes::pod(raw)));
+                EtcdPods etcd_pods = cluster.every(etcd_pods(focus.scope), false, |raw| Ok(kubernetes::pod(raw)));
                 Rollouts rollouts = cluster.rollouts();
                 Operators operators = cluster.every(all(Kind::ClusterOperator), false, |raw| Ok(openshift::operator(raw)));
                 Csrs csrs = cluster.every(all(Kind::CertificateSigningRequest), false, csr::csr);

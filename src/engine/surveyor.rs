@@ -11,7 +11,6 @@ use crate::adapter::{ApiError, Cluster, Query, process, retry};
 use crate::domain::ceph::lost_osds;
 use crate::domain::objects::openshift::{self, Profile, UserData};
 use crate::domain::objects::{HOSTS_NAMESPACE, Raw, provisioning, resource};
-use crate::domain::pool::cluster_api;
 use crate::domain::storage::guards::has_longhorn;
 use crate::domain::survey::assessment::Survey;
 use crate::journal::{Store, StoreError};
@@ -57,16 +56,13 @@ impl Surveyor {
             }
             Some(profile) => (profile, Scope::MachineApi),
             None => {
-                let (nodes, version) = tokio::join!(cluster.nodes(), cluster.raw("/version"));
-                let nodes = nodes
-                    .all()
-                    .map_err(|unknown| ApiError::Unavailable(unknown.0))?;
-                let scope = cluster_api::scope(nodes).unwrap_or(Scope::Unmanaged);
+                let (scope, version) =
+                    tokio::try_join!(cluster.plain_scope(), cluster.raw("/version"))?;
                 let name = match &scope {
                     Scope::ClusterApi { cluster, .. } => cluster.clone(),
                     Scope::Unmanaged | Scope::MachineApi => "cluster".into(),
                 };
-                let version = version?
+                let version = version
                     .text("/gitVersion")
                     .trim_start_matches('v')
                     .parse()
@@ -90,10 +86,49 @@ impl Surveyor {
             }
         };
         Ok(Self {
-            reader: Reader::new(cluster, etcd_direct),
+            reader: Reader::new(cluster, etcd_direct, Some(&scope)),
             profile,
             scope,
         })
+    }
+
+    pub fn is_on_cluster_api(&self) -> bool {
+        self.scope.cluster_api_namespace().is_some()
+    }
+
+    /// The namespace of the cluster's hosts and their Secrets.
+    pub fn hosts_namespace(&self) -> &str {
+        self.scope
+            .cluster_api_namespace()
+            .unwrap_or(HOSTS_NAMESPACE)
+    }
+
+    async fn read(&self, wanted: Reads) -> Facts {
+        let (mut facts, scope) = (
+            Facts::default(),
+            Some(&self.scope).filter(|_| self.is_on_cluster_api()),
+        );
+        self.reader
+            .read(
+                &mut facts,
+                &wanted,
+                &Focus {
+                    scope,
+                    ..Focus::default()
+                },
+            )
+            .await;
+        facts
+    }
+
+    /// The Nodes, their hosts and Machines, and etcd.
+    pub async fn outline(&self) -> Facts {
+        self.read(OUTLINE.into()).await
+    }
+
+    pub async fn pools_and_nodes(&self) -> Facts {
+        self.read([Read::Nodes, Read::Hosts, Read::Machines, Read::Pools].into())
+            .await
     }
 
     /// Without OpenShift or Cluster API, a node can only be drained.
@@ -101,20 +136,23 @@ impl Surveyor {
         self.profile.identity.version.is_openshift()
             || match job {
                 Job::Drain => true,
-                Job::Replace | Job::Remove | Job::Add | Job::Recycle => {
-                    self.scope != Scope::Unmanaged
+                Job::Replace | Job::Remove | Job::Add | Job::Recycle | Job::Maintain => {
+                    self.is_on_cluster_api()
                 }
-                Job::RebuildStorage | Job::RepairEtcd | Job::TakeOut | Job::Maintain => false,
+                Job::RebuildStorage | Job::RepairEtcd | Job::TakeOut => false,
             }
     }
 
-    /// Whether we fence and install by ourselves, as opposed to steering a pool's controller.
+    /// Whether we work on the hosts of an OpenShift cluster by ourselves, as opposed to steering a
+    /// pool's controller.
     pub fn hands_on(&self, job: Job) -> bool {
         let metal = self.profile.is_on_bare_metal();
         match job {
             // A hosted cluster's Machines are elsewhere, which that way of planning explains.
             Job::Replace | Job::Remove => metal || self.profile.topology == "External",
-            Job::RebuildStorage | Job::RepairEtcd | Job::TakeOut | Job::Maintain => true,
+            Job::RebuildStorage | Job::RepairEtcd | Job::TakeOut | Job::Maintain => {
+                !self.is_on_cluster_api()
+            }
             Job::Add | Job::Recycle | Job::Drain => false,
         }
     }
@@ -181,6 +219,11 @@ impl Surveyor {
             ]);
         } else {
             (focus.scope, focus.relied_on) = (Some(&self.scope), [Machines, Pools].into());
+            if self.is_on_cluster_api() && matches!(job, Job::Replace | Job::Remove | Job::Maintain)
+            {
+                wanted.insert(RemediationLeases);
+                wanted.extend([Etcd, EtcdPods].into_iter().filter(|_| job != Job::Remove));
+            }
         }
         let installing = async {
             let schemas = join_all([Kind::BareMetalHost, Kind::Machine].map(async |kind| {

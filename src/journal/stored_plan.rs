@@ -29,6 +29,8 @@ pub struct StoredPlan {
     pool: Option<OwningSet>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pacemaker: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    external_etcd: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     group: Option<Group>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -81,6 +83,7 @@ impl From<&Plan> for StoredPlan {
                     etcd: plan.etcd().cloned(),
                     pool: plan.set().cloned(),
                     pacemaker: plan.is_in_pair(),
+                    external_etcd: *plan.membership() == Membership::External,
                     group: plan.group().cloned(),
                     batch: plan.batch().cloned(),
                     kept: plan.kept().cloned(),
@@ -116,7 +119,9 @@ pub(super) fn plan(mut stored: StoredPlan) -> Option<Plan> {
         pooling: group.map_or(set.into(), Pooling::Controller),
         membership: match stored.etcd {
             Some(etcd) if stored.pacemaker => Membership::Pacemaker(etcd),
-            Some(etcd) => Membership::Operator(etcd),
+            Some(etcd) if stored.cluster.version.is_openshift() => Membership::Operator(etcd),
+            Some(etcd) => Membership::Kubeadm(etcd),
+            None if stored.external_etcd => Membership::External,
             None => Membership::Untouched,
         },
     };

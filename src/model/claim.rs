@@ -4,7 +4,7 @@ use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::bmc::BmcAddress;
-use super::plan::{Plan, pool_slot};
+use super::plan::{CONTROL_PLANE_SLOT, Plan, pool_slot};
 
 #[derive(Clone, Debug, PartialEq, Display, Serialize, Deserialize)]
 #[serde(tag = "claim", content = "of", rename_all = "kebab-case")]
@@ -104,6 +104,11 @@ impl Plan {
         let mut claims = Vec::new();
         for claim in (names.map(|name| Claim::Name(name.into())))
             .chain([Claim::Slot(self.slot.clone())])
+            // Its own slot is that of all Cluster API's pools.
+            .chain(
+                (self.is_left_to_pool() && self.role.runs_etcd())
+                    .then(|| Claim::Slot(CONTROL_PLANE_SLOT.into())),
+            )
             .chain(shared.map(|set| Claim::Slot(pool_slot(set))))
             .chain(servers.map(Claim::Server))
             .chain(ceph)

@@ -100,6 +100,7 @@ Code {
     NetworkUnfit = "network-unfit",
     NetworkUnknown = "network-unknown",
     NewBoard = "new-board",
+    NewTemplate = "new-template",
     NodeInMaintenance = "node-in-maintenance",
     NodeNotReady = "node-not-ready",
     NodeTakenOut = "node-taken-out",

@@ -27,6 +27,14 @@ pub enum Scope {
 }
 
 impl Scope {
+    /// Where Cluster API has the cluster's Machines and hosts.
+    pub fn cluster_api_namespace(&self) -> Option<&str> {
+        match self {
+            Self::ClusterApi { namespace, .. } => Some(namespace),
+            Self::MachineApi | Self::Unmanaged => None,
+        }
+    }
+
     pub fn machine_kind(&self) -> Kind {
         match self {
             Self::MachineApi => Kind::Machine,
@@ -54,6 +62,10 @@ pub struct Pool {
     pub stalled: Option<String>,
     /// Why a new count would not reach it now.
     pub deferred: Option<String>,
+    /// Set if it replaces outdated Machines only as they are deleted, and has some.
+    pub on_delete: Option<OnDelete>,
+    /// A file that a restore of its etcd needs, and that a backup cannot have.
+    pub unsaved_file: Option<String>,
     /// Annotations through which an autoscaler resizes it.
     pub scalers: BTreeMap<String, String>,
     pub host_selector: Selector,
@@ -63,6 +75,17 @@ pub struct Pool {
     /// What its template declares for a Node, including what would never get there by itself.
     pub labels: Labels,
     pub taints: Vec<Taint>,
+}
+
+/// A MachineDeployment with the strategy `OnDelete`, whose template has changed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OnDelete {
+    /// What a new Machine is made from, for people to read.
+    pub template: String,
+    /// The MachineSets that have Machines of an earlier template.
+    pub outdated: Vec<Uid>,
+    /// More than one MachineSet has Machines.
+    pub is_mixed: bool,
 }
 
 impl Object for Pool {

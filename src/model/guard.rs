@@ -29,8 +29,12 @@ pub enum Guard {
     HostFree,
     /// A pool that shrinks can only choose the old Machine.
     OnlyChoice,
-    /// A control plane would remediate the old Machine, and can do without it.
+    /// A control plane would remove the old Machine's member, and can do without it.
     Spared,
+    /// The pool's provider has not begun to release the server, so it is no other Machine's.
+    NotReleased,
+    /// A dead node is fenced before its pool's controller takes over.
+    FencedFirst,
     /// No data is lost but what the plan listed and the operator accepted.
     ClaimsKept,
     /// Ceph keeps its data and its quorum without a node whose server is still on.

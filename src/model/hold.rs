@@ -37,6 +37,11 @@ pub enum Change {
     Booted(Boot),
     OutOfService,
     Detached,
+    /// Metal3 keeps the host's server off. Unlike a detached host, it can still be deprovisioned.
+    KeptOff {
+        /// What used the host when it was fenced.
+        consumer: String,
+    },
     Cordoned,
     Annotated {
         key: String,
@@ -88,6 +93,7 @@ impl fmt::Display for Hold {
             Change::Booted(_) => write!(f, "{target} booted for inspection"),
             Change::OutOfService => write!(f, "{target} tainted out of service"),
             Change::Detached => write!(f, "{target} detached"),
+            Change::KeptOff { .. } => write!(f, "{target} kept off"),
             Change::Cordoned => write!(f, "{target} cordoned"),
             Change::Annotated { key } => write!(f, "{target} with {key}"),
             Change::AnnotationRemoved { key, .. } | Change::LabelRemoved { key, .. } => {

@@ -94,12 +94,24 @@ macro_rules! objects {
 
 objects! {
     Node => Node,
-    Host => BareMetalHost,
     Machine => Machine,
     Autoscaler => MachineAutoscaler,
     Pod => Pod,
     Secret => Secret,
     Csr => CertificateSigningRequest,
+}
+
+impl Object for Host {
+    fn kind(&self) -> Kind {
+        match self.state {
+            HostState::Hardware => Kind::Hardware,
+            _ => Kind::BareMetalHost,
+        }
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
 }
 
 pub fn named<'a, T: Object>(objects: &'a [T], name: &str) -> Option<&'a T> {
@@ -229,6 +241,8 @@ pub enum HostState {
     Provisioned,
     #[display("externally provisioned")]
     ExternallyProvisioned,
+    /// It is Tinkerbell's Hardware, which has no state.
+    Hardware,
     Other(String),
 }
 
@@ -350,6 +364,8 @@ pub struct Machine {
     pub phase: String,
     pub node: Option<NodeName>,
     pub host: Option<HostName>,
+    /// The name of its Metal3Machine or TinkerbellMachine, which is its host's consumer.
+    pub infrastructure: Option<String>,
     pub addresses: Vec<IpAddr>,
     pub hooks: Vec<String>,
     pub error: Option<String>,
@@ -368,6 +384,11 @@ pub struct Machine {
 impl Machine {
     pub fn failed(&self) -> bool {
         self.phase == "Failed"
+    }
+
+    /// Whether it has neither a Node nor a server.
+    pub fn is_vacant(&self) -> bool {
+        self.node.is_none() && self.host.is_none() && self.addresses.is_empty()
     }
 
     pub fn belongs_to(&self, set: &Target) -> bool {

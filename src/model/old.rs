@@ -1,5 +1,6 @@
 //! The node that a plan takes away, and how its server is fenced.
 
+use super::group::Scope;
 use super::time::Time;
 use std::net::IpAddr;
 
@@ -53,6 +54,9 @@ pub struct Old {
     /// How long it gets to come back after `--reboot-first`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reboot_seconds: Option<u64>,
+    /// Set if Cluster API has its Machine, and the run changes no pool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
 }
 
 impl HealthCheck {

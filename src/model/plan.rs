@@ -87,8 +87,8 @@ impl Plan {
     part!(set: OwningSet = pooling { Pooling::Set(set) => set, _ });
     part!(group: Group = pooling { Pooling::Controller(group) => group, _ });
     part!(etcd and etcd_mut: EtcdPlan = membership {
-        Membership::Operator(etcd) | Membership::Pacemaker(etcd) => etcd,
-        Membership::Untouched
+        Membership::Operator(etcd) | Membership::Pacemaker(etcd) | Membership::Kubeadm(etcd) => etcd,
+        Membership::Untouched | Membership::External
     });
 
     pub fn departure(&self) -> &Departure {
@@ -115,10 +115,20 @@ impl Plan {
 
     /// Whether the node is one of two with fencing, whose servers the run never powers off.
     pub fn is_in_pair(&self) -> bool {
+        matches!(self.membership(), Membership::Pacemaker(_))
+    }
+
+    /// Whether it looks after a member of an etcd that OpenShift's operator runs.
+    pub fn has_etcd_operator(&self) -> bool {
         match self.membership() {
-            Membership::Pacemaker(_) => true,
-            Membership::Untouched | Membership::Operator(_) => false,
+            Membership::Operator(_) | Membership::Pacemaker(_) => true,
+            Membership::Untouched | Membership::Kubeadm(_) | Membership::External => false,
         }
+    }
+
+    /// Whether a pool's controller deletes the old node, and releases its server.
+    pub fn is_left_to_pool(&self) -> bool {
+        matches!(self.departure(), D::ByPool(_))
     }
 
     /// The node that takes the old one's place.
@@ -211,18 +221,16 @@ impl Plan {
 
     /// Whether it, or one of its nodes' runs, saves a backup.
     pub fn backs_up(&self) -> bool {
-        let of_master = |batch: &Batch| {
-            self.cluster.version.is_openshift()
-                && batch.nodes.iter().any(|item| item.role.runs_etcd())
-        };
+        let of_master = |batch: &Batch| batch.nodes.iter().any(|item| item.role.runs_etcd());
         self.has_step(Step::Backup) || self.batch().is_some_and(of_master)
     }
 
-    /// Where its Machines are, unless the run fences and installs by itself.
+    /// Where its Machines are, unless the run works on the hosts of an OpenShift cluster by itself.
     pub fn scope(&self) -> Option<&Scope> {
         let batch = self.batch().map(|batch| &batch.scope);
         batch
             .or(self.group().map(|group| &group.scope))
+            .or(self.old().and_then(|old| old.scope.as_ref()))
             .or(self.departure().only_drains().then_some(&Scope::Unmanaged))
     }
 

@@ -75,6 +75,7 @@ impl Plan {
         deletes_old_objects = DeleteOld,
         pauses_health_checks = Pause,
 
+        fences = Fence,
         releases_pods = ReleasePods,
         evicts_pods_itself = Drain,
     }

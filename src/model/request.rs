@@ -104,9 +104,14 @@ impl Request {
             || self.drain != DrainOptions::default()
     }
 
-    /// Whether it says how to install a server, which only we could act on.
+    /// Whether it says where the old server is, or how to install the new one.
     pub fn describes_server(&self) -> bool {
-        let bmc = self.new.bmc_address.is_some() || self.old.bmc_address.is_some();
+        self.old.bmc_address.is_some() || self.describes_new_server()
+    }
+
+    /// Whether it says how to install a server, which only we could act on.
+    pub fn describes_new_server(&self) -> bool {
+        let bmc = self.new.bmc_address.is_some();
         let boot = self.new.boot_mac.is_some()
             || self.new.boot_mode.is_some()
             || (self.new.root.is_some() && self.new.with.is_none());

@@ -27,7 +27,9 @@ impl Need {
 
     /// A WebSocket to a pod. From Kubernetes 1.35 that needs both verbs.
     pub fn stream(subresource: &'static str, namespace: &str, version: Version) -> Self {
-        let verbs: &[_] = if version >= Version(4, 22) {
+        let verbs: &[_] = if version >= Version(4, 22)
+            || (version >= Version(1, 35) && !version.is_openshift())
+        {
             &["get", "create"]
         } else {
             &["get"]

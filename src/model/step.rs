@@ -61,6 +61,7 @@ named_enum! {
         KeepOff = "keep-off",
         ReplaceMachine = "replace-machine",
         AwaitAgent = "await-agent",
+        AwaitMember = "await-member",
     }
 }
 

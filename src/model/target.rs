@@ -19,6 +19,9 @@ pub enum Kind {
     BgpAdvertisement,
     #[display("BGPPeer")]
     BgpPeer,
+    /// Tinkerbell's record of a BMC.
+    #[display("BMC Machine")]
+    BmcMachine,
     #[display("Cluster")]
     CapiCluster,
     #[display("MachineHealthCheck")]

@@ -21,16 +21,17 @@ impl Version {
         self.0 > 1
     }
 
+    pub fn product(self) -> &'static str {
+        if self.is_openshift() {
+            "OpenShift"
+        } else {
+            "Kubernetes"
+        }
+    }
+
     /// Such as "OpenShift 4.14".
     pub fn titled(self) -> String {
-        format!(
-            "{} {self}",
-            if self.is_openshift() {
-                "OpenShift"
-            } else {
-                "Kubernetes"
-            }
-        )
+        format!("{} {self}", self.product())
     }
 }
 

@@ -81,6 +81,10 @@ pub enum Membership {
     Operator(EtcdPlan),
     /// Pacemaker does both. The plan names the survivor, and no member to remove.
     Pacemaker(EtcdPlan),
+    /// KubeadmControlPlane removes the member of a deleted Machine, and kubeadm adds the new one.
+    Kubeadm(EtcdPlan),
+    /// The node is a control-plane node, and etcd runs on other machines.
+    External,
 }
 
 /// The fifth choice is the order, which is in the plan's steps.
@@ -131,7 +135,12 @@ impl Choices {
                     M::Untouched | M::Operator(_),
                 )
                 | (D::Deleted(_), I::NodePool(_), P::Nothing, M::Untouched)
-                | (D::ByPool(_), I::Pool, P::Controller(_), M::Untouched) => Job::Replace,
+                | (
+                    D::ByPool(_),
+                    I::Pool,
+                    P::Controller(_),
+                    M::Untouched | M::Kubeadm(_) | M::External,
+                ) => Job::Replace,
                 (D::Deleted(_), I::Nobody, P::Nothing | P::Set(_), M::Untouched)
                 | (D::ByPool(_), I::Nobody, P::Controller(_), M::Untouched) => Job::Remove,
                 (
@@ -140,9 +149,12 @@ impl Choices {
                     P::Nothing | P::Set(_),
                     M::Untouched | M::Operator(_),
                 ) => Job::TakeOut,
-                (D::ShutDown(_), I::Nobody, P::Nothing, M::Untouched | M::Operator(_)) => {
-                    Job::Maintain
-                }
+                (
+                    D::ShutDown(_),
+                    I::Nobody,
+                    P::Nothing,
+                    M::Untouched | M::Operator(_) | M::Kubeadm(_) | M::External,
+                ) => Job::Maintain,
                 (D::MemberOnly(_), I::Nobody, P::Nothing, M::Operator(_)) => Job::RepairEtcd,
                 (D::Drained(_), I::Nobody, P::Nothing, M::Untouched) => Job::Drain,
                 (D::Earlier(_), I::Earlier(_), P::Nothing, M::Untouched) => Job::RebuildStorage,

@@ -13,7 +13,7 @@ const LIVE_CEPH: Setup = Setup::HEALTHY_MASTER.subject(MachineWorker).with_ceph(
 const DEAD_CEPH: Setup = LIVE_CEPH.health(Dead).onto(Spare);
 
 /// The lower bound in the row of the documentation's table that names `case`.
-fn documented_states(case: &str) -> usize {
+pub(super) fn documented_states(case: &str) -> usize {
     let mut rows = include_str!("../../docs/model-check.md").lines();
     let row = rows.find(|row| row.starts_with(&format!("| `{case}` |")));
     let cell = row.and_then(|row| row.rsplit('|').nth(1));
@@ -177,9 +177,10 @@ macro_rules! mutations {
         /// Does not compile until a new guard has its mutation.
         const _: fn(Guard) = |guard| match guard {
             $(Guard::$guard => {})*
+            // These have theirs in `cluster_api`.
+            Guard::OnlyChoice | Guard::Spared | Guard::NotReleased | Guard::FencedFirst => {}
             // These have tests in their subjects' folders.
-            Guard::OnlyChoice | Guard::Spared | Guard::ClaimsKept  => {}
-            Guard::OwnCsr |  Guard::VolumeLost => {}
+            Guard::ClaimsKept | Guard::OwnCsr | Guard::VolumeLost => {}
         };
         $(
             #[test]

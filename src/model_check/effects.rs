@@ -153,6 +153,7 @@ impl Effect<'_> {
             Change::Inserted | Change::LabelRemoved { .. } => {
                 unreachable!("it is not in the cluster")
             }
+            Change::KeptOff { .. } => unreachable!("Cluster API has a model of its own"),
             Change::Paused => self.w.paused = on,
             Change::Reserved { .. } => self.edit_host(target, &[Id::New, Id::Free], |host| {
                 if matches!(host.consumer, None | Some(Consumer::Reservation)) {

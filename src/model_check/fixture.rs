@@ -132,6 +132,20 @@ pub struct Fixture {
 }
 
 impl Fixture {
+    /// The plan of a pool's own controller for the node.
+    pub fn delegated(&self, job: Job) -> Assessment {
+        let mut snapshot = Snapshot::default();
+        (snapshot.node.pods, snapshot.node.drivers) =
+            (self.survey.facts.pods.clone(), Fact::Absent);
+        let own = NodeJob {
+            job,
+            request: &self.request,
+            survey: &self.survey,
+            delegated_to: Some(&Scope::MachineApi),
+        };
+        own.assess(&snapshot).unwrap()
+    }
+
     pub fn new(setup: Setup) -> Self {
         let (scene, world) = (Scene::new(setup), World::new(setup));
         let mut request = Request {

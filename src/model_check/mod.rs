@@ -5,6 +5,7 @@ mod advice;
 pub mod asserts;
 pub mod ceph;
 mod check;
+mod cluster_api;
 mod controllers;
 mod effects;
 mod faults;

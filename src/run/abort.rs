@@ -2,7 +2,7 @@
 //! in motion.
 
 use crate::domain::host::inspection;
-use crate::domain::{hold, hub, iso};
+use crate::domain::{fence, hold, hub, iso};
 use crate::model::{Change, Decision, Situation};
 
 pub fn decide(s: Situation) -> Decision {
@@ -25,6 +25,7 @@ pub fn decide(s: Situation) -> Decision {
             // Metal3 would power the old server on. It would then rejoin with old data, or start
             // while someone is working inside it.
             Change::Detached => committed || s.journal.is_off_for_work(),
+            Change::KeptOff { .. } => committed && fence::in_pool::has_old_system(s)?,
             // The run will go on, and needs these as they are.
             Change::OutOfService | Change::Booted(_) => committed,
             Change::LabelRemoved { .. } => hub::hosted::steers_pool(s, &open.hold)?,

@@ -3,6 +3,7 @@
 use crate::domain::bmc::guards::RIGHT_SERVER;
 use crate::domain::etcd::guards::{BACKED_UP, MEMBER_GONE, QUORUM};
 use crate::domain::fence::guards::{FENCED, TARGET_DOWN};
+use crate::domain::fence::in_pool::{FENCED_FIRST, NOT_RELEASED};
 use crate::domain::host::{self, fit};
 use crate::domain::machine::guards::{NO_NAMESAKE, OLD_GONE};
 use crate::domain::node::csr_rules;
@@ -15,6 +16,8 @@ pub fn check(guard: Guard, action: &Action, s: Situation) -> Decision {
         (Guard::RightServer, _) => RIGHT_SERVER.check(s),
         (Guard::TargetDown, _) => TARGET_DOWN.check(s),
         (Guard::Fenced, _) => FENCED.check(s),
+        (Guard::FencedFirst, _) => FENCED_FIRST.check(s),
+        (Guard::NotReleased, _) => NOT_RELEASED.check(s),
         (Guard::Quorum, _) => QUORUM.check(s),
         (Guard::MemberGone, _) => MEMBER_GONE.check(s),
         (Guard::NoNamesake, _) => NO_NAMESAKE.check(s),

@@ -50,7 +50,7 @@ pub fn holds_in_force(s: Situation) -> Result<(), Pending> {
         }
     }
     if s.journal.old_server_is_fenced() || s.journal.awaits_work() {
-        fence::steps::managed_host(s)?.map_or(Ok(()), fence::steps::detach)?;
+        fence::steps::restrain_metal3(s)?;
     }
     // An amendment can still change the node's name.
     if s.journal.fencing_secret_is_written() {

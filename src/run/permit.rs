@@ -57,11 +57,19 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
     match action {
         // A fenced server that is on again is powered off, even if the new host is no longer free.
         PowerOff if s.journal.old_server_is_fenced() => {
-            reversible(&[BackedUp, RightServer, TargetDown, Quorum])
+            reversible(&[BackedUp, NotReleased, RightServer, TargetDown, Quorum])
+        }
+        // Metal3 powers the server off for this hold, so it has the guards of a power-off.
+        Take(hold) if matches!(hold.change, Change::KeptOff { .. }) => {
+            match s.plan().old_server() {
+                Some(_) => declared(&PowerOff, s),
+                None => reversible(&[BackedUp, NotReleased, TargetDown, Quorum]),
+            }
         }
         PowerOff => reversible(&[
             BackedUp,
             HostFree,
+            NotReleased,
             RightServer,
             TargetDown,
             Quorum,
@@ -117,11 +125,25 @@ pub fn declared(action: &Action, s: Situation) -> Rules {
         DeleteOnHub(_) | KeepOff(_) | ChangeInstance(_) | WriteCommit(_) => {
             irreversible(&[BackedUp, Fenced, MemberGone, HubSafe])
         }
-        MarkInPool(_) | DeleteMachine(_) => {
-            irreversible(&[HostFree, TargetDown, NoNamesake, ClaimsKept])
-        }
-        Shrink { .. } => irreversible(&[HostFree, TargetDown, NoNamesake, OnlyChoice, ClaimsKept]),
-        Remediate(_) => irreversible(&[HostFree, NoNamesake, Spared, ClaimsKept]),
+        MarkInPool(_) => irreversible(&[HostFree, TargetDown, FencedFirst, NoNamesake, ClaimsKept]),
+        Shrink { .. } => irreversible(&[
+            HostFree,
+            TargetDown,
+            FencedFirst,
+            NoNamesake,
+            OnlyChoice,
+            ClaimsKept,
+        ]),
+        DeleteMachine(_) | Remediate(_) => irreversible(&[
+            BackedUp,
+            HostFree,
+            TargetDown,
+            FencedFirst,
+            NoNamesake,
+            Spared,
+            Quorum,
+            ClaimsKept,
+        ]),
         MarkForDeletion(_) | Quarantine(_) | CreatePoolHost(_) | Grow { .. } | CreateSet => {
             irreversible(&[HostFree])
         }

@@ -8,7 +8,8 @@ use crate::domain::host::guards::HOST_FREE;
 use crate::domain::machine::guards::NO_NAMESAKE;
 use crate::domain::{fence, hold};
 use crate::model::{
-    Action, Code, Decision, HelperPod, Network, Pending, Situation, act, blocked, resume_with, wait,
+    Action, Change, Code, Decision, HelperPod, Network, Pending, Situation, act, blocked,
+    resume_with, wait,
 };
 
 /// Checks the node and etcd again, since the plan may have waited at a prompt for a long time.
@@ -37,7 +38,9 @@ pub fn stage(s: Situation) -> Decision {
 /// Whether the run has to take a new backup before `action`, since it may be resumed days later.
 /// Powering a fenced server off again never waits for a backup.
 pub fn needs_new_backup(s: Situation, action: &Action) -> bool {
-    let fencing = *action == Action::PowerOff && !s.journal.old_server_is_fenced();
+    let powers_off = *action == Action::PowerOff
+        || matches!(action, Action::Take(hold) if matches!(hold.change, Change::KeptOff { .. }));
+    let fencing = powers_off && !s.journal.old_server_is_fenced();
     (declared(action, s).irreversible || fencing) && s.journal.backup_is_stale(s.facts.now)
 }
 

@@ -309,6 +309,13 @@ impl Step {
             AwaitNodes => step("Wait for the new nodes", 60, pool::steps::await_nodes)
                 .takes(900)
                 .reads(&[ConfigPools]),
+            AwaitMember => step(
+                "Wait for the new etcd member",
+                30,
+                etcd::kubeadm::await_member,
+            )
+            .takes(60)
+            .reads(&[Etcd]),
             AwaitWorkloads => step("Wait for evicted workloads", 30, batch::await_workloads)
                 .takes(120)
                 .reads(&[Workloads]),
@@ -388,6 +395,11 @@ pub fn waits_on_server(s: Situation) -> bool {
 fn step_waits_on_server(s: Situation) -> bool {
     let fenced = s.journal.old_server_is_fenced();
     match s.step {
+        // Once its Machine is deleted, the server may be installed for another.
+        _ if s.plan().is_left_to_pool() && !fence::in_pool::is_released(s).is_ok_and(|is| !is) => {
+            false
+        }
+        Step::Recreate | Step::Retire => s.plan().fences(),
         _ if iso::steps::asks_bmc(s) => {
             fenced && !s.journal.disk_is_written() && !iso::steps::is_waiting(s)
         }
@@ -478,6 +490,12 @@ fn reads_of_step(s: Situation, goal: Goal) -> Reads {
         if waits || (retired && server_on) {
             reads.extend([Etcd, Pods]);
         }
+        reads.extend((waits && plan.is_left_to_pool()).then_some(Attachments));
+        // The quorum guard is asked before a control plane's Machine is deleted.
+        reads.extend(
+            (s.step == Step::Recreate && fence::in_pool::is_released(s).is_ok_and(|is| !is))
+                .then_some(Etcd),
+        );
         if s.journal.backup_is_stale(s.facts.now) {
             reads.extend([Etcd, EtcdPods]);
         }
@@ -534,12 +552,13 @@ impl Read {
     /// Whether a plan of this workflow has any use for the fact.
     pub fn concerns(self, plan: &Plan) -> bool {
         match self {
-            Self::Etcd
-            | Self::EtcdOperator
+            Self::Etcd => plan.etcd().is_some(),
+            Self::EtcdOperator
             | Self::EtcdEndpoints
             | Self::RevisionInputs
             | Self::EtcdSecrets
-            | Self::Rollouts => plan.etcd().is_some(),
+            | Self::Rollouts => plan.has_etcd_operator(),
+            Self::Operators | Self::Csrs => plan.cluster.version.is_openshift(),
             Self::Pools | Self::Autoscalers => plan.set().is_some() || plan.scope().is_some(),
             Self::HealthChecks => plan.scope() != Some(&Scope::MachineApi) || plan.shares_sets(),
             Self::Pacemaker => plan.is_in_pair(),

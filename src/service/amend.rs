@@ -6,6 +6,7 @@ use super::plan::{Planning, Purpose};
 use crate::journal::Lease;
 use crate::model::Job;
 use crate::model::{Credentials, Journal, Phase, Plan, Request, Situation, State};
+use crate::workflow::delegate::refence;
 use crate::workflow::repeat;
 use crate::workflow::replace::changes;
 
@@ -62,7 +63,19 @@ impl Service {
             .credentials(&journal.plan)
             .await
             .map_err(|error| self.unreadable(error))?;
-        let (assessment, installing) = if journal.plan.scope().is_some() {
+        let (assessment, installing) = if refence::is_asked_for(request, &journal.plan) {
+            let Planning {
+                planner, survey, ..
+            } = self
+                .planning(journal.plan.job(), None, Purpose::default())
+                .await?;
+            (
+                planner
+                    .amend_fence(request, journal, &staged, &survey)
+                    .await,
+                true,
+            )
+        } else if journal.plan.scope().is_some() {
             (
                 repeat::of_pool(request, &journal.plan, &staged, &self.cluster.nodes().await),
                 true,

@@ -10,9 +10,9 @@ use super::context::Service;
 use super::plan::Purpose;
 use crate::adapter::Cluster;
 use crate::adapter::backup::sha256;
-use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
+use crate::domain::objects::Raw;
 use crate::domain::survey::assessment::{Assessment, Survey};
-use crate::engine::openshift_profile;
+use crate::engine::Surveyor;
 use crate::journal::stored_plan::StoredPlan;
 use crate::model::{
     Code, Finding, Job, Journal, Kind, Meta, NodeName, Plan, Request, Role, Time, Uid, Unknown,
@@ -110,9 +110,9 @@ async fn network_version(
     let version = |secret: &Value| secret.text("/metadata/resourceVersion").to_string();
     let old = plan.old().and_then(|old| old.host.as_ref());
     let host = pinned(survey.facts.hosts.all()?, old);
-    match host.and_then(|host| host.network_secret.as_ref()) {
-        Some(name) if given.is_null() => {
-            let carried = cluster.get(Kind::Secret, HOSTS_NAMESPACE, name).await;
+    match host.and_then(|host| Some((&host.meta.namespace, host.network_secret.as_ref()?))) {
+        Some((namespace, name)) if given.is_null() => {
+            let carried = cluster.get(Kind::Secret, namespace, name).await;
             Ok(version(
                 &carried
                     .map_err(|error| Unknown(error.to_string()))?
@@ -168,22 +168,27 @@ fn backup_on_node(asker: &Asker, plan: &Plan, survey: &Survey) -> Option<Finding
 
 impl Service {
     pub async fn propose(&self, request: &Request, asker: Asker<'_>) -> Result<Proposal, Finding> {
-        let (node, unsupported) = (&request.node, || {
+        let node = &request.node;
+        let unsupported = || {
             Finding::blocker(
                 Code::TopologyUnsupported,
-                "The agent works only on OpenShift, on bare metal.",
+                "The agent works only on OpenShift on bare metal, and on Cluster API.",
                 "Use the command line.",
             )
-        });
+        };
+        let is_served = |own: &Surveyor| own.hands_on(Job::Replace) || own.is_on_cluster_api();
         let mut planning = match self
             .planning(Job::Replace, Some(node), Purpose::default())
             .await
         {
-            Ok(planning) if planning.planner.surveyor.hands_on(Job::Replace) => planning,
-            Err(failure) if !matches!(openshift_profile(&self.cluster).await, Ok(None)) => {
-                return Err(Unknown(failure.message).into());
+            Ok(planning) if is_served(&planning.planner.surveyor) => planning,
+            Ok(_) => return Err(unsupported()),
+            Err(failure) => {
+                return Err(match Surveyor::find(&self.cluster, false).await {
+                    Ok(found) if !is_served(&found) => unsupported(),
+                    Ok(_) | Err(_) => Unknown(failure.message).into(),
+                });
             }
-            Ok(_) | Err(_) => return Err(unsupported()),
         };
         let survey = &mut planning.survey;
         (survey.token, survey.user, survey.asked) = (

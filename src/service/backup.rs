@@ -1,10 +1,10 @@
 //! A backup that is no part of a run.
 
-use super::context::Service;
+use super::context::{Notice, Service};
 use super::failure::Failure;
-use crate::adapter::node_shell::NodeShell;
 use crate::adapter::{backup, process};
 use crate::domain::etcd::backup::helper_pod;
+use crate::domain::etcd::kubeadm;
 use crate::engine::permissions::backup_needs;
 use crate::model::{BackupRecord, Code, Finding, RunId, named};
 
@@ -24,19 +24,29 @@ impl Service {
         &self,
         interrupted: impl FnOnce() -> F,
     ) -> Result<BackupRecord, Failure> {
-        let (reader, identity) = (self.reader(), self.profile().await?.identity);
+        let surveyor = self.managed().await?;
+        let identity = &surveyor.profile.identity;
         let folder = &self
             .options
-            .destination(&identity, &self.options.terms)
+            .destination(identity, &self.options.terms)
             .map_err(Failure::bad_input)?;
         writable(folder.parent.clone()).await.map_err(|why| {
             Failure::bad_input(why)
                 .hint("correct that, or choose another place with --backup-dir or --backup-to")
         })?;
-        let needs = backup_needs(identity.version).to_vec();
-        let (facts, missing) = tokio::join!(reader.outline(), self.lacks(needs));
+        let needs = backup_needs(identity.version, &surveyor.scope);
+        let (facts, missing) = tokio::join!(surveyor.outline(), self.lacks(needs));
         missing.map_or(Ok(()), Err)?;
         let nodes = facts.nodes.all()?;
+        if let Some(why) = kubeadm::why_not_on_nodes(&facts) {
+            let evidence = format!("This cluster's etcd cannot be backed up from here: {why}.");
+            return Err(Finding::blocker(
+                Code::BackupImpossible,
+                evidence,
+                "Back it up on the machines that run it, with `etcdctl snapshot save`.",
+            )
+            .into());
+        }
         let on = helper_pod(
             facts.etcd.present("etcd")?,
             nodes,
@@ -58,15 +68,12 @@ impl Service {
             RunId::trusted(format!("backup-{}", process::token())),
             interrupted(),
         );
-        let shell = NodeShell::open(&self.cluster, &on, &run, false)
-            .await
-            .map_err(failed)?;
-        let taken = tokio::select! {
-            taken = backup::take(&self.cluster, &reader.etcd, &shell, node, folder, facts.now) => taken.map_err(|error| error.to_string()),
-            () = interrupted => Err("interrupted".into()),
-        };
-        shell.close().await;
-        let record = taken.map_err(failed)?;
+        let access = (&self.cluster, &surveyor.reader.etcd);
+        let taken = backup::take(access, (node, &on, &run), (folder, facts.now), interrupted).await;
+        let record = taken.map_err(|error| failed(error.to_string()))?;
+        if let Some(finding) = kubeadm::keys_not_saved(&facts) {
+            (self.notify)(Notice::Findings(vec![finding]));
+        }
         if let Err(error) = self.store().note_backup(&record).await {
             self.tell(format!(
                 "The backup is saved, but the alert on backup age will not know of it: {error}"

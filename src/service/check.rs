@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::context::Service;
-use super::failure::{Failure, not_openshift};
+use super::failure::Failure;
 use super::plan::Purpose;
 use super::recovery::Readiness;
 use super::spare::SpareRow;
@@ -60,9 +60,7 @@ impl Service {
             profile,
             ..
         } = &planning.survey;
-        if !profile.identity.version.is_openshift() {
-            return Err(not_openshift(&self.cluster));
-        }
+        facts.machines.all()?;
         let known = facts.nodes.all()?;
         let out = facts
             .taken_out
@@ -103,20 +101,35 @@ impl Service {
             assessment
                 .findings
                 .retain(|finding| finding.code != Code::TargetHealthy);
-            Ok::<_, BadRequest>(Verdict {
+            let verdict = Verdict {
                 name: name.clone(),
                 replaceable: !assessment.blocked(),
                 findings: assessment.findings,
-            })
+            };
+            Ok::<_, BadRequest>((verdict, assessment.needs))
         };
         let verdicts = stream::iter(&names).map(verdict).buffered(BMCS_AT_ONCE);
-        let permissions = async { planning.permissions(&planning.hardest(&names)?, &[]).await };
-        let (nodes, permissions, webhook, spares) = tokio::join!(
-            verdicts.try_collect(),
-            permissions,
+        let (nodes, webhook, spares) = tokio::join!(
+            verdicts.try_collect::<Vec<_>>(),
             planning.admission(),
             planning.spares()
         );
+        let (mut nodes, needs): (Vec<_>, Vec<_>) = nodes?.into_iter().unzip();
+        // On OpenShift the job's own permissions cover those of its plans.
+        let mut planned = Vec::new();
+        for need in needs
+            .into_iter()
+            .flatten()
+            .filter(|_| planning.planner.surveyor.is_on_cluster_api())
+        {
+            planned.extend((!planned.contains(&need)).then_some(need));
+        }
+        let permissions = async {
+            planning
+                .permissions(&planning.hardest(&names)?, &planned)
+                .await
+        }
+        .await;
         let mut findings = leftovers::of_stopped_runs(&open.runs);
         findings.extend(lacks_metal3.then(iso::checks::iso_is_needed));
         findings.extend(leftovers::orphaned(facts, open));
@@ -129,7 +142,6 @@ impl Service {
             Vec::new()
         });
         findings.extend(spares.iter().flat_map(|spare| spare.findings.clone()));
-        let mut nodes: Vec<Verdict> = nodes?;
         nodes
             .iter_mut()
             .for_each(|node| node.replaceable &= webhook.is_none());

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use super::failure::{Failure, not_openshift, unreadable};
+use super::failure::{Failure, not_managed, not_openshift, unreadable};
 use crate::adapter::{Cluster, access};
 use crate::domain::objects::openshift::Profile;
-use crate::engine::{Options, Reader, openshift_profile};
+use crate::engine::{Options, Surveyor, openshift_profile};
 use crate::journal::{Records, Store, StoreError};
-use crate::model::{Finding, Journal, Need, Server};
+use crate::model::{
+    ClusterIdentity, Code, Facts, Finding, Job, Journal, Kind, Need, Object, Server,
+};
 
 /// Something to tell the user on the way, which is no part of the result.
 pub enum Notice {
@@ -26,10 +28,6 @@ pub struct Service {
 impl Service {
     pub fn store(&self) -> Store {
         Store(self.cluster.clone())
-    }
-
-    pub(super) fn reader(&self) -> Reader {
-        Reader::new(&self.cluster, self.options.etcd_direct)
     }
 
     pub(super) fn tell(&self, text: impl Into<String>) {
@@ -61,6 +59,48 @@ impl Service {
         profile
             .map_err(|error| self.unreadable(error))?
             .ok_or_else(|| not_openshift(&self.cluster))
+    }
+
+    /// For a cluster that is OpenShift, or that Cluster API has made.
+    pub(super) async fn managed(&self) -> Result<Surveyor, Failure> {
+        let found = Surveyor::find(&self.cluster, self.options.etcd_direct).await;
+        let surveyor = found.map_err(|error| self.unreadable(error))?;
+        match surveyor.serves(Job::Replace) {
+            true => Ok(surveyor),
+            false => Err(not_managed(&self.cluster)),
+        }
+    }
+
+    /// Refuses a cluster on Cluster API whose servers are not Metal3's hosts.
+    pub(super) async fn require_metal3(&self, facts: &Facts) -> Result<(), Failure> {
+        let has_hardware = facts
+            .hosts
+            .all()?
+            .iter()
+            .any(|host| host.kind() == Kind::Hardware);
+        let has_metal3 = self
+            .cluster
+            .management()
+            .serves(Kind::BareMetalHost, "")
+            .await;
+        if has_metal3.map_err(|error| self.unreadable(error))? && !has_hardware {
+            return Ok(());
+        }
+        let (evidence, next) = match has_hardware {
+            true => (
+                "Tinkerbell has this cluster's servers, and this command needs Metal3's hosts.",
+                "Change the Hardware or its BMC's Secret where they come from, such as hardware.csv. Any free Hardware is a spare.",
+            ),
+            false => (
+                "The management cluster has no BareMetalHost kind, so Metal3 is not installed.",
+                "This command works only with Metal3.",
+            ),
+        };
+        Err(Finding::blocker(Code::Metal3Unavailable, evidence, next).into())
+    }
+
+    pub async fn identity(&self) -> Result<ClusterIdentity, Failure> {
+        Ok(self.managed().await?.profile.identity)
     }
 
     /// The runs that can be read, with a warning for each that cannot.

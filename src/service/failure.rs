@@ -76,10 +76,18 @@ impl Failure {
 
 pub fn not_openshift(cluster: &Cluster) -> Failure {
     let why = format!(
-        "{} is not an OpenShift cluster: it has no ClusterVersion",
+        "{} is not an OpenShift cluster: it has no ClusterVersion. This command works only on OpenShift",
         cluster.server()
     );
     Failure::refused(why).hint("choose another cluster with --context or --kubeconfig")
+}
+
+pub fn not_managed(cluster: &Cluster) -> Failure {
+    let why = format!(
+        "{} is not an OpenShift cluster, and Cluster API has made none of its nodes",
+        cluster.server()
+    );
+    Failure::refused(why).hint("choose another cluster with --context or --kubeconfig. With --management-kubeconfig, --kubeconfig is the workload cluster's")
 }
 
 /// A failed read, before anything has been changed.

@@ -34,7 +34,7 @@ impl Service {
         let failure = match self.has_lost_etcd().await {
             true => Failure::refused(format!("the API server at {} is running, but cannot use etcd: quorum is probably lost", self.cluster.server()))
                 .hint("power on any control-plane server that is off. With two voters, a restart of one looks the same for a few minutes")
-                .hint("if most control-plane nodes are lost, `replace-node recover --master ADDRESS --dry-run` says what can be done"),
+                .hint("on OpenShift, if most control-plane nodes are lost, `replace-node recover --master ADDRESS --dry-run` says what can be done"),
             false => failure,
         };
         failure.hint(self.newest_backup())

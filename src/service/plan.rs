@@ -6,7 +6,7 @@ use tokio::sync::OnceCell;
 
 use super::backup::writable;
 use super::context::Service;
-use super::failure::{Failure, not_openshift, refusal};
+use super::failure::{Failure, not_managed, not_openshift, refusal};
 use super::saved_plan::SavedPlan;
 use crate::adapter::{ApiError, Query, admission};
 use crate::domain::ledger::claims::run_in_progress;
@@ -85,7 +85,10 @@ impl Service {
             .await
             .map_err(|error| self.unreadable(error))?;
         if !planner.surveyor.serves(job) {
-            return Err(not_openshift(&self.cluster));
+            return Err(match planner.surveyor.is_on_cluster_api() {
+                true => not_openshift(&self.cluster),
+                false => not_managed(&self.cluster),
+            });
         }
         let mut survey = planner
             .surveyor

@@ -1,6 +1,7 @@
 //! How the cluster stands: nodes with their hosts, Machines and members; open runs; holds.
 
 use crate::adapter::fact;
+use crate::domain::pool::guards::obstacle;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -8,7 +9,7 @@ use super::context::Service;
 use super::failure::Failure;
 use super::record::Overview;
 use super::taken_out::Gap;
-use crate::domain::etcd::quorum;
+use crate::domain::etcd::{kubeadm, quorum};
 use crate::domain::node::leftovers;
 use crate::domain::survey::chain::{self, Chain};
 use crate::domain::survey::references::Links;
@@ -55,6 +56,9 @@ pub struct StatusReport<'a> {
     pub cluster: &'a ClusterIdentity,
     pub nodes: Vec<NodeRow<'a>>,
     pub members: Vec<MemberRow<'a>>,
+    /// Why there are no members to show, if etcd does not run on the cluster's nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd_not_checked: Option<&'static str>,
     /// Hosts that belong to no Node.
     pub other_hosts: Vec<HostRow<'a>>,
     /// Every open operation.
@@ -179,7 +183,9 @@ impl<'a> StatusReport<'a> {
                 state: host_state(host),
             })
             .collect();
-        let etcd = facts.etcd.present("etcd")?;
+        let Some(etcd) = facts.etcd.known()? else {
+            return Ok(());
+        };
         let row = |member: &'a Member| MemberRow {
             id: member.id,
             name: &member.name,
@@ -229,6 +235,15 @@ impl Standing {
         let mut findings = leftovers::orphaned(facts, open);
         findings.extend(leftovers::gaps(&links));
         findings.extend(leftovers::unmanaged_nodes(&links));
+        findings.extend(
+            facts
+                .pools
+                .all()
+                .unwrap_or_default()
+                .iter()
+                .filter_map(obstacle)
+                .map(Finding::into_warning),
+        );
         findings.extend(open.damaged.iter().map(|record| record.finding(false)));
         findings.extend(
             open.damaged_ledger
@@ -253,6 +268,7 @@ impl Standing {
             findings,
             nodes: Vec::new(),
             members: Vec::new(),
+            etcd_not_checked: kubeadm::why_not_on_nodes(facts),
             other_hosts: Vec::new(),
         };
         let gap = report.fill(&links).err();
@@ -264,10 +280,10 @@ impl Standing {
 
 impl Service {
     pub async fn status(&self) -> Result<Standing, Failure> {
-        let (cluster, reader) = (self.profile().await?.identity, self.reader());
+        let surveyor = self.managed().await?;
         let store = self.store();
         let (facts, open, left) =
-            tokio::join!(reader.outline(), self.operations(), store.follow_ups());
+            tokio::join!(surveyor.outline(), self.operations(), store.follow_ups());
         let left_to_do = fact(left.map(|all| {
             all.into_iter()
                 .map(|(_, item)| item)
@@ -275,7 +291,7 @@ impl Service {
                 .collect()
         }));
         Ok(Standing {
-            cluster,
+            cluster: surveyor.profile.identity,
             facts,
             open: open?,
             left_to_do,

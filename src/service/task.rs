@@ -13,16 +13,17 @@ pub(super) struct TaskResult {
     pub results: Vec<String>,
 }
 
-/// What a login needs to take claims.
-pub(super) fn ledger_need() -> Need {
-    Need::new(
-        &["get", "list", "create", "update", "delete"],
-        Kind::ConfigMap,
-        HOSTS_NAMESPACE,
-    )
-}
-
 impl Service {
+    /// What a login needs to take claims.
+    pub(super) async fn ledger_need(&self) -> Need {
+        let home = self.cluster.home().await.unwrap_or(HOSTS_NAMESPACE);
+        Need::new(
+            &["get", "list", "create", "update", "delete"],
+            Kind::ConfigMap,
+            home,
+        )
+    }
+
     /// The cluster user, the machine and the process ID.
     pub async fn who(&self) -> String {
         format!(

@@ -10,9 +10,10 @@ use crate::domain::host::{self};
 use crate::domain::node::preflight;
 use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::objects::machine_api::consumer_ref;
-use crate::domain::pool::cluster_api::{host_kind, is_kept_for, quarantined};
+use crate::domain::pool::cluster_api::{is_kept_for, quarantined};
 use crate::domain::pool::{self, machine_set};
 use crate::domain::survey::assessment::{Assessment, Survey};
+use crate::model::Object;
 use crate::model::some_of;
 use crate::model::{
     Choices, Code, Finding, Group, Host, HostName, HostState, Installer, Job, Kind, Plan, Pool,
@@ -185,13 +186,6 @@ impl Growth<'_> {
         Ok((pool, Some(manifest)))
     }
 
-    fn namespace(&self) -> &str {
-        match self.scope {
-            Scope::ClusterApi { namespace, .. } => namespace,
-            Scope::MachineApi | Scope::Unmanaged => HOSTS_NAMESPACE,
-        }
-    }
-
     fn new_host(
         &self,
         out: &mut Assessment,
@@ -205,7 +199,9 @@ impl Growth<'_> {
             out,
             (self.request, self.survey),
             (row, probe),
-            self.namespace(),
+            self.scope
+                .cluster_api_namespace()
+                .unwrap_or(HOSTS_NAMESPACE),
             None,
         )?;
         for secret in &mut secrets {
@@ -262,9 +258,7 @@ impl Growth<'_> {
         }
         let chooses_hosts = pool.bare_metal
             || (*self.scope != Scope::MachineApi
-                && all
-                    .iter()
-                    .any(|host| host_kind(host) == Kind::BareMetalHost));
+                && all.iter().any(|host| host.kind() == Kind::BareMetalHost));
         if self.addition.names.is_empty() && chooses_hosts {
             let free = |h: &&Host| {
                 h.claimable()
@@ -291,7 +285,7 @@ impl Growth<'_> {
         }
         let hardware: Vec<_> = all
             .iter()
-            .filter(|host| host_kind(host) == Kind::Hardware)
+            .filter(|host| host.kind() == Kind::Hardware)
             .collect();
         let free = hardware
             .iter()
@@ -398,8 +392,12 @@ impl Growth<'_> {
                 .any(|given| given.replaces(taint))
         });
         group.taints.extend(request.metadata.taints.clone());
-        out.needs
-            .extend(delegate::needs(Job::Add, &group, &pool, &survey.facts));
+        out.needs.extend(delegate::needs(
+            Job::Add,
+            (&group, &pool),
+            None,
+            &survey.facts,
+        ));
         use Step::*;
         let steps = wanted([
             (true, Stage),

@@ -15,7 +15,7 @@ use crate::domain::network::network_data::desired;
 use crate::domain::network::{self, row_network};
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::model::Disk;
-use crate::model::{Fix, Host, NewServer, Request, Server, Trust, Version};
+use crate::model::{Fix, Host, NewServer, Request, Server, Trust};
 
 pub struct NewHost<'a> {
     pub chosen: Chosen<'a>,
@@ -35,11 +35,7 @@ impl<'a> NewHost<'a> {
         own: Option<&Host>,
     ) -> Option<Self> {
         let facts = &survey.facts;
-        let mut profile = survey.profile.clone();
-        if !profile.identity.version.is_openshift() {
-            (profile.identity.version, profile.provisioning_network) =
-                (Version::NEWEST, Some(true));
-        }
+        let profile = survey.profile.for_hosts();
         let request = Request {
             new: NewServer {
                 bmc_address: Some(row.bmc.clone()),

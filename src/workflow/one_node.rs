@@ -7,9 +7,9 @@ use crate::model::Secret;
 use std::borrow::Cow;
 
 use super::by_job::{Draft, Workflow, workflow};
-use super::delegate::Delegation;
+use super::delegate::{self, Delegation};
 use super::snapshot::Snapshot;
-use super::{Inputs, pair, rehearsal};
+use super::{Inputs, maintain, pair, rehearsal};
 use crate::domain::bmc::sources::{self};
 use crate::domain::etcd::membership;
 use crate::domain::host::{compare, spares};
@@ -18,8 +18,8 @@ use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey};
 use crate::domain::survey::chain::{self, Chain};
 use crate::model::{
-    Code, Fact, Finding, Host, Hub, HubHost, Job, Node, NodeName, Request, Role, Scope, Server,
-    named, nearest,
+    Code, Finding, Host, Hub, HubHost, Job, Kind, Node, NodeName, Object, Request, Role, Scope,
+    Server, named, nearest,
 };
 
 /// A request that names something which does not exist.
@@ -41,8 +41,8 @@ pub fn unknown_node(name: &NodeName, nodes: &[Node]) -> BadRequest {
 /// How a job is planned, and so what has to be read for it.
 pub enum Route<'a> {
     Refused(Finding),
-    /// A pool's own controller does the work.
-    Delegated(&'a Node, &'a Scope),
+    /// The node belongs to a pool whose controller has its server.
+    InPool(Chain<'a>, &'a Scope),
     FromSurvey(Chain<'a>, fn(&Chain, &Survey) -> Assessment),
     WithBmcs(Chain<'a>, Draft),
 }
@@ -57,6 +57,24 @@ pub struct NodeJob<'a> {
 }
 
 impl<'a> NodeJob<'a> {
+    /// Set if `remove` names a Machine, and nothing that is known as a node.
+    fn route_to_machine(self) -> Option<Route<'a>> {
+        let (name, facts) = (&self.request.node, &self.survey.facts);
+        let machine =
+            named(facts.machines.all().ok()?, name.as_str()).filter(|_| self.job == Job::Remove)?;
+        let is_node = named(facts.nodes.all().ok()?, name.as_str()).is_some()
+            || (self.delegated_to.is_none()
+                && (machine.node.as_ref() == Some(name)
+                    || machine
+                        .host
+                        .as_ref()
+                        .is_some_and(|host| host.as_str() == name.as_str())));
+        (!is_node).then(|| match delegate::chain_of_machine(machine) {
+            Ok(chain) => Route::InPool(chain, self.delegated_to.unwrap_or(&Scope::MachineApi)),
+            Err(finding) => Route::Refused(finding),
+        })
+    }
+
     pub fn route(self) -> Result<Route<'a>, BadRequest> {
         let Self {
             job,
@@ -64,6 +82,9 @@ impl<'a> NodeJob<'a> {
             survey,
             ..
         } = self;
+        if let Some(route) = self.route_to_machine() {
+            return Ok(route);
+        }
         if let Some(scope) = self.delegated_to {
             if request.new.iso.source.is_some() {
                 let evidence =
@@ -76,7 +97,7 @@ impl<'a> NodeJob<'a> {
             }
             return match survey.facts.nodes.all() {
                 Ok(nodes) => named(nodes, request.node.as_str())
-                    .map(|node| Route::Delegated(node, scope))
+                    .map(|node| Route::InPool(delegate::chain_of(node, &survey.facts), scope))
                     .ok_or_else(|| unknown_node(&request.node, nodes)),
                 Err(unknown) => Ok(Route::Refused(unknown.into())),
             };
@@ -131,12 +152,19 @@ impl<'a> NodeJob<'a> {
         let facts = &self.survey.facts;
         let chain = match self.route()? {
             Route::WithBmcs(chain, _) => chain,
+            Route::InPool(chain, _)
+                if chain
+                    .host
+                    .is_some_and(|host| host.kind() == Kind::BareMetalHost) =>
+            {
+                chain
+            }
             Route::Refused(finding) => return Ok(Err(finding)),
-            Route::Delegated(..) | Route::FromSurvey(..) => {
+            Route::InPool(..) | Route::FromSurvey(..) => {
                 return Ok(Err(Finding::blocker(
                     Code::OptionUnsupported,
                     "This node's pool chooses its own servers, so --any-spare does not apply.",
-                    "Name an available host with --with.",
+                    "Leave out --any-spare.",
                 )));
             }
         };
@@ -223,26 +251,41 @@ impl<'a> NodeJob<'a> {
         volumes.iter().any(|volume| volume.driver().is_some())
     }
 
-    fn delegated(self, node: &Node, scope: &Scope, read: &NodeSurvey) -> Assessment {
-        let mut survey = Cow::Borrowed(self.survey);
-        if let Fact::Unknown(_) = survey.facts.pods {
-            survey.to_mut().facts.pods = read.pods.clone();
+    /// Whether the job on a pool's node needs that node's BMC.
+    pub fn powers_off_in_pool(self, chain: &Chain) -> bool {
+        let is_dead = !chain.alive() || self.request.rehearses_death;
+        let has_server = self
+            .delegated_to
+            .is_some_and(|scope| delegate::has_server_to_fence(chain, scope));
+        self.job == Job::Maintain || (self.job != Job::Drain && has_server && is_dead)
+    }
+
+    fn in_pool(self, chain: &Chain, scope: &Scope, snapshot: &Snapshot) -> Assessment {
+        let (request, survey) = (
+            &*self.request_with(snapshot.stored_row.as_ref()),
+            self.survey,
+        );
+        if let Some(finding) = &snapshot.unreadable {
+            return Assessment::refusal(finding.clone());
         }
-        let mut assessment = Delegation {
-            job: self.job,
-            request: self.request,
-            survey: &survey,
-            scope,
-            node,
-        }
-        .assess();
-        if self.needs_drivers() {
-            assessment.seen.drivers = assessment
-                .or_report(read.drivers.known())
+        let inputs = &snapshot.inputs(request, survey, chain);
+        let mut assessment = Assessment::of(survey, |out| {
+            out.seen.drivers = out
+                .or_report(snapshot.node.drivers.known())
                 .flatten()
                 .cloned();
-        }
-        stateful::complete(&mut assessment, &survey);
+            match self.job {
+                Job::Maintain => maintain::in_pool(inputs, scope, out),
+                job => Delegation {
+                    job,
+                    inputs,
+                    scope,
+                    bmc_record: snapshot.stored_row.as_ref(),
+                }
+                .draft(out),
+            }
+        });
+        stateful::complete(&mut assessment, survey);
         assessment
     }
 
@@ -264,18 +307,10 @@ impl<'a> NodeJob<'a> {
         node.recall(chain);
         let planned = |node: &NodeSurvey| {
             let inputs = Inputs {
-                request,
-                survey,
-                chain,
                 former: &chain.former(),
                 named,
                 node,
-                old_secrets: &snapshot.old_secrets,
-                spare_secrets: &snapshot.spare_secrets,
-                old_bmc: snapshot.old_bmc.as_ref(),
-                new_bmc: snapshot.new_bmc.as_ref(),
-                iso: &snapshot.iso,
-                hub_hosts: &snapshot.hub_hosts,
+                ..snapshot.inputs(request, survey, chain)
             };
             let mut assessment = inputs.assess(draft);
             stateful::complete(&mut assessment, survey);
@@ -294,7 +329,7 @@ impl<'a> NodeJob<'a> {
     pub fn assess(self, snapshot: &Snapshot) -> Result<Assessment, BadRequest> {
         let mut assessment = match self.route()? {
             Route::Refused(finding) => Assessment::refusal(finding),
-            Route::Delegated(node, scope) => self.delegated(node, scope, &snapshot.node),
+            Route::InPool(chain, scope) => self.in_pool(&chain, scope, snapshot),
             Route::FromSurvey(chain, assess) => assess(&chain, self.survey),
             Route::WithBmcs(chain, draft) => self.with_bmcs(&chain, draft, snapshot)?,
         };

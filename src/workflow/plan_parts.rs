@@ -37,6 +37,7 @@ pub fn old(chain: &Chain, survey: &Survey, fence: model::Fence) -> Old {
         taken_out: chain.taken_out.map(TakenOut::reference),
         down_since: chain.node.filter(|node| !node.ready).map(|node| node.since),
         reboot_seconds: None,
+        scope: None,
     }
 }
 

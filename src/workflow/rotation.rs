@@ -6,7 +6,6 @@ use secrecy::{ExposeSecret, SecretString};
 use super::onboard::{Fleet, Subject, hazards};
 use crate::domain::host::registration::{StoredLogin, next_password_secret};
 use crate::domain::ledger::claims::Stage;
-use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::objects::metal3::{ROTATING, gitops_owner, stays_detached};
 use crate::model::{
     BmcAccount, BmcAddress, Claim, Code, Fact, Finding, Host, Hub, Kind, Login, Operations, Target,
@@ -71,17 +70,21 @@ pub fn add_hub(subject: &mut Subject, hub: &Hub, host: &Host, secret: StoredLogi
             other.meta.name
         )
     });
-    subject.on_hub = Some((host.clone(), secret));
+    subject.on_hub = Some((
+        host.clone(),
+        StoredLogin {
+            is_on_hub: true,
+            ..secret
+        },
+    ));
 }
 
 pub fn secret_target(secret: &StoredLogin) -> Target {
-    secret
-        .meta
-        .target(if secret.meta.namespace == HOSTS_NAMESPACE {
-            Kind::Secret
-        } else {
-            Kind::HubSecret
-        })
+    secret.meta.target(if secret.is_on_hub {
+        Kind::HubSecret
+    } else {
+        Kind::Secret
+    })
 }
 
 /// What would put the Secret's old content back.
@@ -112,7 +115,10 @@ pub fn account<'a>(fleet: &'a Fleet, host: &'a Subject) -> Result<Account<'a>, F
         Finding::blocker(
             Code::BmcMissing,
             format!("The cluster has no BMC address and login for {name}."),
-            format!("Give it those with `replace-node onboard {name}`."),
+            match fleet.is_openshift() {
+                true => format!("Give it those with `replace-node onboard {name}`."),
+                false => "Set spec.bmc on its host, and create the Secret that it names.".into(),
+            },
         )
     })?;
     let all = fleet
@@ -325,10 +331,14 @@ impl Account<'_> {
                     "Secret {name} is also the login of {}, which has another BMC.",
                     other.name()
                 ),
-                format!(
-                    "Give each host its own with `replace-node onboard {}`.",
-                    self.hosts[0].name()
-                ),
+                match fleet.is_openshift() {
+                    true => format!(
+                        "Give each host its own with `replace-node onboard {}`.",
+                        self.hosts[0].name()
+                    ),
+                    false => "Give each host a Secret of its own, in its spec.bmc.credentialsName."
+                        .into(),
+                },
             ));
         }
         if secret.immutable || secret.meta.deleting {
@@ -385,6 +395,7 @@ pub fn check_length(account: &BmcAccount, password: &SecretString) -> Result<(),
 mod tests {
     use super::*;
     use crate::domain::host::registration::Registration;
+    use crate::domain::objects::HOSTS_NAMESPACE;
     use crate::model::{Host, HostState, Meta, Owner, Version};
 
     fn meta(name: &str) -> Meta {

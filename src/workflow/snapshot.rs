@@ -1,16 +1,18 @@
 //! What is read for one node before it is planned, or before its plan is amended.
 
+use super::inputs::Inputs;
 use crate::domain::bmc::sources::{HostSecrets, Probe};
 use crate::domain::iso::checks::IsoSurvey;
 use crate::domain::network::naming;
 use crate::domain::storage::stateful;
-use crate::domain::survey::assessment::{Assessment, NodeSurvey};
-use crate::model::{Fact, Finding, Host, NodeReport, Plan, Rebuild, Server};
+use crate::domain::survey::assessment::{Assessment, NodeSurvey, Survey};
+use crate::domain::survey::chain::Chain;
+use crate::model::{Fact, Finding, Host, NodeReport, Plan, Rebuild, Request, Server};
 
 /// What is read for one node, beyond the survey of the cluster.
 #[derive(Default)]
 pub struct Snapshot {
-    /// The server that a pair's fencing Secret or the hub names, or that `onboard` has stored with no Metal3.
+    /// The server that a pair's fencing Secret, the hub or Tinkerbell names, or that `onboard` has stored with no Metal3.
     pub stored_row: Option<Server>,
     /// Why the Secrets below could not be read, if they could not.
     pub unreadable: Option<Finding>,
@@ -25,6 +27,30 @@ pub struct Snapshot {
     pub iso: IsoSurvey,
     /// The hosts of all the hub's clusters. They are read only if another server is named.
     pub hub_hosts: Fact<Vec<Host>>,
+}
+
+impl Snapshot {
+    pub(super) fn inputs<'a>(
+        &'a self,
+        request: &'a Request,
+        survey: &'a Survey,
+        chain: &'a Chain<'a>,
+    ) -> Inputs<'a> {
+        Inputs {
+            request,
+            survey,
+            chain,
+            former: chain,
+            named: Default::default(),
+            node: &self.node,
+            old_secrets: &self.old_secrets,
+            spare_secrets: &self.spare_secrets,
+            old_bmc: self.old_bmc.as_ref(),
+            new_bmc: self.new_bmc.as_ref(),
+            iso: &self.iso,
+            hub_hosts: &self.hub_hosts,
+        }
+    }
 }
 
 /// What is read only once a first plan has shown that it matters.

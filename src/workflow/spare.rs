@@ -10,8 +10,8 @@ use crate::domain::bmc::sources::{HostSecrets, Probe};
 use crate::domain::hold::paused_hosts::paused;
 use crate::domain::host::manifest;
 use crate::domain::node::preflight;
+use crate::domain::objects::Raw;
 use crate::domain::objects::machine_api::consumer_ref;
-use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::domain::survey::assessment::{Assessment, Survey};
 use crate::model::{
     BmcAddress, Code, Host, HostName, HostState, NewServer, Object, Request, SPARE_CONSUMER,
@@ -43,6 +43,7 @@ pub enum Preparation {
 
 pub struct SparePlan {
     pub name: HostName,
+    pub namespace: String,
     pub bmc: BmcAddress,
     pub preparation: Preparation,
 }
@@ -123,7 +124,7 @@ impl Candidate<'_> {
                     new,
                     ..request.clone()
                 },
-                &survey.profile,
+                &survey.profile.for_hosts(),
             ),
             probe,
             &others,
@@ -136,14 +137,16 @@ impl Candidate<'_> {
         &self,
         out: &mut Assessment,
         (request, survey): (&Request, &Survey),
-        is_warm: bool,
+        (namespace, is_warm): (&str, bool),
     ) -> Option<SparePlan> {
         let name = self.name;
-        preflight::provisioning(
-            out,
-            survey,
-            "Run `replace-node onboard --enable-metal3 --inventory FILE`.",
-        );
+        if survey.profile.identity.version.is_openshift() {
+            preflight::provisioning(
+                out,
+                survey,
+                "Run `replace-node onboard --enable-metal3 --inventory FILE`.",
+            );
+        }
         let facts = &survey.facts;
         let is_out = out
             .or_report(facts.taken_out.all())?
@@ -172,8 +175,7 @@ impl Candidate<'_> {
         };
         let preparation = match (self.described_by(), self.host) {
             (Some(row), host) => {
-                let new =
-                    NewHost::of_row(out, (request, survey), (row, probe), HOSTS_NAMESPACE, host)?;
+                let new = NewHost::of_row(out, (request, survey), (row, probe), namespace, host)?;
                 match host.filter(|host| self.is_as_described(host, &new, probe)) {
                     Some(host) => Preparation::Inspect(host.target()),
                     None => self.create(out, survey, (row, new), is_warm)?,
@@ -183,6 +185,7 @@ impl Candidate<'_> {
         };
         Some(SparePlan {
             name: name.clone(),
+            namespace: namespace.into(),
             bmc: probe.endpoint.address.clone(),
             preparation,
         })

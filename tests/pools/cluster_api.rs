@@ -398,12 +398,6 @@ fn workers_and_the_control_plane_are_replaced_under_a_topology() {
         &["--with=spare-3", "--root-device=/dev/sdb"],
     );
 
-    lab.changes_nothing(&["cu-master2", "--yes"], 3, &["health-check-missing"]);
-    lab.apply(&json!({
-        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineHealthCheck",
-        "metadata": {"name": "control-plane", "namespace": "clusters"},
-        "spec": {"clusterName": "test-cluster", "selector": {"matchLabels": {"cluster.x-k8s.io/control-plane": ""}}},
-    }));
     let member = lab.member_id("cu-master2");
     replace("cu-master2", "cu-master2", &[]);
     assert_ne!(lab.member_id("cu-master2"), member);

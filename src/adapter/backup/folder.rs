@@ -16,7 +16,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
 use super::checksum::{SnapshotCheck, sha256};
 use super::cipher::{ENCRYPTED, Recipients};
-use super::layout::{BackupError, RECORD_FILE, RECORD_VERSION, StoredRecord};
+use super::layout::{ArchiveKind, BackupError, RECORD_FILE, RECORD_VERSION, StoredRecord};
 use super::place::{Bucket, Place, explained};
 use crate::adapter::process;
 use crate::model::{BackupContents, BackupFile, BackupOrigin, BackupRecord, NodeName, Time};
@@ -53,6 +53,7 @@ impl Destination {
 pub struct Draft {
     place: Place,
     recipients: Recipients,
+    kind: ArchiveKind,
     taken: Time,
     stamp: String,
 }
@@ -159,7 +160,7 @@ async fn put(bucket: &Bucket, name: &str, content: Vec<u8>) -> io::Result<()> {
 }
 
 impl Draft {
-    pub fn create(to: &Destination, taken: Time) -> Result<Self, BackupError> {
+    pub fn create(to: &Destination, kind: ArchiveKind, taken: Time) -> Result<Self, BackupError> {
         let (stamp, token) = (taken.format("%Y-%m-%d_%H%M%S"), process::token());
         let place = to.parent.join(&match to.parent {
             Place::Disk(_) => format!("{UNFINISHED}{stamp}-{token}"),
@@ -171,6 +172,7 @@ impl Draft {
         Ok(Self {
             place,
             recipients: to.recipients.clone(),
+            kind,
             taken,
             stamp,
         })
@@ -235,7 +237,7 @@ impl Draft {
             content = [cipher.push(&content)?, cipher.finish()?.0].concat();
         }
         let own = BackupFile {
-            name: self.name("static_kuberesources", ".tar.gz"),
+            name: self.name(self.kind.stem(), ".tar.gz"),
             bytes: content.len() as u64,
             sha256: sha256(&content),
         };
@@ -309,7 +311,7 @@ impl Draft {
             for name in [
                 RECORD_FILE.into(),
                 self.name("snapshot", ".db"),
-                self.name("static_kuberesources", ".tar.gz"),
+                self.name(self.kind.stem(), ".tar.gz"),
             ] {
                 let _ = bucket.store.delete(&bucket.key(&name)).await;
             }
@@ -370,7 +372,12 @@ mod tests {
             Vec::new(),
         ] {
             let parent = tempfile::tempdir().unwrap();
-            let draft = Draft::create(&Destination::plain(parent.path()), Time(0)).unwrap();
+            let draft = Draft::create(
+                &Destination::plain(parent.path()),
+                ArchiveKind::StaticPods,
+                Time(0),
+            )
+            .unwrap();
             let saved = draft.snapshot(stream::iter(chunks)).await;
             assert!(matches!(saved, Err(BackupError::Source(_))));
             drop(draft);
@@ -398,7 +405,12 @@ mod tests {
     #[tokio::test]
     async fn a_file_of_a_backup_is_never_written_over() {
         let parent = tempfile::tempdir().unwrap();
-        let draft = Draft::create(&Destination::plain(parent.path()), Time(0)).unwrap();
+        let draft = Draft::create(
+            &Destination::plain(parent.path()),
+            ArchiveKind::StaticPods,
+            Time(0),
+        )
+        .unwrap();
         let first = draft.archive(b"first".into()).await.unwrap();
         assert!(draft.archive(b"second".into()).await.is_err());
         assert_eq!(

@@ -11,6 +11,40 @@ pub const COMPONENTS: [&str; 4] = [
     "etcd",
 ];
 
+/// What a restore needs beside the snapshot.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ArchiveKind {
+    /// OpenShift's static pods, under the name that its own script gives them.
+    StaticPods,
+    Kubeadm,
+}
+
+impl ArchiveKind {
+    /// What the file's name begins with.
+    pub fn stem(self) -> &'static str {
+        match self {
+            Self::StaticPods => "static_kuberesources",
+            Self::Kubeadm => "kubeadm_resources",
+        }
+    }
+
+    pub fn of_file(name: &str) -> Option<Self> {
+        [Self::StaticPods, Self::Kubeadm]
+            .into_iter()
+            .find(|kind| name.starts_with(kind.stem()))
+    }
+}
+
+/// The files without which no kubeadm control plane can be started on the snapshot.
+pub const KUBEADM_FILES: [&str; 6] = [
+    "pki/ca.crt",
+    "pki/sa.key",
+    "pki/sa.pub",
+    "pki/etcd/ca.crt",
+    "pki/etcd/ca.key",
+    "kubeadm-config.yaml",
+];
+
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
     /// Trying again would not help.

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use super::cipher::ENCRYPTED;
-use super::layout::{RECORD_FILE, RECORD_VERSION, StoredRecord};
+use super::layout::{ArchiveKind, RECORD_FILE, RECORD_VERSION, StoredRecord};
 use super::place::Place;
 use crate::model::{BackupOrigin, BackupRecord};
 
@@ -12,8 +12,7 @@ pub fn is_snapshot(name: &str) -> bool {
 }
 
 pub fn is_archive(name: &str) -> bool {
-    name.starts_with("static_kuberesources")
-        && name.trim_end_matches(ENCRYPTED).ends_with(".tar.gz")
+    ArchiveKind::of_file(name).is_some() && name.trim_end_matches(ENCRYPTED).ends_with(".tar.gz")
 }
 
 /// `folder` if it is a backup, or else the backups down to `depth` folders under it.

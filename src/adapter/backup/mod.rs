@@ -1,8 +1,10 @@
-//! A backup that OpenShift's `cluster-restore.sh` accepts: the snapshot and the static-pod archive.
+//! A backup: the snapshot, and an archive of what else a restore needs. OpenShift's
+//! `cluster-restore.sh` accepts that of an OpenShift cluster.
 
 mod checksum;
 mod cipher;
 mod folder;
+mod kubeadm;
 mod layout;
 mod listing;
 mod place;
@@ -12,7 +14,7 @@ use std::time::Duration;
 
 use folder::Draft;
 use futures::{Stream, stream};
-use layout::COMPONENTS;
+use layout::{ArchiveKind, COMPONENTS};
 
 use super::etcd::{EtcdAccess, describe};
 use super::node_shell::NodeShell;
@@ -22,8 +24,8 @@ use crate::domain::objects::openshift::{
 };
 use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
 use crate::model::{
-    BackupContents, BackupOrigin, BackupRecord, HostName, Kind, Node, NodeName, RUN_ANNOTATION,
-    RunId, Time,
+    BackupContents, BackupOrigin, BackupRecord, HelperPod, HostName, Kind, Node, NodeName,
+    RUN_ANNOTATION, RunId, Time,
 };
 
 pub use checksum::{Checksum, Summed, sha256};
@@ -51,9 +53,7 @@ async fn archive(run: impl AsyncFn(&[&str]) -> Result<Vec<u8>, String>) -> Resul
     let folders = futures::future::try_join_all(COMPONENTS.map(folder)).await?;
     let mut command = vec!["tar", "-cpzf", "-", "-C", "/etc/kubernetes"];
     command.extend(folders.iter().map(String::as_str));
-    let archive = run(&command).await?;
-    verify::archive(archive.as_slice())?;
-    Ok(archive)
+    run(&command).await
 }
 
 async fn origin(cluster: &Cluster) -> Result<BackupOrigin, BackupError> {
@@ -116,47 +116,86 @@ fn chunks(
     })
 }
 
-/// Saves one backup of `node`'s member in a new folder under `to`.
+/// Saves one backup of `node`'s member in a new folder under `to`, unless `interrupted` ends first.
+/// On OpenShift that takes a pod, which is named after `run`.
 pub async fn take(
-    cluster: &Cluster,
-    etcd: &EtcdAccess,
-    shell: &NodeShell<'_>,
-    node: &Node,
-    to: &Destination,
-    now: Time,
+    (cluster, etcd): (&Cluster, &EtcdAccess),
+    (node, on, run): (&Node, &HelperPod, &RunId),
+    (to, now): (&Destination, Time),
+    interrupted: impl Future<Output = ()>,
 ) -> Result<BackupRecord, BackupError> {
-    let run = async |words: &[&str]| shell.run(words).await;
-    save(
-        (etcd.snapshot(node), run),
-        async {
-            let (origin, contents) = tokio::join!(origin(cluster), contents(cluster));
-            Ok((origin?, contents.ok()))
-        },
-        (node.name(), now),
-        to,
-    )
-    .await
+    let (source, taken) = (etcd.snapshot(node), (node.name(), now));
+    let interrupted = async {
+        interrupted.await;
+        Err(BackupError::Source("interrupted".into()))
+    };
+    if let Some(own) = etcd.kubeadm() {
+        let rest = async {
+            let (archive, origin) = kubeadm::archive(cluster, &own, now)
+                .await
+                .map_err(BackupError::Source)?;
+            Ok((archive, origin, None))
+        };
+        return tokio::select! {
+            saved = save_parts(source, (ArchiveKind::Kubeadm, rest), taken, to) => saved,
+            stopped = interrupted => stopped,
+        };
+    }
+    let shell = NodeShell::open(cluster, on, run, false)
+        .await
+        .map_err(BackupError::Source)?;
+    let described = async {
+        let (origin, contents) = tokio::join!(origin(cluster), contents(cluster));
+        Ok((origin?, contents.ok()))
+    };
+    let saved = tokio::select! {
+        saved = save((source, async |words: &[&str]| shell.run(words).await), described, taken, to) => saved,
+        stopped = interrupted => stopped,
+    };
+    shell.close().await;
+    saved
 }
 
-/// The same, from any member's snapshot and any way to `run` a program on its node.
+/// A backup of OpenShift, from any member's snapshot and any way to `run` a program on its node.
 pub(super) async fn save(
     (source, run): (
         impl Future<Output = Result<etcd_client::SnapshotStreaming, String>>,
         impl AsyncFn(&[&str]) -> Result<Vec<u8>, String>,
     ),
     origin: impl Future<Output = Result<(BackupOrigin, Option<BackupContents>), BackupError>>,
+    taken: (NodeName, Time),
+    to: &Destination,
+) -> Result<BackupRecord, BackupError> {
+    let rest = async {
+        let archive = async { archive(run).await.map_err(BackupError::Source) };
+        let (archive, (origin, contents)) = tokio::try_join!(archive, origin)?;
+        Ok((archive, origin, contents))
+    };
+    save_parts(source, (ArchiveKind::StaticPods, rest), taken, to).await
+}
+
+async fn save_parts(
+    source: impl Future<Output = Result<etcd_client::SnapshotStreaming, String>>,
+    (kind, rest): (
+        ArchiveKind,
+        impl Future<Output = Result<(Vec<u8>, BackupOrigin, Option<BackupContents>), BackupError>>,
+    ),
     (node, now): (NodeName, Time),
     to: &Destination,
 ) -> Result<BackupRecord, BackupError> {
-    let draft = Draft::create(to, now)?;
+    let draft = Draft::create(to, kind, now)?;
     let snapshot = async {
         draft
             .snapshot(chunks(source.await.map_err(BackupError::Source)?))
             .await
     };
-    let archive = async { archive(run).await.map_err(BackupError::Source) };
-    let saved = match tokio::try_join!(snapshot, archive, origin) {
-        Ok((snapshot, archive, (origin, contents))) => {
+    let rest = async {
+        let parts = rest.await?;
+        verify::archive(kind, parts.0.as_slice()).map_err(BackupError::Source)?;
+        Ok(parts)
+    };
+    let saved = match tokio::try_join!(snapshot, rest) {
+        Ok((snapshot, (archive, origin, contents))) => {
             draft
                 .publish((origin, node), (snapshot, archive), contents)
                 .await

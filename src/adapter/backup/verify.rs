@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::checksum::{Checksum, SnapshotCheck, Summed, sha256};
 use super::cipher::{ENCRYPTED, Identities};
 use super::folder::{private_file, private_folder};
-use super::layout::{COMPONENTS, RECORD_FILE};
+use super::layout::{ArchiveKind, COMPONENTS, KUBEADM_FILES, RECORD_FILE};
 use super::listing::{self, is_archive, is_snapshot};
 use super::place::Place;
 use crate::adapter::etcd_file::read_file;
@@ -20,8 +20,8 @@ use crate::domain::recovery::encryption::Keys;
 use crate::domain::recovery::stored::Data;
 use crate::model::{BackupContents, BackupFile, BackupOrigin, PlannedBackup, Time};
 
-/// The archive must unpack whole, and hold each static pod's manifest once, two folders deep.
-pub fn archive(content: impl Read) -> Result<(), String> {
+/// The archive must unpack whole. OpenShift's must hold each static pod's manifest once, two folders deep.
+pub fn archive(kind: ArchiveKind, content: impl Read) -> Result<(), String> {
     let read = || {
         let mut archive = tar::Archive::new(GzDecoder::new(content));
         let paths = archive
@@ -32,6 +32,15 @@ pub fn archive(content: impl Read) -> Result<(), String> {
         io::copy(&mut archive.into_inner(), &mut io::sink())?;
         io::Result::Ok(paths)
     };
+    if kind == ArchiveKind::Kubeadm {
+        let paths = read().map_err(|error| format!("the kubeadm archive is damaged: {error}"))?;
+        let missing = KUBEADM_FILES
+            .iter()
+            .find(|file| paths.iter().all(|path| path != *file));
+        return missing.map_or(Ok(()), |file| {
+            Err(format!("the kubeadm archive has no {file}"))
+        });
+    }
     let paths = read().map_err(|error| format!("the static-pod archive is damaged: {error}"))?;
     for component in COMPONENTS {
         let (folder, file) = (format!("{component}-pod-"), format!("{component}-pod.yaml"));
@@ -71,7 +80,10 @@ fn parts(folder: &Place) -> Result<[String; 2], String> {
     };
     Ok([
         only(is_snapshot, "snapshot*.db")?,
-        only(is_archive, "static_kuberesources*.tar.gz")?,
+        only(
+            is_archive,
+            "static_kuberesources*.tar.gz or kubeadm_resources*.tar.gz",
+        )?,
     ])
 }
 
@@ -128,7 +140,10 @@ pub fn verify(folder: &Place, keys: &Identities) -> Result<Vec<BackupFile>, Stri
         (Some(first), Some(second)) if keys.is_empty() => (first, second),
         (first, second) => {
             let plain = check.finish()?;
-            archive(content.as_slice())?;
+            archive(
+                ArchiveKind::of_file(&static_pods).unwrap_or(ArchiveKind::StaticPods),
+                content.as_slice(),
+            )?;
             (
                 first.unwrap_or(plain),
                 second.unwrap_or_else(|| (content.len() as u64, sha256(&content))),
@@ -200,6 +215,12 @@ pub fn for_restore(folder: &Path) -> Result<Restorable, String> {
         verify(&folder.into(), &Identities::default())?,
         listing::stored(&folder.into())?,
     );
+    if files
+        .iter()
+        .any(|file| ArchiveKind::of_file(&file.name) == Some(ArchiveKind::Kubeadm))
+    {
+        return Err("it is of a kubeadm cluster, and this command restores only OpenShift; docs/cluster-api.md has the steps with etcdutl".into());
+    }
     let (record, contents) = stored
         .map(|stored| (stored.record, stored.contents))
         .unzip();

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use crate::adapter::Cluster;
 use crate::adapter::hub::HubCluster;
 use crate::adapter::kubeconfig::{self, Context, Source};
+use crate::cli::render::invocation;
 use crate::cli::render::ui::{Ui, findings, wrap};
 use crate::domain::hub::spoke::Spoke;
 use crate::model::quoted;
@@ -207,10 +208,12 @@ impl ClusterArgs {
                 "this command works on one cluster. Only `status`, `check`, `backup` and `runs` take more than one --context, or a folder of kubeconfigs",
             ));
         }
-        match self.open_through_hub().await? {
-            Some(cluster) => Ok(cluster),
-            None => Cluster::open(self.source()).await.map_err(unusable),
-        }
+        let cluster = match self.open_through_hub().await? {
+            Some(cluster) => cluster,
+            None => Cluster::open(self.source()).await.map_err(unusable)?,
+        };
+        invocation::note_cluster(&cluster);
+        Ok(cluster)
     }
 
     /// The service on that cluster, with its notices on stderr.

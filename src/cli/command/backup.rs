@@ -15,7 +15,7 @@ use crate::cli::files::text_file::read_unnamed;
 use crate::cli::fleet::{self, FleetArgs, Found, Round};
 use crate::cli::render::ui::{Ui, table, wrap};
 use crate::cli::session::interrupted;
-use crate::model::{BackupFile, BackupOrigin, BackupRecord, span};
+use crate::model::{BackupFile, BackupOrigin, BackupRecord, Version, span};
 use crate::service::{Exit, Failure, Options, Outcome, Service};
 
 /// Few at once, since they share this machine's link and disk.
@@ -100,8 +100,12 @@ fn listing(files: &[BackupFile]) -> String {
 fn origin(cluster: &Option<BackupOrigin>) -> String {
     match cluster {
         Some(own) => format!(
-            "  cluster {} ({}), OpenShift {}, {}\n",
-            own.name, own.id, own.version, own.api_url
+            "  cluster {} ({}), {} {}, {}\n",
+            own.name,
+            own.id,
+            own.version.parse().unwrap_or(Version::NEWEST).product(),
+            own.version,
+            own.api_url
         ),
         None => "  its cluster is not recorded\n".into(),
     }
@@ -235,7 +239,7 @@ pub async fn run(args: BackupArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
             let identity = tokio::select! {
                 biased;
                 () = stop.clone() => return Err(Failure::stopped("interrupted")),
-                profile = service.profile() => profile?.identity,
+                identity = service.identity() => identity?,
             };
             let record = service.back_up(|| stop.clone()).await?;
             let (exit, details) = rotate(service, &record, args.keep).await;

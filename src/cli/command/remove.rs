@@ -15,7 +15,7 @@ use crate::service::{Failure, Outcome};
 
 #[derive(Args)]
 pub struct RemoveArgs {
-    /// The workers to take out
+    /// The workers to take out, or one Machine that has neither a Node nor a server
     #[arg(required_unless_present = "not_in")]
     nodes: Vec<NodeName>,
     /// Take out the workers that this inventory does not list
@@ -75,7 +75,7 @@ pub async fn run(args: RemoveArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         }
         _ if !args.inventory.is_empty() => {
             Err(Failure::bad_input("--inventory serves one node at a time")
-                .hint("run `replace-node onboard` for these hosts first"))
+                .hint("remove them one after the other"))
         }
         _ => many_nodes(&session, batch, names, &args.dry_run).await,
     }

@@ -48,7 +48,7 @@ pub struct RotateArgs {
 
 fn text(rows: &[RotationRow]) -> String {
     if rows.is_empty() {
-        return "No host has a BMC. `replace-node onboard` gives them one.".into();
+        return "No host has a BMC. On OpenShift, `replace-node onboard` gives them one.".into();
     }
     let cells = |row: &RotationRow| {
         let hosts = row.hosts.join(",");

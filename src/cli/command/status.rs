@@ -114,7 +114,10 @@ async fn in_fleet(service: &Service, monitor: &MonitorArgs, ui: Ui) -> Result<Fo
         .iter()
         .filter(|member| member.healthy)
         .count();
-    let mut etcd = vec![format!("{healthy} of {} healthy", report.members.len())];
+    let mut etcd = vec![match report.etcd_not_checked {
+        Some(_) => "not checked".into(),
+        None => format!("{healthy} of {} healthy", report.members.len()),
+    }];
     etcd.extend(
         report
             .runs

@@ -28,7 +28,15 @@ fn way_back(plan: &Plan, setting: &Setting) -> Vec<(&'static str, String)> {
             format!("Run `replace-node {name}`. It reinstalls the server."),
         ));
     }
-    if plan.backs_up() {
+    if plan.backs_up() && !plan.cluster.version.is_openshift() {
+        rows.push((
+            "If quorum is lost",
+            format!(
+                "Restore the backup that this run saves in {}, with etcdutl.",
+                setting.backup_place()
+            ),
+        ));
+    } else if plan.backs_up() {
         rows.push(("If quorum is lost", format!("Run `replace-node recover`. As a last resort, `replace-node restore` goes back to the backup that this run saves in {}.", setting.backup_place())));
     }
     rows

@@ -8,6 +8,7 @@ use clap::Command;
 use itertools::Itertools;
 use parking_lot::RwLock;
 
+use crate::adapter::Cluster;
 use crate::model::quoted;
 
 const OWN: &str = "replace-node";
@@ -48,6 +49,26 @@ static CLUSTER: RwLock<Flags> = RwLock::new(Vec::new());
 /// From now on, every command that is printed gets these flags.
 pub fn lead_to(cluster: Flags) {
     *CLUSTER.write() = cluster;
+}
+
+static OPENED: RwLock<Option<Cluster>> = RwLock::new(None);
+
+/// From now on, commands are for `kubectl` if this cluster turns out not to be OpenShift.
+pub fn note_cluster(cluster: &Cluster) {
+    *OPENED.write() = Some(cluster.clone());
+}
+
+/// `kubectl` has every command of `oc` that a message names, but for these.
+fn for_kubectl(text: &str) -> String {
+    let is_own = |command: &str| {
+        ["login", "adm", "process"]
+            .iter()
+            .any(|own| command.split(' ').contains(own))
+    };
+    map_commands(text, |line| match line.strip_prefix("oc ") {
+        Some(rest) if !is_own(rest) && !rest.starts_with(OWN) => format!("kubectl {rest}"),
+        _ => line.into(),
+    })
 }
 
 /// Changes each whole command that stands in backquotes.
@@ -96,7 +117,19 @@ pub fn with_cluster(text: &str, cluster: &Flags) -> String {
             return command.replace("HUB_KUBECONFIG", &quoted(&hub));
         }
         let is_own = command.split(' ').take(2).contains(&OWN);
-        let flags = if is_own { cluster } else { &of_oc }.iter();
+        let of_management = value("--management-kubeconfig")
+            .filter(|_| {
+                command
+                    .split(' ')
+                    .any(|word| ["machine", "bmh"].contains(&word))
+            })
+            .map(|path| vec![("--kubeconfig", path)]);
+        let flags = if is_own {
+            cluster
+        } else {
+            of_management.as_ref().unwrap_or(&of_oc)
+        }
+        .iter();
         let mut needless = [
             " --kubeconfig",
             " --context",
@@ -125,6 +158,11 @@ pub fn with_cluster(text: &str, cluster: &Flags) -> String {
 
 /// Completes the commands in text for a person. Stored records and JSON keep the plain ones.
 pub fn reword(text: &str) -> String {
+    let is_plain = OPENED
+        .read()
+        .as_ref()
+        .is_some_and(Cluster::is_known_as_plain);
+    let text = if is_plain { &for_kubectl(text) } else { text };
     reword_as(&NAME, &with_cluster(text, &CLUSTER.read()))
 }
 
@@ -161,6 +199,20 @@ mod tests {
             `oc process x --context 'my lab' | oc create -f - --context 'my lab'`, `oc login` or `--dhcp`. `oc cut"
         );
         assert_eq!(with_cluster(&once, &cluster), once);
+    }
+
+    #[test]
+    fn on_cluster_api_a_command_is_for_kubectl_and_for_the_cluster_that_has_its_object() {
+        let cluster = vec![
+            ("--management-kubeconfig", "m".into()),
+            ("--kubeconfig", "w".into()),
+        ];
+        let text = "`oc -n c annotate bmh h paused-`, `oc delete node n`, `oc login`, `oc replace-node status`";
+        assert_eq!(
+            with_cluster(&for_kubectl(text), &cluster),
+            "`kubectl -n c annotate bmh h paused- --kubeconfig m`, `kubectl delete node n --kubeconfig w`, `oc login`, \
+            `oc replace-node status --management-kubeconfig m --kubeconfig w`"
+        );
     }
 
     #[test]

@@ -26,6 +26,12 @@ fn old_side(plan: &Plan, old: &Old, findings: &[Finding], now: Time) -> String {
             .map_or("none", |target| &target.name)
             .to_string()
     };
+    if old.node.is_none() && plan.is_left_to_pool() {
+        return row(
+            "Machine",
+            format!("{} (it has no Node and no server)", old.name),
+        );
+    }
     let state = match (&old.node, &old.drain, plan.job()) {
         (None, ..) if old.taken_out.is_some() => "taken out",
         (None, ..) => "already deleted",
@@ -72,7 +78,12 @@ fn old_side(plan: &Plan, old: &Old, findings: &[Finding], now: Time) -> String {
                 count => format!("{member}; {count} healthy voters remain"),
             },
         );
-        if etcd.quorum_override {
+        if plan.is_left_to_pool() {
+            text += &row(
+                "",
+                "KubeadmControlPlane removes the member, and kubeadm adds the new one",
+            );
+        } else if etcd.quorum_override {
             text += &row("", "the etcd operator's quorum guard is off during the run");
             if impact::restarts_stop_api(plan) {
                 text += &row(

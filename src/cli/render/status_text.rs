@@ -105,8 +105,9 @@ pub fn text(report: &StatusReport, flags: &str) -> String {
     }
     let mut sections = vec![
         format!(
-            "Cluster {}, OpenShift {}\n",
-            report.cluster.name, report.cluster.version
+            "Cluster {}, {}\n",
+            report.cluster.name,
+            report.cluster.version.titled()
         ),
         nodes,
     ];
@@ -116,6 +117,11 @@ pub fn text(report: &StatusReport, flags: &str) -> String {
             report.members.iter().map(member),
         ));
     }
+    sections.extend(
+        report
+            .etcd_not_checked
+            .map(|why| wrap("", &format!("This cluster's etcd is not checked: {why}."))),
+    );
     if !report.other_hosts.is_empty() {
         let hosts = report.other_hosts.iter();
         let rows = hosts.map(|row| [row.name.into(), row.state.clone()]);

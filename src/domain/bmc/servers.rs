@@ -146,6 +146,7 @@ pub fn fence(
             Code::BmcMissing,
             format!("Neither the cluster nor an inventory says where the BMC of {name} is"),
             match chain.host.filter(|_| chain.alive()) {
+                _ if !survey.profile.identity.version.is_openshift() => "Give it with --inventory".into(),
                 Some(host) => format!("Record it once with `replace-node onboard {}`", host.meta.name),
                 None => "Give it with --inventory or --bmc-address. If another server is to take its place, give it with --old-bmc-address".into(),
             },
@@ -176,6 +177,7 @@ pub fn fence(
         ));
     }
     if !request.old.assume_off
+        && survey.profile.identity.version.is_openshift()
         && let Some(probe) = unknown_server
         && let Some(finding) = board::suspected(former, &own, probe, (request, &survey.facts))
     {

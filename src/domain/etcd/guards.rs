@@ -12,8 +12,8 @@ pub const MEMBER_GONE: Check = Check(Guard::MemberGone, member_is_gone);
 
 fn backed_up(s: Situation) -> Decision {
     match s.plan().membership() {
-        Membership::Untouched => return Ok(String::new()),
-        Membership::Operator(_) | Membership::Pacemaker(_) => {}
+        Membership::Untouched | Membership::External => return Ok(String::new()),
+        Membership::Operator(_) | Membership::Pacemaker(_) | Membership::Kubeadm(_) => {}
     }
     match &s.journal.backup {
         Some(backup) => Ok(format!("backup verified in {}", backup.folder)),
@@ -26,16 +26,18 @@ fn backed_up(s: Situation) -> Decision {
 
 fn keeps_quorum(s: Situation) -> Decision {
     match s.plan().membership() {
-        Membership::Untouched => Ok(String::new()),
-        Membership::Operator(etcd) => quorum::holds_without_old(s, etcd),
+        Membership::Untouched | Membership::External => Ok(String::new()),
+        Membership::Operator(etcd) | Membership::Kubeadm(etcd) => {
+            quorum::holds_without_old(s, etcd)
+        }
         Membership::Pacemaker(_) => pacemaker::guards::old_is_out(s),
     }
 }
 
 fn member_is_gone(s: Situation) -> Decision {
     match s.plan().membership() {
-        Membership::Untouched => Ok(String::new()),
-        Membership::Operator(etcd) => quorum::member_gone(s, etcd),
+        Membership::Untouched | Membership::External => Ok(String::new()),
+        Membership::Operator(etcd) | Membership::Kubeadm(etcd) => quorum::member_gone(s, etcd),
         Membership::Pacemaker(_) => pacemaker::guards::old_is_out(s),
     }
 }

@@ -153,7 +153,7 @@ pub fn warn_of_redundancy(
             Code::EtcdNoRedundancy,
             format!("Until {} is back, etcd has {running} running voter{}. If one more fails or restarts, the API stops.", chain.name, if running == 1 { "" } else { "s" }),
             match keeps_member {
-                true => "Start no upgrade and no MachineConfig change until then.",
+                true => "Until then, start no upgrade, and no other change that restarts control-plane nodes.",
                 // The operator defragments whenever every listed member is healthy.
                 false => "Start no upgrade and no MachineConfig change until then. The etcd operator makes no revision meanwhile, and its ClusterOperator becomes Degraded. Automatic defragmentation also stalls the API: turn it off with `oc -n openshift-etcd-operator create configmap etcd-disable-defrag`, and delete that ConfigMap afterwards.",
             },

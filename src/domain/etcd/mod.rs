@@ -4,6 +4,7 @@ pub mod backup;
 pub mod gate;
 pub mod guards;
 pub mod joining;
+pub mod kubeadm;
 pub mod membership;
 pub mod parse;
 pub mod quorum;

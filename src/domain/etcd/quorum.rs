@@ -53,7 +53,7 @@ pub fn alarm(etcd: &Etcd) -> Option<Finding> {
             "etcd has quorum but accepts no writes: {}.",
             etcd.alarmed()?
         ),
-        "For NOSPACE, follow OpenShift's \"Defragmenting etcd data\". For CORRUPT, stop that member. Then run `etcdctl alarm disarm`.",
+        "For NOSPACE, defragment the members, as OpenShift's \"Defragmenting etcd data\" or etcd's \"Maintenance\" describes. For CORRUPT, stop that member. Then run `etcdctl alarm disarm`.",
     ))
 }
 
@@ -117,6 +117,23 @@ fn no_unplanned_member(s: Situation, plan: &EtcdPlan) -> Decision {
     }
 }
 
+/// Waits while a controller restarts or replaces the members in turn.
+fn no_rollout(s: Situation) -> Decision {
+    if s.plan().has_etcd_operator() {
+        return rolled_out(&s.etcd_operator()?.rollout, s.facts.nodes.all()?);
+    }
+    let mut control_planes = s
+        .facts
+        .pools
+        .all()?
+        .iter()
+        .filter(|pool| pool.control_plane);
+    match control_planes.find_map(|pool| Some((&pool.target, pool.obstacle.as_ref()?))) {
+        Some((pool, why)) => wait(format!("waiting for {pool}: {why}")),
+        None => Ok(String::new()),
+    }
+}
+
 pub fn holds_without_old(s: Situation, plan: &EtcdPlan) -> Decision {
     let etcd = s.etcd()?;
     no_unplanned_member(s, plan)?;
@@ -138,7 +155,7 @@ pub fn holds_without_old(s: Situation, plan: &EtcdPlan) -> Decision {
         .iter()
         .any(|m| plan.remove.contains(&m.id) && may_serve(m, s.facts))
     {
-        rolled_out(&s.etcd_operator()?.rollout, s.facts.nodes.all()?)?;
+        no_rollout(s)?;
     }
     without(etcd, &plan.remove).or_else(wait)
 }

@@ -63,7 +63,10 @@ fn target_down(s: Situation) -> Decision {
 
 fn fenced(s: Situation) -> Decision {
     match s.plan().membership() {
-        Membership::Untouched | Membership::Operator(_) => server_is_off(s),
+        Membership::Untouched
+        | Membership::Operator(_)
+        | Membership::Kubeadm(_)
+        | Membership::External => server_is_off(s),
         Membership::Pacemaker(_) => Ok(format!(
             "{}; {}",
             pacemaker::guards::old_is_out(s)?,

@@ -1,4 +1,5 @@
 //! Powering the old server off, and proving that it stays off.
 
 pub mod guards;
+pub mod in_pool;
 pub mod steps;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::guards::{FENCED, TARGET_DOWN};
+use super::in_pool;
 use crate::domain::bmc::guards::RIGHT_SERVER;
 use crate::domain::hold::paused_hosts::paused;
 use crate::domain::objects::kubernetes::OUT_OF_SERVICE;
@@ -73,11 +74,12 @@ pub fn watch(s: Situation) -> Result<(), Pending> {
     Ok(())
 }
 
-/// The old host, if Metal3 could power it. It never powers an unmanaged one, and cannot detach
-/// one that it is deleting.
+/// The old host, if Metal3 could power it. It never powers an unmanaged one or Tinkerbell's
+/// Hardware, and cannot detach one that it is deleting.
 pub fn managed_host(s: Situation<'_>) -> Result<Option<&Host>, Pending> {
-    Ok(s.old_host()?
-        .filter(|host| host.state != HostState::Unmanaged && !host.meta.deleting))
+    Ok(s.old_host()?.filter(|host| {
+        !matches!(host.state, HostState::Unmanaged | HostState::Hardware) && !host.meta.deleting
+    }))
 }
 
 pub fn detach(host: &Host) -> Result<(), Pending> {
@@ -103,7 +105,22 @@ pub fn hosts_metal3(s: Situation) -> Result<bool, Pending> {
         .any(|pod| is_needed_operator(pod) && !pod.held_by_finalizer() && is_metal3(pod)))
 }
 
+/// Keeps Metal3 from powering a fenced server on.
+pub fn restrain_metal3(s: Situation) -> Result<(), Pending> {
+    match s.plan().is_left_to_pool() {
+        true => in_pool::hold_off(s),
+        false => managed_host(s)?.map_or(Ok(()), detach),
+    }
+}
+
 pub fn fence(s: Situation) -> Decision {
+    if s.plan().is_left_to_pool() {
+        in_pool::hold_off(s)?;
+        return match in_pool::is_released(s)? {
+            true => Ok(in_pool::RELEASED.into()),
+            false => keep_off(s),
+        };
+    }
     let off = FENCED.check(s).is_ok();
     if !off {
         if s.old()?.drain.is_some() {
@@ -147,6 +164,9 @@ pub fn release_pods(s: Situation) -> Decision {
     let Some(node) = s.old_node()? else {
         return Ok("the Node is gone".into());
     };
+    if in_pool::is_released(s)? {
+        return Ok(in_pool::RELEASED.into());
+    }
     keep_off(s)?;
     if !node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE) {
         hold::steps::take(node, Change::OutOfService)?;

@@ -5,12 +5,12 @@ use crate::domain::objects::metal3::{DETACHED, PAUSED};
 use crate::model::{Code, Finding, Host};
 
 pub fn paused(host: &Host) -> Option<Finding> {
-    let name = &host.meta.name;
+    let (namespace, name) = (&host.meta.namespace, &host.meta.name);
     host.paused.then(|| {
         Finding::blocker(
             Code::HostUnsafe,
             format!("Host {name} is paused, so Metal3 would not detach, delete or install it."),
-            format!("Find out who paused it, then run `oc -n {HOSTS_NAMESPACE} annotate bmh {name} {PAUSED}-`."),
+            format!("Find out who paused it, then run `oc -n {namespace} annotate bmh {name} {PAUSED}-`."),
         )
     })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::remediators::{borrowed_pause, competitor};
 use crate::domain::objects::kubernetes::{OUT_OF_SERVICE, SCALE_DOWN_DISABLED};
 use crate::domain::objects::machine_api::autoscaler_owns;
-use crate::domain::objects::metal3::INSPECTED_FOR;
+use crate::domain::objects::metal3::{INSPECTED_FOR, kept_off_by};
 use crate::domain::objects::patch::pause_reason;
 use crate::model::Medium;
 use crate::model::{
@@ -52,6 +52,9 @@ pub fn in_force(s: Situation, hold: &Hold) -> Result<bool, Pending> {
             .is_some_and(|node| node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE)),
         Change::Detached => {
             pinned(facts.hosts.all()?, target).is_some_and(|host| host.detach_asked)
+        }
+        Change::KeptOff { .. } => {
+            pinned(facts.hosts.all()?, target).is_some_and(|host| !kept_off_by(host).is_empty())
         }
         Change::Cordoned => pinned(facts.nodes.all()?, target).is_some_and(|node| node.cordoned),
         Change::Annotated { key } if target.kind == Kind::Agent => pinned(&s.hub()?.agents, target)

@@ -33,6 +33,7 @@ pub fn still_free(s: Situation) -> Decision {
         for wanted in group.hosts.iter().filter(|wanted| wanted.root.is_some()) {
             let next = advice!["Run ", FORGET, ", and start again with another host."];
             match named(hosts, wanted.name.as_str()) {
+                Some(host) if host.is_spare() => {}
                 Some(host) => unclaimed(host, Some(&placeholder), next)?,
                 None if wanted.manifest.is_some() => {}
                 None => {

@@ -8,6 +8,7 @@ use crate::domain::bmc::sources::HostSecrets;
 use crate::domain::disk::hints;
 use crate::domain::disk::root_disk::Root;
 use crate::domain::hold::paused_hosts;
+use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::survey::assessment::{Assessment, Question};
 use crate::domain::survey::chain::Chain;
 use crate::model::{Code, Fence, Finding, Host, HostState, Server, Waivers, all_of, wanted};
@@ -16,7 +17,9 @@ use crate::model::{Code, Fence, Finding, Host, HostState, Server, Waivers, all_o
 pub fn releasable(out: &mut Assessment, chain: &Chain, secrets: &HostSecrets) {
     let Some(old) = chain.host else { return };
     out.findings.extend(paused_hosts::paused(old));
-    let managed = old.state != HostState::Unmanaged && !old.detached && !old.meta.deleting;
+    let managed = !matches!(old.state, HostState::Unmanaged | HostState::Hardware)
+        && !old.detached
+        && !old.meta.deleting;
     // Metal3 looks for the login before it looks at the detach annotation.
     if managed && secrets.login.is_none() {
         let (name, secret) = (
@@ -26,7 +29,10 @@ pub fn releasable(out: &mut Assessment, chain: &Chain, secrets: &HostSecrets) {
         out.block(
             Code::HostError,
             format!("Host {name} names BMC Secret {secret:?}, which is missing or has no login, so Metal3 would never detach it."),
-            format!("Correct its spec.bmc.credentialsName, or restore the Secret with `replace-node onboard {name} --inventory FILE`."),
+            match old.meta.namespace == HOSTS_NAMESPACE {
+                true => format!("Correct its spec.bmc.credentialsName, or restore the Secret with `replace-node onboard {name} --inventory FILE`."),
+                false => "Correct its spec.bmc.credentialsName, or create that Secret with a username and a password.".into(),
+            },
         );
     }
 }

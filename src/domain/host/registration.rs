@@ -69,6 +69,7 @@ pub struct StoredLogin {
     /// Whether it is empty or has a login's keys, so that writing one harms nothing else.
     pub is_for_login: bool,
     pub immutable: bool,
+    pub is_on_hub: bool,
     pub nmstate: Option<SecretString>,
 }
 
@@ -79,6 +80,7 @@ pub fn stored_login(raw: &Value) -> StoredLogin {
         version: secret_version(raw),
         login: secret_login(raw, ""),
         immutable: raw.flag("/immutable"),
+        is_on_hub: false,
         nmstate: secret_text(raw, "nmstate"),
         is_for_login: data.is_null()
             || ["username", "password"]

@@ -3,7 +3,7 @@
 
 use crate::domain::hold::paused_hosts::paused_by_restore;
 use crate::domain::ledger::claims::run_in_progress;
-use crate::domain::objects::metal3::{PAUSED, ROTATING};
+use crate::domain::objects::metal3::{PAUSED, ROTATING, kept_off_by};
 use crate::domain::objects::openshift::QUORUM_OVERRIDE;
 use crate::domain::objects::patch::pause_reason;
 use crate::domain::survey::assessment::Assessment;
@@ -120,6 +120,13 @@ pub fn orphaned(facts: &Facts, open: &Operations) -> Vec<Finding> {
             .is_some_and(|by| by.starts_with(&ours))
         {
             findings.push(paused_by_restore(host));
+        }
+        if let keys @ [_, ..] = &kept_off_by(host)[..] {
+            let (namespace, name) = (&host.meta.namespace, &host.meta.name);
+            findings.push(left(
+                format!("{} is still kept off by a run that has ended.", host.target()),
+                format!("Once its server may start, run `kubectl -n {namespace} annotate bmh {name} {}-`.", keys.join("- ")),
+            ));
         }
         if host.meta.annotation(ROTATING).is_some() {
             findings.push(Finding::warning(

@@ -123,7 +123,11 @@ pub fn restore(s: Situation) -> Decision {
     NO_NAMESAKE.check(s)?;
     let old = s.old()?;
     let name = &old.name;
-    renew_certificates(s)?;
+    // Elsewhere the cluster approves renewals by itself, and has no ClusterOperators.
+    let is_openshift = s.plan().cluster.version.is_openshift();
+    if is_openshift {
+        renew_certificates(s)?;
+    }
     if !s.old_node()?.is_some_and(|node| node.ready) {
         let pending =
             s.facts.csrs.all().unwrap_or_default().iter().filter(|csr| {
@@ -138,6 +142,7 @@ pub fn restore(s: Situation) -> Decision {
             .csrs
             .all()
             .err()
+            .filter(|_| is_openshift)
             .map(|why| format!("; its CSRs cannot be read: {}", why.0));
         return wait(format!(
             "waiting for {name} to be Ready{}",
@@ -170,7 +175,7 @@ pub fn restore(s: Situation) -> Decision {
         };
     }
     hold::steps::close(s, |_| true)?;
-    if is_whole {
+    if is_whole && is_openshift {
         arrival::operators(s)?;
     }
     Ok(evidence)

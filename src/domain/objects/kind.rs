@@ -5,6 +5,8 @@ use crate::model::Kind;
 /// Holds hosts, Machines, their Secrets, and our journals.
 pub const HOSTS_NAMESPACE: &str = "openshift-machine-api";
 pub const ETCD_NAMESPACE: &str = "openshift-etcd";
+/// Holds the static pods of a kubeadm cluster, and our journals on any cluster with no Machine API.
+pub const SYSTEM_NAMESPACE: &str = "kube-system";
 /// Holds the machine-config-daemon pod of every node.
 pub const MACHINE_CONFIG_NAMESPACE: &str = "openshift-machine-config-operator";
 
@@ -37,6 +39,7 @@ pub fn resource(kind: Kind) -> Resource {
         BareMetalHost | HubHost => ("metal3.io", "v1alpha1", "baremetalhosts"),
         BgpAdvertisement => ("metallb.io", "v1beta1", "bgpadvertisements"),
         BgpPeer => ("metallb.io", "v1beta2", "bgppeers"),
+        BmcMachine => ("bmc.tinkerbell.org", "v1alpha1", "machines"),
         CapiCluster => (CAPI_GROUP, LATEST, "clusters"),
         CapiHealthCheck => (CAPI_GROUP, LATEST, "machinehealthchecks"),
         CapiMachine | HubMachine => (CAPI_GROUP, LATEST, "machines"),

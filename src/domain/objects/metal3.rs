@@ -14,6 +14,13 @@ pub const DETACHED: &str = "baremetalhost.metal3.io/detached";
 /// Marks a host that is detached because its password is being changed.
 pub const ROTATING: &str = "replace-node.dev/rotating-password";
 pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
+/// Metal3 keeps the server off while a host has this, and never removes it.
+pub const KEPT_OFF: &str = "reboot.metal3.io/replace-node";
+/// No Machine of Cluster API chooses a host that has one of these. The second arrived in Metal3's
+/// provider 1.13, which honours both.
+pub const UNHEALTHY: [&str; 2] = ["capi.metal3.io/unhealthy", "capm3.metal3.io/unhealthy"];
+/// Their value while a host is kept off, so that no Machine is installed and then powered off.
+pub const WHILE_KEPT_OFF: &str = "kept-off-by-replace-node";
 /// Asks for a new inspection. Metal3 removes it once that has begun.
 pub const INSPECT: &str = "inspect.metal3.io";
 /// Says which request of a run the host was last inspected for.
@@ -162,13 +169,12 @@ fn hardware(raw: &Value) -> Hardware {
     }
 }
 
-/// The host in `baremetalhost:///<namespace>/<host>[/<uid>]`.
+/// The host in `baremetalhost:///<namespace>/<host>[/<uid>]` or `metal3://<namespace>/<host>/<machine>`.
 pub fn host_in_provider_id(id: &str) -> Option<HostName> {
-    id.strip_prefix("baremetalhost:///")?
-        .split('/')
-        .nth(1)?
-        .parse()
-        .ok()
+    let path = id
+        .strip_prefix("baremetalhost:///")
+        .or(id.strip_prefix("metal3://"))?;
+    path.split('/').nth(1)?.parse().ok()
 }
 
 /// The tool that would create this object again from Git, if there is one.
@@ -198,6 +204,14 @@ pub fn gitops_owner(meta: &Meta) -> Option<String> {
             .find(|o| acm.contains(&o.kind.as_str()))?;
         Some(format!("ACM {} {}", owner.kind, owner.name))
     })
+}
+
+/// The annotations with which a run keeps the host off. An old Metal3 removes one of them by itself.
+pub fn kept_off_by(host: &Host) -> Vec<&str> {
+    let all = host.meta.annotations.iter();
+    all.filter(|(key, value)| *key == KEPT_OFF || *value == WHILE_KEPT_OFF)
+        .map(|(key, _)| key.as_str())
+        .collect()
 }
 
 /// Whether the host is detached until someone attaches it. A rotation attaches its own hosts again.

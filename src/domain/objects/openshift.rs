@@ -9,6 +9,7 @@ use x509_parser::pem::Pem;
 
 use super::HOSTS_NAMESPACE;
 use super::json::{Parsed, Raw, ip};
+use crate::model::Version;
 use crate::model::{
     BackupOrigin, ClusterIdentity, ConfigPool, Endpoints, EtcdOperator, Gateway, MemberId, Meta,
     NodeName, NodeRevision, Operator, Pod, Rollout, Time,
@@ -34,6 +35,15 @@ impl Profile {
     /// Whether no cloud provider makes its nodes.
     pub fn is_on_bare_metal(&self) -> bool {
         ["BareMetal", "None", "External"].contains(&self.platform.as_str())
+    }
+
+    /// The profile by which hosts are judged. Outside OpenShift, Metal3 is taken to be a recent one.
+    pub fn for_hosts(&self) -> Self {
+        let mut own = self.clone();
+        if !own.identity.version.is_openshift() {
+            (own.identity.version, own.provisioning_network) = (Version::NEWEST, Some(true));
+        }
+        own
     }
 
     /// Whether the control plane is two nodes with fencing.

@@ -7,7 +7,7 @@ use super::json::Raw;
 use super::kind::HOSTS_NAMESPACE;
 use super::kubernetes::OUT_OF_SERVICE;
 use super::machine_api::{DELETE_MARKS, PAUSED, consumer_ref};
-use super::metal3::{DETACHED, INSPECT, INSPECTED_FOR};
+use super::metal3::{DETACHED, INSPECT, INSPECTED_FOR, KEPT_OFF, UNHEALTHY, WHILE_KEPT_OFF};
 use super::openshift::QUORUM_OVERRIDE;
 use crate::model::{
     Change, Hold, Kind, Labels, Network, New, RUN_ANNOTATION, RootHints, RunId, SPARE_CONSUMER,
@@ -83,6 +83,21 @@ pub fn adopt(raw: &Value, run: &RunId) -> Patch {
     }
 }
 
+/// Leaves alone a mark that someone else has set, or that a run has set for good.
+fn keep_off(raw: &Value, is_kept: bool) -> Value {
+    let (meta, mut patch) = (
+        raw.meta(),
+        annotate(KEPT_OFF, is_kept.then_some(r#"{"mode":"hard"}"#)),
+    );
+    for key in UNHEALTHY.into_iter().filter(|key| {
+        meta.annotation(key)
+            .is_none_or(|value| value == WHILE_KEPT_OFF)
+    }) {
+        patch["metadata"]["annotations"][key] = json!(is_kept.then_some(WHILE_KEPT_OFF));
+    }
+    patch
+}
+
 const AT_BMC: &str = "this hold is at a BMC, and on no object";
 
 pub fn take(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
@@ -119,6 +134,10 @@ pub fn take(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
             json!({"spec": {"taints": taints(raw, &[taint])}})
         }
         Change::Detached => detach(),
+        Change::KeptOff { consumer } if super::metal3::consumer(raw).as_ref() != Some(consumer) => {
+            return Err(format!("{consumer} no longer has it"));
+        }
+        Change::KeptOff { .. } => keep_off(raw, true),
         Change::Cordoned => json!({"spec": {"unschedulable": true}}),
         Change::Annotated { key } => annotate(key, "true"),
         Change::AnnotationRemoved { key, .. } => annotate(key, Value::Null),
@@ -157,6 +176,7 @@ pub fn release(hold: &Hold, raw: &Value, run: &RunId) -> Patch {
         }
         Change::OutOfService => without_taint(raw, OUT_OF_SERVICE),
         Change::Detached => annotate(DETACHED, Value::Null),
+        Change::KeptOff { .. } => keep_off(raw, false),
         Change::Cordoned => json!({"spec": {"unschedulable": null}}),
         Change::Annotated { key } => annotate(key, Value::Null),
         Change::AnnotationRemoved { key, prior } => annotate(key, prior.as_str()),

@@ -28,7 +28,11 @@ pub fn list(out: &mut Assessment, survey: &Survey, plan: &Plan) -> bool {
         _ if !plan.drains() => (
             false,
             "stay down with the node",
-            "`replace-node take-out` would free them.",
+            if plan.cluster.version.is_openshift() {
+                "`replace-node take-out` would free them."
+            } else {
+                "Replacing the node would free them."
+            },
         ),
         OnEviction::Migrates if has_place(machine) => (
             false,

@@ -1,53 +1,43 @@
-//! Cluster API, v1beta1 and v1beta2, with the providers and owners that we know.
+//! Cluster API's Machines and health checks, v1beta1 and v1beta2, with the providers that we know.
+
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
+use super::tinkerbell::HARDWARE_OWNER;
+use crate::domain::objects::metal3::{UNHEALTHY, WHILE_KEPT_OFF};
 use crate::domain::objects::patch::Patch;
 use crate::domain::objects::{CAPI_GROUP, Parsed, Raw};
 use crate::model::{
-    HealthCheck, Host, HostName, HostState, Kind, Labels, Machine, Meta, Node, NodeName, Pool,
-    Role, Scope, Selector, Time, parse_label,
+    HealthCheck, Host, HostName, Kind, Machine, Meta, Node, NodeName, Pool, Role, Scope, Time,
 };
 
 pub const DELETE_MARK: &str = "cluster.x-k8s.io/delete-machine";
 pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
 pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
-const SKIP_PREFLIGHT: &str = "machineset.cluster.x-k8s.io/skip-preflight-checks";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// On a pod: Cluster API's drain skips it, or waits for it to complete.
 pub const DRAIN_LABEL: &str = "cluster.x-k8s.io/drain";
 pub const NO_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
 const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
-const SCALERS: [&str; 2] = [
-    "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size",
-    "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size",
-];
-/// The second arrived in Metal3's provider 1.13, which honours both.
-const UNHEALTHY: [&str; 2] = ["capi.metal3.io/unhealthy", "capm3.metal3.io/unhealthy"];
-const HARDWARE_OWNER: &str = "v1alpha1.tinkerbell.org/ownerName";
+pub const CLEANUP_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
 const REMOVED: &str = "removed-by-replace-node";
-const TOPOLOGY_NAME: &str = "topology.cluster.x-k8s.io/deployment-name";
-const TOPOLOGY_GROUPS: &str = "/spec/topology/workers/machineDeployments";
-const EKSA_GROUPS: &str = "/spec/workerNodeGroupConfigurations";
 
 /// Whether the kind lives in the management cluster.
 pub fn is_managed(kind: Kind) -> bool {
-    matches!(kind, Kind::EksaCluster | Kind::Hardware)
+    matches!(kind, Kind::EksaCluster | Kind::Hardware | Kind::BmcMachine)
         || crate::domain::objects::resource(kind)
             .group
             .ends_with(CAPI_GROUP)
 }
 
-/// The cluster that these Nodes point back to, if Cluster API made them.
-pub fn scope(nodes: &[Node]) -> Option<Scope> {
-    nodes.iter().find_map(|node| {
-        Some(Scope::ClusterApi {
-            namespace: node
-                .meta
-                .annotation("cluster.x-k8s.io/cluster-namespace")?
-                .into(),
-            cluster: node.meta.annotation(CLUSTER_NAME)?.into(),
-        })
+/// The cluster that a Node points back to, if Cluster API made it.
+pub fn scope(node: &Meta) -> Option<Scope> {
+    Some(Scope::ClusterApi {
+        namespace: node
+            .annotation("cluster.x-k8s.io/cluster-namespace")?
+            .into(),
+        cluster: node.annotation(CLUSTER_NAME)?.into(),
     })
 }
 
@@ -131,6 +121,7 @@ pub fn machine(raw: &Value) -> Machine {
         phase: raw.text("/status/phase").into(),
         node: raw.some_text("/status/nodeRef/name").map(NodeName::trusted),
         host: path.map(|path| HostName::trusted(path.split('/').nth(1).unwrap_or(path))),
+        infrastructure: raw.some_text("/spec/infrastructureRef/name"),
         addresses: raw.internal_addresses(),
         hooks: hooks.cloned().collect(),
         error: ailment(raw),
@@ -144,30 +135,56 @@ pub fn machine(raw: &Value) -> Machine {
     }
 }
 
-/// Tinkerbell's Hardware, as far as it resembles a host. It has no address that Metal3 could use.
-pub fn hardware(raw: &Value) -> Host {
-    let meta = raw.meta();
-    Host {
-        consumer: meta.labels.get(HARDWARE_OWNER).cloned(),
-        state: HostState::Other("hardware".into()),
-        meta,
-        ..Host::default()
-    }
-}
-
-pub fn host_kind(host: &Host) -> Kind {
-    match &host.state {
-        HostState::Other(state) if state == "hardware" => Kind::Hardware,
-        _ => Kind::BareMetalHost,
-    }
-}
-
-/// Whether no Machine would choose this server.
-pub fn quarantined(host: &Host) -> bool {
-    UNHEALTHY
+/// Gives each Machine the name of its host. A provider ID is set only once the host is installed,
+/// and an old one has the host's UID.
+pub fn link_hosts(machines: &mut [Machine], hosts: &[Host]) {
+    let by_uid: HashMap<_, _> = hosts
         .iter()
-        .any(|key| host.meta.annotations.contains_key(*key))
-        || host.consumer.as_deref() == Some(REMOVED)
+        .map(|host| (host.meta.uid.as_str(), host))
+        .collect();
+    let by_consumer: HashMap<_, _> = hosts
+        .iter()
+        .filter_map(|host| Some((host.consumer.as_deref()?, host)))
+        .collect();
+    for machine in machines {
+        let found = match (&machine.host, &machine.infrastructure) {
+            (Some(id), _) => by_uid.get(id.as_str()),
+            (None, name) => name.as_deref().and_then(|name| by_consumer.get(name)),
+        };
+        if let Some(host) = found {
+            machine.host = Some(host.name());
+        }
+    }
+}
+
+/// The hosts that the Machines of other clusters in the same namespace use.
+pub fn hosts_of_others(hosts: &[Host], machines: &[Machine]) -> Vec<String> {
+    let own: HashSet<_> = machines
+        .iter()
+        .filter_map(|machine| machine.host.as_ref())
+        .collect();
+    let is_foreign =
+        |host: &&Host| host.consumer.is_some() && !host.is_spare() && !own.contains(&host.name());
+    hosts
+        .iter()
+        .filter(is_foreign)
+        .map(|host| host.meta.name.clone())
+        .collect()
+}
+
+/// Whether KubeadmControlPlane removes the Machine's etcd member however the Machine is deleted.
+/// It does from Cluster API 1.8.2.
+pub fn has_cleanup_hook(machine: &Machine) -> bool {
+    machine.hooks.iter().any(|hook| hook == CLEANUP_HOOK)
+}
+
+/// Whether no Machine would choose this server, even after a run has released its holds.
+pub fn quarantined(host: &Host) -> bool {
+    UNHEALTHY.iter().any(|key| {
+        host.meta
+            .annotation(key)
+            .is_some_and(|value| value != WHILE_KEPT_OFF)
+    }) || host.consumer.as_deref() == Some(REMOVED)
 }
 
 /// Whether a host's node-reuse label names `pool`. `None` if it has no such label.
@@ -245,297 +262,4 @@ pub fn health_check(raw: &Value) -> Parsed<HealthCheck> {
             paused_by,
         )
     })
-}
-
-/// The raw objects above a cluster's Machines.
-pub struct Owners<'a> {
-    pub cluster: &'a Value,
-    pub deployments: &'a [Value],
-    pub sets: &'a [Value],
-    pub control_planes: &'a [Value],
-    pub eks_anywhere: &'a [Value],
-    pub templates: &'a [Value],
-}
-
-fn groups(kind: Kind) -> (&'static str, &'static str) {
-    match kind {
-        Kind::EksaCluster => (EKSA_GROUPS, "count"),
-        _ => (TOPOLOGY_GROUPS, "replicas"),
-    }
-}
-
-/// A pool's count in its owner's list. An autoscaled pool has none there.
-fn listed_count(kind: Kind, owner: &Value, entry: &str) -> Option<u32> {
-    let (list, key) = groups(kind);
-    let group = owner
-        .items(list)
-        .iter()
-        .find(|group| group["name"] == entry)?;
-    let autoscaled = group["autoscalingConfiguration"].is_object();
-    u32::try_from(group[key].as_u64().filter(|_| !autoscaled)?).ok()
-}
-
-impl Owners<'_> {
-    /// Why a MachineSet would make no Machine: the preflight checks of Cluster API 1.9 and later.
-    fn stalled(&self, set: &Value) -> Option<String> {
-        let meta = set.meta();
-        let skipped: Vec<_> = meta
-            .annotation(SKIP_PREFLIGHT)
-            .unwrap_or_default()
-            .split(',')
-            .map(str::trim)
-            .collect();
-        let control_plane = self
-            .control_planes
-            .first()
-            .filter(|_| !skipped.contains(&"All"))?;
-        let (wanted, own) = (
-            control_plane.some_text("/spec/version")?,
-            set.text("/spec/template/spec/version"),
-        );
-        let differs = |other: &str| !other.is_empty() && other != wanted;
-        let minor = |version: &str| version.split('.').nth(1)?.parse::<i64>().ok();
-        let behind = minor(&wanted)
-            .zip(minor(own))
-            .map_or(0, |(wanted, own)| wanted - own);
-        let topology = self.cluster.text("/spec/topology/version");
-        let kubeadm =
-            set.text("/spec/template/spec/bootstrap/configRef/kind") == "KubeadmConfigTemplate";
-        let upgrading = differs(control_plane.text("/status/version")) || differs(topology);
-        let checks = [
-            ("ControlPlaneIsStable", upgrading),
-            ("KubernetesVersionSkew", !(0..=3).contains(&behind)),
-            ("KubeadmVersionSkew", kubeadm && behind != 0),
-            (
-                "ControlPlaneVersionSkew",
-                !topology.is_empty() && differs(own),
-            ),
-        ];
-        let (check, _) = checks
-            .into_iter()
-            .find(|(check, fails)| *fails && !skipped.contains(check))?;
-        Some(match check {
-            "ControlPlaneIsStable" => format!("the control plane is being upgraded ({check})"),
-            _ => format!("it has version {own} and the control plane has {wanted} ({check})"),
-        })
-    }
-
-    fn host_selector(&self, pool: &Value) -> Parsed<Selector> {
-        let places = ["template/spec", "machineTemplate", "machineTemplate/spec"];
-        let name = places
-            .iter()
-            .find_map(|place| pool.some_text(&format!("/spec/{place}/infrastructureRef/name")));
-        let template = self
-            .templates
-            .iter()
-            .find(|template| template.some_text("/metadata/name") == name);
-        template.map_or(Ok(Selector::default()), |template| {
-            template.typed("/spec/template/spec/hostSelector")
-        })
-    }
-
-    fn pool(&self, kind: Kind, raw: &Value) -> Parsed<Pool> {
-        let meta = raw.meta();
-        let named = |why| format!("{}: {why}", meta.target(kind));
-        let paused = |meta: &Meta| meta.annotations.contains_key(PAUSED);
-        let scaler = |key: &&str| Some((key.to_string(), meta.annotation(key)?.to_string()));
-        let obstacle = if self.cluster.flag("/spec/paused") || paused(&self.cluster.meta()) {
-            Some("its Cluster is paused".into())
-        } else {
-            paused(&meta).then(|| "it is paused".into())
-        };
-        Ok(Pool {
-            target: meta.target(kind),
-            // A MachineDeployment passes its version and annotations on to its set.
-            stalled: self
-                .stalled(raw)
-                .filter(|_| kind != Kind::KubeadmControlPlane),
-            deferred: None,
-            control_plane: kind == Kind::KubeadmControlPlane,
-            owns: vec![meta.uid.clone()],
-            owner: meta.target(kind),
-            entry: None,
-            count: raw
-                .typed::<Option<u32>>("/spec/replicas")
-                .map_err(named)?
-                .unwrap_or(1),
-            obstacle,
-            scalers: SCALERS.iter().filter_map(scaler).collect(),
-            host_selector: self.host_selector(raw).map_err(named)?,
-            bare_metal: false,
-            user_data: String::new(),
-            labels: declared_labels(raw),
-            taints: Vec::new(),
-            meta,
-        })
-    }
-
-    /// The object above a MachineDeployment that would put its count back, with the pool's name there.
-    fn true_owner(&self, deployment: &Meta) -> Option<(Kind, &Value, String)> {
-        if deployment
-            .labels
-            .contains_key("topology.cluster.x-k8s.io/owned")
-        {
-            let entry = deployment.labels.get(TOPOLOGY_NAME)?;
-            return Some((Kind::CapiCluster, self.cluster, entry.clone()));
-        }
-        let name = self.cluster.text("/metadata/name");
-        let eksa = self
-            .eks_anywhere
-            .iter()
-            .find(|eksa| eksa.text("/metadata/name") == name)?;
-        let entry = deployment.name.strip_prefix(name)?.strip_prefix('-')?;
-        Some((Kind::EksaCluster, eksa, entry.into()))
-    }
-
-    fn deployment(&self, raw: &Value) -> Parsed<Pool> {
-        let mut pool = self.pool(Kind::MachineDeployment, raw)?;
-        let owned = |set: &&Value| {
-            set.meta()
-                .owners
-                .iter()
-                .any(|owner| owner.uid == pool.meta.uid)
-        };
-        let sets: Vec<_> = self.sets.iter().filter(owned).collect();
-        let busy = sets.iter().filter(|set| {
-            ["/spec/replicas", "/status/replicas"]
-                .iter()
-                .any(|count| set.typed::<u32>(count) != Ok(0))
-        });
-        let mut obstacles =
-            vec![(busy.count() > 1).then(|| "it is in the middle of a rollout".to_string())];
-        obstacles.push(
-            sets.iter()
-                .any(|set| set.meta().annotations.contains_key(PAUSED))
-                .then(|| "its MachineSet is paused".into()),
-        );
-        pool.owns.extend(sets.iter().map(|set| set.meta().uid));
-        let entry = pool.meta.labels.get(TOPOLOGY_NAME);
-        let mut declared = self
-            .cluster
-            .items(TOPOLOGY_GROUPS)
-            .iter()
-            .filter(|group| entry.is_some_and(|entry| group["name"] == entry.as_str()));
-        let autoscaled = declared.any(|group| {
-            SCALERS
-                .iter()
-                .any(|key| group["metadata"]["annotations"][key].is_string())
-        });
-        obstacles.push(autoscaled.then(|| "its Cluster's topology would put the autoscaler's annotations back; take them off there for now".into()));
-        if let Some((kind, owner, entry)) = self.true_owner(&pool.meta)
-            && let Some(count) = listed_count(kind, owner, &entry)
-        {
-            let (meta, own) = (owner.meta(), pool.count);
-            let paused = meta
-                .annotations
-                .contains_key("anywhere.eks.amazonaws.com/paused");
-            obstacles.push(paused.then(|| "its EKS Anywhere Cluster is paused".into()));
-            obstacles.push((count != own).then(|| {
-                format!(
-                    "it has {own} replicas, where {} says {count}",
-                    meta.target(kind)
-                )
-            }));
-            // The topology controller leaves a MachineDeployment alone until its upgrade begins.
-            let (has, wanted) = (
-                raw.text("/spec/template/spec/version"),
-                owner.text("/spec/topology/version"),
-            );
-            pool.deferred = (!wanted.is_empty() && has != wanted).then(|| {
-                format!("it has version {has}, and its upgrade to {wanted} is pending or deferred")
-            });
-            (pool.owner, pool.entry, pool.count) = (meta.target(kind), Some(entry), count);
-        }
-        pool.obstacle = pool.obstacle.or(obstacles.into_iter().flatten().next());
-        Ok(pool)
-    }
-
-    pub fn pools(&self) -> Parsed<Vec<Pool>> {
-        let lone_sets = self.sets.iter().filter(|set| {
-            set.meta()
-                .controller()
-                .is_none_or(|o| o.kind != "MachineDeployment")
-        });
-        (self.deployments.iter().map(|raw| self.deployment(raw)))
-            .chain(lone_sets.map(|raw| self.pool(Kind::CapiMachineSet, raw)))
-            .chain(
-                self.control_planes
-                    .iter()
-                    .map(|raw| self.pool(Kind::KubeadmControlPlane, raw)),
-            )
-            .collect()
-    }
-}
-
-/// Labels that a pool tells the autoscaler its nodes have. That puts them on no node.
-fn declared_labels(raw: &Value) -> Labels {
-    let meta = raw.meta();
-    let declared = meta
-        .annotation("capacity.cluster-autoscaler.kubernetes.io/labels")
-        .unwrap_or_default();
-    declared
-        .split(',')
-        .filter_map(|label| parse_label(label.trim()).ok())
-        .collect()
-}
-
-/// Changes a pool's count from `from` to `to`, on the pool itself or in its owner's list.
-pub fn resize(kind: Kind, raw: &Value, entry: Option<&str>, from: u32, to: u32) -> Patch {
-    let Some(entry) = entry else {
-        return crate::domain::objects::patch::replicas(raw, from, to);
-    };
-    if !listed_count(kind, raw, entry).is_some_and(|now| now == from || now == to) {
-        return Err(format!("someone else has changed the count of {entry}"));
-    }
-    let (list, key) = groups(kind);
-    let mut items = raw.items(list).to_vec();
-    for group in items.iter_mut().filter(|group| group["name"] == entry) {
-        group[key] = to.into();
-    }
-    // A merge patch replaces a whole list; the resourceVersion keeps the others as they are.
-    Ok(list
-        .rsplit('/')
-        .filter(|part| !part.is_empty())
-        .fold(Value::from(items), |inner, part| json!({part: inner})))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Why a MachineSet of `version` stalls beside a stable control plane of v1.34.1.
-    fn stalled(version: &str, bootstrap: &str, cluster: Value) -> Option<String> {
-        let owners = Owners {
-            cluster: &cluster,
-            deployments: &[],
-            sets: &[],
-            control_planes: &[json!({"spec": {"version": "v1.34.1"}})],
-            eks_anywhere: &[],
-            templates: &[],
-        };
-        let spec = json!({"version": version, "bootstrap": {"configRef": {"kind": bootstrap}}});
-        owners.stalled(&json!({"spec": {"template": {"spec": spec}}}))
-    }
-
-    #[test]
-    fn each_version_skew_that_stalls_a_machine_set_is_named() {
-        let topology = json!({"spec": {"topology": {"version": "v1.34.1"}}});
-        let (kubeadm, other, plain) = ("KubeadmConfigTemplate", "Other", json!({}));
-        for (stalls, passes, bootstrap, cluster, check) in [
-            ("v1.30.0", "v1.31.0", other, &plain, "KubernetesVersionSkew"),
-            ("v1.35.0", "v1.34.9", other, &plain, "KubernetesVersionSkew"),
-            ("v1.33.0", "v1.34.0", kubeadm, &plain, "KubeadmVersionSkew"),
-            (
-                "v1.34.0",
-                "v1.34.1",
-                other,
-                &topology,
-                "ControlPlaneVersionSkew",
-            ),
-        ] {
-            let why = stalled(stalls, bootstrap, cluster.clone()).unwrap_or_default();
-            assert!(why.contains(check), "{stalls}: {why}");
-            assert_eq!(stalled(passes, bootstrap, cluster.clone()), None);
-        }
-    }
 }

@@ -1,11 +1,13 @@
 //! Whether a pool's controller can be trusted to take exactly the Machine that is meant. A delete
 //! mark only ranks candidates, and ties with ill health.
 
-use super::cluster_api::{PAUSED, SKIP_REMEDIATION, is_kept_for, quarantined};
+use std::collections::HashSet;
+
+use super::cluster_api::{PAUSED, SKIP_REMEDIATION, has_cleanup_hook, is_kept_for, quarantined};
 use crate::domain::objects::metal3::NODE_REUSE;
 use crate::model::{
-    Code, Decision, Finding, HealthCheck, Host, Machine, Node, Pool, Situation, Target, Time,
-    WantedHost, minutes, named, wait,
+    ABORT, Code, Decision, Finding, HealthCheck, Host, Kind, Machine, Membership, Node, Pending,
+    Pool, Situation, Target, Time, WantedHost, blocked, minutes, wait,
 };
 
 pub fn obstacle(pool: &Pool) -> Option<Finding> {
@@ -34,6 +36,30 @@ pub fn cannot_resize(pool: &Pool) -> Option<Finding> {
             evidence,
             "Let this pool be upgraded first.",
         ))
+    })
+}
+
+/// As [`cannot_resize`], for a smaller count.
+pub fn cannot_shrink(pool: &Pool) -> Option<Finding> {
+    cannot_resize(pool).or_else(|| {
+        pool.on_delete.as_ref().filter(|own| own.is_mixed)?;
+        Some(Finding::blocker(
+            Code::PoolBusy,
+            format!("{} has the strategy OnDelete and Machines of several templates, so it would shrink its oldest MachineSet, whichever Machine is marked.", pool.target),
+            "Replace the nodes that have an earlier template first.",
+        ))
+    })
+}
+
+/// Says what a Machine of an earlier template comes back as.
+pub fn new_template(pool: &Pool, machine: &Machine) -> Option<Finding> {
+    let on_delete = pool.on_delete.as_ref()?;
+    machine.meta.owners.iter().any(|owner| on_delete.outdated.contains(&owner.uid)).then(|| {
+        Finding::warning(
+            Code::NewTemplate,
+            format!("The template of {} has changed since Machine {} was made. The new node gets: {}.", pool.target, machine.meta.name, on_delete.template),
+            "Continue only if that template is ready to be used.",
+        )
     })
 }
 
@@ -88,7 +114,21 @@ pub fn stalled(pool: &Pool) -> Option<Finding> {
     ))
 }
 
-/// Why marking `machine` for remediation would not get it deleted by its control plane.
+/// An upgrade that has yet to reach the pool will replace its Machines.
+pub fn upgrading(pool: &Pool) -> Option<Finding> {
+    let why = pool.deferred.as_ref().or(pool.stalled.as_ref())?;
+    Some(Finding::blocker(
+        Code::UpgradeInProgress,
+        format!(
+            "An upgrade may replace the Machines of {}: {why}.",
+            pool.target
+        ),
+        "Finish the upgrade first, of the control plane and then of this pool.",
+    ))
+}
+
+/// Why marking `machine` for remediation would not get it deleted by its control plane. A Machine
+/// with the cleanup hook is deleted directly instead.
 pub fn not_remediated(
     machine: &Machine,
     machines: &[Machine],
@@ -97,9 +137,13 @@ pub fn not_remediated(
     let refuse = |evidence: String, next: &str| {
         Some(Finding::blocker(Code::HealthCheckMissing, evidence, next))
     };
+    if has_cleanup_hook(machine) {
+        return None;
+    }
     let name = &machine.meta.name;
     let selecting: Vec<_> = checks
         .iter()
+        .filter(|check| check.target.kind == Kind::CapiHealthCheck)
         .filter(|check| check.paused_by.is_empty() && check.selector.matches(&machine.meta.labels))
         .collect();
     let allows = |check: &&HealthCheck| {
@@ -136,7 +180,7 @@ pub fn not_remediated(
     } else {
         refuse(
             format!(
-                "A control plane remediates only what a MachineHealthCheck selects, and none selects Machine {name}."
+                "Before Cluster API 1.8.2, only a remediation removes an etcd member safely. That needs a MachineHealthCheck, and none selects Machine {name}."
             ),
             "Create or unpause one for the control plane.",
         )
@@ -161,23 +205,30 @@ pub fn unsettled(pool: &Pool, machines: &[Machine]) -> Option<Finding> {
 }
 
 /// Another Machine of the pool that is marked, unhealthy or going, and what is the matter with it.
+/// Of two vacant Machines either may go.
 fn ailing<'a>(
     pool: &Pool,
     victim: &Machine,
     machines: &'a [Machine],
     nodes: &[Node],
-) -> Option<(&'a str, String)> {
-    let mut others = machines
+) -> Option<(&'a Machine, String)> {
+    let ready: HashSet<_> = nodes
         .iter()
-        .filter(|m| pool.has(m) && m.meta.uid != victim.meta.uid);
+        .filter(|node| node.ready)
+        .map(|node| node.meta.name.as_str())
+        .collect();
+    let mut others = machines.iter().filter(|m| {
+        pool.has(m) && m.meta.uid != victim.meta.uid && !(m.is_vacant() && victim.is_vacant())
+    });
     others.find_map(|machine| {
-        let ready = machine
+        let is_ready = machine
             .node
             .as_ref()
-            .and_then(|name| named(nodes, name.as_str()))
-            .is_some_and(|node| node.ready);
-        let why = goes_first(machine).or((!ready).then(|| "has no Ready Node".into()))?;
-        Some((machine.meta.name.as_str(), why))
+            .is_some_and(|name| ready.contains(name.as_str()));
+        Some((
+            machine,
+            goes_first(machine).or((!is_ready).then(|| "has no Ready Node".into()))?,
+        ))
     })
 }
 
@@ -188,19 +239,24 @@ pub fn rival(
     machines: &[Machine],
     nodes: &[Node],
 ) -> Option<Finding> {
-    ailing(pool, victim, machines, nodes).map(|(name, why)| rivalry(name, &why, &pool.target))
+    ailing(pool, victim, machines, nodes).map(|(machine, why)| rivalry(machine, &why, &pool.target))
 }
 
-/// Why a control plane could not do without `victim`.
+/// Why a control plane could not do without `victim`. Its API alone needs one other node.
 pub fn second_fault(
-    pool: &Pool,
+    (pool, membership): (&Pool, &Membership),
     victim: &Machine,
     machines: &[Machine],
     nodes: &[Node],
 ) -> Option<Finding> {
+    let fewest = if *membership == Membership::External {
+        2
+    } else {
+        3
+    };
     let why = match ailing(pool, victim, machines, nodes) {
-        Some((name, why)) => format!("Machine {name} {why}"),
-        None if pool.count < 3 => format!("its replica count is {}", pool.count),
+        Some((machine, why)) => format!("Machine {} {why}", machine.meta.name),
+        None if pool.count < fewest => format!("its replica count is {}", pool.count),
         None => return None,
     };
     Some(Finding::blocker(
@@ -217,15 +273,38 @@ pub fn spared(s: Situation) -> Decision {
     let (pool, Some(victim)) = (s.pool()?, s.old_machine()?) else {
         return wait("the old Machine is gone");
     };
-    not_remediated(
+    if !pool.control_plane {
+        return Ok(String::new());
+    }
+    let machines = s.facts.machines.all()?;
+    not_remediated(victim, machines, s.facts.health_checks.all()?).map_or(Ok(()), Err)?;
+    match second_fault(
+        (pool, s.plan().membership()),
         victim,
-        s.facts.machines.all()?,
-        s.facts.health_checks.all()?,
-    )
-    .map_or(Ok(()), Err)?;
-    match second_fault(pool, victim, s.facts.machines.all()?, s.facts.nodes.all()?) {
+        machines,
+        s.facts.nodes.all()?,
+    ) {
         Some(finding) => Err(finding.into()),
         None => Ok(format!("every other Machine of {} is Ready", pool.target)),
+    }
+}
+
+/// Stops a run that was to remove a vacant Machine, once that Machine has found a server.
+pub fn still_vacant(s: Situation, machine: &Machine) -> Result<(), Pending> {
+    match s.old()?.node.is_some() || machine.is_vacant() {
+        true => Ok(()),
+        false => blocked(
+            Code::TargetRecovered,
+            format!(
+                "Machine {} has found a server since the plan was made.",
+                machine.meta.name
+            ),
+            advice![
+                "Run ",
+                ABORT,
+                ". If it should still go, remove its node once that is Ready."
+            ],
+        ),
     }
 }
 
@@ -234,7 +313,8 @@ pub fn only_choice(s: Situation) -> Decision {
     let Some(victim) = s.old_machine()?.filter(|machine| machine.marked) else {
         return wait("the old Machine does not have the delete mark");
     };
-    let objection = cannot_resize(pool)
+    still_vacant(s, victim)?;
+    let objection = cannot_shrink(pool)
         .or(rival(pool, victim, machines, s.facts.nodes.all()?))
         .or(unsettled(pool, machines));
     match objection {
@@ -252,16 +332,28 @@ pub fn goes_first(machine: &Machine) -> Option<String> {
         "is being deleted".into()
     } else if machine.marked {
         "has the delete mark".into()
+    } else if machine.is_vacant() {
+        // It gets an error as soon as its provider has looked for one.
+        "has no server".into()
     } else {
         format!("has an error ({})", machine.error.as_ref()?)
     })
 }
 
-pub fn rivalry(machine: &str, why: &str, pool: &Target) -> Finding {
+fn rivalry(machine: &Machine, why: &str, pool: &Target) -> Finding {
+    let name = &machine.meta.name;
     Finding::blocker(
         Code::ScaleDownAmbiguous,
-        format!("Machine {machine} {why}, so scaling down {pool} could take it instead."),
-        "Wait until that Machine is deleted, remove its mark or repair it, and try again.",
+        format!("Machine {name} {why}, so scaling down {pool} could take it instead."),
+        match machine.is_vacant() && !machine.meta.deleting {
+            true => format!(
+                "Wait until it has a server. If none is to come, run `replace-node remove {name}` first."
+            ),
+            false => {
+                "Wait until that Machine is deleted, remove its mark or repair it, and try again."
+                    .into()
+            }
+        },
     )
 }
 
@@ -273,7 +365,7 @@ pub fn rival_in_set(machines: &[Machine], set: &Target, victim: &Machine) -> Opt
     let rivals = others.filter_map(|machine| Some((machine, goes_first(machine)?)));
     // A deletion explains the error of the successor that waits for a host.
     let (machine, why) = rivals.min_by_key(|(machine, _)| !machine.meta.deleting)?;
-    Some(rivalry(&machine.meta.name, &why, set))
+    Some(rivalry(machine, &why, set))
 }
 
 pub fn only_victim(s: Situation) -> Decision {

@@ -31,6 +31,8 @@ pub fn pool(raw: &Value) -> Parsed<Pool> {
         owner: target.clone(),
         stalled: None,
         deferred: None,
+        on_delete: None,
+        unsaved_file: None,
         target,
         control_plane: false,
         owns: vec![meta.uid.clone()],

@@ -1,9 +1,9 @@
 //! The steps that steer a pool's own controller: shrink it, grow it, or have it make a Machine again.
 
-use super::cluster_api::{REMEDIATE, host_kind, quarantined};
+use super::cluster_api::{REMEDIATE, has_cleanup_hook, quarantined};
 use super::guards;
 use crate::domain::disk::hints;
-use crate::domain::hold;
+use crate::domain::{fence, hold};
 use crate::model::{
     Action, Change, Code, Decision, Done, FORGET, Fix, Hold, Host, HostState, Kind, Machine, Mark,
     Node, Note, Object, Pending, Pool, RESUME, Scope, Situation, Target, act, all_of, blocked,
@@ -58,7 +58,7 @@ fn quarantine(s: Situation) -> Result<(), Pending> {
     let (Some(host), Some(target)) = (s.old_host()?, &s.old()?.host) else {
         return Ok(());
     };
-    match host_kind(host) {
+    match host.kind() {
         _ if quarantined(host) => Ok(()),
         Kind::Hardware if s.old_machine()?.is_some() => Ok(()),
         Kind::Hardware if let Some(owner) = &host.consumer => blocked(
@@ -74,9 +74,12 @@ fn quarantine(s: Situation) -> Result<(), Pending> {
     }
 }
 
-/// An abort uncordons the node, and one that was briefly down has skipped its drain.
-fn keep_drained(s: Situation) -> Result<(), Pending> {
-    if s.journal.node_is_drained() {
+/// An abort uncordons the node, one that was briefly down has skipped its drain, and a fenced
+/// server may have been powered on.
+fn keep_out_of_use(s: Situation) -> Result<(), Pending> {
+    if s.plan().fences() {
+        fence::steps::release_pods(s)?;
+    } else if s.journal.node_is_drained() {
         crate::domain::drain::steps::drain(s)?;
     }
     Ok(())
@@ -89,14 +92,23 @@ pub fn retire(s: Situation) -> Decision {
         others_stay(s)?;
     }
     if !shrunk {
-        s.old_machine()?
-            .and_then(guards::paused_machine)
-            .map_or(Ok(()), Err)?;
-        keep_drained(s)?;
+        if let Some(machine) = s.old_machine()? {
+            guards::paused_machine(machine).map_or(Ok(()), Err)?;
+            guards::still_vacant(s, machine)?;
+        }
+        keep_out_of_use(s)?;
     }
     quarantine(s)?;
     match s.old_machine()? {
         Some(machine) if machine.meta.deleting && shrunk => going(machine),
+        // The pool has taken another vacant Machine, and this one must not keep its mark.
+        Some(machine)
+            if shrunk
+                && machine.is_vacant()
+                && guards::unsettled(pool, s.facts.machines.all()?).is_none() =>
+        {
+            act(Action::DeleteMachine(old_machine_target(s)?))
+        }
         Some(machine) if shrunk => wait(format!(
             "waiting for {} to delete {}",
             pool.target,
@@ -118,12 +130,16 @@ pub fn retire(s: Situation) -> Decision {
 }
 
 /// A new Machine takes any free host, so every one that is not wanted is reserved meanwhile.
+/// So is a wanted spare, since only the run's own reservation is lifted later.
 fn reserve_others(s: Situation) -> Result<(), Pending> {
     let (group, mut hosts) = (s.group()?, s.facts.hosts.all()?.iter());
     let unwanted = |host: &&Host| {
         host.claimable() && host.reuse.is_none() && !quarantined(host) && !group.wants(host)
     };
-    match hosts.find(unwanted).filter(|_| !group.hosts.is_empty()) {
+    match hosts
+        .find(|host| unwanted(host) || (host.is_spare() && group.wants(host)))
+        .filter(|_| !group.hosts.is_empty())
+    {
         Some(host) => hold::steps::reserve(host, s.plan().run.placeholder()),
         None => Ok(()),
     }
@@ -148,16 +164,16 @@ pub fn recreate(s: Situation) -> Decision {
             s.facts.hosts.all()?,
         ))
         .map_or(Ok(()), Err)?;
-    keep_drained(s)?;
+    keep_out_of_use(s)?;
     if !group.hosts.is_empty() && !s.old_host()?.is_some_and(|host| group.wants(host)) {
         quarantine(s)?;
     }
-    if !pool.control_plane {
-        return act(Action::DeleteMachine(old_machine_target(s)?));
-    }
-    // KubeadmControlPlane checks quorum, moves leadership and removes the member itself.
+    // KubeadmControlPlane moves leadership and removes the member itself, in its hook or as it remediates.
     if !machine.meta.annotations.contains_key(REMEDIATE) {
-        return act(Action::Remediate(old_machine_target(s)?));
+        return act(match pool.control_plane && !has_cleanup_hook(machine) {
+            true => Action::Remediate(old_machine_target(s)?),
+            false => Action::DeleteMachine(old_machine_target(s)?),
+        });
     }
     let why = machine
         .error
@@ -192,6 +208,9 @@ pub fn prepare_hosts(s: Situation) -> Decision {
             }
         };
         let Some(root) = &wanted.root else { continue };
+        if host.claimable() && host.reuse.is_none() {
+            hold::steps::reserve(host, s.plan().run.placeholder())?;
+        }
         if host
             .consumer
             .as_ref()
@@ -199,10 +218,6 @@ pub fn prepare_hosts(s: Situation) -> Decision {
         {
             claimed(host)?;
         }
-        if host.claimable() && host.reuse.is_none() {
-            hold::steps::reserve(host, s.plan().run.placeholder())?;
-        }
-
         if host.root.as_ref() != Some(root) || !includes(&host.meta.labels, &wanted.labels) {
             return act(Action::ConfigurePoolHost(index, host.target()));
         }

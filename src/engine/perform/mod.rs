@@ -22,7 +22,7 @@ use crate::domain::iso::linking;
 use crate::domain::objects::kubernetes::{OUT_OF_SERVICE, secret_login};
 use crate::domain::objects::patch::{self, Patch};
 use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
-use crate::domain::pool::cluster_api;
+use crate::domain::pool::{cluster_api, owners};
 use crate::domain::{pacemaker, storage};
 use crate::journal::Store;
 use crate::model::Change;
@@ -386,7 +386,7 @@ impl Executor<'_> {
             Shrink { owner, entry } | Grow { owner, entry } => {
                 let group = s.group()?;
                 self.edit(owner, |raw| {
-                    cluster_api::resize(owner.kind, raw, entry.as_deref(), group.from, group.to)
+                    owners::resize(owner.kind, raw, entry.as_deref(), group.from, group.to)
                 })
                 .await?;
             }

@@ -37,11 +37,14 @@ impl Executor<'_> {
             .destination(&s.plan().cluster, &s.journal.terms)
             .map_err(unsaved)?;
         let node = node(s, &on.node)?;
-        let shell = NodeShell::open(self.cluster, on, &s.plan().run, false)
-            .await
-            .map_err(failed)?;
-        let taken = backup::take(self.cluster, self.etcd, &shell, node, &to, s.facts.now).await;
-        shell.close().await;
+        let from = (node, on, &s.plan().run);
+        let taken = backup::take(
+            (self.cluster, self.etcd),
+            from,
+            (&to, s.facts.now),
+            std::future::pending(),
+        )
+        .await;
         match taken {
             Ok(record) => Ok(Note::Backup(record)),
             Err(BackupError::Source(why)) => Err(failed(why)),

@@ -105,7 +105,7 @@ fn words(milestone: &Milestone) -> Option<String> {
 impl RecoveryDriver {
     pub fn new(run: Recovery, keeper: Keeper, cluster: &Cluster, options: &Options) -> Self {
         let observer = Observer::new(
-            Reader::new(cluster, options.etcd_direct),
+            Reader::new(cluster, options.etcd_direct, None),
             &run.plan,
             &keeper.logins(),
         );

@@ -190,7 +190,7 @@ pub async fn diagnose(
         request,
         backup: backup.as_ref().map(|backup| backup.planned.clone()),
     };
-    let observer = Observer::new(Reader::new(cluster, false), &plan, &Logins::new());
+    let observer = Observer::new(Reader::new(cluster, false, None), &plan, &Logins::new());
     let mut facts = observer.with_no_api(&plan, &[]).await;
     for (master, seen) in plan.masters.iter_mut().zip(&mut facts.masters) {
         master.machine_id = seen.report().and_then(|report| report.machine_id.clone());

@@ -9,13 +9,12 @@ use crate::engine::Move;
 use crate::journal::format;
 use crate::model::{
     Action, Change, Choices, Claim, Departure, Done, Installer, Job, Journal, Kind, Milestone,
-    NodeName, Note, Operation, Plan, Recovery, RunId, Scope, State, Task, TaskRecord, named,
+    NodeName, Note, Operation, Plan, Recovery, RunId, State, Task, TaskRecord, named,
 };
 use crate::model_check::fixture::{Fixture, holder};
 use crate::model_check::parts::{NOW, bmc_address, name};
 use crate::model_check::recovery::world;
 use crate::model_check::setup::{Health, Replacement, Setup, Subject, Via};
-use crate::workflow::delegate::Delegation;
 
 pub const CONTROL_PLANE: &str = "the control plane";
 pub const EVERYTHING: &str = "everything";
@@ -124,14 +123,7 @@ fn walked(setup: Setup) -> Row {
 fn listed(job: Job) -> Row {
     let f = Fixture::new(Setup::LIVE_SET);
     let node = named(f.survey.facts.nodes.all().unwrap(), "worker-6").unwrap();
-    let drain = Delegation {
-        job: Job::Drain,
-        request: &f.request,
-        survey: &f.survey,
-        scope: &Scope::MachineApi,
-        node,
-    };
-    let mut journal = Journal::open(drain.assess().plan.unwrap(), holder(), NOW);
+    let mut journal = Journal::open(f.delegated(Job::Drain).plan.unwrap(), holder(), NOW);
     if job == Job::RebuildStorage {
         let old = journal.plan.old().unwrap().clone();
         let choices = Choices {

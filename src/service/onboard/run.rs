@@ -19,7 +19,7 @@ use crate::model::Server;
 use crate::model::{Claim, Code, Finding, Kind, Need, Task};
 use crate::service::context::Service;
 use crate::service::failure::{Failure, unreadable};
-use crate::service::task::{TaskResult, ledger_need};
+use crate::service::task::TaskResult;
 use crate::workflow::onboard::stored::as_inventory;
 use crate::workflow::onboard::{Fleet, enable};
 
@@ -129,7 +129,7 @@ impl Service {
                 Need::new(&["get", "create", "patch"], Kind::Secret, HOSTS_NAMESPACE),
             ],
         };
-        needs.insert(0, ledger_need());
+        needs.insert(0, self.ledger_need().await);
         if request.enable_metal3 {
             needs.extend([
                 Need::new(&["create"], Kind::Provisioning, ""),

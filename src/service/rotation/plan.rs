@@ -9,15 +9,16 @@ use crate::adapter::Query;
 use crate::adapter::bmc::{Bmc, BmcError};
 use crate::domain::host::registration::{registration, stored_login};
 use crate::domain::hub::records;
+use crate::domain::objects::Raw;
 use crate::domain::objects::openshift::Profile;
-use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
+use crate::domain::pool::{cluster_api, guards};
+use crate::engine::Surveyor;
 use crate::model::{BmcAccount, Code, Fact, Finding, HostName, Kind, Login, Need, Trust};
 use crate::service::context::Service;
 use crate::service::failure::Failure;
 use crate::service::onboard::plan::named;
 use crate::service::onboard::run::observe;
-use crate::service::task::ledger_need;
-use crate::workflow::onboard::Fleet;
+use crate::workflow::onboard::{Fleet, Subject};
 use crate::workflow::rotation::{self, Account, Source};
 
 pub(super) const AT_ONCE: usize = 16;
@@ -61,6 +62,8 @@ pub struct RotationRow {
 pub struct Rotation {
     pub cluster_name: String,
     pub rows: Vec<RotationRow>,
+    /// That of the hosts and their Secrets.
+    pub(super) namespace: String,
     pub(super) fleet: Fleet,
 }
 
@@ -222,13 +225,38 @@ impl RotationRow {
 }
 
 impl Service {
+    /// The hosts beside a Cluster, and the names of those that other clusters use.
+    async fn fleet_on_cluster_api(
+        &self,
+        surveyor: &Surveyor,
+    ) -> Result<(Fleet, Vec<String>), Failure> {
+        let facts = surveyor.pools_and_nodes().await;
+        self.require_metal3(&facts).await?;
+        // `clusterctl move` pauses a cluster, and would take the old password along.
+        let mut pools = facts.pools.all()?.iter();
+        pools.find_map(guards::obstacle).map_or(Ok(()), Err)?;
+        let (cluster, beside) = (&self.cluster, |kind| {
+            Query::all(kind, surveyor.hosts_namespace())
+        });
+        let (hosts, secrets) = tokio::join!(
+            cluster.every(beside(Kind::BareMetalHost), false, registration),
+            cluster.every(beside(Kind::Secret), false, |raw| Ok(stored_login(raw))),
+        );
+        let fleet = Fleet::new(
+            hosts.all()?.to_vec(),
+            facts.nodes.all()?,
+            secrets.all()?.to_vec(),
+            &surveyor.profile,
+            false,
+        );
+        Ok((
+            fleet,
+            cluster_api::hosts_of_others(facts.hosts.all()?, facts.machines.all()?),
+        ))
+    }
+
     /// The cluster's nodes with their hosts on the hub. The cluster itself may have no Metal3.
-    async fn fleet_with_hub(&self, profile: &Profile) -> Result<Fleet, Failure> {
-        let home = self
-            .cluster
-            .home()
-            .await
-            .map_err(|error| self.unreadable(error))?;
+    async fn fleet_with_hub(&self, profile: &Profile, home: &str) -> Result<Fleet, Failure> {
         let (cluster, beside) = (&self.cluster, |kind| Query::all(kind, home));
         let (nodes, hosts, secrets, hub) = tokio::join!(
             cluster.nodes(),
@@ -270,18 +298,28 @@ impl Service {
                 "--new-password-file has to hold one line of text",
             ));
         }
-        let profile = self.profile().await?;
-        let fleet = match self.cluster.spoke() {
-            Some(_) => self.fleet_with_hub(&profile).await?,
-            None => observe(&self.cluster, &profile, false).await?.0,
+        let surveyor = self.managed().await?;
+        let (profile, home) = (
+            &surveyor.profile,
+            self.cluster
+                .home()
+                .await
+                .map_err(|error| self.unreadable(error))?,
+        );
+        let namespace = surveyor.scope.cluster_api_namespace().unwrap_or(home);
+        let (fleet, foreign) = match self.cluster.spoke() {
+            Some(_) => (self.fleet_with_hub(profile, home).await?, Vec::new()),
+            None if surveyor.is_on_cluster_api() => self.fleet_on_cluster_api(&surveyor).await?,
+            None => (observe(&self.cluster, profile, false).await?.0, Vec::new()),
         };
+        let is_foreign = |subject: &Subject| foreign.iter().any(|name| name == subject.name());
         let mut needs = vec![
-            ledger_need(),
-            Need::new(&["get", "patch"], Kind::BareMetalHost, HOSTS_NAMESPACE),
+            self.ledger_need().await,
+            Need::new(&["get", "patch"], Kind::BareMetalHost, namespace),
             Need::new(
                 &["get", "create", "patch", "delete"],
                 Kind::Secret,
-                HOSTS_NAMESPACE,
+                namespace,
             ),
         ];
         needs.extend(
@@ -295,11 +333,11 @@ impl Service {
         let open = self.operations().await?;
         let mut wanted = named(&fleet, &request.hosts)?;
         if wanted.is_empty() {
-            wanted.extend(
-                fleet.subjects.iter().filter(|subject| {
-                    subject.address.is_some() && !subject.registration.is_in_pair
-                }),
-            );
+            wanted.extend(fleet.subjects.iter().filter(|subject| {
+                subject.address.is_some()
+                    && !subject.registration.is_in_pair
+                    && !is_foreign(subject)
+            }));
         }
         let (mut rows, mut accounts) = (Vec::new(), Vec::<Account>::new());
         for subject in wanted {
@@ -308,6 +346,24 @@ impl Service {
                     if accounts
                         .iter()
                         .any(|known| known.spare_name == account.spare_name) => {}
+                // That cluster's runs have their claims in its own ledger, which is not read here.
+                Ok(ref account)
+                    if let Some(other) = account.hosts.iter().find(|host| is_foreign(host)) =>
+                {
+                    let evidence = format!(
+                        "Host {} belongs to another cluster, and has this BMC account.",
+                        other.name()
+                    );
+                    let finding = Finding::blocker(
+                        Code::HostInUse,
+                        evidence,
+                        "Give the command with that cluster's kubeconfig. If both clusters have the account, change it on the BMC and in the Secrets by hand.",
+                    );
+                    rows.push(RotationRow::refused(
+                        vec![subject.name().into()],
+                        vec![finding],
+                    ));
+                }
                 Ok(account) => accounts.push(account),
                 Err(finding) => rows.push(RotationRow::refused(
                     vec![subject.name().into()],
@@ -391,7 +447,8 @@ impl Service {
                 .await,
         );
         Ok(Rotation {
-            cluster_name: profile.identity.name,
+            cluster_name: profile.identity.name.clone(),
+            namespace: namespace.into(),
             rows,
             fleet,
         })

@@ -13,7 +13,6 @@ use crate::domain::host::registration::{
     Registration, attach_after_rotation, detach_for_rotation, registration, secret_version,
     stored_login,
 };
-use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::objects::metal3::ROTATING;
 use crate::domain::objects::patch::Patch;
 use crate::model::{
@@ -31,6 +30,7 @@ const SECOND_TRY_AFTER: Duration = Duration::from_secs(60);
 
 struct Writer<'a> {
     service: &'a Service,
+    namespace: &'a str,
     account: &'a Account<'a>,
     work: &'a Work,
     timeout: Duration,
@@ -72,7 +72,7 @@ impl Writer<'_> {
             let look = async || {
                 let get = async |kind, name| {
                     self.cluster()
-                        .get(kind, HOSTS_NAMESPACE, name)
+                        .get(kind, self.namespace, name)
                         .await
                         .ok()
                         .flatten()
@@ -99,11 +99,7 @@ impl Writer<'_> {
             self.edit_hosts(attach_after_rotation).await?;
         }
         let spare = &self.account.spare_name;
-        let delete = async || {
-            self.cluster()
-                .delete_secret(self.cluster().home().await?, spare)
-                .await
-        };
+        let delete = async || self.cluster().delete_secret(self.namespace, spare).await;
         retried(delete)
             .await
             .map_err(|error| self.unfinished(error))
@@ -124,12 +120,7 @@ impl Writer<'_> {
         let (account, new) = (self.account, &self.work.new);
         let (bmc, resumed) = (account.address.authority(), account.spare.is_some());
         if !resumed {
-            let home = self
-                .cluster()
-                .home()
-                .await
-                .map_err(|error| Unknown(error.to_string()))?;
-            let mut spare = bmc_secret(&account.spare_name, home, new);
+            let mut spare = bmc_secret(&account.spare_name, self.namespace, new);
             spare["metadata"]["annotations"] = json!({ROTATING: "true"});
             retried(async || create(self.cluster(), Kind::Secret, &spare).await)
                 .await
@@ -243,7 +234,12 @@ impl Service {
     /// Does what is planned. Each account succeeds or fails by itself.
     pub async fn rotate(
         &self,
-        Rotation { rows, fleet, .. }: &mut Rotation,
+        Rotation {
+            rows,
+            fleet,
+            namespace,
+            ..
+        }: &mut Rotation,
         timeout: Duration,
     ) -> Result<(), Failure> {
         let planned = rows.iter().filter(|row| row.work.is_some());
@@ -251,7 +247,8 @@ impl Service {
             planned.filter_map(|row| rotation::account(fleet, fleet.find(&row.hosts[0])?).ok());
         let claims = accounts.flat_map(|account| account.claims()).collect();
         let work = async {
-            self.rotate_accounts(rows, fleet, timeout).await;
+            self.rotate_accounts(rows, (fleet, namespace), timeout)
+                .await;
             TaskResult {
                 succeeded: rows.iter().all(|row| row.status != RotationStatus::Failed),
                 results: rows
@@ -263,7 +260,12 @@ impl Service {
         self.as_task(Task::Rotate, claims, work).await
     }
 
-    async fn rotate_accounts(&self, rows: &mut [RotationRow], fleet: &Fleet, timeout: Duration) {
+    async fn rotate_accounts(
+        &self,
+        rows: &mut [RotationRow],
+        (fleet, namespace): (&Fleet, &str),
+        timeout: Duration,
+    ) {
         let each = stream::iter(rows).for_each_concurrent(AT_ONCE, async |row| {
             let account = fleet
                 .find(&row.hosts[0])
@@ -273,6 +275,7 @@ impl Service {
             };
             let outcome = Writer {
                 service: self,
+                namespace,
                 account,
                 work,
                 timeout,

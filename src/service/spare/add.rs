@@ -6,10 +6,10 @@ use futures::future::join_all;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::adapter::{ApiError, retry};
+use crate::adapter::{ApiError, Query, retry};
 use crate::domain::host::spares;
 use crate::domain::ledger::claims::Stage;
-use crate::domain::objects::{HOSTS_NAMESPACE, Raw, patch};
+use crate::domain::objects::{Raw, patch};
 use crate::domain::survey::assessment::Assessment;
 use crate::model::nearest;
 use crate::model::{
@@ -58,7 +58,15 @@ impl Service {
         request: &Request,
         is_warm: bool,
     ) -> Result<SpareAddition, Failure> {
-        let planning = self.survey_for_spares().await?;
+        let mut planning = self.survey_for_spares().await?;
+        let namespace = &planning.planner.surveyor.hosts_namespace().to_owned();
+        if planning.planner.surveyor.is_on_cluster_api() {
+            self.require_metal3(&planning.survey.facts).await?;
+            planning.survey.facts.host_secrets = self
+                .cluster
+                .secrets(Query::all(Kind::Secret, namespace))
+                .await;
+        }
         let (survey, mut out) = (&planning.survey, Assessment::default());
         let mut plans = Vec::new();
         for candidate in join_all(
@@ -81,7 +89,7 @@ impl Service {
                 };
                 return Err(Failure::bad_input(why).hint(hint));
             }
-            plans.extend(candidate.assess(&mut out, (request, survey), is_warm));
+            plans.extend(candidate.assess(&mut out, (request, survey), (namespace, is_warm)));
         }
         let mut addition = SpareAddition {
             plans,
@@ -93,7 +101,7 @@ impl Service {
                 .open
                 .obstacles_to_task(Task::Spare, &addition.claims(), Stage::Planning);
         let (missing, webhook) =
-            tokio::join!(self.lacks(super::hosts::needs()), planning.admission());
+            tokio::join!(self.lacks_for_spares(namespace), planning.admission());
         addition
             .findings
             .extend(obstacles.into_iter().chain(missing).chain(webhook));
@@ -112,7 +120,11 @@ impl Service {
         let write = async || {
             match self
                 .cluster
-                .get(Kind::Secret, HOSTS_NAMESPACE, object.text("/metadata/name"))
+                .get(
+                    Kind::Secret,
+                    object.text("/metadata/namespace"),
+                    object.text("/metadata/name"),
+                )
                 .await?
                 .map(|raw| raw.meta())
             {
@@ -151,11 +163,12 @@ impl Service {
 
     async fn prepare_spare(&self, plan: &SparePlan, is_warm: bool) -> Result<(), Finding> {
         let name = &plan.name;
+        let own = (plan.namespace.as_str(), name);
         let mut earlier_errors = 0;
         match &plan.preparation {
             Preparation::Inspect(host) => {
                 earlier_errors = self
-                    .await_host(name, "Read the spare", |host| {
+                    .await_host(own, "Read the spare", |host| {
                         Ok(host.map_or(0, |host| host.errors))
                     })
                     .await?;
@@ -166,7 +179,7 @@ impl Service {
             Preparation::Create { outdated, objects } => {
                 if let Some(host) = outdated {
                     self.cluster.delete(host, None).await.map_err(rejected)?;
-                    self.await_deletion(name).await?;
+                    self.await_deletion(own).await?;
                 }
                 for object in objects {
                     self.write_for_spare(object).await.map_err(rejected)?;
@@ -185,9 +198,7 @@ impl Service {
                 Err(host.condition())
             }
         };
-        let host = self
-            .await_host(name, "Inspect the spare", has_ended)
-            .await?;
+        let host = self.await_host(own, "Inspect the spare", has_ended).await?;
         spares::fault(&host, self.cluster.nodes().await.all()?).map_or(Ok(()), Err)
     }
 

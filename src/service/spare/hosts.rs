@@ -2,40 +2,36 @@
 
 use std::time::Duration;
 
-use crate::domain::objects::{HOSTS_NAMESPACE, metal3};
+use crate::domain::objects::metal3;
 use crate::engine::Clock;
 use crate::model::{Fact, Finding, Host, HostName, Job, Kind, Need, minutes};
 use crate::service::context::Service;
-use crate::service::failure::{Failure, not_openshift};
+use crate::service::failure::Failure;
 use crate::service::plan::{Planning, Purpose};
-use crate::service::task::ledger_need;
 
 const POLL: Duration = Duration::from_secs(2);
 
-pub(super) fn needs() -> Vec<Need> {
-    let verbs = &["get", "create", "patch", "delete"];
-    vec![
-        ledger_need(),
-        Need::new(verbs, Kind::BareMetalHost, HOSTS_NAMESPACE),
-        Need::new(verbs, Kind::Secret, HOSTS_NAMESPACE),
-    ]
-}
-
 impl Service {
+    /// What this login may not do to the hosts in `namespace`.
+    pub(super) async fn lacks_for_spares(&self, namespace: &str) -> Option<Finding> {
+        let verbs = &["get", "create", "patch", "delete"];
+        let beside_hosts = |kind| Need::new(verbs, kind, namespace);
+        self.lacks(vec![
+            self.ledger_need().await,
+            beside_hosts(Kind::BareMetalHost),
+            beside_hosts(Kind::Secret),
+        ])
+        .await
+    }
+
     pub(super) async fn survey_for_spares(&self) -> Result<Planning<'_>, Failure> {
-        let planning = self
-            .planning(Job::Replace, None, Purpose::default())
-            .await?;
-        match planning.survey.profile.identity.version.is_openshift() {
-            true => Ok(planning),
-            false => Err(not_openshift(&self.cluster)),
-        }
+        self.planning(Job::Replace, None, Purpose::default()).await
     }
 
     /// Reads the host until `probe` gives a result. Its `Err` says what is being waited for.
     pub(super) async fn await_host<T>(
         &self,
-        name: &HostName,
+        (namespace, name): (&str, &HostName),
         title: &'static str,
         probe: impl Fn(Option<&Host>) -> Result<T, String>,
     ) -> Result<T, Finding> {
@@ -48,7 +44,7 @@ impl Service {
                 .cluster
                 .one(
                     Kind::BareMetalHost,
-                    (HOSTS_NAMESPACE, name.as_str()),
+                    (namespace, name.as_str()),
                     metal3::host,
                 )
                 .await;
@@ -68,13 +64,13 @@ impl Service {
         }
     }
 
-    pub(super) async fn await_deletion(&self, name: &HostName) -> Result<(), Finding> {
+    pub(super) async fn await_deletion(&self, host: (&str, &HostName)) -> Result<(), Finding> {
         let is_gone = |host: Option<&Host>| {
             host.map_or(Ok(()), |host| {
                 Err(format!("waiting for the deletion; {}", host.condition()))
             })
         };
-        self.await_host(name, "Delete the spare's host", is_gone)
+        self.await_host(host, "Delete the spare's host", is_gone)
             .await
     }
 }

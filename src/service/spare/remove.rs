@@ -5,7 +5,7 @@ use std::cell::Cell;
 use serde_json::{Value, json};
 
 use super::add::rejected;
-use crate::domain::objects::{HOSTS_NAMESPACE, metal3, patch};
+use crate::domain::objects::{metal3, patch};
 use crate::model::{Claim, Code, Finding, Host, HostName, Kind, Object, SPARE_CONSUMER, Task};
 use crate::service::context::Service;
 use crate::service::failure::Failure;
@@ -13,18 +13,19 @@ use crate::service::task::TaskResult;
 
 impl Service {
     pub async fn find_spare(&self, name: &HostName) -> Result<Host, Failure> {
-        self.profile().await?;
+        let surveyor = self.managed().await?;
+        let namespace = surveyor.hosts_namespace();
         let host = self
             .cluster
             .one(
                 Kind::BareMetalHost,
-                (HOSTS_NAMESPACE, name.as_str()),
+                (namespace, name.as_str()),
                 metal3::host,
             )
             .await;
         match host.known()? {
             Some(host) if host.is_spare() => self
-                .lacks(super::hosts::needs())
+                .lacks_for_spares(namespace)
                 .await
                 .map_or(Ok(host.clone()), |missing| Err(missing.into())),
             Some(host) => Err(Finding::blocker(
@@ -57,7 +58,8 @@ impl Service {
                 .delete(&host.target(), None)
                 .await
                 .map_err(rejected)?;
-            self.await_deletion(&host.name()).await?;
+            self.await_deletion((&host.meta.namespace, &host.name()))
+                .await?;
         }
         Ok(())
     }

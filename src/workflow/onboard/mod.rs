@@ -187,6 +187,10 @@ impl Fleet {
             .filter(move |s| systems.iter().any(|system| same(s, system)))
     }
 
+    pub fn is_openshift(&self) -> bool {
+        self.version.is_openshift()
+    }
+
     pub fn stored(&self, name: &str) -> Option<&StoredLogin> {
         self.secrets.iter().find(|secret| secret.meta.name == name)
     }

@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use crate::domain::bmc::identity::Identity;
 use crate::domain::host::registration::{Registration, SecretVersion, StoredLogin};
-use crate::domain::objects::HOSTS_NAMESPACE;
 use crate::domain::objects::patch::Patch;
 use crate::model::{BmcAddress, Code, Finding, Host, HostState, Node};
 
@@ -74,7 +73,9 @@ pub fn hazards(registration: &Registration, has_node: bool) -> Vec<Finding> {
             "leave it out; a replacement needs no BMC on its host",
         )];
     }
-    let oc = |verb: &str, rest: &str| format!("oc -n {HOSTS_NAMESPACE} {verb} bmh {name} {rest}");
+    let oc = |verb: &str, rest: &str| {
+        format!("`oc -n {} {verb} bmh {name} {rest}`", host.meta.namespace)
+    };
     let set = |field: &str| {
         oc(
             "patch",

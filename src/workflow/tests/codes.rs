@@ -4,17 +4,14 @@ use std::path::Path;
 
 use crate::domain::node::leftovers;
 use crate::domain::pool;
-use crate::domain::survey::assessment::Assessment;
 use crate::domain::survey::references::Links;
 use crate::model::{
-    Code, Job, Journal, Meta, Node, NodeName, Pending, Power, Scope, Severity, Situation, Step,
-    Version, named,
+    Code, Job, Journal, Meta, Node, NodeName, Pending, Power, Severity, Situation, Step, Version,
 };
 use crate::model_check::asserts::{blocks, finding, mentions, object, refusal, value, warning};
 use crate::model_check::fixture::{Fixture, holder};
 use crate::model_check::parts::NOW;
 use crate::model_check::setup::{Replacement, Setup};
-use crate::workflow::delegate::Delegation;
 
 fn dead_master() -> Fixture {
     Fixture::new(Setup::DEAD_MASTER)
@@ -137,30 +134,17 @@ fn a_pool_that_has_gone_stops_its_growth() {
     );
 }
 
-/// The plan of a pool's own controller for the live worker.
-fn delegated(f: &Fixture, job: Job) -> Assessment {
-    let node = named(f.survey.facts.nodes.all().unwrap(), "worker-6").unwrap();
-    Delegation {
-        job,
-        request: &f.request,
-        survey: &f.survey,
-        scope: &Scope::MachineApi,
-        node,
-    }
-    .assess()
-}
-
 #[test]
 fn a_pool_s_controller_cannot_be_told_a_name_and_cleans_the_disks() {
     let mut f = Fixture::new(Setup::LIVE_SET);
     finding(
-        delegated(&f, Job::Replace),
+        f.delegated(Job::Replace),
         Code::DisksCleaned,
         Severity::Blocker,
     );
     f.request.new.name = Some(NodeName::trusted("other"));
     finding(
-        delegated(&f, Job::Replace),
+        f.delegated(Job::Replace),
         Code::OptionUnsupported,
         Severity::Blocker,
     );
@@ -169,7 +153,7 @@ fn a_pool_s_controller_cannot_be_told_a_name_and_cleans_the_disks() {
 #[test]
 fn a_pool_is_not_shrunk_while_another_machine_could_go_first() {
     let mut f = Fixture::new(Setup::LIVE_SET);
-    let plan = delegated(&f, Job::Remove).plan.unwrap();
+    let plan = f.delegated(Job::Remove).plan.unwrap();
     let (journal, facts) = (&Journal::open(plan, holder(), NOW), &mut f.survey.facts);
     object(&mut facts.machines, "machine-6").marked = true;
     assert!(pool::guards::only_choice(Situation::new(journal, facts)).is_ok());

@@ -81,7 +81,9 @@ pub fn fate(s: Scene, run: &Journal) -> Fate {
 /// Whether releasing a hold of a run that is closed could make Metal3 power or install a server.
 fn must_stay(s: Scene, run: &Journal, hold: &Hold) -> bool {
     match hold.change {
-        Change::Detached | Change::OutOfService => !is_live(s, run.plan.subject()),
+        Change::Detached | Change::KeptOff { .. } | Change::OutOfService => {
+            !is_live(s, run.plan.subject())
+        }
         Change::ScaledDown { .. }
         | Change::AnnotationRemoved { .. }
         | Change::LimitsPinned { .. }

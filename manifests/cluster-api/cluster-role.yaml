@@ -1,0 +1,63 @@
+# Takes the place of the rules for OpenShift.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: replace-node-agent
+rules:
+  # The node, its pods and its volumes.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, volumeattachments]
+    verbs: [list]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # Ceph and the virtual machines on the node.
+  - apiGroups: [ceph.rook.io]
+    resources: [cephblockpools, cephclusters, cephfilesystems, cephobjectstores]
+    verbs: [list]
+  - apiGroups: [ocs.openshift.io]
+    resources: [storageclusters]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [rook-ceph-mon-endpoints, rook-ceph-pdbstatemap]
+    verbs: [get]
+  - apiGroups: [kubevirt.io]
+    resources: [kubevirts, virtualmachineinstances]
+    verbs: [list]
+  - apiGroups: [longhorn.io]
+    resources: [replicas]
+    verbs: [list]
+  # Webhooks that could keep a journal from being written.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  # Other remediators' claims on the node. Their namespace may not exist, so this is no Role.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+  # Paused during a run.
+  - apiGroups: [remediation.medik8s.io]
+    resources: [nodehealthchecks]
+    verbs: [get, list, patch]
