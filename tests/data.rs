@@ -56,6 +56,11 @@ fn a_folder_on_the_root_disk_is_erased_or_abandoned_only_with_consent() {
         "--accept-data-loss",
     ];
     lab.changes_nothing(&forget[..4], 3, &["[data-loss]", "default/data-cu-worker2"]);
+    lab.changes_nothing(
+        &[&forget[..], &["--dry-run"]].concat(),
+        0,
+        &["will be deleted"],
+    );
     lab.run(&forget).says(0, &[]);
 }
 

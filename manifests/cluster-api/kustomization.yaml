@@ -17,3 +17,7 @@ patches:
       - op: replace
         path: /spec/template/spec/nodeSelector
         value: {node-role.kubernetes.io/control-plane: ""}
+      # OpenShift would set this, so that the image's user can write its backups.
+      - op: add
+        path: /spec/template/spec/securityContext/fsGroup
+        value: 65532

@@ -11,6 +11,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # The address on which each etcd member listens.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
   # Each run's copy of the BMC's login.
   - apiGroups: [""]
     resources: [secrets]

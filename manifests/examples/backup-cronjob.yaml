@@ -16,6 +16,7 @@ spec:
           serviceAccountName: replace-node-agent
           restartPolicy: Never
           securityContext:
+            # Outside OpenShift, add `fsGroup: 65532`.
             runAsNonRoot: true
             seccompProfile: {type: RuntimeDefault}
           containers:

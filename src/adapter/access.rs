@@ -38,6 +38,8 @@ async fn review(cluster: &Cluster, need: &Need, verb: &str) -> Result<Option<Str
     };
     let place = if need.kind.is_on_hub() {
         " on the hub"
+    } else if !std::ptr::eq(holder, cluster) {
+        " on the management cluster"
     } else {
         ""
     };
@@ -64,7 +66,11 @@ pub async fn check(cluster: &Cluster, needs: &[Need]) -> Option<Finding> {
         }
         Err(error) => format!("This login's permissions could not be checked: {error}."),
     };
-    let next =
-        "Log in as a cluster administrator, or pass the installer's kubeconfig with --kubeconfig.";
+    let next = match cluster.has_management() {
+        true => "Give an administrator's kubeconfig, with --kubeconfig or --management-kubeconfig.",
+        false => {
+            "Log in as a cluster administrator, or pass the installer's kubeconfig with --kubeconfig."
+        }
+    };
     Some(Finding::blocker(Code::PermissionMissing, evidence, next))
 }

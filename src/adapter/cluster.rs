@@ -63,6 +63,7 @@ struct Inner {
     role: Role,
     /// The cluster has the ID that its hub has recorded.
     is_proved: AtomicBool,
+    is_plain: AtomicBool,
     /// By kind, since providers share an API group and each moves to a new version in its own time.
     versions: Mutex<BTreeMap<Kind, &'static str>>,
     home: OnceLock<&'static str>,
@@ -120,6 +121,7 @@ impl Cluster {
             management,
             role,
             is_proved: AtomicBool::new(false),
+            is_plain: AtomicBool::new(false),
             versions: Mutex::default(),
             home: OnceLock::new(),
         })))
@@ -180,9 +182,11 @@ impl Cluster {
         namespace: &str,
     ) -> Result<(&Self, Resource), ApiError> {
         let mut resource = resource(kind);
-        let beside_machines = matches!(kind, Kind::BareMetalHost | Kind::Secret)
-            && namespace != SYSTEM_NAMESPACE
-            && !namespace.starts_with("openshift-");
+        let beside_machines = match kind {
+            Kind::BareMetalHost => namespace != HOSTS_NAMESPACE,
+            Kind::Secret => namespace != SYSTEM_NAMESPACE && !namespace.starts_with("openshift-"),
+            _ => false,
+        };
         let managed = beside_machines || cluster_api::is_managed(kind);
         let cluster = match &self.0.role {
             Role::Spoke(link) if kind.is_on_hub() => &link.hub,
@@ -239,9 +243,9 @@ impl Cluster {
         self.0.home.get_or_init(|| HOSTS_NAMESPACE);
     }
 
-    /// Whether it has been seen to have no Machine API, as any cluster but OpenShift.
+    /// Whether it has been seen not to be OpenShift.
     pub fn is_known_as_plain(&self) -> bool {
-        self.0.home.get() == Some(&SYSTEM_NAMESPACE)
+        self.0.is_plain.load(Ordering::Relaxed)
     }
 
     /// The namespace that holds journals and records.
@@ -262,6 +266,7 @@ impl Cluster {
             self.serves(Kind::ClusterVersion, ""),
             self.serves(Kind::Machine, "")
         )?;
+        self.0.is_plain.store(!is_openshift, Ordering::Relaxed);
         let home = if is_openshift && (has_machines || has_namespace().await?) {
             HOSTS_NAMESPACE
         } else {

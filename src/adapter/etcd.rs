@@ -190,14 +190,39 @@ impl EtcdAccess {
         within(CONNECT_DEADLINE, self.dial(node, tls)).await
     }
 
+    /// Where to dial kubeadm's member directly. It listens on one of its node's addresses only.
+    async fn advertised(&self, node: &Node) -> Result<Option<IpAddr>, String> {
+        if !self.direct || self.kubeadm().is_none() {
+            return Ok(None);
+        }
+        let pod = self
+            .cluster
+            .get(
+                Kind::Pod,
+                SYSTEM_NAMESPACE,
+                &format!("etcd-{}", node.meta.name),
+            )
+            .await;
+        let pod = pod
+            .map_err(|error| error.to_string())?
+            .ok_or("it has no etcd pod")?
+            .meta();
+        Ok(pod
+            .annotation("kubeadm.kubernetes.io/etcd.advertise-client-urls")
+            .and_then(|urls| urls.split(',').find_map(url_ip)))
+    }
+
     async fn dial(&self, node: &Node, tls: &ClientTlsConfig) -> Result<Client, String> {
-        let ip = node.addresses.first().ok_or("its Node has no InternalIP")?;
+        let ip = match self.advertised(node).await? {
+            Some(ip) => ip,
+            None => *node.addresses.first().ok_or("its Node has no InternalIP")?,
+        };
         // kubeadm's certificate always has `localhost`, but need not have the Node's first address.
         let (namespace, name) = match self.kubeadm() {
             Some(_) => (SYSTEM_NAMESPACE, "localhost".into()),
             None => (ETCD_NAMESPACE, ip.to_string()),
         };
-        let endpoint = endpoint(*ip, &name, tls)?;
+        let endpoint = endpoint(ip, &name, tls)?;
         let channel = if self.direct {
             endpoint.connect().await
         } else {

@@ -5,14 +5,13 @@ use serde_json::Value;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::cluster::Cluster;
-use super::pools::elsewhere;
 use crate::domain::objects::Raw;
 use crate::domain::pool::control_plane::has_external_etcd;
 use crate::model::{Kind, Scope};
 
 pub struct Kubeadm<'a> {
     cluster: &'a Cluster,
-    namespace: &'a str,
+    pub namespace: &'a str,
     pub name: &'a str,
 }
 
@@ -53,7 +52,7 @@ impl<'a> Kubeadm<'a> {
             .cluster
             .cluster_api_cluster(self.namespace, self.name)
             .await
-            .map_err(elsewhere)?;
+            .map_err(|error| self.cluster.of_management(error).to_string())?;
         let (reference, kind) = (own.at("/spec/controlPlaneRef"), Kind::KubeadmControlPlane);
         match reference["kind"] == kind.to_string() {
             true => self.existing(kind, reference.text("/name")).await.map(Some),
@@ -69,7 +68,7 @@ impl<'a> Kubeadm<'a> {
             .get(kind, self.namespace, name)
             .await;
         found
-            .map_err(|error| error.to_string())?
+            .map_err(|error| self.cluster.of_management(error).to_string())?
             .ok_or_else(|| format!("{kind} {}/{name} does not exist", self.namespace))
     }
 

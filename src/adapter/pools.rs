@@ -16,17 +16,27 @@ use crate::model::{Fact, Facts, Host, Kind, Pod, Pool, Scope, Server, Target, Un
 /// Nearly every Node has the annotations, so the first page settles it.
 const NODES_AT_FIRST: usize = 10;
 
-/// Says what to do about a cluster that lacks the objects which the Nodes point back to.
-pub(super) fn elsewhere(error: ApiError) -> String {
-    match error {
-        ApiError::NotServed(_) | ApiError::NotFound(_) => {
-            format!("{error}; if another cluster manages this one, give --management-kubeconfig")
-        }
-        _ => error.to_string(),
-    }
-}
-
 impl Cluster {
+    pub(super) fn has_management(&self) -> bool {
+        !std::ptr::eq(self, self.management())
+    }
+
+    /// Says where a read of Cluster API's objects has failed, or where else they may be.
+    pub fn of_management(&self, error: ApiError) -> ApiError {
+        ApiError::Rejected(match error {
+            _ if self.has_management() => format!(
+                "on the management cluster {}: {error}",
+                self.management().server()
+            ),
+            ApiError::NotServed(_) | ApiError::NotFound(_) | ApiError::Forbidden(_) => {
+                format!(
+                    "{error}; if another cluster manages this one, give --management-kubeconfig"
+                )
+            }
+            _ => return error,
+        })
+    }
+
     /// Where the Machines of a cluster that is not OpenShift are.
     pub async fn plain_scope(&self) -> Result<Scope, ApiError> {
         let nodes = Query::all(Kind::Node, "")
@@ -135,8 +145,12 @@ impl Cluster {
                 remediation::node_health_check
             ),
         );
-        (facts.pools, facts.machines, facts.hosts) =
-            (fact(pools.map_err(elsewhere)), fact(machines), fact(hosts));
+        let placed = |error| self.of_management(error);
+        (facts.pools, facts.machines, facts.hosts) = (
+            fact(pools.map_err(placed)),
+            fact(machines.map_err(placed)),
+            fact(hosts.map_err(placed)),
+        );
         // In the wrong cluster, "no hosts" would read as "nothing is reserved".
         if let Err(Unknown(why)) = facts.pools.all() {
             (facts.machines, facts.hosts) = (Fact::Unknown(why.clone()), Fact::Unknown(why));
@@ -148,6 +162,7 @@ impl Cluster {
         }
         facts.health_checks = fact(
             checks
+                .map_err(placed)
                 .and_then(|checks| Ok(checks.into_iter().flatten().chain(node_checks?).collect())),
         );
         facts.autoscalers = Fact::Absent;

@@ -225,6 +225,8 @@ impl Observer {
             if moment.age() > Duration::from_secs(2) {
                 moment = Moment::now();
                 read.retain(|read| !matches!(read, Read::Nodes | Read::EtcdOperator));
+                // The pool's provider may have released the server meanwhile.
+                read.retain(|_| !journal.plan.is_left_to_pool());
             }
         }
         loop {

@@ -25,8 +25,8 @@ use crate::model::{
 };
 use crate::workflow::add::{Addition, Growth};
 use crate::workflow::add_from_iso::IsoAddition;
-use crate::workflow::delegate::refence;
 use crate::workflow::one_node::{BadRequest, NodeJob, Route};
+use crate::workflow::refence;
 use crate::workflow::replace::amend::{self, Amendment};
 use crate::workflow::snapshot::{ForPlan, Snapshot, Wanted};
 use crate::workflow::spare::Candidate;
@@ -227,18 +227,24 @@ impl Planner {
         Ok(Snapshot { node, ..snapshot })
     }
 
-    /// For a node of a pool. Its BMC is asked only if `own` powers its server off.
-    async fn gather_in_pool(&self, own: NodeJob<'_>, chain: &Chain<'_>) -> Snapshot {
+    /// For a node of a pool.
+    async fn gather_in_pool(
+        &self,
+        own: NodeJob<'_>,
+        chain: &Chain<'_>,
+        asks_bmc: bool,
+    ) -> Snapshot {
         let cluster = self.cluster();
         let mut snapshot = Snapshot::default();
         let bmc = async {
-            if !own.powers_off_in_pool(chain) {
+            if !asks_bmc {
                 return Ok(());
             }
             match chain.host {
                 Some(host) if host.kind() == Kind::Hardware => {
                     let row = cluster.tinkerbell_bmc(host).await;
-                    snapshot.stored_row = row.map_err(|error| Unknown(error.to_string()))?;
+                    snapshot.stored_row =
+                        row.map_err(|error| Unknown(cluster.of_management(error).to_string()))?;
                 }
                 host => snapshot.old_secrets = self.secrets_of(host).await?,
             }
@@ -286,7 +292,9 @@ impl Planner {
         match own.route()? {
             Route::Refused(_) | Route::FromSurvey(..) => Ok(Snapshot::default()),
             Route::WithBmcs(chain, _) => self.gather_with_bmcs(own, &chain).await,
-            Route::InPool(chain, _) => Ok(self.gather_in_pool(own, &chain).await),
+            Route::InPool(chain, _) => Ok(self
+                .gather_in_pool(own, &chain, own.powers_off_in_pool(&chain))
+                .await),
         }
     }
 
@@ -469,7 +477,13 @@ impl Planner {
             own,
             (journal, staged),
             &chain,
-            &self.gather_in_pool(own, &chain).await,
+            &self
+                .gather_in_pool(
+                    own,
+                    &chain,
+                    refence::has_bmc(&journal.plan, &chain, &self.surveyor.scope),
+                )
+                .await,
         )
     }
 

@@ -11,6 +11,7 @@ use super::store::{RECORD, Records, Store, StoreError, Stored, TASK_KEY, records
 use crate::adapter::{ApiError, Query, process};
 use crate::domain::objects::metal3::{self, ROTATING};
 use crate::domain::objects::{HOSTS_NAMESPACE, Raw};
+use crate::model::Scope;
 use crate::model::{
     Claim, DamagedRecord, Finding, Holder, Kind, Ledger, Operations, Plan, RUN_ANNOTATION, RunId,
     State, Task, TaskLease, TaskRecord, Time, sorted,
@@ -114,13 +115,26 @@ impl Store {
 
     /// The claims on the hosts that a rotation has left detached, and on their BMCs.
     async fn left_by_rotations(&self) -> Result<Vec<Claim>, ApiError> {
-        let hosts = self
-            .0
-            .if_served(
-                Query::all(Kind::BareMetalHost, HOSTS_NAMESPACE),
-                metal3::host,
-            )
-            .await?;
+        let scope = match self.0.home().await? {
+            HOSTS_NAMESPACE => Scope::MachineApi,
+            _ => self.0.plain_scope().await?,
+        };
+        let hosts = match scope.cluster_api_namespace() {
+            // They may be in another cluster, so "not served" does not show that there are none.
+            Some(namespace) => self
+                .0
+                .read(&Query::all(Kind::BareMetalHost, namespace), metal3::host)
+                .await
+                .map_err(|error| self.0.of_management(error))?,
+            None => {
+                self.0
+                    .if_served(
+                        Query::all(Kind::BareMetalHost, HOSTS_NAMESPACE),
+                        metal3::host,
+                    )
+                    .await?
+            }
+        };
         let marked = hosts
             .iter()
             .filter(|host| host.meta.annotation(ROTATING).is_some());

@@ -194,7 +194,7 @@ pub enum Action {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Backup(on) => write!(f, "save a snapshot and the static pods of {}", on.node),
+            Self::Backup(on) => write!(f, "save a backup of etcd from {}", on.node),
             Self::ReadNetwork(on) => write!(f, "read the network profiles of {}", on.node),
             Self::StopEtcd(on) => write!(f, "move etcd's manifest and data aside on {}", on.node),
             Self::Take(hold) => write!(f, "take hold: {hold}"),

@@ -375,6 +375,7 @@ pub struct Machine {
     pub awaits: Option<String>,
     /// Marked to go first when its set shrinks.
     pub marked: bool,
+    pub has_failed_health_check: bool,
     /// What the Machine puts on its Node.
     pub node_labels: Labels,
     pub node_annotations: BTreeMap<String, String>,

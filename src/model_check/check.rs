@@ -177,7 +177,7 @@ macro_rules! mutations {
         /// Does not compile until a new guard has its mutation.
         const _: fn(Guard) = |guard| match guard {
             $(Guard::$guard => {})*
-            // These have theirs in `cluster_api`.
+            // These have theirs in `cluster_api`. The steps check what the last one does, so it has a rule test.
             Guard::OnlyChoice | Guard::Spared | Guard::NotReleased | Guard::FencedFirst => {}
             // These have tests in their subjects' folders.
             Guard::ClaimsKept | Guard::OwnCsr | Guard::VolumeLost => {}

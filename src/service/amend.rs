@@ -6,7 +6,7 @@ use super::plan::{Planning, Purpose};
 use crate::journal::Lease;
 use crate::model::Job;
 use crate::model::{Credentials, Journal, Phase, Plan, Request, Situation, State};
-use crate::workflow::delegate::refence;
+use crate::workflow::refence;
 use crate::workflow::repeat;
 use crate::workflow::replace::changes;
 

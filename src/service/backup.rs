@@ -71,7 +71,9 @@ impl Service {
         let access = (&self.cluster, &surveyor.reader.etcd);
         let taken = backup::take(access, (node, &on, &run), (folder, facts.now), interrupted).await;
         let record = taken.map_err(|error| failed(error.to_string()))?;
-        if let Some(finding) = kubeadm::keys_not_saved(&facts) {
+        if let Some(finding) =
+            kubeadm::keys_not_saved(&facts).filter(|_| surveyor.is_on_cluster_api())
+        {
             (self.notify)(Notice::Findings(vec![finding]));
         }
         if let Err(error) = self.store().note_backup(&record).await {

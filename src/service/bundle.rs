@@ -104,7 +104,11 @@ impl Service {
             ],
             "",
         );
-        if let Some(Scope::ClusterApi { namespace, .. }) = plan.and_then(Plan::scope) {
+        let found = self.managed().await.ok().map(|surveyor| surveyor.scope);
+        // A KubeadmControlPlane and Tinkerbell's Hardware are left out, since both can hold secrets.
+        if let Some(Scope::ClusterApi { namespace, .. }) =
+            plan.and_then(Plan::scope).or(found.as_ref())
+        {
             add(
                 &[
                     CapiMachine,

@@ -60,7 +60,9 @@ impl Service {
             profile,
             ..
         } = &planning.survey;
-        facts.machines.all()?;
+        if planning.planner.surveyor.is_on_cluster_api() {
+            facts.machines.all()?;
+        }
         let known = facts.nodes.all()?;
         let out = facts
             .taken_out

@@ -5,8 +5,10 @@ use std::time::Duration;
 use super::failure::{Failure, not_managed, not_openshift, unreadable};
 use crate::adapter::{Cluster, access};
 use crate::domain::objects::openshift::Profile;
+use crate::domain::pool::guards::obstacle;
 use crate::engine::{Options, Surveyor, openshift_profile};
 use crate::journal::{Records, Store, StoreError};
+use crate::model::Unknown;
 use crate::model::{
     ClusterIdentity, Code, Facts, Finding, Job, Journal, Kind, Need, Object, Server,
 };
@@ -71,8 +73,15 @@ impl Service {
         }
     }
 
-    /// Refuses a cluster on Cluster API whose servers are not Metal3's hosts.
+    /// Refuses a cluster on Cluster API whose servers are not Metal3's hosts, or must not be changed
+    /// now. `clusterctl move` pauses a cluster, and could leave a change behind.
     pub(super) async fn require_metal3(&self, facts: &Facts) -> Result<(), Failure> {
+        facts
+            .pools
+            .all()?
+            .iter()
+            .find_map(obstacle)
+            .map_or(Ok(()), Err)?;
         let has_hardware = facts
             .hosts
             .all()?
@@ -83,7 +92,9 @@ impl Service {
             .management()
             .serves(Kind::BareMetalHost, "")
             .await;
-        if has_metal3.map_err(|error| self.unreadable(error))? && !has_hardware {
+        if has_metal3.map_err(|error| Unknown(self.cluster.of_management(error).to_string()))?
+            && !has_hardware
+        {
             return Ok(());
         }
         let (evidence, next) = match has_hardware {

@@ -79,7 +79,7 @@ pub fn not_openshift(cluster: &Cluster) -> Failure {
         "{} is not an OpenShift cluster: it has no ClusterVersion. This command works only on OpenShift",
         cluster.server()
     );
-    Failure::refused(why).hint("choose another cluster with --context or --kubeconfig")
+    Failure::refused(why).hint("if you mean another cluster, choose it with --context or --kubeconfig. On Cluster API, `replace-node NODE` replaces a node")
 }
 
 pub fn not_managed(cluster: &Cluster) -> Failure {

@@ -191,11 +191,7 @@ impl Service {
         if finished.len() <= keep {
             return Ok(Vec::new());
         }
-        let cluster = self
-            .profile()
-            .await
-            .map_err(|failure| failure.message)?
-            .identity;
+        let cluster = self.identity().await.map_err(|failure| failure.message)?;
         let parent = self
             .options
             .destination(&cluster, &self.options.terms)?

@@ -273,7 +273,9 @@ impl Standing {
         };
         let gap = report.fill(&links).err();
         let whole = gap.is_none();
-        report.findings.extend(gap);
+        report
+            .findings
+            .extend(gap.filter(|gap| !report.findings.contains(gap)));
         (report, whole)
     }
 }

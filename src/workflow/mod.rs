@@ -18,6 +18,7 @@ pub mod pair;
 pub mod plan_parts;
 pub mod rebuild;
 pub mod recovery;
+pub mod refence;
 pub mod rehearsal;
 pub mod remove;
 pub mod repair;

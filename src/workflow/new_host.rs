@@ -14,6 +14,7 @@ use crate::domain::host::{self, host_fields};
 use crate::domain::network::network_data::desired;
 use crate::domain::network::{self, row_network};
 use crate::domain::survey::assessment::{Assessment, Survey};
+use crate::model::Code;
 use crate::model::Disk;
 use crate::model::{Fix, Host, NewServer, Request, Server, Trust};
 
@@ -79,7 +80,16 @@ impl<'a> NewHost<'a> {
                 profile.identity.version,
             ))?,
         };
-        if let Some((source, text)) = &nmstate {
+        if let Some((source, _)) = nmstate
+            .as_ref()
+            .filter(|_| !survey.profile.identity.version.is_openshift())
+        {
+            out.block(
+                Code::NetworkUnfit,
+                format!("The network settings from {source} would become nmstate, which only OpenShift's Metal3 reads."),
+                "If the server can be inspected with DHCP, add --dhcp; its Metal3DataTemplate gives the node its network. If not, create its host yourself.",
+            );
+        } else if let Some((source, text)) = &nmstate {
             network::checks::check_written(
                 out,
                 source,

@@ -95,6 +95,14 @@ impl<'a> NodeJob<'a> {
                     "Leave out --iso.",
                 )));
             }
+            if request.old.new_board {
+                let evidence = "A pool's controller installs this cluster's nodes, so --new-board does not apply.";
+                return Ok(Route::Refused(Finding::blocker(
+                    Code::OptionUnsupported,
+                    evidence,
+                    "Leave out --new-board.",
+                )));
+            }
             return match survey.facts.nodes.all() {
                 Ok(nodes) => named(nodes, request.node.as_str())
                     .map(|node| Route::InPool(delegate::chain_of(node, &survey.facts), scope))

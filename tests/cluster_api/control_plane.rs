@@ -172,7 +172,8 @@ fn a_dead_node_is_replaced_with_no_health_check_despite_kills_around_writes() {
         .shows(0, &["Deleted"]);
 
     lab.fault("freeze", "cu-master2");
-    let (command, again) = (["cu-master2", "--backup-dir", &backups],
+    let (command, again) = (
+        ["cu-master2", "--backup-dir", &backups],
         ["resume", "--backup-dir", &backups],
     );
     killed_around_writes(lab, (&command, &again), |write| {

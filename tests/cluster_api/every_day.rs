@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{CLUSTERS, Site};
+use crate::support::eventually;
 
 #[test]
 fn spares_passwords_and_maintenance_work_on_another_cluster_s_hosts() {
@@ -44,6 +45,21 @@ fn passwords(site: &Site) {
             .contains("next-password")
     );
     site.changes_nothing(&["check"], 0, &[]);
+    let bundle = site.lab.path("bundle.tar.gz");
+    site.run(&["support-bundle", "--file", &bundle])
+        .shows(0, &[]);
+    let listed = site
+        .lab
+        .tool("tar")
+        .args(["-tzf", &bundle])
+        .output()
+        .unwrap()
+        .stdout;
+    assert!(
+        String::from_utf8(listed)
+            .unwrap()
+            .contains("machines.cluster.x-k8s.io")
+    );
 }
 
 fn maintenance(site: &Site) {
@@ -52,8 +68,23 @@ fn maintenance(site: &Site) {
         .shows(0, &["reports Off", "[etcd-no-redundancy]"]);
     site.changes_nothing(&["status"], 0, &["maintenance"]);
     site.changes_nothing(&["cu-master2", "--yes"], 3, &["[etcd-second-fault]"]);
+    let pause = |paused| site.patch("cluster/test-cluster", &json!({"spec": {"paused": paused}}));
+    pause(true);
+    site.changes_nothing(
+        &["spare", "remove", "spare-2", "--yes"],
+        3,
+        &["its Cluster is paused"],
+    );
     site.run(&["maintain", "cu-master1", "--done", "--yes"])
         .shows(0, &["3 of 3 voters"]);
+    pause(false);
+    eventually("the hosts to be unpaused", || {
+        (!site
+            .get(&[CLUSTERS, "baremetalhosts"])
+            .to_string()
+            .contains("metal3.io/paused"))
+        .then_some(())
+    });
     assert_eq!(
         (site.uid("cu-master1"), site.lab.member_id("cu-master1")),
         (old, member)

@@ -23,6 +23,7 @@ fn a_dead_worker_on_tinkerbell_is_fenced_and_its_pods_are_freed_despite_their_bu
     ] {
         site.changes_nothing(command, 3, &["[metal3-unavailable]", "Tinkerbell"]);
     }
+    site.changes_nothing(&["check", "--recovery"], 3, &["only on OpenShift"]);
     site.guarded_pod("cu-worker1");
     let old = site.uid("cu-worker1");
     lab.fault("freeze", "cu-worker1");
@@ -37,6 +38,7 @@ fn a_dead_worker_on_tinkerbell_is_fenced_and_its_pods_are_freed_despite_their_bu
     site.assert_replaced("cu-worker1", &old);
     scenario!(with_no_bmc_on_record(&site));
     scenario!(maintained(&site));
+    scenario!(comes_back_before_it_is_fenced(&site));
 }
 
 fn with_no_bmc_on_record(site: &Site) {
@@ -59,6 +61,18 @@ fn with_no_bmc_on_record(site: &Site) {
     ])
     .shows(0, &["reports Off", "is deleted"]);
     assert!(lab.get(&["node/cu-worker2"]).is_null());
+}
+
+fn comes_back_before_it_is_fenced(site: &Site) {
+    let lab = &site.lab;
+    lab.fault("freeze", "cu-worker3");
+    site.run(&["cu-worker3", "--yes", "--before-hook=/bin/false"])
+        .shows(1, &["[hook-failed]"]);
+    lab.fault("thaw", "cu-worker3");
+    let assumed = ["resume", "--assume-off", "--yes", "--before-hook=/bin/true"];
+    site.run(&assumed).shows(1, &["[target-recovered]"]);
+    assert!(site.run(&["audit"]).stdout.contains("proved by"));
+    site.run(&["abort", "--yes"]).shows(0, &[]);
 }
 
 fn maintained(site: &Site) {

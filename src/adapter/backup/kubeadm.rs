@@ -100,13 +100,16 @@ pub async fn archive(
     files.extend(written);
     let configuration = configuration.and_then(|raw| raw.some_text("/data/ClusterConfiguration"));
     files.extend(configuration.map(|text| ("kubeadm-config.yaml".into(), text.into())));
-    // Unlike its address or its Cluster's UID, this stays the same for the life of the cluster.
+    // Unlike its address or its Cluster's UID, these stay the same for the life of the cluster.
+    // Several clusters may have been given one authority.
     let authority = files.iter().find(|(path, _)| path == ETCD_AUTHORITY);
+    let known_by = [
+        kubeadm.namespace.as_bytes(),
+        kubeadm.name.as_bytes(),
+        authority.map_or(&[], |(_, content)| content),
+    ];
     let origin = BackupOrigin {
-        id: sha256(authority.map_or(&[], |(_, content)| content))
-            .chars()
-            .take(32)
-            .collect(),
+        id: sha256(&known_by.join(&b'/')).chars().take(32).collect(),
         name: kubeadm.name.into(),
         api_url: cluster.server().into(),
         version: version.text("/gitVersion").trim_start_matches('v').into(),

@@ -48,7 +48,7 @@ pub struct DriveArgs {
     /// Ask no questions
     #[arg(short, long)]
     pub yes: bool,
-    /// Stop if a step takes longer; the run can be resumed [default: 5m to 90m by step, outages not counted]
+    /// Stop if a step takes longer; the run can be resumed [default: 5m to 24h by step, outages not counted]
     #[arg(long, value_name = "DURATION", value_parser = parse_span)]
     pub timeout: Option<Duration>,
     /// How long a run's holder must be silent before another may take over

@@ -49,7 +49,7 @@ pub struct AgentArgs {
     /// Make no such check, and so log in to no BMC unasked
     #[arg(long, conflicts_with = "check_interval")]
     no_check: bool,
-    /// Stop a run if a step takes longer; it can be resumed [default: 5m to 1h by step, outages not counted]
+    /// Stop a run if a step takes longer; it can be resumed [default: 5m to 24h by step, outages not counted]
     #[arg(long, value_name = "DURATION", value_parser = parse_span)]
     timeout: Option<Duration>,
     /// How long the leader, or a run's holder, must be silent before another takes over

@@ -65,8 +65,11 @@ pub async fn run(args: CheckArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
         ..args.etcd.options()
     };
     let check = async |service: &Service| {
+        if args.recovery {
+            // `recover` and `restore` need OpenShift.
+            service.profile().await?;
+        }
         let mut report = service.check(&template, args.nodes.clone()).await?;
-
         if args.recovery {
             report.recovery = Some(service.readiness(&report.cluster, &args.ssh).await?);
         }

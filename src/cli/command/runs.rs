@@ -58,7 +58,7 @@ impl<'a> Report<'a> {
 }
 
 async fn in_fleet(service: &Service) -> Result<Found, Failure> {
-    let (profile, all) = tokio::try_join!(service.profile(), service.history())?;
+    let (identity, all) = tokio::try_join!(service.identity(), service.history())?;
     let report = Report::of(&all);
     let open = report.runs.iter().filter(|run| !run.outcome.over());
     let cells = [
@@ -72,7 +72,7 @@ async fn in_fleet(service: &Service) -> Result<Found, Failure> {
     };
     Ok(Found {
         details,
-        ..Found::new(profile.identity, json!(report), cells)
+        ..Found::new(identity, json!(report), cells)
     })
 }
 

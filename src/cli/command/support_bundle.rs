@@ -14,6 +14,7 @@ use crate::cli::files::new_file;
 use crate::cli::render::audit;
 use crate::cli::render::task_text::any_markdown;
 use crate::cli::render::ui::{self, Ui, wrap};
+use crate::model::Scope;
 use crate::model::{RunId, Time, short};
 use crate::service::{Exit, Failure, Outcome, Recorded, Service, no_such_run};
 
@@ -119,7 +120,9 @@ async fn gather(service: &Service, wanted: Option<&str>) -> Result<Bundle, Failu
             ui::json(&json!({"runs": Vec::from_iter(all.iter().map(Recorded::overview))}))
         }),
     );
-    if plan.is_none_or(|plan| plan.cluster.version.is_openshift()) {
+    if plan.is_none_or(|plan| {
+        plan.cluster.version.is_openshift() || plan.scope() != Some(&Scope::Unmanaged)
+    }) {
         let status = service.status().await.map_err(|failure| failure.message);
         bundle.add(
             "status.json",

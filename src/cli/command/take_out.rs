@@ -19,7 +19,7 @@ pub struct TakeOutArgs {
     #[arg(long, conflicts_with = "new_board")]
     assume_off: bool,
     /// The node is out and will not come back: delete what was saved of it
-    #[arg(long, conflicts_with_all = ["assume_off", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["assume_off", "output_dir", "save_plan", "report"])]
     forget: bool,
     #[command(flatten)]
     dry_run: DryRunArgs,
@@ -33,15 +33,18 @@ pub struct TakeOutArgs {
     pub run: RunArgs,
 }
 
-async fn forget(session: &Session, node: &NodeName, waivers: &Waivers) -> Outcome {
+async fn forget(session: &Session, node: &NodeName, waivers: &Waivers, dry_run: bool) -> Outcome {
     let (ui, out) = (session.ui, session.service.unused_record(node).await?);
     ui.note(&findings(&session.service.abandoned(&out, waivers).await?));
     ui.note(&wrap("", &format!("{node} was taken out at {}. Its saved labels, network settings and BMC login will be deleted.", out.since)));
+    let result = json!({"outcome": Exit::Done, "node": node});
+    if dry_run {
+        ui.result(&result, || "Nothing was changed.".into());
+        return Ok(Exit::Done);
+    }
     prompt::retype(ui, session.yes, node.as_str())?;
     session.service.forget(&out).await?;
-    ui.result(&json!({"outcome": Exit::Done, "node": node}), || {
-        format!("Deleted the record of {node}.")
-    });
+    ui.result(&result, || format!("Deleted the record of {node}."));
     Ok(Exit::Done)
 }
 
@@ -63,6 +66,7 @@ pub async fn run(args: TakeOutArgs, cluster: &ClusterArgs, ui: Ui) -> Outcome {
             &session,
             &session.service.full_name(request.node).await?,
             &request.waivers,
+            args.dry_run.dry_run,
         )
         .await;
     }

@@ -51,11 +51,23 @@ pub fn lead_to(cluster: Flags) {
     *CLUSTER.write() = cluster;
 }
 
-static OPENED: RwLock<Option<Cluster>> = RwLock::new(None);
+enum Opened {
+    Nothing,
+    One(Cluster),
+    /// A fleet's clusters may be of both kinds.
+    Several,
+}
 
-/// From now on, commands are for `kubectl` if this cluster turns out not to be OpenShift.
+static OPENED: RwLock<Opened> = RwLock::new(Opened::Nothing);
+
+/// From now on, commands are for `kubectl` if the only cluster turns out not to be OpenShift.
 pub fn note_cluster(cluster: &Cluster) {
-    *OPENED.write() = Some(cluster.clone());
+    let mut opened = OPENED.write();
+    *opened = match &*opened {
+        Opened::One(first) if first.server() != cluster.server() => Opened::Several,
+        Opened::Nothing | Opened::One(_) => Opened::One(cluster.clone()),
+        Opened::Several => Opened::Several,
+    };
 }
 
 /// `kubectl` has every command of `oc` that a message names, but for these.
@@ -158,10 +170,7 @@ pub fn with_cluster(text: &str, cluster: &Flags) -> String {
 
 /// Completes the commands in text for a person. Stored records and JSON keep the plain ones.
 pub fn reword(text: &str) -> String {
-    let is_plain = OPENED
-        .read()
-        .as_ref()
-        .is_some_and(Cluster::is_known_as_plain);
+    let is_plain = matches!(&*OPENED.read(), Opened::One(cluster) if cluster.is_known_as_plain());
     let text = if is_plain { &for_kubectl(text) } else { text };
     reword_as(&NAME, &with_cluster(text, &CLUSTER.read()))
 }

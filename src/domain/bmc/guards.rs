@@ -39,6 +39,13 @@ fn right_server(s: Situation) -> Decision {
             server.bmc.authority()
         ),
         match s.plan().job() {
+            Job::Maintain if !s.plan().cluster.version.is_openshift() => {
+                advice![
+                    "If its motherboard was changed, run ",
+                    FORGET,
+                    ", and power the server on yourself."
+                ]
+            }
             Job::Maintain => {
                 advice![
                     "If its motherboard was changed, run ",

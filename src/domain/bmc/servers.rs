@@ -228,7 +228,7 @@ pub fn attest(
         out.block(
             Code::ServerPoweredOn,
             evidence,
-            "Check which server that is, and power it off. If it has a new motherboard, use --new-board instead.",
+            "Check which server that is, and power it off. On OpenShift, a server with a new motherboard takes --new-board instead.",
         );
         return None;
     }

@@ -24,9 +24,19 @@ fn backed_up(s: Situation) -> Decision {
     }
 }
 
+/// With an external etcd, the API needs only one other control-plane node.
+fn another_api_server(s: Situation) -> Decision {
+    let (old, mut nodes) = (s.old()?, s.facts.nodes.all()?.iter());
+    match nodes.find(|node| node.role.runs_etcd() && node.ready && node.name() != old.name) {
+        Some(node) => Ok(format!("control-plane node {} is Ready", node.meta.name)),
+        None => wait("no other control-plane node is Ready"),
+    }
+}
+
 fn keeps_quorum(s: Situation) -> Decision {
     match s.plan().membership() {
-        Membership::Untouched | Membership::External => Ok(String::new()),
+        Membership::Untouched => Ok(String::new()),
+        Membership::External => another_api_server(s),
         Membership::Operator(etcd) | Membership::Kubeadm(etcd) => {
             quorum::holds_without_old(s, etcd)
         }

@@ -108,13 +108,19 @@ pub fn why_not_on_nodes(facts: &Facts) -> Option<&'static str> {
 }
 
 pub fn keys_not_saved(facts: &Facts) -> Option<Finding> {
-    let file = control_plane(facts)?.unsaved_file.as_ref()?;
+    let evidence = match facts.pools.all() {
+        Ok(_) => format!(
+            "The backup does not have {}, since the KubeadmControlPlane does not write that file.",
+            control_plane(facts)?.unsaved_file.as_ref()?
+        ),
+        Err(Unknown(why)) => {
+            format!("Whether the backup lacks a file with encryption keys is not known: {why}.")
+        }
+    };
     Some(Finding::warning(
         Code::BackupUnfit,
-        format!(
-            "The backup does not have {file}, since the KubeadmControlPlane does not write that file. Without its keys, the Secrets in the snapshot cannot be read."
-        ),
-        "Copy that file from a control-plane node, and keep it with the backup.",
+        format!("{evidence} Without those keys, the Secrets in the snapshot cannot be read."),
+        "Copy the API server's encryption-provider-config from a control-plane node, and keep it with the backup.",
     ))
 }
 

@@ -83,6 +83,10 @@ pub fn managed_host(s: Situation<'_>) -> Result<Option<&Host>, Pending> {
 }
 
 pub fn detach(host: &Host) -> Result<(), Pending> {
+    // Cluster API pauses the hosts of a paused Cluster, which leaves this one detached.
+    if host.detached && stays_detached(host) {
+        return Ok(());
+    }
     paused(host).map_or(Ok(()), Err)?;
     if !stays_detached(host) {
         return hold::steps::take(host, Change::Detached);

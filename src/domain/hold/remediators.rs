@@ -47,6 +47,30 @@ pub fn competitor(
             ),
         );
     }
+    // Cluster API's check keeps no list. It makes a remediation for each Machine that has failed.
+    let mut external = checks
+        .iter()
+        .filter(|check| check.target.kind == Kind::CapiHealthCheck && check.external);
+    let has_begun = |check: &&HealthCheck| {
+        let mut machines = facts.machines.all().unwrap_or_default().iter();
+        machines.any(|own| {
+            own.node.as_ref() == Some(node)
+                && own.has_failed_health_check
+                && check.selector.matches(&own.meta.labels)
+        })
+    };
+    if let Some(check) = external.find(has_begun) {
+        return found(
+            format!(
+                "{} has handed the Machine of {node} to its remediation template, which could power the server on again.",
+                check.target
+            ),
+            format!(
+                "Let it finish; or pause {}, and delete the remediation that has the Machine's name.",
+                check.target
+            ),
+        );
+    }
     // A NodeHealthCheck takes the Lease on behalf of the remediator that it has asked, which may
     // be this tool.
     let asked_us = |check: &HealthCheck, holder: &str| {

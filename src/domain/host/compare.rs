@@ -109,11 +109,11 @@ pub fn of_node(
             .clone()
             .map(|name| ("the node's images", Demand::Architecture(name))),
         Some((
-            "OpenShift",
+            "its role",
             Demand::Cpus(own.cpus.map_or(cpus, |own| own.min(cpus))),
         )),
         Some((
-            "OpenShift",
+            "its role",
             Demand::MemoryMib(own.memory_mib.map_or(memory, |own| own.min(memory))),
         )),
     ];

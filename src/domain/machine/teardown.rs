@@ -174,7 +174,7 @@ pub fn delete_old(s: Situation) -> Decision {
         return being_replaced(set);
     }
     if s.plan().etcd().is_none() {
-        return Ok("all are deleted".into());
+        return Ok("the old objects are deleted".into());
     }
     let mut names = etcd_secret_names(&old.name).to_vec();
     if s.plan().is_in_pair() && s.successor()?.name != old.name {
@@ -187,7 +187,7 @@ pub fn delete_old(s: Situation) -> Decision {
     {
         return act(Action::DeleteEtcdSecret(secret.target()));
     }
-    Ok("all are deleted".into())
+    Ok("the old objects are deleted".into())
 }
 
 /// The old objects have to stay deleted meanwhile. A Node that registers again brings its Secrets back.

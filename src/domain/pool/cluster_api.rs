@@ -5,11 +5,12 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 use super::tinkerbell::HARDWARE_OWNER;
-use crate::domain::objects::metal3::{UNHEALTHY, WHILE_KEPT_OFF};
+use crate::domain::objects::metal3::{KEPT_OFF, UNHEALTHY, WHILE_KEPT_OFF};
 use crate::domain::objects::patch::Patch;
 use crate::domain::objects::{CAPI_GROUP, Parsed, Raw};
 use crate::model::{
-    HealthCheck, Host, HostName, Kind, Machine, Meta, Node, NodeName, Pool, Role, Scope, Time,
+    HealthCheck, Host, HostName, Kind, Machine, Membership, Meta, Node, NodeName, Pool, Role,
+    Scope, Time,
 };
 
 pub const DELETE_MARK: &str = "cluster.x-k8s.io/delete-machine";
@@ -129,6 +130,7 @@ pub fn machine(raw: &Value) -> Machine {
         awaits: ["Deleting", "DrainingSucceeded"]
             .iter()
             .find_map(|kind| raw.condition(kind).some_text("/message")),
+        has_failed_health_check: raw.condition("HealthCheckSucceeded")["status"] == "False",
         marked: meta.annotations.contains_key(DELETE_MARK),
         meta,
         ..Machine::default()
@@ -178,6 +180,12 @@ pub fn has_cleanup_hook(machine: &Machine) -> bool {
     machine.hooks.iter().any(|hook| hook == CLEANUP_HOOK)
 }
 
+/// Whether a control plane's Machine is deleted, and not marked for remediation. A plan of release
+/// 0.1.0 checks no etcd member, and so relies on the remediation's own check.
+pub fn is_deleted_directly(machine: &Machine, membership: &Membership) -> bool {
+    has_cleanup_hook(machine) && *membership != Membership::Untouched
+}
+
 /// Whether no Machine would choose this server, even after a run has released its holds.
 pub fn quarantined(host: &Host) -> bool {
     UNHEALTHY.iter().any(|key| {
@@ -220,13 +228,15 @@ pub fn quarantine(kind: Kind, raw: &Value) -> Patch {
 }
 
 /// Takes every mark that a run may have set off a Machine or a Metal3 host.
-pub fn unmark(kind: Kind) -> Value {
+pub fn unmark(kind: Kind, raw: &Value) -> Value {
     let keys = match kind {
         Kind::BareMetalHost => UNHEALTHY,
         Kind::Machine => crate::domain::objects::machine_api::DELETE_MARKS,
         _ => [DELETE_MARK, REMEDIATE],
     };
-    json!({"metadata": {"annotations": {keys[0]: null, keys[1]: null}}})
+    // A host that is still kept off must stay out of every Machine's choice.
+    let left = raw.meta().annotation(KEPT_OFF).map(|_| WHILE_KEPT_OFF);
+    json!({"metadata": {"annotations": {keys[0]: left, keys[1]: left}}})
 }
 
 pub fn health_check(raw: &Value) -> Parsed<HealthCheck> {

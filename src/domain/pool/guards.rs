@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::cluster_api::{PAUSED, SKIP_REMEDIATION, has_cleanup_hook, is_kept_for, quarantined};
+use super::cluster_api::{PAUSED, SKIP_REMEDIATION, is_deleted_directly, is_kept_for, quarantined};
 use crate::domain::objects::metal3::NODE_REUSE;
 use crate::model::{
     ABORT, Code, Decision, Finding, HealthCheck, Host, Kind, Machine, Membership, Node, Pending,
@@ -127,8 +127,7 @@ pub fn upgrading(pool: &Pool) -> Option<Finding> {
     ))
 }
 
-/// Why marking `machine` for remediation would not get it deleted by its control plane. A Machine
-/// with the cleanup hook is deleted directly instead.
+/// Why marking `machine` for remediation would not get it deleted by its control plane.
 pub fn not_remediated(
     machine: &Machine,
     machines: &[Machine],
@@ -137,9 +136,6 @@ pub fn not_remediated(
     let refuse = |evidence: String, next: &str| {
         Some(Finding::blocker(Code::HealthCheckMissing, evidence, next))
     };
-    if has_cleanup_hook(machine) {
-        return None;
-    }
     let name = &machine.meta.name;
     let selecting: Vec<_> = checks
         .iter()
@@ -180,7 +176,7 @@ pub fn not_remediated(
     } else {
         refuse(
             format!(
-                "Before Cluster API 1.8.2, only a remediation removes an etcd member safely. That needs a MachineHealthCheck, and none selects Machine {name}."
+                "Machine {name} has to be remediated, as before Cluster API 1.8.2. That needs a MachineHealthCheck, and none selects it."
             ),
             "Create or unpause one for the control plane.",
         )
@@ -277,7 +273,9 @@ pub fn spared(s: Situation) -> Decision {
         return Ok(String::new());
     }
     let machines = s.facts.machines.all()?;
-    not_remediated(victim, machines, s.facts.health_checks.all()?).map_or(Ok(()), Err)?;
+    if !is_deleted_directly(victim, s.plan().membership()) {
+        not_remediated(victim, machines, s.facts.health_checks.all()?).map_or(Ok(()), Err)?;
+    }
     match second_fault(
         (pool, s.plan().membership()),
         victim,

@@ -1,6 +1,6 @@
 //! The steps that steer a pool's own controller: shrink it, grow it, or have it make a Machine again.
 
-use super::cluster_api::{REMEDIATE, has_cleanup_hook, quarantined};
+use super::cluster_api::{REMEDIATE, is_deleted_directly, quarantined};
 use super::guards;
 use crate::domain::disk::hints;
 use crate::domain::{fence, hold};
@@ -148,6 +148,14 @@ fn reserve_others(s: Situation) -> Result<(), Pending> {
 pub fn recreate(s: Situation) -> Decision {
     let (group, pool) = (s.group()?, s.pool()?);
     reserve_others(s)?;
+    let is_given_up =
+        !group.hosts.is_empty() && !s.old_host()?.is_some_and(|host| group.wants(host));
+    // A health check may have deleted the Machine first.
+    let is_unclaimed =
+        s.old_machine()?.is_some() || s.old_host()?.is_some_and(|host| !host.deploying);
+    if is_given_up && is_unclaimed && fence::in_pool::is_released(s)? {
+        quarantine(s)?;
+    }
     let Some(machine) = s.old_machine()? else {
         offer_hosts(s)?;
         return Ok(format!("{} is gone", old_machine_target(s)?));
@@ -165,15 +173,17 @@ pub fn recreate(s: Situation) -> Decision {
         ))
         .map_or(Ok(()), Err)?;
     keep_out_of_use(s)?;
-    if !group.hosts.is_empty() && !s.old_host()?.is_some_and(|host| group.wants(host)) {
+    if is_given_up {
         quarantine(s)?;
     }
     // KubeadmControlPlane moves leadership and removes the member itself, in its hook or as it remediates.
     if !machine.meta.annotations.contains_key(REMEDIATE) {
-        return act(match pool.control_plane && !has_cleanup_hook(machine) {
-            true => Action::Remediate(old_machine_target(s)?),
-            false => Action::DeleteMachine(old_machine_target(s)?),
-        });
+        return act(
+            match pool.control_plane && !is_deleted_directly(machine, s.plan().membership()) {
+                true => Action::Remediate(old_machine_target(s)?),
+                false => Action::DeleteMachine(old_machine_target(s)?),
+            },
+        );
     }
     let why = machine
         .error
@@ -319,6 +329,21 @@ pub fn await_nodes(s: Situation) -> Decision {
     let (group, arrived) = (s.group()?, arrivals(s)?);
     reserve_others(s)?;
     let hosts = s.facts.hosts.all()?;
+    if let Some(gone) = group
+        .hosts
+        .iter()
+        .find(|wanted| named(hosts, wanted.name.as_str()).is_none())
+    {
+        let evidence = format!(
+            "Host {} has been deleted, and the run keeps the pool off every other host.",
+            gone.name
+        );
+        return blocked(
+            Code::HostMissing,
+            evidence,
+            advice!["To let the pool take any free host, run ", FORGET, "."],
+        );
+    }
     let chosen = |host: &Host| group.hosts.is_empty() || group.wants(host);
     let taken = |(machine, _): &(&Machine, _)| named(hosts, machine.host.as_ref()?.as_str());
     if let Some(host) = arrived.iter().filter_map(taken).find(|host| !chosen(host)) {
@@ -407,12 +432,17 @@ pub fn await_nodes(s: Situation) -> Decision {
             ) {
                 (Some(node), _) => format!("{} is not Ready", node.meta.name),
                 (None, Some(host)) => host.condition(),
-                (None, None) => format!(
-                    "{} is {} {}",
-                    machine.target(),
-                    machine.phase,
-                    machine.error.as_deref().unwrap_or_default()
-                ),
+                (None, None) => {
+                    let phase = Some(machine.phase.as_str())
+                        .filter(|phase| !phase.is_empty())
+                        .unwrap_or("new");
+                    let error = machine
+                        .error
+                        .as_ref()
+                        .map(|why| format!(" ({why})"))
+                        .unwrap_or_default();
+                    format!("{} is {phase}{error}", machine.target())
+                }
             }
         });
     wait(format!(

@@ -378,7 +378,10 @@ impl Executor<'_> {
                 };
                 self.set(machine, mark).await?
             }
-            Unmark(target) => self.set(target, cluster_api::unmark(target.kind)).await?,
+            Unmark(target) => {
+                self.edit(target, |raw| Ok(cluster_api::unmark(target.kind, raw)))
+                    .await?
+            }
             Remediate(machine) => {
                 self.set(machine, patch::annotate(cluster_api::REMEDIATE, "true"))
                     .await?

@@ -4,18 +4,20 @@ use serde_json::json;
 
 use super::check::{DEAD_MASTER, DEAD_WORKER, LIVE_MASTER, start};
 use super::scene::{OLD, Scene};
-use super::world::{Case, World};
+use super::world::{Case, OtherHost, World};
 use crate::domain::objects::{metal3, patch};
-use crate::domain::pool::cluster_api::quarantined;
+use crate::domain::pool::cluster_api::{quarantined, unmark};
 use crate::domain::pool::owners::Owners;
 use crate::domain::pool::tinkerbell;
+use crate::engine::next;
 use crate::journal::stored_plan::{StoredPlan, read_plan};
 use crate::model::{
     Action, Budget, Change, Code, Fact, Facts, Finding, Hold, HostName, Kind, Meta, Object,
     Pending, Pool, Request, RunId, Selector, Severity, Situation,
 };
-use crate::model_check::asserts::{finding, mentions, object, value};
+use crate::model_check::asserts::{action, finding, mentions, object, value};
 use crate::model_check::parts::{bmc_address, meta, name};
+use crate::run::Goal;
 use crate::run::permit::permit;
 
 fn found(
@@ -138,10 +140,7 @@ fn the_hold_that_keeps_a_host_off_leaves_other_marks_alone() {
             consumer: "own".into(),
         },
     );
-    let (run, theirs) = (
-        RunId::default(),
-        json!({"capi.metal3.io/unhealthy": "by hand"}),
-    );
+    let (run, theirs) = (RunId::default(), json!({metal3::UNHEALTHY[0]: "by hand"}));
     for marks in [json!({}), theirs] {
         let before =
             json!({"metadata": {"annotations": marks}, "spec": {"consumerRef": {"name": "own"}}});
@@ -242,4 +241,81 @@ fn tinkerbell_s_record_leads_to_redfish_unless_it_prefers_ipmi() {
     );
     assert_eq!(address("192.0.2.1", json!({"rpc": {}})), None);
     assert_eq!(tinkerbell::hardware(&json!({})).kind(), Kind::Hardware);
+}
+
+#[test]
+fn a_plan_that_checks_no_member_has_its_machine_remediated_despite_the_hook() {
+    let (scene, mut journal) = start(LIVE_MASTER);
+    let mut stored = json!(StoredPlan::from(&journal.plan));
+    (stored["etcd"], stored["steps"]) = (json!(null), json!(["recreate"]));
+    journal.plan = read_plan(&stored).unwrap();
+    let facts = scene.facts(&World {
+        other: OtherHost::Reserved,
+        ..World::new(LIVE_MASTER)
+    });
+    assert!(matches!(
+        action(next(Situation::new(&journal, &facts), Goal::Finish)),
+        Action::Remediate(_)
+    ));
+}
+
+#[test]
+fn a_server_that_answers_and_is_not_proved_is_handed_over_only_with_consent() {
+    let (scene, world) = (
+        Scene::new(DEAD_WORKER),
+        World {
+            power: false,
+            ..World::new(DEAD_WORKER)
+        },
+    );
+    let assessment = scene.assess(&world, |request, facts| {
+        request.old.assume_off = true;
+        object(&mut facts.nodes, &name(OLD)).uuid = None;
+        let host = object(&mut facts.hosts, &name(OLD));
+        (host.hardware, host.boot_mac) = Default::default();
+    });
+    mentions(
+        &finding(assessment, Code::BmcUnproven, Severity::Blocker).evidence,
+        &["may erase and install it"],
+    );
+}
+
+#[test]
+fn a_remediation_template_that_has_the_machine_is_waited_for() {
+    found(
+        DEAD_WORKER,
+        (Code::RemediationRunning, Severity::Blocker),
+        |_, facts| {
+            value(&mut facts.health_checks)[0].external = true;
+            object(&mut facts.machines, "machine-2").has_failed_health_check = true;
+        },
+    );
+}
+
+#[test]
+fn with_an_external_etcd_the_last_control_plane_node_stays_on() {
+    let (scene, mut journal) = start(DEAD_MASTER);
+    journal.plan = scene
+        .assess(&World::new(DEAD_MASTER), |_, facts| {
+            facts.etcd = Fact::Absent
+        })
+        .plan
+        .unwrap();
+    let mut facts = scene.facts(&World::new(DEAD_MASTER));
+    assert!(permit(Action::PowerOff, Situation::new(&journal, &facts)).is_ok());
+    value(&mut facts.nodes)
+        .iter_mut()
+        .for_each(|node| node.ready = false);
+    assert_eq!(
+        permit(Action::PowerOff, Situation::new(&journal, &facts)),
+        Err(Pending::Wait("no other control-plane node is Ready".into()))
+    );
+}
+
+#[test]
+fn an_abort_leaves_a_host_that_is_kept_off_out_of_every_machine_s_choice() {
+    let mut raw = json!({"metadata": {"annotations": {metal3::KEPT_OFF: "", metal3::UNHEALTHY[0]: "removed-by-replace-node"}}});
+    let change = unmark(Kind::BareMetalHost, &raw);
+    patch::merge(&mut raw, &change);
+    assert_eq!(metal3::kept_off_by(&metal3::host(&raw).unwrap()).len(), 3);
 }

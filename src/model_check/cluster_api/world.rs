@@ -418,6 +418,10 @@ impl World {
             (_, true) => NewMachine::Voting,
         };
         forbid(
+            case.uses_spare && self.host == OwnHost::Available && !self.quarantined,
+            "the host that was given up can be chosen again",
+        )?;
+        forbid(
             self.machine != OldMachine::Gone || self.new != wanted,
             "a run succeeds before its work is done",
         )

@@ -11,7 +11,7 @@ use crate::domain::host::registration::{registration, stored_login};
 use crate::domain::hub::records;
 use crate::domain::objects::Raw;
 use crate::domain::objects::openshift::Profile;
-use crate::domain::pool::{cluster_api, guards};
+use crate::domain::pool::cluster_api;
 use crate::engine::Surveyor;
 use crate::model::{BmcAccount, Code, Fact, Finding, HostName, Kind, Login, Need, Trust};
 use crate::service::context::Service;
@@ -232,9 +232,6 @@ impl Service {
     ) -> Result<(Fleet, Vec<String>), Failure> {
         let facts = surveyor.pools_and_nodes().await;
         self.require_metal3(&facts).await?;
-        // `clusterctl move` pauses a cluster, and would take the old password along.
-        let mut pools = facts.pools.all()?.iter();
-        pools.find_map(guards::obstacle).map_or(Ok(()), Err)?;
         let (cluster, beside) = (&self.cluster, |kind| {
             Query::all(kind, surveyor.hosts_namespace())
         });

@@ -14,6 +14,10 @@ use crate::service::task::TaskResult;
 impl Service {
     pub async fn find_spare(&self, name: &HostName) -> Result<Host, Failure> {
         let surveyor = self.managed().await?;
+        if surveyor.is_on_cluster_api() {
+            self.require_metal3(&surveyor.pools_and_nodes().await)
+                .await?;
+        }
         let namespace = surveyor.hosts_namespace();
         let host = self
             .cluster

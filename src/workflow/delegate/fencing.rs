@@ -6,7 +6,8 @@ use crate::domain::hold::paused_hosts::paused;
 use crate::domain::hold::remediators::competitor;
 use crate::domain::survey::assessment::Assessment;
 use crate::domain::survey::chain::Chain;
-use crate::model::{BmcAddress, Code, Fence, Host, Kind, Need, Object, Scope, Server};
+use crate::domain::survey::consent::loss;
+use crate::model::{BmcAddress, Code, Fence, Finding, Host, Kind, Need, Object, Scope, Server};
 use crate::workflow::Inputs;
 
 /// Whether the node's server is one of Metal3's or Tinkerbell's. A cloud ends its instance itself.
@@ -72,6 +73,30 @@ pub fn needs_for_power(out: &mut Assessment, inputs: &Inputs) {
     }
 }
 
+/// What the provider does with a BMC that the run could not prove.
+fn unfenced(inputs: &Inputs) -> Option<Finding> {
+    let (name, probe) = (&inputs.chain.name, inputs.old_bmc?);
+    let bmc = probe.endpoint.address.authority();
+    Some(match probe.systems {
+        Ok(_) => loss(
+            Code::BmcUnproven,
+            vec![format!("server:{bmc}")],
+            format!(
+                "The server at {bmc} is not proved to be that of {name}, and the pool's provider may erase and install it."
+            ),
+            "Correct the BMC address that the provider has on record.",
+            &inputs.request.waivers,
+        ),
+        Err(_) => Finding::warning(
+            Code::SlowDeletion,
+            format!(
+                "The pool's provider releases the server of {name} only once its BMC answers. Until then the Machine stays, and no new one is made."
+            ),
+            "Repair the BMC. Tinkerbell tries again only once its failed BMC Job is deleted. If the server is gone for good, start with --with on Metal3. Once the run waits for the Machine, detach and delete the host, or delete the Hardware.",
+        ),
+    })
+}
+
 /// Proves the node's BMC. `record` is Tinkerbell's.
 pub fn fence(out: &mut Assessment, inputs: &Inputs, record: Option<&Server>) -> Option<Fence> {
     let Inputs {
@@ -103,11 +128,7 @@ pub fn fence(out: &mut Assessment, inputs: &Inputs, record: Option<&Server>) -> 
     if matches!(fence, Fence::Attested { .. })
         && (record.is_some() || chain.host.is_some_and(|host| host.bmc_address.is_some()))
     {
-        out.warn(
-            Code::SlowDeletion,
-            format!("The pool's provider releases the server of {} only once its BMC answers. Until then the Machine stays, and no new one is made.", chain.name),
-            "Repair the BMC. Tinkerbell tries again only once its failed BMC Job is deleted. If the server is gone for good, delete its Hardware, or detach and delete its host, once the run waits for the Machine.",
-        );
+        out.findings.extend(unfenced(inputs));
     }
     Some(fence)
 }

@@ -1,6 +1,5 @@
 //! Which hosts a pool's controller may install.
 
-use super::Delegation;
 use crate::domain::disk::hints;
 use crate::domain::disk::root_disk::any_disk;
 use crate::domain::hold::paused_hosts::paused;
@@ -13,6 +12,7 @@ use crate::model::{
     Code, Fix, Group, Host, HostState, Kind, Labels, Object, Pool, Request, WantedHost, distinct,
     named,
 };
+use crate::workflow::Inputs;
 
 pub fn selected(out: &mut Assessment, host: &str, labels: &Labels, pool: &Pool) {
     if !pool.host_selector.matches(labels) {
@@ -92,26 +92,30 @@ pub fn free_host(
     })
 }
 
-impl Delegation<'_> {
-    pub(super) fn replacement(
-        &self,
-        out: &mut Assessment,
-        pool: &Pool,
-        group: &mut Group,
-    ) -> Option<()> {
-        let (request, chain) = (self.inputs.request, self.inputs.chain);
-        if request.describes_new_server() {
-            let evidence = "Here the pool's controller installs the node, so its BMC, NIC, network or name cannot be given.";
-            out.block(Code::OptionUnsupported, evidence, "Make the new server a spare with `replace-node spare add`, and name it with --with.");
-        }
-        let own = chain.host.filter(|host| host.kind() == Kind::BareMetalHost);
-        match request
+/// Adds what takes the place of the node to `group`.
+pub fn replacement(
+    out: &mut Assessment,
+    inputs: &Inputs,
+    pool: &Pool,
+    group: &mut Group,
+) -> Option<()> {
+    let (request, chain) = (inputs.request, inputs.chain);
+    if request.describes_new_server() {
+        let evidence = "Here the pool's controller installs the node, so a BMC, NIC, network or name cannot be given. --root-device needs --with.";
+        out.block(
+            Code::OptionUnsupported,
+            evidence,
+            "Make the new server a spare with `replace-node spare add`, and name it with --with.",
+        );
+    }
+    let own = chain.host.filter(|host| host.kind() == Kind::BareMetalHost);
+    match request
             .new
             .with
             .as_ref()
             .filter(|with| own.is_none_or(|own| own.meta.name != with.as_str()))
         {
-            Some(with) => match named(self.inputs.survey.facts.hosts.all().ok()?, with.as_str()) {
+            Some(with) => match named(inputs.survey.facts.hosts.all().ok()?, with.as_str()) {
                 Some(host) => {
                     group.hosts.push(free_host(out, host, pool, request)?);
                     let labels = chain
@@ -129,7 +133,7 @@ impl Delegation<'_> {
                 None => out.block(
                     Code::HostMissing,
                     format!("There is no host {with}."),
-                    "Name one that is `available`.",
+                    format!("Name a host that is `available`. A server from the inventory has to become a spare first: `replace-node spare add {with} --inventory FILE`."),
                 ),
             },
             None => {
@@ -154,14 +158,13 @@ impl Delegation<'_> {
                 }));
             }
         }
-        group.arrivals = 1;
-        group.labels.extend(metadata::labels(
-            chain,
-            request,
-            "",
-            &metadata::left_labels(chain, &[]),
-        ));
-        group.taints = metadata::taints(chain, request);
-        Some(())
-    }
+    group.arrivals = 1;
+    group.labels.extend(metadata::labels(
+        chain,
+        request,
+        "",
+        &metadata::left_labels(chain, &[]),
+    ));
+    group.taints = metadata::taints(chain, request);
+    Some(())
 }

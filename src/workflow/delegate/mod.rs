@@ -4,9 +4,8 @@ mod drain;
 mod fencing;
 mod hosts;
 mod needs;
-pub mod refence;
 
-pub use self::fencing::{has_server_to_fence, needs_for_power};
+pub use self::fencing::{fence, has_server_to_fence, needs_for_power};
 pub use self::hosts::{free_host, selected};
 pub use self::needs::needs;
 use super::inputs::Inputs;
@@ -164,7 +163,7 @@ pub fn pool_of<'a>(
 }
 
 /// A control plane without the cleanup hook needs its health check, to have the Machine remediated.
-fn may_pause_health_checks(chain: &Chain) -> bool {
+pub fn may_pause_health_checks(chain: &Chain) -> bool {
     !chain.role.runs_etcd() || chain.machine.is_some_and(has_cleanup_hook)
 }
 
@@ -199,11 +198,10 @@ impl Delegation<'_> {
     ) -> Option<Membership> {
         let (survey, facts) = (self.inputs.survey, &self.inputs.survey.facts);
         let checks = out.or_report(facts.health_checks.all())?;
-        out.findings.extend(guards::not_remediated(
-            machine,
-            facts.machines.all().ok()?,
-            checks,
-        ));
+        out.findings.extend(
+            guards::not_remediated(machine, facts.machines.all().ok()?, checks)
+                .filter(|_| !has_cleanup_hook(machine)),
+        );
         let membership = control_plane(out, self.inputs, (machine, pool))?;
         match kubeadm::why_not_on_nodes(facts) {
             Some(why) => out.warn(
@@ -258,7 +256,7 @@ impl Delegation<'_> {
             if pool.control_plane {
                 membership = self.control_plane(out, (machine, pool))?;
             }
-            self.replacement(out, pool, &mut group)?;
+            hosts::replacement(out, self.inputs, pool, &mut group)?;
             out.findings.extend(guards::misled_by_reuse(
                 pool,
                 &group.hosts,
@@ -341,7 +339,10 @@ impl Delegation<'_> {
         }
         .unzip();
         let membership = membership.unwrap_or_default();
-        let (drains, fence) = (self.drains(out, chain.role.runs_etcd())?, self.fence(out)?);
+        let (drains, fence) = (
+            drain::drains(out, self.inputs, self.job, self.scope)?,
+            self.fence(out)?,
+        );
         let fences = fence != Fence::Delegated && !chain.alive();
         let backs_up = matches!(membership, Membership::Kubeadm(_));
         let has_spare = group

@@ -162,8 +162,6 @@ fn a_pool_is_not_shrunk_while_another_machine_could_go_first() {
     assert!(
         matches!(verdict, Err(Pending::Blocked(found)) if found.code == Code::ScaleDownAmbiguous)
     );
-    let verdict = pool::guards::spared(Situation::new(journal, facts));
-    assert!(matches!(verdict, Err(Pending::Blocked(found)) if found.code == Code::EtcdSecondFault));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What a later command changes in the fencing of an open run on Cluster API.
 
-use super::{fencing, has_server_to_fence};
+use super::delegate::{fence, has_server_to_fence, may_pause_health_checks};
 use crate::domain::bmc::servers::Probes;
 use crate::domain::survey::assessment::Assessment;
 use crate::domain::survey::chain::Chain;
@@ -63,6 +63,13 @@ pub fn chain<'a>(journal: &Journal, facts: &'a Facts) -> Result<Chain<'a>, Findi
     })
 }
 
+/// Whether the run still has a use for the old server's BMC.
+pub fn has_bmc(plan: &Plan, chain: &Chain, scope: &Scope) -> bool {
+    let is_released = chain.machine.is_none_or(|machine| machine.meta.deleting);
+    !plan.is_left_to_pool()
+        || (!is_released && (plan.fences() || has_server_to_fence(chain, scope)))
+}
+
 /// A node that has died in mid-run is fenced like one that was dead from the start.
 fn add_steps(plan: &mut Plan, pauses: bool) {
     let last = if plan.replaces() {
@@ -86,7 +93,6 @@ pub fn assess(
     let mut rest = own.request.clone();
     rest.old.bmc_address = None;
     let mut out = repeat::of_pool(&rest, &journal.plan, staged, &own.survey.facts.nodes);
-    let is_released = chain.machine.is_none_or(|machine| machine.meta.deleting);
     let (Some(mut plan), Some(scope)) = (out.plan.take(), own.delegated_to) else {
         return out;
     };
@@ -113,11 +119,13 @@ pub fn assess(
             out.credentials.old = login;
             fence
         })
-    } else if is_released || !has_server_to_fence(chain, scope) {
+    } else if !has_bmc(&plan, chain, scope) {
+        // The BMC is not asked again, but a run whose Secret is lost needs some login to go on.
+        out.credentials.old = request.old.login.clone().or(out.credentials.old);
         None
     } else {
-        add_steps(&mut plan, super::may_pause_health_checks(chain));
-        fencing::fence(&mut out, &inputs, snapshot.stored_row.as_ref())
+        add_steps(&mut plan, may_pause_health_checks(chain));
+        fence(&mut out, &inputs, snapshot.stored_row.as_ref())
     };
     if let Some((old, fence)) = plan.old_mut().zip(fence) {
         old.fence = fence;
