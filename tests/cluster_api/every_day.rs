@@ -98,6 +98,13 @@ fn spares(site: &Site) {
         3,
         &["[spare-missing]"],
     );
+    for (option, named) in [
+        ("--new-board", "Leave out --new-board"),
+        ("--root-device=/dev/sdb", "--root-device needs --with"),
+        ("--with=spare-9", "spare add spare-9"),
+    ] {
+        site.changes_nothing(&["cu-worker1", option, "--yes"], 3, &[named]);
+    }
     site.run(&[
         "spare",
         "add",
