@@ -74,6 +74,11 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ApiError> {
         .map_err(|_| ApiError::Unavailable("its reply is not the JSON that was asked for".into()))
 }
 
+/// The Secrets of such a namespace are the workload cluster's, never its management cluster's.
+pub(super) fn is_system(namespace: &str) -> bool {
+    namespace == SYSTEM_NAMESPACE || namespace.starts_with("openshift-")
+}
+
 impl Cluster {
     /// Reads the kubeconfig. Nothing is dialled yet.
     pub async fn open(source: Source) -> Result<Self, String> {
@@ -184,7 +189,7 @@ impl Cluster {
         let mut resource = resource(kind);
         let beside_machines = match kind {
             Kind::BareMetalHost => namespace != HOSTS_NAMESPACE,
-            Kind::Secret => namespace != SYSTEM_NAMESPACE && !namespace.starts_with("openshift-"),
+            Kind::Secret => !is_system(namespace),
             _ => false,
         };
         let managed = beside_machines || cluster_api::is_managed(kind);

@@ -4,7 +4,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::api_error::ApiError;
-use super::cluster::Cluster;
+use super::cluster::{Cluster, is_system};
 use super::objects::{fact, viewed};
 use super::query::Query;
 use crate::domain::objects::{Raw, metal3, remediation};
@@ -53,6 +53,11 @@ impl Cluster {
         namespace: &str,
         name: &str,
     ) -> Result<Value, ApiError> {
+        if self.has_management() && is_system(namespace) {
+            return Err(ApiError::Rejected(format!(
+                "Cluster {name} is in the system namespace {namespace}, which is not supported with --management-kubeconfig"
+            )));
+        }
         let found = self.get(Kind::CapiCluster, namespace, name).await?;
         found
             .ok_or_else(|| ApiError::NotFound(format!("Cluster {namespace}/{name} does not exist")))

@@ -158,6 +158,11 @@ fn a_dead_node_is_backed_up_fenced_and_replaced_from_a_separate_management_clust
             .is_null()
     );
     assert_restores(lab, &backups);
+
+    // The first Node says where the Cluster is. Its Secrets would be read from the wrong cluster.
+    let place = json!({"cluster.x-k8s.io/cluster-name": "test-cluster", "cluster.x-k8s.io/cluster-namespace": "kube-system"});
+    lab.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a-node", "annotations": place}}));
+    site.changes_nothing(&["backup"], 3, &["system namespace kube-system"]);
 }
 
 #[test]
