@@ -38,7 +38,7 @@ fn a_webhook_that_is_down_is_named(lab: &Lab) {
     });
 
     let mut run = lab.spawn(&["cu-worker1", "--yes", "--timeout=8s", "--lease-duration=4s"]);
-    run.wait_for("Drain");
+    run.wait_for("] Drain");
     lab.apply(&dead_webhook());
     let ran = run.wait();
     ran.says(1, &["policy.example.test"]);
