@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from harness import PROGRAM, Lab, lab, peak, report, target
+from harness import PROGRAM, Lab, lab, peak, processor_time, report, report_processor, target
 
 SIZES = 50, 200
 KINDS = "secrets,clusterdeployments,infraenvs,nmstateconfigs,baremetalhosts,agents"
@@ -37,7 +37,11 @@ def run(runs: int) -> None:
         for size in SIZES:
             add_clusters(cluster, range(have, size))
             have = size
-            timed = [cluster.timed(PROGRAM, "check", "--hub-kubeconfig", cluster.dir / "hub.kubeconfig") for _ in range(runs)]
+            timed, used = [], []
+            for _ in range(runs):
+                with processor_time(used):
+                    timed.append(cluster.timed(PROGRAM, "check", "--hub-kubeconfig", cluster.dir / "hub.kubeconfig"))
             seconds.append(report(f"clusters: {size}", timed))
+            report_processor(used)
     target(f"{peak(timed):.0f} MB; under 256", peak(timed) < 256)
     target(f"{seconds[1] / seconds[0]:.2f} times as long; at most 4", seconds[1] <= 4 * seconds[0])
