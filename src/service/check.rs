@@ -15,7 +15,7 @@ use crate::domain::storage::stateful;
 use crate::domain::survey::assessment::Survey;
 use crate::domain::survey::references::Links;
 use crate::model::IsoSource;
-use crate::model::{ClusterIdentity, Code, Finding, Job, Node, NodeName, Request, full_name};
+use crate::model::{ClusterIdentity, Code, Finding, Job, Need, Node, NodeName, Request, full_name};
 use crate::workflow::one_node::BadRequest;
 
 const BMCS_AT_ONCE: usize = 32;
@@ -111,27 +111,28 @@ impl Service {
             Ok::<_, BadRequest>((verdict, assessment.needs))
         };
         let verdicts = stream::iter(&names).map(verdict).buffered(BMCS_AT_ONCE);
-        let (nodes, webhook, spares) = tokio::join!(
+        let lacks = async |planned: &[Need]| {
+            planning
+                .permissions(&planning.hardest(&names)?, planned)
+                .await
+        };
+        // On OpenShift the job's own permissions cover those of its plans, so they need not wait for the BMCs.
+        let needs_plans = planning.planner.surveyor.is_on_cluster_api();
+        let of_job = async { if needs_plans { None } else { lacks(&[]).await } };
+        let (nodes, mut permissions, webhook, spares) = tokio::join!(
             verdicts.try_collect::<Vec<_>>(),
+            of_job,
             planning.admission(),
             planning.spares()
         );
         let (mut nodes, needs): (Vec<_>, Vec<_>) = nodes?.into_iter().unzip();
-        // On OpenShift the job's own permissions cover those of its plans.
-        let mut planned = Vec::new();
-        for need in needs
-            .into_iter()
-            .flatten()
-            .filter(|_| planning.planner.surveyor.is_on_cluster_api())
-        {
-            planned.extend((!planned.contains(&need)).then_some(need));
+        if needs_plans {
+            let mut planned = Vec::new();
+            for need in needs.into_iter().flatten() {
+                planned.extend((!planned.contains(&need)).then_some(need));
+            }
+            permissions = lacks(&planned).await;
         }
-        let permissions = async {
-            planning
-                .permissions(&planning.hardest(&names)?, &planned)
-                .await
-        }
-        .await;
         let mut findings = leftovers::of_stopped_runs(&open.runs);
         findings.extend(lacks_metal3.then(iso::checks::iso_is_needed));
         findings.extend(leftovers::orphaned(facts, open));
