@@ -396,7 +396,7 @@ fn step_waits_on_server(s: Situation) -> bool {
     let fenced = s.journal.old_server_is_fenced();
     match s.step {
         // Once its Machine is deleted, the server may be installed for another.
-        _ if s.plan().is_left_to_pool() && !fence::in_pool::is_released(s).is_ok_and(|is| !is) => {
+        _ if s.plan().is_left_to_pool() && !matches!(fence::in_pool::is_released(s), Ok(false)) => {
             false
         }
         Step::Recreate | Step::Retire => s.plan().fences(),
@@ -493,7 +493,7 @@ fn reads_of_step(s: Situation, goal: Goal) -> Reads {
         reads.extend((waits && plan.is_left_to_pool()).then_some(Attachments));
         // The quorum guard is asked before a control plane's Machine is deleted.
         reads.extend(
-            (s.step == Step::Recreate && fence::in_pool::is_released(s).is_ok_and(|is| !is))
+            (s.step == Step::Recreate && matches!(fence::in_pool::is_released(s), Ok(false)))
                 .then_some(Etcd),
         );
         if s.journal.backup_is_stale(s.facts.now) {

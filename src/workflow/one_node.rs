@@ -261,11 +261,8 @@ impl<'a> NodeJob<'a> {
 
     /// Whether the job on a pool's node needs that node's BMC.
     pub fn powers_off_in_pool(self, chain: &Chain) -> bool {
-        let is_dead = !chain.alive() || self.request.rehearses_death;
-        let has_server = self
-            .delegated_to
-            .is_some_and(|scope| delegate::has_server_to_fence(chain, scope));
-        self.job == Job::Maintain || (self.job != Job::Drain && has_server && is_dead)
+        let proves_bmc = |scope| delegate::proves_bmc(self.job, self.request, chain, scope);
+        self.job == Job::Maintain || self.delegated_to.is_some_and(proves_bmc)
     }
 
     fn in_pool(self, chain: &Chain, scope: &Scope, snapshot: &Snapshot) -> Assessment {

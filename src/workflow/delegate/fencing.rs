@@ -7,7 +7,9 @@ use crate::domain::hold::remediators::competitor;
 use crate::domain::survey::assessment::Assessment;
 use crate::domain::survey::chain::Chain;
 use crate::domain::survey::consent::loss;
-use crate::model::{BmcAddress, Code, Fence, Finding, Host, Kind, Need, Object, Scope, Server};
+use crate::model::{
+    BmcAddress, Code, Fence, Finding, Host, Job, Kind, Need, Object, Request, Scope, Server,
+};
 use crate::workflow::Inputs;
 
 /// Whether the node's server is one of Metal3's or Tinkerbell's. A cloud ends its instance itself.
@@ -15,6 +17,14 @@ pub fn has_server_to_fence(chain: &Chain, scope: &Scope) -> bool {
     scope.cluster_api_namespace().is_some()
         && chain.node.is_some()
         && chain.machine.is_some_and(|machine| machine.host.is_some())
+}
+
+/// Whether the plan proves the node's BMC. A node that is alive is left to its pool's provider,
+/// but `check` asks what would happen if it died.
+pub fn proves_bmc(job: Job, request: &Request, chain: &Chain, scope: &Scope) -> bool {
+    job != Job::Drain
+        && has_server_to_fence(chain, scope)
+        && (!chain.alive() || request.rehearses_death)
 }
 
 fn check_record(out: &mut Assessment, inputs: &Inputs, host: &Host, record: Option<&Server>) {

@@ -110,54 +110,56 @@ pub fn replacement(
     }
     let own = chain.host.filter(|host| host.kind() == Kind::BareMetalHost);
     match request
-            .new
-            .with
-            .as_ref()
-            .filter(|with| own.is_none_or(|own| own.meta.name != with.as_str()))
-        {
-            Some(with) => match named(inputs.survey.facts.hosts.all().ok()?, with.as_str()) {
-                Some(host) => {
-                    group.hosts.push(free_host(out, host, pool, request)?);
-                    let labels = chain
-                        .node
-                        .map(|node| node.meta.labels.clone())
-                        .unwrap_or_default();
-                    let needed =
-                        compare::of_node(chain.node, chain.host, (chain.role, &labels), &[]);
-                    out.findings.extend(compare::unfit(
-                        &needed,
-                        (&host.name(), &host.hardware),
-                        &request.waivers,
-                    ));
-                }
-                None => out.block(
-                    Code::HostMissing,
-                    format!("There is no host {with}."),
-                    format!("Name a host that is `available`. A server from the inventory has to become a spare first: `replace-node spare add {with} --inventory FILE`."),
-                ),
-            },
-            None => {
-                if let Some(own) = own.filter(|own| quarantined(own)) {
-                    out.block(
-                        Code::HostInUse,
-                        format!(
-                            "Host {} is marked unhealthy, so it would not be used again.",
-                            own.meta.name
-                        ),
-                        "Name another with --with.",
-                    );
-                }
-                if let Some(own) = own {
-                    selected(out, &own.meta.name, &own.meta.labels, pool);
-                }
-                group.hosts.extend(own.map(|own| WantedHost {
-                    name: own.name(),
-                    root: None,
-                    labels: Labels::new(),
-                    manifest: None,
-                }));
+        .new
+        .with
+        .as_ref()
+        .filter(|with| own.is_none_or(|own| own.meta.name != with.as_str()))
+    {
+        Some(with) => match named(inputs.survey.facts.hosts.all().ok()?, with.as_str()) {
+            Some(host) => {
+                group.hosts.push(free_host(out, host, pool, request)?);
+                let labels = chain
+                    .node
+                    .map(|node| node.meta.labels.clone())
+                    .unwrap_or_default();
+                let needed = compare::of_node(chain.node, chain.host, (chain.role, &labels), &[]);
+                out.findings.extend(compare::unfit(
+                    &needed,
+                    (&host.name(), &host.hardware),
+                    &request.waivers,
+                ));
             }
+            None => out.block(
+                Code::HostMissing,
+                format!("There is no host {with}."),
+                format!(
+                    "Name a host that is `available`. A server from the inventory has to \
+                    become a spare first: `replace-node spare add {with} --inventory FILE`."
+                ),
+            ),
+        },
+        None => {
+            if let Some(own) = own.filter(|own| quarantined(own)) {
+                out.block(
+                    Code::HostInUse,
+                    format!(
+                        "Host {} is marked unhealthy, so it would not be used again.",
+                        own.meta.name
+                    ),
+                    "Name another with --with.",
+                );
+            }
+            if let Some(own) = own {
+                selected(out, &own.meta.name, &own.meta.labels, pool);
+            }
+            group.hosts.extend(own.map(|own| WantedHost {
+                name: own.name(),
+                root: None,
+                labels: Labels::new(),
+                manifest: None,
+            }));
         }
+    }
     group.arrivals = 1;
     group.labels.extend(metadata::labels(
         chain,

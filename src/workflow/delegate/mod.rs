@@ -5,7 +5,7 @@ mod fencing;
 mod hosts;
 mod needs;
 
-pub use self::fencing::{fence, has_server_to_fence, needs_for_power};
+pub use self::fencing::{fence, has_server_to_fence, needs_for_power, proves_bmc};
 pub use self::hosts::{free_host, selected};
 pub use self::needs::needs;
 use super::inputs::Inputs;
@@ -302,13 +302,9 @@ impl Delegation<'_> {
         ))
     }
 
-    /// A node that is alive is left to its pool's provider. For `check`, its BMC is proved anyway.
     fn fence(&self, out: &mut Assessment) -> Option<Fence> {
         let Inputs { chain, request, .. } = *self.inputs;
-        if self.job != Job::Drain
-            && has_server_to_fence(chain, self.scope)
-            && (!chain.alive() || request.rehearses_death)
-        {
+        if proves_bmc(self.job, request, chain, self.scope) {
             return fencing::fence(out, self.inputs, self.bmc_record);
         }
         if request.old.bmc_address.is_some() {
