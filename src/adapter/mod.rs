@@ -28,6 +28,7 @@ pub mod read;
 mod retry;
 pub mod ssh;
 mod storage;
+pub mod tarball;
 #[cfg(test)]
 mod tests;
 pub mod watch;

@@ -1,16 +1,12 @@
 //! What a restore of kubeadm's etcd needs beside the snapshot. All of it comes from the API servers,
 //! so no pod is started on a node.
 
-use std::io;
-
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use futures::future::try_join_all;
 use itertools::Itertools;
 
 use super::checksum::sha256;
-use crate::adapter::Cluster;
 use crate::adapter::kubeadm::Kubeadm;
+use crate::adapter::{Cluster, tarball};
 use crate::domain::objects::{Raw, SYSTEM_NAMESPACE};
 use crate::domain::pool::control_plane::file_secrets;
 use crate::model::{BackupOrigin, Kind, Time};
@@ -25,18 +21,6 @@ const AUTHORITIES: [(&str, &str, &str); 4] = [
 const ETCD_AUTHORITY: &str = "pki/etcd/ca.crt";
 
 type File = (String, Vec<u8>);
-
-fn pack(files: &[File], now: Time) -> io::Result<Vec<u8>> {
-    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
-    for (path, content) in files {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(content.len() as u64);
-        header.set_mode(0o600);
-        header.set_mtime(now.0.unsigned_abs());
-        archive.append_data(&mut header, path, content.as_slice())?;
-    }
-    archive.into_inner()?.finish()
-}
 
 async fn authorities(kubeadm: &Kubeadm<'_>) -> Result<Vec<File>, String> {
     let read = async |(purpose, certificate, key): (&str, &str, &str)| {
@@ -115,7 +99,7 @@ pub async fn archive(
         version: version.text("/gitVersion").trim_start_matches('v').into(),
     };
     Ok((
-        pack(&files, now).map_err(|error| error.to_string())?,
+        tarball::pack(files, now).map_err(|error| error.to_string())?,
         origin,
     ))
 }

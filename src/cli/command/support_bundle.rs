@@ -4,11 +4,9 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use serde_json::json;
 
-use crate::adapter::process;
+use crate::adapter::{process, tarball};
 use crate::cli::args::{ClusterArgs, EtcdArgs};
 use crate::cli::files::new_file;
 use crate::cli::render::audit;
@@ -45,21 +43,13 @@ impl Bundle {
     }
 
     fn archive(&self, time: Time) -> std::io::Result<Vec<u8>> {
-        let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
         let about = json!({"replaceNode": env!("CARGO_PKG_VERSION"), "time": time, "missing": self.missing});
         let about = ("about.json".into(), format!("{about:#}\n").into_bytes());
-        for (name, content) in self.files.iter().chain([&about]) {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(content.len() as u64);
-            header.set_mode(0o600);
-            header.set_mtime(time.0.unsigned_abs());
-            archive.append_data(
-                &mut header,
-                format!("replace-node-support/{name}"),
-                content.as_slice(),
-            )?;
-        }
-        archive.into_inner()?.finish()
+        let files = self.files.iter().chain([&about]);
+        tarball::pack(
+            files.map(|(name, content)| (format!("replace-node-support/{name}"), content)),
+            time,
+        )
     }
 }
 
