@@ -6,8 +6,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{CLUSTERS, MACHINES, PAUSE, Site};
+use crate::support::Lab;
 use crate::support::kills::killed_around_writes;
-use crate::support::{Lab, eventually};
 
 const CONTROL_PLANE: &str = "kubeadmcontrolplanes.controlplane.cluster.x-k8s.io";
 
@@ -85,14 +85,7 @@ fn refusals(site: &Site) {
     site.patch("cluster/test-cluster", &json!({"spec": {"paused": true}}));
     refused(&["[pool-busy]", "its Cluster is paused"]);
     site.changes_nothing(&["status"], 0, &["[pool-busy]", "its Cluster is paused"]);
-    site.patch("cluster/test-cluster", &json!({"spec": {"paused": false}}));
-    eventually("the hosts to be unpaused", || {
-        (!site
-            .get(&[CLUSTERS, "baremetalhosts"])
-            .to_string()
-            .contains("metal3.io/paused"))
-        .then_some(())
-    });
+    site.unpause();
 
     let wrong = site.lab.inventory("cu-master1", "bmc_address");
     let with_wrong_bmc = ["cu-master2", "--yes", "--old-bmc-address", &wrong];
@@ -210,6 +203,10 @@ fn before_the_cleanup_hook(site: &Site, backups: &str) {
         0,
         &["Back up etcd"],
     );
+    let old = site.uid("cu-master3");
+    site.run(&["cu-master3", "--yes", "--backup-dir", backups])
+        .shows(0, &["3 of 3 voters"]);
+    site.assert_replaced("cu-master3", &old);
 }
 
 #[test]

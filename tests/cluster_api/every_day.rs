@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::{CLUSTERS, Site};
-use crate::support::eventually;
 
 #[test]
 fn spares_passwords_and_maintenance_work_on_another_cluster_s_hosts() {
@@ -68,8 +67,7 @@ fn maintenance(site: &Site) {
         .shows(0, &["reports Off", "[etcd-no-redundancy]"]);
     site.changes_nothing(&["status"], 0, &["maintenance"]);
     site.changes_nothing(&["cu-master2", "--yes"], 3, &["[etcd-second-fault]"]);
-    let pause = |paused| site.patch("cluster/test-cluster", &json!({"spec": {"paused": paused}}));
-    pause(true);
+    site.patch("cluster/test-cluster", &json!({"spec": {"paused": true}}));
     site.changes_nothing(
         &["spare", "remove", "spare-2", "--yes"],
         3,
@@ -77,14 +75,7 @@ fn maintenance(site: &Site) {
     );
     site.run(&["maintain", "cu-master1", "--done", "--yes"])
         .shows(0, &["3 of 3 voters"]);
-    pause(false);
-    eventually("the hosts to be unpaused", || {
-        (!site
-            .get(&[CLUSTERS, "baremetalhosts"])
-            .to_string()
-            .contains("metal3.io/paused"))
-        .then_some(())
-    });
+    site.unpause();
     assert_eq!(
         (site.uid("cu-master1"), site.lab.member_id("cu-master1")),
         (old, member)

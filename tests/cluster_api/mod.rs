@@ -73,6 +73,18 @@ impl Site {
         ]);
     }
 
+    /// Unpauses the Cluster, and waits until its hosts have followed.
+    fn unpause(&self) {
+        self.patch("cluster/test-cluster", &json!({"spec": {"paused": false}}));
+        eventually("the hosts to be unpaused", || {
+            (!self
+                .get(&[CLUSTERS, "baremetalhosts"])
+                .to_string()
+                .contains("metal3.io/paused"))
+            .then_some(())
+        });
+    }
+
     fn apply(&self, object: &Value) {
         self.kubectl(&[
             "apply",
